@@ -1,0 +1,1 @@
+"""A tracing compiler for plain NumPy code."""

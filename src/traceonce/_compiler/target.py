@@ -1,0 +1,52 @@
+"""The machine that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, as LLVM names it. Only this class knows one instruction set from another."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    """The features that are on, without LLVM's leading plus sign."""
+
+    @property
+    def vector_bits(self) -> int:
+        if "avx512bw" in self.features:
+            return 512
+        return 256 if "avx2" in self.features else 128
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.vector_bits == 512 or self._is_arm else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return self._is_arm or "fma" in self.features
+
+    @property
+    def has_masked_memory(self) -> bool:
+        """Whether one instruction loads or stores some lanes of a vector."""
+        return self.vector_bits > 128
+
+    @property
+    def _is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+
+@functools.cache
+def host() -> Target:
+    """The processor that this process runs on."""
+    import llvmlite.binding as llvm
+
+    try:
+        features = tuple(sorted(name for name, on in llvm.get_host_cpu_features().items() if on))
+    except RuntimeError:  # LLVM cannot list them on every system.
+        features = ()
+    # A virtual machine may hide features that its CPU's name implies, so the name only tunes.
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

@@ -1,0 +1,25 @@
+"""The package's own errors and warnings."""
+
+
+class Error(Exception):
+    """The base of every error that traceonce defines."""
+
+
+class TraceError(Error, TypeError):
+    """The traced code does something whose meaning a compiled function cannot keep."""
+
+
+class GraphError(Error):
+    """A graph breaks a type rule. It comes from a damaged file, or from a fault in traceonce."""
+
+
+class SaveError(Error, ValueError):
+    """An object cannot be saved."""
+
+
+class LoadError(Error, ValueError):
+    """A file cannot be loaded."""
+
+
+class RetracingWarning(UserWarning):
+    """A function is traced so often that tracing may cost more than it saves."""

@@ -1,0 +1,1 @@
+"""The program as data: sizes, types, nodes, and how to check, print and run them."""

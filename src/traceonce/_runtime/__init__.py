@@ -1,0 +1,1 @@
+"""From LLVM text to something that Python can call."""

@@ -1,0 +1,1 @@
+"""From running Python to a graph."""
