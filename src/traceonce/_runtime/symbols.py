@@ -1,0 +1,74 @@
+"""Where the functions that generated code imports are found."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_SORT_NAME = re.compile(r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtype>\w+)")
+
+# Places in NumPy's table of C functions, and in a dtype's `PyArray_ArrFuncs`. Its ABI fixes them.
+_NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyDataType_GetArrFuncs": 365}
+_SORTS, _ARGSORTS, _STABLE = 33, 36, 2
+
+
+def resolve(names: Iterable[str]) -> dict[str, int]:
+    """The addresses of those names that the linker would not find in the C library."""
+    return {name: address for name in names if (address := _find(name))}
+
+
+def _find(name: str) -> int | None:
+    if name in _NUMPY_FUNCTIONS:
+        return _numpy_function(name)
+    if name.startswith("Py"):
+        return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+    if name.startswith("lapack_"):
+        capsule = _lapack().get(name.removeprefix("lapack_"))
+        return capsule and _capsule_pointer(capsule)
+    if sort := _SORT_NAME.fullmatch(name):
+        find = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
+        functions = find(_numpy_function("PyDataType_GetArrFuncs"))(np.dtype(sort["dtype"]))
+        first = _ARGSORTS if sort["order"] else _SORTS
+        return _table_entry(functions, first + (_STABLE if sort["stable"] else 0))
+    return None
+
+
+def _table_entry(table: int, position: int) -> int:
+    return int(ctypes.cast(table, ctypes.POINTER(ctypes.c_size_t))[position])
+
+
+def _numpy_function(name: str) -> int:
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    return _table_entry(_capsule_pointer(capsule), _NUMPY_FUNCTIONS[name])
+
+
+def _capsule_pointer(capsule: object) -> int:
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return int(pointer(capsule, name(capsule)))
+
+
+@functools.cache
+def _lapack() -> dict[str, Any]:
+    # NumPy and SciPy each bring an OpenBLAS whose idle threads spin, and starve the other's.
+    # SciPy's reads this variable as it loads, and then lets its threads sleep soon.
+    variable = "OPENBLAS_THREAD_TIMEOUT"
+    chosen_by_user = variable in os.environ
+    os.environ.setdefault(variable, "16")
+    try:
+        from scipy.linalg import cython_lapack
+    finally:
+        if not chosen_by_user:
+            os.environ.pop(variable, None)
+    return dict(cython_lapack.__pyx_capi__)
