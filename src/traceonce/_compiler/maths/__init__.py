@@ -1,1 +1,27 @@
-"""Inline vector maths."""
+"""Elementary functions as inline vector code.
+
+Each takes float32 or float64 operands of one type, with any number of lanes, and is within 4 ULP.
+A lane's result depends on its own operands alone: never on its neighbours or on how many there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from traceonce._compiler.ir import Value
+from traceonce._compiler.maths.error_function import erf, erfc
+from traceonce._compiler.maths.exponential import cosh, exp, exp2, expm1, sinh, tanh
+from traceonce._compiler.maths.logarithm import arccosh, arcsinh, arctanh, log, log1p, log2, log10
+from traceonce._compiler.maths.powers import cbrt, fmod, hypot, power
+from traceonce._compiler.maths.trigonometry import arccos, arcsin, arctan, arctan2, cos, sin, tan
+
+_FAMILIES: list[list[Callable[..., Value]]] = [
+    [exp, exp2, expm1, sinh, cosh, tanh],
+    [log, log2, log10, log1p, arcsinh, arccosh, arctanh],
+    [sin, cos, tan, arcsin, arccos, arctan, arctan2],
+    [power, cbrt, hypot, fmod],
+    [erf, erfc],
+]
+
+FUNCTIONS = {function.__name__: function for family in _FAMILIES for function in family}
+"""The functions by the names of their ufuncs."""
