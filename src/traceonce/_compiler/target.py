@@ -35,6 +35,11 @@ class Target:
         return self.vector_bits > 128
 
     @property
+    def has_exponent_instructions(self) -> bool:
+        """Whether AVX-512's instructions that read and add to a float's exponent are there."""
+        return self.vector_bits == 512
+
+    @property
     def _is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
