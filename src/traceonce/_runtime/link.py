@@ -22,7 +22,7 @@ def compile_object(text: str, target: Target) -> bytes:
     """Compile a module of LLVM text to position-independent object code."""
     llvm = _llvm()
     # A context never forgets a constant or a type, so each module gets its own.
-    with _lock(), llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with lock(), llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(target)
         module.data_layout = str(machine.target_data)
         module.verify()
@@ -44,7 +44,7 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        with _lock():
+        with lock():
             engine, name = _next_place()
             self._tracker = builder.link(engine, name)
         # In a dead cycle, another object's finalizer may still call the code. The collector does
@@ -58,7 +58,12 @@ class Library:
 
 def load(object_code: bytes, exports: Iterable[str], imports: Iterable[str] = ()) -> Library:
     """Load a program. Raises `RuntimeError` if it needs a symbol that cannot be found."""
-    return Library(object_code, exports, symbols.resolve(imports))
+    from traceonce._runtime import support  # It is itself built with this module.
+
+    shared = support.library()
+    services = {name: shared[name] for name in support.SERVICES}
+    others = symbols.resolve(name for name in imports if name not in services)
+    return Library(object_code, exports, services | others)
 
 
 def _unload(tracker: Any, engine: Any) -> None:
@@ -66,7 +71,7 @@ def _unload(tracker: Any, engine: Any) -> None:
     tracker.close()
 
 
-def _lock() -> Any:
+def lock() -> Any:
     """The reentrant lock that llvmlite holds around every call into LLVM."""
     return _llvm().ffi.lib._lock
 
@@ -79,9 +84,9 @@ def _llvm() -> Any:
     llvm.initialize_all_asmprinters()
     if hasattr(os, "register_at_fork"):
         # A child must not inherit LLVM in the middle of another thread's work.
-        lock = llvm.ffi.lib._lock
+        held = llvm.ffi.lib._lock
         os.register_at_fork(
-            before=lock.__enter__, after_in_parent=lock.__exit__, after_in_child=lock.__exit__
+            before=held.__enter__, after_in_parent=held.__exit__, after_in_child=held.__exit__
         )
     return llvm
 

@@ -20,15 +20,19 @@ _SORTS, _ARGSORTS, _STABLE = 33, 36, 2
 
 
 def resolve(names: Iterable[str]) -> dict[str, int]:
-    """The addresses of those names that the linker would not find in the C library."""
-    return {name: address for name in names if (address := _find(name))}
+    """The address of each function. Raises `RuntimeError` if one cannot be found."""
+    addresses = {}
+    for name in names:
+        address = _find(name)
+        if not address:
+            raise RuntimeError(f"compiled code needs the function {name!r}, which cannot be found")
+        addresses[name] = address
+    return addresses
 
 
 def _find(name: str) -> int | None:
     if name in _NUMPY_FUNCTIONS:
         return _numpy_function(name)
-    if name.startswith("Py"):
-        return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
     if name.startswith("lapack_"):
         capsule = _lapack().get(name.removeprefix("lapack_"))
         return capsule and _capsule_pointer(capsule)
@@ -37,7 +41,17 @@ def _find(name: str) -> int | None:
         functions = find(_numpy_function("PyDataType_GetArrFuncs"))(np.dtype(sort["dtype"]))
         first = _ARGSORTS if sort["order"] else _SORTS
         return _table_entry(functions, first + (_STABLE if sort["stable"] else 0))
+    for library in _system_libraries():
+        if hasattr(library, name):
+            return ctypes.cast(library[name], ctypes.c_void_p).value
     return None
+
+
+@functools.cache
+def _system_libraries() -> list[ctypes.CDLL]:
+    """Elsewhere than on Windows, `pythonapi` is the whole process, with its C library."""
+    names = ("ucrtbase", "kernel32") if os.name == "nt" else ()
+    return [ctypes.pythonapi, *map(ctypes.CDLL, names)]
 
 
 def _table_entry(table: int, position: int) -> int:

@@ -1,0 +1,79 @@
+"""The support module: compiled once, shared by every program, and never unloaded."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import os
+
+import numpy as np
+
+from traceonce._compiler import abi
+from traceonce._compiler.ir import Module
+from traceonce._compiler.target import Target, host
+from traceonce._runtime import cache, link, symbols, threads
+from traceonce._runtime.native import calls, gateway, memory, pool
+
+SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
+
+
+def library() -> link.Library:
+    """The loaded module. It exports `SERVICES` and `gateway.METHOD`."""
+    with link.lock():
+        return _load()
+
+
+def generate(target: Target) -> Module:
+    module = Module(target)
+    for part in (calls, memory, pool, gateway):
+        part.generate(module)
+    return module
+
+
+def _compile() -> tuple[bytes, list[str]]:
+    """The object code, and the names that it imports."""
+    key = f"support {cache.fingerprint(host())}"
+    payload = cache.read(key)
+    if payload is None:
+        module = generate(host())
+        object_code = link.compile_object(str(module), host())
+        payload = json.dumps(module.imports()).encode() + b"\n" + object_code
+        cache.write(key, payload)
+    imports, _, object_code = payload.partition(b"\n")
+    return object_code, json.loads(imports)
+
+
+@functools.cache
+def _load() -> link.Library:
+    threads.get_num_threads()
+    object_code, imports = _compile()
+    data = {
+        "ndarray": id(np.ndarray),
+        "not_implemented": id(NotImplemented),
+        "thread_limit": ctypes.addressof(threads.limit),
+    }
+    exports = [*SERVICES, gateway.METHOD, pool.POOL, memory.SPARES]
+    loaded = link.Library(object_code, exports, symbols.resolve(imports) | data)
+    _keep_for_ever((loaded, threads.limit))
+    _start_afresh(loaded)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: _start_afresh(loaded))
+    return loaded
+
+
+def _start_afresh(loaded: link.Library) -> None:
+    """Give this process a pool with no workers yet, and forget what another thread had locked."""
+    space = np.zeros(pool.POOL_BYTES + pool.POOL_ALIGNMENT, np.uint8)
+    _keep_for_ever(space)
+    start = space.ctypes.data + -space.ctypes.data % pool.POOL_ALIGNMENT
+    ctypes.c_void_p.from_address(loaded[pool.POOL]).value = start
+    spares = (ctypes.c_int64 * memory.Spares.words).from_address(loaded[memory.SPARES])
+    locked, _ = spares
+    if locked:
+        spares[:] = memory.Spares.pack()
+
+
+def _keep_for_ever(thing: object) -> None:
+    """Workers still run while the interpreter clears its modules at exit."""
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))(thing)
