@@ -122,7 +122,7 @@ def test_the_support_module_is_compiled_once_unless_damaged(folder):
         from traceonce._runtime import cache, link, support
         cache.fingerprint = lambda target: "unchanged"
         compile_object = link.compile_object
-        link.compile_object = lambda *given: print("compiled") or compile_object(*given)
+        link.compile_object = lambda *given, level: print("compiled") or compile_object(*given)
         support.library()
     """
     assert [run_script(script), run_script(script)] == ["compiled", ""]

@@ -1,11 +1,12 @@
 import ctypes
 import math
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_programs import load, resident_megabytes
+from native_programs import load, resident_megabytes, run_script
 
 from traceonce._compiler.ir import F64, Module
 from traceonce._compiler.target import Target, host
@@ -28,6 +29,27 @@ def test_threads_compile_and_load_at_once():
     assert [UNARY(each["f"])(1.0) for each in libraries] == [math.sin(1) * i for i in range(40)]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+def test_a_child_can_compile_though_it_forked_during_a_compile():
+    script = """
+        import os, threading
+        from native_programs import *
+
+        def compile_until(stop):
+            while not stop.is_set():
+                Program().finish()
+
+        function, stop = wrap(Program().finish()), threading.Event()
+        threading.Thread(target=compile_until, args=[stop]).start()
+        for _ in range(5):
+            if os.fork() == 0:
+                os._exit(function() != wrap(Program().finish())())
+            print(os.wait()[1], flush=True)
+        stop.set()
+    """
+    assert run_script(script).split() == ["0"] * 5
+
+
 @pytest.mark.parametrize("name", ["no_such_function", "lapack_no_such_routine"])
 def test_a_missing_symbol_is_an_error(name):
     module = scaled(name, 1)
@@ -45,7 +67,7 @@ def test_bad_text_is_an_error(text):
 
 def test_the_support_module_compiles_for_arm():
     target = Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",))
-    object_code = link.compile_object(str(support.generate(target)), target)
+    object_code = link.compile_object(str(support.generate(target)), target, level=0)
     assert int.from_bytes(object_code[18:20], "little") == 183  # ELF's number for AArch64.
 
 

@@ -18,12 +18,15 @@ _LIBRARIES_PER_ENGINE = 32
 """An engine keeps a record of each library that it ever held, so engines are retired in turn."""
 
 
-def compile_object(text: str, target: Target) -> bytes:
-    """Compile a module of LLVM text to position-independent object code."""
+def compile_object(text: str, target: Target, *, level: int = 2) -> bytes:
+    """Compile a module of LLVM text to position-independent object code.
+
+    `level` is the effort of code generation, from 0 to 3.
+    """
     llvm = _llvm()
     # A context never forgets a constant or a type, so each module gets its own.
     with lock(), llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _machine(target)
+        machine = _machine(target, level)
         module.data_layout = str(machine.target_data)
         module.verify()
         passes = llvm.create_new_module_pass_manager()
@@ -92,14 +95,14 @@ def _llvm() -> Any:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int) -> Any:
     # No CPU is named, since a name turns features on. Functions carry it as `tune-cpu`.
     return (
         _llvm()
         .Target.from_triple(target.triple)
         .create_target_machine(
             features=",".join(f"+{feature}" for feature in target.features),
-            opt=2,
+            opt=level,
             reloc="pic",
             codemodel="jitdefault" if os.name == "nt" else "small",
         )

@@ -37,7 +37,8 @@ def _compile() -> tuple[bytes, list[str]]:
     payload = cache.read(key)
     if payload is None:
         module = generate(host())
-        object_code = link.compile_object(str(module), host())
+        # Level 2 takes four times as long, to save some tens of nanoseconds a call.
+        object_code = link.compile_object(str(module), host(), level=0)
         payload = json.dumps(module.imports()).encode() + b"\n" + object_code
         cache.write(key, payload)
     imports, _, object_code = payload.partition(b"\n")
@@ -71,7 +72,7 @@ def _start_afresh(loaded: link.Library) -> None:
     spares = (ctypes.c_int64 * memory.Spares.words).from_address(loaded[memory.SPARES])
     locked, _ = spares
     if locked:
-        spares[:] = memory.Spares.pack()
+        ctypes.memset(spares, 0, ctypes.sizeof(spares))
 
 
 def _keep_for_ever(thing: object) -> None:

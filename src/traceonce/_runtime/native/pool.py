@@ -20,6 +20,7 @@ POOL = "traceonce_pool"
 
 _WORKER_SPIN = 100 * system.MICROSECOND
 _CALLER_SPIN = system.MILLISECOND
+_LOOKS_PER_YIELD = 128
 
 # A worker's states. It is AWAITED when it is working and the caller sleeps until it has finished.
 _IDLE, _ASLEEP, _OFFERED, _WORKING, _AWAITED = range(5)
@@ -134,13 +135,24 @@ def _run_together(code: Function, job: _Job, chunks: Value) -> None:
             _wait_for(code, seat, job.call.get())
 
 
+def _linger(code: Function, seat: _Seat, state: int) -> None:
+    """Wait a moment for the seat to leave `state`. A yield can take microseconds, so look first."""
+    changed = code.label("changed")
+    with code.loop(0, _LOOKS_PER_YIELD):
+        code.jump_if(seat.state.peek().differs(state), changed)
+        if "sse2" in code.module.target.features:
+            code.call("llvm.x86.sse2.pause", VOID)  # It lends the core to its other hyperthread.
+    system.yield_processor(code)
+    code.place(changed)
+
+
 def _wait_for(code: Function, seat: _Seat, call: Value) -> None:
     """The worker may need the GIL, or be in a loop that only Ctrl-C ends, so keep polling."""
     deadline = system.clock(code) + _CALLER_SPIN
     with code.forever() as finished:
+        _linger(code, seat, _WORKING)
         code.jump_if(seat.state.peek().differs(_WORKING), finished)
         calls.pace(code, call)
-        system.yield_processor(code)
         with (
             code.when(system.clock(code) > deadline),
             code.when(seat.state.change(_WORKING, _AWAITED)),
@@ -177,6 +189,7 @@ def _serve(code: Function) -> None:
     with code.forever():
         deadline = system.clock(code) + _WORKER_SPIN
         with code.forever() as roused:
+            _linger(code, seat, _IDLE)
             with (
                 code.when(seat.state.peek().equals(_OFFERED)),
                 code.when(seat.state.change(_OFFERED, _WORKING)),
@@ -185,7 +198,6 @@ def _serve(code: Function) -> None:
                 with code.when(seat.state.exchange(_IDLE).equals(_AWAITED)):
                     system.release_lock(code, seat.finish_lock.get())
                 code.jump(roused)
-            system.yield_processor(code)
             with (
                 code.when(system.clock(code) > deadline),
                 code.when(seat.state.change(_IDLE, _ASLEEP)),
