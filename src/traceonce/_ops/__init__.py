@@ -1,1 +1,21 @@
-"""The primitives, each with its rules side by side."""
+"""The primitives, each with its rules side by side. Importing this registers all of them."""
+
+from traceonce._ops import (
+    contraction,
+    control,
+    elementwise,
+    indexing,
+    reductions,
+    shaping,
+    unbroadcast,
+)
+
+__all__ = [
+    "contraction",
+    "control",
+    "elementwise",
+    "indexing",
+    "reductions",
+    "shaping",
+    "unbroadcast",
+]

@@ -1,0 +1,90 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from traceonce._graph import sizes
+from traceonce._graph.node import Node, NoRule, Op, Tangent
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import FLOAT32, ArrayType
+from traceonce._ops.elementwise import add_tangents, align_batch, convert
+from traceonce._ops.reductions import reduce
+from traceonce._ops.shaping import move_axis, reshape
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """`[..., m, k] @ [..., k, n]`, of one rank. Leading sizes agree, or are the constant 1."""
+
+    kind = "matmul"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        self.expect(len(inputs) == 2, "two inputs")
+        left, right = inputs
+        self.expect(left.dtype == right.dtype, "one dtype")
+        self.expect(left.rank == right.rank >= 2, "matrices of one rank")
+        self.expect(left.shape[-1] == right.shape[-2], "equal inner sizes")
+        pairs = list(zip(left.shape[:-2], right.shape[:-2], strict=True))
+        self.expect(all(a == b or 1 in (a, b) for a, b in pairs), "leading sizes that agree")
+        leading = (b if a == 1 else a for a, b in pairs)
+        return ArrayType(left.dtype, (*leading, left.shape[-2], right.shape[-1]))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.matmul(*arrays)
+
+    def decompose(self, *inputs: Node) -> Node:
+        dtype = inputs[0].dtype
+        left, right = (convert(node, FLOAT32 if dtype == np.float16 else dtype) for node in inputs)
+        rows = reshape(left, (*left.shape, 1))
+        columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
+        return convert(reduce(rows * columns, "add", [left.rank - 1]), dtype)
+
+    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
+        (left, right), (left_tangent, right_tangent) = node.inputs, tangents
+        return add_tangents(
+            [
+                None if left_tangent is None else self(left_tangent, right),
+                None if right_tangent is None else self(left, right_tangent),
+            ]
+        )
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
+        left, right = node.inputs
+        if all(linear):
+            raise NoRule("matmul is not linear in both inputs at once")
+        if linear[0]:
+            return [matmul(cotangent, swap(right)), None]
+        if _is_one_matrix(right):  # One long product, in place of many and their sum.
+            return [None, reshape(self(swap(_rows(left)), _rows(cotangent)), right.shape)]
+        return [None, matmul(swap(left), cotangent)]
+
+    def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+        return matmul(*align_batch(inputs, batched))
+
+
+def matmul(left: Node, right: Node) -> Node:
+    """A `MatMul`, arranged as one large product where a single matrix meets a stack."""
+    shape = MatMul().infer(left, right).shape
+    if left.rank > 2 and _is_one_matrix(right):
+        return reshape(MatMul()(_rows(left), _rows(right)), shape)
+    if left.rank > 2 and _is_one_matrix(left) and right.shape[-1] == 1:
+        return reshape(MatMul()(_rows(swap(right)), swap(_rows(left))), shape)
+    return MatMul()(left, right)
+
+
+def swap(node: Node) -> Node:
+    """Transpose each matrix."""
+    return move_axis(node, -1, -2)
+
+
+def _is_one_matrix(node: Node) -> bool:
+    return all(size == 1 for size in node.shape[:-2])
+
+
+def _rows(node: Node) -> Node:
+    return reshape(node, (sizes.product(node.shape[:-1]), node.shape[-1]))
