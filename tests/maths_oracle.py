@@ -66,7 +66,7 @@ def reference(name, operands):
         return ufunc(name)(*(operand.astype(np.longdouble) for operand in operands))
     (x,) = operands
     values = ufunc(name)(x).astype(np.longdouble)
-    inside = abs(x) < 28
+    inside = (abs(x) < 28) & (x != 0)
     with mpmath.workprec(80):
         values[inside] = [np.longdouble(str(getattr(mpmath, name)(v))) for v in x[inside].tolist()]
     return values

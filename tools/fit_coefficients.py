@@ -57,7 +57,7 @@ FITS = [
         (-0.2929, 0.4143), mp.log1p, lambda x: x, lambda x: x * x),
     Fit("LOG_RATIO", "log((1 + s) / (1 - s)) = 2 s + s^3 P(s^2) for |s| <= 0.1716", {64: 7},
         (0, 0.1716**2), over_root(lambda s: 2 * mp.atanh(s)), lambda z: 2, lambda z: z),
-    Fit("LOG_RATIO_TAIL", "The same logarithm = 2 s + 2/3 s^3 + s^5 P(s^2)", {64: 8},
+    Fit("LOG_RATIO_TAIL", "The same logarithm = 2 s + 2/3 s^3 + s^5 P(s^2)", {32: 3, 64: 8},
         (0, 0.1716**2), over_root(lambda s: 2 * mp.atanh(s)), lambda z: 2 + 2 * z / 3,
         lambda z: z * z),
     odd("SIN", mp.sin, {32: 3, 64: 6}, 0.79),

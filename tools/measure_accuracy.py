@@ -26,7 +26,7 @@ def worst_errors(name, dtype, count):
     return [f"{max(errors):.2f}" if errors else "" for errors in worst.values()]
 
 
-def main(count="200000", *names):
+def main(count="100000", *names):
     print("| function | float64 | float64, no FMA | float32 | float32, no FMA |")
     print("| --- | ---: | ---: | ---: | ---: |")
     for name in names or FUNCTIONS:

@@ -15,13 +15,15 @@ from traceonce._compiler.maths.logarithm import arccosh, arcsinh, arctanh, log, 
 from traceonce._compiler.maths.powers import cbrt, fmod, hypot, power
 from traceonce._compiler.maths.trigonometry import arccos, arcsin, arctan, arctan2, cos, sin, tan
 
-_FAMILIES: list[list[Callable[..., Value]]] = [
-    [exp, exp2, expm1, sinh, cosh, tanh],
-    [log, log2, log10, log1p, arcsinh, arccosh, arctanh],
-    [sin, cos, tan, arcsin, arccos, arctan, arctan2],
-    [power, cbrt, hypot, fmod],
-    [erf, erfc],
+# fmt: off
+_ALL: list[Callable[..., Value]] = [
+    exp, exp2, expm1, sinh, cosh, tanh,
+    log, log2, log10, log1p, arcsinh, arccosh, arctanh,
+    sin, cos, tan, arcsin, arccos, arctan, arctan2,
+    power, cbrt, hypot, fmod,
+    erf, erfc,
 ]
+# fmt: on
 
-FUNCTIONS = {function.__name__: function for family in _FAMILIES for function in family}
+FUNCTIONS = {function.__name__: function for function in _ALL}
 """The functions by the names of their ufuncs."""

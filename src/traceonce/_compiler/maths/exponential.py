@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from traceonce._compiler.ir import Value
-from traceonce._compiler.maths import coefficients
+from traceonce._compiler.maths import avx512, coefficients
 from traceonce._compiler.maths.floats import (
     LOG_OF_2,
     Whole,
@@ -28,7 +28,7 @@ from traceonce._compiler.maths.floats import (
 )
 
 # The first piece is short enough that its product with any exponent is exact.
-LOG_OF_2_PIECES = {32: pieces(LOG_OF_2, 15), 64: pieces(LOG_OF_2, 42)}
+LOG_OF_2_PIECES = pieces(LOG_OF_2, single=[15], double=[42])
 _LOG2_OF_E = float(1 / LOG_OF_2)
 
 
@@ -59,6 +59,8 @@ def exp_of_sum(high: Value, low: Value) -> tuple[Value, Whole]:
 
 def scale(x: Value, n: Whole) -> Value:
     """`x * 2^n`, rounded once. The bits of `n` are offset by twice the exponent's bias."""
+    if avx512.serves(x):
+        return avx512.scale(x, n.value)
     # Two factors reach the subnormals and infinity, where one would not be a float.
     half = n.bits >> 1
     return x * from_exponent(half) * from_exponent(n.bits - half)
@@ -99,12 +101,13 @@ def tanh(x: Value) -> Value:
 def _clamp(x: Value, doubling: float) -> Value:
     """Bound the argument of an exponential that doubles with each step of `doubling`.
 
-    One whose result rounds to zero moves to where both factors in `scale` are zero. Nothing then
+    One whose result rounds to zero moves to where `scale` gives an exact zero. Nothing then
     underflows, which would cost some processors a hundred cycles.
     """
     bias = exponent_bias(x)
     vanishes = x < -(bias + fraction_bits(x)) * doubling
-    return vanishes.choose(-2 * bias * doubling, at_most((bias + 2) * doubling, x))
+    exact_zero = -math.inf if avx512.serves(x) else -2 * bias * doubling
+    return vanishes.choose(exact_zero, at_most((bias + 2) * doubling, x))
 
 
 def _reduce(x: Value, offset: int) -> tuple[Whole, Value]:

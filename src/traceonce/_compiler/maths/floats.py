@@ -102,11 +102,15 @@ def from_exponent(biased: Value) -> Value:
     return from_bits(biased << fraction_bits(biased))
 
 
-def pieces(constant: Fraction, *widths: int) -> list[float]:
-    """Positive floats that sum to `constant`: one of each width in bits, and then the rest."""
+def pieces(constant: Fraction, single: list[int], double: list[int]) -> dict[int, list[float]]:
+    """Positive floats that sum to `constant`: one of each length in bits, and then the rest."""
+    return {32: _cut(constant, single), 64: _cut(constant, double)}
+
+
+def _cut(constant: Fraction, lengths: list[int]) -> list[float]:
     parts = []
-    for width in widths:
-        unit = Fraction(2) ** (math.frexp(constant)[1] - width)
+    for length in lengths:
+        unit = Fraction(2) ** (math.frexp(constant)[1] - length)
         parts.append(constant // unit * unit)
         constant -= parts[-1]
     return [float(part) for part in (*parts, constant)]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 
 from traceonce._compiler.ir import I32, Value
-from traceonce._compiler.maths import coefficients
+from traceonce._compiler.maths import avx512, coefficients
 from traceonce._compiler.maths.exponential import LOG_OF_2_PIECES
 from traceonce._compiler.maths.floats import (
     LOG_OF_2,
@@ -26,8 +27,8 @@ from traceonce._compiler.maths.floats import (
 )
 
 _ROOT_HALF_BITS = {32: 0x3F3504F3, 64: 0x3FE6A09E667F3BCD}
-_LOG10_OF_2_PIECES = {32: pieces(LOG_OF_2 / LOG_OF_10, 15), 64: pieces(LOG_OF_2 / LOG_OF_10, 42)}
-_TWO_THIRDS = (2 / 3, 2.0**-53 / 3)
+_LOG10_OF_2_PIECES = pieces(LOG_OF_2 / LOG_OF_10, single=[15], double=[42])
+_TWO_THIRDS_PIECES = pieces(Fraction(2, 3), single=[24], double=[53])
 
 
 def log(x: Value) -> Value:
@@ -72,7 +73,8 @@ def arctanh(x: Value) -> Value:
 
 
 def log_as_sum(x: Value) -> tuple[Value, Value]:
-    """The logarithm of a positive, finite float64, to about 64 bits, as a high and a low part."""
+    """The logarithm of a positive, finite number as a high and a low part, with 10 bits more."""
+    width = x.type.bits
     n, f = _decompose(x)
     divisor, divisor_low = exact_sum(f.like(2), f)
     reciprocal = 1 / divisor
@@ -81,23 +83,28 @@ def log_as_sum(x: Value) -> tuple[Value, Value]:
     s_low = ((f - product) - multiply_add(s, divisor_low, product_low)) * reciprocal
 
     # The series is 2 s + 2/3 s^3 + ..., and only those two terms need more than a float.
+    two_thirds, two_thirds_low = _TWO_THIRDS_PIECES[width]
     square, square_low = exact_product(s, s)
     cube, cube_low = exact_product(square, s)
-    third, low = exact_product(cube, s.like(_TWO_THIRDS[0]))
-    low = multiply_add(multiply_add(square_low, s, cube_low), _TWO_THIRDS[0], low)
+    third, low = exact_product(cube, s.like(two_thirds))
+    low = multiply_add(multiply_add(square_low, s, cube_low), two_thirds, low)
     slope = multiply_add(square, multiply_add(square, 2, 2), 2)
     low = multiply_add(s_low, slope, low)
-    series = horner(square, [_TWO_THIRDS[1], *coefficients.LOG_RATIO_TAIL[64]])
+    series = horner(square, [two_thirds_low, *coefficients.LOG_RATIO_TAIL[width]])
     low = multiply_add(cube, series, low)
 
-    log2_high, log2_low = LOG_OF_2_PIECES[64]
+    log2_high, log2_low = LOG_OF_2_PIECES[width]
     high, first_error = exact_sum(n * log2_high, s + s)
     high, second_error = exact_sum(high, third)
     return exact_sum(high, multiply_add(n, log2_low, first_error + second_error) + low)
 
 
 def _decompose(x: Value) -> tuple[Value, Value]:
-    """`n` and `f`. Where the logarithm is infinite or NaN, so is `n`, and `f` is finite."""
+    """`n` and `f`. Where the logarithm is infinite or NaN, so is `n + f`."""
+    if avx512.serves(x):
+        n, significand = avx512.exponent(x), avx512.significand(x)
+        over = significand >= math.sqrt(2)
+        return over.choose(n + 1, n), over.choose(significand * 0.5, significand) - 1
     code = x.code
     exponent, fraction = (code.variable(part) for part in _decompose_normal(x))
     smallest = 1 << fraction_bits(x)

@@ -10,6 +10,7 @@ from traceonce._compiler.maths.floats import (
     absolute,
     c_library,
     exact_product,
+    exponent_bias,
     fraction_bits,
     has_fma,
     multiply_add,
@@ -25,13 +26,11 @@ from traceonce._compiler.maths.logarithm import log2, log_as_sum
 def power(x: Value, y: Value) -> Value:
     size = absolute(x)
     # The exponential magnifies the logarithm's error up to a thousandfold, so that needs more bits.
-    if x.type.bits == 32:
-        magnitude = exp2(log2(size.cast(F64)) * y.cast(F64)).cast(F32)
-    else:
-        high, low = log_as_sum(size)
-        product, error = exact_product(high, y)
-        magnitude = scale(*exp_of_sum(product, multiply_add(low, y, error)))
-    ordinary = (x > 0) & (size + absolute(y) < math.inf)
+    high, low = log_as_sum(size)
+    product, error = exact_product(high, y)
+    magnitude = scale(*exp_of_sum(product, multiply_add(low, y, error)))
+    # The bound shuts out infinities, NaN, and exponents too large for `exact_product`.
+    ordinary = (x > 0) & (size + absolute(y) < 2.0 ** exponent_bias(x))
     return replace_rare(
         ~ordinary, magnitude, lambda: out_of_line("power", _special_power, x, y, magnitude)
     )

@@ -25,10 +25,10 @@ from traceonce._compiler.maths.floats import (
     with_sign_of,
 )
 
-_FUSED_PIECES = {32: pieces(HALF_PI, 24, 24), 64: pieces(HALF_PI, 53, 53)}
-# Without a fused multiply-add, the products of the leading pieces must be exact.
-_SHORT_PIECES = {32: pieces(HALF_PI, 33), 64: pieces(HALF_PI, 30, 30, 30)}
-_HALF_PI_PIECES = {32: pieces(HALF_PI, 24), 64: pieces(HALF_PI, 53)}
+_FUSED_PIECES = pieces(HALF_PI, single=[24, 24], double=[53, 53])
+# Without a fused multiply-add, the products of the leading pieces must be exact in float64.
+_SHORT_PIECES = pieces(HALF_PI, single=[33], double=[30, 30, 30])
+_HALF_PI_PIECES = pieces(HALF_PI, single=[24], double=[53])
 
 
 def sin(x: Value) -> Value:
