@@ -69,6 +69,16 @@ def test_a_lane_depends_on_nothing_but_its_operands(name, dtype):
         assert_within(0, oracle.evaluate(name, operands, host(), lanes), expected, operands)
 
 
+@each_target
+@each_width
+def test_tangent_where_its_roundings_add_up(dtype, target):
+    random = np.random.default_rng(0)
+    turns = np.round(2 ** random.uniform(0, 23, 200_000))
+    operands = [(turns * (np.pi / 2) + random.uniform(0.7, 0.87, len(turns))).astype(dtype)]
+    actual = oracle.evaluate("tan", operands, target)
+    assert_within(3.75, actual, oracle.reference("tan", operands), operands)
+
+
 def exact_cases(dtype):
     """Rows of a name, operands, and results that a float holds exactly."""
     info = np.finfo(dtype)

@@ -27,7 +27,8 @@ from traceonce._compiler.maths.floats import (
 
 _FUSED_PIECES = pieces(HALF_PI, single=[24, 24], double=[53, 53])
 # Without a fused multiply-add, the products of the leading pieces must be exact in float64.
-_SHORT_PIECES = pieces(HALF_PI, single=[33], double=[30, 30, 30])
+# The second piece ends at 2^-53, so that subtracting it is exact too.
+_SHORT_PIECES = pieces(HALF_PI, single=[33], double=[30, 24, 30])
 _HALF_PI_PIECES = pieces(HALF_PI, single=[24], double=[53])
 
 
