@@ -9,6 +9,10 @@ class TraceError(Error, TypeError):
     """The traced code does something whose meaning a compiled function cannot keep."""
 
 
+class CheckError(Error, AssertionError, ValueError):
+    """A condition given to `to.check` was false when the function ran."""
+
+
 class GraphError(Error):
     """A graph breaks a type rule. It comes from a damaged file, or from a fault in traceonce."""
 
