@@ -1,0 +1,87 @@
+"""One trace of a function, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from traceonce._graph.graph import Graph
+from traceonce._graph.types import Array, DType
+from traceonce._tracing.nests import Structure
+from traceonce._tracing.tracer import Kind
+
+
+@dataclass(frozen=True)
+class Data:
+    """A leaf that the graph takes as an argument. Sizes of one name are equal."""
+
+    kind: Kind
+    dtype: DType
+    shape: tuple[int | str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.kind is Kind.PYTHON:
+            return "a Python float" if self.dtype.kind == "f" else "a Python int"
+        if self.kind is Kind.SCALAR:
+            return f"a NumPy {self.dtype} scalar"
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A leaf that is the same in every call."""
+
+    value: Any
+
+    def __str__(self) -> str:
+        text = repr(self.value)
+        return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+@dataclass(frozen=True)
+class Outer:
+    """A result that is an object from outside the body: the one at this position among its reads."""
+
+    position: int
+
+
+Pattern: TypeAlias = Data | Static
+Output: TypeAlias = Kind | Static | Outer
+"""A `Kind` stands for the graph's next result."""
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionTrace:
+    """Which calls a graph serves, and how its results get back to the caller.
+
+    The graph's parameters are a dimension for each size name, in order of first appearance, then
+    one for each `Data` pattern, then the token if `has_effects`. Its results are one for each
+    `Kind` in `outputs`, then the new contents of each `written` leaf, then the token.
+    """
+
+    structure: Structure
+    """Of a dict with a value for each of the function's parameters, defaults filled in."""
+    patterns: tuple[Pattern, ...]
+    """One for each leaf of `structure`. Arrays that the body captured by reference come after."""
+    guard: Graph
+    """It has parameters like the graph's, and reads only dimensions and scalars."""
+    expected: tuple[Array, ...]
+    """What `guard` must give, bit for bit."""
+    graph: Graph
+    result_structure: Structure
+    outputs: tuple[Output, ...]
+    """One for each leaf of `result_structure`, then one for each of `replaced`."""
+    written: tuple[int, ...] = ()
+    """Positions in `patterns` of the arrays that the body wrote to."""
+    replaced: tuple[int, ...] = ()
+    """Positions in `patterns` of the leaves whose list, dict or dataclass gets a new value."""
+    has_effects: bool = False
+
+    @property
+    def size_names(self) -> list[str]:
+        return size_names(self.patterns)
+
+
+def size_names(patterns: tuple[Pattern, ...]) -> list[str]:
+    shapes = (pattern.shape for pattern in patterns if isinstance(pattern, Data))
+    return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
