@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks $(ONLY)
+
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e .
@@ -22,4 +25,17 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@
+
+# The newest JAX needs Python 3.12 or later, whatever the package itself runs on.
+BENCH_PYTHON ?= $(shell \
+	for python in $(PYTHON) python3.13 python3.14 python3.12 \
+		$$(pyenv root 2>/dev/null)/versions/3.1[3-9]*/bin/python; do \
+	$$python -c 'import sys; assert sys.version_info >= (3, 12)' 2>/dev/null \
+		&& echo $$python && break; done)
+
+.venv-bench/installed: pyproject.toml benchmarks/requirements.txt
+	test -x .venv-bench/bin/python || \
+		$(or $(BENCH_PYTHON),$(error Set BENCH_PYTHON to a Python 3.12 or later)) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install -q -U -e . -r benchmarks/requirements.txt
 	touch $@

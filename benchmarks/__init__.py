@@ -1,0 +1,1 @@
+"""Each workload beside its peers. Run with `make bench`; docs/performance.md has the method."""

@@ -1,0 +1,88 @@
+"""Runs the workloads. A run of all of them rewrites the table and the chart in the docs."""
+
+import argparse
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import report
+from benchmarks.workload import Growth, Unavailable
+from benchmarks.workloads import WORKLOADS
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def run_alone(workload, contender, inputs):
+    """A process for each contender: no cache is warm, and no other's threads are spinning."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "inputs.pickle").write_bytes(pickle.dumps(inputs))
+        settings = {"PYTHONPATH": str(ROOT), "TRACEONCE_CACHE_DIR": str(Path(folder, "cache"))}
+        command = [sys.executable, "-m", "benchmarks.worker", workload.name, contender]
+        if subprocess.run(command, cwd=folder, env=os.environ | settings).returncode:
+            sys.exit(f"{workload.name}: {contender} failed")
+        return pickle.loads(Path(folder, "outcome.pickle").read_bytes())
+
+
+def check(workload, contender, answer, expected):
+    np.testing.assert_allclose(
+        answer,
+        expected,
+        rtol=0,
+        atol=workload.tolerance * np.abs(expected).max(),
+        strict=True,
+        err_msg=f"{workload.name}: {contender} gave a wrong answer",
+    )
+
+
+def compare(workload, rounds):
+    """Each contender's median figure. They take turns, so that a noisy spell hits them all."""
+    inputs = workload.inputs()
+    expected = np.asarray(workload.expected(*inputs))
+    figures = {contender: [] for contender in workload.contenders}
+    for _ in range(rounds):
+        for contender in list(figures):
+            outcome = run_alone(workload, contender, inputs)
+            if isinstance(outcome, Unavailable):
+                print(f"{workload.name}: {contender} is left out: {outcome}", file=sys.stderr)
+                del figures[contender]
+                continue
+            answer, figure = outcome
+            check(workload, contender, answer, expected)
+            figures[contender].append(figure)
+    return {contender: statistics.median(taken) for contender, taken in figures.items()}
+
+
+def select(names):
+    """The named workloads, and the smaller ones that they are compared with."""
+    chosen = [WORKLOADS[name] for name in names or WORKLOADS]
+    chosen += [each.target.smaller for each in chosen if isinstance(each.target, Growth)]
+    return [each for each in WORKLOADS.values() if each in chosen]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in WORKLOADS]:
+        parser.error(f"no workload is named {unknown[0]}; choose from {', '.join(WORKLOADS)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+
+    results = {}
+    print(report.HEADER, flush=True)
+    for workload in select(options.names):
+        results[workload] = compare(workload, options.rounds)
+        print(report.row(workload, results), flush=True)
+    if not options.names:
+        report.publish(results, ROOT / "docs")
+
+
+if __name__ == "__main__":
+    main()

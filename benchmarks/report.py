@@ -1,0 +1,108 @@
+"""The table and the chart. `results` maps each workload to its contenders' figures."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.workload import OURS, Faster, Growth, Under
+
+HEADER = (
+    "| workload | traceonce | peers (their time ÷ ours) | target | met |\n" + "| --- " * 5 + "|"
+)
+START, END = "<!-- results: written by make bench -->", "<!-- end of results -->"
+TIMES = "\N{MULTIPLICATION SIGN}"
+PREFIXES = {"M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
+
+
+def rounded(number, digits):
+    return f"{float(f'{number:.{digits}g}'):,g}"
+
+
+def quantity(figure, unit):
+    prefix = next((prefix for prefix, scale in PREFIXES.items() if figure >= scale), "")
+    return f"{rounded(figure / PREFIXES[prefix], 3)} {prefix}{unit}"
+
+
+def ratio(number):
+    return rounded(number, 2) + TIMES
+
+
+def speedups(figures):
+    return {peer: figure / figures[OURS] for peer, figure in figures.items() if peer != OURS}
+
+
+def verdict(workload, results):
+    """The target in words, and whether it was met."""
+    ours = results[workload][OURS]
+    match workload.target:
+        case Faster(times, peer):
+            return f"{ratio(times)} {peer}", results[workload][peer] / ours >= times
+        case Under(limit):
+            return f"under {quantity(limit, workload.measure.unit)}", ours < limit
+        case Growth(times, smaller):
+            growth = ours / results[smaller][OURS]
+            return f"at most {ratio(times)} `{smaller.name}`: is {ratio(growth)}", growth <= times
+    return "", None
+
+
+def row(workload, results):
+    figures, unit = results[workload], workload.measure.unit
+    peers = ", ".join(
+        f"{peer} {quantity(figures[peer], unit)} ({ratio(speedup)})"
+        for peer, speedup in speedups(figures).items()
+    )
+    target, met = verdict(workload, results)
+    word = {True: "yes", False: "**no**", None: ""}[met]
+    return f"| `{workload.name}` | {quantity(figures[OURS], unit)} | {peers} | {target} | {word} |"
+
+
+def machine():
+    details = Path("/proc/cpuinfo")
+    model = details.exists() and re.search(r"model name\s*: (.*)", details.read_text())
+    processor = model[1] if model else platform.machine()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    versions = ", ".join(f"{name} {version(name.lower())}" for name in ("NumPy", "JAX", "Numba"))
+    python = f"Python {platform.python_version()}"
+    return f"Measured on {cores} cores of {processor}, {platform.system()}, {python}, {versions}."
+
+
+def draw(results, path):
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    bars = {
+        f"{workload.name}, against {peer}": speedup
+        for workload, figures in results.items()
+        for peer, speedup in speedups(figures).items()
+    }
+    figure = Figure(figsize=(8, 0.9 + 0.28 * len(bars)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["tab:blue" if speedup >= 1 else "tab:orange" for speedup in bars.values()]
+    axes.barh(list(bars), [speedup - 1 for speedup in bars.values()], left=1, color=colours)
+    for position, speedup in enumerate(bars.values()):
+        axes.text(1.05 * max(speedup, 1), position, ratio(speedup), va="center")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlabel="the peer's time ÷ traceonce's (above 1, traceonce is faster)")
+    axes.set(xlim=(min(*bars.values(), 1) / 1.5, 2 * max(*bars.values(), 1)))
+    axes.set(ylim=(len(bars) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(lambda value, _: ratio(value))
+    axes.spines[["top", "right"]].set_visible(False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def publish(results, docs):
+    draw(results, docs / "performance.svg")
+    lines = [
+        "![Speed against each peer](performance.svg)\n",
+        HEADER,
+        *(row(workload, results) for workload in results),
+        f"\n{machine()}\n",
+        "| workload | work |\n| --- | --- |",
+        *(f"| `{workload.name}` | {workload.summary} |" for workload in results),
+    ]
+    page = docs / "performance.md"
+    before, rest = page.read_text(encoding="utf-8").split(START)
+    page.write_text("\n".join([before + START, *lines, END + rest.split(END)[1]]), encoding="utf-8")

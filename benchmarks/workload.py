@@ -1,0 +1,120 @@
+"""What a workload is: inputs, the right answer, contenders, a measure and a target."""
+
+import resource
+import statistics
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+OURS = "traceonce"
+WORKLOADS = {}
+
+
+class Unavailable(Exception):
+    """A contender cannot run on this machine, and is left out."""
+
+
+class Measure(NamedTuple):
+    """`take(run)` gives the run's answer and a figure."""
+
+    take: Callable
+    unit: str = "s"
+
+
+def _steady(run):
+    answer = run()
+    timer = timeit.Timer(run)
+    calls = 1
+    while timer.timeit(calls) < 0.01:
+        calls *= 2
+    samples = []
+    end = time.perf_counter() + 0.5
+    while len(samples) < 3 or time.perf_counter() < end:
+        samples.append(timer.timeit(calls) / calls)
+    return answer, statistics.median(samples)
+
+
+def _first_call(run):
+    start = time.perf_counter()
+    answer = run()
+    return answer, time.perf_counter() - start
+
+
+def _memory(run):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    answer = run()
+    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return answer, growth * (1 if sys.platform == "darwin" else 1024)
+
+
+STEADY = Measure(_steady)
+FIRST_CALL = Measure(_first_call)
+MEMORY = Measure(_memory, "B")
+
+
+class Faster(NamedTuple):
+    """At least `times` as fast as a peer."""
+
+    times: float
+    peer: str
+
+
+class Under(NamedTuple):
+    """Below a figure in the measure's unit."""
+
+    limit: float
+
+
+class Growth(NamedTuple):
+    """At most `times` the cost of a smaller workload."""
+
+    times: float
+    smaller: "Workload"
+
+
+@dataclass(eq=False)
+class Workload:
+    name: str
+    summary: str
+    inputs: Callable
+    expected: Callable
+    """The right answer for the inputs, from plain NumPy or a closed form."""
+    target: Faster | Under | Growth | None = None
+    measure: Measure = STEADY
+    tolerance: float = 1e-11
+    """Relative to the largest value in the answer."""
+    answer: Callable = lambda result, *inputs: result
+    """Turns what a run returns into something to check. It is not timed."""
+    contenders: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        WORKLOADS[self.name] = self
+
+    def contender(self, name):
+        """Decorates a function that takes the inputs and returns the call to be measured.
+
+        It runs in a process and a folder of its own, and imports its own library.
+        """
+
+        def register(prepare):
+            self.contenders[name] = prepare
+            return prepare
+
+        return register
+
+
+def jax_call(function, *inputs):
+    """A call that waits for its result, on inputs that JAX already holds."""
+    jax = import_jax()
+    held = jax.block_until_ready(jax.device_put(inputs))
+    return lambda: jax.block_until_ready(function(*held))
+
+
+def import_jax():
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    return jax
