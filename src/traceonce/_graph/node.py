@@ -214,10 +214,11 @@ class Node(sizes.Symbol):
 class Scope:
     """A stretch of a trace, such as a loop's body. Its nodes are visible only while it is open."""
 
-    __slots__ = ("trace",)
+    __slots__ = ("depth", "trace")
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, depth: int = 0) -> None:
         self.trace: Trace | None = trace
+        self.depth = depth
 
     @property
     def is_visible(self) -> bool:
@@ -262,7 +263,7 @@ class Trace:
     @contextmanager
     def nested(self) -> Iterator[Scope]:
         outer, known = self.scope, len(self._nodes)
-        inner = self.scope = Scope(self)
+        inner = self.scope = Scope(self, outer.depth + 1)
         try:
             yield inner
         finally:

@@ -303,7 +303,7 @@ def _share(own: Node, other: Node, result: Node) -> Node:
 def _power_by_base(x: Node, y: Node, z: Node) -> Node | float:
     if (exponent := literal(y)) is not None:
         return 1 if exponent == 1 else y * power(x, exponent - 1) if exponent else Zero(x.dtype)()
-    return y * power(x, where(equal(y, 0), 0, y - 1))
+    return y * power(x, where(equal(x, 0) & equal(y, 0), 0, y - 1))
 
 
 def _over_squared_length(numerator: Node, x: Node, y: Node) -> Node:

@@ -2,19 +2,100 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from traceonce._errors import TraceError
-from traceonce._graph.failures import located
+from traceonce._graph.failures import located, user_line
 from traceonce._graph.graph import Copy, Graph, copy_node, inline, rebuild, subgraphs
 from traceonce._graph.leaves import Parameter, Result, constant, results
 from traceonce._graph.node import Node, NoRule, Op, Tangent, current_trace, require_visible
-from traceonce._graph.types import FLAG
+from traceonce._graph.sizes import Shape
+from traceonce._graph.types import FLAG, ArrayType
 from traceonce._ops.control import Control, Nodes
-from traceonce._ops.shaping import zeros_like
+from traceonce._ops.shaping import zeros
 from traceonce._transforms.decomposition import decomposition
 from traceonce._transforms.forward_control import Change, Changes, Dual, Undefined, control_jvp
+from traceonce._transforms.merge import map_subgraphs
+
+
+class Tangents:
+    """How tangents pass through ops and graphs. A subclass may carry more than one derivative."""
+
+    leading: Shape = ()
+    """The axes that a tangent has ahead of its primal's."""
+
+    def by_rule(self, node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
+        """A tangent for each of a node's results, given one for each input, or NoRule."""
+        tangent = node.op.jvp(node, tangents)
+        found = [None] * len(node.types) if tangent is None else results(tangent)
+        pairs = zip(found, node.types, strict=True)
+        return [each if type.dtype.kind == "f" else None for each, type in pairs]
+
+    def zeros(self, primal: Node) -> Node:
+        return zeros(ArrayType(primal.dtype, self.leading + primal.shape))
+
+    def through_op(self, node: Node, tangents: Changes) -> Changes:
+        if not _any_present(tangents) or not _has_floats(node):
+            return [None] * len(node.types)
+        # An undefined tangent may still do no harm, if the op turns out to ignore it.
+        undefined = next((each for each in tangents if isinstance(each, Undefined)), None)
+        given = [
+            self.zeros(primal) if isinstance(each, Undefined) else each
+            for primal, each in zip(node.inputs, tangents, strict=True)
+        ]
+        found: Changes
+        try:
+            found = self.by_rule(node, given)
+        except NoRule as missing:
+            expansion = decomposition(node.op, [each.array_type for each in node.inputs])
+            if expansion is None:
+                lacking = Undefined(str(missing), node.origin)
+                found = [lacking if type.dtype.kind == "f" else None for type in node.types]
+            else:
+                graph, captured = expansion
+                padded = [*[None] * len(captured), *given]
+                found = self.through_graph(graph, [*captured, *node.inputs], padded)[1]
+        return [None if each is None else undefined or each for each in found]
+
+    def through_graph(self, graph: Graph, operands: Nodes, tangents: Changes) -> Dual:
+        # Tangents are kept by the graph's own nodes, since the copies of two may be one node.
+        copy, changes = Copy(), dict(zip(graph.parameters, tangents, strict=True))
+        copy.bind(graph.parameters, operands)
+        several: dict[Node, Dual] = {}
+        for node in graph.nodes:
+            with current_trace().crediting(node.origin):
+                if isinstance(node.op, Result):
+                    values, found = several[node.inputs[0]]
+                    copy[node], changes[node] = values[node.op.position], found[node.op.position]
+                    continue
+                op, inputs = copy.op(node), [copy[each] for each in node.inputs]
+                given = [changes[each] for each in node.inputs]
+                if isinstance(op, Control) and _any_present(given):
+                    values, found = control_jvp(op, inputs, given, self)
+                else:
+                    copied = copy_node(op, inputs)
+                    values, found = results(copied), self.through_op(copied, given)
+                if isinstance(node.type, tuple):
+                    several[node] = values, found
+                else:
+                    copy[node], changes[node] = values[0], found[0]
+        return [copy[node] for node in graph.results], [changes[node] for node in graph.results]
+
+    def beside_control(self, node: Node, tangents: Changes) -> Changes:
+        """The tangents of a branch or loop that is in the trace already, and runs its effects."""
+        op = map_subgraphs(node.op, _without_effects)
+        assert isinstance(op, Control)
+        found = control_jvp(op, node.inputs, tangents, self)[1]
+        if not any(graph.has_effect for graph in subgraphs(op)):
+            return found
+        reason = (
+            f"the derivative of this {op.name} would run the callback in it a second time. "
+            "Call it outside, and pass its result in"
+        )
+        return [None if each is None else Undefined(reason, node.origin) for each in found]
+
+
+FIRST_ORDER = Tangents()
 
 
 class Direction:
@@ -23,23 +104,20 @@ class Direction:
     Nothing is recorded: a tangent is built when it is first asked for, in the current trace.
     """
 
-    def __init__(self, seeds: dict[Node, Node]) -> None:
+    def __init__(self, seeds: Mapping[Node, Tangent], rules: Tangents = FIRST_ORDER) -> None:
         self._known: dict[Node, Changes] = {node: [tangent] for node, tangent in seeds.items()}
-        self._seeds = frozenset(seeds)
+        self._seeds, self._rules = frozenset(seeds), rules
         self._oldest = min((node.serial for node in seeds), default=float("inf"))
+        self._depth = current_trace().scope.depth
 
     def tangent(self, node: Node) -> Tangent:
-        """The tangent of `node`, with its type, or None if no seed affects it."""
+        """The tangent of `node`, or None if no seed affects it."""
         require_visible(node)
         trace = current_trace()
         for each in self._unknown_ancestors(node):
             with trace.crediting(each.origin):
                 self._known[each] = self._derive(each)
         return _defined(self._changes(node)[0])
-
-    def of_parameter(self, node: Node) -> Change:
-        """The tangent of a parameter that is younger than the seeds."""
-        return None
 
     def _changes(self, node: Node) -> Changes:
         return self._known.get(node) or [None] * len(node.types)
@@ -64,106 +142,41 @@ class Direction:
     def _derive(self, node: Node) -> Changes:
         op = node.op
         if isinstance(op, Parameter):
-            return [self.of_parameter(node)]
+            is_in_open_body = node.scope.depth > self._depth
+            return [Undefined(_UNFINISHED_LOOP, user_line()) if is_in_open_body else None]
         if isinstance(op, Result):
             return [self._changes(node.inputs[0])[op.position]]
         tangents = [self._changes(each)[0] for each in node.inputs]
         if isinstance(op, Control) and _any_present(tangents):
-            return _beside_control(node, tangents)
-        return _by_rule(node, tangents)
+            return self._rules.beside_control(node, tangents)
+        return self._rules.through_op(node, tangents)
+
+
+_UNFINISHED_LOOP = (
+    "this derivative depends on a variable of a loop or map that began after the accumulator did. "
+    "Ask for it after the loop, or start the accumulator inside the loop's body"
+)
 
 
 def jvp(
     graph: Graph, operands: Nodes, tangents: Sequence[Tangent]
 ) -> tuple[list[Node], list[Tangent]]:
     """Apply a graph in the current trace, and give its results and their tangents."""
-    values, changes = _propagate(graph, operands, tangents)
+    values, changes = FIRST_ORDER.through_graph(graph, operands, tangents)
     return values, [_defined(change) for change in changes]
 
 
-def _propagate(graph: Graph, operands: Nodes, tangents: Changes) -> Dual:
-    # Tangents are kept by the graph's own nodes, since the copies of two may be one node.
-    copy, changes = Copy(), dict(zip(graph.parameters, tangents, strict=True))
-    copy.bind(graph.parameters, operands)
-    several: dict[Node, Dual] = {}
-    for node in graph.nodes:
-        with current_trace().crediting(node.origin):
-            if isinstance(node.op, Result):
-                values, found = several[node.inputs[0]]
-                copy[node], changes[node] = values[node.op.position], found[node.op.position]
-                continue
-            op, inputs = copy.op(node), [copy[each] for each in node.inputs]
-            given = [changes[each] for each in node.inputs]
-            if isinstance(op, Control) and _any_present(given):
-                values, found = control_jvp(op, inputs, given, _propagate)
-            else:
-                copied = copy_node(op, inputs)
-                values, found = results(copied), _by_rule(copied, given)
-            if isinstance(node.type, tuple):
-                several[node] = values, found
-            else:
-                copy[node], changes[node] = values[0], found[0]
-    return [copy[node] for node in graph.results], [changes[node] for node in graph.results]
+def _without_effects(graph: Graph) -> Graph:
+    """The graph, less every effect whose only use was its token."""
 
+    def quietly(op: Op, inputs: Nodes) -> Node:
+        node = copy_node(map_subgraphs(op, _without_effects), inputs)
+        effect = inputs[0].op if op == Result(0) else op
+        return constant(True) if effect.has_effect and node.type == FLAG else node
 
-def _by_rule(node: Node, tangents: Changes) -> list[Change]:
-    """A tangent for each of a node's results, given one for each input."""
-    if not _any_present(tangents) or not _has_floats(node):
-        return [None] * len(node.types)
-    # An undefined tangent may still do no harm, if the op turns out to ignore it.
-    undefined = next((each for each in tangents if isinstance(each, Undefined)), None)
-    given = [
-        zeros_like(primal) if isinstance(each, Undefined) else each
-        for primal, each in zip(node.inputs, tangents, strict=True)
-    ]
-    found: Changes
-    try:
-        tangent = node.op.jvp(node, given)
-        found = [None] * len(node.types) if tangent is None else results(tangent)
-    except NoRule as missing:
-        expansion = decomposition(node.op, [each.array_type for each in node.inputs])
-        if expansion is None:
-            found = [Undefined(str(missing), node.origin)] * len(node.types)
-        else:
-            graph, captured = expansion
-            padded = [*[None] * len(captured), *given]
-            found = _propagate(graph, [*captured, *node.inputs], padded)[1]
-    return [
-        None if each is None or type.dtype.kind != "f" else undefined or each
-        for each, type in zip(found, node.types, strict=True)
-    ]
-
-
-def _beside_control(node: Node, tangents: Changes) -> Changes:
-    """The tangents of a branch or loop that is in the trace already, and so runs its effects."""
-    op = _without_effects(node.op)
-    assert isinstance(op, Control)
-    found = control_jvp(op, node.inputs, tangents, _propagate)[1]
-    if not any(graph.has_effect for graph in subgraphs(op)):
-        return found
-    reason = (
-        f"the derivative of this {op.name} would run the callback in it a second time. "
-        "Call it outside, and pass its result in"
-    )
-    return [None if each is None else Undefined(reason, node.origin) for each in found]
-
-
-def _without_effects(op: Op) -> Op:
-    """The op, less the effects in its graphs that give nothing but a token."""
-
-    def quietly(inner: Op, inputs: Nodes) -> Node:
-        node = copy_node(_without_effects(inner), inputs)
-        return constant(True) if inner.has_effect and node.type == FLAG else node
-
-    def quiet(graph: Graph) -> Graph:
-        return rebuild(graph, lambda parameters: inline(graph, parameters, quietly))
-
-    changes = {
-        name: quiet(value)
-        for name, value in op.attributes.items()
-        if isinstance(value, Graph) and value.has_effect
-    }
-    return dataclasses.replace(op, **changes) if changes else op  # type: ignore[type-var]
+    if not graph.has_effect:
+        return graph
+    return rebuild(graph, lambda parameters: inline(graph, parameters, quietly))
 
 
 def _defined(change: Change) -> Tangent:

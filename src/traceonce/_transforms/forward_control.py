@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from traceonce._graph.failures import Origin
 from traceonce._graph.graph import Body, Graph
@@ -24,7 +24,11 @@ from traceonce._ops.control import (
     scan_of,
     while_of,
 )
-from traceonce._ops.shaping import zeros_like
+from traceonce._ops.shaping import move_axis
+from traceonce._transforms.merge import merged
+
+if TYPE_CHECKING:
+    from traceonce._transforms.forward import Tangents
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,17 +42,16 @@ class Undefined:
 Change: TypeAlias = Node | Undefined | None
 """A tangent as it is propagated. None is zero."""
 Changes: TypeAlias = Sequence[Change]
-Dual: TypeAlias = tuple[list[Node], list[Change]]
+Dual: TypeAlias = tuple[list[Node], Changes]
 """Values, and the tangent of each."""
-Propagate: TypeAlias = Callable[[Graph, Nodes, Changes], Dual]
 
 
-def control_jvp(op: Control, inputs: Nodes, tangents: Changes, propagate: Propagate) -> Dual:
-    """The op's results and their tangents. `propagate` differentiates its graphs."""
+def control_jvp(op: Control, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
+    """The op's results and their tangents."""
     if isinstance(op, Cond):
-        return _cond(op, inputs, tangents, propagate)
+        return _cond(op, inputs, tangents, rules)
     assert isinstance(op, While | Sweep)
-    return _loop(op, inputs, tangents, propagate)
+    return _loop(op, inputs, tangents, rules)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,17 +77,19 @@ class _DualBody:
 
 
 def _trace(
-    graph: Graph, captured: Dual, types: Sequence[ArrayType], given: Changes, propagate: Propagate
+    graph: Graph, captured: Dual, types: Sequence[ArrayType], given: Changes, rules: Tangents
 ) -> _DualBody:
     with current_trace().nested() as scope:
         own = [parameter(type) for type in types]
         taken = [
-            parameter(type) if isinstance(each, Node) else each
+            parameter(ArrayType(type.dtype, rules.leading + type.shape))
+            if isinstance(each, Node)
+            else each
             for type, each in zip(types, given, strict=True)
         ]
-        results, found = propagate(graph, [*captured[0], *own], [*captured[1], *taken])
+        results, found = rules.through_graph(graph, [*captured[0], *own], [*captured[1], *taken])
         filled = [
-            each if isinstance(each, Node) else zeros_like(result)
+            each if isinstance(each, Node) else rules.zeros(result)
             for result, each in zip(results, found, strict=True)
         ]
     return _DualBody(Body(scope, own, results), taken, found, filled)
@@ -97,6 +102,10 @@ def _pack(values: Nodes, tangents: Changes, carries: int) -> list[Node]:
 
 
 def _unpack(packed: Nodes, pattern: Changes, carries: int) -> Dual:
+    """The reverse of `_pack`, for the results of a new control op."""
+    if packed:  # Repeating a direction would otherwise double the results every time.
+        (control,) = packed[0].inputs
+        (packed,) = merged([(control.op, control.inputs)])
     remaining = iter(packed)
     values: list[Node] = []
     tangents: list[Change] = []
@@ -112,39 +121,48 @@ def _join(first: Change, second: Change) -> Change:
     return second if outranked else first
 
 
-def _cond(op: Cond, inputs: Nodes, tangents: Changes, propagate: Propagate) -> Dual:
+def _cond(op: Cond, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
     captured = list(inputs[:-1]), list(tangents[:-1])
     if_true, if_false = (
-        _trace(graph, captured, (), (), propagate) for graph in (op.if_true, op.if_false)
+        _trace(graph, captured, (), (), rules) for graph in (op.if_true, op.if_false)
     )
     wanted = list(map(_join, if_true.found, if_false.found))
     return _unpack(cond_of(inputs[-1], if_true.body(wanted), if_false.body(wanted)), wanted, 0)
 
 
-def _loop(op: While | Sweep, inputs: Nodes, tangents: Changes, propagate: Propagate) -> Dual:
+def _loop(op: While | Sweep, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
     start, carries = len(op.split(inputs)[0]), len(op.split(inputs)[1])
     captured = list(inputs[:start]), list(tangents[:start])
     own, given = inputs[start:], list(tangents[start:])
     types = [*(node.array_type for node in own[:carries]), *map(row_type, own[carries:])]
     # A carry has a tangent if it starts with one, or gains one on any round.
     while True:
-        dual = _trace(op.body, captured, types, given, propagate)
+        dual = _trace(op.body, captured, types, given, rules)
         joined = list(map(_join, given[:carries], dual.found))
         gained = [index for index, each in enumerate(joined) if each is not given[index]]
         if not gained:
             break
         for index in gained:
             is_present = isinstance(joined[index], Node)
-            given[index] = zeros_like(own[index]) if is_present else joined[index]
+            given[index] = rules.zeros(own[index]) if is_present else joined[index]
 
     wanted = [*given[:carries], *dual.found[carries:]]
     body = dual.body(wanted, carries)
     initial = _pack(own[:carries], given[:carries], 0)
-    sliced = _pack(own[carries:], given[carries:], 0)
+    sliced = _pack(own[carries:], _moved(given[carries:], len(rules.leading), 0), 0)
     if isinstance(op, While):
         packed = while_of(body, initial)
     elif isinstance(op, Map):
         packed = map_of(body, sliced, op.length, op.threads)
     else:
         packed = scan_of(body, initial, sliced, op.length, op.is_reversed)
-    return _unpack(packed, wanted, carries)
+    values, found = _unpack(packed, wanted, carries)
+    return values, [*found[:carries], *_moved(found[carries:], 0, len(rules.leading))]
+
+
+def _moved(tangents: Changes, source: int, destination: int) -> Changes:
+    """Move the axis that a loop runs along past a tangent's leading axes."""
+    return [
+        move_axis(each, source, destination) if isinstance(each, Node) else each
+        for each in tangents
+    ]
