@@ -1,4 +1,4 @@
-"""Runs the workloads. A run of all of them rewrites the table and the chart in the docs."""
+"""Runs workloads beside their peers, and prints a table."""
 
 import argparse
 import os
@@ -12,10 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import report
-from benchmarks.workload import Growth, Unavailable
+from benchmarks.workload import OURS, Growth, Unavailable
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+class Failed(Exception):
+    """A contender crashed or gave a wrong answer."""
 
 
 def run_alone(workload, contender, inputs):
@@ -25,19 +29,16 @@ def run_alone(workload, contender, inputs):
         settings = {"PYTHONPATH": str(ROOT), "TRACEONCE_CACHE_DIR": str(Path(folder, "cache"))}
         command = [sys.executable, "-m", "benchmarks.worker", workload.name, contender]
         if subprocess.run(command, cwd=folder, env=os.environ | settings).returncode:
-            sys.exit(f"{workload.name}: {contender} failed")
+            raise Failed(f"{workload.name}: {contender} failed")
         return pickle.loads(Path(folder, "outcome.pickle").read_bytes())
 
 
 def check(workload, contender, answer, expected):
-    np.testing.assert_allclose(
-        answer,
-        expected,
-        rtol=0,
-        atol=workload.tolerance * np.abs(expected).max(),
-        strict=True,
-        err_msg=f"{workload.name}: {contender} gave a wrong answer",
-    )
+    allowed = workload.tolerance * np.abs(expected).max()
+    try:
+        np.testing.assert_allclose(answer, expected, rtol=0, atol=allowed, strict=True)
+    except AssertionError as difference:
+        raise Failed(f"{workload.name}: {contender} gave a wrong answer{difference}") from None
 
 
 def compare(workload, rounds):
@@ -58,29 +59,51 @@ def compare(workload, rounds):
     return {contender: statistics.median(taken) for contender, taken in figures.items()}
 
 
+def named(name):
+    """One workload, or else a family such as `matmul`."""
+    family = [each for each in WORKLOADS.values() if each.name.startswith(f"{name}_")]
+    return [WORKLOADS[name]] if name in WORKLOADS else family
+
+
 def select(names):
     """The named workloads, and the smaller ones that they are compared with."""
-    chosen = [WORKLOADS[name] for name in names or WORKLOADS]
+    chosen = [each for name in names or WORKLOADS for each in named(name)]
     chosen += [each.target.smaller for each in chosen if isinstance(each.target, Growth)]
     return [each for each in WORKLOADS.values() if each in chosen]
 
 
-def main():
+def parse_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in WORKLOADS]:
+    if unknown := [name for name in options.names if not named(name)]:
         parser.error(f"no workload is named {unknown[0]}; choose from {', '.join(WORKLOADS)}")
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    if options.publish and options.names:
+        parser.error("--publish takes no names: the page shows one run of every workload")
+    return options
 
-    results = {}
+
+def main():
+    options = parse_options()
+    results, failed = {}, []
     print(report.HEADER, flush=True)
     for workload in select(options.names):
-        results[workload] = compare(workload, options.rounds)
-        print(report.row(workload, results), flush=True)
-    if not options.names:
+        try:
+            figures = compare(workload, options.rounds)
+        except Failed as failure:
+            print(failure, file=sys.stderr)
+            failed.append(workload.name)
+            continue
+        if OURS in figures:
+            results[workload] = figures
+            print(report.row(workload, results), flush=True)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}. The docs are unchanged.")
+    if options.publish:
         report.publish(results, ROOT / "docs")
 
 

@@ -8,16 +8,14 @@ from pathlib import Path
 
 from benchmarks.workload import OURS, Faster, Growth, Under
 
-HEADER = (
-    "| workload | traceonce | peers (their time ÷ ours) | target | met |\n" + "| --- " * 5 + "|"
-)
+HEADER = "| workload | traceonce | peers (theirs ÷ ours) | target | met |\n" + "| --- " * 5 + "|"
 START, END = "<!-- results: written by make bench -->", "<!-- end of results -->"
 TIMES = "\N{MULTIPLICATION SIGN}"
 PREFIXES = {"M": 1e6, "k": 1e3, "": 1, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
 
 
 def rounded(number, digits):
-    return f"{float(f'{number:.{digits}g}'):,g}"
+    return f"{float(f'{number:.{digits}g}'):,.10g}"
 
 
 def quantity(figure, unit):
@@ -26,7 +24,7 @@ def quantity(figure, unit):
 
 
 def ratio(number):
-    return rounded(number, 2) + TIMES
+    return rounded(number, 3) + TIMES
 
 
 def speedups(figures):
@@ -37,11 +35,11 @@ def verdict(workload, results):
     """The target in words, and whether it was met."""
     ours = results[workload][OURS]
     match workload.target:
-        case Faster(times, peer):
+        case Faster(times, peer) if peer in results[workload]:
             return f"{ratio(times)} {peer}", results[workload][peer] / ours >= times
         case Under(limit):
             return f"under {quantity(limit, workload.measure.unit)}", ours < limit
-        case Growth(times, smaller):
+        case Growth(times, smaller) if smaller in results:
             growth = ours / results[smaller][OURS]
             return f"at most {ratio(times)} `{smaller.name}`: is {ratio(growth)}", growth <= times
     return "", None
@@ -63,7 +61,8 @@ def machine():
     model = details.exists() and re.search(r"model name\s*: (.*)", details.read_text())
     processor = model[1] if model else platform.machine()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    versions = ", ".join(f"{name} {version(name.lower())}" for name in ("NumPy", "JAX", "Numba"))
+    libraries = ("NumPy", "llvmlite", "JAX", "Numba", "folx")
+    versions = ", ".join(f"{name} {version(name.lower())}" for name in libraries)
     python = f"Python {platform.python_version()}"
     return f"Measured on {cores} cores of {processor}, {platform.system()}, {python}, {versions}."
 
@@ -75,9 +74,10 @@ def draw(results, path):
     bars = {
         f"{workload.name}, against {peer}": speedup
         for workload, figures in results.items()
+        if workload.measure.unit == "s"
         for peer, speedup in speedups(figures).items()
     }
-    figure = Figure(figsize=(8, 0.9 + 0.28 * len(bars)), layout="constrained")
+    figure = Figure(figsize=(8, 0.9 + 0.22 * len(bars)), layout="constrained")
     axes = figure.subplots()
     colours = ["tab:blue" if speedup >= 1 else "tab:orange" for speedup in bars.values()]
     axes.barh(list(bars), [speedup - 1 for speedup in bars.values()], left=1, color=colours)

@@ -1,12 +1,12 @@
 """What a workload is: inputs, the right answer, contenders, a measure and a target."""
 
-import resource
+import re
 import statistics
-import sys
 import time
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 OURS = "traceonce"
@@ -31,7 +31,7 @@ def _steady(run):
     while timer.timeit(calls) < 0.01:
         calls *= 2
     samples = []
-    end = time.perf_counter() + 0.5
+    end = time.perf_counter() + 0.25
     while len(samples) < 3 or time.perf_counter() < end:
         samples.append(timer.timeit(calls) / calls)
     return answer, statistics.median(samples)
@@ -44,10 +44,18 @@ def _first_call(run):
 
 
 def _memory(run):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """`getrusage` will not do: its peak includes that of the process which started this one."""
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    except OSError:
+        raise Unavailable("it needs Linux's /proc") from None
+    before = _peak_bytes()
     answer = run()
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return answer, growth * (1 if sys.platform == "darwin" else 1024)
+    return answer, max(_peak_bytes() - before, 4096)  # Less than a page does not show.
+
+
+def _peak_bytes():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 STEADY = Measure(_steady)
@@ -104,17 +112,3 @@ class Workload:
             return prepare
 
         return register
-
-
-def jax_call(function, *inputs):
-    """A call that waits for its result, on inputs that JAX already holds."""
-    jax = import_jax()
-    held = jax.block_until_ready(jax.device_put(inputs))
-    return lambda: jax.block_until_ready(function(*held))
-
-
-def import_jax():
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
-    return jax

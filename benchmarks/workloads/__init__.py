@@ -1,6 +1,10 @@
 """One module for each family of workloads. Importing a module registers its workloads."""
 
-from benchmarks.workload import WORKLOADS
-from benchmarks.workloads import calls, growth, maps, rbf
+from importlib import import_module
 
-__all__ = ["WORKLOADS", "calls", "growth", "maps", "rbf"]
+from benchmarks.workload import WORKLOADS
+
+for family in ("rbf", "calls", "maps", "ode", "pinn", "pairs", "matmul", "growth"):
+    import_module(f"{__name__}.{family}")
+
+__all__ = ["WORKLOADS"]

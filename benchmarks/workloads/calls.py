@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.workload import OURS, Faster, Workload, import_jax
+from benchmarks.peers import import_jax
+from benchmarks.workload import OURS, Faster, Workload
 
 
 def add_one(x):

@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.workload import OURS, Faster, Workload, import_jax, jax_call
+from benchmarks.peers import c_call, import_jax, jax_call, numba_map
+from benchmarks.workload import OURS, Faster, Workload
 
 
 def uniform(shape, dtype, low=0.0):
@@ -23,6 +24,10 @@ def jax_map(body, elements):
     return jax_call(jax.jit(jax.vmap(body)), elements)
 
 
+def c_map(name, elements):
+    return c_call(name, np.empty_like(elements), elements.size, elements)
+
+
 log = Workload(
     "log",
     "`vectorized_map` of log over the rows of 200 by 200 float32.",
@@ -33,6 +38,7 @@ log = Workload(
 )
 log.contender(OURS)(lambda rows: ours("vectorized_map", np.log, rows))
 log.contender("JAX")(lambda rows: jax_map(import_jax().numpy.log, rows))
+log.contender("C")(partial(c_map, "logarithm"))
 
 log_eager = Workload(
     "log_eager",
@@ -70,6 +76,7 @@ pow6 = Workload(
 )
 pow6.contender(OURS)(partial(ours, "map_fn", sixth_power))
 pow6.contender("JAX")(partial(jax_map, sixth_power))
+pow6.contender("C")(partial(c_map, "sixth_power"))
 
 
 def sigmoid(x):
@@ -91,6 +98,7 @@ floor = Workload(
 )
 floor.contender(OURS)(partial(ours, "map_fn", smooth_floor))
 floor.contender("JAX")(lambda x: jax_map(partial(smooth_floor, sigmoid=import_jax().nn.sigmoid), x))
+floor.contender("C")(partial(c_map, "smooth_floor"))
 
 
 def positive_mean(row):
@@ -106,33 +114,8 @@ mask = Workload(
     tolerance=1e-5,
 )
 mask.contender(OURS)(partial(ours, "vectorized_map", positive_mean))
-
-
-def numba_map(body, elements, **options):
-    import numba
-
-    compiled = numba.njit(body, **options)
-
-    @numba.njit(parallel=True)
-    def mapped(elements):
-        results = np.empty(len(elements), elements.dtype)
-        for index in numba.prange(len(elements)):
-            results[index] = compiled(elements[index])
-        return results
-
-    return partial(mapped, elements)
-
-
-def positive_mean_by_hand(row):
-    total, count = np.float32(0), np.float32(0)
-    for index in range(len(row)):
-        total += max(row[index], np.float32(0))
-        count += np.float32(row[index] > 0)
-    return total / count
-
-
 mask.contender("Numba")(partial(numba_map, positive_mean))
-mask.contender("Numba fused by hand")(partial(numba_map, positive_mean_by_hand, fastmath=True))
+mask.contender("C")(lambda x: c_call("positive_means", np.empty(len(x), x.dtype), *x.shape, x))
 
 
 def collatz_steps(n):

@@ -1,9 +1,7 @@
 """The program of examples/rbf_residual.py: its speed, its first calls, saving it and loading it."""
 
-import ctypes
 import io
 import os
-import shutil
 import subprocess
 import sys
 from functools import partial
@@ -11,19 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workload import (
-    FIRST_CALL,
-    MEMORY,
-    OURS,
-    Faster,
-    Growth,
-    Measure,
-    Unavailable,
-    Under,
-    Workload,
-    import_jax,
-    jax_call,
-)
+from benchmarks.peers import c_call, import_jax, jax_call
+from benchmarks.workload import FIRST_CALL, MEMORY, OURS, Faster, Growth, Measure, Under, Workload
 
 
 def example():
@@ -119,22 +106,8 @@ def _(*inputs):
 
 @rbf.contender("C")
 def _(x, z, t, centres, *weights):
-    source, library = Path(__file__).with_name("rbf_kernel.c"), Path("rbf_kernel.so").resolve()
-    # Without -ffast-math, gcc vectorises neither exp nor the sums.
-    flags = ["-O3", "-march=native", "-ffast-math", "-fopenmp", "-shared", "-fPIC"]
-    command = ["gcc", *flags, source, "-o", library, "-lm"]
-    if not shutil.which("gcc") or subprocess.run(command).returncode:
-        raise Unavailable("it needs gcc with OpenMP")
-    kernel = ctypes.CDLL(library).rbf
-    kernel.argtypes = [ctypes.c_long] * 2 + [np.ctypeslib.ndpointer(np.float64, flags="C")] * 6
-    arrays = (x, z, t, centres.T.copy(), np.concatenate(weights))
-
-    def run():
-        out = np.empty((17, len(x), 1))
-        kernel(len(x), len(centres), *arrays, out)
-        return out
-
-    return run
+    result = np.empty((17, len(x), 1))
+    return c_call("rbf", result, len(x), len(centres), x, z, t, centres.T, np.concatenate(weights))
 
 
 shapes = workload(

@@ -1,4 +1,4 @@
-/* The 17 derivatives of the rbf workload, differentiated and fused by hand. */
+/* Workloads differentiated and fused by hand. They show the practical limit. */
 #include <math.h>
 
 /* centres is (3, m), weights is (4, m), and out is (17, n). */
@@ -25,5 +25,46 @@ void rbf(long n, long m, const double *x, const double *z, const double *t,
         double sums[17] = {ux, wx, bx, px, uz, wz, bz, pz, ut, wt, bt, uxx, wxx, bxx, uzz, wzz, bzz};
         for (int k = 0; k < 17; k++)
             out[k * n + i] = sums[k];
+    }
+}
+
+void logarithm(long n, const float *x, float *out) {
+#pragma omp parallel for simd
+    for (long i = 0; i < n; i++)
+        out[i] = logf(x[i]);
+}
+
+void sixth_power(long n, const double *x, double *out) {
+#pragma omp parallel for simd
+    for (long i = 0; i < n; i++) {
+        double cube = x[i] * x[i] * x[i];
+        out[i] = cube * cube;
+    }
+}
+
+void smooth_floor(long n, const float *x, float *out) {
+#pragma omp parallel for simd
+    for (long i = 0; i < n; i++) {
+        float sum = -11;
+#pragma GCC unroll 21
+        for (int k = -10; k <= 10; k++) {
+            /* Beyond this range the vector expf falls back to scalar code. */
+            float exponent = fminf(fmaxf(5000 * (k - x[i]), -80), 80);
+            sum += 1 / (1 + expf(exponent));
+        }
+        out[i] = sum;
+    }
+}
+
+void positive_means(long n, long m, const float *rows, float *out) {
+#pragma omp parallel for
+    for (long i = 0; i < n; i++) {
+        float sum = 0;
+        int count = 0;
+        for (long j = 0; j < m; j++) {
+            sum += fmaxf(rows[i * m + j], 0);
+            count += rows[i * m + j] > 0;
+        }
+        out[i] = sum / count;
     }
 }
