@@ -302,7 +302,9 @@ def _share(own: Node, other: Node, result: Node) -> Node:
 
 def _power_by_base(x: Node, y: Node, z: Node) -> Node | float:
     if (exponent := literal(y)) is not None:
-        return 1 if exponent == 1 else y * power(x, exponent - 1) if exponent else Zero(x.dtype)()
+        if exponent in (0, 1):
+            return 1 if exponent else Zero(x.dtype)()
+        return y * (x if exponent == 2 else power(x, exponent - 1))
     return y * power(x, where(equal(x, 0) & equal(y, 0), 0, y - 1))
 
 

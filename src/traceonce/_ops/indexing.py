@@ -14,12 +14,14 @@ from traceonce._graph.leaves import as_size
 from traceonce._graph.node import Node, NoRule, Op, Tangent
 from traceonce._graph.sizes import Shape, Size
 from traceonce._graph.types import BOOL, INT64, ArrayType
+from traceonce._ops.control import scan
 from traceonce._ops.elementwise import Extent, align_batch, common_shape, convert, equal, where
 from traceonce._ops.reductions import COMBINERS, reduce
 from traceonce._ops.shaping import (
     Iota,
     Zero,
     batch_all,
+    broadcast,
     full,
     iota,
     move_axis,
@@ -138,12 +140,29 @@ class Scatter(Indexed):
         if self.combine in ("set", "add"):
             return self(old, new, *positions)
         if self.combine == "multiply":
-            raise NoRule("an indexed multiplication has no derivative")
+            return self._product_tangent(node, old, new)
         # Ties share the derivative evenly.
         kept, taken = equal(array, node), equal(updates, Gather(self.axes)(node, *positions))
         total, zero = Scatter(self.axes, "add"), Zero(node.dtype)()
         ties = total(convert(kept, node.dtype), convert(taken, node.dtype), *positions)
         return total(where(kept, old, zero), where(taken, new, zero), *positions) * (1 / ties)
+
+    def _product_tangent(self, node: Node, old: Node, new: Node) -> Node:
+        """The product rule, one update after another. It never divides, so zeros are safe."""
+        array, updates, *positions = node.inputs
+        shape = common_shape(self, positions)
+        count = sizes.product(shape)
+        read, write = Gather(self.axes), Scatter(self.axes, "set")
+
+        def step(carries: list[Node], rows: list[Node]) -> list[Node]:
+            (value, tangent), (factor, change, *place) = carries, rows
+            before = read(value, *place)
+            slope = read(tangent, *place) * factor + change * before
+            return [write(value, before * factor, *place), write(tangent, slope, *place)]
+
+        sliced = [updates, new, *(broadcast(each, shape) for each in positions)]
+        rows = [reshape(each, (count, *each.shape[len(shape) :])) for each in sliced]
+        return scan(step, [array, old], rows, count)[1]
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
         _, updates, *positions = node.inputs

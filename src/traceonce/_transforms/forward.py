@@ -74,6 +74,8 @@ class Tangents:
                     values, found = control_jvp(op, inputs, given, self)
                 else:
                     copied = copy_node(op, inputs)
+                    if inputs and copied.inputs != tuple(inputs):  # It commutes, and sorted them.
+                        given = [given[inputs.index(each)] for each in copied.inputs]
                     values, found = results(copied), self.through_op(copied, given)
                 if isinstance(node.type, tuple):
                     several[node] = values, found
