@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import math
 import os
@@ -20,7 +21,7 @@ from traceonce._saving.records import Record, Refused, expect, field
 from traceonce._version import __version__
 
 FORMAT, VERSION = "traceonce", 1
-MANIFEST = "manifest.json"
+MANIFEST, CHECKSUM = "manifest.json", "checksum"
 _CHUNK = 2**22
 
 
@@ -34,6 +35,7 @@ def write(path: str, contents: Record, arrays: Sequence[Array]) -> None:
             for number, array in enumerate(arrays):
                 with archive.open(_entry(_array_name(number)), "w", force_zip64=True) as member:
                     npy.write_array(member, little_endian(array), (1, 0), allow_pickle=False)
+            archive.writestr(_entry(CHECKSUM), _checksum(archive))
         _check_members(archive, file.tell())
 
 
@@ -67,6 +69,13 @@ class Reader:
                 self._arrays[number] = _read_array(member, entry)
         return self._arrays[number]
 
+    def require_unedited(self) -> None:
+        """This notices accidents. Anyone can compute the checksum, so no safety rests on it."""
+        expected = _checksum(self._archive)
+        with self._archive.open(self._find(CHECKSUM)) as member:
+            if member.read(len(expected) + 1) != expected:
+                raise Refused("it was edited after it was saved: its checksum does not match")
+
     def _find(self, name: str) -> zipfile.ZipInfo:
         try:
             return self._archive.getinfo(name)
@@ -85,6 +94,13 @@ def from_bytes(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Arr
     array = data.view(dtype.newbyteorder("<")).astype(dtype, copy=False).view(dtype).reshape(shape)
     array.flags.writeable = False
     return array
+
+
+def _checksum(archive: zipfile.ZipFile) -> bytes:
+    """Over the zip's own CRCs, which reading a member verifies, so it costs no second pass."""
+    entries = (each for each in archive.infolist() if each.filename != CHECKSUM)
+    lines = sorted(f"{each.filename} {each.CRC:08x}\n" for each in entries if not each.is_dir())
+    return hashlib.sha256("".join(lines).encode()).hexdigest().encode()
 
 
 def _array_name(number: int) -> str:

@@ -1,0 +1,99 @@
+"""Checks that a trace from a file agrees with its graphs, which callers take on trust."""
+
+from __future__ import annotations
+
+import inspect
+
+from traceonce._api.traces import Data, FunctionTrace
+from traceonce._graph import sizes
+from traceonce._graph.checker import check_program
+from traceonce._graph.graph import Copy, Graph
+from traceonce._graph.leaves import dimension, parameter
+from traceonce._graph.node import Node, new_trace
+from traceonce._graph.types import BOOL, FLAG, FLOAT64, INT64, ArrayType, DType
+from traceonce._saving.records import Refused, pick
+from traceonce._tracing.tracer import Kind
+
+
+def check_trace(trace: FunctionTrace, signature: inspect.Signature) -> None:
+    structure = trace.structure
+    _require(
+        structure.container is dict and set(structure.keys) == set(signature.parameters),
+        "its arguments are not the function's parameters",
+    )
+    for position in (*trace.written, *trace.replaced):
+        pick(trace.patterns, position, "argument")
+    with new_trace():
+        dimensions = {name: dimension() for name in trace.size_names}
+        arguments = {
+            position: _argument(pattern, dimensions)
+            for position, pattern in enumerate(trace.patterns)
+            if isinstance(pattern, Data)
+        }
+        token = [parameter(FLAG)] if trace.has_effects else []
+        parameters = [*dimensions.values(), *arguments.values(), *token]
+        copy = _bind(trace.graph, parameters)
+        _bind(trace.guard, parameters)
+    _check_results(trace, arguments, copy)
+    _check_guard(trace)
+
+
+def _argument(pattern: Data, dimensions: dict[str, Node]) -> Node:
+    _check_kind(pattern.kind, pattern.dtype, len(pattern.shape))
+    shape = (sizes.of(dimensions[size]) if type(size) is str else size for size in pattern.shape)
+    return parameter(ArrayType(pattern.dtype, tuple(shape)))  # type: ignore[arg-type]
+
+
+def _bind(graph: Graph, parameters: list[Node]) -> Copy:
+    check_program(graph)
+    _require(
+        [node.nonnegative for node in graph.parameters] == [n.nonnegative for n in parameters],
+        "its arguments are not its graph's parameters",
+    )
+    copy = Copy()
+    copy.bind(graph.parameters, parameters)
+    return copy
+
+
+def _check_results(trace: FunctionTrace, arguments: dict[int, Node], copy: Copy) -> None:
+    results = trace.graph.results
+    kinds = [output for output in trace.outputs if isinstance(output, Kind)]
+    _require(
+        len(results) == len(kinds) + len(trace.written) + trace.has_effects,
+        "its results are not its graph's results",
+    )
+    for kind, node in zip(kinds, results, strict=False):
+        _check_kind(kind, node.dtype, node.rank)
+    for position, node in zip(trace.written, results[len(kinds) :], strict=False):
+        pattern = trace.patterns[position]
+        _require(
+            isinstance(pattern, Data)
+            and pattern.kind is Kind.ARRAY
+            and all(symbol in copy for symbol in sizes.symbols(*node.shape))
+            and copy.type(node.array_type) == arguments[position].type,
+            "what it writes to an argument does not have that argument's type",
+        )
+    if trace.has_effects:
+        _require(results[-1].type == FLAG, "its last result is not the token")
+
+
+def _check_guard(trace: FunctionTrace) -> None:
+    guard = trace.guard
+    expected = [ArrayType(array.dtype, array.shape) for array in trace.expected]
+    _require([node.type for node in guard.results] == expected, "its guard gives the wrong types")
+    read = [*guard.results, *(each for node in guard.nodes for each in node.inputs)]
+    arrays = {node for node in guard.parameters if node.rank}
+    _require(arrays.isdisjoint(read) and not guard.has_effect, "its guard does more than guard")
+
+
+def _check_kind(kind: Kind, dtype: DType, rank: int) -> None:
+    _require(kind is Kind.ARRAY or not rank, "it takes an array for a scalar")
+    _require(
+        kind is not Kind.PYTHON or dtype in (BOOL, INT64, FLOAT64),
+        f"it takes a {dtype} for a Python number",
+    )
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise Refused(otherwise)

@@ -1,0 +1,87 @@
+"""`save` and `load`."""
+
+from __future__ import annotations
+
+import os
+import stat
+from typing import Any
+
+from traceonce._errors import GraphError, LoadError, SaveError
+from traceonce._saving import container
+from traceonce._saving.arrays import ArrayWriter
+from traceonce._saving.graphs import GraphWriter
+from traceonce._saving.objects import ObjectWriter, is_function, read_objects
+from traceonce._saving.records import Refused, brief, field, pick
+from traceonce._saving.restored import Signature, Signatures
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+def save(obj: Any, path: str | os.PathLike[str], signatures: Any = None) -> None:
+    """Save a function, or a dict of functions, to one file that loads without their source.
+
+    `signatures` is a dict of functions by name, or one function to be named "serving_default".
+    The file at `path` is replaced only once the new one is whole.
+    """
+    path = os.fsdecode(path)
+    arrays = ArrayWriter()
+    graphs = GraphWriter(arrays)
+    objects = ObjectWriter(arrays, graphs)
+    try:
+        root = objects.add(obj, "the object")
+        named = _add_signatures(obj, signatures, objects)
+        contents = {"root": root, "signatures": named, "objects": objects.records}
+        container.write(path, {**contents, "graphs": graphs.records()}, arrays.arrays)
+    except Refused as cause:
+        raise SaveError(f"cannot save {path}: {cause}") from None
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Load what `save` wrote. The result also has `.signatures`, a dict of functions by name.
+
+    A file that is damaged, edited, too large or of a newer format raises `LoadError`.
+    """
+    path = os.fsdecode(path)
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise LoadError(f"cannot load {path}: it is a folder or a device, not a file")
+    with open(path, "rb") as file:
+        try:
+            return _read(container.Reader(file))
+        except (Refused, GraphError) as cause:
+            raise LoadError(f"cannot load {path}: {cause}") from None
+        except MemoryError:
+            raise LoadError(f"cannot load {path}: it does not fit in memory") from None
+        except Exception as cause:  # The zip, JSON and .npy parsers raise errors of many types.
+            message = f"cannot load {path}: it is damaged ({type(cause).__name__}: {cause})"
+            raise LoadError(message) from cause
+
+
+def _add_signatures(obj: Any, signatures: Any, objects: ObjectWriter) -> dict[str, int]:
+    if signatures is None and isinstance(getattr(obj, "signatures", None), Signatures):
+        signatures = obj.signatures
+    if signatures is None:
+        functions = [n for n, record in enumerate(objects.records) if record["kind"] == "function"]
+        return {DEFAULT_SIGNATURE: functions[0]} if len(functions) == 1 else {}
+    named = signatures if isinstance(signatures, dict) else {DEFAULT_SIGNATURE: signatures}
+    numbers = {}
+    for name, entry in named.items():
+        function = entry.function if isinstance(entry, Signature) else entry
+        if not isinstance(name, str) or not is_function(function):
+            raise Refused(
+                "a signature needs a string for its name and a to.function or a concrete "
+                f"function for its value, not {brief(name)} and {brief(entry)}"
+            )
+        numbers[name] = objects.add(function, f"the signature {name!r}")
+    return numbers
+
+
+def _read(file: container.Reader) -> Any:
+    objects = read_objects(file)
+    root = pick(objects, field(file.manifest, "root", int), "object")
+    root.signatures = Signatures()
+    for name, number in field(file.manifest, "signatures", dict).items():
+        if not is_function(function := pick(objects, number, "object")):
+            raise Refused(f"the signature {name!r} is not a function")
+        root.signatures[name] = Signature(function)
+    file.require_unedited()  # Last, since any other refusal says more about what is wrong.
+    return root

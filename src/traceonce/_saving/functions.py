@@ -1,0 +1,183 @@
+"""A function, as JSON: its parameters, and for each trace the calls that it serves."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from traceonce._api.portable import Portable
+from traceonce._api.traces import Data, FunctionTrace, Output, Pattern, Static
+from traceonce._errors import GraphError
+from traceonce._graph.graph import Graph
+from traceonce._graph.types import DTYPES
+from traceonce._saving import container
+from traceonce._saving.arrays import ArrayWriter, read_array
+from traceonce._saving.consistency import check_trace
+from traceonce._saving.graphs import GraphWriter
+from traceonce._saving.records import Record, Refused, choose, expect, field, pick
+from traceonce._saving.stand_ins import Placeholder
+from traceonce._saving.values import read_leaf, read_leaves, write_leaf, write_leaves
+from traceonce._tracing import nests
+from traceonce._tracing.tracer import Kind
+
+_KINDS = {kind.name.lower(): kind for kind in Kind}
+_PASSING = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
+
+
+class FunctionWriter:
+    """Writes one function."""
+
+    def __init__(self, arrays: ArrayWriter, graphs: GraphWriter) -> None:
+        self._arrays, self._graphs = arrays, graphs
+        self._placeholders: dict[int, Record] = {}
+        """For the defaults that have no saved form, by their `id`."""
+
+    def write(self, function: Portable) -> Record:
+        if not function.traces:
+            raise Refused(
+                "it has never been traced. Call it, call its get_concrete_function, "
+                "or give it an input_signature"
+            )
+        return {
+            "name": function.name,
+            "parameters": list(map(self._parameter, function.signature.parameters.values())),
+            "traces": list(map(self._trace, function.traces)),
+        }
+
+    def _parameter(self, parameter: inspect.Parameter) -> Record:
+        record: Record = {"name": parameter.name, "passing": parameter.kind.name.lower()}
+        if parameter.default is not parameter.empty:
+            leaves, structure = nests.flatten(parameter.default)
+            written = list(map(self._default, leaves))
+            record["default"] = write_leaves(structure, written, self._arrays)
+        return record
+
+    def _default(self, value: Any) -> Record:
+        try:
+            return {"value": write_leaf(value, self._arrays)}
+        except Refused:
+            label = value.label if isinstance(value, Placeholder) else _label(value)
+            record = {"placeholder": len(self._placeholders), "label": label}
+            return self._placeholders.setdefault(id(value), record)
+
+    def _trace(self, trace: FunctionTrace) -> Record:
+        parameters = zip(trace.structure.keys, trace.structure.children, strict=True)
+        names = [path for name, child in parameters for path in child.paths(name)]
+        patterns = [self._pattern(*pair) for pair in zip(trace.patterns, names, strict=True)]
+        outputs = list(map(self._output, trace.outputs))
+        returned = len(outputs) - len(trace.replaced)
+        return {
+            "arguments": write_leaves(trace.structure, patterns, self._arrays),
+            "guard": self._graphs.add(trace.guard),
+            "expected": list(map(self._arrays.add, trace.expected)),
+            "graph": self._graphs.add(trace.graph),
+            "result": write_leaves(trace.result_structure, outputs[:returned], self._arrays),
+            "written": list(trace.written),
+            "replaced": list(trace.replaced),
+            "replacements": outputs[returned:],
+            "has_effects": trace.has_effects,
+        }
+
+    def _pattern(self, pattern: Pattern, name: str) -> Record:
+        if isinstance(pattern, Data):
+            shape = [size if isinstance(size, str) else int(size) for size in pattern.shape]
+            return {"kind": pattern.kind.name.lower(), "dtype": pattern.dtype.name, "shape": shape}
+        return self._placeholders.get(id(pattern.value)) or self._constant(pattern.value, name)
+
+    def _output(self, output: Output) -> Record:
+        if isinstance(output, Kind):
+            return {"kind": output.name.lower()}
+        assert isinstance(output, Static)
+        return self._constant(output.value, "a result")
+
+    def _constant(self, value: Any, name: str) -> Record:
+        try:
+            return {"value": write_leaf(value, self._arrays)}
+        except Refused as cause:
+            raise Refused(
+                f"{name} in one of its traces cannot be saved: {cause}. "
+                "Use arrays, numbers and strings, or keep the object inside the function"
+            ) from None
+
+
+def _label(value: Any) -> str:
+    """Not its repr, which may hold an address that differs from run to run."""
+    return str(getattr(value, "__name__", type(value).__name__))
+
+
+class FunctionReader:
+    """Reads one function."""
+
+    def __init__(self, file: container.Reader, graphs: Sequence[Graph]) -> None:
+        self._file, self._graphs = file, graphs
+        self._placeholders: dict[int, Placeholder] = {}
+
+    def read(self, record: object) -> Portable:
+        name = field(record, "name", str)
+        signature = inspect.Signature(list(map(self._parameter, field(record, "parameters", list))))
+        traces: list[FunctionTrace] = []
+        for each in field(record, "traces", list):
+            try:
+                trace = self._trace(each)
+                check_trace(trace, signature)
+            except (Refused, GraphError) as cause:
+                raise Refused(f"trace {len(traces)} of {name}: {cause}") from None
+            traces.append(trace)
+        if not traces:
+            raise Refused(f"{name} has no traces")
+        return Portable(name, signature, tuple(traces))
+
+    def _parameter(self, record: Record) -> inspect.Parameter:
+        passing = choose(_PASSING, field(record, "passing", str), "way to pass an argument")
+        parameter = inspect.Parameter(field(record, "name", str), passing)
+        if "default" not in record:
+            return parameter
+        structure, leaves = read_leaves(record["default"], self._file)
+        return parameter.replace(default=nests.unflatten(structure, map(self._constant, leaves)))
+
+    def _trace(self, record: Record) -> FunctionTrace:
+        structure, patterns = read_leaves(field(record, "arguments", dict), self._file)
+        result_structure, outputs = read_leaves(field(record, "result", dict), self._file)
+        replaced, replacements = (
+            field(record, "replaced", list),
+            field(record, "replacements", list),
+        )
+        if len(replaced) != len(replacements):
+            raise Refused("each replaced argument needs one replacement")
+        return FunctionTrace(
+            structure=structure,
+            patterns=tuple(map(self._pattern, patterns)),
+            guard=pick(self._graphs, field(record, "guard", int), "graph"),
+            expected=tuple(
+                read_array(each, self._file) for each in field(record, "expected", list)
+            ),
+            graph=pick(self._graphs, field(record, "graph", int), "graph"),
+            result_structure=result_structure,
+            outputs=tuple(map(self._output, outputs + replacements)),
+            written=tuple(field(record, "written", list)),
+            replaced=tuple(replaced),
+            has_effects=field(record, "has_effects", bool),
+        )
+
+    def _pattern(self, record: Any) -> Pattern:
+        if "kind" not in expect(record, dict, "an argument"):
+            return Static(self._constant(record))
+        shape = field(record, "shape", list)
+        return Data(
+            choose(_KINDS, record["kind"], "kind of argument"),
+            choose(DTYPES, field(record, "dtype", str), "dtype"),
+            tuple(size if type(size) is str else expect(size, int, "a size") for size in shape),
+        )
+
+    def _output(self, record: Any) -> Output:
+        if "kind" not in expect(record, dict, "a result"):
+            return Static(self._constant(record))
+        return choose(_KINDS, record["kind"], "kind of result")
+
+    def _constant(self, record: Any) -> Any:
+        if "value" in expect(record, dict, "a constant"):
+            return read_leaf(record["value"], self._file)
+        number = field(record, "placeholder", int)
+        placeholder = Placeholder(number, field(record, "label", str))
+        return self._placeholders.setdefault(number, placeholder)

@@ -1,0 +1,67 @@
+"""What `load` returns around the functions: dicts, and named signatures."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from traceonce._api.function import Function
+from traceonce._api.portable import export
+from traceonce._api.traces import FunctionTrace, Static
+from traceonce._tracing import nests
+
+
+class RestoredDict(dict[str, Any]):
+    """A dict whose entries are attributes too. They win over methods such as `update`."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in self and name != "signatures" and not name.startswith("__"):
+            return self[name]
+        return super().__getattribute__(name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By default pickle calls `self.items`, which may be an entry.
+        return type(self), (), vars(self), None, iter(dict.items(self))
+
+
+class Signature:
+    """A named way in to a saved object: it takes keywords, and returns a flat dict."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        portable = export(function)
+        self._parameters = portable.signature
+        self._constants = _constants(portable.traces[0]) if len(portable.traces) == 1 else {}
+
+    def __call__(self, /, *args: Any, **inputs: Any) -> dict[str, Any]:
+        bound = self._parameters.bind_partial(*args, **inputs)
+        bound.arguments = self._constants | bound.arguments  # type: ignore[assignment]
+        result = self.function(*bound.args, **bound.kwargs)
+        leaves, structure = nests.flatten(result)
+        names = [f"output_{position}" for position in range(len(leaves))]
+        if structure.keys and all(type(key) is str for key in structure.keys):
+            pairs = zip(structure.keys, structure.children, strict=True)
+            names = [path for key, child in pairs for path in child.paths(key)]
+        return dict(zip(names, leaves, strict=True))
+
+    def __repr__(self) -> str:
+        return f"<signature {self._parameters}>"
+
+
+class Signatures(dict[str, Signature]):
+    def __missing__(self, name: str) -> Signature:
+        raise KeyError(f"there is no signature {name!r}; the file has {list(self)}")
+
+
+def _constants(trace: FunctionTrace) -> dict[str, Any]:
+    """The arguments that can have only one value, so that a caller need not repeat them."""
+    constants = {}
+    patterns = iter(trace.patterns)
+    for name, structure in zip(trace.structure.keys, trace.structure.children, strict=True):
+        own = [next(patterns) for _ in structure.paths()]
+        values = [pattern.value for pattern in own if isinstance(pattern, Static)]
+        if len(values) == len(own):
+            constants[name] = nests.unflatten(structure, values)
+    return constants
