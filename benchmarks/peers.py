@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -36,6 +37,7 @@ def c_call(name, result, *arguments):
     command = ["gcc", *flags, source, "-o", library, "-lm"]
     if not shutil.which("gcc") or subprocess.run(command).returncode:
         raise Unavailable("it needs gcc with OpenMP")
+    os.environ["OMP_PROC_BIND"] = "true"  # Two spinning threads on one core cost milliseconds.
     kernel = ctypes.CDLL(library)[name]
     converted = [
         ctypes.c_long(each)

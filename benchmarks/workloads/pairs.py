@@ -15,12 +15,6 @@ def energy(xp, points):
     return xp.sum(1 / xp.sqrt(xp.sum(offsets**2, axis=2) + SOFTENING))
 
 
-def energy_rewritten(points):
-    jax = import_jax()
-    squares = sum((column[:, None] - column) ** 2 for column in points.T)
-    return jax.lax.rsqrt(squares + SOFTENING).sum()
-
-
 def closed_form(points):
     offsets = (point - points for point in points)
     return [-2 * (np.sum(each**2, axis=1) + SOFTENING) ** -1.5 @ each for each in offsets]
@@ -54,15 +48,8 @@ def _(points):
     return partial(function, points)
 
 
-def jax_gradient(energy, points):
-    jax = import_jax()
-    return jax_call(jax.jit(jax.grad(energy)).lower(points).compile(), points)
-
-
 @pairs.contender("JAX")
 @memory.contender("JAX")
 def _(points):
-    return jax_gradient(partial(energy, import_jax().numpy), points)
-
-
-pairs.contender("JAX rewritten")(partial(jax_gradient, energy_rewritten))
+    jax = import_jax()
+    return jax_call(jax.jit(jax.grad(partial(energy, jax.numpy))).lower(points).compile(), points)

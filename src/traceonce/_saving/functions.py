@@ -139,19 +139,15 @@ class FunctionReader:
     def _trace(self, record: Record) -> FunctionTrace:
         structure, patterns = read_leaves(field(record, "arguments", dict), self._file)
         result_structure, outputs = read_leaves(field(record, "result", dict), self._file)
-        replaced, replacements = (
-            field(record, "replaced", list),
-            field(record, "replacements", list),
-        )
+        expected, replaced = field(record, "expected", list), field(record, "replaced", list)
+        replacements = field(record, "replacements", list)
         if len(replaced) != len(replacements):
             raise Refused("each replaced argument needs one replacement")
         return FunctionTrace(
             structure=structure,
             patterns=tuple(map(self._pattern, patterns)),
             guard=pick(self._graphs, field(record, "guard", int), "graph"),
-            expected=tuple(
-                read_array(each, self._file) for each in field(record, "expected", list)
-            ),
+            expected=tuple(read_array(each, self._file) for each in expected),
             graph=pick(self._graphs, field(record, "graph", int), "graph"),
             result_structure=result_structure,
             outputs=tuple(map(self._output, outputs + replacements)),

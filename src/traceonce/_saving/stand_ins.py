@@ -12,7 +12,7 @@ from traceonce._saving.records import Refused, brief
 
 
 class Placeholder:
-    """A parameter's default that had no saved form. It selects the traces made with that default."""
+    """A default that had no saved form. It selects the traces that were made with that default."""
 
     def __init__(self, number: int, label: str) -> None:
         self.number, self.label = number, label
