@@ -116,14 +116,15 @@ def laplacian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Calla
 def _laplacian(
     fn: Callable[..., Any], positions: Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    arguments, variables = list(args), []
+    arguments, variables = list(args), {}
     for position in map(operator.index, positions):
         if not -len(args) <= position < len(args):
             message = f"argnums names argument {position}, but {len(args)} came by position"
             raise TypeError(located(message, user_line()))
-        arguments[position], nodes = fresh_variables(args[position], f"args[{position}]")
-        variables += nodes
-    return _derivatives(call_user(fn, *arguments, **kwargs), laplacian_by(variables))
+        index = position % len(args)
+        arguments[index], variables[index] = fresh_variables(args[index], f"args[{index}]")
+    derivative = laplacian_by([node for nodes in variables.values() for node in nodes])
+    return _derivatives(call_user(fn, *arguments, **kwargs), derivative)
 
 
 def _derivatives(nest: Any, derivative: Callable[[Node], Tangent]) -> Any:
