@@ -236,6 +236,8 @@ class Trace:
         self.recording = recording
         self.origin: Origin | None = None
         """The line that new nodes are credited to, in place of the one that is running."""
+        self.rewrite: Callable[[Node], Node] | None = None
+        """Gives the node that is to stand for each new one."""
         self.scope = Scope(self)
         self._nodes: dict[tuple[Op, tuple[Node, ...]], Node] = {}
 
@@ -258,6 +260,8 @@ class Trace:
                 shown = [size if isinstance(size, int) else "?" for size in requirement.details]
                 raise requirement.failure.exception(shown, origin)
         self._nodes[op, inputs] = node
+        if self.rewrite is not None:
+            node = self._nodes[op, inputs] = self.rewrite(node)
         return node
 
     @contextmanager

@@ -283,13 +283,6 @@ def is_nonnegative(size: Size, effort: int = 4) -> bool:
     return False
 
 
-def estimate(size: Size, typical: int) -> int:
-    """A rough value, for cost models: `typical` stands in for every factor."""
-    return max(
-        0, max((count * typical ** len(term) for term, count in terms(size).items()), default=0)
-    )
-
-
 def complexity(size: Size) -> int:
     """How many factors it takes to write a size down."""
     return sum(

@@ -26,6 +26,7 @@ from traceonce._ops.indexing import Gather, Scatter
 from traceonce._ops.shaping import batch_all, full, move_axis
 from traceonce._transforms.batch_plan import Plan
 from traceonce._transforms.decomposition import decomposition
+from traceonce._transforms.masks import avoid_selections
 
 
 def vectorize(
@@ -42,6 +43,7 @@ def vectorize(
     if length == 0:
         return nothing(), []
     (graph,), captured = close(body)
+    graph = avoid_selections(graph)
     plan = Plan(graph, [False] * len(captured) + [True] * len(sliced), length)
     batch = _Batch(length, threads)
     if sizes.is_nonnegative(length - 1) or all(_is_harmless(node, plan) for node in graph.nodes):

@@ -164,7 +164,7 @@ class Plan:
         few = isinstance(self._count, int) and self._count < FEWEST_FOR_VECTORS
         if few or self.looped or not all(map(_is_small, carried)):
             return False
-        work = sum(_cost(node) * _elements(node) for node in self.whole if _is_small(node))
+        work = sum(element_cost(node) * _elements(node) for node in self.whole if _is_small(node))
         return work >= WORK_PER_CARRY * sum(map(_elements, carried))
 
     def _distribute(self) -> None:
@@ -194,7 +194,7 @@ class Plan:
     def _is_worth_storing(self, node: Node) -> bool:
         """Whether a later loop should read this value rather than compute it."""
         if self._place[node] is Place.EITHER:
-            return self.stage[node] % 2 == 0 and _is_small(node) and _cost(node) == COSTLY
+            return self.stage[node] % 2 == 0 and _is_small(node) and element_cost(node) == COSTLY
         return not isinstance(node.type, tuple) and not self._is_ragged(node)
 
     def _comes_from_loop(self, node: Node) -> bool:
@@ -216,7 +216,7 @@ def _is_small(node: Node) -> bool:
     return _elements(node) <= SMALL
 
 
-def _cost(node: Node) -> int:
+def element_cost(node: Node) -> int:
     """Roughly how many additions one element of the result takes."""
     if isinstance(node.op, Elementwise):
         definition = DEFINITIONS[node.op.function]

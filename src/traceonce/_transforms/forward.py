@@ -6,16 +6,19 @@ from collections.abc import Mapping, Sequence
 
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
-from traceonce._graph.graph import Copy, Graph, copy_node, inline, rebuild, subgraphs
-from traceonce._graph.leaves import Parameter, Result, constant, results
-from traceonce._graph.node import Node, NoRule, Op, Tangent, current_trace, require_visible
+from traceonce._graph.graph import Copy, Graph, copy_node, subgraphs
+from traceonce._graph.leaves import Parameter, Result, results
+from traceonce._graph.node import Node, NoRule, Tangent, current_trace, require_visible
 from traceonce._graph.sizes import Shape
-from traceonce._graph.types import FLAG, ArrayType
+from traceonce._graph.types import ArrayType
 from traceonce._ops.control import Control, Nodes
+from traceonce._ops.custom import Custom, Overridden
 from traceonce._ops.shaping import zeros
 from traceonce._transforms.decomposition import decomposition
+from traceonce._transforms.effects import without_effects
 from traceonce._transforms.forward_control import Change, Changes, Dual, Undefined, control_jvp
-from traceonce._transforms.merge import map_subgraphs
+from traceonce._transforms.reverse import custom_tangent
+from traceonce._transforms.rewriting import map_subgraphs
 
 
 class Tangents:
@@ -26,7 +29,8 @@ class Tangents:
 
     def by_rule(self, node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
         """A tangent for each of a node's results, given one for each input, or NoRule."""
-        tangent = node.op.jvp(node, tangents)
+        rule = custom_tangent if isinstance(node.op, Custom) else node.op.jvp
+        tangent = rule(node, tangents)
         found = [None] * len(node.types) if tangent is None else results(tangent)
         pairs = zip(found, node.types, strict=True)
         return [each if type.dtype.kind == "f" else None for each, type in pairs]
@@ -35,6 +39,12 @@ class Tangents:
         return zeros(ArrayType(primal.dtype, self.leading + primal.shape))
 
     def through_op(self, node: Node, tangents: Changes) -> Changes:
+        if isinstance(node.op, Overridden):
+            # Its rule replaces the outputs' own tangents. Only a second derivative needs those of
+            # the values that the rule captures.
+            outputs, arguments, hidden, captured = node.op.split(tangents)
+            rest = captured if self.leading else [None] * len(captured)
+            tangents = [*[None] * len(outputs), *arguments, *hidden, *rest]
         if not _any_present(tangents) or not _has_floats(node):
             return [None] * len(node.types)
         # An undefined tangent may still do no harm, if the op turns out to ignore it.
@@ -85,7 +95,7 @@ class Tangents:
 
     def beside_control(self, node: Node, tangents: Changes) -> Changes:
         """The tangents of a branch or loop that is in the trace already, and runs its effects."""
-        op = map_subgraphs(node.op, _without_effects)
+        op = map_subgraphs(node.op, without_effects)
         assert isinstance(op, Control)
         found = control_jvp(op, node.inputs, tangents, self)[1]
         if not any(graph.has_effect for graph in subgraphs(op)):
@@ -166,19 +176,6 @@ def jvp(
     """Apply a graph in the current trace, and give its results and their tangents."""
     values, changes = FIRST_ORDER.through_graph(graph, operands, tangents)
     return values, [_defined(change) for change in changes]
-
-
-def _without_effects(graph: Graph) -> Graph:
-    """The graph, less every effect whose only use was its token."""
-
-    def quietly(op: Op, inputs: Nodes) -> Node:
-        node = copy_node(map_subgraphs(op, _without_effects), inputs)
-        effect = inputs[0].op if op == Result(0) else op
-        return constant(True) if effect.has_effect and node.type == FLAG else node
-
-    if not graph.has_effect:
-        return graph
-    return rebuild(graph, lambda parameters: inline(graph, parameters, quietly))
 
 
 def _defined(change: Change) -> Tangent:
