@@ -265,9 +265,11 @@ class Trace:
         return node
 
     @contextmanager
-    def nested(self) -> Iterator[Scope]:
+    def nested(self, resumed: Scope | None = None) -> Iterator[Scope]:
+        """Open a scope inside the current one, or open again one that was closed here."""
         outer, known = self.scope, len(self._nodes)
-        inner = self.scope = Scope(self, outer.depth + 1)
+        inner = self.scope = resumed or Scope(self, outer.depth + 1)
+        inner.trace = self
         try:
             yield inner
         finally:

@@ -16,6 +16,7 @@ from traceonce._graph.interpreter import evaluate
 from traceonce._graph.leaves import Parameter, constant
 from traceonce._graph.node import Node, new_trace
 from traceonce._ops.elementwise import Fresh
+from traceonce._tracing.aliases import Aliases
 
 if TYPE_CHECKING:
     from traceonce._tracing.tracer import Storage
@@ -35,6 +36,7 @@ class Recording:
         """Lines for `explain`."""
         self.token = wrap(constant(True), Kind.ARRAY)
         """Effects read and write this like any array, which keeps them in order."""
+        self.aliases = Aliases()
         self._watchers: list[dict[Storage, Node]] = []
 
     def is_concrete(self, node: Node) -> bool:
@@ -70,14 +72,24 @@ class Recording:
         for written in self._watchers:
             written.setdefault(storage, storage.node)
 
+    def write(self, storage: Storage, contents: Node) -> None:
+        """Change an array, and any that a branch or a loop may have made share its memory."""
+        for each, node in [(storage, contents), *self.aliases.consequences(storage, contents)]:
+            self.note_write(each)
+            each.node = node
+
     @contextmanager
-    def watching_writes(self) -> Iterator[dict[Storage, Node]]:
-        """Yields a dict that gathers each storage written meanwhile, with its node before that."""
-        self._watchers.append({})
+    def watching_writes(self, *, alone: bool = False) -> Iterator[dict[Storage, Node]]:
+        """Yields a dict that gathers each storage written meanwhile, with its node before that.
+
+        A watcher that will undo the writes watches `alone`, so that no other hears of them.
+        """
+        outer = self._watchers
+        self._watchers = [{}] if alone else [*outer, {}]
         try:
             yield self._watchers[-1]
         finally:
-            self._watchers.pop()
+            self._watchers = outer
 
 
 _UNKNOWN = (
