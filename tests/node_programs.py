@@ -59,7 +59,7 @@ def first(a):
 
 
 def masked(a, b):
-    return b * total(e.sin(Gather((0,))(b, nonzero(a > 0))))
+    return b * total(e.sin(Cumulate("add", 0)(Gather((0,))(b, nonzero(a > 0)))))
 
 
 def window_at_data(a, b):

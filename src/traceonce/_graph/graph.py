@@ -54,10 +54,16 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         """Every node, sub-graphs included."""
+        return iter(self._all_nodes)
+
+    @functools.cached_property
+    def _all_nodes(self) -> list[Node]:
+        found = []
         for node in self.nodes:
-            yield node
+            found.append(node)
             for inner in subgraphs(node.op):
-                yield from inner.walk()
+                found += inner._all_nodes
+        return found
 
     @functools.cached_property
     def can_fail(self) -> bool:
@@ -80,7 +86,7 @@ class Graph:
         return hash(self.digest)
 
     def __len__(self) -> int:
-        return sum(1 for _ in self.walk())
+        return len(self._all_nodes)
 
     def __repr__(self) -> str:
         from traceonce._graph.printer import readable_text
@@ -110,7 +116,18 @@ class Copy(dict[Node, Node]):
         return type.map_sizes(self.size)
 
     def op(self, node: Node) -> Op:
-        return node.op.map_sizes(self.size)
+        op = node.op
+        if not op.symbols:
+            return op
+        key = (op, *(self[symbol] for symbol in op.symbols))
+        if key not in self._ops:
+            self._ops[key] = op.map_sizes(self.size)
+        return self._ops[key]
+
+    @functools.cached_property
+    def _ops(self) -> dict[tuple[Op | Node, ...], Op]:
+        """A graph uses few distinct ops, and rewriting their sizes is slow."""
+        return {}
 
     def add_parameters(self, nodes: Iterable[Node]) -> list[Node]:
         """Stand a fresh parameter in for each node."""

@@ -177,6 +177,8 @@ def replace(size: Size, replacement: Callable[[Factor], Size]) -> Size:
     """The same polynomial over other factors."""
     if isinstance(size, int):
         return size
+    if (factor := as_factor(size)) is not None:
+        return replacement(factor)
     return sum(count * product(map(replacement, term)) for term, count in size.terms.items())
 
 

@@ -41,7 +41,7 @@ _NESTING = 3
 
 def avoid_selections(graph: Graph) -> Graph:
     """A graph with the same values and derivatives, or this very one if it selects nothing."""
-    for _ in range(_NESTING):
+    for _ in range(_NESTING if _selections(graph) else 0):
         before, graph = _selections(graph), _one_pass(graph)
         if _selections(graph) in (0, before):
             break

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from traceonce._graph import sizes
 from traceonce._graph.failures import Failed
 from traceonce._graph.leaves import Constant, constant
 from traceonce._graph.node import Node
@@ -42,16 +41,17 @@ def _sink_broadcasts(node: Node) -> Node | None:
 
 @VALUES.on(Elementwise, Where, Convert, Linear, Reduce, Cumulate, Indexed, Nonzero, Sort, MatMul)
 def _fold(node: Node) -> Node | None:
-    arrays = []
+    values = []
     for operand in node.inputs:
         source = unstretched(operand).op
-        if not isinstance(source, Constant) or sizes.static_count(operand.shape) is None:
+        if not isinstance(source, Constant):
             return None
         if operand.op is not source and not is_small(operand.shape, _FOLDED):
             return None
-        arrays.append(np.broadcast_to(source.value, ints(operand.shape)))
+        values.append(source.value)
     if isinstance(node.op, Broadcast) or node.op.symbols or not is_small(node.shape, _FOLDED):
         return None
+    arrays = map(np.broadcast_to, values, (ints(operand.shape) for operand in node.inputs))
     try:
         with np.errstate(all="ignore"):
             return constant(node.op.evaluate(*arrays), node.dtype)
