@@ -3,6 +3,7 @@
 from traceonce._ops import (
     contraction,
     control,
+    custom,
     elementwise,
     host,
     indexing,
@@ -14,6 +15,7 @@ from traceonce._ops import (
 __all__ = [
     "contraction",
     "control",
+    "custom",
     "elementwise",
     "host",
     "indexing",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from traceonce._graph.graph import Graph, close, trace_body
 from traceonce._graph.node import Node, Op
 from traceonce._graph.types import ArrayType
+from traceonce._ops.custom import Overridden
 
 
 def decomposition(op: Op, types: Sequence[ArrayType]) -> tuple[Graph, list[Node]] | None:
@@ -16,6 +17,8 @@ def decomposition(op: Op, types: Sequence[ArrayType]) -> tuple[Graph, list[Node]
         node = op.decompose(*parameters)
         return [] if node is None else [node]
 
+    if isinstance(op, Overridden):  # Only lowering may drop a custom rule.
+        return None
     body = trace_body(types, build)
     if not body.results:
         return None

@@ -1,0 +1,167 @@
+"""`custom_gradient` and `custom_jvp`: functions that bring their own derivative."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from traceonce._api.custom_call import Call, Definition, apply_with_rule, is_floating
+from traceonce._api.differentiable import derivative_like
+from traceonce._api.reverse import optional_nodes
+from traceonce._errors import TraceError
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.node import Node, Tangent
+from traceonce._ops.reductions import reduce
+from traceonce._ops.shaping import broadcast
+from traceonce._tracing.calls import call_user
+from traceonce._tracing.nests import flatten, flatten_like, unflatten
+from traceonce._tracing.recording import active_recording
+from traceonce._tracing.tracer import Kind, node_of, wrap
+
+
+def custom_gradient(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function that returns `(y, grad_fn)`, so that it returns `y`.
+
+    `grad_fn` takes a cotangent for each result, and returns one for each positional argument.
+    """
+    definition = _Gradient(fn)
+
+    @functools.wraps(fn)
+    def with_gradient(*args: Any, **kwargs: Any) -> Any:
+        if active_recording() is None:
+            return definition.pair(fn(*args, **kwargs), "(y, grad_fn)")[0]
+        return apply_with_rule(definition, args, kwargs)
+
+    return with_gradient
+
+
+class _Gradient(Definition):
+    reverse = True
+
+    def primal(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        value, grad_fn = self.pair(call_user(self.fn, *args, **kwargs), "(y, grad_fn)")
+        if not callable(grad_fn):
+            message = f"{self.name} must return (y, grad_fn), and its grad_fn is not callable"
+            raise TraceError(located(message, user_line()))
+        return value, grad_fn
+
+    def derive(self, call: Call, variables: Sequence[Node]) -> list[Tangent]:
+        cotangent = _nest_of(call.value, variables, is_floating)
+        given = cotangent if type(cotangent) in (tuple, list) else (cotangent,)
+        returned = call_user(call.closure, *given)
+        # It may leave out the arguments that have no floats, such as `self`.
+        args = call.args
+        if len(args) > 1 and _count(returned) != len(args):
+            args = tuple(each for each in args if any(map(is_floating, flatten(each)[0])))
+        if len(args) == 1 and (_count(returned) != 1 or _count(args[0]) == 1):
+            returned = (returned,)
+        leaves, structure = flatten(args)
+        name = f"the gradient of {self.name}"
+        try:
+            gradients = flatten_like(structure, returned, name)
+        except ValueError as error:
+            raise ValueError(located(str(error), user_line())) from None
+        primals = [node_of(leaf) if call.varies(leaf) else None for leaf in leaves]
+        summed = unflatten(structure, map(_summed_to, gradients, primals))
+        found = optional_nodes(summed, structure, primals, name)
+        return [each for each, primal in zip(found, primals, strict=True) if primal is not None]
+
+
+def _count(value: Any) -> int | None:
+    return len(value) if isinstance(value, tuple | list) else None
+
+
+def _summed_to(gradient: Any, primal: Tangent) -> Any:
+    """A gradient, summed over the axes along which its argument was broadcast."""
+    if gradient is None or primal is None or (node := node_of(gradient)).rank < primal.rank:
+        return gradient
+    node = reduce(node, "add", range(node.rank - primal.rank))
+    stretched = [axis for axis, size in enumerate(primal.shape) if size == 1]
+    return wrap(reduce(node, "add", stretched, keepdims=True), Kind.ARRAY)
+
+
+def custom_jvp(fn: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> Any:
+    """Decorates a function whose forward derivative is then given with its `defjvp` decorator.
+
+    The rule takes the arguments in `nondiff_argnums`, a tuple of the others and a tuple of their
+    tangents. It returns the function's result and its tangent.
+    """
+    definition = _Jvp(fn, nondiff_argnums)
+
+    @functools.wraps(fn)
+    def with_jvp(*args: Any, **kwargs: Any) -> Any:
+        if active_recording() is None:
+            return fn(*args, **kwargs)
+        return apply_with_rule(definition, *definition.divide(args, kwargs))
+
+    def defjvp(rule: Callable[..., Any]) -> Callable[..., Any]:
+        definition.rule = rule
+        return rule
+
+    vars(with_jvp)["defjvp"] = defjvp
+    return with_jvp
+
+
+class _Jvp(Definition):
+    """Its `kwargs` hold what has no derivative: by position, or by name if it is keyword-only."""
+
+    reverse = False
+
+    def __init__(self, fn: Callable[..., Any], fixed: Sequence[int]) -> None:
+        super().__init__(fn)
+        self.rule: Callable[..., Any] | None = None
+        self._fixed = sorted(fixed)
+
+    def divide(self, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[Any, Any]]:
+        try:
+            signature = inspect.signature(self.fn)
+        except ValueError:  # Some built-in functions have none.
+            pass
+        else:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        varying = tuple(each for at, each in enumerate(args) if at not in self._fixed)
+        return varying, {at: args[at] for at in self._fixed} | kwargs
+
+    def _named(self, kwargs: dict[Any, Any]) -> dict[str, Any]:
+        return {name: value for name, value in kwargs.items() if isinstance(name, str)}
+
+    def primal(self, args: Any, kwargs: Any) -> tuple[Any, None]:
+        joined = list(args)
+        for position in self._fixed:
+            joined.insert(position, kwargs[position])
+        return call_user(self.fn, *joined, **self._named(kwargs)), None
+
+    def derive(self, call: Call, variables: Sequence[Node]) -> list[Tangent]:
+        if self.rule is None:
+            message = f"{self.name} has no rule yet. Give it one with @{self.name}.defjvp"
+            raise TraceError(located(message, user_line()))
+        fixed = [call.kwargs[position] for position in self._fixed]
+        tangents = _nest_of(call.args, variables, call.varies)
+        returned = call_user(self.rule, *fixed, call.args, tangents, **self._named(call.kwargs))
+        tangent = self.pair(returned, "(value, tangent) from its jvp rule")[1]
+        leaves, structure = flatten(call.value)
+        primals = [node_of(leaf) if is_floating(leaf) else None for leaf in leaves]
+        if len(leaves) == 1 and primals[0] is not None and is_floating(tangent):
+            # The tangent of an argument that was broadcast may be returned as it is.
+            node = node_of(tangent)
+            if node.rank <= primals[0].rank:
+                tangent = wrap(broadcast(node, primals[0].shape), Kind.ARRAY)
+        found = optional_nodes(tangent, structure, primals, f"the tangent of {self.name}")
+        return [each for each, primal in zip(found, primals, strict=True) if primal is not None]
+
+
+def _nest_of(like: Any, nodes: Sequence[Node], has_node: Callable[[Any], bool]) -> Any:
+    """A nest of derivatives: the nodes, zeros for other floats, and None for the rest."""
+    leaves, structure = flatten(like)
+    remaining = iter(nodes)
+    derivatives = [
+        derivative_like(leaf, next(remaining) if has_node(leaf) else None)
+        if is_floating(leaf)
+        else None
+        for leaf in leaves
+    ]
+    return unflatten(structure, derivatives)

@@ -1,0 +1,246 @@
+"""Traces one call of a function that has a custom rule, and the rule with it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.graph import Graph, close
+from traceonce._graph.leaves import Constant, parameter
+from traceonce._graph.node import Node, Tangent
+from traceonce._ops.control import Nodes
+from traceonce._ops.custom import Custom, Overridden, Recurrence
+from traceonce._ops.elementwise import Fresh, Require
+from traceonce._ops.shaping import or_zeros
+from traceonce._tracing.control.stage import staging
+from traceonce._tracing.nests import flatten, unflatten
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import Tracer, kind_of, node_of, rebind, storage_of, wrap
+from traceonce._transforms.reverse import float_ancestors
+
+DEEPEST = 4
+"""How far a rule is followed when it calls its function with ever new shapes or constants."""
+
+_AFTER_EFFECTS = Require(RuntimeError, "the effects of a custom rule did not run")
+
+
+class Definition:
+    """A function and its rule."""
+
+    reverse: ClassVar[bool]
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn, self.name = fn, getattr(fn, "__name__", type(fn).__name__)
+
+    def primal(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """The function's value, and the closure that it returned for its rule, if any."""
+        raise NotImplementedError
+
+    def derive(self, call: Call, variables: Nodes) -> list[Tangent]:
+        """Run the rule, on a node for each traced float argument or for each float result."""
+        raise NotImplementedError
+
+    def pair(self, returned: Any, form: str) -> Sequence[Any]:
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            message = f"{self.name} must return {form}, not {flatten(returned)[1]}"
+            raise TraceError(located(message, user_line()))
+        return returned
+
+
+def is_floating(leaf: Any) -> bool:
+    if isinstance(leaf, Tracer):
+        return node_of(leaf).dtype.kind == "f"
+    return isinstance(leaf, float | np.ndarray | np.generic) and np.asarray(leaf).dtype.kind == "f"
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """The derivative is by the traced floats in `args`. Nothing in `kwargs` has one."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[Any, Any]
+    value: Any = None
+    closure: Any = None
+
+    @staticmethod
+    def varies(leaf: Any) -> bool:
+        return isinstance(leaf, Tracer) and is_floating(leaf)
+
+    @property
+    def arguments(self) -> list[Node]:
+        return [node_of(leaf) for leaf in flatten(self.args)[0] if self.varies(leaf)]
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [node_of(leaf) for leaf in flatten(self.value)[0] if is_floating(leaf)]
+
+    def with_arguments(self, nodes: Nodes) -> Call:
+        return dataclasses.replace(self, args=_replaced(self.args, self.varies, nodes))
+
+    def with_outputs(self, nodes: Nodes) -> Call:
+        return dataclasses.replace(self, value=_replaced(self.value, is_floating, nodes))
+
+    def run(self, definition: Definition) -> Call:
+        before = self.arguments
+        value, closure = definition.primal(self.args, self.kwargs)
+        if self.arguments != before:
+            message = f"{definition.name} has a custom rule, so it must not write to its arguments"
+            raise TraceError(located(message, user_line()))
+        return dataclasses.replace(self, value=value, closure=closure)
+
+    def resembles(self, other: Call) -> bool:
+        """Whether one rule serves both calls: only the values of their variables differ."""
+        (first, shape), (second, other_shape) = flatten(self.args), flatten(other.args)
+        (fixed, names), (other_fixed, other_names) = flatten(self.kwargs), flatten(other.kwargs)
+        return (
+            (shape, names) == (other_shape, other_names)
+            and all(map(_is_same, fixed, other_fixed))
+            and all(
+                node_of(a).type == node_of(b).type
+                if self.varies(a) and self.varies(b)
+                else _is_same(a, b)
+                for a, b in zip(first, second, strict=True)
+            )
+        )
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, Tracer) and isinstance(second, Tracer):
+        return node_of(first) is node_of(second)
+    is_plain = type(first) is type(second) and isinstance(first, int | float | str | np.generic)
+    return first is second or (is_plain and bool(first == second))
+
+
+def _replaced(nest: Any, chosen: Callable[[Any], bool], nodes: Nodes) -> Any:
+    leaves, structure = flatten(nest)
+    remaining = iter(nodes)
+    boxes = [wrap(next(remaining), kind_of(leaf)) if chosen(leaf) else leaf for leaf in leaves]
+    return unflatten(structure, boxes)
+
+
+@dataclasses.dataclass
+class _OpenRule:
+    """A rule that is being traced."""
+
+    definition: Definition
+    label: str
+    call: Call
+    arguments: Nodes = ()
+    outputs: Nodes = ()
+    captured: Nodes = ()
+    """What it captured when it was last traced, and so what a reference to it must pass."""
+    is_recursive: bool = False
+
+
+class _State(threading.local):
+    rules: tuple[_OpenRule, ...] = ()
+
+
+_state = _State()
+
+
+def apply_with_rule(definition: Definition, args: tuple[Any, ...], kwargs: dict[Any, Any]) -> Any:
+    call = Call(args, kwargs)
+    around = [rule for rule in _state.rules if rule.definition is definition]
+    own = next((rule for rule in around if rule.call.resembles(call)), None)
+    if own is not None and own.arguments == call.arguments:
+        return own.call.with_outputs(own.outputs).value
+
+    call = call.with_arguments([Fresh()(node) for node in call.arguments]).run(definition)
+    arguments, outputs = call.arguments, call.outputs
+    if not arguments or not outputs:
+        return call.value
+    hidden = _hidden_inputs(arguments, outputs)
+    label = definition.name + "'" * len(_state.rules) if own is None else own.label
+    layout = label, 0, len(outputs), len(arguments), len(hidden), ()
+    op: Overridden = Recurrence(*layout)
+    captured: Nodes = ()
+    if own is not None:
+        own.is_recursive, captured = True, own.captured
+    elif len(around) < DEEPEST:
+        graph, captured = _closed_rule(_OpenRule(definition, label, call), call)
+        op = Custom(*layout, graph, definition.reverse)
+    inputs = (*outputs, *arguments, *hidden, *captured)
+    made = [dataclasses.replace(op, position=at)(*inputs) for at in range(len(outputs))]
+    return call.with_outputs(made).value
+
+
+def _hidden_inputs(arguments: Nodes, outputs: Nodes) -> list[Node]:
+    """The floats that the outputs read other than through the arguments."""
+    inside, read = set(arguments), dict.fromkeys(outputs)
+    for node in float_ancestors(outputs, arguments):
+        if node not in inside and not inside.isdisjoint(node.inputs):
+            inside.add(node)
+            read.update(dict.fromkeys(node.inputs))
+    return [
+        node
+        for node in read
+        if node not in inside and node.dtype.kind == "f" and not isinstance(node.op, Constant)
+    ]
+
+
+def _closed_rule(rule: _OpenRule, call: Call) -> tuple[Graph, list[Node]]:
+    graph, captured = _trace_rule(rule, call)
+    if rule.is_recursive:
+        # It must now serve other arguments too, and hand on what it captures, once that is known.
+        graph, rule.captured = _trace_rule(rule, call)
+        graph, captured = _trace_rule(rule, call)
+        if captured != rule.captured:
+            message = f"the rule of {rule.definition.name} calls it, and differs from run to run"
+            raise TraceError(located(message, user_line()))
+    return graph, captured
+
+
+def _trace_rule(rule: _OpenRule, call: Call) -> tuple[Graph, list[Node]]:
+    definition, around = rule.definition, _state.rules
+    with staging() as stage:
+        arguments = [parameter(node.array_type) for node in call.arguments]
+        outputs = [parameter(node.array_type) for node in call.outputs]
+        taken, returned = (outputs, arguments) if definition.reverse else (arguments, outputs)
+        variables = [parameter(node.array_type) for node in taken]
+        if call.closure is None:
+            call = call.with_arguments(arguments)
+        elif rule.is_recursive:
+            call = call.with_arguments(arguments).run(definition)
+        rule.call, rule.arguments, rule.outputs = call, call.arguments, outputs
+        _state.rules = (*around, rule)
+        try:
+            with _outputs_as(call, outputs):
+                found = list(map(or_zeros, definition.derive(call, variables), returned))
+        finally:
+            _state.rules = around
+    token = stage.written.pop(storage_of(recording().token), None)
+    if stage.written:
+        message = f"the rule of {definition.name} must not write to arrays from outside it"
+        raise TraceError(located(message, user_line()))
+    if token is not None:
+        with stage.reopened():
+            found = [_AFTER_EFFECTS(node, token) for node in found]
+    (graph,), captured = close(stage.body([*arguments, *outputs, *variables], found))
+    return graph, captured
+
+
+@contextlib.contextmanager
+def _outputs_as(call: Call, nodes: Nodes) -> Iterator[None]:
+    """Where the closure reads a result, give it this node, whose derivative follows the rule."""
+    leaves = [leaf for leaf in flatten(call.value)[0] if is_floating(leaf)]
+    arguments = call.arguments
+    changed = [
+        (leaf, node_of(leaf), node)
+        for leaf, node in zip(leaves, nodes, strict=True)
+        if call.closure and isinstance(leaf, Tracer) and node_of(leaf) not in arguments
+    ]
+    for leaf, _, node in changed:
+        rebind(leaf, node)
+    try:
+        yield
+    finally:
+        for leaf, original, _ in changed:
+            rebind(leaf, original)

@@ -1,0 +1,25 @@
+"""A derivative repeats the work of a branch or a loop, but must not repeat its effects."""
+
+from __future__ import annotations
+
+from traceonce._graph.graph import Graph, copy_node, inline, rebuild
+from traceonce._graph.leaves import Result, constant
+from traceonce._graph.node import Node, Op
+from traceonce._graph.types import FLAG
+from traceonce._ops.control import Control, Nodes
+from traceonce._transforms.rewriting import map_subgraphs
+
+
+def without_effects(graph: Graph) -> Graph:
+    """The graph, less every effect whose only use was its token."""
+
+    def quietly(op: Op, inputs: Nodes) -> Node:
+        node = copy_node(
+            map_subgraphs(op, without_effects) if isinstance(op, Control) else op, inputs
+        )
+        effect = inputs[0].op if op == Result(0) else op
+        return constant(True) if effect.has_effect and node.type == FLAG else node
+
+    if not graph.has_effect:
+        return graph
+    return rebuild(graph, lambda parameters: inline(graph, parameters, quietly))

@@ -1,0 +1,225 @@
+"""Runs the linear part of a derivative backwards."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from traceonce._errors import TraceError
+from traceonce._graph.failures import located
+from traceonce._graph.leaves import Result
+from traceonce._graph.node import Node, NoRule, Op, Tangent, current_trace
+from traceonce._graph.types import ArrayType
+from traceonce._ops.elementwise import (
+    Pointwise,
+    Where,
+    add_tangents,
+    convert,
+    divide,
+    multiply,
+    not_equal,
+    where,
+)
+from traceonce._ops.indexing import Gather, Indexed, Scatter
+from traceonce._ops.reductions import Reduce
+from traceonce._ops.shaping import Linear, Slice, UpdateSlice, Zero, broadcast, zeros_like
+from traceonce._ops.unbroadcast import unbroadcast
+
+Tangents: TypeAlias = Sequence[Tangent]
+Take: TypeAlias = Callable[[int], Tangent]
+"""Hands over the cotangent that an input has so far, so that it can be added to in place."""
+Pull: TypeAlias = Callable[[Tangents, Take], Tangents]
+"""From the cotangents of an op's results to those of its inputs."""
+
+
+@dataclass(frozen=True)
+class Opaque(Op):
+    """A linear map of which only the transpose is known. It never reaches a finished graph."""
+
+    types: tuple[ArrayType, ...]
+    pull: Pull
+
+    @property
+    def name(self) -> str:
+        return "opaque"
+
+    def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
+        return self.types
+
+
+class _Term(NamedTuple):
+    """A cotangent that counts as exactly zero wherever its mask is false."""
+
+    value: Node
+    mask: Node | None = None
+    is_cleared: bool = False
+    """Whether the value already is zero there."""
+
+    def cleared(self) -> Node:
+        if self.mask is None or self.is_cleared:
+            return self.value
+        return where(self.mask, self.value, Zero(self.value.dtype)())
+
+
+class _Patch(NamedTuple):
+    """The cotangent of the part of an array that a slice or a gather has read."""
+
+    read: Node
+    value: Node
+    mask: Node | None
+
+    def add_to(self, total: Node | None) -> Node:
+        op, (array, *positions) = self.read.op, self.read.inputs
+        start = zeros_like(array) if total is None else total
+        if isinstance(op, Gather):
+            return Scatter(op.axes, "add")(start, self.value, *positions)
+        assert isinstance(op, Slice)
+        part = self.value if total is None else op(total) + self.value
+        return UpdateSlice(op.starts, op.steps)(start, part)
+
+
+def transpose(
+    variables: Sequence[Node],
+    seeds: Iterable[tuple[Node, Node]],
+    pull_of: Callable[[Node, Sequence[bool]], Pull | None],
+) -> list[Tangent]:
+    """A cotangent for each variable, given some for nodes that are linear in the variables.
+
+    `pull_of(node, linear)` gives the transpose of a node whose op has no rule of its own.
+    """
+    seeds = list(seeds)
+    linear = _between(variables, [node for node, _ in seeds])
+    sums = _Sums({*variables, *linear})
+    for node, cotangent in seeds:
+        sums.add(node, _Term(cotangent))
+    trace = current_trace()
+    for node in reversed(linear):
+        with trace.crediting(node.origin):
+            sums.send_back(node, pull_of)
+    return [sums.take(variable) for variable in variables]
+
+
+def _between(variables: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
+    """The nodes on a path from a variable to a root, oldest first."""
+    oldest = min((node.serial for node in variables), default=float("inf"))
+    pending, found = list(roots), set()
+    while pending:
+        node = pending.pop()
+        if node.serial > oldest and node not in found:
+            found.add(node)
+            pending.extend(node.inputs)
+    reached, path = set(variables), []
+    for node in sorted(found, key=lambda node: node.serial):
+        if not reached.isdisjoint(node.inputs):
+            reached.add(node)
+            path.append(node)
+    return path
+
+
+class _Sums:
+    """The cotangents that have reached each linear node."""
+
+    def __init__(self, linear: set[Node]) -> None:
+        self._linear = linear
+        self._terms: dict[Node, list[_Term]] = defaultdict(list)
+        # Patches wait for the whole terms, and then go in place: none costs the array's size.
+        self._patches: dict[Node, list[_Patch]] = defaultdict(list)
+        self._members: dict[Node, dict[int, Node]] = defaultdict(dict)
+
+    def add(self, node: Node, term: _Term) -> None:
+        """Add a cotangent, which is still as wide as the node was broadcast to be."""
+        if node not in self._linear:
+            return
+        if term.value.shape != node.shape:
+            narrow = functools.partial(unbroadcast, shape=node.shape)
+            mask = _moved_mask(term.mask, term.value, narrow)
+            term = _Term(narrow(term.cleared()), mask, is_cleared=True)
+        self._terms[node].append(term)
+
+    def take(self, node: Node) -> Tangent:
+        total = self._pop(node)
+        return None if total is None else total.cleared()
+
+    def _pop(self, node: Node) -> _Term | None:
+        terms, patches = self._terms.pop(node, []), self._patches.pop(node, [])
+        masks = {term.mask for term in terms}
+        if len(masks) == 1 and not patches:
+            value = functools.reduce(Node.__add__, (term.value for term in terms))
+            return _Term(value, terms[0].mask, all(term.is_cleared for term in terms))
+        total = add_tangents(term.cleared() for term in terms)
+        for patch in patches:
+            total = patch.add_to(total)
+        if total is None:
+            return None
+        each_mask = dict.fromkeys(part.mask for part in [*terms, *patches])
+        present = [mask for mask in each_mask if mask is not None]
+        mask = None if None in each_mask else functools.reduce(Node.__or__, present)
+        return _Term(total, mask, is_cleared=True)
+
+    def send_back(self, node: Node, pull_of: Callable[[Node, Sequence[bool]], Pull | None]) -> None:
+        """Pass a node's finished cotangent on to its inputs."""
+        op, linear = node.op, [each in self._linear for each in node.inputs]
+        term = self._pop(node)
+        members = self._members.pop(node, {})
+        if term is None and not members:
+            return
+        if term is not None and isinstance(op, Result):
+            self._members[node.inputs[0]][op.position] = term.cleared()
+            return
+        try:
+            if term is None:
+                raise NoRule(f"{op.name} is not linear")
+            self._by_rule(node, term, linear)
+        except NoRule as missing:
+            pull = op.pull if isinstance(op, Opaque) else pull_of(node, linear)
+            if pull is None:
+                reason = f"reverse mode needs a derivative that is linear, but {missing}"
+                raise TraceError(located(reason, node.origin)) from None
+            given = [term.cleared()] if term else list(map(members.get, range(len(node.types))))
+            found = pull(given, lambda position: self.take(node.inputs[position]))
+            for each, cotangent in zip(node.inputs, found, strict=True):
+                if cotangent is not None:
+                    self.add(each, _Term(cotangent))
+
+    def _by_rule(self, node: Node, term: _Term, linear: Sequence[bool]) -> None:
+        op = node.op
+        if isinstance(op, Where):
+            condition = node.inputs[0]
+            for choice, mask in zip(node.inputs[1:], (condition, ~condition), strict=True):
+                self.add(choice, _Term(term.value, mask if term.mask is None else mask & term.mask))
+            return
+        if isinstance(op, Pointwise):
+            is_cleared = term.is_cleared and op not in (multiply, divide)
+            for each, value in zip(
+                node.inputs, op.transpose(node, term.value, linear), strict=True
+            ):
+                if value is not None:
+                    self.add(each, _Term(value, term.mask, is_cleared))
+            return
+
+        def sent_to(position: int, cotangent: Node) -> Node:
+            sent = op.transpose(node, cotangent, linear)[position]
+            assert sent is not None
+            return sent
+
+        def mask_for(position: int) -> Node | None:
+            if not isinstance(op, Linear | Reduce | Indexed):
+                return None
+            return _moved_mask(term.mask, term.value, functools.partial(sent_to, position))
+
+        if isinstance(op, Slice | Gather):
+            self._patches[node.inputs[0]].append(_Patch(node, term.cleared(), mask_for(0)))
+            return
+        for position, value in enumerate(op.transpose(node, term.cleared(), linear)):
+            if value is not None and linear[position]:
+                self.add(node.inputs[position], _Term(value, mask_for(position), is_cleared=True))
+
+
+def _moved_mask(mask: Node | None, value: Node, move: Callable[[Node], Node]) -> Node | None:
+    """The mask of `move(value)`, where `move` only rearranges and adds up elements."""
+    if mask is None or not mask.rank:
+        return mask
+    return not_equal(move(broadcast(convert(mask, value.dtype), value.shape)), 0)
