@@ -11,6 +11,7 @@ so a linear op meets the second derivatives once, however many directions there 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from traceonce._graph import sizes
@@ -19,17 +20,18 @@ from traceonce._graph.leaves import from_size
 from traceonce._graph.node import Node, Tangent
 from traceonce._graph.sizes import Size
 from traceonce._ops.control import row_type
-from traceonce._ops.elementwise import add_tangents, convert, equal
+from traceonce._ops.elementwise import Pointwise, add_tangents, convert, equal
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import (
     Concatenate,
     Iota,
+    full,
     reshape,
     slice_axis,
     zeros,
 )
 from traceonce._transforms.batch import vectorize
-from traceonce._transforms.forward import Direction, Tangents
+from traceonce._transforms.forward import FIRST_ORDER, Direction, Tangents
 
 
 def laplacian_by(variables: Sequence[Node]) -> Callable[[Node], Tangent]:
@@ -75,26 +77,49 @@ class _Jets(Tangents):
 
     def by_rule(self, node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
         slopes, summed = zip(*map(self.split, tangents), strict=True)
-        sliced = [each for each in slopes if each is not None]
-        firsts: list[Tangent] = []
-        seconds: list[Tangent] = []
-
-        def along_one(rows: list[Node]) -> list[Node]:
-            remaining = iter(rows)
-            given = [None if each is None else next(remaining) for each in slopes]
-            firsts.extend(Tangents.by_rule(self, node, given))
-            again = Direction(dict(zip(node.inputs, given, strict=True)))
-            seconds.extend(None if each is None else again.tangent(each) for each in firsts)
-            return [each for each in firsts + seconds if each is not None]
-
-        made = iter(
-            vectorize(trace_body(map(row_type, sliced), along_one), sliced, self.directions)[0]
-        )
-        new_slopes = [None if each is None else next(made) for each in firsts]
-        bends = [None if each is None else reduce(next(made), "add", [0]) for each in seconds]
+        new_slopes = self._along_each(slopes, functools.partial(FIRST_ORDER.by_rule, node))
         is_flat = all(each is None for each in summed)
-        carried = [None] * len(firsts) if is_flat else super().by_rule(node, summed)
+        carried = [None] * len(node.types) if is_flat else FIRST_ORDER.by_rule(node, summed)
         return [
             None if first is None else self.join(first, add_tangents(terms))
-            for first, *terms in zip(new_slopes, carried, bends, strict=True)
+            for first, *terms in zip(new_slopes, carried, self._bends(node, slopes), strict=True)
         ]
+
+    def _bends(self, node: Node, slopes: Sequence[Tangent]) -> list[Tangent]:
+        """What the op's own curvature adds to the summed second derivative of each result."""
+        moving = {each for each in slopes if each is not None}
+        if isinstance(node.op, Pointwise) and len(moving) == 1:
+            # With one variable, the curvature is the same factor along every direction.
+            (slope,) = moving
+            ones = full(slope.shape[1:], 1, slope.dtype)
+            (factor,) = _second_order(node, [None if each is None else ones for each in slopes])
+            return [None if factor is None else factor * reduce(slope * slope, "add", [0])]
+        bends = self._along_each(slopes, functools.partial(_second_order, node))
+        return [None if each is None else reduce(each, "add", [0]) for each in bends]
+
+    def _along_each(
+        self, slopes: Sequence[Tangent], rule: Callable[[Sequence[Tangent]], list[Tangent]]
+    ) -> list[Tangent]:
+        """Map a rule for one direction over all of them."""
+        found: list[Tangent] = []
+
+        def along_one(rows: list[Node]) -> list[Node]:
+            found.extend(rule(_spread(rows, slopes)))
+            return [each for each in found if each is not None]
+
+        sliced = [each for each in slopes if each is not None]
+        body = trace_body(map(row_type, sliced), along_one)
+        return _spread(vectorize(body, sliced, self.directions)[0], found)
+
+
+def _second_order(node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
+    """The second derivative of each result, as the inputs move in a straight line."""
+    again = Direction(dict(zip(node.inputs, tangents, strict=True)))
+    firsts = FIRST_ORDER.by_rule(node, tangents)
+    return [None if each is None else again.tangent(each) for each in firsts]
+
+
+def _spread(nodes: Sequence[Node], pattern: Sequence[Tangent]) -> list[Tangent]:
+    """The nodes, with a None wherever the pattern has one."""
+    remaining = iter(nodes)
+    return [None if each is None else next(remaining) for each in pattern]
