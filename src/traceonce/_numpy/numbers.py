@@ -1,0 +1,148 @@
+"""Arithmetic among traced Python numbers, which follows Python's rules and not NumPy's.
+
+Ints are sizes, so they are exact, and raise where they would outgrow 64 bits.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._graph import sizes
+from traceonce._graph.failures import OVERFLOW, ZERO_DIVISION
+from traceonce._graph.leaves import from_size, literal
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import FLOAT64, INT64
+from traceonce._numpy.elementwise import is_finite
+from traceonce._numpy.ufuncs import COMPARISONS, apply
+from traceonce._numpy.values import at_least, cast, error, python_int, require, size_of
+from traceonce._ops import elementwise as ops
+from traceonce._ops.elementwise import equal, not_equal
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
+
+_LONGEST_SIZE = 16
+"""Multiplying out is given up beyond this many factors, or a loop could make sizes explode."""
+
+_EXACT: dict[np.ufunc, Callable[..., Size]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.negative: operator.neg,
+    np.positive: lambda x: x,
+    np.absolute: lambda x: sizes.maximum(x, -x),
+    np.invert: lambda x: -x - 1,
+}
+
+
+def compute(ufunc: np.ufunc, *numbers: Any) -> Any:
+    """The Python operator that corresponds to a ufunc."""
+    has_float = any(isinstance(number, float) for number in numbers)
+    if ufunc is np.divmod:
+        return compute(np.floor_divide, *numbers), compute(np.remainder, *numbers)
+    if ufunc in (np.divide, np.floor_divide, np.remainder):
+        numbers = (numbers[0], _divisor(numbers[1], has_float or ufunc is np.divide))
+    if ufunc is np.power:
+        if has_float or _is_negative(numbers[1]):
+            return _number(_float_power(*(cast(number, FLOAT64) for number in numbers)))
+        return _int_power(*numbers)
+    if not has_float:
+        if ufunc in _EXACT:
+            return _int(_EXACT[ufunc](*map(size_of, numbers)))
+        if ufunc in (np.left_shift, np.right_shift):
+            return _shift(ufunc, *numbers)
+        if ufunc in COMPARISONS and (known := _decided(ufunc, *map(size_of, numbers))) is not None:
+            return known
+    return _number(node_of(apply(ufunc, *numbers)))
+
+
+def _number(node: Node) -> Tracer:
+    return wrap(node, Kind.PYTHON)
+
+
+def _int(size: Size) -> Any:
+    is_large = any(abs(count) >= 2**62 for count in sizes.terms(size).values())
+    if not isinstance(size, int) and (is_large or sizes.complexity(size) > _LONGEST_SIZE):
+        return _number(from_size(size) + 0)  # To later sizes, this node is one symbol.
+    return python_int(size)
+
+
+def _decided(comparison: np.ufunc, left: Size, right: Size) -> bool | None:
+    """The outcome of a comparison, if it is the same for all sizes."""
+    gap = left - right
+    impossible = {
+        -1: sizes.is_nonnegative(gap),
+        0: sizes.is_nonnegative(gap - 1) or sizes.is_nonnegative(-gap - 1),
+        1: sizes.is_nonnegative(-gap),
+    }
+    outcomes = {bool(comparison(sign, 0)) for sign in impossible if not impossible[sign]}
+    return outcomes.pop() if len(outcomes) == 1 else None
+
+
+def _divisor(number: Any, is_float: bool) -> Any:
+    message = "division by zero" if is_float else ZERO_DIVISION.message
+    known = literal(node_of(number)) if isinstance(number, Tracer) else number
+    if known == 0:
+        raise error(ZeroDivisionError, message)
+    if known is not None or not is_float:  # Sizes check their own divisions.
+        return number
+    node = node_of(number)
+    return _number(require(node, not_equal(node, 0), ZeroDivisionError, message))
+
+
+def _is_negative(exponent: Any) -> bool:
+    """Whether an int to this power is a float. If that is not known yet, it must not be."""
+    below = compute(np.less, exponent, 0)
+    if isinstance(below, Tracer) and not recording().is_concrete(node_of(below)):
+        return False
+    return bool(below)
+
+
+def _float_power(x: Node, y: Node) -> Node:
+    power, exponent = ops.power(x, y), literal(y)
+    is_special = ~(is_finite(x) & is_finite(y))
+    checks: list[tuple[Node, type[Exception], str]] = []
+    if exponent is None or exponent < 0:
+        message = "0.0 cannot be raised to a negative power"
+        checks.append((not_equal(x, 0) | (y >= 0), ZeroDivisionError, message))
+    if exponent is None or not exponent.is_integer():
+        message = "a negative Python float to a fractional power is complex. Use np.power for NaN"
+        checks.append(((x >= 0) | equal(y, ops.floor(y)), TraceError, message))
+    if exponent is None or not 0 <= exponent <= 1:
+        checks.append((is_finite(power), OverflowError, "Numerical result out of range"))
+    for condition, kind, message in checks:
+        power = require(power, condition | is_special, kind, message)
+    return power
+
+
+def _int_power(base: Any, exponent: Any) -> Any:
+    count = size_of(exponent)
+    if isinstance(count, int) and count <= 4:
+        return _int(sizes.product([size_of(base)] * count))
+    message = "an int to a traced negative power is a float. Make the base a float"
+    x, y = cast(base, INT64), require(from_size(count), at_least(count, 0), TraceError, message)
+    exact, rough = ops.power(x, y), ops.power(ops.convert(x, FLOAT64), ops.convert(y, FLOAT64))
+    # Wrapping around moves a value by 2**64 at least, and rounding by far less.
+    fits = ops.absolute(ops.absolute(ops.convert(exact, FLOAT64)) - ops.absolute(rough)) < 2.0**32
+    fits = fits & (equal(exact < 0, rough < 0) | equal(x, -1))
+    return _number(require(exact, fits, *OVERFLOW))
+
+
+def _shift(ufunc: np.ufunc, number: Any, by: Any) -> Any:
+    count = size_of(by)
+    y = require(from_size(count), at_least(count, 0), ValueError, "negative shift count")
+    if isinstance(count, int) and count < 62:
+        scale = operator.mul if ufunc is np.left_shift else operator.floordiv
+        return _int(scale(size_of(number), 1 << count))
+    x = cast(number, INT64)
+    if ufunc is np.right_shift:
+        return _number(ops.right_shift(x, y))
+    shifted = ops.left_shift(x, y)
+    return _number(require(shifted, equal(ops.right_shift(shifted, y), x), *OVERFLOW))

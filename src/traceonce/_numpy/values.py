@@ -1,0 +1,259 @@
+"""From the arguments of NumPy's functions to nodes and sizes, and from nodes back to results."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from traceonce._graph import sizes
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.leaves import as_size, constant, from_size, literal
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Shape, Size
+from traceonce._graph.types import BOOL, INT64, DType
+from traceonce._ops.elementwise import Extent, Require, common_shape, convert, equal, where
+from traceonce._ops.shaping import broadcast, broadcast_together, conform, reshape
+from traceonce._tracing.tracer import (
+    PYTHON_DTYPES,
+    Kind,
+    Tracer,
+    holds_tracer,
+    kind_of,
+    node_of,
+    refusal,
+    storage_of,
+    supported_dtype,
+    views_between,
+    wrap,
+    write,
+)
+from traceonce._tracing.views import Transposed
+
+MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+"""NumPy's own default, for keywords where None has a meaning."""
+_FORTRAN = np.empty((2, 2), order="F")
+
+
+def error(kind: type[Exception], message: str) -> Exception:
+    return kind(located(message, user_line()))
+
+
+def as_array(value: Any) -> Any:
+    """`np.asarray`, with a traced result."""
+    if isinstance(value, Tracer) and kind_of(value) is Kind.ARRAY:
+        return value
+    return wrap(node_of(value), Kind.ARRAY)
+
+
+def new_array(node: Node, like: Iterable[Any] = ()) -> Any:
+    """A fresh array. NumPy would lay it out in memory after the arrays that it is `like`."""
+    tracer = wrap(node, Kind.ARRAY)
+    if node.rank > 1 and not all(map(is_in_c_order, like)):
+        storage_of(tracer).is_in_c_order = False
+    return tracer
+
+
+def result(node: Node, like: Iterable[Any] = ()) -> Any:
+    """A fresh array, or a NumPy scalar if it has no axes."""
+    return new_array(node, like) if node.rank else wrap(node, Kind.SCALAR)
+
+
+def ordered(order: str | None, *sources: Any) -> tuple[Any, ...]:
+    """What a new array is laid out like, given an `order` keyword."""
+    return {"C": (), "F": (_FORTRAN,)}.get(order or "K", sources)
+
+
+def is_in_c_order(value: Any) -> bool:
+    """Whether an array's strides are known to shrink from each axis to the next."""
+    if not isinstance(value, Tracer):
+        return not (isinstance(value, np.ndarray) and value.flags.fnc)
+    views = views_between(value) or ()
+    is_permuted = any(isinstance(view, Transposed) for view in views)
+    if storage_of(value).is_in_c_order and not is_permuted:
+        return True
+    return sum(size != 1 for size in node_of(value).shape) < 2
+
+
+def writable(target: Any) -> Tracer:
+    if isinstance(target, Tracer):
+        if kind_of(target) is Kind.ARRAY:
+            return target
+    elif isinstance(target, np.ndarray):
+        raise refusal(
+            "a traced value cannot be written into a plain ndarray. Pass the array as an argument, "
+            "make it with np.zeros_like of a traced array, or write `a = a + b` for `a += b`"
+        )
+    raise error(TypeError, f"only an array can be written to, not a {target.__class__.__name__}")
+
+
+def deliver(node: Node, out: Any, like: Iterable[Any] = (), casting: Any = "unsafe") -> Any:
+    """The result of a function whose `out`, if there is one, must have just the right shape."""
+    if out is None:
+        return result(node, like)
+    old = node_of(writable(out))
+    check_cast(node.dtype, old.dtype, casting)
+    if node.rank != old.rank:
+        raise error(ValueError, f"`out` has {old.rank} dimensions, and the result has {node.rank}")
+    write(out, conform(convert(node, old.dtype), old.shape, "the result must fit `out`"))
+    return out
+
+
+def overwrite(target: Any, node: Node, mask: Any = True) -> None:
+    """Broadcast a node over an array, wherever the mask is true."""
+    old = node_of(writable(target))
+    node = stretch(convert(node, old.dtype), old.shape)
+    write(target, node if mask is True else where(mask_for(mask, old.shape), node, old))
+
+
+def mask_for(mask: Any, shape: Shape) -> Node:
+    """The `where` keyword of a ufunc."""
+    node = node_of(mask)
+    if isinstance(mask, np.ndarray):
+        check_cast(node.dtype, BOOL, "safe")
+    return stretch(convert(node, BOOL), shape)
+
+
+def stretch(node: Node, shape: Shape) -> Node:
+    if node.rank > len(shape):
+        message = f"could not broadcast an array with {node.rank} dimensions into {len(shape)}"
+        raise error(ValueError, message)
+    return broadcast(node, shape)
+
+
+def joint_shape(*nodes: Node) -> Shape:
+    """The shape that some arrays broadcast to."""
+    return common_shape(where, broadcast_together(*nodes))
+
+
+def fit(node: Node, shape: Shape) -> Node:
+    """Broadcast as assignment does, which also drops leading axes of size 1."""
+    if (extra := node.rank - len(shape)) > 0:
+        kept = node.shape[extra:]
+        what = "could not broadcast the assigned array"
+        node = reshape(conform(node, (1,) * extra + kept, what), kept)
+    return broadcast(node, shape)
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if source != target and not np.can_cast(source, target, casting):
+        message = f"Cannot cast from {source!r} to {target!r} according to the rule {casting!r}"
+        raise error(TypeError, message)
+
+
+def promotion_type(value: Any) -> Any:
+    """A value's dtype, or `int` or `float` for a Python number, which has none of its own."""
+    cls = value.__class__
+    if cls is float or cls is int:
+        return cls
+    if isinstance(value, Tracer):
+        return storage_of(value).node.dtype
+    if isinstance(value, np.ndarray | np.generic):
+        return supported_dtype(value.dtype)
+    return node_of(value).dtype
+
+
+def common_dtype(*values: Any) -> DType:
+    types = set(map(promotion_type, values))
+    return np.result_type(*(each() if isinstance(each, type) else each for each in types))
+
+
+def cast(value: Any, dtype: DType) -> Node:
+    """A value in a dtype. As in NumPy, a Python number must fit, and anything else wraps around."""
+    if not isinstance(value, Tracer):
+        is_python = type(value) in PYTHON_DTYPES or isinstance(value, list | tuple)
+        if is_python and not holds_tracer(value):
+            return constant(value, dtype)
+        return convert(node_of(value), dtype)
+    node = node_of(value)
+    if node.dtype != dtype and dtype.kind in "iu" and kind_of(value) is Kind.PYTHON:
+        limits = np.iinfo(dtype)
+        if node.dtype.kind == "f":
+            node = require(
+                node, equal(node, node), ValueError, "cannot convert float NaN to integer"
+            )
+            fits = (node - float(limits.min) > -1) & (node < float(limits.max + 1))
+            node = require(node, fits, OverflowError, f"Python float out of bounds for {dtype}")
+        elif node.dtype == INT64:
+            fits = (node >= limits.min) & (node <= min(limits.max, 2**63 - 1))
+            message = f"Python integer {{}} out of bounds for {dtype}"
+            node = require(node, fits, OverflowError, message, node)
+    return convert(node, dtype)
+
+
+def require(
+    node: Node, condition: Node | bool, kind: type[Exception], message: str, *details: Node
+) -> Node:
+    """The same node, which raises unless the condition holds: now, if that is already known."""
+    if isinstance(condition, Node):
+        return Require(kind, message)(node, condition, *details)
+    if not condition:
+        raise error(kind, message.format(*map(literal, details)))
+    return node
+
+
+def at_least(size: Size, bound: Size) -> Node | bool:
+    """Whether `size >= bound`: a bool if that can be proved or disproved."""
+    if sizes.is_nonnegative(size - bound):
+        return True
+    return not sizes.is_nonnegative(bound - size - 1) and from_size(size) >= from_size(bound)
+
+
+def same_size(first: Size, second: Size) -> Node | bool:
+    gap = first - second
+    return gap == 0 if isinstance(gap, int) else equal(from_size(first), from_size(second))
+
+
+def size_of(value: Any) -> Size:
+    """An integer argument, which may be traced."""
+    if not isinstance(value, Tracer):
+        return operator.index(value)
+    node = node_of(value)
+    if node.rank or node.dtype.kind == "f":
+        raise error(TypeError, f"{value!r} cannot be interpreted as an integer")
+    return as_size(convert(node, INT64))
+
+
+def extent(size: Size) -> Size:
+    """A size that is to be an axis's length, and so is checked not to be negative."""
+    if isinstance(size, int) and size < 0:
+        raise error(ValueError, "negative dimensions are not allowed")
+    return size if sizes.is_nonnegative(size) else as_size(Extent()(from_size(size)))
+
+
+def sizes_of(shape: Any) -> Shape:
+    """An integer, or a sequence of them."""
+    is_sequence = node_of(shape).rank if isinstance(shape, Tracer) else np.iterable(shape)
+    return tuple(map(size_of, shape)) if is_sequence else (size_of(shape),)
+
+
+def shape_of(shape: Any) -> Shape:
+    return tuple(map(extent, sizes_of(shape)))
+
+
+def python_int(size: Size) -> Any:
+    """A size as the user sees it."""
+    return size if isinstance(size, int) else wrap(from_size(size), Kind.PYTHON)
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    return normalize_axis_index(operator.index(axis), rank)
+
+
+def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    """An axis, several, or None for all."""
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+
+
+def flat(node: Node) -> Node:
+    return reshape(node, (sizes.product(node.shape),))
+
+
+def along(node: Node, axis: Any) -> tuple[Node, int]:
+    """An array and one of its axes, for the functions that flatten it when the axis is None."""
+    if axis is None or not node.rank:
+        return flat(node), axis_of(axis or 0, 1)
+    return node, axis_of(axis, node.rank)

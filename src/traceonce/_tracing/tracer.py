@@ -1,0 +1,212 @@
+"""The traced value: a mutable box around an immutable node.
+
+What it does as an array or a number is added by the NumPy layer, which lies above this one.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.leaves import constant
+from traceonce._graph.node import Node, current_trace
+from traceonce._graph.sizes import Shape
+from traceonce._graph.types import BOOL, DTYPES, FLOAT64, INT64, DType
+from traceonce._ops.elementwise import convert
+from traceonce._ops.shaping import concatenate, reshape
+from traceonce._tracing.recording import recording
+from traceonce._tracing.views import View, packed_strides
+
+
+class Kind(enum.Enum):
+    """What a traced value stands for."""
+
+    ARRAY = "array"
+    SCALAR = "scalar"
+    """A NumPy scalar, which is immutable."""
+    PYTHON = "python"
+    """A Python bool, int or float, which also gives way in promotion."""
+
+
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
+_SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}
+
+
+class Storage:
+    """The memory that an array and its views share."""
+
+    __slots__ = ("__weakref__", "is_in_c_order", "node", "scope")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        """The current contents."""
+        self.scope = current_trace().scope
+        self.is_in_c_order = True
+        """False if NumPy might have laid it out otherwise, which decides whether reshapes copy."""
+
+
+class Tracer:
+    """An array or a number whose value is not known until the function runs.
+
+    `isinstance` takes it for what it stands for, so test for a `Tracer` before any other type.
+    """
+
+    __slots__ = ("__weakref__", "_kind", "_nodes", "_parent", "_storage", "_view")
+
+    def __init__(self, storage: Storage, kind: Kind) -> None:
+        self._storage, self._kind = storage, kind
+        self._parent: Tracer | None = None
+        self._view: View
+        self._nodes: dict[Node, Node]
+        """For a view, what it holds for each of the storage's contents so far."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if self._kind is Kind.ARRAY:
+            return np.ndarray
+        dtype = self._storage.node.dtype
+        return _PYTHON_TYPES[dtype.kind] if self._kind is Kind.PYTHON else dtype.type
+
+    def __repr__(self) -> str:
+        node = self._storage.node if self._parent is None else next(iter(self._nodes.values()))
+        shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in node.shape)
+        is_array = self._kind is Kind.ARRAY
+        return f"<traced {f'{node.dtype}[{shape}]' if is_array else self.__class__.__name__}>"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def wrap(node: Node, kind: Kind) -> Tracer:
+    """A fresh box, which shares memory with no other."""
+    return Tracer(Storage(node), kind)
+
+
+def view_of(parent: Tracer, view: View) -> Tracer:
+    """An array that sees the writes to `parent`, and passes its own writes on."""
+    storage = parent._storage
+    tracer = Tracer(storage, Kind.ARRAY)
+    tracer._parent, tracer._view = parent, view
+    tracer._nodes = {storage.node: view.read(node_of(parent))}
+    return tracer
+
+
+def is_view(tracer: Tracer) -> bool:
+    return tracer._parent is not None
+
+
+def views_between(tracer: Tracer, ancestor: Tracer | None = None) -> list[View] | None:
+    """The views that lead to a tracer from its base, or from `ancestor` if it is one."""
+    views = []
+    while tracer is not ancestor and tracer._parent is not None:
+        views.append(tracer._view)
+        tracer = tracer._parent
+    return views[::-1] if ancestor is None or tracer is ancestor else None
+
+
+def storage_of(tracer: Tracer) -> Storage:
+    return tracer._storage
+
+
+def kind_of(value: Any) -> Kind:
+    if isinstance(value, Tracer):
+        return value._kind
+    if isinstance(value, np.generic):
+        return Kind.SCALAR
+    return Kind.PYTHON if isinstance(value, int | float) else Kind.ARRAY
+
+
+def node_of(value: Any) -> Node:
+    """The current contents of a traced value, or of anything that `np.asarray` accepts."""
+    if isinstance(value, Tracer):
+        return value._storage.node if value._parent is None else _read(value)
+    if type(value) in PYTHON_DTYPES:
+        return constant(value, PYTHON_DTYPES[type(value)])
+    if isinstance(value, list | tuple) and holds_tracer(value):
+        return _stack([node_of(item) for item in value])
+    if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
+        raise refusal(f"a {type(value).__name__} cannot be traced. Use a plain ndarray")
+    array = np.asarray(value)
+    return constant(array, supported_dtype(array.dtype))
+
+
+def rebind(tracer: Tracer, node: Node) -> None:
+    """Let another node stand for the same value. To the user, nothing is written."""
+    if tracer._parent is None:
+        tracer._storage.node = node
+    else:
+        tracer._nodes[tracer._storage.node] = node
+
+
+def write(tracer: Tracer, node: Node) -> None:
+    """Replace an array's contents with a node of the same type."""
+    views = []
+    while tracer._parent is not None:
+        views.append((tracer, node))
+        node = tracer._view.write(node_of(tracer._parent), node)
+        tracer = tracer._parent
+    recording().write(tracer._storage, node)
+    for view, contents in views:
+        view._nodes[node] = contents
+
+
+def strides_of(tracer: Tracer) -> Shape | None:
+    """The strides that the array would have in NumPy, in elements, or None if they are unknown."""
+    node = tracer._storage.node
+    if not tracer._storage.is_in_c_order:
+        return None
+    strides: Shape | None = packed_strides(node.shape)
+    for view in views_between(tracer) or ():
+        strides = None if strides is None else view.strides(node.shape, strides)
+        node = view.read(node)
+    return strides
+
+
+def holds_tracer(value: Any) -> bool:
+    """Whether a value is traced, or is a list or tuple with a traced value somewhere inside."""
+    if isinstance(value, Tracer):
+        return True
+    return isinstance(value, list | tuple) and any(map(holds_tracer, value))
+
+
+def supported_dtype(dtype: Any) -> DType:
+    """The graph's own dtype for anything that `np.dtype` accepts."""
+    dtype = np.dtype(dtype)
+    found = _SUPPORTED.get(dtype if dtype.isnative else dtype.newbyteorder())
+    if found is None:
+        raise refusal(f"values of dtype {dtype} cannot be traced. Use bools, integers or floats")
+    return found
+
+
+def refusal(message: str) -> TraceError:
+    """The error for something that cannot be traced, at the user's line."""
+    return TraceError(located(message, user_line()))
+
+
+def _read(tracer: Tracer) -> Node:
+    contents = node = tracer._storage.node
+    stale = []
+    while tracer._parent is not None:
+        known = tracer._nodes.get(contents)
+        if known is not None and known.scope.is_visible:
+            node = known
+            break
+        stale.append(tracer)
+        tracer = tracer._parent
+    for each in reversed(stale):
+        node = each._nodes[contents] = each._view.read(node)
+    return node
+
+
+def _stack(nodes: list[Node]) -> Node:
+    if len({node.rank for node in nodes}) > 1:
+        message = "setting an array element with a sequence: the list has an inhomogeneous shape"
+        raise ValueError(located(message, user_line()))
+    dtype = np.result_type(*{node.dtype for node in nodes})
+    return concatenate([reshape(convert(node, dtype), (1, *node.shape)) for node in nodes], 0)

@@ -1,0 +1,132 @@
+"""The ways in which one array can be a window on another. Each reads and writes by pure ops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Shape
+from traceonce._ops.indexing import Gather, Scatter
+from traceonce._ops.shaping import Slice, UpdateSlice, broadcast, reshape, transpose
+
+
+class View:
+    """A view that cannot be written through, unless a subclass says how."""
+
+    def read(self, whole: Node) -> Node:
+        raise NotImplementedError
+
+    def write(self, whole: Node, part: Node) -> Node:
+        """The whole, once the view holds `part`."""
+        raise ValueError(located("assignment destination is read-only", user_line()))
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape | None:
+        """The strides that NumPy would give the view, in elements, or None if they are unknown."""
+        return None
+
+
+@dataclass(frozen=True)
+class Sliced(View):
+    starts: Shape
+    steps: tuple[int, ...]
+    shape: Shape
+
+    def _is_all_of(self, whole: Node) -> bool:
+        return self.shape == whole.shape and {*self.starts} <= {0} and {*self.steps} <= {1}
+
+    def read(self, whole: Node) -> Node:
+        if self._is_all_of(whole):
+            return whole
+        return Slice(self.starts, self.steps, self.shape)(whole)
+
+    def write(self, whole: Node, part: Node) -> Node:
+        return part if self._is_all_of(whole) else UpdateSlice(self.starts, self.steps)(whole, part)
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape:
+        return tuple(stride * step for stride, step in zip(strides, self.steps, strict=True))
+
+
+@dataclass(frozen=True)
+class Picked(View):
+    """One traced position along each of some axes, which disappear."""
+
+    axes: tuple[int, ...]
+    positions: tuple[Node, ...]
+
+    def read(self, whole: Node) -> Node:
+        return Gather(self.axes)(whole, *self.positions)
+
+    def write(self, whole: Node, part: Node) -> Node:
+        return Scatter(self.axes, "set")(whole, part, *self.positions)
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape:
+        return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
+
+
+@dataclass(frozen=True)
+class Transposed(View):
+    axes: tuple[int, ...]
+
+    def read(self, whole: Node) -> Node:
+        return transpose(whole, self.axes)
+
+    def write(self, whole: Node, part: Node) -> Node:
+        return transpose(part, map(self.axes.index, range(whole.rank)))
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape:
+        return tuple(strides[axis] for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Reshaped(View):
+    """A reshape for which NumPy is known to need no copy."""
+
+    shape: Shape
+
+    def read(self, whole: Node) -> Node:
+        return reshape(whole, self.shape)
+
+    def write(self, whole: Node, part: Node) -> Node:
+        return reshape(part, whole.shape)
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape:
+        result = [*packed_strides(self.shape)]
+        for old, new in axis_groups(shape, self.shape):
+            inner = packed_strides(tuple(self.shape[axis] for axis in new))
+            for axis, stride in zip(new, inner, strict=True):
+                result[axis] = stride * strides[old[-1]] if old else stride
+        return tuple(result)
+
+
+@dataclass(frozen=True)
+class Stretched(View):
+    shape: Shape
+
+    def read(self, whole: Node) -> Node:
+        return broadcast(whole, self.shape)
+
+
+def packed_strides(shape: Shape) -> Shape:
+    """The strides of an array in C order."""
+    strides: Shape = (1,)
+    for size in reversed(shape):
+        strides = (strides[0] * size, *strides)
+    return strides[1:]
+
+
+def axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of axes that a reshape turns into one another, less those of size 1."""
+    counts = [packed_strides((1, *shape)) for shape in (old, new)]
+    cuts = set(counts[0]) & set(counts[1]) - {0}
+    runs: list[list[list[int]]] = []
+    for shape, after in zip((old, new), counts, strict=True):
+        runs.append([])
+        for axis, size in enumerate(shape):
+            if size != 1:
+                if not runs[-1] or after[axis] in cuts:
+                    runs[-1].append([])
+                runs[-1][-1].append(axis)
+    if len(runs[0]) != len(runs[1]):
+        runs = [[[axis for run in each for axis in run]] for each in runs]
+    return list(zip(*runs, strict=True))
