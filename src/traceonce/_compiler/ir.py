@@ -293,6 +293,13 @@ class Function:
         self._lines.append(f"  {name} = {instruction}")
         return Value(self, type, name)
 
+    @contextmanager
+    def on_entry(self) -> Iterator[None]:
+        """Emit straight-line code at the start of the function, where all the rest can use it."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
+
     def constant(self, number: float, type: Type) -> Value:
         if type.kind == "ptr":
             text = "null"
@@ -348,6 +355,16 @@ class Function:
         """An LLVM intrinsic whose operands and result all have one type, such as `sqrt`."""
         values = self.match(*operands)
         return self.call(f"llvm.{name}.{values[0].type.suffix}", values[0].type, *values)
+
+    def checked(self, operation: str, left: Value, right: Value) -> tuple[Value, Value]:
+        """The result of `sadd` or `smul` on two integers, and whether it overflowed."""
+        name, pair = f"llvm.{operation}.with.overflow.{left.type}", f"{{{left.type}, i1}}"
+        self.module.declare(name, pair, [left.type, right.type])
+        both = self.emit(VOID, f"call {pair} @{name}({left}, {right})").name
+        return (
+            self.emit(left.type, f"extractvalue {pair} {both}, 0"),
+            self.emit(BOOL, f"extractvalue {pair} {both}, 1"),
+        )
 
     def multiply_add(self, left: Operand, right: Operand, addend: Operand) -> Value:
         """`left * right + addend`, with one rounding on every target that can do it so."""
@@ -443,7 +460,7 @@ class Module:
         key = (function.returns, function.text())
         return self._shared.setdefault(key, f"{stem}.{len(self._shared)}")
 
-    def declare(self, name: str, returns: Type, arguments: Sequence[Type]) -> None:
+    def declare(self, name: str, returns: Type | str, arguments: Sequence[Type]) -> None:
         if name not in self._declarations:
             self._declarations[name] = (
                 f"declare {returns} @{name}({', '.join(map(str, arguments))})"

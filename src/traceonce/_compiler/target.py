@@ -29,10 +29,9 @@ class Target:
     def has_fma(self) -> bool:
         return self._is_arm or "fma" in self.features
 
-    @property
-    def has_masked_memory(self) -> bool:
-        """Whether one instruction loads or stores some lanes of a vector."""
-        return self.vector_bits > 128
+    def can_mask(self, element_bits: int) -> bool:
+        """Whether one instruction loads or stores only some lanes of a vector of such elements."""
+        return self.vector_bits == 512 or (self.vector_bits == 256 and element_bits >= 32)
 
     @property
     def has_exponent_instructions(self) -> bool:

@@ -2,21 +2,51 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from traceonce._graph.graph import Graph
-from traceonce._graph.interpreter import interpret
+from traceonce._graph.interpreter import bind_arguments
 from traceonce._graph.types import Array
+from traceonce._transforms.unify import assume_equal_sizes
 
 
 class Executable:
-    """Runs a whole program, given an array or a number for each of `graph.arguments`."""
+    """Runs a whole program, given an array or a number for each of `graph.arguments`.
+
+    Nothing is compiled before the first call. The usual program assumes that sizes which meet are
+    equal; the general one, in which any of them may be 1 or wrong, waits until a call needs it.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.fast: Callable[..., Any] = self.__call__
         """The native entry. It returns NotImplemented for anything that needs `__call__`."""
 
+    @functools.cached_property
+    def _usual(self) -> Callable[..., Any]:
+        self.fast = _compile(assume_equal_sizes(self.graph))
+        return self.fast
+
+    @functools.cached_property
+    def _general(self) -> Callable[..., Any]:
+        return _compile(self.graph)
+
     def __call__(self, *arguments: Any) -> tuple[Array, ...]:
-        return interpret(self.graph, *arguments)
+        results: tuple[Array, ...] = self._usual(*arguments)
+        if results is NotImplemented:
+            values = bind_arguments(self.graph, arguments)
+            plain = [np.require(values[node], None, ["C", "A"]) for node in self.graph.arguments]
+            results = self._usual(*plain)
+            if results is NotImplemented:
+                results = self._general(*plain)
+        return results
+
+
+def _compile(graph: Graph) -> Callable[..., Any]:
+    from traceonce._runtime.programs import compile_graph  # LLVM is slow to import.
+
+    return compile_graph(graph)

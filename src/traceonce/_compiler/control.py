@@ -1,0 +1,174 @@
+"""Branches, loops and maps as native code.
+
+A small carry lives on the stack, which means in registers. A large one lives in a slot that the
+body owns, so the body can update it in place; a new value is handed back by swapping slots.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from traceonce._compiler.access import storage
+from traceonce._compiler.costs import is_predictable, is_small, turn_cost
+from traceonce._compiler.frames import Frame
+from traceonce._compiler.ir import I8, I64, PTR, U8, Value
+from traceonce._compiler.scopes import Buffer, Destination, Scope, load_elements, store_elements
+from traceonce._compiler.survey import overwritten
+from traceonce._graph.graph import Graph
+from traceonce._graph.node import Node
+from traceonce._graph.types import ArrayType
+from traceonce._ops.control import Cond, Map, Sweep, While
+
+GraphWriter: TypeAlias = Callable[
+    [Frame, Graph, Sequence[Buffer], Sequence[Destination]], list[Buffer]
+]
+Rows: TypeAlias = list[tuple[Value, Value]]
+"""The address of each array that a sweep goes through, and the bytes in one of its rows."""
+
+
+class Control:
+    """Writes one control op."""
+
+    def __init__(self, scope: Scope, node: Node, emit_graph: GraphWriter) -> None:
+        self._scope, self._node, self._emit_graph = scope, node, emit_graph
+        self._frame, self._code = scope.frame, scope.code
+
+    def emit(self) -> list[Buffer]:
+        op = self._node.op
+        if isinstance(op, Cond):
+            return self._cond(op)
+        if isinstance(op, While):
+            return self._while(op)
+        assert isinstance(op, Sweep)
+        return self._sweep(op)
+
+    def _lend(self, nodes: Sequence[Node]) -> list[Buffer]:
+        return [Buffer(self._scope.whole(node)) for node in nodes]
+
+    def _take(self, node: Node) -> Buffer | None:
+        has_slot = self._scope.buffer(storage(node)).slot is not None
+        is_wanted = has_slot and not is_small(node.shape)
+        return self._scope.surrender(node, self._node) if is_wanted else None
+
+    def _carry(self, nodes: Sequence[Node]) -> list[Buffer]:
+        return [self._take(node) or self._scope.duplicate(node) for node in nodes]
+
+    def _cond(self, op: Cond) -> list[Buffer]:
+        *captured, choice = self._node.inputs
+        changed, types = overwritten(self._node), self._node.types
+        operands = [
+            (self._take(node) if storage(node) in changed else None) or lent
+            for node, lent in zip(captured, self._lend(captured), strict=True)
+        ]
+        busy, homes = set(self._frame.busy), []
+        for is_true in self._code.cases(self._scope.whole(choice).load(U8).differs(0)):
+            self._frame.busy = set(busy)
+            graph = op.if_true if is_true else op.if_false
+            results = self._emit_graph(self._frame, graph, operands, ())
+            if is_true:
+                homes = [
+                    self._scope.temporary(type) if is_small(type.shape) else result
+                    for type, result in zip(types, results, strict=True)
+                ]
+            self._settle(results, homes, types)
+        return _current(homes)
+
+    def _while(self, op: While) -> list[Buffer]:
+        captured, carried = op.split(self._node.inputs)
+        lent, homes = self._lend(captured), self._carry(carried)
+        with self._code.when(homes[0].address.load(U8).differs(0)), self._code.forever() as done:
+            self._frame.spend(turn_cost(op.body))
+            results = self._emit_graph(self._frame, op.body, [*lent, *_current(homes)], ())
+            self._settle(results, homes, self._node.types)
+            self._code.jump_if(homes[0].address.load(U8).equals(0), done)
+        return _current(homes)
+
+    def _sweep(self, op: Sweep) -> list[Buffer]:
+        scope, types = self._scope, self._node.types
+        captured, carried, sliced = op.split(self._node.inputs)
+        lent, homes, length = self._lend(captured), self._carry(carried), scope.size(op.length)
+        stacked = [scope.allocate(self._node, each) for each in range(len(homes), len(types))]
+        sources = [(scope.whole(node), self._row_bytes(node.array_type)) for node in sliced]
+        targets = [
+            (buffer.address, self._row_bytes(type))
+            for buffer, type in zip(stacked, types[len(homes) :], strict=True)
+        ]
+        turns = functools.partial(self._turns, op, lent, homes, sources, targets)
+        if not isinstance(op, Map) or not self._frame.threaded or op.threads == 1:
+            turns(self._frame, length.like(0), length)
+        elif is_predictable(op.body) and not op.threads:
+            work = length.like(16 * turn_cost(op.body, nested=True))
+            self._frame.distribute(self._frame.task(turns), length, work)
+        else:
+            chunk = (length >> 8).minimum(256)
+            self._frame.share(self._frame.task(turns), length, chunk, op.threads)
+        return [*_current(homes), *stacked]
+
+    def _row_bytes(self, type: ArrayType) -> Value:
+        return self._scope.byte_count(ArrayType(type.dtype, type.shape[1:]))
+
+    def _turns(
+        self,
+        op: Sweep,
+        lent: list[Buffer],
+        homes: list[Buffer],
+        sources: Rows,
+        targets: Rows,
+        frame: Frame,
+        begin: Value,
+        end: Value,
+    ) -> None:
+        was_threaded = frame.threaded
+        frame.threaded &= not isinstance(op, Map)
+        with frame.code.loop(begin, end) as turn:
+            frame.spend(turn_cost(op.body))
+            position = end - 1 - turn if op.is_reversed else turn
+            read, written = (
+                [frame.bring(array).at(I8, position * frame.bring(row)) for array, row in rows]
+                for rows in (sources, targets)
+            )
+            captured = [Buffer(frame.bring(buffer.address)) for buffer in lent]
+            operands = [*captured, *_current(homes), *map(Buffer, read)]
+            results = self._emit_graph(frame, op.body, operands, [*map(_fixed, written)])
+            self._settle(results, homes, self._node.types)
+        frame.threaded = was_threaded
+
+    def _settle(
+        self, results: Sequence[Buffer], homes: Sequence[Buffer], types: Sequence[ArrayType]
+    ) -> None:
+        """Move each result to its home, all at once: one may be in another's home."""
+        moves = list(zip(results, homes, types, strict=False))
+        small = [
+            (home, load_elements(result.address, type))
+            for result, home, type in moves
+            if home.slot is None
+        ]
+        for home, elements in small:
+            store_elements(home.address, elements)
+        self._scope.release(*results)
+        sources = {home.slot: result.slot for result, home, _ in moves if home.slot is not None}
+        for target in list(sources):
+            source = sources.pop(target)
+            assert source is not None
+            if source is not target:
+                _swap(source, target)
+                sources = {to: source if at is target else at for to, at in sources.items()}
+            self._frame.busy.add(target)
+
+
+def _fixed(address: Value) -> Destination:
+    return Destination(lambda scope, node: address)
+
+
+def _current(homes: Sequence[Buffer]) -> list[Buffer]:
+    return [home if home.slot is None else Buffer.of(home.slot) for home in homes]
+
+
+def _swap(first: Value, second: Value) -> None:
+    for position, type in enumerate((PTR, I64)):
+        one, other = first.at(I64, position), second.at(I64, position)
+        held = one.load(type)
+        one.store(other.load(type))
+        other.store(held)

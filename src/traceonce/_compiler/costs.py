@@ -1,0 +1,71 @@
+"""Rough prices of work, in vector instructions. They steer choices and never change a result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from traceonce._graph import sizes
+from traceonce._graph.graph import Graph, subgraphs
+from traceonce._graph.sizes import Shape, Size
+from traceonce._ops.control import Sweep, While
+
+GRAIN = 8192
+"""The least work that is worth handing to a thread: a few microseconds."""
+
+SMALL = 16
+"""An array with at most this many elements is unrolled, and lives in registers."""
+
+_TYPICAL_SIZE = 1000
+_PRICES = {
+    **dict.fromkeys(("expm1", "sinh", "cosh", "tanh", "log2", "log10", "log1p", "cbrt"), 30),
+    **dict.fromkeys(("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"), 30),
+    **dict.fromkeys(("arcsinh", "arccosh", "arctanh", "erf", "erfc", "fmod"), 40),
+    "exp": 14,
+    "exp2": 14,
+    "log": 20,
+    "power": 80,
+    "divide": 8,
+    "sqrt": 10,
+    "floor_divide": 30,
+    "remainder": 30,
+}
+
+
+def price(name: str) -> int:
+    """The cost of the elementwise function of this name."""
+    return _PRICES.get(name, 1)
+
+
+def typical_count(shape: Iterable[Size]) -> int:
+    """The number of elements that a shape is assumed to have."""
+    return math.prod(map(_typical, shape))
+
+
+def _typical(size: Size) -> int:
+    value = sizes.substitute(size, lambda symbol: _TYPICAL_SIZE)
+    return max(value, 1) if isinstance(value, int) else 1
+
+
+def is_small(shape: Shape) -> bool:
+    count = sizes.static_count(shape)
+    return count is not None and count <= SMALL
+
+
+def turn_cost(body: Graph, *, nested: bool = False) -> int:
+    """The work in one run of a graph. The graphs inside it count only if `nested`."""
+    total = 2
+    for node in body.nodes:
+        counts = (typical_count(type.shape) for each in (node, *node.inputs) for type in each.types)
+        total += price(node.op.name) * (max(counts, default=0) // 4 + 1)
+        if nested:
+            turns = _typical(node.op.length) if isinstance(node.op, Sweep) else 1
+            total += turns * sum(turn_cost(inner, nested=True) for inner in subgraphs(node.op))
+    return min(total, 1 << 40)
+
+
+def is_predictable(body: Graph) -> bool:
+    """Whether a graph's work is known before it runs."""
+    return not any(node.op.symbols or isinstance(node.op, While) for node in body.walk()) and all(
+        sizes.static_count(node.shape) is not None for node in body.parameters
+    )

@@ -1,0 +1,134 @@
+"""One generated function: how it fails, the memory that it owns, and the tasks that it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from traceonce._compiler import abi
+from traceonce._compiler.costs import GRAIN
+from traceonce._compiler.ir import I32, I64, PTR, U64, Function, Value
+from traceonce._compiler.manifest import Manifest
+
+_FUEL = 50 * GRAIN
+"""The work between two polls."""
+
+
+class Task(NamedTuple):
+    """A function with the arguments `abi.TASK`, and the values that it took from its caller."""
+
+    name: str
+    shared: Value
+
+
+class Frame:
+    """A function whose first argument is the call, and which returns a status."""
+
+    def __init__(self, code: Function, manifest: Manifest, *, threaded: bool) -> None:
+        self.code, self.manifest, self.call = code, manifest, code.arguments[0]
+        self.threaded = threaded
+        """Whether it may share its work among threads."""
+        self.slots: list[Value] = []
+        self.busy: set[Value] = set()
+        """The slots that hold something at this point in the code."""
+        self._brought: dict[tuple[Function, str], tuple[Value, Value]] = {}
+        self._status = code.variable(code.constant(0, I32))
+        self._fuel = code.variable(code.constant(_FUEL, I64))
+        self._site = code.variable(code.constant(0, I64))
+        self._details: Value | None = None
+        self._failed, self._exit = code.label("failed"), code.label("exit")
+
+    def finish(self) -> None:
+        code = self.code
+        if self._details is not None:
+            code.jump(self._exit)
+            code.place(self._failed)
+            site = self._site.get()
+            self._status.set(abi.fail(code, self.call, site, self._details, abi.MAX_DETAILS))
+        code.place(self._exit)
+        for slot in self.slots:
+            abi.release(code, slot)
+        code.ret(self._status.get())
+
+    def fail(self, site: int, details: Sequence[Value] = ()) -> None:
+        if self._details is None:
+            self._details = self.code.stack(I64, abi.MAX_DETAILS)
+        for position, detail in enumerate(details[: abi.MAX_DETAILS]):
+            self._details.at(I64, position).store(detail)
+        self._site.set(site)
+        self.code.jump(self._failed)
+
+    def stop_if(self, condition: Value) -> None:
+        """Return, because a failure has been recorded."""
+        with self.code.when(condition, rarely=True):
+            self._status.set(1)
+            self.code.jump(self._exit)
+
+    def check(self, status: Value) -> None:
+        self.stop_if(status.differs(0))
+
+    def spend(self, work: int) -> None:
+        """Account for one turn of a loop, and poll when enough has been done."""
+        self._fuel.set(self._fuel.get() - min(work, _FUEL))
+        with self.code.when(self._fuel.get() < 0, rarely=True):
+            self._fuel.set(_FUEL)
+            self.check(abi.poll(self.code, self.call))
+
+    def reserve(self, size: Value) -> Value:
+        """A free slot, made to hold `size` bytes. Slots keep their memory until the return."""
+        code = self.code
+        slot = next((each for each in self.slots if each not in self.busy), None)
+        if slot is None:
+            self.slots.append(slot := code.zeroed_stack(I64, 2))
+        self.busy.add(slot)
+        with code.when(size.cast(U64) > slot.at(I64, 1).load(U64)):
+            self.check(abi.reserve(code, self.call, slot, size))
+        return slot
+
+    def constant_address(self, position: int) -> Value:
+        with self.code.on_entry():
+            return self.call.load(PTR).at(I64, position)
+
+    def bring(self, value: Value) -> Value:
+        """A scalar from a function that is running this one as a task, or from this one."""
+        if value.code is self.code:
+            return value
+        if not value.name.startswith("%"):
+            return Value(self.code, value.type, value.name)
+        key = (value.code, value.name)
+        if key not in self._brought:
+            with self.code.on_entry():
+                inside = self.code.arguments[1].at(I64, len(self._brought)).load(value.type)
+            self._brought[key] = (value, inside)
+        inside = self._brought[key][1]
+        return Value(self.code, value.type, inside.name)
+
+    def task(self, build: Callable[[Frame, Value, Value], None], *, threaded: bool = False) -> Task:
+        """Write `build(frame, begin, end)` as a function of its own."""
+        inner = Frame(Function(self.code.module, I32, abi.TASK), self.manifest, threaded=threaded)
+        build(inner, *inner.code.arguments[2:])
+        inner.finish()
+        shared = self.code.stack(I64, len(inner._brought))
+        for position, (outside, _) in enumerate(inner._brought.values()):
+            shared.at(I64, position).store(self.bring(outside))
+        return Task(self.code.module.share("task", inner.code), shared)
+
+    def run(self, task: Task, count: Value | int = 1) -> None:
+        begin, end = self.code.constant(0, I64), self.code.operand(count, I64)
+        self.check(self.code.call(task.name, I32, self.call, task.shared, begin, end))
+
+    def share(self, task: Task, count: Value, chunk: Value, threads: int = 0) -> None:
+        """Run a task on `chunk` turns at a time, on as many threads as are free."""
+        function = self.code.address_of(task.name)
+        self.check(abi.parallel(self.code, self.call, function, task.shared, count, chunk, threads))
+
+    def distribute(self, task: Task, count: Value, work: Value, multiple: int = 1) -> None:
+        """Run a task whose turns each take `work` sixteenths, on threads if that is worth it."""
+        least = (work.like(16 * GRAIN) // work.maximum(1)).maximum(1)
+        for is_short in self.code.cases(count < 4 * least):
+            if is_short:
+                self.run(task, count)
+            else:
+                # Many chunks balance the threads, and short ones let Ctrl-C in.
+                chunk = (count >> 5).minimum(30 * least).maximum(least)
+                self.share(task, count, (chunk + (multiple - 1)) & -multiple)

@@ -1,0 +1,129 @@
+"""The last rewrites before fusion, and the two ops that exist only for the compiler."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from traceonce._compiler.costs import GRAIN, typical_count
+from traceonce._graph import sizes
+from traceonce._graph.graph import Copy, Graph, copy_node, rebuild
+from traceonce._graph.node import Node, Op, current_trace
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import FLOAT32, ArrayType
+from traceonce._ops.control import Map
+from traceonce._ops.elementwise import Pointwise, add, common_shape, convert, multiply, subtract
+from traceonce._ops.reductions import Reduce, reduce
+from traceonce._ops.shaping import ints
+from traceonce._transforms.lower import lower
+
+_MAX_BLOCKS = 64
+_FEW_RESULTS = 256
+"""With more results than this, a reduction has enough of them to share among threads."""
+
+
+@dataclass(frozen=True)
+class MultiplyAdd(Pointwise):
+    """`x * y + z`, rounded once where the processor can.
+
+    The graph decides what fuses, not LLVM, so a value that is computed twice is the same twice.
+    """
+
+    name = "multiply_add"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        return ArrayType(inputs[0].dtype, common_shape(self, inputs))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return arrays[0] * arrays[1] + arrays[2]
+
+
+@dataclass(frozen=True)
+class BlockReduce(Reduce):
+    """Reduces each run of `block` positions along `axis` apart, onto a new leading axis."""
+
+    name = "block_reduce"
+    axis: int
+    block: Size
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        reduced = super().infer(*inputs)
+        blocks = (inputs[0].shape[self.axis] + self.block - 1) // self.block
+        return ArrayType(reduced.dtype, (blocks, *reduced.shape))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        (block,), length = ints([self.block]), arrays[0].shape[self.axis]
+        parts = np.split(arrays[0], range(block, length, block), self.axis)
+        return np.stack([Reduce.evaluate(self, part) for part in parts])[: -(-length // block)]
+
+
+def prepare(graph: Graph) -> Graph:
+    """The graph that code is generated from, and that the code cache is keyed by."""
+    return _rewrite(lower(graph), threaded=True)
+
+
+def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
+    uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
+    uses.update(graph.results)
+
+    def results(parameters: list[Node]) -> list[Node]:
+        copy = Copy(zip(graph.parameters, parameters, strict=True))
+        for node in graph.nodes:
+            current_trace().origin = node.origin
+            op, inputs = copy.op(node), [copy[each] for each in node.inputs]
+            if isinstance(op, Reduce):
+                copy[node] = _reduction(op, inputs[0], threaded=threaded)
+            elif (side := _fusable_product(node, uses)) is not None:
+                copy[node] = _multiply_add(op, inputs, side)
+            else:
+                copy[node] = copy_node(_with_rewritten_graphs(op, threaded=threaded), inputs)
+        return [copy[node] for node in graph.results]
+
+    return rebuild(graph, results)
+
+
+def _with_rewritten_graphs(op: Op, *, threaded: bool) -> Op:
+    inner = {
+        name: _rewrite(value, threaded=threaded and not isinstance(op, Map))
+        for name, value in op.attributes.items()
+        if isinstance(value, Graph)
+    }
+    return dataclasses.replace(op, **inner) if inner else op  # type: ignore[type-var]
+
+
+def _fusable_product(node: Node, uses: collections.Counter[Node]) -> int | None:
+    """Which term of a sum is a product that nothing else needs."""
+    if node.op in (add, subtract) and node.dtype.name in ("float32", "float64"):
+        for side in (1, 0):
+            term = node.inputs[side]
+            if term.op == multiply and uses[term] == 1 and term.shape == node.shape:
+                return side
+    return None
+
+
+def _multiply_add(op: Op, terms: Sequence[Node], side: int) -> Node:
+    (left, right), other = terms[side].inputs, terms[1 - side]
+    if op == add:
+        return MultiplyAdd()(left, right, other)
+    return MultiplyAdd()(-left, right, other) if side else MultiplyAdd()(left, right, -other)
+
+
+def _reduction(op: Reduce, operand: Node, *, threaded: bool) -> Node:
+    """A long reduction to few results goes by blocks, which the sizes alone determine."""
+    if operand.dtype == np.float16:
+        return convert(_reduction(op, convert(operand, FLOAT32), threaded=threaded), operand.dtype)
+    results = sizes.static_count(op.infer(operand).shape)
+    elements = sizes.static_count(operand.shape)
+    is_short = elements is not None and elements < 2 * GRAIN
+    if not threaded or not op.axes or results is None or results > _FEW_RESULTS or is_short:
+        return op(operand)
+    axis = max(op.axes, key=lambda axis: min(typical_count([operand.shape[axis]]), _MAX_BLOCKS))
+    row = sizes.maximum(sizes.product(operand.shape[:axis] + operand.shape[axis + 1 :]), 1)
+    even_share = (operand.shape[axis] + _MAX_BLOCKS - 1) // _MAX_BLOCKS
+    block = sizes.maximum(even_share, (GRAIN + row - 1) // row, 1)
+    return reduce(BlockReduce(op.combine, op.axes, axis, block)(operand), op.combine, [0])

@@ -1,0 +1,117 @@
+"""Writes out a whole program: each graph is planned, and then written step by step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from traceonce._compiler import abi
+from traceonce._compiler.access import storage
+from traceonce._compiler.control import Control
+from traceonce._compiler.costs import is_small
+from traceonce._compiler.frames import Frame
+from traceonce._compiler.fusion import plan
+from traceonce._compiler.ir import I32, I64, PTR, Module, Value
+from traceonce._compiler.kernels import emit_kernel
+from traceonce._compiler.loops import Claim, Kernel, Step
+from traceonce._compiler.manifest import Manifest
+from traceonce._compiler.routines import emit_routine
+from traceonce._compiler.scopes import Buffer, Destination, Scope
+from traceonce._compiler.target import Target
+from traceonce._graph.graph import Graph
+from traceonce._graph.node import Node
+from traceonce._ops import control
+from traceonce._ops.indexing import Scatter
+from traceonce._ops.shaping import UpdateSlice
+
+
+def generate(manifest: Manifest, target: Target) -> Module:
+    """The module that exports `abi.ENTRY` for a prepared graph."""
+    module, graph = Module(target), manifest.graph
+    code = module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
+    frame = Frame(code, manifest, threaded=True)
+    operands = [
+        Buffer(code.arguments[1].at(PTR, i).load(PTR)) for i in range(len(graph.parameters))
+    ]
+    results = [Destination(functools.partial(_new_result, i)) for i in range(len(graph.results))]
+    emit_graph(frame, graph, operands, results)
+    frame.finish()
+    return module
+
+
+def _new_result(position: int, scope: Scope, node: Node) -> Value:
+    shape = scope.code.stack(I64, node.rank)
+    for axis, size in enumerate(node.shape):
+        shape.at(I64, axis).store(scope.size(size))
+    address = abi.result(scope.code, scope.frame.call, position, shape)
+    scope.frame.stop_if(address.equals(0))
+    return address
+
+
+def emit_graph(
+    frame: Frame, graph: Graph, operands: Sequence[Buffer], destinations: Sequence[Destination]
+) -> list[Buffer]:
+    """Write a graph's code. It takes over any operand that has a slot.
+
+    The last results go to the destinations. The others are returned: each large one in a slot of
+    its own.
+    """
+    if not graph.results:
+        frame.busy.difference_update(buffer.slot for buffer in operands)
+        return []
+    *steps, end = all_steps = plan(graph)
+    scope = Scope(frame, graph, all_steps, operands)
+    kept = len(graph.results) - len(destinations)
+    delivered = list(zip(destinations, graph.results[kept:], strict=True))
+    _offer_destinations(scope, graph, delivered)
+    for step in steps:
+        scope.begin(step.node)
+        _emit_step(scope, step)
+        scope.end(step)
+    scope.begin(end.node, last=True)
+    for destination, node in delivered:
+        if destination.open(scope, node) is not scope.whole(node):
+            scope.copy(destination.open(scope, node), scope.whole(node), node.array_type)
+    returned = [_own(scope, node) for node in graph.results[:kept]]
+    scope.end(end)
+    return returned
+
+
+def _offer_destinations(
+    scope: Scope, graph: Graph, delivered: list[tuple[Destination, Node]]
+) -> None:
+    """Have each large result, and the arrays that it updates, computed where it belongs."""
+    results = {storage(node) for node in graph.results}
+    for destination, result in delivered:
+        node = storage(result)
+        while not is_small(node.shape) and node not in scope.destinations:
+            scope.destinations[node] = (destination, result)
+            if not isinstance(node.op, UpdateSlice | Scatter) or storage(node.inputs[0]) in results:
+                break
+            node = storage(node.inputs[0])
+
+
+def _own(scope: Scope, node: Node) -> Buffer:
+    buffer = scope.buffer(storage(node))
+    if is_small(node.shape):
+        return Buffer(buffer.address)
+    taken = scope.surrender(node, node) if buffer.slot is not None else None
+    return taken or scope.duplicate(node)
+
+
+def _emit_step(scope: Scope, step: Step) -> None:
+    node = step.node
+    if isinstance(step, Kernel):
+        emit_kernel(scope, step)
+    elif isinstance(step, Claim):
+        buffer = scope.surrender(node.inputs[0], node)
+        if buffer is None:
+            buffer = scope.allocate(node)
+            scope.copy(buffer.address, scope.whole(node.inputs[0]), node.array_type)
+        scope.define(node, [buffer])
+    elif isinstance(node.op, control.Control):
+        scope.define(node, Control(scope, node, emit_graph).emit())
+    else:
+        buffers = scope.allocate_all(node)
+        emit_routine(scope, node, [buffer.address for buffer in buffers])
+        scope.define(node, buffers)

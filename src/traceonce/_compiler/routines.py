@@ -1,0 +1,99 @@
+"""The ops that neither fuse nor hold graphs. One that has no native routine calls into Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from traceonce._compiler import abi, manifest
+from traceonce._compiler.access import size_symbols
+from traceonce._compiler.dtypes import memory_type
+from traceonce._compiler.frames import Frame
+from traceonce._compiler.ir import I32, I64, PTR, U8, Value
+from traceonce._compiler.scopes import Scope
+from traceonce._graph import sizes
+from traceonce._graph.leaves import SizeValue
+from traceonce._graph.node import Node, Op
+from traceonce._ops.elementwise import Extent
+from traceonce._ops.indexing import Nonzero, Sort
+
+Routine: TypeAlias = Callable[[Scope, Node, Any, Sequence[Value]], None]
+"""Given a node and its op, writes code that fills the memory of each result."""
+
+_Routine = TypeVar("_Routine", bound=Routine)
+_ROUTINES: dict[type[Op], Routine] = {}
+
+
+def routine(kind: type[Op]) -> Callable[[_Routine], _Routine]:
+    def register(function: _Routine) -> _Routine:
+        _ROUTINES[kind] = function
+        return function
+
+    return register
+
+
+def emit_routine(scope: Scope, node: Node, results: Sequence[Value]) -> None:
+    _ROUTINES.get(type(node.op), _call_python)(scope, node, node.op, results)
+
+
+def callback_operands(node: Node) -> list[Node]:
+    """The nodes whose addresses a callback is given, ahead of those of its results."""
+    return [*size_symbols(node), *node.inputs]
+
+
+def _call_python(scope: Scope, node: Node, op: Op, results: Sequence[Value]) -> None:
+    addresses = [*map(scope.whole, callback_operands(node)), *results]
+    words, frame = scope.code.stack(PTR, len(addresses)), scope.frame
+    for position, address in enumerate(addresses):
+        words.at(PTR, position).store(address)
+    frame.check(abi.callback(scope.code, frame.call, frame.manifest.site(node), words))
+
+
+@routine(SizeValue)
+def _size_value(scope: Scope, node: Node, op: SizeValue, results: Sequence[Value]) -> None:
+    results[0].store(scope.size(op.size))
+
+
+@routine(Extent)
+def _extent(scope: Scope, node: Node, op: Extent, results: Sequence[Value]) -> None:
+    results[0].store(scope.whole(node.inputs[0]).load(I64))
+
+
+@routine(Nonzero)
+def _nonzero(scope: Scope, node: Node, op: Nonzero, results: Sequence[Value]) -> None:
+    code, mask, count = scope.code, scope.whole(node.inputs[0]), scope.size(op.count)
+    found, full = code.variable(count.like(0)), code.label("full")
+    with code.loop(0, scope.size(node.inputs[0].shape[0])) as position:
+        code.jump_if(found.get() >= count, full)
+        # Writing every position, and keeping only some, leaves no branch to mispredict.
+        results[0].at(I64, found.get()).store(position)
+        found.set(found.get() + mask.at(U8, position).load(U8).differs(0).cast(I64))
+    code.place(full)
+    scope.fail_if(found.get() < count, manifest.OWN, [op.count])
+
+
+@routine(Sort)
+def _sort(scope: Scope, node: Node, op: Sort, results: Sequence[Value]) -> None:
+    """NumPy's own sorts are vectorised, and need no GIL."""
+    (operand,), element = node.inputs, memory_type(node.inputs[0].dtype)
+    name = f"numpy_{'stable_' * op.stable}{'arg' * op.positions}sort_{operand.dtype.name}"
+    rows, width = scope.size(sizes.product(node.shape[:-1])), scope.size(node.shape[-1])
+    keys = scope.whole(operand) if op.positions else results[0]
+    if not op.positions:
+        scope.copy(keys, scope.whole(operand), operand.array_type)
+
+    def sort_rows(frame: Frame, begin: Value, end: Value) -> None:
+        code, count = frame.code, frame.bring(width)
+        with code.when(count > 0), code.loop(begin, end) as row:
+            arrays = [frame.bring(keys).at(element, row * count)]
+            if op.positions:
+                arrays.append(frame.bring(results[0]).at(I64, row * count))
+                with code.loop(0, count) as position:
+                    arrays[1].at(I64, position).store(position)
+            with code.when(count > 1 << 14):
+                frame.check(abi.poll(code, frame.call))
+            status = code.call(name, I32, *arrays, count, code.constant(0, PTR))
+            with code.when(status < 0, rarely=True):
+                frame.fail(frame.manifest.site(node, manifest.EXHAUSTED))
+
+    scope.frame.distribute(scope.frame.task(sort_rows), rows, width * (16 * 20))

@@ -1,0 +1,140 @@
+"""Chooses which loops run on vectors: at most one on each path, wherever that costs least."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from traceonce._compiler.costs import price, typical_count
+from traceonce._compiler.dtypes import register_type
+from traceonce._compiler.loops import Loop
+from traceonce._compiler.scalarize import Nest
+from traceonce._compiler.target import Target
+from traceonce._compiler.terms import ADDRESSING, GIVEN, Term
+from traceonce._graph import sizes
+
+_MAX_LANES = 64
+_FOLD = 8
+"""The price of combining the lanes of a vector."""
+_MASKING = 80
+"""A loop is masked throughout if it does this much work for each vector that it loads or stores."""
+_UNROLLS = ((4, 28), (2, 90))
+"""How many registers' worth of lanes a loop takes at once, for a body up to each price."""
+
+
+class Vectors(NamedTuple):
+    lanes: int
+    """For the unmasked turns. With 0, every turn is masked, which halves the code."""
+    masked_lanes: int
+    """For the turns that are left. With 0, there never are any."""
+    native: int
+    """How many lanes one instruction handles."""
+
+    @property
+    def step(self) -> int:
+        return self.lanes or self.masked_lanes
+
+
+def choose_vectors(nest: Nest, target: Target) -> dict[Loop, Vectors]:
+    def best(loop: Loop) -> tuple[float, dict[Loop, Vectors]]:
+        cost = float(loop.trips * body_price(nest, loop))
+        chosen: dict[Loop, Vectors] = {}
+        for child in nest.children(loop):
+            child_cost, child_choice = best(child)
+            cost += child_cost
+            chosen |= child_choice
+        if loop is not nest.root and _can_vectorize(nest, loop):
+            vector_cost, vectors = _vectorize(nest, loop, target)
+            if vector_cost < cost:
+                return vector_cost, {loop: vectors}
+        return cost, chosen
+
+    return best(nest.root)[1] if len(nest.bodies) > 1 else {}
+
+
+def body_price(nest: Nest, loop: Loop) -> int:
+    """The scalar cost of one turn, without the loops inside."""
+    return 1 + sum(_price(item) for item in nest.bodies[loop] if isinstance(item, Term))
+
+
+def is_probably_one(stride: Term) -> bool:
+    """Whether a stride is that of an axis which is stretched only if its size turns out to be 1."""
+    factor = sizes.as_factor(stride.detail) if stride.kind == "size" else None
+    return isinstance(factor, sizes.Call) and factor.name == "min" and 1 in factor.arguments
+
+
+def _can_vectorize(nest: Nest, loop: Loop) -> bool:
+    if any(loop in extent.counters for extent in nest.extents.values()):
+        return False
+    stores = (term for term in nest.terms(loop) if term.kind == "store")
+    return not nest.is_ordered or all(store.loop is loop for store in stores)
+
+
+def _vectorize(nest: Nest, loop: Loop, target: Target) -> tuple[float, Vectors]:
+    terms = list(nest.terms(loop))
+    varying = [term for term in terms if term.is_vector(loop)]
+    widest = max((_bits(term) for term in varying), default=64)
+    native = target.vector_bits // widest
+    length = typical_count([loop.longest])
+    share = math.ceil(length / native) / length
+    prices = {term: _vector_price(term, loop, native) for term in terms}
+    cost = share * (loop.trips + sum(term.loop.trips * each for term, each in prices.items()))
+    partials = [term for term in varying if term.kind == "accumulate"]
+    cost += sum(_FOLD * _entries(term.loop) for term in partials if loop in term.detail.loops)
+
+    hottest = max((term.loop for term in varying), key=lambda each: each.trips, default=loop)
+    heat = sum(prices[term] for term in varying if term.loop is hottest)
+    held = sum(term.loop is hottest for term in partials)
+    unroll = next(
+        (
+            copies
+            for copies, limit in _UNROLLS
+            if heat <= limit * (2 if held else 1)
+            and copies * held <= target.vector_registers // 2
+            and copies * native <= min(length, _MAX_LANES)
+        ),
+        1,
+    )
+    lanes = native * unroll
+    accesses = [term for term in varying if term.kind in ("load", "store")]
+    # Where the processor cannot mask an access, it takes code for every lane.
+    is_maskable = all(target.can_mask(8 * term.dtype.itemsize) for term in accesses)
+    masked = native if is_maskable else min(native, 8)
+    if isinstance(loop.extent, int) and loop.extent % lanes == 0:
+        return cost, Vectors(lanes, 0, native)
+    if isinstance(loop.extent, int) and loop.extent < lanes:
+        return cost, Vectors(0, masked, native)
+    if cost >= _MASKING * share * sum(term.loop.trips for term in accesses) and masked == native:
+        return cost, Vectors(0, lanes, native)
+    return cost, Vectors(lanes, masked, native)
+
+
+def _entries(loop: Loop) -> int:
+    return loop.parent.trips if loop.parent else 1
+
+
+def _bits(term: Term) -> int:
+    return max(register_type(term.dtype).bits, 8) if term.kind != "total" else 8
+
+
+def _price(term: Term) -> int:
+    if term.kind in GIVEN or term.kind in ADDRESSING:
+        return 0
+    if term.kind == "accumulate":
+        return len(term.operands)
+    return 3 if term.kind == "lookup" else price(term.kind)
+
+
+def _vector_price(term: Term, loop: Loop, lanes: int) -> float:
+    if not term.is_vector(loop):
+        return _price(term)
+    if term.kind in ("load", "store"):
+        stride = term.detail.stride(loop)
+        if term.operands[2].is_vector(loop) or stride is None:
+            return 2 * lanes
+        if stride.number in (1, -1) or is_probably_one(stride):
+            return 1 if stride.number == 1 else 2
+        return 1.25 * lanes
+    if term.dtype.kind != "f" and term.kind in ("floor_divide", "remainder", "fmod"):
+        return _price(term) * lanes  # No processor divides vectors of integers.
+    return _price(term)

@@ -1,0 +1,97 @@
+"""From a graph to a native function, compiling only what no cache holds."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._compiler import abi
+from traceonce._compiler.manifest import Manifest, is_in_pool
+from traceonce._compiler.prepare import prepare
+from traceonce._compiler.target import host
+from traceonce._graph import sizes
+from traceonce._graph.graph import Graph
+from traceonce._graph.types import Array
+from traceonce._runtime import cache, counters, entry, link
+
+_MAX_LIBRARIES = 256
+_libraries: collections.OrderedDict[str, link.Library] = collections.OrderedDict()
+
+
+def compile_graph(graph: Graph) -> Callable[..., Any]:
+    """See `entry.native_function` for what the result takes and gives."""
+    manifest = Manifest(prepare(graph))
+    pool = _constant_pool(manifest)
+    return entry.native_function(
+        _library(manifest),
+        _parameters(graph),
+        [entry.Result(node.dtype, node.rank) for node in graph.results],
+        pool.ctypes.data,
+        manifest.exception,
+        functools.partial(_serve_callback, manifest),
+        keep_alive=pool,
+    )
+
+
+def _library(manifest: Manifest) -> link.Library:
+    key = hashlib.sha256(manifest.text.encode(errors="surrogatepass")).hexdigest()
+    key += cache.fingerprint(host())
+    with link.lock():  # Threads that want one program at once compile it once.
+        if key in _libraries:
+            counters.count("cache_hits")
+            _libraries.move_to_end(key)
+            return _libraries[key]
+        imports, _, object_code = _machine_code(manifest, key).partition(b"\n")
+        library = _libraries[key] = link.load(object_code, [abi.ENTRY], imports.decode().split())
+        if len(_libraries) > _MAX_LIBRARIES:
+            _libraries.popitem(last=False)
+        return library
+
+
+def _machine_code(manifest: Manifest, key: str) -> bytes:
+    """A line with the names that the code imports, and then its object file."""
+    payload = cache.read(key)
+    counters.count("compiles" if payload is None else "cache_hits")
+    if payload is None:
+        from traceonce._compiler.program import generate  # A warm start never needs this.
+
+        module = generate(manifest, host())
+        object_code = link.compile_object(str(module), host())
+        payload = " ".join(module.imports()).encode() + b"\n" + object_code
+        cache.write(key, payload)
+    return payload
+
+
+def _constant_pool(manifest: Manifest) -> Array:
+    pool = np.zeros(len(manifest.constants), np.uint64)
+    for op, position in manifest.constants.items():
+        if is_in_pool(op):
+            pool[position] = np.frombuffer(op.value.tobytes().ljust(8, b"\0"), np.uint64)[0]
+        else:
+            pool[position] = op.value.ctypes.data
+    return pool
+
+
+def _parameters(graph: Graph) -> list[entry.Dimension | entry.ArrayParameter]:
+    positions: dict[Any, int] = {node: position for position, node in enumerate(graph.parameters)}
+
+    def axis(size: sizes.Size) -> int | entry.SizeOf:
+        return size if isinstance(size, int) else entry.SizeOf(positions[sizes.as_factor(size)])
+
+    return [
+        entry.Dimension()
+        if node.nonnegative
+        else entry.ArrayParameter(node.dtype, tuple(map(axis, node.shape)))
+        for node in graph.parameters
+    ]
+
+
+def _serve_callback(manifest: Manifest, site: int, words: int) -> None:
+    from traceonce._runtime.callbacks import run_in_python
+
+    run_in_python(manifest.node(site), words)
