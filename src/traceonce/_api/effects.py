@@ -1,0 +1,187 @@
+"""What happens each time that a function runs, in program order."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TextIO
+
+import numpy as np
+
+from traceonce._api.plain import expect_callable
+from traceonce._errors import CheckError
+from traceonce._graph.leaves import as_size, literal, results
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import BOOL, DTYPES, SIZE, ArrayType, DType
+from traceonce._ops.elementwise import Require, convert
+from traceonce._ops.host import FORMS, STREAMS, Callback, Print, as_promised
+from traceonce._ops.reductions import reduce
+from traceonce._tracing.control.stage import as_extent, store
+from traceonce._tracing.nests import flatten, flatten_like, map_leaves, unflatten
+from traceonce._tracing.recording import active_recording, recording
+from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, refusal, storage_of, wrap
+
+_FORM_OF = {Kind.ARRAY: "array", Kind.SCALAR: "scalar", Kind.PYTHON: "python"}
+_GAP = re.compile("\0(str|repr) (\\d+)\0")
+
+
+def in_order(effect: Callable[..., Node], *inputs: Node) -> list[Node]:
+    """Apply an op that takes the token first and gives it first. Returns its other results."""
+    token = storage_of(recording().token)
+    after, *others = results(effect(token.node, *inputs))
+    store(token, after)
+    return others
+
+
+class _Gap:
+    """Stands for a traced value while Python spells out the nest around it."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __str__(self) -> str:
+        return f"\0str {self._number}\0"
+
+    def __repr__(self) -> str:
+        return f"\0repr {self._number}\0"
+
+
+def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None) -> None:
+    """Python's `print`, each time that the function runs. `file` is a standard stream."""
+    if active_recording() is None:
+        builtins.print(*values, sep=sep, end=end, file=file)
+        return
+    streams = {None: "stdout"} | {getattr(sys, name): name for name in STREAMS}
+    if file not in streams:
+        raise refusal("to.print writes to sys.stdout or sys.stderr. Use to.numpy_function")
+    traced: list[Tracer] = []
+
+    def gap(leaf: Any) -> Any:
+        if not isinstance(leaf, Tracer):
+            return leaf
+        traced.append(leaf)
+        return _Gap(len(traced) - 1)
+
+    parts = _GAP.split(sep.join(str(map_leaves(gap, value)) for value in values) + end)
+    shown = [traced[int(number)] for number in parts[2::3]]
+    forms = tuple(_FORM_OF[kind_of(value)] for value in shown)
+    in_order(
+        Print(tuple(parts[::3]), forms, tuple(parts[1::3]), streams[file]), *map(node_of, shown)
+    )
+
+
+def check(cond: Any, message: str) -> None:
+    """Raise `CheckError` with `message` unless every element of `cond` is true."""
+    if not isinstance(message, str):
+        raise TypeError(f"the message must be a string, not a {type(message).__name__}")
+    if active_recording() is None:
+        if not np.all(cond):
+            raise CheckError(message)
+        return
+    node = convert(node_of(cond), BOOL)
+    if literal(node) is not True:
+        in_order(Require(CheckError, message), reduce(node, "multiply", range(node.rank)))
+
+
+def numpy_function(fn: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> Any:
+    """Call `fn(*args)` in Python, on copies of the real values, each time that the function runs.
+
+    `result_spec` is a nest like the result. Each leaf is a `TensorSpec`, an array whose dtype and
+    shape the result has, or a dtype for a scalar. It is None if there is no result.
+    """
+    expect_callable(fn=fn)
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple or a list, not a {type(args).__name__}")
+    call = _PythonCall(fn, args, result_spec)
+    if active_recording() is None:
+        arrays: list[Any] = call()
+        return unflatten(call.structure, (array if array.ndim else array[()] for array in arrays))
+    nodes = call.stage()
+    return unflatten(
+        call.structure, (wrap(n, Kind.ARRAY if n.rank else Kind.SCALAR) for n in nodes)
+    )
+
+
+class _PythonCall:
+    """The user's function, from the values of the traced arguments to a checked list of arrays."""
+
+    def __init__(self, fn: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> None:
+        self._fn, self._label = fn, getattr(fn, "__name__", type(fn).__name__)
+        leaves, self._layout = flatten(tuple(args))
+        is_live = active_recording() is not None
+        traced = {at: x for at, x in enumerate(leaves) if is_live and isinstance(x, Tracer)}
+        self._inputs = [node_of(leaf) for leaf in traced.values()]
+        self._forms = {at: FORMS[_FORM_OF[kind_of(leaf)]] for at, leaf in traced.items()}
+        self._fixed = {at: _copy(leaf) for at, leaf in enumerate(leaves) if at not in traced}
+        specs, self.structure = flatten(result_spec, lambda part: hasattr(part, "shape"))
+        self._names = self.structure.paths("the result")
+        self._specs = list(map(_promise, specs))
+        self._waiting: dict[int, list[Any]] = {}
+        self._tickets = itertools.count()
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        leaves = {at: _copy(leaf) for at, leaf in self._fixed.items()}
+        leaves |= {at: form(x) for (at, form), x in zip(self._forms.items(), arrays, strict=True)}
+        returned = self._fn(*unflatten(self._layout, (leaves[at] for at in sorted(leaves))))
+        if not self._specs:
+            return []
+        values = flatten_like(self.structure, returned, f"the result of {self._label}")
+        checked = []
+        named: dict[str, int] = {}
+        for value, (dtype, shape), name in zip(values, self._specs, self._names, strict=True):
+            for size, actual in zip(shape, np.shape(value), strict=False):
+                if isinstance(size, str):
+                    named.setdefault(size, actual)
+            fixed = tuple(size if isinstance(size, int) else named.get(size) for size in shape)
+            what = f"{name} of to.numpy_function({self._label})"
+            checked.append(as_promised(value, dtype, fixed, what))
+        return checked
+
+    def stage(self) -> list[Node]:
+        shapes = [shape for _, shape in self._specs]
+        unknown = [size for shape in shapes for size in shape if isinstance(size, str | None)]
+        if not unknown:
+            return self._callback(self, shapes, *self._inputs)
+        # Results need their sizes before they exist, so a first callback reports those.
+        ranks = sum(map(len, shapes))
+        types, names = (SIZE,) * (1 + ranks), ("a size",) * (1 + ranks)
+        ticket, *found = in_order(Callback(self._begin, self._label, names, types), *self._inputs)
+        reported = iter(found)
+        named: dict[str, Size] = {}
+
+        def settle(size: Any, node: Node) -> Size:
+            if isinstance(size, str):
+                return named.setdefault(size, as_extent(node))
+            return as_extent(node) if size is None else size
+
+        shapes = [tuple(settle(size, next(reported)) for size in shape) for shape in shapes]
+        return self._callback(lambda number: self._waiting.pop(int(number)), shapes, ticket)
+
+    def _begin(self, *arrays: Any) -> list[int]:
+        ticket = next(self._tickets)
+        self._waiting[ticket] = checked = self(*arrays)
+        return [ticket, *(size for array in checked for size in array.shape)]
+
+    def _callback(self, function: Callable[..., Any], shapes: Any, *inputs: Node) -> list[Node]:
+        types = (ArrayType(spec[0], shape) for spec, shape in zip(self._specs, shapes, strict=True))
+        return in_order(Callback(function, self._label, tuple(self._names), tuple(types)), *inputs)
+
+
+def _copy(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _promise(spec: Any) -> tuple[DType, tuple[Any, ...]]:
+    """A dtype, and for each axis a size, a name or None."""
+    is_dtype = isinstance(spec, type | str | np.dtype)
+    dtype = np.dtype(spec if is_dtype else spec.dtype)
+    if dtype.name not in DTYPES:
+        raise TypeError(f"a callback's result cannot have dtype {dtype}")
+    shape = () if is_dtype else spec.shape
+    return DTYPES[dtype.name], tuple(
+        as_size(node_of(size)) if isinstance(size, Tracer) else size for size in shape
+    )

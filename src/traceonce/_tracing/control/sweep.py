@@ -1,0 +1,215 @@
+"""A loop over the rows of arrays: in order, or all at once where nothing could tell them apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from traceonce._graph import sizes
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.graph import Body, ancestors, close, inline, subgraphs, trace_body
+from traceonce._graph.leaves import constant, from_size, parameter
+from traceonce._graph.node import Node, require_visible
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import INT64
+from traceonce._ops.control import cond, row_type, scan_of
+from traceonce._ops.reductions import reduce
+from traceonce._ops.shaping import Iota, conform, reshape, slice_axis
+from traceonce._tracing.aliases import Alias
+from traceonce._tracing.control.carries import Carries
+from traceonce._tracing.control.stage import as_extent
+from traceonce._tracing.control.values import is_data, is_packed, show_shape
+from traceonce._tracing.nests import flatten, unflatten
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, storage_of, wrap, write
+from traceonce._transforms.batch import vectorize
+
+Step = Callable[[Any, Any], tuple[Any, Any]]
+
+
+def scan(step: Step, state: Any, rows: Rows, name: str, *, reverse: bool) -> tuple[Any, Any]:
+    """`state, y = step(state, row)` for each row. Gives the last state, and the stacked `y`s."""
+    sweep = _Sweep(step, state, rows, name, reverse)
+    return sweep.finish(sweep.in_order())
+
+
+def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[Any, list[str]]:
+    """The stacked results of `function` for each row, and why any part of it stays a loop."""
+    sweep = _Sweep(lambda _, row: (None, function(row)), None, rows, "", reverse=False)
+    if (why := sweep.needs_order()) is None:
+        made, reasons = sweep.at_once(threads)
+    else:
+        made, reasons = sweep.in_order(), [located(f"the map runs in order: {why}", user_line())]
+    return sweep.finish(made)[1], reasons
+
+
+class Rows:
+    """A nest of arrays with one leading size."""
+
+    def __init__(self, nest: Any, name: str, length: Size | None = None) -> None:
+        leaves, self.structure = flatten(nest)
+        names = self.structure.paths(name)
+        for leaf, path in zip(leaves, names, strict=True):
+            if not is_data(leaf) or not node_of(leaf).rank:
+                found = "a scalar" if is_data(leaf) else f"a {type(leaf).__name__}"
+                message = f"{path} is {found}, but must be an array with an axis to loop over"
+                raise ValueError(located(message, user_line()))
+        self.arrays = [
+            leaf if isinstance(leaf, Tracer) else wrap(node_of(leaf), Kind.ARRAY) for leaf in leaves
+        ]
+        nodes = dict(zip(names, map(node_of, self.arrays), strict=True))
+        claims = {
+            f"{path} has shape {show_shape(n.shape)}": n.shape[0] for path, n in nodes.items()
+        }
+        if length is not None:
+            leader, self.length = f"length is {length}", length
+        elif claims:
+            leader, self.length = min(claims.items(), key=lambda claim: sizes.complexity(claim[1]))
+        else:
+            raise ValueError(located(f"{name} holds no array to loop over", user_line()))
+        for claim, size in claims.items():
+            if isinstance(gap := size - self.length, int) and gap:
+                raise ValueError(located(f"leading sizes differ: {leader}, {claim}", user_line()))
+        self.nodes = [
+            conform(node, (self.length, *node.shape[1:]), f"the leading size of {path} differs")
+            for path, node in nodes.items()
+        ]
+
+
+class _Sweep:
+    """A traced body, which reads its rows from parameters for as long as that keeps its meaning.
+
+    Where a write could be seen through both a row and its array, each row is a view of the array.
+    """
+
+    def __init__(self, step: Step, state: Any, rows: Rows, name: str, reverse: bool) -> None:
+        self._step, self._rows, self._reverse = step, rows, reverse
+        self._carries = carries = Carries(state, name)
+        self._uses_views = False
+        while True:
+            is_settled = carries.run(self._one_round)
+            if not self._uses_views and self._shares_writes():
+                self._uses_views = True
+            elif is_settled:
+                break
+        self._sliced = [Iota(rows.length)()] if self._uses_views else rows.nodes
+        self._initial = carries.initial()
+        self._parameters = [*carries.parameters(), *self._taken]
+        stacked = [*self._changed.values(), *map(self._of_one_size, self._names, self._outputs)]
+        self._body = carries.stage.body(self._parameters, [*carries.results(stacked), *stacked])
+
+    def _one_round(self, state: Any) -> Any:
+        arrays = self._rows.arrays
+        if self._uses_views:
+            self._taken = [parameter(row_type(Iota(self._rows.length)()))]
+            rows = [cast(Any, array)[wrap(self._taken[0], Kind.PYTHON)] for array in arrays]
+        else:
+            self._taken = [parameter(row_type(node)) for node in self._rows.nodes]
+            rows = [wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR) for node in self._taken]
+            for row, array in zip(rows, arrays, strict=True):
+                storage_of(row).is_in_c_order = is_packed(array, start=1)
+        state, outputs = self._step(state, unflatten(self._rows.structure, rows))
+        leaves, self._structure = flatten(outputs)
+        self._names = self._structure.paths("result")
+        for leaf, name in zip(leaves, self._names, strict=True):
+            if not is_data(leaf):
+                raise refusal(f"{name} is {leaf!r}, and only arrays and numbers can be stacked")
+            require_visible(node_of(leaf))
+        self._outputs = [node_of(leaf) for leaf in leaves]
+        self._changed: dict[int, Node] = {}
+        """The rows that the body wrote to."""
+        for position, row in enumerate(() if self._uses_views else rows):
+            if node_of(row) is not self._taken[position]:
+                self._changed[position] = node_of(row)
+            self._hand_on(row, arrays[position])
+        return state
+
+    @staticmethod
+    def _hand_on(row: Tracer, array: Tracer) -> None:
+        """Whatever is or may be the row is a view of the array, should it outlive the round."""
+        if node_of(row).rank:
+            aliases, always = recording().aliases, Alias(constant(True), False)
+            holders = {storage_of(row): always, **aliases.of(storage_of(row))}
+            for base in [storage_of(array), *aliases.of(storage_of(array))]:
+                for holder, alias in holders.items():
+                    if holder is not base:
+                        aliases.add(holder, base, Alias(alias.when, False))
+
+    def _shares_writes(self) -> bool:
+        """Whether the rows' arrays are written, or a written row is also reached another way."""
+        carries, stage = self._carries, self._carries.stage
+        bases = [storage_of(array) for array in self._rows.arrays]
+        if not set(bases).isdisjoint(carries.written):
+            return True
+        if not self._changed:
+            return False
+        given = (value.node for value in stage.values.values())
+        roots = [*self._outputs, *self._changed.values(), *stage.written.values(), *given]
+        read = set(ancestors(roots))
+        return any(
+            base.node in read
+            or bases.count(base) > 1
+            or recording().aliases.of(base)
+            or carries.may_hold(base)
+            for base in (bases[position] for position in self._changed)
+        )
+
+    def _of_one_size(self, name: str, output: Node) -> Node:
+        """An output whose size comes from data must have the size of the first round's."""
+        stage, length = self._carries.stage, self._rows.length
+
+        def first(size: Size) -> list[Node]:
+            start = length - 1 if self._reverse else 0
+            rows = (reshape(slice_axis(node, 0, start, 1), node.shape[1:]) for node in self._sliced)
+            arguments = dict(zip(self._parameters, [*self._initial, *rows], strict=True))
+            return [stage.measure(size, arguments, name)]
+
+        def known(size: Size) -> Size:
+            if not stage.makes(size):
+                return size
+            if isinstance(length, int):
+                return as_extent(first(size)[0]) if length else 0
+            nothing = [constant(0, INT64)]
+            return as_extent(cond(from_size(length) > 0, lambda: first(size), lambda: nothing)[0])
+
+        shape = tuple(map(known, output.shape))
+        with stage.reopened():
+            return conform(output, shape, f"{name} must have one shape for every element")
+
+    def needs_order(self) -> str | None:
+        """Why the rounds cannot run at once, if they cannot."""
+        if self._uses_views:
+            return "it writes to an array that it maps over, and may read other rows of it"
+        if any(each is not storage_of(recording().token) for each in self._carries.storages):
+            return "it writes to an array or a variable from outside"
+        inside = (node for node in ancestors(self._body.results) if node.scope is self._body.scope)
+        for op in (node.op for node in inside):
+            if op.has_effect or any(graph.has_effect for graph in subgraphs(op)):
+                return "it prints or calls back into Python"
+        return None
+
+    def in_order(self) -> list[Node]:
+        return scan_of(self._body, self._initial, self._sliced, self._rows.length, self._reverse)
+
+    def at_once(self, threads: int) -> tuple[list[Node], list[str]]:
+        """Checks need no order among themselves: each row's start from the same token."""
+        body: Body = self._body
+        if self._initial:
+            (graph,), captured = close(body)
+            given = [*captured, *self._initial]
+            body = trace_body(map(row_type, self._sliced), lambda row: inline(graph, given + row))
+        made, reasons = vectorize(body, self._sliced, self._rows.length, threads)
+        if self._initial:
+            made[0] = self._initial[0] & reduce(made[0], "multiply", [0])
+        return made, reasons
+
+    def finish(self, nodes: list[Node]) -> tuple[Any, Any]:
+        state = self._carries.finish(nodes[: len(self._initial)])
+        stacked = iter(wrap(node, Kind.ARRAY) for node in nodes[len(self._initial) :])
+        for position in self._changed:
+            array = self._rows.arrays[position]
+            rows = conform(
+                node_of(next(stacked)), node_of(array).shape, "the rows that were written"
+            )
+            write(array, rows)
+        return state, unflatten(self._structure, stacked)
