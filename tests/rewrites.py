@@ -3,11 +3,14 @@
 import numpy as np
 
 from traceonce._graph.checker import check
-from traceonce._graph.graph import Graph
+from traceonce._graph.graph import Graph, inline, rebuild
 from traceonce._graph.interpreter import interpret
 from traceonce._graph.leaves import as_size, dimension, parameter
 from traceonce._graph.node import Node, new_trace
 from traceonce._graph.types import ArrayType
+from traceonce._ops.elementwise import cos
+from traceonce._ops.shaping import or_zeros
+from traceonce._transforms.reverse import Pullback
 
 AWKWARD = np.array([0.0, -0.0, 1.5, -2.0, np.inf, -np.inf, np.nan, 5e-324])
 ORDINARY = np.array([0.3, -1.2, 2.5, 0.7, -0.4, 1.9, -2.2, 1.1])
@@ -25,6 +28,17 @@ def graph_of(build, *arrays, symbolic=False):
         ]
         made = build(*parameters)
         return Graph([*dimensions.values(), *parameters], [made] if type(made) is Node else made)
+
+
+def gradient_of(graph):
+    """The gradient of the sum of the sines of a graph's first result, by each argument."""
+
+    def gradient(parameters):
+        sources = [node for node in parameters if not node.nonnegative]
+        result = inline(graph, parameters)[0]
+        return map(or_zeros, Pullback(sources, [result])([cos(result)]), sources)
+
+    return rebuild(graph, gradient)
 
 
 def outcome(graph, arrays):

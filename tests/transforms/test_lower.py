@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from node_programs import first, mapped, outer, total
-from rewrites import AWKWARD, ORDINARY, assert_same, graph_of, rewritten, work
+from rewrites import AWKWARD, ORDINARY, assert_same, gradient_of, graph_of, rewritten, work
 
 from traceonce._graph.graph import rebuild
 from traceonce._graph.interpreter import interpret
@@ -188,4 +188,5 @@ def test_entries_outside_a_mask_add_nothing_to_a_derivative(name):
     def slopes(graph):
         return rebuild(graph, lambda nodes: jvp(graph, nodes, [e.cos(n) for n in nodes])[1])
 
-    assert_same(slopes(graph), slopes(avoid_selections(graph)), x, y, rtol=1e-13)
+    for derive in (slopes, gradient_of, lambda graph: gradient_of(gradient_of(graph))):
+        assert_same(derive(graph), derive(avoid_selections(graph)), x, y, rtol=1e-12)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from node_programs import first, outer, programs, total
-from rewrites import AWKWARD, ORDINARY, assert_same, graph_of, rewritten, work
+from rewrites import AWKWARD, ORDINARY, assert_same, gradient_of, graph_of, rewritten, work
 
 from traceonce._graph.interpreter import interpret
 from traceonce._graph.leaves import as_size, constant, from_size
@@ -78,7 +78,8 @@ ROWS = [
     (lambda x, y: part(part(x, 7, 4, -2), 1, 2, 2), "slice"),
     (lambda x, y: part(part(x, 6, 4), 0, 1), "slice slice"),
     (lambda x, y: part(s.concatenate([x, y], 0), 8, 8), ""),
-    (lambda x, y: part(s.concatenate([x, y], 0), 7, 2), "concatenate slice"),
+    (lambda x, y: part(s.concatenate([x, y], 0), 7, 2), "concatenate slice slice"),
+    (lambda x, y: part(s.concatenate([x, y, x], 0), 7, 2), "concatenate slice"),
     (lambda x, y: s.concatenate([s.concatenate([x, y], 0), part(x, 0, 0), x], 0), "concatenate"),
     (lambda x, y: part(put(put(x, 1, part(y, 0, 3)), 5, part(y, 0, 2)), 2, 2), "slice"),
     (lambda x, y: part(put(x, 1, part(y, 0, 3)), 4, 2), "slice"),
@@ -262,6 +263,15 @@ def test_programs_keep_their_values(name, symbolic):
     graph = graph_of(PROGRAMS[name], *arrays, symbolic=symbolic)
     assert_same(graph, simplify(graph), *arrays, rtol=1e-11)
     assert_same(graph, lower(graph), *arrays, rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", programs(random=8))
+def test_programs_keep_their_derivatives(name):
+    arrays = ORDINARY[:3], ORDINARY[3:6]
+    graph = graph_of(PROGRAMS[name], *arrays, symbolic=True)
+    expected, actual = gradient_of(graph), gradient_of(simplify(graph))
+    assert_same(expected, actual, *arrays, rtol=1e-10)
+    assert_same(expected, lower(actual), *arrays, rtol=1e-10)
 
 
 def random_view(rng, pool):

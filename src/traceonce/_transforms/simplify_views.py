@@ -20,6 +20,7 @@ from traceonce._ops.shaping import (
     Transpose,
     UpdateSlice,
     Window,
+    ints,
     move_axis,
     reshape,
     slice_axis,
@@ -146,7 +147,20 @@ def _slice_of_concatenation(node: Node) -> Node | None:
         if _lies_within(span, start, piece.shape[axis]):
             starts = with_item(window.starts, axis, window.starts[axis] - start)
             return Slice(starts, window.steps, node.shape)(piece)
-    return None
+    if not is_small(x.shape) or window.symbols or window.steps[axis] != 1:
+        return None
+    # Small arrays are updated by cutting and joining, and the cuts must not pile up.
+    low, high = ints(span)
+    parts = []
+    for piece, start in zip(x.inputs, ints(x.op.starts(x.inputs)), strict=True):
+        first, end = max(low - start, 0), min(high + 1 - start, ints(piece.shape)[axis])
+        if first < end:
+            starts, shape = (
+                with_item(window.starts, axis, first),
+                with_item(node.shape, axis, end - first),
+            )
+            parts.append(Slice(starts, window.steps, shape)(piece))
+    return x.op(*parts) if parts else None
 
 
 def _is_same_window(first: Window, first_shape: Shape, second: Window, second_shape: Shape) -> bool:
