@@ -83,7 +83,13 @@ class Graph:
         return self is other or (isinstance(other, Graph) and self.digest == other.digest)
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return self._outline
+
+    @functools.cached_property
+    def _outline(self) -> int:
+        """A hash that is far cheaper than the digest, which only equal outlines then need."""
+        ops = (node.op if isinstance(node.op, Constant) else node.op.name for node in self.nodes)
+        return hash((len(self.parameters), len(self.results), *ops))
 
     def __len__(self) -> int:
         return len(self._all_nodes)

@@ -52,6 +52,10 @@ class _Needs:
 
     def narrowed(self, parameters: list[int], results: list[int]) -> Graph:
         graph = self.graph
+        ops = {node: call.narrowed() for node, call in self._calls.items()}
+        keeps_edges = len(parameters) + len(results) == len(graph.parameters + graph.results)
+        if keeps_edges and all(op is node.op for node, op in ops.items()):
+            return graph
         with new_trace():
             copy = Copy()
             taken = copy.add_parameters(graph.parameters[position] for position in parameters)
@@ -59,8 +63,7 @@ class _Needs:
                 if (call := self._calls.get(node)) is not None:
                     with current_trace().crediting(node.origin):
                         inputs = (copy[node.inputs[each]] for each in sorted(call.inputs))
-                        made = call.narrowed().map_sizes(copy.size)(*inputs)
-                    copy[node] = made
+                        copy[node] = ops[node].map_sizes(copy.size)(*inputs)
                 elif node not in self._live:
                     continue
                 elif isinstance(node.op, Result) and node.inputs[0] in self._calls:
@@ -106,6 +109,8 @@ class _Call:
         count = len(self._graphs[0].graph.parameters)
         parameters = sorted(position for position in self.inputs if position < count)
         graphs = [needs.narrowed(parameters, results) for needs in self._graphs]
+        if all(new is old for new, old in zip(graphs, subgraphs(op), strict=True)):
+            return op
         if isinstance(op, Cond):
             return Cond(*graphs)
         changes: dict[str, Any] = {"body": graphs[0]}
