@@ -10,7 +10,7 @@ import numpy as np
 
 from traceonce._graph import sizes
 from traceonce._graph.failures import Failed, Failure, Requirement
-from traceonce._graph.leaves import as_size
+from traceonce._graph.leaves import as_size, from_size
 from traceonce._graph.node import Node, NoRule, Op, Tangent
 from traceonce._graph.sizes import Shape, Size
 from traceonce._graph.types import BOOL, INT64, ArrayType
@@ -32,6 +32,9 @@ from traceonce._ops.shaping import (
     valid_shape,
     zeros_like,
 )
+
+_FEW_POSITIONS = 64
+"""Up to this many are compared in pairs, which takes no work of the array's size."""
 
 
 @dataclass(frozen=True)
@@ -179,11 +182,18 @@ class Scatter(Indexed):
         """Which updates no later one overwrites."""
         array, updates, *positions = node.inputs
         shape = common_shape(self, positions)
-        turns = reshape(Iota(sizes.product(shape))(), shape)
-        axes = tuple(range(len(self.axes)))
-        places = full(tuple(array.shape[axis] for axis in self.axes), 0, INT64)
-        last = Gather(axes)(Scatter(axes, "set")(places, turns, *positions), *positions)
-        return reshape(equal(last, turns), shape + (1,) * (updates.rank - len(shape)))
+        count, limits = sizes.product(shape), tuple(array.shape[axis] for axis in self.axes)
+        if isinstance(count, int) and count <= _FEW_POSITIONS:
+            overwrites = iota((count, count), 0) < iota((count, count), 1)
+            for each, limit in zip(positions, limits, strict=True):
+                index = broadcast(where(each < 0, each + from_size(limit), each), shape)
+                overwrites &= equal(reshape(index, (count, 1)), reshape(index, (1, count)))
+            survives = ~reduce(overwrites, "add", [1])
+        else:
+            turns, axes = reshape(Iota(count)(), shape), tuple(range(len(self.axes)))
+            last = Scatter(axes, "set")(full(limits, 0, INT64), turns, *positions)
+            survives = equal(Gather(axes)(last, *positions), turns)
+        return reshape(survives, shape + (1,) * (updates.rank - len(shape)))
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         array, updates = batch_all(count, inputs[:2], batched[:2])

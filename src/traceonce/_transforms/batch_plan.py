@@ -18,6 +18,7 @@ from traceonce._graph.node import Node, symbols_of
 from traceonce._graph.sizes import Size
 from traceonce._ops.contraction import MatMul
 from traceonce._ops.control import Cond, Control, Map, Scan, While
+from traceonce._ops.custom import Overridden
 from traceonce._ops.elementwise import DEFINITIONS, Elementwise, Pointwise
 from traceonce._ops.indexing import Indexed, Nonzero, Sort
 from traceonce._ops.reductions import Cumulate, Reduce
@@ -115,6 +116,8 @@ class Plan:
             return any(each not in self.varying and not _is_small(each) for each in node.inputs)
         if isinstance(node.op, Control):
             return any(plan._has_much_to_gain() for plan in self.inner.get(node, ()))
+        if isinstance(node.op, Overridden):  # The outputs of one call have to stay together.
+            return node.op.outputs > 1
         return not isinstance(node.op, (*_LIGHT_OPS, Result))
 
     def _has_much_to_gain(self) -> bool:
