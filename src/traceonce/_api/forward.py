@@ -39,8 +39,7 @@ class UnconnectedGradients(enum.StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> None:
-        message = f'unconnected_gradients must be "none" or "zero", not {value!r}'
-        raise ValueError(located(message, user_line()))
+        raise ValueError(f'unconnected_gradients must be "none" or "zero", not {value!r}')
 
 
 class ForwardAccumulator:
@@ -135,7 +134,7 @@ def stop_gradient(x: Nest) -> Nest:
     """The same nest of values, which every derivative treats as constants."""
 
     def stopped(value: Any) -> Any:
-        if isinstance(value, np.ndarray | np.generic | int | float | str | bytes):
+        if issubclass(type(value), np.ndarray | np.generic | int | float | str | bytes):
             return value
         return wrap(StopGradient()(node_of(value)), kind_of(value))
 
