@@ -153,7 +153,7 @@ def _branch_on_parts(
         parts.append([node for node in taped if node not in wholes])
 
     def read(side: int) -> list[Node]:
-        made = []
+        made: list[Node] = []
         for index, (graph, nodes) in enumerate(zip(graphs, parts, strict=True)):
             copy = Copy(zip(graph.parameters, outer, strict=True))
             blanks = (zeros(copy.type(node.array_type)) for node in nodes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -147,16 +148,18 @@ class _Sums:
         terms, patches = self._terms.pop(node, []), self._patches.pop(node, [])
         masks = {term.mask for term in terms}
         if len(masks) == 1 and not patches:
-            value = functools.reduce(Node.__add__, (term.value for term in terms))
+            value = functools.reduce(operator.add, (term.value for term in terms))
             return _Term(value, terms[0].mask, all(term.is_cleared for term in terms))
         total = add_tangents(term.cleared() for term in terms)
         for patch in patches:
             total = patch.add_to(total)
         if total is None:
             return None
-        each_mask = dict.fromkeys(part.mask for part in [*terms, *patches])
+        each_mask = dict.fromkeys(
+            [*(term.mask for term in terms), *(each.mask for each in patches)]
+        )
         present = [mask for mask in each_mask if mask is not None]
-        mask = None if None in each_mask else functools.reduce(Node.__or__, present)
+        mask = None if None in each_mask else functools.reduce(operator.or_, present)
         return _Term(total, mask, is_cleared=True)
 
     def send_back(self, node: Node, pull_of: Callable[[Node, Sequence[bool]], Pull | None]) -> None:
