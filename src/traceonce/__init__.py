@@ -18,13 +18,29 @@ from traceonce._api.jacobians import hessian, jacobian
 from traceonce._api.maps import map_fn, vectorized_map, vmap
 from traceonce._api.primitive import Primitive
 from traceonce._api.reverse import grad, value_and_grad, vjp
-from traceonce._errors import CheckError, TraceError
+from traceonce._api.specs import TensorSpec
+from traceonce._api.stats import stats
+from traceonce._errors import (
+    ArgumentError,
+    CheckError,
+    LoadError,
+    RetracingWarning,
+    SaveError,
+    TraceError,
+)
+from traceonce._runtime.threads import get_num_threads, set_num_threads
+from traceonce._saving.files import load, save
 
 __all__ = [
+    "ArgumentError",
     "CheckError",
     "ForwardAccumulator",
     "GradientTape",
+    "LoadError",
     "Primitive",
+    "RetracingWarning",
+    "SaveError",
+    "TensorSpec",
     "TraceError",
     "UnconnectedGradients",
     "check",
@@ -33,15 +49,20 @@ __all__ = [
     "custom_jvp",
     "flatten",
     "function",
+    "get_num_threads",
     "grad",
     "hessian",
     "jacobian",
     "jvp",
     "laplacian",
+    "load",
     "map_fn",
     "numpy_function",
     "print",
+    "save",
     "scan",
+    "set_num_threads",
+    "stats",
     "stop_gradient",
     "value_and_grad",
     "vectorized_map",

@@ -6,11 +6,12 @@ import os
 import stat
 from typing import Any
 
+from traceonce._api.portable import is_function
 from traceonce._errors import GraphError, LoadError, SaveError
 from traceonce._saving import container
 from traceonce._saving.arrays import ArrayWriter
 from traceonce._saving.graphs import GraphWriter
-from traceonce._saving.objects import ObjectWriter, is_function, read_objects
+from traceonce._saving.objects import ObjectWriter, read_objects
 from traceonce._saving.records import Refused, brief, field, pick
 from traceonce._saving.restored import Signature, Signatures
 
@@ -32,7 +33,7 @@ def save(obj: Any, path: str | os.PathLike[str], signatures: Any = None) -> None
         named = _add_signatures(obj, signatures, objects)
         contents = {"root": root, "signatures": named, "objects": objects.records}
         container.write(path, {**contents, "graphs": graphs.records()}, arrays.arrays)
-    except Refused as cause:
+    except (Refused, SaveError) as cause:
         raise SaveError(f"cannot save {path}: {cause}") from None
 
 

@@ -8,18 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._api.function import ConcreteFunction, Function
-from traceonce._api.portable import export, restore
+from traceonce._api.portable import export, is_function, restore
 from traceonce._saving import container
 from traceonce._saving.arrays import ArrayWriter
 from traceonce._saving.functions import FunctionReader, FunctionWriter
 from traceonce._saving.graphs import GraphWriter, read_graphs
 from traceonce._saving.records import Record, Refused, brief, choose, field, pick
 from traceonce._saving.restored import RestoredDict
-
-
-def is_function(value: object) -> bool:
-    return isinstance(value, Function | ConcreteFunction)
 
 
 class ObjectWriter:

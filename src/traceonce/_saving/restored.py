@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from traceonce._api.function import Function
-from traceonce._api.portable import export
+from traceonce._api.portable import Restored, export
 from traceonce._api.traces import FunctionTrace, Static
 from traceonce._tracing import nests
 
@@ -29,7 +28,7 @@ class RestoredDict(dict[str, Any]):
 class Signature:
     """A named way in to a saved object: it takes keywords, and returns a flat dict."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Restored) -> None:
         self.function = function
         portable = export(function)
         self._parameters = portable.signature

@@ -1,0 +1,146 @@
+"""A file of each released format version must load for ever, and answer as plain NumPy does.
+
+Running this module writes the file for the current version into `kept/`.
+"""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import traceonce as to
+from traceonce._graph.node import Op
+from traceonce._ops.host import PythonOp
+from traceonce._saving.container import MANIFEST, VERSION
+
+KEPT = Path(__file__).with_name("kept")
+WEIGHTS = np.arange(6.0).reshape(3, 2) / 7
+
+
+def arithmetic(x, y):
+    return np.where(x > 0, np.exp(x), y / 3).astype(np.float32) * x.shape[0]
+
+
+def shaping(x, y):
+    joined = np.concatenate([x, y[::-1]]).T.reshape(-1)
+    joined[1::2] = 0.5
+    return joined + np.arange(joined.shape[0])
+
+
+def reductions(x, y):
+    return np.cumsum(x @ WEIGHTS, axis=0) - y.max()
+
+
+def indexing(x, y):
+    result = np.sort(x, axis=0)
+    result[np.argsort(y[:, 0])] = result * 2
+    return np.concatenate([result[y > 0], x[np.argmax(y[:, 1])]])
+
+
+def run_time_size(x, y):
+    return np.broadcast_to(x[0], (np.argmax(y[:, 0]) + 1, 3))
+
+
+def running_sums(x, y):
+    return to.scan(lambda total, row: (total + row, total + row), y[0], x, reverse=True)[1]
+
+
+def halvings(x, y):
+    def halve(value):
+        return to.while_loop(lambda value: value > 0.1, lambda value: (value / 2,), (value,))[0]
+
+    return to.map_fn(lambda each: to.cond(each > 0, lambda: halve(each), lambda: -each), x[:, 0])
+
+
+def plain_halvings(x, y):
+    value = x[:, 0]
+    times = np.maximum(np.ceil(np.log2(np.abs(value) / 0.1)), 0)
+    return np.where(value > 0, value / 2**times, -value)
+
+
+def effects(x, y):
+    to.check(np.all(x < 10), "too large")
+    to.print("largest:", x.max())
+    return x
+
+
+def gradient(x, y):
+    def loss(x):
+        return np.sum(np.where(y > 0, np.sin(x[:, :2]).sum() * to.stop_gradient(x), x * y))
+
+    return to.grad(loss)(x)
+
+
+def plain_gradient(x, y):
+    return np.where(y > 0, 0, y) + np.cos(x) * [1, 1, 0] * x[y > 0].sum()
+
+
+@to.custom_gradient
+def exponential(x):
+    return np.exp(x), lambda upstream: upstream * exponential(x)
+
+
+def custom_rule(x, y):
+    return exponential(x)
+
+
+PROGRAMS = {
+    arithmetic: arithmetic,
+    shaping: shaping,
+    reductions: reductions,
+    indexing: indexing,
+    run_time_size: run_time_size,
+    running_sums: lambda x, y: y[0] + np.cumsum(x[::-1], axis=0)[::-1],
+    halvings: plain_halvings,
+    effects: lambda x, y: x,
+    gradient: plain_gradient,
+    custom_rule: lambda x, y: np.exp(x),
+}
+"""Each with its meaning in plain NumPy. Add programs, but never change one that a kept file has."""
+
+
+def write(path):
+    specs = [to.TensorSpec((None, 3), np.float64)] * 2
+    to.save({fn.__name__: to.function(fn, input_signature=specs) for fn in PROGRAMS}, path)
+
+
+def missing_ops(path):
+    with zipfile.ZipFile(path) as archive:
+        graphs = json.loads(archive.read(MANIFEST))["graphs"]
+    savable = {
+        kind
+        for kind, op in Op.kinds.items()
+        if op.__module__.startswith(("traceonce._graph", "traceonce._ops"))
+        and not issubclass(op, PythonOp)
+    }
+    return savable - {node["op"] for graph in graphs for node in graph["nodes"]}
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    write(path := tmp_path_factory.mktemp("kept") / "fresh.tonce")
+    return path
+
+
+def test_the_programs_hold_every_op(fresh):
+    assert not missing_ops(fresh), "add a program with these ops to PROGRAMS"
+
+
+@pytest.mark.parametrize("name", ["fresh", *sorted(each.name for each in KEPT.glob("*.tonce"))])
+def test_answers(name, fresh):
+    meanings = {fn.__name__: plain for fn, plain in PROGRAMS.items()}
+    loaded = to.load(fresh if name == "fresh" else KEPT / name)
+    assert loaded
+    for program, function in loaded.items():
+        for rows in (1, 9):
+            x, y = np.random.default_rng(rows).normal(size=(2, rows, 3))
+            got, expected = function(x, y), meanings[program](x, y)
+            np.testing.assert_allclose(got, expected, 1e-6, strict=True, err_msg=program)
+
+
+if __name__ == "__main__":
+    KEPT.mkdir(exist_ok=True)
+    write(target := KEPT / f"format-{VERSION}.tonce")
+    print(f"Wrote {target}. Ops that it lacks: {sorted(missing_ops(target)) or 'none'}.")
