@@ -22,7 +22,7 @@ from traceonce._tracing import nests
 from traceonce._tracing.tracer import Kind
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
-_PASSING = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
+_PASSING = {kind.name.lower(): kind for kind in inspect._ParameterKind}
 
 
 class FunctionWriter:
@@ -83,6 +83,7 @@ class FunctionWriter:
         if isinstance(pattern, Data):
             shape = [size if isinstance(size, str) else int(size) for size in pattern.shape]
             return {"kind": pattern.kind.name.lower(), "dtype": pattern.dtype.name, "shape": shape}
+        assert isinstance(pattern, Static)
         return self._placeholders.get(id(pattern.value)) or self._constant(pattern.value, name)
 
     def _output(self, output: Output) -> Record:

@@ -36,7 +36,7 @@ class Signature:
 
     def __call__(self, /, *args: Any, **inputs: Any) -> dict[str, Any]:
         bound = self._parameters.bind_partial(*args, **inputs)
-        bound.arguments = self._constants | bound.arguments  # type: ignore[assignment]
+        bound.arguments = self._constants | bound.arguments
         result = self.function(*bound.args, **bound.kwargs)
         leaves, structure = nests.flatten(result)
         names = [f"output_{position}" for position in range(len(leaves))]

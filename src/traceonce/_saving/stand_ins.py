@@ -39,14 +39,15 @@ def stand_in(is_tuple: bool, name: str, fields: tuple[str, ...]) -> type[Any]:
     plain = all(type(each) is str and each.isidentifier() for each in (name, *fields))
     if not plain or len(set(fields)) < len(fields) or any(each[:2] == "__" for each in fields):
         raise Refused(f"a class {brief(name)} with the fields {brief(fields)} has no saved form")
-    base: type[Any]
-    if is_tuple:
-        base = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
-    else:
-        base = dataclasses.make_dataclass(name, fields)
+    named_tuple = functools.partial(collections.namedtuple, rename=True)
+    base = named_tuple(name, fields) if is_tuple else dataclasses.make_dataclass(name, fields)
     made = _StandIn(name, (base,), {"__slots__": ()})
     made.__recipe__ = (is_tuple, name, fields)
     return made
 
 
-copyreg.pickle(_StandIn, lambda made: (stand_in, made.__recipe__))
+def _reduce(made: _StandIn) -> Any:
+    return stand_in, made.__recipe__
+
+
+copyreg.pickle(_StandIn, _reduce)
