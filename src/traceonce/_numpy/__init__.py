@@ -1,5 +1,27 @@
 """NumPy's functions in terms of ops. Importing this teaches traced values all of them."""
 
-from traceonce._numpy import elementwise, operators
+from traceonce._numpy import (
+    creation,
+    einsum,
+    elementwise,
+    indexing,
+    joins,
+    operators,
+    products,
+    reductions,
+    selecting,
+    shaping,
+)
 
-__all__ = ["elementwise", "operators"]
+__all__ = [
+    "creation",
+    "einsum",
+    "elementwise",
+    "indexing",
+    "joins",
+    "operators",
+    "products",
+    "reductions",
+    "selecting",
+    "shaping",
+]

@@ -31,7 +31,7 @@ from traceonce._tracing.tracer import (
     wrap,
     write,
 )
-from traceonce._tracing.views import Transposed
+from traceonce._tracing.views import Diagonal, Transposed
 
 MISSING: Any = np._NoValue  # type: ignore[attr-defined]
 """NumPy's own default, for keywords where None has a meaning."""
@@ -72,7 +72,7 @@ def is_in_c_order(value: Any) -> bool:
     if not isinstance(value, Tracer):
         return not (isinstance(value, np.ndarray) and value.flags.fnc)
     views = views_between(value) or ()
-    is_permuted = any(isinstance(view, Transposed) for view in views)
+    is_permuted = any(isinstance(view, Transposed | Diagonal) for view in views)
     if storage_of(value).is_in_c_order and not is_permuted:
         return True
     return sum(size != 1 for size in node_of(value).shape) < 2

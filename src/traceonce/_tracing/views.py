@@ -8,7 +8,7 @@ from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._ops.indexing import Gather, Scatter
-from traceonce._ops.shaping import Slice, UpdateSlice, broadcast, reshape, transpose
+from traceonce._ops.shaping import Slice, UpdateSlice, broadcast, conform, iota, reshape, transpose
 
 
 class View:
@@ -97,6 +97,27 @@ class Reshaped(View):
             for axis, stride in zip(new, inner, strict=True):
                 result[axis] = stride * strides[old[-1]] if old else stride
         return tuple(result)
+
+
+@dataclass(frozen=True)
+class Diagonal(View):
+    """Sends each axis to one of the view's. Those sent to the same one move in step."""
+
+    targets: tuple[int, ...]
+
+    def _positions(self, whole: Node) -> list[Node]:
+        shape = tuple(whole.shape[self.targets.index(at)] for at in sorted(set(self.targets)))
+        return [iota(shape, target) for target in self.targets]
+
+    def read(self, whole: Node) -> Node:
+        if len(set(self.targets)) == whole.rank:
+            return transpose(whole, map(self.targets.index, range(whole.rank)))
+        shape = tuple(whole.shape[self.targets.index(target)] for target in self.targets)
+        square = conform(whole, shape, "the axes of a diagonal must have equal sizes")
+        return Gather(tuple(range(whole.rank)))(square, *self._positions(whole))
+
+    def write(self, whole: Node, part: Node) -> Node:
+        return Scatter(tuple(range(whole.rank)), "set")(whole, part, *self._positions(whole))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""New arrays from old ones: copies, casts, and arrays of the same shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._numpy.registry import attribute, implements, special
+from traceonce._numpy.values import (
+    cast,
+    check_cast,
+    common_dtype,
+    error,
+    fit,
+    new_array,
+    ordered,
+    overwrite,
+    promotion_type,
+    shape_of,
+)
+from traceonce._ops.elementwise import convert
+from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
+
+
+@implements(np.copy)
+def _copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return new_array(node_of(a), ordered(order, a))
+
+
+@implements(method="copy")
+def _copy_method(self: Any, order: Any = "C") -> Any:
+    return _copy(self, order) if kind_of(self) is Kind.ARRAY else wrap(node_of(self), kind_of(self))
+
+
+@special("__copy__", "__deepcopy__")
+def _copy_object(self: Any, memo: Any = None) -> Any:
+    return _copy_method(self, "K")
+
+
+@implements(method="astype")
+def _astype(
+    self: Any,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Any:
+    node, dtype = node_of(self), supported_dtype(dtype)
+    check_cast(node.dtype, dtype, casting)
+    if not copy and dtype == node.dtype and order == "K":
+        return self
+    if kind_of(self) is not Kind.ARRAY:
+        return wrap(convert(node, dtype), Kind.SCALAR)
+    return new_array(convert(node, dtype), ordered(order, self))
+
+
+@implements(np.astype)
+def _astype_function(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
+    return _astype(x, dtype, copy=copy)
+
+
+@implements(np.full_like)
+def _full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    node = node_of(a)
+    value = cast(fill_value, node.dtype if dtype is None else supported_dtype(dtype))
+    return new_array(
+        fit(value, node.shape if shape is None else shape_of(shape)), ordered(order, a)
+    )
+
+
+def _filled_like(value: int) -> Callable[..., Any]:
+    def function(
+        a: Any,
+        dtype: Any = None,
+        order: Any = "K",
+        subok: bool = True,
+        shape: Any = None,
+        *,
+        device: Any = None,
+    ) -> Any:
+        return _full_like(a, value, dtype, order, subok, shape)
+
+    return function
+
+
+implements(np.zeros_like, np.empty_like)(_filled_like(0))
+implements(np.ones_like)(_filled_like(1))
+
+
+@implements(method="fill")
+def _fill(self: Any, value: Any) -> None:
+    if np.ndim(value):
+        raise error(ValueError, "setting an array element with a sequence.")
+    self[...] = value
+
+
+@implements(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target, is_weak = node_of(dst), kind_of(src) is Kind.PYTHON
+    check_cast(common_dtype(src, dst) if is_weak else node_of(src).dtype, target.dtype, casting)
+    overwrite(dst, fit(cast(src, target.dtype), target.shape), where)
+
+
+@implements(np.result_type)
+def _result_type(*arrays_and_dtypes: Any) -> Any:
+    def stand_in(value: Any) -> Any:
+        known = promotion_type(value)
+        return known() if isinstance(known, type) else known
+
+    return np.result_type(*(stand_in(a) if isinstance(a, Tracer) else a for a in arrays_and_dtypes))
+
+
+@attribute("real")
+@implements(np.real)
+def _real(val: Any) -> Any:
+    return val
+
+
+@attribute("imag")
+@implements(np.imag)
+def _imag(val: Any) -> Any:
+    zeros = _full_like(val, 0)
+    if kind_of(val) is Kind.ARRAY:
+        return np.broadcast_to(zeros, zeros.shape)  # NumPy's is read-only too.
+    return wrap(node_of(zeros), kind_of(val))
+
+
+implements(method="conj")(implements(method="conjugate")(lambda self: self))
+implements(np.iscomplexobj)(lambda x: False)
+implements(np.isrealobj)(lambda x: True)

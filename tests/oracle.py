@@ -1,0 +1,100 @@
+"""The undecorated function is the specification. `agree` holds a traced one to it."""
+
+import copy
+import warnings
+
+import numpy as np
+import optree
+
+import traceonce as to
+
+TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+
+
+def agree(fn, *args, rtol=None, atol=None, open_sizes=False):
+    """Run `fn` plain, interpreted and compiled, each on its own copy of the arguments.
+
+    Values, dtypes, shapes, Python types, changed arguments and exception types must all match.
+    With `open_sizes`, the arguments are arrays and every size is symbolic. Gives the plain outcome.
+    """
+    return agree_on(fn, [args], rtol=rtol, atol=atol, open_sizes=open_sizes)[0]
+
+
+def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=None):
+    """Like `agree`, for several tuples of arguments that go to the same decorated function."""
+    if open_sizes:
+        signature = [to.TensorSpec((None,) * np.ndim(x), np.asarray(x).dtype) for x in calls[0]]
+    traced = {
+        mode: to.function(fn, jit_compile=mode == "compiled", input_signature=signature)
+        for mode in ("interpreted", "compiled")
+    }
+    outcomes = []
+    for args in calls:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            expected, changed = _run(fn, args)
+        outcomes.append(expected)
+        for mode, function in traced.items():
+            actual, written = _run(function, args)
+            where = f"{mode}, for shapes {[getattr(x, 'shape', x) for x in args]}"
+            if isinstance(expected, Exception):
+                _assert_same_error(actual, expected, where)
+            elif isinstance(actual, Exception):
+                actual.add_note(where)
+                raise actual
+            else:
+                assert_same(actual, expected, rtol, atol, f"{where}: result")
+                assert_same(written, changed, rtol, atol, f"{where}: argument")
+    return outcomes
+
+
+def assert_same(actual, expected, rtol=None, atol=None, where="value"):
+    """Two nests have one structure, and leaves of the same type, dtype, shape and value."""
+    paths, leaves, structure = optree.tree_flatten_with_path(expected)
+    assert optree.tree_structure(actual) == structure, f"{where}: {actual!r} is not {expected!r}"
+    for path, got, wanted in zip(paths, optree.tree_leaves(actual), leaves, strict=True):
+        name = f"{where} {list(path)}"
+        assert type(got) is type(wanted), f"{name}: {got!r} is not {wanted!r}"
+        if not isinstance(wanted, np.ndarray | np.generic | float):
+            assert got is wanted or got == wanted, f"{name}: {got!r} is not {wanted!r}"
+            continue
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        assert (got.dtype.name, got.shape) == (wanted.dtype.name, wanted.shape), (
+            f"{name}: {got.dtype}{got.shape} is not {wanted.dtype}{wanted.shape}"
+        )
+        if np.array_equal(got, wanted):
+            continue
+        if wanted.dtype.kind != "f":
+            np.testing.assert_array_equal(got, wanted, err_msg=name)
+        default = TOLERANCES[wanted.dtype.name]
+        tolerances = (default if each is None else each for each in (rtol, atol))
+        np.testing.assert_allclose(got, wanted, *tolerances, err_msg=name)
+
+
+def _assert_same_error(actual, expected, where):
+    # NumPy raises private subclasses of the built-in errors.
+    kind = next(cls for cls in type(expected).__mro__ if "._" not in cls.__module__)
+    is_refusal = isinstance(actual, to.TraceError) and not isinstance(expected, to.TraceError)
+    if is_refusal or not isinstance(actual, kind):
+        cause = actual if isinstance(actual, Exception) else None
+        raise AssertionError(f"{where}: got {actual!r} in place of {expected!r}") from cause
+
+
+def _run(fn, args):
+    args = optree.tree_map(_copy, args)
+    try:
+        return fn(*args), args
+    except Exception as error:
+        return error, args
+
+
+def _copy(leaf):
+    """A copy with the same strides, which `ndarray.copy` would not keep."""
+    if not isinstance(leaf, np.ndarray):
+        return leaf
+    if leaf.flags.c_contiguous or leaf.dtype.hasobject:
+        return copy.copy(leaf)
+    reach = sum(abs(stride) * size for stride, size in zip(leaf.strides, leaf.shape, strict=True))
+    memory = np.zeros(2 * reach + leaf.itemsize, np.uint8)
+    twin = np.ndarray(leaf.shape, leaf.dtype, memory, reach, leaf.strides)
+    twin[...] = leaf
+    return twin
