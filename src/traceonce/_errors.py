@@ -9,6 +9,10 @@ class TraceError(Error, TypeError):
     """The traced code does something whose meaning a compiled function cannot keep."""
 
 
+class ArgumentError(Error, TypeError, ValueError):
+    """An argument is not one that the function takes."""
+
+
 class CheckError(Error, AssertionError, ValueError):
     """A condition given to `to.check` was false when the function ran."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -38,14 +39,26 @@ class Static:
         return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-@dataclass(frozen=True)
+class Made(Static):
+    """A result that the body made and that could be changed, so each call gets its own copy."""
+
+
+@dataclass(frozen=True, eq=False)
 class Outer:
-    """A result that is an object from outside the body: the one at this position among its reads."""
+    """A leaf that is some other object. It is guarded by what the body may read of it.
 
-    position: int
+    As a result, it stands for whichever object was passed in its place.
+    """
+
+    label: str
+    reference: Callable[[], Any]
+    """Gives the object that was traced with, or None once that has gone."""
+
+    def __str__(self) -> str:
+        return self.label
 
 
-Pattern: TypeAlias = Data | Static
+Pattern: TypeAlias = Data | Static | Outer
 Output: TypeAlias = Kind | Static | Outer
 """A `Kind` stands for the graph's next result."""
 
@@ -82,6 +95,6 @@ class FunctionTrace:
         return size_names(self.patterns)
 
 
-def size_names(patterns: tuple[Pattern, ...]) -> list[str]:
+def size_names(patterns: Iterable[Pattern]) -> list[str]:
     shapes = (pattern.shape for pattern in patterns if isinstance(pattern, Data))
     return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))

@@ -1,12 +1,64 @@
-"""Maps, loops and derivatives that are called outside `function`."""
+"""Maps, loops and derivatives that are called outside `function`.
+
+They run as compiled functions too. A function among their arguments is known by its code and by
+what it captures, not by its identity, so a fresh lambda finds the trace of the one before it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
+from types import FunctionType, MethodType
 from typing import Any
 
-from traceonce._api.function import function
+from traceonce._api.function import Function, Options
+from traceonce._tracing.recording import active_recording
+
+_MAX_FUNCTIONS = 256
+_WRAPPER_DEPTH = 6
 
 
 def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(body)(*args, **kwargs)
+    """`body(*args, **kwargs)`: as part of the trace that is under way, or else compiled."""
+    if active_recording():
+        return body(*args, **kwargs)
+    return _function_for(*_codes((body, *args), _WRAPPER_DEPTH))(body, args, kwargs)
+
+
+def _codes(values: Iterable[Any], depth: int) -> list[object]:
+    """What tells one use from another. It only sorts the traces: their guards do the deciding."""
+    found: list[object] = []
+    for value in values:
+        kind = type(value)
+        if kind is MethodType:
+            value, kind = value.__func__, type(value.__func__)
+        if kind is FunctionType:
+            found.append(value.__code__)
+            if value.__closure__ and depth:
+                found += _codes(_contents(value), depth - 1)
+        elif kind is functools.partial:
+            found += _codes([value.func], depth)
+        elif kind is Function:
+            found += _codes([value.python_function], depth)
+    return found
+
+
+def _contents(function: FunctionType) -> list[Any]:
+    """The other functions in a closure."""
+    try:
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # A cell is still empty.
+        return []
+    return [each for each in cells if callable(each) and each is not function]
+
+
+def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return body(*args, **kwargs)
+
+
+@functools.lru_cache(maxsize=_MAX_FUNCTIONS)
+def _function_for(*codes: object) -> Function:
+    function = Function(_apply, Options())
+    function._tracing.lifts_closures = True
+    function._causes = None  # There is no function of the user's to warn about.
+    return function

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from types import NoneType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 SEQUENCES = (tuple, list)
 MAPPINGS = (dict, OrderedDict)
@@ -36,19 +39,35 @@ class Structure(NamedTuple):
         pairs = zip(self.keys, self.children, strict=True)
         return [path for key, child in pairs for path in child.paths(name + self.step(key))]
 
-    def __str__(self) -> str:
+    def show(self, leaves: Iterator[str]) -> str:
+        """The nest as it would be written, given the text for its leaves."""
         if self.container in (None, NoneType):
-            return "*" if self.container is None else "None"
-        pairs = list(zip(self.keys, self.children, strict=True))
+            return next(leaves) if self.container is None else "None"
+        parts = [child.show(leaves) for child in self.children]
+        pairs = zip(self.keys, parts, strict=True)
         if self.has_fields:
             return f"{self.container.__name__}({', '.join(f'{k}={c}' for k, c in pairs)})"
         if self.container in MAPPINGS:
             return f"{{{', '.join(f'{key!r}: {child}' for key, child in pairs)}}}"
-        inside = ", ".join(map(str, self.children))
-        return f"[{inside}]" if self.container is list else f"({inside}{',' * (len(pairs) == 1)})"
+        inside = ", ".join(parts)
+        return f"[{inside}]" if self.container is list else f"({inside}{',' * (len(parts) == 1)})"
+
+    def __str__(self) -> str:
+        return self.show(itertools.repeat("*"))
 
 
 LEAF = Structure()
+
+
+def container_of(nest: Any) -> type[Any]:
+    """A nest's type, except that a DataFrame acts as a dict of columns."""
+    return dict if _is_frame(type(nest)) else type(nest)
+
+
+def _is_frame(kind: type[Any]) -> bool:
+    return hasattr(kind, "__dataframe__") or (
+        kind.__name__.endswith("DataFrame") and hasattr(kind, "columns")
+    )
 
 
 def children_of(nest: Any) -> dict[Any, Any] | None:
@@ -66,6 +85,11 @@ def children_of(nest: Any) -> dict[Any, Any] | None:
         names = [field.name for field in dataclasses.fields(nest) if hasattr(nest, field.name)]
         # `__post_init__` may have added attributes that are not fields.
         return {name: getattr(nest, name) for name in names} | getattr(nest, "__dict__", {})
+    if container is not np.ndarray and _is_frame(container):
+        names = list(nest.column_names if hasattr(container, "column_names") else nest.columns)
+        if len(set(names)) != len(names):
+            raise ValueError(f"the columns of a DataFrame need different names, not {names}")
+        return {name: nest[name] for name in names}
     return None
 
 
@@ -93,7 +117,8 @@ def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
         if children is None:
             leaves.append(part)
             return LEAF
-        return Structure(type(part), tuple(children), tuple(map(visit, children.values())))
+        inner = tuple(map(visit, children.values()))
+        return Structure(container_of(part), tuple(children), inner)
 
     return leaves, visit(nest)
 
@@ -112,15 +137,17 @@ def _fill(structure: Structure, leaves: Iterator[Any]) -> Any:
 def flatten_like(structure: Structure, nest: Any, name: str = "the value") -> list[Any]:
     """What `nest` holds in the place of each leaf of `structure`, or ValueError.
 
-    A dict may be in another order, and a list may stand for a tuple.
+    A dict may be in another order, and a list may stand for a tuple. Classes are matched by
+    name, since a loaded file has only the names.
     """
     if structure.container is None:
         return [nest]
     children = children_of(nest)
-    alike = any({type(nest), structure.container} <= set(kin) for kin in (SEQUENCES, MAPPINGS))
+    kind = container_of(nest)
+    alike = any({kind, structure.container} <= set(kin) for kin in (SEQUENCES, MAPPINGS))
     if (
         children is None
-        or not (alike or type(nest) is structure.container)
+        or not (alike or kind.__name__ == structure.container.__name__)
         or children.keys() != set(structure.keys)
     ):
         raise ValueError(f"{name} has the structure {flatten(nest)[1]}, not {structure}")
@@ -129,6 +156,32 @@ def flatten_like(structure: Structure, nest: Any, name: str = "the value") -> li
         for key, child in zip(structure.keys, structure.children, strict=True)
         for leaf in flatten_like(child, children[key], name + structure.step(key))
     ]
+
+
+def leaf_keys(structure: Structure) -> list[tuple[Any, ...]]:
+    """For each leaf, the keys that lead to it."""
+    if structure.container is None:
+        return [()]
+    pairs = zip(structure.keys, structure.children, strict=True)
+    return [(key, *rest) for key, child in pairs for rest in leaf_keys(child)]
+
+
+def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
+    """The nest with one leaf replaced: in place as far as its containers can be changed."""
+    if not keys:
+        return leaf
+    key, children = keys[0], children_of(nest) or {}
+    child = replace_leaf(children[key], keys[1:], leaf)
+    if child is children[key]:
+        return nest
+    options = getattr(nest, "__dataclass_params__", None)
+    if isinstance(nest, tuple) or (options and options.frozen):
+        return assemble(type(nest), children, (children | {key: child}).values())
+    if options:
+        object.__setattr__(nest, key, child)
+    else:
+        nest[key] = child
+    return nest
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:

@@ -17,6 +17,7 @@ from traceonce._graph.leaves import Parameter, constant
 from traceonce._graph.node import Node, new_trace
 from traceonce._ops.elementwise import Fresh
 from traceonce._tracing.aliases import Aliases
+from traceonce._tracing.reads import Reads
 
 if TYPE_CHECKING:
     from traceonce._tracing.tracer import Storage
@@ -32,6 +33,10 @@ class Recording:
         """The value in this call of each parameter that the body may ask for."""
         self.guards: dict[Node, Any] = {}
         """The values that it did ask for. The trace serves only calls that agree on them."""
+        self.needs: list[str] = []
+        """What asked for each of those."""
+        self.reads: Reads = {}
+        """Tests on outer objects that came up while the body ran, beyond what its code shows."""
         self.notes: list[str] = []
         """Lines for `explain`."""
         self.token = wrap(constant(True), Kind.ARRAY)
@@ -64,6 +69,8 @@ class Recording:
                 for each in ancestors([node], known=self.known):
                     values[each] = evaluate(each, values)
             self.guards[node] = np.array(values[node], node.dtype)
+            line = user_line()
+            self.needs.append(f"{why} at {line.file}:{line.line}" if line else why)
         value = self.guards[node]
         return value.copy() if node.rank else value.item()
 

@@ -1,0 +1,151 @@
+"""A trace with its guards, and the reasons for which it turns a call down."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._api import dispatch
+from traceonce._api.arguments import Call, leaf_names
+from traceonce._api.leaves import Sizes, as_data, matches, pattern_of, show
+from traceonce._api.programs import Program, ValueGuard
+from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
+from traceonce._errors import TraceError
+from traceonce._tracing import reads
+from traceonce._tracing.places import MISSING, Place
+from traceonce._tracing.reads import Reads, brief
+
+ARGUMENTS, SURROUNDINGS, VALUES = range(3)
+
+
+class Objection(NamedTuple):
+    """Why a trace does not serve a call."""
+
+    stage: int
+    """How far the call got: it differs in its `ARGUMENTS`, `SURROUNDINGS` or needed `VALUES`."""
+    subject: str
+    text: str
+    is_endless: bool = True
+    """False for a difference that can take only a few forms, such as a dtype."""
+    places: tuple[Place, ...] = ()
+
+
+@dataclass(eq=False)
+class Entry:
+    trace: FunctionTrace
+    jit_compile: bool
+    number: int = 0
+    """Which run of the body made it."""
+    loose: frozenset[str] = frozenset()
+    """The parameters for which a signature lets Python's numbers pass for NumPy's."""
+    reads: Reads = field(default_factory=dict)
+    captured: tuple[Place, ...] = ()
+    """Where the inputs that follow the arguments come from."""
+    examples: Sequence[Any] = ()
+    """For each argument leaf that is data, a value of the same shape that holds no memory."""
+    needs: str = ""
+    """What asked for the values that are guarded."""
+    is_declared: bool = False
+    """Whether the user chose its sizes, with specs."""
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        return Program(self.trace.graph, jit_compile=self.jit_compile)
+
+    @functools.cached_property
+    def attempt(self) -> Callable[..., Any]:
+        return dispatch.attempt(self.trace, self.reads, self.captured, self._program, self.loose)
+
+    def run_once(self, call: Call) -> Any:
+        """Serve the call that it was made for, even if the body has changed what it read."""
+        result = call.run(self.trace, self.attempt)
+        if result is NotImplemented:
+            needed = {each for place in self.captured for each in place.lineage()}
+            paths = {place: reads.ANYTHING for place in self.reads if place in needed}
+            attempt = dispatch.attempt(self.trace, paths, self.captured, self._program, self.loose)
+            result = call.run(self.trace, attempt)
+        if result is NotImplemented:
+            raise TraceError("data that the function captured was replaced while it was traced")
+        return result
+
+    def is_outdated_by(self, objection: Objection) -> bool:
+        """Whether what has changed is unlikely to change back, so that it only takes up room."""
+        changed = (self.reads[place] for place in objection.places)
+        return any(read.is_array or read is reads.UNREPEATABLE for read in changed)
+
+    def objection(self, call: Call) -> Objection | None:
+        trace, sizes = self.trace, Sizes()
+        for name, was, now in zip(
+            trace.structure.keys, trace.structure.children, call.structure.children, strict=True
+        ):
+            if was != now:
+                return Objection(ARGUMENTS, name, f"{name} has the structure {now}, not {was}")
+        for leaf, pattern, name in zip(call.leaves, trace.patterns, call.names, strict=False):
+            if not matches(leaf, pattern, sizes, name):
+                return _mismatch(ARGUMENTS, name, pattern_of(leaf, name), pattern)
+        values, changed = reads.evaluate(self.reads, call.leaves)
+        if changed:
+            place = changed[0]
+            text = _change(place, self.reads[place], values.get(place, MISSING))
+            return Objection(SURROUNDINGS, place.label, text, places=tuple(changed))
+        for place, pattern in zip(self.captured, trace.patterns[len(call.leaves) :], strict=True):
+            if not matches(values[place], pattern, sizes, place.label):
+                now = pattern_of(values[place], place.label)
+                return _mismatch(SURROUNDINGS, place.label, now, pattern)
+        leaves = [*call.leaves, *(values[place] for place in self.captured)]
+        return self._value_objection(leaves, sizes) if trace.expected else None
+
+    def _value_objection(self, leaves: list[Any], sizes: Sizes) -> Objection | None:
+        trace, guard = self.trace, ValueGuard(self.trace)
+        names = leaf_names(trace.structure) + [place.label for place in self.captured]
+        triples = zip(names, leaves, trace.patterns, strict=True)
+        inputs = [*sizes.values.items(), *((n, x) for n, x, p in triples if isinstance(p, Data))]
+        used = dict(inputs[position] for position in guard.positions)
+        if guard(*used.values()):
+            return None
+        shown = ", ".join(f"{name} is {value!r}" for name, value in used.items())
+        return Objection(VALUES, ", ".join(used), f"{shown}, and {self.needs} needs the value")
+
+    def serves_specs(self, call: Call, patterns: Sequence[Pattern]) -> bool:
+        """Whether it was traced for just these patterns, and nothing outside has changed."""
+        return (
+            self.trace.structure == call.structure
+            and not self.trace.expected
+            and all(map(_same_pattern, self.trace.patterns, patterns))
+            and not reads.evaluate(self.reads, call.leaves)[1]
+        )
+
+
+def _same_pattern(first: Pattern, second: Pattern) -> bool:
+    if isinstance(first, Data | Outer) or isinstance(second, Data | Outer):
+        return first == second or (isinstance(first, Outer) and isinstance(second, Outer))
+    return reads.same_value(first.value, second.value)
+
+
+def _mismatch(stage: int, name: str, now: Pattern, was: Pattern) -> Objection:
+    is_endless = True
+    if isinstance(now, Data) and isinstance(was, Data):
+        is_endless = (now.kind, now.dtype, len(now.shape)) == (was.kind, was.dtype, len(was.shape))
+    return Objection(stage, name, f"{name} is {show(now)}, not {show(was)}", is_endless)
+
+
+def _change(place: Place, read: reads.Read, value: Any) -> str:
+    if read is reads.UNREPEATABLE:
+        return f"{place.label} gives something new on every call"
+    if value is MISSING:
+        return f"{place.label} has gone"
+    if brief(value) != read.shown:
+        return f"{place.label} is {brief(value)}, not {read.shown}"
+    is_data = isinstance(value, np.ndarray | list | dict | set)
+    return f"{'the contents of ' * is_data}{place.label} changed"
+
+
+def example_of(leaf: Any) -> Any:
+    data = as_data(leaf)
+    if isinstance(leaf, np.ndarray) and data:
+        return np.broadcast_to(data.dtype.type(0), leaf.shape)
+    return leaf if data else None

@@ -1,0 +1,67 @@
+"""A function's parameters, and the specs that are declared for them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
+from typing import Any
+
+from traceonce._api.arguments import Declaration, Values
+from traceonce._api.leaves import pattern_of
+from traceonce._api.specs import TensorSpec
+from traceonce._tracing import nests
+from traceonce._tracing.calls import call_user
+
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def signature_of(fn: Callable[..., Any]) -> Signature:
+    try:
+        # A wrapper need not take what the function inside it takes.
+        return inspect.signature(fn, follow_wrapped=not inspect.isroutine(fn))
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def call_with(fn: Callable[..., Any], signature: Signature, values: Values) -> Any:
+    bound = inspect.BoundArguments(signature, values)  # type: ignore[arg-type]
+    return call_user(fn, *bound.args, **bound.kwargs)
+
+
+def declare(
+    name: str, signature: Signature, specs: Sequence[Any], skipped: int
+) -> dict[str, Declaration]:
+    """Pair an `input_signature` with the positional parameters, but for the first `skipped`."""
+    parameters = list(signature.parameters.values())
+    positional = [each.name for each in parameters if each.kind in POSITIONAL]
+    if skipped > len(positional):
+        raise TypeError(f"input_signature needs {name}() to name its `self` parameter")
+    by_name = dict(zip(positional[skipped:], specs, strict=False))
+    if rest := tuple(specs[len(by_name) :]):
+        star = next((each for each in parameters if each.kind is Parameter.VAR_POSITIONAL), None)
+        if star is None:
+            raise TypeError(
+                f"input_signature has {len(specs)} entries, "
+                f"but {name}() takes {len(by_name)} positional arguments"
+            )
+        by_name[star.name] = rest
+    declared = {}
+    for parameter, spec in by_name.items():
+        leaves, structure = nests.flatten(spec)
+        patterns = map(pattern_of, leaves, structure.paths(parameter))
+        declared[parameter] = Declaration(structure, tuple(patterns))
+    return declared
+
+
+def checked_specs(input_signature: Any) -> tuple[Any, ...]:
+    if type(input_signature) not in (list, tuple):
+        raise TypeError(
+            "input_signature is a list with a TensorSpec, or a nest of them, for each argument; "
+            f"got {input_signature!r}"
+        )
+    leaves, structure = nests.flatten(input_signature)
+    for leaf, name in zip(leaves, structure.paths("input_signature"), strict=True):
+        if not isinstance(leaf, TensorSpec):
+            raise TypeError(f"{name} must be a TensorSpec, not {leaf!r}")
+    return tuple(input_signature)

@@ -1,0 +1,202 @@
+"""Runs a body on traced values, and describes what it did as a `FunctionTrace`."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._api.arguments import Values, leaf_names
+from traceonce._api.leaves import as_data
+from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
+from traceonce._errors import TraceError
+from traceonce._graph import sizes
+from traceonce._graph.graph import Copy, Graph, ancestors
+from traceonce._graph.leaves import Parameter, constant
+from traceonce._graph.node import Node, current_trace, new_trace, require_visible
+from traceonce._graph.types import FLAG, SIZE, ArrayType
+from traceonce._tracing import nests
+from traceonce._tracing.aftermath import tracers_in
+from traceonce._tracing.nests import Structure
+from traceonce._tracing.reads import is_atom
+from traceonce._tracing.recording import Recording
+from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, storage_of, wrap
+from traceonce._tracing.usage import is_core
+from traceonce._transforms.simplify import simplify
+
+UNKNOWN: Any = object()
+"""The example for a leaf that was given as a spec."""
+
+
+class Stage:
+    """The inputs and outputs of one trace while its body runs.
+
+    All state enters through `add_input`: the arguments first, then whatever is passed unseen.
+    An input that the body writes to becomes an output as well.
+    """
+
+    def __init__(self, record: Recording, writes: Collection[Any]) -> None:
+        self._record, self._writes, self._scope = record, writes, current_trace().scope
+        self._patterns: list[Pattern] = []
+        self._leaves: list[Any] = []
+        self._dimensions: dict[str, Node] = {}
+        self._parameters: dict[int, Node] = {}
+        self._token = self._parameter(FLAG)
+        record.token = wrap(self._token, Kind.ARRAY)
+
+    def _parameter(self, type: ArrayType, is_dimension: bool = False) -> Node:
+        # It belongs to the whole trace, even if a loop's body is open.
+        return Node(Parameter(type, is_dimension), (), type, self._scope, None)
+
+    def add_input(self, pattern: Pattern, example: Any) -> Any:
+        """What the body sees in the place of `example`."""
+        leaf = example
+        if isinstance(pattern, Data):
+            shape = tuple(
+                self._size(size, axis, example) for axis, size in enumerate(pattern.shape)
+            )
+            node = self._parameter(ArrayType(pattern.dtype, shape))
+            if pattern.kind is not Kind.ARRAY and example is not UNKNOWN:
+                self._record.known[node] = pattern.dtype.type(example)
+            self._parameters[len(self._patterns)], leaf = node, wrap(node, pattern.kind)
+            storage_of(leaf).scope = self._scope
+        self._patterns.append(pattern)
+        self._leaves.append(leaf)
+        return leaf
+
+    def stand_in(self, position: int, leaf: Any) -> Any:
+        """Let the body see a copy of the object that is the input at `position`."""
+        self._leaves[position] = leaf
+        return leaf
+
+    def _size(self, size: int | str, axis: int, example: Any) -> sizes.Size:
+        if isinstance(size, int):
+            return size
+        if size not in self._dimensions:
+            self._dimensions[size] = self._parameter(SIZE, is_dimension=True)
+        if example is not UNKNOWN:
+            self._record.known[self._dimensions[size]] = np.int64(example.shape[axis])
+        return sizes.of(self._dimensions[size])
+
+    def finish(
+        self, structure: Structure, values: Values, result: Any, is_outer: Callable[[Any], bool]
+    ) -> FunctionTrace:
+        """`values` are the arguments that the body was given, as it left them."""
+        after = _leaves_after(structure, values)
+        replaced = [
+            position for position, leaf in enumerate(after) if leaf is not self._leaves[position]
+        ]
+        returned, result_structure = nests.flatten(result)
+        names = result_structure.paths("the result") + [leaf_names(structure)[i] for i in replaced]
+        results: list[Node] = []
+        outputs = [
+            self._output(leaf, name, results, is_outer)
+            for leaf, name in zip(returned + [after[i] for i in replaced], names, strict=True)
+        ]
+        written = [
+            position
+            for position in self._parameters
+            if kind_of(self._leaves[position]) is Kind.ARRAY
+            and storage_of(self._leaves[position]) in self._writes
+        ]
+        results += [node_of(self._leaves[position]) for position in written]
+        parameters = [*self._dimensions.values(), *self._parameters.values()]
+        if has_effects := (token := node_of(self._record.token)) is not self._token:
+            parameters.append(self._token)
+            results.append(token)
+        for node in results:
+            require_visible(node)
+        guards = self._record.guards
+        trace = FunctionTrace(
+            structure,
+            tuple(self._patterns),
+            Graph(parameters, guards),
+            tuple(guards.values()),
+            Graph(parameters, results),
+            result_structure,
+            tuple(outputs),
+            tuple(written),
+            tuple(replaced),
+            has_effects,
+        )
+        trace = self._pinned(trace)
+        return dataclasses.replace(trace, graph=simplify(trace.graph))
+
+    def _output(
+        self, leaf: Any, name: str, results: list[Node], is_outer: Callable[[Any], bool]
+    ) -> Output:
+        for pattern, given in zip(self._patterns, self._leaves, strict=True):
+            if given is leaf and isinstance(pattern, Outer):
+                return pattern
+        if isinstance(leaf, Tracer) or (
+            isinstance(leaf, np.ndarray | np.generic) and as_data(leaf)
+        ):
+            results.append(node_of(leaf))
+            return kind_of(leaf)
+        if any(tracers_in(leaf)):
+            raise TraceError(
+                f"{name} is a {type(leaf).__name__} that holds traced values. "
+                "Return them in a tuple, list, dict, named tuple or dataclass"
+            )
+        if is_atom(leaf) or is_core(type(leaf).__module__):
+            return Static(leaf)
+        if is_outer(leaf) and not isinstance(leaf, np.ndarray):
+            return Static(leaf)
+        try:
+            return Made(copy.deepcopy(leaf))
+        except (TypeError, copy.Error):
+            raise TraceError(
+                f"{name} is a {type(leaf).__name__}, which cannot be copied for each call. "
+                "Return arrays and numbers, in a tuple, list, dict, named tuple or dataclass"
+            ) from None
+
+    def _pinned(self, trace: FunctionTrace) -> FunctionTrace:
+        """Make constants of the sizes and ints whose values the trace depends on anyway."""
+        guards = self._record.guards
+        by_name = {name: int(guards[n]) for name, n in self._dimensions.items() if n in guards}
+        pins = {self._dimensions[name]: size for name, size in by_name.items()}
+        patterns = list(trace.patterns)
+        for position, node in self._parameters.items():
+            pattern = patterns[position]
+            assert isinstance(pattern, Data)
+            if node in guards and node.type == SIZE and pattern.kind is Kind.PYTHON:
+                pins[node] = int(guards[node])
+                patterns[position] = Static(pins[node])
+            else:
+                shape = tuple(by_name.get(size, size) for size in pattern.shape)  # type: ignore[arg-type]
+                patterns[position] = Data(pattern.kind, pattern.dtype, shape)
+        if not pins:
+            return trace
+        free = {node for node in trace.graph.parameters if node not in pins}
+        left = [node for node in guards if not free.isdisjoint(ancestors([node]))]
+        return dataclasses.replace(
+            trace,
+            patterns=tuple(patterns),
+            guard=_given(Graph(trace.graph.parameters, left), pins),
+            expected=tuple(guards[node] for node in left),
+            graph=_given(trace.graph, pins),
+        )
+
+
+def _given(graph: Graph, pins: dict[Node, int]) -> Graph:
+    with new_trace():
+        copied = Copy({node: constant(value, np.int64) for node, value in pins.items()})
+        parameters = copied.add_parameters(node for node in graph.parameters if node not in pins)
+        copied.add(graph.nodes)
+        return Graph(parameters, [copied[node] for node in graph.results])
+
+
+def _leaves_after(structure: Structure, values: Values) -> Sequence[Any]:
+    leaves: list[Any] = []
+    for name, before in zip(structure.keys, structure.children, strict=True):
+        own, now = nests.flatten(values[name])
+        if now != before:
+            raise TraceError(
+                f"the function changes the structure of its argument {name}, from {before} to "
+                f"{now}. Return the new value instead"
+            )
+        leaves += own
+    return leaves

@@ -1,0 +1,149 @@
+"""What a body did to the objects outside it, found by comparing two surveys."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import pickle
+import sys
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._graph.failures import Origin, located
+from traceonce._tracing import reads
+from traceonce._tracing.places import MISSING, Place, fixed
+from traceonce._tracing.reads import Reads, is_atom
+from traceonce._tracing.survey import Survey
+from traceonce._tracing.tracer import Kind, Tracer, kind_of
+
+
+class Surroundings:
+    """Made before a body runs, and asked afterwards."""
+
+    def __init__(self, roots: dict[Place, Any], function: Any, owner: Any) -> None:
+        self.before = self.after = Survey(roots, function, owner)
+        self._states = [(place, each, _state(each)) for place, each in _generators(self.before)]
+        self._lengths = {
+            id(value): len(value) for value in self.before.values.values() if type(value) is list
+        }
+
+    def clean_up(self) -> TraceError | None:
+        """Take traced values back off outer objects. Gives the error for what the body did."""
+        before = self.before
+        self.after = Survey(before.roots, before.function, before.owner, before)
+        left = [place for place in list(self.after.values) if self._take_back(place)]
+        for place, generator, state in self._states:
+            if _state(generator) != state:
+                message = (
+                    f"the function draws from `{place.label}`, a random generator outside it, "
+                    "so every call would repeat the first draw. Use to.random.Generator, "
+                    "or draw outside and pass the values in"
+                )
+                return TraceError(located(message, self._line(place)))
+        if left:
+            message = (
+                f"the function leaves a traced value in `{left[0].label}`, which outlives it. "
+                "Return the value, or keep it in a to.Variable"
+            )
+            return TraceError(located(message, self._line(left[0])))
+        return None
+
+    def _line(self, place: Place) -> Origin | None:
+        names = (each.label.rpartition(".")[2] for each in place.lineage())
+        return next(filter(None, map(self.after.usage.lines.get, names)), None)
+
+    def _take_back(self, place: Place) -> bool:
+        value = self.after.values[place]
+        earlier = self.before.values.get(place, MISSING)
+        if value is not earlier:
+            if place.parent is None or not any(tracers_in(value)):
+                return False
+            with contextlib.suppress(AttributeError, LookupError, TypeError):
+                place.store(self.after.values[place.parent], earlier)
+            return True
+        if type(value) is list and place not in self.after.reads:
+            # Noting a shape in a list that is never read is a harmless way to watch tracing.
+            start = self._lengths.get(id(value), 0)
+            if any(kind is not Kind.PYTHON for kind in tracers_in(value[start:])):
+                del value[start:]
+                return True
+        # These were put under keys or names that the survey had no reason to follow.
+        contents = value if isinstance(value, dict) else _own_attributes(value)
+        keys = [key for key, item in list(contents.items()) if isinstance(item, Tracer)]
+        step = place.item if contents is value else place.attribute
+        strays = [key for key in keys if step(key) not in self.after.values]
+        for key in strays:
+            del contents[key]
+        return bool(strays)
+
+    def reads(self) -> Reads:
+        """The tests for a later call.
+
+        A flag or a blank that the body filled in is tested as the body left it, or
+        `self.built = True` would cost a second trace. Any other value is tested as the body found
+        it, so a function that advances what it reads is traced again, and stays right.
+        """
+        found = dict(self.after.reads)
+        for place, read in self.before.reads.items():
+            value = self.before.values.get(place)
+            is_blank = value is None or isinstance(value, bool)
+            has_grown = isinstance(value, dict) or hasattr(value, "__dict__")
+            is_same = value is self.after.values.get(place)
+            is_alias = any(isinstance(each, Place) for each in read.operands)
+            if place in found and not (is_blank or is_alias or (has_grown and is_same)):
+                found[place] = read
+        if self.after.usage.seeds_from_entropy:
+            found[fixed(None, "a random generator without a seed")] = reads.UNREPEATABLE
+        return found
+
+
+def _own_attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, type | ModuleType | Tracer):
+        return {}
+    try:
+        attributes: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes
+
+
+def tracers_in(value: Any, depth: int = 4) -> Iterator[Kind]:
+    """The kind of each traced value that an object holds, a few references deep."""
+    if isinstance(value, Tracer):
+        yield kind_of(value)
+    elif depth and not is_atom(value) and not isinstance(value, type | ModuleType):
+        if isinstance(value, FunctionType):
+            parts: Any = (value.__closure__, value.__defaults__)
+        elif isinstance(value, np.ndarray):
+            parts = value.flat if value.dtype == object else ()
+        else:
+            parts = gc.get_referents(value)
+        for part in parts:
+            yield from tracers_in(part, depth - 1)
+
+
+def _generators(survey: Survey) -> Iterator[tuple[Place, Any]]:
+    numpy_random, random = sys.modules.get("numpy.random"), sys.modules.get("random")
+    if {"random", "rvs"} & (survey.usage.uses.keys() | survey.usage.imports):
+        import random
+
+        numpy_random = np.random
+        yield fixed(None, "np.random"), np.random.mtrand._rand
+        yield fixed(None, "random"), random.random.__self__  # type: ignore[attr-defined]
+    kinds = (random.Random,) if random else ()
+    if numpy_random:
+        kinds += (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+    for place, value in survey.values.items():
+        if isinstance(value, kinds):
+            yield place, value
+
+
+def _state(generator: Any) -> object:
+    try:
+        return pickle.dumps(generator)
+    except (NotImplementedError, AttributeError, pickle.PicklingError):
+        return object()  # It has no state to compare, so it counts as drawn from.
