@@ -129,6 +129,7 @@ MASKED = {
     "rows": lambda x, y: reduce(chosen(outer(x, y), x > 0), "add", [0]),
     "columns": lambda x, y: total(reduce(chosen(outer(y, x), x > 0, 1), "maximum", [1])),
     "positions": lambda x, y: total(nonzero(x > 0)),
+    "count": lambda x, y: from_size(chosen(y, x > 0).shape[0]),
     "twice": twice_masked,
     "dot": lambda x, y: dot(chosen(x, x > 0), chosen(y, x > 0)),
     "assign scalar": lambda x, y: assigned(x, x > 0, first(y)),

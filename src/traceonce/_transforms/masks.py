@@ -67,7 +67,7 @@ def _one_pass(graph: Graph) -> Graph:
                 op = map_subgraphs(op, _one_pass)
             new = copy_node(op, [copy[each] for each in node.inputs])
             copy[node] = new if node in counts else spreader.visit(new)
-        return [copy[node] for node in graph.results]
+        return [spreader.as_number(copy[node]) for node in graph.results]
 
     return rebuild(graph, results)
 
@@ -117,7 +117,7 @@ class _Spreader:
         if not self._masks or isinstance(node.type, tuple):
             return node
         if isinstance(node.op, Pointwise) and not isinstance(node.op, Extent):
-            node = node.op(*map(self._as_number, node.inputs))
+            node = node.op(*map(self.as_number, node.inputs))
         if isinstance(node.op, Reduce):
             node = self._reduction(node, node.op)
         elif isinstance(node.op, Scatter):
@@ -142,12 +142,13 @@ class _Spreader:
         is_plain = node.shape[axis] == sizes.of(extent)
         return _Selection(axis, extent, self._masks[extent]) if is_plain else None
 
-    def _as_number(self, node: Node) -> Node:
+    def as_number(self, node: Node) -> Node:
         """Arithmetic reads a count as the sum of its mask, which needs no check and can batch."""
         if node in self._masks:
             return node.inputs[0]
         if isinstance(node.op, SizeValue) and not self._masks.keys().isdisjoint(node.op.symbols):
-            return _or_else(self._size_as_number(node.op.size), node)
+            plain = self._size_as_number(node.op.size)
+            return node if plain is None else plain
         return node
 
     def _size_as_number(self, size: Size) -> Node | None:
@@ -165,7 +166,7 @@ class _Spreader:
     def _factor_as_number(self, factor: sizes.Factor) -> Node | None:
         if isinstance(factor, Node):
             is_length = factor in self._masks or (factor.nonnegative and not factor.inputs)
-            return self._as_number(factor) if is_length else None
+            return self.as_number(factor) if is_length else None
         assert isinstance(factor, sizes.Call)
         known = [n for each in factor.arguments if (n := self._size_as_number(each)) is not None]
         if factor.name not in ("max", "min") or len(known) < len(factor.arguments):
@@ -186,9 +187,9 @@ class _Spreader:
             return Iota(selection.mask.shape[0])() if node.inputs[0] is selection.mask else None
         if isinstance(op, Gather):
             axis = self._selected_axis(node, node.inputs[1:])
-            return (
-                None if axis is None else _entering(move_axis(node.inputs[0], axis, 0), selection)
-            )
+            if axis is None:
+                return None
+            return move_axis(_entering(node.inputs[0], selection._replace(axis=axis)), axis, 0)
         # A reduction along other axes checks the same sizes in either form.
         is_checked = node.can_fail and not isinstance(op, Reduce)
         if is_checked or not _keeps_rows_apart(node, selection):
@@ -213,7 +214,7 @@ class _Spreader:
             return node
         total = op(self._filled(operand, neutral(op.combine, node.dtype)))
         for requirement in node.requirements:
-            count = self._as_number(self._spread[operand][1].extent)
+            count = self.as_number(self._spread[operand][1].extent)
             total = Require(*requirement.failure)(total, count > 0)
         return total
 
@@ -235,10 +236,6 @@ class _Spreader:
         if op.combine != "set":
             new = Elementwise(op.combine)(_entering(array, selection), new)
         return where(selection.aligned(array.rank), new, array)
-
-
-def _or_else(node: Node | None, default: Node) -> Node:
-    return default if node is None else node
 
 
 def _entering(node: Node, selection: _Selection, rank: int | None = None) -> Node:
