@@ -282,8 +282,8 @@ def test_open_sizes_are_checked_when_the_function_runs():
         lambda a, b: to.cond(a[0] > 0, lambda: b, lambda: a), input_signature=specs
     )
     np.testing.assert_array_equal(choose(X, 2 * X), 2 * X)
-    with pytest.raises(ValueError, match=r"result must have one shape.*\(3,\).*\(4,\)"):
-        choose(X, X[1:])
+    with pytest.raises(ValueError, match=r"result must have one shape.*\(4,\).*\(3,\)"):
+        choose(-X, X[1:])
     swap = to.function(
         lambda a, b: to.scan(lambda s, _: (b, None), a, length=2), input_signature=specs
     )
@@ -338,9 +338,9 @@ def test_forward_derivative_of_a_loop_that_copies_blocks():
 
 def mixed(x):
     def root(a):
-        return to.while_loop(lambda r: np.abs(r * r - a) > 1e-14, lambda r: (r + a / r) / 2, (a,))[
-            0
-        ]
+        return to.while_loop(
+            lambda r: np.abs(r * r - a) > 1e-14, lambda r: (r + a / r) / 2, (a + 1,)
+        )[0]
 
     roots = to.vectorized_map(lambda a: to.cond(a > 0, lambda: root(a), lambda: a * a), x)
     to.check(roots >= 0, "a negative root")

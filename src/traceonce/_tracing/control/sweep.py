@@ -208,8 +208,5 @@ class _Sweep:
         stacked = iter(wrap(node, Kind.ARRAY) for node in nodes[len(self._initial) :])
         for position in self._changed:
             array = self._rows.arrays[position]
-            rows = conform(
-                node_of(next(stacked)), node_of(array).shape, "the rows that were written"
-            )
-            write(array, rows)
+            write(array, conform(node_of(next(stacked)), node_of(array).shape, "written rows"))
         return state, unflatten(self._structure, stacked)
