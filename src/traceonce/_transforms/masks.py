@@ -49,7 +49,7 @@ def avoid_selections(graph: Graph) -> Graph:
 
 
 def _selections(graph: Graph) -> int:
-    return sum(isinstance(node.op, Nonzero) for node in graph.walk())
+    return sum(_counted_mask(node) is not None for node in graph.walk())
 
 
 def _one_pass(graph: Graph) -> Graph:
