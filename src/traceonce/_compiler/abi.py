@@ -47,6 +47,12 @@ poll = Service("traceonce_poll", I32, {"call": PTR})
 """Long loops call this every 0.1 ms or so. It lets go of the GIL, honours Ctrl-C, and reports a
 failure on another thread."""
 
+pace = Service("traceonce_pace", I32, {"call": PTR})
+"""Like `poll`, but it leaves the GIL alone while the call is short."""
+
+threads = Service("traceonce_threads", I64, {})
+"""The most threads that `parallel` would use. No result may depend on it."""
+
 fail = Service("traceonce_fail", I32, {"call": PTR, "site": I64, "details": PTR, "count": I64})
 """Record that check number `site` failed, with `count` i64s for its message."""
 

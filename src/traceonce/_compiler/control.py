@@ -48,9 +48,7 @@ class Control:
         return [Buffer(self._scope.whole(node)) for node in nodes]
 
     def _take(self, node: Node) -> Buffer | None:
-        has_slot = self._scope.buffer(storage(node)).slot is not None
-        is_wanted = has_slot and not is_small(node.shape)
-        return self._scope.surrender(node, self._node) if is_wanted else None
+        return None if is_small(node.shape) else self._scope.surrender(node, self._node)
 
     def _carry(self, nodes: Sequence[Node]) -> list[Buffer]:
         return [self._take(node) or self._scope.duplicate(node) for node in nodes]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from traceonce._compiler import abi
 from traceonce._compiler.costs import GRAIN
-from traceonce._compiler.ir import I32, I64, PTR, U64, Function, Value
+from traceonce._compiler.ir import I32, I64, PTR, U64, Function, Type, Value
 from traceonce._compiler.manifest import Manifest
 
 _FUEL = 50 * GRAIN
@@ -15,7 +15,7 @@ _FUEL = 50 * GRAIN
 
 
 class Task(NamedTuple):
-    """A function with the arguments `abi.TASK`, and the values that it took from its caller."""
+    """A function, and the values that it took from its caller."""
 
     name: str
     shared: Value
@@ -103,9 +103,15 @@ class Frame:
         inside = self._brought[key][1]
         return Value(self.code, value.type, inside.name)
 
-    def task(self, build: Callable[[Frame, Value, Value], None], *, threaded: bool = False) -> Task:
-        """Write `build(frame, begin, end)` as a function of its own."""
-        inner = Frame(Function(self.code.module, I32, abi.TASK), self.manifest, threaded=threaded)
+    def task(
+        self,
+        build: Callable[..., None],
+        *,
+        arguments: dict[str, Type] = abi.TASK,
+        threaded: bool = False,
+    ) -> Task:
+        """Write `build(frame, begin, end)` as a function, or with other `arguments` at the end."""
+        inner = Frame(Function(self.code.module, I32, arguments), self.manifest, threaded=threaded)
         build(inner, *inner.code.arguments[2:])
         inner.finish()
         shared = self.code.stack(I64, len(inner._brought))

@@ -24,11 +24,13 @@ from traceonce._compiler.loops import (
     Index,
     Kernel,
     Loop,
+    Product,
     Step,
     Write,
     lookups_in,
     previous_axis,
 )
+from traceonce._compiler.neighbours import packing, with_epilogues
 from traceonce._compiler.ordering import needs_first
 from traceonce._compiler.prepare import BlockReduce
 from traceonce._compiler.survey import Survey, overwritten
@@ -36,6 +38,7 @@ from traceonce._graph.graph import Graph
 from traceonce._graph.leaves import Constant, Parameter, Result
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
+from traceonce._ops.contraction import MatMul
 from traceonce._ops.elementwise import Require
 from traceonce._ops.indexing import Scatter
 from traceonce._ops.reductions import Reduce
@@ -72,7 +75,7 @@ class _Wants:
 
 def plan(graph: Graph) -> list[Step]:
     """The steps that compute a graph, in order. The last is the return, and only reads."""
-    return _Planner(graph).steps()
+    return with_epilogues(_Planner(graph).steps())
 
 
 class _Planner:
@@ -114,6 +117,8 @@ class _Planner:
                 self._store_pieces(node, node.op, stage)
             elif isinstance(node.op, UpdateSlice | Scatter):
                 self._update(node, stage)
+            elif isinstance(node.op, MatMul):
+                self._multiply(node, stage)
             elif access.is_fusable(node):
                 self._store(node, stage)
             elif isinstance(node.op, Result):
@@ -125,6 +130,8 @@ class _Planner:
             is_aliased = isinstance(step, Kernel) and node in step.aliases
             if not is_aliased and step not in self._makers[node]:
                 step.reads[node] = None
+        for kernel, indices in wants.elements.items():
+            kernel.loads[node] = indices
 
     def _must_store(self, node: Node, wants: _Wants) -> bool:
         if wants.whole or isinstance(node.op, BlockReduce) or self._is_exposed(node, wants):
@@ -146,8 +153,8 @@ class _Planner:
                 return True
             # Inside another reduction, it would be hidden from the threads.
             (kernel,) = wants.elements
-            nest = kernel.innermost(elements[0].at).nest
-            return any(loop.is_reduction for loop in nest) and not survey.is_expanded(node)
+            is_nested = any(loop.is_reduction for loop in kernel.innermost(elements[0].at).nest)
+            return kernel.is_packing or (is_nested and not survey.is_expanded(node))
         patience = _EXPANDED_FACTOR if survey.is_expanded(node) else 1
         if any(self._weight[kernel] > _KERNEL_LIMIT * patience for kernel in wants.elements):
             return survey.cost[node] > 0
@@ -225,7 +232,7 @@ class _Planner:
         if tuple(each.extent for each in loop.nest) != domain.extents or not self._has_room(kernel):
             return False
         own = domain.indices(loop.nest, (0,) * node.rank)
-        if kernel.is_ordered or not set(indices) <= set(own):
+        if kernel.is_ordered or kernel.is_packing or not set(indices) <= set(own):
             return False
         self._write_own(kernel, node, own, loop, wants.phases[kernel])
         return True
@@ -317,6 +324,14 @@ class _Planner:
                 domain,
                 lambda index: access.selected_index(kernel, node, positions, index)[0],
             )
+
+    def _multiply(self, node: Node, stage: int) -> None:
+        product = Product(node, stage)
+        for position, operand in enumerate(node.inputs):
+            kernel = Kernel(node, stage, product.reads, is_packing=True)
+            product.operands.append(packing(kernel, operand, may_transpose=position == 0))
+            self._want(kernel, product.operands[-1].element, phase=0)
+        self._run_alone(product, [])
 
     def _run_alone(self, step: Step, inputs: Iterable[Node]) -> None:
         self._made_by(step.node, step)

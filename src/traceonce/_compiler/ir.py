@@ -13,7 +13,7 @@ Variables are stack cells. The one IR pass that runs, SROA, turns them into regi
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -449,6 +449,8 @@ class Module:
         self._shared: dict[tuple[Type, str], str] = {}
         self._declarations: dict[str, str] = {}
         self._data: dict[str, str] = {}
+        self.made: dict[Hashable, str] = {}
+        """Names of shared functions, for those who would rather not write one twice."""
 
     def function(self, name: str, returns: Type, /, **arguments: Type) -> Function:
         """Start a function that can be called from outside the module."""

@@ -1,265 +1,90 @@
-"""Writes out a kernel's loops."""
+"""Starts a kernel: in line, as a call, on threads, or on one block of a product."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 
-from traceonce._compiler import arithmetic, dtypes
 from traceonce._compiler.costs import GRAIN
 from traceonce._compiler.frames import Frame
-from traceonce._compiler.ir import F64, I64, U64, Value, Variable
-from traceonce._compiler.lanes import Lanes, Places, first_true, fold
+from traceonce._compiler.ir import Value
 from traceonce._compiler.loops import Kernel, Loop
-from traceonce._compiler.scalarize import Nest, scalarize
+from traceonce._compiler.scalarize import scalarize
 from traceonce._compiler.scopes import Scope
 from traceonce._compiler.terms import Term
-from traceonce._compiler.vectorize import Vectors, body_price, choose_vectors, is_probably_one
+from traceonce._compiler.vectorize import body_price, choose_vectors
+from traceonce._compiler.writer import Ranges, Writer
+from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
-from traceonce._ops.reductions import neutral
 
-_BLOCK = 128
-"""A sum is moved to its total after this many turns, which keeps it as accurate as NumPy's."""
 _INLINE_LINES = 1500
 """LLVM's time grows faster than a function does, so beyond this size its parts become calls."""
-_INLINE_MATHS = 32
-"""A kernel with more long functions than this calls them."""
+_WORTH_A_CALL = 24
 
 
 def emit_kernel(scope: Scope, kernel: Kernel) -> None:
+    allocate_targets(scope, kernel)
+    KernelCode(scope, kernel).write()
+
+
+def allocate_targets(scope: Scope, kernel: Kernel) -> None:
     # Scalars come last, or one could be taken for a size that is already known.
     for target in sorted((write.target for write in kernel.writes), key=lambda node: not node.rank):
         scope.allocate_once(target)
-    nest, frame = scalarize(kernel), scope.frame
-    vectors = choose_vectors(nest, frame.code.module.target)
-    values: dict[Term, Value] = {}
-    for term in nest.bodies[nest.root]:
-        if isinstance(term, Term) and term.kind == "size":
-            values[term] = scope.size(term.detail)
-        elif isinstance(term, Term) and term.kind == "buffer":
-            values[term] = scope.buffer(term.detail).address
-    works = {
-        loop: scope.size(work)
-        for loop in nest.children(nest.root)
-        if frame.threaded and (work := _shareable_work(nest, loop, vectors)) is not None
-    }
-
-    def write(frame: Frame, *_: Value) -> None:
-        _Writer(frame, nest, vectors, values).write_root(works)
-
-    if len(frame.code) > _INLINE_LINES and sum(map(len, nest.bodies.values())) > 24:
-        frame.run(frame.task(write, threaded=frame.threaded))
-    else:
-        write(frame)
 
 
-def _shareable_work(nest: Nest, outer: Loop, vectors: dict[Loop, Vectors]) -> Size | None:
-    """Sixteen times the work in one turn of an outer loop, unless threads would not help."""
-    for term in nest.terms(outer):
-        if term.kind == "accumulate" and outer in term.detail.loops:
-            return None
-        if term.kind == "store" and nest.is_ordered and term.detail.stride(outer) is None:
-            return None
+class KernelCode:
+    """A kernel, with the sizes and the addresses that it takes from its scope."""
 
-    def work(loop: Loop, lanes: int) -> Size:
-        lanes = vectors[loop].native if loop in vectors else lanes
-        inner = (child.longest * work(child, lanes) for child in nest.children(loop))
-        return sum(inner, max(16 * (body_price(nest, loop) + 2) // lanes, 1))
+    def __init__(self, scope: Scope, kernel: Kernel, block: int | None = None) -> None:
+        self._scope, self._nest = scope, scalarize(kernel)
+        self._vectors = choose_vectors(self._nest, scope.code.module.target, block)
+        self._given: dict[Term, Value] = {}
+        for term in self._nest.bodies[self._nest.root]:
+            if isinstance(term, Term) and term.kind == "size":
+                self._given[term] = scope.size(term.detail)
+            elif isinstance(term, Term) and term.kind == "buffer":
+                self._given[term] = scope.buffer(term.detail).address
 
-    turn = work(outer, 1)
-    whole = turn * outer.extent
-    return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else turn
+    def write(self) -> None:
+        nest, frame = self._nest, self._scope.frame
+        works = {
+            loop: self._scope.size(work)
+            for loop in nest.children(nest.root)
+            if frame.threaded and (work := self._shareable_work(loop)) is not None
+        }
 
+        def write(frame: Frame, *_: Value) -> None:
+            Writer(frame, nest, self._vectors, self._given).write_root(works)
 
-class _Writer:
-    def __init__(
-        self, frame: Frame, nest: Nest, vectors: dict[Loop, Vectors], values: dict[Term, Value]
-    ) -> None:
-        self._frame, self._code, self._nest = frame, frame.code, nest
-        self._vectors, self._values = vectors, values
-        self._along: Loop | None = None
-        self._lanes = Lanes()
-        self._partials: dict[Term, Variable] = {}
-        self._totals: dict[Term, Variable] = {}
-        terms = list(nest.terms(nest.root))
-        self._inline = sum(arithmetic.is_long(t.kind, t.dtype) for t in terms) <= _INLINE_MATHS
-        self._reductions = {term.operands[0]: term for term in terms if term.kind == "total"}
-
-    def write_root(self, works: dict[Loop, Value]) -> None:
-        for item in self._nest.bodies[self._nest.root]:
-            if isinstance(item, Loop) and item in works:
-                task = self._frame.task(functools.partial(self._write_share, item))
-                count, work = self._get(self._nest.extents[item]), self._frame.bring(works[item])
-                step = self._vectors[item].step if item in self._vectors else 1
-                self._frame.distribute(task, count, work, step)
-            else:
-                self._write(item)
-
-    def _write_share(self, loop: Loop, frame: Frame, begin: Value, end: Value) -> None:
-        _Writer(frame, self._nest, self._vectors, self._values)._write_loop(loop, begin, end)
-
-    def _get(self, term: Term) -> Value:
-        return self._frame.bring(self._values[term])
-
-    def _write(self, item: Term | Loop) -> None:
-        if isinstance(item, Loop):
-            self._write_loop(item, self._code.constant(0, I64), self._get(self._nest.extents[item]))
-        elif item.kind not in ("size", "buffer", "counter"):
-            self._values[item] = self._compute(item)
-
-    def _write_loop(self, loop: Loop, begin: Value, end: Value) -> None:
-        for partial, total in self._reductions.items():
-            if total.detail.loops[0] is loop:
-                is_sum = total.detail.combine == "add" and total.dtype.kind == "f"
-                start = self._neutral(total)
-                self._totals[partial] = self._code.variable(start.cast(F64) if is_sum else start)
-        vectors = self._vectors.get(loop)
-        if vectors is None:
-            self._write_turns(loop, begin, end, 1, masked=False)
-            return
-        self._along, was_inline = loop, self._inline
-        if vectors.lanes:
-            rest = end - ((end - begin) & (vectors.lanes - 1)) if vectors.masked_lanes else end
-            self._write_turns(loop, begin, rest, vectors.lanes, masked=False)
-            begin, self._inline = rest, self._inline and bool(self._nest.children(loop))
-        if vectors.masked_lanes:
-            self._write_turns(loop, begin, end, vectors.masked_lanes, masked=True)
-        self._along, self._lanes, self._inline = None, Lanes(), was_inline
-
-    def _write_turns(
-        self, loop: Loop, begin: Value, end: Value, step: int, *, masked: bool
-    ) -> None:
-        if loop is self._along:
-            self._lanes = Lanes(step)
-        with self._blocks(loop, begin, end, step) as bounds, self._code.loop(*bounds, step) as turn:
-            if masked:
-                self._lanes = Lanes.limited(step, end - turn)
-            for item in self._nest.bodies[loop]:
-                if isinstance(item, Term) and item.kind == "counter":
-                    self._values[item] = turn
-                self._write(item)
-
-    @contextmanager
-    def _blocks(
-        self, loop: Loop, begin: Value, end: Value, step: int
-    ) -> Iterator[tuple[Value, Value]]:
-        """Run a loop in stretches, and add each stretch's partial results to the totals."""
-        partials = [partial for partial in self._reductions if partial.loop is loop]
-        if not partials:
-            yield begin, end
-            return
-        length = _BLOCK * step
-        with self._code.loop(begin, end, length) as first:
-            for partial in partials:
-                self._partials[partial] = self._code.variable(self._neutral(partial))
-            yield first, (first + length).minimum(end)
-            for partial in partials:
-                combine = functools.partial(arithmetic.apply, partial.detail.combine, partial.dtype)
-                value, total = self._partials[partial].get(), self._totals[partial]
-                if self._along in partial.detail.loops:
-                    value = fold(value, combine)
-                total.set(combine(total.get(), value.cast(total.type.scalar)))
-
-    def _neutral(self, term: Term) -> Value:
-        lanes = self._lanes.count if term.is_vector(self._along) else 1
-        type = dtypes.register_type(term.dtype).times(lanes)
-        return self._code.constant(neutral(term.detail.combine, term.dtype), type)
-
-    def _compute(self, term: Term) -> Value:
-        code, type = self._code, dtypes.register_type(term.dtype)
-        if term.kind == "total":
-            return self._totals[term.operands[0]].get().cast(type)
-        operands = [self._get(each) for each in term.operands]
-        match term.kind:
-            case "literal" | "zero":
-                return code.constant(0 if term.kind == "zero" else term.number, type)
-            case "advance":
-                return operands[0] + operands[1] * operands[2]
-            case "position":
-                first: Value = operands[0] + term.detail.shift
-                if not term.is_vector(self._along):
-                    return first
-                return first + code.vector(range(self._lanes.count), I64) * self._stride(term)
-            case "load":
-                return dtypes.from_memory(self._load(term, operands), term.dtype)
-            case "store":
-                self._store(term, operands)
-                return operands[-1]
-            case "lookup":
-                position, size = operands
-                wrapped = (position < 0).choose(position + size, position)
-                self._fail_where(wrapped.cast(U64) >= size.cast(U64), term, operands)
-                return wrapped
-            case "require":
-                self._fail_where(~operands[0], term, operands[1:])
-                return operands[0]
-            case "accumulate":
-                return self._accumulate(term, operands)
-            case "where":
-                return operands[0].choose(*operands[1:])
-            case "convert":
-                return dtypes.convert(operands[0], term.dtype)
-        inline = self._inline and term.loop is not self._nest.root
-        return arithmetic.apply(term.kind, term.dtype, *operands, inline=inline)
-
-    def _fail_where(self, condition: Value, term: Term, details: list[Value]) -> None:
-        condition = self._lanes.only_active(condition)
-        with self._code.when(condition.any(), rarely=True):
-            lane = first_true(condition)
-            site = self._frame.manifest.site(term.detail)
-            self._frame.fail(site, [detail.lane(lane) for detail in details])
-
-    def _accumulate(self, term: Term, operands: list[Value]) -> Value:
-        partial = self._partials[term]
-        total = before = partial.get()
-        if term.detail.is_dot:
-            for left, right in zip(operands[::2], operands[1::2], strict=True):
-                total = self._code.multiply_add(left, right, total)
+        if len(frame.code) > _INLINE_LINES and sum(map(len, nest.bodies.values())) > _WORTH_A_CALL:
+            frame.run(frame.task(write, threaded=frame.threaded))
         else:
-            combine = functools.partial(arithmetic.apply, term.detail.combine, term.dtype)
-            total = combine(total, functools.reduce(combine, operands))
-        if self._lanes.mask is not None and self._along in term.detail.loops:
-            total = self._lanes.mask.choose(total, before)
-        partial.set(total)
-        return total
+            write(frame)
 
-    def _stride(self, term: Term) -> Value:
-        stride = term.detail.stride(self._along)
-        return self._code.constant(0, I64) if stride is None else self._get(stride)
+    def write_part(
+        self, frame: Frame, ranges: Ranges, buffers: Mapping[Node, Value] | None = None
+    ) -> None:
+        """Write the kernel with some loops cut short, and some buffers replaced."""
+        given = {
+            term: buffers.get(term.detail, value) if buffers else value
+            for term, value in self._given.items()
+        }
+        Writer(frame, self._nest, self._vectors, given, ranges).write_root({})
 
-    def _places(self, term: Term, operands: list[Value]) -> Places:
-        buffer, offset, looked_up = operands[:3]
-        element = dtypes.memory_type(term.dtype)
-        first = buffer.at(element, offset).at(element, term.detail.shift)
-        if not term.is_vector(self._along):
-            return Places(element, Lanes(), first.at(element, looked_up), offset.like(1))
-        if looked_up.type.lanes > 1:
-            return Places(element, self._lanes, first, self._stride(term), looked_up)
-        return Places(element, self._lanes, first.at(element, looked_up), self._stride(term))
+    def _shareable_work(self, outer: Loop) -> Size | None:
+        """Sixteen times the work in one turn of an outer loop, unless threads would not help."""
+        nest = self._nest
+        for term in nest.terms(outer):
+            if term.kind == "accumulate" and outer in term.detail.loops:
+                return None
+            if term.kind == "store" and nest.is_ordered and term.detail.stride(outer) is None:
+                return None
 
-    def _load(self, term: Term, operands: list[Value]) -> Value:
-        places, stride = self._places(term, operands), term.detail.stride(self._along)
-        if stride is None or not is_probably_one(stride):
-            return places.load()
-        loaded = self._code.variable(
-            self._code.constant(0, places.element.times(self._lanes.count))
-        )
-        for is_one in self._code.cases(places.stride.equals(1)):
-            if is_one:
-                loaded.set(dataclasses.replace(places, stride=places.stride.like(1)).load())
-            elif places.offsets is None:
-                loaded.set(places.first.load(places.element))
-            else:
-                loaded.set(places.load())
-        return loaded.get()
+        def work(loop: Loop, lanes: int) -> Size:
+            lanes = self._vectors[loop].native if loop in self._vectors else lanes
+            inner = (child.longest * work(child, lanes) for child in nest.children(loop))
+            return sum(inner, max(16 * (body_price(nest, loop) + 2) // lanes, 1))
 
-    def _store(self, term: Term, operands: list[Value]) -> None:
-        def combine(*stored: Value) -> Value:
-            values = (dtypes.from_memory(each, term.dtype) for each in stored)
-            joined = arithmetic.apply(term.detail.combine, term.dtype, *values)
-            return dtypes.to_memory(joined, term.dtype)
-
-        value = dtypes.to_memory(operands[-1], term.dtype)
-        self._places(term, operands).store(value, None if term.detail.combine == "set" else combine)
+        turn = work(outer, 1)
+        whole = turn * outer.extent
+        return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else turn

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -48,6 +48,10 @@ class Loop(sizes.Symbol):
         return sizes.substitute(
             self.extent, lambda symbol: 0 if isinstance(symbol, Loop) else sizes.of(symbol)
         )
+
+    @property
+    def children(self) -> Collection[Loop]:
+        return self._children.values()
 
     def descend(self, extents: Iterable[Size], phase: int) -> list[Loop]:
         """Nested loops inside this one. All who ask for the same extents and phase share them."""
@@ -121,6 +125,9 @@ class Kernel(Step):
     """Nodes to load from the buffer of the update that claimed theirs."""
     is_ordered: bool = False
     """Whether two turns may write one place, so that they must run in order."""
+    is_packing: bool = False
+    """Whether it runs on blocks of a product's operand, and perhaps more than once on each."""
+    loads: dict[Node, Collection[Index]] = field(default_factory=dict)
     _lookups: dict[tuple[Element, Size], Lookup] = field(default_factory=dict)
 
     def lookup(self, element: Element, size: Size, user: Node) -> Lookup:
@@ -135,6 +142,24 @@ class Kernel(Step):
             elif isinstance(symbol, Loop):
                 loops.append(symbol)
         return max(loops, key=lambda loop: len(loop.nest))
+
+
+class Packing(NamedTuple):
+    """The kernel that computes the elements of one operand of a product."""
+
+    kernel: Kernel
+    element: Element
+    loops: Sequence[Loop | None]
+    """The loop for each axis, unless its size is 1."""
+    is_transposed: bool
+
+
+@dataclass(eq=False)
+class Product(Step):
+    """A matrix product. Its kernels' reads count as its own."""
+
+    operands: list[Packing] = field(default_factory=list)
+    epilogue: Kernel | None = None
 
 
 class Domain:

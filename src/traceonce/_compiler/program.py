@@ -13,8 +13,9 @@ from traceonce._compiler.frames import Frame
 from traceonce._compiler.fusion import plan
 from traceonce._compiler.ir import I32, I64, PTR, Module, Value
 from traceonce._compiler.kernels import emit_kernel
-from traceonce._compiler.loops import Claim, Kernel, Step
+from traceonce._compiler.loops import Claim, Kernel, Product, Step
 from traceonce._compiler.manifest import Manifest
+from traceonce._compiler.products import emit_product
 from traceonce._compiler.routines import emit_routine
 from traceonce._compiler.scopes import Buffer, Destination, Scope
 from traceonce._compiler.target import Target
@@ -103,6 +104,8 @@ def _emit_step(scope: Scope, step: Step) -> None:
     node = step.node
     if isinstance(step, Kernel):
         emit_kernel(scope, step)
+    elif isinstance(step, Product):
+        emit_product(scope, step)
     elif isinstance(step, Claim):
         buffer = scope.surrender(node.inputs[0], node)
         if buffer is None:

@@ -29,11 +29,11 @@ class Buffer(NamedTuple):
     address: Value
     slot: Value | None = None
     """The heap memory that it owns, if any. Small arrays are on the stack."""
-    is_writable: bool = False
+    is_destination: bool = False
 
     @staticmethod
     def of(slot: Value) -> Buffer:
-        return Buffer(slot.load(PTR), slot, is_writable=True)
+        return Buffer(slot.load(PTR), slot)
 
 
 class Destination:
@@ -178,6 +178,9 @@ class Scope:
         address = self.frame.constant_address(self.frame.manifest.constants[op])
         return address if manifest.is_in_pool(op) else address.load(PTR)
 
+    def has_one_reader(self, node: Node) -> bool:
+        return self._readers[node] == 1
+
     def byte_count(self, type: ArrayType) -> Value:
         return self.size(sizes.product(type.shape) * type.dtype.itemsize)
 
@@ -201,7 +204,7 @@ class Scope:
             while views[-1] is not storage(result):
                 views.append(views[-1].inputs[0])
             if all(map(self._check, reversed(views))):
-                return Buffer(destination.open(self, result), is_writable=True)
+                return Buffer(destination.open(self, result), is_destination=True)
         return self.temporary(node.types[position])
 
     def allocate_once(self, node: Node) -> None:
@@ -228,7 +231,12 @@ class Scope:
         node = storage(node)
         buffer = self.buffer(node)
         is_shared = isinstance(user.type, tuple) and [*map(storage, user.inputs)].count(node) > 1
-        if not buffer.is_writable or is_shared or self._readers[node] > 1:
+        # A destination's memory is for the updates that lead to its own result.
+        is_heir = node in self.destinations and self.destinations[node] == self.destinations.get(
+            user
+        )
+        is_free = buffer.slot is not None or (buffer.is_destination and is_heir)
+        if not is_free or is_shared or not self.has_one_reader(node):
             return None
         self._buffers[node] = Buffer(buffer.address)
         return buffer

@@ -35,7 +35,9 @@ class Vectors(NamedTuple):
         return self.lanes or self.masked_lanes
 
 
-def choose_vectors(nest: Nest, target: Target) -> dict[Loop, Vectors]:
+def choose_vectors(nest: Nest, target: Target, block: int | None) -> dict[Loop, Vectors]:
+    """With `block`, the loops may be cut anywhere, and as short as that."""
+
     def best(loop: Loop) -> tuple[float, dict[Loop, Vectors]]:
         cost = float(loop.trips * body_price(nest, loop))
         chosen: dict[Loop, Vectors] = {}
@@ -44,7 +46,7 @@ def choose_vectors(nest: Nest, target: Target) -> dict[Loop, Vectors]:
             cost += child_cost
             chosen |= child_choice
         if loop is not nest.root and _can_vectorize(nest, loop):
-            vector_cost, vectors = _vectorize(nest, loop, target)
+            vector_cost, vectors = _vectorize(nest, loop, target, block)
             if vector_cost < cost:
                 return vector_cost, {loop: vectors}
         return cost, chosen
@@ -70,7 +72,7 @@ def _can_vectorize(nest: Nest, loop: Loop) -> bool:
     return not nest.is_ordered or all(store.loop is loop for store in stores)
 
 
-def _vectorize(nest: Nest, loop: Loop, target: Target) -> tuple[float, Vectors]:
+def _vectorize(nest: Nest, loop: Loop, target: Target, block: int | None) -> tuple[float, Vectors]:
     terms = list(nest.terms(loop))
     varying = [term for term in terms if term.is_vector(loop)]
     widest = max((_bits(term) for term in varying), default=64)
@@ -91,7 +93,7 @@ def _vectorize(nest: Nest, loop: Loop, target: Target) -> tuple[float, Vectors]:
             for copies, limit in _UNROLLS
             if heat <= limit * (2 if held else 1)
             and copies * held <= target.vector_registers // 2
-            and copies * native <= min(length, _MAX_LANES)
+            and copies * native <= min(length, block or _MAX_LANES)
         ),
         1,
     )
@@ -100,7 +102,7 @@ def _vectorize(nest: Nest, loop: Loop, target: Target) -> tuple[float, Vectors]:
     # Where the processor cannot mask an access, it takes code for every lane.
     is_maskable = all(target.can_mask(8 * term.dtype.itemsize) for term in accesses)
     masked = native if is_maskable else min(native, 8)
-    if isinstance(loop.extent, int) and loop.extent % lanes == 0:
+    if isinstance(loop.extent, int) and loop.extent % lanes == 0 and not block:
         return cost, Vectors(lanes, 0, native)
     if isinstance(loop.extent, int) and loop.extent < lanes:
         return cost, Vectors(0, masked, native)

@@ -17,6 +17,11 @@ from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import move_axis, reshape
 
 
+_THIN = (4, 8, 1)
+"""The rows, the inner size and the columns up to which a product is thin."""
+_TINY = 1 << 13
+
+
 @dataclass(frozen=True)
 class MatMul(Op):
     """`[..., m, k] @ [..., k, n]`, of one rank. Leading sizes agree, or are the constant 1."""
@@ -37,12 +42,25 @@ class MatMul(Op):
     def evaluate(self, *arrays: Any) -> Any:
         return np.matmul(*arrays)
 
-    def decompose(self, *inputs: Node) -> Node:
-        dtype = inputs[0].dtype
-        left, right = (convert(node, FLOAT32 if dtype == np.float16 else dtype) for node in inputs)
+    def decompose(self, *inputs: Node) -> Node | None:
+        """A product that is too thin or too small for tiles is a plain sum, and fuses like one."""
+        left, right = inputs
+        if left.dtype == np.float16:
+            return convert(self(convert(left, FLOAT32), convert(right, FLOAT32)), left.dtype)
+        extents = (*left.shape[-2:], right.shape[-1])
+        is_thin = any(
+            isinstance(size, int) and size <= most
+            for size, most in zip(extents, _THIN, strict=True)
+        )
+        if (
+            left.dtype.kind == "f"
+            and not is_thin
+            and (sizes.static_count(extents) or _TINY) >= _TINY
+        ):
+            return None
         rows = reshape(left, (*left.shape, 1))
         columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
-        return convert(reduce(rows * columns, "add", [left.rank - 1]), dtype)
+        return reduce(rows * columns, "add", [left.rank - 1])
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         (left, right), (left_tangent, right_tangent) = node.inputs, tangents

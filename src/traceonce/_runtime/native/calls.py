@@ -60,9 +60,6 @@ class ResultType(Record):
     rank = Field(I64)
 
 
-pace = abi.Service("traceonce_pace", I32, {"call": PTR})
-"""Like `abi.poll`, for use between chunks: it leaves the GIL alone while the call is short."""
-
 call_handler = abi.Service("traceonce_call_handler", I32, {"handler": PTR, "site": I64, "at": PTR})
 """Call a Python function with two integers. If it returns 1, an exception is set."""
 
@@ -82,7 +79,7 @@ def generate(module: Module) -> None:
     _fail(define(module, abi.fail))
     _capture(define(module, _capture_error))
     _poll(define(module, abi.poll))
-    _pace(define(module, pace))
+    _pace(define(module, abi.pace))
     _result(define(module, abi.result))
     _call_handler(define(module, call_handler))
     _callback(define(module, abi.callback))

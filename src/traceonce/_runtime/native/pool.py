@@ -65,6 +65,8 @@ _worker = abi.Service("traceonce_worker", VOID, {"seat": PTR})
 def generate(module: Module) -> None:
     module.data(POOL, "global ptr null")
     _parallel(define(module, abi.parallel))
+    code = define(module, abi.threads)
+    code.ret(external(code, "thread_limit").load(I64))
     _run_chunks(define(module, _work))
     _serve(define(module, _worker))
 
@@ -152,7 +154,7 @@ def _wait_for(code: Function, seat: _Seat, call: Value) -> None:
     with code.forever() as finished:
         _linger(code, seat, _WORKING)
         code.jump_if(seat.state.peek().differs(_WORKING), finished)
-        calls.pace(code, call)
+        abi.pace(code, call)
         with (
             code.when(system.clock(code) > deadline),
             code.when(seat.state.change(_WORKING, _AWAITED)),
@@ -174,7 +176,7 @@ def _run_chunks(code: Function) -> None:
             code.jump_if(seat.next_chunk.peek() >= seat.end_chunk.get(), empty)
             claimed = seat.next_chunk.fetch_add(1)
             code.jump_if(claimed >= seat.end_chunk.get(), empty)
-            with code.when(calls.pace(code, call.address).differs(0)):
+            with code.when(abi.pace(code, call.address).differs(0)):
                 code.ret()
             begin = claimed * chunk
             end = begin + chunk.minimum(job.count.get() - begin)
