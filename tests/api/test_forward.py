@@ -237,6 +237,14 @@ def ask_inside_a_later_loop(x):
         return to.scan(lambda y, _: (y * x, accumulator.jvp(y)), x, length=2)
 
 
+def write_behind_a_view(x):
+    base = x.copy()
+    view = base[1:]
+    with to.ForwardAccumulator(view, np.ones(2)) as accumulator:
+        base[0] = 5
+        return accumulator.jvp(view * view)
+
+
 def through_a_callback(x):
     return to.numpy_function(np.sin, [x], to.TensorSpec((3,), np.float64))
 
@@ -252,6 +260,8 @@ def through_a_callback(x):
         (lambda x: to.jvp(np.sin, x, x), TypeError, "tuple or a list"),
         (lambda x: accumulate([x, x], [x, x]), ValueError, "twice"),
         (lambda x: to.ForwardAccumulator(x, x).jvp(x), to.TraceError, "`with`"),
+        (lambda x: to.jvp(np.add, (x, x), (x, None)), ValueError, r"tangents\[1\] is None"),
+        (write_behind_a_view, to.TraceError, "copy"),
         (ask_inside_a_later_loop, to.TraceError, "after the loop"),
         (derivative(through_a_callback), to.TraceError, "numpy_function has no derivative"),
         (lambda x: to.laplacian(through_a_callback)(x), to.TraceError, "has no derivative"),

@@ -7,11 +7,12 @@ from typing import Any
 
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
+from traceonce._graph.graph import ancestors
 from traceonce._graph.node import Node
 from traceonce._ops.elementwise import Fresh, convert
 from traceonce._ops.shaping import conform, full
 from traceonce._tracing.nests import Structure, flatten, flatten_like, unflatten
-from traceonce._tracing.tracer import Tracer, kind_of, node_of, rebind, wrap
+from traceonce._tracing.tracer import Tracer, is_view, kind_of, node_of, rebind, wrap
 
 
 def floating_node(value: Any, name: str) -> Node:
@@ -48,6 +49,16 @@ def watch_in_place(value: Any, name: str) -> Node:
     return variable
 
 
+def require_followed(value: Tracer, variable: Node) -> None:
+    """Raise if a watched view has since been read from its base again, which lost the variable."""
+    if is_view(value) and variable not in ancestors([node_of(value)]):
+        message = (
+            "a derivative is taken by a view, and the array behind it was written or watched "
+            "meanwhile. Take it by a .copy() of the view"
+        )
+        raise TraceError(located(message, user_line()))
+
+
 def matching_nodes(
     nest: Any, structure: Structure, primals: Sequence[Node], name: str
 ) -> list[Node]:
@@ -60,6 +71,8 @@ def matching_nodes(
 
 
 def _matching_node(value: Any, primal: Node, name: str) -> Node:
+    if value is None:
+        raise ValueError(located(f"{name} is None. Give zeros of the right shape", user_line()))
     node, what = node_of(value), f"{name} must have the shape of the value that it belongs to"
     if node.rank != primal.rank:
         message = f"{what}: got shape {_shown(node)} where {_shown(primal)} was expected"

@@ -14,6 +14,7 @@ from traceonce._api.differentiable import (
     derivative_like,
     fresh_variables,
     matching_nodes,
+    require_followed,
     watch_in_place,
 )
 from traceonce._api.transient import run_staged
@@ -24,7 +25,7 @@ from traceonce._ops.elementwise import StopGradient
 from traceonce._tracing.calls import call_user
 from traceonce._tracing.nests import flatten, map_leaves
 from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import kind_of, node_of, wrap
+from traceonce._tracing.tracer import Tracer, kind_of, node_of, wrap
 from traceonce._transforms.forward import Direction
 from traceonce._transforms.laplacian import laplacian_by
 
@@ -51,6 +52,7 @@ class ForwardAccumulator:
     def __init__(self, primals: Any, tangents: Any) -> None:
         self._primals, self._tangents = primals, tangents
         self._direction: Direction | None = None
+        self._watched: list[tuple[Tracer, Node]] = []
 
     def __enter__(self) -> Self:
         if self._direction is None:
@@ -61,10 +63,13 @@ class ForwardAccumulator:
             variables = list(map(watch_in_place, leaves, structure.paths("primals")))
             tangents = matching_nodes(self._tangents, structure, variables, "tangents")
             self._direction = Direction(dict(zip(variables, tangents, strict=True)))
+            self._watched = list(zip(leaves, variables, strict=True))
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        """Nothing was being recorded, so there is nothing to stop."""
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        if error is None:
+            for value, variable in self._watched:
+                require_followed(value, variable)
 
     def jvp(self, primals: Any, unconnected_gradients: str = UnconnectedGradients.NONE) -> Any:
         """The tangent of each value in a nest. It may be asked for after the block has ended."""

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from traceonce._api.differentiable import derivative_like, floating_node, watch_in_place
+from traceonce._api.differentiable import (
+    derivative_like,
+    floating_node,
+    require_followed,
+    watch_in_place,
+)
 from traceonce._api.forward import UnconnectedGradients
 from traceonce._api.jacobians import as_block, by_rows
 from traceonce._api.reverse import optional_nodes
@@ -34,8 +39,10 @@ class GradientTape:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        """The trace is the record, so there is nothing to stop."""
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        if error is None:
+            for value, variable in self._watched.values():
+                require_followed(value, variable)
 
     def watch(self, tensor: Any) -> None:
         """Follow the uses of a value, or of each in a nest, from here on."""
