@@ -38,8 +38,6 @@ class Source:
         self._names: dict[int, str] = {}
 
     def name(self, value: Any) -> str:
-        if type(value) is str or (type(value) is int and abs(value) < 2**63):
-            return repr(value)
         name = self._names.setdefault(id(value), f"_to_{len(self._names)}")
         self.namespace[name] = value
         return name

@@ -133,10 +133,24 @@ class Compiled:
 class Function(Compiled):
     """A function that is traced when it is called, and then runs as compiled code."""
 
-    __slots__ = ("_causes", "_instances", "_is_bound", "_lock", "_options", "_settled", "_tracing")
+    __slots__ = (
+        "_binds",
+        "_causes",
+        "_declared",
+        "_instances",
+        "_is_bound",
+        "_lock",
+        "_options",
+        "_tracing",
+    )
 
     def __init__(
-        self, fn: Callable[..., Any], options: Options, tracing: Tracing | None = None
+        self,
+        fn: Callable[..., Any],
+        options: Options,
+        tracing: Tracing | None = None,
+        *,
+        is_bound: bool = False,
     ) -> None:
         name = getattr(fn, "__qualname__", None) or type(fn).__name__
         super().__init__(name, signature_of(fn), fn)
@@ -149,12 +163,12 @@ class Function(Compiled):
             reduce_retracing=options.reduce_retracing,
         )
         self._instances: dict[int, Function] = {}
-        self._is_bound = False
-        self._settled: Declared | None = None
+        self._is_bound = is_bound
+        self._binds = hasattr(type(fn), "__get__") and not isinstance(fn, MethodType)
+        specs = options.input_signature or ()
+        self._declared: Declared = declare(name, self._signature, specs, is_method=is_bound)
         self._causes: Counter[str] | None = Counter()
         """How often each argument or place has caused a trace. None once that has been reported."""
-        if options.input_signature is not None:
-            declare(name, self._signature, options.input_signature, 0)
 
     @property
     def python_function(self) -> Callable[..., Any]:
@@ -186,6 +200,11 @@ class Function(Compiled):
         if not args and not kwargs and self.input_signature:
             args = self.input_signature
         owner = [self._tracing.owner()] * self._is_bound
+        if any(each is None for each in owner):
+            raise TypeError(
+                f"{self._name}.get_concrete_function needs an instance that is still alive, "
+                "and whose class has `__weakref__` among any slots"
+            )
         call = Call(self._bind([*owner, *args], kwargs), self._declared)
         with self._lock:
             entry = self._for_specs(call) if call.has_specs else self._for_call(call)
@@ -193,7 +212,7 @@ class Function(Compiled):
 
     def __get__(self, instance: Any, owner: type[Any] | None = None) -> Any:
         """Each instance has traces of its own, which go when it does."""
-        if instance is None:
+        if instance is None or not self._binds:
             return self
         method = self._instances.get(id(instance))
         if method is None:
@@ -209,8 +228,7 @@ class Function(Compiled):
             # Nothing would tell us that such an instance has gone, so all of them share.
             key, reference = 0, None
         if key not in instances:
-            method = Function(self.python_function, self._options)
-            method._is_bound = True
+            method = Function(self.python_function, self._options, is_bound=True)
             if reference is not None:
                 method._tracing.owner = reference
             instances[key] = method
@@ -226,14 +244,6 @@ class Function(Compiled):
 
     def __repr__(self) -> str:
         return f"<to.function {self._name}{self._signature}>"
-
-    @property
-    def _declared(self) -> Declared:
-        if self._settled is None:
-            specs = self.input_signature or ()
-            skipped = self._is_bound and bool(specs)
-            self._settled = declare(self._name, self._signature, specs, skipped)
-        return self._settled
 
     def _inline(self, values: Values) -> Any:
         body = functools.partial(call_with, self.python_function, self._signature)
@@ -322,12 +332,12 @@ class ConcreteFunction(Function):
     If something that the body read from outside has changed, it is traced again.
     """
 
-    __slots__ = ("_owner",)
+    __slots__ = ()
 
     def __init__(self, source: Function, entry: Entry, owner: list[Any]) -> None:
         super().__init__(source.python_function, source._options, source._tracing)
-        self._lock, self._owner, self._is_bound = source._lock, owner, source._is_bound
-        self._settled = declared_by(entry.trace)
+        self._lock, self._is_bound, self._binds = source._lock, source._is_bound, False
+        self._declared = declared_by(entry.trace)
         self._entries.append(entry)
         self._attempts.append(entry.attempt)
         signature = _with_constants(self._signature, entry.trace)
@@ -337,9 +347,6 @@ class ConcreteFunction(Function):
     @property
     def graph(self) -> Graph:
         return max(self._entries, key=lambda entry: entry.number).trace.graph
-
-    def __get__(self, instance: Any, owner: type[Any] | None = None) -> Any:
-        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         from traceonce._api.portable import export, restore  # They are built on this module.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
+from types import FunctionType, MethodType
 from typing import Any
 
 from traceonce._api.arguments import Declaration, Values
@@ -12,16 +14,21 @@ from traceonce._api.leaves import pattern_of
 from traceonce._api.specs import TensorSpec
 from traceonce._tracing import nests
 from traceonce._tracing.calls import call_user
+from traceonce._tracing.usage import is_core
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def signature_of(fn: Callable[..., Any]) -> Signature:
-    try:
+    """The parameters that `fn` itself has. Defaults are passed, so a mere description won't do."""
+    if is_core(type(getattr(fn, "__func__", fn)).__module__):
+        return inspect.signature(fn)
+    if isinstance(fn, FunctionType | MethodType) or isinstance(type(fn).__call__, FunctionType):
         # A wrapper need not take what the function inside it takes.
-        return inspect.signature(fn, follow_wrapped=not inspect.isroutine(fn))
-    except ValueError:
-        return inspect.signature(lambda *args, **kwargs: None)
+        return inspect.signature(fn, follow_wrapped=False)
+    if isinstance(fn, functools.partial) and isinstance(fn.func, FunctionType | MethodType):
+        return inspect.signature(fn, follow_wrapped=False)
+    return inspect.signature(lambda *args, **kwargs: None)
 
 
 def call_with(fn: Callable[..., Any], signature: Signature, values: Values) -> Any:
@@ -30,12 +37,13 @@ def call_with(fn: Callable[..., Any], signature: Signature, values: Values) -> A
 
 
 def declare(
-    name: str, signature: Signature, specs: Sequence[Any], skipped: int
+    name: str, signature: Signature, specs: Sequence[Any], *, is_method: bool
 ) -> dict[str, Declaration]:
-    """Pair an `input_signature` with the positional parameters, but for the first `skipped`."""
+    """Pair an `input_signature` with the positional parameters, leaving out a method's first."""
     parameters = list(signature.parameters.values())
     positional = [each.name for each in parameters if each.kind in POSITIONAL]
-    if skipped > len(positional):
+    skipped = int(is_method or positional[:1] in (["self"], ["cls"]))
+    if specs and skipped > len(positional):
         raise TypeError(f"input_signature needs {name}() to name its `self` parameter")
     by_name = dict(zip(positional[skipped:], specs, strict=False))
     if rest := tuple(specs[len(by_name) :]):

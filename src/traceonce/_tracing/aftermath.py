@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import gc
 import pickle
 import sys
+from collections import deque
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -27,9 +29,12 @@ class Surroundings:
     def __init__(self, roots: dict[Place, Any], function: Any, owner: Any) -> None:
         self.before = self.after = Survey(roots, function, owner)
         self._states = [(place, each, _state(each)) for place, each in _generators(self.before)]
-        self._lengths = {
-            id(value): len(value) for value in self.before.values.values() if type(value) is list
+        self._unread = {
+            id(value): copy.copy(value)
+            for place, value in self.before.values.items()
+            if type(value) in (list, dict, deque) and place not in self.before.reads
         }
+        """Copies of the containers that are only written to."""
 
     def clean_up(self) -> TraceError | None:
         """Take traced values back off outer objects. Gives the error for what the body did."""
@@ -65,12 +70,8 @@ class Surroundings:
             with contextlib.suppress(AttributeError, LookupError, TypeError):
                 place.store(self.after.values[place.parent], earlier)
             return True
-        if type(value) is list and place not in self.after.reads:
-            # Noting a shape in a list that is never read is a harmless way to watch tracing.
-            start = self._lengths.get(id(value), 0)
-            if any(kind is not Kind.PYTHON for kind in tracers_in(value[start:])):
-                del value[start:]
-                return True
+        if id(value) in self._unread:
+            return _restore(value, self._unread[id(value)])
         # These were put under keys or names that the survey had no reason to follow.
         contents = value if isinstance(value, dict) else _own_attributes(value)
         keys = [key for key, item in list(contents.items()) if isinstance(item, Tracer)]
@@ -99,6 +100,18 @@ class Surroundings:
         if self.after.usage.seeds_from_entropy:
             found[fixed(None, "a random generator without a seed")] = reads.UNREPEATABLE
         return found
+
+
+def _restore(container: Any, earlier: Any) -> bool:
+    """Give a container its earlier items back, if it has gained a traced array."""
+    old, now = (each.values() if type(each) is dict else each for each in (earlier, container))
+    known = set(map(id, old))
+    # Noting a size in a list that is never read is a harmless way to watch tracing.
+    if set(tracers_in([item for item in now if id(item) not in known])) <= {Kind.PYTHON}:
+        return False
+    container.clear()
+    (container.update if type(container) is dict else container.extend)(earlier)
+    return True
 
 
 def _own_attributes(value: Any) -> dict[str, Any]:

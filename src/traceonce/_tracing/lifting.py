@@ -31,8 +31,10 @@ def can_lift(place: Place, survey: Survey) -> bool:
                 return False
         elif not (
             type(holder) in (*_CONTAINERS, functools.partial)
-            or (each.key in ("__func__", "__defaults__", "__kwdefaults__")
-            and type(holder) in (MethodType, FunctionType))
+            or (
+                each.key in ("__func__", "__defaults__", "__kwdefaults__")
+                and type(holder) in (MethodType, FunctionType)
+            )
         ):
             return False
     return False

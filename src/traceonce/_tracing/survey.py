@@ -101,12 +101,12 @@ class Survey:
         self.values[place] = value
         if value is MISSING or isinstance(value, Tracer):
             return
-        if is_atom(value):
+        if is_atom(value) and not _may_hold_data(place, value):
             if uses:
                 self.reads[place] = reads.equal_to(value)
             return
         first, covered = self._first.setdefault(id(value), (place, uses))
-        if first is not place:
+        if first is not place and not is_atom(value):
             self.shared.update((first, place))
             if first in self.reads and (WHOLE in covered or uses <= covered):
                 self.reads[place] = reads.same_as(first, value)
@@ -196,7 +196,7 @@ class Survey:
 
     def _container(self, place: Place, container: Any, uses: frozenset[Use]) -> Read:
         is_mapping = isinstance(container, dict | MappingProxyType)
-        if all(use == "item" and isinstance(key, int | str) for use, key in uses):
+        if all(use == "item" and _is_plain_key(key) for use, key in uses):
             with contextlib.suppress(LookupError, TypeError):
                 for key, item in [(key, container[key]) for _, key in sorted(uses, key=repr)]:
                     self._follow(place.item(key), item)
@@ -248,12 +248,11 @@ class Survey:
         absent = self._classes(place, value, kind, own) | (self._probed() - own.keys())
         # Equal objects may serve for each other, since their attributes are tested as well.
         by_value = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
-        is_users = not self._is_library(kind.__module__)
         if by_value and value is not self.owner:
             read = reads.equal_to(value)
         else:
             read = reads.identical_to(value)
-        if absent and hasattr(value, "__dict__") and is_users:
+        if absent and hasattr(value, "__dict__"):
             test = f"({read.test}) and {{{len(read.operands) + 1}}}.isdisjoint({{0}}.__dict__)"
             return Read(test, (*read.operands, frozenset(absent)), read.shown)
         return read
@@ -265,11 +264,8 @@ class Survey:
         methods = set()
         names = self.usage.attributes | self._probed()
         skipped = _NEVER_TRACED if value is kind else _NEVER_TRACED | _CONSTRUCTORS
-        for base in kind.__mro__:
-            if self._is_library(base.__module__):
-                continue
-            home = fixed(base, base.__name__)
-            members = home.attribute("__dict__", shown=False)
+        bases = [base for base in kind.__mro__ if not self._is_library(base.__module__)]
+        for position, base in enumerate(bases):
             for name, member in list(vars(base).items()):
                 is_special = name.startswith("__") and name.endswith("__")
                 if is_special and (name in skipped or not callable(member)):
@@ -277,11 +273,35 @@ class Survey:
                 if not (is_special or name in names or self.usage.is_reflective):
                     continue
                 if hasattr(type(member), "__get__") and type(member) is not MemberDescriptorType:
-                    self.reads.setdefault(home, reads.ANYTHING)
-                    self.reads.setdefault(members, reads.ANYTHING)
-                    self._follow(Place(members, Step.ITEM, name, f"{home.label}.{name}"), member)
+                    where = Place(self._members(base), Step.ITEM, name, f"{base.__name__}.{name}")
+                    self._follow(where, member)
+                    for subclass in bases[:position]:
+                        if name not in vars(subclass):
+                            self._members(subclass, lacking=name)
                     if not is_special and name not in own:
                         methods.add(name)
                 elif name not in own and name != "_abc_impl":
                     self._follow(place.attribute(name), getattr(value, name, MISSING), name)
         return methods
+
+    def _members(self, kind: type[Any], lacking: str | None = None) -> Place:
+        """The place of a class's own dict, which must go on `lacking` what it inherits."""
+        home = fixed(kind, kind.__name__)
+        members = home.attribute("__dict__", shown=False)
+        self.reads.setdefault(home, reads.ANYTHING)
+        read = self.reads.setdefault(members, reads.ANYTHING)
+        if lacking is not None:
+            names = frozenset([lacking]).union(*read.operands)
+            self.reads[members] = Read("{1}.isdisjoint({0})", (names,), reads.brief(vars(kind)))
+        return members
+
+
+def _is_plain_key(key: Any) -> bool:
+    return isinstance(key, str) or (type(key) is int and key >= 0)
+
+
+def _may_hold_data(place: Place, value: Any) -> bool:
+    """Whether the items of a tuple need places of their own, so that they can become inputs."""
+    if type(value) is not tuple or not 0 < len(value) <= _SHORT:
+        return False
+    return place.key in ("__defaults__", "args") or float in map(type, value)
