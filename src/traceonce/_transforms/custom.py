@@ -9,6 +9,7 @@ from traceonce._graph.graph import Graph, close, copy_node, inline, rebuild, tra
 from traceonce._graph.node import Node, NoRule, Op, Tangent
 from traceonce._ops.control import Nodes, row_type
 from traceonce._ops.custom import Custom, Recurrence
+from traceonce._ops.elementwise import Pointwise
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import zeros_like
 from traceonce._transforms.activity import is_linear
@@ -28,6 +29,15 @@ class Rule:
             dataclasses.replace(op, position=position)(*node.inputs)
             for position in range(op.outputs)
         ]
+        self._variables = self.outputs if op.reverse else self.arguments
+
+    def is_linear(self) -> bool:
+        count = len(self._variables)
+        fixed = len(self.op.rule.parameters) - count
+        return is_linear(self.op.rule, [False] * fixed + [True] * count)
+
+    def is_elementwise(self) -> bool:
+        return all(isinstance(node.op, Pointwise) or not node.inputs for node in self.op.rule.nodes)
 
     def argument_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
         """Those among the tangents of the node's inputs that the rule takes."""
@@ -46,9 +56,8 @@ class Rule:
 
     def at_zero(self, mode: str) -> tuple[Graph, list[Node], list[bool]]:
         """The rule as a graph to transpose, its operands, and which of those it is linear in."""
-        like = self.outputs if self.op.reverse else self.arguments
-        fixed = len(self.op.rule.parameters) - len(like)
-        if not is_linear(self.op.rule, [False] * fixed + [True] * len(like)):
+        like = self._variables
+        if not self.is_linear():
             kind = "gradient function" if self.op.reverse else "jvp rule"
             raise NoRule(
                 f"{mode} mode needs the {kind} of {self.op.label} to be linear in the "

@@ -154,7 +154,7 @@ class _Mode:
         if not self.follows_rules and isinstance(op, StopGradient | Overridden):
             return [tangents[op.position if isinstance(op, Overridden) else 0]]
         if isinstance(op, Custom):
-            return [_by_custom_rule(Rule(node), tangents)]
+            return [_by_custom_rule(node, tangents)]
         try:
             tangent = op.jvp(node, tangents)
         except NoRule:
@@ -170,13 +170,17 @@ class _Mode:
 _REVERSE, _AS_WRITTEN = _Mode(follows_rules=True), _Mode(follows_rules=False)
 
 
-def _by_custom_rule(rule: Rule, tangents: Tangents) -> Tangent:
-    given = tuple(rule.argument_tangents(tangents))
+def _by_custom_rule(node: Node, tangents: Tangents) -> Tangent:
+    rule = Rule(node)
+    given = rule.argument_tangents(tangents)
     if all(each is None for each in given):
         return None
+    if rule.op.reverse and rule.is_elementwise() and rule.is_linear():
+        # Transposed twice it is the same rule, and the mask of a `where` can follow it.
+        return custom_tangent(node, tangents)
     if rule.op.reverse:
         present = [each for each in given if each is not None]
-        types = tuple(node.array_type for node in rule.outputs)
+        types = tuple(each.array_type for each in rule.outputs)
         pull = _RulePull(rule.outputs[0], tuple(each is not None for each in given))
         return Result(rule.op.position)(Opaque(types, pull)(*present))
     graph, operands, _ = rule.at_zero("reverse")
