@@ -125,6 +125,12 @@ def test_sizes_are_open_after_one_call(reloaded):
     assert_same(restored(np.arange(5.0)), np.arange(5.0) - 2)
 
 
+def test_an_int_is_data_once_it_has_changed(reloaded):
+    function = to.function(lambda x, n: x * n)
+    function(X, 2), function(X, 3)
+    assert_same(reloaded(function)(X, 7), X * 7)
+
+
 def test_a_size_that_the_body_needed_stays_guarded(reloaded):
     restored = reloaded(traced(lambda x: x * float(str(len(x))), X))
     assert_same(restored(X), 3 * X)
@@ -213,7 +219,7 @@ def test_equal_arrays_are_stored_once(path):
     ],
 )
 def test_signatures_return_flat_dicts(wrap, names, reloaded):
-    function = to.function(lambda x, mode: wrap(x + len(mode), -x))
+    function = to.function(lambda x, /, mode: wrap(x + len(mode), -x))
     loaded = reloaded({}, signatures={"run": function.get_concrete_function(VECTOR, "ab")})
     for each in (loaded, reloaded(loaded)):
         assert_same(each.signatures["run"](x=X), dict(zip(names, (X + 2, -X), strict=True)))

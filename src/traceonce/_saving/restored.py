@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
+from inspect import BoundArguments
 from typing import Any
 
 from traceonce._api.portable import Restored, export
@@ -32,11 +34,16 @@ class Signature:
         self.function = function
         portable = export(function)
         self._parameters = portable.signature
+        parameters = [
+            each.replace(kind=max(each.kind, each.POSITIONAL_OR_KEYWORD))
+            for each in portable.signature.parameters.values()
+        ]
+        self._by_keyword = portable.signature.replace(parameters=parameters)
         self._constants = _constants(portable.traces[0]) if len(portable.traces) == 1 else {}
 
     def __call__(self, /, *args: Any, **inputs: Any) -> dict[str, Any]:
-        bound = self._parameters.bind_partial(*args, **inputs)
-        bound.arguments = self._constants | bound.arguments
+        given = self._by_keyword.bind_partial(*args, **inputs).arguments
+        bound = BoundArguments(self._parameters, OrderedDict(self._constants | given))
         result = self.function(*bound.args, **bound.kwargs)
         leaves, structure = nests.flatten(result)
         names = [f"output_{position}" for position in range(len(leaves))]
