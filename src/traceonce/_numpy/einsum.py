@@ -57,7 +57,7 @@ def _einsum(
 
 
 def _subscripts(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """The text and the arrays, also from the form in which arrays and lists of numbers alternate."""
+    """The text and the arrays, also where arrays and lists of numbers alternate."""
     if isinstance(operands[0], str):
         return operands[0].replace(" ", ""), operands[1:]
 

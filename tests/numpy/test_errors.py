@@ -1,0 +1,25 @@
+"""What cannot be traced says what it is, and where."""
+
+import numpy as np
+import pytest
+
+import traceonce as to
+
+REFUSED = [
+    ("numpy.packbits", lambda x: np.packbits(x > 0)),
+    ("numpy.sort.*'order'", lambda x: np.sort(x, order="a")),
+    ("add.*'signature'", lambda x: np.add(x, x, signature="dd->d")),
+    ("add.reduceat", lambda x: np.add.reduceat(x, [0])),
+    ("ndarray.tobytes", lambda x: x.tobytes()),
+    ("plain ndarray", lambda x: np.add(x, 1, out=np.zeros(3))),
+    ("layout in memory", lambda x: x.ravel("K")),
+    ("dtype object", lambda x: x.astype(object)),
+    ("MaskedArray", lambda x: x * np.ma.ones(3)),
+]
+
+
+@pytest.mark.parametrize(("message", "fn"), REFUSED)
+def test_refusals_name_the_call_and_the_line(message, fn):
+    with pytest.raises(to.TraceError, match=message) as caught:
+        to.function(fn)(np.ones(3))
+    assert f'test_errors.py", line {fn.__code__.co_firstlineno}' in str(caught.value)
