@@ -12,6 +12,7 @@ def check_derivatives(fn, *args, order=2, modes=("forward",), jit_compile=False,
     """Check each sequence of up to `order` modes ("forward", "reverse") at one point.
 
     Arguments and results are nests. Float64 leaves of the arguments vary, and the rest stay fixed.
+    Only float64 results are precise enough to check.
     """
     leaves, structure = flatten(args)
     varying = [index for index, leaf in enumerate(leaves) if np.asarray(leaf).dtype == np.float64]
@@ -23,7 +24,7 @@ def check_derivatives(fn, *args, order=2, modes=("forward",), jit_compile=False,
         # Copies, since `fn` may write to its arguments.
         filled = [_copy(given.get(index, leaf)) for index, leaf in enumerate(leaves)]
         returned = flatten(fn(*unflatten(structure, filled)))[0]
-        return [each for each in returned if np.result_type(each).kind == "f"]
+        return [each for each in returned if np.result_type(each) == np.float64]
 
     def random_like(nest):
         return map_leaves(lambda leaf: rng.normal(size=np.shape(leaf)), nest)

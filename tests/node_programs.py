@@ -84,6 +84,7 @@ def scatter_columns(a, b):
 STEPS = {
     "arithmetic": lambda a, b: a * b - a / (2 + b * b),
     "where": lambda a, b: e.where(a > 0, e.sqrt(a) * b, e.exp(b)),
+    "special": lambda a, b: e.erf(a) * e.erfc(b),
     "maximum": lambda a, b: e.maximum(a, b * b),
     "scalar": lambda a, b: e.tanh(total(a)) * b,
     "broadcast": lambda a, b: s.broadcast(total(a * b), a.shape),

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import scipy.special
 from derivatives import check_derivatives
 
 import traceonce as to
@@ -199,8 +198,7 @@ def test_zeros_kinks_and_ties(fn, point, expected):
     [
         lambda x: np.logaddexp(x, 0),
         lambda x: x**2 + x**3 + x**1 + x**0,
-        scipy.special.expit,
-        np.sinc,
+        lambda x: np.logaddexp2(x, -x),
         lambda x: np.hypot(x, 1),
     ],
 )

@@ -2,18 +2,13 @@
 
 import numpy as np
 import pytest
-import scipy.special
 from derivatives import check_derivatives
-from primitives import PRIMITIVES, Row, sample
+from primitives import PRIMITIVES, STRUCTURAL, sample
 
 import traceonce as to
 from traceonce._tracing.nests import flatten
 
-SPECIAL = [
-    Row("erf", lambda x, y: scipy.special.erf(x)),
-    Row("erfc", lambda x, y: scipy.special.erfc(x)),
-]
-ROWS = [row for row in PRIMITIVES + SPECIAL if "f" in row.kinds]
+ROWS = [row for row in PRIMITIVES if "f" in row.kinds]
 BOTH = ("forward", "reverse")
 
 
@@ -38,6 +33,12 @@ def uniform(row):
 SMOOTH = [
     row for row in ROWS if any(y.dtype.kind == "f" for y in uniform(row)(*operands(row, (2, 3))))
 ]
+# The elementwise functions share one batching rule, so a few stand for them all.
+DISTINCT = [
+    row
+    for row in SMOOTH
+    if row in STRUCTURAL or row.name in ("tanh", "divide", "power", "maximum", "where", "convert")
+]
 
 
 @pytest.mark.parametrize("row", SMOOTH, ids=name)
@@ -45,13 +46,13 @@ def test_second_order_in_every_order_of_modes(row):
     check_derivatives(row.fn, *operands(row, (2, 3)), modes=BOTH)
 
 
-@pytest.mark.parametrize("row", SMOOTH, ids=name)
+@pytest.mark.parametrize("row", DISTINCT, ids=name)
 def test_derivatives_of_a_map(row):
     xs, ys = operands(row, (2, 2, 3))
     check_derivatives(to.vmap(uniform(row)), xs, ys, order=1, modes=BOTH)
 
 
-@pytest.mark.parametrize("row", SMOOTH, ids=name)
+@pytest.mark.parametrize("row", DISTINCT, ids=name)
 def test_mapped_laplacians_with_open_sizes(row):
     def total(x, y):
         return sum(np.sin(each).sum() for each in uniform(row)(x, y) if each.dtype == np.float64)
@@ -70,7 +71,7 @@ def test_mapped_laplacians_with_open_sizes(row):
     np.testing.assert_allclose(found, expected, 1e-9, 1e-11, equal_nan=False)
 
 
-@pytest.mark.parametrize("row", PRIMITIVES + SPECIAL, ids=name)
+@pytest.mark.parametrize("row", PRIMITIVES, ids=name)
 def test_a_map_equals_the_python_loop(row):
     fn = uniform(row)
     xs, ys = operands(row, (3, 2, 4), np.float64 if "f" in row.kinds else np.int32)

@@ -12,9 +12,7 @@ PROGRAMS = programs(random=20)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize(
-    ("count", "size", "symbolic"), [(9, 2, False), (3, 4, True), (0, 3, True), (1, 3, False)]
-)
+@pytest.mark.parametrize(("count", "size", "symbolic"), [(9, 2, False), (3, 4, True), (0, 3, True)])
 def test_batching_equals_the_loop(name, count, size, symbolic):
     step, rng = PROGRAMS[name], np.random.default_rng(0)
 

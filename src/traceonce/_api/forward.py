@@ -40,7 +40,8 @@ class UnconnectedGradients(enum.StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> None:
-        raise ValueError(f'unconnected_gradients must be "none" or "zero", not {value!r}')
+        message = f'unconnected_gradients must be "none" or "zero", not {value!r}'
+        raise ValueError(located(message, user_line()))
 
 
 class ForwardAccumulator:

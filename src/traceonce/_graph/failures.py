@@ -35,7 +35,7 @@ def user_line() -> Origin | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (
         frame.f_code.co_filename.startswith(_LIBRARIES)
-        or frame.f_globals.get("__name__") == "contextlib"
+        or frame.f_globals.get("__name__") in ("contextlib", "enum")
     ):
         frame = frame.f_back
     return frame and Origin(frame.f_code.co_filename, frame.f_lineno)
