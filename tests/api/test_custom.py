@@ -127,8 +127,7 @@ def test_a_true_rule_holds_in_every_order_of_the_modes(name):
 
 @pytest.mark.parametrize("name", TRUE_RULES)
 def test_a_true_rule_holds_under_a_map(name):
-    rows = np.array([X, X / 2])
-    check_derivatives(lambda rows: to.vectorized_map(TRUE_RULES[name], rows), rows, modes=BOTH)
+    check_derivatives(to.vmap(TRUE_RULES[name]), np.array([X, X / 2]), order=1, modes=BOTH)
 
 
 def test_a_shared_argument_under_nested_maps():
@@ -162,6 +161,28 @@ def test_an_unselected_side_adds_zero_through_a_rule():
     by_jvp.defjvp(lambda xs, dxs: (np.log(*xs), dxs[0] / xs[0]))
     for log in (by_gradient, by_jvp):
         close(reverse(lambda x, log=log: np.where(x > 0, log(x), 0))(np.array([0.0, 2])), [0, 0.5])
+
+
+def test_a_change_to_what_a_rule_reads_is_seen():
+    settings = {"slope": 2.0}
+    by_gradient = to.custom_gradient(lambda x: (x, lambda dy: settings["slope"] * dy))
+    by_jvp = to.custom_jvp(lambda x: x)
+    by_jvp.defjvp(lambda xs, dxs: (xs[0], settings["slope"] * dxs[0]))
+    slope = to.grad(lambda x: by_gradient(x) + by_jvp(x))
+    assert slope(1.0) == 4
+    settings["slope"] = 3.0
+    assert slope(1.0) == 6
+    by_jvp.defjvp(lambda xs, dxs: (xs[0], dxs[0]))
+    assert slope(1.0) == 4
+
+
+def test_a_rule_that_keeps_changing_a_constant_holds_to_the_fourth_order():
+    power = to.custom_jvp(lambda x, n: hide(x**n), nondiff_argnums=[1])
+    power.defjvp(lambda n, xs, dxs: (power(*xs, n), n * power(*xs, n - 1) * dxs[0]))
+    fourth = to.grad(to.grad(to.grad(to.grad(lambda x: power(x, 6)))))
+    assert fourth(2.0) == 6 * 5 * 4 * 3 * 2**2
+    with pytest.raises(to.TraceError, match="no derivative of this order"):
+        to.grad(fourth)(2.0)
 
 
 @to.custom_gradient

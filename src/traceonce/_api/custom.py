@@ -115,12 +115,8 @@ class _Jvp(Definition):
         self._fixed = sorted(fixed)
 
     def divide(self, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[Any, Any]]:
-        try:
-            signature = inspect.signature(self.fn)
-        except ValueError:  # Some built-in functions have none.
-            pass
-        else:
-            bound = signature.bind(*args, **kwargs)
+        if inspect.isfunction(self.fn):
+            bound = inspect.signature(self.fn).bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
         varying = tuple(each for at, each in enumerate(args) if at not in self._fixed)

@@ -193,6 +193,10 @@ def trace_body(types: Iterable[ArrayType], build: Callable[[list[Node]], Iterabl
         return Body(scope, parameters, results)
 
 
+def _is_literal(node: Node) -> bool:
+    return not (node.dependencies or isinstance(node.op, Parameter) or node.rank)
+
+
 def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
     """Graphs for the bodies, and the outer nodes that they capture.
 
@@ -208,7 +212,7 @@ def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
             if node in inside or node in captured:
                 continue
             # Literals are copied in, so that the body can still be simplified with them.
-            if node.scope is body.scope or (isinstance(node.op, Constant) and not node.rank):
+            if node.scope is body.scope or _is_literal(node):
                 inside.add(node)
                 pending.extend(node.dependencies)
             else:

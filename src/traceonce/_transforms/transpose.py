@@ -13,7 +13,7 @@ from traceonce._errors import TraceError
 from traceonce._graph.failures import located
 from traceonce._graph.leaves import Result
 from traceonce._graph.node import Node, NoRule, Op, Tangent, current_trace
-from traceonce._graph.types import ArrayType
+from traceonce._graph.types import BOOL, ArrayType
 from traceonce._ops.elementwise import (
     Pointwise,
     Where,
@@ -21,12 +21,11 @@ from traceonce._ops.elementwise import (
     convert,
     divide,
     multiply,
-    not_equal,
     where,
 )
 from traceonce._ops.indexing import Gather, Indexed, Scatter
 from traceonce._ops.reductions import Reduce
-from traceonce._ops.shaping import Linear, Slice, UpdateSlice, Zero, broadcast, zeros_like
+from traceonce._ops.shaping import Linear, Slice, UpdateSlice, Window, Zero, broadcast, zeros_like
 from traceonce._ops.unbroadcast import unbroadcast
 
 Tangents: TypeAlias = Sequence[Tangent]
@@ -136,7 +135,7 @@ class _Sums:
             return
         if term.value.shape != node.shape:
             narrow = functools.partial(unbroadcast, shape=node.shape)
-            mask = _moved_mask(term.mask, term.value, narrow)
+            mask = _moved_mask(term, narrow)
             term = _Term(narrow(term.cleared()), mask, is_cleared=True)
         self._terms[node].append(term)
 
@@ -203,15 +202,15 @@ class _Sums:
                     self.add(each, _Term(value, term.mask, is_cleared))
             return
 
-        def sent_to(position: int, cotangent: Node) -> Node:
-            sent = op.transpose(node, cotangent, linear)[position]
-            assert sent is not None
-            return sent
-
         def mask_for(position: int) -> Node | None:
-            if not isinstance(op, Linear | Reduce | Indexed):
-                return None
-            return _moved_mask(term.mask, term.value, functools.partial(sent_to, position))
+            def move(mask: Node) -> Node:
+                # The rules of these ops fill gaps with zeros of their own dtype.
+                dtype = node.dtype if isinstance(op, Window | Indexed) else BOOL
+                moved = op.transpose(node, convert(mask, dtype), linear)[position]
+                assert moved is not None
+                return convert(moved, BOOL)
+
+            return _moved_mask(term, move) if isinstance(op, Linear | Reduce | Indexed) else None
 
         if isinstance(op, Slice | Gather):
             self._patches[node.inputs[0]].append(_Patch(node, term.cleared(), mask_for(0)))
@@ -221,8 +220,8 @@ class _Sums:
                 self.add(node.inputs[position], _Term(value, mask_for(position), is_cleared=True))
 
 
-def _moved_mask(mask: Node | None, value: Node, move: Callable[[Node], Node]) -> Node | None:
-    """The mask of `move(value)`, where `move` only rearranges and adds up elements."""
-    if mask is None or not mask.rank:
-        return mask
-    return not_equal(move(broadcast(convert(mask, value.dtype), value.shape)), 0)
+def _moved_mask(term: _Term, move: Callable[[Node], Node]) -> Node | None:
+    """The mask of `move(term.value)`. It only rearranges and adds, and a sum of bools is "any"."""
+    if term.mask is None or not term.mask.rank:
+        return term.mask
+    return move(broadcast(term.mask, term.value.shape))
