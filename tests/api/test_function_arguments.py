@@ -149,6 +149,25 @@ def test_new_entries_of_lists_dicts_and_dataclasses_reach_the_caller():
         to.function(lambda items: items.append(1.0))([])
 
 
+def test_a_changed_list_cannot_be_passed_twice():
+    def plain(first, second):
+        first[0] += 1
+        return second[0]
+
+    items = [1.0]
+    with pytest.raises(to.TraceError, match="passed twice"):
+        to.function(plain)(items, items)
+    assert items == [1.0]
+
+
+def test_compiled_code_serves_only_the_arrays_that_it_was_made_for():
+    f = to.function(lambda x: x * 2)
+    others = [np.ones(2, int), np.ones((2, 1)), np.ones(3), np.ones(4)[::2], np.ones(()), 1.0, "a"]
+    for x in [np.ones(2), *others] * 2:
+        assert type(f(x)) is type(x * 2)
+        assert_array_equal(f(x), x * 2, strict=True)
+
+
 def test_a_signature_has_one_trace_and_converts():
     specs = [VECTOR, {"y": VECTOR, "z": TensorSpec([], np.float64)}]
     f = to.function(lambda x, more: x * more["y"] + more["z"], input_signature=specs)

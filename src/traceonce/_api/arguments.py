@@ -156,6 +156,15 @@ def _write_back(given: Any, contents: Array, name: str) -> None:
         )
 
 
+def check_apart(*containers: Any) -> None:
+    """The body saw a copy of each, so its change to one would not have shown in the other."""
+    if len(set(map(id, containers))) < len(containers):
+        raise TraceError(
+            "the function changes a list, dict or dataclass among its arguments, and one of those "
+            "is passed twice. Pass a copy"
+        )
+
+
 def check_writes(arrays: Sequence[Array], names: Sequence[str], written: Sequence[int]) -> None:
     """Raise, before anything changes, unless the `written` arrays can take new contents."""
     for position in written:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.arguments import check_writes, leaf_names
+from traceonce._api.arguments import check_apart, check_writes, leaf_names
 from traceonce._api.programs import Program, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
 from traceonce._graph.types import FLOAT64, INT64
@@ -127,6 +127,10 @@ class _Attempt:
         self._arrays: dict[str, str] = {}
         """The user's name for each variable that holds an array."""
         self._parts = 0
+        self._containers: list[str] = []
+        """The variables that hold lists, dicts and dataclasses."""
+        self._deferred: list[tuple[str, Data]] = []
+        """Arrays that the native entry checks more quickly, so they are tested if it declines."""
 
     def _require(self, condition: str) -> None:
         self.source.add(f"if not ({condition}): return NotImplemented", 2)
@@ -171,6 +175,8 @@ class _Attempt:
         self._require(f"type({variable}) is {self._name(container)}")
         parts = [f"part{self._parts + position}" for position in range(len(keys))]
         self._parts += len(keys)
+        if not issubclass(container, tuple | NoneType):
+            self._containers.append(variable)
         if issubclass(container, tuple | list):
             self._require(f"len({variable}) == {len(keys)}")
         elif container is not NoneType:
@@ -202,9 +208,10 @@ class _Attempt:
         dtype = name(pattern.dtype)
         if pattern.kind is Kind.ARRAY:
             self._arrays[variable] = label
-            self._require(f"type({variable}) is {name(np.ndarray)}")
-            self._require(f"{variable}.dtype is {dtype} or {variable}.dtype == {dtype}")
-            self._match_shape(variable, pattern.shape)
+            if pattern.shape and not (self._trace.expected or self._trace.written):
+                self._deferred.append((variable, pattern))
+            else:
+                self._match_array(variable, pattern)
             return
         tests = []
         if pattern.kind is Kind.SCALAR:
@@ -218,7 +225,10 @@ class _Attempt:
                 tests.append(f"type({variable}) is int and {-(2**63)} <= {variable} < {2**63}")
         self._require(" or ".join(tests) or "False")
 
-    def _match_shape(self, variable: str, shape: tuple[int | str, ...]) -> None:
+    def _match_array(self, variable: str, pattern: Data) -> None:
+        dtype, shape = self._name(pattern.dtype), pattern.shape
+        self._require(f"type({variable}) is {self._name(np.ndarray)}")
+        self._require(f"{variable}.dtype is {dtype} or {variable}.dtype == {dtype}")
         if all(isinstance(size, int) for size in shape):
             self._require(f"{variable}.shape == {shape}")
             return
@@ -239,9 +249,14 @@ class _Attempt:
                 check_writes, names=[*self._arrays.values()], written=positions
             )
             add(f"{name(check)}(({', '.join(self._arrays)},))")
+        if trace.replaced and len(self._containers) > 1:
+            add(f"{name(check_apart)}({', '.join(self._containers)})")
         arguments = ", ".join(self._data() + ["True"] * trace.has_effects)
         add(f"results = {name(program)}.fast({arguments})")
-        add(f"if results is NotImplemented: results = {name(program)}.run({arguments})")
+        add("if results is NotImplemented:")
+        for variable, pattern in self._deferred:
+            self._match_array(variable, pattern)
+        add(f"results = {name(program)}.run({arguments})", 2)
         results = (f"results[{position}]" for position in range(len(trace.graph.results)))
         outputs = [
             _FORMS[output].format(next(results))

@@ -94,8 +94,8 @@ class Entry:
             return Objection(SURROUNDINGS, place.label, text, places=tuple(changed))
         for place, pattern in zip(self.captured, trace.patterns[len(call.leaves) :], strict=True):
             if not matches(values[place], pattern, sizes, place.label):
-                now = pattern_of(values[place], place.label)
-                return _mismatch(SURROUNDINGS, place.label, now, pattern)
+                found = pattern_of(values[place], place.label)
+                return _mismatch(SURROUNDINGS, place.label, found, pattern)
         leaves = [*call.leaves, *(values[place] for place in self.captured)]
         return self._value_objection(leaves, sizes) if trace.expected else None
 

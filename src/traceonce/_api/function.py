@@ -152,7 +152,7 @@ class Function(Compiled):
         *,
         is_bound: bool = False,
     ) -> None:
-        name = getattr(fn, "__qualname__", None) or type(fn).__name__
+        name: str = getattr(fn, "__qualname__", None) or type(fn).__name__
         super().__init__(name, signature_of(fn), fn)
         functools.update_wrapper(self, fn, updated=())
         self._options, self._lock = options, threading.RLock()
@@ -362,7 +362,7 @@ def _with_constants(signature: inspect.Signature, trace: FunctionTrace) -> inspe
     """The signature, with a default for each last parameter that can have only one value."""
     parameters, declared = [], declared_by(trace)
     may_be_omitted = True
-    for parameter in reversed(signature.parameters.values()):
+    for parameter in reversed(list(signature.parameters.values())):
         structure, patterns = declared[parameter.name]
         constants = [each.value for each in patterns if isinstance(each, Static)]
         is_named = parameter.kind is parameter.KEYWORD_ONLY

@@ -32,7 +32,7 @@ def signature_of(fn: Callable[..., Any]) -> Signature:
 
 
 def call_with(fn: Callable[..., Any], signature: Signature, values: Values) -> Any:
-    bound = inspect.BoundArguments(signature, values)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(signature, values)
     return call_user(fn, *bound.args, **bound.kwargs)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,15 +23,14 @@ class Program:
 
     def __init__(self, graph: Graph, *, jit_compile: bool) -> None:
         self._graph = graph
-        self._executable: Executable | None = None
-        self.fast: Callable[..., Any] = (
-            self.run if jit_compile else functools.partial(interpret, graph)
-        )
-        """Gives NotImplemented for arguments that need `run`."""
+        self._executable = Executable(graph) if jit_compile else None
+        self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
+        """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
 
     def run(self, *arguments: Any) -> tuple[Array, ...]:
+        """For arguments that are known to fit, in any layout."""
         if self._executable is None:
-            self._executable = Executable(self._graph)
+            return interpret(self._graph, *arguments)
         results = self._executable(*arguments)
         self.fast = self._executable.fast
         return results

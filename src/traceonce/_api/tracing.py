@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from inspect import Signature
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from traceonce._api.arguments import leaf_names
@@ -112,7 +113,8 @@ class Tracing:
 
     @property
     def _root(self) -> Place:
-        return places.fixed(self.fn, "self" if hasattr(self.fn, "__self__") else "the function")
+        is_plain = isinstance(self.fn, FunctionType)
+        return places.fixed(self.fn, self.fn.__name__ if is_plain else "self")
 
     def _worth_lifting(self, survey: Survey) -> dict[Place, Pattern]:
         """The captured data that is to be an input, in place of a constant with a guard."""

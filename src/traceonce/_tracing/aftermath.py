@@ -6,6 +6,7 @@ import contextlib
 import copy
 import gc
 import pickle
+import random
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -140,15 +141,11 @@ def tracers_in(value: Any, depth: int = 4) -> Iterator[Kind]:
 
 
 def _generators(survey: Survey) -> Iterator[tuple[Place, Any]]:
-    numpy_random, random = sys.modules.get("numpy.random"), sys.modules.get("random")
     if {"random", "rvs"} & (survey.usage.uses.keys() | survey.usage.imports):
-        import random
-
-        numpy_random = np.random
         yield fixed(None, "np.random"), np.random.mtrand._rand
-        yield fixed(None, "random"), random.random.__self__  # type: ignore[attr-defined]
-    kinds = (random.Random,) if random else ()
-    if numpy_random:
+        yield fixed(None, "random"), vars(random)["_inst"]
+    kinds: tuple[type[Any], ...] = (random.Random,)
+    if "numpy.random" in sys.modules:  # It takes long to import.
         kinds += (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
     for place, value in survey.values.items():
         if isinstance(value, kinds):

@@ -17,6 +17,8 @@ class Step(enum.Enum):
     ATTRIBUTE = "{parent}.{key}"
     ITEM = "{parent}[{key}]"
 
+    __hash__ = object.__hash__  # An enum's own is written in Python, and places are hashed a lot.
+
 
 class Fixed:
     """An object that every call starts from, compared by identity."""

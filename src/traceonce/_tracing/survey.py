@@ -247,7 +247,9 @@ class Survey:
         self._attributes(place, own, names)
         absent = self._classes(place, value, kind, own) | (self._probed() - own.keys())
         # Equal objects may serve for each other, since their attributes are tested as well.
-        by_value = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
+        by_value = (
+            any("__eq__" in vars(base) for base in kind.__mro__[:-1]) and kind.__hash__ is not None
+        )
         if by_value and value is not self.owner:
             read = reads.equal_to(value)
         else:
