@@ -294,17 +294,12 @@ def test_fresh_lambdas_reuse_work_and_are_never_stale():
     assert to.stats().compiles == compiles
 
 
-def test_eager_maps_and_loops_run_on_real_values():
-    seen = []
+def test_a_write_that_could_not_reach_its_array_is_refused():
+    table = ROWS.copy()
 
-    def body(row):
-        seen.append(float(row[0]))
-        return to.while_loop(lambda v: v < 3, lambda v: v + 1, (row[0],), maximum_iterations=2)[0]
+    def double(row):
+        row *= 2
 
-    to.run_functions_eagerly(True)
-    try:
-        assert_same(to.vmap(body)(ROWS - 9), ROWS[:, 0] - 7)
-        assert_same(to.map_fn(lambda row: row > 0, ROWS[:0]), ROWS[:0] > 0)
-    finally:
-        to.run_functions_eagerly(False)
-    assert seen == list(ROWS[:, 0] - 9)
+    with pytest.raises(to.TraceError, match="writes to a row of elems"):
+        to.function(lambda: to.map_fn(double, table), autograph=False)()
+    np.testing.assert_array_equal(table, ROWS)

@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from traceonce._api import plain
+import numpy as np
+
 from traceonce._api.transient import run_staged
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import INT64
@@ -17,9 +18,9 @@ from traceonce._tracing.control.branch import branch
 from traceonce._tracing.control.loop import loop
 from traceonce._tracing.control.stage import as_extent
 from traceonce._tracing.control.values import truth
-from traceonce._tracing.nests import flatten
+from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, node_of, refusal, wrap
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
@@ -27,7 +28,7 @@ def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> 
 
     Only the chosen branch runs. Both return one structure, with matching dtypes and shapes.
     """
-    plain.expect_callable(true_fn=true_fn, false_fn=false_fn)
+    expect_callable(true_fn=true_fn, false_fn=false_fn)
     if active_recording() is None:
         return true_fn() if pred else false_fn()
     return branch(pred, lambda: call_user(true_fn), lambda: call_user(false_fn))
@@ -44,7 +45,7 @@ def while_loop(
     `loop_vars` is a tuple or a list of nests, and the result is like it. With a single variable,
     `body` may return it bare. The loop also ends after `maximum_iterations` rounds.
     """
-    plain.expect_callable(cond=cond, body=body)
+    expect_callable(cond=cond, body=body)
     if not isinstance(loop_vars, tuple | list):
         kind = type(loop_vars).__name__
         raise TypeError(f"loop_vars must be a tuple or a list, such as (x,), not a {kind}")
@@ -63,8 +64,6 @@ def _while_loop(
             raise refusal(f"the loop's body must return {len(variables)} values, not {found}")
         return getattr(variables, "_make", type(variables))(returned)
 
-    if active_recording() is None:
-        return plain.while_loop(cond, advance, variables, limit)
     if limit is None:
 
         def step(variables: Any) -> tuple[Any, Any]:
@@ -106,10 +105,10 @@ def scan(
     All of these are nests. Without `xs`, it runs `length` rounds and `x` is None. With `reverse`
     it starts from the last row, and each `y` still lands at the position of its `x`.
     """
-    plain.expect_callable(fn=fn)
+    expect_callable(fn=fn)
     if xs is None and length is None:
         raise ValueError("scan needs xs or length")
-    carry, ys = run_staged(_scan, fn, init, plain.as_arrays(xs), length, bool(reverse))
+    carry, ys = run_staged(_scan, fn, init, as_arrays(xs), length, bool(reverse))
     return carry, ys
 
 
@@ -120,8 +119,6 @@ def _scan(fn: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool
             raise refusal(f"scan's function must return (carry, y), not {flatten(returned)[1]}")
         return returned[0], returned[1]
 
-    if active_recording() is None:
-        return plain.scan(step, init, xs, length, reverse=reverse)
     rows = sweep.Rows(xs, "xs", None if length is None else _as_length(length))
     return sweep.scan(step, init, rows, "carry", reverse=reverse)
 
@@ -132,3 +129,24 @@ def _as_length(length: Any) -> Size:
     if (count := operator.index(length)) < 0:
         raise ValueError(f"length must not be negative, and is {count}")
     return count
+
+
+def expect_callable(**functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{name} must be a function, not a {type(function).__name__}")
+
+
+def as_arrays(nest: Any) -> Any:
+    """Lists and ranges of numbers become arrays. As nests of scalars they would have no rows."""
+
+    def is_numbers(part: Any) -> bool:
+        if type(part) is not list:
+            return type(part) is range
+        return all(isinstance(each, int | float | np.generic) or is_numbers(each) for each in part)
+
+    def as_array(numbers: Any) -> Any:
+        return wrap(node_of(numbers), Kind.ARRAY) if holds_tracer(numbers) else np.array(numbers)
+
+    leaves, structure = flatten(nest, is_numbers)
+    return unflatten(structure, (as_array(leaf) if is_numbers(leaf) else leaf for leaf in leaves))

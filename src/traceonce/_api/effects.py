@@ -11,19 +11,28 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from traceonce._api.plain import expect_callable
+from traceonce._api.control import expect_callable
 from traceonce._errors import CheckError
 from traceonce._graph.leaves import as_size, literal, results
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import BOOL, DTYPES, SIZE, ArrayType, DType
+from traceonce._graph.types import BOOL, SIZE, ArrayType, DType
 from traceonce._ops.elementwise import Require, convert
 from traceonce._ops.host import FORMS, STREAMS, Callback, Print, as_promised
 from traceonce._ops.reductions import reduce
 from traceonce._tracing.control.stage import as_extent, store
 from traceonce._tracing.nests import flatten, flatten_like, map_leaves, unflatten
 from traceonce._tracing.recording import active_recording, recording
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, refusal, storage_of, wrap
+from traceonce._tracing.tracer import (
+    Kind,
+    Tracer,
+    kind_of,
+    node_of,
+    refusal,
+    storage_of,
+    supported_dtype,
+    wrap,
+)
 
 _FORM_OF = {Kind.ARRAY: "array", Kind.SCALAR: "scalar", Kind.PYTHON: "python"}
 _GAP = re.compile("\0(str|repr) (\\d+)\0")
@@ -178,10 +187,7 @@ def _copy(leaf: Any) -> Any:
 def _promise(spec: Any) -> tuple[DType, tuple[Any, ...]]:
     """A dtype, and for each axis a size, a name or None."""
     is_dtype = isinstance(spec, type | str | np.dtype)
-    dtype = np.dtype(spec if is_dtype else spec.dtype)
-    if dtype.name not in DTYPES:
-        raise TypeError(f"a callback's result cannot have dtype {dtype}")
     shape = () if is_dtype else spec.shape
-    return DTYPES[dtype.name], tuple(
+    return supported_dtype(spec if is_dtype else spec.dtype), tuple(
         as_size(node_of(size)) if isinstance(size, Tracer) else size for size in shape
     )

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api import plain
+from traceonce._api.control import as_arrays, expect_callable
 from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
 from traceonce._tracing.calls import call_user
 from traceonce._tracing.control.sweep import Rows, map_rows
 from traceonce._tracing.nests import children_of, flatten, flatten_like, unflatten
-from traceonce._tracing.recording import active_recording
+from traceonce._tracing.recording import recording
 
 
 def vectorized_map(
@@ -26,8 +26,8 @@ def vectorized_map(
     Whatever has no whole-array form runs as a native loop on threads, and `explain` says why.
     With `fallback_to_while_loop=False`, that raises `TraceError`.
     """
-    plain.expect_callable(fn=fn)
-    return run_staged(_vectorized_map, fn, plain.as_arrays(elems), bool(fallback_to_while_loop))
+    expect_callable(fn=fn)
+    return run_staged(_vectorized_map, fn, as_arrays(elems), bool(fallback_to_while_loop))
 
 
 def _vectorized_map(fn: Callable[[Any], Any], elems: Any, may_loop: bool) -> Any:
@@ -37,12 +37,11 @@ def _vectorized_map(fn: Callable[[Any], Any], elems: Any, may_loop: bool) -> Any
 def _map(
     function: Callable[[Any], Any], elems: Any, name: str, threads: int = 0, may_loop: bool = True
 ) -> Any:
-    if (recording := active_recording()) is None:
-        return plain.scan(lambda _, row: (None, function(row)), None, elems, None, reverse=False)[1]
     stacked, reasons = map_rows(function, Rows(elems, name), threads)
     if reasons and not may_loop:
         raise TraceError("fallback_to_while_loop is False, but " + "\nand ".join(reasons))
-    recording.notes += [reason for reason in reasons if reason not in recording.notes]
+    notes = recording().notes
+    notes += [reason for reason in reasons if reason not in notes]
     return stacked
 
 
@@ -58,11 +57,11 @@ def map_fn(
     `fn_output_signature`, or its older name `dtype`, is never needed. It is a nest of dtypes or
     specs like the result of `fn`, which is cast to it as by assignment with `same_kind` casting.
     """
-    plain.expect_callable(fn=fn)
+    expect_callable(fn=fn)
     if parallel_iterations is not None and operator.index(parallel_iterations) < 1:
         raise ValueError(f"parallel_iterations must be at least 1, not {parallel_iterations}")
     signature = dtype if fn_output_signature is None else fn_output_signature
-    stacked = run_staged(_map_fn, fn, plain.as_arrays(elems), parallel_iterations or 0)
+    stacked = run_staged(_map_fn, fn, as_arrays(elems), parallel_iterations or 0)
     return stacked if signature is None else _as_declared(stacked, signature)
 
 
@@ -95,7 +94,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     part of the positional arguments. `out_axes` places the mapped axis in the results in the same
     way. Keyword arguments are mapped over axis 0.
     """
-    plain.expect_callable(fn=fn)
+    expect_callable(fn=fn)
     for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
         if not all(isinstance(axis, int | np.integer) for axis in flatten(axes)[0]):
             raise TypeError(f"{name} must hold only ints and None, not {axes!r}")

@@ -14,14 +14,14 @@ from traceonce._graph.graph import Copy, Graph, inline
 from traceonce._graph.leaves import as_size, parameter
 from traceonce._graph.node import Node, NoRule, Tangent, symbols_of
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import DTYPES, INT64, ArrayType
+from traceonce._graph.types import INT64, ArrayType
 from traceonce._ops.elementwise import convert
 from traceonce._ops.host import PythonOp, as_promised, private_copy
 from traceonce._ops.shaping import conform, ints, or_zeros, valid_shape
 from traceonce._tracing.calls import call_user
 from traceonce._tracing.control.values import can_be_equal, show_shape
 from traceonce._tracing.recording import active_recording, new_recording
-from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, supported_dtype, wrap
 
 
 class Primitive:
@@ -68,11 +68,7 @@ class Primitive:
             return result if result.ndim else result[()]
         inputs = [node_of(arg) for arg in args]
         shape, dtype = call_user(self.shape, *(wrap(node, Kind.ARRAY) for node in inputs))
-        if np.dtype(dtype).name not in DTYPES:
-            raise refusal(
-                f"the result of {type(self).__name__} cannot have dtype {np.dtype(dtype)}"
-            )
-        result_type = ArrayType(DTYPES[np.dtype(dtype).name], tuple(map(_size, shape)))
+        result_type = ArrayType(supported_dtype(dtype), tuple(map(_size, shape)))
         node = _Applied(_Identity(self), result_type)(*inputs)
         return wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR)
 

@@ -57,6 +57,12 @@ class Rows:
         self.arrays = [
             leaf if isinstance(leaf, Tracer) else wrap(node_of(leaf), Kind.ARRAY) for leaf in leaves
         ]
+        self.copies = {
+            storage_of(array): path
+            for array, leaf, path in zip(self.arrays, leaves, names, strict=True)
+            if array is not leaf
+        }
+        """What stands for each real ndarray, which no write could reach."""
         nodes = dict(zip(names, map(node_of, self.arrays), strict=True))
         claims = {
             f"{path} has shape {show_shape(n.shape)}": n.shape[0] for path, n in nodes.items()
@@ -92,6 +98,12 @@ class _Sweep:
                 self._uses_views = True
             elif is_settled:
                 break
+        for base in [*carries.written, *(storage_of(rows.arrays[at]) for at in self._changed)]:
+            if base in rows.copies:
+                raise refusal(
+                    f"the function writes to a row of {rows.copies[base]}, which is not traced. "
+                    "Pass that array as an argument, or write to a copy of the row"
+                )
         self._sliced = [Iota(rows.length)()] if self._uses_views else rows.nodes
         self._initial = carries.initial()
         self._parameters = [*carries.parameters(), *self._taken]
