@@ -13,6 +13,11 @@ def cubed_by_a_loop(x):
     return to.while_loop(lambda n, _: n < 2, lambda n, y: (n + 1, y * x), (0, x))[1].sum()
 
 
+@to.custom_gradient
+def opaque_sine(x):
+    return to.stop_gradient(np.sin(x)), lambda upstream: upstream * np.cos(x)
+
+
 @pytest.mark.parametrize(
     ("fn", "expected"),
     [
@@ -23,6 +28,9 @@ def cubed_by_a_loop(x):
         (lambda x: np.outer(x, x), 2 * np.eye(3)),
         (lambda x: (x[x > 0] ** 3).sum(), 6 * 2.3),
         (lambda x: to.cond(x[0] > 0, lambda: (x**3).sum(), lambda: x.sum()), 6 * X.sum()),
+        (lambda x: opaque_sine(x * x), 2 * np.cos(X * X) - 4 * X * X * np.sin(X * X)),
+        (lambda x: x * x * to.stop_gradient(x), 2 * X),
+        (to.grad(lambda x: (x**4).sum()), 24 * X),
         (cubed_by_a_loop, 6 * X.sum()),
         (lambda x: to.scan(lambda y, row: (y + row**2, y), 0.0, x)[1], [0, 2, 4]),
         (to.laplacian(lambda x: (x @ x) ** 2), 120),
@@ -71,3 +79,15 @@ def test_a_mapped_laplacian_can_be_differentiated():
     weights = [RNG.normal(size=shape) for shape in [(3, 4), (4, 5), 5]]
     points = RNG.normal(size=(6, 3))
     check_derivatives(laplacians, weights, points, order=1, modes=("forward", "reverse"))
+
+
+def test_a_laplacian_through_loops_and_branches_can_be_differentiated():
+    def field(rate, x):
+        def step(y, row):
+            y = to.cond(row > 0, lambda: np.sin(rate * y), lambda: y * row)
+            return y, y.prod()
+
+        return cubed_by_a_loop(to.scan(step, x, x)[1] + rate)
+
+    modes = ("forward", "reverse")
+    check_derivatives(to.laplacian(field, 1), 0.7, X, order=1, modes=modes, jit_compile=True)
