@@ -154,9 +154,10 @@ def test_a_changed_list_cannot_be_passed_twice():
         first[0] += 1
         return second[0]
 
-    items = [1.0]
-    with pytest.raises(to.TraceError, match="passed twice"):
-        to.function(plain)(items, items)
+    f, items = to.function(plain, jit_compile=False), [1.0]
+    for _ in range(2):
+        with pytest.raises(to.TraceError, match="passed twice"):
+            f(items, items)
     assert items == [1.0]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -134,6 +134,8 @@ class Call(Flat):
                 [self.names[position] for position in arrays],
                 [arrays.index(position) for position in trace.written if position in arrays],
             )
+        if trace.replaced:
+            check_apart(*_mutable_parts(self.values))
         result = attempt(*values.values())
         if result is not NotImplemented:
             for position in copied:
@@ -154,6 +156,15 @@ def _write_back(given: Any, contents: Array, name: str) -> None:
             f"the function writes to {name}, but a {type(given).__name__} gives only a copy of "
             "its data. Pass an ndarray"
         )
+
+
+def _mutable_parts(nest: Any) -> Iterator[Any]:
+    children = nests.children_of(nest)
+    if children is not None:
+        if not (nest is None or isinstance(nest, tuple)):
+            yield nest
+        for child in children.values():
+            yield from _mutable_parts(child)
 
 
 def check_apart(*containers: Any) -> None:

@@ -100,7 +100,8 @@ class Compiled:
     def __init__(
         self, name: str, signature: inspect.Signature, fn: Callable[..., Any] | None = None
     ) -> None:
-        self._name, self._signature = name, signature
+        self._name: str = name
+        self._signature = signature
         self._entries: list[Entry] = []
         self._attempts: list[Callable[..., Any]] = []
         self._front = dispatch.front(name, fn, signature, self._attempts, self._otherwise)
