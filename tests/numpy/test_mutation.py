@@ -65,7 +65,7 @@ def methods(x):
 def casts(x):
     whole = x.astype(np.int8)
     whole[0] = x[1] * 3
-    whole[1] = [[2.9]]
+    whole[1] = np.array([[2.9]])
     return whole
 
 

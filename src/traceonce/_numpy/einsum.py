@@ -46,7 +46,7 @@ def _einsum(
 
     def cost(pair: Sequence[int]) -> int:
         labels = {label for at in pair for label in factors[at].labels}
-        return math.prod(sizes.estimate(size_of[label], _TYPICAL_SIZE) for label in labels)
+        return math.prod(n if isinstance(n := size_of[x], int) else _TYPICAL_SIZE for x in labels)
 
     while len(factors) > 1:
         first, second = min(itertools.combinations(range(len(factors)), 2), key=cost)

@@ -241,6 +241,8 @@ def set_item(self: Any, key: Any, value: Any) -> None:
         return  # The second half of `x[i] += y`.
     view, new = index.view(self), cast(value, array.dtype)
     old = node_of(view)
+    if isinstance(value, list | tuple) and new.rank > old.rank and not index.selection:
+        raise error(ValueError, "setting an array element with a sequence.")
     write(view, index.selection.update(old, new) if index.selection else fit(new, old.shape))
 
 

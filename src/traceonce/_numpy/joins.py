@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._graph import sizes
-from traceonce._graph.leaves import as_size, from_size
+from traceonce._graph.leaves import as_size
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape, Size
 from traceonce._graph.types import INT64
@@ -143,8 +143,6 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         line = axis_of(line, node.rank)
         size = node.shape[line]
         tail = shifts[at] % sizes.maximum(size, 1)
-        if not isinstance(tail, int):  # As one symbol, it cancels when the parts are joined.
-            tail = as_size(from_size(tail) + 0)
         parts = [slice_axis(node, line, size - tail, tail), slice_axis(node, line, 0, size - tail)]
         node = node if tail == 0 else concatenate(parts, line)
     return new_array(node, [a])

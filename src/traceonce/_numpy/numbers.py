@@ -13,7 +13,7 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
-from traceonce._graph.failures import OVERFLOW, ZERO_DIVISION
+from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.leaves import from_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
@@ -48,7 +48,7 @@ def compute(ufunc: np.ufunc, *numbers: Any) -> Any:
     if ufunc is np.divmod:
         return compute(np.floor_divide, *numbers), compute(np.remainder, *numbers)
     if ufunc in (np.divide, np.floor_divide, np.remainder):
-        numbers = (numbers[0], _divisor(numbers[1], has_float or ufunc is np.divide))
+        numbers = (numbers[0], _divisor(numbers[1], has_float or ufunc is not np.floor_divide))
     if ufunc is np.power:
         if has_float or _is_negative(numbers[1]):
             return _number(_float_power(*(cast(number, FLOAT64) for number in numbers)))
@@ -70,7 +70,8 @@ def _number(node: Node) -> Tracer:
 def _int(size: Size) -> Any:
     is_large = any(abs(count) >= 2**62 for count in sizes.terms(size).values())
     if not isinstance(size, int) and (is_large or sizes.complexity(size) > _LONGEST_SIZE):
-        return _number(from_size(size) + 0)  # To later sizes, this node is one symbol.
+        node = from_size(size)  # Behind a check, it is one symbol to later sizes.
+        return _number(require(node, node > -(2**63), *OVERFLOW))
     return python_int(size)
 
 
@@ -86,12 +87,12 @@ def _decided(comparison: np.ufunc, left: Size, right: Size) -> bool | None:
     return outcomes.pop() if len(outcomes) == 1 else None
 
 
-def _divisor(number: Any, is_float: bool) -> Any:
-    message = "division by zero" if is_float else ZERO_DIVISION.message
+def _divisor(number: Any, needs_check: bool) -> Any:
+    message = "division or modulo by zero"
     known = literal(node_of(number)) if isinstance(number, Tracer) else number
     if known == 0:
         raise error(ZeroDivisionError, message)
-    if known is not None or not is_float:  # Sizes check their own divisions.
+    if known is not None or not needs_check:  # Sizes check their own quotients.
         return number
     node = node_of(number)
     return _number(require(node, not_equal(node, 0), ZeroDivisionError, message))

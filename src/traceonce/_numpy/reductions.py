@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._graph import sizes
-from traceonce._graph.leaves import constant, from_size
+from traceonce._graph.leaves import as_size, constant, from_size
 from traceonce._graph.node import Node
 from traceonce._graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType
 from traceonce._numpy.elementwise import is_nan
@@ -136,10 +136,10 @@ def _fold(
         start = constant(np.array(ufunc.identity).astype(node.dtype))
     if start is None:
         message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-        filled = require(rows[0], at_least(count, 1), ValueError, message)
-        start = reshape(slice_axis(filled, 0, 0, 1), rest)
+        first = as_size(require(from_size(0), at_least(count, 1), ValueError, message))
+        start = reshape(slice_axis(rows[0], 0, first, 1), rest)
         count = sizes.maximum(count - 1, 0)
-        rows = [slice_axis(filled, 0, 1, count)]
+        rows = [slice_axis(rows[0], 0, 1, count)]
 
     def step(carries: list[Node], row: list[Node]) -> list[Node]:
         total = FORMULAS[ufunc](carries[0], row[0])

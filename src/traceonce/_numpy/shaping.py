@@ -43,7 +43,7 @@ from traceonce._tracing.tracer import (
     strides_of,
     view_of,
 )
-from traceonce._tracing.views import Reshaped, Stretched, Transposed, View, axis_groups
+from traceonce._tracing.views import Reshaped, Squeezed, Stretched, Transposed, View, axis_groups
 
 
 @attribute("shape")
@@ -217,9 +217,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
         axis = [at for at, size in enumerate(shape) if python_int(size) == 1]
     axes = axes_of(axis, len(shape))
     kept = tuple(size for at, size in enumerate(shape) if at not in axes)
-    if any(same_size(shape[at], 1) is False for at in axes):
-        raise error(ValueError, "cannot select an axis to squeeze out whose size is not 1")
-    return _viewed(a, Reshaped(kept))
+    return _viewed(a, Squeezed(kept, axes))
 
 
 @implements(np.expand_dims)

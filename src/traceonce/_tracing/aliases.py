@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 _STALE = Require(
     TraceError,
-    "a view that passed through a traced branch or loop shares memory with the array written "
-    "here, and the two cannot be kept in step. Pass a copy of the view, or index the array anew",
+    "a reshaped array, or a view that passed through a traced branch or loop, shares memory with "
+    "the array written here, and the two cannot be kept in step. Use a copy of it instead",
 )
 
 

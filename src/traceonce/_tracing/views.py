@@ -100,6 +100,18 @@ class Reshaped(View):
 
 
 @dataclass(frozen=True)
+class Squeezed(Reshaped):
+    axes: tuple[int, ...]
+
+    def read(self, whole: Node) -> Node:
+        ones = tuple(1 if axis in self.axes else size for axis, size in enumerate(whole.shape))
+        return super().read(conform(whole, ones, "only axes of size 1 can be squeezed out"))
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape:
+        return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
+
+
+@dataclass(frozen=True)
 class Diagonal(View):
     """Sends each axis to one of the view's. Those sent to the same one move in step."""
 
