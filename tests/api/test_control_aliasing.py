@@ -43,10 +43,10 @@ def random_step(rng, depth, views):
         return c.cond(v[i][j] % 2 == 0, lambda: first(c, outer, v), lambda: second(c, v, v))
 
     def loop(c, outer, v):
-        count = outer[i][j] % 2 + rounds
-        return c.while_loop(
-            lambda n, w: n < count, lambda n, w: (n + 1, both(c, outer, w)), (0, v)
-        )[1]
+        def body(left, w):
+            return left - 1, both(c, outer, w)
+
+        return c.while_loop(lambda left, w: left > 0, body, (outer[i][j] % 2 + rounds, v))[1]
 
     def scan(c, outer, v):
         return c.scan(lambda w, _: (both(c, v, w), None), v, length=rounds + 1)[0]
