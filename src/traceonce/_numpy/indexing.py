@@ -57,10 +57,9 @@ class Selection(NamedTuple):
             for first, second in itertools.combinations(dict.fromkeys(axis), 2):
                 if 1 not in (first, second):
                     ways = [same_size(first, second), same_size(first, 1), same_size(second, 1)]
-                    fits = functools.reduce(
-                        operator.or_, [w for w in ways if w is not False] or [0]
-                    )
-                    nodes[0] = require(nodes[0], fits, IndexError, message)
+                    unknown = [way for way in ways if isinstance(way, Node)]
+                    fits = bool(unknown) and functools.reduce(operator.or_, unknown)
+                    nodes = [require(node, fits, IndexError, message) for node in nodes]
         return broadcast_together(*nodes)
 
     def _order(self, rank: int) -> list[int]:
@@ -191,7 +190,7 @@ def window(item: slice, size: Size) -> tuple[Size, int, Size]:
         raise error(ValueError, "slice step cannot be zero")
     start, stop = (None if end is None else size_of(end) for end in (item.start, item.stop))
     if isinstance(size, int) and all(isinstance(end, int | None) for end in (start, stop)):
-        known = range(size)[start:stop:step]  # type: ignore[misc]
+        known = range(size)[start:stop:step]  # type: ignore[index]
         return (known.start if known else 0), step, len(known)
     if start is None and stop is None and abs(step) == 1:
         return (0 if step > 0 else size - 1), step, size

@@ -14,7 +14,7 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.failures import OVERFLOW
-from traceonce._graph.leaves import from_size, literal
+from traceonce._graph.leaves import as_size, from_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import FLOAT64, INT64
@@ -32,7 +32,7 @@ _LONGEST_SIZE = 16
 _EXACT: dict[np.ufunc, Callable[..., Size]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
-    np.multiply: operator.mul,
+    np.multiply: lambda x, y: _product(x, y),
     np.floor_divide: operator.floordiv,
     np.remainder: operator.mod,
     np.negative: operator.neg,
@@ -70,9 +70,23 @@ def _number(node: Node) -> Tracer:
 def _int(size: Size) -> Any:
     is_large = any(abs(count) >= 2**62 for count in sizes.terms(size).values())
     if not isinstance(size, int) and (is_large or sizes.complexity(size) > _LONGEST_SIZE):
-        node = from_size(size)  # Behind a check, it is one symbol to later sizes.
-        return _number(require(node, node > -(2**63), *OVERFLOW))
+        size = _symbol(size)
     return python_int(size)
+
+
+def _symbol(size: Size) -> Size:
+    """The same size as one symbol. The check keeps simplifying from looking inside."""
+    node = from_size(size)
+    return as_size(require(node, node > -(2**63), *OVERFLOW))
+
+
+def _product(*factors: Size) -> Size:
+    """Sums of data are not multiplied out: the terms might overflow where the product does not."""
+
+    def is_sum_of_data(size: Size) -> bool:
+        return len(sizes.terms(size)) > 1 and not all(s.nonnegative for s in sizes.symbols(size))
+
+    return sizes.product(_symbol(size) if is_sum_of_data(size) else size for size in factors)
 
 
 def _decided(comparison: np.ufunc, left: Size, right: Size) -> bool | None:
@@ -126,7 +140,7 @@ def _float_power(x: Node, y: Node) -> Node:
 def _int_power(base: Any, exponent: Any) -> Any:
     count = size_of(exponent)
     if isinstance(count, int) and count <= 4:
-        return _int(sizes.product([size_of(base)] * count))
+        return _int(_product(*[size_of(base)] * count))
     message = "an int to a traced negative power is a float. Make the base a float"
     x, y = cast(base, INT64), require(from_size(count), at_least(count, 0), TraceError, message)
     exact, rough = ops.power(x, y), ops.power(ops.convert(x, FLOAT64), ops.convert(y, FLOAT64))

@@ -54,6 +54,7 @@ def special(*names: str) -> Callable[[F], F]:
     return register
 
 
+@functools.cache
 def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None)
     return f"{module}.{function.__name__}" if module else str(function.__name__)

@@ -78,7 +78,10 @@ def _clip(
             elif limit < 2**63:
                 end = ufunc(end, limit).item()
         clipped = ufunc(clipped, end)
-    return clipped if out is None else np.copyto(out, clipped) or out
+    if out is None:
+        return clipped
+    np.copyto(out, clipped)
+    return out
 
 
 @implements(method="clip")

@@ -33,7 +33,7 @@ from traceonce._tracing.tracer import (
 )
 from traceonce._tracing.views import Diagonal, Transposed
 
-MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+MISSING: Any = np._NoValue
 """NumPy's own default, for keywords where None has a meaning."""
 _FORTRAN = np.empty((2, 2), order="F")
 
