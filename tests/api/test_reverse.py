@@ -33,6 +33,16 @@ def copy_blocks(buffer):
     return to.scan(step, buffer.copy(), np.arange(len(buffer) - 1))[0][-1].sum()
 
 
+def overwritten(x, positions):
+    out = np.zeros_like(x, shape=3)
+    out[positions] = x
+    return out.sum()
+
+
+def root_if_positive(x, root):
+    return to.cond(x > 0, lambda: root, lambda: x)
+
+
 def square_until_large(x):
     return to.while_loop(lambda y: y < 100, lambda y: (y * y,), (x,))[0]
 
@@ -68,6 +78,18 @@ GRADIENTS = {
     ),
     "outranked": (lambda x: np.maximum(np.sqrt(x), 1).sum(), [4.0, 0], [0.25, 0]),
     "mask": (lambda x: np.log(x[x > 0]).sum(), [2.0, 0, -1], [0.5, 0, 0]),
+    "many_overwritten": (
+        lambda x: overwritten(x, np.arange(90) % 3),
+        np.ones(90),
+        np.arange(90) > 86,
+    ),
+    "few_overwritten": (lambda x: overwritten(x, np.array([2, 0, -1])), X, [0, 1, 1]),
+    "masked_afterwards": (
+        lambda x: np.log(x)[x > 0].sum(),
+        [[2.0, 0], [-1, 4]],
+        [[0.5, 0], [0, 0.25]],
+    ),
+    "unused_by_the_branch": (lambda x: root_if_positive(x, np.sqrt(x)), -1.0, 1),
     "repeated_index": (lambda x: x[np.array([0, 0, 2])].sum(), X, [2, 0, 1]),
     "stopped": (lambda x: (x * to.stop_gradient(x)).sum(), X, X),
     "constant": (lambda x: 1.0, X, [0, 0, 0]),

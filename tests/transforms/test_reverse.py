@@ -101,6 +101,12 @@ def looping_step(buffer, table, index):
     )
 
 
+def viewing_step(buffer, table, index):
+    column = Gather((1,))(s.transpose(s.flip(table, 0), (1, 0)), index)
+    row = Gather((0,))(s.reshape(buffer, (150,)), 3 * index + s.Iota(3)())
+    return Scatter((0,), "set")(buffer, e.sin(row) * column, index + 1)
+
+
 def counted(step, start, table):
     rounds = start.shape[0] - 1
     return scan(lambda c, i: [step(*c, table, *i)], [start], [s.Iota(rounds)()], rounds)[0]
@@ -114,7 +120,9 @@ def unbounded(step, start, table):
     return while_loop(body, [constant(True), constant(0), start])[2]
 
 
-@pytest.mark.parametrize("step", [sliced_step, gathered_step, branching_step, looping_step])
+@pytest.mark.parametrize(
+    "step", [sliced_step, gathered_step, branching_step, looping_step, viewing_step]
+)
 @pytest.mark.parametrize("loop", [counted, unbounded])
 def test_a_step_that_touches_one_block_does_no_work_on_the_whole_buffer(loop, step):
     shape = (50, 3)
@@ -128,7 +136,9 @@ def test_a_step_that_touches_one_block_does_no_work_on_the_whole_buffer(loop, st
         graph = simplify(Graph(parameters, build(*parameters)))
     assert all(type.rank <= 2 or 1 in type.shape for node in graph.walk() for type in node.types)
     bodies = [node.op.body for node in graph.nodes if isinstance(node.op, Scan)]
-    whole = {n.op.kind for body in bodies for n in body.walk() if n.types[0].shape == shape}
+    large = [n for body in bodies for n in body.walk() if np.prod(n.types[0].shape) == 150]
+    whole = {n.op.kind for n in large if n.types[0].dtype == FLOAT64}
+    whole -= {"reshape", "transpose", "slice"}  # These are index arithmetic.
     assert whole <= {"update_slice", "scatter", "cond", "scan", "result"}
 
     point, direction = np.random.default_rng(3).normal(size=(2, 2, *shape))

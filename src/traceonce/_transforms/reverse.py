@@ -22,7 +22,7 @@ from traceonce._ops.shaping import or_zeros, zeros_like
 from traceonce._transforms.custom import Rule
 from traceonce._transforms.decomposition import decomposition
 from traceonce._transforms.reverse_control import control_pull
-from traceonce._transforms.transpose import Opaque, Pull, Take, Tangents, transpose
+from traceonce._transforms.transpose import Opaque, Pull, Pulled, Take, Tangents, transpose
 
 
 class Pullback:
@@ -113,7 +113,7 @@ class _Mode:
         self, variables: Nodes, seeds: Iterable[tuple[Tangent, Tangent]]
     ) -> list[Tangent]:
         present = [(node, seed) for node, seed in seeds if node is not None and seed is not None]
-        return transpose(variables, present, _pull_at_zero)
+        return transpose(variables, present, _pull_at_zero, self.loop_depth < math.inf)
 
     def derive(self, node: Node, inputs: Sequence[Tangents | None]) -> Tangents:
         """The tangents of a node's results, from those of its inputs' results."""
@@ -206,7 +206,7 @@ def _opaque(node: Node, tangents: Tangents, pull: Pull) -> list[Node]:
     present = {position: each for position, each in enumerate(tangents) if each is not None}
     order = list(present)
 
-    def narrowed(cotangents: Tangents, take: Take) -> Tangents:
+    def narrowed(cotangents: Tangents, take: Take) -> Pulled:
         found = pull(cotangents, lambda position: take(order.index(position)))
         return [found[position] for position in order]
 

@@ -38,7 +38,7 @@ from traceonce._transforms.activity import active_slots
 from traceonce._transforms.effects import without_effects
 from traceonce._transforms.rewriting import map_subgraphs
 from traceonce._transforms.tape import SMALL, choose_tape, elements
-from traceonce._transforms.transpose import Pull, Take, Tangents
+from traceonce._transforms.transpose import Pull, Pulled, Take, Tangents, Term
 
 STACKED_AT_MOST = 64
 """A map stays parallel if its shared cotangents have few enough elements to stack and then sum."""
@@ -72,7 +72,7 @@ def control_pull(node: Node, active: Sequence[bool], mode: Mode) -> tuple[Pull, 
     assert isinstance(node.op, Control)
     inside, moving = active_slots(node.op, active, mode.follows_rules)
 
-    def pull(cotangents: Tangents, take: Take) -> Tangents:
+    def pull(cotangents: Tangents, take: Take) -> Pulled:
         op, inputs = map_subgraphs(node.op, without_effects), node.inputs
         if isinstance(op, While):
             op = _as_scan(op, inputs)
@@ -87,11 +87,12 @@ def control_pull(node: Node, active: Sequence[bool], mode: Mode) -> tuple[Pull, 
     return pull, moving
 
 
-def _refuse_repeated_effects(node: Node, op: Op, found: Tangents) -> None:
+def _refuse_repeated_effects(node: Node, op: Op, found: Pulled) -> None:
     effects = {each.op for graph in subgraphs(op) for each in _run(graph.nodes)}
     if not any(each.has_effect for each in effects):
         return
-    made = (each for each in ancestors(_present(found)) if each.serial > node.serial)
+    values = _present([each.value if isinstance(each, Term) else each for each in found])
+    made = (each for each in ancestors(values) if each.serial > node.serial)
     if any(each.op.has_effect and each.op in effects for each in _run(made)):
         reason = (
             f"the derivative of this {node.op.name} would run the callback in it a second time. "
@@ -121,7 +122,7 @@ def _as_scan(op: While, inputs: Nodes) -> Scan:
 
 def _cond(
     op: Cond, inputs: Nodes, active: Sequence[bool], cotangents: Tangents, take: Take, mode: Mode
-) -> Tangents:
+) -> Pulled:
     *captured, choice = inputs
     totals = [take(position) if flag else None for position, flag in enumerate(active[:-1])]
     sides = []
@@ -137,7 +138,13 @@ def _cond(
         return [*totals, None]
     graphs, outer = close(*(Body(scope, (), _kept(filled, changed)) for scope, _, filled in sides))
     late = {*_present(cotangents), *_present(totals)}
-    return [*_spread(_branch_on_parts(choice, graphs, outer, late, mode), changed, totals), None]
+    made = _spread(_branch_on_parts(choice, graphs, outer, late, mode), changed, totals)
+    # What only one side uses gets exactly zero from the other, as with `where`.
+    masks = {(False, True): choice, (True, False): ~choice}
+    return [
+        None if value is None else Term(value, masks.get((first is None, second is None)), True)
+        for value, first, second in zip(made, sides[0][1], sides[1][1], strict=True)
+    ] + [None]
 
 
 def _branch_on_parts(

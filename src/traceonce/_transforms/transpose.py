@@ -23,16 +23,34 @@ from traceonce._ops.elementwise import (
     multiply,
     where,
 )
-from traceonce._ops.indexing import Gather, Indexed, Scatter
+from traceonce._ops.indexing import Gather, Indexed, Nonzero, Scatter
 from traceonce._ops.reductions import Reduce
-from traceonce._ops.shaping import Linear, Slice, UpdateSlice, Window, Zero, broadcast, zeros_like
+from traceonce._ops.shaping import (
+    Conform,
+    Linear,
+    Reshape,
+    Slice,
+    Transpose,
+    UpdateSlice,
+    Window,
+    Zero,
+    broadcast,
+    iota,
+    reshape,
+    with_item,
+    zeros_like,
+)
 from traceonce._ops.unbroadcast import unbroadcast
+from traceonce._transforms.tape import SMALL, elements
 
 Tangents: TypeAlias = Sequence[Tangent]
 Take: TypeAlias = Callable[[int], Tangent]
 """Hands over the cotangent that an input has so far, so that it can be added to in place."""
-Pull: TypeAlias = Callable[[Tangents, Take], Tangents]
+Pulled: TypeAlias = Sequence["Tangent | Term"]
+Pull: TypeAlias = Callable[[Tangents, Take], Pulled]
 """From the cotangents of an op's results to those of its inputs."""
+
+_VIEWS = (Reshape, Conform, Transpose, Slice, Gather)
 
 
 @dataclass(frozen=True)
@@ -50,7 +68,7 @@ class Opaque(Op):
         return self.types
 
 
-class _Term(NamedTuple):
+class Term(NamedTuple):
     """A cotangent that counts as exactly zero wherever its mask is false."""
 
     value: Node
@@ -67,13 +85,21 @@ class _Term(NamedTuple):
 class _Patch(NamedTuple):
     """The cotangent of the part of an array that a slice or a gather has read."""
 
-    read: Node
+    reads: tuple[Node, ...]
+    """The nodes that lead from the array to the part. Each is the first input of the next."""
     value: Node
     mask: Node | None
 
     def add_to(self, total: Node | None) -> Node:
-        op, (array, *positions) = self.read.op, self.read.inputs
+        op, (array, *positions) = self.reads[0].op, self.reads[0].inputs
         start = zeros_like(array) if total is None else total
+        if len(self.reads) > 1:
+            # The same reads, made from each element's own position, say where the part lies.
+            axes = tuple(range(array.rank))
+            positions = [broadcast(iota(array.shape, axis), array.shape) for axis in axes]
+            for read in self.reads:
+                positions = [read.op(each, *read.inputs[1:]) for each in positions]
+            return Scatter(axes, "add")(start, self.value, *positions)
         if isinstance(op, Gather):
             return Scatter(op.axes, "add")(start, self.value, *positions)
         assert isinstance(op, Slice)
@@ -85,6 +111,7 @@ def transpose(
     variables: Sequence[Node],
     seeds: Iterable[tuple[Node, Node]],
     pull_of: Callable[[Node, Sequence[bool]], Pull | None],
+    in_loop: bool,
 ) -> list[Tangent]:
     """A cotangent for each variable, given some for nodes that are linear in the variables.
 
@@ -92,9 +119,9 @@ def transpose(
     """
     seeds = list(seeds)
     linear = _between(variables, [node for node, _ in seeds])
-    sums = _Sums({*variables, *linear})
+    sums = _Sums({*variables, *linear}, in_loop)
     for node, cotangent in seeds:
-        sums.add(node, _Term(cotangent))
+        sums.add(node, Term(cotangent))
     trace = current_trace()
     for node in reversed(linear):
         with trace.crediting(node.origin):
@@ -122,33 +149,33 @@ def _between(variables: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
 class _Sums:
     """The cotangents that have reached each linear node."""
 
-    def __init__(self, linear: set[Node]) -> None:
-        self._linear = linear
-        self._terms: dict[Node, list[_Term]] = defaultdict(list)
+    def __init__(self, linear: set[Node], in_loop: bool) -> None:
+        self._linear, self._in_loop = linear, in_loop
+        self._terms: dict[Node, list[Term]] = defaultdict(list)
         # Patches wait for the whole terms, and then go in place: none costs the array's size.
         self._patches: dict[Node, list[_Patch]] = defaultdict(list)
         self._members: dict[Node, dict[int, Node]] = defaultdict(dict)
 
-    def add(self, node: Node, term: _Term) -> None:
+    def add(self, node: Node, term: Term) -> None:
         """Add a cotangent, which is still as wide as the node was broadcast to be."""
         if node not in self._linear:
             return
         if term.value.shape != node.shape:
             narrow = functools.partial(unbroadcast, shape=node.shape)
             mask = _moved_mask(term, narrow)
-            term = _Term(narrow(term.cleared()), mask, is_cleared=True)
+            term = Term(narrow(term.cleared()), mask, is_cleared=True)
         self._terms[node].append(term)
 
     def take(self, node: Node) -> Tangent:
         total = self._pop(node)
         return None if total is None else total.cleared()
 
-    def _pop(self, node: Node) -> _Term | None:
+    def _pop(self, node: Node) -> Term | None:
         terms, patches = self._terms.pop(node, []), self._patches.pop(node, [])
         masks = {term.mask for term in terms}
         if len(masks) == 1 and not patches:
             value = functools.reduce(operator.add, (term.value for term in terms))
-            return _Term(value, terms[0].mask, all(term.is_cleared for term in terms))
+            return Term(value, terms[0].mask, all(term.is_cleared for term in terms))
         total = add_tangents(term.cleared() for term in terms)
         for patch in patches:
             total = patch.add_to(total)
@@ -159,11 +186,13 @@ class _Sums:
         )
         present = [mask for mask in each_mask if mask is not None]
         mask = None if None in each_mask else functools.reduce(operator.or_, present)
-        return _Term(total, mask, is_cleared=True)
+        return Term(total, mask, is_cleared=True)
 
     def send_back(self, node: Node, pull_of: Callable[[Node, Sequence[bool]], Pull | None]) -> None:
         """Pass a node's finished cotangent on to its inputs."""
         op, linear = node.op, [each in self._linear for each in node.inputs]
+        if self._in_loop and isinstance(op, _VIEWS) and node.inputs[0].rank:
+            self._pass_patches_on(node)
         term = self._pop(node)
         members = self._members.pop(node, {})
         if term is None and not members:
@@ -184,14 +213,24 @@ class _Sums:
             found = pull(given, lambda position: self.take(node.inputs[position]))
             for each, cotangent in zip(node.inputs, found, strict=True):
                 if cotangent is not None:
-                    self.add(each, _Term(cotangent))
+                    self.add(each, Term(cotangent) if isinstance(cotangent, Node) else cotangent)
 
-    def _by_rule(self, node: Node, term: _Term, linear: Sequence[bool]) -> None:
+    def _pass_patches_on(self, view: Node) -> None:
+        """Move the small patches of a view to its base, so that no round builds the whole view."""
+        for patch in self._patches.pop(view, []):
+            if elements(view) > max(SMALL, 4 * elements(patch.value)):
+                self._patches[view.inputs[0]].append(
+                    _Patch((view, *patch.reads), patch.value, None)
+                )
+            else:
+                self._patches[view].append(patch)
+
+    def _by_rule(self, node: Node, term: Term, linear: Sequence[bool]) -> None:
         op = node.op
         if isinstance(op, Where):
             condition = node.inputs[0]
             for choice, mask in zip(node.inputs[1:], (condition, ~condition), strict=True):
-                self.add(choice, _Term(term.value, mask if term.mask is None else mask & term.mask))
+                self.add(choice, Term(term.value, mask if term.mask is None else mask & term.mask))
             return
         if isinstance(op, Pointwise):
             is_cleared = term.is_cleared and op not in (multiply, divide)
@@ -199,7 +238,7 @@ class _Sums:
                 node.inputs, op.transpose(node, term.value, linear), strict=True
             ):
                 if value is not None:
-                    self.add(each, _Term(value, term.mask, is_cleared))
+                    self.add(each, Term(value, term.mask, is_cleared))
             return
 
         def mask_for(position: int) -> Node | None:
@@ -213,14 +252,26 @@ class _Sums:
             return _moved_mask(term, move) if isinstance(op, Linear | Reduce | Indexed) else None
 
         if isinstance(op, Slice | Gather):
-            self._patches[node.inputs[0]].append(_Patch(node, term.cleared(), mask_for(0)))
+            selected = _selected_by(node) if term.mask is None else mask_for(0)
+            self._patches[node.inputs[0]].append(_Patch((node,), term.cleared(), selected))
             return
         for position, value in enumerate(op.transpose(node, term.cleared(), linear)):
             if value is not None and linear[position]:
-                self.add(node.inputs[position], _Term(value, mask_for(position), is_cleared=True))
+                self.add(node.inputs[position], Term(value, mask_for(position), is_cleared=True))
 
 
-def _moved_mask(term: _Term, move: Callable[[Node], Node]) -> Node | None:
+def _selected_by(read: Node) -> Node | None:
+    """The mask, if a read is `array[mask]`."""
+    array, *positions = read.inputs
+    if not isinstance(read.op, Gather) or [type(each.op) for each in positions] != [Nonzero]:
+        return None
+    (mask,), (axis,) = positions[0].inputs, read.op.axes
+    if mask.shape[0] != array.shape[axis]:
+        return None
+    return reshape(mask, with_item((1,) * array.rank, axis, mask.shape[0]))
+
+
+def _moved_mask(term: Term, move: Callable[[Node], Node]) -> Node | None:
     """The mask of `move(term.value)`. It only rearranges and adds, and a sum of bools is "any"."""
     if term.mask is None or not term.mask.rank:
         return term.mask
