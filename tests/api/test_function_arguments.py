@@ -77,6 +77,19 @@ def test_writes_reach_the_caller(make):
     assert_array_equal(np.asarray(argument), VALUES + 2)
 
 
+def test_a_write_through_a_reshape_depends_on_the_layout():
+    def plain(x):
+        x.reshape(-1)[0] = 9
+
+    f, x = to.function(plain, jit_compile=False), VALUES.copy()
+    f(x)
+    assert x[0, 0] == 9
+    x = np.asfortranarray(VALUES)  # NumPy would write to a copy.
+    with pytest.raises(to.TraceError, match="copy"):
+        f(x)
+    assert "x has another layout" in f.explain()
+
+
 def test_a_memory_map(tmp_path):
     mapped = np.memmap(tmp_path / "data", np.float64, "w+", shape=(2, 3))
     increment(mapped)

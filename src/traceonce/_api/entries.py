@@ -11,7 +11,7 @@ import numpy as np
 
 from traceonce._api import dispatch
 from traceonce._api.arguments import Call, leaf_names
-from traceonce._api.leaves import Sizes, as_data, matches, pattern_of, show
+from traceonce._api.leaves import Sizes, as_data, is_in_c_order, matches, pattern_of, show
 from traceonce._api.programs import Program, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import TraceError
@@ -136,6 +136,8 @@ def _mismatch(stage: int, name: str, now: Pattern, was: Pattern) -> Objection:
 def _change(place: Place, read: reads.Read, value: Any) -> str:
     if read is reads.UNREPEATABLE:
         return f"{place.label} gives something new on every call"
+    if any(operand is is_in_c_order for operand in read.operands):
+        return f"{place.label} has another layout, which decides whether a reshape is a view"
     if value is MISSING:
         return f"{place.label} has gone"
     if brief(value) != read.shown:

@@ -236,12 +236,10 @@ class Function(Compiled):
         return instances[key]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        try:
-            if operator.attrgetter(self._name)(sys.modules[self.__module__]) is self:
-                return self._name
-        except (AttributeError, KeyError):
-            pass
-        return Function, (self.python_function, self._options)
+        found: object = sys.modules.get(self.__module__)
+        for part in self._name.split("."):
+            found = getattr(found, part, None)
+        return self._name if found is self else (Function, (self.python_function, self._options))
 
     def __repr__(self) -> str:
         return f"<to.function {self._name}{self._signature}>"

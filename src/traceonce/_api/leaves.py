@@ -49,6 +49,11 @@ def _adds_behaviour(kind: type[Any]) -> bool:
     return any(getattr(kind, name) is not getattr(base, name) for name in _BEHAVIOUR)
 
 
+def is_in_c_order(value: Any) -> bool:
+    """False for an array that `reshape` or `ravel` may have to copy."""
+    return type(value) is not np.ndarray or value.flags.c_contiguous or not any(value.strides)
+
+
 def as_data(value: Any) -> Data | None:
     """The exact pattern of a value that a graph could take as an argument."""
     if type(value) is float:

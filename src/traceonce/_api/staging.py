@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.arguments import Values, leaf_names
-from traceonce._api.leaves import as_data
+from traceonce._api.leaves import as_data, is_in_c_order
 from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
@@ -63,6 +63,7 @@ class Stage:
                 self._record.known[node] = pattern.dtype.type(example)
             self._parameters[len(self._patterns)], leaf = node, wrap(node, pattern.kind)
             storage_of(leaf).scope = self._scope
+            storage_of(leaf).is_in_c_order = is_in_c_order(example)
         self._patterns.append(pattern)
         self._leaves.append(leaf)
         return leaf

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from traceonce._api.arguments import leaf_names
 from traceonce._api.entries import Entry, example_of
-from traceonce._api.leaves import History, as_data, pattern_of
+from traceonce._api.leaves import History, as_data, is_in_c_order, pattern_of
 from traceonce._api.parameters import call_with
 from traceonce._api.specs import TensorSpec
 from traceonce._api.staging import UNKNOWN, Stage
@@ -21,7 +21,7 @@ from traceonce._tracing.aftermath import Surroundings
 from traceonce._tracing.lifting import StandIns, can_lift
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.places import Place, Step
-from traceonce._tracing.reads import ANYTHING
+from traceonce._tracing.reads import ANYTHING, Read
 from traceonce._tracing.recording import new_recording
 from traceonce._tracing.survey import Survey
 
@@ -166,6 +166,13 @@ class Tracing:
             outer = {id(value) for value in survey.values.values()}
             trace = stage.finish(structure, values, result, lambda value: id(value) in outer)
         reads = surroundings.reads() | record.reads | dict.fromkeys(captured, ANYTHING)
+        if record.has_asked_for_strides and writes:
+            names = enumerate(leaf_names(structure))
+            inputs = [(places.argument(i, name), request.examples[i]) for i, name in names]
+            inputs += [(place, survey.values[place]) for place in captured]
+            for (place, example), pattern in zip(inputs, trace.patterns, strict=True):
+                if isinstance(pattern, Data) and pattern.shape:
+                    reads[place] = Read("{1}({0}) is {2}", (is_in_c_order, is_in_c_order(example)))
         return Entry(
             trace,
             self._jit_compile,

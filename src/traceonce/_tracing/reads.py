@@ -129,7 +129,10 @@ class Contents:
             return False
         if self._is_numeric and type(array) is np.ndarray and array.flags.c_contiguous:
             return self._bits.startswith(array)  # type: ignore[arg-type]  # This makes no copy.
-        return self._bits == array.tobytes()
+        if self._bits == array.tobytes():
+            return True
+        # A DataFrame of mixed dtypes boxes its values anew each time.
+        return self._objects is not None and all(map(same_value, array.flat, self._objects.flat))
 
 
 def with_contents(value: Any) -> Read:

@@ -37,6 +37,8 @@ class Recording:
         """What asked for each of those."""
         self.reads: Reads = {}
         """Tests on outer objects that came up while the body ran, beyond what its code shows."""
+        self.has_asked_for_strides = False
+        """If so, which writes a reshaped array sees may depend on the layout of the arguments."""
         self.notes: list[str] = []
         """Lines for `explain`."""
         self.token = wrap(constant(True), Kind.ARRAY)

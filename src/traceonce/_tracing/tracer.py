@@ -158,6 +158,7 @@ def write(tracer: Tracer, node: Node) -> None:
 
 def strides_of(tracer: Tracer) -> Shape | None:
     """The strides that the array would have in NumPy, in elements, or None if they are unknown."""
+    recording().has_asked_for_strides = True
     node = tracer._storage.node
     if not tracer._storage.is_in_c_order:
         return None
