@@ -79,10 +79,14 @@ def _viewed(a: Any, view: View) -> Any:
 
 def reshaped(a: Any, shape: Shape) -> Any:
     """A view where NumPy gives one, and a copy where it copies."""
-    array = as_array(a)
-    is_view = _needs_no_copy(array, shape)
+    return _view_or_copy(a, shape, _needs_no_copy(as_array(a), shape))
+
+
+def _view_or_copy(a: Any, shape: Shape, is_view: Node | bool | None) -> Any:
+    """Where it is not known which, a copy that is refused once a write would tell them apart."""
     if is_view is True:
         return _viewed(a, Reshaped(shape))
+    array = as_array(a)
     copy = new_array(ops.reshape(node_of(array), shape))
     if is_view is not False:
         when = constant(True) if is_view is None else is_view
@@ -159,10 +163,10 @@ def _ravel(a: Any, order: Any = "C") -> Any:
 def _packed_vector(a: Any) -> Any:
     """Unlike `reshape`, `ravel` copies whatever has gaps."""
     vector = reshaped(a, (sizes.product(node_of(a).shape),))
-    strides = strides_of(vector)
-    if strides in (None, (1,)) or node_of(vector).shape == (1,):
+    shape, strides = node_of(vector).shape, strides_of(vector)
+    if strides == (1,) or shape == (1,):
         return vector
-    return vector.copy()
+    return _view_or_copy(vector, shape, None if strides is None else same_size(strides[0], 1))
 
 
 @implements(method="flatten")
