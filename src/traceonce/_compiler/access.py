@@ -21,7 +21,7 @@ from traceonce._graph import sizes
 from traceonce._graph.node import Node, symbols_of
 from traceonce._graph.sizes import Shape, Size
 from traceonce._ops.elementwise import Extent, Pointwise, common_shape
-from traceonce._ops.indexing import Gather, Indexed
+from traceonce._ops.indexing import Gather, Indexed, Scatter
 from traceonce._ops.reductions import Reduce
 from traceonce._ops.shaping import (
     Broadcast,
@@ -31,13 +31,18 @@ from traceonce._ops.shaping import (
     Reshape,
     Slice,
     Transpose,
+    UpdateSlice,
     Window,
     Zero,
     with_item,
 )
+from traceonce._ops.windows import OverlapAdd, Windows
 
-VIEWS = (Broadcast, Transpose, Reshape, Conform, Slice, Concatenate)
+VIEWS = (Broadcast, Transpose, Reshape, Conform, Slice, Concatenate, Windows)
 """The ops whose element is one element of an input."""
+
+UPDATES = (UpdateSlice, Scatter, OverlapAdd)
+"""The ops that change part of their first input."""
 
 Joins: TypeAlias = Mapping[Node, frozenset[int]]
 """For each node, the axes that can share a loop with the axis before. See `Domain`."""
@@ -91,6 +96,8 @@ def _operand_index(element: Element, operand: Node) -> Index:
             return tuple(index[axes.index(axis)] for axis in range(len(axes)))
         case Slice() as window:
             return window_index(window, index)
+        case Windows() as windows:
+            return windows.source(index)
         case Conform():
             return index
         case Reshape():
@@ -239,6 +246,11 @@ def _source_axes(node: Node, position: int) -> list[int]:
             return [axis if op.steps[axis] == 1 else _IRREGULAR for axis in axes]
         case Concatenate() as op:
             return [_IRREGULAR if axis == op.axis else axis for axis in axes]
+        case Windows() as op:
+            slid = zip(range(op.first_axis, op.end_axis), op.dilations, strict=True)
+            within = [axis if dilation == 1 else _IRREGULAR for axis, dilation in slid]
+            before, after = range(op.first_axis), range(op.end_axis, operand.rank)
+            return [*before, *[_IRREGULAR] * len(within), *within, *after]
         case BlockReduce():
             return [_IRREGULAR, *range(operand.rank)]
         case Gather() as op if position == 0:

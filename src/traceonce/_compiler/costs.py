@@ -16,6 +16,12 @@ GRAIN = 8192
 SMALL = 16
 """An array with at most this many elements is unrolled, and lives in registers."""
 
+BAND = 8
+"""How many rows of an array can be read side by side, with the processor fetching ahead in each."""
+
+STRIP = 1024
+"""How many columns of such a band are read at once. Their totals stay in the first cache."""
+
 _TYPICAL_SIZE = 1000
 _PRICES = {
     **dict.fromkeys(("expm1", "sinh", "cosh", "tanh", "log2", "log10", "log1p", "cbrt"), 30),

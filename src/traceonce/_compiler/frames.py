@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from traceonce._compiler import abi
 from traceonce._compiler.costs import GRAIN
-from traceonce._compiler.ir import I32, I64, PTR, U64, Function, Type, Value
+from traceonce._compiler.ir import I32, I64, PTR, U64, Function, Operand, Type, Value
 from traceonce._compiler.manifest import Manifest
 
 _FUEL = 50 * GRAIN
@@ -34,7 +34,7 @@ class Frame:
         self._brought: dict[tuple[Function, str], tuple[Value, Value]] = {}
         self._status = code.variable(code.constant(0, I32))
         self._fuel = code.variable(code.constant(_FUEL, I64))
-        self._site = code.variable(code.constant(0, I64))
+        self._site, self._count = (code.variable(code.constant(0, I64)) for _ in range(2))
         self._details: Value | None = None
         self._failed, self._exit = code.label("failed"), code.label("exit")
 
@@ -43,8 +43,8 @@ class Frame:
         if self._details is not None:
             code.jump(self._exit)
             code.place(self._failed)
-            site = self._site.get()
-            self._status.set(abi.fail(code, self.call, site, self._details, abi.MAX_DETAILS))
+            site, count = self._site.get(), self._count.get()
+            self._status.set(abi.fail(code, self.call, site, self._details, count))
         code.place(self._exit)
         for slot in self.slots:
             abi.release(code, slot)
@@ -56,6 +56,7 @@ class Frame:
         for position, detail in enumerate(details[: abi.MAX_DETAILS]):
             self._details.at(I64, position).store(detail)
         self._site.set(site)
+        self._count.set(len(details))
         self.code.jump(self._failed)
 
     def stop_if(self, condition: Value) -> None:
@@ -128,7 +129,7 @@ class Frame:
         function = self.code.address_of(task.name)
         self.check(abi.parallel(self.code, self.call, function, task.shared, count, chunk, threads))
 
-    def distribute(self, task: Task, count: Value, work: Value, multiple: int = 1) -> None:
+    def distribute(self, task: Task, count: Value, work: Value, multiple: Operand = 1) -> None:
         """Run a task whose turns each take `work` sixteenths, on threads if that is worth it."""
         least = (work.like(16 * GRAIN) // work.maximum(1)).maximum(1)
         for is_short in self.code.cases(count < 4 * least):
@@ -137,4 +138,4 @@ class Frame:
             else:
                 # Many chunks balance the threads, and short ones let Ctrl-C in.
                 chunk = (count >> 5).minimum(30 * least).maximum(least)
-                self.share(task, count, (chunk + (multiple - 1)) & -multiple)
+                self.share(task, count, (chunk + multiple - 1) // multiple * multiple)

@@ -40,7 +40,6 @@ from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._ops.contraction import MatMul
 from traceonce._ops.elementwise import Require
-from traceonce._ops.indexing import Scatter
 from traceonce._ops.reductions import Reduce
 from traceonce._ops.shaping import (
     Concatenate,
@@ -51,6 +50,7 @@ from traceonce._ops.shaping import (
     Window,
     with_item,
 )
+from traceonce._ops.windows import OverlapAdd
 
 _STORE_COST = 24
 """Writing an element and reading it back costs about this much arithmetic."""
@@ -115,7 +115,7 @@ class _Planner:
             stage = self._earliest_stage(node, wants.steps())
             if isinstance(node.op, Concatenate):
                 self._store_pieces(node, node.op, stage)
-            elif isinstance(node.op, UpdateSlice | Scatter):
+            elif isinstance(node.op, access.UPDATES):
                 self._update(node, stage)
             elif isinstance(node.op, MatMul):
                 self._multiply(node, stage)
@@ -250,6 +250,7 @@ class _Planner:
         self, kernel: Kernel, node: Node, indices: list[Index], loop: Loop, phase: int
     ) -> None:
         kernel.writes += [Write(node, index, Element(node, index), loop) for index in indices]
+        kernel.targets.append(node)
         self._made_by(node, kernel)
         self._compute(kernel, node, indices, phase)
 
@@ -274,7 +275,7 @@ class _Planner:
     ) -> None:
         """Copy all of `value` into part of `target`."""
         loops = kernel.root.descend(domain.extents, WRITING)
-        combine = target.op.combine if isinstance(target.op, Scatter) else "set"
+        combine = getattr(target.op, "combine", "set")
         for index in domain.indices(loops, (0,) * value.rank):
             write = Write(
                 target, place(index), Element(value, index), [kernel.root, *loops][-1], combine
@@ -283,6 +284,7 @@ class _Planner:
             for element in [write.value, *(lookup.element for lookup in lookups_in(write.at))]:
                 self._want(kernel, element, phase=0)
         self._want_symbols(target, kernel)
+        kernel.targets.append(target)
         self._made_by(target, kernel)
 
     def _window_domain(self, target: Node, value: Node, steps: tuple[int, ...]) -> Domain:
@@ -317,13 +319,13 @@ class _Planner:
         else:
             kernel.is_ordered = True
             domain = Domain(value.shape, range(value.rank), (), rolled=range(value.rank))
-            self._write(
-                kernel,
-                node,
-                value,
-                domain,
-                lambda index: access.selected_index(kernel, node, positions, index)[0],
-            )
+
+            def place(index: Index) -> Index:
+                if isinstance(op, OverlapAdd):
+                    return op.source(index)
+                return access.selected_index(kernel, node, positions, index)[0]
+
+            self._write(kernel, node, value, domain, place)
 
     def _multiply(self, node: Node, stage: int) -> None:
         product = Product(node, stage)

@@ -159,9 +159,9 @@ class Value:
         return self._compare(other, "ne", "ne", "une")
 
     def choose(self, if_true: Operand, if_false: Operand) -> Value:
-        """Select by this condition, lane by lane."""
+        """Select by this condition, lane by lane, and never with a branch."""
         first, second = self.code.match(if_true, if_false, lanes=self.type.lanes)
-        return self.code.emit(first.type, f"select {self}, {first}, {second}")
+        return self.code.emit(first.type, f"select {self}, {first}, {second}, !unpredictable !1")
 
     def minimum(self, other: Operand) -> Value:
         """The lesser value, or `other` if either is NaN."""
@@ -495,6 +495,7 @@ class Module:
                 f'attributes #0 = {{ nounwind "tune-cpu"="{self.target.cpu}" '
                 f'"prefer-vector-width"="{self.target.vector_bits}" }}',
                 '!0 = !{!"branch_weights", i32 1, i32 2000}',
+                "!1 = !{}",
             ]
         )
 

@@ -28,7 +28,7 @@ def emit_kernel(scope: Scope, kernel: Kernel) -> None:
 
 def allocate_targets(scope: Scope, kernel: Kernel) -> None:
     # Scalars come last, or one could be taken for a size that is already known.
-    for target in sorted((write.target for write in kernel.writes), key=lambda node: not node.rank):
+    for target in sorted(kernel.targets, key=lambda node: not node.rank):
         scope.allocate_once(target)
 
 
@@ -36,7 +36,7 @@ class KernelCode:
     """A kernel, with the sizes and the addresses that it takes from its scope."""
 
     def __init__(self, scope: Scope, kernel: Kernel, block: int | None = None) -> None:
-        self._scope, self._nest = scope, scalarize(kernel)
+        self._scope, self._writes, self._nest = scope, kernel.writes, scalarize(kernel)
         self._vectors = choose_vectors(self._nest, scope.code.module.target, block)
         self._given: dict[Term, Value] = {}
         for term in self._nest.bodies[self._nest.root]:
@@ -77,8 +77,8 @@ class KernelCode:
         for term in nest.terms(outer):
             if term.kind == "accumulate" and outer in term.detail.loops:
                 return None
-            if term.kind == "store" and nest.is_ordered and term.detail.stride(outer) is None:
-                return None
+        if nest.is_ordered and any(outer.counter not in write.at for write in self._writes):
+            return None
 
         def work(loop: Loop, lanes: int) -> Size:
             lanes = self._vectors[loop].native if loop in self._vectors else lanes

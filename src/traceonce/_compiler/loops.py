@@ -118,6 +118,8 @@ class Claim(Step):
 @dataclass(eq=False)
 class Kernel(Step):
     root: Loop = field(default_factory=Loop)
+    targets: list[Node] = field(default_factory=list)
+    """The nodes that it writes all or part of. An empty one has no `writes`."""
     writes: list[Write] = field(default_factory=list)
     recipes: dict[Element, Recipe] = field(default_factory=dict)
     """Any other element that is needed is loaded from its node's buffer."""

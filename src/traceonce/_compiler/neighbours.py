@@ -21,8 +21,8 @@ from traceonce._ops.shaping import Transpose
 def packing(kernel: Kernel, operand: Node, *, may_transpose: bool) -> Packing:
     """Loops over an operand, in the order in which its source probably lies in memory."""
     axes = list(range(operand.rank))
-    is_transposed = may_transpose and _is_transposed(operand)
-    if is_transposed:
+    is_transposed = _is_transposed(operand)
+    if is_transposed and may_transpose:
         axes[-2:] = axes[:-3:-1]
     axes = [axis for axis in axes if operand.shape[axis] != 1]
     nest = kernel.root.descend((operand.shape[axis] for axis in axes), WRITING)

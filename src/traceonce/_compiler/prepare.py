@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,7 @@ from traceonce._ops.elementwise import Pointwise, add, common_shape, convert, mu
 from traceonce._ops.reductions import Reduce, reduce
 from traceonce._ops.shaping import ints
 from traceonce._transforms.lower import lower
+from traceonce._transforms.rewriting import map_subgraphs
 
 _MAX_BLOCKS = 64
 _FEW_RESULTS = 256
@@ -81,19 +82,11 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
             elif (side := _fusable_product(node, uses)) is not None:
                 copy[node] = _multiply_add(op, inputs, side)
             else:
-                copy[node] = copy_node(_with_rewritten_graphs(op, threaded=threaded), inputs)
+                inner = functools.partial(_rewrite, threaded=threaded and not isinstance(op, Map))
+                copy[node] = copy_node(map_subgraphs(op, inner), inputs)
         return [copy[node] for node in graph.results]
 
     return rebuild(graph, results)
-
-
-def _with_rewritten_graphs(op: Op, *, threaded: bool) -> Op:
-    inner = {
-        name: _rewrite(value, threaded=threaded and not isinstance(op, Map))
-        for name, value in op.attributes.items()
-        if isinstance(value, Graph)
-    }
-    return dataclasses.replace(op, **inner) if inner else op  # type: ignore[type-var]
 
 
 def _fusable_product(node: Node, uses: collections.Counter[Node]) -> int | None:

@@ -28,7 +28,7 @@ def emit_product(scope: Scope, product: Product) -> None:
     scope.define(node, [buffer])
     *stack, rows, columns = node.shape
     machine, element = scope.code.module.target, memory_type(node.dtype)
-    layout = tiles.Layout.choose(machine, element, columns, left.is_transposed)
+    layout = tiles.Layout.choose(machine, element, columns, left.is_transposed, right.is_transposed)
     blocks = [
         _packer(scope, node, left, layout.left_strides, layout.columns),
         _packer(scope, node, right, (layout.columns, 1), layout.columns),

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from traceonce._compiler import abi
-from traceonce._compiler.access import storage
+from traceonce._compiler.access import UPDATES, storage
 from traceonce._compiler.control import Control
 from traceonce._compiler.costs import is_small
 from traceonce._compiler.frames import Frame
@@ -22,8 +22,6 @@ from traceonce._compiler.target import Target
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
 from traceonce._ops import control
-from traceonce._ops.indexing import Scatter
-from traceonce._ops.shaping import UpdateSlice
 
 
 def generate(manifest: Manifest, target: Target) -> Module:
@@ -87,7 +85,7 @@ def _offer_destinations(
         node = storage(result)
         while not is_small(node.shape) and node not in scope.destinations:
             scope.destinations[node] = (destination, result)
-            if not isinstance(node.op, UpdateSlice | Scatter) or storage(node.inputs[0]) in results:
+            if not isinstance(node.op, UPDATES) or storage(node.inputs[0]) in results:
                 break
             node = storage(node.inputs[0])
 

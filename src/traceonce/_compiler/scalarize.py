@@ -54,7 +54,6 @@ class _Scalarizer:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._terms = kernel, Terms(kernel.root)
         self._values: dict[Element | Lookup, Term] = {}
-        self._written = {write.target for write in kernel.writes}
         self._effects: list[Term] = []
 
     def nest(self) -> Nest:
@@ -123,7 +122,9 @@ class _Scalarizer:
         if not parts:
             return terms.literal(neutral(combine, dtype), dtype)
         # Other kernels load a product that this one writes, and must get the same sum from it.
-        may_fuse = combine == "add" and dtype.kind == "f" and node.inputs[0] not in self._written
+        may_fuse = (
+            combine == "add" and dtype.kind == "f" and node.inputs[0] not in self._kernel.targets
+        )
         if not loops:
 
             def join(total: Term, part: Term) -> Term:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from traceonce._compiler.access import VIEWS, is_fusable, joinable_axes, storage
+from traceonce._compiler.access import UPDATES, VIEWS, is_fusable, joinable_axes, storage
 from traceonce._compiler.costs import is_small, price, typical_count
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
 from traceonce._ops.control import Cond, Sweep, While
 from traceonce._ops.elementwise import Pointwise
-from traceonce._ops.indexing import Scatter
 from traceonce._ops.reductions import Reduce
-from traceonce._ops.shaping import Slice, UpdateSlice
+from traceonce._ops.shaping import Slice
 
 
 def overwritten(node: Node) -> list[Node]:
     """The buffers that a node's step can change in place, if nothing later reads them."""
     inputs: Sequence[Node] = ()
-    if isinstance(node.op, UpdateSlice | Scatter):
+    if isinstance(node.op, UPDATES):
         inputs = node.inputs[:1]
     elif isinstance(node.op, While | Sweep):
         inputs = node.op.split(node.inputs)[1]

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from traceonce._compiler import abi
+from traceonce._compiler.costs import BAND
 from traceonce._compiler.frames import Frame, Task
 from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Module, Type, Value
 from traceonce._compiler.target import Target
@@ -39,13 +40,14 @@ class Layout(NamedTuple):
     rows: int
     vectors: int
     is_left_transposed: bool
+    is_right_transposed: bool
 
     @staticmethod
-    def choose(target: Target, element: Type, columns: Size, is_left_transposed: bool) -> Layout:
+    def choose(target: Target, element: Type, columns: Size, *transposed: bool) -> Layout:
         lanes, vectors = target.vector_bits // element.bits, target.vector_registers // 8
         while isinstance(columns, int) and vectors > 1 and columns <= lanes * vectors // 2:
             vectors //= 2
-        return Layout(element.times(lanes), max(12 // vectors, 6), vectors, is_left_transposed)
+        return Layout(element.times(lanes), max(12 // vectors, 6), vectors, *transposed)
 
     @property
     def columns(self) -> int:
@@ -149,9 +151,12 @@ class _Tiles:
         with self._code.loop(0, whole, stretch) as start:
             stop = (start + stretch).minimum(problem.depth)
             depth = stop - start
-            with self._steps(*columns, layout.columns) as (first, last):
+            with (
+                self._steps(start, stop, _DEPTH if layout.is_right_transposed else BAND) as band,
+                self._steps(*columns, layout.columns) as (first, last),
+            ):
                 origin = (first - columns[0]) * depth - start * layout.columns - first
-                self._call(1, right.at(element, origin), batch, start, stop, first, last)
+                self._call(1, right.at(element, origin), batch, *band, first, last)
             with self._steps(*rows, _HEIGHT) as (top, bottom):
                 origin = -(top * by_row + start * by_depth)
                 self._call(0, left.at(element, origin), batch, top, bottom, start, stop)
@@ -185,6 +190,7 @@ class _Tiles:
 
 def _micro_kernel(module: Module, layout: Layout) -> str:
     """Multiply a few packed rows by a packed panel. At an edge, the surplus is thrown away."""
+    layout = layout._replace(is_right_transposed=False)
     if layout in module.made:
         return module.made[layout]
     numbers = dict.fromkeys(("stride", "depth", "height", "width", "done"), I64)

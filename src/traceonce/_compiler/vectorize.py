@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from traceonce._compiler.costs import price, typical_count
+from traceonce._compiler.arithmetic import is_long
+from traceonce._compiler.costs import BAND, price, typical_count
 from traceonce._compiler.dtypes import register_type
 from traceonce._compiler.loops import Loop
 from traceonce._compiler.scalarize import Nest
@@ -18,8 +19,8 @@ _FOLD = 8
 """The price of combining the lanes of a vector."""
 _MASKING = 80
 """A loop is masked throughout if it does this much work for each vector that it loads or stores."""
-_UNROLLS = ((4, 28), (2, 90))
-"""How many registers' worth of lanes a loop takes at once, for a body up to each price."""
+_LIGHT, _MEDIUM, _HEAVY = 12, 60, 800
+"""Prices of a loop's body."""
 
 
 class Vectors(NamedTuple):
@@ -85,18 +86,9 @@ def _vectorize(nest: Nest, loop: Loop, target: Target, block: int | None) -> tup
     cost += sum(_FOLD * _entries(term.loop) for term in partials if loop in term.detail.loops)
 
     hottest = max((term.loop for term in varying), key=lambda each: each.trips, default=loop)
-    heat = sum(prices[term] for term in varying if term.loop is hottest)
-    held = sum(term.loop is hottest for term in partials)
-    unroll = next(
-        (
-            copies
-            for copies, limit in _UNROLLS
-            if heat <= limit * (2 if held else 1)
-            and copies * held <= target.vector_registers // 2
-            and copies * native <= min(length, block or _MAX_LANES)
-        ),
-        1,
-    )
+    unroll = _unroll([term for term in varying if term.loop is hottest], prices, target)
+    while unroll > 1 and unroll * native > min(length, block or _MAX_LANES):
+        unroll //= 2
     lanes = native * unroll
     accesses = [term for term in varying if term.kind in ("load", "store")]
     # Where the processor cannot mask an access, it takes code for every lane.
@@ -109,6 +101,34 @@ def _vectorize(nest: Nest, loop: Loop, target: Target, block: int | None) -> tup
     if cost >= _MASKING * share * sum(term.loop.trips for term in accesses) and masked == native:
         return cost, Vectors(0, lanes, native)
     return cost, Vectors(lanes, masked, native)
+
+
+def _unroll(body: list[Term], prices: dict[Term, float], target: Target) -> int:
+    """How many vectors to take at once, so that the processor has work while it waits for one."""
+    work, sums = sum(prices[term] for term in body), sum(t.kind == "accumulate" for t in body)
+    if any(is_long(term.kind, term.dtype) for term in body):
+        return 2 if work <= _HEAVY else 1
+    if work <= _LIGHT and 0 < 4 * sums <= target.vector_registers // 2:
+        return 4
+    is_worthwhile = work <= (_MEDIUM if sums else _LIGHT)
+    return 2 if is_worthwhile and 2 * sums <= target.vector_registers // 2 else 1
+
+
+def column_walk(nest: Nest, loop: Loop, vectors: Vectors) -> Loop | None:
+    """The reduction inside a vector loop, if it would walk down the columns of a wide array."""
+    body, children = nest.bodies[loop], nest.children(loop)
+    if len(children) != 1 or nest.children(inner := children[0]) or loop.is_reduction:
+        return None
+    is_wide = typical_count([loop.longest]) > 2 * vectors.step
+    is_tall = typical_count([inner.longest]) > 2 * BAND
+    is_pure = not any(
+        term.kind == "store" for term in body[: body.index(inner)] if isinstance(term, Term)
+    )
+    sums = [term for term in nest.terms(inner) if term.kind == "accumulate"]
+    is_plain = 0 < len(sums) <= 8 and nest.extents[inner].loop is not loop
+    loads = (term for term in nest.terms(inner) if term.kind == "load")
+    walks = any(term.detail.stride(loop) and term.detail.stride(inner) for term in loads)
+    return inner if is_wide and is_tall and is_plain and is_pure and walks else None
 
 
 def _entries(loop: Loop) -> int:

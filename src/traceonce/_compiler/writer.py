@@ -6,16 +6,17 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from traceonce._compiler import arithmetic, dtypes
+from traceonce._compiler import abi, arithmetic, dtypes
+from traceonce._compiler.costs import BAND, STRIP
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.ir import F64, I64, U64, Value, Variable
 from traceonce._compiler.lanes import Lanes, Places, first_true, fold
 from traceonce._compiler.loops import Loop
 from traceonce._compiler.scalarize import Nest
 from traceonce._compiler.terms import Term
-from traceonce._compiler.vectorize import Vectors, is_probably_one
+from traceonce._compiler.vectorize import Vectors, column_walk, is_probably_one
 from traceonce._ops.reductions import neutral
 
 _BLOCK = 128
@@ -26,6 +27,17 @@ _INLINE_MATHS = 32
 
 Ranges: TypeAlias = Mapping[Loop, tuple[Value, Value]]
 """The first turn and the end of loops that run only in part."""
+
+
+class _Band(NamedTuple):
+    """The rows of a reduction that are being read, in a strip of columns that starts at `left`."""
+
+    rows: Loop
+    left: Value
+    top: Value
+    height: Value
+    saved: dict[Term, Value]
+    """Where each column's total waits for the next band."""
 
 
 class Writer:
@@ -42,6 +54,7 @@ class Writer:
         self._vectors, self._values = vectors, values
         self._along: Loop | None = None
         self._lanes = Lanes()
+        self._band: _Band | None = None
         self._partials: dict[Term, Variable] = {}
         self._totals: dict[Term, Variable] = {}
         terms = list(nest.terms(nest.root))
@@ -53,10 +66,17 @@ class Writer:
             if isinstance(item, Loop) and item in works:
                 task = self._frame.task(functools.partial(self._write_share, item))
                 count, work = self._get(self._nest.extents[item]), self._frame.bring(works[item])
-                step = self._vectors[item].step if item in self._vectors else 1
-                self._frame.distribute(task, count, work, step)
+                self._frame.distribute(task, count, work, self._least_share(item, count))
             else:
                 self._write(item)
+
+    def _least_share(self, loop: Loop, count: Value) -> Value:
+        vectors = self._vectors.get(loop)
+        if vectors is None or not column_walk(self._nest, loop, vectors):
+            return count.like(vectors.step if vectors else 1)
+        # The wider the strips, the longer the runs in which memory is read.
+        width = (count // abi.threads(self._code)).minimum(STRIP)
+        return (width + vectors.step - 1).maximum(vectors.step) & -vectors.step
 
     def _write_share(self, loop: Loop, frame: Frame, begin: Value, end: Value) -> None:
         Writer(frame, self._nest, self._vectors, self._values)._write_loop(loop, begin, end)
@@ -74,14 +94,22 @@ class Writer:
     def _write_loop(self, loop: Loop, begin: Value, end: Value) -> None:
         for partial, total in self._reductions.items():
             if total.detail.loops[0] is loop:
-                is_sum = total.detail.combine == "add" and total.dtype.kind == "f"
-                start = self._neutral(total)
-                self._totals[partial] = self._code.variable(start.cast(F64) if is_sum else start)
-        vectors = self._vectors.get(loop)
-        if vectors is None:
+                self._totals[partial] = self._code.variable(self._empty_total(total))
+        if self._band is not None and loop is self._band.rows:
+            self._write_band(self._band)
+        elif (vectors := self._vectors.get(loop)) is None:
             self._write_turns(loop, begin, end, 1, masked=False)
-            return
-        self._along, was_inline = loop, self._inline
+        elif (rows := column_walk(self._nest, loop, vectors)) is None:
+            self._write_vectors(loop, begin, end)
+        else:
+            self._write_by_bands(loop, rows, begin, end)
+
+    def _empty_total(self, total: Term) -> Value:
+        is_sum = total.detail.combine == "add" and total.dtype.kind == "f"
+        return self._neutral(total).cast(F64) if is_sum else self._neutral(total)
+
+    def _write_vectors(self, loop: Loop, begin: Value, end: Value) -> None:
+        vectors, self._along, was_inline = self._vectors[loop], loop, self._inline
         if vectors.lanes:
             rest = end - ((end - begin) & (vectors.lanes - 1)) if vectors.masked_lanes else end
             self._write_turns(loop, begin, rest, vectors.lanes, masked=False)
@@ -89,6 +117,31 @@ class Writer:
         if vectors.masked_lanes:
             self._write_turns(loop, begin, end, vectors.masked_lanes, masked=True)
         self._along, self._lanes, self._inline = None, Lanes(), was_inline
+
+    def _write_by_bands(self, columns: Loop, rows: Loop, begin: Value, end: Value) -> None:
+        """Reduce down columns a few rows at a time, so that memory is still read along the rows."""
+        code, height = self._code, self._get(self._nest.extents[rows])
+        saved = {
+            partial: code.stack(I64, STRIP) for partial in self._reductions if partial.loop is rows
+        }
+        with code.loop(begin, end, STRIP) as left, code.loop(0, height.maximum(1), BAND) as top:
+            self._band = _Band(rows, left, top, height, saved)
+            self._write_vectors(columns, left, (left + STRIP).minimum(end))
+        self._band = None
+
+    def _write_band(self, band: _Band) -> None:
+        """Take up the totals where the band above left them, and go on only after the last."""
+        code, column = self._code, self._turn - band.left
+        with code.when(band.top > 0):
+            for partial, strip in band.saved.items():
+                total = self._totals[partial]
+                total.set(strip.at(I64, column).load(total.type))
+        bottom, following = (band.top + BAND).minimum(band.height), self._next_turn
+        self._write_turns(band.rows, band.top, bottom, 1, masked=False)
+        with code.when(bottom < band.height):
+            for partial, strip in band.saved.items():
+                strip.at(I64, column).store(self._totals[partial].get())
+            code.jump(following)
 
     def _write_turns(
         self, loop: Loop, begin: Value, end: Value, step: int, *, masked: bool
@@ -98,10 +151,12 @@ class Writer:
         with self._blocks(loop, begin, end, step) as bounds, self._code.loop(*bounds, step) as turn:
             if masked:
                 self._lanes = Lanes.limited(step, end - turn)
+            self._turn, self._next_turn = turn, (following := self._code.label("next"))
             for item in self._nest.bodies[loop]:
                 if isinstance(item, Term) and item.kind == "counter":
                     self._values[item] = turn
                 self._write(item)
+            self._code.place(following)
 
     @contextmanager
     def _blocks(

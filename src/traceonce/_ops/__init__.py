@@ -10,6 +10,7 @@ from traceonce._ops import (
     reductions,
     shaping,
     unbroadcast,
+    windows,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "reductions",
     "shaping",
     "unbroadcast",
+    "windows",
 ]
