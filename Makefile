@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n 2
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n 2 -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
