@@ -7,7 +7,10 @@ leaves out the keywords that it cannot honour. It may be written in public NumPy
 from __future__ import annotations
 
 import functools
+import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
 from traceonce._tracing.tracer import Tracer, refusal
@@ -19,13 +22,77 @@ FUNCTIONS: dict[Any, Implementation] = {}
 """By the function that is stood for, whether or not NumPy dispatches it."""
 MEMBERS: dict[str, Callable[[Tracer], Any]] = {}
 """What reading each attribute or method of a traced value gives."""
+NAMES: list[str] = []
+"""Every function that was registered by dotted name, whether or not it has been imported."""
+
+
+class _Waiting:
+    """Registrations for functions whose modules the user has not imported, and may never."""
+
+    def __init__(self) -> None:
+        self._actions: list[tuple[str, Callable[[Any], None]]] = []
+        self._modules_seen = 0
+        self._lock = threading.RLock()
+
+    def add(self, name: str, action: Callable[[Any], None]) -> None:
+        with self._lock:
+            self._actions.append((name, action))
+            self._modules_seen = 0
+
+    def catch_up(self) -> None:
+        with self._lock:
+            if self._modules_seen != len(sys.modules):
+                self._modules_seen = len(sys.modules)
+                actions, self._actions = self._actions, []
+                for name, action in actions:
+                    if (function := _imported(name)) is None:
+                        self._actions.append((name, action))
+                    else:
+                        action(function)
+
+
+_waiting = _Waiting()
+
+
+def _imported(name: str) -> Any:
+    package, *path = name.split(".")
+    found: Any = sys.modules.get(package)
+    for step in path:  # A module's `__getattr__` would import.
+        is_module = isinstance(found, ModuleType)
+        found = vars(found).get(step) if is_module else getattr(found, step, None)
+    return found
+
+
+def when_imported(function: Any, action: Callable[[Any], None]) -> None:
+    """Act on a function. One given by dotted name waits until its module has been imported."""
+    if isinstance(function, str):
+        NAMES.append(function)
+        _waiting.add(function, action)
+    else:
+        action(function)
+
+
+def implementation_of(function: Any) -> Implementation | None:
+    """The traced form of any callable, if it has one. A method may be registered on its class."""
+    _waiting.catch_up()
+    try:
+        found = FUNCTIONS.get(function)
+    except TypeError:  # It is not hashable.
+        return None
+    if found is None and type(function) is MethodType and function.__func__ in FUNCTIONS:
+        return functools.partial(FUNCTIONS[function.__func__], function.__self__)
+    return found
 
 
 def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
-    """Register the traced form of some functions, and of the method with the same arguments."""
+    """Register the traced form of some functions, and of the method with the same arguments.
+
+    A dotted name, such as "scipy.special.logsumexp", stands for a function without importing it.
+    """
 
     def register(implementation: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        for function in functions:
+            when_imported(function, lambda found: FUNCTIONS.update({found: implementation}))
         if method is not None:
             MEMBERS[method] = lambda self: functools.partial(
                 _call_method, f"the method {method}", implementation, self
@@ -54,10 +121,10 @@ def special(*names: str) -> Callable[[F], F]:
     return register
 
 
-@functools.cache
 def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None)
-    return f"{module}.{function.__name__}" if module else str(function.__name__)
+    name = str(getattr(function, "__name__", type(function).__name__))
+    return f"{module}.{name}" if module else name
 
 
 def unsupported(what: str) -> Exception:
@@ -69,9 +136,10 @@ def unsupported(what: str) -> Exception:
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Trace a call of a NumPy function."""
-    if function not in FUNCTIONS:
+    implementation = FUNCTIONS.get(function) or implementation_of(function)
+    if implementation is None:
         raise unsupported(name_of(function))
-    return invoke(name_of(function), FUNCTIONS[function], args, kwargs)
+    return invoke(name_of(function), implementation, args, kwargs)
 
 
 def invoke(

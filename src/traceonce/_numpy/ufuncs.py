@@ -33,9 +33,14 @@ METHODS: dict[str, registry.Implementation] = {}
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
-def define_ufunc(ufunc: np.ufunc, formula: Callable[..., Any]) -> None:
-    FORMULAS[ufunc] = formula
-    registry.implements(ufunc)(functools.partial(apply, ufunc))
+def define_ufunc(ufunc: np.ufunc | str, formula: Callable[..., Any]) -> None:
+    """SciPy's ufuncs are given by dotted name, so that defining them does not import it."""
+
+    def define(found: np.ufunc) -> None:
+        FORMULAS[found] = formula
+        registry.implements(found)(functools.partial(apply, found))
+
+    registry.when_imported(ufunc, define)
 
 
 def ufunc_method(name: str) -> Callable[[registry.F], registry.F]:
@@ -53,7 +58,7 @@ def _array_ufunc(self: Tracer, ufunc: np.ufunc, method: str, *inputs: Any, **kwa
     if method == "__call__":
         return registry.call(ufunc, inputs, kwargs)
     name = f"{registry.name_of(ufunc)}.{method}"
-    if ufunc not in FORMULAS or method not in METHODS:
+    if not registry.implementation_of(ufunc) or ufunc not in FORMULAS or method not in METHODS:
         raise registry.unsupported(name)
     return registry.invoke(name, METHODS[method], (ufunc, *inputs), kwargs)
 
