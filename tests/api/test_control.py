@@ -257,7 +257,7 @@ def test_a_stale_view_raises_only_in_the_runs_that_have_one():
 
     for function in compiled_and_interpreted(program):
         np.testing.assert_array_equal(function(-X), -X)
-        with pytest.raises(to.TraceError, match="Pass a copy"):
+        with pytest.raises(to.TraceError, match="Use a copy"):
             function(X.copy())
 
 

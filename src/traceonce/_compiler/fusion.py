@@ -136,6 +136,8 @@ class _Planner:
     def _must_store(self, node: Node, wants: _Wants) -> bool:
         if wants.whole or isinstance(node.op, BlockReduce) or self._is_exposed(node, wants):
             return True
+        if isinstance(node.op, Require) and not node.rank and node.inputs[0] is node.inputs[1]:
+            return True
         elements = [Element(node, at) for indices in wants.elements.values() for at in indices]
         if isinstance(node.op, Concatenate) and not all(map(access.concatenated_element, elements)):
             return True

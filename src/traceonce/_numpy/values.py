@@ -189,6 +189,9 @@ def require(
 ) -> Node:
     """The same node, which raises unless the condition holds: now, if that is already known."""
     if isinstance(condition, Node):
+        if node.rank and not any(each.rank for each in (condition, *details)):
+            # On its own, the check is made even for no elements, and ahead of checks on sizes.
+            condition = Require(kind, message)(condition, condition, *details)
         return Require(kind, message)(node, condition, *details)
     if not condition:
         raise error(kind, message.format(*map(literal, details)))
