@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
 from traceonce._graph import sizes
 from traceonce._graph.failures import located, user_line
-from traceonce._graph.graph import Body, ancestors, close, inline, subgraphs, trace_body
+from traceonce._graph.graph import ancestors, close, inline, subgraphs, trace_body
 from traceonce._graph.leaves import constant, from_size, parameter
 from traceonce._graph.node import Node, require_visible
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import INT64
 from traceonce._ops.control import cond, row_type, scan_of
+from traceonce._ops.counters import COUNTER
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import Iota, conform, reshape, slice_axis
 from traceonce._tracing.aliases import Alias
 from traceonce._tracing.control.carries import Carries
+from traceonce._tracing.control.counters import Stride, stride_of
 from traceonce._tracing.control.stage import as_extent
 from traceonce._tracing.control.values import is_data, is_packed, show_shape
 from traceonce._tracing.nests import flatten, unflatten
@@ -192,7 +195,10 @@ class _Sweep:
         """Why the rounds cannot run at once, if they cannot."""
         if self._uses_views:
             return "it writes to an array that it maps over, and may read other rows of it"
-        if any(each is not storage_of(recording().token) for each in self._carries.storages):
+        others = [
+            each for each in self._carries.storages if each is not storage_of(recording().token)
+        ]
+        if len(others) > len(self._counters):
             return "it writes to an array or a variable from outside"
         inside = (node for node in ancestors(self._body.results) if node.scope is self._body.scope)
         for op in (node.op for node in inside):
@@ -205,15 +211,40 @@ class _Sweep:
 
     def at_once(self, threads: int) -> tuple[list[Node], list[str]]:
         """Checks need no order among themselves: each row's start from the same token."""
-        body: Body = self._body
-        if self._initial:
-            (graph,), captured = close(body)
-            given = [*captured, *self._initial]
-            body = trace_body(map(row_type, self._sliced), lambda row: inline(graph, given + row))
-        made, reasons = vectorize(body, self._sliced, self._rows.length, threads)
-        if self._initial:
-            made[0] = self._initial[0] & reduce(made[0], "multiply", [0])
-        return made, reasons
+        initial, counters, length = self._initial, self._counters, self._rows.length
+        if not initial:
+            return vectorize(self._body, self._sliced, length, threads)
+        (graph,), captured = close(self._body)
+        sliced = [*(counters[at].starts(initial[at], length) for at in counters), *self._sliced]
+
+        def element(rows: list[Node]) -> list[Node]:
+            own = iter(rows)
+            carried = [next(own) if at in counters else node for at, node in enumerate(initial)]
+            results = inline(graph, [*captured, *carried, *own])
+            return [node for at, node in enumerate(results) if at not in counters]
+
+        made, reasons = vectorize(
+            trace_body(map(row_type, sliced), element), sliced, length, threads
+        )
+        stacked = iter(made)
+        ends = [
+            counters[at].end(node, length)
+            if at in counters
+            else node & reduce(next(stacked), "multiply", [0])
+            for at, node in enumerate(initial)
+        ]
+        return [*ends, *stacked], reasons
+
+    @functools.cached_property
+    def _counters(self) -> dict[int, Stride]:
+        """The carries of a map that only random generators move, by position."""
+        if not any(node.dtype == COUNTER for node in self._initial):
+            return {}
+        (graph,), captured = close(self._body)
+        found = (
+            stride_of(graph, len(captured) + at, at, captured) for at in range(len(self._initial))
+        )
+        return {at: stride for at, stride in enumerate(found) if stride}
 
     def finish(self, nodes: list[Node]) -> tuple[Any, Any]:
         state = self._carries.finish(nodes[: len(self._initial)])

@@ -1,0 +1,85 @@
+"""Lets the elements of a map draw random numbers without waiting for each other.
+
+If every element draws equally often, each starts where the Python loop would have it start. If not,
+that place is known only once the earlier elements are done, so each jumps to a place of its own.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from traceonce._graph.graph import Copy, Graph, subgraphs
+from traceonce._graph.leaves import Result, from_size
+from traceonce._graph.node import Node, symbols_of
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import ArrayType
+from traceonce._ops.control import Cond, Nodes, Scan, While
+from traceonce._ops.counters import COUNTER, Advance
+from traceonce._ops.elementwise import bitwise_xor, convert, right_shift
+from traceonce._ops.shaping import Iota
+
+
+class Stride(NamedTuple):
+    """How far a body advances a counter."""
+
+    steps: Size | None
+    """None if that can differ from one run to the next."""
+
+    def starts(self, counter: Node, count: Size) -> Node:
+        """The counter for each element of a map."""
+        positions = convert(Iota(count)(), COUNTER)
+        if self.steps is None:
+            return _scrambled(_scrambled(counter) + positions)
+        return counter + positions * convert(from_size(self.steps), COUNTER)
+
+    def end(self, counter: Node, count: Size) -> Node:
+        """The counter after the map."""
+        return Advance(1 if self.steps is None else count * self.steps)(counter)
+
+
+def stride_of(graph: Graph, taken: int, given: int, captured: Nodes) -> Stride | None:
+    """How a result comes from a parameter, in the caller's sizes, if it is by `Advance` alone."""
+    start, node = graph.parameters[taken], graph.results[given]
+    if start.type != ArrayType(COUNTER, ()):
+        return None
+    parts: list[Size | None] = []
+    while node is not start:
+        if (earlier := _one_back(node)) is None:
+            return None
+        node, steps = earlier
+        parts.append(steps)
+    outer, known = Copy(zip(graph.parameters, captured, strict=False)), []
+    for steps in parts:
+        if steps is None or not all(symbol in outer for symbol in symbols_of([steps])):
+            return Stride(None)
+        known.append(outer.size(steps))
+    return Stride(sum(known))
+
+
+def _one_back(node: Node) -> tuple[Node, Size | None] | None:
+    """The counter that this one was advanced from, and by how much."""
+    if isinstance(node.op, Advance):
+        return node.inputs[0], node.op.steps
+    if not isinstance(node.op, Result):
+        return None
+    op, inputs, position = node.inputs[0].op, node.inputs[0].inputs, node.op.position
+    if isinstance(op, Cond):
+        for taken, source in enumerate(inputs[:-1]):
+            one, other = (stride_of(each, taken, position, inputs[:-1]) for each in subgraphs(op))
+            if one and other:
+                return source, one.steps if one == other else None
+    if isinstance(op, While | Scan) and position < len(op.split(inputs)[1]):
+        captured, carried = op.split(inputs)[:2]
+        if stride := stride_of(op.body, len(captured) + position, position, captured):
+            if isinstance(op, Scan) and stride.steps is not None:
+                return carried[position], op.length * stride.steps
+            return carried[position], 0 if stride.steps == 0 else None
+    return None
+
+
+def _scrambled(word: Node) -> Node:
+    """One step of SplitMix64 (Steele, Lea and Flood, 2014), which is a bijection."""
+    word = word + 0x9E3779B97F4A7C15
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        word = bitwise_xor(word, right_shift(word, shift)) * factor
+    return bitwise_xor(word, right_shift(word, 31))
