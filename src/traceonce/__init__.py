@@ -1,5 +1,8 @@
 """A tracing compiler for plain NumPy code."""
 
+import importlib as _importlib
+import typing as _typing
+
 from traceonce import _numpy  # noqa: F401
 from traceonce._api.control import cond, scan, while_loop
 from traceonce._api.custom import custom_gradient, custom_jvp
@@ -70,3 +73,12 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+_LIBRARIES = ("nn",)
+"""Subpackages that are imported on first use, which keeps `import traceonce` fast."""
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _LIBRARIES:
+        raise AttributeError(f"module 'traceonce' has no attribute {name!r}")
+    return _importlib.import_module(f"traceonce.{name}")

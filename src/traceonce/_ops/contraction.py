@@ -11,7 +11,7 @@ import numpy as np
 from traceonce._graph import sizes
 from traceonce._graph.node import Node, NoRule, Op, Tangent
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import FLOAT32, ArrayType
+from traceonce._graph.types import FLOAT32, ArrayType, DType
 from traceonce._ops.elementwise import add_tangents, align_batch, convert
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import move_axis, reshape
@@ -22,8 +22,21 @@ _THIN = (4, 8, 1)
 _TINY = 1 << 13
 
 
+class Bilinear(Op):
+    """An op that is linear in each of its two inputs."""
+
+    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
+        (left, right), (left_tangent, right_tangent) = node.inputs, tangents
+        return add_tangents(
+            [
+                None if left_tangent is None else self(left_tangent, right),
+                None if right_tangent is None else self(left, right_tangent),
+            ]
+        )
+
+
 @dataclass(frozen=True)
-class MatMul(Op):
+class MatMul(Bilinear):
     """`[..., m, k] @ [..., k, n]`, of one rank. Leading sizes agree, or are the constant 1."""
 
     kind = "matmul"
@@ -47,29 +60,11 @@ class MatMul(Op):
         left, right = inputs
         if left.dtype == np.float16:
             return convert(self(convert(left, FLOAT32), convert(right, FLOAT32)), left.dtype)
-        extents = (*left.shape[-2:], right.shape[-1])
-        is_thin = any(
-            isinstance(size, int) and size <= most
-            for size, most in zip(extents, _THIN, strict=True)
-        )
-        if (
-            left.dtype.kind == "f"
-            and not is_thin
-            and (sizes.static_count(extents) or _TINY) >= _TINY
-        ):
+        if is_tiled(left.dtype, *left.shape[-2:], right.shape[-1]):
             return None
         rows = reshape(left, (*left.shape, 1))
         columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
         return reduce(rows * columns, "add", [left.rank - 1])
-
-    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
-        (left, right), (left_tangent, right_tangent) = node.inputs, tangents
-        return add_tangents(
-            [
-                None if left_tangent is None else self(left_tangent, right),
-                None if right_tangent is None else self(left, right_tangent),
-            ]
-        )
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
         left, right = node.inputs
@@ -83,6 +78,15 @@ class MatMul(Op):
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return matmul(*align_batch(inputs, batched))
+
+
+def is_tiled(dtype: DType, rows: Size, inner: Size, columns: Size) -> bool:
+    """Whether a product of these sizes is worth packing into tiles."""
+    extents = (rows, inner, columns)
+    is_thin = any(
+        isinstance(size, int) and size <= most for size, most in zip(extents, _THIN, strict=True)
+    )
+    return dtype.kind == "f" and not is_thin and (sizes.static_count(extents) or _TINY) >= _TINY
 
 
 def matmul(left: Node, right: Node) -> Node:

@@ -9,11 +9,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from traceonce._graph import sizes
 from traceonce._graph.failures import Failure, Requirement
 from traceonce._graph.node import Node, Tangent
 from traceonce._graph.sizes import Shape, Size
 from traceonce._graph.types import Array, ArrayType
-from traceonce._ops.shaping import Linear, batch_all, ints, only, valid_shape, zeros_like
+from traceonce._ops.shaping import (
+    Linear,
+    Slice,
+    UpdateSlice,
+    batch_all,
+    full,
+    ints,
+    only,
+    valid_shape,
+    zeros_like,
+)
 
 _TOO_SHORT = Failure(ValueError, "windows of {} elements do not fit an axis of size {}")
 
@@ -110,3 +121,28 @@ class OverlapAdd(Sliding):
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return self._batched()(*batch_all(count, inputs, batched))
+
+
+def spans(counts: Shape, widths: Shape, steps: Sequence[int], dilations: Sequence[int]) -> Shape:
+    """How far windows reach along each axis."""
+    return tuple(
+        sizes.maximum((count - 1) * step + (width - 1) * dilation + 1, 0)
+        for count, width, step, dilation in zip(counts, widths, steps, dilations, strict=True)
+    )
+
+
+def framed(node: Node, first_axis: int, before: Shape, lengths: Shape, fill: float = 0) -> Node:
+    """Pad or crop some adjacent axes to these lengths, moving the elements on by `before`."""
+    origin, ones = [0] * node.rank, (1,) * node.rank
+    taken: list[Size] = [*origin]
+    placed: list[Size] = [*origin]
+    kept, shape = list(node.shape), list(node.shape)
+    for axis, (shift, length) in enumerate(zip(before, lengths, strict=True), first_axis):
+        taken[axis], placed[axis] = sizes.maximum(-shift, 0), sizes.maximum(shift, 0)
+        room = sizes.minimum(node.shape[axis] - taken[axis], length - placed[axis])
+        kept[axis], shape[axis] = sizes.maximum(room, 0), length
+    if tuple(kept) != node.shape:
+        node = Slice(tuple(taken), ones, tuple(kept))(node)
+    if kept == shape:
+        return node
+    return UpdateSlice(tuple(placed), ones)(full(tuple(shape), fill, node.dtype), node)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from traceonce._graph import sizes
 from traceonce._graph.graph import Graph, ancestors
 from traceonce._graph.node import Node, symbols_of
-from traceonce._ops.contraction import MatMul
+from traceonce._ops.contraction import Bilinear, MatMul
 
 SMALL = 16
 """The most elements that are stored without a look for something smaller."""
@@ -73,5 +73,5 @@ def _can_be_stored(node: Node, captured: Collection[Node]) -> bool:
 
 def _is_costly(node: Node) -> bool:
     if not isinstance(node.op, MatMul):
-        return False
+        return isinstance(node.op, Bilinear)
     return estimate(node.inputs[0].shape[-1]) > SMALL
