@@ -15,8 +15,8 @@ from traceonce._compiler.routines import routine
 from traceonce._compiler.scopes import Scope
 from traceonce._graph import sizes
 from traceonce._graph.node import Node, Op
-from traceonce._ops.linalg_factors import LU, QR, SVD, Cholesky, Eigh
-from traceonce._ops.linalg_solves import BandedSolve, SwapRows, TriangularSolve
+from traceonce._ops.linalg.factors import LU, QR, SVD, Cholesky, Eigh
+from traceonce._ops.linalg.solves import BandedSolve, SwapRows, TriangularSolve
 
 _CALL = 100
 """What any call of the library costs, in vector instructions."""
@@ -93,7 +93,9 @@ class _Library:
         return self.status(name, *arguments, self.scratch(count), count, *after)
 
     def scratch(self, count: Value, element: Type | None = None) -> Value:
-        return self.frame.reserve(count.maximum(1) * ((element or self.element).bits // 8)).load(PTR)
+        return self.frame.reserve(count.maximum(1) * ((element or self.element).bits // 8)).load(
+            PTR
+        )
 
     def copy(self, target: Value, source: Value, count: Value) -> None:
         arguments = (count * (self.element.bits // 8), self.code.constant(0, BOOL))

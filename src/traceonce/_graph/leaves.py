@@ -102,6 +102,16 @@ class Result(Op):
         return arrays[0][self.position]
 
 
+@dataclass(frozen=True)
+class Bundle(Op):
+    """Stands for an op with several results, just until each `Result` has picked its own."""
+
+    name = "bundle"
+
+    def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
+        return tuple(node.array_type for node in inputs)
+
+
 def parameter(type: ArrayType) -> Node:
     return Parameter(type)()
 
@@ -126,6 +136,8 @@ def literal(node: Node) -> Any:
 
 def results(node: Node) -> list[Node]:
     """The arrays that a node stands for: itself, or each member of its tuple."""
+    if isinstance(node.op, Bundle):
+        return list(node.inputs)
     if isinstance(node.type, tuple):
         return [Result(position)(node) for position in range(len(node.type))]
     return [node]

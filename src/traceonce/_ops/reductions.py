@@ -38,8 +38,9 @@ def neutral(combine: str, dtype: DType) -> Any:
     """The value that `combine` leaves any other unchanged by."""
     if combine in ("add", "multiply"):
         return int(combine == "multiply")
-    if dtype.kind == "f":
-        return -math.inf if combine == "maximum" else math.inf
+    if dtype.kind in "fc":
+        end = -math.inf if combine == "maximum" else math.inf
+        return end if dtype.kind == "f" else complex(end, end)
     if dtype.kind == "b":
         return combine == "minimum"
     return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
@@ -78,7 +79,7 @@ class Reduce(Op):
         if self.combine == "add":
             return total(tangent)
         if self.combine == "multiply":
-            return total(tangent * _product_of_others(operand, self.axes))
+            return total(tangent * product_of_others(operand, self.axes))
         # Ties share the derivative evenly.
         chosen = equal(operand, node)
         share = 1 / total(convert(chosen, node.dtype))
@@ -151,7 +152,7 @@ def reduce(node: Node, combine: str, axes: Iterable[int], *, keepdims: bool = Fa
     return reshape(reduced, (size for axis, size in enumerate(node.shape) if axis not in axes))
 
 
-def _product_of_others(node: Node, axes: tuple[int, ...]) -> Node:
+def product_of_others(node: Node, axes: tuple[int, ...]) -> Node:
     """For each element, the product of all the others. It never divides, so zeros are safe."""
     order = [*axes, *(axis for axis in range(node.rank) if axis not in axes)]
     moved = transpose(node, order)

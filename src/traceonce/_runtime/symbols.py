@@ -8,9 +8,10 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+
+from traceonce._ops.linalg.matrices import scipy_linalg
 
 _SORT_NAME = re.compile(r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtype>\w+)")
 
@@ -33,8 +34,9 @@ def resolve(names: Iterable[str]) -> dict[str, int]:
 def _find(name: str) -> int | None:
     if name in _NUMPY_FUNCTIONS:
         return _numpy_function(name)
-    if name.startswith("lapack_"):
-        capsule = _lapack().get(name.removeprefix("lapack_"))
+    if name.startswith(("lapack_", "blas_")):
+        library, _, routine = name.partition("_")
+        capsule = getattr(scipy_linalg(), f"cython_{library}").__pyx_capi__.get(routine)
         return capsule and _capsule_pointer(capsule)
     if sort := _SORT_NAME.fullmatch(name):
         find = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
@@ -71,18 +73,3 @@ def _capsule_pointer(capsule: object) -> int:
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
     return int(pointer(capsule, name(capsule)))
-
-
-@functools.cache
-def _lapack() -> dict[str, Any]:
-    # NumPy and SciPy each bring an OpenBLAS whose idle threads spin, and starve the other's.
-    # SciPy's reads this variable as it loads, and then lets its threads sleep soon.
-    variable = "OPENBLAS_THREAD_TIMEOUT"
-    chosen_by_user = variable in os.environ
-    os.environ.setdefault(variable, "16")
-    try:
-        from scipy.linalg import cython_lapack
-    finally:
-        if not chosen_by_user:
-            os.environ.pop(variable, None)
-    return dict(cython_lapack.__pyx_capi__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from traceonce._graph.graph import Graph, close, trace_body
+from traceonce._graph.leaves import results
 from traceonce._graph.node import Node, Op
 from traceonce._graph.types import ArrayType
 from traceonce._ops.custom import Overridden
@@ -15,7 +16,7 @@ def decomposition(op: Op, types: Sequence[ArrayType]) -> tuple[Graph, list[Node]
 
     def build(parameters: list[Node]) -> list[Node]:
         node = op.decompose(*parameters)
-        return [] if node is None else [node]
+        return [] if node is None else results(node)
 
     if isinstance(op, Overridden):  # Only lowering may drop a custom rule.
         return None

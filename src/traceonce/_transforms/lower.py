@@ -7,7 +7,7 @@ import math
 import operator
 
 from traceonce._graph.graph import Graph, inline, subgraphs, trace_body
-from traceonce._graph.leaves import Constant, Result, constant
+from traceonce._graph.leaves import Bundle, Constant, Result, constant
 from traceonce._graph.node import Node, Op
 from traceonce._graph.types import FLOAT32
 from traceonce._ops import elementwise as ew
@@ -19,7 +19,7 @@ from traceonce._transforms.batch_plan import element_cost
 from traceonce._transforms.masks import avoid_selections
 from traceonce._transforms.rewriting import Rules, is_small, number
 from traceonce._transforms.simplify import SIMPLIFY, simplify
-from traceonce._transforms.simplify_control import Bundle
+from traceonce._transforms.split_complex import SPLITTING, has_complex, interleave
 
 _HIGHEST_POWER = 16
 """Each multiplication may add half a unit in the last place."""
@@ -30,11 +30,17 @@ _EXPANSIONS, _FLATTENING = Rules(), Rules()
 
 
 def lower(graph: Graph) -> Graph:
-    simplified = simplify(graph, _FIRST)
+    if has_complex(graph):
+        return interleave(_lower(graph, Rules(SPLITTING, _FIRST)))
+    return _lower(graph, _FIRST)
+
+
+def _lower(graph: Graph, rules: Rules) -> Graph:
+    simplified = simplify(graph, rules)
     # These depend on what is left once dead work is gone.
     graph = avoid_selections(simplified)
     if graph is not simplified or any(map(_is_cheap_branch, graph.walk())):
-        return simplify(graph, _SECOND)
+        return simplify(graph, Rules(_FLATTENING, rules))
     return graph
 
 
@@ -151,4 +157,3 @@ def _map_without_branches(node: Node) -> Node | None:
 
 
 _FIRST = Rules(SIMPLIFY, _EXPANSIONS)
-_SECOND = Rules(_FLATTENING, _FIRST)

@@ -8,29 +8,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from traceonce._graph import sizes
 from traceonce._graph.graph import Copy, Graph, close, copy_node, inline, subgraphs, trace_body
-from traceonce._graph.leaves import Constant, Result, results
+from traceonce._graph.leaves import Bundle, Constant, Result, results
 from traceonce._graph.node import Node, Op
-from traceonce._graph.types import ArrayType
 from traceonce._ops.control import Cond, Control, Map, Nodes, Scan, Sweep, While, row_type
 from traceonce._ops.elementwise import Pointwise
 from traceonce._ops.shaping import Broadcast, Linear, broadcast, full, reshape
 from traceonce._transforms.rewriting import Rules, applying, is_small, number
 
 CONTROL = Rules()
-
-
-@dataclass(frozen=True)
-class Bundle(Op):
-    """Stands for an op with several results, just until each `Result` has picked its own."""
-
-    name = "bundle"
-
-    def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
-        return tuple(node.array_type for node in inputs)
 
 
 @CONTROL.on(Result)

@@ -1,0 +1,5 @@
+"""Linear algebra on stacks of matrices. Importing this registers its ops."""
+
+from traceonce._ops.linalg import factors, functions, solves
+
+__all__ = ["factors", "functions", "solves"]
