@@ -9,6 +9,7 @@ import optree
 import traceonce as to
 
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+TOLERANCES |= {"complex64": 2e-5, "complex128": 1e-11}
 
 
 def agree(fn, *args, rtol=None, atol=None, open_sizes=False):
@@ -54,7 +55,7 @@ def assert_same(actual, expected, rtol=None, atol=None, where="value"):
     for path, got, wanted in zip(paths, optree.tree_leaves(actual), leaves, strict=True):
         name = f"{where} {list(path)}"
         assert type(got) is type(wanted), f"{name}: {got!r} is not {wanted!r}"
-        if not isinstance(wanted, np.ndarray | np.generic | float):
+        if not isinstance(wanted, np.ndarray | np.generic | float | complex):
             assert got is wanted or got == wanted, f"{name}: {got!r} is not {wanted!r}"
             continue
         got, wanted = np.asarray(got), np.asarray(wanted)
@@ -63,11 +64,20 @@ def assert_same(actual, expected, rtol=None, atol=None, where="value"):
         )
         if np.array_equal(got, wanted):
             continue
-        if wanted.dtype.kind != "f":
+        if wanted.dtype.kind not in "fc":
             np.testing.assert_array_equal(got, wanted, err_msg=name)
         default = TOLERANCES[wanted.dtype.name]
         tolerances = (default if each is None else each for each in (rtol, atol))
+        if wanted.dtype.kind == "c":
+            got, wanted = (
+                _parts_unless_finite(each, np.isfinite(wanted)) for each in (got, wanted)
+            )
         np.testing.assert_allclose(got, wanted, *tolerances, err_msg=name)
+
+
+def _parts_unless_finite(numbers, is_finite):
+    """A finite number is as accurate as its larger part. Otherwise each part must match."""
+    return np.where(is_finite, [numbers, np.zeros_like(numbers)], [numbers.real, numbers.imag])
 
 
 def _assert_same_error(actual, expected, where):

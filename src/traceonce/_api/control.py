@@ -143,7 +143,10 @@ def as_arrays(nest: Any) -> Any:
     def is_numbers(part: Any) -> bool:
         if type(part) is not list:
             return type(part) is range
-        return all(isinstance(each, int | float | np.generic) or is_numbers(each) for each in part)
+        return all(
+            isinstance(each, int | float | complex | np.generic) or is_numbers(each)
+            for each in part
+        )
 
     def as_array(numbers: Any) -> Any:
         return wrap(node_of(numbers), Kind.ARRAY) if holds_tracer(numbers) else np.array(numbers)

@@ -10,11 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from traceonce._api.differentiable import refuse_complex
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.graph import Graph, close
 from traceonce._graph.leaves import Constant, parameter
 from traceonce._graph.node import Node, Tangent
+from traceonce._graph.types import is_inexact
 from traceonce._ops.control import Nodes
 from traceonce._ops.custom import Custom, Overridden, Recurrence
 from traceonce._ops.elementwise import Fresh, Require
@@ -56,8 +58,9 @@ class Definition:
 
 def is_floating(leaf: Any) -> bool:
     if isinstance(leaf, Tracer):
-        return node_of(leaf).dtype.kind == "f"
-    return isinstance(leaf, float | np.ndarray | np.generic) and np.asarray(leaf).dtype.kind == "f"
+        return is_inexact(node_of(leaf).dtype)
+    is_numeric = isinstance(leaf, float | complex | np.ndarray | np.generic)
+    return is_numeric and is_inexact(np.asarray(leaf).dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +117,9 @@ class Call:
 def _is_same(first: Any, second: Any) -> bool:
     if isinstance(first, Tracer) and isinstance(second, Tracer):
         return node_of(first) is node_of(second)
-    is_plain = type(first) is type(second) and isinstance(first, int | float | str | np.generic)
+    is_plain = type(first) is type(second) and isinstance(
+        first, int | float | complex | str | np.generic
+    )
     return first is second or (is_plain and bool(first == second))
 
 
@@ -157,6 +162,8 @@ def apply_with_rule(definition: Definition, args: tuple[Any, ...], kwargs: dict[
     arguments, outputs = call.arguments, call.outputs
     if not arguments or not outputs:
         return call.value
+    if definition.reverse:
+        refuse_complex([*arguments, *outputs], f"an argument or result of {definition.name}")
     hidden = _hidden_inputs(arguments, outputs)
     label = definition.name + "'" * len(_state.rules) if own is None else own.label
     layout = label, 0, len(outputs), len(arguments), len(hidden), ()
@@ -182,7 +189,7 @@ def _hidden_inputs(arguments: Nodes, outputs: Nodes) -> list[Node]:
     return [
         node
         for node in read
-        if node not in inside and node.dtype.kind == "f" and not isinstance(node.op, Constant)
+        if node not in inside and is_inexact(node.dtype) and not isinstance(node.op, Constant)
     ]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from traceonce._errors import TraceError
@@ -18,6 +18,7 @@ from traceonce._tracing.tracer import Tracer, is_view, kind_of, node_of, rebind,
 def floating_node(value: Any, name: str) -> Node:
     """The node of a value that a derivative is taken by. `name` is what the user calls it."""
     node = node_of(value)
+    refuse_complex([node], name)
     if node.dtype.kind != "f":
         message = (
             f"{name} has dtype {node.dtype}, and only floating-point values have derivatives. "
@@ -25,6 +26,16 @@ def floating_node(value: Any, name: str) -> Node:
         )
         raise TraceError(located(message, user_line()))
     return node
+
+
+def refuse_complex(nodes: Iterable[Node], name: str) -> None:
+    """Libraries disagree on whether a complex gradient is conjugated, so none is given or taken."""
+    if any(node.dtype.kind == "c" for node in nodes):
+        message = (
+            f"{name} is complex, and derivatives are for real values. Use its real and imaginary "
+            "parts here: the values in between may be complex"
+        )
+        raise TraceError(located(message, user_line()))
 
 
 def fresh_variables(nest: Any, name: str) -> tuple[Any, list[Node]]:
@@ -74,6 +85,8 @@ def _matching_node(value: Any, primal: Node, name: str) -> Node:
     if value is None:
         raise ValueError(located(f"{name} is None. Give zeros of the right shape", user_line()))
     node, what = node_of(value), f"{name} must have the shape of the value that it belongs to"
+    if primal.dtype.kind != "c":
+        refuse_complex([node], name)
     if node.rank != primal.rank:
         message = f"{what}: got shape {_shown(node)} where {_shown(primal)} was expected"
         raise ValueError(located(message, user_line()))

@@ -18,7 +18,7 @@ import numpy as np
 from traceonce._api.arguments import check_apart, check_writes, leaf_names
 from traceonce._api.programs import Program, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
-from traceonce._graph.types import FLOAT64, INT64
+from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._tracing import nests
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.places import Place
@@ -221,6 +221,8 @@ class _Attempt:
         if pattern.kind is Kind.PYTHON or is_loose:
             if pattern.dtype == FLOAT64:
                 tests.append(f"type({variable}) is float")
+            elif pattern.dtype == COMPLEX128:
+                tests.append(f"type({variable}) is complex")
             elif pattern.dtype == INT64:
                 tests.append(f"type({variable}) is int and {-(2**63)} <= {variable} < {2**63}")
         self._require(" or ".join(tests) or "False")

@@ -140,7 +140,7 @@ def stop_gradient(x: Nest) -> Nest:
     """The same nest of values, which every derivative treats as constants."""
 
     def stopped(value: Any) -> Any:
-        if issubclass(type(value), np.ndarray | np.generic | int | float | str | bytes):
+        if issubclass(type(value), np.ndarray | np.generic | int | float | complex | str | bytes):
             return value
         return wrap(StopGradient()(node_of(value)), kind_of(value))
 

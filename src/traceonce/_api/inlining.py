@@ -47,7 +47,7 @@ class TracedCall(Flat):
         else:
             leaf = accept(leaf, name)
             leaf = cast(leaf, pattern, name) if self._converts else leaf
-            if not isinstance(leaf, np.ndarray | np.generic | int | float):
+            if not isinstance(leaf, np.ndarray | np.generic | int | float | complex):
                 raise self._refusal(leaf, pattern, name)
         node, kind = node_of(leaf), kind_of(leaf)
         if self._converts:

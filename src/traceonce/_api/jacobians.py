@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from traceonce._api.differentiable import refuse_complex
 from traceonce._api.reverse import Argnums, Variables, first_of_pair, transformed
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
@@ -49,6 +50,7 @@ def _jacobian(
     value = call_user(fn, *variables.arguments, **kwargs)
     outputs, structure = flatten(first_of_pair(value) if has_aux else value)
     sources, targets = variables.nodes, list(map(node_of, outputs))
+    refuse_complex(targets, "the result")
     rows = [
         unflatten(variables.structure, map(as_block, row, [target] * len(row), sources))
         for row, target in zip(_by_cheaper_mode(sources, targets), targets, strict=True)

@@ -10,9 +10,9 @@ import numpy as np
 from traceonce._api.specs import TensorSpec
 from traceonce._api.traces import Data, Outer, Pattern, Static
 from traceonce._errors import ArgumentError, TraceError
-from traceonce._graph.types import DTYPES, FLOAT64, INT64, Array, DType
+from traceonce._graph.types import DTYPES, INT64, Array, DType, is_inexact
 from traceonce._tracing.reads import brief, hold, is_atom, same_value
-from traceonce._tracing.tracer import Kind, Tracer
+from traceonce._tracing.tracer import PYTHON_DTYPES, Kind, Tracer
 
 _SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}
 _BEHAVIOUR = ("__array_ufunc__", "__array_function__", "__getitem__", "__add__", "__mul__")
@@ -56,8 +56,8 @@ def is_in_c_order(value: Any) -> bool:
 
 def as_data(value: Any) -> Data | None:
     """The exact pattern of a value that a graph could take as an argument."""
-    if type(value) is float:
-        return Data(Kind.PYTHON, FLOAT64)
+    if type(value) in (float, complex):
+        return Data(Kind.PYTHON, PYTHON_DTYPES[type(value)])
     if type(value) is int:
         return Data(Kind.PYTHON, INT64) if -(2**63) <= value < 2**63 else None
     if type(value) is np.ndarray and value.dtype in _SUPPORTED:
@@ -129,14 +129,15 @@ def matches(leaf: Any, pattern: Pattern, sizes: Sizes, name: str) -> bool:
 
 def may_cast(source: DType, target: DType, *, is_python: bool) -> bool:
     """Floats change width. Python's numbers also become any dtype of their kind or a wider one."""
-    if source == target or source.kind == target.kind == "f":
+    if source == target or (source.kind == target.kind and is_inexact(source)):
         return True
-    return is_python and target.kind in {"b": "biuf", "i": "iuf", "u": "iuf"}.get(source.kind, "")
+    wider = {"b": "biufc", "i": "iufc", "u": "iufc", "f": "c"}
+    return is_python and target.kind in wider.get(source.kind, "")
 
 
 def cast(leaf: Any, pattern: Data, name: str) -> Any:
     """The leaf in the pattern's dtype and kind if a signature may convert it, or else as it is."""
-    is_python = type(leaf) in (bool, int, float, list, tuple, range)
+    is_python = type(leaf) in (bool, int, float, complex, list, tuple, range)
     if not (is_python or isinstance(leaf, np.ndarray | np.generic)):
         return leaf
     try:

@@ -14,7 +14,7 @@ from traceonce._graph.graph import Copy, Graph, inline
 from traceonce._graph.leaves import as_size, parameter
 from traceonce._graph.node import Node, NoRule, Tangent, symbols_of
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import INT64, ArrayType
+from traceonce._graph.types import INT64, ArrayType, is_inexact
 from traceonce._ops.elementwise import convert
 from traceonce._ops.host import PythonOp, as_promised, private_copy
 from traceonce._ops.shaping import conform, ints, or_zeros, valid_shape
@@ -170,6 +170,6 @@ class _Applied(PythonOp):
         if not can_be_equal(node.shape, expected.shape):
             shapes = f"{show_shape(node.shape)} where {show_shape(expected.shape)} was expected"
             raise ValueError(located(f"{what}: got shape {shapes}", user_line()))
-        if node.dtype.kind == "f" != expected.dtype.kind:
+        if is_inexact(node.dtype) and not np.can_cast(node.dtype, expected.dtype, "same_kind"):
             raise refusal(f"{what}: got dtype {node.dtype} where {expected.dtype} was expected")
         return convert(conform(node, expected.shape, what), expected.dtype)

@@ -45,7 +45,7 @@ class ValueGuard:
         """Which of the graph's parameters it takes."""
         self._graph = Graph((guard.parameters[i] for i in self.positions), guard.results)
         self._expected = trace.expected
-        self._has_floats = any(node.dtype.kind == "f" for node in self._graph.parameters)
+        self._has_floats = any(node.dtype.kind in "fc" for node in self._graph.parameters)
         self._verdicts: dict[object, bool] = {}
 
     def __call__(self, *numbers: Any) -> bool:

@@ -7,7 +7,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from traceonce._api.differentiable import derivative_like, fresh_variables, matching_nodes
+from traceonce._api.differentiable import (
+    derivative_like,
+    fresh_variables,
+    matching_nodes,
+    refuse_complex,
+)
 from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
@@ -158,6 +163,7 @@ class _Backward:
         self._kinds = list(map(kind_of, inputs))
         outputs, self._structure = flatten(value)
         nodes = list(map(node_of, outputs))
+        refuse_complex(nodes, "the result")
         self._is_float = [node.dtype.kind == "f" for node in nodes]
         targets = [node for node in nodes if node.dtype.kind == "f"]
         pull = Pullback(variables, targets)

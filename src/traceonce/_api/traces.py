@@ -22,7 +22,7 @@ class Data:
 
     def __str__(self) -> str:
         if self.kind is Kind.PYTHON:
-            return "a Python float" if self.dtype.kind == "f" else "a Python int"
+            return f"a Python {type(self.dtype.type().item()).__name__}"
         if self.kind is Kind.SCALAR:
             return f"a NumPy {self.dtype} scalar"
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

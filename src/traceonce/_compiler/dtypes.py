@@ -2,7 +2,8 @@
 
 A bool is a byte in memory and a bit in a register. A float16 is its 16 bits in memory and a
 float32 in a register, rounded after every operation. LLVM's own `half` is not used, because it
-calls helpers that are not in every process.
+calls helpers that are not in every process. Complex numbers are only ever moved: kernels work on
+their parts.
 """
 
 from __future__ import annotations
@@ -27,6 +28,8 @@ def register_type(dtype: DType) -> Type:
 
 
 def memory_type(dtype: DType) -> Type:
+    if dtype.kind == "c":
+        return Type("float", 4 * dtype.itemsize, lanes=2)
     if dtype.kind == "f":
         return U16 if dtype.itemsize == 2 else register_type(dtype)
     return Type("int" if dtype.kind == "i" else "uint", 8 * dtype.itemsize)

@@ -51,6 +51,7 @@ from traceonce._ops.shaping import (
     with_item,
 )
 from traceonce._ops.windows import OverlapAdd
+from traceonce._transforms.split_complex import Reinterpret
 
 _STORE_COST = 24
 """Writing an element and reading it back costs about this much arithmetic."""
@@ -121,6 +122,9 @@ class _Planner:
                 self._multiply(node, stage)
             elif access.is_fusable(node):
                 self._store(node, stage)
+            elif isinstance(node.op, Reinterpret):
+                for step in wants.steps():
+                    self._want_whole(node, step)
             elif isinstance(node.op, Result):
                 self._makers[node] = self._makers[node.inputs[0]]
                 self._wants[node.inputs[0]].whole += wants.steps()

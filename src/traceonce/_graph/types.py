@@ -18,11 +18,17 @@ DTYPES: dict[str, DType] = {
     name: np.dtype(name)
     for name in (
         *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float16", "float32", "float64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
     )
 }
 BOOL, INT64, FLOAT32, FLOAT64 = (DTYPES[name] for name in ("bool", "int64", "float32", "float64"))
+COMPLEX128 = DTYPES["complex128"]
 MAX_RANK = 64
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether values of a dtype are rounded, and have derivatives."""
+    return dtype.kind in "fc"
 
 
 @dataclass(frozen=True, slots=True)

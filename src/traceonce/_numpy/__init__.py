@@ -1,6 +1,7 @@
 """NumPy's functions in terms of ops. Importing this teaches traced values all of them."""
 
 from traceonce._numpy import (
+    complex_numbers,
     creation,
     einsum,
     elementwise,
@@ -14,6 +15,7 @@ from traceonce._numpy import (
 )
 
 __all__ = [
+    "complex_numbers",
     "creation",
     "einsum",
     "elementwise",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._numpy.registry import attribute, implements, special
+from traceonce._numpy.registry import implements, special
 from traceonce._numpy.values import (
     cast,
     check_cast,
@@ -120,23 +120,3 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
         return known() if isinstance(known, type) else known
 
     return np.result_type(*(stand_in(a) if isinstance(a, Tracer) else a for a in arrays_and_dtypes))
-
-
-@attribute("real")
-@implements(np.real)
-def _real(val: Any) -> Any:
-    return val
-
-
-@attribute("imag")
-@implements(np.imag)
-def _imag(val: Any) -> Any:
-    zeros = _full_like(val, 0)
-    if kind_of(val) is Kind.ARRAY:
-        return np.broadcast_to(zeros, zeros.shape)  # NumPy's is read-only too.
-    return wrap(node_of(zeros), kind_of(val))
-
-
-implements(method="conj")(implements(method="conjugate")(lambda self: self))
-implements(np.iscomplexobj)(lambda x: False)
-implements(np.isrealobj)(lambda x: True)

@@ -16,6 +16,7 @@ from traceonce._numpy.registry import F
 from traceonce._numpy.ufuncs import define_ufunc
 from traceonce._numpy.values import require
 from traceonce._ops import elementwise as ops
+from traceonce._ops.complex_numbers import imag, real
 from traceonce._ops.control import scan
 from traceonce._ops.elementwise import convert, equal, not_equal, where
 from traceonce._ops.indexing import Gather
@@ -46,10 +47,12 @@ def rounded_once(formula: Formula) -> Formula:
 
 
 def is_nan(x: Node) -> Node:
-    return not_equal(x, x) if x.dtype.kind == "f" else full(x.shape, False, BOOL)
+    return not_equal(x, x) if x.dtype.kind in "fc" else full(x.shape, False, BOOL)
 
 
 def is_finite(x: Node) -> Node:
+    if x.dtype.kind == "c":
+        return is_finite(real(x)) & is_finite(imag(x))
     return ops.absolute(x) < math.inf if x.dtype.kind == "f" else full(x.shape, True, BOOL)
 
 

@@ -154,7 +154,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, str | bytes | complex):
         raise error(IndexError, _INVALID)
     node = node_of(item)
-    if node.dtype.kind == "f" and not (isinstance(item, list | tuple) and 0 in node.shape):
+    if node.dtype.kind in "fc" and not (isinstance(item, list | tuple) and 0 in node.shape):
         raise error(IndexError, _INVALID)
     return node if node.dtype == BOOL else convert(node, INT64)
 

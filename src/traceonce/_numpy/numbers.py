@@ -17,11 +17,12 @@ from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.leaves import as_size, from_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import FLOAT64, INT64
+from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._numpy.elementwise import is_finite
 from traceonce._numpy.ufuncs import COMPARISONS, apply
 from traceonce._numpy.values import at_least, cast, error, python_int, require, size_of
 from traceonce._ops import elementwise as ops
+from traceonce._ops.complex_numbers import parts
 from traceonce._ops.elementwise import equal, not_equal
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
@@ -29,6 +30,7 @@ from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
 _LONGEST_SIZE = 16
 """Multiplying out is given up beyond this many factors, or a loop could make sizes explode."""
 
+_FIELD = (np.add, np.subtract, np.multiply, np.divide, np.power)
 _EXACT: dict[np.ufunc, Callable[..., Size]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -44,6 +46,8 @@ _EXACT: dict[np.ufunc, Callable[..., Size]] = {
 
 def compute(ufunc: np.ufunc, *numbers: Any) -> Any:
     """The Python operator that corresponds to a ufunc."""
+    if any(isinstance(number, complex) for number in numbers):
+        return _complex_arithmetic(ufunc, *numbers)
     has_float = any(isinstance(number, float) for number in numbers)
     if ufunc is np.divmod:
         return compute(np.floor_divide, *numbers), compute(np.remainder, *numbers)
@@ -61,6 +65,29 @@ def compute(ufunc: np.ufunc, *numbers: Any) -> Any:
         if ufunc in COMPARISONS and (known := _decided(ufunc, *map(size_of, numbers))) is not None:
             return known
     return _number(node_of(apply(ufunc, *numbers)))
+
+
+def is_complex_with_float(ufunc: np.ufunc, *operands: Any) -> bool:
+    """`1j * np.float64(2)` is Python's to compute, since NumPy's scalar is a subclass of float."""
+    return [each.__class__ for each in operands] == [complex, np.float64] and ufunc in _FIELD
+
+
+def _complex_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
+    if ufunc not in (*_FIELD, np.negative, np.positive, np.absolute, np.equal, np.not_equal):
+        raise error(TypeError, f"{ufunc.__name__} is not supported for a Python complex")
+    if ufunc is np.divide:
+        numbers = (numbers[0], _divisor(numbers[1], needs_check=True))
+    node = node_of(apply(ufunc, *numbers))
+    if ufunc in (np.power, np.absolute):
+        base, *_ = operands = [cast(number, COMPLEX128) for number in numbers]
+        is_special = ~is_finite(base) | ~is_finite(operands[-1])
+        if ufunc is np.power:
+            x, y = parts(operands[1])
+            message = "zero to a negative or complex power"
+            is_defined = not_equal(base, 0) | (~(x < 0) & equal(y, 0))
+            node = require(node, is_defined, ZeroDivisionError, message)
+        node = require(node, is_finite(node) | is_special, OverflowError, "result too large")
+    return _number(node)
 
 
 def _number(node: Node) -> Tracer:

@@ -11,7 +11,7 @@ import numpy as np
 
 from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.node import Node
-from traceonce._graph.types import BOOL, FLOAT64, INT64
+from traceonce._graph.types import BOOL, COMPLEX128, FLOAT64, INT64
 from traceonce._numpy import numbers
 from traceonce._numpy.registry import FUNCTIONS, implements, special, unsupported
 from traceonce._numpy.values import cast, error, python_int, require
@@ -50,13 +50,17 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
     if all(kind_of(each) is Kind.PYTHON for each in operands) and ufunc is not np.matmul:
         return numbers.compute(ufunc, *operands)
+    if numbers.is_complex_with_float(ufunc, *operands):
+        return numbers.compute(ufunc, operands[0], operands[1].item())
     if ufunc is np.power and kind_of(operands[0]) is Kind.ARRAY:
         # NumPy takes these short cuts too, and they show in dtypes and special values.
         base, exponent = operands
         if type(exponent) is int and exponent == 2:
             ufunc, operands = np.square, (base,)
-        elif type(exponent) is float and exponent == 0.5 and node_of(base).dtype.kind == "f":
+        elif type(exponent) is float and exponent == 0.5 and node_of(base).dtype.kind in "fc":
             ufunc, operands = np.sqrt, (base,)
+        elif type(exponent) is int and exponent == -1 and node_of(base).dtype.kind == "c":
+            ufunc, operands = np.reciprocal, (base,)
     return FUNCTIONS[ufunc](*operands, **out)
 
 
@@ -144,6 +148,11 @@ def _float(self: Tracer) -> float:
     return float(_python_value(self, "float(), `math` or writing into a plain ndarray"))
 
 
+@special("__complex__")
+def _complex(self: Tracer) -> complex:
+    return complex(_python_value(self, "complex(), `cmath` or writing into a plain ndarray"))
+
+
 @special("__array__")
 def _array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
     array = np.asarray(recording().concrete(node_of(self), "making a plain ndarray"))
@@ -224,7 +233,7 @@ def _item(self: Any, *position: Any) -> Any:
     node = only_element(self, "can only convert an array of size 1 to a Python scalar")
     if node.dtype == np.uint64:
         node = require(node, node < 2**63, *OVERFLOW)
-    dtype = {"b": BOOL, "f": FLOAT64}.get(node.dtype.kind, INT64)
+    dtype = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(node.dtype.kind, INT64)
     return wrap(ops.convert(node, dtype), Kind.PYTHON)
 
 

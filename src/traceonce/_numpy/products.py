@@ -21,6 +21,7 @@ from traceonce._numpy.values import (
     error,
     new_array,
 )
+from traceonce._ops.complex_numbers import conjugate
 from traceonce._ops.contraction import matmul
 from traceonce._ops.elementwise import convert
 from traceonce._ops.reductions import reduce
@@ -118,6 +119,7 @@ def _generalised(name: str, is_row: bool | None, is_column: bool | None) -> Any:
         x1: Any, x2: Any, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
     ) -> Any:
         left, right = promoted([x1, x2], dtype, casting)
+        left = conjugate(left) if is_row else left
         row = left.rank == 1 if is_row is None else is_row and left.rank > 0
         column = right.rank == 1 if is_column is None else is_column and right.rank > 0
         left = reshape(left, (*left.shape[:-1], 1, left.shape[-1])) if row else left
@@ -171,7 +173,7 @@ def _inner(a: Any, b: Any) -> Any:
 
 @implements(np.vdot)
 def _vdot(a: Any, b: Any) -> Any:
-    return _dot(np.ravel(a), np.ravel(b))
+    return _dot(np.ravel(a).conj(), np.ravel(b))
 
 
 @implements(np.outer)

@@ -30,6 +30,7 @@ from traceonce._numpy.values import (
     result,
 )
 from traceonce._ops import elementwise as ops
+from traceonce._ops.complex_numbers import real_dtype, squared_size
 from traceonce._ops.control import scan
 from traceonce._ops.elementwise import convert
 from traceonce._ops.reductions import Cumulate, neutral, reduce
@@ -254,13 +255,16 @@ def _average(node: Node, axes: tuple[int, ...], where: Any, ddof: Any = 0) -> No
     count = convert(count, dtype)
     if type(ddof) is not int or ddof:
         count = ops.maximum(count - cast(ddof, dtype), 0)
-    return convert(convert(reduce(node, "add", axes, keepdims=True), dtype) / count, node.dtype)
+    total = reduce(node, "add", axes, keepdims=True)
+    if node.dtype.kind == "c":
+        return total / convert(count, node.dtype)
+    return convert(convert(total, dtype) / count, node.dtype)
 
 
 def _mean_dtype(node: Node, dtype: Any) -> DType:
     if dtype is not None:
         return supported_dtype(dtype)
-    return node.dtype if node.dtype.kind == "f" else FLOAT64
+    return node.dtype if node.dtype.kind in "fc" else FLOAT64
 
 
 @implements(np.mean, method="mean")
@@ -300,7 +304,7 @@ def _spread(finish: Callable[[Node], Node]) -> Callable[..., Any]:
         if mean is MISSING or mean is None:
             mean = result(_average(convert(node, final), axes, where))
         deviations = node_of(np.subtract(result(node), mean))
-        squares = convert(deviations * deviations, final)
+        squares = convert(squared_size(deviations), real_dtype(final) if dtype is None else final)
         variance = _average(squares, axes, where, ddof if correction is MISSING else correction)
         return deliver(_kept(finish(variance), axes, keepdims), out, [a])
 

@@ -31,6 +31,7 @@ from traceonce._numpy.values import (
     result,
     writable,
 )
+from traceonce._ops.complex_numbers import make_complex
 from traceonce._ops.control import scan
 from traceonce._ops.elementwise import convert, floor_divide, remainder, where
 from traceonce._ops.indexing import Gather, Scatter, Sort, nonzero
@@ -93,6 +94,9 @@ def _clip_method(self: Any, min: Any = None, max: Any = None, out: Any = None) -
 def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     array, decimals = as_array(a), operator.index(decimals)
     scale = 10.0 ** abs(decimals)
+    if array.dtype.kind == "c":
+        sides = (node_of(_round(part, decimals)) for part in (array.real, array.imag))
+        return deliver(make_complex(*sides), out, [a], "same_kind")
     if array.dtype.kind in "iu":
         rounded = array if decimals >= 0 else (np.rint(array / scale) * scale).astype(array.dtype)
     elif decimals == 0:
@@ -148,7 +152,7 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 @implements(np.take, method="take")
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     node, axis = along(node_of(a), axis)
-    if isinstance(indices, np.ndarray) and indices.dtype.kind == "f":
+    if isinstance(indices, np.ndarray) and indices.dtype.kind in "fc":
         raise error(TypeError, "the indices of take must be integers")
     positions, size = new_array(cast(indices, INT64)), python_int(node.shape[axis])
     if mode not in ("raise", "wrap", "clip"):
@@ -204,6 +208,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *others: Any) -> None:
         ufunc in (*COMBINERS, np.subtract)
         and (is_alike or dtype == array.dtype)
         and (dtype != BOOL or array.dtype == BOOL)
+        and (dtype.kind != "c" or ufunc in (np.add, np.subtract))
     ):
         updates = convert(convert(node_of(operands[0]), dtype), array.dtype)
         updates = -updates if ufunc is np.subtract else updates

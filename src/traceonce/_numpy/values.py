@@ -145,9 +145,9 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
 
 
 def promotion_type(value: Any) -> Any:
-    """A value's dtype, or `int` or `float` for a Python number, which has none of its own."""
+    """A value's dtype, or its class for a Python number, which has none of its own."""
     cls = value.__class__
-    if cls is float or cls is int:
+    if cls is float or cls is int or cls is complex:
         return cls
     if isinstance(value, Tracer):
         return storage_of(value).node.dtype
@@ -169,6 +169,8 @@ def cast(value: Any, dtype: DType) -> Node:
             return constant(value, dtype)
         return convert(node_of(value), dtype)
     node = node_of(value)
+    if value.__class__ is complex and dtype.kind not in "bc":
+        raise error(TypeError, f"a Python complex cannot be converted to {dtype}. Use its .real")
     if node.dtype != dtype and dtype.kind in "iu" and kind_of(value) is Kind.PYTHON:
         limits = np.iinfo(dtype)
         if node.dtype.kind == "f":
@@ -215,7 +217,7 @@ def size_of(value: Any) -> Size:
     if not isinstance(value, Tracer):
         return operator.index(value)
     node = node_of(value)
-    if node.rank or node.dtype.kind == "f":
+    if node.rank or node.dtype.kind in "fc":
         raise error(TypeError, f"{value!r} cannot be interpreted as an integer")
     return as_size(convert(node, INT64))
 

@@ -1,6 +1,7 @@
 """The primitives, each with its rules side by side. Importing this registers all of them."""
 
 from traceonce._ops import (
+    complex_numbers,
     contraction,
     control,
     convolution,
@@ -17,6 +18,7 @@ from traceonce._ops import (
 )
 
 __all__ = [
+    "complex_numbers",
     "contraction",
     "control",
     "convolution",

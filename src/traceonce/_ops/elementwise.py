@@ -165,7 +165,10 @@ class Convert(Pointwise):
         return ArrayType(self.dtype, only(self, inputs).shape)
 
     def evaluate(self, *arrays: Any) -> Any:
-        return np.asarray(arrays[0]).astype(self.dtype)
+        # Dropping an imaginary part here keeps NumPy from warning of it.
+        return np.asarray(arrays[0] if self.dtype.kind in "bc" else arrays[0].real).astype(
+            self.dtype
+        )
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         return None if tangents[0] is None else convert(tangents[0], self.dtype)
@@ -295,6 +298,11 @@ def _real(name: str, *slopes: Slope) -> Elementwise:
     return _define(name, len(slopes), "f", *slopes)
 
 
+def _analytic(name: str, *slopes: Slope) -> Elementwise:
+    """A function that extends to complex numbers, with the same formulas for its slopes."""
+    return _define(name, len(slopes), "fc", *slopes)
+
+
 def _share(own: Node, other: Node, result: Node) -> Node:
     """The slope of a maximum or minimum: a tie is split evenly."""
     return convert(equal(own, result), own.dtype) - 0.5 * convert(equal(own, other), own.dtype)
@@ -308,26 +316,31 @@ def _power_by_base(x: Node, y: Node, z: Node) -> Node | float:
     return y * power(x, where(equal(x, 0) & equal(y, 0), 0, y - 1))
 
 
+def _over_length(side: Node, length: Node) -> Node:
+    """A slope of `hypot`. At the origin it is 0, as that of `absolute` is."""
+    return side / where(equal(length, 0), math.inf, length)
+
+
 def _over_squared_length(numerator: Node, x: Node, y: Node) -> Node:
     return numerator / hypot(x, y) / hypot(x, y)
 
 
-ANY, NUMBERS, BITS = "biuf", "iuf", "biu"
+ANY, NUMBERS, REALS, BITS = "biufc", "iufc", "iuf", "biu"
 where, stop_gradient = Where(), StopGradient()
 
 add = _define("add", 2, ANY, lambda x, y, z: 1, lambda x, y, z: 1, commutes=True)
 subtract = _define("subtract", 2, NUMBERS, lambda x, y, z: 1, lambda x, y, z: -1)
 multiply = _define("multiply", 2, ANY, lambda x, y, z: y, lambda x, y, z: x, commutes=True)
-divide = _real("divide", lambda x, y, z: 1 / y, lambda x, y, z: -z * (1 / y))
+divide = _analytic("divide", lambda x, y, z: 1 / y, lambda x, y, z: -z * (1 / y))
 negative = _define("negative", 1, NUMBERS, lambda x, y: -1)
-absolute = _define("absolute", 1, ANY, lambda x, y: sign(x))
-sign: Elementwise = _define("sign", 1, NUMBERS)
+absolute = _define("absolute", 1, "b" + REALS, lambda x, y: sign(x))
+sign: Elementwise = _define("sign", 1, REALS)
 copysign = _define("copysign", 2, "f", lambda x, y, z: sign(x) * sign(z))
 maximum = _define("maximum", 2, ANY, _share, lambda x, y, z: _share(y, x, z))
 minimum = _define("minimum", 2, ANY, _share, lambda x, y, z: _share(y, x, z))
-floor_divide = _define("floor_divide", 2, NUMBERS)
-remainder = _define("remainder", 2, NUMBERS, lambda x, y, z: 1, lambda x, y, z: -floor_divide(x, y))
-fmod = _define("fmod", 2, NUMBERS, lambda x, y, z: 1, lambda x, y, z: rint((z - x) / y))
+floor_divide = _define("floor_divide", 2, REALS)
+remainder = _define("remainder", 2, REALS, lambda x, y, z: 1, lambda x, y, z: -floor_divide(x, y))
+fmod = _define("fmod", 2, REALS, lambda x, y, z: 1, lambda x, y, z: rint((z - x) / y))
 floor = _define("floor", 1, "f")
 ceil = _define("ceil", 1, "f")
 trunc = _define("trunc", 1, "f")
@@ -336,33 +349,33 @@ rint: Elementwise = _define("rint", 1, "f")
 power = _define(
     "power", 2, NUMBERS, _power_by_base, lambda x, y, z: z * log(where(equal(x, 0), 1, x))
 )
-sqrt = _real("sqrt", lambda x, y: 0.5 / y)
+sqrt = _analytic("sqrt", lambda x, y: 0.5 / y)
 cbrt = _real("cbrt", lambda x, y: 1 / (3 * y * y))
-hypot = _real("hypot", lambda x, y, z: x / z, lambda x, y, z: y / z)
-exp = _real("exp", lambda x, y: y)
-exp2 = _real("exp2", lambda x, y: y * math.log(2))
-expm1 = _real("expm1", lambda x, y: exp(x))
-log: Elementwise = _real("log", lambda x, y: 1 / x)
-log2 = _real("log2", lambda x, y: (1 / math.log(2)) / x)
-log10 = _real("log10", lambda x, y: (1 / math.log(10)) / x)
-log1p = _real("log1p", lambda x, y: 1 / (1 + x))
-sin = _real("sin", lambda x, y: cos(x))
-cos: Elementwise = _real("cos", lambda x, y: -sin(x))
-tan = _real("tan", lambda x, y: 1 + y * y)
-arcsin = _real("arcsin", lambda x, y: 1 / sqrt((1 - x) * (1 + x)))
-arccos = _real("arccos", lambda x, y: -1 / sqrt((1 - x) * (1 + x)))
-arctan = _real("arctan", lambda x, y: 1 / (1 + x * x))
+hypot = _real("hypot", lambda x, y, z: _over_length(x, z), lambda x, y, z: _over_length(y, z))
+exp = _analytic("exp", lambda x, y: y)
+exp2 = _analytic("exp2", lambda x, y: y * math.log(2))
+expm1 = _analytic("expm1", lambda x, y: exp(x))
+log: Elementwise = _analytic("log", lambda x, y: 1 / x)
+log2 = _analytic("log2", lambda x, y: (1 / math.log(2)) / x)
+log10 = _analytic("log10", lambda x, y: (1 / math.log(10)) / x)
+log1p = _analytic("log1p", lambda x, y: 1 / (1 + x))
+sin = _analytic("sin", lambda x, y: cos(x))
+cos: Elementwise = _analytic("cos", lambda x, y: -sin(x))
+tan = _analytic("tan", lambda x, y: 1 + y * y)
+arcsin = _analytic("arcsin", lambda x, y: 1 / sqrt((1 - x) * (1 + x)))
+arccos = _analytic("arccos", lambda x, y: -1 / sqrt((1 - x) * (1 + x)))
+arctan = _analytic("arctan", lambda x, y: 1 / (1 + x * x))
 arctan2 = _real(
     "arctan2",
     lambda x, y, z: _over_squared_length(y, x, y),
     lambda x, y, z: _over_squared_length(-x, x, y),
 )
-sinh = _real("sinh", lambda x, y: cosh(x))
-cosh: Elementwise = _real("cosh", lambda x, y: sinh(x))
-tanh = _real("tanh", lambda x, y: 1 - y * y)
-arcsinh = _real("arcsinh", lambda x, y: 1 / hypot(x, 1))
-arccosh = _real("arccosh", lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1)))
-arctanh = _real("arctanh", lambda x, y: 1 / ((1 - x) * (1 + x)))
+sinh = _analytic("sinh", lambda x, y: cosh(x))
+cosh: Elementwise = _analytic("cosh", lambda x, y: sinh(x))
+tanh = _analytic("tanh", lambda x, y: 1 - y * y)
+arcsinh = _analytic("arcsinh", lambda x, y: 1 / (hypot(x, 1) if x.dtype.kind == "f" else cosh(y)))
+arccosh = _analytic("arccosh", lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+arctanh = _analytic("arctanh", lambda x, y: 1 / ((1 - x) * (1 + x)))
 erf = _real("erf", lambda x, y: 2 / math.sqrt(math.pi) * exp(-x * x))
 erfc = _real("erfc", lambda x, y: -2 / math.sqrt(math.pi) * exp(-x * x))
 

@@ -121,7 +121,7 @@ def as_promised(
 
     A Python number is weakly typed, as in NumPy. A size of None allows any.
     """
-    is_weak = type(value) in (bool, int, float) and np.result_type(value, dtype) == dtype
+    is_weak = type(value) in (bool, int, float, complex) and np.result_type(value, dtype) == dtype
     array = np.asarray(value, dtype if is_weak else None)
     if array.dtype.name != dtype.name or np.ma.isMaskedArray(value):
         found = "a masked array" if np.ma.isMaskedArray(value) else f"dtype {array.dtype}"

@@ -122,6 +122,8 @@ class Scatter(Indexed):
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(len(inputs) >= 2, "an array and updates")
         self.expect(self.combine in ("set", *COMBINERS), "a way to combine")
+        is_linear = self.combine in ("set", "add")
+        self.expect(is_linear or inputs[0].dtype.kind != "c", "complex updates to be set or added")
         selection = self.selection(inputs[0], inputs[2:])
         self.expect(inputs[1].type == selection, "updates of the selection's type")
         return inputs[0].array_type

@@ -119,7 +119,9 @@ def _accepted_types(dtype: np.dtype[Any], *, scalars: bool) -> dict[str, int]:
     accepted = {"type_numbers": sum(1 << twin.num for twin in twins)}
     if scalars:
         accepted["scalar_type"] = id(twins[0].type)
-        accepted["other_scalar_type"] = id(float if dtype == np.float64 else twins[-1].type)
+        accepted["other_scalar_type"] = id(
+            {"d": float, "D": complex}.get(dtype.char, twins[-1].type)
+        )
         if dtype in (np.int64, np.bool_):
             accepted["integer_type"] = id(int if dtype == np.int64 else bool)
     return accepted

@@ -15,6 +15,7 @@ from traceonce._graph.graph import ancestors
 from traceonce._graph.interpreter import evaluate
 from traceonce._graph.leaves import Parameter, constant
 from traceonce._graph.node import Node, new_trace
+from traceonce._graph.types import is_inexact
 from traceonce._ops.elementwise import Fresh
 from traceonce._tracing.aliases import Aliases
 from traceonce._tracing.reads import Reads
@@ -53,7 +54,7 @@ class Recording:
             return False
         # A float that left for Python would take no derivative with it.
         variables = (each for each in needed if isinstance(each.op, Fresh))
-        return node.dtype.kind != "f" or not any(each.dtype.kind == "f" for each in variables)
+        return not is_inexact(node.dtype) or not any(is_inexact(each.dtype) for each in variables)
 
     def _is_unknown(self, node: Node) -> bool:
         return node.op.has_effect or (isinstance(node.op, Parameter) and node not in self.known)

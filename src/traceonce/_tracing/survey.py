@@ -239,7 +239,7 @@ class Survey:
             if hasattr(kind, "__array__"):
                 return reads.with_contents(value)
             # Its methods are not read, so they may use whatever looks like a setting.
-            settings = (np.ndarray, int, float, str)
+            settings = (np.ndarray, int, float, complex, str)
             names |= {n for n, each in own.items() if callable(each) or isinstance(each, settings)}
             names |= {"data", "maps"} if isinstance(value, Iterable) else set()
         elif usage.is_reflective or is_nest:

@@ -15,7 +15,7 @@ from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, current_trace
 from traceonce._graph.sizes import Shape
-from traceonce._graph.types import BOOL, DTYPES, FLOAT64, INT64, DType
+from traceonce._graph.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType
 from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import concatenate, reshape
 from traceonce._tracing.recording import recording
@@ -29,11 +29,11 @@ class Kind(enum.Enum):
     SCALAR = "scalar"
     """A NumPy scalar, which is immutable."""
     PYTHON = "python"
-    """A Python bool, int or float, which also gives way in promotion."""
+    """A Python bool, int, float or complex, which also gives way in promotion."""
 
 
-PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
-_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}
 
 
@@ -119,7 +119,7 @@ def kind_of(value: Any) -> Kind:
         return value._kind
     if isinstance(value, np.generic):
         return Kind.SCALAR
-    return Kind.PYTHON if isinstance(value, int | float) else Kind.ARRAY
+    return Kind.PYTHON if isinstance(value, int | float | complex) else Kind.ARRAY
 
 
 def node_of(value: Any) -> Node:
@@ -181,7 +181,9 @@ def supported_dtype(dtype: Any) -> DType:
     dtype = np.dtype(dtype)
     found = _SUPPORTED.get(dtype if dtype.isnative else dtype.newbyteorder())
     if found is None:
-        raise refusal(f"values of dtype {dtype} cannot be traced. Use bools, integers or floats")
+        raise refusal(
+            f"values of dtype {dtype} cannot be traced. Use bools or numbers of the usual widths"
+        )
     return found
 
 

@@ -10,7 +10,9 @@ from typing import TypeAlias
 from traceonce._graph.graph import Graph, subgraphs
 from traceonce._graph.leaves import Constant, Result
 from traceonce._graph.node import Node, Op
-from traceonce._ops.contraction import MatMul
+from traceonce._graph.types import is_inexact
+from traceonce._ops.complex_numbers import Complex
+from traceonce._ops.contraction import Bilinear
 from traceonce._ops.control import Cond, Control, Sweep, While
 from traceonce._ops.custom import Overridden
 from traceonce._ops.elementwise import DEFINITIONS, Elementwise, StopGradient, Where
@@ -50,7 +52,7 @@ def _through(graph: Graph, given: Sequence[Part], step: _Step) -> list[Part]:
         op, parts = node.op, [known[each][0] for each in node.inputs if known[each]]
         if isinstance(op, Result):
             part = known[node.inputs[0]][op.position]
-            known[node] = [part if node.dtype.kind == "f" else step(node, [part])]
+            known[node] = [part if is_inexact(node.dtype) else step(node, [part])]
         elif isinstance(op, Control):
             known[node] = _through_control(op, parts, step)[1]
         else:
@@ -86,7 +88,7 @@ def _activity(follows_rules: bool, node: Node, parts: Sequence[Part]) -> Part:
     op = node.op
     is_flat = isinstance(op, Elementwise) and not DEFINITIONS[op.function].slopes
     is_stopped = follows_rules and isinstance(op, StopGradient)
-    if is_flat or is_stopped or all(type.dtype.kind != "f" for type in node.types):
+    if is_flat or is_stopped or not any(is_inexact(type.dtype) for type in node.types):
         return Part.ZERO
     return _union(parts)
 
@@ -106,13 +108,13 @@ def _linearity(node: Node, parts: Sequence[Part]) -> Part:
 def _linear_slots(node: Node, parts: Sequence[Part]) -> list[Sequence[int]]:
     """Each set of inputs in which the op is linear while the others are held still."""
     op, everything = node.op, range(len(node.inputs))
-    if isinstance(node.type, tuple) or node.dtype.kind != "f":
+    if isinstance(node.type, tuple) or not is_inexact(node.dtype):
         return []
     if getattr(op, "combine", "add") not in ("add", "set"):
         return []
-    if isinstance(op, Linear) or op.name in ("add", "subtract", "negative"):
+    if isinstance(op, Linear | Complex) or op.name in ("add", "subtract", "negative"):
         return [everything]
-    if isinstance(op, MatMul) or op.name == "multiply":
+    if isinstance(op, Bilinear) or op.name == "multiply":
         return sorted(([at] for at in everything), key=lambda slots: bool(parts[slots[0]]))
     if isinstance(op, Elementwise):
         return [[0]] if op.name == "divide" else []
@@ -120,7 +122,7 @@ def _linear_slots(node: Node, parts: Sequence[Part]) -> list[Sequence[int]]:
         return [[1, 2] if isinstance(op, Where) else [0, 1]]
     if type(op).transpose is Op.transpose:
         return []
-    return [[at] for at in everything if node.inputs[at].dtype.kind == "f"]
+    return [[at] for at in everything if is_inexact(node.inputs[at].dtype)]
 
 
 def _union(parts: Sequence[Part]) -> Part:

@@ -223,6 +223,6 @@ def element_cost(node: Node) -> int:
     """Roughly how many additions one element of the result takes."""
     if isinstance(node.op, Elementwise):
         definition = DEFINITIONS[node.op.function]
-        is_smooth_function = definition.kinds == "f" and bool(definition.slopes)
+        is_smooth_function = definition.kinds in ("f", "fc") and bool(definition.slopes)
         return COSTLY if is_smooth_function or node.op.function == "power" else 1
     return 0 if isinstance(node.op, Linear | Result) else 1

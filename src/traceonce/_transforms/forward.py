@@ -10,7 +10,7 @@ from traceonce._graph.graph import Copy, Graph, copy_node, subgraphs
 from traceonce._graph.leaves import Parameter, Result, results
 from traceonce._graph.node import Node, NoRule, Tangent, current_trace, require_visible
 from traceonce._graph.sizes import Shape
-from traceonce._graph.types import ArrayType
+from traceonce._graph.types import ArrayType, is_inexact
 from traceonce._ops.control import Control, Nodes
 from traceonce._ops.custom import Custom, Overridden
 from traceonce._ops.shaping import zeros
@@ -33,7 +33,7 @@ class Tangents:
         tangent = rule(node, tangents)
         found = [None] * len(node.types) if tangent is None else results(tangent)
         pairs = zip(found, node.types, strict=True)
-        return [each if type.dtype.kind == "f" else None for each, type in pairs]
+        return [each if is_inexact(type.dtype) else None for each, type in pairs]
 
     def zeros(self, primal: Node) -> Node:
         return zeros(ArrayType(primal.dtype, self.leading + primal.shape))
@@ -60,7 +60,7 @@ class Tangents:
             expansion = decomposition(node.op, [each.array_type for each in node.inputs])
             if expansion is None:
                 lacking = Undefined(str(missing), node.origin)
-                found = [lacking if type.dtype.kind == "f" else None for type in node.types]
+                found = [lacking if is_inexact(type.dtype) else None for type in node.types]
             else:
                 graph, captured = expansion
                 padded = [*[None] * len(captured), *given]
@@ -189,4 +189,4 @@ def _any_present(tangents: Changes) -> bool:
 
 
 def _has_floats(node: Node) -> bool:
-    return any(type.dtype.kind == "f" for type in node.types)
+    return any(is_inexact(type.dtype) for type in node.types)

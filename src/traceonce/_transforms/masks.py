@@ -16,7 +16,7 @@ from traceonce._graph.graph import Copy, Graph, copy_node, rebuild
 from traceonce._graph.leaves import Constant, SizeValue, as_size, constant
 from traceonce._graph.node import Node, current_trace, symbols_of
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import BOOL, INT64
+from traceonce._graph.types import BOOL, INT64, is_inexact
 from traceonce._ops import elementwise as ew
 from traceonce._ops.contraction import MatMul
 from traceonce._ops.elementwise import Convert, Elementwise, Extent, Pointwise, Require, where
@@ -239,7 +239,7 @@ class _Spreader:
 
 
 def _entering(node: Node, selection: _Selection, rank: int | None = None) -> Node:
-    if node.dtype.kind != "f" or isinstance(node.op, Constant | Zero):
+    if not is_inexact(node.dtype) or isinstance(node.op, Constant | Zero):
         return node
     return where(selection.aligned(rank or node.rank), node, 1)
 

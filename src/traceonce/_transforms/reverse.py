@@ -15,6 +15,7 @@ from traceonce._graph.failures import located
 from traceonce._graph.graph import Copy, Graph
 from traceonce._graph.leaves import Result, parameter, results
 from traceonce._graph.node import Node, NoRule, Tangent, current_trace, require_visible
+from traceonce._graph.types import is_inexact
 from traceonce._ops.control import Control, Nodes
 from traceonce._ops.custom import Custom, Overridden
 from traceonce._ops.elementwise import StopGradient
@@ -128,7 +129,7 @@ class _Mode:
             except NoRule as missing:
                 found = _opaque(node, tangents, functools.partial(_refuse, str(missing), node))
         pairs = zip(found, node.types, strict=True)
-        return [each if type.dtype.kind == "f" else None for each, type in pairs]
+        return [each if is_inexact(type.dtype) else None for each, type in pairs]
 
     def linearize(self, graph: Graph, operands: Nodes, tangents: Tangents) -> list[Tangent]:
         # Tangents are kept by the graph's own nodes, since the copies of two may be one node.
@@ -228,4 +229,4 @@ def _pull_at_zero(node: Node, linear: Sequence[bool]) -> Pull | None:
 
 
 def _has_floats(node: Node) -> bool:
-    return any(type.dtype.kind == "f" for type in node.types)
+    return any(is_inexact(type.dtype) for type in node.types)

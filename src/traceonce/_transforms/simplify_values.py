@@ -9,8 +9,9 @@ import numpy as np
 from traceonce._graph.failures import Failed
 from traceonce._graph.leaves import Constant, constant
 from traceonce._graph.node import Node
+from traceonce._graph.types import is_inexact
 from traceonce._ops import elementwise as ew
-from traceonce._ops.contraction import MatMul
+from traceonce._ops.contraction import Bilinear, MatMul
 from traceonce._ops.elementwise import Convert, Elementwise, Extent, Fresh, Require, Where
 from traceonce._ops.indexing import Indexed, Nonzero, Sort
 from traceonce._ops.reductions import Cumulate, Reduce, reduce
@@ -28,8 +29,8 @@ def _uniform_constant(node: Node) -> Node | None:
     if not node.rank or not node.op.value.size:
         return None
     flat = node.op.value.reshape(-1)
-    bits = flat.view(f"u{flat.itemsize}")
-    return constant(flat[0]) if bits[0] == bits[-1] and (bits == bits[0]).all() else None
+    bits = flat.view(f"u{min(flat.itemsize, 8)}").reshape(flat.size, -1)
+    return constant(flat[0]) if bits[0, 0] == bits[-1, 0] and (bits == bits[0]).all() else None
 
 
 @VALUES.on(Elementwise, Where, Convert)
@@ -69,7 +70,7 @@ def _drop_fresh(node: Node) -> Node:
 def _nothing_to_stop(node: Node) -> Node | None:
     (x,) = node.inputs
     is_fixed = isinstance(unstretched(x).op, Constant | ew.StopGradient)
-    return x if is_fixed or x.dtype.kind != "f" else None
+    return x if is_fixed or not is_inexact(x.dtype) else None
 
 
 @VALUES.on(Extent)
@@ -90,9 +91,14 @@ def _either_way(node: Node) -> list[tuple[Node, Node]]:
 def _is_neutral_zero(node: Node, sign: int) -> bool:
     """Of the float zeros, only -0.0 can be added and only 0.0 subtracted without a trace."""
     value = number(node)
-    if value is None or value != 0:
+    if value is None or value != 0 or node.dtype.kind == "c":
         return is_zero(node)
-    return node.dtype.kind != "f" or math.copysign(1, value) == sign
+    return not is_inexact(node.dtype) or math.copysign(1, value) == sign
+
+
+def _is_neutral_one(node: Node) -> bool:
+    """A complex 1 has a zero part, which makes NaN of an infinity."""
+    return number(node) == 1 and node.dtype.kind != "c"
 
 
 @VALUES.on(ew.add)
@@ -116,9 +122,9 @@ def _subtract(node: Node) -> Node | None:
 @VALUES.on(ew.multiply)
 def _multiply(node: Node) -> Node | None:
     for x, y in _either_way(node):
-        if number(y) == 1:
+        if _is_neutral_one(y):
             return x
-        if is_zero(y) or (number(y) == 0 and node.dtype.kind != "f"):
+        if is_zero(y) or (number(y) == 0 and not is_inexact(node.dtype)):
             return y
     x, y = node.inputs
     return x.inputs[0] * y.inputs[0] if x.op == ew.negative == y.op else None
@@ -127,12 +133,12 @@ def _multiply(node: Node) -> Node | None:
 @VALUES.on(ew.divide)
 def _divide(node: Node) -> Node | None:
     x, y = node.inputs
-    return x if number(y) == 1 or is_zero(x) else None
+    return x if _is_neutral_one(y) or is_zero(x) else None
 
 
 @VALUES.on(ew.power)
 def _first_power(node: Node) -> Node | None:
-    return node.inputs[0] if number(node.inputs[1]) == 1 else None
+    return node.inputs[0] if _is_neutral_one(node.inputs[1]) else None
 
 
 @VALUES.on(ew.negative, ew.invert)
@@ -159,7 +165,7 @@ def _logic(node: Node) -> Node | None:
 @VALUES.on(ew.equal, ew.not_equal, ew.less, ew.less_equal)
 def _compare_with_itself(node: Node) -> Node | None:
     x, y = node.inputs
-    if x is y and x.dtype.kind != "f":
+    if x is y and not is_inexact(x.dtype):
         return constant(node.op in (ew.equal, ew.less_equal))
     return None
 
@@ -190,7 +196,7 @@ def _convert(node: Node) -> Node | None:
     source = x.inputs[0].dtype
     lost_nothing = source.kind in ("b", x.dtype.kind) and source.itemsize <= x.dtype.itemsize
     # A float that is out of range becomes another integer from one width to the next.
-    is_defined = source.kind != "f" or node.dtype.kind == "f"
+    is_defined = not is_inexact(source) or is_inexact(node.dtype)
     return ew.convert(x.inputs[0], node.dtype) if lost_nothing and is_defined else None
 
 
@@ -203,7 +209,7 @@ def _reduce_unit_axes(node: Node) -> Node | None:
     return None
 
 
-@VALUES.on(ew.negative, Convert, Reduce, Cumulate, MatMul)
+@VALUES.on(ew.negative, Convert, Reduce, Cumulate, Bilinear)
 def _linear_in_zero(node: Node) -> Node | None:
-    is_linear = getattr(node.op, "combine", "add") == "add" and node.dtype.kind == "f"
+    is_linear = getattr(node.op, "combine", "add") == "add" and is_inexact(node.dtype)
     return Zero(node.dtype)() if is_linear and any(map(is_zero, node.inputs)) else None

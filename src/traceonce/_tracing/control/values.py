@@ -102,7 +102,7 @@ def is_same(first: Any, second: Any) -> bool:
     """Whether either leaf can stand for both."""
     if first is second:
         return True
-    is_plain = type(first) is type(second) and type(first) in (int, float, str, bytes)
+    is_plain = type(first) is type(second) and type(first) in (int, float, complex, str, bytes)
     return is_plain and repr(first) == repr(second)
 
 
@@ -130,7 +130,7 @@ def leaves_like(structure: Structure, nest: Any, name: str, rule: str) -> list[A
 def cast(node: Node, dtype: DType, name: str) -> Node:
     """The same value in another dtype. A float may be rounded, and nothing else may be lost."""
     converted = convert(node, dtype)
-    if dtype.kind == "f" or np.can_cast(node.dtype, dtype):
+    if dtype.kind in "fc" or np.can_cast(node.dtype, dtype):
         return converted
     message = f"{name} becomes {dtype}, which cannot hold its other value. Give both one dtype"
     is_kept = equal(convert(converted, node.dtype), node)
