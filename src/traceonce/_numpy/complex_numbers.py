@@ -11,15 +11,17 @@ import numpy as np
 
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
-from traceonce._numpy.elementwise import Formula, is_finite
+from traceonce._numpy.elementwise import Formula
 from traceonce._numpy.registry import attribute, implements
 from traceonce._numpy.ufuncs import FORMULAS
 from traceonce._numpy.values import as_array, error
 from traceonce._ops import elementwise as ops
-from traceonce._ops.complex_numbers import Part, conjugate, make_complex, parts
+from traceonce._ops.complex_numbers import Part, conjugate, imag, make_complex, parts, real
 from traceonce._ops.elementwise import equal, where
 from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, refusal, view_of, wrap
 from traceonce._tracing.views import View
+
+_UNDEFINED: Any = complex(math.nan, math.nan)
 
 
 def _for_complex(ufunc: np.ufunc) -> Callable[[Formula], Formula]:
@@ -36,27 +38,26 @@ def _for_complex(ufunc: np.ufunc) -> Callable[[Formula], Formula]:
 _for_complex(np.conjugate)(conjugate)
 _for_complex(np.absolute)(lambda z: ops.hypot(*parts(z)))
 _for_complex(np.rint)(lambda z: make_complex(*map(ops.rint, parts(z))))
+_for_complex(np.isinf)(lambda z: _is_infinite(real(z)) | _is_infinite(imag(z)))
 
 
-@_for_complex(np.isinf)
-def _is_infinite(z: Node) -> Node:
-    x, y = (equal(ops.absolute(part), math.inf) for part in parts(z))
-    return x | y
+def _is_infinite(x: Node) -> Node:
+    return equal(ops.absolute(x), math.inf)
 
 
 @_for_complex(np.reciprocal)
 def _reciprocal(z: Node) -> Node:
-    one, undefined = (ops.as_nodes([z, c])[1] for c in (complex(1, -0.0), complex("nan+nanj")))
-    return where(equal(z, 0), undefined, one / z)
+    """This numerator gives the zeros of the result NumPy's signs."""
+    return where(equal(z, 0), _UNDEFINED, complex(1, -0.0) / z)
 
 
 @_for_complex(np.sign)
 def _sign(z: Node) -> Node:
-    size = ops.hypot(*parts(z))
+    (x, y), size = parts(z), ops.hypot(*parts(z))
     # An infinite number points along its infinite part, and nowhere if both are.
-    x, y = (where(is_finite(part) | ~equal(part, part), 0, ops.sign(part)) for part in parts(z))
-    far = where(equal(x * y, 0), make_complex(x, y), make_complex(*[x * math.nan] * 2))
-    near = make_complex(*(part / where(equal(size, 0), math.inf, size) for part in parts(z)))
+    level = where(_is_infinite(y), _UNDEFINED, make_complex(ops.sign(x), 0))
+    far = where(_is_infinite(x), level, make_complex(0, ops.sign(y)))
+    near = make_complex(x / size, y / size)
     return where(equal(size, math.inf), far, where(equal(size, 0), 0, near))
 
 

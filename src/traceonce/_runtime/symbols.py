@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 from traceonce._ops.linalg.matrices import scipy_linalg
 
 _SORT_NAME = re.compile(r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtype>\w+)")
+_FFT_NAME = re.compile(r"numpy_fft_(?P<ufunc>\w+)_(?P<dtype>float\d+)")
 
 # Places in NumPy's table of C functions, and in a dtype's `PyArray_ArrFuncs`. Its ABI fixes them.
 _NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyDataType_GetArrFuncs": 365}
@@ -43,10 +45,33 @@ def _find(name: str) -> int | None:
         functions = find(_numpy_function("PyDataType_GetArrFuncs"))(np.dtype(sort["dtype"]))
         first = _ARGSORTS if sort["order"] else _SORTS
         return _table_entry(functions, first + (_STABLE if sort["stable"] else 0))
+    if fft := _FFT_NAME.fullmatch(name):
+        return ctypes.addressof(_fft_loop(fft["ufunc"], fft["dtype"]))
     for library in _system_libraries():
         if hasattr(library, name):
             return ctypes.cast(library[name], ctypes.c_void_p).value
     return None
+
+
+class _Ufunc(ctypes.Structure):
+    """How a `PyUFuncObject` starts, after its header."""
+
+    _fields_ = (
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_size_t)),
+        ("data", ctypes.POINTER(ctypes.c_size_t)),
+    )
+
+
+@functools.cache
+def _fft_loop(name: str, precision: str) -> ctypes.Array[ctypes.c_size_t]:
+    """The inner loop of one of the ufuncs behind `np.fft`, and its data."""
+    ufunc = getattr(importlib.import_module("numpy.fft._pocketfft_umath"), name)
+    position = [types[1] for types in ufunc.types].index(np.dtype(precision).char)
+    fields = _Ufunc.from_address(id(ufunc) + object.__basicsize__)
+    return (ctypes.c_size_t * 2)(
+        fields.functions[position], fields.data[position] if fields.data else 0
+    )
 
 
 @functools.cache

@@ -111,7 +111,8 @@ def _each_part_alone(node: Node) -> Node | None:
 @_splits(ew.multiply, Bilinear)
 def _product(node: Node) -> Node:
     ((x, y), (u, v)), times = map(parts, node.inputs), node.op
-    return make_complex(times(x, u) - times(y, v), times(x, v) + times(y, u))
+    # The younger product of a sum is the one that fuses, and NumPy fuses these.
+    return make_complex(times(-y, v) + times(x, u), times(y, u) + times(x, v))
 
 
 @_splits(Elementwise)
