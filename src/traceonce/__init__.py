@@ -33,6 +33,8 @@ from traceonce._errors import (
 )
 from traceonce._runtime.threads import get_num_threads, set_num_threads
 from traceonce._saving.files import load, save
+from traceonce._state.module import Module
+from traceonce._state.variable import Variable
 
 __all__ = [
     "ArgumentError",
@@ -40,12 +42,14 @@ __all__ = [
     "ForwardAccumulator",
     "GradientTape",
     "LoadError",
+    "Module",
     "Primitive",
     "RetracingWarning",
     "SaveError",
     "TensorSpec",
     "TraceError",
     "UnconnectedGradients",
+    "Variable",
     "check",
     "cond",
     "custom_gradient",

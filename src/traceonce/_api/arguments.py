@@ -13,6 +13,8 @@ from traceonce._api.specs import TensorSpec
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import ArgumentError, TraceError
 from traceonce._graph.types import Array
+from traceonce._state.arraylike import snapshot
+from traceonce._state.watched import Watched
 from traceonce._tracing import nests
 from traceonce._tracing.nests import Structure
 
@@ -84,7 +86,8 @@ class Call(Flat):
         self.leaves: list[Any] = []
         sizes = Sizes()
         for given, pattern, name in zip(self.given, self.declared, self.names, strict=True):
-            leaf = came = accept(given, name)
+            is_data = isinstance(pattern, Data) or isinstance(given, Watched)
+            leaf = came = accept(snapshot(given) if is_data else given, name)
             if isinstance(leaf, TensorSpec):
                 self._check_spec(leaf, pattern, name)
                 self.leaves.append(leaf)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.arguments import check_apart, check_writes, leaf_names
-from traceonce._api.programs import Program, ValueGuard
+from traceonce._api.programs import Runnable, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
 from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._tracing import nests
@@ -103,7 +103,7 @@ def attempt(
     trace: FunctionTrace,
     reads: Reads,
     captured: Sequence[Place],
-    program: Program,
+    program: Runnable,
     loose: Container[str],
 ) -> FunctionType:
     """A function of one value for each parameter. It gives NotImplemented unless `trace` serves.
@@ -242,7 +242,7 @@ class _Attempt:
             if expected != axis:
                 self._require(f"{axis} == {expected}")
 
-    def run(self, program: Program) -> None:
+    def run(self, program: Runnable) -> None:
         trace, add, name = self._trace, self.source.add, self._name
         written = [self._leaves[position] for position in trace.written]
         if written:

@@ -12,7 +12,7 @@ import numpy as np
 from traceonce._api import dispatch
 from traceonce._api.arguments import Call, leaf_names
 from traceonce._api.leaves import Sizes, as_data, is_in_c_order, matches, pattern_of, show
-from traceonce._api.programs import Program, ValueGuard
+from traceonce._api.programs import Program, Runnable, Stateful, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import TraceError
 from traceonce._tracing import reads
@@ -53,8 +53,13 @@ class Entry:
     """Whether the user chose its sizes, with specs."""
 
     @functools.cached_property
-    def _program(self) -> Program:
+    def pure_program(self) -> Program:
         return Program(self.trace.graph, jit_compile=self.jit_compile)
+
+    @functools.cached_property
+    def _program(self) -> Runnable:
+        pure = self.pure_program
+        return Stateful(pure, self.trace) if self.trace.variables else pure
 
     @functools.cached_property
     def attempt(self) -> Callable[..., Any]:
@@ -74,6 +79,8 @@ class Entry:
 
     def is_outdated_by(self, objection: Objection) -> bool:
         """Whether what has changed is unlikely to change back, so that it only takes up room."""
+        if any(isinstance(p, Outer) and p.reference() is None for p in self.trace.patterns):
+            return True  # It would keep the variables of that object alive.
         changed = (self.reads[place] for place in objection.places)
         return any(read.is_array or read is reads.UNREPEATABLE for read in changed)
 

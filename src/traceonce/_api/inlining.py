@@ -19,10 +19,11 @@ from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._ops.elementwise import Elementwise, Require, convert
 from traceonce._ops.shaping import conform
+from traceonce._state.arraylike import snapshot
 from traceonce._tracing import nests
 from traceonce._tracing.reads import same_value
 from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, storage_of, wrap
+from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, kind_of, node_of, storage_of, wrap
 
 
 class TracedCall(Flat):
@@ -42,7 +43,8 @@ class TracedCall(Flat):
                 raise self._refusal(leaf, pattern, name)
         if not isinstance(pattern, Data):
             return leaf
-        if any(isinstance(each, Tracer) for each in nests.flatten(leaf)[0]):
+        leaf = snapshot(leaf)
+        if any(map(holds_tracer, nests.flatten(leaf)[0])):
             leaf = leaf if isinstance(leaf, Tracer) else wrap(node_of(leaf), Kind.ARRAY)
         else:
             leaf = accept(leaf, name)
@@ -110,7 +112,9 @@ class TracedCall(Flat):
         pairs = zip(self.leaves, trace.patterns, strict=True)
         operands = [from_size(self.sizes.values[name]) for name in trace.size_names]
         operands += [node_of(leaf) for leaf, pattern in pairs if isinstance(pattern, Data)]
+        token = len(operands)
         operands += [node_of(record.token)] * trace.has_effects
+        operands += map(node_of, trace.variables)
         undecided = []
         for node, expected in zip(inline(trace.guard, operands), trace.expected, strict=True):
             if record.is_concrete(node):
@@ -123,7 +127,7 @@ class TracedCall(Flat):
         for holds in undecided:
             record.token[...] = wrap(_UNMET(node_of(record.token), holds), Kind.ARRAY)
         if trace.has_effects:
-            operands[-1] = node_of(record.token)
+            operands[token] = node_of(record.token)
         return self._deliver(trace, inline(trace.graph, operands))
 
     def _deliver(self, trace: FunctionTrace, nodes: list[Node]) -> Any:
@@ -139,6 +143,8 @@ class TracedCall(Flat):
         targets = [self.given[position] for position in trace.written]
         for target in targets + [recording().token] * trace.has_effects:
             target[...] = wrap(next(results), Kind.ARRAY)
+        for position in trace.assigned:
+            recording().state.assign(trace.variables[position], next(results))
         returned = len(outputs) - len(trace.replaced)
         for position, leaf in zip(trace.replaced, outputs[returned:], strict=True):
             self.replace(position, leaf)

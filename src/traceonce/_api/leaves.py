@@ -11,6 +11,7 @@ from traceonce._api.specs import TensorSpec
 from traceonce._api.traces import Data, Outer, Pattern, Static
 from traceonce._errors import ArgumentError, TraceError
 from traceonce._graph.types import DTYPES, INT64, Array, DType, is_inexact
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.reads import brief, hold, is_atom, same_value
 from traceonce._tracing.tracer import PYTHON_DTYPES, Kind, Tracer
 
@@ -24,7 +25,7 @@ def accept(leaf: Any, name: str) -> Any:
     if kind is not np.ndarray:
         if isinstance(leaf, Tracer):
             raise TraceError(f"{name} is a traced value whose function has returned")
-        if isinstance(leaf, np.generic | type):
+        if isinstance(leaf, Holder | np.generic | type):
             return leaf
         if isinstance(leaf, np.ndarray) and _adds_behaviour(kind):
             raise ArgumentError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,8 +12,16 @@ from traceonce._graph.graph import Graph, ancestors
 from traceonce._graph.interpreter import interpret, run
 from traceonce._graph.types import Array
 from traceonce._runtime.executable import Executable
+from traceonce._state.access import Access
 
 _VERDICTS = 256
+
+
+class Runnable(Protocol):
+    @property
+    def fast(self) -> Callable[..., Any]: ...
+
+    def run(self, *arguments: Any) -> Any: ...
 
 
 class Program:
@@ -34,6 +42,22 @@ class Program:
         results = self._executable(*arguments)
         self.fast = self._executable.fast
         return results
+
+
+class Stateful:
+    """A program whose last arguments are variables, and whose last results are assigned to them."""
+
+    __slots__ = ("_access", "_program")
+
+    def __init__(self, program: Runnable, trace: FunctionTrace) -> None:
+        assigned = (trace.variables[position] for position in trace.assigned)
+        self._program, self._access = program, Access(trace.variables, assigned)
+
+    def fast(self, *arguments: Any) -> Any:
+        return self._access.run(self._program.fast, *arguments)
+
+    def run(self, *arguments: Any) -> Any:
+        return self._access.run(self._program.run, *arguments)
 
 
 class ValueGuard:

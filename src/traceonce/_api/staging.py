@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from traceonce._graph.graph import Copy, Graph, ancestors
 from traceonce._graph.leaves import Parameter, constant
 from traceonce._graph.node import Node, current_trace, new_trace, require_visible
 from traceonce._graph.types import FLAG, SIZE, ArrayType
+from traceonce._state.arraylike import snapshot
 from traceonce._tracing import nests
 from traceonce._tracing.aftermath import tracers_in
+from traceonce._tracing.holders import Owner
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.reads import is_atom
 from traceonce._tracing.recording import Recording
@@ -34,7 +36,7 @@ UNKNOWN: Any = object()
 class Stage:
     """The inputs and outputs of one trace while its body runs.
 
-    All state enters through `add_input`: the arguments first, then whatever is passed unseen.
+    Arguments enter through `add_input`, and then captured data. Variables enter as they are used.
     An input that the body writes to becomes an output as well.
     """
 
@@ -61,6 +63,8 @@ class Stage:
             node = self._parameter(ArrayType(pattern.dtype, shape))
             if pattern.kind is not Kind.ARRAY and example is not UNKNOWN:
                 self._record.known[node] = pattern.dtype.type(example)
+            if example is not UNKNOWN:
+                self._record.state.examples[node] = np.asarray(example)
             self._parameters[len(self._patterns)], leaf = node, wrap(node, pattern.kind)
             storage_of(leaf).scope = self._scope
             storage_of(leaf).is_in_c_order = is_in_c_order(example)
@@ -83,9 +87,9 @@ class Stage:
         return sizes.of(self._dimensions[size])
 
     def finish(
-        self, structure: Structure, values: Values, result: Any, is_outer: Callable[[Any], bool]
+        self, structure: Structure, values: Values, result: Any, outer: set[int]
     ) -> FunctionTrace:
-        """`values` are the arguments that the body was given, as it left them."""
+        """`values` are the arguments as the body left them. `outer` has the ids of outer objects."""
         after = _leaves_after(structure, values)
         replaced = [
             position for position, leaf in enumerate(after) if leaf is not self._leaves[position]
@@ -94,7 +98,7 @@ class Stage:
         names = result_structure.paths("the result") + [leaf_names(structure)[i] for i in replaced]
         results: list[Node] = []
         outputs = [
-            self._output(leaf, name, results, is_outer)
+            self._output(snapshot(leaf), name, results, outer)
             for leaf, name in zip(returned + [after[i] for i in replaced], names, strict=True)
         ]
         written = [
@@ -108,6 +112,9 @@ class Stage:
         if has_effects := (token := node_of(self._record.token)) is not self._token:
             parameters.append(self._token)
             results.append(token)
+        slots, constants = self._record.state.conclude(outer)
+        parameters += [*(slot.parameter for slot in slots), *constants]
+        results += [slot.storage.node for slot in slots if slot.is_assigned]
         for node in results:
             require_visible(node)
         guards = self._record.guards
@@ -122,13 +129,13 @@ class Stage:
             tuple(written),
             tuple(replaced),
             has_effects,
+            tuple(slots.values()),
+            tuple(position for position, slot in enumerate(slots) if slot.is_assigned),
         )
-        trace = self._pinned(trace)
+        trace = self._pinned(trace, constants)
         return dataclasses.replace(trace, graph=simplify(trace.graph))
 
-    def _output(
-        self, leaf: Any, name: str, results: list[Node], is_outer: Callable[[Any], bool]
-    ) -> Output:
+    def _output(self, leaf: Any, name: str, results: list[Node], outer: set[int]) -> Output:
         for pattern, given in zip(self._patterns, self._leaves, strict=True):
             if given is leaf and isinstance(pattern, Outer):
                 return pattern
@@ -142,9 +149,9 @@ class Stage:
                 f"{name} is a {type(leaf).__name__} that holds traced values. "
                 "Return them in a tuple, list, dict, named tuple or dataclass"
             )
-        if is_atom(leaf) or is_core(type(leaf).__module__):
+        if is_atom(leaf) or is_core(type(leaf).__module__) or isinstance(leaf, Owner):
             return Static(leaf)
-        if is_outer(leaf) and not isinstance(leaf, np.ndarray):
+        if id(leaf) in outer and not isinstance(leaf, np.ndarray):
             return Static(leaf)
         try:
             return Made(copy.deepcopy(leaf))
@@ -154,11 +161,11 @@ class Stage:
                 "Return arrays and numbers, in a tuple, list, dict, named tuple or dataclass"
             ) from None
 
-    def _pinned(self, trace: FunctionTrace) -> FunctionTrace:
+    def _pinned(self, trace: FunctionTrace, constants: dict[Node, Any]) -> FunctionTrace:
         """Make constants of the sizes and ints whose values the trace depends on anyway."""
         guards = self._record.guards
         by_name = {name: int(guards[n]) for name, n in self._dimensions.items() if n in guards}
-        pins = {self._dimensions[name]: size for name, size in by_name.items()}
+        pins = constants | {self._dimensions[name]: size for name, size in by_name.items()}
         patterns = list(trace.patterns)
         for position, node in self._parameters.items():
             pattern = patterns[position]
@@ -182,9 +189,9 @@ class Stage:
         )
 
 
-def _given(graph: Graph, pins: dict[Node, int]) -> Graph:
+def _given(graph: Graph, pins: dict[Node, Any]) -> Graph:
     with new_trace():
-        copied = Copy({node: constant(value, np.int64) for node, value in pins.items()})
+        copied = Copy({node: constant(value, node.dtype) for node, value in pins.items()})
         parameters = copied.add_parameters(node for node in graph.parameters if node not in pins)
         copied.add(graph.nodes)
         return Graph(parameters, [copied[node] for node in graph.results])

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from traceonce._graph.graph import Graph
 from traceonce._graph.types import Array, DType
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.tracer import Kind
 
@@ -68,8 +69,9 @@ class FunctionTrace:
     """Which calls a graph serves, and how its results get back to the caller.
 
     The graph's parameters are a dimension for each size name, in order of first appearance, then
-    one for each `Data` pattern, then the token if `has_effects`. Its results are one for each
-    `Kind` in `outputs`, then the new contents of each `written` leaf, then the token.
+    one for each `Data` pattern, then the token if `has_effects`, then the `variables`. Its results
+    are one for each `Kind` in `outputs`, then the new contents of each `written` leaf, then the
+    token, then the new value of each `assigned` variable.
     """
 
     structure: Structure
@@ -89,6 +91,9 @@ class FunctionTrace:
     replaced: tuple[int, ...] = ()
     """Positions in `patterns` of the leaves whose list, dict or dataclass gets a new value."""
     has_effects: bool = False
+    variables: tuple[Holder, ...] = ()
+    assigned: tuple[int, ...] = ()
+    """Positions in `variables`."""
 
     @property
     def size_names(self) -> list[str]:

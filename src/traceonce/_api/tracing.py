@@ -15,19 +15,27 @@ from traceonce._api.specs import TensorSpec
 from traceonce._api.staging import UNKNOWN, Stage
 from traceonce._api.traces import Data, Outer, Pattern
 from traceonce._errors import TraceError
+from traceonce._graph.failures import located
 from traceonce._runtime import counters
 from traceonce._tracing import nests, places
 from traceonce._tracing.aftermath import Surroundings
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.lifting import StandIns, can_lift
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.places import Place, Step
-from traceonce._tracing.reads import ANYTHING, Read
+from traceonce._tracing.reads import ANYTHING, UNREPEATABLE, Read
 from traceonce._tracing.recording import new_recording
 from traceonce._tracing.survey import Survey
 
 _REMEMBERED = 100
 _LARGE = 1 << 14
 """From this many bytes, a captured array is not worth comparing in each call."""
+
+NEW_VARIABLE = places.fixed(None, "to.Variable in the body")
+_MADE_IN_A_BODY = "a variable was made and assigned in a branch or a loop"
+_MADE_EACH_TIME = (
+    "a traced branch or loop makes a to.Variable each time, and keeps it. Make it once, outside"
+)
 
 
 class Request(NamedTuple):
@@ -163,9 +171,19 @@ class Tracing:
                 raise misdeed
             if stand_ins.were_changed():
                 raise TraceError("the function changes a list or dict that it captured")
-            outer = {id(value) for value in survey.values.values()}
-            trace = stage.finish(structure, values, result, lambda value: id(value) in outer)
-        reads = surroundings.reads() | record.reads | dict.fromkeys(captured, ANYTHING)
+            outer = set(map(id, survey.values.values()))
+            outer |= {id(x) for x in surroundings.after.values.values() if isinstance(x, Holder)}
+            trace = stage.finish(structure, values, result, outer)
+        born = [slot for slot in record.state.slots if slot.birth and slot.holder() is not None]
+        if lost := next((slot.birth for slot in born if slot.birth and slot.has_lost_write), None):
+            if cause == _MADE_IN_A_BODY:
+                raise TraceError(located(_MADE_EACH_TIME, lost.line))
+            return self._run(request, self._survey(request), captured, _MADE_IN_A_BODY)
+        reads = surroundings.reads(has_built=bool(born)) | record.reads
+        reads |= dict.fromkeys(captured, ANYTHING)
+        # If the body does not make these again, the second trace is the last.
+        if any(slot.was_overwritten or id(slot.holder()) not in outer for slot in born):
+            reads[NEW_VARIABLE] = UNREPEATABLE
         if record.has_asked_for_strides and writes:
             names = enumerate(leaf_names(structure))
             inputs = [(places.argument(i, name), request.examples[i]) for i, name in names]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import math
 import os
 import stat
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
+from traceonce._files import replacing
 from traceonce._graph.types import DTYPES, Array
 from traceonce._saving import limits
 from traceonce._saving.records import Record, Refused, expect, field
@@ -29,7 +29,7 @@ def write(path: str, contents: Record, arrays: Sequence[Array]) -> None:
     manifest = {"format": FORMAT, "version": VERSION, "writer": __version__, **contents}
     _check_depth(manifest)
     text = json.dumps(manifest, separators=(",", ":"), allow_nan=False)
-    with _replacing(path) as file:
+    with replacing(path) as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr(_entry(MANIFEST), text, zipfile.ZIP_DEFLATED)
             for number, array in enumerate(arrays):
@@ -155,33 +155,3 @@ def _check_depth(manifest: Record) -> None:
             for child in (parent.values() if type(parent) is dict else parent)
             if type(child) in (dict, list)
         ]
-
-
-@contextlib.contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once it is whole and on the disk."""
-    target = os.path.realpath(path)
-    folder = os.path.dirname(target)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise Refused("it is a folder or a device, not a file")
-    temporary = os.path.join(folder, f".traceonce-{os.urandom(8).hex()}.tmp")
-    try:
-        # Opened in the ordinary way, since `tempfile` would make it private to the user.
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(OSError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), path) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-    with contextlib.suppress(OSError):  # Not every system can sync a folder.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

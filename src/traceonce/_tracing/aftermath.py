@@ -82,18 +82,20 @@ class Surroundings:
             del contents[key]
         return bool(strays)
 
-    def reads(self) -> Reads:
+    def reads(self, *, has_built: bool = False) -> Reads:
         """The tests for a later call.
 
         A flag or a blank that the body filled in is tested as the body left it, or
         `self.built = True` would cost a second trace. Any other value is tested as the body found
         it, so a function that advances what it reads is traced again, and stays right.
+        A body that `has_built` variables may also have filled lists with them.
         """
         found = dict(self.after.reads)
         for place, read in self.before.reads.items():
             value = self.before.values.get(place)
             is_blank = value is None or isinstance(value, bool)
             has_grown = isinstance(value, dict) or hasattr(value, "__dict__")
+            has_grown |= has_built and isinstance(value, list)
             is_same = value is self.after.values.get(place)
             is_alias = any(isinstance(each, Place) for each in read.operands)
             if place in found and not (is_blank or is_alias or (has_grown and is_same)):

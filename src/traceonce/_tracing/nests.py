@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._tracing.holders import Owner
+
 SEQUENCES = (tuple, list)
 MAPPINGS = (dict, OrderedDict)
 
@@ -81,7 +83,7 @@ def children_of(nest: Any) -> dict[Any, Any] | None:
         return {}
     if issubclass(container, tuple) and hasattr(container, "_fields"):
         return dict(zip(nest._fields, nest, strict=True))
-    if hasattr(container, "__dataclass_fields__"):
+    if hasattr(container, "__dataclass_fields__") and not issubclass(container, Owner):
         names = [field.name for field in dataclasses.fields(nest) if hasattr(nest, field.name)]
         # `__post_init__` may have added attributes that are not fields.
         return {name: getattr(nest, name) for name in names} | getattr(nest, "__dict__", {})

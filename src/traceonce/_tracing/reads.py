@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from traceonce._graph.types import Array
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.places import Place, Step
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, NoneType, EllipsisType})
@@ -52,7 +53,7 @@ def same_value(first: Any, second: Any) -> bool:
     """Equality that tells 1 from True and 0.0 from -0.0, and finds NaN equal to itself."""
     if first is second:
         return True
-    if type(first) is not type(second):
+    if type(first) is not type(second) or isinstance(first, Holder):
         return False
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(same_value, first, second))

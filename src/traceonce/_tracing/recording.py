@@ -28,7 +28,9 @@ class Recording:
     """What a body has needed, written and remarked so far."""
 
     def __init__(self) -> None:
-        from traceonce._tracing.tracer import Kind, wrap  # Tracers report to a recording.
+        # Both report to a recording.
+        from traceonce._tracing.state import State
+        from traceonce._tracing.tracer import Kind, wrap
 
         self.known: dict[Node, Any] = {}
         """The value in this call of each parameter that the body may ask for."""
@@ -45,6 +47,7 @@ class Recording:
         self.token = wrap(constant(True), Kind.ARRAY)
         """Effects read and write this like any array, which keeps them in order."""
         self.aliases = Aliases()
+        self.state = State()
         self._watchers: list[dict[Storage, Node]] = []
 
     def is_concrete(self, node: Node) -> bool:

@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._tracing import reads
+from traceonce._tracing.holders import Holder, Owner
 from traceonce._tracing.places import MISSING, Place, Step, fixed
 from traceonce._tracing.reads import Read, Reads, is_atom
 from traceonce._tracing.tracer import Tracer
@@ -119,6 +120,9 @@ class Survey:
         kind = type(value)
         if kind is FunctionType:
             return self._function(place, value)
+        if issubclass(kind, Holder):  # Its value is an input.
+            self._attributes(place, getattr(value, "__dict__", {}), self.usage.attributes)
+            return reads.identical_to(value)
         if kind in _PARTS:
             for name in _PARTS[kind]:
                 self._follow(place.attribute(name, shown=False), getattr(value, name))
@@ -233,7 +237,9 @@ class Survey:
             own = {}
         names = set(usage.attributes)
         is_nest = WHOLE in uses and hasattr(kind, "__dataclass_fields__")
-        if is_core(kind.__module__):
+        if is_core(kind.__module__) and issubclass(kind, Owner):
+            names |= own.keys() if usage.is_reflective else {"__call__", "call"}
+        elif is_core(kind.__module__):
             names = {name for name, each in own.items() if callable(each)}
         elif self._is_library(kind.__module__) and kind is not SimpleNamespace:
             if hasattr(kind, "__array__"):

@@ -18,7 +18,8 @@ from traceonce._graph.sizes import Shape
 from traceonce._graph.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType
 from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import concatenate, reshape
-from traceonce._tracing.recording import recording
+from traceonce._tracing.holders import Holder
+from traceonce._tracing.recording import active_recording, recording
 from traceonce._tracing.views import View, packed_strides
 
 
@@ -126,6 +127,8 @@ def node_of(value: Any) -> Node:
     """The current contents of a traced value, or of anything that `np.asarray` accepts."""
     if isinstance(value, Tracer):
         return value._storage.node if value._parent is None else _read(value)
+    if isinstance(value, Holder):
+        return recording().state.read(value)
     if type(value) in PYTHON_DTYPES:
         return constant(value, PYTHON_DTYPES[type(value)])
     if isinstance(value, list | tuple) and holds_tracer(value):
@@ -173,6 +176,8 @@ def holds_tracer(value: Any) -> bool:
     """Whether a value is traced, or is a list or tuple with a traced value somewhere inside."""
     if isinstance(value, Tracer):
         return True
+    if isinstance(value, Holder):
+        return active_recording() is not None
     return isinstance(value, list | tuple) and any(map(holds_tracer, value))
 
 

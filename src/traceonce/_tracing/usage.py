@@ -28,7 +28,8 @@ _REFLECTION = {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", 
 
 _CORE = tuple(
     f"traceonce._{name}"
-    for name in ("graph", "ops", "transforms", "runtime", "tracing", "numpy", "api", "saving")
+    for names in ("graph ops transforms runtime tracing", "numpy state api saving")
+    for name in names.split()
 )
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib")})
 

@@ -26,6 +26,14 @@ class View:
         return None
 
 
+class ReadOnly(View):
+    def read(self, whole: Node) -> Node:
+        return whole
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape:
+        return strides
+
+
 @dataclass(frozen=True)
 class Sliced(View):
     starts: Shape

@@ -35,6 +35,7 @@ from traceonce._tracing.control.values import (
     shared_memory,
     show_shape,
 )
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Kind, Storage, Tracer, node_of, refusal, storage_of, wrap
@@ -55,6 +56,9 @@ class Carries:
         self._values = {at: Value.of(leaf) for at, leaf in enumerate(leaves) if is_data(leaf)}
         self._forms = {position: value.form for position, value in self._values.items()}
         """The variables that are carried. The body is given the others as they are."""
+        # A to.Variable stays itself, and so can be assigned, unless a round gives something else.
+        holders = [at for at, leaf in enumerate(leaves) if isinstance(leaf, Holder)]
+        self._holders = {position: self._forms.pop(position) for position in holders}
         self._narrowed: set[int] = set()
         self._shared = shared_memory(dict(enumerate(self._leaves)))
         self._pairs = {pair: alias.is_whole for pair, alias in self._shared.items()}
@@ -109,6 +113,9 @@ class Carries:
         return all(each in self._forms for each in pair if isinstance(each, int))
 
     def _find_forms(self) -> bool:
+        if left := [at for at in self._holders if self.stage.leaves[at] is not self._leaves[at]]:
+            self._forms |= {position: self._holders.pop(position) for position in left}
+            return True
         for position, (first, last) in enumerate(zip(self._leaves, self.stage.leaves, strict=True)):
             if not (is_data(last) if position in self._boxes else is_same(first, last)):
                 raise refusal(

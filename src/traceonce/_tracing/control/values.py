@@ -18,6 +18,7 @@ from traceonce._graph.types import BOOL, ArrayType, DType
 from traceonce._ops.elementwise import Require, convert, equal
 from traceonce._ops.shaping import conform, reshape
 from traceonce._tracing.aliases import Alias
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.nests import Structure, flatten_like
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import (
@@ -94,7 +95,7 @@ def is_packed(leaf: Any, start: int = 0) -> bool:
 
 def is_data(leaf: Any) -> bool:
     """Whether a leaf can differ from run to run."""
-    is_numpy = isinstance(leaf, Tracer | np.ndarray | np.number | np.bool)
+    is_numpy = isinstance(leaf, Tracer | Holder | np.ndarray | np.number | np.bool)
     return is_numpy or type(leaf) in PYTHON_DTYPES
 
 

@@ -1,0 +1,1 @@
+"""Arrays that outlive a call: variables, the modules that hold them, and watched arrays."""

@@ -1,0 +1,229 @@
+"""Makes a holder act as an array: each use takes the value that it has at that moment."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from traceonce._graph.types import DType
+from traceonce._ops.elementwise import stop_gradient
+from traceonce._state import history
+from traceonce._tracing import nests
+from traceonce._tracing.holders import Holder
+from traceonce._tracing.recording import active_recording
+from traceonce._tracing.tracer import Kind, node_of, view_of, wrap
+from traceonce._tracing.views import ReadOnly
+
+_ARITHMETIC = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("and", "or", "xor", "lshift", "rshift"),
+)
+_WRITING_METHODS = {"fill", "partition", "put", "sort"}
+_WRITING_FUNCTIONS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
+
+
+class ArrayLike(Holder):
+    __slots__ = ()
+
+    def _followed(self, array: Any = None) -> history.Value | None:
+        """Its value, or the earlier `array`, as the open tapes see it. None if they do not."""
+        raise NotImplementedError
+
+    def _update(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """Have the effect of `write(array, *args, **kwargs)`."""
+        raise NotImplementedError
+
+    def _snapshot(self) -> Any:
+        """Its value, traced or real. It is read-only, since a write to it would reach nothing."""
+        value = self._value
+        if active_recording():
+            if type(value) is not np.ndarray:
+                return wrap(node_of(self), Kind.SCALAR)
+            return view_of(wrap(node_of(self), Kind.ARRAY), ReadOnly())
+        value.setflags(write=False)
+        return value
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype  # type: ignore[no-any-return]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._value.shape  # type: ignore[no-any-return]
+
+    def numpy(self) -> Any:
+        """A copy of the value, or a NumPy scalar if it has no axes. It has no derivative."""
+        if record := active_recording():
+            node = stop_gradient(record.state.contents(self))
+            return wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR)
+        return self._value.copy()[()]
+
+    def _plain(self) -> Any:
+        """The snapshot, for a use whose result no tape can follow."""
+        if not active_recording() and (value := self._followed()):
+            history.escape(value)
+        return self._snapshot()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self._plain(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if ufunc.nout == 1 and "out" in kwargs:
+            (kwargs["out"],) = kwargs["out"]
+        return _dispatch(function, args, kwargs, writes_first=method == "at")
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _dispatch(function, args, kwargs, writes_first=function in _WRITING_FUNCTIONS)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(type(self._value), name):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        if name in ("ndim", "size", "itemsize", "nbytes"):
+            return getattr(self._value, name)
+        if not callable(getattr(type(self._value), name)):
+            return apply(getattr, self, name)
+        return lambda *args, **kwargs: _dispatch(
+            _call_method, (self, name, *args), kwargs, writes_first=name in _WRITING_METHODS
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        return apply(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._update(operator.setitem, key, value)
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(apply(operator.contains, self, value))
+
+    def __bool__(self) -> bool:
+        return bool(self._snapshot())
+
+    def __int__(self) -> int:
+        return int(self._snapshot())
+
+    def __index__(self) -> int:
+        return operator.index(self._snapshot())
+
+    def __float__(self) -> float:
+        return float(self._plain())
+
+    def __complex__(self) -> complex:
+        return complex(self._plain())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._snapshot()[()], ndigits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._snapshot(), spec)
+
+    def __str__(self) -> str:
+        return str(self._snapshot())
+
+    def __divmod__(self, other: Any) -> Any:
+        return apply(divmod, self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return apply(divmod, other, self)
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Any) -> Any: ...
+        def __radd__(self, other: Any) -> Any: ...
+        def __iadd__(self, other: Any) -> Self: ...
+        def __sub__(self, other: Any) -> Any: ...
+        def __rsub__(self, other: Any) -> Any: ...
+        def __isub__(self, other: Any) -> Self: ...
+        def __mul__(self, other: Any) -> Any: ...
+        def __rmul__(self, other: Any) -> Any: ...
+        def __truediv__(self, other: Any) -> Any: ...
+        def __rtruediv__(self, other: Any) -> Any: ...
+        def __pow__(self, other: Any) -> Any: ...
+        def __rpow__(self, other: Any) -> Any: ...
+        def __matmul__(self, other: Any) -> Any: ...
+        def __rmatmul__(self, other: Any) -> Any: ...
+        def __neg__(self) -> Any: ...
+
+
+def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *other: apply(function, self, *other)
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: apply(function, other, self)
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: ArrayLike, other: Any) -> Any:
+        if type(self._value) is not np.ndarray:  # A scalar is immutable.
+            return NotImplemented
+        self._update(function, other)
+        return self
+
+    return method
+
+
+for _name in (*_ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
+    setattr(ArrayLike, f"__{_name}__", _forward(getattr(operator, f"__{_name}__")))
+for _name in _ARITHMETIC:
+    setattr(ArrayLike, f"__r{_name}__", _reflected(getattr(operator, f"__{_name}__")))
+    setattr(ArrayLike, f"__i{_name}__", _in_place(getattr(operator, f"__i{_name}__")))
+
+
+def _call_method(array: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(array, name)(*args, **kwargs)
+
+
+def _call_with_out(out: Any, function: Any, /, *args: Any, **kwargs: Any) -> None:
+    function(*args, **kwargs, out=out)
+
+
+def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], *, writes_first: bool) -> Any:
+    if isinstance(out := kwargs.get("out"), ArrayLike):
+        others = {name: value for name, value in kwargs.items() if name != "out"}
+        out._update(_call_with_out, function, *args, **others)
+        return out
+    if writes_first and args and isinstance(args[0], ArrayLike):
+        return args[0]._update(function, *args[1:], **kwargs)
+    return apply(function, *args, **kwargs)
+
+
+def written(array: Any, write: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A copy of the array, after the write."""
+    copy = np.copy(array, order="C")
+    write(copy, *args, **kwargs)
+    return copy
+
+
+def snapshot(leaf: Any) -> Any:
+    return leaf._snapshot() if isinstance(leaf, ArrayLike) else leaf
+
+
+def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function of arrays, with its value in the place of each holder."""
+    leaves, structure = nests.flatten((args, kwargs))
+    holders = [leaf for leaf in leaves if isinstance(leaf, ArrayLike)]
+    if not holders and isinstance(function, np.ufunc | type(np.sum)):
+        # NumPy found one in some other sequence, and would only come back here.
+        raise TypeError(f"give {function.__name__} its variables in a list or a tuple")
+    if not active_recording() and any(map(_watched().concerns, holders)):
+        return _watched().apply(function, structure, leaves)
+    args, kwargs = nests.unflatten(structure, map(snapshot, leaves))
+    return function(*args, **kwargs)
+
+
+@functools.cache
+def _watched() -> Any:
+    from traceonce._state import watched  # Its arrays are a kind of these.
+
+    return watched
