@@ -8,6 +8,7 @@ from typing import Any
 
 from traceonce._api.portable import Restored, export
 from traceonce._api.traces import FunctionTrace, Static
+from traceonce._state.module import Module
 from traceonce._tracing import nests
 
 
@@ -71,3 +72,19 @@ def _constants(trace: FunctionTrace) -> dict[str, Any]:
         if len(values) == len(own):
             constants[name] = nests.unflatten(structure, values)
     return constants
+
+
+class RestoredModule(Module):
+    """A module whose class is gone. It is callable if a `__call__` or a `call` was saved."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for name in ("__call__", "call"):
+            if callable(function := vars(self).get(name)):
+                return function(*args, **kwargs)
+        raise TypeError(
+            "this loaded module is not callable, since its __call__ was not a to.function that "
+            "had been traced"
+        )
+
+    def __repr__(self) -> str:
+        return f"<loaded module with {', '.join(vars(self)) or 'no attributes'}>"
