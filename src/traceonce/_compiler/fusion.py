@@ -50,7 +50,7 @@ from traceonce._ops.shaping import (
     Window,
     with_item,
 )
-from traceonce._ops.windows import OverlapAdd
+from traceonce._ops.windows import OverlapAdd, Windows
 from traceonce._transforms.split_complex import Reinterpret
 
 _STORE_COST = 24
@@ -76,7 +76,7 @@ class _Wants:
 
 def plan(graph: Graph) -> list[Step]:
     """The steps that compute a graph, in order. The last is the return, and only reads."""
-    return with_epilogues(_Planner(graph).steps())
+    return _Planner(graph).steps()
 
 
 class _Planner:
@@ -102,10 +102,10 @@ class _Planner:
         # As near to program order as fusion allows, so that the first error is the one raised.
         steps = dict.fromkeys(step for makers in self._makers.values() for step in makers)
         ordered = sorted(steps, key=lambda step: step.node.serial)
-        return needs_first(
-            [*ordered, end],
-            lambda step: [*step.after, *(maker for n in step.reads for maker in self._makers[n])],
-        )
+        return with_epilogues(needs_first([*ordered, end], self._needs), self._needs)
+
+    def _needs(self, step: Step) -> list[Step]:
+        return [*step.after, *(maker for node in step.reads for maker in self._makers[node])]
 
     def _visit(self, node: Node, wants: _Wants) -> None:
         if access.is_fusable(node) and not self._must_store(node, wants):
@@ -147,6 +147,8 @@ class _Planner:
             return True
         if isinstance(node.op, Reshape | Conform):
             return False  # Its input's buffer would serve as well.
+        if isinstance(node.op, Windows):
+            return False  # Its input is smaller.
         survey = self._survey
         runs = sum(k.innermost(at).trips for k, indices in wants.elements.items() for at in indices)
         repeats = runs / survey.count[node] - 1
@@ -335,9 +337,9 @@ class _Planner:
 
     def _multiply(self, node: Node, stage: int) -> None:
         product = Product(node, stage)
-        for position, operand in enumerate(node.inputs):
+        for operand in node.inputs:
             kernel = Kernel(node, stage, product.reads, is_packing=True)
-            product.operands.append(packing(kernel, operand, may_transpose=position == 0))
+            product.operands.append(packing(kernel, operand, self._survey.joins))
             self._want(kernel, product.operands[-1].element, phase=0)
         self._run_alone(product, [])
 

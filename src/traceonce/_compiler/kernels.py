@@ -43,7 +43,7 @@ class KernelCode:
             if isinstance(term, Term) and term.kind == "size":
                 self._given[term] = scope.size(term.detail)
             elif isinstance(term, Term) and term.kind == "buffer":
-                self._given[term] = scope.whole(term.detail)
+                self._given[term] = scope.buffer(term.detail).address
 
     def write(self) -> None:
         nest, frame = self._nest, self._scope.frame

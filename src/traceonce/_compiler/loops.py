@@ -151,8 +151,8 @@ class Packing(NamedTuple):
 
     kernel: Kernel
     element: Element
-    loops: Sequence[Loop | None]
-    """The loop for each axis, unless its size is 1."""
+    loops: Sequence[Sequence[Loop]]
+    """For each axis of the operand, the nested loops that run through it."""
     is_transposed: bool
 
 

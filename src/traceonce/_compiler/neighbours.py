@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
+from traceonce._compiler.access import Joins, reshape_groups, reshapes_in_place
 from traceonce._compiler.loops import (
     WRITING,
+    Claim,
+    Domain,
     Element,
+    Index,
     Kernel,
     Loop,
     Packing,
@@ -15,43 +21,83 @@ from traceonce._compiler.loops import (
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._ops.elementwise import Pointwise
-from traceonce._ops.shaping import Transpose
+from traceonce._ops.shaping import Reshape, Slice, Transpose
 
 
-def packing(kernel: Kernel, operand: Node, *, may_transpose: bool) -> Packing:
+def packing(kernel: Kernel, operand: Node, joins: Joins) -> Packing:
     """Loops over an operand, in the order in which its source probably lies in memory."""
-    axes = list(range(operand.rank))
-    is_transposed = _is_transposed(operand)
-    if is_transposed and may_transpose:
-        axes[-2:] = axes[:-3:-1]
-    axes = [axis for axis in axes if operand.shape[axis] != 1]
-    nest = kernel.root.descend((operand.shape[axis] for axis in axes), WRITING)
-    loops = [nest[axes.index(axis)] if axis in axes else None for axis in range(operand.rank)]
-    index = tuple(loop.counter if loop else 0 for loop in loops)
-    return Packing(kernel, Element(operand, index), loops, is_transposed)
+    source, groups = _unmerged(operand, joins)
+    is_transposed = _fastest_axis(source) in groups[-2]
+    order = list(range(operand.rank))
+    if is_transposed:
+        order[-2:] = order[:-3:-1]
+    loops: list[list[Loop]] = [[] for _ in order]
+    index: Index = (0,) * source.rank
+    outer = kernel.root
+    for axis in order:
+        domain = Domain(source.shape, groups[axis], joins[source], rolled=groups[axis])
+        loops[axis] = outer.descend(domain.extents, WRITING)
+        (index,), outer = domain.indices(loops[axis], index), [outer, *loops[axis]][-1]
+    return Packing(kernel, Element(source, index), loops, is_transposed)
 
 
-def _is_transposed(node: Node) -> bool:
-    while isinstance(node.op, Pointwise):
-        source = next((each for each in node.inputs if each.shape == node.shape), None)
-        if source is None:
-            return False
-        node = source
-    return isinstance(node.op, Transpose) and node.op.axes[-2] == node.rank - 1
+def _unmerged(operand: Node, joins: Joins) -> tuple[Node, list[list[int]]]:
+    """The array before a reshape merged its axes, and which of those make each of the operand's.
+
+    To merge axes that are not adjacent in memory, as those of windows are not, would take a copy.
+    """
+    node, order = operand, tuple(range(operand.rank))
+    if isinstance(node.op, Transpose):
+        node, order = node.inputs[0], node.op.axes
+    if (
+        isinstance(node.op, Reshape)
+        and not node.requirements
+        and not reshapes_in_place(node, joins)
+    ):
+        groups = reshape_groups(node.inputs[0].shape, node.shape)
+        if all(len(given) == 1 for _, given in groups):
+            merged = {given[0]: taken for taken, given in groups}
+            return node.inputs[0], [merged.get(axis, []) for axis in order]
+    return operand, [[axis] for axis in range(operand.rank)]
 
 
-def with_epilogues(steps: list[Step]) -> list[Step]:
-    """Fold each kernel that can go block by block into the product that comes just before it."""
+def _fastest_axis(node: Node) -> int | None:
+    """The axis along which the array that a node is computed from is contiguous."""
+    axes = [axis for axis, size in enumerate(node.shape) if size != 1]
+    places = dict(zip(axes, axes, strict=True))
+    while True:
+        op, inputs = node.op, node.inputs
+        if isinstance(op, Transpose):
+            places = {op.axes[place]: axis for place, axis in places.items()}
+        elif isinstance(op, Pointwise):
+            inputs = tuple(each for each in inputs if each.shape == node.shape)
+        if not inputs or not isinstance(op, Transpose | Pointwise | Slice):
+            return places[max(places)] if places else None
+        node = inputs[0]
+
+
+def with_epilogues(steps: list[Step], needs: Callable[[Step], Iterable[Step]]) -> list[Step]:
+    """Fold each kernel that can go block by block into the product that it is first to wait for.
+
+    The steps between the two, such as one that prepares a scale, move ahead of the product.
+    """
     kept: list[Step] = []
+    product: Product | None = None
     for step in steps:
-        product = kept[-1] if kept else None
-        is_open = isinstance(product, Product) and product.epilogue is None
-        if is_open and isinstance(step, Kernel) and _follows(step, kept[-1].node):
-            assert isinstance(product, Product)
-            product.epilogue = step
-            product.reads.update(step.reads)
-        else:
-            kept.append(step)
+        if product is not None and (isinstance(step, Product) or product in needs(step)):
+            kept.append(product)
+            waiting, product = product, None
+            if isinstance(step, Kernel) and _follows(step, waiting.node):
+                waiting.epilogue = step
+                waiting.reads.update(step.reads)
+                continue
+        if isinstance(step, Product):
+            product = step
+            continue
+        if product is not None and not isinstance(step, Kernel | Claim):
+            kept.append(product)
+            product = None
+        kept.append(step)
     return kept
 
 

@@ -1,10 +1,14 @@
 """A matrix product with its neighbours fused in.
 
-Whatever computes an operand runs as its blocks are packed, so a transpose or an activation costs
-no pass of its own. A kernel that follows runs on each block of the result while that is in cache.
+Whatever computes an operand runs as its blocks are packed, so a transpose, an activation or
+an image's windows cost no pass and no buffer of their own. A kernel that follows runs on each block
+of the result while that is in cache.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from traceonce._compiler import tiles
 from traceonce._compiler.dtypes import memory_type
@@ -12,10 +16,11 @@ from traceonce._compiler.frames import Frame, Task
 from traceonce._compiler.ir import Value
 from traceonce._compiler.kernels import KernelCode, allocate_targets
 from traceonce._compiler.loops import Kernel, Loop, Packing, Product, Write, flat_offset
+from traceonce._compiler.patches import Layout
 from traceonce._compiler.scopes import Buffer, Scope
+from traceonce._compiler.tiles import Range
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
-from traceonce._graph.sizes import Size
 
 
 def emit_product(scope: Scope, product: Product) -> None:
@@ -28,10 +33,12 @@ def emit_product(scope: Scope, product: Product) -> None:
     scope.define(node, [buffer])
     *stack, rows, columns = node.shape
     machine, element = scope.code.module.target, memory_type(node.dtype)
-    layout = tiles.Layout.choose(machine, element, columns, left.is_transposed, right.is_transposed)
+    layout = Layout.choose(
+        machine, element, rows, columns, (left.is_transposed, right.is_transposed)
+    )
     blocks = [
         _packer(scope, node, left, layout.left_strides, layout.columns),
-        _packer(scope, node, right, (layout.columns, 1), layout.columns),
+        _packer(scope, node, right, layout.right_strides, layout.columns),
     ]
     if epilogue is not None:
         blocks.append(_finisher(scope, node, epilogue, 2 * layout.columns))
@@ -52,21 +59,56 @@ def _packer(
     scope: Scope, product: Node, packing: Packing, strides: tuple[int, int], block: int
 ) -> Task:
     kernel, element = packing.kernel, packing.element
-    offset: Size = element.at[-2] * strides[0] + element.at[-1] * strides[1]
-    place = (*(0,) * (product.rank - 1), offset)
+    row, column = (
+        flat_offset(tuple(loop.extent for loop in loops), tuple(loop.counter for loop in loops))
+        for loops in packing.loops[-2:]
+    )
+    place = (*(0,) * (product.rank - 1), row * strides[0] + column * strides[1])
     kernel.writes.append(Write(product, place, element, kernel.innermost(element.at)))
     code = KernelCode(scope, kernel, block)
     stack = [scope.size(size) for size in product.shape[:-2]]
+    axes = [{loop: scope.size(loop.extent) for loop in loops} for loops in packing.loops]
 
     def build(frame: Frame, buffer: Value, batch: Value, *bounds: Value) -> None:
-        ranges = [(bounds[0], bounds[1]), (bounds[2], bounds[3])]
-        for size in map(frame.bring, reversed(stack)):
-            position, batch = batch % size, batch // size
-            ranges.insert(0, (position, position + 1))
-        limits = {loop: each for loop, each in zip(packing.loops, ranges, strict=True) if loop}
-        code.write_part(frame, limits, {product: buffer})
+        limits: dict[Loop, Range] = {}
+        for size, loops in zip(map(frame.bring, reversed(stack)), axes[-3::-1], strict=True):
+            limits |= _single_turns(frame, loops, batch % size)
+            batch //= size
+        sides = [(axes[-2], *bounds[:2]), (axes[-1], *bounds[2:])]
+        outer, inner = reversed(sides) if packing.is_transposed else sides
+        with _runs(frame, *outer) as down, _runs(frame, *inner) as across:
+            code.write_part(frame, limits | down | across, {product: buffer})
 
     return scope.frame.task(build, arguments=tiles.BLOCK)
+
+
+def _single_turns(frame: Frame, extents: Mapping[Loop, Value], flat: Value) -> dict[Loop, Range]:
+    """The turn of each of some nested loops at a flat position."""
+    turns = {}
+    for loop in reversed(list(extents)):
+        extent = frame.bring(extents[loop])
+        turn, flat = flat % extent, flat // extent
+        turns[loop] = turn, turn + 1
+    return turns
+
+
+@contextmanager
+def _runs(
+    frame: Frame, extents: Mapping[Loop, Value], begin: Value, end: Value
+) -> Iterator[dict[Loop, Range]]:
+    """Go through a range of flat positions by runs in which only the innermost loop moves."""
+    if len(extents) < 2:
+        yield dict.fromkeys(extents, (begin, end))
+        return
+    code, (*_, innermost) = frame.code, extents
+    position = code.variable(begin)
+    with code.forever() as done:
+        code.jump_if(position.get() >= end, done)
+        turns = _single_turns(frame, extents, position.get())
+        first = turns[innermost][0]
+        length = (frame.bring(extents[innermost]) - first).minimum(end - position.get())
+        yield turns | {innermost: (first, first + length)}
+        position.set(position.get() + length)
 
 
 def _finisher(scope: Scope, product: Node, kernel: Kernel, block: int) -> Task:

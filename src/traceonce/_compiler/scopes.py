@@ -158,6 +158,8 @@ class Scope:
 
     def buffer(self, node: Node) -> Buffer:
         if node not in self._buffers:
+            if node is not storage(node):  # Unless it was stored in its own right.
+                return Buffer(self.whole(node))
             assert isinstance(node.op, Constant)
             self._buffers[node] = Buffer(self._constant(node.op))
         return self._buffers[node]

@@ -1,62 +1,37 @@
 """The loops of a matrix product, after Goto and van de Geijn (2008).
 
 Threads take tiles of the result. For each stretch of the inner axis, the operands' blocks are
-packed so that they sit well in the caches, and a micro-kernel keeps a patch of the result in
-registers. The order of each sum depends on the inner size alone, never on the tiles.
+packed so that they sit well in the caches, and a patch of the result is kept in registers. A small
+result has too few tiles, so a long inner axis is cut into parts as well, which are added at the end.
+The order of each sum depends on the sizes alone, never on the tiles or the threads.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from traceonce._compiler import abi
 from traceonce._compiler.costs import BAND
 from traceonce._compiler.frames import Frame, Task
-from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Module, Type, Value
-from traceonce._compiler.target import Target
-from traceonce._graph.sizes import Size
+from traceonce._compiler.ir import BOOL, I8, I32, I64, PTR, VOID, Value
+from traceonce._compiler.lanes import Lanes, Places
+from traceonce._compiler.patches import Layout, multiply_patch, turn_lines
 
 BLOCK = {"call": PTR, "shared": PTR, "buffer": PTR, "batch": I64} | dict.fromkeys(
     ("top", "bottom", "left", "right"), I64
 )
 """The arguments of a function that handles one block of one matrix in a stack."""
 
-_DEPTH = 256
-"""How much of the inner axis is packed at once. One panel of that depth fills half of L1."""
-_HEIGHT = 72
-"""How many rows of the left operand are packed at once, for L2."""
-_TILE_ROWS, _TILE_COLUMNS = 1024, 512
+Range: TypeAlias = tuple[Value, Value]
+
+_LEFT, _RIGHT, _FINISH = range(3)
+_TILE_ROWS = 1024
 _LEAST_TILE = 1 << 18
 """A tile with fewer multiplications than this is not split between threads."""
-_UNROLL = 4
-
-
-class Layout(NamedTuple):
-    """The micro-kernel's patch, and where packing puts things."""
-
-    vector: Type
-    rows: int
-    vectors: int
-    is_left_transposed: bool
-    is_right_transposed: bool
-
-    @staticmethod
-    def choose(target: Target, element: Type, columns: Size, *transposed: bool) -> Layout:
-        lanes, vectors = target.vector_bits // element.bits, target.vector_registers // 8
-        while isinstance(columns, int) and vectors > 1 and columns <= lanes * vectors // 2:
-            vectors //= 2
-        return Layout(element.times(lanes), max(12 // vectors, 6), vectors, *transposed)
-
-    @property
-    def columns(self) -> int:
-        return self.vector.lanes * self.vectors
-
-    @property
-    def left_strides(self) -> tuple[int, int]:
-        """From row to row and along the inner axis. Powers of two would collide in the cache."""
-        return (1, _HEIGHT + 8) if self.is_left_transposed else (_DEPTH + 16, 1)
+_LEAST_PART, _MOST_PARTS, _PARTIAL_SUMS = 2048, 64, 1 << 19
+"""Limits on a part's length, on their number, and on the elements of all their results."""
 
 
 class Problem(NamedTuple):
@@ -65,6 +40,10 @@ class Problem(NamedTuple):
     rows: Value
     columns: Value
     depth: Value
+
+    @property
+    def elements(self) -> Value:
+        return self.batches * self.rows * self.columns
 
 
 def multiply(frame: Frame, layout: Layout, problem: Problem, blocks: list[Task]) -> None:
@@ -75,22 +54,34 @@ def multiply(frame: Frame, layout: Layout, problem: Problem, blocks: list[Task])
     problem = Problem(*(code.variable(value).get() for value in problem))
 
     def split(frame: Frame, *_: Value) -> None:
-        own = Problem(*map(frame.bring, problem))
-        threads = abi.threads(frame.code) if threaded else own.rows.like(1)
-        height, width = _tile_shape(layout, own, threads)
-        count = own.batches * _ceiling(own.rows, height) * _ceiling(own.columns, width)
+        code, own = frame.code, Problem(*map(frame.bring, problem))
+        most = (own.depth // _LEAST_PART).minimum(own.depth.like(_PARTIAL_SUMS) // own.elements)
+        parts = (most.minimum(_MOST_PARTS) & -2).maximum(1)
+        sums = code.variable(own.result)
+        with code.when(parts > 1):
+            sums.set(frame.reserve(parts * own.elements * (layout.vector.bits // 8)).load(PTR))
+        each = own._replace(batches=own.batches * parts, depth=own.depth // parts)
+        height, width = _tile_shape(layout, each, abi.threads(code) if threaded else parts.like(1))
+        count = each.batches * _ceiling(own.rows, height) * _ceiling(own.columns, width)
+        partial = own._replace(result=sums.get())
 
         def work(frame: Frame, begin: Value, end: Value) -> None:
-            tiles = _Tiles(frame, layout, Problem(*map(frame.bring, problem)), callees)
-            tiles.run(begin, end, frame.bring(height), frame.bring(width))
+            shape = frame.bring(height), frame.bring(width)
+            _Tiles(frame, layout, partial, frame.bring(parts), shape, callees).run(begin, end)
 
         task = frame.task(work)
         if threaded:
-            frame.distribute(task, count, height * width * own.depth * 16 // layout.vector.lanes)
+            frame.distribute(task, count, height * width * each.depth * 16 // layout.vector.lanes)
         else:
             frame.run(task, count)
+        with code.when(parts > 1):
+            _add_parts(layout, own, partial.result, parts)
+            for callee in callees[_FINISH:]:
+                with code.loop(0, own.batches) as batch:
+                    zero = batch.like(0)
+                    _call(frame, callee, own.result, batch, zero, own.rows, zero, own.columns)
 
-    with code.when((problem.rows > 0) & (problem.columns > 0)):
+    with code.when((problem.batches > 0) & (problem.rows > 0) & (problem.columns > 0)):
         frame.run(frame.task(split, threaded=threaded))
 
 
@@ -98,11 +89,27 @@ def _ceiling(size: Value, unit: Value | int) -> Value:
     return (size + unit - 1) // unit
 
 
+def _call(frame: Frame, callee: tuple[Value, Value], *arguments: Value) -> None:
+    function, shared = map(frame.bring, callee)
+    frame.check(frame.code.call(function, I32, frame.call, shared, *arguments))
+
+
+def _add_parts(layout: Layout, problem: Problem, sums: Value, parts: Value) -> None:
+    code, element, count = parts.code, layout.vector.scalar, problem.elements
+    with code.loop(0, count, layout.vector.lanes) as first:
+        lanes = Lanes.limited(layout.vector.lanes, count - first)
+        total = code.variable(code.constant(0, layout.vector))
+        with code.loop(0, parts) as part:
+            own = Places(element, lanes, sums.at(element, part * count + first), first.like(1))
+            total.set(total.get() + own.load())
+        Places(element, lanes, problem.result.at(element, first), first.like(1)).store(total.get())
+
+
 def _tile_shape(layout: Layout, problem: Problem, threads: Value) -> tuple[Value, Value]:
     """The largest tiles that keep the threads evenly busy, since each tile packs for itself."""
     code, (_, batches, rows, columns, depth) = threads.code, problem
     down = code.variable(_ceiling(rows, _TILE_ROWS))
-    across = code.variable(_ceiling(columns, _TILE_COLUMNS))
+    across = code.variable(_ceiling(columns, layout.width))
     with code.forever() as done:
         height = _ceiling(_ceiling(rows, down.get()), layout.rows) * layout.rows
         width = _ceiling(_ceiling(columns, across.get()), layout.columns) * layout.columns
@@ -116,129 +123,126 @@ def _tile_shape(layout: Layout, problem: Problem, threads: Value) -> tuple[Value
 
 
 class _Tiles:
-    def __init__(
-        self, frame: Frame, layout: Layout, problem: Problem, callees: list[tuple[Value, Value]]
-    ) -> None:
-        self._frame, self._code, self._layout, self._problem = frame, frame.code, layout, problem
-        self._element, self._callees = layout.vector.scalar, callees
+    """One thread's buffers, and its work on a run of tiles."""
 
-    def run(self, begin: Value, end: Value, height: Value, width: Value) -> None:
-        problem, (by_row, by_depth) = self._problem, self._layout.left_strides
-        deepest, size = problem.depth.minimum(_DEPTH), self._element.bits // 8
-        left_count = (height.minimum(_HEIGHT) * by_row + deepest * by_depth + 15) & -16
-        left = self._frame.reserve((left_count + width * deepest) * size).load(PTR)
-        right = left.at(self._element, left_count)
+    def __init__(
+        self,
+        frame: Frame,
+        layout: Layout,
+        problem: Problem,
+        parts: Value,
+        shape: tuple[Value, Value],
+        callees: Sequence[tuple[Value, Value]],
+    ) -> None:
+        self._frame, self._code, self._layout, self._callees = frame, frame.code, layout, callees
+        self._problem, self._parts, self._shape = Problem(*map(frame.bring, problem)), parts, shape
+        self._element = element = layout.vector.scalar
+        (height, width), (by_row, by_depth) = shape, layout.left_strides
+        deepest = self._problem.depth.minimum(layout.depth)
+        left = (height.minimum(layout.height) * by_row + deepest * by_depth + 15) & -16
+        lines = layout.vector.lanes * layout.line * layout.is_right_transposed
+        count = left + lines + width * self._panel_length(deepest)
+        self._left = frame.reserve(count * (element.bits // 8)).load(PTR)
+        self._lines, self._right = (
+            self._left.at(element, left),
+            self._left.at(element, left + lines),
+        )
+
+    def run(self, begin: Value, end: Value) -> None:
+        problem, (height, width) = self._problem, self._shape
         down, across = _ceiling(problem.rows, height), _ceiling(problem.columns, width)
+        length = _ceiling(problem.depth, self._parts)
         with self._code.loop(begin, end) as tile:
             top, first = tile // across % down * height, tile % across * width
-            rows = top, (top + height).minimum(problem.rows)
-            columns = first, (first + width).minimum(problem.columns)
-            self._tile(left, right, tile // (down * across), rows, columns)
+            matrix = tile // (down * across)
+            start = matrix // problem.batches * length
+            self._tile(
+                problem.result.at(self._element, matrix * problem.rows * problem.columns),
+                matrix % problem.batches,
+                (top, (top + height).minimum(problem.rows)),
+                (first, (first + width).minimum(problem.columns)),
+                (start, (start + length).minimum(problem.depth)),
+            )
 
-    def _tile(
-        self,
-        left: Value,
-        right: Value,
-        batch: Value,
-        rows: tuple[Value, Value],
-        columns: tuple[Value, Value],
-    ) -> None:
-        layout, element, problem = self._layout, self._element, self._problem
-        by_row, by_depth = layout.left_strides
-        result = problem.result.at(element, batch * problem.rows * problem.columns)
-        whole = problem.depth.maximum(1)  # An empty sum still has to write its zeros.
-        stretch = _ceiling(whole, _ceiling(whole, _DEPTH))
-        with self._code.loop(0, whole, stretch) as start:
-            stop = (start + stretch).minimum(problem.depth)
-            depth = stop - start
-            with (
-                self._steps(start, stop, _DEPTH if layout.is_right_transposed else BAND) as band,
-                self._steps(*columns, layout.columns) as (first, last),
-            ):
-                origin = (first - columns[0]) * depth - start * layout.columns - first
-                self._call(1, right.at(element, origin), batch, *band, first, last)
-            with self._steps(*rows, _HEIGHT) as (top, bottom):
-                origin = -(top * by_row + start * by_depth)
-                self._call(0, left.at(element, origin), batch, top, bottom, start, stop)
+    def _tile(self, result: Value, batch: Value, rows: Range, columns: Range, part: Range) -> None:
+        code, layout, element, problem = self._code, self._layout, self._element, self._problem
+        whole = (part[1] - part[0]).maximum(1)  # An empty sum still has to write its zeros.
+        with code.loop(0, whole, stretch := _ceiling(whole, _ceiling(whole, layout.depth))) as done:
+            start = part[0] + done
+            stop = (start + stretch).minimum(part[1])
+            self._pack_right(batch, (start, stop), columns)
+            with self._steps(rows, layout.height) as (top, bottom):
+                self._pack_left(batch, (top, bottom), (start, stop))
                 with (
-                    self._steps(*columns, layout.columns) as (first, last),
-                    self._steps(top, bottom, layout.rows) as (row, after),
+                    self._steps(columns, layout.columns) as (first, last),
+                    self._steps((top, bottom), layout.rows) as (row, after),
                 ):
-                    self._code.call(
-                        _micro_kernel(self._code.module, layout),
+                    code.call(
+                        multiply_patch(code.module, layout),
                         VOID,
-                        left.at(element, (row - top) * by_row),
-                        right.at(element, (first - columns[0]) * depth),
+                        self._left.at(element, (row - top) * layout.left_strides[0]),
+                        self._panel(first - columns[0], stop - start),
                         result.at(element, row * problem.columns + first),
-                        *(problem.columns, depth, after - row, last - first, start),
+                        *(problem.columns, stop - start, after - row, last - first, done),
                     )
-                if len(self._callees) > 2:
-                    with self._code.when(stop.equals(problem.depth)):
-                        self._call(2, problem.result, batch, top, bottom, *columns)
-            with self._code.when(start > 0):
-                self._frame.check(abi.pace(self._code, self._frame.call))
+                for callee in self._callees[_FINISH:]:
+                    with code.when(stop.equals(problem.depth) & self._parts.equals(1)):
+                        _call(self._frame, callee, problem.result, batch, top, bottom, *columns)
+            with code.when(done > 0):
+                self._frame.check(abi.pace(code, self._frame.call))
+
+    def _panel_length(self, depth: Value) -> Value:
+        """Lines are turned in whole squares."""
+        lanes = self._layout.vector.lanes
+        return (depth + lanes - 1) & -lanes if self._layout.is_right_transposed else depth
+
+    def _panel(self, column: Value, depth: Value) -> Value:
+        return self._right.at(self._element, column * self._panel_length(depth))
+
+    def _pack_left(self, batch: Value, rows: Range, inner: Range) -> None:
+        code, layout, element = self._code, self._layout, self._element
+        self._pack(_LEFT, self._left, layout.left_strides, batch, rows, inner)
+        (by_row, by_depth), height = layout.left_strides, rows[1] - rows[0]
+        with (
+            code.loop(height, _ceiling(height, layout.rows) * layout.rows) as row,
+            code.loop(0, inner[1] - inner[0]) as step,
+        ):
+            self._left.at(element, row * by_row + step * by_depth).store(code.constant(0, element))
+
+    def _pack_right(self, batch: Value, inner: Range, columns: Range) -> None:
+        code, layout, depth = self._code, self._layout, inner[1] - inner[0]
+        strides, width = layout.right_strides, columns[1] - columns[0]
+        with code.when((ragged := width % layout.columns) > 0):
+            self._clear(self._panel(width - ragged, depth), depth * layout.columns)
+        if not layout.is_right_transposed:
+            with self._steps(inner, BAND) as band, self._steps(columns, layout.columns) as across:
+                panel = self._panel(across[0] - columns[0], depth)
+                origin = panel.at(self._element, (band[0] - inner[0]) * layout.columns)
+                self._pack(_RIGHT, origin, strides, batch, band, across)
+            return
+        with self._steps(columns, layout.vector.lanes) as across:
+            with code.when(across[1] - across[0] < layout.vector.lanes):
+                self._clear(self._lines, depth.like(layout.vector.lanes * layout.line))
+            self._pack(_RIGHT, self._lines, strides, batch, inner, across)
+            within = (across[0] - columns[0]) % layout.columns
+            panel = self._panel(across[0] - columns[0] - within, depth).at(self._element, within)
+            code.call(turn_lines(code.module, layout), VOID, self._lines, panel, depth)
+
+    def _pack(
+        self, side: int, target: Value, strides: tuple[int, int], batch: Value, *block: Range
+    ) -> None:
+        """Put a block's first element at `target`."""
+        (top, bottom), (first, last) = block
+        origin = target.at(self._element, -(top * strides[0] + first * strides[1]))
+        _call(self._frame, self._callees[side], origin, batch, top, bottom, first, last)
+
+    def _clear(self, address: Value, count: Value) -> None:
+        """What pads a block is multiplied too, and stale bits may be subnormals, which are slow."""
+        code, size = self._code, count * (self._element.bits // 8)
+        zero, is_volatile = code.constant(0, I8), code.constant(0, BOOL)
+        code.call("llvm.memset.p0.i64", VOID, address, zero, size, is_volatile)
 
     @contextmanager
-    def _steps(self, begin: Value, end: Value, step: int) -> Iterator[tuple[Value, Value]]:
-        with self._code.loop(begin, end, step) as first:
-            yield first, (first + step).minimum(end)
-
-    def _call(self, callee: int, *arguments: Value) -> None:
-        function, shared = map(self._frame.bring, self._callees[callee])
-        self._frame.check(self._code.call(function, I32, self._frame.call, shared, *arguments))
-
-
-def _micro_kernel(module: Module, layout: Layout) -> str:
-    """Multiply a few packed rows by a packed panel. At an edge, the surplus is thrown away."""
-    layout = layout._replace(is_right_transposed=False)
-    if layout in module.made:
-        return module.made[layout]
-    numbers = dict.fromkeys(("stride", "depth", "height", "width", "done"), I64)
-    code = Function(module, VOID, {"left": PTR, "right": PTR, "result": PTR} | numbers)
-    left, right, result, stride, depth, height, width, done = code.arguments
-    vector, element, (by_row, by_depth) = layout.vector, layout.vector.scalar, layout.left_strides
-    offsets = range(0, layout.columns, vector.lanes)
-    sums = [[code.variable(code.constant(0, vector)) for _ in offsets] for _ in range(layout.rows)]
-    lines = [result.at(element, stride * row) for row in range(layout.rows)]
-    for line in lines:
-        for offset in (0, layout.columns - 1):
-            hints = (code.constant(hint, I32) for hint in (0, 3, 1))  # Read data, into L1.
-            code.call("llvm.prefetch.p0", VOID, line.at(element, offset), *hints)
-
-    def add_products(position: Value, count: int) -> None:
-        rows, panel = (
-            left.at(element, position * by_depth),
-            right.at(element, position * layout.columns),
-        )
-        for step in range(count):
-            across = [panel.at(element, step * layout.columns + at).load(vector) for at in offsets]
-            for row, own in enumerate(sums):
-                factor = rows.at(element, row * by_row + step * by_depth).load(element)
-                for total, other in zip(own, across, strict=True):
-                    total.set(code.multiply_add(factor, other, total.get()))
-
-    unrolled = depth & -_UNROLL
-    with code.loop(0, unrolled, _UNROLL) as position:
-        add_products(position, _UNROLL)
-    with code.loop(unrolled, depth) as position:
-        add_products(position, 1)
-
-    def write(address: Value, value: Value, is_first: bool) -> None:
-        address.store(value if is_first else address.load(value.type) + value)
-
-    for is_first in code.cases(done.equals(0)):
-        with code.when(width.equals(layout.columns)):
-            for row, own in enumerate(sums):
-                with code.when(height <= row, rarely=True):
-                    code.ret()
-                for offset, total in zip(offsets, own, strict=True):
-                    write(lines[row].at(element, offset), total.get(), is_first)
-            code.ret()
-        patch = code.stack(vector, layout.rows * layout.vectors)
-        for place, total in enumerate(total for own in sums for total in own):
-            patch.at(vector, place).store(total.get())
-        with code.loop(0, height) as line, code.loop(0, width) as column:
-            value = patch.at(element, line * layout.columns + column).load(element)
-            write(result.at(element, line * stride + column), value, is_first)
-    module.made[layout] = module.share("micro_kernel", code)
-    return module.made[layout]
+    def _steps(self, whole: Range, step: int) -> Iterator[Range]:
+        with self._code.loop(*whole, step) as first:
+            yield first, (first + step).minimum(whole[1])
