@@ -5,32 +5,62 @@ The factors' own derivatives would cost more, and do not exist at some matrices 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from traceonce._graph.failures import Requirement
 from traceonce._graph.leaves import results
 from traceonce._graph.node import Node, Tangent
+from traceonce._graph.sizes import Size
 from traceonce._graph.types import ArrayType
 from traceonce._ops import elementwise as ew
+from traceonce._ops.complex_numbers import conjugate, imag, make_complex, real
 from traceonce._ops.contraction import matmul, swap
 from traceonce._ops.control import cond
 from traceonce._ops.linalg import tiny
-from traceonce._ops.linalg.factors import LU, SVD
+from traceonce._ops.linalg.factors import LU
 from traceonce._ops.linalg.matrices import (
     Stacked,
+    adjoint,
     diagonal,
     identity_like,
+    is_finite,
     is_tiny,
+    largest,
+    magnitude,
     on_diagonal,
     over_matrix,
     positions,
+    scaled,
     stack_type,
 )
 from traceonce._ops.linalg.solves import Solve
+from traceonce._ops.linalg.spectra import SVD, LeastSquares
 from traceonce._ops.reductions import product_of_others, reduce
-from traceonce._ops.shaping import broadcast
+from traceonce._ops.shaping import batch_all, broadcast
+
+
+@dataclass(frozen=True)
+class Surrogate(ew.PassThrough):
+    """`Surrogate()(value, same)` is `value`, with the derivative of another way to compute it."""
+
+    kind = "surrogate"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        self.expect(len(inputs) == 2 and inputs[0].type == inputs[1].type, "two of one type")
+        return inputs[0].array_type
+
+    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
+        return tangents[1]
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
+        return [None, cotangent]
+
+    def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+        return self(*batch_all(count, inputs, batched))
 
 
 class Formula(Stacked):
@@ -38,7 +68,7 @@ class Formula(Stacked):
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_stacks(inputs, 2)
-        self.expect_real(*inputs)
+        self.expect_one_dtype(*inputs)
         self.expect(inputs[0].type == self.type_for(inputs[1]), "a value that fits the matrix")
         return inputs[0].array_type
 
@@ -46,8 +76,8 @@ class Formula(Stacked):
         self.expect_square(matrix)
         return stack_type(matrix, 1, 1)
 
-    def requirements(self, *inputs: Node) -> Any:
-        return ()
+    def requirements(self, *inputs: Node) -> Iterator[Requirement]:
+        return iter(())
 
     def evaluate(self, *arrays: Any) -> Any:
         return arrays[0]
@@ -67,7 +97,7 @@ class LogDeterminant(Formula):
     kind = "log_determinant"
 
     def change(self, value: Node, matrix: Node, change: Node) -> Node:
-        return over_matrix(swap(_inverse(matrix)) * change, "add")
+        return over_matrix(swap(inverse_of(matrix)) * change, "add")
 
 
 @dataclass(frozen=True)
@@ -89,11 +119,11 @@ class Cofactors(Formula):
         return matrix.array_type
 
     def change(self, value: Node, matrix: Node, change: Node) -> Node:
-        u, minors, vt = _diagonalized(matrix)
-        inner = matmul(matmul(swap(u), change), swap(vt))
+        left, minors, right = _diagonalized(matrix)
+        inner = matmul(matmul(swap(left), change), swap(right))
         pairs = ew.where(on_diagonal(minors), 0, minors)
         along = matmul(pairs, swap(diagonal(inner))) * identity_like(pairs)
-        return matmul(matmul(u, along - pairs * swap(inner)), vt)
+        return matmul(matmul(left, along - pairs * swap(inner)), right)
 
 
 @dataclass(frozen=True)
@@ -114,8 +144,8 @@ class PseudoInverse(Formula):
     @staticmethod
     def _when_tall(inverse: Node, matrix: Node, change: Node) -> Node:
         """Right for any shape, but no product is a square of the number of rows."""
-        left = matmul(matmul(inverse, swap(inverse)), swap(change))
-        right = swap(inner := matmul(inverse, change))
+        left = matmul(matmul(inverse, adjoint(inverse)), adjoint(change))
+        right = adjoint(inner := matmul(inverse, change))
         square = right - matmul(matmul(inverse, matrix), right) - matmul(left, matrix) - inner
         return left + matmul(square, inverse)
 
@@ -125,27 +155,62 @@ def factorize(matrix: Node) -> list[Node]:
     return results(LU()(ew.stop_gradient(matrix)))
 
 
-def _inverse(matrix: Node) -> Node:
+def inverse_of(matrix: Node) -> Node:
     return Solve()(matrix, *factorize(matrix), identity_like(matrix))
+
+
+def pseudo_inverse(matrix: Node, rank: Node, *, may_truncate: bool) -> Node:
+    """The inverse on the first `rank` singular values. Unless it `may_truncate`, the rest are 0."""
+    values, u, vh, _ = results(SVD("reduced")(ew.stop_gradient(matrix)))
+    is_kept = positions(values)[1] < rank
+    inverse = matmul(scaled(adjoint(vh), ew.where(is_kept, 1 / values, 0)), adjoint(u))
+    if not may_truncate:
+        return PseudoInverse()(inverse, matrix)
+
+    def truncated() -> list[Node]:
+        values, u, vh, _ = results(SVD("reduced")(matrix))
+        return [matmul(scaled(u, ew.where(is_kept, values, 0)), vh)]
+
+    # The derivative of the singular vectors is needed only if more than rounding is cut off.
+    rounding = largest(values) * (64 * float(np.finfo(matrix.dtype).eps))
+    truncates = reduce(~is_kept & (values > rounding), "add", range(matrix.rank))
+    return PseudoInverse()(inverse, *cond(truncates, truncated, lambda: [matrix]))
+
+
+def least_squares(matrix: Node, cutoff: Node, right: Node, *, may_truncate: bool) -> list[Node]:
+    """The results of `LeastSquares`, with derivatives."""
+    fixed = map(ew.stop_gradient, (matrix, cutoff, right))
+    x, values, rank, status = results(LeastSquares()(*fixed))
+    x = Surrogate()(x, matmul(pseudo_inverse(matrix, rank, may_truncate=may_truncate), right))
+    return [x, Surrogate()(values, results(SVD("none")(matrix))[0]), rank, status]
 
 
 def _sign_and_logarithm(matrix: Node) -> tuple[Node, Node]:
     factors, swaps = factorize(matrix)
     pivots = swap(diagonal(factors))
-    signs = ew.sign(ew.where(ew.equal(swaps, positions(swaps)[0]), pivots, -pivots))
+    size = magnitude(pivots)
+    if matrix.dtype.kind == "c":
+        signs = scaled(pivots, 1 / ew.where(ew.equal(size, 0), 1, size))
+    else:
+        signs = ew.where(ew.equal(pivots, pivots), ew.sign(pivots), 1)
+    signs = ew.where(ew.equal(swaps, positions(swaps)[0]), signs, -signs)
     # Adding 0.0 turns the sign of a singular matrix from -0.0 to 0.0.
-    return over_matrix(signs, "multiply") + 0.0, over_matrix(ew.log(ew.absolute(pivots)), "add")
+    return over_matrix(signs, "multiply") + 0.0, over_matrix(ew.log(size), "add")
 
 
 def log_determinant(matrix: Node) -> tuple[Node, Node]:
     """The determinant's sign, and the logarithm of its magnitude."""
     sign, logarithm = _sign_and_logarithm(matrix)
-    return sign, LogDeterminant()(logarithm, matrix)
+    logarithm = LogDeterminant()(ew.convert(logarithm, matrix.dtype), matrix)
+    if matrix.dtype.kind != "c":
+        return sign, logarithm
+    # The imaginary part is 0, but has the derivative of the sign's angle.
+    return sign * ew.exp(make_complex(0, imag(logarithm))), real(logarithm)
 
 
 def determinant(matrix: Node) -> Node:
     sign, logarithm = _sign_and_logarithm(matrix)
-    return Determinant()(sign * ew.exp(logarithm), matrix)
+    return Determinant()(scaled(sign, ew.exp(logarithm)), matrix)
 
 
 def _cofactors(matrix: Node) -> Node:
@@ -153,20 +218,19 @@ def _cofactors(matrix: Node) -> Node:
         return tiny.cofactors(matrix)
 
     def by_singular_values() -> list[Node]:
-        u, minors, vt = _diagonalized(ew.stop_gradient(matrix))
-        return [matmul(u * diagonal(minors), vt)]
+        left, minors, right = _diagonalized(ew.stop_gradient(matrix))
+        return [matmul(left * diagonal(minors), right)]
 
     # This is accurate however near to singular the matrix is (Stewart, 1998), and far cheaper.
     scale = ew.stop_gradient(determinant(matrix))
-    quick = scale * ew.stop_gradient(swap(_inverse(matrix)))
-    is_usable = ew.not_equal(scale, 0) & (ew.absolute(quick) < math.inf)
-    all_usable = reduce(is_usable, "multiply", range(matrix.rank))
+    quick = scale * ew.stop_gradient(swap(inverse_of(matrix)))
+    all_usable = reduce(ew.not_equal(scale, 0) & is_finite(quick), "multiply", range(matrix.rank))
     return Cofactors()(*cond(all_usable, lambda: [quick], by_singular_values), matrix)
 
 
 def _diagonalized(matrix: Node) -> tuple[Node, Node, Node]:
-    """U and V transposed, and between them the signed product of all singular values but i and j."""
-    values, u, vt, _ = results(SVD("reduced")(matrix))
+    """The conjugated bases, around the signed products of all singular values but i and j."""
+    values, u, vh, _ = results(SVD("reduced")(matrix))
     rows = broadcast(ew.where(on_diagonal(matrix), 1, values), matrix.shape)
-    sign = _sign_and_logarithm(matmul(u, vt))[0]
-    return u, sign * product_of_others(rows, (matrix.rank - 1,)), vt
+    sign = log_determinant(matmul(u, vh))[0]
+    return conjugate(u), scaled(sign, product_of_others(rows, (matrix.rank - 1,))), conjugate(vh)

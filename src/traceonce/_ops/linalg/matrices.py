@@ -16,15 +16,27 @@ from traceonce._graph import sizes
 from traceonce._graph.failures import Failure, Requirement
 from traceonce._graph.node import Node, Op
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import FLOAT32, FLOAT64, INT64, ArrayType, DType
+from traceonce._graph.types import INT64, ArrayType, DType
+from traceonce._ops.complex_numbers import conjugate, make_complex, parts, real_dtype, real_part
 from traceonce._ops.contraction import swap
-from traceonce._ops.elementwise import convert, equal, where
+from traceonce._ops.elementwise import absolute, convert, equal, hypot, where
+from traceonce._ops.indexing import Gather
 from traceonce._ops.reductions import reduce
-from traceonce._ops.shaping import Zero, batch_all, broadcast, concatenate, iota, slice_axis
+from traceonce._ops.shaping import (
+    Zero,
+    batch_all,
+    broadcast,
+    concatenate,
+    full,
+    iota,
+    move_axis,
+    reshape,
+    slice_axis,
+)
 
 TINY = 4
 """Up to this order, plain arithmetic beats a library call, and fuses with its neighbours."""
-_TOO_LARGE = Failure(ValueError, "a {} by {} matrix is too large for LAPACK's 32-bit integers")
+TOO_LARGE = Failure(ValueError, "a {} by {} matrix is too large for LAPACK's 32-bit integers")
 
 
 class Stacked(Op):
@@ -38,9 +50,9 @@ class Stacked(Op):
         self.expect(all(node.rank >= 2 for node in inputs), "matrices")
         self.expect(len({node.shape[:-2] for node in inputs}) == 1, "equal leading sizes")
 
-    def expect_real(self, *inputs: Node) -> None:
-        dtypes = {node.dtype for node in inputs}
-        self.expect(dtypes in ({FLOAT32}, {FLOAT64}), "float32 or float64 throughout")
+    def expect_one_dtype(self, *inputs: Node) -> None:
+        dtype, *others = {node.dtype for node in inputs}
+        self.expect(not others and dtype.char in "fdFD", "one of LAPACK's dtypes throughout")
 
     def expect_square(self, matrix: Node) -> Size:
         self.expect(matrix.shape[-2] == matrix.shape[-1], "square matrices")
@@ -50,7 +62,7 @@ class Stacked(Op):
         shorter, longer = self.limits
         for rows, columns in dict.fromkeys(node.shape[-2:] for node in inputs):
             room = (shorter - sizes.minimum(rows, columns), longer - rows, longer - columns)
-            yield Requirement((room,), _TOO_LARGE, (rows, columns))
+            yield Requirement((room,), TOO_LARGE, (rows, columns))
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return self(*batch_all(count, inputs, batched))
@@ -58,6 +70,11 @@ class Stacked(Op):
 
 def stack_type(like: Node, rows: Size, columns: Size, dtype: DType | None = None) -> ArrayType:
     return ArrayType(like.dtype if dtype is None else dtype, (*like.shape[:-2], rows, columns))
+
+
+def values_type(like: Node, count: Size) -> ArrayType:
+    """A row of real numbers for each matrix."""
+    return stack_type(like, 1, count, real_dtype(like.dtype))
 
 
 def status_type(like: Node) -> ArrayType:
@@ -138,20 +155,50 @@ def triangle(matrix: Node, *, lower: bool, strict: bool = False) -> Node:
     return where(in_triangle(matrix, lower=lower, strict=strict), matrix, Zero(matrix.dtype)())
 
 
+def adjoint(matrix: Node) -> Node:
+    return conjugate(swap(matrix))
+
+
 def mirrored(matrix: Node, *, lower: bool) -> Node:
-    """The symmetric matrix that has this triangle."""
-    return where(in_triangle(matrix, lower=lower), matrix, swap(matrix))
+    """The Hermitian matrix that has this triangle, less the imaginary part of its diagonal."""
+    whole = where(in_triangle(matrix, lower=lower), matrix, adjoint(matrix))
+    if matrix.dtype.kind != "c":
+        return whole
+    return where(on_diagonal(matrix), convert(real_part(matrix), matrix.dtype), whole)
+
+
+def scaled(matrix: Node, factors: Node) -> Node:
+    """Times real factors."""
+    if matrix.dtype.kind != "c":
+        return matrix * factors
+    return make_complex(*(part * factors for part in parts(matrix)))
+
+
+def magnitude(matrix: Node) -> Node:
+    return hypot(*parts(matrix)) if matrix.dtype.kind == "c" else absolute(matrix)
+
+
+def is_finite(matrix: Node) -> Node:
+    return equal(matrix - matrix, 0)
 
 
 def diagonal(matrix: Node) -> Node:
     """A square matrix's diagonal, as a row."""
     if is_tiny(order := matrix.shape[-1]):
         return join_columns([entry(matrix, i, i) for i in range(order)])
-    return column_sums(where(on_diagonal(matrix), matrix, Zero(matrix.dtype)()))
+    places = iota((order,), 0)
+    found = Gather((matrix.rank - 2, matrix.rank - 1))(matrix, places, places)
+    return reshape(move_axis(found, 0, -1), stack_type(matrix, 1, order).shape)
 
 
 def column_sums(matrix: Node) -> Node:
     return reduce(matrix, "add", [matrix.rank - 2], keepdims=True)
+
+
+def largest(magnitudes: Node) -> Node:
+    """The maximum of each row, or 0 if it is empty."""
+    padded = join_columns([magnitudes, full((*magnitudes.shape[:-1], 1), 0, magnitudes.dtype)])
+    return reduce(padded, "maximum", [padded.rank - 1], keepdims=True)
 
 
 def over_matrix(matrix: Node, combine: str) -> Node:

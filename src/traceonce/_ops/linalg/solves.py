@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +22,6 @@ from traceonce._ops.linalg.matrices import (
     each_matrix,
     is_tiny,
     join_rows,
-    lapack,
     rows_of,
     scipy_linalg,
     stack_type,
@@ -62,7 +62,7 @@ class Solver(Stacked):
         """The matrix that a tangent of the first input describes, times the solution."""
         raise NotImplementedError
 
-    def adjoint(self, *inputs: Node) -> Node:
+    def of_transpose(self, *inputs: Node) -> Node:
         """The same op with the matrix transposed."""
         flipped = not self.attributes["transposed"]
         return dataclasses.replace(self, transposed=flipped)(*inputs)  # type: ignore[type-var]
@@ -76,7 +76,7 @@ class Solver(Stacked):
         *matrix, _ = node.inputs
         if any(linear[:-1]):
             raise NoRule(f"{self.name} is not linear in its matrix")
-        return [*[None] * len(matrix), self.adjoint(*matrix, cotangent)]
+        return [*[None] * len(matrix), self.of_transpose(*matrix, cotangent)]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class SwapRows(Solver):
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_stacks(inputs, 2)
         swaps, right = inputs
-        self.expect_real(right)
+        self.expect_one_dtype(right)
         self.expect(swaps.type == stack_type(right, right.shape[-2], 1, INT64), "a swap a row")
         return right.array_type
 
@@ -121,7 +121,7 @@ class TriangularSolve(Solver):
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_stacks(inputs, 2)
-        self.expect_real(*inputs)
+        self.expect_one_dtype(*inputs)
         self.expect(self.expect_square(inputs[0]) == inputs[1].shape[-2], "a row an equation")
         return inputs[1].array_type
 
@@ -161,7 +161,7 @@ class Solve(Solver):
         SwapRows(self.transposed).infer(swaps, right)
         return TriangularSolve(lower=True).infer(factors, right)
 
-    def _steps(self, factors: Any, swaps: Any) -> list[tuple[Solver, Any]]:
+    def steps(self, factors: Any, swaps: Any) -> list[tuple[Solver, Any]]:
         steps = [
             (SwapRows(self.transposed), swaps),
             (TriangularSolve(lower=True, transposed=self.transposed, unit=True), factors),
@@ -171,13 +171,13 @@ class Solve(Solver):
 
     def evaluate(self, *arrays: Any) -> Any:
         _, factors, swaps, right = arrays
-        for op, matrix in self._steps(factors, swaps):
+        for op, matrix in self.steps(factors, swaps):
             right = op.evaluate(matrix, right)
         return right
 
     def decompose(self, *inputs: Node) -> Node:
         _, factors, swaps, right = inputs
-        for op, matrix in self._steps(factors, swaps):
+        for op, matrix in self.steps(factors, swaps):
             right = op(matrix, right)
         return right
 
@@ -195,7 +195,7 @@ class BandedSolve(Solver):
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_stacks(inputs, 2)
-        self.expect_real(*inputs)
+        self.expect_one_dtype(*inputs)
         bands, right = inputs
         self.expect(0 <= self.below < 2**29 and 0 <= self.above < 2**29, "counts of bands")
         shape = (self.below + self.above + 1, right.shape[-2])
@@ -204,10 +204,12 @@ class BandedSolve(Solver):
 
     def evaluate(self, *arrays: Any) -> Any:
         (bands, right), solution = arrays, np.empty_like(arrays[1])
+        solve = functools.partial(scipy_linalg().solve_banded, check_finite=False)
         for at in each_matrix(right):
-            padded = np.pad(bands[at], ((self.below, 0), (0, 0)))
-            *_, found, status = lapack("gbsv", right)(self.below, self.above, padded, right[at])
-            solution[at] = np.nan if status else found
+            try:
+                solution[at] = solve((self.below, self.above), bands[at], right[at])
+            except np.linalg.LinAlgError:
+                solution[at] = np.nan
         return solution
 
     def _columns(self, bands: Node) -> list[tuple[Node, int]]:
@@ -220,7 +222,7 @@ class BandedSolve(Solver):
         assert total is not None
         return total
 
-    def adjoint(self, *inputs: Node) -> Node:
+    def of_transpose(self, *inputs: Node) -> Node:
         bands = [swap(_raised(band, by)) for band, by in reversed(self._columns(inputs[0]))]
         return BandedSolve(self.above, self.below)(join_rows(bands), inputs[1])
 

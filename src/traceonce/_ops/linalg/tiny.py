@@ -12,8 +12,9 @@ from collections.abc import Iterable, Sequence
 
 from traceonce._graph.node import Node
 from traceonce._graph.types import INT64
+from traceonce._ops.complex_numbers import imag, real
 from traceonce._ops.elementwise import absolute, equal, sqrt, where
-from traceonce._ops.linalg.matrices import entry, join_columns, join_rows, rows_of
+from traceonce._ops.linalg.matrices import entry, is_finite, join_columns, join_rows, rows_of
 from traceonce._ops.shaping import full, ints
 
 
@@ -37,7 +38,7 @@ def _less_products(value: Node, pairs: Iterable[tuple[Node, Node]]) -> Node:
         return value
     total = functools.reduce(operator.add, products)
     # The selection changes no value, but keeps the last two steps from fusing.
-    return where(equal(value, total) & (absolute(value) < math.inf), 0, value - total)
+    return where(equal(value, total) & is_finite(value), 0, value - total)
 
 
 def cholesky(matrix: Node) -> list[Node]:
@@ -59,10 +60,10 @@ def lu(matrix: Node) -> list[Node]:
     for j in range(order):
         for i in range(order):
             a[i][j] = _less_products(a[i][j], ((a[i][k], a[k][j]) for k in range(min(i, j))))
-        largest, chosen = absolute(a[j][j]), full(a[j][j].shape, j, INT64)
+        largest, chosen = _size(a[j][j]), full(a[j][j].shape, j, INT64)
         for i in range(j + 1, order):
-            is_larger = absolute(a[i][j]) > largest
-            largest = where(is_larger, absolute(a[i][j]), largest)
+            is_larger = _size(a[i][j]) > largest
+            largest = where(is_larger, _size(a[i][j]), largest)
             chosen = where(is_larger, i, chosen)
         swaps.append(chosen)
         for i in range(j + 1, order):
@@ -71,6 +72,13 @@ def lu(matrix: Node) -> list[Node]:
         for below in a[j + 1 :]:
             below[j] = below[j] * (1 / where(equal(a[j][j], 0), 1, a[j][j]))
     return [_assembled(a), join_rows(swaps)]
+
+
+def _size(entry: Node) -> Node:
+    """What LAPACK chooses a pivot by."""
+    if entry.dtype.kind != "c":
+        return absolute(entry)
+    return absolute(real(entry)) + absolute(imag(entry))
 
 
 def _exchanged(condition: Node, first: Node, second: Node) -> tuple[Node, Node]:

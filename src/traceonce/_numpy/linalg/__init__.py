@@ -1,0 +1,5 @@
+"""`numpy.linalg` and `scipy.linalg`. Importing this registers their functions."""
+
+from traceonce._numpy.linalg import norms, of_numpy, of_scipy, products, special_matrices
+
+__all__ = ["norms", "of_numpy", "of_scipy", "products", "special_matrices"]

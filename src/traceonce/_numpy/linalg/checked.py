@@ -1,0 +1,164 @@
+"""What NumPy's and SciPy's linear algebra share: ops with their operands and status checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.linalg import LinAlgError
+
+from traceonce._graph import sizes
+from traceonce._graph.leaves import constant, results
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import INT64
+from traceonce._numpy.values import error, require, same_size, stretch
+from traceonce._ops import elementwise as ew
+from traceonce._ops.complex_numbers import real_dtype, squared_size
+from traceonce._ops.contraction import matmul, swap
+from traceonce._ops.linalg import functions
+from traceonce._ops.linalg.factors import Cholesky
+from traceonce._ops.linalg.matrices import (
+    column_sums,
+    diagonal,
+    largest,
+    over_matrix,
+    stack_type,
+)
+from traceonce._ops.linalg.solves import Solve, Solver
+from traceonce._ops.linalg.spectra import SVD, Eig, Eigh
+from traceonce._ops.shaping import Zero, conform, reshape, with_item, with_rank
+from traceonce._tracing.tracer import node_of
+
+
+def matrices(node: Node, kind: type[Exception] = LinAlgError) -> Node:
+    if node.rank < 2:
+        message = f"{node.rank}-dimensional array given. Array must be at least two-dimensional"
+        raise error(kind, message)
+    return node
+
+
+def square(node: Node, kind: type[Exception] = LinAlgError) -> Node:
+    sides, message = (
+        matrices(node, kind).shape[-2:],
+        "Last 2 dimensions of the array must be square",
+    )
+    node = require(node, same_size(*sides), kind, message)
+    return conform(node, (*node.shape[:-2], *[min(sides, key=sizes.complexity)] * 2), message)
+
+
+def vectors(rows: Node) -> Node:
+    """A row or a column for each matrix, as a vector."""
+    return reshape(rows, (*rows.shape[:-2], sizes.product(rows.shape[-2:])))
+
+
+def numbers(node: Node) -> Node:
+    """A number for each matrix, without the matrix's axes."""
+    return reshape(node, node.shape[:-2])
+
+
+def for_each(value: Any, matrix: Node) -> Node:
+    """An argument that holds a number for all the matrices, or one for each."""
+    node = stretch(ew.convert(node_of(value), real_dtype(matrix.dtype)), matrix.shape[:-2])
+    return reshape(node, stack_type(matrix, 1, 1).shape)
+
+
+def provided(node: Node, condition: Node, message: str, *details: Node) -> Node:
+    """The same node. It raises where the condition fails, and so do its derivatives."""
+    passed = require(constant(True), condition, LinAlgError, message, *details)
+    return ew.where(passed, node, Zero(node.dtype)())
+
+
+def _converged(factorization: list[Node], message: str) -> list[Node]:
+    *factors, status = factorization
+    return [provided(each, status <= 0, message) for each in factors]
+
+
+def nonsingular(node: Node, factor: Node) -> Node:
+    """What was solved with a triangular factor, whose diagonal must hold no zero."""
+    condition = over_matrix(ew.not_equal(diagonal(factor), 0), "multiply")
+    return provided(node, _fitted(condition, node), "Singular matrix")
+
+
+def _fitted(numbers: Node, like: Node) -> Node:
+    return stretch(numbers, stack_type(like, 1, 1).shape)
+
+
+def by_columns(right: Node, order: Size, solve: Callable[[Node], Node]) -> Node:
+    """Solve for right-hand sides that are a vector, or the columns of a stack of matrices."""
+    if not right.rank:
+        raise error(ValueError, "the right-hand side does not have enough dimensions")
+    columns = reshape(right, (*right.shape, 1)) if right.rank == 1 else right
+    what = "the right-hand side must have a row for each equation"
+    solution = solve(conform(columns, with_item(columns.shape, columns.rank - 2, order), what))
+    return vectors(solution) if right.rank == 1 else solution
+
+
+def apply(op: Solver, *inputs: Node) -> Node:
+    """A solver on stacks that broadcast."""
+    rank = max(node.rank for node in inputs)
+    return op.applied(*(with_rank(node, rank) for node in inputs))
+
+
+def solve(matrix: Node, right: Node, *, transposed: bool = False) -> Node:
+    factors, swaps = functions.factorize(matrix)
+
+    def solution(columns: Node) -> Node:
+        return nonsingular(apply(Solve(transposed), matrix, factors, swaps, columns), factors)
+
+    return by_columns(right, matrix.shape[-1], solution)
+
+
+def cholesky(matrix: Node, *, lower: bool) -> Node:
+    factor, status = results(Cholesky()(matrix if lower else swap(matrix)))
+    message = "Matrix is not positive definite: its leading minor of order {} is not"
+    return provided(factor if lower else swap(factor), ew.equal(status, 0), message, status)
+
+
+def eigh(op: Eigh, matrix: Node) -> list[Node]:
+    values, *rest = _converged(results(op(matrix)), "Eigenvalues did not converge")
+    return [vectors(values), *rest]
+
+
+def eig(matrix: Node, *, with_vectors: bool) -> list[Node]:
+    *found, status = results(Eig(with_vectors)(matrix))
+    message = "Eigenvalues did not converge, or the array contains infs or NaNs"
+    values, *rest = _converged([*found, ew.absolute(status)], message)
+    return [vectors(values), *rest]
+
+
+def svd(matrix: Node, *, complete: bool, with_vectors: bool) -> list[Node]:
+    """The singular values, between U and the adjoint of V if those are wanted."""
+    op = SVD(("complete" if complete else "reduced") if with_vectors else "none")
+    values, *bases = _converged(results(op(matrix)), "SVD did not converge")
+    return [*bases[:1], vectors(values), *bases[1:]]
+
+
+def pseudo_inverse(
+    matrix: Node, relative: Any, absolute: Any = 0, *, may_truncate: bool
+) -> list[Node]:
+    """The inverse on the singular values above a threshold, and their number."""
+    values, *_, status = results(SVD("reduced")(ew.stop_gradient(matrix)))
+    threshold = for_each(absolute, matrix) + for_each(relative, matrix) * largest(values)
+    rank = over_matrix(ew.convert(values > threshold, INT64), "add")
+    inverse = functions.pseudo_inverse(matrix, rank, may_truncate=may_truncate)
+    inverse, rank = _converged([inverse, rank, status], "SVD did not converge")
+    return [inverse, numbers(rank)]
+
+
+def least_squares(matrix: Node, right: Node, cutoff: Any, *, may_truncate: bool) -> list[Node]:
+    """For one matrix: the solution, each column's squared residual, the rank, singular values."""
+    columns = reshape(right, (*right.shape, 1)) if right.rank == 1 else right
+    if (matrix.rank, columns.rank) != (2, 2):
+        raise error(LinAlgError, "a least-squares problem needs a matrix, and a vector or a matrix")
+    rows, message = matrix.shape[0], "Incompatible dimensions"
+    columns = require(columns, same_size(rows, columns.shape[0]), LinAlgError, message)
+    columns = conform(columns, (rows, columns.shape[1]), message)
+    *found, status = functions.least_squares(
+        matrix, for_each(cutoff, matrix), columns, may_truncate=may_truncate
+    )
+    message = "SVD did not converge in Linear Least Squares"
+    x, values, rank = _converged([*found, ew.absolute(status)], message)
+    misses = columns - matmul(matrix, x)
+    residuals = vectors(column_sums(squared_size(misses)))
+    return [vectors(x) if right.rank == 1 else x, residuals, numbers(rank), vectors(values)]
