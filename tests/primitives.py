@@ -81,6 +81,10 @@ PRIMITIVES = ELEMENTWISE + STRUCTURAL
 
 def sample(shape, dtype=np.float64, domain=(-3.0, 3.0), seed=0):
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind == "c":
+        return np.asarray(
+            random.uniform(*domain, shape) + 1j * random.uniform(*domain, shape), dtype
+        )
     if dtype.kind == "f":
         return np.asarray(random.uniform(*domain, shape), dtype)
     low, high = {"b": (0, 2), "u": (0, 20), "i": (-9, 10)}[dtype.kind]

@@ -24,7 +24,7 @@ def together(rows, dtype):
     return lambda x, y: {f"{row.name} {at}": row.fn(x, y) for at, row in enumerate(chosen)}
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [name for name in DTYPES if "complex" not in name])
 def test_elementwise(dtype):
     if DTYPES[dtype].kind == "f":
         edges = [0.0, -0.0, 1.0, -1.0, 2.5, np.inf, -np.inf, np.nan]

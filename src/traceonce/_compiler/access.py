@@ -37,7 +37,7 @@ from traceonce._ops.shaping import (
     with_item,
 )
 from traceonce._ops.windows import OverlapAdd, Windows
-from traceonce._transforms.split_complex import Reinterpret
+from traceonce._transforms.split_complex import Pairs
 
 VIEWS = (Broadcast, Transpose, Reshape, Conform, Slice, Concatenate, Windows)
 """The ops whose element is one element of an input."""
@@ -58,7 +58,7 @@ def is_fusable(node: Node) -> bool:
 
 def storage(node: Node) -> Node:
     """The node whose buffer holds this one's elements, in the same order."""
-    while isinstance(node.op, Reshape | Conform | Reinterpret):
+    while isinstance(node.op, Reshape | Conform | Pairs):
         node = node.inputs[0]
     return node
 

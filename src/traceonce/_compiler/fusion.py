@@ -51,7 +51,7 @@ from traceonce._ops.shaping import (
     with_item,
 )
 from traceonce._ops.windows import OverlapAdd, Windows
-from traceonce._transforms.split_complex import Reinterpret
+from traceonce._transforms.split_complex import Pairs
 
 _STORE_COST = 24
 """Writing an element and reading it back costs about this much arithmetic."""
@@ -122,7 +122,7 @@ class _Planner:
                 self._multiply(node, stage)
             elif access.is_fusable(node):
                 self._store(node, stage)
-            elif isinstance(node.op, Reinterpret):
+            elif isinstance(node.op, Pairs):
                 for step in wants.steps():
                     self._want_whole(node, step)
             elif isinstance(node.op, Result):

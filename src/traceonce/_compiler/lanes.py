@@ -42,15 +42,53 @@ class Places:
         )
         return self.offsets is None and self.stride.name == str(direction) and is_possible
 
+    def with_next(self) -> Places:
+        """With a stride of 2, these places and those between them, which makes them adjacent."""
+        count, active = 2 * self.lanes.count, self.lanes.active
+        lanes = Lanes(count) if active is None else Lanes.limited(count, active * 2)
+        return Places(self.element, lanes, self.first, self.stride.like(1))
+
+    def _alternates(self, *, needs_mask: bool) -> bool:
+        """Whether every other element is wanted, as it is for one part of complex numbers."""
+        is_possible = not needs_mask or self.first.code.module.target.can_mask(self.element.bits)
+        is_vector = self.offsets is None and self.lanes.count > 1
+        return is_vector and self.stride.name == "2" and is_possible
+
+    def _even_mask(self) -> Value:
+        """The lanes' places among twice as many adjacent elements."""
+        every = self.first.code.constant(1, BOOL.times(self.lanes.count))
+        return interleave(every if self.lanes.mask is None else self.lanes.mask, every.like(0))
+
+    def _load_adjacent(self, count: int, mask: Value | None) -> Value:
+        code, vector = self.first.code, self.element.times(count)
+        if mask is None:
+            return self.first.load(vector)
+        alignment, nothing = code.constant(self.element.bits // 8, I32), code.constant(0, vector)
+        name = f"llvm.masked.load.{vector.suffix}.p0"
+        return code.call(name, vector, self.first, alignment, mask, nothing)
+
+    def _store_adjacent(self, value: Value, mask: Value | None) -> None:
+        if mask is None:
+            self.first.store(value)
+            return
+        code, name = self.first.code, f"llvm.masked.store.{value.type.suffix}.p0"
+        code.call(name, VOID, value, self.first, code.constant(self.element.bits // 8, I32), mask)
+
     def load(self) -> Value:
         code, (count, mask) = self.first.code, (self.lanes.count, self.lanes.mask)
         vector = self.element.times(count)
         alignment, nothing = code.constant(self.element.bits // 8, I32), code.constant(0, vector)
         if self._is_adjacent(1):
-            if mask is None:
-                return self.first.load(vector)
-            name = f"llvm.masked.load.{vector.suffix}.p0"
-            return code.call(name, vector, self.first, alignment, mask, nothing)
+            return self._load_adjacent(count, mask)
+        if self._alternates(needs_mask=mask is not None):
+            if mask is not None:
+                return self._load_adjacent(2 * count, self._even_mask()).shuffle(
+                    range(0, 2 * count, 2)
+                )
+            # The halves overlap by one, so that nothing beyond the last lane is read.
+            rest = self.first.at(self.element, count - 1).load(vector)
+            picks = [at + (at >= count) for at in range(0, 2 * count, 2)]
+            return self.first.load(vector).shuffle(picks, rest)
         if self._is_adjacent(-1):
             return _reverse(self.first.at(self.element, 1 - count).load(vector))
         if self.offsets is not None:
@@ -71,14 +109,11 @@ class Places:
     def store(self, value: Value, combine: Callable[[Value, Value], Value] | None = None) -> None:
         """Write the lanes in order. `combine` joins what is there with each lane's value."""
         code, (count, mask) = self.first.code, (self.lanes.count, self.lanes.mask)
-        if self._is_adjacent(1):
+        if self._is_adjacent(1) or self._alternates(needs_mask=True):
             value = (combine(self.load(), value) if combine else value).spread(count)
-            if mask is None:
-                self.first.store(value)
-            else:
-                alignment = code.constant(self.element.bits // 8, I32)
-                name = f"llvm.masked.store.{value.type.suffix}.p0"
-                code.call(name, VOID, value, self.first, alignment, mask)
+            if not self._is_adjacent(1):
+                value, mask = interleave(value, value), self._even_mask()
+            self._store_adjacent(value, mask)
             return
         if self._is_adjacent(-1) and not combine:
             self.first.at(self.element, 1 - count).store(_reverse(value.spread(count)))
@@ -104,6 +139,11 @@ class Places:
 
 def _reverse(vector: Value) -> Value:
     return vector.shuffle(range(vector.type.lanes - 1, -1, -1))
+
+
+def interleave(even: Value, odd: Value) -> Value:
+    count = even.type.lanes
+    return even.shuffle([at // 2 + at % 2 * count for at in range(2 * count)], odd)
 
 
 def fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -154,7 +154,7 @@ def _vector_price(term: Term, loop: Loop, lanes: int) -> float:
         stride = term.detail.stride(loop)
         if term.operands[2].is_vector(loop) or stride is None:
             return 2 * lanes
-        if stride.number in (1, -1) or is_probably_one(stride):
+        if stride.number in (1, -1, 2) or is_probably_one(stride):
             return 1 if stride.number == 1 else 2
         return 1.25 * lanes
     if term.dtype.kind != "f" and term.kind in ("floor_divide", "remainder", "fmod"):

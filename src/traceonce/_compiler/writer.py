@@ -12,7 +12,7 @@ from traceonce._compiler import abi, arithmetic, dtypes
 from traceonce._compiler.costs import BAND, STRIP
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.ir import F64, I64, U64, Value, Variable
-from traceonce._compiler.lanes import Lanes, Places, first_true, fold
+from traceonce._compiler.lanes import Lanes, Places, first_true, fold, interleave
 from traceonce._compiler.loops import Loop
 from traceonce._compiler.scalarize import Nest
 from traceonce._compiler.terms import Term
@@ -60,6 +60,9 @@ class Writer:
         terms = list(nest.terms(nest.root))
         self._inline = sum(arithmetic.is_long(t.kind, t.dtype) for t in terms) <= _INLINE_MATHS
         self._reductions = {term.operands[0]: term for term in terms if term.kind == "total"}
+        self._partners = {} if nest.is_ordered else _partners(terms)
+        self._halves: dict[Term, Value] = {}
+        """What one of two partners has loaded for the other, or left for it to store."""
 
     def write_root(self, works: dict[Loop, Value]) -> None:
         for item in self._nest.bodies[self._nest.root]:
@@ -205,10 +208,7 @@ class Writer:
                 self._store(term, operands)
                 return operands[-1]
             case "lookup":
-                position, size = operands
-                wrapped = (position < 0).choose(position + size, position)
-                self._fail_where(wrapped.cast(U64) >= size.cast(U64), term, operands)
-                return wrapped
+                return self._look_up(term, *operands)
             case "require":
                 self._fail_where(~operands[0], term, operands[1:])
                 return operands[0]
@@ -216,10 +216,26 @@ class Writer:
                 return self._accumulate(term, operands)
             case "where":
                 return operands[0].choose(*operands[1:])
+            case "reinterpret":
+                bits = dtypes.to_memory(operands[0], term.operands[0].dtype)
+                return dtypes.from_memory(bits.bitcast(dtypes.memory_type(term.dtype)), term.dtype)
             case "convert":
                 return dtypes.convert(operands[0], term.dtype)
         inline = self._inline and term.loop is not self._nest.root
         return arithmetic.apply(term.kind, term.dtype, *operands, inline=inline)
+
+    def _look_up(self, term: Term, position: Value, size: Value) -> Value:
+        def checked(wrapped: Value) -> Value:
+            self._fail_where(wrapped.cast(U64) >= size.cast(U64), term, [position, size])
+            return wrapped
+
+        if position.type.lanes > 1:
+            return checked((position < 0).choose(position + size, position))
+        # Negative positions are rare, so the others pay for one comparison only.
+        found = self._code.variable(position)
+        with self._code.when(position.cast(U64) >= size.cast(U64), rarely=True):
+            found.set(checked(position + size))
+        return found.get()
 
     def _fail_where(self, condition: Value, term: Term, details: list[Value]) -> None:
         condition = self._lanes.only_active(condition)
@@ -256,8 +272,23 @@ class Writer:
             return Places(element, self._lanes, first, self._stride(term), looked_up)
         return Places(element, self._lanes, first.at(element, looked_up), self._stride(term))
 
+    def _pair(self, term: Term, places: Places) -> tuple[Places, Term, Term] | None:
+        """The places of two accesses that alternate in memory, then the even one and the odd."""
+        pair = self._partners.get(term)
+        if pair is None or places.stride.name != "2" or places.offsets is not None:
+            return None
+        first = places.first.at(places.element, -pair.index(term))
+        return dataclasses.replace(places, first=first).with_next(), *pair
+
     def _load(self, term: Term, operands: list[Value]) -> Value:
         places, stride = self._places(term, operands), term.detail.stride(self._along)
+        if term in self._halves:
+            return self._halves.pop(term)
+        if pair := self._pair(term, places):
+            both = pair[0].load()
+            for start, each in enumerate(pair[1:]):
+                self._halves[each] = both.shuffle(range(start, both.type.lanes, 2))
+            return self._halves.pop(term)
         if stride is None or not is_probably_one(stride):
             return places.load()
         loaded = self._code.variable(
@@ -279,4 +310,25 @@ class Writer:
             return dtypes.to_memory(joined, term.dtype)
 
         value = dtypes.to_memory(operands[-1], term.dtype)
-        self._places(term, operands).store(value, None if term.detail.combine == "set" else combine)
+        places = self._places(term, operands)
+        if pair := self._pair(term, places):
+            self._halves[term] = value.spread(self._lanes.count)
+            if self._halves.keys() >= set(pair[1:]):
+                pair[0].store(interleave(*map(self._halves.pop, pair[1:])))
+        else:
+            places.store(value, None if term.detail.combine == "set" else combine)
+
+
+def _partners(terms: list[Term]) -> dict[Term, tuple[Term, Term]]:
+    """The loads and stores of neighbours in memory, such as the parts of a complex number."""
+    accesses = {
+        (term.kind, term.loop, term.operands[:3], term.detail): term
+        for term in terms
+        if term.kind in ("load", "store")
+    }
+    pairs = {}
+    for (*place, walk), term in accesses.items():
+        odd = accesses.get((*place, walk._replace(shift=walk.shift + 1)))  # type: ignore[arg-type]
+        if odd is not None and walk.shift % 2 == 0 and walk.combine == "set":
+            pairs[term] = pairs[odd] = (term, odd)
+    return pairs

@@ -183,10 +183,10 @@ def _loop(node: Node) -> Node | None:
 
 
 @dataclass(frozen=True)
-class Reinterpret(Op):
+class Pairs(Op):
     """The same memory: complex numbers as reals with a last axis of 2, or the reverse."""
 
-    name = "reinterpret"
+    name = "pairs"
 
     def infer(self, *inputs: Node) -> ArrayType:
         dtype, shape = inputs[0].dtype, inputs[0].shape
@@ -209,14 +209,14 @@ def interleave(graph: Graph) -> Graph:
 @_INTERLEAVING.on(Part)
 def _read_part(node: Node) -> Node:
     assert isinstance(node.op, Part)
-    pairs = Reinterpret()(*node.inputs)
+    pairs = Pairs()(*node.inputs)
     return reshape(slice_axis(pairs, node.rank, int(node.op.imaginary), 1), node.shape)
 
 
 @_INTERLEAVING.on(Complex)
 def _write_parts(node: Node) -> Node:
     columns = (reshape(broadcast(part, node.shape), (*node.shape, 1)) for part in node.inputs)
-    return Reinterpret()(Concatenate(node.rank)(*columns))
+    return Pairs()(Concatenate(node.rank)(*columns))
 
 
 @_INTERLEAVING.on(Control, despite_checks=True)
