@@ -10,6 +10,7 @@ import traceonce as to
 
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 TOLERANCES |= {"complex64": 2e-5, "complex128": 1e-11}
+MODES = ("interpreted", "compiled")
 
 
 def agree(fn, *args, rtol=None, atol=None, open_sizes=False):
@@ -21,13 +22,13 @@ def agree(fn, *args, rtol=None, atol=None, open_sizes=False):
     return agree_on(fn, [args], rtol=rtol, atol=atol, open_sizes=open_sizes)[0]
 
 
-def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=None):
+def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=None, modes=MODES):
     """Like `agree`, for several tuples of arguments that go to the same decorated function."""
     if open_sizes:
         signature = [to.TensorSpec((None,) * np.ndim(x), np.asarray(x).dtype) for x in calls[0]]
     traced = {
         mode: to.function(fn, jit_compile=mode == "compiled", input_signature=signature)
-        for mode in ("interpreted", "compiled")
+        for mode in modes
     }
     outcomes = []
     for args in calls:

@@ -120,3 +120,24 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
         return known() if isinstance(known, type) else known
 
     return np.result_type(*(stand_in(a) if isinstance(a, Tracer) else a for a in arrays_and_dtypes))
+
+
+@implements(np.can_cast)
+def _can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(from_.dtype if isinstance(from_, Tracer) else from_, to, casting)
+
+
+@implements(np.common_type)
+def _common_type(*arrays: Any) -> Any:
+    return np.common_type(*(np.empty(0, array.dtype) for array in arrays))
+
+
+@implements(method="to_device")
+def _to_device(self: Any, device: Any, *, stream: Any = None) -> Any:
+    np.empty(0).to_device(device, stream=stream)  # Checks the arguments.
+    return self
+
+
+@special("__array_namespace__")
+def _array_namespace(self: Any, *, api_version: Any = None) -> Any:
+    return np.empty(0).__array_namespace__(api_version=api_version)

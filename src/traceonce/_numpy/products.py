@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ import numpy as np
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
-from traceonce._numpy.registry import implements, unsupported
+from traceonce._numpy.composing import conformed, decided, with_axes
+from traceonce._numpy.registry import implements
 from traceonce._numpy.values import (
     as_array,
     axes_of,
@@ -181,26 +181,30 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(np.ravel(a)[:, None], np.ravel(b), out=out)
 
 
-@implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = as_array(x)
-    x = x if x.dtype.kind == "f" else x.astype(float)
-    axes = axes_of(axis, x.ndim)
-    if len(axes) not in (1, 2) and not (ord is None and axis is None):
-        raise error(ValueError, "Improper number of dimensions to norm.")
-    if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
-        return np.sqrt(np.sum(x * x, axes, keepdims=keepdims))
-    if len(axes) == 2 and ord in (2, -2, "nuc"):
-        raise unsupported(f"the matrix norm of order {ord!r}")
-    if isinstance(ord, str) or (len(axes) == 2 and abs(ord) not in (1, math.inf)):
-        raise error(ValueError, f"Invalid norm order {ord!r}")
-    size = abs(x)
-    if len(axes) == 2:
-        size = size.sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
-    elif ord in (0, 1):
-        return np.sum(size if ord else x != 0, axes, x.dtype, keepdims=keepdims)
-    elif abs(ord) != math.inf:
-        return np.sum(size**ord, axes, keepdims=keepdims) ** (1 / ord)
-    if ord > 0:
-        return size.max(axes, keepdims=keepdims, initial=0)
-    return size.min(axes, keepdims=keepdims)
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    rank = max(as_array(each).ndim for each in (a, b))
+    left, right = with_axes(a, rank), with_axes(b, rank)
+    blocks = left[(slice(None), None) * rank] * right[(None, slice(None)) * rank]
+    return blocks.reshape([m * n for m, n in zip(left.shape, right.shape, strict=True)])
+
+
+def _components(vectors: Any, axis: Any, dtype: Any) -> list[Any]:
+    """The two or three coordinates of some vectors."""
+    rows = np.moveaxis(vectors.astype(dtype), axis, 0)
+    is_flat, rows = decided(rows.shape[0] == 2, rows, "a cross product in the plane")
+    what = "a cross product needs vectors of 2 or 3 elements"
+    return list(rows if is_flat else conformed(rows, (3, *rows.shape[1:]), what))
+
+
+@implements(np.cross)
+def _cross(
+    a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None
+) -> Any:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = as_array(a), as_array(b)
+    u, v = (_components(x, at, np.result_type(a, b)) for x, at in ((a, axisa), (b, axisb)))
+    if len(u) == len(v) == 2:
+        return as_array(u[0] * v[1] - u[1] * v[0])
+    u, v = ([*each, np.zeros_like(each[0])] for each in (u, v))
+    return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)

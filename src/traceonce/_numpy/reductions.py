@@ -207,6 +207,25 @@ def _running(ufunc: np.ufunc) -> Callable[..., Any]:
     return function
 
 
+def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
+    def function(
+        x: Any,
+        *,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> Any:
+        if axis is None and np.ndim(x) > 1:
+            raise error(ValueError, "For arrays with more than one dimension `axis` is required.")
+        node, axis = along(_operand(ufunc, x, dtype, out), axis)
+        totals = Cumulate(COMBINERS[ufunc], axis)(node)
+        first = full(with_item(node.shape, axis, 1), ufunc.identity, node.dtype)
+        return deliver(concatenate([first, totals], axis) if include_initial else totals, out, [x])
+
+    return function
+
+
 def _position(combine: str) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         node, line = along(node_of(a), axis)
@@ -229,6 +248,8 @@ implements(np.any, method="any")(_extreme(np.logical_or))
 implements(np.all, method="all")(_extreme(np.logical_and))
 implements(np.cumsum, method="cumsum")(_running(np.add))
 implements(np.cumprod, method="cumprod")(_running(np.multiply))
+implements(np.cumulative_sum)(_cumulative(np.add))
+implements(np.cumulative_prod)(_cumulative(np.multiply))
 implements(np.argmax, method="argmax")(_position("maximum"))
 implements(np.argmin, method="argmin")(_position("minimum"))
 

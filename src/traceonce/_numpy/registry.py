@@ -121,6 +121,11 @@ def special(*names: str) -> Callable[[F], F]:
     return register
 
 
+def settable(name: str, setter: Callable[[Any, Any], None]) -> None:
+    """Say what assigning to an attribute does. Reading it still falls through to `MEMBERS`."""
+    setattr(Tracer, name, property(fset=setter))
+
+
 def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None)
     name = str(getattr(function, "__name__", type(function).__name__))

@@ -1,4 +1,4 @@
-"""Choosing, finding, sorting and updating elements by condition or by position."""
+"""Choosing, finding and updating elements by condition or by position."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ import numpy as np
 from traceonce._graph import sizes
 from traceonce._graph.leaves import from_size
 from traceonce._graph.node import Node
-from traceonce._graph.types import BOOL, INT64
-from traceonce._numpy.indexing import get_item, parse
+from traceonce._graph.types import BOOL
+from traceonce._numpy.indexing import parse
 from traceonce._numpy.reductions import COMBINERS
 from traceonce._numpy.registry import implements
 from traceonce._numpy.ufuncs import apply, loop_dtypes, ufunc_method
 from traceonce._numpy.values import (
-    along,
     as_array,
     axis_of,
     cast,
@@ -26,16 +25,14 @@ from traceonce._numpy.values import (
     fit,
     flat,
     new_array,
-    overwrite,
-    python_int,
     result,
     writable,
 )
 from traceonce._ops.complex_numbers import make_complex
 from traceonce._ops.control import scan
 from traceonce._ops.elementwise import convert, floor_divide, remainder, where
-from traceonce._ops.indexing import Gather, Scatter, Sort, nonzero
-from traceonce._ops.shaping import Iota, broadcast_together, iota, move_axis, reshape
+from traceonce._ops.indexing import Gather, Scatter, nonzero
+from traceonce._ops.shaping import Iota, broadcast_together, iota, reshape
 from traceonce._tracing.tracer import Tracer, node_of, write
 
 
@@ -106,6 +103,11 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     return deliver(node_of(rounded), out, [a], "same_kind")
 
 
+@implements(np.fix)
+def _fix(x: Any, out: Any = None) -> Any:
+    return np.trunc(x, out=out)
+
+
 @implements(np.flatnonzero)
 def _flatnonzero(a: Any) -> Any:
     return new_array(nonzero(flat(convert(node_of(a), BOOL))))
@@ -124,42 +126,6 @@ def _nonzero(a: Any) -> tuple[Any, ...]:
 @implements(np.argwhere)
 def _argwhere(a: Any) -> Any:
     return np.stack(_nonzero(np.atleast_1d(a)), axis=1)[:, : np.ndim(a)]
-
-
-def _sorted(a: Any, axis: Any, kind: Any, stable: Any, *, positions: bool) -> Any:
-    np.sort([0], kind=kind, stable=stable)  # Checks the keywords.
-    node, axis = along(node_of(a), axis)
-    op = Sort(positions, stable=bool(stable) or (kind or "q")[0] in "msMS")
-    return new_array(move_axis(op(move_axis(node, axis, -1)), -1, axis), [] if positions else [a])
-
-
-@implements(np.sort)
-def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    axis = None if axis is None else axis_of(axis, np.ndim(a))
-    return _sorted(a, axis, kind, stable, positions=False)
-
-
-@implements(method="sort")
-def _sort_in_place(self: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    overwrite(self, node_of(_sort(self, operator.index(axis), kind, stable=stable)))
-
-
-@implements(np.argsort, method="argsort")
-def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return _sorted(a, axis, kind, stable, positions=True)
-
-
-@implements(np.take, method="take")
-def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    node, axis = along(node_of(a), axis)
-    if isinstance(indices, np.ndarray) and indices.dtype.kind in "fc":
-        raise error(TypeError, "the indices of take must be integers")
-    positions, size = new_array(cast(indices, INT64)), python_int(node.shape[axis])
-    if mode not in ("raise", "wrap", "clip"):
-        raise error(ValueError, f"mode must be 'clip', 'raise' or 'wrap', not {mode!r}")
-    if mode != "raise":
-        positions = positions % size if mode == "wrap" else np.clip(positions, 0, size - 1)
-    return deliver(node_of(get_item(new_array(node), (slice(None),) * axis + (positions,))), out)
 
 
 def _along_axis(array: Any, indices: Any, axis: Any) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from traceonce._graph import sizes
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape, Size
-from traceonce._numpy.registry import attribute, implements
+from traceonce._numpy.registry import attribute, implements, settable
 from traceonce._numpy.values import (
     as_array,
     axes_of,
@@ -38,6 +38,7 @@ from traceonce._tracing.tracer import (
     Tracer,
     kind_of,
     node_of,
+    own_dtype,
     refusal,
     storage_of,
     strides_of,
@@ -65,10 +66,18 @@ def _size(a: Any, axis: Any = None) -> Any:
     return python_int(sizes.product(shape[each] for each in axes_of(axis, len(shape))))
 
 
-attribute("dtype")(lambda self: storage_of(self).node.dtype)
+attribute("dtype")(own_dtype)
 attribute("itemsize")(lambda self: self.dtype.itemsize)
 attribute("nbytes")(lambda self: self.size * self.itemsize)
+implements(np.iterable)(lambda y: not isinstance(y, Tracer) or node_of(y).rank > 0)
 attribute("device")(lambda self: "cpu")
+
+
+def _refuse_new_shape(self: Any, shape: Any) -> None:
+    raise refusal("the shape of a traced array cannot be assigned to. Write `a = a.reshape(...)`")
+
+
+settable("shape", _refuse_new_shape)
 
 
 def _viewed(a: Any, view: View) -> Any:

@@ -24,6 +24,7 @@ from traceonce._tracing.tracer import (
     holds_tracer,
     kind_of,
     node_of,
+    own_dtype,
     refusal,
     storage_of,
     supported_dtype,
@@ -150,7 +151,7 @@ def promotion_type(value: Any) -> Any:
     if cls is float or cls is int or cls is complex:
         return cls
     if isinstance(value, Tracer):
-        return storage_of(value).node.dtype
+        return own_dtype(value)
     if isinstance(value, np.ndarray | np.generic):
         return supported_dtype(value.dtype)
     return node_of(value).dtype

@@ -1,6 +1,7 @@
 """The primitives, each with its rules side by side. Importing this registers all of them."""
 
 from traceonce._ops import (
+    bits,
     complex_numbers,
     contraction,
     control,
@@ -13,6 +14,7 @@ from traceonce._ops import (
     indexing,
     linalg,
     reductions,
+    searching,
     shaping,
     state,
     unbroadcast,
@@ -20,6 +22,7 @@ from traceonce._ops import (
 )
 
 __all__ = [
+    "bits",
     "complex_numbers",
     "contraction",
     "control",
@@ -32,6 +35,7 @@ __all__ = [
     "indexing",
     "linalg",
     "reductions",
+    "searching",
     "shaping",
     "state",
     "unbroadcast",

@@ -20,6 +20,7 @@ from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import concatenate, reshape
 from traceonce._tracing.holders import Holder
 from traceonce._tracing.recording import active_recording, recording
+from traceonce._tracing.regions import write_through
 from traceonce._tracing.views import View, packed_strides
 
 
@@ -115,6 +116,12 @@ def storage_of(tracer: Tracer) -> Storage:
     return tracer._storage
 
 
+def own_dtype(tracer: Tracer) -> DType:
+    """A traced value's dtype, which for a view need not be that of its storage."""
+    node = tracer._storage.node if tracer._parent is None else next(iter(tracer._nodes.values()))
+    return node.dtype
+
+
 def kind_of(value: Any) -> Kind:
     if isinstance(value, Tracer):
         return value._kind
@@ -149,14 +156,13 @@ def rebind(tracer: Tracer, node: Node) -> None:
 
 def write(tracer: Tracer, node: Node) -> None:
     """Replace an array's contents with a node of the same type."""
-    views = []
-    while tracer._parent is not None:
-        views.append((tracer, node))
-        node = tracer._view.write(node_of(tracer._parent), node)
-        tracer = tracer._parent
-    recording().write(tracer._storage, node)
-    for view, contents in views:
-        view._nodes[node] = contents
+    views, parents, each = views_between(tracer) or [], [], tracer
+    while each._parent is not None:
+        parents.append(node_of(each := each._parent))
+    whole = write_through(views, parents[::-1], node)
+    recording().write(tracer._storage, whole)
+    if views:
+        tracer._nodes[whole] = node
 
 
 def strides_of(tracer: Tracer) -> Shape | None:

@@ -1,0 +1,147 @@
+"""Pieces for functions that are written in NumPy itself, on traced values of any size."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._graph import sizes
+from traceonce._graph.types import DType
+from traceonce._numpy.values import (
+    as_array,
+    axes_of,
+    cast,
+    error,
+    extent,
+    fit,
+    new_array,
+    promotion_type,
+    python_int,
+    require,
+    shape_of,
+    size_of,
+)
+from traceonce._ops.elementwise import maximum
+from traceonce._ops.shaping import Iota, conform, reshape, transpose
+from traceonce._tracing.control.sweep import Rows, scan
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
+
+_LONGEST_UNROLLED = 32
+
+
+def checked(value: Any, condition: Any, kind: type[Exception], message: str) -> Any:
+    """The same value, which raises unless the condition holds throughout."""
+    if isinstance(condition, Tracer):
+        return wrap(
+            require(node_of(value), node_of(np.all(condition)), kind, message), kind_of(value)
+        )
+    if not np.all(condition):
+        raise error(kind, message)
+    return value
+
+
+def decided(rarity: Any, value: Any, what: str) -> tuple[bool, Any]:
+    """Whether a rare condition on sizes holds, on which the form of a result depends.
+
+    Where a signature leaves the sizes open it is taken not to, and the value checks that.
+    """
+    if not isinstance(rarity, Tracer) or recording().is_concrete(node_of(rarity)):
+        return bool(rarity), value
+    message = f"{what} cannot be traced while that size is open. Give it in the input_signature"
+    return False, checked(value, np.logical_not(rarity), TraceError, message)
+
+
+def conformed(array: Any, shape: Iterable[Any], what: str) -> Any:
+    """The same elements, which must turn out to have this shape. `what` begins the error if not."""
+    node, wanted = node_of(array), tuple(map(size_of, shape))
+    if node.rank != len(wanted):
+        raise error(ValueError, f"{what}: got {node.rank} dimensions, and not {len(wanted)}")
+    return new_array(conform(node, wanted, what))
+
+
+def counting(count: Any) -> Any:
+    """`np.arange(count)`, for a count that may not be negative."""
+    return new_array(Iota(extent(size_of(count)))())
+
+
+def filled(shape: Any, value: Any, dtype: Any) -> Any:
+    return new_array(fit(cast(value, supported_dtype(dtype)), shape_of(shape)))
+
+
+def least(*counts: Any) -> Any:
+    return python_int(sizes.minimum(*map(size_of, counts)))
+
+
+def most(*counts: Any) -> Any:
+    return python_int(sizes.maximum(*map(size_of, counts)))
+
+
+def vector(array: Any) -> Any:
+    """A flat copy, which no write to the array reaches."""
+    return lines(array, None)
+
+
+def lines(array: Any, axis: Any) -> Any:
+    """A copy in which some axes, or all for None, have become a single last one."""
+    node = node_of(array)
+    axes = axes_of(axis, node.rank)
+    others = [each for each in range(node.rank) if each not in axes]
+    moved = transpose(node, [*others, *axes])
+    merged = sizes.product(moved.shape[len(others) :])
+    return new_array(reshape(moved, (*moved.shape[: len(others)], merged)))
+
+
+def with_axes(array: Any, rank: int) -> Any:
+    """A view with axes of size 1 in front, if it takes any to reach this rank."""
+    array = as_array(array)
+    return array[(*[None] * (rank - array.ndim), ...)]
+
+
+def on_axis(axis: int, key: Any) -> tuple[Any, ...]:
+    """The index that applies a key to one axis."""
+    return (*[slice(None)] * axis, key)
+
+
+def has_nans(array: Any) -> bool:
+    """Whether an array's dtype could hold NaN."""
+    return array.dtype.kind in "fc"
+
+
+def unfused(product: Any) -> Any:
+    """A product that is rounded before anything is added to it, as it is in NumPy.
+
+    Where a count or a position depends on the last bit, a fused multiply-add would change it.
+    """
+    node = node_of(product)
+    return wrap(maximum(node, -np.inf), kind_of(product)) if node.dtype.kind == "f" else product
+
+
+def dtype_of(function: Callable[..., Any], *values: Any, **options: Any) -> DType:
+    """The dtype that NumPy's own function gives for ones in place of the values.
+
+    It also raises what NumPy would for such dtypes, ranks and options.
+    """
+
+    def ones(value: Any) -> Any:
+        known = promotion_type(value)
+        return known(1) if kind_of(value) is Kind.PYTHON else np.ones((1,) * np.ndim(value), known)
+
+    with warnings.catch_warnings(action="ignore"):
+        return supported_dtype(np.result_type(function(*map(ones, values), **options)))
+
+
+def fold(step: Callable[..., Any], state: Any, *arrays: Any) -> Any:
+    """`state = step(state, *rows)` for each row. A few rows are unrolled, so that they fuse."""
+    traced: Sequence[Any] = [as_array(array) for array in arrays]
+    count = traced[0].shape[0]
+    if type(count) is int and count <= _LONGEST_UNROLLED:
+        for rows in zip(*traced, strict=True):
+            state = step(state, *rows)
+        return state
+    every = Rows(traced, "rows")
+    return scan(lambda old, rows: (step(old, *rows), None), state, every, "state", reverse=False)[0]

@@ -1,0 +1,133 @@
+"""Distinct values and operations on sets, all by sorting. Their sizes depend on the data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._numpy.composing import filled, has_nans, lines, vector
+from traceonce._numpy.registry import implements
+from traceonce._numpy.values import as_array, axis_of
+
+_FEW_MEMBERS = 16
+"""Comparing with each of so many is quicker than a search."""
+
+
+def _run_starts(ordered: Any, *, equal_nan: bool) -> Any:
+    """For sorted values or rows, whether each differs from the one before."""
+    starts = filled(ordered.shape[0], True, bool)
+    differs = ordered[1:] != ordered[:-1]
+    if ordered.ndim > 1:
+        differs = differs.any(tuple(range(1, ordered.ndim)))
+    elif equal_nan and has_nans(ordered):
+        differs &= ~np.isnan(ordered[:-1])
+    starts[1:] = differs
+    return starts
+
+
+@implements(np.unique)
+def _unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """Sorted values are one of the orders that `sorted=False` allows."""
+    array = as_array(ar)
+    items = vector(array) if axis is None else np.moveaxis(array, axis, 0)
+    if items.ndim > 1:
+        order = np.lexsort(lines(items, tuple(range(1, items.ndim))).T[::-1])
+    else:
+        order = np.argsort(items, stable=return_index)
+    is_order_needed = items.ndim > 1 or return_index or return_inverse
+    ordered = items[order] if is_order_needed else np.sort(items)
+    starts = _run_starts(ordered, equal_nan=equal_nan)
+    found = [np.moveaxis(ordered[starts], 0, 0 if axis is None else axis_of(axis, array.ndim))]
+    if return_index:
+        found.append(order[starts])
+    if return_inverse:
+        inverse = np.empty_like(order)
+        inverse[order] = starts.cumsum() - 1
+        found.append(inverse.reshape(array.shape) if axis is None else inverse)
+    if return_counts:
+        found.append(np.diff(np.flatnonzero(starts), append=items.shape[0]))
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+def _named_parts(own: Callable[..., Any], *wanted: bool) -> Callable[..., Any]:
+    return lambda x: type(own([0]))(*_unique(x, *wanted, equal_nan=False))
+
+
+implements(np.unique_all)(_named_parts(np.unique_all, True, True, True))
+implements(np.unique_inverse)(_named_parts(np.unique_inverse, False, True))
+implements(np.unique_counts)(_named_parts(np.unique_counts, False, False, True))
+implements(np.unique_values)(functools.partial(_unique, equal_nan=False))
+
+
+@implements(np.isin)
+def _isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Any = None,
+) -> Any:
+    """`assume_unique` and `kind` choose among NumPy's algorithms, which have one answer."""
+    values, members = as_array(element), vector(test_elements)
+    np.isin(np.ones(1, values.dtype), np.ones(1, members.dtype), kind=kind)  # Checks the keyword.
+    if type(members.size) is int and members.size <= _FEW_MEMBERS:
+        found = (values[..., None] == members).any(-1)
+    else:
+        table = np.sort(members)
+        places = np.searchsorted(table, values)
+        padded = np.concatenate([table, filled(1, 0, table.dtype)])
+        found = (padded[places] == values) & (places < table.size)
+    return as_array(~found if invert else found)
+
+
+def _members(array: Any, assume_unique: bool) -> Any:
+    return vector(array) if assume_unique else _unique(array)
+
+
+@implements(np.union1d)
+def _union1d(ar1: Any, ar2: Any) -> Any:
+    return _unique(np.concatenate([vector(ar1), vector(ar2)]))
+
+
+@implements(np.setdiff1d)
+def _setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    members = _members(ar1, assume_unique)
+    return members[_isin(members, ar2, invert=True)]
+
+
+@implements(np.setxor1d)
+def _setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    both = np.sort(np.concatenate([_members(each, assume_unique) for each in (ar1, ar2)]))
+    starts = _run_starts(both, equal_nan=False)
+    return both[starts & np.roll(starts, -1)]
+
+
+@implements(np.intersect1d)
+def _intersect1d(
+    ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
+    sets = [_members(each, assume_unique) for each in (ar1, ar2)]
+    both = np.concatenate(sets)
+    order = np.argsort(both, stable=True)
+    ordered = both[order] if return_indices else np.sort(both)
+    pairs = np.flatnonzero(ordered[1:] == ordered[:-1])
+    if not return_indices:
+        return ordered[pairs]
+    places = order[pairs], order[pairs + 1] - sets[0].size
+    if assume_unique:
+        return ordered[pairs], *places
+    sources = (_unique(each, return_index=True)[1] for each in (ar1, ar2))
+    return ordered[pairs], *(source[at] for source, at in zip(sources, places, strict=True))

@@ -1,0 +1,143 @@
+"""Sliding windows, convolution in one dimension, and tapers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Shape
+from traceonce._numpy.composing import checked, counting, filled, least, most
+from traceonce._numpy.registry import implements, unsupported
+from traceonce._numpy.values import as_array, axis_of, error, extent, new_array, shape_of, size_of
+from traceonce._ops.shaping import move_axis, slice_axis
+from traceonce._ops.windows import Windows
+from traceonce._tracing.tracer import node_of, view_of
+from traceonce._tracing.views import View
+
+
+@dataclass(frozen=True)
+class _Slid(View):
+    """Windows along some axes, with a new last axis for each."""
+
+    axes: tuple[int, ...]
+    widths: Shape
+
+    def read(self, whole: Node) -> Node:
+        for axis, width in zip(self.axes, self.widths, strict=True):
+            count = extent(whole.shape[axis] - width) + 1
+            whole = move_axis(Windows(axis, (count,), (width,), (1,), (1,))(whole), axis + 1, -1)
+        return whole
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Any:
+    if writeable:
+        raise unsupported("a writeable sliding_window_view")
+    array, widths = as_array(x), shape_of(window_shape)
+    given = range(array.ndim) if axis is None else np.ravel(axis)
+    axes = tuple(axis_of(each, array.ndim) for each in given)
+    if len(axes) != len(widths):
+        raise error(ValueError, "window_shape must have one entry for each axis")
+    return view_of(array, _Slid(axes, widths))
+
+
+def _run(array: Any, start: Any, count: Any) -> Any:
+    """`array[start : start + count]`, which is known to be inside."""
+    return new_array(slice_axis(node_of(array), 0, size_of(start), size_of(count)))
+
+
+def _windows(array: Any, count: Any, width: Any) -> Any:
+    return new_array(Windows(0, (size_of(count),), (size_of(width),), (1,), (1,))(node_of(array)))
+
+
+def _by_length(first: Any, second: Any) -> tuple[Any, Any]:
+    """The longer vector, and the shorter."""
+    is_swapped = first.size < second.size
+    if type(is_swapped) is bool:
+        return (second, first) if is_swapped else (first, second)
+    both = np.concatenate([first, second])
+    return (
+        _run(both, is_swapped * first.size, most(first.size, second.size)),
+        _run(both, (1 - is_swapped) * first.size, least(first.size, second.size)),
+    )
+
+
+def _rising_edge(signal: Any, kernel: Any, count: Any) -> Any:
+    """The last `count` values of a convolution before the kernel lies wholly on the signal."""
+    overhang = kernel.size - 1
+    padded = np.concatenate([filled(count, 0, signal.dtype), _run(signal, 0, overhang)])
+    # A mask, since the zeros would turn an infinite weight into NaN.
+    is_inside = _windows(counting(padded.size) >= count, count, kernel.size)
+    return np.sum(
+        _windows(padded, count, kernel.size) * kernel[::-1], 1, kernel.dtype, where=is_inside
+    )
+
+
+def _convolution(a: Any, v: Any, mode: Any, *, leans_late: Any = False) -> Any:
+    """A kernel of even length has two middles. In mode "same", `leans_late` picks the second."""
+    np.convolve([1], [1], mode)  # Checks the keyword.
+    if a.ndim != 1 or v.ndim != 1:
+        raise error(ValueError, "both arrays must be one-dimensional")
+    dtype = np.result_type(a, v)
+    working = np.float32 if dtype == np.float16 else dtype
+    signal, kernel = _by_length(a.astype(working), v.astype(working))
+    kernel = checked(kernel, kernel.size > 0, ValueError, "neither array may be empty")
+    overhang = most(kernel.size - 1, 0)
+    inside = _windows(signal, signal.size - overhang, kernel.size) * kernel[::-1]
+    parts = [inside.sum(1, working)]
+    if mode not in ("valid", 0):
+        before = overhang if mode in ("full", 2) else (kernel.size - leans_late) // 2
+        after = overhang if mode in ("full", 2) else overhang - before
+        falling = _rising_edge(signal[::-1], kernel[::-1], after)[::-1]
+        parts = [_rising_edge(signal, kernel, before), *parts, falling]
+    return np.concatenate(parts, dtype=dtype)
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    return _convolution(*np.atleast_1d(as_array(a), as_array(v)), mode)
+
+
+@implements(np.correlate)
+def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    a, v = as_array(a), as_array(v)
+    return _convolution(a, np.flip(v).conj(), mode, leans_late=a.size < v.size)
+
+
+def _taper(shape: Callable[[Any], Any]) -> Callable[..., Any]:
+    """`shape` gives the weight at positions from -1 to 1."""
+
+    def function(M: Any) -> Any:
+        return shape((2 * counting(most(M, 0)) + 1 - M) / most(M - 1, 1))
+
+    return function
+
+
+implements(np.bartlett)(_taper(lambda x: 1 - abs(x)))
+implements(np.hanning)(_taper(lambda x: 0.5 + 0.5 * np.cos(math.pi * x)))
+implements(np.hamming)(_taper(lambda x: 0.54 + 0.46 * np.cos(math.pi * x)))
+implements(np.blackman)(
+    _taper(lambda x: 0.42 + 0.5 * np.cos(math.pi * x) + 0.08 * np.cos(2 * math.pi * x))
+)
+
+
+@implements(np.kaiser)
+def _kaiser(M: Any, beta: Any) -> Any:
+    beta = as_array(beta).astype(np.float64)
+    return _taper(lambda x: np.i0(beta * np.sqrt(1 - x * x)) / np.i0(beta))(M)
+
+
+@implements(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = math.pi * as_array(x)
+    # Near 0 the quotient's derivatives cancel, so the series stands in.
+    is_small, square = abs(angle) < 0.05, angle * angle
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
+    return np.where(is_small, series, np.sin(angle) / angle)[()]
