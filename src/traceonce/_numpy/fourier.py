@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -167,14 +167,9 @@ for _form in _FORMS:
 
 def _shift(direction: int) -> Callable[..., Any]:
     def function(x: Any, axes: Any = None) -> Any:
-        node = node_of(x)
-        chosen: Sequence[Any] = range(node.rank) if axes is None else np.atleast_1d(axes).tolist()
-        for axis in (axis_of(each, node.rank) for each in chosen):
-            size = node.shape[axis]
-            cut = size - size // 2 if direction > 0 else size // 2
-            halves = slice_axis(node, axis, cut, size - cut), slice_axis(node, axis, 0, cut)
-            node = concatenate(halves, axis)
-        return new_array(node, [x])
+        array = as_array(x)
+        axes = range(array.ndim) if axes is None else axes if np.iterable(axes) else [axes]
+        return np.roll(array, [direction * (array.shape[axis] // 2) for axis in axes], tuple(axes))
 
     return function
 
