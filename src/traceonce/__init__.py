@@ -6,6 +6,7 @@ import typing as _typing
 from traceonce import _numpy  # noqa: F401
 from traceonce._api.control import cond, scan, while_loop
 from traceonce._api.custom import custom_gradient, custom_jvp
+from traceonce._api.debugging import functions_run_eagerly, run_functions_eagerly
 from traceonce._api.effects import check, numpy_function, print
 from traceonce._api.flattening import flatten
 from traceonce._api.forward import (
@@ -19,6 +20,7 @@ from traceonce._api.function import function
 from traceonce._api.gradient_tape import GradientTape
 from traceonce._api.jacobians import hessian, jacobian
 from traceonce._api.maps import map_fn, vectorized_map, vmap
+from traceonce._api.observers import watch
 from traceonce._api.primitive import Primitive
 from traceonce._api.reverse import grad, value_and_grad, vjp
 from traceonce._api.specs import TensorSpec
@@ -56,6 +58,7 @@ __all__ = [
     "custom_jvp",
     "flatten",
     "function",
+    "functions_run_eagerly",
     "get_num_threads",
     "grad",
     "hessian",
@@ -66,6 +69,7 @@ __all__ = [
     "map_fn",
     "numpy_function",
     "print",
+    "run_functions_eagerly",
     "save",
     "scan",
     "set_num_threads",
@@ -75,10 +79,14 @@ __all__ = [
     "vectorized_map",
     "vjp",
     "vmap",
+    "watch",
     "while_loop",
 ]
 
-_LIBRARIES = ("nn",)
+_LIBRARIES = (
+    "nn",
+    "random",
+)
 """Subpackages that are imported on first use, which keeps `import traceonce` fast."""
 
 

@@ -13,7 +13,7 @@ from traceonce._api.specs import TensorSpec
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import ArgumentError, TraceError
 from traceonce._graph.types import Array
-from traceonce._state.arraylike import snapshot
+from traceonce._state.arraylike import ArrayLike, snapshot
 from traceonce._state.watched import Watched
 from traceonce._tracing import nests
 from traceonce._tracing.nests import Structure
@@ -123,20 +123,22 @@ class Call(Flat):
         """Call `attempt` on the converted arguments, and pass its writes on to the given ones."""
         if trace.structure != self.structure:
             return NotImplemented
-        values = nests.unflatten(self.structure, self.leaves)
         copied = [
             position
             for position in trace.written
             if position < len(self.given) and self.leaves[position] is not self.given[position]
         ]
         if copied:
-            originals = [given if isinstance(given, np.ndarray) else None for given in self.given]
-            arrays = [position for position, each in enumerate(originals) if each is not None]
+            arrays = [at for at, x in enumerate(self.given) if issubclass(type(x), np.ndarray)]
             check_writes(
                 [self.given[position] for position in arrays],
                 [self.names[position] for position in arrays],
                 [arrays.index(position) for position in trace.written if position in arrays],
             )
+        for position in copied:
+            if isinstance(self.given[position], ArrayLike):
+                self.leaves[position] = self.leaves[position].copy()
+        values = nests.unflatten(self.structure, self.leaves)
         if trace.replaced:
             check_apart(*_mutable_parts(self.values))
         result = attempt(*values.values())
@@ -152,7 +154,7 @@ class Call(Flat):
 def _write_back(given: Any, contents: Array, name: str) -> None:
     if isinstance(given, list):
         given[:] = contents.tolist()
-    elif isinstance(given, np.ndarray):
+    elif isinstance(given, np.ndarray | ArrayLike):
         given[...] = contents
     elif contents.size and not np.may_share_memory(accept(given, name), contents):
         raise TraceError(

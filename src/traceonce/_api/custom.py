@@ -10,11 +10,13 @@ from typing import Any
 from traceonce._api.custom_call import Call, Definition, apply_with_rule, is_floating
 from traceonce._api.differentiable import derivative_like
 from traceonce._api.reverse import optional_nodes
+from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node, Tangent
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import broadcast
+from traceonce._state.history import open_spans
 from traceonce._tracing.calls import call_user
 from traceonce._tracing.nests import flatten, flatten_like, unflatten
 from traceonce._tracing.recording import active_recording
@@ -25,12 +27,16 @@ def custom_gradient(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a function that returns `(y, grad_fn)`, so that it returns `y`.
 
     `grad_fn` takes a cotangent for each result, and returns one for each positional argument.
+    If it has a parameter `variables` and the function reads trainable variables, it is given the
+    list of those, and returns `(gradients of the arguments, gradients of the variables)`.
     """
     definition = _Gradient(fn)
 
     @functools.wraps(fn)
     def with_gradient(*args: Any, **kwargs: Any) -> Any:
         if active_recording() is None:
+            if open_spans():
+                return run_staged(with_gradient, *args, **kwargs)
             return definition.pair(fn(*args, **kwargs), "(y, grad_fn)")[0]
         return apply_with_rule(definition, args, kwargs)
 
@@ -50,7 +56,21 @@ class _Gradient(Definition):
     def derive(self, call: Call, variables: Sequence[Node]) -> list[Tangent]:
         cotangent = _nest_of(call.value, variables, is_floating)
         given = cotangent if type(cotangent) in (tuple, list) else (cotangent,)
-        returned = call_user(call.closure, *given)
+        if not call.variables:
+            return self._by_arguments(call, call_user(call.closure, *given))
+        returned = call_user(call.closure, *given, variables=list(call.variables))
+        form = "(gradients of the arguments, gradients of the variables) from its grad_fn"
+        by_arguments, by_variables = self.pair(returned, form)
+        name, structure = f"the variables' gradient of {self.name}", flatten(list(call.anchors))[1]
+        found = optional_nodes(by_variables, structure, call.anchors, name)
+        return [*self._by_arguments(call, by_arguments), *found]
+
+    def covers_variables(self, closure: Any) -> bool:
+        return inspect.isfunction(closure) and "variables" in inspect.signature(closure).parameters
+
+    def _by_arguments(self, call: Call, returned: Any) -> list[Tangent]:
+        if not any(map(call.varies, flatten(call.args)[0])):
+            return []
         # It may leave out the arguments that have no floats, such as `self`.
         args = call.args
         if len(args) > 1 and _count(returned) != len(args):
@@ -93,7 +113,7 @@ def custom_jvp(fn: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> A
     @functools.wraps(fn)
     def with_jvp(*args: Any, **kwargs: Any) -> Any:
         if active_recording() is None:
-            return fn(*args, **kwargs)
+            return run_staged(with_jvp, *args, **kwargs) if open_spans() else fn(*args, **kwargs)
         return apply_with_rule(definition, *definition.divide(args, kwargs))
 
     def defjvp(rule: Callable[..., Any]) -> Callable[..., Any]:

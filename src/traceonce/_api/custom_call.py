@@ -21,6 +21,8 @@ from traceonce._ops.control import Nodes
 from traceonce._ops.custom import Custom, Overridden, Recurrence
 from traceonce._ops.elementwise import Fresh, Require
 from traceonce._ops.shaping import or_zeros
+from traceonce._state.arraylike import snapshots
+from traceonce._state.variable import Variable
 from traceonce._tracing.control.stage import staging
 from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.recording import recording
@@ -49,6 +51,10 @@ class Definition:
         """Run the rule, on a node for each traced float argument or for each float result."""
         raise NotImplementedError
 
+    def covers_variables(self, closure: Any) -> bool:
+        """Whether the rule also gives derivatives by the trainable variables that were read."""
+        return False
+
     def pair(self, returned: Any, form: str) -> Sequence[Any]:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             message = f"{self.name} must return {form}, not {flatten(returned)[1]}"
@@ -71,6 +77,9 @@ class Call:
     kwargs: dict[Any, Any]
     value: Any = None
     closure: Any = None
+    variables: Sequence[Variable] = ()
+    anchors: Nodes = ()
+    """The node that the function read for each of the variables. They follow the arguments."""
 
     @staticmethod
     def varies(leaf: Any) -> bool:
@@ -78,7 +87,7 @@ class Call:
 
     @property
     def arguments(self) -> list[Node]:
-        return [node_of(leaf) for leaf in flatten(self.args)[0] if self.varies(leaf)]
+        return [*map(node_of, filter(self.varies, flatten(self.args)[0])), *self.anchors]
 
     @property
     def outputs(self) -> list[Node]:
@@ -92,11 +101,15 @@ class Call:
 
     def run(self, definition: Definition) -> Call:
         before = self.arguments
-        value, closure = definition.primal(self.args, self.kwargs)
+        with (state := recording().state).following() as follower:
+            value, closure = definition.primal(self.args, self.kwargs)
+            read = follower.holders if definition.covers_variables(closure) else ()
+            variables = [each for each in read if isinstance(each, Variable) and each.trainable]
+            value, anchors = snapshots(value), list(map(state.anchor, variables))
         if self.arguments != before:
             message = f"{definition.name} has a custom rule, so it must not write to its arguments"
             raise TraceError(located(message, user_line()))
-        return dataclasses.replace(self, value=value, closure=closure)
+        return Call(self.args, self.kwargs, value, closure, variables, anchors)
 
     def resembles(self, other: Call) -> bool:
         """Whether one rule serves both calls: only the values of their variables differ."""
@@ -152,9 +165,12 @@ _state = _State()
 
 
 def apply_with_rule(definition: Definition, args: tuple[Any, ...], kwargs: dict[Any, Any]) -> Any:
-    call = Call(args, kwargs)
+    call = Call(snapshots(args), kwargs)
     around = [rule for rule in _state.rules if rule.definition is definition]
     own = next((rule for rule in around if rule.call.resembles(call)), None)
+    if own is not None and own.call.variables:
+        message = f"the rule of {definition.name} takes `variables`, so it must not call it again"
+        raise TraceError(located(message, user_line()))
     if own is not None and own.arguments == call.arguments:
         return own.call.with_outputs(own.outputs).value
 

@@ -2,57 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import contextlib
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.graph import ancestors
-from traceonce._graph.node import Node
+from traceonce._graph.node import Node, Tangent
+from traceonce._graph.types import DType
 from traceonce._ops.elementwise import Fresh, convert
 from traceonce._ops.shaping import conform, full
-from traceonce._tracing.nests import Structure, flatten, flatten_like, unflatten
-from traceonce._tracing.tracer import Tracer, is_view, kind_of, node_of, rebind, wrap
+from traceonce._state.arraylike import snapshots
+from traceonce._state.module import Module
+from traceonce._tracing.calls import call_user
+from traceonce._tracing.holders import Holder
+from traceonce._tracing.nests import Structure, flatten, flatten_like, map_leaves, unflatten
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import Tracer, is_view, kind_of, node_of, rebind, refusal, wrap
+
+Argnums: TypeAlias = int | Sequence[int]
 
 
 def floating_node(value: Any, name: str) -> Node:
     """The node of a value that a derivative is taken by. `name` is what the user calls it."""
     node = node_of(value)
-    refuse_complex([node], name)
-    if node.dtype.kind != "f":
+    require_floating(node.dtype, name)
+    return node
+
+
+def require_floating(dtype: DType, name: str) -> None:
+    if dtype.kind == "c":
+        raise _complex(name)
+    if dtype.kind != "f":
         message = (
-            f"{name} has dtype {node.dtype}, and only floating-point values have derivatives. "
+            f"{name} has dtype {dtype}, and only floating-point values have derivatives. "
             "Write 1.0 for 1, or convert it with .astype(float)"
         )
         raise TraceError(located(message, user_line()))
-    return node
 
 
 def refuse_complex(nodes: Iterable[Node], name: str) -> None:
     """Libraries disagree on whether a complex gradient is conjugated, so none is given or taken."""
     if any(node.dtype.kind == "c" for node in nodes):
-        message = (
-            f"{name} is complex, and derivatives are for real values. Use its real and imaginary "
-            "parts here: the values in between may be complex"
-        )
-        raise TraceError(located(message, user_line()))
+        raise _complex(name)
 
 
-def fresh_variables(nest: Any, name: str) -> tuple[Any, list[Node]]:
-    """A copy of a nest whose leaves no other value is mistaken for, and their nodes."""
-    leaves, structure = flatten(nest)
-    nodes = [Fresh()(node) for node in map(floating_node, leaves, structure.paths(name))]
-    return unflatten(structure, map(wrap, nodes, map(kind_of, leaves))), nodes
+def _complex(name: str) -> TraceError:
+    return refusal(
+        f"{name} is complex, and derivatives are for real values. Use its real and imaginary "
+        "parts here: the values in between may be complex"
+    )
+
+
+def with_variables(nest: Any) -> Any:
+    """The nest, with the list of its trainable variables in the place of each module."""
+    return map_leaves(lambda x: x.trainable_variables if isinstance(x, Module) else x, nest)
+
+
+class Variables:
+    """The arguments of a call, with those that `argnums` names made into variables.
+
+    Arrays are passed as fresh copies, which no other value is mistaken for. A module is passed as
+    it is, and may still make variables, so `call` comes before any use of the other attributes.
+    """
+
+    def __init__(self, args: Sequence[Any], argnums: Argnums, name: str = "args") -> None:
+        self._arguments, several = list(args), isinstance(argnums, Sequence)
+        chosen: dict[int, Any] = {}
+        for position in map(operator.index, argnums if several else [argnums]):  # type: ignore[arg-type]
+            if not -len(args) <= position < len(args):
+                message = f"argnums names argument {position}, but {len(args)} came by position"
+                raise TypeError(located(message, user_line()))
+            if (index := position % len(args)) in chosen:
+                message = f"argnums names argument {position} twice"
+                raise ValueError(located(message, user_line()))
+            leaves, structure = flatten(args[index])
+            fresh = list(map(_fresh, leaves, structure.paths(f"{name}[{position}]")))
+            self._arguments[index] = unflatten(structure, fresh)
+            # The function may write to the boxes that it is given.
+            chosen[index] = unflatten(structure, map(_another_box, fresh))
+        self.primals = tuple(chosen.values()) if several else chosen[index]
+
+    def call(self, fn: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
+        state = recording().state
+        has_module = any(isinstance(leaf, Module) for leaf in flatten(self.primals)[0])
+        with state.following() if has_module else contextlib.nullcontext():
+            value = snapshots(call_user(fn, *self._arguments, **kwargs))
+            self.primals = with_variables(self.primals)
+            self.leaves, self.structure = flatten(self.primals)
+            self.nodes = [
+                state.anchor(leaf) if isinstance(leaf, Holder) else node_of(leaf)
+                for leaf in self.leaves
+            ]
+        refuse_complex(self.nodes, "a trainable variable")
+        return value
+
+    def nest_of(self, derivatives: Sequence[Tangent]) -> Any:
+        return unflatten(self.structure, map(derivative_like, self.leaves, derivatives))
+
+
+def _fresh(leaf: Any, name: str) -> Any:
+    if isinstance(leaf, Module):
+        return leaf
+    return wrap(Fresh()(floating_node(leaf, name)), kind_of(leaf))
+
+
+def _another_box(leaf: Any) -> Any:
+    return wrap(node_of(leaf), kind_of(leaf)) if isinstance(leaf, Tracer) else leaf
+
+
+def unfollowable(value: Any, name: str) -> TraceError:
+    return refusal(
+        f"{name} is a plain {type(value).__name__}, whose uses cannot be followed. "
+        "Compute with `x = to.watch(x)` or with a to.Variable, or use to.grad or to.jvp"
+    )
 
 
 def watch_in_place(value: Any, name: str) -> Node:
     """Make the caller's own traced value a variable from here on, and give its node."""
     if not isinstance(value, Tracer):
-        message = (
-            f"{name} is a plain {type(value).__name__}, whose uses cannot be followed. "
-            "Pass it as an argument to a function decorated with to.function, or use to.jvp"
-        )
-        raise TraceError(located(message, user_line()))
+        raise unfollowable(value, name)
     node = floating_node(value, name)
     # The value may outlive the branch or loop body that is being traced, and so must its node.
     variable = Node(Fresh(), (node,), node.type, node.scope, user_line())

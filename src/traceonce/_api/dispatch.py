@@ -19,6 +19,7 @@ from traceonce._api.arguments import check_apart, check_writes, leaf_names
 from traceonce._api.programs import Runnable, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
 from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
+from traceonce._state.history import DETOURS
 from traceonce._tracing import nests
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.places import Place
@@ -85,7 +86,7 @@ def front(
             default = f"{source.name(plain)}.__defaults__[{-later}]"
         source.add(f"if {parameter.name} is {mark}: {parameter.name} = {default}")
     values = "".join(f"{parameter.name}, " for parameter in parameters)
-    source.add(f"if {source.name(active_recording)}() is None:")
+    source.add(f"if {source.name(active_recording)}() is None and not {source.name(DETOURS)}:")
     source.add(f"for _to_attempt in {source.name(attempts)}:", 2)
     source.add(f"_to_result = _to_attempt({values})", 3)
     source.add(f"if _to_result is not {source.name(NotImplemented)}: return _to_result", 3)
@@ -109,11 +110,13 @@ def attempt(
     """A function of one value for each parameter. It gives NotImplemented unless `trace` serves.
 
     For the `loose` parameters Python's numbers pass for NumPy's, as in a signature.
+    The keyword `program` runs another program in the place of this one.
     """
     writer = _Attempt(trace, loose)
     writer.test(reads, captured)
-    writer.run(program)
-    return writer.source.define(", ".join(writer.parameters))
+    writer.run()
+    default = f"program={writer.source.name(program)}"
+    return writer.source.define(", ".join([*writer.parameters, default]))
 
 
 class _Attempt:
@@ -242,7 +245,7 @@ class _Attempt:
             if expected != axis:
                 self._require(f"{axis} == {expected}")
 
-    def run(self, program: Runnable) -> None:
+    def run(self) -> None:
         trace, add, name = self._trace, self.source.add, self._name
         written = [self._leaves[position] for position in trace.written]
         if written:
@@ -254,11 +257,11 @@ class _Attempt:
         if trace.replaced and len(self._containers) > 1:
             add(f"{name(check_apart)}({', '.join(self._containers)})")
         arguments = ", ".join(self._data() + ["True"] * trace.has_effects)
-        add(f"results = {name(program)}.fast({arguments})")
+        add(f"results = program.fast({arguments})")
         add("if results is NotImplemented:")
         for variable, pattern in self._deferred:
             self._match_array(variable, pattern)
-        add(f"results = {name(program)}.run({arguments})", 2)
+        add(f"results = program.run({arguments})", 2)
         results = (f"results[{position}]" for position in range(len(trace.graph.results)))
         outputs = [
             _FORMS[output].format(next(results))

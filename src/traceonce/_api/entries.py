@@ -11,10 +11,12 @@ import numpy as np
 
 from traceonce._api import dispatch
 from traceonce._api.arguments import Call, leaf_names
+from traceonce._api.following import FollowedCall, GraphCall
 from traceonce._api.leaves import Sizes, as_data, is_in_c_order, matches, pattern_of, show
 from traceonce._api.programs import Program, Runnable, Stateful, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import TraceError
+from traceonce._state.history import open_spans
 from traceonce._tracing import reads
 from traceonce._tracing.places import MISSING, Place
 from traceonce._tracing.reads import Reads, brief
@@ -53,26 +55,36 @@ class Entry:
     """Whether the user chose its sizes, with specs."""
 
     @functools.cached_property
-    def pure_program(self) -> Program:
+    def _pure(self) -> Program:
         return Program(self.trace.graph, jit_compile=self.jit_compile)
 
     @functools.cached_property
     def _program(self) -> Runnable:
-        pure = self.pure_program
-        return Stateful(pure, self.trace) if self.trace.variables else pure
+        return Stateful(self._pure, self.trace) if self.trace.variables else self._pure
+
+    @functools.cached_property
+    def _as_step(self) -> GraphCall:
+        return GraphCall(self.trace.graph)
 
     @functools.cached_property
     def attempt(self) -> Callable[..., Any]:
         return dispatch.attempt(self.trace, self.reads, self.captured, self._program, self.loose)
 
+    def serve(self, call: Call, attempt: Callable[..., Any] | None = None) -> Any:
+        """The result, which any open tapes see being made, or NotImplemented."""
+        attempt = attempt or self.attempt
+        if open_spans():
+            return FollowedCall(call, self.trace, self._pure, self._as_step).serve(attempt)
+        return call.run(self.trace, attempt)
+
     def run_once(self, call: Call) -> Any:
         """Serve the call that it was made for, even if the body has changed what it read."""
-        result = call.run(self.trace, self.attempt)
+        result = self.serve(call)
         if result is NotImplemented:
             needed = {each for place in self.captured for each in place.lineage()}
             paths = {place: reads.ANYTHING for place in self.reads if place in needed}
             attempt = dispatch.attempt(self.trace, paths, self.captured, self._program, self.loose)
-            result = call.run(self.trace, attempt)
+            result = self.serve(call, attempt)
         if result is NotImplemented:
             raise TraceError("data that the function captured was replaced while it was traced")
         return result

@@ -1,4 +1,4 @@
-"""`flatten`: a nest as one vector, for optimisers that want one."""
+"""`flatten`: a nest or a module as one vector, for optimisers that want one."""
 
 from __future__ import annotations
 
@@ -9,37 +9,71 @@ from typing import Any
 import numpy as np
 
 from traceonce._graph.failures import located, user_line
+from traceonce._state import history
+from traceonce._state.module import Module
+from traceonce._state.variable import Variable
 from traceonce._tracing import nests
-from traceonce._tracing.tracer import Tracer
+from traceonce._tracing.holders import Holder
+from traceonce._tracing.recording import active_recording
+from traceonce._tracing.tracer import Tracer, node_of, refusal
 
 
 def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
     """All the numbers of a nest in one vector, and a function that makes such a nest from one.
 
     That function restores each leaf's shape and dtype, and can be traced and differentiated.
+    A module gives its trainable variables. The function assigns those, and returns the module.
     """
     leaves, structure = nests.flatten(nest)
-    arrays = list(map(_as_array, leaves))
-    for array, leaf, name in zip(arrays, leaves, structure.paths("nest"), strict=True):
-        if array.dtype.kind not in "biuf":
-            message = f"{name} is a {type(leaf).__name__} of dtype {array.dtype}, not real numbers"
-            raise TypeError(located(message, user_line()))
+    modules = {
+        position: (leaf, leaf.trainable_variables)
+        for position, leaf in enumerate(leaves)
+        if isinstance(leaf, Module)
+    }
+    arrays = []
+    for position, (leaf, name) in enumerate(zip(leaves, structure.paths("nest"), strict=True)):
+        for array in map(_as_array, modules[position][1] if position in modules else [leaf]):
+            if array.dtype.kind not in "biuf":
+                found = f"a {type(leaf).__name__} of dtype {array.dtype}"
+                raise TypeError(located(f"{name} is {found}, not real numbers", user_line()))
+            arrays.append(array)
     ends = [0, *itertools.accumulate(array.size for array in arrays)]
-    forms = [(array.shape, array.dtype) for array in arrays]
+    forms, count = [(array.shape, array.dtype) for array in arrays], len(leaves)
 
     def unflatten(vector: Any) -> Any:
         vector = _as_array(vector)
         if vector.ndim != 1 or vector.shape[0] != ends[-1]:
             message = f"expected a vector of {ends[-1]} numbers, not shape {vector.shape}"
             raise ValueError(located(message, user_line()))
-        parts = [
+        parts = (
             vector[start:end].reshape(shape).astype(dtype)
             for (start, end), (shape, dtype) in zip(itertools.pairwise(ends), forms, strict=True)
-        ]
-        return nests.unflatten(structure, [part if part.ndim else part[()] for part in parts])
+        )
+
+        def leaf_at(position: int) -> Any:
+            if position not in modules:
+                return part if (part := next(parts)).ndim else part[()]
+            module, variables = modules[position]
+            for variable in variables:
+                _load(variable, next(parts))
+            return module
+
+        return nests.unflatten(structure, map(leaf_at, range(count)))
 
     return np.concatenate([np.ravel(each) for each in arrays] or [np.zeros(0)]), unflatten
 
 
+def _load(variable: Variable, value: Any) -> None:
+    """Unlike `assign`, this lets a derivative through."""
+    if record := active_recording():
+        record.state.assign(variable, node_of(value), keeps_derivative=True)
+    elif isinstance(value, Holder) and history.open_spans():
+        raise refusal(
+            "a tape outside to.function cannot follow a vector into a module. Use to.grad"
+        )
+    else:
+        variable.assign(value)
+
+
 def _as_array(value: Any) -> Any:
-    return np.copy(value) if isinstance(value, Tracer) else np.asarray(value)
+    return np.copy(value) if issubclass(type(value), Tracer | Holder) else np.asarray(value)

@@ -11,21 +11,24 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from traceonce._api.differentiable import (
+    Variables,
     derivative_like,
-    fresh_variables,
     matching_nodes,
-    require_followed,
-    watch_in_place,
+    with_variables,
 )
+from traceonce._api.observers import Observer, Traced, dtype_of
 from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node, Tangent
 from traceonce._ops.elementwise import StopGradient
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.nests import flatten, map_leaves
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Tracer, kind_of, node_of, wrap
+from traceonce._ops.shaping import full
+from traceonce._state import history
+from traceonce._state.arraylike import snapshots
+from traceonce._state.watched import Watched, as_data_value
+from traceonce._tracing.nests import Structure, flatten, map_leaves
+from traceonce._tracing.recording import active_recording, new_recording
+from traceonce._tracing.tracer import Kind, kind_of, node_of, wrap
 from traceonce._transforms.forward import Direction
 from traceonce._transforms.laplacian import laplacian_by
 
@@ -47,43 +50,94 @@ class UnconnectedGradients(enum.StrEnum):
 class ForwardAccumulator:
     """Follows how values change when `primals` move along `tangents`, a nest of the same form.
 
-    Use it as a context manager inside `to.function`. Accumulators nest to any depth.
+    Use it as a context manager. Accumulators nest to any depth. Outside `to.function`, the primals
+    are variables, modules, or arrays from `to.watch`.
     """
 
     def __init__(self, primals: Any, tangents: Any) -> None:
-        self._primals, self._tangents = primals, tangents
+        self._primals, self._tangents = with_variables(primals), tangents
+        self._observer: Observer | None = None
         self._direction: Direction | None = None
-        self._watched: list[tuple[Tracer, Node]] = []
 
     def __enter__(self) -> Self:
-        if self._direction is None:
-            leaves, structure = flatten(self._primals)
-            if len(set(map(id, leaves))) < len(leaves):
-                message = "one value occurs twice among the primals. Give it once, with one tangent"
-                raise ValueError(located(message, user_line()))
-            variables = list(map(watch_in_place, leaves, structure.paths("primals")))
-            tangents = matching_nodes(self._tangents, structure, variables, "tangents")
-            self._direction = Direction(dict(zip(variables, tangents, strict=True)))
-            self._watched = list(zip(leaves, variables, strict=True))
+        is_new = self._observer is None
+        observer = self._observer or Observer.here(follows_trainable=False)
+        observer.require_home()
+        observer.open()
+        try:
+            if is_new:
+                self._start(observer)
+        except BaseException:
+            observer.close(has_failed=True)
+            raise
+        self._observer = observer
         return self
 
+    def _start(self, observer: Observer) -> None:
+        leaves, structure = flatten(self._primals)
+        if len(set(map(id, leaves))) < len(leaves):
+            message = "one value occurs twice among the primals. Give it once, with one tangent"
+            raise ValueError(located(message, user_line()))
+        for leaf, name in zip(leaves, structure.paths("primals"), strict=True):
+            observer.watch(leaf, name)
+        if isinstance(observer, Traced):
+            for leaf in leaves:
+                node_of(leaf)  # The first read of a variable makes its anchor.
+            nodes = list(map(observer.source_node, leaves))
+            self._direction = _direction(nodes, structure, self._tangents)
+        else:
+            self._tangents = _kept_tangents(self._tangents, structure, leaves)
+
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
-        if error is None:
-            for value, variable in self._watched:
-                require_followed(value, variable)
+        assert self._observer is not None
+        self._observer.close(has_failed=error is not None)
 
     def jvp(self, primals: Any, unconnected_gradients: str = UnconnectedGradients.NONE) -> Any:
         """The tangent of each value in a nest. It may be asked for after the block has ended."""
         wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
-        if (direction := self._direction) is None:
+        if (observer := self._observer) is None:
             message = "this ForwardAccumulator has followed nothing. Enter it with `with` first"
             raise TraceError(located(message, user_line()))
+        observer.require_home()
+        if not isinstance(observer, Traced):
+            return observer.ask(_replayed, primals, self._primals, self._tangents, wants_zeros)
+        assert self._direction is not None
+        values = map_leaves(lambda x: wrap(observer.target_node(x), kind_of(x)), primals)
+        return _tangents_of(values, self._direction, wants_zeros)
 
-        def tangent_of(value: Any) -> Any:
-            tangent = direction.tangent(node_of(value))
-            return None if tangent is None and not wants_zeros else derivative_like(value, tangent)
 
-        return map_leaves(tangent_of, primals)
+def _direction(nodes: Sequence[Node], structure: Structure, tangents: Any) -> Direction:
+    seeds: dict[Node, Node] = {}
+    pairs = zip(nodes, matching_nodes(tangents, structure, nodes, "tangents"), strict=True)
+    for node, tangent in pairs:  # Two modules may share a variable.
+        seeds[node] = seeds[node] + tangent if node in seeds else tangent
+    return Direction(seeds)
+
+
+def _tangents_of(nest: Any, direction: Direction, wants_zeros: bool) -> Any:
+    def tangent_of(value: Any) -> Any:
+        tangent = direction.tangent(node_of(value))
+        return None if tangent is None and not wants_zeros else derivative_like(value, tangent)
+
+    return map_leaves(tangent_of, nest)
+
+
+def _replayed(nest: Any, primals: Any, tangents: Any, wants_zeros: bool) -> Any:
+    leaves, structure = flatten(primals)
+    direction = _direction(list(map(node_of, leaves)), structure, tangents)
+    return _tangents_of(nest, direction, wants_zeros)
+
+
+def _kept_tangents(tangents: Any, structure: Structure, primals: Sequence[Any]) -> Any:
+    """Real tangents, checked now and safe from later writes."""
+
+    def blank(leaf: Any) -> Any:
+        return wrap(full(np.shape(leaf), 0, dtype_of(leaf)), Kind.ARRAY)
+
+    with history.only([]), new_recording():
+        nodes = [node_of(blank(primal)) for primal in primals]
+        matching_nodes(map_leaves(blank, tangents), structure, nodes, "tangents")
+    return map_leaves(lambda leaf: Watched(as_data_value(leaf)), tangents)
 
 
 def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -97,10 +151,11 @@ def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any])
 
 
 def _jvp(fn: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
-    arguments, variables = fresh_variables(primals, "primals")
-    seeds = matching_nodes(tangents, flatten(primals)[1], variables, "tangents")
-    direction = Direction(dict(zip(variables, seeds, strict=True)))
-    value = call_user(fn, *arguments)
+    variables = Variables(primals, range(len(primals)), "primals")
+    # The function may write to an array that is also among the tangents.
+    tangents = map_leaves(lambda x: wrap(node_of(x), kind_of(x)), tangents)
+    value = variables.call(fn, {})
+    direction = _direction(variables.nodes, variables.structure, tangents)
     return value, _derivatives(value, direction.tangent)
 
 
@@ -121,15 +176,9 @@ def laplacian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Calla
 def _laplacian(
     fn: Callable[..., Any], positions: Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    arguments, variables = list(args), {}
-    for position in map(operator.index, positions):
-        if not -len(args) <= position < len(args):
-            message = f"argnums names argument {position}, but {len(args)} came by position"
-            raise TypeError(located(message, user_line()))
-        index = position % len(args)
-        arguments[index], variables[index] = fresh_variables(args[index], f"args[{index}]")
-    derivative = laplacian_by([node for nodes in variables.values() for node in nodes])
-    return _derivatives(call_user(fn, *arguments, **kwargs), derivative)
+    variables = Variables(args, list(dict.fromkeys(map(operator.index, positions))))
+    value = variables.call(fn, kwargs)
+    return _derivatives(value, laplacian_by(variables.nodes))
 
 
 def _derivatives(nest: Any, derivative: Callable[[Node], Tangent]) -> Any:
@@ -144,4 +193,4 @@ def stop_gradient(x: Nest) -> Nest:
             return value
         return wrap(StopGradient()(node_of(value)), kind_of(value))
 
-    return x if active_recording() is None else map_leaves(stopped, x)
+    return map_leaves(stopped, x) if active_recording() else snapshots(x)  # type: ignore[no-any-return]

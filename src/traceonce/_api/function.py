@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from traceonce._api import dispatch
 from traceonce._api.arguments import Call, Declared, Values, declared_by, leaf_names
+from traceonce._api.debugging import functions_run_eagerly, run_body
 from traceonce._api.entries import SURROUNDINGS, Entry, Objection
 from traceonce._api.inlining import TracedCall
 from traceonce._api.leaves import show
@@ -25,6 +26,7 @@ from traceonce._api.tracing import Tracing, request_for
 from traceonce._errors import ArgumentError, RetracingWarning
 from traceonce._graph.failures import user_line
 from traceonce._graph.graph import Graph
+from traceonce._state.history import DETOURS, open_spans
 from traceonce._tracing import nests
 from traceonce._tracing.recording import active_recording
 
@@ -117,7 +119,13 @@ class Compiled:
     def _otherwise(self, values: tuple[Any, ...]) -> Any:
         """Serves the calls that no attempt took as they came."""
         named = dict(zip(self._signature.parameters, values, strict=True))
-        return self._inline(named) if active_recording() else self._convert_and_call(named)
+        if active_recording():
+            return self._inline(named)
+        if DETOURS and not open_spans() and not functions_run_eagerly():  # Another thread's tape.
+            for attempt in self._attempts:
+                if (result := attempt(*values)) is not NotImplemented:
+                    return result
+        return self._convert_and_call(named)
 
     def _inline(self, values: Values) -> Any:
         raise NotImplementedError
@@ -140,6 +148,7 @@ class Function(Compiled):
         "_declared",
         "_instances",
         "_is_bound",
+        "_is_debugged",
         "_lock",
         "_options",
         "_tracing",
@@ -164,12 +173,19 @@ class Function(Compiled):
             reduce_retracing=options.reduce_retracing,
         )
         self._instances: dict[int, Function] = {}
-        self._is_bound = is_bound
+        self._is_bound, self._is_debugged = is_bound, True
         self._binds = hasattr(type(fn), "__get__") and not isinstance(fn, MethodType)
         specs = options.input_signature or ()
         self._declared: Declared = declare(name, self._signature, specs, is_method=is_bound)
         self._causes: Counter[str] | None = Counter()
         """How often each argument or place has caused a trace. None once that has been reported."""
+
+    @classmethod
+    def internal(cls, fn: Callable[..., Any], options: Options) -> Function:
+        """One of our own, which gives no warning about retracing and never runs eagerly."""
+        function = cls(fn, options)
+        function._causes, function._is_debugged = None, False
+        return function
 
     @property
     def python_function(self) -> Callable[..., Any]:
@@ -249,6 +265,9 @@ class Function(Compiled):
         return TracedCall(values, self._declared).run(body) if self._declared else body(values)
 
     def _convert_and_call(self, values: Values) -> Any:
+        if self._is_debugged and functions_run_eagerly():
+            body = functools.partial(call_with, self.python_function, self._signature)
+            return run_body(self.python_function, body, values, self._declared)
         try:
             call = Call(values, self._declared)
         except ArgumentError as error:
@@ -258,7 +277,7 @@ class Function(Compiled):
                 f"{self._name}() was given a TensorSpec. Only get_concrete_function takes those"
             )
         for entry in list(self._entries):
-            if (result := call.run(entry.trace, entry.attempt)) is not NotImplemented:
+            if (result := entry.serve(call)) is not NotImplemented:
                 return result
         with self._lock:
             entry = self._for_call(call)
@@ -336,7 +355,7 @@ class ConcreteFunction(Function):
     def __init__(self, source: Function, entry: Entry, owner: list[Any]) -> None:
         super().__init__(source.python_function, source._options, source._tracing)
         self._lock, self._is_bound, self._binds = source._lock, source._is_bound, False
-        self._declared = declared_by(entry.trace)
+        self._declared, self._is_debugged = declared_by(entry.trace), False
         self._entries.append(entry)
         self._attempts.append(entry.attempt)
         signature = _with_constants(self._signature, entry.trace)

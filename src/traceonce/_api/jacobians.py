@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from traceonce._api.differentiable import refuse_complex
-from traceonce._api.reverse import Argnums, Variables, first_of_pair, transformed
+from traceonce._api.differentiable import Argnums, Variables, refuse_complex
+from traceonce._api.reverse import first_of_pair, transformed
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.graph import trace_body
@@ -14,7 +14,6 @@ from traceonce._graph.node import Node, Tangent
 from traceonce._ops.control import Nodes
 from traceonce._ops.elementwise import convert, equal
 from traceonce._ops.shaping import full, iota, move_axis, reshape
-from traceonce._tracing.calls import call_user
 from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
 from traceonce._transforms.batch import vectorize
@@ -47,7 +46,7 @@ def _jacobian(
     fn: Callable[..., Any], argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
 ) -> Any:
     variables = Variables(args, argnums)
-    value = call_user(fn, *variables.arguments, **kwargs)
+    value = variables.call(fn, kwargs)
     outputs, structure = flatten(first_of_pair(value) if has_aux else value)
     sources, targets = variables.nodes, list(map(node_of, outputs))
     refuse_complex(targets, "the result")

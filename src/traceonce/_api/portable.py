@@ -178,7 +178,7 @@ class Restored(Compiled):
 
     def _convert_and_call(self, values: Values) -> Any:
         for entry, call in self._candidates(Call, values):
-            if (result := call.run(entry.trace, entry.attempt)) is not NotImplemented:
+            if (result := entry.serve(call)) is not NotImplemented:
                 return result
         raise self._refusal(values)
 

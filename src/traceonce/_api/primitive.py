@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._api.transient import run_staged
 from traceonce._graph.failures import Requirement, located, user_line
 from traceonce._graph.graph import Copy, Graph, inline
 from traceonce._graph.leaves import as_size, parameter
@@ -18,8 +19,10 @@ from traceonce._graph.types import INT64, ArrayType, is_inexact
 from traceonce._ops.elementwise import convert
 from traceonce._ops.host import PythonOp, as_promised, private_copy
 from traceonce._ops.shaping import conform, ints, or_zeros, valid_shape
+from traceonce._state.history import open_spans
 from traceonce._tracing.calls import call_user
 from traceonce._tracing.control.values import can_be_equal, show_shape
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.recording import active_recording, new_recording
 from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, supported_dtype, wrap
 
@@ -61,6 +64,8 @@ class Primitive:
 
     def __call__(self, *args: Any) -> Any:
         if active_recording() is None:
+            if open_spans() and any(isinstance(arg, Holder) for arg in args):
+                return run_staged(self, *args)
             arrays = [np.array(arg, order="C") for arg in args]
             shape, dtype = self.shape(*arrays)
             what = f"the result of {type(self).__name__}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from traceonce._api.differentiable import (
-    derivative_like,
-    fresh_variables,
+    Argnums,
+    Variables,
     matching_nodes,
     refuse_complex,
 )
@@ -21,12 +21,9 @@ from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, Tangent
 from traceonce._ops.elementwise import Extent
 from traceonce._ops.shaping import conform, or_zeros, zeros
-from traceonce._tracing.calls import call_user
 from traceonce._tracing.nests import LEAF, Structure, children_of, flatten, flatten_like, unflatten
 from traceonce._tracing.tracer import Kind, kind_of, node_of, wrap
 from traceonce._transforms.reverse import Pullback
-
-Argnums: TypeAlias = int | Sequence[int]
 
 
 def grad(fn: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
@@ -61,29 +58,6 @@ def transformed(
     return derivative
 
 
-class Variables:
-    """The arguments of a call, with those that `argnums` names made into variables."""
-
-    def __init__(self, args: Sequence[Any], argnums: Argnums) -> None:
-        self.arguments, self.nodes = list(args), list[Node]()
-        several = isinstance(argnums, Sequence)
-        positions = list(map(operator.index, argnums if several else [argnums]))  # type: ignore[arg-type]
-        for position in positions:
-            if not -len(args) <= position < len(args):
-                message = f"argnums names argument {position}, but {len(args)} came by position"
-                raise TypeError(located(message, user_line()))
-            if self.arguments[position] is not args[position]:
-                message = f"argnums names argument {position} twice"
-                raise ValueError(located(message, user_line()))
-            self.arguments[position], nodes = fresh_variables(args[position], f"args[{position}]")
-            self.nodes += nodes
-        chosen = tuple(args[position] for position in positions)
-        self.leaves, self.structure = flatten(chosen if several else chosen[0])
-
-    def nest_of(self, derivatives: Sequence[Tangent]) -> Any:
-        return unflatten(self.structure, map(derivative_like, self.leaves, derivatives))
-
-
 def _grad(fn: Callable[..., Any], argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
     value, gradient = _value_and_grad(fn, argnums, has_aux, args, kwargs)
     return (gradient, value[1]) if has_aux else gradient
@@ -93,7 +67,7 @@ def _value_and_grad(
     fn: Callable[..., Any], argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
 ) -> tuple[Any, Any]:
     variables = Variables(args, argnums)
-    value = call_user(fn, *variables.arguments, **kwargs)
+    value = variables.call(fn, kwargs)
     loss = _scalar_loss(first_of_pair(value) if has_aux else value)
     found = Pullback(variables.nodes, [loss])([constant(1, loss.dtype)])
     return value, variables.nest_of(found)
@@ -149,9 +123,10 @@ def vjp(fn: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[A
 
 
 def _vjp(fn: Callable[..., Any], primals: Any, has_aux: bool) -> tuple[Any, _Backward, list[Any]]:
-    arguments, variables = fresh_variables(primals, "primals")
-    value = call_user(fn, *arguments)
-    backward = _Backward(primals, variables, first_of_pair(value) if has_aux else value)
+    variables = Variables(primals, range(len(primals)), "primals")
+    value = variables.call(fn, {})
+    differentiated = first_of_pair(value) if has_aux else value
+    backward = _Backward(variables.primals, variables.nodes, differentiated)
     return value, backward, [wrap(node, Kind.ARRAY) for node in backward.release_residuals()]
 
 

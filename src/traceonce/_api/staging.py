@@ -89,7 +89,7 @@ class Stage:
     def finish(
         self, structure: Structure, values: Values, result: Any, outer: set[int]
     ) -> FunctionTrace:
-        """`values` are the arguments as the body left them. `outer` has the ids of outer objects."""
+        """`values` are the arguments as the body left them. `outer` has outer objects' ids."""
         after = _leaves_after(structure, values)
         replaced = [
             position for position, leaf in enumerate(after) if leaf is not self._leaves[position]

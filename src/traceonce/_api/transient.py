@@ -58,7 +58,6 @@ def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
 
 @functools.lru_cache(maxsize=_MAX_FUNCTIONS)
 def _function_for(*codes: object) -> Function:
-    function = Function(_apply, Options())
+    function = Function.internal(_apply, Options())
     function._tracing.lifts_closures = True
-    function._causes = None  # There is no function of the user's to warn about.
     return function

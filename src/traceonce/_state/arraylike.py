@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from traceonce._graph.types import DType
-from traceonce._ops.elementwise import stop_gradient
 from traceonce._state import history
 from traceonce._tracing import nests
 from traceonce._tracing.holders import Holder
@@ -44,7 +43,8 @@ class ArrayLike(Holder):
             if type(value) is not np.ndarray:
                 return wrap(node_of(self), Kind.SCALAR)
             return view_of(wrap(node_of(self), Kind.ARRAY), ReadOnly())
-        value.setflags(write=False)
+        if type(value) is np.ndarray:
+            value.setflags(write=False)
         return value
 
     @property
@@ -58,7 +58,7 @@ class ArrayLike(Holder):
     def numpy(self) -> Any:
         """A copy of the value, or a NumPy scalar if it has no axes. It has no derivative."""
         if record := active_recording():
-            node = stop_gradient(record.state.contents(self))
+            node = record.state.contents(self)
             return wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR)
         return self._value.copy()[()]
 
@@ -207,6 +207,13 @@ def written(array: Any, write: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 def snapshot(leaf: Any) -> Any:
     return leaf._snapshot() if isinstance(leaf, ArrayLike) else leaf
+
+
+def snapshots(nest: Any) -> Any:
+    """The nest with each holder read. One that has none is not copied."""
+    leaves, structure = nests.flatten(nest)
+    has_holders = any(isinstance(leaf, ArrayLike) for leaf in leaves)
+    return nests.unflatten(structure, map(snapshot, leaves)) if has_holders else nest
 
 
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -21,7 +21,7 @@ def children_of(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:
     """The live container through which an object holds others, if it is one that is tracked."""
     kind = type(value)
     if issubclass(kind, Owner | SimpleNamespace):
-        return vars(value)
+        return vars(value)  # type: ignore[no-any-return]
     if issubclass(kind, dict | list | tuple | collections.deque | set | frozenset):
         return value  # type: ignore[no-any-return]
     if hasattr(kind, "__dataclass_fields__"):

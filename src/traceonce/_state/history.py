@@ -9,11 +9,11 @@ from __future__ import annotations
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from traceonce._graph.failures import Origin, user_line
+from traceonce._graph.failures import Origin, located, user_line
 from traceonce._tracing.holders import Holder
 from traceonce._tracing.nests import Structure
 
@@ -67,14 +67,21 @@ class Escape(NamedTuple):
 class Span:
     """The block of one tape or accumulator."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Container[int]) -> None:
         self.start = next(_serials)
-        self.enclosing = open_spans()
-        self.variables: dict[int, Holder] = {}
+        self.enclosing: tuple[Span, ...] = ()
+        self.used: dict[int, Holder] = {}
+        self.variables = variables
         """By identity, those that it follows even if they are not trainable."""
         self.escapes: list[Escape] = []
+        self._was_open = False
 
     def open(self) -> None:
+        if self in _thread.spans:
+            raise ValueError(located("this tape or accumulator is open already", user_line()))
+        if not self._was_open:
+            self.start, self._was_open = next(_serials), True
+        self.enclosing += _thread.spans
         DETOURS.append(self)
         _set_spans((*_thread.spans, self))
 
@@ -126,6 +133,8 @@ def read(variable: Holder, array: Any) -> Value:
     if value is None or value.array is not array:
         value = _thread.reads[id(variable)] = Value(array)
         value.variable, value.spans = variable, _thread.spans
+        for span in _thread.spans:
+            span.used[id(variable)] = variable
     return value
 
 

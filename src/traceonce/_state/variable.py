@@ -14,8 +14,7 @@ from traceonce._graph.types import DTYPES, Array
 from traceonce._ops.shaping import conform
 from traceonce._state import history
 from traceonce._state.access import Access
-from traceonce._state.arraylike import ArrayLike, snapshot, written
-from traceonce._tracing import nests
+from traceonce._state.arraylike import ArrayLike, snapshots, written
 from traceonce._tracing.places import fixed
 from traceonce._tracing.reads import Read
 from traceonce._tracing.recording import active_recording
@@ -45,7 +44,7 @@ class Variable(ArrayLike):
         record, is_from_data = active_recording(), False
         if record and holds_tracer(value):
             value, is_from_data = record.state.initial_value(node_of(value))
-        self._value = _initial_array(nests.map_leaves(snapshot, value), dtype)
+        self._value = _initial_array(snapshots(value), dtype)
         self._name, self.trainable = "Variable" if name is None else name, trainable
         if record:
             record.state.adopt(self, is_from_data=is_from_data)
@@ -102,7 +101,7 @@ class Variable(ArrayLike):
     def _operand(self, value: Any, verb: str) -> Any:
         """The value in this dtype. It may change width, but not lose its kind."""
         is_python = value.__class__ in (bool, int, list, tuple)
-        value = nests.map_leaves(snapshot, value)
+        value = snapshots(value)
         array: Any = wrap(node_of(value), Kind.ARRAY) if holds_tracer(value) else np.asarray(value)
         is_integer = is_python and (not array.size or array.dtype.kind + self.dtype.kind == "iu")
         if not (is_integer or np.can_cast(array.dtype, self.dtype, "same_kind")):
@@ -127,7 +126,7 @@ class Variable(ArrayLike):
 
     def _update(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         def changed(array: Any) -> list[Any]:
-            rest, keywords = nests.map_leaves(snapshot, (args, kwargs))
+            rest, keywords = snapshots((args, kwargs))
             return [written(array, write, *rest, **keywords)]
 
         if record := active_recording():

@@ -103,11 +103,20 @@ def is_inexact(leaf: Any) -> bool:
 def as_value(leaf: Any) -> Any:
     """What a step keeps of a leaf: a `Value` for data, and anything else as it is."""
     if isinstance(leaf, ArrayLike):
-        return leaf._followed() or history.constant(leaf._snapshot())
+        return (
+            leaf.value
+            if isinstance(leaf, Watched)
+            else leaf._followed() or history.constant(leaf._snapshot())
+        )
     if type(leaf) is float or isinstance(leaf, np.inexact):
         return history.constant(leaf)
     # The caller may write to it before the derivative is asked for.
     return history.constant(np.array(leaf)) if isinstance(leaf, np.ndarray) else leaf
+
+
+def as_data_value(leaf: Any) -> Value:
+    value = as_value(leaf)
+    return value if isinstance(value, Value) else history.constant(np.asarray(leaf)[()])
 
 
 def result_of(step: Step | None, position: int, leaf: Any) -> Any:

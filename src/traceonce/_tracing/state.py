@@ -16,8 +16,8 @@ from traceonce._graph.failures import Origin, located, user_line
 from traceonce._graph.graph import ancestors
 from traceonce._graph.interpreter import evaluate
 from traceonce._graph.leaves import Parameter
-from traceonce._graph.node import Node, current_trace
-from traceonce._graph.types import Array, ArrayType
+from traceonce._graph.node import Node, Op, current_trace
+from traceonce._graph.types import Array, ArrayType, is_inexact
 from traceonce._ops.elementwise import Fresh, stop_gradient
 from traceonce._ops.state import Tied
 from traceonce._tracing.holders import Holder
@@ -39,6 +39,8 @@ class Slot:
 
     holder: weakref.ref[Holder]
     parameter: Node
+    start: Node
+    """What the storage holds until it is assigned: the parameter, cut off from derivatives."""
     storage: Storage
     birth: Birth | None = None
     is_read: bool = False
@@ -49,33 +51,40 @@ class Slot:
 
     @property
     def is_assigned(self) -> bool:
-        return self.storage.node is not self.parameter
+        return self.storage.node is not self.start
 
     def settle(self) -> None:
         """Move it to the top of the trace, if it has outlived the body that made it."""
         if not self.storage.scope.is_visible:
             self.has_lost_write = self.is_assigned
-            self.storage = Storage(self.parameter)
+            self.storage = Storage(self.start)
             self.storage.scope = self.parameter.scope
+
+
+def _beside(op: Op, node: Node) -> Node:
+    """`op(node)`, in the scope of `node` even if a loop's body is open."""
+    return Node(op, (node,), node.type, node.scope, user_line())
 
 
 class Follower:
     """A derivative by holders. While it is open, each read of one passes through an anchor."""
 
     def __init__(self) -> None:
-        self._anchors: dict[Slot, dict[Node, Node]] = {}
-        """By the node behind it, which differs if the follower is opened again inside another."""
+        self._anchors: dict[Slot, Node] = {}
 
     def anchor(self, slot: Slot, behind: Node) -> Node:
-        anchors = self._anchors.setdefault(slot, {})
-        if behind not in anchors:
-            # It belongs to the whole trace, even if a loop's body is open.
-            anchors[behind] = Node(Fresh(), (behind,), behind.type, behind.scope, user_line())
-        return anchors[behind]
+        if slot not in self._anchors:
+            self._anchors[slot] = _beside(Fresh(), behind)
+        if self._anchors[slot].inputs[0] is not behind:
+            raise refusal(
+                "a tape that has read this variable is open again, inside other tapes than before. "
+                "Use a new one"
+            )
+        return self._anchors[slot]
 
-    def anchors_of(self, holder: Holder) -> list[Node]:
+    def anchor_of(self, holder: Holder) -> Node | None:
         slot = recording().state.find(holder)
-        return [*self._anchors.get(slot, {}).values()] if slot else []
+        return self._anchors.get(slot) if slot else None
 
     @property
     def holders(self) -> list[Holder]:
@@ -103,7 +112,8 @@ class State:
         value = holder._value
         type = ArrayType(value.dtype, value.shape)
         parameter = Node(Parameter(type), (), type, self._scope, None)
-        slot = Slot(weakref.ref(holder), parameter, Storage(parameter))
+        start = _beside(stop_gradient, parameter) if is_inexact(type.dtype) else parameter
+        slot = Slot(weakref.ref(holder), parameter, start, Storage(start))
         self._by_identity[id(holder)], self.examples[parameter] = slot, value
         self.slots.append(slot)
         return slot
@@ -134,6 +144,11 @@ class State:
         """Note a variable that the body has just made."""
         self._add(holder).birth = Birth(user_line(), holder._value, is_from_data)
 
+    def insist_on_keeping(self, holder: Holder) -> None:
+        """Note that a new variable would start from another value if the body made it again."""
+        slot = self._slot(holder)
+        slot.birth = slot.birth and slot.birth._replace(is_from_data=True)
+
     def anchor(self, holder: Holder) -> Node:
         """The node by which the innermost follower takes derivatives."""
         slot = self._slot(holder)
@@ -150,7 +165,7 @@ class State:
 
     def read(self, holder: Holder) -> Node:
         node = self.contents(holder)
-        if node.dtype.kind not in "fc":
+        if not is_inexact(node.dtype):
             return node
         anchor = self.anchor(holder)
         return Tied()(node, anchor) if self._slot(holder).is_assigned else anchor
@@ -158,7 +173,7 @@ class State:
     def assign(self, holder: Holder, node: Node, *, keeps_derivative: bool = False) -> None:
         slot = self._slot(holder)
         slot.was_overwritten |= not slot.is_read
-        is_cut = node.dtype.kind in "fc" and not keeps_derivative
+        is_cut = is_inexact(node.dtype) and not keeps_derivative
         recording().write(slot.storage, stop_gradient(node) if is_cut else node)
 
     @contextmanager
@@ -194,6 +209,6 @@ class Outcome(NamedTuple):
 
 
 _LOCAL = (
-    "this to.Variable does not outlive the function, and it starts from traced values or leaves "
+    "this to.Variable does not outlive the function, and it starts from traced or random values or leaves "
     "the branch or loop that made it. Use an ordinary array, or make the variable outside"
 )
