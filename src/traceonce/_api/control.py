@@ -124,7 +124,7 @@ def _scan(fn: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool
 
 
 def _as_length(length: Any) -> Size:
-    if isinstance(length, Tracer) and node_of(length).dtype.kind in "iu" and not length.ndim:
+    if isinstance(length, Tracer) and node_of(length).dtype.kind in "iu" and not np.ndim(length):
         return as_extent(convert(node_of(length), INT64))
     if (count := operator.index(length)) < 0:
         raise ValueError(f"length must not be negative, and is {count}")

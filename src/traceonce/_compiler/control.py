@@ -75,7 +75,7 @@ class Control:
 
     def _while(self, op: While) -> list[Buffer]:
         captured, carried = op.split(self._node.inputs)
-        lent, homes = self._lend(captured), self._carry(carried)
+        lent, homes = _held(self._frame, captured, self._lend(captured)), self._carry(carried)
         with self._code.when(homes[0].address.load(U8).differs(0)), self._code.forever() as done:
             self._frame.spend(turn_cost(op.body))
             results = self._emit_graph(self._frame, op.body, [*lent, *_current(homes)], ())
@@ -120,6 +120,7 @@ class Control:
     ) -> None:
         was_threaded = frame.threaded
         frame.threaded &= not isinstance(op, Map)
+        captured = _held(frame, op.split(self._node.inputs)[0], lent)
         with frame.code.loop(begin, end) as turn:
             frame.spend(turn_cost(op.body))
             position = end - 1 - turn if op.is_reversed else turn
@@ -127,7 +128,6 @@ class Control:
                 [frame.bring(array).at(I8, position * frame.bring(row)) for array, row in rows]
                 for rows in (sources, targets)
             )
-            captured = [Buffer(frame.bring(buffer.address)) for buffer in lent]
             operands = [*captured, *_current(homes), *map(Buffer, read)]
             results = self._emit_graph(frame, op.body, operands, [*map(_fixed, written)])
             self._settle(results, homes, self._node.types)
@@ -154,6 +154,17 @@ class Control:
                 _swap(source, target)
                 sources = {to: source if at is target else at for to, at in sources.items()}
             self._frame.busy.add(target)
+
+
+def _held(frame: Frame, nodes: Sequence[Node], buffers: Sequence[Buffer]) -> list[Buffer]:
+    """What a loop captures. Scalars are read once, since any store might otherwise change them."""
+    held = []
+    for node, buffer in zip(nodes, buffers, strict=True):
+        address = frame.bring(buffer.address)
+        if not node.rank:
+            address = frame.code.variable(*load_elements(address, node.array_type)).address
+        held.append(Buffer(address))
+    return held
 
 
 def _fixed(address: Value) -> Destination:

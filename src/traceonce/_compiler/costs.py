@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from traceonce._graph import sizes
 from traceonce._graph.graph import Graph, subgraphs
+from traceonce._graph.leaves import Result
+from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape, Size
-from traceonce._ops.control import Sweep, While
+from traceonce._ops.control import Control, Sweep, While
+from traceonce._ops.indexing import Gather, Scatter
+from traceonce._ops.shaping import Reshape, Slice, Transpose, UpdateSlice
 
 GRAIN = 8192
 """The least work that is worth handing to a thread: a few microseconds."""
@@ -62,12 +66,22 @@ def turn_cost(body: Graph, *, nested: bool = False) -> int:
     """The work in one run of a graph. The graphs inside it count only if `nested`."""
     total = 2
     for node in body.nodes:
-        counts = (typical_count(type.shape) for each in (node, *node.inputs) for type in each.types)
+        counts = (typical_count(type.shape) for each in _visited(node) for type in each.types)
         total += price(node.op.name) * (max(counts, default=0) // 4 + 1)
         if nested:
             turns = _typical(node.op.length) if isinstance(node.op, Sweep) else 1
             total += turns * sum(turn_cost(inner, nested=True) for inner in subgraphs(node.op))
     return min(total, 1 << 40)
+
+
+def _visited(node: Node) -> Sequence[Node]:
+    """The arrays that a node goes all the way through."""
+    if isinstance(node.op, Scatter | UpdateSlice):
+        return node.inputs[1:]
+    if isinstance(node.op, Gather):
+        return [node]
+    is_free = isinstance(node.op, Slice | Reshape | Transpose | Result | Control)
+    return () if is_free else (node, *node.inputs)
 
 
 def is_predictable(body: Graph) -> bool:

@@ -68,9 +68,13 @@ class Frame:
     def check(self, status: Value) -> None:
         self.stop_if(status.differs(0))
 
+    def owe(self, work: Value) -> None:
+        """Account for work that no loop has reckoned with."""
+        self._fuel.set(self._fuel.get() - work)
+
     def spend(self, work: int) -> None:
         """Account for one turn of a loop, and poll when enough has been done."""
-        self._fuel.set(self._fuel.get() - min(work, _FUEL))
+        self.owe(self.code.constant(min(work, _FUEL), I64))
         with self.code.when(self._fuel.get() < 0, rarely=True):
             self._fuel.set(_FUEL)
             self.check(abi.poll(self.code, self.call))

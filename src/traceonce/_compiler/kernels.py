@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import operator
+from collections.abc import Callable, Mapping
 
 from traceonce._compiler.costs import GRAIN
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.ir import Value
-from traceonce._compiler.loops import Kernel, Loop
+from traceonce._compiler.loops import Index, Kernel, Lookup, Loop
+from traceonce._compiler.progressions import Progressions
 from traceonce._compiler.scalarize import scalarize
 from traceonce._compiler.scopes import Scope
 from traceonce._compiler.terms import Term
 from traceonce._compiler.vectorize import body_price, choose_vectors
 from traceonce._compiler.writer import Ranges, Writer
+from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
 
@@ -23,7 +27,16 @@ _WORTH_A_CALL = 24
 
 def emit_kernel(scope: Scope, kernel: Kernel) -> None:
     allocate_targets(scope, kernel)
-    KernelCode(scope, kernel).write()
+    progressions = Progressions(kernel)
+    direct = KernelCode(scope, kernel, progressions=progressions).launcher()
+    if not progressions.margins:
+        direct()
+        return
+    # This is for a position that wraps around or raises, so it is kept short rather than fast.
+    checked = KernelCode(scope, kernel, is_scalar=True).launcher()
+    margins = functools.reduce(operator.or_, map(scope.size, dict.fromkeys(progressions.margins)))
+    for is_inside in scope.code.cases(margins >= 0):
+        direct() if is_inside else checked()
 
 
 def allocate_targets(scope: Scope, kernel: Kernel) -> None:
@@ -35,9 +48,19 @@ def allocate_targets(scope: Scope, kernel: Kernel) -> None:
 class KernelCode:
     """A kernel, with the sizes and the addresses that it takes from its scope."""
 
-    def __init__(self, scope: Scope, kernel: Kernel, block: int | None = None) -> None:
-        self._scope, self._writes, self._nest = scope, kernel.writes, scalarize(kernel)
-        self._vectors = choose_vectors(self._nest, scope.code.module.target, block)
+    def __init__(
+        self,
+        scope: Scope,
+        kernel: Kernel,
+        block: int | None = None,
+        *,
+        progressions: Progressions | None = None,
+        is_scalar: bool = False,
+    ) -> None:
+        progressions, target = progressions or Progressions(), scope.code.module.target
+        self._scope, self._nest = scope, scalarize(kernel, progressions)
+        self._places = [progressions.index(write.at) for write in kernel.writes]
+        self._vectors = {} if is_scalar else choose_vectors(self._nest, target, block)
         self._given: dict[Term, Value] = {}
         for term in self._nest.bodies[self._nest.root]:
             if isinstance(term, Term) and term.kind == "size":
@@ -45,7 +68,8 @@ class KernelCode:
             elif isinstance(term, Term) and term.kind == "buffer":
                 self._given[term] = scope.buffer(term.detail).address
 
-    def write(self) -> None:
+    def launcher(self) -> Callable[[], None]:
+        """What writes the kernel. It asks the scope for nothing, so it may do that in a branch."""
         nest, frame = self._nest, self._scope.frame
         works = {
             loop: self._scope.size(work)
@@ -57,9 +81,8 @@ class KernelCode:
             Writer(frame, nest, self._vectors, self._given).write_root(works)
 
         if len(frame.code) > _INLINE_LINES and sum(map(len, nest.bodies.values())) > _WORTH_A_CALL:
-            frame.run(frame.task(write, threaded=frame.threaded))
-        else:
-            write(frame)
+            return lambda: frame.run(frame.task(write, threaded=frame.threaded))
+        return lambda: write(frame)
 
     def write_part(
         self, frame: Frame, ranges: Ranges, buffers: Mapping[Node, Value] | None = None
@@ -77,7 +100,7 @@ class KernelCode:
         for term in nest.terms(outer):
             if term.kind == "accumulate" and outer in term.detail.loops:
                 return None
-        if nest.is_ordered and any(outer.counter not in write.at for write in self._writes):
+        if nest.is_ordered and not all(_tells_apart(outer, at) for at in self._places):
             return None
 
         def work(loop: Loop, lanes: int) -> Size:
@@ -88,3 +111,13 @@ class KernelCode:
         turn = work(outer, 1)
         whole = turn * outer.extent
         return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else turn
+
+
+def _tells_apart(loop: Loop, index: Index) -> bool:
+    """Whether no two turns of a loop can have the same index."""
+    for position in index:
+        stride = sizes.terms(position).get((loop,), 0)
+        rest = sizes.symbols(position - stride * loop.counter)
+        if stride and not any(isinstance(symbol, Loop | Lookup) for symbol in rest):
+            return True
+    return False

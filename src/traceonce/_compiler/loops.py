@@ -130,10 +130,10 @@ class Kernel(Step):
     is_packing: bool = False
     """Whether it runs on blocks of a product's operand, and perhaps more than once on each."""
     loads: dict[Node, Collection[Index]] = field(default_factory=dict)
-    _lookups: dict[tuple[Element, Size], Lookup] = field(default_factory=dict)
+    lookups: dict[tuple[Element, Size], Lookup] = field(default_factory=dict)
 
     def lookup(self, element: Element, size: Size, user: Node) -> Lookup:
-        return self._lookups.setdefault((element, size), Lookup(element, size, user))
+        return self.lookups.setdefault((element, size), Lookup(element, size, user))
 
     def innermost(self, index: Index) -> Loop:
         """The loop in which an element at this index would be computed."""

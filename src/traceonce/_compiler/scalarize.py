@@ -13,6 +13,7 @@ from traceonce._compiler.access import VIEWS
 from traceonce._compiler.loops import Element, Index, Kernel, Lookup, Loop, flat_offset, lookups_in
 from traceonce._compiler.manifest import is_literal
 from traceonce._compiler.ordering import needs_first
+from traceonce._compiler.progressions import Progressions
 from traceonce._compiler.terms import Reduction, Term, Terms, Walk
 from traceonce._graph import sizes
 from traceonce._graph.leaves import Constant
@@ -46,12 +47,13 @@ class Nest(NamedTuple):
         return [item for item in self.bodies[loop] if isinstance(item, Loop)]
 
 
-def scalarize(kernel: Kernel) -> Nest:
-    return _Scalarizer(kernel).nest()
+def scalarize(kernel: Kernel, progressions: Progressions) -> Nest:
+    return _Scalarizer(kernel, progressions).nest()
 
 
 class _Scalarizer:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, progressions: Progressions) -> None:
+        self._index, self._resolved = progressions.index, progressions.positions
         self._kernel, self._terms = kernel, Terms(kernel.root)
         self._values: dict[Element | Lookup, Term] = {}
         self._effects: list[Term] = []
@@ -60,7 +62,7 @@ class _Scalarizer:
         writes = self._kernel.writes
         wanted: list[Element | Lookup] = []
         for write in writes:
-            wanted += [write.value, *lookups_in(write.at)]
+            wanted += [write.value, *lookups_in(self._index(write.at))]
         for item in needs_first(wanted, self._needs):
             term = self._lookup(item) if isinstance(item, Lookup) else self._element(item)
             self._values[item] = term
@@ -79,8 +81,8 @@ class _Scalarizer:
             return [item.element]
         recipe = self._kernel.recipes.get(item)
         if recipe is None or isinstance(item.node.op, Iota):
-            return [*lookups_in(item.at)]
-        return [*recipe.lookups, *recipe.operands]
+            return [*lookups_in(self._index(item.at))]
+        return [*(each for each in recipe.lookups if each not in self._resolved), *recipe.operands]
 
     def _lookup(self, lookup: Lookup) -> Term:
         operands = self._values[lookup.element], self._size(lookup.size)
@@ -99,7 +101,7 @@ class _Scalarizer:
             place, walk = self._place(self._kernel.aliases.get(node, node), index)
             return terms.make("load", dtype, *place, detail=walk)
         if isinstance(op, Iota):
-            offset, looked_up, walk = self._offset(index[0])
+            offset, looked_up, walk = self._offset(self._index(index)[0])
             return terms.apply(
                 "add", INT64, terms.make("position", INT64, offset, detail=walk), looked_up
             )
@@ -142,7 +144,7 @@ class _Scalarizer:
         return terms.reduce(Reduction(combine, loops, is_dot), dtype, parts)
 
     def _place(self, node: Node, index: Index) -> tuple[tuple[Term, Term, Term], Walk]:
-        offset, looked_up, walk = self._offset(flat_offset(node.shape, index))
+        offset, looked_up, walk = self._offset(flat_offset(node.shape, self._index(index)))
         return (self._terms.make("buffer", INT64, detail=node), offset, looked_up), walk
 
     def _offset(self, size: Size) -> tuple[Term, Term, Walk]:

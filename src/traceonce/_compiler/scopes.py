@@ -249,6 +249,7 @@ class Scope:
         else:
             arguments = (target, source, self.byte_count(type), self.code.constant(0, BOOL))
             self.code.call("llvm.memcpy.p0.p0.i64", VOID, *arguments)
+            self.frame.owe(self.byte_count(type) >> 5)
 
     def duplicate(self, node: Node) -> Buffer:
         buffer = self.temporary(node.array_type)

@@ -125,7 +125,7 @@ class Copy(dict[Node, Node]):
         op = node.op
         if not op.symbols:
             return op
-        key = (op, *(self[symbol] for symbol in op.symbols))
+        key: tuple[Op | Node, ...] = (op, *(self[symbol] for symbol in op.symbols))
         if key not in self._ops:
             self._ops[key] = op.map_sizes(self.size)
         return self._ops[key]
@@ -197,6 +197,14 @@ def _is_literal(node: Node) -> bool:
     return not (node.dependencies or isinstance(node.op, Parameter) or node.rank)
 
 
+def _is_progression(node: Node, depth: int = 4) -> bool:
+    """Evenly spaced integers. As positions they cost nothing, if the compiler can see that."""
+    arrays = [each for each in node.inputs if any(type.rank for type in each.types)]
+    if depth and node.op.name in ("add", "multiply", "reshape") and len(arrays) == 1:
+        return _is_progression(arrays[0], depth - 1)
+    return node.op.name == "iota"
+
+
 def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
     """Graphs for the bodies, and the outer nodes that they capture.
 
@@ -212,7 +220,7 @@ def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
             if node in inside or node in captured:
                 continue
             # Literals are copied in, so that the body can still be simplified with them.
-            if node.scope is body.scope or _is_literal(node):
+            if node.scope is body.scope or _is_literal(node) or _is_progression(node):
                 inside.add(node)
                 pending.extend(node.dependencies)
             else:

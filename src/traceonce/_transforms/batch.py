@@ -30,7 +30,7 @@ from traceonce._transforms.masks import avoid_selections
 
 
 def vectorize(
-    body: Body, sliced: Nodes, length: Size, threads: int = 0
+    body: Body, sliced: Nodes, length: Size, threads: int = 0, *, is_nonempty: bool = False
 ) -> tuple[list[Node], list[str]]:
     """What `map_of` gives for a body without effects, and why any part of it has to be a loop."""
 
@@ -46,7 +46,8 @@ def vectorize(
     graph = avoid_selections(graph)
     plan = Plan(graph, [False] * len(captured) + [True] * len(sliced), length)
     batch = _Batch(length, threads)
-    if sizes.is_nonnegative(length - 1) or all(_is_harmless(node, plan) for node in graph.nodes):
+    is_nonempty = is_nonempty or sizes.is_nonnegative(length - 1)
+    if is_nonempty or all(_is_harmless(node, plan) for node in graph.nodes):
         stacked = everything()
     else:
         stacked = cond(from_size(length) > 0, everything, nothing)

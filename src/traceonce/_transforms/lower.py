@@ -17,6 +17,7 @@ from traceonce._ops.shaping import Concatenate, Iota, Linear, UpdateSlice, Zero,
 from traceonce._transforms.batch import vectorize
 from traceonce._transforms.batch_plan import element_cost
 from traceonce._transforms.masks import avoid_selections
+from traceonce._transforms.parallel import parallelize
 from traceonce._transforms.rewriting import Rules, is_small, number
 from traceonce._transforms.simplify import SIMPLIFY, simplify
 from traceonce._transforms.split_complex import SPLITTING, has_complex, interleave
@@ -36,6 +37,11 @@ def lower(graph: Graph) -> Graph:
 
 
 def _lower(graph: Graph, rules: Rules) -> Graph:
+    tidy = functools.partial(_tidy, rules=rules)
+    return parallelize(tidy(graph), tidy)
+
+
+def _tidy(graph: Graph, rules: Rules) -> Graph:
     simplified = simplify(graph, rules)
     # These depend on what is left once dead work is gone.
     graph = avoid_selections(simplified)
