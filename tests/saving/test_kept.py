@@ -86,7 +86,12 @@ def custom_rule(x, y):
     return sine(x)
 
 
+def spectra(x, y):
+    return np.fft.irfft(np.fft.fft(np.exp(x * 1j) + y).conj(), 5, axis=0)
+
+
 PROGRAMS = {
+    spectra: spectra,
     arithmetic: arithmetic,
     shaping: shaping,
     reductions: reductions,

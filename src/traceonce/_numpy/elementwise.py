@@ -97,7 +97,17 @@ def _log_of_sum(exp: Formula, scale: float) -> Formula:
     return formula
 
 
+def _square(x: Node) -> Node:
+    if x.op != ops.hypot:
+        return x * x
+    # `abs(z)` has a kink at 0, but its square is smooth there, and must have its derivatives.
+    a, b = x.inputs
+    return where(equal(x, 0), a * a + b * b, x * x)
+
+
 def power(x: Node, y: Node) -> Node:
+    if x.op == ops.hypot and literal(y) == 2:
+        return _square(x)
     if y.dtype.kind == "i":
         allowed = y >= 0 if (known := literal(y)) is None else known >= 0
         y = require(y, allowed, ValueError, "Integers to negative integer powers are not allowed.")
@@ -213,7 +223,7 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): ops.Elementwise(name) for name in ops.DEFINITIONS if hasattr(np, name)},
     np.power: power,
     np.float_power: ops.power,
-    np.square: lambda x: x * x,
+    np.square: _square,
     np.positive: lambda x: x,
     np.conjugate: lambda x: x,
     np.fabs: ops.absolute,
