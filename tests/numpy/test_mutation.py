@@ -30,6 +30,30 @@ def test_views_share_writes_and_copies_do_not(name):
     assert all(isinstance(each, list) for each in outcomes)
 
 
+TRACED_POSITIONS = [
+    lambda x, i: (x, (i, 0)),
+    lambda x, i: (x, (-2, i)),
+    lambda x, i: (x, np.s_[i, None, ::-2]),
+    lambda x, i: (x[i], i),
+    lambda x, i: (x[i], -2),
+    lambda x, i: (x.T[::-1], np.s_[1:, i]),
+    lambda x, i: (x[1:][i], np.s_[..., 1:]),
+    lambda x, i: (x[:, None, 1:].T[i], (0, 1)),
+]
+
+
+@pytest.mark.parametrize("place", TRACED_POSITIONS)
+def test_a_write_at_a_traced_position_of_a_view(place):
+    def fn(x, i):
+        view, key = place(x, i[()])
+        view[key] = np.cumsum(np.ravel(view[key])).reshape(np.shape(view[key])) + 7
+        return view
+
+    shapes = [(3, 4), (4, 3), (1, 1), (2, 1)]
+    calls = [(sample(shape), np.array(i)) for shape in shapes for i in (0, 2, -1, -3, 3)]
+    agree_on(fn, calls, open_sizes=True)
+
+
 def overlapping(x):
     x[1:] += x[:-1]
     x[0], x[1] = x[1], x[0]

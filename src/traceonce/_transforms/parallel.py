@@ -30,7 +30,7 @@ from traceonce._ops.indexing import Gather, Scatter
 from traceonce._ops.reductions import Reduce, neutral, reduce
 from traceonce._ops.shaping import Iota, Linear, Zero, broadcast, full
 from traceonce._transforms.batch import vectorize
-from traceonce._transforms.rewriting import is_small, map_subgraphs
+from traceonce._transforms.rewriting import is_small, map_subgraphs, unstretched
 from traceonce._transforms.totals import COUNT, way_of_totalling
 
 Tidy: TypeAlias = Callable[[Graph], Graph]
@@ -179,7 +179,8 @@ class _Loop:
                 if not (is_read or node in writes) or not versions.isdisjoint(node.inputs[1:]):
                     return None
                 assert isinstance(node.op, Gather | Scatter)
-                places.append(set(zip(node.op.axes[::-1], node.inputs[::-1], strict=False)))
+                positions = map(unstretched, node.inputs[-len(node.op.axes) :])
+                places.append(set(zip(node.op.axes, positions, strict=True)))
         shared = set.intersection(*places) if places else set()
         lines = [self._lines[position] for _, position in shared if position in self._lines]
         # One scatter alone keeps the order of the rounds, so its positions may repeat.
