@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from traceonce._compiler.access import storage
-from traceonce._compiler.costs import is_predictable, is_small, turn_cost
+from traceonce._compiler.costs import is_predictable, turn_cost
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.ir import I8, I64, PTR, U8, Value
 from traceonce._compiler.scopes import Buffer, Destination, Scope, load_elements, store_elements
 from traceonce._compiler.survey import overwritten
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
+from traceonce._graph.sizes import is_small
 from traceonce._graph.types import ArrayType
 from traceonce._ops.control import Cond, Map, Sweep, While
 

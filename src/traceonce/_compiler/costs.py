@@ -9,7 +9,7 @@ from traceonce._graph import sizes
 from traceonce._graph.graph import Graph, subgraphs
 from traceonce._graph.leaves import Result
 from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape, Size
+from traceonce._graph.sizes import Size
 from traceonce._ops.control import Control, Sweep, While
 from traceonce._ops.indexing import Gather, Scatter
 from traceonce._ops.shaping import Reshape, Slice, Transpose, UpdateSlice
@@ -17,8 +17,6 @@ from traceonce._ops.shaping import Reshape, Slice, Transpose, UpdateSlice
 GRAIN = 8192
 """The least work that is worth handing to a thread: a few microseconds."""
 
-SMALL = 16
-"""An array with at most this many elements is unrolled, and lives in registers."""
 
 BAND = 8
 """How many rows of an array can be read side by side, with the processor fetching ahead in each."""
@@ -54,12 +52,9 @@ def typical_count(shape: Iterable[Size]) -> int:
 
 def _typical(size: Size) -> int:
     value = sizes.substitute(size, lambda symbol: _TYPICAL_SIZE)
-    return max(value, 1) if isinstance(value, int) else 1
-
-
-def is_small(shape: Shape) -> bool:
-    count = sizes.static_count(shape)
-    return count is not None and count <= SMALL
+    if isinstance(value, int) and value > 1:
+        return value
+    return _TYPICAL_SIZE if len(sizes.symbols(size)) > 1 else 1  # Two unknowns seldom cancel.
 
 
 def turn_cost(body: Graph, *, nested: bool = False) -> int:

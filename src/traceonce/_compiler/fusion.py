@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from traceonce._compiler import access
 from traceonce._compiler.access import storage
-from traceonce._compiler.costs import is_small, price
+from traceonce._compiler.costs import price
 from traceonce._compiler.loops import (
     WRITING,
     Claim,
@@ -36,8 +36,8 @@ from traceonce._compiler.prepare import BlockReduce
 from traceonce._compiler.survey import Survey, overwritten
 from traceonce._graph.graph import Graph
 from traceonce._graph.leaves import Constant, Parameter, Result
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape
+from traceonce._graph.node import Node, symbols_of
+from traceonce._graph.sizes import Shape, is_small
 from traceonce._ops.contraction import MatMul
 from traceonce._ops.elementwise import Require
 from traceonce._ops.reductions import Reduce
@@ -87,6 +87,8 @@ class _Planner:
         self._open: dict[Shape, list[Kernel]] = collections.defaultdict(list)
         self._weight: collections.Counter[Kernel] = collections.Counter()
         self._overwriters: dict[Node, Step] = {}
+        self._uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
+        self._uses.update(graph.results)
 
     def steps(self) -> list[Step]:
         end = Step(max(self._graph.results, key=lambda node: node.serial), stage=0)
@@ -305,13 +307,24 @@ class _Planner:
         }
         return Domain(value.shape, range(value.rank), joins)
 
+    def _pieces(self, node: Node, op: Concatenate, corner: Shape) -> Iterator[tuple[Node, Shape]]:
+        """Each piece and its place. A join that nothing else needs is written piece by piece."""
+        for piece, start in zip(node.inputs, op.starts(node.inputs), strict=True):
+            place = with_item(corner, op.axis, corner[op.axis] + start)
+            if isinstance(piece.op, Concatenate) and self._uses[piece] == 1:
+                yield from self._pieces(piece, piece.op, place)
+            else:
+                yield piece, place
+
     def _store_pieces(self, node: Node, op: Concatenate, stage: int) -> None:
         steps = (1,) * node.rank
-        for piece, start in zip(node.inputs, op.starts(node.inputs), strict=True):
-            window = Window(with_item((0,) * node.rank, op.axis, start), steps)
+        for piece, place in self._pieces(node, op, (0,) * node.rank):
+            window = Window(place, steps)
             domain = self._window_domain(node, piece, steps)
             kernel = self._kernel(node, domain, stage)
             self._write(kernel, node, piece, domain, functools.partial(access.window_index, window))
+            for symbol in symbols_of([*place, *piece.shape]):
+                self._want_whole(symbol, kernel)
 
     def _update(self, node: Node, stage: int) -> None:
         op, (base, value, *positions) = node.op, node.inputs

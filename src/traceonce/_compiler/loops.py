@@ -7,10 +7,10 @@ from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from traceonce._compiler.costs import SMALL, is_small, typical_count
+from traceonce._compiler.costs import typical_count
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape, Size
+from traceonce._graph.sizes import SMALL, Shape, Size, is_small
 
 _SHORT_AXIS = 4
 """A constant axis no longer than this is unrolled even in a large array."""

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from traceonce._compiler import abi, fourier, lapack, searching  # noqa: F401 (routines)
 from traceonce._compiler.access import UPDATES, storage
 from traceonce._compiler.control import Control
-from traceonce._compiler.costs import is_small
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.fusion import plan
 from traceonce._compiler.ir import I32, I64, PTR, Module, Value
@@ -21,6 +20,7 @@ from traceonce._compiler.scopes import Buffer, Destination, Scope
 from traceonce._compiler.target import Target
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
+from traceonce._graph.sizes import is_small
 from traceonce._ops import control
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from traceonce._compiler import arithmetic, manifest
 from traceonce._compiler.access import size_symbols, storage
-from traceonce._compiler.costs import is_small
 from traceonce._compiler.dtypes import memory_type
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.ir import BOOL, I64, PTR, VOID, Value
@@ -19,7 +18,7 @@ from traceonce._graph import sizes
 from traceonce._graph.graph import Graph
 from traceonce._graph.leaves import Constant, Result
 from traceonce._graph.node import Node
-from traceonce._graph.sizes import Size
+from traceonce._graph.sizes import Size, is_small
 from traceonce._graph.types import INT64, ArrayType
 
 

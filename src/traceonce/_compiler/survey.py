@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from traceonce._compiler.access import UPDATES, VIEWS, is_fusable, joinable_axes, storage
-from traceonce._compiler.costs import is_small, price, typical_count
+from traceonce._compiler.costs import price, typical_count
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
+from traceonce._graph.sizes import is_small
 from traceonce._ops.control import Cond, Sweep, While
 from traceonce._ops.elementwise import Pointwise
 from traceonce._ops.reductions import Reduce

@@ -12,6 +12,9 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeAlias
 
+SMALL = 16
+"""An array with at most this many elements is unrolled, and lives in registers."""
+
 _serials = itertools.count()
 
 
@@ -298,6 +301,11 @@ def static_count(shape: Shape) -> int | None:
     """The number of elements, if every size is a valid constant."""
     known = [size for size in shape if isinstance(size, int) and size >= 0]
     return math.prod(known) if len(known) == len(shape) else None
+
+
+def is_small(shape: Shape, limit: int = SMALL) -> bool:
+    count = static_count(shape)
+    return count is not None and count <= limit
 
 
 def show(size: Size, name: Callable[[Any], str]) -> str:

@@ -15,7 +15,7 @@ from traceonce._graph.failures import located
 from traceonce._graph.graph import Graph, subgraphs
 from traceonce._graph.leaves import Result
 from traceonce._graph.node import Node, symbols_of
-from traceonce._graph.sizes import Size
+from traceonce._graph.sizes import SMALL, Size
 from traceonce._ops.contraction import MatMul
 from traceonce._ops.control import Cond, Control, Map, Scan, While
 from traceonce._ops.custom import Overridden
@@ -24,8 +24,6 @@ from traceonce._ops.indexing import Indexed, Nonzero, Sort
 from traceonce._ops.reductions import Cumulate, Reduce
 from traceonce._ops.shaping import Linear
 
-SMALL = 16
-"""The most elements that a value may have and still fit in registers, but not fill vectors."""
 FEWEST_FOR_VECTORS = 8
 COSTLY = 10
 """What a function such as exp costs, in additions."""

@@ -9,6 +9,7 @@ import operator
 from traceonce._graph.graph import Graph, inline, subgraphs, trace_body
 from traceonce._graph.leaves import Bundle, Constant, Result, constant
 from traceonce._graph.node import Node, Op
+from traceonce._graph.sizes import is_small
 from traceonce._graph.types import FLOAT32
 from traceonce._ops import elementwise as ew
 from traceonce._ops.control import Cond, Map, While, row_type
@@ -18,7 +19,7 @@ from traceonce._transforms.batch import vectorize
 from traceonce._transforms.batch_plan import element_cost
 from traceonce._transforms.masks import avoid_selections
 from traceonce._transforms.parallel import parallelize
-from traceonce._transforms.rewriting import Rules, is_small, number
+from traceonce._transforms.rewriting import Rules, number
 from traceonce._transforms.simplify import SIMPLIFY, simplify
 from traceonce._transforms.split_complex import SPLITTING, has_complex, interleave
 

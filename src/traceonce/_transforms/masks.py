@@ -15,7 +15,7 @@ from traceonce._graph import sizes
 from traceonce._graph.graph import Copy, Graph, copy_node, rebuild
 from traceonce._graph.leaves import Constant, SizeValue, as_size, constant
 from traceonce._graph.node import Node, current_trace, symbols_of
-from traceonce._graph.sizes import Size
+from traceonce._graph.sizes import Size, is_small
 from traceonce._graph.types import BOOL, INT64, is_inexact
 from traceonce._ops import elementwise as ew
 from traceonce._ops.contraction import MatMul
@@ -33,7 +33,7 @@ from traceonce._ops.shaping import (
     reshape,
     with_item,
 )
-from traceonce._transforms.rewriting import LOOPS_AND_BRANCHES, is_small, map_subgraphs
+from traceonce._transforms.rewriting import LOOPS_AND_BRANCHES, map_subgraphs
 
 _NESTING = 3
 """Each pass undoes one level of `x[first][second]`."""

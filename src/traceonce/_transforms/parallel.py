@@ -22,7 +22,7 @@ from traceonce._graph.leaves import (
     parameter,
 )
 from traceonce._graph.node import Node, Op, new_trace, symbols_of
-from traceonce._graph.sizes import Size
+from traceonce._graph.sizes import Size, is_small
 from traceonce._graph.types import SIZE
 from traceonce._ops.control import Control, Nodes, Scan, Sweep, While, cond, map_of
 from traceonce._ops.elementwise import Elementwise, Pointwise, align_batch
@@ -30,7 +30,7 @@ from traceonce._ops.indexing import Gather, Scatter
 from traceonce._ops.reductions import Reduce, neutral, reduce
 from traceonce._ops.shaping import Iota, Linear, Zero, broadcast, full
 from traceonce._transforms.batch import vectorize
-from traceonce._transforms.rewriting import is_small, map_subgraphs, unstretched
+from traceonce._transforms.rewriting import map_subgraphs, unstretched
 from traceonce._transforms.totals import COUNT, way_of_totalling
 
 Tidy: TypeAlias = Callable[[Graph], Graph]

@@ -16,6 +16,7 @@ from traceonce._graph.failures import located
 from traceonce._graph.graph import Body, Copy, Graph, ancestors, close, inline, subgraphs
 from traceonce._graph.leaves import as_size, constant, parameter
 from traceonce._graph.node import Node, Op, Tangent, current_trace
+from traceonce._graph.sizes import SMALL
 from traceonce._graph.types import INT64
 from traceonce._ops.control import (
     Cond,
@@ -37,7 +38,7 @@ from traceonce._ops.shaping import or_zeros, zeros
 from traceonce._transforms.activity import active_slots
 from traceonce._transforms.effects import without_effects
 from traceonce._transforms.rewriting import map_subgraphs
-from traceonce._transforms.tape import SMALL, choose_tape, elements
+from traceonce._transforms.tape import choose_tape, elements
 from traceonce._transforms.transpose import Pull, Pulled, Take, Tangents, Term
 
 STACKED_AT_MOST = 64

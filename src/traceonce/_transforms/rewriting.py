@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from traceonce._graph import sizes
 from traceonce._graph.graph import Graph, inline, rebuild
 from traceonce._graph.leaves import literal
 from traceonce._graph.node import Node, Op, current_trace
-from traceonce._graph.sizes import Shape
 from traceonce._ops.control import Cond, Map, Scan, While
 from traceonce._ops.elementwise import Elementwise
 from traceonce._ops.shaping import Broadcast, Zero, broadcast
@@ -24,8 +22,6 @@ Rule: TypeAlias = Callable[[Node], Node | None]
 """Gives a node of the same value, or one that broadcasts to it, or None if it does not apply."""
 
 LOOPS_AND_BRANCHES = (Cond, While, Scan, Map)
-SMALL = 16
-"""The most elements that an array may have and still live in registers."""
 
 
 class _Entry(NamedTuple):
@@ -113,8 +109,3 @@ def number(node: Node) -> float | None:
 def is_zero(node: Node) -> bool:
     """Whether this is the zero of a derivative, throughout."""
     return isinstance(unstretched(node).op, Zero)
-
-
-def is_small(shape: Shape, limit: int = SMALL) -> bool:
-    count = sizes.static_count(shape)
-    return count is not None and count <= limit

@@ -13,10 +13,11 @@ from traceonce._graph import sizes
 from traceonce._graph.graph import Copy, Graph, close, copy_node, inline, subgraphs, trace_body
 from traceonce._graph.leaves import Bundle, Constant, Result, results
 from traceonce._graph.node import Node, Op
+from traceonce._graph.sizes import is_small
 from traceonce._ops.control import Cond, Control, Map, Nodes, Scan, Sweep, While, row_type
 from traceonce._ops.elementwise import Pointwise
 from traceonce._ops.shaping import Broadcast, Linear, broadcast, full, reshape
-from traceonce._transforms.rewriting import Rules, applying, is_small, number
+from traceonce._transforms.rewriting import Rules, applying, number
 
 CONTROL = Rules()
 

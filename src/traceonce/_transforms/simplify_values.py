@@ -9,6 +9,7 @@ import numpy as np
 from traceonce._graph.failures import Failed
 from traceonce._graph.leaves import Constant, constant
 from traceonce._graph.node import Node
+from traceonce._graph.sizes import is_small
 from traceonce._graph.types import is_inexact
 from traceonce._ops import elementwise as ew
 from traceonce._ops.contraction import Bilinear, MatMul
@@ -16,7 +17,7 @@ from traceonce._ops.elementwise import Convert, Elementwise, Extent, Fresh, Requ
 from traceonce._ops.indexing import Indexed, Nonzero, Sort
 from traceonce._ops.reductions import Cumulate, Reduce, reduce
 from traceonce._ops.shaping import Broadcast, Linear, Zero, ints
-from traceonce._transforms.rewriting import Rules, is_small, is_zero, number, unstretched
+from traceonce._transforms.rewriting import Rules, is_zero, number, unstretched
 
 VALUES = Rules()
 _FOLDED = 256

@@ -7,7 +7,7 @@ import numpy as np
 from traceonce._graph import sizes
 from traceonce._graph.leaves import Constant
 from traceonce._graph.node import Node, Op
-from traceonce._graph.sizes import Shape, Size
+from traceonce._graph.sizes import Shape, Size, is_small
 from traceonce._ops import elementwise as ew
 from traceonce._ops.indexing import Gather
 from traceonce._ops.shaping import (
@@ -28,7 +28,7 @@ from traceonce._ops.shaping import (
     with_item,
 )
 from traceonce._ops.unbroadcast import Unbroadcast
-from traceonce._transforms.rewriting import Rules, is_small, number, unstretched
+from traceonce._transforms.rewriting import Rules, number, unstretched
 
 VIEWS = Rules()
 _REACH = 64

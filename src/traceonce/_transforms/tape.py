@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterable
 from traceonce._graph import sizes
 from traceonce._graph.graph import Graph, ancestors
 from traceonce._graph.node import Node, symbols_of
+from traceonce._graph.sizes import SMALL
 from traceonce._ops.contraction import Bilinear, MatMul
 
-SMALL = 16
-"""The most elements that are stored without a look for something smaller."""
 TYPICAL_SIZE = 1000
 
 

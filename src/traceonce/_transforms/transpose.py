@@ -13,6 +13,7 @@ from traceonce._errors import TraceError
 from traceonce._graph.failures import located
 from traceonce._graph.leaves import Result
 from traceonce._graph.node import Node, NoRule, Op, Tangent, current_trace
+from traceonce._graph.sizes import SMALL
 from traceonce._graph.types import BOOL, ArrayType
 from traceonce._ops.elementwise import (
     Pointwise,
@@ -41,7 +42,7 @@ from traceonce._ops.shaping import (
     zeros_like,
 )
 from traceonce._ops.unbroadcast import unbroadcast
-from traceonce._transforms.tape import SMALL, elements
+from traceonce._transforms.tape import elements
 
 Tangents: TypeAlias = Sequence[Tangent]
 Take: TypeAlias = Callable[[int], Tangent]
