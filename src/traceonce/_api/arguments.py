@@ -13,9 +13,10 @@ from traceonce._api.specs import TensorSpec
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import ArgumentError, TraceError
 from traceonce._graph.types import Array
-from traceonce._state.arraylike import ArrayLike, snapshot
+from traceonce._state.arraylike import ArrayLike
 from traceonce._state.watched import Watched
 from traceonce._tracing import nests
+from traceonce._tracing.holders import snapshot
 from traceonce._tracing.nests import Structure
 
 Values: TypeAlias = dict[str, Any]

@@ -19,7 +19,6 @@ from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._ops.elementwise import Elementwise, Require, convert
 from traceonce._ops.shaping import conform
-from traceonce._state.arraylike import snapshot
 from traceonce._tracing import nests
 from traceonce._tracing.reads import same_value
 from traceonce._tracing.recording import recording
@@ -43,7 +42,6 @@ class TracedCall(Flat):
                 raise self._refusal(leaf, pattern, name)
         if not isinstance(pattern, Data):
             return leaf
-        leaf = snapshot(leaf)
         if any(map(holds_tracer, nests.flatten(leaf)[0])):
             leaf = leaf if isinstance(leaf, Tracer) else wrap(node_of(leaf), Kind.ARRAY)
         else:

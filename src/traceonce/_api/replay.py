@@ -31,6 +31,7 @@ Question: TypeAlias = Callable[..., Any]
 """Takes a nest of traced targets, a nest of traced sources, and then arguments of its own."""
 
 _MAX_PROGRAMS = 64
+_COMPARED = 1 << 18
 _LARGE = 1 << 22
 """From this many bytes of inputs, compiling pays even for one use."""
 
@@ -155,7 +156,7 @@ def ask(
     def attempt(fixed: set[int]) -> Any:
         given = [value for value in inputs if value.serial not in fixed]
         numbers: dict[int, Any] = {v.serial: _Fixed(v.array) for v in inputs if v.serial in fixed}
-        numbers |= {value.serial: number for number, value in enumerate(given)}
+        given = _number_inputs(given, numbers)
         calls = _calls([v for v in values if v.serial not in numbers], numbers, len(given))
         program = _Program(
             calls,
@@ -210,6 +211,17 @@ def _members(sources: Sequence[Any], values: Sequence[Value], span: Span) -> lis
         [each] * (each.serial in serials) if isinstance(each, Value) else reads.get(id(each), [])
         for each in sources
     ]
+
+
+def _number_inputs(inputs: Sequence[Value], numbers: dict[int, Any]) -> list[Value]:
+    """The distinct inputs. Equal constants are one, or a repeated direction would cost 2**order."""
+    distinct: dict[object, tuple[int, Value]] = {}
+    for value in inputs:
+        key: object = value.serial
+        if value.is_constant and (array := np.asarray(value.array)).nbytes <= _COMPARED:
+            key = type(value.array), array.dtype, array.shape, array.tobytes()
+        numbers[value.serial] = distinct.setdefault(key, (len(distinct), value))[0]
+    return [value for _, value in distinct.values()]
 
 
 def _calls(made: Sequence[Value], numbers: dict[int, Any], count: int) -> tuple[_Call, ...]:

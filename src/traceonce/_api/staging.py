@@ -18,10 +18,9 @@ from traceonce._graph.graph import Copy, Graph, ancestors
 from traceonce._graph.leaves import Parameter, constant
 from traceonce._graph.node import Node, current_trace, new_trace, require_visible
 from traceonce._graph.types import FLAG, SIZE, ArrayType
-from traceonce._state.arraylike import snapshot
 from traceonce._tracing import nests
 from traceonce._tracing.aftermath import tracers_in
-from traceonce._tracing.holders import Owner
+from traceonce._tracing.holders import Owner, snapshot
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.reads import is_atom
 from traceonce._tracing.recording import Recording

@@ -155,6 +155,7 @@ class Tracing:
         structure, survey = request.structure, surroundings.before
         with new_recording() as record, record.watching_writes() as writes:
             number = self._note(Run(cause, record.notes))
+            record.setting_up = surroundings.setting_up
             stage = Stage(record, writes)
             leaves = list(map(stage.add_input, request.patterns, request.examples))
             lifted = {at: stage.add_input(each, survey.values[at]) for at, each in captured.items()}
@@ -182,7 +183,10 @@ class Tracing:
         reads = surroundings.reads(has_built=bool(born)) | record.reads
         reads |= dict.fromkeys(captured, ANYTHING)
         # If the body does not make these again, the second trace is the last.
-        if any(slot.was_overwritten or id(slot.holder()) not in outer for slot in born):
+        if born and (
+            any(slot.was_overwritten for slot in born)
+            or not surroundings.were_made_once([slot.holder() for slot in born])
+        ):
             reads[NEW_VARIABLE] = UNREPEATABLE
         if record.has_asked_for_strides and writes:
             names = enumerate(leaf_names(structure))

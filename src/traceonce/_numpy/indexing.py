@@ -32,6 +32,7 @@ from traceonce._numpy.values import (
 from traceonce._ops.elementwise import convert, where
 from traceonce._ops.indexing import Gather, Scatter, nonzero
 from traceonce._ops.shaping import broadcast_together, conform, reshape, transpose
+from traceonce._tracing.holders import snapshot
 from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, view_of, views_between, write
 from traceonce._tracing.views import Picked, Reshaped, Sliced, View
 
@@ -97,7 +98,7 @@ class Index(NamedTuple):
 
 
 def parse(shape: Shape, key: Any) -> Index:
-    given = key if isinstance(key, tuple) else (key,)
+    given = list(map(snapshot, key if isinstance(key, tuple) else (key,)))
     items = [_item(item) for item in given]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0:

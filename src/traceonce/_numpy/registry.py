@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.tracer import Tracer, refusal
 
 Implementation = Callable[..., Any]
@@ -150,6 +151,11 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def invoke(
     name: str, implementation: Implementation, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    for value in (*args, *kwargs.values()):
+        for each in value if type(value) in (list, tuple) else (value,):
+            if issubclass(type(each), Holder):
+                again = functools.partial(_call_method, name, implementation)
+                return each._dispatch(again, name, args, kwargs)
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:

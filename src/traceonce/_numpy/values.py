@@ -17,6 +17,7 @@ from traceonce._graph.sizes import Shape, Size
 from traceonce._graph.types import BOOL, INT64, DType
 from traceonce._ops.elementwise import Extent, Require, common_shape, convert, equal, where
 from traceonce._ops.shaping import broadcast, broadcast_together, conform, reshape
+from traceonce._tracing.holders import snapshot
 from traceonce._tracing.tracer import (
     PYTHON_DTYPES,
     Kind,
@@ -215,7 +216,7 @@ def same_size(first: Size, second: Size) -> Node | bool:
 
 def size_of(value: Any) -> Size:
     """An integer argument, which may be traced."""
-    if not isinstance(value, Tracer):
+    if not isinstance(value := snapshot(value), Tracer):
         return operator.index(value)
     node = node_of(value)
     if node.rank or node.dtype.kind in "fc":

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from traceonce._graph.types import DType
+from traceonce._numpy.registry import name_of
 from traceonce._state import history
 from traceonce._tracing import nests
-from traceonce._tracing.holders import Holder
+from traceonce._tracing.holders import Holder, snapshot
 from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import Kind, node_of, view_of, wrap
 from traceonce._tracing.views import ReadOnly
@@ -21,8 +22,11 @@ _ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
     *("and", "or", "xor", "lshift", "rshift"),
 )
-_WRITING_METHODS = {"fill", "partition", "put", "sort"}
-_WRITING_FUNCTIONS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
+_WRITE_TO_THEIR_FIRST = {
+    *("numpy.copyto", "numpy.fill_diagonal", "numpy.place", "numpy.put", "numpy.put_along_axis"),
+    *("numpy.putmask", "at", "the method fill", "the method partition", "the method put"),
+    "the method sort",
+}
 
 
 class ArrayLike(Holder):
@@ -37,7 +41,6 @@ class ArrayLike(Holder):
         raise NotImplementedError
 
     def _snapshot(self) -> Any:
-        """Its value, traced or real. It is read-only, since a write to it would reach nothing."""
         value = self._value
         if active_recording():
             if type(value) is not np.ndarray:
@@ -75,10 +78,19 @@ class ArrayLike(Holder):
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if ufunc.nout == 1 and "out" in kwargs:
             (kwargs["out"],) = kwargs["out"]
-        return _dispatch(function, args, kwargs, writes_first=method == "at")
+        return self._dispatch(function, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _dispatch(function, args, kwargs, writes_first=function in _WRITING_FUNCTIONS)
+        return self._dispatch(function, name_of(function), args, kwargs)
+
+    def _dispatch(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if isinstance(out := kwargs.get("out"), ArrayLike):
+            others = {key: value for key, value in kwargs.items() if key != "out"}
+            out._update(_call_with_out, function, *args, **others)
+            return out
+        if name in _WRITE_TO_THEIR_FIRST and args and isinstance(args[0], ArrayLike):
+            return args[0]._update(function, *args[1:], **kwargs)
+        return apply(function, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(type(self._value), name):
@@ -87,8 +99,8 @@ class ArrayLike(Holder):
             return getattr(self._value, name)
         if not callable(getattr(type(self._value), name)):
             return apply(getattr, self, name)
-        return lambda *args, **kwargs: _dispatch(
-            _call_method, (self, name, *args), kwargs, writes_first=name in _WRITING_METHODS
+        return lambda *args, **kwargs: self._dispatch(
+            _call_method, f"the method {name}", (self, name, *args), kwargs
         )
 
     def __getitem__(self, key: Any) -> Any:
@@ -188,25 +200,11 @@ def _call_with_out(out: Any, function: Any, /, *args: Any, **kwargs: Any) -> Non
     function(*args, **kwargs, out=out)
 
 
-def _dispatch(function: Any, args: Any, kwargs: dict[str, Any], *, writes_first: bool) -> Any:
-    if isinstance(out := kwargs.get("out"), ArrayLike):
-        others = {name: value for name, value in kwargs.items() if name != "out"}
-        out._update(_call_with_out, function, *args, **others)
-        return out
-    if writes_first and args and isinstance(args[0], ArrayLike):
-        return args[0]._update(function, *args[1:], **kwargs)
-    return apply(function, *args, **kwargs)
-
-
 def written(array: Any, write: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A copy of the array, after the write."""
     copy = np.copy(array, order="C")
     write(copy, *args, **kwargs)
     return copy
-
-
-def snapshot(leaf: Any) -> Any:
-    return leaf._snapshot() if isinstance(leaf, ArrayLike) else leaf
 
 
 def snapshots(nest: Any) -> Any:

@@ -74,13 +74,12 @@ class Variable(ArrayLike):
 
     def assign(self, value: Any) -> Self:
         """Replace the value with one of the same shape. No derivative passes through this."""
+        value = snapshots(value)
+        self._check_shape(node_of(value).shape if holds_tracer(value) else np.shape(value))
         value = self._operand(value, "assign")
         if isinstance(value, Tracer):
-            self._check_shape(node_of(value).shape, "assign")
             what = f"the value assigned to {self._name} must have its shape"
             value = wrap(conform(node_of(value), self.shape, what), Kind.ARRAY)
-        else:
-            self._check_shape(np.shape(value), "assign")
         if record := active_recording():
             record.state.assign(self, node_of(value))
         else:
@@ -113,11 +112,11 @@ class Variable(ArrayLike):
         is_checked = isinstance(value, Tracer) and value.__class__ is int
         return value + self.dtype.type(0) if is_checked else array.astype(self.dtype)
 
-    def _check_shape(self, shape: tuple[Any, ...], verb: str) -> None:
+    def _check_shape(self, shape: tuple[Any, ...]) -> None:
         shown = tuple(size if isinstance(size, int) else None for size in shape)
         pairs = zip(shown, self.shape, strict=False)
         if len(shape) != len(self.shape) or any(size not in (None, own) for size, own in pairs):
-            message = f"cannot {verb} a value of shape {shown}: {self._described}"
+            message = f"cannot assign a value of shape {shown}: {self._described}"
             raise ValueError(located(message, user_line()))
 
     @property

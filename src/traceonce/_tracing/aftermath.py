@@ -9,7 +9,7 @@ import pickle
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._graph.failures import Origin, located
 from traceonce._tracing import reads
-from traceonce._tracing.places import MISSING, Place, fixed
+from traceonce._tracing.places import MISSING, Place, Step, fixed
 from traceonce._tracing.reads import Reads, is_atom
 from traceonce._tracing.survey import Survey
 from traceonce._tracing.tracer import Kind, Tracer, kind_of
@@ -36,6 +36,16 @@ class Surroundings:
             if type(value) in (list, dict, deque) and place not in self.before.reads
         }
         """Copies of the containers that are only written to."""
+
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """Overlook the draws that are made meanwhile, as when a layer starts its weights."""
+        drawn = [_state(generator) != state for _, generator, state in self._states]
+        yield
+        self._states = [
+            (place, generator, state if was_drawn else _state(generator))
+            for (place, generator, state), was_drawn in zip(self._states, drawn, strict=True)
+        ]
 
     def clean_up(self) -> TraceError | None:
         """Take traced values back off outer objects. Gives the error for what the body did."""
@@ -81,6 +91,26 @@ class Surroundings:
         for key in strays:
             del contents[key]
         return bool(strays)
+
+    def were_made_once(self, made: Sequence[Any]) -> bool:
+        """Whether the body seems to make these objects only while they are missing.
+
+        It must have kept each, and have either set a flag or looked for it where it now is.
+        """
+        before, after, usage = self.before.values, self.after.values, self.after.usage
+        homes = {id(value): place for place, value in reversed(after.items())}
+        if any(id(each) not in homes for each in made):
+            return False
+        if any(type(old) is bool and after.get(place) is not old for place, old in before.items()):
+            return True
+
+        def is_looked_for(place: Place) -> bool:
+            new = [each for each in place.lineage() if before.get(each) is not after.get(each)][-1]
+            named = next(each for each in new.lineage() if each.step is not Step.ITEM)
+            name = named.label.rpartition(".")[2]
+            return name in usage.tested or name in usage.strings
+
+        return all(is_looked_for(homes[id(each)]) for each in made)
 
     def reads(self, *, has_built: bool = False) -> Reads:
         """The tests for a later call.

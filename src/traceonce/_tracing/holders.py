@@ -1,4 +1,4 @@
-"""The two kinds of stateful object, as far as tracing needs to know them."""
+"""Objects from the layers above, as far as tracing needs to know them."""
 
 from __future__ import annotations
 
@@ -15,8 +15,29 @@ class Holder:
 
     _value: Any
 
+    def _snapshot(self) -> Any:
+        """Its value, traced or real. It is read-only, since a write to it would reach nothing."""
+        raise NotImplementedError
+
+    def _dispatch(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """Make a call that has holders among its arguments. `name` is NumPy's for the function."""
+        raise NotImplementedError
+
+
+class Stacked:
+    """A sequence whose length may be traced. NumPy's functions take it for an array."""
+
+    __slots__ = ()
+
+    def stacked(self) -> Any:
+        raise NotImplementedError
+
 
 class Owner:
     """Has holders among its attributes. It is never a nest, even if it is a dataclass."""
 
     __slots__ = ()
+
+
+def snapshot(leaf: Any) -> Any:
+    return leaf._snapshot() if isinstance(leaf, Holder) else leaf

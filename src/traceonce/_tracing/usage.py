@@ -43,6 +43,8 @@ class Usage:
     globals: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     stored: set[str] = field(default_factory=set)
+    tested: set[str] = field(default_factory=set)
+    """Names whose value is asked whether it is there, as by `is None`, `not` or `in`."""
     imports: set[str] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)
     lines: dict[str, Origin] = field(default_factory=dict)
@@ -63,6 +65,7 @@ class Usage:
         self.globals |= other.globals
         self.attributes |= other.attributes
         self.stored |= other.stored
+        self.tested |= other.tested
         self.imports |= other.imports
         self.strings |= other.strings
         self.seeds_from_entropy |= other.seeds_from_entropy
@@ -92,6 +95,7 @@ def _usage(code: CodeType, file: str) -> Usage:
                 usage.stored.add(name)
             elif use := _use(following):
                 uses.add(use)
+                usage.tested.update([name] * _is_test(following))
             if is_store or name not in usage.lines:
                 line = instruction.positions and instruction.positions.lineno
                 usage.lines[name] = Origin(file, line or code.co_firstlineno)
@@ -118,6 +122,13 @@ def _use(following: Sequence[dis.Instruction]) -> Use | None:
         case ["LOAD_CONST", "COPY", "COPY", "BINARY_SUBSCR", *_] if _counts_up(following[4:]):
             return None
     return WHOLE
+
+
+def _is_test(following: Sequence[dis.Instruction]) -> bool:
+    first, second = (*(each.opname for each in following), "", "")[:2]
+    if first in ("LOAD_ATTR", "LOAD_METHOD"):
+        return following[0].argval in ("get", "setdefault")
+    return "JUMP" in first or first in ("TO_BOOL", "UNARY_NOT", "CONTAINS_OP") or second == "IS_OP"
 
 
 def _counts_up(following: Sequence[dis.Instruction]) -> bool:
