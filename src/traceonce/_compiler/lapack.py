@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from traceonce._compiler.ir import I32, I64, Value
-from traceonce._compiler.lapack_calls import Library, Matrix, for_each_matrix
+from traceonce._compiler.lapack_calls import Argument, Library, Matrix, for_each_matrix
 from traceonce._ops.linalg.factors import LU, QR, Cholesky
 from traceonce._ops.linalg.solves import BandedSolve, SwapRows, TriangularSolve
 from traceonce._ops.linalg.spectra import SVD, Eig, Eigh, LeastSquares
@@ -104,11 +104,9 @@ def _eig(library: Library, op: Eig, a: Matrix, values: Matrix, *rest: Matrix) ->
     *vectors, status = rest
     found = a._replace(address=library.scratch(a.length * op.vectors))
     parts = [values.address] if library.is_complex else [library.scratch(a.rows) for _ in "xy"]
-    matrix, bases = (a.rows, library.by_columns(a), a.height), (0.0, 1, found.address, a.height)
-    arguments, after = (
-        ("N", "NV"[op.vectors], *matrix, *parts, *bases),
-        library.real_workspace(a.rows * 2),
-    )
+    matrix, right = (a.rows, library.by_columns(a), a.height), (found.address, a.height)
+    arguments: tuple[Argument, ...] = ("N", "NV"[op.vectors], *matrix, *parts, 0.0, 1, *right)
+    after = library.real_workspace(a.rows * 2)
     with library.if_finite(a, status):
         status.address.store(library.with_workspace("geev", *arguments, after=after))
     if library.is_complex:

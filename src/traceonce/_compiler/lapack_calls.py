@@ -30,7 +30,7 @@ _STRIP = 16
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _COMPLEX_NAMES = {"syevd": "heevd", "syevr": "heevr", "orgqr": "ungqr"}
 
-_Argument: TypeAlias = Value | int | float | str
+Argument: TypeAlias = Value | int | float | str
 
 
 def _bytes(element: Type) -> int:
@@ -77,7 +77,7 @@ class Library:
             return self.code.constant(value, element)
         return self.code.vector([value, 0], element.scalar)
 
-    def _reference(self, argument: _Argument) -> Value:
+    def _reference(self, argument: Argument) -> Value:
         if isinstance(argument, str):
             value = self.code.constant(ord(argument), I8)
         elif not isinstance(argument, Value):
@@ -88,20 +88,20 @@ class Library:
             value = argument.cast(I32) if argument.type == I64 else argument
         return self.code.variable(value).address
 
-    def call(self, name: str, *arguments: _Argument, library: str = "lapack") -> None:
+    def call(self, name: str, *arguments: Argument, library: str = "lapack") -> None:
         symbol = (
             f"{library}_{self._prefix}{_COMPLEX_NAMES.get(name, name) if self.is_complex else name}"
         )
         self.code.call(symbol, VOID, *map(self._reference, arguments))
 
-    def status(self, name: str, *arguments: _Argument) -> Value:
+    def status(self, name: str, *arguments: Argument) -> Value:
         """Call a routine whose last argument reports how it went."""
         info = self._reference(0)
         self.call(name, *arguments, info)
         return info.load(I32).cast(I64)
 
     def with_workspace(
-        self, name: str, *arguments: _Argument, after: Sequence[_Argument] = ()
+        self, name: str, *arguments: Argument, after: Sequence[Argument] = ()
     ) -> Value:
         """Call a routine that takes a workspace and its length, which it is asked for only once."""
         code, length = self.code, self.code.zeroed_stack(I64)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ from traceonce._ops.complex_numbers import (
     make_complex,
     parts,
     real_part,
+    squared_size,
 )
 from traceonce._ops.contraction import matmul, swap
 from traceonce._ops.elementwise import absolute, convert, equal, where
@@ -45,6 +46,7 @@ from traceonce._ops.linalg.matrices import (
     positions,
     rows_of,
     scaled,
+    scipy_linalg,
     stack_type,
     status_type,
     values_type,
@@ -57,6 +59,15 @@ _BAD_SUBSET = Failure(ValueError, "the eigenvalue indices {} to {} are not valid
 
 def _screened(matrix: Any) -> int:
     return 1 if np.isnan(matrix).any() else -int(np.isinf(matrix).any())
+
+
+def _attempt(function: Callable[..., Any], matrix: Any, **options: Any) -> list[Any]:
+    """What one of SciPy's functions gives, and then a status."""
+    try:
+        found = function(matrix, check_finite=False, **options)
+    except np.linalg.LinAlgError:
+        return [1]
+    return [*found, 0] if isinstance(found, tuple) else [found, 0]
 
 
 def _reciprocal_except(is_left_out: Node, numbers: Node) -> Node:
@@ -101,17 +112,20 @@ class Eigh(Factorization):
     def evaluate(self, *arrays: Any) -> list[Any]:
         (matrices,), order = arrays, arrays[0].shape[-1]
         first, count = ints(self.subset or (0, order))
-        routine = lapack(("he" if np.iscomplexobj(matrices) else "sy") + self.driver, matrices)
+        options: dict[str, Any] = {
+            "lower": self.lower,
+            "eigvals_only": not self.vectors,
+            "driver": self.driver,
+        }
+        if self.subset:
+            options["subset_by_index"] = (first, first + count - 1)
 
         def factor(a: Any) -> Any:
-            options = {"compute_v": self.vectors, "lower": self.lower}
-            if self.driver == "evd":
-                return routine(a, **options)
-            if status := _screened(np.tril(a) if self.lower else np.triu(a)):
+            if self.driver == "evr" and (
+                status := _screened((np.tril if self.lower else np.triu)(a))
+            ):
                 return [status]
-            chosen = {"range": "I", "il": first + 1, "iu": first + count}
-            values, vectors, *_, status = routine(a, **options, **chosen)
-            return values[:count], vectors[:, :count], status
+            return _attempt(scipy_linalg().eigh, a, **options)
 
         vectors = [np.empty((order, count), matrices.dtype)] * self.vectors
         return factor_each(matrices, [np.empty((1, count), matrices.real.dtype), *vectors], factor)
@@ -149,10 +163,7 @@ class Eig(Factorization):
         def factor(a: Any) -> Any:
             if status := _screened(a):
                 return [status]
-            try:
-                return [*np.linalg.eig(a), 0] if self.vectors else [np.linalg.eigvals(a), 0]
-            except np.linalg.LinAlgError:
-                return [1]
+            return _attempt(scipy_linalg().eig, a, right=self.vectors)
 
         (matrices,), order = arrays, arrays[0].shape[-1]
         heights = (1, order) if self.vectors else (1,)
@@ -164,7 +175,10 @@ class Eig(Factorization):
         moved = matmul(convert(change, vectors.dtype), vectors)
         inner = Solve()(vectors, *results(LU()(vectors)), moved)
         if not self.vectors:
-            return [diagonal(inner)]
+            # Rounding decides the order, so it may differ between the two ways to the values.
+            nearness = 1 / squared_size(values - swap(results(self(matrix))[0]))
+            is_same = swap(convert(equal(nearness, largest(nearness)), inner.dtype))
+            return [matmul(diagonal(inner), is_same) / column_sums(is_same)]
         turn = inner * _reciprocal_except(on_diagonal(inner), values - swap(values))
         free = matmul(vectors, turn)
         # Add the multiple of each vector that keeps its length, and keeps its pivot real.
@@ -199,9 +213,8 @@ class SVD(Factorization):
             if status := _screened(a):
                 return [status]
             wanted = {"compute_uv": self.basis != "none", "full_matrices": self.basis == "complete"}
-            room, _ = lapack("gesdd_lwork", a)(*a.shape, **wanted)
-            u, values, vh, status = lapack("gesdd", a)(a, lwork=_length(room), **wanted)
-            return values, u, vh, status
+            *found, status = _attempt(scipy_linalg().svd, a, **wanted)
+            return [*found[1:2], *found[::2], status]
 
         (matrices,), sides = arrays, arrays[0].shape[-2:]
         bases = (np.eye(*shape, dtype=matrices.dtype) for shape in self._bases(*sides))
