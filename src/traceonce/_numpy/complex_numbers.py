@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._numpy.elementwise import Formula
@@ -48,7 +49,7 @@ def _is_infinite(x: Node) -> Node:
 @_for_complex(np.reciprocal)
 def _reciprocal(z: Node) -> Node:
     """This numerator gives the zeros of the result NumPy's signs."""
-    return where(equal(z, 0), _UNDEFINED, complex(1, -0.0) / z)
+    return where(equal(z, 0), _UNDEFINED, constant(complex(1, -0.0), z.dtype) / z)
 
 
 @_for_complex(np.sign)

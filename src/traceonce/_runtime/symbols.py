@@ -47,9 +47,9 @@ def _find(name: str) -> int | None:
         return _table_entry(functions, first + (_STABLE if sort["stable"] else 0))
     if fft := _FFT_NAME.fullmatch(name):
         return ctypes.addressof(_fft_loop(fft["ufunc"], fft["dtype"]))
-    for library in _system_libraries():
-        if hasattr(library, name):
-            return ctypes.cast(library[name], ctypes.c_void_p).value
+    for system in _system_libraries():
+        if hasattr(system, name):
+            return ctypes.cast(system[name], ctypes.c_void_p).value
     return None
 
 

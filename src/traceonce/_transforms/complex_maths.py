@@ -113,6 +113,10 @@ def _exp(x: Node, y: Node) -> Node:
     return make_complex(size * cos * again, where(is_real, copysign(0, y), size * sin * again))
 
 
+def _exp2(x: Node, y: Node) -> Node:
+    return _exp(x * _LN2, y * _LN2)
+
+
 def _expm1(x: Node, y: Node) -> Node:
     half = ew.sin(y * 0.5)
     return make_complex(ew.expm1(x) * ew.cos(y) - 2 * half * half, ew.exp(x) * ew.sin(y))
@@ -131,6 +135,10 @@ def _sinh(x: Node, y: Node) -> Node:
 
 def _cosh(x: Node, y: Node) -> Node:
     return _hyperbolic(x, y, ew.cosh, ew.sinh)
+
+
+def _cos(x: Node, y: Node) -> Node:
+    return _cosh(-y, x)
 
 
 def _tanh(x: Node, y: Node) -> Node:
@@ -157,6 +165,10 @@ def _log_of_size(x: Node, y: Node) -> Node:
 def _log_to(base: float) -> Formula:
     scale = 1 / math.log(base)
     return lambda x, y: make_complex(_log_of_size(x, y) * scale, ew.arctan2(y, x) * scale)
+
+
+def _log1p(x: Node, y: Node) -> Node:
+    return ew.log(make_complex(x + 1, y))
 
 
 def _whole_power(base: Node, exponent: Node) -> Node:
@@ -238,17 +250,17 @@ FORMULAS: dict[str, Formula] = {
     "power": _power,
     "sqrt": _sqrt,
     "exp": _exp,
-    "exp2": lambda x, y: _exp(x * _LN2, y * _LN2),
+    "exp2": _exp2,
     "expm1": _expm1,
     "log": _log_to(math.e),
     "log2": _log_to(2),
     "log10": _log_to(10),
-    "log1p": lambda x, y: _log_to(math.e)(x + 1, y),
+    "log1p": _log1p,
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
     "sin": _turned(_sinh),
-    "cos": lambda x, y: _cosh(-y, x),
+    "cos": _cos,
     "tan": _turned(_tanh),
     "arcsin": _arcsin,
     "arccos": _arccos,

@@ -179,7 +179,8 @@ def _loop(node: Node) -> Node | None:
 
     if isinstance(op, While):
         return Bundle()(*_joined(while_loop(step, _apart(carried)), types))
-    return Bundle()(*_joined(scan(step, _apart(carried), *sliced, op.length, op.reverse), types))
+    made = scan(step, _apart(carried), sliced[0], op.length, op.reverse)
+    return Bundle()(*_joined(made, types))
 
 
 @dataclass(frozen=True)
