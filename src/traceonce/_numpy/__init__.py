@@ -26,11 +26,13 @@ from traceonce._numpy import (
     python_complex,
     quantiles,
     reductions,
+    scipy,
     selecting,
     sets,
     shaping,
     signals,
     sorting,
+    spacing,
     statistics,
 )
 
@@ -60,10 +62,12 @@ __all__ = [
     "python_complex",
     "quantiles",
     "reductions",
+    "scipy",
     "selecting",
     "sets",
     "shaping",
     "signals",
     "sorting",
+    "spacing",
     "statistics",
 ]

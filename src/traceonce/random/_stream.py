@@ -1,0 +1,127 @@
+"""What samplers are made from: blocks of random bits, checks, and a loop for rejection.
+
+Every element of a block depends on the key, the counter and its own position alone. So elements
+can be made in any order, by any number of threads, and fused with whatever reads them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._api.control import while_loop
+from traceonce._numpy.composing import checked, counting
+from traceonce._numpy.values import joint_shape, new_array, python_int, shape_of
+from traceonce._ops.counters import Advance
+from traceonce._tracing.tracer import node_of, write
+from traceonce.random._threefry import threefry
+
+Shape = tuple[Any, ...]
+
+_NEXT_ATTEMPT = 1 << 48
+"""No array has this many elements, so positions beyond it are free for further attempts."""
+
+
+class Bits(NamedTuple):
+    """Two random uint64s for each element."""
+
+    first: Any
+    second: Any
+
+
+class Stream:
+    """The state of a generator while one of its methods is traced."""
+
+    def __init__(self, key: Any, counter: Any) -> None:
+        self._key = key
+        self.counter = new_array(node_of(counter))
+
+    def bits(self, shape: Shape) -> Bits:
+        return self._next_block()(_positions(shape))
+
+    def uniform(self, shape: Shape) -> Any:
+        return open_unit(self.bits(shape).first)
+
+    def normal(self, shape: Shape, dtype: Any = np.float64) -> Any:
+        first, second = self.bits(shape)
+        return gaussian(open_unit(first).astype(dtype), open_unit(second).astype(dtype))
+
+    def until_accepted(
+        self, shape: Shape, attempt: Callable[..., tuple[Any, Any]], *parameters: Any
+    ) -> Any:
+        """For each element, the first value of `value, is_rejected = attempt(bits, *parameters)`
+        that is not rejected. An attempt must not reject for ever, not even for NaN.
+        """
+        block = self._next_block()
+        values, rejected = attempt(block(_positions(shape)), *parameters)
+
+        def again(offset: Any, value: Any, rejected: Any) -> tuple[Any, ...]:
+            return offset + _NEXT_ATTEMPT, *attempt(block(offset), *parameters)
+
+        def again_where_rejected(offset: Any, values: Any, rejected: Any) -> tuple[Any, ...]:
+            at = np.flatnonzero(rejected)
+            own = (each[at] if each.ndim else each for each in flat)
+            values[at], rejected[at] = attempt(block(at.astype(np.uint64) + offset), *own)
+            return offset + _NEXT_ATTEMPT, values, rejected
+
+        offset = np.uint64(_NEXT_ATTEMPT)
+        if not shape:
+            return while_loop(lambda *state: state[2], again, (offset, values, rejected))[1]
+        flat = [np.broadcast_to(each, shape).ravel() if each.ndim else each for each in parameters]
+        start = (offset, values.flatten(), rejected.flatten())
+        ended = while_loop(lambda *state: state[2].any(), again_where_rejected, start)
+        return ended[1].reshape(shape)
+
+    def _next_block(self) -> Callable[[Any], Bits]:
+        counter = self.counter.copy()
+        write(self.counter, Advance(1)(node_of(counter)))
+        return lambda at: Bits(*threefry(self._key, counter, at))
+
+
+def _positions(shape: Shape) -> Any:
+    """Each element's place in C order."""
+    return counting(math.prod(shape)).reshape(shape).astype(np.uint64)
+
+
+def result_shape(size: Any, *parameters: Any) -> Shape:
+    """`size`, which the parameters must broadcast to, or else the shape that they make together."""
+    if size is None:
+        return tuple(map(python_int, joint_shape(*map(node_of, parameters)))) if parameters else ()
+    return tuple(map(python_int, shape_of(size)))
+
+
+def unit(word: Any, dtype: Any = np.float64) -> Any:
+    """A float in [0, 1), from as many of a word's top bits as its mantissa holds."""
+    bits = np.finfo(dtype).nmant + 1
+    return (word >> (64 - bits)).astype(np.int64).astype(dtype) * 2.0**-bits
+
+
+def open_unit(word: Any) -> Any:
+    """A float64 that is neither 0 nor 1, and is as likely as its distance from 1."""
+    return ((word >> 11) | 1).astype(np.int64) * 2.0**-53
+
+
+def gaussian(radial: Any, angular: Any) -> Any:
+    """A standard normal from two uniforms, as by Box and Muller."""
+    return np.sqrt(-2 * np.log(radial)) * np.sin(math.pi * (angular - 0.5))
+
+
+def valid(value: Any, condition: Any, message: str) -> Any:
+    return checked(value, condition, ValueError, message)
+
+
+def not_negative(value: Any, name: str) -> Any:
+    """As in NumPy, NaN passes and -0.0 does not."""
+    return valid(value, ~np.signbit(value) | np.isnan(value), f"{name} < 0")
+
+
+def positive(value: Any, name: str) -> Any:
+    return valid(value, ~(value <= 0), f"{name} <= 0")
+
+
+def probability(value: Any, name: str) -> Any:
+    message = f"{name} < 0, {name} > 1 or {name} contains NaNs"
+    return valid(value, (value >= 0) & (value <= 1), message)
