@@ -13,37 +13,28 @@ import numpy as np
 
 from traceonce._api.control import expect_callable
 from traceonce._errors import CheckError
-from traceonce._graph.leaves import as_size, literal, results
+from traceonce._graph.leaves import as_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import BOOL, SIZE, ArrayType, DType
 from traceonce._ops.elementwise import Require, convert
 from traceonce._ops.host import FORMS, STREAMS, Callback, Print, as_promised
 from traceonce._ops.reductions import reduce
-from traceonce._tracing.control.stage import as_extent, store
+from traceonce._tracing.control.stage import as_extent, in_order
 from traceonce._tracing.nests import flatten, flatten_like, map_leaves, unflatten
-from traceonce._tracing.recording import active_recording, recording
+from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import (
     Kind,
     Tracer,
     kind_of,
     node_of,
     refusal,
-    storage_of,
     supported_dtype,
     wrap,
 )
 
 _FORM_OF = {Kind.ARRAY: "array", Kind.SCALAR: "scalar", Kind.PYTHON: "python"}
 _GAP = re.compile("\0(str|repr) (\\d+)\0")
-
-
-def in_order(effect: Callable[..., Node], *inputs: Node) -> list[Node]:
-    """Apply an op that takes the token first and gives it first. Returns its other results."""
-    token = storage_of(recording().token)
-    after, *others = results(effect(token.node, *inputs))
-    store(token, after)
-    return others
 
 
 class _Gap:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceonce._graph import sizes
+from traceonce._graph import sizes, spelling
 from traceonce._graph.sizes import Size
 
 _LIBRARIES = tuple(
@@ -46,12 +46,20 @@ def located(message: str, origin: Origin | None) -> str:
 
 
 class Failure(NamedTuple):
-    """An exception in waiting. Each `{}` in the message takes one integer from the run."""
+    """An exception in waiting. Each `{}` in the message takes one integer from the run.
+
+    For the user's own `raise`, the message is one that `spelling` wrote.
+    """
 
     error: type[Exception]
     message: str
 
     def exception(self, details: Sequence[object], origin: Origin | None) -> Exception:
+        if self.message.startswith(spelling.OWN):
+            error = spelling.rebuild(self.error, self.message, details)
+            if origin:
+                error.add_note(f"It was raised at\n  {origin}")
+            return error
         message = self.message
         for detail in details:
             message = message.replace("{}", str(detail), 1)

@@ -173,6 +173,8 @@ def _hash(self: Tracer) -> int:
 def _format(self: Tracer, spec: str = "") -> str:
     """Text may become a key or a name, so it is the real thing where that is known."""
     record = active_recording()
+    if record and record.spell:
+        return record.spell(self, spec)
     if kind_of(self) is Kind.PYTHON and record and record.is_concrete(node_of(self)):
         return format(_python_value(self, "formatting"), spec)
     return repr(self)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from traceonce._errors import TraceError
+from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import literal
 from traceonce._graph.node import Node
 from traceonce._ops.elementwise import Require, where
@@ -39,6 +40,10 @@ class Aliases:
     def __init__(self) -> None:
         self._pairs: WeakKeyDictionary[Storage, WeakKeyDictionary[Storage, Alias]]
         self._pairs = WeakKeyDictionary()
+        self.keepers: dict[Storage, str] = {}
+        """Each stands for memory that no write can reach, and has the reason for refusing one."""
+        self.suspended: set[Storage] = set()
+        """Those that a loop cannot see, and that catch up with its writes once it has ended."""
 
     def add(self, first: Storage, second: Storage, alias: Alias) -> None:
         if literal(alias.when) is not False:
@@ -47,16 +52,31 @@ class Aliases:
             self._pairs.setdefault(first, WeakKeyDictionary())[second] = alias
             self._pairs.setdefault(second, WeakKeyDictionary())[first] = alias
 
+    def forget(self, storage: Storage) -> None:
+        for other in list(self._pairs.pop(storage, ())):
+            del self._pairs[other][storage]
+
     def of(self, storage: Storage) -> dict[Storage, Alias]:
         pairs = self._pairs.get(storage)
         if pairs is None:
             return {}
-        return {other: alias for other, alias in pairs.items() if other.scope.is_visible}
+        return {
+            other: alias
+            for other, alias in pairs.items()
+            if other.scope.is_visible and other not in self.suspended
+        }
 
-    def consequences(self, storage: Storage, contents: Node) -> Iterator[tuple[Storage, Node]]:
+    def consequences(
+        self, storage: Storage, contents: Node, token: Storage
+    ) -> Iterator[tuple[Storage, Node]]:
         """What other storages hold once `storage` holds `contents`."""
+        checked = token.node
         for other, (when, is_whole) in self.of(storage).items():
-            if is_whole and other.node.type == contents.type:
+            if (reason := self.keepers.get(other)) is not None:
+                if literal(when):
+                    raise TraceError(located(reason, user_line()))
+                yield token, (checked := Require(TraceError, reason)(checked, ~when))
+            elif is_whole and other.node.type == contents.type:
                 yield other, where(when, contents, other.node)
             else:  # This raises only in a run that goes on to use the stale array.
                 yield other, _STALE(other.node, ~when)

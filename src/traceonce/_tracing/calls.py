@@ -5,6 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from traceonce._tracing.recording import active_recording
+
+Caller = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+_callers: list[Caller] = []
+
+
+def calls_users(caller: Caller) -> Caller:
+    """Register source conversion, which lies above this layer."""
+    _callers.append(caller)
+    return caller
+
 
 def call_user(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if _callers and active_recording():
+        return _callers[-1](fn, args, kwargs)
     return fn(*args, **kwargs)

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
-from traceonce._graph.graph import ancestors
-from traceonce._graph.interpreter import evaluate
-from traceonce._graph.leaves import Parameter, constant
+from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, new_trace
 from traceonce._graph.types import is_inexact
-from traceonce._ops.elementwise import Fresh
 from traceonce._tracing.aliases import Aliases
+from traceonce._tracing.certainty import Certainty, Needs
 from traceonce._tracing.reads import Reads
 
 if TYPE_CHECKING:
-    from traceonce._tracing.tracer import Storage
+    from traceonce._tracing.tracer import Storage, Tracer
 
 
 class Recording:
@@ -38,47 +34,53 @@ class Recording:
         """The values that it did ask for. The trace serves only calls that agree on them."""
         self.needs: list[str] = []
         """What asked for each of those."""
+        self.failed_guard: Exception | None = None
+        """What asking last raised, if a call with other values might not."""
+        self.certainty = Certainty(self.known)
         self.reads: Reads = {}
         """Tests on outer objects that came up while the body ran, beyond what its code shows."""
         self.has_asked_for_strides = False
         """If so, which writes a reshaped array sees may depend on the layout of the arguments."""
         self.notes: list[str] = []
         """Lines for `explain`."""
-        self.token = wrap(constant(True), Kind.ARRAY)
+        self.true = constant(True)
+        """A node that can be seen from every scope."""
+        self.token = wrap(self.true, Kind.ARRAY)
         """Effects read and write this like any array, which keeps them in order."""
+        self.setting_up: Callable[[], AbstractContextManager[None]] = nullcontext
+        """For work that later calls would skip anyway, and that may draw from outer generators."""
         self.aliases = Aliases()
         self.state = State()
+        self.conversion: Any = None
+        """What source conversion, which lies above this layer, keeps for one trace."""
+        self.spell: Callable[[Tracer, str], str] | None = None
+        """Formats traced values, while converted code makes text."""
         self._watchers: list[dict[Storage, Node]] = []
 
     def is_concrete(self, node: Node) -> bool:
         """Whether `concrete` has an answer."""
-        needed = ancestors([node])
-        if any(self._is_unknown(each) for each in needed):
-            return False
+        needs = self.certainty.needs(node)
         # A float that left for Python would take no derivative with it.
-        variables = (each for each in needed if isinstance(each.op, Fresh))
-        return not is_inexact(node.dtype) or not any(is_inexact(each.dtype) for each in variables)
-
-    def _is_unknown(self, node: Node) -> bool:
-        return node.op.has_effect or (isinstance(node.op, Parameter) and node not in self.known)
+        return not (needs & Needs.DATA or (needs & Needs.VARIABLE and is_inexact(node.dtype)))
 
     def concrete(self, node: Node, why: str) -> Any:
         """The value of `node` in this call: a Python number, or an array if it has axes.
 
         `why` names what needs the value, such as "`if`" or "int()".
         """
-        if node not in self.guards:
-            if not self.is_concrete(node):
-                raise TraceError(located(_UNKNOWN.format(why=why), user_line()))
-            values = dict(self.known)
-            with np.errstate(all="ignore"):
-                for each in ancestors([node], known=self.known):
-                    values[each] = evaluate(each, values)
-            self.guards[node] = np.array(values[node], node.dtype)
+        if not self.is_concrete(node):
+            raise TraceError(located(_UNKNOWN.format(why=why), user_line()))
+        is_guarded = self.certainty.needs(node) & Needs.CALL
+        try:
+            value = self.certainty.value(node)
+        except Exception as error:
+            self.failed_guard = error if is_guarded else None
+            raise
+        if is_guarded and node not in self.guards:
+            self.guards[node] = value.copy()
             line = user_line()
             self.needs.append(f"{why} at {line.file}:{line.line}" if line else why)
-        value = self.guards[node]
-        return value.copy() if node.rank else value.item()
+        return value if node.rank else value.item()
 
     def note_write(self, storage: Storage) -> None:
         """Called before each write, while the storage still holds its earlier node."""
@@ -87,7 +89,8 @@ class Recording:
 
     def write(self, storage: Storage, contents: Node) -> None:
         """Change an array, and any that a branch or a loop may have made share its memory."""
-        for each, node in [(storage, contents), *self.aliases.consequences(storage, contents)]:
+        changes = self.aliases.consequences(storage, contents, self.token._storage)
+        for each, node in [(storage, contents), *changes]:
             self.note_write(each)
             each.node = node
 

@@ -18,7 +18,7 @@ from traceonce._graph.sizes import Shape
 from traceonce._graph.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType
 from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import concatenate, reshape
-from traceonce._tracing.holders import Holder
+from traceonce._tracing.holders import Holder, Stacked
 from traceonce._tracing.recording import active_recording, recording
 from traceonce._tracing.regions import write_through
 from traceonce._tracing.views import View, packed_strides
@@ -138,6 +138,8 @@ def node_of(value: Any) -> Node:
         return recording().state.read(value)
     if type(value) in PYTHON_DTYPES:
         return constant(value, PYTHON_DTYPES[type(value)])
+    if isinstance(value, Stacked):
+        return node_of(value.stacked())
     if isinstance(value, list | tuple) and holds_tracer(value):
         return _stack([node_of(item) for item in value])
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
@@ -180,7 +182,7 @@ def strides_of(tracer: Tracer) -> Shape | None:
 
 def holds_tracer(value: Any) -> bool:
     """Whether a value is traced, or is a list or tuple with a traced value somewhere inside."""
-    if isinstance(value, Tracer):
+    if isinstance(value, Tracer | Stacked):
         return True
     if isinstance(value, Holder):
         return active_recording() is not None

@@ -44,12 +44,15 @@ def branch(
         first.returns(leaves)
     with staging() as second:
         second.returns(leaves_like(structure, if_false(), name, "Both branches must agree on it"))
-    return unflatten(structure, _join(choice, first, second, structure.paths(name)))
+    return unflatten(structure, join(choice, first, second, structure.paths(name)))
 
 
-def _join(choice: Node, first: Stage, second: Stage, names: list[str]) -> list[Any]:
+def join(
+    choice: Node, first: Stage, second: Stage, names: list[str], *, any_sizes: bool = False
+) -> list[Any]:
+    """The leaves that the chosen stage returned. With `any_sizes`, only their ranks must agree."""
     forms = {
-        position: _common_form(choice, first, second, position, name)
+        position: _common_form(choice, first, second, position, name, any_sizes)
         for position, name in enumerate(names)
         if not is_same(first.leaves[position], second.leaves[position])
     }
@@ -78,7 +81,9 @@ def _join(choice: Node, first: Stage, second: Stage, names: list[str]) -> list[A
     return [fresh.get(position, leaf) for position, leaf in enumerate(first.leaves)]
 
 
-def _common_form(choice: Node, first: Stage, second: Stage, position: int, name: str) -> Form:
+def _common_form(
+    choice: Node, first: Stage, second: Stage, position: int, name: str, any_sizes: bool
+) -> Form:
     if position not in first.values or position not in second.values:
         one, other = (describe(stage.leaves[position]) for stage in (first, second))
         raise refusal(
@@ -91,14 +96,16 @@ def _common_form(choice: Node, first: Stage, second: Stage, position: int, name:
             f"{name} has dtype {left.dtype} in one branch and {right.dtype} in the other. "
             "Convert one with astype"
         )
-    if not can_be_equal(left.shape, right.shape):
+    if not (
+        len(left.shape) == len(right.shape) if any_sizes else can_be_equal(left.shape, right.shape)
+    ):
         raise refusal(
             f"{name} has shape {show_shape(left.shape)} in one branch and "
             f"{show_shape(right.shape)} in the other. Give both one shape"
         )
 
     def common_size(one: Size, other: Size) -> Size:
-        if not first.makes(one) and not second.makes(other):
+        if not (first.makes(one) or second.makes(other) or (any_sizes and one != other)):
             return min(one, other, key=sizes.complexity)
         (size,) = cond(
             choice,

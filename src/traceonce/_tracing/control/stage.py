@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from traceonce._graph.graph import Body, close, inline
-from traceonce._graph.leaves import as_size, from_size
+from traceonce._graph.leaves import as_size, from_size, results
 from traceonce._graph.node import Node, Scope, current_trace, require_visible, symbols_of
 from traceonce._graph.sizes import Size
 from traceonce._ops.control import Nodes
@@ -15,7 +15,7 @@ from traceonce._ops.elementwise import Extent
 from traceonce._tracing.aliases import Alias
 from traceonce._tracing.control.values import Pair, Value, is_data, shared_memory
 from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Storage, refusal
+from traceonce._tracing.tracer import Storage, refusal, storage_of
 
 
 class Stage:
@@ -43,6 +43,19 @@ class Stage:
 
     def reopened(self) -> AbstractContextManager[Scope]:
         return current_trace().nested(self.scope)
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Reopen it with the outer arrays as the body left them. Nothing more may be written."""
+        before = {storage: storage.node for storage in self.written}
+        try:
+            with self.reopened():
+                for storage, node in self.written.items():
+                    storage.node = node
+                yield
+        finally:
+            for storage, node in before.items():
+                storage.node = node
 
     def makes(self, size: Size) -> bool:
         """Whether a size is computed in the body, and so means nothing outside it."""
@@ -83,6 +96,14 @@ def store(storage: Storage, node: Node) -> None:
     """Set a storage alone. A body's writes have already reached all that they alias."""
     recording().note_write(storage)
     storage.node = node
+
+
+def in_order(effect: Callable[..., Node], *inputs: Node) -> list[Node]:
+    """Apply an op that takes the token first and gives it first. Returns its other results."""
+    token = storage_of(recording().token)
+    after, *others = results(effect(token.node, *inputs))
+    store(token, after)
+    return others
 
 
 def as_extent(node: Node) -> Size:
