@@ -132,7 +132,7 @@ ON_MATRICES = [
         lambda x: [np.nanquantile(x, LEVELS, 1, method=method) for method in QUANTILE_METHODS[::3]]
     ),
     lambda x: np.quantile(x, LEVELS, 1, weights=counts(x), method="inverted_cdf"),
-    lambda x: np.nanquantile(x, [0.5], weights=1 + counts(x), method="inverted_cdf"),
+    nonempty(lambda x: np.nanquantile(x, [0.5], weights=1 + counts(x), method="inverted_cdf")),
     lambda x: np.quantile(x, (x > 0).sum() / 4),
     lambda x: np.average(x, weights=x > 0),
     lambda x: np.corrcoef(x, x * x),
@@ -202,6 +202,13 @@ ON_VECTORS = [
     lambda a, b: np.histogram2d(a, a[::-1], 3),
     lambda a, b: np.histogram2d(a, ramp(a), [-3, 0, 1, 3], weights=counts(a)),
     lambda a, b: np.histogram2d(a, ramp(a), (2, 3), [(-2, 2), (-3, 3)]),
+    lambda a, b: np.linspace(a, b.sum(), b.size, retstep=True)[0],
+    lambda a, b: np.linspace(0, b.sum(), 4, False, True),
+    lambda a, b: (np.logspace(a, 1, 3, axis=1), np.logspace(0, a.sum(), 3, base=abs(b))),
+    lambda a, b: (
+        np.geomspace(1, ramp(a) + 4, b.size),
+        np.geomspace(-1, -1 - ramp(a) ** 2, 3, False),
+    ),
     lambda a, b: np.ix_(a > 0, counts(b)),
 ]
 
@@ -223,6 +230,7 @@ UNDISPATCHED = [
     lambda a, b: (laguerre.lagval(a, b), hermite.hermval(a, b), hermite_e.hermeval(a, b)),
     lambda a, b: polynomial.polyval(a, np.stack([b, b], 1)),
     lambda a, b: (polynomial.polyvander(a, 2), legendre.legvander(a, 3)),
+    lambda a, b: (legendre.legval2d(a, a, b[:, None] * b), polynomial.polygrid2d(a, b, b[:, None])),
     lambda a, b: polynomial.polyder(b, 2),
     lambda a, b: (chebyshev.Chebyshev([1, 2, 3], domain=[0, 4])(a), np.poly1d([1, 2])(a)),
 ]

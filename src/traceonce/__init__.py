@@ -33,6 +33,7 @@ from traceonce._errors import (
     SaveError,
     TraceError,
 )
+from traceonce._numpy.supported import supported
 from traceonce._runtime.threads import get_num_threads, set_num_threads
 from traceonce._saving.files import load, save
 from traceonce._state.module import Module
@@ -75,6 +76,7 @@ __all__ = [
     "set_num_threads",
     "stats",
     "stop_gradient",
+    "supported",
     "value_and_grad",
     "vectorized_map",
     "vjp",

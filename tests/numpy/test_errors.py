@@ -6,10 +6,13 @@ import pytest
 import traceonce as to
 
 REFUSED = [
-    ("numpy.packbits", lambda x: np.packbits(x > 0)),
+    ("numpy.array_str", lambda x: np.array_str(x)),
+    ("function for its mode", lambda x: np.pad(x, 1, max)),
+    ("bins='stone'", lambda x: np.histogram(x, "stone")),
+    ("writeable", lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, writeable=True)),
+    ("a = a.reshape", lambda x: setattr(x, "shape", (3, 1))),
     ("numpy.sort.*'order'", lambda x: np.sort(x, order="a")),
     ("add.*'signature'", lambda x: np.add(x, x, signature="dd->d")),
-    ("add.reduceat", lambda x: np.add.reduceat(x, [0])),
     ("ndarray.tobytes", lambda x: x.tobytes()),
     ("plain ndarray", lambda x: np.add(x, 1, out=np.zeros(3))),
     ("layout in memory", lambda x: x.ravel("K")),

@@ -11,8 +11,10 @@ from everyday import (
     SMOOTH_ON_VECTORS,
     UNDISPATCHED,
 )
-from oracle import agree_on
+from oracle import agree_on, assert_same
 from primitives import sample
+
+import traceonce as to
 
 MATRICES = [[shape] for shape in [(4, 3), (5, 5), (3, 6), (1, 4), (7, 1), (0, 3), (2, 0)]]
 VECTORS = [[(m,), (n,)] for m, n in [(9, 4), (4, 7), (2, 6), (5, 5), (1, 1), (0, 3), (3, 0)]]
@@ -68,3 +70,121 @@ def test_compiled(fn, dtype):
 def test_derivatives(fn):
     shapes = [(3, 3)] if fn in SMOOTH_ON_MATRICES else VECTORS[0]
     check_derivatives(fn, *arguments(shapes), order=1, modes=("forward", "reverse"))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "u1"])
+def test_native_search(dtype):
+    def places(table, keys):
+        return np.searchsorted(table, keys), np.searchsorted(table, keys, "right")
+
+    cases = []
+    for size, count in [(0, 9), (1, 9), (2, 0), (7, 1), (100, 20_001), (20_001, 100)]:
+        table, keys = (sample(n, dtype, seed=n).round(1) for n in (size, count))
+        if dtype == "f8":
+            table[:4], keys[:4] = ([np.nan, np.inf, np.nan, -np.inf][:n] for n in (size, count))
+        cases += [(np.sort(table), each) for each in (keys, np.sort(keys), np.sort(keys)[::-1])]
+    agree_on(places, cases, open_sizes=True, modes=["compiled"])
+
+
+def test_nested_joins_and_bits_compile():
+    def fn(x):
+        joins = np.pad(x, (1, 2), "reflect"), np.roll(x, (1, x.shape[0]), (0, 1))
+        return joins, x.view(np.int64), (x.astype(np.float16).view(np.uint16) + 1).view(np.float16)
+
+    agree_on(fn, [[sample((30, 41))], [sample((1, 2))]], open_sizes=True, modes=["compiled"])
+
+
+def test_counts_and_ranks_do_not_feel_fused_rounding():
+    def fn(x):
+        methods = ("inverted_cdf", "averaged_inverted_cdf", "closest_observation")
+        ranks = [np.quantile(x[:30], x[:11] - x[0], method=method) for method in methods]
+        return ranks, np.histogram(x, 60)[0]
+
+    agree_on(fn, [[np.arange(-30, 31) / 10], [np.arange(61) * 0.1]], modes=["compiled"])
+
+
+def test_infinities_stay_where_numpy_has_them():
+    values = np.array([1, np.inf, np.inf, 2, -np.inf, np.inf, 3, np.nan, 4])
+
+    def fn(x):
+        between = np.interp(np.arange(-2, 20) / 2, np.arange(9), x)
+        return between, np.convolve(np.ones(12), x[:2]), np.isclose(x, x[:, None]), np.nan_to_num(x)
+
+    agree_on(fn, [[values]], modes=["interpreted"])
+
+
+def test_fits():
+    def fn(x, y):
+        line = np.polyfit(x, y, 1, w=abs(x), cov=True)
+        return line, np.polyfit(x, y[:, None], 2, cov="unscaled"), np.polyfit(x, y, 3)
+
+    cases = [arguments(shapes) for shapes in ([9, 9], [9, 8], [0, 0])]
+    agree_on(fn, cases, open_sizes=True, modes=["interpreted"], rtol=1e-9)
+
+
+REJECTED = [
+    lambda x: np.quantile(x, 2),
+    lambda x: np.quantile(x, 0.5, method="middle"),
+    lambda x: np.quantile(x, 0.5, weights=-abs(x), method="inverted_cdf"),
+    lambda x: np.nanargmax(x * np.nan),
+    lambda x: np.partition(x, 5),
+    lambda x: np.partition(x, 0.5),
+    lambda x: np.digitize(x, x),
+    lambda x: np.histogram(x, x),
+    lambda x: np.histogram(x / 0),
+    lambda x: np.histogram(x, 0),
+    lambda x: np.bincount(x),
+    lambda x: np.average(x, weights=0 * x),
+    lambda x: np.average(x, weights=x[1:]),
+    lambda x: np.interp(x, x, x[1:]),
+    lambda x: np.pad(x, -1),
+    lambda x: np.pad(x, 1.5),
+    lambda x: np.pad(x, 1, "edge", constant_values=1),
+    lambda x: np.delete(x, 5),
+    lambda x: np.insert(x, 6, 0),
+    lambda x: np.choose((x > 0) * 2, [x, x]),
+    lambda x: np.select([x], [x]),
+    lambda x: np.unravel_index(x.argmax() + 5, x.shape),
+    lambda x: np.lib.stride_tricks.sliding_window_view(x, 6),
+    lambda x: np.diagonal(x[None]).fill(0),
+    lambda x: np.cross(x, x),
+    lambda x: np.add.reduceat(x, [5]),
+]
+
+
+@rows(REJECTED)
+def test_raises_what_numpy_raises(fn):
+    (outcome,) = agree_on(fn, [[sample(5)]], open_sizes=True, modes=["interpreted"])
+    assert isinstance(outcome, Exception)
+
+
+def test_one_variable_needs_a_known_size():
+    covariance = to.function(
+        lambda x: np.cov(x), input_signature=[to.TensorSpec((None, None), float)]
+    )
+    with pytest.raises(to.TraceError, match="covariance of one variable"):
+        covariance(sample((1, 4)))
+
+
+def smooth_summary(x):
+    ramp = np.cumsum(abs(x))
+    return (
+        np.partition(x, 2),
+        np.nanmedian(x) * np.quantile(x, [0.2, 0.7]),
+        np.interp(3 * x, ramp, x),
+        np.convolve(x, x[:3], "same") * np.searchsorted([-1, 0, 1], x),
+        np.pad(np.sinc(x - x[0]), 2, "reflect"),
+    )
+
+
+def test_derivatives_to_second_order():
+    check_derivatives(smooth_summary, sample(7), modes=("forward", "reverse"))
+
+
+def test_maps_and_saving(tmp_path):
+    batch = sample((5, 7))
+    expected = tuple(map(np.stack, zip(*map(smooth_summary, batch), strict=True)))
+    mapped = to.function(lambda rows: to.vectorized_map(smooth_summary, rows), jit_compile=False)
+    assert_same(mapped(batch), expected)
+    to.save(mapped, tmp_path / "summary")
+    assert_same(to.load(tmp_path / "summary")(batch), expected)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 
 from traceonce._compiler.dtypes import memory_type
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.ir import I64, Type, Value
-from traceonce._compiler.lanes import Lanes, Places
 from traceonce._compiler.routines import routine
 from traceonce._compiler.scopes import Scope
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._ops.searching import Search
 
-_GROUP = 32
-"""How many keys go down the table together. Their loads overlap, which hides the wait for each."""
-_WORK = 16 * 40
+_GROUP = 8
+"""How many keys go down the table together. Their loads overlap, which hides the wait for each.
+
+They are scalars, since a vector gather took three times as long.
+"""
+_WORK = 16 * 20
 
 
 class _Table:
@@ -27,71 +31,70 @@ class _Table:
         self._address, self._element, self._size = address, element, size
         self._after_equal = after_equal
 
-    def _precedes(self, positions: Value, keys: Value) -> Value:
-        lanes = Lanes(positions.type.lanes)
-        if lanes.count == 1:
-            entries = self._address.at(self._element, positions).load(self._element)
-        else:
-            still = self._size.like(0)
-            entries = Places(self._element, lanes, self._address, still, positions).load()
-        return entries <= keys if self._after_equal else entries < keys
+    def _precedes(self, position: Value, key: Value) -> Value:
+        entry = self._address.at(self._element, position).load(self._element)
+        return entry <= key if self._after_equal else entry < key
 
-    def misses(self, keys: Value, low: Value, high: Value) -> Value:
-        """For each key, whether its place is outside `low..high`."""
-        is_early = (low > 0) & ~self._precedes((low - 1).maximum(0), keys)
-        return is_early | (high < self._size) & self._precedes(high.minimum(self._size - 1), keys)
+    def _misses(self, key: Value, low: Value, high: Value) -> Value:
+        """Whether a key's place is outside `low..high`."""
+        is_early = (low > 0) & ~self._precedes((low - 1).maximum(0), key)
+        return is_early | (high < self._size) & self._precedes(high.minimum(self._size - 1), key)
 
-    def places(self, keys: Value, low: Value, high: Value) -> Value:
+    def places(self, keys: Sequence[Value], low: Value, high: Value) -> list[Value]:
         """The place of each key that is not NaN, within `low..high`. `low` is below `high`."""
-        code = keys.code
-        first, span = code.variable(low.spread(keys.type.lanes)), code.variable(high - low)
+        code = low.code
+        firsts, span = [code.variable(low) for _ in keys], code.variable(high - low)
         with code.forever() as done:
             code.jump_if(span.get() <= 1, done)
             half = span.get() >> 1
-            middle = first.get() + half
-            first.set(self._precedes(middle, keys).choose(middle, first.get()))
+            for first, key in zip(firsts, keys, strict=True):
+                middle = first.get() + half
+                first.set(self._precedes(middle, key).choose(middle, first.get()))
             span.set(span.get() - half)
-        return first.get() + self._precedes(first.get(), keys).cast(I64)
+        ends = zip((first.get() for first in firsts), keys, strict=True)
+        return [end + self._precedes(end, key).cast(I64) for end, key in ends]
 
-    def place_of_nan(self) -> Value:
+    def _place_of_nan(self) -> Value:
         if self._after_equal:
             return self._size
         infinity = self._size.code.constant(math.inf, self._element)
         after = _Table(self._address, self._element, self._size, after_equal=True)
-        return after.places(infinity, self._size.like(0), self._size)
+        return after.places([infinity], self._size.like(0), self._size)[0]
 
     def search(self, keys: Value, results: Value, start: Value, stop: Value, group: int) -> None:
         """Keys often come in order, so each group first tries the stretch after the last one's."""
-        code, size, one = keys.code, self._size, self._size.like(1)
+        code, size, element = keys.code, self._size, self._element
         low, high = code.variable(size.like(0)), code.variable(size)
         with code.loop(start, stop, group) as at:
-            lanes = Lanes.limited(group, stop - at) if group > 1 else Lanes()
-            source, target = keys.at(self._element, at), results.at(I64, at)
-            if group == 1:
-                some = source.load(self._element)
-            else:
-                some = Places(self._element, lanes, source, one).load()
-                with code.when(lanes.only_active(self.misses(some, low.get(), high.get())).any()):
-                    low.set(0)
-                    high.set(size)
-            found = code.variable(self.places(some, low.get(), high.get()))
-            if self._element.kind == "float":
-                with code.when((is_nan := some.differs(some)).any(), rarely=True):
-                    found.set(is_nan.choose(self.place_of_nan(), found.get()))
-            if group == 1:
-                target.store(found.get())
-            else:
-                Places(I64, lanes, target, one).store(found.get())
-                first, last = found.get().lane(0), found.get().lane(group - 1)
-                low.set(last.minimum(size - 1))
-                high.set((last + 2 * (last - first).maximum(0) + 1).minimum(size))
+            positions = [(at + offset).minimum(stop - 1) for offset in range(group)]
+            some = [keys.at(element, position).load(element) for position in positions]
+            extremes = (functools.reduce(pick, some) for pick in (Value.minimum, Value.maximum))
+            is_lost = _any(self._misses(key, low.get(), high.get()) for key in extremes)
+            has_nan = _any(key.differs(key) for key in some)
+            with code.when(is_lost | has_nan):
+                low.set(0)
+                high.set(size)
+            found = self.places(some, low.get(), high.get())
+            for position, place in zip(positions, found, strict=True):
+                results.at(I64, position).store(place)
+            low.set(found[-1].minimum(size - 1))
+            high.set((found[-1] + 2 * (found[-1] - found[0]).maximum(0) + 1).minimum(size))
+            if element.kind == "float":
+                with code.when(has_nan, rarely=True):
+                    last = self._place_of_nan()
+                    for position, key, place in zip(positions, some, found, strict=True):
+                        results.at(I64, position).store(key.differs(key).choose(last, place))
+
+
+def _any(conditions: Iterable[Value]) -> Value:
+    return functools.reduce(operator.or_, conditions)
 
 
 @routine(Search)
 def _search(scope: Scope, node: Node, op: Search, results: Sequence[Value]) -> None:
     tables, keys = node.inputs
     element, width = memory_type(keys.dtype), keys.shape[-1]
-    group = 1 if isinstance(width, int) and width < 4 else _GROUP
+    group = max(min(width, _GROUP), 1) if isinstance(width, int) else _GROUP
     shared = [
         *map(scope.whole, node.inputs),
         results[0],

@@ -81,7 +81,7 @@ def _broadcast_outside(arrays: list[Any], cores: list[list[str]]) -> tuple[list[
 
 @implements(np.vectorize.__call__)
 def _call_vectorized(self: Any, *args: Any, **kwargs: Any) -> Any:
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
     keys = [key for key in given if key not in self.excluded]
 
     def apply(*values: Any) -> tuple[Any, ...]:

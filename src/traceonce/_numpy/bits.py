@@ -114,7 +114,7 @@ def _packbits(a: Any, axis: Any = None, bitorder: Any = "big") -> Any:
     flags = np.moveaxis(new_array(node) != 0, axis, -1)
     *rest, size = flags.shape
     flags = np.pad(flags, {-1: (0, -size % 8)}).reshape(*rest, (size + 7) // 8, 8)
-    return np.moveaxis(np.sum(flags * _bit_values(bitorder), -1, np.uint8), -1, axis).copy()
+    return np.moveaxis((flags * _bit_values(bitorder)).sum(-1, np.uint8), -1, axis).copy()
 
 
 @implements(np.unpackbits)

@@ -93,7 +93,7 @@ def _triangle(mask: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _matrix_shape(arr: Any) -> tuple[Any, ...]:
+def _matrix_shape(arr: Any) -> Any:
     if np.ndim(arr) != 2:
         raise error(ValueError, "input array must be 2-d")
     return np.shape(arr)

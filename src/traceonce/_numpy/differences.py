@@ -144,15 +144,13 @@ def _interp(
         period = abs(checked(period, period != 0, ValueError, "period must be a non-zero value"))
         x, (xp, fp), left, right = x % period, _periodic(xp, fp, period), None, None
     last = checked(xp.size - 1, xp.size > 0, ValueError, "array of sample points is empty")
-    # The last point starts a level stretch of its own.
-    runs = _diff(xp)
-    slopes = np.append(_diff(fp) / np.where(runs == 0, 1, runs), 0.0)
-    at = np.searchsorted(xp[1:], x, "right")
-    start, height, slope = xp[at], fp[at], slopes[at]
-    found = slope * (x - start) + height
-    # Beside an infinite value that gives NaN. Each stretch then has one value, bar its first point.
-    middles = np.append(fp[:-1] / 2 + fp[1:] / 2, fp[last])
+    passed = np.searchsorted(xp, x, "right")
+    below, above = np.maximum(passed - 1, 0), np.minimum(passed, last)
+    start, height, following = xp[below], fp[below], fp[above]
+    run = np.where(below == above, 1, xp[above] - start)
+    found = (following - height) / run * (x - start) + height
+    # Beside an infinite value that gives NaN. The stretch then has one value, bar its first point.
     is_unsound = np.isnan(found) & (~np.isnan(x) | (last == 0))
-    found = np.where(is_unsound, np.where(x == start, height, middles[at]), found)
+    found = np.where(is_unsound, np.where(x == start, height, height / 2 + following / 2), found)
     found = np.where(x > xp[last], fp[last] if right is None else right, found)
     return np.where(x < xp[0], fp[0] if left is None else left, found)[()]

@@ -56,14 +56,24 @@ def _from_start(places: Any, size: Any, limit: Any) -> Any:
     return checked(places + size * (places < 0), is_inside, IndexError, "index is out of bounds")
 
 
+def _spliced(array: Any, axis: int, start: Any, stop: Any, new: list[Any], length: Any) -> Any:
+    """With the new parts in place of `start:stop`. The length is the same wherever that is."""
+    parts = [array[on_axis(axis, slice(start))], *new, array[on_axis(axis, slice(stop, None))]]
+    return conformed(np.concatenate(parts, axis), _resized(array, axis, length), "the edited array")
+
+
+def _resized(array: Any, axis: int, length: Any) -> tuple[Any, ...]:
+    return (*array.shape[:axis], length, *array.shape[axis + 1 :])
+
+
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     array, axis = _array_and_axis(arr, axis)
     size = array.shape[axis]
     places = _positions(obj, size)
-    if not places.ndim:  # The result's size is then known, whichever element goes.
-        kept = counting(most(size - 1, 0))
-        return array[on_axis(axis, kept + (kept >= _from_start(places, size, size)))]
+    if not places.ndim:
+        at = _from_start(places, size, size)
+        return _spliced(array, axis, at, at + 1, [], most(size - 1, 0))
     if places.dtype == bool:
         return array[on_axis(axis, ~conformed(places, [size], "the mask must match the axis"))]
     is_kept = filled(size, True, bool)
@@ -83,12 +93,16 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     new = new if places.ndim else np.moveaxis(new, 0, axis)
     # A single position takes all the values that there are.
     count = np.broadcast_arrays(vector(places), counting(new.shape[axis]))[0].size
-    places = np.broadcast_to(_from_start(places, size, size + 1), count)
+    places = _from_start(places, size, size + 1)
+    if not places.ndim:
+        block = filled(_resized(array, axis, count), new, array.dtype)
+        return _spliced(array, axis, places, places, [block], size + count)
+    places = np.broadcast_to(places, count)
     # Each new element moves on by the number of new ones before it, and so does each old one.
     order = np.argsort(places, stable=True)
     targets = np.empty_like(order)
     targets[order] = places[order] + counting(count)
-    grown = filled((*array.shape[:axis], size + count, *array.shape[axis + 1 :]), 0, array.dtype)
+    grown = filled(_resized(array, axis, size + count), 0, array.dtype)
     old = counting(size)
     grown[on_axis(axis, old + np.searchsorted(places[order], old, "right"))] = array
     grown[on_axis(axis, targets)] = new
@@ -104,7 +118,7 @@ def _resize(a: Any, new_shape: Any) -> Any:
 
 @implements(np.trim_zeros)
 def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
-    np.trim_zeros([0], trim)  # type: ignore[call-overload]  # Checks the keyword.
+    np.trim_zeros([0], trim)  # type: ignore[arg-type]  # Checks the keyword.
     array = as_array(filt)
     key = [slice(None)] * array.ndim
     for line in axes_of(axis, array.ndim):

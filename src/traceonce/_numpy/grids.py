@@ -10,6 +10,7 @@ import numpy as np
 from traceonce._numpy.composing import checked, counting, most
 from traceonce._numpy.placing import bounded
 from traceonce._numpy.registry import call, implements, unsupported
+from traceonce._numpy.spacing import linspace
 from traceonce._numpy.values import as_array, common_dtype, error, python_int, shape_of
 from traceonce._tracing.calls import call_user
 
@@ -100,7 +101,7 @@ def _from_slice(item: slice) -> Any:
         count = (
             as_array(abs(step)).astype(np.int64) if type(step) is not complex else int(abs(step))
         )
-        return as_array(call(np.linspace, (start, item.stop, count), {}))
+        return linspace(start, item.stop, count)
     return as_array(call(np.arange, (start, item.stop, step), {}))
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._numpy.composing import checked, conformed, decided, filled, has_nans, most, vector
-from traceonce._numpy.registry import call, implements, unsupported
+from traceonce._numpy.registry import implements, unsupported
+from traceonce._numpy.spacing import linspace
 from traceonce._numpy.values import as_array, error, python_int, size_of
 from traceonce._tracing.tracer import Tracer
 
@@ -55,7 +56,7 @@ def _equal_edges(low: Any, high: Any, count: Any, dtype: Any = None) -> Any:
     count = python_int(size_of(count))
     count = checked(count, count > 0, ValueError, "`bins` must be positive, when an integer")
     margin = np.equal(low, high).item() * 0.5
-    return call(np.linspace, (low - margin, high + margin, count + 1), {"dtype": dtype})
+    return linspace(low - margin, high + margin, count + 1, dtype=dtype)
 
 
 def _given_edges(bins: Any) -> Any:

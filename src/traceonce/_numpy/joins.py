@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable
 from typing import Any
 
@@ -123,6 +124,8 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     counts = node_of(repeats)
     if not counts.rank:
         return new_array(_repeated(node, axis, extent(size_of(repeats)), each=True))
+    if isinstance(repeats, np.ndarray):
+        check_cast(counts.dtype, INT64, "safe")
     counts = stretch(cast(repeats, INT64), (node.shape[axis],))
     counts = require(counts, counts >= 0, ValueError, "repeats may not contain negative values.")
     total = extent(as_size(reduce(counts, "add", [0])))
@@ -139,10 +142,17 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return new_array(reshape(node_of(_roll(new_array(flat(node)), shift, 0)), node.shape))
     shifts = sizes_of(shift)
+    totals: dict[int, Size] = collections.defaultdict(int)
     for at, line in np.broadcast(range(len(shifts)), axis):
-        line = axis_of(line, node.rank)
-        size = node.shape[line]
-        tail = shifts[at] % sizes.maximum(size, 1)
-        parts = [slice_axis(node, line, size - tail, tail), slice_axis(node, line, 0, size - tail)]
-        node = node if tail == 0 else concatenate(parts, line)
-    return new_array(node, [a])
+        totals[axis_of(line, node.rank)] += shifts[at]
+    return new_array(_rolled(node, sorted(totals.items())), [a])
+
+
+def _rolled(node: Node, shifts: list[tuple[int, Size]]) -> Node:
+    """Cutting before joining lets each block be copied once, however many axes roll."""
+    if not shifts:
+        return node
+    (axis, shift), size = shifts[0], node.shape[shifts[0][0]]
+    tail = shift % sizes.maximum(size, 1)
+    runs = [(0, size)] if tail == 0 else [(size - tail, tail), (0, size - tail)]
+    return concatenate([_rolled(slice_axis(node, axis, *run), shifts[1:]) for run in runs], axis)

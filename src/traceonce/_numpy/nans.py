@@ -117,7 +117,7 @@ def _nan_to_num(
     x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     is_in_place = not copy and kind_of(x) is Kind.ARRAY
-    array = writable(x) if is_in_place else np.copy(as_array(x))
+    array: Any = writable(x) if is_in_place else np.copy(as_array(x))
     if has_nans(array):
         limits = np.finfo(array.dtype)
         high = limits.max if posinf is None else posinf

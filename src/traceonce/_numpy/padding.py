@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from traceonce._numpy.composing import checked, counting, filled, most
-from traceonce._numpy.registry import call, implements, unsupported
+from traceonce._numpy.registry import implements, unsupported
+from traceonce._numpy.spacing import linspace
 from traceonce._numpy.values import (
     as_array,
     axis_of,
     error,
     extent,
+    new_array,
     python_int,
     size_of,
 )
+from traceonce._tracing.tracer import node_of
 
 Extension = Callable[[Any, Any, Any], Any]
 """From lines along the last axis, a width and the mode's option, what comes after the lines."""
 
 
 def _ramp(lines: Any, width: Any, end: Any) -> Any:
-    options = {"endpoint": False, "dtype": lines.dtype, "axis": -1}
-    return call(np.linspace, (end, lines[..., -1], width), options)[..., ::-1]
+    return linspace(end, lines[..., -1], width, False, dtype=lines.dtype, axis=-1)[..., ::-1]
 
 
 def _statistic(function: Callable[..., Any]) -> Extension:
@@ -95,6 +97,34 @@ class _Entry:
         self.value = value
 
 
+class _Border(NamedTuple):
+    axis: int
+    widths: tuple[Any, ...]
+    extension: Extension
+    options: tuple[Any, Any]
+
+    def around(self, array: Any) -> list[Any]:
+        """What comes before an array, the array, and what comes after it."""
+        lines = np.moveaxis(array, self.axis, -1)
+        sides = zip((lines[..., ::-1], lines), self.widths, self.options, strict=True)
+        before, after = (
+            filled((*lines.shape[:-1], width), self.extension(side, width, option), array.dtype)
+            for side, width, option in sides
+        )
+        ends = [np.moveaxis(part, -1, self.axis) for part in (before[..., ::-1], after)]
+        return [ends[0], array, ends[1]]
+
+
+def _padded(array: Any, borders: Sequence[_Border], *, is_bulk: bool) -> Any:
+    """No border is read from a padded copy of the bulk, so that is written only once."""
+    if not borders:
+        return array
+    parts, axis, others = borders[0].around(array), borders[0].axis, borders[1:]
+    if not is_bulk:
+        return _padded(np.concatenate(parts, axis), others, is_bulk=False)
+    return np.concatenate([_padded(each, others, is_bulk=each is array) for each in parts], axis)
+
+
 @implements(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     array = as_array(array)
@@ -110,18 +140,12 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> A
         pad_width = [_per_side(by_axis.get(axis, 0), 1)[0] for axis in range(array.ndim)]
     widths = [tuple(map(_count, pair)) for pair in _per_side(pad_width, array.ndim)]
     options = _per_side(kwargs.get(option or "", default), array.ndim)
-    for axis, (pair, settings) in enumerate(zip(widths, options, strict=True)):
-        if all(type(width) is int and width == 0 for width in pair):
-            continue
-        lines = np.moveaxis(array, axis, -1)
-        if mode not in ("constant", "empty"):
-            message = f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
-            is_possible = (lines.shape[-1] > 0) | (sum(pair) == 0)
-            pair = tuple(_count(checked(w, is_possible, ValueError, message)) for w in pair)
-        before, after = (
-            filled((*lines.shape[:-1], width), extension(side, width, setting), array.dtype)
-            for side, width, setting in zip((lines[..., ::-1], lines), pair, settings, strict=True)
-        )
-        parts = (before[..., ::-1], lines, after)
-        array = np.concatenate([np.moveaxis(part, -1, axis) for part in parts], axis)
-    return array.copy("K")
+    borders = [
+        _Border(axis, pair, extension, settings)
+        for axis, (pair, settings) in enumerate(zip(widths, options, strict=True))
+        if any(type(width) is not int or width for width in pair)
+    ]
+    for axis, pair, *_ in borders if mode not in ("constant", "empty") else ():
+        message = f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
+        array = checked(array, (array.shape[axis] > 0) | (sum(pair) == 0), ValueError, message)
+    return new_array(node_of(_padded(array, borders, is_bulk=True)), [array])

@@ -112,16 +112,18 @@ def _flat_mask(array: Any, mask: Any) -> Any:
     )
 
 
+def _safely_cast(values: Any, dtype: Any) -> Any:
+    return values.astype(dtype, casting="safe") if isinstance(values, np.ndarray) else values
+
+
 @implements(np.place)
 def _place(arr: Any, mask: Any, vals: Any) -> None:
-    Flat(arr)[_flat_mask(arr, mask)] = vals
+    Flat(arr)[_flat_mask(arr, mask)] = _safely_cast(vals, arr.dtype)
 
 
 @implements(np.putmask)
 def _putmask(a: Any, mask: Any, values: Any) -> None:
-    flags = _flat_mask(a, mask)
-    if isinstance(values, np.ndarray):
-        values = values.astype(a.dtype, casting="safe")
+    flags, values = _flat_mask(a, mask), _safely_cast(values, a.dtype)
     _refill(a, np.where(flags, cycled(values, a.size, a.dtype), vector(a)))
 
 
@@ -155,7 +157,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return chosen
 
 
-@implements(np.choose, method="choose")
+@implements(np.choose)
 def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     is_stacked = isinstance(choices, Tracer)
     count = choices.shape[0] if is_stacked else len(choices)
@@ -166,6 +168,11 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     if not is_stacked:
         return deliver(node_of(_select([which == at for at in range(count)], choices, False)), out)
     return deliver(node_of(choices[(which, *np.ix_(*map(counting, choices.shape[1:])))]), out)
+
+
+@implements(method="choose")
+def _choose_method(self: Any, *choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    return _choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
 
 
 @implements(np.piecewise)

@@ -190,6 +190,20 @@ class _Family(NamedTuple):
         fall = self.factors(degrees + 1, zeros.dtype)[2]
         return fold(step, (zeros, zeros.copy()), c[::-1], a, b, fall)[0][()]
 
+    def value_at_points(self, *coordinates_and_c: Any) -> Any:
+        first, *others, c = coordinates_and_c
+        c = self.value(first, c)
+        for x in others:
+            x = conformed(x, as_array(first).shape, "the coordinates must have one shape")
+            c = self.value(x, c, tensor=False)
+        return c
+
+    def value_on_grid(self, *axes_and_c: Any) -> Any:
+        *axes, c = axes_and_c
+        for x in axes:
+            c = self.value(x, c)
+        return c
+
     def vander(self, x: Any, deg: Any) -> Any:
         x = _inexact(_coefficients(x))
         columns = [np.zeros_like(x), x * 0 + 1]
@@ -219,6 +233,8 @@ _FAMILIES = {
 for _prefix, _family in _FAMILIES.items():
     _stem = f"numpy.polynomial.{_family.module}.{_prefix}"
     implements(f"{_stem}val")(_family.value)
+    implements(f"{_stem}val2d", f"{_stem}val3d")(_family.value_at_points)
+    implements(f"{_stem}grid2d", f"{_stem}grid3d")(_family.value_on_grid)
     implements(f"{_stem}vander")(_family.vander)
     implements(f"{_stem}fit")(_family.fit)
 

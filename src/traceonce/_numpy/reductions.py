@@ -31,7 +31,7 @@ from traceonce._numpy.values import (
 )
 from traceonce._ops import elementwise as ops
 from traceonce._ops.complex_numbers import real_dtype, squared_size
-from traceonce._ops.control import scan
+from traceonce._ops.control import cond, scan
 from traceonce._ops.elementwise import convert
 from traceonce._ops.reductions import Cumulate, neutral, reduce
 from traceonce._ops.shaping import (
@@ -111,14 +111,19 @@ def _combine(
     combine = COMBINERS[ufunc]
     if mask is not None:
         node = ops.where(mask, node, neutral(combine, node.dtype))
-    if start is not None and ufunc.identity is None:
-        for axis in axes:  # These raise for an empty axis, so none may be.
-            if not sizes.is_nonnegative(node.shape[axis] - 1):
-                edge = full(
-                    with_item(node.shape, axis, 1), neutral(combine, node.dtype), node.dtype
-                )
-                node = concatenate([node, edge], axis)
-    total = reduce(node, combine, axes, keepdims=True)
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(node.shape))
+    is_filled = at_least(sizes.product(node.shape[axis] for axis in axes), 1)
+
+    def reduced() -> list[Node]:
+        return [reduce(node, combine, axes, keepdims=True)]
+
+    def nothing() -> list[Node]:
+        return [full(shape, neutral(combine, node.dtype), node.dtype)]
+
+    if start is None or ufunc.identity is not None or is_filled is True:
+        (total,) = reduced()
+    else:  # The op raises for an empty axis.
+        (total,) = nothing() if is_filled is False else cond(is_filled, reduced, nothing)
     return total if start is None else ops.Elementwise(combine)(start, total)
 
 

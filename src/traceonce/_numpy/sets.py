@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._numpy.composing import filled, has_nans, lines, vector
+from traceonce._graph.node import Node
+from traceonce._numpy.composing import filled, has_nans, lines, most, vector
 from traceonce._numpy.registry import implements
-from traceonce._numpy.values import as_array, axis_of
+from traceonce._numpy.values import as_array, axis_of, new_array
+from traceonce._ops.control import cond
+from traceonce._tracing.tracer import node_of
 
 _FEW_MEMBERS = 16
 """Comparing with each of so many is quicker than a search."""
+_TABLE_BYTES = 8
+"""The most that a table of flags may take for each element."""
 
 
 def _run_starts(ordered: Any, *, equal_nan: bool) -> Any:
@@ -43,7 +48,8 @@ def _unique(
     array = as_array(ar)
     items = vector(array) if axis is None else np.moveaxis(array, axis, 0)
     if items.ndim > 1:
-        order = np.lexsort(lines(items, tuple(range(1, items.ndim))).T[::-1])
+        keys = lines(items, tuple(range(1, items.ndim))).T[::-1]
+        order = np.lexsort(np.pad(keys, ((most(1 - keys.shape[0], 0), 0), (0, 0))))  # At least one.
     else:
         order = np.argsort(items, stable=return_index)
     is_order_needed = items.ndim > 1 or return_index or return_inverse
@@ -71,6 +77,29 @@ implements(np.unique_counts)(_named_parts(np.unique_counts, False, False, True))
 implements(np.unique_values)(functools.partial(_unique, equal_nan=False))
 
 
+def _found_by_search(values: Any, members: Any) -> Any:
+    table = np.sort(members)
+    places = np.searchsorted(table, values)
+    return (np.pad(table, (0, 1))[places] == values) & (places < table.size)
+
+
+def _among_integers(values: Any, members: Any) -> Any:
+    """Members that lie close together are marked in a table, which takes no search."""
+    # Distances wrap around, so that whatever is below the least member is far beyond the greatest.
+    lowest = members.astype(np.int64).min(initial=2**63 - 1)
+    sought, marked = ((x.astype(np.int64) - lowest).astype(np.uint64) for x in (values, members))
+    reach = marked.max(initial=0)
+
+    def by_table() -> list[Node]:
+        table = filled(reach + 2, False, bool)
+        table[marked] = True
+        return [node_of(table[np.minimum(sought, reach + 1)])]
+
+    is_dense = reach < _TABLE_BYTES * (values.size + members.size)
+    found = cond(node_of(is_dense), by_table, lambda: [node_of(_found_by_search(values, members))])
+    return new_array(found[0])
+
+
 @implements(np.isin)
 def _isin(
     element: Any,
@@ -85,11 +114,10 @@ def _isin(
     np.isin(np.ones(1, values.dtype), np.ones(1, members.dtype), kind=kind)  # Checks the keyword.
     if type(members.size) is int and members.size <= _FEW_MEMBERS:
         found = (values[..., None] == members).any(-1)
+    elif values.ndim and np.result_type(values, members).kind in "iu":
+        found = _among_integers(values, members)
     else:
-        table = np.sort(members)
-        places = np.searchsorted(table, values)
-        padded = np.concatenate([table, filled(1, 0, table.dtype)])
-        found = (padded[places] == values) & (places < table.size)
+        found = _found_by_search(values, members)
     return as_array(~found if invert else found)
 
 

@@ -11,12 +11,21 @@ import numpy as np
 
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
-from traceonce._numpy.composing import checked, counting, filled, least, most
+from traceonce._numpy.composing import checked, counting, filled, least, most, with_axes
 from traceonce._numpy.registry import implements, unsupported
-from traceonce._numpy.values import as_array, axis_of, error, extent, new_array, shape_of, size_of
+from traceonce._numpy.values import (
+    as_array,
+    axis_of,
+    error,
+    extent,
+    new_array,
+    shape_of,
+    size_of,
+)
+from traceonce._ops.control import cond
 from traceonce._ops.shaping import move_axis, slice_axis
 from traceonce._ops.windows import Windows
-from traceonce._tracing.tracer import node_of, view_of
+from traceonce._tracing.tracer import Tracer, node_of, view_of
 from traceonce._tracing.views import View
 
 
@@ -57,58 +66,61 @@ def _windows(array: Any, count: Any, width: Any) -> Any:
     return new_array(Windows(0, (size_of(count),), (size_of(width),), (1,), (1,))(node_of(array)))
 
 
-def _by_length(first: Any, second: Any) -> tuple[Any, Any]:
-    """The longer vector, and the shorter."""
-    is_swapped = first.size < second.size
-    if type(is_swapped) is bool:
-        return (second, first) if is_swapped else (first, second)
-    both = np.concatenate([first, second])
-    return (
-        _run(both, is_swapped * first.size, most(first.size, second.size)),
-        _run(both, (1 - is_swapped) * first.size, least(first.size, second.size)),
-    )
-
-
 def _rising_edge(signal: Any, kernel: Any, count: Any) -> Any:
     """The last `count` values of a convolution before the kernel lies wholly on the signal."""
-    overhang = kernel.size - 1
-    padded = np.concatenate([filled(count, 0, signal.dtype), _run(signal, 0, overhang)])
+    padded = np.concatenate([filled(count, 0, signal.dtype), _run(signal, 0, kernel.size - 1)])
     # A mask, since the zeros would turn an infinite weight into NaN.
-    is_inside = _windows(counting(padded.size) >= count, count, kernel.size)
-    return np.sum(
-        _windows(padded, count, kernel.size) * kernel[::-1], 1, kernel.dtype, where=is_inside
-    )
+    is_inside = counting(count) + counting(kernel.size)[:, None] >= count
+    return _weighted_windows(padded, kernel, count).sum(0, kernel.dtype, where=is_inside)
 
 
-def _convolution(a: Any, v: Any, mode: Any, *, leans_late: Any = False) -> Any:
-    """A kernel of even length has two middles. In mode "same", `leans_late` picks the second."""
+def _weighted_windows(signal: Any, kernel: Any, count: Any) -> Any:
+    """The terms of `count` values of a convolution, as a column for each."""
+    return _windows(signal, kernel.size, count) * kernel[::-1, None]
+
+
+def _in_parts(signal: Any, kernel: Any, before: Any, inside: Any, after: Any) -> Any:
+    """So many values from before, while and after the shorter vector lies wholly on the longer."""
+    middle = _weighted_windows(signal, kernel, inside).sum(0, kernel.dtype)
+    falling = _rising_edge(signal[::-1], kernel[::-1], after)[::-1]
+    return np.concatenate([_rising_edge(signal, kernel, before), middle, falling])
+
+
+def _convolution(a: Any, v: Any, mode: Any, *, is_correlation: bool) -> Any:
     np.convolve([1], [1], mode)  # Checks the keyword.
     if a.ndim != 1 or v.ndim != 1:
         raise error(ValueError, "both arrays must be one-dimensional")
     dtype = np.result_type(a, v)
-    working = np.float32 if dtype == np.float16 else dtype
-    signal, kernel = _by_length(a.astype(working), v.astype(working))
-    kernel = checked(kernel, kernel.size > 0, ValueError, "neither array may be empty")
-    overhang = most(kernel.size - 1, 0)
-    inside = _windows(signal, signal.size - overhang, kernel.size) * kernel[::-1]
-    parts = [inside.sum(1, working)]
-    if mode not in ("valid", 0):
-        before = overhang if mode in ("full", 2) else (kernel.size - leans_late) // 2
-        after = overhang if mode in ("full", 2) else overhang - before
-        falling = _rising_edge(signal[::-1], kernel[::-1], after)[::-1]
-        parts = [_rising_edge(signal, kernel, before), *parts, falling]
-    return np.concatenate(parts, dtype=dtype)
+    a, v = (each.astype(np.float32 if dtype == np.float16 else dtype) for each in (a, v))
+    longer, shorter = most(a.size, v.size), least(a.size, v.size)
+    is_swapped = checked(a.size < v.size, shorter > 0, ValueError, "neither array may be empty")
+    overhang = most(shorter - 1, 0)
+    before = after = 0 if mode in ("valid", 0) else overhang
+    if mode in ("same", 1):  # A kernel of even length has two middles.
+        lean = least(most(v.size - a.size, 0), 1) if is_correlation else 0
+        before = most(shorter - lean, 0) // 2
+        after = overhang - before
+    counts = before, longer - overhang, after
+
+    def computed(signal: Any, kernel: Any) -> list[Node]:
+        return [node_of(_in_parts(signal, kernel, *counts))]
+
+    if isinstance(is_swapped, Tracer):
+        (node,) = cond(node_of(is_swapped), lambda: computed(v, a), lambda: computed(a, v))
+    else:
+        (node,) = computed(v, a) if is_swapped else computed(a, v)
+    return new_array(node).astype(dtype)
 
 
 @implements(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    return _convolution(*np.atleast_1d(as_array(a), as_array(v)), mode)
+    return _convolution(with_axes(a, 1), with_axes(v, 1), mode, is_correlation=False)
 
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = as_array(a), as_array(v)
-    return _convolution(a, np.flip(v).conj(), mode, leans_late=a.size < v.size)
+    return _convolution(a, np.flip(v).conj(), mode, is_correlation=True)
 
 
 def _taper(shape: Callable[[Any], Any]) -> Callable[..., Any]:

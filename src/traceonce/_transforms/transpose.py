@@ -42,6 +42,7 @@ from traceonce._ops.shaping import (
     zeros_like,
 )
 from traceonce._ops.unbroadcast import unbroadcast
+from traceonce._ops.windows import Sliding
 from traceonce._transforms.tape import elements
 
 Tangents: TypeAlias = Sequence[Tangent]
@@ -245,7 +246,7 @@ class _Sums:
         def mask_for(position: int) -> Node | None:
             def move(mask: Node) -> Node:
                 # The rules of these ops fill gaps with zeros of their own dtype.
-                dtype = node.dtype if isinstance(op, Window | Indexed) else BOOL
+                dtype = node.dtype if isinstance(op, Window | Sliding | Indexed) else BOOL
                 moved = op.transpose(node, convert(mask, dtype), linear)[position]
                 assert moved is not None
                 return convert(moved, BOOL)

@@ -1,0 +1,26 @@
+"""`to.supported()` is true, and so is the page made from it."""
+
+import pathlib
+import pkgutil
+import runpy
+
+import numpy as np
+
+import traceonce as to
+
+
+def test_takes_names_and_functions():
+    supported = to.supported()
+    for item in ("numpy.median", "numpy.ndarray.sum", "numpy.r_", np.median, np.add, np.vectorize):
+        assert item in supported
+    for item in ("numpy.savetxt", "numpy.ndarray.tobytes", np.savetxt, [np.add]):
+        assert item not in supported
+
+
+def test_every_name_exists():
+    assert all(pkgutil.resolve_name(name) is not None for name in to.supported())
+
+
+def test_the_page_is_current():
+    tool = runpy.run_path(pathlib.Path(__file__).parents[2] / "tools" / "list_supported.py")
+    assert tool["PAGE"].read_text() == tool["current_page"](), "run tools/list_supported.py"
