@@ -147,7 +147,7 @@ def _gamma_factors(stream: Stream, shape: Shape, a: Any) -> tuple[Any, Any]:
     raised = np.where(is_small, a + 1, a)
     d = stop_gradient(raised) - 1 / 3
     core = stream.until_accepted(shape, attempt, d, 1 / np.sqrt(9 * d))
-    shrink = np.where(is_small, np.log(stream.uniform(shape)) / a, 0.0)
+    shrink = stream.only_if(is_small, shape, lambda bits: np.log(open_unit(bits.first)) / a)
     return on_arrays(gamma_draw)(raised, core), shrink
 
 

@@ -68,9 +68,9 @@ def _count(value: Any) -> Any:
     return np.minimum(value, _LARGEST).astype(np.int64)
 
 
-def _by_inversion(u: Any, mass: Any, ratio: Callable[[int], Any]) -> Any:
-    """The count at a quantile, from the mass at 0 and the ratio of each mass to the one before."""
-    total, count = mass, 0.0
+def _by_inversion(bits: Bits, mass: Any, ratio: Callable[[int], Any]) -> Any:
+    """A count, from the mass at 0 and the ratio of each mass to the one before."""
+    u, total, count = open_unit(bits.first), mass, 0.0
     for k in range(1, _TERMS):
         count = np.where(u > total, float(k), count)
         mass = mass * ratio(k)
@@ -79,7 +79,7 @@ def _by_inversion(u: Any, mass: Any, ratio: Callable[[int], Any]) -> Any:
 
 
 def _under_hat(bits: Bits, a: Any, b: Any, centre: Any) -> tuple[Any, Any]:
-    """A count, and the log of a height below the hat there, as in Hörmann's PTRS and BTRS (1993)."""
+    """A count, and the log of a height below the hat there: Hörmann's PTRS and BTRS (1993)."""
     u = open_unit(bits.first) - 0.5
     reach = 1 / (0.5 - abs(u))
     count = np.floor((2 * a * reach + b) * u + centre)
@@ -87,15 +87,17 @@ def _under_hat(bits: Bits, a: Any, b: Any, centre: Any) -> tuple[Any, Any]:
 
 
 def _poisson(stream: Stream, shape: Shape, lam: Any) -> Any:
+    def invert(bits: Bits) -> Any:
+        return _by_inversion(bits, np.exp(-lam), lambda k: lam * (1 / k))
+
     def attempt(bits: Bits, lam: Any, b: Any, scale: Any) -> tuple[Any, Any]:
         count, height = _under_hat(bits, -0.059 + 0.02483 * b, b, lam + 0.43)
-        is_rejected = (count < 0) | (height + scale > _log_poisson(count, lam))
-        return count, is_rejected & (lam >= _SMALL_MEAN)
+        return count, (count < 0) | (height + scale > _log_poisson(count, lam))
 
-    b = 0.931 + 2.53 * np.sqrt(lam)
-    large = stream.until_accepted(shape, attempt, lam, b, np.log(1.1239 + 1.1328 / (b - 3.4)))
-    small = _by_inversion(stream.uniform(shape), np.exp(-lam), lambda k: lam * (1 / k))
-    return _count(np.where(lam < _SMALL_MEAN, small, large))
+    is_large, b = lam >= _SMALL_MEAN, 0.931 + 2.53 * np.sqrt(lam)
+    scale = np.log(1.1239 + 1.1328 / (b - 3.4))
+    large = stream.until_accepted(shape, attempt, lam, b, scale, needed=is_large)
+    return _count(np.where(is_large, large, stream.only_if(~is_large, shape, invert)))
 
 
 def poisson(stream: Stream, shape: Shape, lam: Any) -> Any:
@@ -104,25 +106,25 @@ def poisson(stream: Stream, shape: Shape, lam: Any) -> Any:
 
 
 def binomial(stream: Stream, shape: Shape, n: Any, p: Any) -> Any:
+    def invert(bits: Bits) -> Any:
+        odds, none = rare / (1 - rare), np.exp(n * np.log1p(-rare))
+        return _by_inversion(bits, none, lambda k: odds * ((n + 1 - k) * (1 / k)))
+
     def log_mass(k: Any, n: Any, p: Any) -> Any:
         return _log_poisson(k, n * p) + _log_poisson(n - k, n * (1 - p))
 
     def attempt(bits: Bits, n: Any, p: Any, b: Any, scale: Any) -> tuple[Any, Any]:
         count, height = _under_hat(bits, -0.0873 + 0.0248 * b + 0.01 * p, b, n * p + 0.5)
-        is_rejected = (count < 0) | (count > n) | (height + scale > log_mass(count, n, p))
-        return count, is_rejected & (n * p >= _SMALL_MEAN)
+        return count, (count < 0) | (count > n) | (height + scale > log_mass(count, n, p))
 
     trials, p = valid(n, n >= 0, "n < 0"), probability(p, "p")
     n, rare = trials.astype(np.float64), np.minimum(p, 1 - p)
-    odds = rare / (1 - rare)
-    small = _by_inversion(
-        stream.uniform(shape), np.exp(n * np.log1p(-rare)), lambda k: odds * ((n + 1 - k) * (1 / k))
-    )
-    spread = np.sqrt(n * rare * (1 - rare))
+    is_large, spread = n * rare >= _SMALL_MEAN, np.sqrt(n * rare * (1 - rare))
     b = 1.15 + 2.53 * spread
     scale = np.log((2.83 + 5.1 / b) * spread) + log_mass(np.floor((n + 1) * rare), n, rare)
-    large = stream.until_accepted(shape, attempt, n, rare, b, scale)
-    count = np.minimum(_count(np.where(n * rare < _SMALL_MEAN, small, large)), trials)
+    large = stream.until_accepted(shape, attempt, n, rare, b, scale, needed=is_large)
+    small = stream.only_if(~is_large, shape, invert)
+    count = np.minimum(_count(np.where(is_large, large, small)), trials)
     return np.where(p > 0.5, trials - count, count)
 
 

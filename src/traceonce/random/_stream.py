@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._api.control import while_loop
-from traceonce._numpy.composing import checked, counting
+from traceonce._api.control import cond, while_loop
+from traceonce._numpy.composing import checked, counting, filled
 from traceonce._numpy.values import joint_shape, new_array, python_int, shape_of
 from traceonce._ops.counters import Advance
 from traceonce._tracing.tracer import node_of, write
 from traceonce.random._threefry import threefry
 
 Shape = tuple[Any, ...]
+Attempt = Callable[..., tuple[Any, Any]]
 
 _NEXT_ATTEMPT = 1 << 48
 """No array has this many elements, so positions beyond it are free for further attempts."""
@@ -49,31 +50,50 @@ class Stream:
         first, second = self.bits(shape)
         return gaussian(open_unit(first).astype(dtype), open_unit(second).astype(dtype))
 
+    def only_if(self, needed: Any, shape: Shape, make: Callable[[Bits], Any]) -> Any:
+        """`make(bits)` where it is needed and zero elsewhere, at no cost if it is needed nowhere."""
+        block = self._next_block()
+
+        def made() -> Any:
+            return np.where(needed, make(block(_positions(shape))), 0.0)
+
+        # A branch for a single number would keep a map around it from using vectors.
+        return cond(needed.any(), made, lambda: filled(shape, 0, np.float64)) if shape else made()
+
     def until_accepted(
-        self, shape: Shape, attempt: Callable[..., tuple[Any, Any]], *parameters: Any
+        self, shape: Shape, attempt: Attempt, *parameters: Any, needed: Any = True
     ) -> Any:
-        """For each element, the first value of `value, is_rejected = attempt(bits, *parameters)`
-        that is not rejected. An attempt must not reject for ever, not even for NaN.
+        """For each needed element, the first float that its attempts do not reject.
+
+        `attempt(bits, *parameters)` gives `(value, is_rejected)`, and must not reject NaN.
         """
         block = self._next_block()
-        values, rejected = attempt(block(_positions(shape)), *parameters)
-
-        def again(offset: Any, value: Any, rejected: Any) -> tuple[Any, ...]:
-            return offset + _NEXT_ATTEMPT, *attempt(block(offset), *parameters)
-
-        def again_where_rejected(offset: Any, values: Any, rejected: Any) -> tuple[Any, ...]:
-            at = np.flatnonzero(rejected)
-            own = (each[at] if each.ndim else each for each in flat)
-            values[at], rejected[at] = attempt(block(at.astype(np.uint64) + offset), *own)
-            return offset + _NEXT_ATTEMPT, values, rejected
-
-        offset = np.uint64(_NEXT_ATTEMPT)
         if not shape:
-            return while_loop(lambda *state: state[2], again, (offset, values, rejected))[1]
+
+            def again(offset: Any, *_: Any) -> tuple[Any, ...]:
+                value, is_rejected = attempt(block(offset), *parameters)
+                return offset + _NEXT_ATTEMPT, value, is_rejected & needed
+
+            return while_loop(lambda *state: state[2], again, again(np.uint64(0)))[1]
+
+        def next_round(offset: Any, values: Any, pending: Any, count: Any) -> tuple[Any, ...]:
+            """Only the first `count` of the positions are pending, so rounds get ever shorter."""
+            at = pending[:count].copy()
+            own = (each[at] if each.ndim else each for each in flat)
+            values[at], is_rejected = attempt(block(at.astype(np.uint64) + offset), *own)
+            left = at[is_rejected]
+            pending[: left.shape[0]] = left
+            return offset + _NEXT_ATTEMPT, values, pending, left.shape[0]
+
         flat = [np.broadcast_to(each, shape).ravel() if each.ndim else each for each in parameters]
-        start = (offset, values.flatten(), rejected.flatten())
-        ended = while_loop(lambda *state: state[2].any(), again_where_rejected, start)
-        return ended[1].reshape(shape)
+        total = math.prod(shape)
+        if np.ndim(needed):
+            pending = np.flatnonzero(np.broadcast_to(needed, shape))
+            count = pending.shape[0]
+        else:
+            pending, count = counting(total), np.where(needed, total, 0)
+        start = (np.uint64(0), filled(total, 0, np.float64), pending, count)
+        return while_loop(lambda *state: state[3] > 0, next_round, start)[1].reshape(shape)
 
     def _next_block(self) -> Callable[[Any], Bits]:
         counter = self.counter.copy()
