@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matrices import sl
 
 import traceonce as to
 from traceonce._graph.node import Op
@@ -90,7 +91,37 @@ def spectra(x, y):
     return np.fft.irfft(np.fft.fft(np.exp(x * 1j) + y).conj(), 5, axis=0)
 
 
+def with_a_variable(x, y):
+    total = to.Variable(np.ones(3))
+    return x * total.assign_add(y[0])
+
+
+def factorizations(x, y):
+    gram, wide = x.T @ x + np.diag([1.0, 2, 3]), y.T
+    found = [
+        np.linalg.solve(np.linalg.cholesky(gram), wide),
+        np.linalg.slogdet(gram).logabsdet + np.linalg.det(gram),
+        np.linalg.eigvalsh(gram) + np.sort(np.linalg.eigvals(gram + 0j).real),
+        np.linalg.qr(x, "r"),
+        np.linalg.pinv(x) + np.linalg.lstsq(x, y)[0] @ wide,
+        sl.lu_solve(sl.lu_factor(gram), wide),
+        sl.solve_banded((0, 1), gram[:2], wide),
+    ]
+    return np.concatenate([np.ravel(each) for each in found])
+
+
+def cofactors(x, y):
+    return to.grad(np.linalg.det)(np.exp(x @ y.T))
+
+
+def plain_cofactors(x, y):
+    return np.linalg.det(matrix := np.exp(x @ y.T)) * np.linalg.inv(matrix).T
+
+
 PROGRAMS = {
+    factorizations: factorizations,
+    cofactors: plain_cofactors,
+    with_a_variable: lambda x, y: x * (1 + y[0]),
     spectra: spectra,
     arithmetic: arithmetic,
     shaping: shaping,

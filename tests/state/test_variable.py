@@ -261,8 +261,8 @@ def test_a_variable_that_cannot_be_made_is_refused():
 
 def test_threads_lose_no_update_and_see_no_half_of_one():
     a, b, torn = to.Variable(np.zeros(20_000)), to.Variable(np.zeros(20_000)), []
-    forward = to.function(lambda: (a.assign_add(1), b.assign_sub(1)) and None)
-    backward = to.function(lambda: (b.assign_add(2), a.assign_sub(2)) and None)
+    forward = to.function(lambda: (a.assign_add(1)[0], b.assign_sub(1)[0]))
+    backward = to.function(lambda: (b.assign_add(2)[0], a.assign_sub(2)[0]))
     total = to.function(lambda: np.abs(a + b).sum())
     count = to.Variable(0)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import operator
-import sys
+import pickle
 import threading
 import warnings
 import weakref
@@ -18,19 +19,23 @@ from traceonce._api import dispatch
 from traceonce._api.arguments import Call, Declared, Values, declared_by, leaf_names
 from traceonce._api.debugging import functions_run_eagerly, run_body
 from traceonce._api.entries import SURROUNDINGS, Entry, Objection
-from traceonce._api.inlining import TracedCall
+from traceonce._api.inlining import TracedCall, kind_of_call
 from traceonce._api.leaves import show
 from traceonce._api.parameters import POSITIONAL, call_with, checked_specs, declare, signature_of
-from traceonce._api.traces import FunctionTrace, Static
+from traceonce._api.pickling import Packed, find, pack
+from traceonce._api.traces import FunctionTrace, Pattern, Static
 from traceonce._api.tracing import Tracing, request_for
 from traceonce._errors import ArgumentError, RetracingWarning
 from traceonce._graph.failures import user_line
 from traceonce._graph.graph import Graph
 from traceonce._state.history import DETOURS, open_spans
 from traceonce._tracing import nests
+from traceonce._tracing.holders import Holder, Owner
+from traceonce._tracing.nests import Structure
 from traceonce._tracing.recording import active_recording
 
 MAX_TRACES = 64
+_MAX_INLINED = 8
 _RETRACES_BEFORE_WARNING = 5
 
 
@@ -146,6 +151,7 @@ class Function(Compiled):
         "_binds",
         "_causes",
         "_declared",
+        "_inlined",
         "_instances",
         "_is_bound",
         "_is_debugged",
@@ -173,6 +179,8 @@ class Function(Compiled):
             reduce_retracing=options.reduce_retracing,
         )
         self._instances: dict[int, Function] = {}
+        self._inlined: dict[object, tuple[Structure, list[Pattern]]] = {}
+        """Its calls from other traces, by which it is saved if it never gets one of its own."""
         self._is_bound, self._is_debugged = is_bound, True
         self._binds = hasattr(type(fn), "__get__") and not isinstance(fn, MethodType)
         specs = options.input_signature or ()
@@ -252,15 +260,40 @@ class Function(Compiled):
         return instances[key]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        found: object = sys.modules.get(self.__module__)
-        for part in self._name.split("."):
-            found = getattr(found, part, None)
-        return self._name if found is self else (Function, (self.python_function, self._options))
+        """By name if another process can import it, and otherwise with its code."""
+        is_named = find(self.__module__, self._name) is self
+        if is_named and self.__module__ != "__main__":
+            return self._name
+        try:
+            packed = pack(self.python_function, (Compiled, Holder, Owner))
+        except (TypeError, pickle.PicklingError):
+            if is_named:
+                return self._name
+            raise
+        state = packed, self._options, self._is_bound
+        return _found_or_blank, (self._name if is_named else None,), state
+
+    def __setstate__(self, state: tuple[Packed, Options, bool]) -> None:
+        if not hasattr(self, "_options"):
+            Function.__init__(self, state[0].unpack(), state[1], is_bound=state[2])
+
+    def __copy__(self) -> Function:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Function:
+        """As for a plain function, only the object that a method is bound to is copied."""
+        if not isinstance(fn := self.python_function, MethodType):
+            return self
+        twin = memo[id(self)] = object.__new__(Function)
+        Function.__init__(twin, copy.deepcopy(fn, memo), self._options)
+        return twin
 
     def __repr__(self) -> str:
         return f"<to.function {self._name}{self._signature}>"
 
     def _inline(self, values: Values) -> Any:
+        if not self._entries and len(self._inlined) < _MAX_INLINED:
+            self._inlined.update(kind_of_call(values))
         body = functools.partial(call_with, self.python_function, self._signature)
         return TracedCall(values, self._declared).run(body) if self._declared else body(values)
 
@@ -337,6 +370,12 @@ class Function(Compiled):
         line = user_line()
         file, number = line or (__file__, 0)
         warnings.warn_explicit(message, RetracingWarning, file, number)
+
+
+def _found_or_blank(name: str | None) -> Function:
+    """A child process has its parent's script, and a worker elsewhere does not."""
+    found = name and find("__main__", name)
+    return found if isinstance(found, Function) else object.__new__(Function)
 
 
 def _listed(names: Sequence[str], patterns: Sequence[Any]) -> str:

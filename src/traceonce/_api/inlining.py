@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.arguments import Declared, Flat, Values
-from traceonce._api.leaves import Sizes, accept, cast, may_cast, pattern_of, show
+from traceonce._api.leaves import Sizes, accept, cast, may_cast, pattern_of, show, size_name
 from traceonce._api.programs import same_bits
 from traceonce._api.traces import Data, FunctionTrace, Made, Pattern, Static
 from traceonce._errors import ArgumentError
@@ -20,6 +20,7 @@ from traceonce._graph.sizes import Shape
 from traceonce._ops.elementwise import Elementwise, Require, convert
 from traceonce._ops.shaping import conform
 from traceonce._tracing import nests
+from traceonce._tracing.nests import Structure
 from traceonce._tracing.reads import same_value
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, kind_of, node_of, storage_of, wrap
@@ -154,8 +155,24 @@ _UNMET = Require(ValueError, "a loaded function was not traced for the values of
 
 def describe(leaf: Any, name: str) -> str:
     """A leaf, traced or not, in the words that patterns use."""
+    return show(_pattern_of_traced(leaf, name))
+
+
+def _pattern_of_traced(leaf: Any, name: str) -> Pattern:
     if not isinstance(leaf, Tracer):
-        return show(pattern_of(leaf, name))
+        return pattern_of(leaf, name)
     node = node_of(leaf)
-    shape = tuple(size if isinstance(size, int) else "None" for size in node.shape)
-    return show(Data(kind_of(leaf), node.dtype, shape))
+    shape = (
+        s if isinstance(s, int) else size_name(name, axis) for axis, s in enumerate(node.shape)
+    )
+    return Data(kind_of(leaf), node.dtype, tuple(shape))
+
+
+def kind_of_call(values: Values) -> dict[object, tuple[Structure, list[Pattern]]]:
+    """The patterns of a call, under a key that equal ones share. It is empty if there are none."""
+    try:
+        flat = Flat(values, {})
+    except ArgumentError:
+        return {}
+    patterns = list(map(_pattern_of_traced, flat.given, flat.names))
+    return {(flat.structure, *map(str, patterns)): (flat.structure, patterns)}

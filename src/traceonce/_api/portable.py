@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-from traceonce._api.arguments import Call, Flat, Values, declared_by, leaf_names
+from traceonce._api.arguments import Call, Declared, Flat, Values, declared_by, leaf_names
 from traceonce._api.entries import Entry
 from traceonce._api.function import Compiled, ConcreteFunction, Function
 from traceonce._api.inlining import TracedCall, describe
 from traceonce._api.leaves import show, size_name
 from traceonce._api.staging import UNKNOWN
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern, Static
-from traceonce._api.tracing import Request
+from traceonce._api.tracing import NEW_VARIABLE, Request
 from traceonce._errors import ArgumentError, SaveError
 from traceonce._tracing import nests, reads
 from traceonce._tracing.nests import Structure
@@ -48,8 +48,16 @@ def export(function: Any) -> Portable:
             inner.get_concrete_function()
         entries: list[Entry] = []
         for entry in sorted(inner._entries, key=lambda each: each.number):
-            if (request := _request_again(entry)) and not _is_served(request, entries):
+            patterns = entry.trace.patterns[: len(entry.examples)]
+            request = _request_again(entry.trace.structure, patterns, entry.examples)
+            if request and not _is_served(request, entries):
                 entries.append(_reopened(inner, entry, request))
+        for structure, patterns in () if entries else list(inner._inlined.values()):
+            request = _request_again(structure, patterns, [UNKNOWN] * len(patterns))
+            if request:
+                entries.append(_reopened(inner, None, request))
+    if any(NEW_VARIABLE in entry.reads for entry in entries):
+        raise SaveError(f"{inner._name} makes a to.Variable in every call. Make it once")
     signature, traces = inner._signature, [_closed(entry.trace) for entry in entries]
     if inner._is_bound:
         signature = signature.replace(parameters=list(signature.parameters.values())[1:])
@@ -61,10 +69,11 @@ def restore(portable: Portable) -> Restored:
     return Restored(portable)
 
 
-def _request_again(entry: Entry) -> Request | None:
-    """What the entry was traced for, unless an object among that has gone."""
-    patterns = entry.trace.patterns[: len(entry.examples)]
-    examples = list(entry.examples)
+def _request_again(
+    structure: Structure, patterns: Sequence[Pattern], data: Sequence[Any]
+) -> Request | None:
+    """What an earlier call asked for, unless an object among that has gone."""
+    examples = list(data)
     for position, pattern in enumerate(patterns):
         if isinstance(pattern, Static):
             examples[position] = pattern.value
@@ -72,7 +81,7 @@ def _request_again(entry: Entry) -> Request | None:
             examples[position] = pattern.reference()
             if examples[position] is None:
                 return None
-    return Request(entry.trace.structure, patterns, examples)
+    return Request(structure, patterns, examples)
 
 
 def _is_served(request: Request, entries: list[Entry]) -> bool:
@@ -91,11 +100,10 @@ def _is_served(request: Request, entries: list[Entry]) -> bool:
     )
 
 
-def _reopened(function: Function, entry: Entry, request: Request) -> Entry:
-    is_current = not entry.captured and not reads.evaluate(entry.reads, request.examples)[1]
+def _reopened(function: Function, entry: Entry | None, request: Request) -> Entry:
     names = leaf_names(request.structure)
     tried = list(request.patterns)
-    keeps_sizes = entry.is_declared or isinstance(function, ConcreteFunction)
+    keeps_sizes = (entry and entry.is_declared) or isinstance(function, ConcreteFunction)
     for axes in () if keeps_sizes else (slice(None), slice(1)):
         patterns = [
             _opened(each, name, axes) for each, name in zip(request.patterns, names, strict=True)
@@ -108,7 +116,9 @@ def _reopened(function: Function, entry: Entry, request: Request) -> Entry:
                 )
             except Exception:  # The body needs some of these sizes to be constants.
                 continue
-    return entry if is_current else function._tracing.trace_exactly(request, "to save it")
+    if entry and not entry.captured and not reads.evaluate(entry.reads, request.examples)[1]:
+        return entry
+    return function._tracing.trace_exactly(request, "to save it")
 
 
 def _opened(pattern: Pattern, name: str, axes: slice) -> Pattern:
@@ -162,15 +172,24 @@ class Restored(Compiled):
         return "\n".join([f"{self._name} was loaded, with traces for:", *self._options()])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self._portable,), vars(self)
+        # The traces come as state, since they may lead back here through a module.
+        return object.__new__, (Restored,), (self._portable, vars(self))
+
+    def __setstate__(self, state: tuple[Portable, dict[str, Any]]) -> None:
+        Restored.__init__(self, state[0])
+        vars(self).update(state[1])
 
     def __repr__(self) -> str:
         return f"<loaded function {self._name}{self._signature}>"
 
-    def _candidates(self, kind: type[Any], values: Values) -> Iterator[tuple[Entry, Any]]:
+    def _choices(self, values: Values) -> list[tuple[Any, Declared]]:
+        """What could serve a call, each with what it asks of the arguments."""
+        return list(zip(self._entries, self._declared, strict=True))
+
+    def _candidates(self, kind: type[Any], values: Values) -> Iterator[tuple[Any, Any]]:
         """The traces that the arguments fit as they are, and then those that they convert to."""
         for converts in (False, True):
-            for entry, declared in zip(self._entries, self._declared, strict=True):
+            for entry, declared in self._choices(values):
                 try:
                     yield entry, kind(values, declared, converts=converts)
                 except ArgumentError:
@@ -202,7 +221,7 @@ class Restored(Compiled):
         flat = Flat(values, {})
         got = _spelled(flat.structure, map(describe, flat.given, flat.names))
         lines = [f"no trace of the loaded function takes {self._name}({got}). It has:"]
-        for option, declared in zip(self._options(), self._declared, strict=True):
+        for option, (_, declared) in zip(self._options(), self._choices(values), strict=True):
             lines.append(option)
             try:
                 (TracedCall if active_recording() else Call)(values, declared)

@@ -91,6 +91,10 @@ class Graph:
         ops = (node.op if isinstance(node.op, Constant) else node.op.name for node in self.nodes)
         return hash((len(self.parameters), len(self.results), *ops))
 
+    def __getstate__(self) -> dict[str, object]:
+        # With the oldest nodes first, pickling a long chain needs no deep recursion.
+        return {"parameters": self.parameters, "nodes": self.nodes, "results": self.results}
+
     def __len__(self) -> int:
         return len(self._all_nodes)
 

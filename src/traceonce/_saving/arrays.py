@@ -18,12 +18,16 @@ class ArrayWriter:
         self.arrays: list[Array] = []
         self._numbers: dict[tuple[str, tuple[int, ...], bytes], int] = {}
 
-    def add(self, array: Array) -> Record:
+    def add(self, array: Array, *, is_unique: bool = False) -> Record:
+        """`is_unique` saves the search for an equal array."""
         if array.dtype.name not in DTYPES:
             raise Refused(f"an array of dtype {array.dtype} cannot be saved")
-        array = container.little_endian(array)
+        array = container.little_endian(np.asarray(array))
         if not array.ndim:
             return {"dtype": array.dtype.name, "bytes": array.tobytes().hex()}
+        if is_unique:
+            self.arrays.append(array)
+            return {"member": len(self.arrays) - 1}
         content = (array.dtype.name, array.shape, hashlib.sha256(array.data).digest())
         if content not in self._numbers:
             self._numbers[content] = len(self.arrays)

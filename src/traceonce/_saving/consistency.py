@@ -12,6 +12,7 @@ from traceonce._graph.leaves import dimension, parameter
 from traceonce._graph.node import Node, new_trace
 from traceonce._graph.types import BOOL, FLAG, FLOAT64, INT64, ArrayType, DType
 from traceonce._saving.records import Refused, pick
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.tracer import Kind
 
 
@@ -31,11 +32,16 @@ def check_trace(trace: FunctionTrace, signature: inspect.Signature) -> None:
             if isinstance(pattern, Data)
         }
         token = [parameter(FLAG)] if trace.has_effects else []
-        parameters = [*dimensions.values(), *arguments.values(), *token]
+        state = [parameter(_type_of(variable)) for variable in trace.variables]
+        parameters = [*dimensions.values(), *arguments.values(), *token, *state]
         copy = _bind(trace.graph, parameters)
         _bind(trace.guard, parameters)
     _check_results(trace, arguments, copy)
     _check_guard(trace)
+
+
+def _type_of(variable: Holder) -> ArrayType:
+    return ArrayType(variable._value.dtype, variable._value.shape)
 
 
 def _argument(pattern: Data, dimensions: dict[str, Node]) -> Node:
@@ -56,7 +62,13 @@ def _bind(graph: Graph, parameters: list[Node]) -> Copy:
 
 
 def _check_results(trace: FunctionTrace, arguments: dict[int, Node], copy: Copy) -> None:
-    results = trace.graph.results
+    results = list(trace.graph.results)
+    for position in reversed(trace.assigned):
+        _require(
+            bool(results)
+            and results.pop().type == _type_of(pick(trace.variables, position, "variable")),
+            "what it assigns to a variable does not have that variable's type",
+        )
     kinds = [output for output in trace.outputs if isinstance(output, Kind)]
     _require(
         len(results) == len(kinds) + len(trace.written) + trace.has_effects,
@@ -82,7 +94,8 @@ def _check_guard(trace: FunctionTrace) -> None:
     expected = [ArrayType(array.dtype, array.shape) for array in trace.expected]
     _require([node.type for node in guard.results] == expected, "its guard gives the wrong types")
     read = [*guard.results, *(each for node in guard.nodes for each in node.inputs)]
-    arrays = {node for node in guard.parameters if node.rank}
+    first_variable = len(guard.parameters) - len(trace.variables)
+    arrays = {node for at, node in enumerate(guard.parameters) if node.rank or at >= first_variable}
     _require(arrays.isdisjoint(read) and not guard.has_effect, "its guard does more than guard")
 
 

@@ -22,7 +22,7 @@ from traceonce._version import __version__
 
 FORMAT, VERSION = "traceonce", 1
 MANIFEST, CHECKSUM = "manifest.json", "checksum"
-_CHUNK = 2**22
+_CHUNK = 2**20
 
 
 def write(path: str, contents: Record, arrays: Sequence[Array]) -> None:

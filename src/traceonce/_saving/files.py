@@ -11,15 +11,20 @@ from traceonce._errors import GraphError, LoadError, SaveError
 from traceonce._saving import container
 from traceonce._saving.arrays import ArrayWriter
 from traceonce._saving.graphs import GraphWriter
-from traceonce._saving.objects import ObjectWriter, read_objects
+from traceonce._saving.loading import read_objects
+from traceonce._saving.members import as_nest, attributes_of, has_attributes
+from traceonce._saving.objects import ObjectWriter
 from traceonce._saving.records import Refused, brief, field, pick
 from traceonce._saving.restored import Signature, Signatures
+from traceonce._tracing.holders import Holder
+from traceonce._tracing.recording import active_recording
+from traceonce._tracing.tracer import refusal
 
 DEFAULT_SIGNATURE = "serving_default"
 
 
 def save(obj: Any, path: str | os.PathLike[str], signatures: Any = None) -> None:
-    """Save a function, or a dict of functions, to one file that loads without their source.
+    """Save a function, a module or a dict of them to one file that loads without their source.
 
     `signatures` is a dict of functions by name, or one function to be named "serving_default".
     The file at `path` is replaced only once the new one is whole.
@@ -27,11 +32,17 @@ def save(obj: Any, path: str | os.PathLike[str], signatures: Any = None) -> None
     path = os.fsdecode(path)
     arrays = ArrayWriter()
     graphs = GraphWriter(arrays)
-    objects = ObjectWriter(arrays, graphs)
     try:
+        _check_root(obj)
+        named = _signatures(obj, signatures)
+        objects = ObjectWriter(arrays, graphs, [obj, *(named or {}).values()])
         root = objects.add(obj, "the object")
-        named = _add_signatures(obj, signatures, objects)
-        contents = {"root": root, "signatures": named, "objects": objects.records}
+        if named is None:
+            functions = objects.functions()
+            numbers = {DEFAULT_SIGNATURE: functions[0]} if len(functions) == 1 else {}
+        else:
+            numbers = {name: objects.add(f, f"the signature {name!r}") for name, f in named.items()}
+        contents = {"root": root, "signatures": numbers, "objects": objects.finish()}
         container.write(path, {**contents, "graphs": graphs.records()}, arrays.arrays)
     except (Refused, SaveError) as cause:
         raise SaveError(f"cannot save {path}: {cause}") from None
@@ -57,23 +68,31 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise LoadError(message) from cause
 
 
-def _add_signatures(obj: Any, signatures: Any, objects: ObjectWriter) -> dict[str, int]:
+def _check_root(obj: Any) -> None:
+    """What is loaded must be able to take the attribute `signatures`."""
+    if active_recording():
+        raise refusal("to.save cannot be called inside a traced function. Call it outside")
+    if has_attributes(obj) and "signatures" in attributes_of(obj):
+        raise Refused("the object has an attribute `signatures`, which loading sets. Rename it")
+    if not isinstance(obj, dict) and (isinstance(obj, Holder) or as_nest(obj)):
+        raise Refused(f"the object is of type {type(obj).__name__}. Put it in a dict or a module")
+
+
+def _signatures(obj: Any, signatures: Any) -> dict[str, Any] | None:
     if signatures is None and isinstance(getattr(obj, "signatures", None), Signatures):
         signatures = obj.signatures
     if signatures is None:
-        functions = [n for n, record in enumerate(objects.records) if record["kind"] == "function"]
-        return {DEFAULT_SIGNATURE: functions[0]} if len(functions) == 1 else {}
+        return None
     named = signatures if isinstance(signatures, dict) else {DEFAULT_SIGNATURE: signatures}
-    numbers = {}
+    functions = {}
     for name, entry in named.items():
-        function = entry.function if isinstance(entry, Signature) else entry
-        if not isinstance(name, str) or not is_function(function):
+        functions[name] = entry.function if isinstance(entry, Signature) else entry
+        if not isinstance(name, str) or not is_function(functions[name]):
             raise Refused(
                 "a signature needs a string for its name and a to.function or a concrete "
                 f"function for its value, not {brief(name)} and {brief(entry)}"
             )
-        numbers[name] = objects.add(function, f"the signature {name!r}")
-    return numbers
+    return functions
 
 
 def _read(file: container.Reader) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from traceonce._api.portable import Portable
@@ -18,6 +18,8 @@ from traceonce._saving.graphs import GraphWriter
 from traceonce._saving.records import Record, Refused, choose, expect, field, pick
 from traceonce._saving.stand_ins import Placeholder
 from traceonce._saving.values import read_leaf, read_leaves, write_leaf, write_leaves
+from traceonce._state.module import Module
+from traceonce._state.variable import Variable
 from traceonce._tracing import nests
 from traceonce._tracing.tracer import Kind
 
@@ -26,10 +28,10 @@ _PASSING = {kind.name.lower(): kind for kind in inspect._ParameterKind}
 
 
 class FunctionWriter:
-    """Writes one function."""
+    """Writes one function. `refer` gives the number of a variable or a module."""
 
-    def __init__(self, arrays: ArrayWriter, graphs: GraphWriter) -> None:
-        self._arrays, self._graphs = arrays, graphs
+    def __init__(self, arrays: ArrayWriter, graphs: GraphWriter, refer: Callable[..., int]) -> None:
+        self._arrays, self._graphs, self._refer = arrays, graphs, refer
         self._placeholders: dict[int, Record] = {}
         """For the defaults that have no saved form, by their `id`."""
 
@@ -57,8 +59,7 @@ class FunctionWriter:
         try:
             return {"value": write_leaf(value, self._arrays)}
         except Refused:
-            label = value.label if isinstance(value, Placeholder) else _label(value)
-            record = {"placeholder": len(self._placeholders), "label": label}
+            record = {"placeholder": len(self._placeholders), "label": label_of(value)}
             return self._placeholders.setdefault(id(value), record)
 
     def _trace(self, trace: FunctionTrace) -> Record:
@@ -77,6 +78,8 @@ class FunctionWriter:
             "replaced": list(trace.replaced),
             "replacements": outputs[returned:],
             "has_effects": trace.has_effects,
+            "variables": [self._refer(each, must_be_reachable=False) for each in trace.variables],
+            "assigned": list(trace.assigned),
         }
 
     def _pattern(self, pattern: Pattern, name: str) -> Record:
@@ -93,6 +96,8 @@ class FunctionWriter:
         return self._constant(output.value, "a result")
 
     def _constant(self, value: Any, name: str) -> Record:
+        if isinstance(value, Variable | Module):
+            return {"object": self._refer(value, must_be_reachable=True)}
         try:
             return {"value": write_leaf(value, self._arrays)}
         except Refused as cause:
@@ -102,16 +107,24 @@ class FunctionWriter:
             ) from None
 
 
-def _label(value: Any) -> str:
+def label_of(value: Any) -> str:
     """Not its repr, which may hold an address that differs from run to run."""
+    if isinstance(value, Placeholder):
+        return value.label
     return str(getattr(value, "__name__", type(value).__name__))
+
+
+def _listed(record: Record, name: str) -> list[Any]:
+    return field(record, name, list) if name in record else []
 
 
 class FunctionReader:
     """Reads one function."""
 
-    def __init__(self, file: container.Reader, graphs: Sequence[Graph]) -> None:
-        self._file, self._graphs = file, graphs
+    def __init__(
+        self, file: container.Reader, graphs: Sequence[Graph], objects: Sequence[Any]
+    ) -> None:
+        self._file, self._graphs, self._objects = file, graphs, objects
         self._placeholders: dict[int, Placeholder] = {}
 
     def read(self, record: object) -> Portable:
@@ -155,7 +168,14 @@ class FunctionReader:
             written=tuple(field(record, "written", list)),
             replaced=tuple(replaced),
             has_effects=field(record, "has_effects", bool),
+            variables=tuple(self._object(each, Variable) for each in _listed(record, "variables")),
+            assigned=tuple(_listed(record, "assigned")),
         )
+
+    def _object(self, number: object, *kinds: type[Any]) -> Any:
+        if not isinstance(found := pick(self._objects, number, "object"), kinds):
+            raise Refused(f"object {number} is not a {kinds[0].__name__}")
+        return found
 
     def _pattern(self, record: Any) -> Pattern:
         if "kind" not in expect(record, dict, "an argument"):
@@ -175,6 +195,8 @@ class FunctionReader:
     def _constant(self, record: Any) -> Any:
         if "value" in expect(record, dict, "a constant"):
             return read_leaf(record["value"], self._file)
+        if "object" in record:
+            return self._object(record["object"], Module, Variable)
         number = field(record, "placeholder", int)
         placeholder = Placeholder(number, field(record, "label", str))
         return self._placeholders.setdefault(number, placeholder)

@@ -12,7 +12,7 @@ from traceonce._saving.records import Refused, brief
 
 
 class Placeholder:
-    """A default that had no saved form. It selects the traces that were made with that default."""
+    """Stands for what had no saved form. A default selects the traces that were made with it."""
 
     def __init__(self, number: int, label: str) -> None:
         self.number, self.label = number, label
@@ -24,7 +24,7 @@ class Placeholder:
         return hash(self.number)
 
     def __repr__(self) -> str:
-        return f"<default {self.label}>"
+        return f"<{'unsaved' if self.number < 0 else 'default'} {self.label}>"
 
 
 class _StandIn(type):

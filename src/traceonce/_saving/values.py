@@ -99,7 +99,7 @@ def write_leaves(structure: Structure, leaves: list[Any], arrays: ArrayWriter) -
         if part.container is None:
             return {"leaf": next(remaining)}
         children = [write(child) for child in part.children]
-        return {**_write_container(part, arrays), "children": children}
+        return {**write_container(part, arrays), "children": children}
 
     return write(structure)
 
@@ -113,15 +113,13 @@ def read_leaves(record: object, file: container.Reader) -> tuple[Structure, list
             leaves.append(part["leaf"])
             return nests.LEAF
         children = tuple(map(read, field(part, "children", list)))
-        kind, keys = _read_container(part, len(children), file)
-        if not len(set(keys)) == len(keys) == len(children):
-            raise Refused(f"{brief(part)} does not have one key for each child")
+        kind, keys = read_container(part, len(children), file)
         return Structure(kind, keys, children)
 
     return read(record), leaves
 
 
-def _write_container(part: Structure, arrays: ArrayWriter) -> Record:
+def write_container(part: Structure, arrays: ArrayWriter) -> Record:
     assert part.container is not None
     if part.has_fields:
         is_tuple, name = issubclass(part.container, tuple), part.container.__name__
@@ -134,7 +132,17 @@ def _write_container(part: Structure, arrays: ArrayWriter) -> Record:
     return {"container": kind}
 
 
-def _read_container(
+def read_container(
+    record: Record, count: int, file: container.Reader
+) -> tuple[type[Any], tuple[Any, ...]]:
+    """The type and the keys of a container with `count` children."""
+    kind, keys = _type_and_keys(record, count, file)
+    if not len(set(keys)) == len(keys) == count:
+        raise Refused(f"{brief(record)} does not have one key for each child")
+    return kind, keys
+
+
+def _type_and_keys(
     record: Record, count: int, file: container.Reader
 ) -> tuple[type[Any], tuple[Any, ...]]:
     if (name := field(record, "container", str)) in _IS_TUPLE:
