@@ -53,3 +53,10 @@ def test_no_table_of_all_pairs_is_stored(fn):
     steps = steps_of(fn, to.TensorSpec((2000, 3), np.float64))
     stored = [typical_count(node.shape) for step in steps for node in step.targets]
     assert max(stored) <= 2000 * 3
+
+
+def test_a_stretched_axis_that_may_be_empty_is_read_inside_its_loop():
+    specs = [to.TensorSpec((None, None), np.float64), to.TensorSpec((None,), np.float64)]
+    shifted = to.function(lambda a, b: a[:1].sum(-1) + b, input_signature=specs)
+    assert shifted(np.ones((0, 10**9)), np.ones(0)).shape == (0,)
+    assert shifted(np.ones((2, 3)), np.ones(2)).tolist() == [4, 4]

@@ -114,11 +114,17 @@ def _operand_index(element: Element, operand: Node) -> Index:
 def _stretched_index(source: Shape, target: Shape, index: Index) -> Index:
     if source == target:
         return index
-    # A size that may turn out to be 1 moves by a step of 0 or 1.
     return tuple(
-        position if own == size else position * sizes.minimum(sizes.maximum(own - 1, 0), 1)
+        position if own == size else position * _stretched_step(own)
         for own, size, position in zip(source, target, index, strict=False)
     )
+
+
+def _stretched_step(size: Size) -> Size:
+    """0 along an axis that turns out to have one element, and 1 along a longer one."""
+    step = sizes.minimum(sizes.maximum(size - 1, 0), 1)
+    # A constant 0 lets the load move out of its loop, which is safe only if there is an element.
+    return 1 - size if step == 0 else step
 
 
 def window_index(window: Window, index: Index) -> Index:
