@@ -37,7 +37,7 @@ def positive(a):
 
 def dominant(a):
     """A matrix whose triangles and bands are all far from singular."""
-    return a / 8 + positive(a) / 2
+    return a.real / 8 + positive(a) / 2
 
 
 def first_column(b):

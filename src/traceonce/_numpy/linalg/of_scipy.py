@@ -31,7 +31,7 @@ from traceonce._numpy.values import (
     size_of,
 )
 from traceonce._ops import elementwise as ew
-from traceonce._ops.complex_numbers import conjugate
+from traceonce._ops.complex_numbers import conjugate, real_part
 from traceonce._ops.contraction import matmul, swap
 from traceonce._ops.linalg import functions
 from traceonce._ops.linalg.exponential import exponential
@@ -271,7 +271,7 @@ def _lu(
     if permute_l:
         return _result(unswap(swaps, lower)), upper
     if not p_indices:
-        return _result(unswap(swaps, identity)), _result(lower), upper
+        return _result(real_part(unswap(swaps, identity))), _result(lower), upper
     rows = broadcast(ew.convert(positions(swaps)[0], FLOAT64), swaps.shape)
     return result(checked.vectors(unswap(swaps, rows))).astype(np.int32), _result(lower), upper
 
