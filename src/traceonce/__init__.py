@@ -34,8 +34,9 @@ from traceonce._errors import (
     TraceError,
 )
 from traceonce._numpy.supported import supported
+from traceonce._loading import load
 from traceonce._runtime.threads import get_num_threads, set_num_threads
-from traceonce._saving.files import load, save
+from traceonce._saving.files import save
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
 

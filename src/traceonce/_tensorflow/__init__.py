@@ -1,0 +1,1 @@
+"""Reads TensorFlow SavedModels, without TensorFlow."""

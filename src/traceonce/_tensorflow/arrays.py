@@ -1,0 +1,92 @@
+"""What NumPy itself cannot do with a size that is not known yet.
+
+A tensor is traced, or is a plain array while it is a constant. Constants are kept so where that is
+cheap, because axes and other settings of an op are often computed from them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._api.effects import check
+from traceonce._numpy import composing
+from traceonce._numpy.composing import checked, on_axis
+from traceonce._numpy.values import as_array, size_of
+from traceonce._tracing.recording import active_recording, recording
+from traceonce._tracing.tracer import holds_tracer as is_traced
+from traceonce._tracing.tracer import node_of
+
+__all__ = ["checked", "is_traced", "on_axis"]
+
+SMALL = 64
+"""No setting of an op has more elements."""
+
+
+def traced(tensor: Any) -> Any:
+    """A tensor that can be indexed by traced values. Outside a trace, it stays as it is."""
+    return as_array(tensor) if active_recording() and tensor.dtype != object else tensor
+
+
+def filled(shape: Sequence[Any], value: Any, dtype: Any) -> Any:
+    """`np.full`. A large array is not stored."""
+    is_small = not is_traced([*shape, value]) and math.prod(shape) <= SMALL
+    if is_small or not active_recording():
+        return np.full(shape, value, dtype)
+    return composing.filled(shape, value, dtype)
+
+
+def zeros(shape: Sequence[Any], dtype: Any) -> Any:
+    """Zeros that traced values can be written into."""
+    return traced(filled(shape, 0, dtype))
+
+
+def counting(count: Any) -> Any:
+    return composing.counting(count) if is_traced(count) else np.arange(count)
+
+
+def as_size(number: Any) -> Any:
+    """An integer scalar, checked not to be negative, as an int whose arithmetic is exact."""
+    return counting(number).shape[0] if is_traced(number) else int(number)
+
+
+def as_scalar(number: Any, dtype: Any) -> Any:
+    """A size, or any other number, as a tensor."""
+    return filled((), number, dtype)
+
+
+def most(*sizes: Any) -> Any:
+    return composing.most(*sizes)
+
+
+def is_same_size(first: Any, second: Any) -> bool:
+    """Whether two sizes are equal in every call."""
+    return size_of(first) == size_of(second)
+
+
+def is_one(size: Any) -> bool:
+    """Whether a size is 1, where a rank depends on that. If it cannot be known, it must not be."""
+    found = size == 1
+    if not is_traced(found) or recording().is_concrete(node_of(found)):
+        return bool(found)
+    check(size != 1, "the rank of a tensor depends on whether an open size is 1, and here it is")
+    return False
+
+
+def conformed(tensor: Any, shape: Sequence[Any], what: str) -> Any:
+    """The tensor, which must have this shape. None stands for its own size."""
+    if len(shape) != tensor.ndim:
+        raise ValueError(f"{what} has {tensor.ndim} axes, and should have {len(shape)}")
+    pairs = zip(tensor.shape, shape, strict=True)
+    shape = [own if size is None else size for own, size in pairs]
+    if is_traced([tensor, *shape]):
+        return composing.conformed(tensor, shape, what)
+    return checked(tensor, tensor.shape == tuple(shape), ValueError, f"{what} is not {shape}")
+
+
+def not_negative(indices: Any) -> Any:
+    """Where NumPy would count from the end, TensorFlow raises."""
+    return checked(indices, indices >= 0, IndexError, "an index is negative")
