@@ -4,7 +4,7 @@ from importlib import import_module
 
 from benchmarks.workload import WORKLOADS
 
-for family in ("rbf", "calls", "maps", "ode", "pinn", "pairs", "matmul", "growth"):
+for family in ("rbf", "calls", "maps", "ode", "pinn", "pairs", "matmul", "resnet", "growth"):
     import_module(f"{__name__}.{family}")
 
 __all__ = ["WORKLOADS"]

@@ -23,7 +23,7 @@ from traceonce._ops.shaping import (
     ints,
     only,
     valid_shape,
-    zeros_like,
+    zeros,
 )
 
 _TOO_SHORT = Failure(ValueError, "windows of {} elements do not fit an axis of size {}")
@@ -93,7 +93,8 @@ class Windows(Sliding):
         return arrays[0][self._places(arrays[0].shape)]
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
-        return [OverlapAdd(**self.attributes)(zeros_like(node.inputs[0]), cotangent)]
+        blank = zeros(ArrayType(cotangent.dtype, node.inputs[0].shape))
+        return [OverlapAdd(**self.attributes)(blank, cotangent)]
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return self._batched()(*inputs)

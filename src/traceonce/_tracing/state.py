@@ -209,6 +209,6 @@ class Outcome(NamedTuple):
 
 
 _LOCAL = (
-    "this to.Variable does not outlive the function, and it starts from traced or random values or leaves "
-    "the branch or loop that made it. Use an ordinary array, or make the variable outside"
+    "this to.Variable does not outlive the function, and it starts from traced or random values "
+    "or leaves the branch or loop that made it. Use an ordinary array, or make the variable outside"
 )

@@ -9,6 +9,7 @@ import copy
 import functools
 import io
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from types import (
     BuiltinMethodType,
@@ -232,7 +233,8 @@ class Survey:
     def _instance(self, place: Place, value: Any, uses: frozenset[Use]) -> Read:
         kind, usage = type(value), self.usage
         try:
-            own = object.__getattribute__(value, "__dict__")
+            lookup = threading.local if isinstance(value, threading.local) else object
+            own = lookup.__getattribute__(value, "__dict__")
         except AttributeError:
             own = {}
         names = set(usage.attributes)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
+from traceonce._api.control import cond
 from traceonce._errors import TraceError
 from traceonce._numpy.sliding import Slide
-from traceonce._numpy.values import as_array
-from traceonce._tracing.tracer import holds_tracer
+from traceonce._numpy.values import as_array, new_array, require
+from traceonce._tracing.holders import Holder, snapshot
+from traceonce._tracing.recording import active_recording
+from traceonce._tracing.tracer import holds_tracer, node_of
 
 Choice = TypeVar("Choice")
 
@@ -46,16 +50,20 @@ def _repeated(value: Any, count: int, name: str) -> list[Any]:
     return values
 
 
+def margins(rank: int, padding: Any) -> tuple[tuple[int, int], ...]:
+    """The zeros before and after each axis."""
+    pairs = (for_each_axis(each, 2, "padding", 0) for each in _repeated(padding, rank, "padding"))
+    return tuple((before, after) for before, after in pairs)
+
+
 def slides(rank: int, strides: Any, padding: Any, dilation_rate: Any = 1) -> tuple[Slide, ...]:
     if isinstance(padding, str):
-        margins = [named({"valid": (0, 0), "same": None}, padding.lower(), "padding")] * rank
+        padding = named({"valid": 0, "same": None}, padding.lower(), "padding")
+        around = [None] * rank if padding is None else margins(rank, padding)
     else:
-        pairs = (
-            for_each_axis(each, 2, "padding", 0) for each in _repeated(padding, rank, "padding")
-        )
-        margins = [(before, after) for before, after in pairs]
+        around = margins(rank, padding)
     steps = for_each_axis(strides, rank, "strides")
-    return tuple(map(Slide, steps, for_each_axis(dilation_rate, rank, "dilation_rate"), margins))
+    return tuple(map(Slide, steps, for_each_axis(dilation_rate, rank, "dilation_rate"), around))
 
 
 def pinned(size: Any) -> Any:
@@ -67,17 +75,44 @@ def pinned(size: Any) -> Any:
 
 
 def array(value: Any) -> Any:
-    """A list or a number as an array. Arrays, variables and traced values stay as they are."""
-    if holds_tracer(value):
-        return value if isinstance(value, np.ndarray | np.generic) else as_array(value)
-    return (
-        value
-        if hasattr(value, "__array_ufunc__") and hasattr(value, "dtype")
-        else np.asarray(value)
-    )
+    """Arrays and traced values as they are, which keeps them on any tape. Others as arrays."""
+    if isinstance(value, np.ndarray | np.generic | Holder):
+        return value
+    return as_array(value) if active_recording() and holds_tracer(value) else np.asarray(value)
 
 
 def floats(value: Any) -> Any:
     """An array of floats. Anything else becomes float32."""
     value = array(value)
     return value if value.dtype.kind in "fc" else value.astype(np.float32)
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    value = array(value)
+    return value if value.dtype == dtype else value.astype(dtype)
+
+
+def positions(value: Any, count: Any, what: str) -> Any:
+    """Integers from 0 up to `count`. Unlike an index, a negative one is a mistake."""
+    ids = snapshot(array(value))
+    if ids.dtype.kind not in "iu":
+        raise TypeError(f"{what} must be integers, not {ids.dtype}")
+    is_inside, message = (ids >= 0) & (ids < count), f"{what} must lie in [0, {{}}), not at {{}}"
+    if active_recording():
+        node = node_of(ids.astype(np.int64))
+        checked = require(node, node_of(is_inside), IndexError, message, node_of(count), node)
+        return new_array(checked)
+    if not is_inside.all():
+        raise IndexError(message.format(count, ids[~is_inside][0]))
+    return ids
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=\dD)(?=[A-Z])", "_", name).lower()
+
+
+def by_flag(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """Branch on `training`, which may be traced."""
+    if active_recording() and holds_tracer(flag):
+        return cond(flag, if_true, if_false)
+    return if_true() if flag else if_false()

@@ -61,11 +61,9 @@ def conv_transpose(
     rank = _spatial_rank(inputs, kernel)
     moves = slides(rank, strides, padding, dilation_rate)
     if output_shape is None:
-        extra: Sequence[int | None] = [None] * rank
-        if output_padding is not None:
-            extra = for_each_axis(output_padding, rank, "output_padding", 0)
-        sizes = (np.shape(inputs)[1:-1], np.shape(kernel)[:-2])
-        output_shape = list(map(_upsampled, moves, *sizes, extra))
+        output_shape = upsampled(
+            np.shape(inputs)[1:-1], np.shape(kernel)[:-2], moves, output_padding
+        )
     elif output_padding is not None or len(output_shape) != rank:
         raise ValueError(f"give either output_padding, or an output_shape of {rank} spatial sizes")
     return _run(_conv_transpose, inputs, kernel, tuple(output_shape), slides=moves)
@@ -93,7 +91,17 @@ def _spatial_rank(inputs: Any, kernel: Any = None) -> int:
     return rank - 2
 
 
+def upsampled(counts: Any, widths: Any, moves: Sequence[Slide], output_padding: Any) -> list[Any]:
+    """The spatial sizes that a transposed convolution gives, as Keras has them."""
+    extra: Sequence[int | None] = [None] * len(moves)
+    if output_padding is not None:
+        extra = for_each_axis(output_padding, len(moves), "output_padding", 0)
+    return list(map(_upsampled, moves, counts, widths, extra))
+
+
 def _upsampled(slide: Slide, count: Any, width: Any, extra: int | None) -> Any:
+    if count is None:
+        return None
     reach = slide.reach(pinned(width))
     if slide.margins is None and extra is None:
         return count * slide.step

@@ -42,9 +42,7 @@ def get(activation: str | Callable[[Any], Any] | None) -> Callable[[Any], Any]:
     """The function of this name. A function is returned as it is, and None means `linear`."""
     if callable(activation):
         return activation
-    functions = {name: globals()[name] for name in __all__ if name != "get"}
-    found: Callable[[Any], Any] = named(functions, activation or "linear", "activation")
-    return found
+    return named(_BY_NAME, activation or "linear", "activation")
 
 
 def linear(x: Any) -> Any:
@@ -165,3 +163,8 @@ def _decay(x: Any) -> Any:
 def _shifted(x: Any, axis: Any) -> Any:
     x = floats(x)
     return x - stop_gradient(x.max(axis, keepdims=True))
+
+
+_BY_NAME: dict[str, Callable[[Any], Any]] = {
+    name: globals()[name] for name in __all__ if name != "get"
+}
