@@ -32,7 +32,7 @@ def interpreted(fn, *args, open_sizes=False):
     return to.function(fn, input_signature=specs, jit_compile=False)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ROWS)
 def test_interpreted(name, dtype):
     given = calls(SHAPES[name], dtype)

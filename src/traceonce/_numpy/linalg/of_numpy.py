@@ -13,6 +13,7 @@ from traceonce._graph import sizes
 from traceonce._graph.leaves import as_size, from_size, results
 from traceonce._graph.node import Node
 from traceonce._graph.types import FLOAT32, FLOAT64
+from traceonce._numpy.composing import most
 from traceonce._numpy.linalg import checked
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import (
@@ -185,7 +186,7 @@ def _svdvals(x: Any, /) -> Any:
 
 
 def _longer_side(matrix: Any) -> Any:
-    return python_int(sizes.maximum(*node_of(matrix).shape[-2:]))
+    return most(*matrix.shape[-2:])
 
 
 @implements(np.linalg.matrix_rank)
@@ -211,7 +212,9 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MIS
     cutoff = rtol if rcond is None else rcond
     is_given = cutoff is not MISSING and cutoff is not None
     if not is_given:
-        cutoff = 1e-15 if rtol is MISSING else _longer_side(a) * np.finfo(node_of(a).dtype).eps
+        cutoff = (
+            1e-15 if rtol is MISSING else _longer_side(as_array(a)) * np.finfo(node_of(a).dtype).eps
+        )
     return finish(checked.pseudo_inverse(matrix, cutoff, may_truncate=is_given)[0])
 
 

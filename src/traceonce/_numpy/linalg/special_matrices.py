@@ -8,9 +8,10 @@ import numpy as np
 
 from traceonce._graph import sizes
 from traceonce._graph.sizes import Size
+from traceonce._numpy.composing import counting
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, common_dtype, new_array
-from traceonce._ops.shaping import Iota, UpdateSlice, broadcast, full, with_rank
+from traceonce._ops.shaping import UpdateSlice, broadcast, full, with_rank
 from traceonce._tracing.tracer import node_of
 
 
@@ -18,7 +19,7 @@ def _by_antidiagonals(head: Any, tail: Any, rows: Any, columns: Any) -> Any:
     """Element (i, j) is number i + j of two vectors that are joined."""
     stack = np.broadcast_arrays(head[..., :0], tail[..., :0])[0].shape[:-1]
     parts = [np.broadcast_to(each, (*stack, each.shape[-1])) for each in (head, tail)]
-    i, j = (new_array(Iota(node_of(each).shape[-1])()) for each in (rows, columns))
+    i, j = (counting(each.shape[-1]) for each in (rows, columns))
     return np.concatenate(parts, -1)[..., i[:, None] + j]
 
 
