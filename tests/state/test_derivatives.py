@@ -348,7 +348,7 @@ def test_looking_at_values_is_harmless():
         np.testing.assert_allclose(y, 4)
         z = y * 0.5
         assert (float(z), f"{z:.1f}", z.item()) == (2, "2.0", 2)
-    assert tape.gradient(z, x) == 2
+    assert tape.gradient(z, x) == 2 == pytest.approx(z)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,12 @@ def in_a_map(v, n, x):
     return to.vectorized_map(lambda row: v.assign(v * 0.5 + row).sum() * n.assign_add(1), x)
 
 
+def in_effects(v, n, x):
+    seen = to.numpy_function(np.cumsum, [v.assign_add(x)], x)
+    rounds = to.scan(lambda count, _: (count + 1.0, None), x[0], length=n.assign_add(1))[0]
+    return seen, rounds, to.cond(n, lambda: x, lambda: -x)
+
+
 def mapped_over(v, n, x):
     return to.vectorized_map(lambda row: row * n, v), to.vmap(np.multiply)(v, x)
 
@@ -99,6 +105,7 @@ BODIES = [
     in_a_while_loop,
     as_a_carry,
     in_a_map,
+    in_effects,
     mapped_over,
     with_python_control,
     with_a_variable_of_its_own,
@@ -114,6 +121,14 @@ def test_decorating_changes_neither_results_nor_variables(body, compiled):
         assert_same(function(X), body(*plain, X))
         assert_same([each.numpy() for each in traced], [each.numpy() for each in plain])
     assert function.trace_count == 1
+
+
+def test_printing_shows_the_value_of_that_moment(capsys):
+    n = to.Variable(0)
+    count = interpreted(lambda: to.print(n.assign_add(1)))
+    count()
+    count()
+    assert capsys.readouterr().out == "1\n2\n"
 
 
 def test_a_map_that_assigns_runs_in_order():
@@ -197,6 +212,13 @@ def test_bad_input_names_its_cause(decorate, body, error, words):
     with pytest.raises(error, match=words):
         decorate(body)(v)
     assert v.numpy().tolist() == [1, 2, 3]
+
+
+def test_a_callback_cannot_assign_behind_the_function():
+    n = to.Variable(0)
+    with pytest.raises(to.TraceError, match="callback assigns"):
+        interpreted(lambda: (n.assign(1), to.numpy_function(lambda: n.assign(2), (), None)))()
+    assert n.numpy() == 0
 
 
 def test_an_open_size_is_checked_when_it_runs():

@@ -20,7 +20,7 @@ from traceonce._tracing.control.stage import as_extent
 from traceonce._tracing.control.values import truth
 from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, node_of, refusal, wrap
+from traceonce._tracing.tracer import Kind, holds_tracer, node_of, refusal, wrap
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
@@ -124,7 +124,7 @@ def _scan(fn: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool
 
 
 def _as_length(length: Any) -> Size:
-    if isinstance(length, Tracer) and node_of(length).dtype.kind in "iu" and not np.ndim(length):
+    if holds_tracer(length) and node_of(length).dtype.kind in "iu" and not np.ndim(length):
         return as_extent(convert(node_of(length), INT64))
     if (count := operator.index(length)) < 0:
         raise ValueError(f"length must not be negative, and is {count}")

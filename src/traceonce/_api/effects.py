@@ -20,7 +20,9 @@ from traceonce._graph.types import BOOL, SIZE, ArrayType, DType
 from traceonce._ops.elementwise import Require, convert
 from traceonce._ops.host import FORMS, STREAMS, Callback, Print, as_promised
 from traceonce._ops.reductions import reduce
+from traceonce._state.arraylike import snapshots
 from traceonce._tracing.control.stage import as_extent, in_order
+from traceonce._tracing.holders import Holder
 from traceonce._tracing.nests import flatten, flatten_like, map_leaves, unflatten
 from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import (
@@ -52,6 +54,7 @@ class _Gap:
 
 def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None) -> None:
     """Python's `print`, each time that the function runs. `file` is a standard stream."""
+    values = snapshots(values)
     if active_recording() is None:
         builtins.print(*values, sep=sep, end=end, file=file)
         return
@@ -111,8 +114,8 @@ class _PythonCall:
 
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> None:
         self._fn, self._label = fn, getattr(fn, "__name__", type(fn).__name__)
-        leaves, self._layout = flatten(tuple(args))
         is_live = active_recording() is not None
+        leaves, self._layout = flatten(snapshots(tuple(args)) if is_live else tuple(args))
         traced = {at: x for at, x in enumerate(leaves) if is_live and isinstance(x, Tracer)}
         self._inputs = [node_of(leaf) for leaf in traced.values()]
         self._forms = {at: FORMS[_FORM_OF[kind_of(leaf)]] for at, leaf in traced.items()}
@@ -172,6 +175,8 @@ class _PythonCall:
 
 
 def _copy(leaf: Any) -> Any:
+    if isinstance(leaf, Holder):
+        return np.array(leaf)  # No tape can follow what the callback does with it.
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 

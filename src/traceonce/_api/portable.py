@@ -52,9 +52,8 @@ def export(function: Any) -> Portable:
             request = _request_again(entry.trace.structure, patterns, entry.examples)
             if request and not _is_served(request, entries):
                 entries.append(_reopened(inner, entry, request))
-        for structure, patterns in () if entries else list(inner._inlined.values()):
-            request = _request_again(structure, patterns, [UNKNOWN] * len(patterns))
-            if request:
+        for structure, inlined in () if entries else list(inner._inlined.values()):
+            if request := _request_again(structure, inlined, [UNKNOWN] * len(inlined)):
                 entries.append(_reopened(inner, None, request))
     if any(NEW_VARIABLE in entry.reads for entry in entries):
         raise SaveError(f"{inner._name} makes a to.Variable in every call. Make it once")

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from traceonce._tracing.holders import Holder
+from traceonce._tracing.tracer import refusal
 
 _value_of = operator.attrgetter("_value")
 
@@ -32,6 +33,11 @@ class _Claims:
         self.held[:] = [claim for claim in self.held if claim[0] == threading.get_ident()]
 
     def wait_for(self, access: Access, thread: int) -> None:
+        if any(owner == thread and access.conflicts_with(held) for owner, held in self.held):
+            raise refusal(
+                "a callback assigns a variable that the running function uses too, and one of the "
+                "two would be lost. Return the value from the callback, and assign it there"
+            )
         while any(owner != thread and access.conflicts_with(held) for owner, held in self.held):
             self.waiting += 1
             try:

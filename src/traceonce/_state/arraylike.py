@@ -22,6 +22,7 @@ _ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
     *("and", "or", "xor", "lshift", "rshift"),
 )
+_PLAIN = {np.ndarray, np.float32, np.float64, float, int, slice, str}
 _WRITE_TO_THEIR_FIRST = {
     *("numpy.copyto", "numpy.fill_diagonal", "numpy.place", "numpy.put", "numpy.put_along_axis"),
     *("numpy.putmask", "at", "the method fill", "the method partition", "the method put"),
@@ -31,6 +32,9 @@ _WRITE_TO_THEIR_FIRST = {
 
 class ArrayLike(Holder):
     __slots__ = ()
+
+    _is_always_watched = False
+    """Whether what is computed from it is watched even when no tape is open."""
 
     def _followed(self, array: Any = None) -> history.Value | None:
         """Its value, or the earlier `array`, as the open tapes see it. None if they do not."""
@@ -209,19 +213,29 @@ def written(array: Any, write: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 def snapshots(nest: Any) -> Any:
     """The nest with each holder read. One that has none is not copied."""
+    if type(nest) in _PLAIN:
+        return nest
     leaves, structure = nests.flatten(nest)
     has_holders = any(isinstance(leaf, ArrayLike) for leaf in leaves)
     return nests.unflatten(structure, map(snapshot, leaves)) if has_holders else nest
 
 
+def _is_simple(value: Any) -> bool:
+    """Whether it neither is nor holds a watched array, as can be seen without a search."""
+    kind = type(value)
+    return kind in _PLAIN or (issubclass(kind, ArrayLike) and not kind._is_always_watched)
+
+
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function of arrays, with its value in the place of each holder."""
+    if not kwargs and not history.DETOURS and all(map(_is_simple, args)):
+        return function(*map(snapshot, args))
     leaves, structure = nests.flatten((args, kwargs))
     holders = [leaf for leaf in leaves if isinstance(leaf, ArrayLike)]
     if not holders and isinstance(function, np.ufunc | type(np.sum)):
         # NumPy found one in some other sequence, and would only come back here.
         raise TypeError(f"give {function.__name__} its variables in a list or a tuple")
-    if not active_recording() and any(map(_watched().concerns, holders)):
+    if not active_recording() and any(x._is_always_watched or x._followed() for x in holders):
         return _watched().apply(function, structure, leaves)
     args, kwargs = nests.unflatten(structure, map(snapshot, leaves))
     return function(*args, **kwargs)

@@ -125,8 +125,8 @@ class Variable(ArrayLike):
 
     def _update(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         def changed(array: Any) -> list[Any]:
-            rest, keywords = snapshots((args, kwargs))
-            return [written(array, write, *rest, **keywords)]
+            keywords = {name: snapshots(value) for name, value in kwargs.items()}
+            return [written(array, write, *map(snapshots, args), **keywords)]
 
         if record := active_recording():
             (new,) = changed(wrap(record.state.contents(self), Kind.ARRAY))

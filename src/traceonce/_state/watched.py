@@ -39,7 +39,11 @@ class Watched(ArrayLike):
     """An array or a NumPy scalar with a history. `isinstance` takes it for what it holds."""
 
     __slots__ = ("_base", "_current", "_seen", "_window")
+    _is_always_watched = True
     __hash__ = None  # type: ignore[assignment]
+
+    def __new__(cls, value: Value) -> Watched:
+        return object.__new__(Watched if type(value.array) is np.ndarray else _Scalar)
 
     def __init__(self, value: Value) -> None:
         self._current = value
@@ -92,9 +96,14 @@ class Watched(ArrayLike):
         return f"to.watch({self._value!r})"
 
 
-def concerns(holder: ArrayLike) -> bool:
-    """Whether what is computed from a holder is watched."""
-    return isinstance(holder, Watched) or holder._followed() is not None
+class _Scalar(Watched):
+    """Code that asks whether it is a collection must hear that it is not."""
+
+    __slots__ = ()
+    __len__ = __iter__ = __contains__ = None  # type: ignore[assignment]
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self._value)
 
 
 def is_inexact(leaf: Any) -> bool:

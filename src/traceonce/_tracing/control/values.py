@@ -142,7 +142,7 @@ def cast(node: Node, dtype: DType, name: str) -> Node:
 
 def truth(value: Any) -> Node:
     """Python's `bool(value)`, as a node."""
-    if not isinstance(value, Tracer):
+    if not isinstance(value, Tracer | Holder):
         return constant(bool(value))
     node = node_of(value)
     what = "the truth value of an array is ambiguous unless it has one element. Use any() or all()"
