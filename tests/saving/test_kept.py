@@ -118,7 +118,32 @@ def plain_cofactors(x, y):
     return np.linalg.det(matrix := np.exp(x @ y.T)) * np.linalg.inv(matrix).T
 
 
+def searching(x, y):
+    places = np.searchsorted(np.sort(x[:, 0]), y[:, 0])
+    return np.partition(x, 1, axis=1)[:, 1] + places + (y[:, 1].copy().view(np.int64) >> 60)
+
+
+def sliding(x, y):
+    def total(x):
+        windows = np.lib.stride_tricks.sliding_window_view(x, 2, axis=1)
+        return np.sum(windows**2)
+
+    return to.grad(total)(x) + to.nn.conv(y[..., None], WEIGHTS[:, :1, None], padding=1)[..., 0]
+
+
+def plain_sliding(x, y):
+    return x * [2, 4, 2] + [np.correlate(row, WEIGHTS[:, 0], "same") for row in y]
+
+
+def draws(x, y):
+    generator = to.random.Generator(0)
+    return to.scan(lambda _, row: (None, row * (generator.random() < 1)), None, x)[1]
+
+
 PROGRAMS = {
+    searching: searching,
+    sliding: plain_sliding,
+    draws: lambda x, y: x,
     factorizations: factorizations,
     cofactors: plain_cofactors,
     with_a_variable: lambda x, y: x * (1 + y[0]),

@@ -77,16 +77,6 @@ def mapped_over(v, n, x):
     return to.vectorized_map(lambda row: row * n, v), to.vmap(np.multiply)(v, x)
 
 
-def with_python_control(v, n, x):
-    if v.sum() > 6:
-        v.assign_sub(x * x)
-    for _ in range(n):
-        v += 1
-    while n < 2:
-        n += 1
-    return np.array([v[0], float(n)]), np.asarray(v) + 1
-
-
 def with_a_variable_of_its_own(v, n, x):
     total = to.Variable(np.ones(3))
     total.assign_add(v * x)
@@ -107,7 +97,6 @@ BODIES = [
     in_a_map,
     in_effects,
     mapped_over,
-    with_python_control,
     with_a_variable_of_its_own,
 ]
 

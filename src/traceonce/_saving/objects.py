@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from traceonce._api.portable import Portable, export, is_function
+from traceonce._api.portable import Portable, Restored, export, is_function
 from traceonce._saving.arrays import ArrayWriter
 from traceonce._saving.functions import FunctionWriter, label_of
 from traceonce._saving.graphs import GraphWriter
@@ -130,6 +130,8 @@ class ObjectWriter:
         """What a module holds: the number of an object, a plain value, or None for neither."""
         if value is None:
             return {"value": None}
+        if isinstance(value, Restored) and not self._export(value).traces:
+            return None  # It came from another library's file, and cannot run.
         if is_function(value) or isinstance(value, Holder) or has_attributes(value):
             return self._refer(value, name, is_in_module=True)
         try:

@@ -97,7 +97,10 @@ def _are_same(first: Collection[Any], second: Collection[Any]) -> bool:
 
 
 def _current(module: Any) -> Census:
-    census: Census | None = getattr(module, "_census", None)
+    try:  # A subclass's own __getattr__ or __setattr__ must not get in the way.
+        census: Census | None = object.__getattribute__(module, "_census")
+    except AttributeError:
+        census = None
     if census is None or not census.is_current():
         census = Census(module)
         object.__setattr__(module, "_census", census)
