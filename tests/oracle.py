@@ -13,13 +13,13 @@ TOLERANCES |= {"complex64": 2e-5, "complex128": 1e-11}
 MODES = ("interpreted", "compiled")
 
 
-def agree(fn, *args, rtol=None, atol=None, open_sizes=False):
+def agree(fn, *args, rtol=None, atol=None, open_sizes=False, modes=MODES):
     """Run `fn` plain, interpreted and compiled, each on its own copy of the arguments.
 
     Values, dtypes, shapes, Python types, changed arguments and exception types must all match.
     With `open_sizes`, the arguments are arrays and every size is symbolic. Gives the plain outcome.
     """
-    return agree_on(fn, [args], rtol=rtol, atol=atol, open_sizes=open_sizes)[0]
+    return agree_on(fn, [args], rtol=rtol, atol=atol, open_sizes=open_sizes, modes=modes)[0]
 
 
 def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=None, modes=MODES):

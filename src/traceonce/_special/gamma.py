@@ -227,6 +227,7 @@ def betaln(a: Node, b: Node) -> Node:
     low, high, _ = _off_poles(a, b)
     is_far = (high >= FAR) & (low + high >= FAR)
     ratio = where(is_far, _log_rising(high, low), gammaln(low + high) - gammaln(high))
+    ratio = where(equal(high, math.inf), low * high, ratio)
     return where(is_pole(low) | is_pole(high), math.inf, gammaln(low) - ratio)
 
 
@@ -270,4 +271,4 @@ def poch(x: Node, m: Node) -> Node:
 )
 def binom(n: Node, k: Node) -> Node:
     value = _whole_if(is_whole(n) & is_whole(k), 1 / ((n + 1) * beta(n - k + 1, k + 1)))
-    return where(is_whole(n) & (n < 0), math.nan, where(equal(k, 0), 1, value))
+    return where(is_whole(n) & (n < 0), math.nan, where(equal(k, 0) & equal(n, n), 1, value))
