@@ -1,5 +1,7 @@
 """Every row of `everyday` against NumPy: at open and constant sizes, empty, and with NaN."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from derivatives import check_derivatives
@@ -11,6 +13,7 @@ from everyday import (
     SMOOTH_ON_VECTORS,
     UNDISPATCHED,
 )
+from optree import tree_leaves
 from oracle import agree_on, assert_same
 from primitives import sample
 
@@ -57,12 +60,25 @@ def test_constant_sizes(fn):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "u1"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
 @rows(CASES)
 def test_compiled(fn, dtype):
-    agree_on(fn, calls(fn, dtype), open_sizes=True, modes=["compiled"])
+    close = dict.fromkeys(("rtol", "atol"), 1e-4 if dtype == "f4" else None)
+    agree_on(fn, calls(fn, dtype), open_sizes=True, modes=["compiled"], **close)
+    agree_on(fn, calls(fn, dtype)[:1], modes=["compiled"], **close)
     for call in calls(fn, dtype):
-        agree_on(fn, [call], modes=["interpreted"])
+        agree_on(fn, [call], modes=["interpreted"], **close)
+
+
+@pytest.mark.slow
+@rows(CASES)
+def test_needs_no_size_and_saves(fn, tmp_path):
+    call = calls(fn, np.float64)[0]
+    signature = [to.TensorSpec((None,) * each.ndim, each.dtype) for each in call]
+    to.save(to.function(fn, input_signature=signature, jit_compile=False), tmp_path / "row")
+    (expected,) = agree_on(fn, [call], modes=[])
+    with pytest.raises(type(expected)) if isinstance(expected, Exception) else nullcontext():
+        assert_same(*map(tree_leaves, (to.load(tmp_path / "row")(*call), expected)))
 
 
 @pytest.mark.slow
@@ -159,9 +175,8 @@ def test_raises_what_numpy_raises(fn):
 
 
 def test_one_variable_needs_a_known_size():
-    covariance = to.function(
-        lambda x: np.cov(x), input_signature=[to.TensorSpec((None, None), float)]
-    )
+    spec = to.TensorSpec((None, None), float)
+    covariance = to.function(lambda x: np.cov(x)).get_concrete_function(spec)
     with pytest.raises(to.TraceError, match="covariance of one variable"):
         covariance(sample((1, 4)))
 

@@ -30,6 +30,7 @@ from traceonce._numpy.values import (
     new_array,
     python_int,
     shape_of,
+    size_of,
 )
 from traceonce._tracing.tracer import node_of
 
@@ -43,6 +44,8 @@ def _positions(obj: Any, size: Any) -> Any:
     """What a slice, a mask, or one or more integers point at."""
     if isinstance(obj, slice):
         return counting(size)[obj]
+    if isinstance(obj, int | np.integer) and not isinstance(obj, bool):
+        return python_int(size_of(obj))  # A constant one keeps the sizes of the pieces known.
     places = as_array(np.zeros(0, int) if isinstance(obj, list | tuple) and not obj else obj)
     if places.dtype.kind not in "biu":
         raise error(IndexError, "arrays used as indices must be of integer (or boolean) type")
@@ -71,7 +74,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     array, axis = _array_and_axis(arr, axis)
     size = array.shape[axis]
     places = _positions(obj, size)
-    if not places.ndim:
+    if not np.ndim(places):
         at = _from_start(places, size, size)
         return _spliced(array, axis, at, at + 1, [], most(size - 1, 0))
     if places.dtype == bool:
@@ -86,18 +89,17 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     array, axis = _array_and_axis(arr, axis)
     size = array.shape[axis]
     places = _positions(obj, size)
-    places = np.flatnonzero(places) if places.dtype == bool else places
-    if places.ndim > 1:
+    if np.ndim(places) > 1:
         raise error(ValueError, "the positions to insert at must be one dimensional or scalar")
     new = with_axes(new_array(cast(values, array.dtype)), array.ndim)
-    new = new if places.ndim else np.moveaxis(new, 0, axis)
+    if not np.ndim(places):
+        at, new = _from_start(places, size, size + 1), np.moveaxis(new, 0, axis)
+        block = filled(_resized(array, axis, new.shape[axis]), new, array.dtype)
+        return _spliced(array, axis, at, at, [block], size + new.shape[axis])
+    places = np.flatnonzero(places) if places.dtype == bool else places
     # A single position takes all the values that there are.
-    count = np.broadcast_arrays(vector(places), counting(new.shape[axis]))[0].size
-    places = _from_start(places, size, size + 1)
-    if not places.ndim:
-        block = filled(_resized(array, axis, count), new, array.dtype)
-        return _spliced(array, axis, places, places, [block], size + count)
-    places = np.broadcast_to(places, count)
+    places = np.broadcast_arrays(_from_start(places, size, size + 1), counting(new.shape[axis]))[0]
+    count = places.size
     # Each new element moves on by the number of new ones before it, and so does each old one.
     order = np.argsort(places, stable=True)
     targets = np.empty_like(order)

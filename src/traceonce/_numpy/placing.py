@@ -76,11 +76,26 @@ class Flat:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self.copy(), dtype)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return function(*map(_unflat, args), **{key: _unflat(x) for key, x in kwargs.items()})
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), inputs, kwargs)
+
     def __eq__(self, other: object) -> Any:
         return self.copy() == other
 
     def __ne__(self, other: object) -> Any:
         return self.copy() != other
+
+
+def _unflat(argument: Any) -> Any:
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_unflat, argument))
+    if not isinstance(argument, Flat):
+        return argument
+    elements = argument.copy()
+    return np.broadcast_to(elements, elements.shape)  # Read-only, since a write would be lost.
 
 
 attribute("flat")(lambda self: Flat(as_array(self)))

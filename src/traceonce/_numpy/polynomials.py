@@ -126,6 +126,20 @@ def _poly(seq_of_zeros: Any) -> Any:
     return fold(multiply, (counting(zeros.size + 1) == 0).astype(zeros.dtype), zeros)
 
 
+@implements(np.roots)
+def _roots(p: Any) -> Any:
+    """The eigenvalues of the companion matrix, which refuses real coefficients."""
+    p = _inexact(_coefficients(p))
+    if p.ndim != 1:
+        raise error(ValueError, "Input must be a rank-1 array.")
+    p = np.trim_zeros(p, "f")
+    core = np.trim_zeros(p, "b")
+    places = counting(most(core.size - 1, 0))
+    top = (-core[1:] / core[:1]).reshape(places.size)
+    companion = np.where(places[:, None] == 0, top, places[:, None] == places + 1)
+    return np.pad(np.linalg.eigvals(companion), (0, p.size - core.size))
+
+
 def _fit(basis: Callable[[Any], Any], x: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, ...]:
     """Least squares on columns of unit length: the coefficients, the matrix, and the details."""
     x, y = _inexact(x), _inexact(y)
@@ -179,7 +193,8 @@ class _Family(NamedTuple):
         x = as_array(x) if isinstance(x, list | tuple) else x
         if tensor and c.ndim > 1:
             c = c[(..., *[None] * np.ndim(x))]
-        zeros, degrees = _zeros_for(x, c), counting(c.shape[0])[::-1]
+        zeros = checked(_zeros_for(x, c), c.shape[0] > 0, IndexError, "there are no coefficients")
+        degrees = counting(c.shape[0])[::-1]
         if self.module == "polynomial":
             return fold(lambda total, term: as_array(total * x + term), zeros, c[::-1])[()]
 

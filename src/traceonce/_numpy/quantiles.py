@@ -153,7 +153,8 @@ def _quantile(own: Callable[..., Any], whole: int, *, skips_nans: bool) -> Calla
             found = _weighted(values, levels, spread, skips_nans=skips_nans)
         else:
             raise error(ValueError, f"Only method 'inverted_cdf' supports weights. Got: {method}.")
-        return _finish(found.astype(dtype), as_array(q).shape, a, axis, out, keepdims)
+        found = _finish(found.astype(dtype), as_array(q).shape, a, axis, out, keepdims)
+        return found if weights is None else as_array(found)  # As in NumPy, even without axes.
 
     return function
 

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._numpy.composing import checked, counting, filled, least, most, with_axes
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import (
     as_array,
+    at_least,
     axis_of,
     error,
-    extent,
     new_array,
+    require,
     shape_of,
     size_of,
 )
@@ -38,8 +40,13 @@ class _Slid(View):
 
     def read(self, whole: Node) -> Node:
         for axis, width in zip(self.axes, self.widths, strict=True):
-            count = extent(whole.shape[axis] - width) + 1
-            whole = move_axis(Windows(axis, (count,), (width,), (1,), (1,))(whole), axis + 1, -1)
+            size, message = (
+                whole.shape[axis],
+                "window shape cannot be larger than input array shape",
+            )
+            whole = require(whole, at_least(size, width), ValueError, message)
+            windows = Windows(axis, (sizes.maximum(size - width, 0) + 1,), (width,), (1,), (1,))
+            whole = move_axis(windows(whole), axis + 1, -1)
         return whole
 
 
@@ -57,18 +64,10 @@ def _sliding_window_view(
     return view_of(array, _Slid(axes, widths))
 
 
-def _run(array: Any, start: Any, count: Any) -> Any:
-    """`array[start : start + count]`, which is known to be inside."""
-    return new_array(slice_axis(node_of(array), 0, size_of(start), size_of(count)))
-
-
-def _windows(array: Any, count: Any, width: Any) -> Any:
-    return new_array(Windows(0, (size_of(count),), (size_of(width),), (1,), (1,))(node_of(array)))
-
-
 def _rising_edge(signal: Any, kernel: Any, count: Any) -> Any:
     """The last `count` values of a convolution before the kernel lies wholly on the signal."""
-    padded = np.concatenate([filled(count, 0, signal.dtype), _run(signal, 0, kernel.size - 1)])
+    head = new_array(slice_axis(node_of(signal), 0, 0, size_of(kernel.size - 1)))
+    padded = np.concatenate([filled(count, 0, signal.dtype), head])
     # A mask, since the zeros would turn an infinite weight into NaN.
     is_inside = counting(count) + counting(kernel.size)[:, None] >= count
     return _weighted_windows(padded, kernel, count).sum(0, kernel.dtype, where=is_inside)
@@ -76,7 +75,8 @@ def _rising_edge(signal: Any, kernel: Any, count: Any) -> Any:
 
 def _weighted_windows(signal: Any, kernel: Any, count: Any) -> Any:
     """The terms of `count` values of a convolution, as a column for each."""
-    return _windows(signal, kernel.size, count) * kernel[::-1, None]
+    windows = Windows(0, (size_of(kernel.size),), (size_of(count),), (1,), (1,))
+    return new_array(windows(node_of(signal))) * kernel[::-1, None]
 
 
 def _in_parts(signal: Any, kernel: Any, before: Any, inside: Any, after: Any) -> Any:
