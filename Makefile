@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench fixtures
 
 demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
@@ -20,6 +20,9 @@ lint: .venv/installed-dev
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(ONLY) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(PUBLISH),--publish)
+
+fixtures: .venv-bench/installed
+	.venv-bench/bin/python -m tools.tensorflow_fixtures
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

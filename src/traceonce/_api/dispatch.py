@@ -221,6 +221,9 @@ class _Attempt:
             tests.append(
                 f"isinstance({variable}, {name(np.generic)}) and {variable}.dtype == {dtype}"
             )
+            if is_loose:
+                is_array = f"type({variable}) is {name(np.ndarray)} and not {variable}.ndim"
+                tests.append(f"{is_array} and {variable}.dtype == {dtype}")
         if pattern.kind is Kind.PYTHON or is_loose:
             if pattern.dtype == FLOAT64:
                 tests.append(f"type({variable}) is float")

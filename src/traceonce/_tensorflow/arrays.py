@@ -26,15 +26,20 @@ SMALL = 64
 """No setting of an op has more elements."""
 
 
+def is_tracing() -> bool:
+    """False while a model's initialisers are run, which is on plain arrays."""
+    return active_recording() is not None
+
+
 def traced(tensor: Any) -> Any:
     """A tensor that can be indexed by traced values. Outside a trace, it stays as it is."""
-    return as_array(tensor) if active_recording() and tensor.dtype != object else tensor
+    return as_array(tensor) if is_tracing() and tensor.dtype != object else tensor
 
 
 def filled(shape: Sequence[Any], value: Any, dtype: Any) -> Any:
     """`np.full`. A large array is not stored."""
     is_small = not is_traced([*shape, value]) and math.prod(shape) <= SMALL
-    if is_small or not active_recording():
+    if is_small or not is_tracing():
         return np.full(shape, value, dtype)
     return composing.filled(shape, value, dtype)
 

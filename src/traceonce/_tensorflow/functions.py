@@ -8,7 +8,7 @@ import inspect
 import keyword
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from traceonce._tensorflow.evaluation import Frame
 from traceonce._tensorflow.graphs import Body
 from traceonce._tensorflow.resources import Model
 from traceonce._tensorflow.structures import Spec, specs_in, with_tensors
+from traceonce._tensorflow.tensors import STRING
 from traceonce._tensorflow.values import tensor_of
 from traceonce._tracing import nests
 
@@ -50,12 +51,15 @@ class Overload:
     arguments: Values
     """What each of the function's parameters must be: a nest of `inputs` and of constants."""
     result: Any
+    _declared: dict[Ranks, Declared] = field(default_factory=dict)
 
     @functools.cached_property
     def obstacles(self) -> list[str]:
-        lacks_dtype = any(spec.dtype is None for spec in specs_in([self.inputs, self.result]))
-        extra = ["an input or a result of a dtype that NumPy lacks"] * lacks_dtype
-        return support.obstacles(self.body) or extra
+        dtypes = [spec.dtype for spec in specs_in([self.inputs, self.result])]
+        found = support.obstacles(self.body)
+        if not found and any(dtype is None for dtype in dtypes):
+            return ["an input or a result of a dtype that NumPy lacks"]
+        return found + ["strings as inputs or results"] * any(dtype == STRING for dtype in dtypes)
 
     def given(self, values: Values) -> list[Any]:
         """What a call has for each of `inputs`. Raises ValueError if its structure differs."""
@@ -86,6 +90,11 @@ class Overload:
         return arguments
 
     def declared(self, ranks: Ranks) -> Declared:
+        if ranks not in self._declared:
+            self._declared[ranks] = self._declare(ranks)
+        return self._declared[ranks]
+
+    def _declare(self, ranks: Ranks) -> Declared:
         declared = {}
         for name, nest in self.with_ranks(ranks, Spec).items():
             leaves, structure = nests.flatten(nest)

@@ -11,11 +11,10 @@ import numpy as np
 
 from traceonce._errors import LoadError
 from traceonce._state.variable import Variable
-from traceonce._tensorflow.arrays import is_traced
+from traceonce._tensorflow.arrays import is_tracing
 from traceonce._tensorflow.folder import Folder
 from traceonce._tensorflow.graphs import Body, Library, Node, Output
-from traceonce._tensorflow.tensors import STRING, Array
-from traceonce._tracing.recording import active_recording
+from traceonce._tensorflow.tensors import STRING, Array, DType
 
 H = TypeVar("H", bound="Handle")
 
@@ -31,7 +30,7 @@ class Handle:
         return LoadError(f"the {kind} {self.name} was given no contents while loading{why}")
 
     def _require_loading(self, what: str) -> None:
-        if active_recording():
+        if is_tracing():
             raise LoadError(f"{self.name} is {what} by a function, but can be only while loading")
 
 
@@ -54,7 +53,6 @@ class VariableHandle(Handle):
             self.variable.assign(value)
             return
         self._require_loading("given its first value" if self.variable is None else "assigned")
-        assert not is_traced(value)
         if value.dtype == STRING:
             self.variable = np.asarray(value)
         else:
@@ -68,10 +66,17 @@ class TableHandle(Handle):
 
     def __init__(self, name: str, model: Model) -> None:
         super().__init__(name, model)
+        self.dtypes: tuple[DType, ...] = ()
+        """Of its keys and its values."""
         self._contents: tuple[Array, Array] | None = None
 
+    @property
+    def is_filled(self) -> bool:
+        return self._contents is not None
+
     def fill(self, keys: Any, values: Any) -> None:
-        self._require_loading("filled")
+        if len(keys) or self.is_filled:  # A mutable table starts empty, wherever it is first met.
+            self._require_loading("filled")
         self._contents = keys, values
 
     def contents(self) -> tuple[Array, Array]:
@@ -125,7 +130,7 @@ class Model:
         """For random ops. Its draws are not TensorFlow's, whose own differ from run to run."""
         from traceonce.random import Generator
 
-        return Generator(np.random.SeedSequence().generate_state(1)[0])
+        return Generator()
 
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"

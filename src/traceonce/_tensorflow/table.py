@@ -47,6 +47,8 @@ class Converter:
     joins: bool = False
     """Whether it makes `Sizes` of any integers, since what it joins may be meant as a shape."""
     has_effect: bool = False
+    on_host: bool = False
+    """Whether it needs the values of its inputs, and is plain Python."""
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
@@ -82,6 +84,8 @@ class Converter:
         if all(map(_is_constant, values)):
             with np.errstate(all="ignore"):
                 return self._apply(pairs, tensor_of, spare, keywords)
+        if self.on_host:
+            raise LoadError("text ops are supported only on constants")
         return self._apply(pairs, lambda value: traced(tensor_of(value)), spare, keywords)
 
     def _keeps_sizes(self, tensors: list[Any], settings: list[Any]) -> bool:
@@ -116,11 +120,12 @@ def converts(
     on_sizes: bool = False,
     joins: bool = False,
     has_effect: bool = False,
+    on_host: bool = False,
 ) -> Callable[[F], F]:
     """Register the converter of some ops. They and `outputs` are names with spaces between."""
 
     def register(function: F) -> F:
-        converter = Converter(function, tuple(outputs.split()), on_sizes, joins, has_effect)
+        converter = Converter(function, tuple(outputs.split()), on_sizes, joins, has_effect, on_host)
         CONVERTERS.update(dict.fromkeys(ops.split(), converter))
         return function
 

@@ -4,6 +4,7 @@ from traceonce._tensorflow.ops import (
     control,
     effects,
     elementwise,
+    examples,
     images,
     indexing,
     lists,
@@ -12,6 +13,8 @@ from traceonce._tensorflow.ops import (
     reductions,
     shapes,
     sparse,
+    tables,
+    text,
     variables,
 )
 
@@ -19,6 +22,7 @@ __all__ = [
     "control",
     "effects",
     "elementwise",
+    "examples",
     "images",
     "indexing",
     "lists",
@@ -27,5 +31,7 @@ __all__ = [
     "reductions",
     "shapes",
     "sparse",
+    "tables",
+    "text",
     "variables",
 ]

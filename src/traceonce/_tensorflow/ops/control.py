@@ -18,6 +18,7 @@ from traceonce._tensorflow.arrays import (
     conformed,
     is_same_size,
     is_traced,
+    is_tracing,
 )
 from traceonce._tensorflow.evaluation import Frame
 from traceonce._tensorflow.graphs import Body
@@ -192,4 +193,8 @@ def _loop(test: Body, body: Body, start: Values, frame: Frame) -> Values:
     def goes_on(*data: Any) -> Tensor:
         return _truth(tensor_of(*frame.call(test, values_from(data))))
 
+    if not is_tracing():  # An initialiser.
+        while _truth(tensor_of(*frame.call(test, start))):
+            start = frame.call(body, start)
+        return start
     return values_from(while_loop(goes_on, step, [_as_data(start[at]) for at in carried]))

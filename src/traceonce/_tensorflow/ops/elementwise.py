@@ -10,6 +10,9 @@ import numpy as np
 
 from traceonce import nn
 from traceonce._api.forward import stop_gradient
+from traceonce._numpy.scipy.special import on_arrays
+from traceonce._ops.elementwise import Elementwise
+from traceonce._special import gamma, gaussian
 from traceonce._tensorflow.arrays import checked, conformed, is_traced, traced
 from traceonce._tensorflow.table import converts
 from traceonce._tensorflow.tensors import DType
@@ -67,7 +70,11 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "Conj": np.conjugate,
     "Cos": np.cos,
     "Cosh": np.cosh,
+    "Digamma": on_arrays(gamma.digamma),
     "Elu": nn.elu,
+    "Erf": on_arrays(Elementwise("erf")),
+    "Erfc": on_arrays(Elementwise("erfc")),
+    "Erfinv": on_arrays(gaussian.erfinv),
     "Exp": np.exp,
     "Expm1": np.expm1,
     "Floor": _rounding(np.floor),
@@ -77,9 +84,11 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "IsFinite": np.isfinite,
     "IsInf": np.isinf,
     "IsNan": np.isnan,
+    "Lgamma": on_arrays(gamma.gammaln),
     "Log": np.log,
     "Log1p": np.log1p,
     "LogicalNot": np.logical_not,
+    "Ndtri": on_arrays(gaussian.ndtri),
     "Real": np.real,
     "Relu": _activation(nn.relu),
     "Relu6": _activation(nn.activations.relu6),
