@@ -62,9 +62,10 @@ def test_a_tape_in_a_loop_descends():
     close(descend(X), X / 8)
 
 
+PLAIN = np.ones(3)
 MISUSES = {
     "persistent=True": lambda tape, x: [tape.gradient(x, x), tape.gradient(x, x)],
-    "plain ndarray": lambda tape, x: tape.gradient(x, np.ones(3)),
+    "plain ndarray": lambda tape, x: tape.gradient(x, PLAIN),
     "dtype int64": lambda tape, x: tape.watch(x.astype(np.int64)),
     "target is None": lambda tape, x: tape.gradient(None, x),
     "output_gradients must have the shape": lambda tape, x: tape.gradient(x, x, np.ones(2)),

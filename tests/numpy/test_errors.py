@@ -5,6 +5,7 @@ import pytest
 
 import traceonce as to
 
+CAPTURED = np.zeros(3)
 REFUSED = [
     ("numpy.array_str", lambda x: np.array_str(x)),
     ("function for its mode", lambda x: np.pad(x, 1, max)),
@@ -14,7 +15,7 @@ REFUSED = [
     ("numpy.sort.*'order'", lambda x: np.sort(x, order="a")),
     ("add.*'signature'", lambda x: np.add(x, x, signature="dd->d")),
     ("ndarray.tobytes", lambda x: x.tobytes()),
-    ("plain ndarray", lambda x: np.add(x, 1, out=np.zeros(3))),
+    ("plain ndarray", lambda x: np.add(x, 1, out=CAPTURED)),
     ("layout in memory", lambda x: x.ravel("K")),
     ("dtype object", lambda x: x.astype(object)),
     ("MaskedArray", lambda x: x * np.ma.ones(3)),

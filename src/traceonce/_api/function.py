@@ -25,6 +25,7 @@ from traceonce._api.parameters import POSITIONAL, call_with, checked_specs, decl
 from traceonce._api.pickling import Packed, find, pack
 from traceonce._api.traces import FunctionTrace, Pattern, Static
 from traceonce._api.tracing import Tracing, request_for
+from traceonce._conversion.entry import converting
 from traceonce._errors import ArgumentError, RetracingWarning
 from traceonce._graph.failures import user_line
 from traceonce._graph.graph import Graph
@@ -177,6 +178,7 @@ class Function(Compiled):
             self._signature,
             jit_compile=options.jit_compile,
             reduce_retracing=options.reduce_retracing,
+            autograph=options.autograph,
         )
         self._instances: dict[int, Function] = {}
         self._inlined: dict[object, tuple[Structure, list[Pattern]]] = {}
@@ -295,7 +297,8 @@ class Function(Compiled):
         if not self._entries and len(self._inlined) < _MAX_INLINED:
             self._inlined.update(kind_of_call(values))
         body = functools.partial(call_with, self.python_function, self._signature)
-        return TracedCall(values, self._declared).run(body) if self._declared else body(values)
+        with converting(self._options.autograph):
+            return TracedCall(values, self._declared).run(body) if self._declared else body(values)
 
     def _convert_and_call(self, values: Values) -> Any:
         if self._is_debugged and functions_run_eagerly():

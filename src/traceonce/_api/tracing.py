@@ -14,6 +14,7 @@ from traceonce._api.parameters import call_with
 from traceonce._api.specs import TensorSpec
 from traceonce._api.staging import UNKNOWN, Stage
 from traceonce._api.traces import Data, Outer, Pattern
+from traceonce._conversion import entry as conversion
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located
 from traceonce._runtime import counters
@@ -63,7 +64,9 @@ class Tracing:
         *,
         jit_compile: bool,
         reduce_retracing: bool,
+        autograph: bool,
     ) -> None:
+        self._autograph = autograph
         self.fn, self.signature, self._jit_compile = fn, signature, jit_compile
         self._history = History() if reduce_retracing else None
         self.changed: set[str] = set()
@@ -156,6 +159,7 @@ class Tracing:
         with new_recording() as record, record.watching_writes() as writes:
             number = self._note(Run(cause, record.notes))
             record.setting_up = surroundings.setting_up
+            conversion.begin(survey, converts=self._autograph)
             stage = Stage(record, writes)
             leaves = list(map(stage.add_input, request.patterns, request.examples))
             lifted = {at: stage.add_input(each, survey.values[at]) for at, each in captured.items()}

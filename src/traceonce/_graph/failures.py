@@ -32,13 +32,22 @@ class Origin(NamedTuple):
 
 def user_line() -> Origin | None:
     """The innermost running line that belongs to neither traceonce nor NumPy."""
+    frame = user_frame()
+    return frame and Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (
         frame.f_code.co_filename.startswith(_LIBRARIES)
         or frame.f_globals.get("__name__") in ("contextlib", "enum")
     ):
         frame = frame.f_back
-    return frame and Origin(frame.f_code.co_filename, frame.f_lineno)
+    return frame
+
+
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
 
 
 def located(message: str, origin: Origin | None) -> str:

@@ -209,6 +209,8 @@ class Node(sizes.Symbol):
     __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __xor__ = _operator("bitwise_xor")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
 
 
 class Scope:
@@ -239,6 +241,8 @@ class Trace:
         self.rewrite: Callable[[Node], Node] | None = None
         """Gives the node that is to stand for each new one."""
         self.scope = Scope(self)
+        self.added = 0
+        """How many nodes have been made, in any scope."""
         self._nodes: dict[tuple[Op, tuple[Node, ...]], Node] = {}
 
     def add(self, op: Op, inputs: tuple[Node, ...]) -> Node:
@@ -260,6 +264,7 @@ class Trace:
                 shown = [size if isinstance(size, int) else "?" for size in requirement.details]
                 raise requirement.failure.exception(shown, origin)
         self._nodes[op, inputs] = node
+        self.added += 1
         if self.rewrite is not None:
             node = self._nodes[op, inputs] = self.rewrite(node)
         return node

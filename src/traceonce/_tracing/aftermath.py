@@ -17,7 +17,7 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._graph.failures import Origin, located
-from traceonce._tracing import reads
+from traceonce._tracing import leftovers, reads
 from traceonce._tracing.places import MISSING, Place, Step, fixed
 from traceonce._tracing.reads import Reads, is_atom
 from traceonce._tracing.survey import Survey
@@ -51,6 +51,8 @@ class Surroundings:
         """Take traced values back off outer objects. Gives the error for what the body did."""
         before = self.before
         self.after = Survey(before.roots, before.function, before.owner, before)
+        if leftovers.make_real(self.after, before):
+            self.after = Survey(before.roots, before.function, before.owner, before)
         left = [place for place in list(self.after.values) if self._take_back(place)]
         for place, generator, state in self._states:
             if _state(generator) != state:

@@ -61,6 +61,26 @@ class Structure(NamedTuple):
 LEAF = Structure()
 
 
+class UnstackedList(NamedTuple):
+    """A result that is a list of traced length. Assembling it from real arrays gives that list."""
+
+    item: Any
+    """Like an item, with an array for each leaf. An inner list has one item, and adds an axis."""
+    are_python: Any
+    """Like `item`, with whether each leaf is a Python number."""
+
+
+def _unstack(item: Any, are_python: Any) -> list[Any]:
+    if type(item) is list:
+        arrays, structure = flatten(item[0])
+        rows = (unflatten(structure, row) for row in zip(*arrays, strict=True))
+        return [_unstack(row, are_python[0]) for row in rows]
+    if type(are_python) is bool:
+        return item.tolist() if are_python else list(item)  # type: ignore[no-any-return]
+    parts = map(_unstack, item, are_python)
+    return [tuple.__new__(type(item), row) for row in zip(*parts, strict=True)]
+
+
 def container_of(nest: Any) -> type[Any]:
     """A nest's type, except that a DataFrame acts as a dict of columns."""
     return dict if _is_frame(type(nest)) else type(nest)
@@ -103,6 +123,8 @@ def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any])
         return container(zip(keys, children, strict=True))
     if container is NoneType:
         return None
+    if container.__name__ == UnstackedList.__name__:  # A loaded file has only the name.
+        return _unstack(*children)
     if issubclass(container, tuple):
         return tuple.__new__(container, children)
     instance = object.__new__(container)

@@ -28,7 +28,7 @@ _REFLECTION = {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", 
 
 _CORE = tuple(
     f"traceonce._{name}"
-    for names in ("graph ops transforms runtime tracing", "numpy state api saving tensorflow")
+    for names in ("graph ops transforms runtime tracing", "numpy state conversion api saving tensorflow")
     for name in names.split()
 )
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib")})

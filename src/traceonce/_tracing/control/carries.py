@@ -44,12 +44,16 @@ _KEEP_SHAPE = "A traced loop keeps each shape: start with the final one, and wri
 
 
 class Carries:
-    """Call `run` until it returns True. The lists of nodes for that run then line up."""
+    """Call `run` until it returns True. The lists of nodes for that run then line up.
 
-    def __init__(self, initial: Any, name: str) -> None:
+    `name` is for errors: that of the whole nest, or one for each leaf.
+    """
+
+    def __init__(self, initial: Any, name: str | list[str]) -> None:
         leaves, self._structure = flatten(initial)
-        self._name = name
-        self._names = [path.removeprefix(".") for path in self._structure.paths(name)]
+        self._name = name if isinstance(name, str) else ""
+        paths = self._structure.paths(name) if isinstance(name, str) else name
+        self._names = [path.removeprefix(".") for path in paths]
         arrays = {id(leaf): leaf for leaf in leaves if issubclass(type(leaf), np.ndarray)}
         boxes = {key: wrap(node_of(array), Kind.ARRAY) for key, array in arrays.items()}
         self._leaves = [boxes.get(id(leaf), leaf) for leaf in leaves]

@@ -12,7 +12,9 @@ from traceonce._tracing.control.carries import Carries
 from traceonce._tracing.control.values import truth
 
 
-def loop(condition: Any, step: Callable[[Any], tuple[Any, Any]], state: Any, name: str) -> Any:
+def loop(
+    condition: Any, step: Callable[[Any], tuple[Any, Any]], state: Any, name: str | list[str]
+) -> Any:
     """`while condition: condition, state = step(state)`, and then the state."""
     start = again = truth(condition)
     if literal(start) is False:

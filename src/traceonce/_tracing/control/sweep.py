@@ -30,7 +30,9 @@ from traceonce._transforms.batch import vectorize
 Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
-def scan(step: Step, state: Any, rows: Rows, name: str, *, reverse: bool) -> tuple[Any, Any]:
+def scan(
+    step: Step, state: Any, rows: Rows, name: str | list[str], *, reverse: bool
+) -> tuple[Any, Any]:
     """`state, y = step(state, row)` for each row. Gives the last state, and the stacked `y`s."""
     sweep = _Sweep(step, state, rows, name, reverse)
     return sweep.finish(sweep.in_order())
@@ -91,7 +93,9 @@ class _Sweep:
     Where a write could be seen through both a row and its array, each row is a view of the array.
     """
 
-    def __init__(self, step: Step, state: Any, rows: Rows, name: str, reverse: bool) -> None:
+    def __init__(
+        self, step: Step, state: Any, rows: Rows, name: str | list[str], reverse: bool
+    ) -> None:
         self._step, self._rows, self._reverse = step, rows, reverse
         self._carries = carries = Carries(state, name)
         self._uses_views = False

@@ -1,0 +1,191 @@
+"""What a call in converted code really calls."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import warnings
+from collections.abc import Callable
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from traceonce._conversion import arrays, lists
+from traceonce._conversion.absent import Partial
+from traceonce._conversion.sequences import TracedRange
+from traceonce._conversion.session import active_session, is_fixed, session
+from traceonce._errors import TraceError
+from traceonce._numpy import registry
+from traceonce._tracing import nests
+from traceonce._tracing.holders import Stacked
+from traceonce._tracing.tracer import Tracer, holds_tracer
+
+BUILTINS: dict[Any, Callable[..., Any]] = {}
+"""Stand-ins for Python's own functions, which take any arguments."""
+TAKE_LISTS: dict[Any, Callable[..., Any]] = {}
+"""For NumPy's functions of a sequence of arrays, what to do with a traced list, given as one."""
+
+_SEE_THEIR_CALLER = frozenset({globals, vars, dir, super, warnings.warn, isinstance, id})
+_CALL_THEIR_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
+_CREATORS = frozenset(
+    {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange}
+    | {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+)
+"""These are traced even on constants, so that a large result is never stored in the program."""
+
+
+def convert(function: FunctionType) -> FunctionType:
+    from traceonce._conversion.hooks import CONVERTER  # Converted code calls this module.
+
+    return CONVERTER(function)
+
+
+def users_own(member: Any) -> FunctionType | None:
+    """The converted form of a function of the user's."""
+    is_plain = type(member) is FunctionType
+    if (
+        is_plain
+        and (current := active_session())
+        and current.is_users(member.__globals__.get("__name__"))
+    ):
+        return convert(member)
+    return None
+
+
+def callee(function: Any) -> Any:
+    if active_session() is None:
+        return function
+    kind = type(function)
+    if converted := users_own(function):
+        return converted
+    if kind is MethodType and (converted := users_own(function.__func__)):
+        return MethodType(converted, function.__self__)
+    if kind is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if converted := users_own(kind.__call__):
+        return MethodType(converted, function)
+    if kind.__call__ is type.__call__ and session().is_users(function.__module__):
+        return functools.partial(_construct, function)
+    if kind in (type, BuiltinMethodType):
+        if function in _SEE_THEIR_CALLER:
+            return function
+        if function in BUILTINS:
+            return BUILTINS[function]
+    return functools.partial(_foreign, function)
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    initialise = users_own(kind.__init__)
+    if initialise is None or kind.__new__ is not object.__new__:
+        instance = kind(*args, **kwargs)
+    else:
+        initialise(instance := object.__new__(kind), *args, **kwargs)
+    arrays.adopt_attributes(instance)
+    return instance
+
+
+def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    owner = (
+        getattr(function, "__self__", None)
+        if type(function) in (MethodType, BuiltinMethodType)
+        else None
+    )
+    package = _package(function, owner)
+    if package == "traceonce" or isinstance(owner, list | dict | tuple):
+        if package == "traceonce" and not isinstance(owner, lists.ListView):
+            is_array_method = getattr(function, "__module__", None) == registry.__name__
+            args, kwargs = resolved((args, kwargs), _as_array if is_array_method else plain)
+        return function(*args, **kwargs)
+    if type(function) in (type, BuiltinMethodType) and function in _CALL_THEIR_FIRST and args:
+        return function(args[0] and callee(args[0]), *args[1:], **kwargs)
+    is_traced = holds_tracer([*args, *kwargs.values()])
+    if is_traced and type(owner) is np.ndarray:
+        return getattr(session().captured.keep(owner), function.__name__)(*args, **kwargs)
+    implementation = implementation_of(function)
+    if implementation and (is_traced or (package == "numpy" and function in _CREATORS)):
+        return _trace(function, implementation, args, kwargs)
+    if not is_traced:
+        return function(*args, **kwargs)
+    if package == "numpy" or not is_fixed(package) or package == "scipy":
+        return _library(function, owner, package, *resolved((args, kwargs), _as_array))
+    args, kwargs = resolved((args, kwargs), _same)
+    return function(*args, **kwargs)
+
+
+def implementation_of(function: Any) -> Callable[..., Any] | None:
+    """An object of NumPy's that is called, such as a polynomial, is registered by its class."""
+    found = registry.implementation_of(function)
+    if found is None and (found := registry.implementation_of(type(function).__call__)):
+        return functools.partial(found, function)
+    return found
+
+
+def _trace(function: Any, implementation: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if args and lists.is_traced(args[0]) and function in TAKE_LISTS:
+        return TAKE_LISTS[function](lists.current(args[0]).stacked(), *args[1:], **kwargs)
+    args, kwargs = resolved((args, kwargs), _as_array)
+    try:
+        if isinstance(function, np.ufunc) and len(args) > function.nin:
+            return function(*args, **kwargs)  # NumPy sorts out a positional `out`.
+        return registry.invoke(registry.name_of(function), implementation, args, kwargs)
+    except TraceError:
+        if not arrays.are_constant((args, kwargs)):
+            raise
+    return arrays.call_on_constants(function, args, kwargs)
+
+
+def _library(function: Any, owner: Any, package: str, args: Any, kwargs: Any) -> Any:
+    """A function that has no traced form, though it may reach one."""
+    if not isinstance(owner, np.ufunc) and arrays.are_constant((args, kwargs)):
+        return arrays.call_on_constants(function, args, kwargs)
+    if not is_fixed(package):
+        if type(function) is FunctionType:
+            function = convert(function)
+        elif type(function) is MethodType and type(function.__func__) is FunctionType:
+            function = MethodType(convert(function.__func__), owner)
+    return function(*args, **kwargs)
+
+
+def _package(function: Any, owner: Any) -> str:
+    if isinstance(function, np.ufunc):
+        return "numpy"
+    is_method = owner is not None and not isinstance(owner, ModuleType | type)
+    module = type(owner).__module__ if is_method else getattr(function, "__module__", None)
+    return (module if isinstance(module, str) else type(function).__module__).partition(".")[0]
+
+
+def resolved(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """A nest without the objects that only converted code understands, or itself if it has none."""
+    if isinstance(value, Partial):
+        return resolved(value.unwrap(), replace)
+    if isinstance(now := lists.current(value), Stacked):
+        return replace(now)
+    if not session().has_stand_ins or (parts := _parts(now)) is None:
+        return now
+    new = [resolved(part, replace) for part in parts.values()]
+    return (
+        now
+        if all(map(operator.is_, new, parts.values()))
+        else nests.assemble(type(now), parts, new)
+    )
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    is_nest = issubclass(type(value), tuple | list | dict) or hasattr(
+        type(value), "__dataclass_fields__"
+    )
+    return nests.children_of(value) if is_nest and type(value) is not Tracer else None
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _as_array(value: Any) -> Any:
+    return value.stacked()
+
+
+def plain(value: Any) -> Any:
+    return value.plain() if isinstance(value, TracedRange) else resolved(value.items(), plain)

@@ -1,0 +1,78 @@
+"""Where the library calls into the user's code, and takes its results back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from traceonce._conversion import calls, hooks, lists, raising, text
+from traceonce._conversion.exits import Unreachable
+from traceonce._conversion.session import Session, session
+from traceonce._tracing import nests
+from traceonce._tracing.calls import calls_users
+from traceonce._tracing.recording import recording
+from traceonce._tracing.survey import Survey
+from traceonce._tracing.tracer import refusal
+
+
+@contextlib.contextmanager
+def converting(is_on: bool) -> Iterator[None]:
+    current = session()
+    outer, current.converts = current.converts, is_on
+    try:
+        yield
+    finally:
+        current.converts = outer
+
+
+def begin(survey: Survey, *, converts: bool) -> None:
+    recording().conversion = Session(survey, converts=converts)
+
+
+@calls_users
+def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    current = session()
+    if not current.converts:
+        return fn(*args, **kwargs)
+    plain = getattr(fn, "__func__", fn)
+    if isinstance(module := getattr(plain, "__module__", None), str):
+        current.packages.add(module.partition(".")[0])
+    is_outermost, current.has_begun = not current.has_begun, True
+    try:
+        returned = hooks.callee(fn)(*args, **kwargs)
+    except Unreachable:
+        if is_outermost:
+            return None
+        raise refusal("this function raises whichever way it goes, so it has no result") from None
+    except NameError as error:
+        if not raising.is_unbound(error):
+            raise
+        raise UnboundLocalError(*error.args).with_traceback(error.__traceback__) from None
+    if current.has_stand_ins:
+        _hand_back((args, kwargs))
+        returned = calls.resolved(returned, _as_result if is_outermost else calls.plain)
+    if is_outermost and current.spelled:
+        _check_text(returned)
+    return returned
+
+
+def _as_result(value: Any) -> Any:
+    return value.as_result() if isinstance(value, lists.ListView) else calls.plain(value)
+
+
+def _hand_back(arguments: Any) -> None:
+    """Make plain again the lists that the caller still holds."""
+    if lists.is_traced(arguments):
+        arguments = lists.current(arguments).plain()
+    session().twins.look_at(arguments)
+    for part in (nests.children_of(arguments) or {}).values():
+        _hand_back(part)
+
+
+def _check_text(returned: Any) -> None:
+    if any(type(leaf) is str and text.MARK.search(leaf) for leaf in nests.flatten(returned)[0]):
+        raise refusal(
+            "the function returns text made from a traced value, which is not known until it "
+            "runs. Return the value, and format it outside"
+        )

@@ -1,0 +1,378 @@
+"""Finds what a block changes in Python's own objects, and undoes it.
+
+Both sides of a traced branch run, and a loop's body runs once for all its rounds. Any variable,
+attribute or item that they assign must therefore become a result of the branch or the loop.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextlib
+import copy
+import functools
+import io
+import operator
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from traceonce._conversion.absent import UNBOUND
+from traceonce._conversion.session import session
+from traceonce._conversion.syntax.codes import cells_of
+from traceonce._tracing.holders import Holder, Owner
+from traceonce._tracing.places import Step
+from traceonce._tracing.reads import Contents
+from traceonce._tracing.tracer import Tracer
+
+_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), np.float64, np.int64})
+_WRAPPERS: dict[type[Any], tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    BuiltinMethodType: ("__self__",),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+
+
+class Transparent:
+    """Marks the classes of conversion itself whose attributes are state like the user's."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A cell, a key of a dict, an attribute, or all the items of a list as one tuple."""
+
+    holder: Any = field(compare=False)
+    key: Any
+    label: str = field(compare=False)
+    address: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "address", id(self.holder))
+
+    def get(self) -> Any:
+        holder = self.holder
+        if isinstance(holder, list):
+            return tuple(holder)
+        if isinstance(holder, dict):
+            return dict.get(holder, self.key, UNBOUND)
+        try:
+            return object.__getattribute__(holder, self.key)
+        except (ValueError, AttributeError):
+            return UNBOUND
+
+    def set(self, value: Any) -> None:
+        holder = self.holder
+        if isinstance(holder, list):
+            holder[:] = value
+        elif value is not UNBOUND:
+            assign = operator.setitem if isinstance(holder, dict) else object.__setattr__
+            assign(holder, self.key, value)
+        elif self.get() is not UNBOUND:
+            remove = operator.delitem if isinstance(holder, dict) else object.__delattr__
+            remove(holder, self.key)
+
+
+def variable(cell: CellType, name: str) -> Slot:
+    return Slot(cell, "cell_contents", name)
+
+
+@dataclass
+class Opaque:
+    """State that can be told to have changed, but that no branch or loop can give."""
+
+    label: str
+    has_changed: Callable[[], bool]
+    restore: Callable[[], Any] | None
+
+
+class Heap:
+    """All that some functions can reach, as it is now."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._session = session()
+        self.objects: dict[int, Any] = {}
+        self.saved: dict[Slot, Any] = {}
+        self._dicts: list[tuple[dict[Any, Any], dict[Any, Any], str]] = []
+        self._opaque: list[Opaque] = []
+        self.owners: dict[int, Any] = {}
+        """For each `__dict__` that was found, its object."""
+        self.has_data = False
+        """Whether anything traced was found."""
+        self._pending = [(root, "") for root in roots]
+        while self._pending:
+            value, label = self._pending.pop()
+            if id(value) not in self.objects:
+                self.objects[id(value)] = value
+                self._visit(value, label)
+
+    @property
+    def can_restore(self) -> bool:
+        """False if there is an iterator, which cannot be wound back."""
+        return all(each.restore for each in self._opaque)
+
+    def changes(self) -> dict[Slot, Any]:
+        """The slots that hold something else by now, with what that is."""
+        found = {
+            slot: now for slot, old in self.saved.items() if _differ(now := slot.get(), old, slot)
+        }
+        for holder, earlier, pattern in self._dicts:
+            if _differ_in_items(holder, earlier) or _differ_in_items(
+                holder.values(), earlier.values()
+            ):
+                for key in earlier | holder:
+                    if (now := dict.get(holder, key, UNBOUND)) is not earlier.get(key, UNBOUND):
+                        slot = Slot(holder, key, pattern.replace("\0", _spelled(key, pattern)))
+                        found[slot] = now
+                        self.saved.setdefault(slot, earlier.get(key, UNBOUND))
+        return {slot: now for slot, now in found.items() if not _is_only_written(slot)}
+
+    def opaque_change(self) -> str | None:
+        return next((each.label for each in self._opaque if each.has_changed()), None)
+
+    def restore(self) -> None:
+        for slot in self.changes():
+            slot.set(self.saved[slot])
+        for each in self._opaque:
+            if each.restore and each.has_changed():
+                each.restore()
+
+    def _save(self, slot: Slot) -> None:
+        self.saved[slot] = value = slot.get()
+        self._pending.append((value, slot.label))
+
+    def _follow(self, values: Iterable[Any], label: str) -> None:
+        if not _ATOMS.issuperset(map(type, values)):
+            self._pending += ((each, label) for each in values if type(each) not in _ATOMS)
+
+    def _visit(self, value: Any, label: str) -> None:
+        kind = type(value)
+        if kind is Tracer or issubclass(kind, Holder):
+            self.has_data = True
+        elif kind in _ATOMS:
+            pass
+        elif kind is FunctionType:
+            self._function(value)
+        elif kind in _WRAPPERS:
+            self._follow([getattr(value, name) for name in _WRAPPERS[kind]], label)
+        elif issubclass(kind, np.ndarray):
+            self._array(value, label)
+        elif issubclass(kind, list):
+            self._save(Slot(value, None, label))
+        elif issubclass(kind, tuple):
+            self._follow(value, f"{label}[...]")
+        elif issubclass(kind, dict):
+            self._dict(value, f"{label}[\0]")
+        elif issubclass(kind, set | collections.deque | bytearray | array.array):
+            self._collection(value, label)
+        elif issubclass(kind, type):
+            for base in value.__mro__:
+                if self._session.is_users(base.__module__):
+                    self._follow(vars(base).values(), base.__name__)
+        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
+            earlier = _progress(value)
+            self._opaque.append(Opaque(label, lambda: _has_advanced(value, earlier), None))
+        elif _is_generator(value):
+            self._generator(value, label)
+        elif not issubclass(kind, ModuleType):
+            self._instance(value, label)
+
+    def _function(self, function: FunctionType) -> None:
+        for name, cell in cells_of(function).items():
+            self._save(variable(cell, name))
+        namespace = function.__globals__
+        if not self._session.is_users(namespace.get("__name__")):
+            return
+        self._follow([function.__defaults__, function.__kwdefaults__], function.__name__)
+        names = _names(function.__code__)
+        for name in names & namespace.keys():
+            value = namespace[name]
+            self._save(Slot(namespace, name, name))
+            if type(value) is ModuleType and self._session.is_users(value.__name__):
+                for member in names & vars(value).keys():
+                    self._save(Slot(vars(value), member, f"{name}.{member}"))
+        if "random" in names:
+            self._follow([vars(random)["_inst"], np.random.mtrand._rand], "the global generator")
+
+    def _dict(self, holder: dict[Any, Any], pattern: str) -> None:
+        self._dicts.append((holder, earlier := dict(holder), pattern))
+        self._pending += (
+            (item, pattern.replace("\0", _spelled(key, pattern)))
+            for key, item in earlier.items()
+            if type(item) not in _ATOMS
+        )
+
+    def _instance(self, value: Any, label: str) -> None:
+        kind = type(value)
+        try:
+            own = object.__getattribute__(value, "__dict__")
+        except AttributeError:
+            own = {}
+        if issubclass(kind, Owner):  # A layer that builds itself in a branch stays built.
+            self.has_data = True
+            self._follow([kind, *own.values()], label)
+        elif is_plain(kind):
+            self._pending.append((kind, label))
+            self.owners[id(own)] = value
+            self._dict(own, f"{label}.\0")
+            for name in slot_names(kind):
+                self._save(Slot(value, name, f"{label}.{name}"))
+        elif "__wrapped__" in own:
+            self._pending.append((own["__wrapped__"], label))
+
+    def _array(self, value: Any, label: str) -> None:
+        if value.flags.writeable and not value.dtype.hasobject:
+            is_same, earlier = Contents(value), value.copy()
+            restore = functools.partial(np.copyto, value, earlier)
+            self._opaque.append(Opaque(label, lambda: not is_same(value), restore))
+        elif value.dtype.hasobject:
+            items = list(value.flat)
+            self._follow(items, label)
+            self._opaque.append(
+                Opaque(label, lambda: _differ_in_items(list(value.flat), items), None)
+            )
+
+    def _collection(self, value: Any, label: str) -> None:
+        if id(value) in _unread():
+            return
+        earlier = copy.copy(value)
+        self._follow(value, label)
+
+        def restore() -> None:
+            if isinstance(value, bytearray | array.array):
+                value[:] = earlier
+            else:
+                value.clear()
+                (value.update if isinstance(value, set) else value.extend)(earlier)
+
+        is_deque = isinstance(value, collections.deque)
+        differ = _differ_in_items if is_deque else operator.ne
+        self._opaque.append(Opaque(label, lambda: differ(value, earlier), restore))
+
+    def _generator(self, value: Any, label: str) -> None:
+        value = getattr(value, "bit_generator", value)
+        try:
+            earlier = pickle.dumps(value)
+        except NotImplementedError:  # The system's own generator has no state.
+            self._opaque.append(Opaque(label, lambda: True, None))
+            return
+
+        def restore() -> None:
+            value.__setstate__(pickle.loads(earlier).__getstate__())
+
+        self._opaque.append(Opaque(label, lambda: pickle.dumps(value) != earlier, restore))
+
+
+def is_plain(kind: type[Any]) -> bool:
+    """Whether an object is nothing but its attributes, which the user's code may assign."""
+    if issubclass(kind, Owner | type):
+        return False
+    is_ours = kind is SimpleNamespace or issubclass(kind, Transparent)
+    return is_ours or session().is_users(kind.__module__)
+
+
+def slot_names(kind: type[Any]) -> list[str]:
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    named = (name for name, member in members if type(member) is MemberDescriptorType)
+    return [name for name in named if not name.endswith("__")]
+
+
+def is_outer(slot: Slot, heap: Heap) -> bool:
+    """Whether a slot outlives the trace."""
+    outer = _outside()[0]
+    owner = heap.owners.get(slot.address, slot.holder)
+    return id(owner) in outer or (slot.address, slot.key) in outer
+
+
+def outlives(value: Any) -> bool:
+    return id(value) in _outside()[0]
+
+
+def _unread() -> set[Any]:
+    return _outside()[1]
+
+
+def _is_only_written(slot: Slot) -> bool:
+    """A log or a counter outside the function is a side effect, which happens while tracing."""
+    unread = _unread()
+    return slot.address in unread or (slot.address, slot.key) in unread
+
+
+def _outside() -> tuple[set[Any], set[Any]]:
+    """The outer objects and slots by address, and those of them that the code never reads."""
+    current = session()
+    if current.outside is None:
+        outer, unread, read = set(), set(), set()
+        survey = current.survey
+        for place, value in survey.values.items() if survey else ():
+            assert survey
+            keys: list[Any] = [] if type(value) in _ATOMS else [id(value)]
+            parent = survey.values.get(place.parent) if place.parent else None
+            if place.step is Step.CELL:
+                keys.append((id(parent.__closure__[place.key]), "cell_contents"))  # type: ignore[union-attr]
+            elif place.step is Step.GLOBAL:
+                keys.append((id(parent.__globals__), place.key))  # type: ignore[union-attr]
+            elif place.step is Step.ATTRIBUTE:
+                with contextlib.suppress(TypeError):
+                    keys.append((id(vars(parent)), place.key))
+            outer.update(keys)
+            (read if place in survey.reads else unread).update(keys)
+        current.outside = outer, unread - read
+    return current.outside
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: CodeType) -> frozenset[str]:
+    """Every name that code may look up. Converted code has attributes among its strings."""
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    strings = (each for each in code.co_consts if type(each) is str)
+    return frozenset(code.co_names).union(strings, *inner)
+
+
+def _spelled(key: Any, pattern: str) -> str:
+    return repr(key) if pattern.endswith("]") else str(key)
+
+
+def _differ(now: Any, earlier: Any, slot: Slot) -> bool:
+    return _differ_in_items(now, earlier) if isinstance(slot.holder, list) else now is not earlier
+
+
+def _differ_in_items(now: Any, earlier: Any) -> bool:
+    return len(now) != len(earlier) or any(map(operator.is_not, now, earlier))
+
+
+def _is_generator(value: Any) -> bool:
+    if "numpy.random" not in sys.modules:  # It takes long to import.
+        return isinstance(value, random.Random)
+    return isinstance(value, random.Random | np.random.Generator | np.random.RandomState)
+
+
+def _progress(iterator: Any) -> Any:
+    """How far an iterator has come, or None if there is no telling."""
+    if isinstance(iterator, GeneratorType):
+        return None
+    return operator.length_hint(iterator, -1) + 1 or None
+
+
+def _has_advanced(iterator: Any, earlier: Any) -> bool:
+    return earlier is None or _progress(iterator) != earlier

@@ -1,0 +1,80 @@
+"""The names that converted code calls."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+from traceonce._conversion import exits, text
+from traceonce._conversion.arrays import made
+from traceonce._conversion.branches import (
+    after_loop,
+    all_hold,
+    and_,
+    any_holds,
+    chain,
+    if_,
+    not_,
+    or_,
+    proceed,
+    result,
+    select,
+)
+from traceonce._conversion.calls import callee
+from traceonce._conversion.comprehensions import collect, consume, each
+from traceonce._conversion.exits import BREAK, CONTINUE
+from traceonce._conversion.loads import attribute, indexed, is_, looped, optional, repeated, value
+from traceonce._conversion.loops import for_, while_
+from traceonce._conversion.python_builtins import contains, equal, unequal
+from traceonce._conversion.raising import UNCATCHABLE, catching, entered, raised
+from traceonce._conversion.syntax.codes import Converter
+from traceonce._conversion.text import percent
+
+ANYTHING = BaseException
+CONVERTER = Converter(sys.modules[__name__])
+
+return_ = functools.partial(exits.certain, exits.RETURNED)
+message = functools.partial(text.formatted, is_message=True)
+words = functools.partial(text.formatted, is_message=False)
+
+__all__ = [
+    "ANYTHING",
+    "BREAK",
+    "CONTINUE",
+    "UNCATCHABLE",
+    "after_loop",
+    "all_hold",
+    "and_",
+    "any_holds",
+    "attribute",
+    "callee",
+    "catching",
+    "chain",
+    "collect",
+    "consume",
+    "contains",
+    "each",
+    "entered",
+    "equal",
+    "for_",
+    "if_",
+    "indexed",
+    "is_",
+    "looped",
+    "made",
+    "message",
+    "not_",
+    "optional",
+    "or_",
+    "percent",
+    "proceed",
+    "raised",
+    "repeated",
+    "result",
+    "return_",
+    "select",
+    "unequal",
+    "value",
+    "while_",
+    "words",
+]

@@ -1,0 +1,190 @@
+"""What reading a variable, an attribute or an item gives."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from traceonce._conversion import arrays, columns, lists, sequences
+from traceonce._conversion.absent import LOST, Absence, Partial, lost
+from traceonce._conversion.branches import not_
+from traceonce._conversion.calls import callee, users_own
+from traceonce._conversion.heap import outlives
+from traceonce._conversion.session import active_session, is_constant, real, session
+from traceonce._errors import TraceError
+from traceonce._numpy import registry
+from traceonce._numpy.composing import most
+from traceonce._numpy.values import python_int, size_of
+from traceonce._ops.shaping import broadcast
+from traceonce._tracing.control.values import is_data
+from traceonce._tracing.holders import snapshot
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, is_view, refusal, storage_of, wrap
+
+_PLAIN = frozenset(
+    {Tracer, int, float, bool, str, type(None), type(np), type(len), np.ufunc, np.float64}
+)
+
+
+def value(loaded: Any) -> Any:
+    """A value that is about to be used."""
+    if type(loaded) in _PLAIN:
+        return loaded
+    return optional(loaded.unwrap() if type(loaded) is Partial else loaded)
+
+
+def optional(loaded: Any) -> Any:
+    """A value that is only passed on or tested, so it may be None in some runs."""
+    kind = type(loaded)
+    if kind in _PLAIN:
+        return loaded
+    if kind is Partial:
+        return loaded if loaded.otherwise is None else optional(loaded.unwrap())
+    if kind is Absence:
+        assert loaded is LOST
+        raise lost()
+    now = lists.current(loaded)
+    if (current := active_session()) and current.twins:
+        current.twins.look_at(now)
+        if type(now) is lists.TracedList:
+            current.twins.look_at(now.home)
+    return now
+
+
+def is_(first: Any, second: Any) -> Any:
+    for one, other in ((first, second), (second, first)):
+        if type(one) is Partial:
+            return not_(one.is_present) if other is None else is_(one.unwrap(), other)
+        if type(one) is Tracer and type(other) is bool and one.__class__ is bool:
+            return one if other else not_(one)
+    if first is not second and type(first) is type(second) is Tracer:
+        alias = recording().aliases.of(storage_of(first)).get(storage_of(second))
+        if alias and alias.is_whole and not (is_view(first) or is_view(second)):
+            return wrap(alias.when, Kind.PYTHON)
+    return first is second
+
+
+def attribute(owner: Any, name: str) -> Any:
+    kind = type(owner)
+    if kind is Tracer:
+        try:
+            return getattr(owner, name)
+        except TraceError:
+            if not is_constant(owner):
+                raise
+            return getattr(_read_only(owner), name)
+    if kind not in _PLAIN and type(member := getattr(kind, name, None)) is property:
+        is_direct = kind.__getattribute__ is object.__getattribute__ and not hasattr(
+            kind, "__getattr__"
+        )
+        if is_direct and (getter := users_own(member.fget)):
+            return getter(owner)
+    return getattr(owner, name)
+
+
+def _read_only(array: Tracer) -> Any:
+    plain = real(array, "")
+    if isinstance(plain, np.ndarray):
+        plain.flags.writeable = False
+    return plain
+
+
+def indexed(container: Any) -> Any:
+    """What to subscript in the place of a container, which may not know traced keys."""
+    kind = type(container)
+    if kind is Tracer or kind is dict or active_session() is None:
+        return container
+    if kind in (list, tuple, range) or (
+        issubclass(kind, tuple) and kind.__getitem__ is tuple.__getitem__
+    ):
+        return _Sequence(container)
+    if issubclass(kind, np.ndarray):
+        return _Array(container)
+    return (
+        _Object(container) if inspect.isfunction(getattr(kind, "__getitem__", None)) else container
+    )
+
+
+def _is_traced(key: Any) -> bool:
+    if type(key) is slice:
+        return holds_tracer([key.start, key.stop, key.step])
+    return any(map(_is_traced, key)) if type(key) is tuple else holds_tracer(key)
+
+
+class _Subscripted:
+    def __init__(self, container: Any) -> None:
+        self._container = container
+
+    def __delitem__(self, key: Any) -> None:
+        del lists.current(self._container)[key]
+
+
+class _Array(_Subscripted):
+    def __getitem__(self, key: Any) -> Any:
+        if not _is_traced(key):
+            return self._container[key]
+        if arrays.are_constant(key) and not _has_traced_slice(key):
+            return arrays.call_on_constants(self._container.__getitem__, (key,), {})
+        return session().captured.keep(self._container)[key]
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        if not (_is_traced(key) or holds_tracer(item)):
+            self._container[key] = item
+        elif arrays.are_constant((key, item)) and not _has_traced_slice(key):
+            arrays.call_on_constants(self._container.__setitem__, (key, item), {})
+        else:
+            session().captured.keep(self._container)[key] = item
+
+
+def _has_traced_slice(key: Any) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    return any(type(part) is slice and _is_traced(part) for part in parts)
+
+
+class _Sequence(_Subscripted):
+    def __getitem__(self, key: Any) -> Any:
+        items, key = lists.current(self._container), snapshot(key)
+        if lists.is_traced(items) or not _is_traced(key):
+            return items[key]
+        return sequences.look_up(items, key)
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        items, key = lists.current(self._container), snapshot(key)
+        if type(items) is list and type(key) is Tracer and not sequences.is_choosable(items, key):
+            if outlives(items):
+                raise refusal(
+                    "this assigns an item of a list that outlives the function, at a traced "
+                    "position. Make the list in the function, or pass an array"
+                )
+            items = lists.take_over(items, "a list")
+        items[key] = item
+
+
+class _Object(_Subscripted):
+    def __getitem__(self, key: Any) -> Any:
+        method = type(self._container).__getitem__
+        if _is_traced(key) and (implementation := registry.implementation_of(method)):
+            return implementation(self._container, key)
+        return (users_own(method) or method)(self._container, key)
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        if method := users_own(getattr(type(self._container), "__setitem__", None)):
+            method(self._container, key, item)
+        else:
+            self._container[key] = item
+
+
+def repeated(items: Any, count: Any) -> Any:
+    """`[item] * count`."""
+    is_count = type(count) is Tracer and isinstance(count, int | np.integer)
+    if not is_count or len(items) != 1 or not is_data(items[0]) or np.ndim(items[0]):
+        return items * count
+    shape, (node,) = columns.of_items(items, "a list", lists.table_of)
+    length = size_of(most(python_int(size_of(count)), 0))
+    return lists.TracedList((shape, [broadcast(node, (length,))]), "a list")
+
+
+def looped(function: Any) -> Any:
+    return (active_session() and sequences.combiner(function)) or callee(function)

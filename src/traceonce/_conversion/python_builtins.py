@@ -1,0 +1,276 @@
+"""Python's builtins on traced values. On other values each is Python's own."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._conversion import columns, lists, text
+from traceonce._conversion.branches import all_hold, any_holds, decide, not_, select
+from traceonce._conversion.calls import BUILTINS, TAKE_LISTS, callee
+from traceonce._conversion.comprehensions import consume
+from traceonce._conversion.loops import SHORT
+from traceonce._conversion.sequences import TracedRange, length_of, range_
+from traceonce._numpy.composing import checked, least, most
+from traceonce._numpy.values import cast, error
+from traceonce._ops.elementwise import where
+from traceonce._tracing.control.values import Value, is_data
+from traceonce._tracing.holders import Stacked, snapshot
+from traceonce._tracing.nests import LEAF
+from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, node_of, wrap
+
+F = Callable[..., Any]
+
+
+def _stands_for(builtin: Any) -> Callable[[F], F]:
+    """Register what to do where an argument holds a traced value."""
+
+    def register(implementation: F) -> F:
+        def either(*args: Any, **kwargs: Any) -> Any:
+            args = tuple(lists.current(snapshot(each)) for each in args)
+            if "key" in kwargs and kwargs["key"] is not None:
+                kwargs["key"] = callee(kwargs["key"])
+            is_lazy = builtin in (min, max, any, all, sorted) and args
+            is_lazy = is_lazy and ("key" in kwargs or hasattr(type(args[0]), "__next__"))
+            return (implementation if is_lazy or holds_tracer(args) else builtin)(*args, **kwargs)
+
+        BUILTINS[builtin] = either
+        return implementation
+
+    return register
+
+
+BUILTINS[range] = range_
+BUILTINS[len] = length_of
+BUILTINS[bool] = lambda value=False: decide(value)
+for _builtin in (print, str, repr, format):
+    BUILTINS[_builtin] = functools.partial(text.formatting, _builtin, is_message=_builtin is print)
+
+
+@_stands_for(type)
+def _type(*args: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 else type(*args)
+
+
+def _numbers(items: Any) -> Any:
+    """A sequence of numbers as a vector, unless it is a plain one or holds something else."""
+    if isinstance(items, lists.ListView):
+        shape, (node, *_) = items.table()
+        return wrap(node, Kind.ARRAY) if shape.item == LEAF and node.rank == 1 else None
+    if isinstance(items, TracedRange):
+        return items.stacked()
+    return items if isinstance(items, Tracer) and node_of(items).rank == 1 else None
+
+
+def _kind_of_items(items: Any) -> Kind:
+    if isinstance(items, lists.ListView):
+        return items.table()[0].columns[0].form.kind
+    return Kind.PYTHON if isinstance(items, TracedRange) else Kind.SCALAR
+
+
+def _like_items(number: Any, items: Any) -> Any:
+    return number.item() if _kind_of_items(items) is Kind.PYTHON else number
+
+
+def _each(emit: Any, item: Any) -> Any:
+    return emit(item)
+
+
+@_stands_for(sum)
+def _sum(items: Any, start: Any = 0) -> Any:
+    if (vector := _numbers(items)) is None or not is_data(start):
+        return consume(builtins.sum, items, _each, start)
+    if _kind_of_items(items) is Kind.PYTHON:
+        return (
+            start + vector.sum().item()
+            if vector.dtype.kind != "i"
+            else consume(builtins.sum, items, _each, start)
+        )
+    return start + vector.sum(dtype=(start + vector.dtype.type(0)).dtype)
+
+
+@_stands_for(math.prod)
+def _prod(items: Any, *, start: Any = 1) -> Any:
+    if (vector := _numbers(items)) is None or _kind_of_items(items) is Kind.PYTHON:
+        return functools.reduce(operator.mul, items, start)
+    return start * vector.prod(dtype=(start * vector.dtype.type(0)).dtype)
+
+
+@_stands_for(math.fsum)
+def _fsum(items: Any) -> Any:
+    values = items.stacked() if isinstance(items, Stacked) else items
+    return np.sum(values if isinstance(values, Tracer) else np.stack(values), dtype=float).item()
+
+
+def _search(builtin: F, reduction: F) -> None:
+    @_stands_for(builtin)
+    def search(items: Any) -> Any:
+        if (vector := _numbers(items)) is not None:
+            return reduction(vector).item()
+        return consume(builtin, items, _each)
+
+
+_search(any, np.any)
+_search(all, np.all)
+
+
+def _extreme(builtin: F, is_better: F, reduction: np.ufunc, of_sizes: F) -> None:
+    def better(best: Any, item: Any) -> Any:
+        if not holds_tracer([best, item]):
+            return builtin(best, item)
+        if best.__class__ is int and item.__class__ is int:
+            return of_sizes(best, item)
+        choice = decide(is_better(item, best))
+        if type(choice) is bool or not (is_data(best) and is_data(item)) or np.ndim(item):
+            return select(choice, lambda: item, lambda: best)
+        form = Value.of(best).form.promoted(Value.of(item).form)
+        return form.wrap(where(node_of(choice), cast(item, form.dtype), cast(best, form.dtype)))
+
+    def better_by_key(best: Any, item: Any) -> Any:
+        return select(is_better(item[0], best[0]), lambda: item, lambda: best)
+
+    @_stands_for(builtin)
+    def extreme(*args: Any, key: Any = None, **default: Any) -> Any:
+        items = args[0] if len(args) == 1 else args
+        if key is None and (vector := _numbers(items)) is not None:
+            if default:
+                return select(
+                    length_of(vector) > 0, lambda: extreme(items), lambda: default["default"]
+                )
+            message = f"{builtin.__name__}() arg is an empty sequence"
+            vector = checked(vector, length_of(vector) > 0, ValueError, message)
+            # Nothing compares as better than a NaN, and a NaN as better than nothing.
+            found = reduction.reduce(np.where(vector != vector, vector[:1], vector))
+            return _like_items(found, items)
+        if not (items := list(items)):
+            return builtin(items, **default)
+        if key is None:
+            return functools.reduce(better, items)
+        return functools.reduce(better_by_key, [(key(item), item) for item in items])[1]
+
+
+_extreme(max, operator.gt, np.maximum, most)
+_extreme(min, operator.lt, np.minimum, least)
+
+
+@_stands_for(list)
+def _list(items: Any) -> Any:
+    if isinstance(items, lists.ListView):
+        return items.copy()
+    if (vector := _numbers(items)) is None or (length_of(vector) <= SHORT) is True:
+        return list(items)
+    return lists.TracedList(columns.of_rows(node_of(vector), _kind_of_items(items)), "a list")
+
+
+@_stands_for(sorted)
+def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
+    items = items if isinstance(items, Stacked | Tracer) else list(items)
+    if key is None and type(items) is list and holds_tracer(items) and all(map(is_data, items)):
+        items = lists.TracedList(lists.table_of(items, "a list"), "a list")
+    if key is not None or (vector := _numbers(items)) is None:
+        return sorted(items, key=key, reverse=reverse)
+    ordered = np.sort(vector)[:: -1 if reverse else 1]
+    return lists.TracedList(columns.of_rows(node_of(ordered), _kind_of_items(items)), "a list")
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, Tracer) and node_of(value).rank:
+        raise error(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
+    return value
+
+
+@_stands_for(int)
+def _int(value: Any, *base: Any) -> Any:
+    if base or not isinstance(value, Tracer):
+        return int(value, *base)
+    return value if value.__class__ is int else _scalar(value).__trunc__()
+
+
+@_stands_for(float)
+def _float(value: Any) -> Any:
+    if not isinstance(value, Tracer):
+        return float(value)
+    return wrap(cast(_scalar(value), np.dtype(float)), Kind.PYTHON)
+
+
+def contains(item: Any, container: Any) -> Any:
+    """Python's `in`."""
+    if isinstance(container, TracedRange) and isinstance(item, int | np.integer):
+        return decide(container.holds(item))
+    if isinstance(container, Stacked):
+        container = _numbers(container) if _numbers(container) is not None else container
+    if isinstance(container, np.ndarray) and holds_tracer([item, container]):
+        return decide(np.any(container == item))
+    if type(container) is range and isinstance(item, Tracer):
+        return contains(item, TracedRange(container.start, container.stop, container.step))
+    is_plain = type(container) in (tuple, list, set, frozenset)
+    if not is_plain or not holds_tracer([item, container]):
+        return item in container
+    found = False
+    for each in container:
+        found = any_holds(lambda: found, lambda: each is item or equal(each, item))  # noqa: B023
+    return found
+
+
+def equal(first: Any, second: Any) -> Any:
+    """Python's `==`, which compares tuples and lists item by item."""
+    if (
+        type(first) not in (tuple, list)
+        or type(first) is not type(second)
+        or not holds_tracer([first, second])
+    ):
+        return first == second
+    if len(first) != len(second):
+        return False
+    tests = [
+        functools.partial(equal, *pair)
+        for pair in zip(first, second, strict=True)
+        if pair[0] is not pair[1]
+    ]
+    return all_hold(lambda: True, *tests)
+
+
+def unequal(first: Any, second: Any) -> Any:
+    return (
+        not_(equal(first, second))
+        if type(first) in (tuple, list) and type(first) is type(second)
+        else first != second
+    )
+
+
+def _stack(rows: Any, axis: Any = 0, **options: Any) -> Any:
+    rows = checked(rows, length_of(rows) > 0, ValueError, "need at least one array to stack")
+    return np.moveaxis(rows, 0, axis).astype(options.get("dtype") or rows.dtype, order="C")
+
+
+def _concatenate(rows: Any, axis: Any = 0, **options: Any) -> Any:
+    if axis is None:
+        return _stack(rows, **options).ravel()
+    if rows.ndim == 1:
+        raise error(ValueError, "zero-dimensional arrays cannot be concatenated")
+    axis = np.lib.array_utils.normalize_axis_index(axis, rows.ndim - 1)
+    shape = (moved := _stack(rows, axis, **options)).shape
+    return moved.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
+
+
+def _with_rank(rows: Any, rank: int) -> Any:
+    return rows[(slice(None), *[None] * (rank + 1 - rows.ndim), ...)]
+
+
+TAKE_LISTS |= {
+    np.stack: _stack,
+    np.concatenate: _concatenate,
+    np.vstack: lambda rows, **options: _concatenate(_with_rank(rows, 2), **options),
+    np.hstack: lambda rows, **options: _concatenate(
+        _with_rank(rows, 1), int(rows.ndim > 2), **options
+    ),
+    np.column_stack: lambda rows: (
+        _concatenate(rows, 1) if rows.ndim > 2 else _stack(_with_rank(rows, 1), 1)
+    ),
+}

@@ -1,0 +1,343 @@
+"""Traces a loop's body once for all its rounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from traceonce._conversion import exits, layouts, lists
+from traceonce._conversion.absent import DEAD, LOST
+from traceonce._conversion.blocks import Again, Context, Statement, on_trial
+from traceonce._conversion.branches import all_hold, not_
+from traceonce._conversion.exits import BROKE, CONTINUED, END, ENDED, Exit
+from traceonce._conversion.heap import Slot
+from traceonce._conversion.layouts import NOTHING, Layout, Same
+from traceonce._conversion.lists import Room, TracedList
+from traceonce._conversion.session import is_at_hand
+from traceonce._errors import TraceError
+from traceonce._graph import sizes
+from traceonce._graph.node import Scope, current_trace, symbols_of
+from traceonce._graph.sizes import Size
+from traceonce._numpy.values import python_int, size_of
+from traceonce._ops.elementwise import Require
+from traceonce._tracing.aliases import Alias
+from traceonce._tracing.control import sweep
+from traceonce._tracing.control.loop import loop
+from traceonce._tracing.control.stage import in_order
+from traceonce._tracing.control.values import Value, is_traced_array, show_shape
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import Storage, Tracer, node_of, refusal, storage_of
+
+_HUGE = 2**40
+_POSITION, _CODE, _VALUE = (Slot(None, key, "the result") for key in ("position", "code", "value"))
+
+
+class Plan(NamedTuple):
+    """A loop that has `count` rounds at most, or else goes on while `test` holds."""
+
+    body: Callable[[Any], Exit | None]
+    """It is given the number of rounds so far."""
+    count: Any = None
+    test: Callable[[], Any] | None = None
+    start: Any = True
+    """Whether a loop with a test has a first round."""
+    watched: tuple[Any, ...] = ()
+    """The lists that it goes over, whose lengths must not change."""
+
+
+class _Wider(Exception):
+    """A round has shown that more must be carried."""
+
+
+class Rolled(Statement):
+    """With `may_promote`, a variable whose dtype a round changes has the wider one throughout."""
+
+    def __init__(self, plan: Plan, context: Context, *, is_guess: bool, may_promote: bool) -> None:
+        super().__init__(context, is_guess=is_guess)
+        self._is_stale = False
+        self._plan, self._may_promote = plan, may_promote
+        self._growing: list[TracedList] = []
+        """The lists that it appends to, and that no loop around it has made room in."""
+
+    def attempt(self) -> Exit:
+        self._growing = []
+        while True:
+            try:
+                return self._with_room() if self._growing else self._roll()
+            except _Wider:
+                self.heap.restore()
+
+    def _with_room(self) -> Exit:
+        """Count the items in a run that keeps only the latest, and then run with room for all.
+
+        The first run leaves no work behind if its count can be told in advance.
+        """
+        with on_trial(self.heap):
+            rooms = [Room(size_of(each.length)) for each in self._growing]
+            starts = [size_of(each.length) for each in self._growing]
+            self._roll_with([lists.RECENT] * len(rooms), rooms)
+            ends = [size_of(each.length) for each in self._growing]
+        spares = list(map(self._spare, self._growing, rooms, starts, ends))
+        signal = self._roll_with(spares, [Room(None) for _ in rooms])
+        for each, start, spare, end in zip(self._growing, starts, spares, ends, strict=True):
+            each.trim(end if spare == end - start else size_of(each.length))
+        return signal
+
+    def _spare(self, grown: TracedList, room: Room, start: Size, end: Size) -> Size:
+        is_counted = not is_at_hand(python_int(end))
+        count = self._plan.count
+        if is_counted and (room.reads_far or room.reads_all):
+            if count is not None and (count < _HUGE) is not False and room.appends < math.inf:
+                return size_of(count) * int(room.appends)
+            if room.reads_all:
+                raise refusal(
+                    f"a loop of unknown length reads all of {grown.name} while it appends to it. "
+                    "Keep a running total, or fill an array of a fixed size"
+                )
+        return end - start
+
+    def _roll_with(self, spares: list[Any], rooms: list[Room]) -> Exit:
+        outer = self.heap
+        for each, spare, room in zip(self._growing, spares, rooms, strict=True):
+            each.reserve(spare, room)
+        self.heap = self.survey()
+        try:
+            return self._roll()
+        finally:
+            self.heap = outer
+
+    def _roll(self) -> Exit:
+        head = self.site.flow.after
+        live = head.union(*self.site.flow)
+        self._entry = {_POSITION: 0, _CODE: ENDED, _VALUE: DEAD}
+        self._layouts: dict[Slot, Layout] = {_POSITION: layouts.seeded(0), _CODE: Same(ENDED)}
+        self._layouts[_VALUE] = NOTHING
+        for slot, name in self.variables.items():
+            if name in live:
+                self._entry[slot] = slot.get() if name in head else DEAD
+                self._layouts[slot] = layouts.seeded(self._entry[slot])
+        while True:
+            known = dict(self._layouts)
+            try:
+                return self._roll_once()
+            except _Wider:
+                self.heap.restore()
+                if known == self._layouts:
+                    raise
+
+    def _roll_once(self) -> Exit:
+        first = self._pack(self._entry)
+        self._first, self._ways = first, {ENDED}
+        state = first.leaves
+        hidden = self._hidden_aliases()
+        before = {storage: storage.node for storage in hidden}
+        aliases, count = recording().aliases, self._plan.count
+        suspended = {other for others in hidden.values() for other in others}
+        aliases.suspended |= suspended
+        try:
+            if count is None or self.site.may_stop:
+                start = self._plan.start if count is None else count > 0
+                state = loop(start, self._round, state, first.names)
+            else:
+                rows = sweep.Rows(None, "", size_of(count))
+                state = sweep.scan(self._counted_round, state, rows, first.names, reverse=False)[0]
+        finally:
+            aliases.suspended -= suspended
+        _catch_up(hidden, before, state)
+        return self._finish(state)
+
+    def _hidden_aliases(self) -> dict[Storage, dict[Storage, Alias]]:
+        """For the arrays that the loop can see, those that may be the same and that it cannot.
+
+        Keeping the two in step would turn each write to an element into a pass over an array.
+        """
+        aliases = recording().aliases
+        seen = {storage_of(x) for x in self.heap.objects.values() if type(x) is Tracer}
+        return {
+            storage: others
+            for storage in seen
+            if (
+                others := {
+                    other: alias
+                    for other, alias in aliases.of(storage).items()
+                    if other not in seen and other not in aliases.keepers
+                }
+            )
+        }
+
+    def _pack(self, values: dict[Slot, Any]) -> layouts.Packed:
+        out = layouts.packed()
+        for slot, layout in self._layouts.items():
+            layout.pack(values[slot], slot.label, out)
+        return out
+
+    def _unpack(self, leaves: list[Any]) -> tuple[dict[Slot, Any], dict[int, Any]]:
+        remaining, copies = iter(leaves), dict[int, Any]()
+        values = {
+            slot: layout.unpack(remaining, slot.label, copies)
+            for slot, layout in self._layouts.items()
+        }
+        return values, copies
+
+    def _counted_round(self, taken: list[Any], row: None) -> tuple[list[Any], None]:
+        return self._round(taken)[1], None
+
+    def _round(self, taken: list[Any]) -> tuple[Any, list[Any]]:
+        self._scope, self._forms = current_trace().scope, [Value.of(x).form for x in taken]
+        values, copies = self._unpack(taken)
+        try:
+            self._enter(values)
+            layouts.link(self._first.sources, copies)
+            going: Any = False
+
+            def body() -> Exit | None:
+                nonlocal going
+                signal = self._plan.body(values[_POSITION]) or END
+                going = self._goes_on(signal, values[_POSITION] + 1)
+                return signal
+
+            signal = self.run(body, can_guess=self.is_guess)
+            given = self._pack(self._collect(signal, values))
+        finally:
+            self.heap.restore()
+        sources = [id(each.value) for each in given.sources.values()]
+        if len(set(sources)) < len(sources):
+            raise refusal("two variables of this loop hold one list, dict or object. Copy it")
+        self._last, self._taken = given, taken
+        self._check_forms(given)
+        return going, given.leaves
+
+    def _enter(self, values: dict[Slot, Any]) -> None:
+        for slot in self.variables:
+            slot.set(LOST)
+        for slot, value in values.items():
+            if slot.holder is not None:
+                self.assign(slot, value)
+
+    def _goes_on(self, signal: Exit, position: Any) -> Any:
+        plan = self._plan
+        if plan.count is not None and not self.site.may_stop:
+            return True
+        test = plan.test or (lambda: position < plan.count)
+        return all_hold(lambda: not_(signal.reaches(BROKE)), test)
+
+    def _collect(self, signal: Exit | None, taken: dict[Slot, Any]) -> dict[Slot, Any]:
+        """What a round has left in each slot. It raises if the layouts do not yet fit that."""
+        if signal is None:
+            return taken | {_POSITION: taken[_POSITION] + 1}
+        changes, dead = self.changes(), signal.dead(self.site)
+        self._ways |= signal.ways - {CONTINUED}
+        code = (exits.without_continue(signal) or END).code
+        values = {_POSITION: taken[_POSITION] + 1, _CODE: code, _VALUE: signal.value}
+        for slot in self._layouts.keys() - values.keys():
+            values[slot] = DEAD if self.variables.get(slot) in dead else slot.get()
+        # What a variable's container went through no longer counts once that is carried.
+        self._widen(values)
+        others = {slot: now for slot, now in changes.items() if slot not in self.variables}
+        self._prepare_lists(others)
+        for slot in [slot for slot in others if slot not in self._layouts]:
+            self._entry[slot] = self.heap.saved[slot]
+            self._layouts[slot], values[slot] = Same(self._entry[slot]), others[slot]
+            self._is_stale = True
+        self._widen(values)
+        return values
+
+    def _widen(self, values: dict[Slot, Any]) -> None:
+        wider = {
+            slot: layout.widen(values[slot], slot.label, self.heap.objects)
+            for slot, layout in self._layouts.items()
+        }
+        if wider != self._layouts or self._is_stale:
+            self.heap.restore()
+            self._is_stale = False
+            self._layouts = {
+                slot: layout.widen(self._entry[slot], slot.label, self.heap.objects)
+                for slot, layout in wider.items()
+            }
+            raise _Wider
+
+    def _prepare_lists(self, changes: dict[Slot, Any]) -> None:
+        if needed := [each for slot in changes if (each := self.preparation(slot, changes[slot]))]:
+            raise Again(*needed)
+        watched = [lists.current(each) for each in self._plan.watched]
+        for slot, now in changes.items():
+            owner = self.heap.owners.get(slot.address)
+            if type(owner) is not TracedList or slot.key != "arrays":
+                continue
+            if node_of(now[0]).shape[0] != node_of(self.heap.saved[slot][0]).shape[0]:
+                if any(each is owner for each in watched):
+                    raise refusal(f"this changes the length of {owner.name} while going through it")
+                if any(each is owner for each in self._growing) or owner.room:
+                    raise refusal(f"a traced loop can append to {owner.name}, but not shorten it")
+                self._growing.append(owner)
+                raise _Wider
+
+    def _check_forms(self, given: layouts.Packed) -> None:
+        for at, (before, leaf) in enumerate(zip(self._forms, given.leaves, strict=True)):
+            after, name = Value.of(leaf).form, given.names[at]
+            if at in given.blanks or (before.is_weak and at not in self._first.blanks):
+                continue
+            is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
+            if is_changed and not self._may_promote:
+                raise TraceError(f"the first round changes the dtype of {name}")
+            for one, other in zip(before.shape, after.shape, strict=False):
+                is_equal = python_int(one) == python_int(other)
+                message = (
+                    f"{name} has shape {show_shape(before.shape)} before a round of the loop and "
+                    f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
+                    "with the final one, and write into it"
+                )
+                if not is_at_hand(is_equal) and not self.is_guess:
+                    in_order(Require(TraceError, message), node_of(is_equal))
+                elif not (is_at_hand(is_equal) and is_equal):
+                    raise refusal(message)
+
+    def _finish(self, leaves: list[Any]) -> Exit:
+        leaves = [self._closed_form(at, leaf) for at, leaf in enumerate(leaves)]
+        values, copies = self._unpack(leaves)
+        code, value = values.pop(_CODE), values.pop(_VALUE)
+        del values[_POSITION]
+        self._enter(values)
+        for side in (self._first, self._last):
+            layouts.link(side.sources, copies)
+        return exits.exit_of(code, frozenset(self._ways), value)
+
+    def _closed_form(self, at: int, leaf: Any) -> Any:
+        """A count or a flag whose last value can be told without running the loop."""
+        first, taken, given = self._first.leaves[at], self._taken[at], self._last.leaves[at]
+        count = None if self.site.may_stop else self._plan.count
+        surely_runs = (
+            self._plan.start if self._plan.count is None else self._plan.count > 0
+        ) is True
+        if type(given) is bool and leaf.__class__ is bool and (surely_runs or first is given):
+            return given
+        if count is None or any(each.__class__ is not int for each in (first, taken, given)):
+            return leaf
+        step = size_of(given) - size_of(taken)
+        if not _mentions(step, self._scope):
+            return first + count * python_int(step)
+        (position,) = symbols_of([size_of(self._taken[0])])
+        last = sizes.substitute(
+            size_of(given), lambda each: size_of(count) - 1 if each is position else sizes.of(each)
+        )
+        return python_int(last) if surely_runs and not _mentions(last, self._scope) else leaf
+
+
+def _mentions(size: Size, scope: Scope) -> bool:
+    return any(symbol.scope is scope for symbol in symbols_of([size]))
+
+
+def _catch_up(
+    hidden: dict[Storage, dict[Storage, Alias]], before: dict[Storage, Any], leaves: list[Any]
+) -> None:
+    record = recording()
+    for storage, others in hidden.items():
+        if storage.node is not before[storage]:
+            record.write(storage, storage.node)
+        for leaf in filter(is_traced_array, leaves):
+            if (link := record.aliases.of(storage_of(leaf)).get(storage)) is not None:
+                for other, (when, is_whole) in others.items():
+                    record.aliases.add(
+                        storage_of(leaf), other, Alias(link.when & when, link.is_whole and is_whole)
+                    )

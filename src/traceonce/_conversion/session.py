@@ -1,0 +1,136 @@
+"""What conversion keeps for the length of one trace."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from traceonce._conversion.twins import Twins
+from traceonce._graph.leaves import constant
+from traceonce._tracing.aliases import Alias
+from traceonce._tracing.certainty import Needs
+from traceonce._tracing.recording import active_recording, recording
+from traceonce._tracing.tracer import Kind, Storage, Tracer, kind_of, node_of, storage_of, wrap
+from traceonce._tracing.usage import is_installed, is_settled
+
+if TYPE_CHECKING:
+    from traceonce._conversion.lists import TracedList
+    from traceonce._graph.failures import Origin
+    from traceonce._tracing.survey import Survey
+
+_FREE_ROUNDS = 20_000
+_CAPTURED = (
+    "this writes to an array that the function captured, and did not make. "
+    "Pass that array as an argument, keep it in a to.Variable, or write to a copy"
+)
+
+
+class Session:
+    def __init__(self, survey: Survey | None = None, *, converts: bool = True) -> None:
+        self.survey = survey
+        self.outside: tuple[set[Any], set[Any]] | None = None
+        """What the survey found, as the heap needs it."""
+        self.converts = converts
+        """False while a function with `autograph=False` is running."""
+        self.packages: set[str] = set()
+        """Installed packages that count as the user's, since a traced function is in them."""
+        self.staged: list[tuple[object, int]] = []
+        """The instruction and the frame of each branch and loop whose body is being traced apart."""
+        self.guesses = 0
+        """How many of those could still be run by Python, should staging them fail."""
+        self.handlers = 0
+        self.free_rounds = _FREE_ROUNDS
+        """How many more rounds Python may run of loops that touch nothing traced."""
+        self.raised: tuple[BaseException, Origin | None] | None = None
+        """What a `raise` statement raised last."""
+        self.spelled: list[tuple[Tracer, str]] = []
+        """The values that marks in text stand for, each with its format."""
+        self.lists: list[TracedList] = []
+        self.twins = Twins()
+        self.has_stand_ins = False
+        """Whether any object has been made that only converted code understands."""
+        self.has_begun = False
+
+    @functools.cached_property
+    def captured(self) -> Keeper:
+        return Keeper(_CAPTURED)
+
+    def is_users(self, module: Any) -> bool:
+        """Whether code from a module is converted, and its objects are looked into."""
+        if not isinstance(module, str):
+            return True
+        if is_fixed(module):
+            return False
+        return not is_installed(module) or module.partition(".")[0] in self.packages
+
+
+def is_fixed(module: str) -> bool:
+    return module.partition(".")[0] == "traceonce" or is_settled(module)
+
+
+def session() -> Session:
+    record = recording()
+    if record.conversion is None:
+        record.conversion = Session()
+    return record.conversion  # type: ignore[no-any-return]
+
+
+def active_session() -> Session | None:
+    """None if converted code has outlived its trace, as a callback does."""
+    record = active_recording()
+    return record and (record.conversion or session())
+
+
+class Keeper:
+    """Refuses writes to the arrays that it is given, since a copy of them would miss those."""
+
+    def __init__(self, reason: str) -> None:
+        record = recording()
+        self._storage = Storage(constant(True))
+        self._storage.scope = storage_of(record.token).scope
+        record.aliases.keepers[self._storage] = reason
+
+    def keep(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            value = value if isinstance(value, Tracer) else wrap(node_of(value), Kind.ARRAY)
+            aliases, own = recording().aliases, storage_of(value)
+            always = Alias(recording().true, False)
+            for other, alias in {own: always, **aliases.of(own)}.items():
+                if other not in aliases.keepers and self._storage not in aliases.of(other):
+                    is_lasting = alias.when.scope.depth <= other.scope.depth
+                    aliases.add(
+                        other, self._storage, Alias(alias.when, False) if is_lasting else always
+                    )
+        return value
+
+    def release(self) -> None:
+        recording().aliases.forget(self._storage)
+
+
+def is_constant(value: Tracer) -> bool:
+    """Whether a traced value is the same in every call, and quick to compute now."""
+    return not recording().certainty.needs(node_of(value))
+
+
+def is_known(value: Any) -> bool:
+    """Whether a value can be had while tracing, if need be under a guard."""
+    return not isinstance(value, Tracer) or recording().is_concrete(node_of(value))
+
+
+def is_at_hand(value: Any) -> bool:
+    """Whether it is known, and no loop has to run to find it."""
+    if not isinstance(value, Tracer):
+        return True
+    return is_known(value) and not recording().certainty.needs(node_of(value)) & Needs.LOOP
+
+
+def real(value: Tracer, why: str) -> Any:
+    """The array or number that a known value stands for."""
+    node, kind = node_of(value), kind_of(value)
+    found = recording().concrete(node, why)
+    if kind is Kind.PYTHON:
+        return found
+    array = np.asarray(found, node.dtype)
+    return array if kind is Kind.ARRAY else array[()]
