@@ -9,8 +9,8 @@ import pytest
 from oracle import agree, assert_same
 
 import traceonce as to
+from traceonce._ops.counters import threefry
 from traceonce.random import Generator
-from traceonce.random._threefry import threefry
 
 VECTOR = [to.TensorSpec((None,), np.float64)]
 
@@ -21,7 +21,7 @@ def interpreted(fn, **options):
 
 def test_threefry_gives_the_published_words():
     zero = np.zeros(1, np.uint64)
-    assert np.concatenate(threefry((zero, zero), zero, zero)).tolist() == [
+    assert np.concatenate(threefry(zero, zero, zero, zero)).tolist() == [
         0xC2B6E3A8C2C69865,
         0x6F81ED42F350084D,
     ]

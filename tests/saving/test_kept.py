@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 from matrices import sl
 
 import traceonce as to
@@ -140,7 +141,12 @@ def draws(x, y):
     return to.scan(lambda _, row: (None, row * (generator.random() < 1)), None, x)[1]
 
 
+def special(x, y):
+    return scipy.special.gammaln(x) + to.grad(lambda y: scipy.special.j1(y).sum())(y)
+
+
 PROGRAMS = {
+    special: lambda x, y: scipy.special.gammaln(x) + scipy.special.jvp(1, y),
     searching: searching,
     sliding: plain_sliding,
     draws: lambda x, y: x,
@@ -173,7 +179,7 @@ def missing_ops(path):
     savable = {
         kind
         for kind, op in Op.kinds.items()
-        if op.__module__.startswith(("traceonce._graph", "traceonce._ops"))
+        if op.__module__.startswith(("traceonce._graph", "traceonce._ops", "traceonce._special"))
         and not issubclass(op, PythonOp)
     }
     savable.remove("fresh")  # Simplifying removes it, and only simplified graphs are saved.

@@ -25,8 +25,8 @@ SHAPES = {
     "betabinom": ([12, 1, 1], [0.5, 2, 0], [3, 1, 1]),
     "hypergeom": ([20, 5, 3], [7, 4, 4], [12, 3, 1]),
 }
-POINTS = np.array([np.nan, -np.inf, -30, -1, 0.5, 1, 1.3, 2, 3, 3.5, 4, 13, 30])
-CHANCES = np.array([np.nan, -0.1, 0, 1e-9, 0.2, 0.5, 0.97, 1, 1.1])
+POINTS = np.array([np.nan, -np.inf, -30, -1, 0.5, 1, 1.3, 2, 3, 3.5, 4, 13, 30, np.inf])
+CHANCES = np.array([np.nan, -0.1, 0, 1e-5, 0.2, 0.5, 0.97, 1, 1.1])
 
 
 def methods_of(name):
@@ -46,10 +46,16 @@ def check(name, **options):
             for method in methods_of(name)
         }
 
+    def comparable(x, q, *shapes):
+        found = everything(x, q, *shapes)
+        if shapes and "logcdf" in found:  # Beyond the support, SciPy's forgets bad parameters.
+            found["logcdf"] = found["logcdf"][:, :2]
+        return found
+
     assert len(methods_of(name)) >= 2
     agree(
-        everything,
-        POINTS[:, None],
+        comparable,
+        POINTS[: -1 if name == "poisson" else None, None],  # SciPy has NaN for an infinite count.
         CHANCES[:, None],
         *map(np.array, SHAPES[name]),
         rtol=1e-9,

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,9 @@ def align_batch(inputs: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
 
 class Pointwise(Op):
     """The base of every op whose result at an index reads its inputs at that index alone."""
+
+    cost: ClassVar[int] = 1
+    """Roughly how many additions an element takes, for an op that stands for a long formula."""
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return self(*align_batch(inputs, batched))

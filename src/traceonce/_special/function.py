@@ -58,6 +58,7 @@ class Special(Pointwise):
     """A function, or its partial derivative `by` the inputs at these positions in turn."""
 
     kind = "special"
+    cost = 40
     function: str
     by: tuple[int, ...] = ()
 

@@ -217,7 +217,7 @@ def _log_rising(x: Node, count: Node) -> Node:
 def _off_poles(a: Node, b: Node) -> tuple[Node, Node, Node]:
     """The arguments of beta in order, and whether poles that cancel had to be reflected away."""
     low, high = where(a < b, a, b), where(a < b, b, a)
-    cancel = is_pole(low) & is_pole(low + high) & (high > 0)
+    cancel = is_pole(low) & is_pole(low + high) & (high > 0) & (low > -math.inf)
     low = where(cancel, 1 - low - high, low)
     return where(low < high, low, high), where(low < high, high, low), cancel
 

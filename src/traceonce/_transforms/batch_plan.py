@@ -195,7 +195,7 @@ class Plan:
     def _is_worth_storing(self, node: Node) -> bool:
         """Whether a later loop should read this value rather than compute it."""
         if self._place[node] is Place.EITHER:
-            return self.stage[node] % 2 == 0 and _is_small(node) and element_cost(node) == COSTLY
+            return self.stage[node] % 2 == 0 and _is_small(node) and element_cost(node) >= COSTLY
         return not isinstance(node.type, tuple) and not self._is_ragged(node)
 
     def _comes_from_loop(self, node: Node) -> bool:
@@ -223,4 +223,6 @@ def element_cost(node: Node) -> int:
         definition = DEFINITIONS[node.op.function]
         is_smooth_function = definition.kinds in ("f", "fc") and bool(definition.slopes)
         return COSTLY if is_smooth_function or node.op.function == "power" else 1
+    if isinstance(node.op, Pointwise):
+        return node.op.cost
     return 0 if isinstance(node.op, Linear | Result) else 1

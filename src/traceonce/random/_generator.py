@@ -181,7 +181,7 @@ class Generator(Source):
         tolerance = tol if check_valid == "raise" else None
         sampler = continuous.multivariate_normal
         drawn = self._run(sampler, size, mean, cov, method=method, tolerance=tolerance)
-        may_warn = check_valid == "warn" and method != "cholesky" and not holds_tracer(cov)
+        may_warn = check_valid == "warn" and method != "cholesky" and not _is_followed(cov)
         if may_warn and not continuous.is_root(continuous.symmetric_root(cov), cov, tol):
             warnings.warn(continuous.NOT_A_COVARIANCE, RuntimeWarning, stacklevel=2)
         return drawn
@@ -286,6 +286,11 @@ class Generator(Source):
         return _delivered(self._draw(sampler, size, *_floats(*parameters), dtype=dtype), out)
 
 
+def _is_followed(value: Any) -> bool:
+    """Whether a trace or a tape would lose sight of the value as a plain array."""
+    return isinstance(value, Holder) or holds_tracer(value)
+
+
 def _array(value: Any) -> Any:
     """An array that traces and tapes can still follow."""
     if active_recording():
@@ -295,7 +300,7 @@ def _array(value: Any) -> Any:
 
 def _floats(*values: Any) -> list[Any]:
     def floats(value: Any) -> Any:
-        if not holds_tracer(value):
+        if not _is_followed(value):
             return np.asarray(value).astype(np.float64, casting="safe", copy=False)
         return _array(value).astype(np.float64, casting="safe")
 
@@ -304,7 +309,7 @@ def _floats(*values: Any) -> list[Any]:
 
 def _integers(*values: Any) -> list[Any]:
     """Of any width. A float is truncated, as in NumPy."""
-    arrays = [_array(value) if holds_tracer(value) else np.asarray(value) for value in values]
+    arrays = [_array(value) if _is_followed(value) else np.asarray(value) for value in values]
     if any(array.dtype.kind not in "biuf" for array in arrays):
         raise error(ValueError, f"expected integers that fit in 64 bits, not {values!r}")
     return [each if each.dtype == np.uint64 else each.astype(np.int64) for each in arrays]

@@ -13,6 +13,7 @@ import numpy as np
 from traceonce._api.transient import run_staged
 from traceonce._numpy.composing import filled
 from traceonce._numpy.values import as_array, error
+from traceonce._ops.counters import threefry
 from traceonce._state.access import Access
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
@@ -21,8 +22,7 @@ from traceonce._tracing.places import fixed
 from traceonce._tracing.reads import UNREPEATABLE
 from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import Tracer, holds_tracer, refusal
-from traceonce.random._stream import Stream, result_shape, valid
-from traceonce.random._threefry import threefry
+from traceonce.random._stream import Stream, enciphered, result_shape, valid
 
 Sampler = Callable[..., Any]
 
@@ -145,7 +145,8 @@ def _key_for(seed: Any) -> Any:
         raise error(ValueError, "the seed is an empty sequence")
     key = (words[0], np.array([len(words)], np.uint64))
     for word in words[1:]:
-        key = threefry(key, word, np.array([_MIXING], np.uint64))
+        block = word, np.array([_MIXING], np.uint64)
+        key = enciphered(key, *block) if holds_tracer([key, word]) else threefry(*key, *block)
     return np.concatenate(key)
 
 

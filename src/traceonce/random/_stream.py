@@ -14,10 +14,10 @@ import numpy as np
 
 from traceonce._api.control import cond, while_loop
 from traceonce._numpy.composing import checked, counting, filled
-from traceonce._numpy.values import joint_shape, new_array, python_int, shape_of
-from traceonce._ops.counters import Advance
+from traceonce._numpy.values import joint_shape, new_array, python_int, result, shape_of
+from traceonce._ops.counters import Advance, Threefry
+from traceonce._ops.shaping import broadcast_together
 from traceonce._tracing.tracer import node_of, write
-from traceonce.random._threefry import threefry
 
 Shape = tuple[Any, ...]
 Attempt = Callable[..., tuple[Any, Any]]
@@ -98,7 +98,12 @@ class Stream:
     def _next_block(self) -> Callable[[Any], Bits]:
         counter = self.counter.copy()
         write(self.counter, Advance(1)(node_of(counter)))
-        return lambda at: Bits(*threefry(self._key, counter, at))
+        return lambda at: enciphered(self._key, counter, at)
+
+
+def enciphered(key: Any, first: Any, second: Any) -> Bits:
+    nodes = broadcast_together(*map(node_of, (*key, first, second)))
+    return Bits(result(Threefry(0)(*nodes)), result(Threefry(1)(*nodes)))
 
 
 def _positions(shape: Shape) -> Any:

@@ -169,7 +169,7 @@ CONTINUOUS = {
     "expon": _by_hazard("", 0, lambda x: -x, lambda x: x, lambda h: h),
     "rayleigh": _by_hazard(
         "", 0, lambda x: log(x) - x * x / 2, lambda x: x * x / 2, lambda h: sqrt(2 * h)
-    ),
+    )._replace(is_open=True),
     "weibull_min": _by_hazard(
         "c",
         0,

@@ -50,8 +50,7 @@ class _Placed:
         else:
             value = value - log(self._scale)
         is_inside = (z > low) & (z < high) if self._law.is_open else (z >= low) & (z <= high)
-        is_finite = (z > -math.inf) & (z < math.inf)
-        return self._if_valid(z, where(is_inside & is_finite, value, -math.inf))
+        return self._if_valid(z, where(is_inside, value, -math.inf))
 
     def tail(self, x: Node, formula: Formula, below: float, above: float) -> Node:
         z, (low, high) = self._standard(x), self._ends

@@ -15,7 +15,7 @@ from traceonce._graph.sizes import Size
 from traceonce._graph.types import ArrayType
 from traceonce._ops.control import Cond, Nodes, Scan, While
 from traceonce._ops.counters import COUNTER, Advance
-from traceonce._ops.elementwise import bitwise_xor, convert, right_shift
+from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import Iota
 
 
@@ -81,5 +81,5 @@ def _scrambled(word: Node) -> Node:
     """One step of SplitMix64 (Steele, Lea and Flood, 2014), which is a bijection."""
     word = word + 0x9E3779B97F4A7C15
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        word = bitwise_xor(word, right_shift(word, shift)) * factor
-    return bitwise_xor(word, right_shift(word, 31))
+        word = (word ^ (word >> shift)) * factor
+    return word ^ (word >> 31)
