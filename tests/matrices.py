@@ -4,19 +4,6 @@ import numpy as np
 import scipy.linalg as sl
 from numpy import linalg as la
 
-if 1:  # SHIM
-    from traceonce._numpy import registry
-    from traceonce._tracing.tracer import holds_tracer
-
-    def _shim(f):
-        return lambda *a, **k: registry.call(f, a, k) if holds_tracer(a) else f(*a, **k)
-
-    import types
-
-    sl = types.SimpleNamespace(
-        **{n: _shim(getattr(sl, n)) for n in sl.__all__ if callable(getattr(sl, n))}
-    )
-
 
 def random(*shape, dtype=np.float64, seed=0):
     rng = np.random.default_rng([seed, *shape])

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg as sl
 import scipy.special
-from matrices import sl
 
 import traceonce as to
 from traceonce._graph.node import Op

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+import scipy.linalg as sl
 from derivatives import check_derivatives
-from matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random, sl
+from matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random
 from numpy import linalg as la
 from oracle import assert_same
 
@@ -109,7 +110,7 @@ def test_under_a_map(name, shape, dtype):
     check_derivatives(*on_reals(to.vmap(fn), stack, rights), order=1, modes=BOTH)
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", ["det", "complete qr", "complete svd", "scipy lstsq"])
 def test_gradients_with_open_sizes(name):
     def total(a, b):
         return sum(np.sin(abs(each)).sum() for each in flatten(ROWS[name](a, b))[0])

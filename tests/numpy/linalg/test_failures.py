@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from matrices import conditioned, positive, random, sl
+import scipy.linalg as sl
+from matrices import conditioned, positive, random
 from numpy import linalg as la
 from oracle import agree_on
 

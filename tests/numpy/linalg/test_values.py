@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random, sl
+import scipy.linalg as sl
+from matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random
 from numpy import linalg as la
 from oracle import agree, agree_on, assert_same
 
