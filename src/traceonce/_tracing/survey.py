@@ -241,6 +241,7 @@ class Survey:
         is_nest = WHOLE in uses and hasattr(kind, "__dataclass_fields__")
         if is_core(kind.__module__) and issubclass(kind, Owner):
             names |= own.keys() if usage.is_reflective else {"__call__", "call"}
+            names |= {name for name, each in own.items() if isinstance(each, Holder)}
         elif is_core(kind.__module__):
             names = {name for name, each in own.items() if callable(each)}
         elif self._is_library(kind.__module__) and kind is not SimpleNamespace:

@@ -27,8 +27,11 @@ _WRITING_METHODS = {"append", "appendleft", "extend", "add", "clear"}
 _REFLECTION = {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
 
 _CORE = tuple(
-    f"traceonce._{name}"
-    for names in ("graph ops transforms runtime tracing", "numpy state conversion api saving tensorflow")
+    f"traceonce.{name}"
+    for names in (
+        "_graph _ops _transforms _special _runtime _tracing",
+        "_numpy _state _conversion _api _saving _tensorflow random",
+    )
     for name in names.split()
 )
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib")})
