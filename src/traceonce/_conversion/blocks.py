@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -145,7 +144,7 @@ class Statement:
         home = slot.holder
         if type(home) is not list:
             return None
-        if _was_taken_over(self.heap.saved[slot], home) or not now:
+        if _was_taken_over(self.heap.saved[slot], home):
             raise _unsupported_change(slot.label)
         if len(now) == len(self.heap.saved[slot]) and not lists.is_traced(home):
             return None
@@ -154,7 +153,7 @@ class Statement:
                 f"this changes `{slot.label}`, a list that outlives the function, under a traced "
                 "condition or in a traced loop. Make the list in the function, and return it"
             )
-        shape = lists.shape_of(home, slot.label)
+        shape = lists.shape_of(home or self.heap.saved[slot], slot.label)
         return lambda: lists.take_over(home, slot.label, _seen_from_here(shape, slot.label))
 
     def assign(self, slot: Slot, value: Any) -> None:
@@ -174,7 +173,7 @@ def _was_taken_over(items: tuple[Any, ...], home: list[Any]) -> bool:
 
 def _unsupported_change(label: str) -> Exception:
     return refusal(
-        f"a traced branch or loop can append to `{label}` and assign its items, and this does "
+        f"a traced branch or loop can append to `{label}`, pop from its ends and assign its items, and this does "
         "something else to it. Use an array of a fixed size, and a count"
     )
 
@@ -187,15 +186,3 @@ def _seen_from_here(shape: Any, label: str) -> Any:
             "Append values of one shape"
         )
     return shape
-
-
-@contextlib.contextmanager
-def on_trial(heap: Heap) -> Iterator[None]:
-    """Whatever is written meanwhile is undone, though the nodes stay in sight."""
-    with recording().watching_writes(alone=True) as before:
-        try:
-            yield
-        finally:
-            heap.restore()
-            for storage, node in before.items():
-                storage.node = node

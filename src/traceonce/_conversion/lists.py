@@ -37,9 +37,9 @@ _KEPT = (
     "this writes to an array that is also an item of a list which a traced branch or loop built. "
     "Append a copy of the array, or write to a copy of the item"
 )
-_TOO_OLD = (
-    f"a loop of unknown length can read only the last {RECENT} items that it has appended to a "
-    "list. Fill an array of a fixed size instead"
+_NO_ROOM = (
+    "one round of a loop of unknown length appends more items than there was room for. "
+    "Fill an array of a fixed size instead"
 )
 
 
@@ -47,11 +47,14 @@ _TOO_OLD = (
 class Room:
     """Space that a loop has set aside for its items, and how it has used the list."""
 
-    ring: Size | None
+    ring: Size | None = None
     """From this position on, only the `RECENT` items are kept."""
+    is_tight: bool = False
+    """Whether it may turn out too small."""
     appends: float = 0
-    reads_far: bool = False
-    reads_all: bool = False
+    """The most in one round."""
+    needs_all: bool = False
+    pops: bool = False
 
 
 class ListView(Transparent, Stacked):
@@ -234,6 +237,8 @@ class TracedList(ListView):
         self.arrays: tuple[Any, ...] = _wrapped(table[1])
         self.size: Any = None
         """Its length while it has `room`, when the arrays are longer than that."""
+        self.first: Any = 0
+        """How many items have been popped from its front meanwhile."""
         self.room: Room | None = None
         self.is_read_only = False
         self.keeper, self.stores = Keeper(_KEPT), Stamp()
@@ -251,12 +256,18 @@ class TracedList(ListView):
     def length(self) -> Any:
         return self.arrays[0].shape[0] if self.room is None else self.size
 
+    @property
+    def used(self) -> Any:
+        return self.first + self.size
+
     def table(self) -> Table:
         nodes = list(map(node_of, self.arrays))
         if self.room is None:
             return self.shape, nodes
-        self.room.reads_all = True
-        return self.shape, [slice_axis(node, 0, 0, size_of(self.size)) for node in nodes]
+        self.room.needs_all = True
+        return self.shape, [
+            slice_axis(node, 0, size_of(self.first), size_of(self.size)) for node in nodes
+        ]
 
     def version(self) -> tuple[Any, ...]:
         return (self.arrays, self.size)
@@ -282,18 +293,16 @@ class TracedList(ListView):
     def _place(self, index: Any) -> tuple[TracedList, Structure, int, tuple[Any, ...]]:
         length = self.length
         if self.room:
-            self.room.reads_far |= not (type(index) is int and -RECENT <= index <= 0)
+            kept = self.room.ring if type(self.room.ring) is int else 0
+            self.room.needs_all |= not (type(index) is int and -RECENT <= index < kept)
         elif not columns.has_lists(self.shape.item):
             return self, self.shape.item, 0, (index,)
         index = position_in(index, length, "list")
-        if self.room and self.room.ring is not None:
-            is_kept = (index < python_int(self.room.ring)) | (index >= length - RECENT)
-            index = checked(index, is_kept, TraceError, _TOO_OLD)
         return self, self.shape.item, 0, (self._position(index),)
 
     def _position(self, index: Any) -> Any:
         if self.room is None or self.room.ring is None:
-            return index
+            return self.first + index
         start = python_int(self.room.ring)
         return index + (index >= start) * ((index - start) % RECENT + start - index)
 
@@ -342,7 +351,12 @@ class TracedList(ListView):
         if self.room is None:
             self.extend([value])
         else:
-            self._put(value, self.shape.item, 0, (self._position(self.size),))
+            position = self._position(self.size)
+            if self.room.is_tight:
+                position = checked(
+                    position, position < self.arrays[0].shape[0], TraceError, _NO_ROOM
+                )
+            self._put(value, self.shape.item, 0, (position,))
             self.size = self.size + 1
             self.room.appends += 1
 
@@ -367,10 +381,16 @@ class TracedList(ListView):
             self._become(self[::-1].table())
 
     def pop(self, index: Any = -1) -> Any:
-        if self.room or type(index) is not int or index not in (0, -1):
+        if type(index) is not int or index not in (0, -1):
             return self.plain().pop(index)
-        item = self[index]
-        self._become((self[:-1] if index else self[1:]).table())
+        item = _unshared(self[index])
+        if self.room is None:
+            self._become((self[:-1] if index else self[1:]).table())
+        else:
+            # It raises even if the item is never used.
+            self.size = checked(self.size, self.size > 0, IndexError, "pop from empty list") - 1
+            self.first = self.first if index else self.first + 1
+            self.room.pops = True
         return item
 
     def _become(self, table: Table) -> None:
@@ -389,8 +409,9 @@ class TracedList(ListView):
         self.arrays = _wrapped([concatenate([node_of(array), more], 0) for array, more in pairs])
 
     def trim(self, length: Size) -> None:
-        self.arrays = _wrapped([slice_axis(node_of(each), 0, 0, length) for each in self.arrays])
-        self.size = self.room = None
+        first = size_of(self.first)
+        self.arrays = _wrapped([slice_axis(node_of(x), 0, first, length) for x in self.arrays])
+        self.size, self.first, self.room = None, 0, None
 
 
 class Stamp:

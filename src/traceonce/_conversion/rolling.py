@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from traceonce._conversion import exits, layouts, lists
 from traceonce._conversion.absent import DEAD, LOST
-from traceonce._conversion.blocks import Again, Context, Statement, on_trial
+from traceonce._conversion.blocks import Again, Context, Statement
 from traceonce._conversion.branches import all_hold, not_
 from traceonce._conversion.exits import BROKE, CONTINUED, END, ENDED, Exit
+from traceonce._conversion.growth import Growth
 from traceonce._conversion.heap import Slot
 from traceonce._conversion.layouts import NOTHING, Layout, Same
-from traceonce._conversion.lists import Room, TracedList
+from traceonce._conversion.lists import TracedList
 from traceonce._conversion.session import is_at_hand
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
@@ -29,7 +30,6 @@ from traceonce._tracing.control.values import Value, is_traced_array, show_shape
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Storage, Tracer, node_of, refusal, storage_of
 
-_HUGE = 2**40
 _POSITION, _CODE, _VALUE = (Slot(None, key, "the result") for key in ("position", "code", "value"))
 
 
@@ -56,56 +56,36 @@ class Rolled(Statement):
     def __init__(self, plan: Plan, context: Context, *, is_guess: bool, may_promote: bool) -> None:
         super().__init__(context, is_guess=is_guess)
         self._is_stale = False
+        self._has_room: Callable[[], Any] | None = None
         self._plan, self._may_promote = plan, may_promote
         self._growing: list[TracedList] = []
         """The lists that it appends to, and that no loop around it has made room in."""
 
     def attempt(self) -> Exit:
         self._growing = []
+        shared = [x.room for x in self.heap.owners.values() if type(x) is TracedList and x.room]
+        appends = [room.appends for room in shared]
         while True:
             try:
-                return self._with_room() if self._growing else self._roll()
+                growth = Growth(self._growing, self._roll_in_room, self.heap, self._plan.count)
+                signal = growth.run() if self._growing else self._roll()
+                break
             except _Wider:
                 self.heap.restore()
-
-    def _with_room(self) -> Exit:
-        """Count the items in a run that keeps only the latest, and then run with room for all.
-
-        The first run leaves no work behind if its count can be told in advance.
-        """
-        with on_trial(self.heap):
-            rooms = [Room(size_of(each.length)) for each in self._growing]
-            starts = [size_of(each.length) for each in self._growing]
-            self._roll_with([lists.RECENT] * len(rooms), rooms)
-            ends = [size_of(each.length) for each in self._growing]
-        spares = list(map(self._spare, self._growing, rooms, starts, ends))
-        signal = self._roll_with(spares, [Room(None) for _ in rooms])
-        for each, start, spare, end in zip(self._growing, starts, spares, ends, strict=True):
-            each.trim(end if spare == end - start else size_of(each.length))
+        for room, earlier in zip(shared, appends, strict=True):
+            room.appends = earlier if room.appends == earlier else math.inf
         return signal
 
-    def _spare(self, grown: TracedList, room: Room, start: Size, end: Size) -> Size:
-        is_counted = not is_at_hand(python_int(end))
-        count = self._plan.count
-        if is_counted and (room.reads_far or room.reads_all):
-            if count is not None and (count < _HUGE) is not False and room.appends < math.inf:
-                return size_of(count) * int(room.appends)
-            if room.reads_all:
-                raise refusal(
-                    f"a loop of unknown length reads all of {grown.name} while it appends to it. "
-                    "Keep a running total, or fill an array of a fixed size"
-                )
-        return end - start
-
-    def _roll_with(self, spares: list[Any], rooms: list[Room]) -> Exit:
-        outer = self.heap
-        for each, spare, room in zip(self._growing, spares, rooms, strict=True):
-            each.reserve(spare, room)
-        self.heap = self.survey()
+    def _roll_in_room(self, has_room: Callable[[], Any] | None) -> Exit:
+        outer, self.heap, self._has_room = self.heap, self.survey(), has_room
         try:
             return self._roll()
         finally:
-            self.heap = outer
+            self.heap, self._has_room = outer, None
+
+    @property
+    def _exact_count(self) -> Any:
+        return None if self.site.may_stop or self._has_room else self._plan.count
 
     def _roll(self) -> Exit:
         head = self.site.flow.after
@@ -136,7 +116,7 @@ class Rolled(Statement):
         suspended = {other for others in hidden.values() for other in others}
         aliases.suspended |= suspended
         try:
-            if count is None or self.site.may_stop:
+            if self._exact_count is None:
                 start = self._plan.start if count is None else count > 0
                 state = loop(start, self._round, state, first.names)
             else:
@@ -186,6 +166,8 @@ class Rolled(Statement):
     def _round(self, taken: list[Any]) -> tuple[Any, list[Any]]:
         self._scope, self._forms = current_trace().scope, [Value.of(x).form for x in taken]
         values, copies = self._unpack(taken)
+        for each in self._growing:
+            each.room.appends = 0  # type: ignore[union-attr]
         try:
             self._enter(values)
             layouts.link(self._first.sources, copies)
@@ -217,10 +199,10 @@ class Rolled(Statement):
 
     def _goes_on(self, signal: Exit, position: Any) -> Any:
         plan = self._plan
-        if plan.count is not None and not self.site.may_stop:
+        if self._exact_count is not None:
             return True
         test = plan.test or (lambda: position < plan.count)
-        return all_hold(lambda: not_(signal.reaches(BROKE)), test)
+        return all_hold(lambda: not_(signal.reaches(BROKE)), self._has_room or (lambda: True), test)
 
     def _collect(self, signal: Exit | None, taken: dict[Slot, Any]) -> dict[Slot, Any]:
         """What a round has left in each slot. It raises if the layouts do not yet fit that."""
@@ -269,7 +251,7 @@ class Rolled(Statement):
                 if any(each is owner for each in watched):
                     raise refusal(f"this changes the length of {owner.name} while going through it")
                 if any(each is owner for each in self._growing) or owner.room:
-                    raise refusal(f"a traced loop can append to {owner.name}, but not shorten it")
+                    raise refusal(f"a traced loop can only append to and pop from {owner.name}")
                 self._growing.append(owner)
                 raise _Wider
 
@@ -306,7 +288,7 @@ class Rolled(Statement):
     def _closed_form(self, at: int, leaf: Any) -> Any:
         """A count or a flag whose last value can be told without running the loop."""
         first, taken, given = self._first.leaves[at], self._taken[at], self._last.leaves[at]
-        count = None if self.site.may_stop else self._plan.count
+        count = self._exact_count
         surely_runs = (
             self._plan.start if self._plan.count is None else self._plan.count > 0
         ) is True

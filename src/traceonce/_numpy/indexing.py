@@ -29,12 +29,13 @@ from traceonce._numpy.values import (
     size_of,
     writable,
 )
-from traceonce._ops.elementwise import convert, where
+from traceonce._ops.elementwise import absolute, convert, not_equal, where
 from traceonce._ops.indexing import Gather, Scatter, nonzero
-from traceonce._ops.shaping import broadcast_together, conform, reshape, transpose
+from traceonce._ops.shaping import Iota, broadcast_together, conform, reshape, transpose
 from traceonce._tracing.holders import snapshot
+from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, view_of, views_between, write
-from traceonce._tracing.views import Picked, Reshaped, Sliced, View
+from traceonce._tracing.views import Picked, Reshaped, Sliced, Stepped, View
 
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
@@ -117,12 +118,17 @@ def parse(shape: Shape, key: Any) -> Index:
     kept: list[Size] = []
     merged: list[Size] = []
     keys: dict[int, Node] = {}
+    stepped: list[View] = []
     for item in items:
         spanned = shape[len(windows) : len(windows) + _axes_used(item)]
         if isinstance(item, int) and not is_advanced:
             windows.append((_position(item, spanned[0], len(windows)), 1, 1))
             continue
-        if isinstance(item, slice):
+        if isinstance(item, slice) and _is_data(item.step):
+            stepped.append(Stepped(len(windows), positions := _stepping(item, spanned[0])))
+            windows.append((0, 1, spanned[0]))
+            spanned = positions.shape
+        elif isinstance(item, slice):
             windows.append(window(item, spanned[0]))
             spanned = (windows[-1][2],)
         elif item is not None:
@@ -133,7 +139,7 @@ def parse(shape: Shape, key: Any) -> Index:
         merged.append(sizes.product(spanned))
 
     starts, steps, counts = zip(*windows, strict=True) if windows else ((), (), ())
-    views: list[View] = [Sliced(starts, steps, counts)]
+    views: list[View] = [Sliced(starts, steps, counts), *stepped]
     if is_advanced:
         place = min(keys) if is_adjacent else 0
         return Index(views, Selection(tuple(merged), (*keys,), (*keys.values(),), place), False)
@@ -203,6 +209,20 @@ def window(item: slice, size: Size) -> tuple[Size, int, Size]:
         first = size - 1 if start is None else sizes.minimum(_from_start(start, size, -1), size - 1)
         span = first - (-1 if stop is None else sizes.maximum(_from_start(stop, size, -1), -1))
     return first, step, sizes.maximum((span + abs(step) - 1) // abs(step), 0)
+
+
+def _is_data(step: Any) -> bool:
+    return isinstance(step, Tracer) and not recording().is_concrete(node_of(step))
+
+
+def _stepping(item: slice, size: Size) -> Node:
+    """The positions that a slice takes, if not even the sign of its step is known."""
+    step = from_size(size_of(item.step))
+    step = require(step, not_equal(step, 0), ValueError, "slice step cannot be zero")
+    ahead, back = (window(slice(item.start, item.stop, way), size) for way in (1, -1))
+    first, span = (where(step > 0, from_size(ahead[at]), from_size(back[at])) for at in (0, 2))
+    count = sizes.maximum(-(-as_size(span) // as_size(absolute(step))), 0)
+    return first + Iota(count)() * step
 
 
 def _from_start(end: Size, size: Size, lowest: int = 0) -> Size:

@@ -14,10 +14,11 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.failures import OVERFLOW
-from traceonce._graph.leaves import as_size, from_size, literal
+from traceonce._graph.leaves import as_size, constant, from_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
+from traceonce._numpy.composing import unfused
 from traceonce._numpy.elementwise import is_finite
 from traceonce._numpy.ufuncs import COMPARISONS, apply
 from traceonce._numpy.values import at_least, cast, error, python_int, require, size_of
@@ -27,6 +28,8 @@ from traceonce._ops.elementwise import equal, not_equal
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
 
+MOST_DIGITS = 22
+"""No higher power of ten is exact as a float."""
 _LONGEST_SIZE = 16
 """Multiplying out is given up beyond this many factors, or a loop could make sizes explode."""
 
@@ -188,3 +191,27 @@ def _shift(ufunc: np.ufunc, number: Any, by: Any) -> Any:
         return _number(ops.right_shift(x, y))
     shifted = ops.left_shift(x, y)
     return _number(require(shifted, equal(ops.right_shift(shifted, y), x), *OVERFLOW))
+
+
+def rounded(number: Any, digits: int) -> Any:
+    """Python rounds the exact value, so the error in scaling it decides what looks like a tie."""
+    x, scale = node_of(number), 10.0**digits
+    scaled = _unfused(x * scale)
+    (x_high, x_low), (high, low) = _halves(x), _halves(constant(scale))
+    error = x_high * high - scaled + x_high * low + x_low * high + x_low * low
+    is_false_tie = equal(scaled - ops.floor(scaled), 0.5) & not_equal(error, 0)
+    nearest = ops.where(
+        is_false_tie, ops.floor(scaled) + ops.convert(error > 0, FLOAT64), ops.rint(scaled)
+    )
+    return _number(ops.where(ops.absolute(scaled) < 2.0**53, ops.copysign(nearest / scale, x), x))
+
+
+def _halves(x: Node) -> tuple[Node, Node]:
+    """Veltkamp's split into parts of 26 bits, whose products are exact."""
+    large = _unfused(x * (2.0**27 + 1))
+    high = large - (large - x)
+    return high, x - high
+
+
+def _unfused(product: Node) -> Node:
+    return node_of(unfused(_number(product)))

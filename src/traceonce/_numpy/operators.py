@@ -223,7 +223,8 @@ def _round(self: Any, ndigits: Any = None) -> Any:
         return _to_int(ops.rint)(self)
     if kind_of(self) is Kind.SCALAR:
         return np.round(self, ndigits)
-    # Python rounds the exact decimal expansion, which scaling by a power of ten does not.
+    if type(ndigits) is int and 0 <= ndigits <= numbers.MOST_DIGITS:
+        return numbers.rounded(self, ndigits) if isinstance(self, float) else self + 0
     return round(_python_value(self, "round() with digits, unlike np.round,"), ndigits)
 
 

@@ -8,7 +8,16 @@ from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._ops.indexing import Gather, Scatter
-from traceonce._ops.shaping import Slice, UpdateSlice, broadcast, conform, iota, reshape, transpose
+from traceonce._ops.shaping import (
+    Slice,
+    UpdateSlice,
+    broadcast,
+    conform,
+    iota,
+    move_axis,
+    reshape,
+    transpose,
+)
 
 
 class View:
@@ -70,6 +79,20 @@ class Picked(View):
 
     def strides(self, shape: Shape, strides: Shape) -> Shape:
         return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
+
+
+@dataclass(frozen=True)
+class Stepped(View):
+    """A slice of one axis whose step is traced, as the positions that it takes."""
+
+    axis: int
+    positions: Node
+
+    def read(self, whole: Node) -> Node:
+        return move_axis(Gather((self.axis,))(whole, self.positions), 0, self.axis)
+
+    def write(self, whole: Node, part: Node) -> Node:
+        return Scatter((self.axis,), "set")(whole, move_axis(part, self.axis, 0), self.positions)
 
 
 @dataclass(frozen=True)
