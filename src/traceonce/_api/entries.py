@@ -16,6 +16,7 @@ from traceonce._api.leaves import Sizes, as_data, is_in_c_order, matches, patter
 from traceonce._api.programs import Program, Runnable, Stateful, ValueGuard
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import TraceError
+from traceonce._state.access import Access
 from traceonce._state.history import open_spans
 from traceonce._tracing import reads
 from traceonce._tracing.places import MISSING, Place
@@ -81,13 +82,25 @@ class Entry:
         """Serve the call that it was made for, even if the body has changed what it read."""
         result = self.serve(call)
         if result is NotImplemented:
-            needed = {each for place in self.captured for each in place.lineage()}
-            paths = {place: reads.ANYTHING for place in self.reads if place in needed}
+            paths = self._paths
             attempt = dispatch.attempt(self.trace, paths, self.captured, self._program, self.loose)
             result = self.serve(call, attempt)
         if result is NotImplemented:
             raise TraceError("data that the function captured was replaced while it was traced")
         return result
+
+    def arguments(self, call: Call) -> list[Any]:
+        """What the graph would be passed for a call that it serves."""
+        trace, values = self.trace, reads.evaluate(self._paths, call.leaves)[0]
+        leaves = zip([*call.leaves, *map(values.get, self.captured)], trace.patterns, strict=True)
+        data = [leaf for leaf, pattern in leaves if isinstance(pattern, Data)]
+        return [*data, *[True] * trace.has_effects, *Access(trace.variables).snapshot()]
+
+    @property
+    def _paths(self) -> Reads:
+        """The reads that lead to captured data, with no test of what is on the way."""
+        needed = {each for place in self.captured for each in place.lineage()}
+        return {place: reads.ANYTHING for place in self.reads if place in needed}
 
     def is_outdated_by(self, objection: Objection) -> bool:
         """Whether what has changed is unlikely to change back, so that it only takes up room."""

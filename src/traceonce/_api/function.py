@@ -319,6 +319,13 @@ class Function(Compiled):
             entry = self._for_call(call)
         return entry.run_once(call)
 
+    def _traced_for(self, *args: Any) -> tuple[FunctionTrace, list[Any]]:
+        """The trace that would serve a call, and the arguments of its graph. Nothing runs."""
+        call = Call(self._bind(args, {}), self._declared)
+        with self._lock:
+            entry = self._for_call(call)
+        return entry.trace, entry.arguments(call)
+
     def _for_call(self, call: Call) -> Entry:
         objections = {}
         for entry in self._entries:

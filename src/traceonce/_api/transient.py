@@ -22,7 +22,12 @@ def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`body(*args, **kwargs)`: as part of the trace that is under way, or else compiled."""
     if active_recording():
         return body(*args, **kwargs)
-    return _function_for(*_codes((body, *args), _WRAPPER_DEPTH))(body, args, kwargs)
+    return function_for(body, *args)(body, args, kwargs)
+
+
+def function_for(*values: Any) -> Function:
+    """What holds the traces for a body and its arguments. It takes `(body, args, kwargs)`."""
+    return _function_for(*_codes(values, _WRAPPER_DEPTH))
 
 
 def _codes(values: Iterable[Any], depth: int) -> list[object]:

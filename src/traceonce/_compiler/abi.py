@@ -67,6 +67,14 @@ result = Service("traceonce_result", PTR, {"call": PTR, "position": I64, "shape"
 """Create the call's result number `position`, and return its data, or null on failure. Only `run`
 itself calls this, once for each result."""
 
+invoke = Service(
+    "traceonce_invoke",
+    I32,
+    {"call": PTR, "callee": PTR, "arguments": PTR, "count": I64, "results": PTR, "succeeded": PTR},
+)
+"""Run another program, given the addresses of its last `count` inputs and of its results. A failed
+check of its own only clears the byte at `succeeded`."""
+
 callback = Service("traceonce_callback", I32, {"call": PTR, "site": I64, "words": PTR})
 """Run Python with the GIL held: the program's handler gets `site` and the address `words`. An
 exception fails the call, and is raised to the caller."""

@@ -7,15 +7,17 @@ from typing import Any, TypeAlias, TypeVar
 
 from traceonce._compiler import abi, manifest
 from traceonce._compiler.access import size_symbols
+from traceonce._compiler.costs import GRAIN
 from traceonce._compiler.dtypes import memory_type
 from traceonce._compiler.frames import Frame
-from traceonce._compiler.ir import I32, I64, PTR, U8, Value
+from traceonce._compiler.ir import BOOL, I32, I64, PTR, U8, VOID, Value
 from traceonce._compiler.scopes import Scope
 from traceonce._graph import sizes
 from traceonce._graph.leaves import SizeValue
 from traceonce._graph.node import Node, Op
 from traceonce._ops.elementwise import Extent
 from traceonce._ops.indexing import Nonzero, Sort
+from traceonce._ops.invoke import Invoke
 
 Routine: TypeAlias = Callable[[Scope, Node, Any, Sequence[Value]], None]
 """Given a node and its op, writes code that fills the memory of each result."""
@@ -42,11 +44,30 @@ def callback_operands(node: Node) -> list[Node]:
 
 
 def _call_python(scope: Scope, node: Node, op: Op, results: Sequence[Value]) -> None:
-    addresses = [*map(scope.whole, callback_operands(node)), *results]
-    words, frame = scope.code.stack(PTR, len(addresses)), scope.frame
+    words = _table(scope, [*map(scope.whole, callback_operands(node)), *results])
+    frame = scope.frame
+    frame.check(abi.callback(scope.code, frame.call, frame.manifest.site(node), words))
+
+
+def _table(scope: Scope, addresses: Sequence[Value]) -> Value:
+    words = scope.code.stack(PTR, len(addresses))
     for position, address in enumerate(addresses):
         words.at(PTR, position).store(address)
-    frame.check(abi.callback(scope.code, frame.call, frame.manifest.site(node), words))
+    return words
+
+
+@routine(Invoke)
+def _invoke(scope: Scope, node: Node, op: Invoke, results: Sequence[Value]) -> None:
+    code, frame, (callee, *arguments) = scope.code, scope.frame, map(scope.whole, node.inputs)
+    (succeeded, *returned), counts = results, [scope.byte_count(type) for type in op.types]
+    tables = _table(scope, arguments), len(arguments), _table(scope, returned)
+    frame.check(abi.invoke(code, frame.call, callee.load(PTR), *tables, succeeded))
+    # A callee that runs for long polls by itself, but many short runs add up.
+    frame.owe(code.constant(GRAIN, I64))
+    with code.when(succeeded.load(U8).equals(0), rarely=True):
+        for address, count in zip(returned, counts, strict=True):
+            zero, is_volatile = code.constant(0, U8), code.constant(0, BOOL)
+            code.call("llvm.memset.p0.i64", VOID, address, zero, count, is_volatile)
 
 
 @routine(SizeValue)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from traceonce._graph import sizes
 from traceonce._graph.graph import Graph
 from traceonce._graph.types import Array
 from traceonce._runtime import cache, counters, entry, link
+from traceonce._runtime.native.invoke import Callee
 
 _MAX_LIBRARIES = 256
 _libraries: collections.OrderedDict[str, link.Library] = collections.OrderedDict()
@@ -36,6 +37,21 @@ def compile_graph(graph: Graph) -> Callable[..., Any]:
         functools.partial(_serve_callback, manifest),
         keep_alive=pool,
     )
+
+
+def compile_callee(graph: Graph, bound: Sequence[Array]) -> tuple[int, object]:
+    """The address that `abi.invoke` takes, and what must live for as long as that is used."""
+    manifest = Manifest(prepare(graph))
+    library, pool = _library(manifest), _constant_pool(manifest)
+    on_callback = functools.partial(_serve_callback, manifest)
+    words = Callee.pack(
+        run=library[abi.ENTRY],
+        constants=pool.ctypes.data,
+        on_callback=id(on_callback),
+        bound=len(bound),
+    )
+    record = np.array(words + [array.ctypes.data for array in bound], np.uint64)
+    return record.ctypes.data, (record, library, pool, on_callback, bound)
 
 
 def _library(manifest: Manifest) -> link.Library:

@@ -13,7 +13,7 @@ from traceonce._compiler import abi
 from traceonce._compiler.ir import Module
 from traceonce._compiler.target import Target, host
 from traceonce._runtime import cache, link, symbols, threads
-from traceonce._runtime.native import calls, gateway, memory, pool
+from traceonce._runtime.native import calls, gateway, invoke, memory, pool
 
 SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
 
@@ -26,7 +26,7 @@ def library() -> link.Library:
 
 def generate(target: Target) -> Module:
     module = Module(target)
-    for part in (calls, memory, pool, gateway):
+    for part in (calls, memory, pool, invoke, gateway):
         part.generate(module)
     return module
 

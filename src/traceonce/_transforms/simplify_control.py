@@ -96,7 +96,7 @@ def _loop(node: Node) -> Node:
         is_flag = isinstance(op, While) and position == 0
         if not is_flag and (after is state or _is_same_constant(after, start)):
             outside[state] = start
-    outside.add(_worth_hoisting(body, set(outside), body.results[len(carried) :]), _as_it_is)
+    outside.add(worth_hoisting(body, set(outside), body.results[len(carried) :]), _as_it_is)
 
     def step(parameters: list[Node]) -> list[Node]:
         inside = Copy({**dict(zip(own, parameters, strict=True)), **outside})
@@ -120,13 +120,16 @@ def _loop(node: Node) -> Node:
     return Bundle()(*made)
 
 
-def _is_harmless(node: Node) -> bool:
-    """Whether a node is sure to end, and to do no more than give its value."""
+def _is_harmless(node: Node, is_sure_to_run: bool) -> bool:
+    """Whether running a node early can do no more than give its value."""
     inside = (node, *(each for graph in subgraphs(node.op) for each in graph.walk()))
-    return not any(n.can_fail or n.op.has_effect or isinstance(n.op, While) for n in inside)
+    may_stop = any(each.can_fail or isinstance(each.op, While) for each in inside)
+    return (is_sure_to_run or not may_stop) and not any(each.op.has_effect for each in inside)
 
 
-def _worth_hoisting(body: Graph, invariant: set[Node], stacked: Nodes) -> Nodes:
+def worth_hoisting(
+    body: Graph, invariant: set[Node], stacked: Nodes, *, is_sure_to_run: bool = False
+) -> Nodes:
     """The work that is the same on every round, and whose result costs less to keep than to make.
 
     Views cost nothing where they are. A table of all pairs stays too, to be fused with its reader.
@@ -134,7 +137,7 @@ def _worth_hoisting(body: Graph, invariant: set[Node], stacked: Nodes) -> Nodes:
     expanded: set[Node] = set()
     candidates = []
     for node in body.nodes:
-        if invariant.issuperset(node.dependencies) and _is_harmless(node):
+        if invariant.issuperset(node.dependencies) and _is_harmless(node, is_sure_to_run):
             invariant.add(node)
             candidates.append(node)
             is_fused = isinstance(node.op, Pointwise | Linear)

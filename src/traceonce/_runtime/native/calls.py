@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Module, Value
+from traceonce._compiler.ir import I32, I64, PTR, Function, Module, Value
 from traceonce._runtime.native import system
 from traceonce._runtime.native.records import Field, Record, define, external
 
@@ -24,6 +24,8 @@ class Call(Record):
     constants = Field(PTR)
     thread = Field(system.this_thread.returns)
     failed = Field(I64)
+    parent = Field(PTR)
+    """The call of the program that invoked this one, or null. It keeps the times and the GIL."""
     on_callback = Field(PTR)
     result_types = Field(PTR)
     results = Field(PTR)
@@ -48,6 +50,14 @@ class Call(Record):
         """Whether this code runs on a worker, not on the calling thread."""
         return system.this_thread(self.address.code).differs(self.thread.get())
 
+    def defer_to_parent(self, service: abi.Service) -> None:
+        """In an invoked program, return what the service gives for the caller, and fail with it."""
+        code, parent = self.address.code, self.parent.get()
+        with code.when(parent.differs(0)):
+            with code.when(service(code, parent).differs(0)):
+                self.fail(BROKEN)
+            code.ret(self.status())
+
     def hold_gil(self) -> None:
         code, state = self.address.code, self.released_state.get()
         with code.when(state.differs(0), rarely=True):
@@ -63,7 +73,7 @@ class ResultType(Record):
 call_handler = abi.Service("traceonce_call_handler", I32, {"handler": PTR, "site": I64, "at": PTR})
 """Call a Python function with two integers. If it returns 1, an exception is set."""
 
-_capture_error = abi.Service("traceonce_capture_error", VOID, {"call": PTR})
+_capture_error = abi.Service("traceonce_capture_error", I32, {"call": PTR})
 """Make this thread's pending exception the failure of the call."""
 
 
@@ -98,16 +108,19 @@ def _fail(code: Function) -> None:
 
 def _capture(code: Function) -> None:
     call = Call(code.arguments[0])
+    call.defer_to_parent(_capture_error)
     with code.when(call.failed.exchange(1).equals(0)):
         call.site.set(RAISED)
         system.fetch_error(
             code, call.error_type.address, call.error.address, call.traceback.address
         )
     system.clear_error(code)
+    code.ret(1)
 
 
 def _poll(code: Function) -> None:
     call = Call(code.arguments[0])
+    call.defer_to_parent(abi.poll)
     with code.when(call.is_elsewhere()):
         code.ret(call.status())
     now = system.clock(code)
@@ -126,6 +139,7 @@ def _poll(code: Function) -> None:
 
 def _pace(code: Function) -> None:
     call = Call(code.arguments[0])
+    call.defer_to_parent(abi.pace)
     with code.when(~call.is_elsewhere()):
         now = system.clock(code)
         with code.when(call.first_chunk_time.get().equals(0)):
@@ -138,6 +152,8 @@ def _pace(code: Function) -> None:
 def _result(code: Function) -> None:
     address, position, shape = code.arguments
     call = Call(address)
+    with code.when(call.parent.get().differs(0)):
+        code.ret(call.results.get().at(PTR, position).load(PTR))
     call.hold_gil()
     wanted = ResultType(call.result_types.get())[position]
     dtype, rank = wanted.dtype.get(), wanted.rank.get().cast(I32)

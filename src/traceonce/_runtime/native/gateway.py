@@ -103,6 +103,7 @@ def _enter(code: Function) -> None:
         constants=header.constants.get(),
         thread=system.this_thread(code),
         failed=0,
+        parent=0,
         on_callback=owner.on_callback.get(),
         result_types=result_types.address,
         results=results,
