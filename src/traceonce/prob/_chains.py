@@ -1,0 +1,233 @@
+"""Runs chains: stretches of transitions in native code, with the mass matrix learned in between.
+
+The native code is compiled once for each method, whatever the density and its dimension. No chain
+depends on another, or on where its run is cut into stretches.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._api.control import scan
+from traceonce._api.function import Function, Options
+from traceonce._api.maps import map_fn
+from traceonce._api.specs import TensorSpec
+from traceonce._graph.types import Array
+from traceonce._runtime.subroutines import Subroutine
+from traceonce._runtime.threads import MAX_THREADS
+from traceonce._tracing.nests import flatten, unflatten
+from traceonce.prob import _kernels as kernels
+from traceonce.prob._kernels import Dynamics, Point
+from traceonce.prob._metric import Metric, learned, unit_metric, windows
+from traceonce.random._stream import Stream
+
+METHODS = {"nuts": kernels.nuts, "hmc": kernels.hmc}
+
+_JITTER = 0.7
+"""The most by which HMC shortens a step. One fixed length could be a whole period of the motion."""
+_STRETCH_SECONDS = 0.2
+_STRETCH_ELEMENTS = 1 << 22
+
+
+class Settings(NamedTuple):
+    method: str
+    warmup: int
+    draws: int
+    limit: int
+    """The greatest depth of a tree, or the number of steps in a trajectory."""
+    step_size: float
+    target_accept: float
+    mass_matrix: str
+    adapt: bool
+
+
+class _Averaging(NamedTuple):
+    """Dual averaging of the step size (Hoffman and Gelman, "The No-U-Turn sampler", 2014)."""
+
+    step: Any
+    centre: Any
+    log_average: Any
+    shortfall: Any
+    count: Any
+
+    @staticmethod
+    def around(step: Array) -> _Averaging:
+        return _Averaging(step, np.log(10 * step), np.log(step), *np.zeros((2, len(step))))
+
+    def after(self, acceptance: Any, target: Any) -> _Averaging:
+        count = self.count + 1
+        shortfall = self.shortfall + (target - acceptance - self.shortfall) / (count + 10)
+        root = np.sqrt(count)
+        log_step = np.clip(self.centre - root * shortfall / 0.05, -300.0, 300.0)
+        log_average = self.log_average + (log_step - self.log_average) / (root * np.sqrt(root))
+        return _Averaging(np.exp(log_step), self.centre, log_average, shortfall, count)
+
+
+class _State(NamedTuple):
+    position: Any
+    key: Any
+    counter: Any
+    averaging: _Averaging
+    metric: Metric
+
+
+class _Plan(NamedTuple):
+    """What the chains share during one stretch."""
+
+    density: Any
+    length: Any
+    limit: Any
+    target_accept: Any
+    is_adapting: Any
+    jitter: Any
+
+
+def _stretch(method: str, states: _State, plan: _Plan) -> Any:
+    """The last point, counter and averaging, and the point and statistics of each transition."""
+
+    def run_chain(state: _State) -> tuple[Any, ...]:
+        dynamics, stream = Dynamics(plan.density, state.metric), Stream(state.key, state.counter)
+
+        def transition(carry: tuple[Point, _Averaging], _: None) -> tuple[Any, Any]:
+            point, averaging = carry
+            step = averaging.step
+            if method == "hmc":
+                step = step * (1 - plan.jitter * stream.uniform(()))
+            point, found = METHODS[method](dynamics, point, step, plan.limit, stream)
+            adapted = averaging.after(found.acceptance_rate, plan.target_accept)
+            pairs = zip(adapted, averaging, strict=True)
+            averaging = _Averaging(*(np.where(plan.is_adapting, *pair) for pair in pairs))
+            return (point, averaging), (point, found._asdict() | {"step_size": step})
+
+        start = dynamics.at(state.position), state.averaging
+        (end, averaging), history = scan(transition, start, length=plan.length)
+        return end, stream.counter, averaging, *history
+
+    return map_fn(run_chain, states, parallel_iterations=MAX_THREADS)
+
+
+@functools.cache
+def _compiled(method: str) -> Function:
+    def each(dtype: Any, *shape: Any) -> TensorSpec:
+        return TensorSpec(("chains", *shape), dtype)
+
+    averaging = _Averaging(*[each(float)] * len(_Averaging._fields))
+    metric = Metric(each(float, "size"), each(float, "entries"), each(bool))
+    state = _State(each(float, "size"), each(np.uint64, 2), each(np.uint64), averaging, metric)
+    kinds = (np.int64, np.int64, np.int64, float, bool, float)
+    signature = (state, _Plan(*(TensorSpec((), kind) for kind in kinds)))
+    return Function.internal(functools.partial(_stretch, method), Options(signature))
+
+
+class Samples(NamedTuple):
+    """Each array starts with the axes (chains, draws)."""
+
+    positions: Array
+    statistics: dict[str, Array]
+
+
+def joined(parts: Sequence[Any], axis: int) -> Any:
+    """Nests of one structure, with their arrays concatenated."""
+    columns = zip(*(flatten(part)[0] for part in parts), strict=True)
+    return unflatten(flatten(parts[0])[1], (np.concatenate(each, axis) for each in columns))
+
+
+@dataclass(frozen=True)
+class Chains:
+    """A unit of work, which pickles and needs none of the user's source."""
+
+    density: Subroutine
+    """It gives the log density and its gradient."""
+    settings: Settings
+    starts: Array
+    keys: Array
+
+    def apart(self) -> list[Chains]:
+        pairs = zip(self.starts, self.keys, strict=True)
+        return [replace(self, starts=start[None], keys=key[None]) for start, key in pairs]
+
+    def are_finite_at_start(self) -> Array:
+        """For each chain, whether the density and its gradient are."""
+        return _Run(self, None).are_finite()
+
+    def run(self, progress: Callable[[int], object] | None = None) -> Samples:
+        """`progress` is told, a few times a second, how many more transitions have been made."""
+        run = _Run(self, progress)
+        run.warm_up()
+        parts = [
+            Samples(points.position, {"lp": points.log_density, **statistics})
+            for points, statistics in run.stretches(self.settings.draws, is_adapting=False)
+        ]
+        samples: Samples = joined(parts, axis=1)
+        return samples
+
+
+class _Run:
+    def __init__(self, chains: Chains, progress: Callable[[int], object] | None) -> None:
+        self._density, self._settings, self._progress = chains.density, chains.settings, progress
+        count, size = chains.starts.shape
+        self._state = _State(
+            chains.starts,
+            chains.keys,
+            np.zeros(count, np.uint64),
+            _Averaging.around(np.full(count, chains.settings.step_size)),
+            unit_metric(count, size),
+        )
+        self._longest = max(_STRETCH_ELEMENTS // chains.starts.size, 1)
+        self._length = 1 if progress else self._longest
+
+    def are_finite(self) -> Array:
+        end = self._advance(0, is_adapting=False)[0]
+        are_finite: Array = np.isfinite(end.log_density) & np.isfinite(end.force).all(1)
+        return are_finite
+
+    def warm_up(self) -> None:
+        settings = self._settings
+        lengths = windows(settings.warmup) if settings.adapt else []
+        for length in lengths:
+            window = joined([part for part, _ in self.stretches(length, is_adapting=True)], axis=1)
+            metric = learned(
+                settings.mass_matrix, self._state.metric, window.position, window.force
+            )
+            self._state = self._state._replace(metric=metric)
+            self._settle_step()
+        for _ in self.stretches(settings.warmup - sum(lengths), is_adapting=settings.adapt):
+            pass
+        if settings.adapt and settings.warmup:
+            self._settle_step()
+
+    def _settle_step(self) -> None:
+        step = np.exp(self._state.averaging.log_average)
+        self._state = self._state._replace(averaging=_Averaging.around(step))
+
+    def stretches(self, left: int, *, is_adapting: bool) -> Iterator[tuple[Point, dict[str, Any]]]:
+        """Make some transitions, in parts that are short enough for memory and for `progress`."""
+        while left:
+            length, began = min(left, self._length), time.perf_counter()
+            yield self._advance(length, is_adapting=is_adapting)[1:]
+            left -= length
+            if self._progress:
+                fitting = length * _STRETCH_SECONDS / max(time.perf_counter() - began, 1e-6)
+                self._length = min(math.ceil(fitting), 10 * self._length, self._longest)
+                self._progress(length * len(self._state.position))
+
+    def _advance(self, length: int, *, is_adapting: bool) -> tuple[Point, Point, dict[str, Any]]:
+        settings, state = self._settings, self._state
+        plan = _Plan(
+            self._density.address,
+            length,
+            settings.limit,
+            settings.target_accept,
+            np.bool_(is_adapting),
+            _JITTER * settings.adapt,
+        )
+        end, counter, averaging, points, statistics = _compiled(settings.method)(state, plan)
+        self._state = state._replace(position=end.position, counter=counter, averaging=averaging)
+        return end, points, statistics

@@ -1,0 +1,248 @@
+"""One transition of Hamiltonian Monte Carlo, or of the no-U-turn sampler. This is traced code.
+
+Momenta and forces are kept in the coordinates in which the mass matrix is the identity, so a
+momentum is its own velocity, and the mass matrix appears in the leapfrog step alone.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._api.control import cond, while_loop
+from traceonce._graph.leaves import results
+from traceonce._graph.types import FLOAT64, ArrayType
+from traceonce._numpy.composing import filled
+from traceonce._numpy.values import result
+from traceonce._ops.invoke import Invoke
+from traceonce._tracing.tracer import node_of
+from traceonce.prob._metric import Metric
+from traceonce.random._stream import Stream, open_unit
+
+_DIVERGENCE = 1000.0
+"""A trajectory whose energy has grown by this much has left the true one for good."""
+_MAX_LOG_WEIGHT = 600.0
+"""Sums of such weights cannot overflow. At equilibrium one is met once in e**600 steps."""
+
+
+class Point(NamedTuple):
+    position: Any
+    log_density: Any
+    force: Any
+
+
+class Statistics(NamedTuple):
+    """What a transition did, by ArviZ's names."""
+
+    acceptance_rate: Any
+    diverging: Any
+    energy: Any
+    n_steps: Any
+    tree_depth: Any
+
+
+class Dynamics(NamedTuple):
+    """The motion under a density, which is known only by the address of its compiled code."""
+
+    density: Any
+    metric: Metric
+
+    def at(self, position: Any) -> Point:
+        """Where a check in the density fails, there is no density."""
+        node = node_of(position)
+        call = Invoke((ArrayType(FLOAT64, ()), node.array_type))(node_of(self.density), node)
+        succeeded, log_density, gradient = map(result, results(call))
+        force = self._mixed(self.metric.scale * gradient)
+        return Point(position, np.where(succeeded, log_density, -np.inf)[()], force)
+
+    def leapfrog(self, point: Point, momentum: Any, step: Any) -> tuple[Point, Any]:
+        momentum = momentum + step / 2 * point.force
+        point = self.at(point.position + step * self.metric.scale * self._mixed(momentum))
+        return point, momentum + step / 2 * point.force
+
+    def _mixed(self, vector: Any) -> Any:
+        (_, mixing, is_mixed), square = self.metric, vector.shape * 2
+        return cond(is_mixed, lambda: vector @ mixing.reshape(square), lambda: vector)
+
+
+def _energy(point: Point, momentum: Any) -> Any:
+    return np.sum(momentum * momentum) / 2 - point.log_density
+
+
+def _weigh(energy: Any, at_start: Any) -> tuple[Any, Any]:
+    """A state's probability relative to the start's, and whether it has diverged."""
+    is_sound = (energy - at_start < _DIVERGENCE) & (energy > -np.inf)
+    weight = np.exp(np.minimum(at_start - energy, _MAX_LOG_WEIGHT))
+    return np.where(is_sound, weight, 0.0)[()], ~is_sound
+
+
+class _Candidate(NamedTuple):
+    point: Point
+    energy: Any
+
+
+def _either(condition: Any, first: _Candidate, second: _Candidate) -> _Candidate:
+    point = Point(*(np.where(condition, *pair) for pair in zip(first[0], second[0], strict=True)))
+    return _Candidate(point, np.where(condition, first.energy, second.energy))
+
+
+def hmc(
+    dynamics: Dynamics, start: Point, step: Any, steps: Any, stream: Stream
+) -> tuple[Point, Statistics]:
+    """A trajectory of `steps` steps, whose end is accepted or not."""
+    momentum = stream.normal(start.position.shape)
+    at_start = _energy(start, momentum)
+
+    def advance(point: Point, momentum: Any, taken: Any) -> tuple[Point, Any, Any]:
+        return *dynamics.leapfrog(point, momentum, step), taken + 1
+
+    def goes_on(point: Point, momentum: Any, taken: Any) -> Any:
+        return (taken < steps) & np.isfinite(point.log_density)
+
+    end, momentum, taken = while_loop(goes_on, advance, (start, momentum, np.int64(0)))
+    proposal = _Candidate(end, _energy(end, momentum))
+    weight, has_diverged = _weigh(proposal.energy, at_start)
+    point, energy = _either(stream.uniform(()) < weight, proposal, _Candidate(start, at_start))
+    return point, Statistics(np.minimum(weight, 1.0), has_diverged, energy, taken, np.int64(0))
+
+
+class _Marks(NamedTuple):
+    """Row i describes the first state of the ith subtree that waits for its other half.
+
+    States are numbered in the order of the trajectory, and state n goes in the row that is the
+    number of ones in n. That leaves alone the rows of all the subtrees that contain it.
+    """
+
+    momentum: Any
+    previous: Any
+    """The momentum of the state before."""
+    total: Any
+    """The sum of the momenta of all the states before."""
+
+
+class _Growth(NamedTuple):
+    """The growing end of a trajectory."""
+
+    edge: Point
+    momentum: Any
+    total: Any
+    marks: _Marks
+    row: Any
+    states: Any
+    acceptance: Any
+    has_diverged: Any
+    turn: Any
+    """The row of the subtree that has made a U-turn, or -1. Row 0 is the whole trajectory."""
+
+    @property
+    def goes_on(self) -> Any:
+        return ~self.has_diverged & (self.turn < 0)
+
+
+class _Tree(NamedTuple):
+    growth: _Growth
+    far_edge: Point
+    step: Any
+    """Its sign is the direction in which the trajectory last grew."""
+    candidate: _Candidate
+    weight: Any
+    depth: Any
+
+
+def nuts(
+    dynamics: Dynamics, start: Point, step: Any, max_depth: Any, stream: Stream
+) -> tuple[Point, Statistics]:
+    """A trajectory that doubles until it turns back, and a state from it drawn by its weight.
+
+    This is the multinomial form (Betancourt, "A conceptual introduction to Hamiltonian Monte
+    Carlo", 2017), with a loop in place of the recursion.
+    """
+    momentum = stream.normal(start.position.shape)
+    at_start = _energy(start, momentum)
+    marks = _Marks(*(filled((max_depth + 1, *momentum.shape), 0, FLOAT64) for _ in _Marks._fields))
+    marks.momentum[0] = momentum
+
+    def extend(
+        growth: _Growth, candidate: _Candidate, total_weight: Any, step: Any
+    ) -> tuple[_Growth, _Candidate, Any, Any]:
+        edge, momentum = dynamics.leapfrog(growth.edge, growth.momentum, step)
+        energy = _energy(edge, momentum)
+        weight, has_diverged = _weigh(energy, at_start)
+        total_weight = total_weight + weight
+        is_chosen = stream.uniform(()) * total_weight < weight
+        marks, row, total = growth.marks, growth.row, growth.total + momentum
+        for rows, value in zip(marks, (momentum, growth.momentum, growth.total), strict=True):
+            rows[row] = value
+        row, has_turned = _join_subtrees(marks, row, growth.states, momentum, total)
+        acceptance = growth.acceptance + np.minimum(weight, 1.0)
+        turn = np.where(has_turned, row, -1)[()]
+        growth = _Growth(
+            edge, momentum, total, marks, row + 1, growth.states + 1, acceptance, has_diverged, turn
+        )
+        return growth, _either(is_chosen, _Candidate(edge, energy), candidate), total_weight, step
+
+    def double(tree: _Tree) -> _Tree:
+        coin, chance = map(open_unit, stream.bits(()))
+        tree = _reversed_if(coin < 0.5, tree)
+        states = 2 * tree.growth.states
+        growth, candidate, weight, _ = while_loop(
+            lambda growth, *_: growth.goes_on & (growth.states < states),
+            extend,
+            (tree.growth, tree.candidate, np.float64(0), tree.step),
+        )
+        # Only the whole trajectory may have turned, or the new half could not have led back here.
+        is_valid = ~growth.has_diverged & (growth.turn <= 0)
+        candidate = _either(is_valid & (chance * tree.weight < weight), candidate, tree.candidate)
+        depth = tree.depth + is_valid
+        return _Tree(growth, tree.far_edge, tree.step, candidate, tree.weight + weight, depth)
+
+    zero, one = np.int64(0), np.int64(1)
+    growth = _Growth(start, momentum, momentum, marks, one, one, np.float64(0), np.False_, -one)
+    seed = _Tree(growth, start, step, _Candidate(start, at_start), np.float64(1), zero)
+    (tree,) = while_loop(lambda t: t.growth.goes_on & (t.depth < max_depth), double, (seed,))
+    (point, energy), growth, steps = tree.candidate, tree.growth, tree.growth.states - 1
+    return point, Statistics(
+        growth.acceptance / steps, growth.has_diverged, energy, steps, tree.depth
+    )
+
+
+def _reversed_if(condition: Any, tree: _Tree) -> _Tree:
+    """The same trajectory, about to grow from its other end."""
+
+    def swapped(first: Any, second: Any) -> tuple[Any, Any]:
+        return np.where(condition, second, first), np.where(condition, first, second)
+
+    growth = tree.growth
+    near, far = zip(*map(swapped, growth.edge, tree.far_edge), strict=True)
+    momentum, growth.marks.momentum[0] = swapped(growth.momentum, growth.marks.momentum[0])
+    growth = growth._replace(edge=Point(*near), momentum=momentum)
+    step = np.where(condition, -tree.step, tree.step)
+    return tree._replace(growth=growth, far_edge=Point(*far), step=step)
+
+
+def _join_subtrees(marks: _Marks, row: Any, state: Any, last: Any, total: Any) -> tuple[Any, Any]:
+    """Join the halves of each subtree that ends at this state, until one of them has turned.
+
+    Gives the row of the last one that was joined, and whether it has turned.
+    """
+
+    def turns(first: Any, last: Any, total: Any) -> Any:
+        return ~((np.sum(first * total) > 0) & (np.sum(last * total) > 0))
+
+    def join(row: Any, bits: Any, _: Any) -> tuple[Any, Any, Any]:
+        first, before = marks.momentum[row - 1], marks.total[row - 1]
+        right_first, left_last, before_right = (rows[row] for rows in marks)
+        # As in Stan, each half is also checked with one state of the other, which catches the
+        # turns that fall between them.
+        has_turned = (
+            turns(first, last, total - before)
+            | turns(first, right_first, before_right - before + right_first)
+            | turns(left_last, last, total - before_right + left_last)
+        )
+        return row - 1, bits >> 1, has_turned
+
+    row, _, has_turned = while_loop(
+        lambda _, bits, has_turned: (bits & 1 == 1) & ~has_turned, join, (row, state, np.False_)
+    )
+    return row, has_turned

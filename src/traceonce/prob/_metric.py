@@ -1,0 +1,104 @@
+"""The mass matrix, and how each chain learns it from windows of its own warm-up.
+
+A window gives draws and the gradients at them. For a normal density the covariance of the
+gradients is the inverse of that of the draws, so the geometric mean of the one and the inverse of
+the other is exact even if the window has seen little of the density. That lets windows be short.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._graph.types import Array
+
+KINDS = ("auto", "diagonal", "dense")
+
+_MAX_AUTO_DENSE = 64
+"""With more parameters than this, a dense matrix can cost more in each step than it saves."""
+_WORTH_MIXING = 10.0
+"""The condition number, after scaling, from which a dense matrix repays its cost and its noise."""
+_RIDGE = 1e-6
+_FIRST_WINDOW, _LAST_STRETCH = 10, 50
+
+
+class Metric(NamedTuple):
+    """The inverse mass matrix is `F @ F.T`, with `F = diag(scale) @ mixing`.
+
+    `mixing` is symmetric and flattened. Unless `is_mixed` it is the identity, and may be empty.
+    """
+
+    scale: Any
+    mixing: Any
+    is_mixed: Any
+
+
+def unit_metric(chains: int, size: int) -> Metric:
+    return _diagonal(np.ones((chains, size)))
+
+
+def _diagonal(scale: Array) -> Metric:
+    return Metric(scale, np.empty((len(scale), 0)), np.zeros(len(scale), bool))
+
+
+def windows(warmup: int) -> list[int]:
+    """The length of each window. The rest of the warm-up is left to settle the step size."""
+    left, lengths, length = warmup - min(_LAST_STRETCH, warmup // 2), [], _FIRST_WINDOW
+    while left >= length:
+        lengths.append(left if left < 3 * length else length)
+        left, length = left - lengths[-1], 2 * length if len(lengths) > 1 else length
+    return lengths
+
+
+def learned(kind: str, old: Metric, positions: Array, forces: Array) -> Metric:
+    """The metric for each chain's window, of shape (chains, draws, size), that ran under `old`."""
+    _, count, size = positions.shape
+    for chain in np.flatnonzero(old.is_mixed):
+        forces[chain] = forces[chain] @ np.linalg.inv(old.mixing[chain].reshape(size, size))
+    # Working in the old scale keeps the squares far from overflow.
+    draws, gradients = (
+        each - each.mean(1, keepdims=True) for each in (positions / old.scale[:, None], forces)
+    )
+    with np.errstate(all="ignore"):
+        spreads = [np.sqrt(np.mean(each * each, 1)) for each in (draws, gradients)]
+        change = np.sqrt(spreads[0] / spreads[1])
+    # A gradient that is constant, as on a plateau, says nothing. Nor does a chain that is stuck.
+    change = np.where(np.isfinite(change), change, spreads[0])
+    has_moved = (positions != positions[:, :1]).any(1) & (change > 0) & np.isfinite(change)
+    change = np.where(has_moved, change, 1.0)
+    metric = _diagonal(old.scale * change)
+    is_affordable = kind == "dense" or (kind == "auto" and size <= _MAX_AUTO_DENSE)
+    if not is_affordable or not 1 < size <= count // 4:
+        return metric
+    with np.errstate(all="ignore"):
+        covariances = [
+            _covariance(draws / change[:, None]),
+            _covariance(gradients * change[:, None]),
+        ]
+    is_sound = has_moved.all(1) & np.isfinite(covariances).all((0, 2, 3))
+    variances, axes = _geometric_mean(
+        *(np.where(is_sound[:, None, None], each, np.eye(size)) for each in covariances)
+    )
+    is_wanted = (kind == "dense") | (variances[:, -1] > _WORTH_MIXING * variances[:, 0])
+    is_mixed = is_sound & is_wanted & (variances[:, 0] > 0)
+    mixing = _assembled(np.sqrt(np.abs(variances)), axes)
+    return Metric(metric.scale, mixing.reshape(-1, size * size), is_mixed)
+
+
+def _covariance(centred: Array) -> Array:
+    covariance: Array = centred.mT @ centred / centred.shape[1]
+    return covariance + _RIDGE * np.eye(centred.shape[2])
+
+
+def _geometric_mean(of_draws: Array, of_gradients: Array) -> tuple[Array, Array]:
+    """The eigenvalues and axes of the S with `S @ of_gradients @ S == of_draws`."""
+    values, axes = np.linalg.eigh(of_gradients)
+    roots = np.sqrt(np.maximum(values, _RIDGE))
+    root, inverse_root = _assembled(roots, axes), _assembled(1 / roots, axes)
+    values, axes = np.linalg.eigh(root @ of_draws @ root)
+    return np.linalg.eigh(inverse_root @ _assembled(np.sqrt(np.abs(values)), axes) @ inverse_root)
+
+
+def _assembled(values: Array, axes: Array) -> Array:
+    return (axes * values[:, None]) @ axes.mT
