@@ -236,6 +236,8 @@ UNDISPATCHED = [
     lambda a, b: (legendre.legval2d(a, a, b[:, None] * b), polynomial.polygrid2d(a, b, b[:, None])),
     nonempty(lambda a, b: polynomial.polyfit(ramp(a), np.nan_to_num(a), 1)),
     nonempty(lambda a, b: chebyshev.chebfit(ramp(a), ramp(a) ** 2, [0, 2], w=1 + counts(a))),
+    lambda a, b: np.vectorize(lambda x: x * x if x > 0 else 0, [float])(a),
+    nonempty(lambda a, b: np.poly1d(np.append(0, b))(a)),
     lambda a, b: polynomial.polyder(b, 2),
     lambda a, b: (chebyshev.Chebyshev([1, 2, 3], domain=[0, 4])(a), np.poly1d([1, 2])(a)),
 ]

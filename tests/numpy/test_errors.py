@@ -9,6 +9,7 @@ CAPTURED = np.zeros(3)
 REFUSED = [
     ("numpy.array_str", lambda x: np.array_str(x)),
     ("function for its mode", lambda x: np.pad(x, 1, max)),
+    ("Give it `otypes`", lambda x: np.vectorize(lambda v: v if v > 0 else 0)(x)),
     ("bins='stone'", lambda x: np.histogram(x, "stone")),
     ("writeable", lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, writeable=True)),
     ("a = a.reshape", lambda x: setattr(x, "shape", (3, 1))),

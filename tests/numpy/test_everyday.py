@@ -196,6 +196,7 @@ def test_derivatives_to_second_order():
     check_derivatives(smooth_summary, sample(7), modes=("forward", "reverse"))
 
 
+@pytest.mark.slow
 def test_maps_and_saving(tmp_path):
     batch = sample((5, 7))
     expected = tuple(map(np.stack, zip(*map(smooth_summary, batch), strict=True)))
@@ -203,3 +204,12 @@ def test_maps_and_saving(tmp_path):
     assert_same(mapped(batch), expected)
     to.save(mapped, tmp_path / "summary")
     assert_same(to.load(tmp_path / "summary")(batch), expected)
+
+
+def test_new_ops_batch():
+    def fn(x):
+        return np.searchsorted(np.sort(x), x), np.searchsorted([0, 1], x), np.partition(x, 2)
+
+    batch = sample((5, 7))
+    expected = tuple(map(np.stack, zip(*map(fn, batch), strict=True)))
+    assert_same(to.function(to.vmap(fn), jit_compile=False)(batch), expected)

@@ -15,7 +15,8 @@ from traceonce._numpy.ufuncs import ufunc_method
 from traceonce._numpy.values import as_array, axis_of, deliver, error
 from traceonce._tracing.calls import call_user
 from traceonce._tracing.control.sweep import Rows, map_rows
-from traceonce._tracing.tracer import node_of
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import node_of, refusal
 
 
 def _mapped(function: Callable[..., Any], arrays: Sequence[Any], depth: int) -> Any:
@@ -93,8 +94,14 @@ def _call_vectorized(self: Any, *args: Any, **kwargs: Any) -> Any:
         return call_user(self.pyfunc, *args, **kwargs)
     cores = _core_axes(self.signature, len(keys))
     arrays, depth = _broadcast_outside([as_array(given[key]) for key in keys], cores)
+    earlier = len(recording().promotions)
     outputs = [as_array(each) for each in _mapped(apply, [each[()] for each in arrays], depth)]
     dtypes = self.otypes or [each.dtype for each in outputs]
+    if not self.otypes and not set(dtypes).isdisjoint(recording().promotions[earlier:]):
+        raise refusal(
+            "np.vectorize takes its dtype from whichever branch the first element takes, and "
+            "here the branches differ. Give it `otypes`"
+        )
     if self.signature is None:  # NumPy's scalars decide the dtypes, and Python's give the values.
         outputs = _mapped(lambda *values: apply(*(x.item() for x in values)), arrays, depth)
     results = [as_array(each).astype(dtype) for each, dtype in zip(outputs, dtypes, strict=True)]

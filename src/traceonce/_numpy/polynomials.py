@@ -95,6 +95,17 @@ def _without_leading(p: Any, is_zero: Any) -> Any:
     return p[np.cumprod(is_zero[:-1]).sum() :]
 
 
+@implements(np.poly1d)
+def _poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> Any:
+    """NumPy's own object, which can be called, around traced coefficients."""
+    coefficients = _poly(c_or_r) if r else _coefficients(c_or_r)
+    if coefficients.ndim > 1:
+        raise error(ValueError, "Polynomial must be 1d only.")
+    polynomial: Any = np.poly1d([1], variable=variable)
+    polynomial._coeffs = _without_leading(coefficients, coefficients == 0)
+    return polynomial
+
+
 @implements(np.polymul)
 def _polymul(a1: Any, a2: Any) -> Any:
     return np.convolve(*(_without_leading(p, p == 0) for p in map(_coefficients, (a1, a2))))

@@ -11,6 +11,7 @@ from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, new_trace
+from traceonce._graph.types import DType
 from traceonce._graph.types import is_inexact
 from traceonce._tracing.aliases import Aliases
 from traceonce._tracing.certainty import Certainty, Needs
@@ -43,6 +44,8 @@ class Recording:
         """If so, which writes a reshaped array sees may depend on the layout of the arguments."""
         self.notes: list[str] = []
         """Lines for `explain`."""
+        self.promotions: list[DType] = []
+        """The common dtype of each value that had another in each branch of a choice."""
         self.true = constant(True)
         """A node that can be seen from every scope."""
         self.token = wrap(self.true, Kind.ARRAY)

@@ -26,6 +26,7 @@ from traceonce._tracing.control.values import (
     truth,
 )
 from traceonce._tracing.nests import flatten, unflatten
+from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import refusal
 
 
@@ -96,6 +97,8 @@ def _common_form(
             f"{name} has dtype {left.dtype} in one branch and {right.dtype} in the other. "
             "Convert one with astype"
         )
+    if left.dtype != right.dtype:
+        recording().promotions.append(left.promoted(right).dtype)
     if not (
         len(left.shape) == len(right.shape) if any_sizes else can_be_equal(left.shape, right.shape)
     ):
