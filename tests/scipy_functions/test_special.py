@@ -54,6 +54,17 @@ SCIPY_FAILS = {
 NO_INFINITE_LAST = ("binom", "poch", "boxcox", "boxcox1p")
 
 
+def is_costly(name):
+    """Whether a function is made of one with loops. Those themselves run by default."""
+    return name.endswith(("incinv", "inccinv")) or name.startswith(
+        ("chdtr", "fdtr", "pdtr", "stdtr")
+    )
+
+
+def cases(names):
+    return [pytest.param(name, marks=[pytest.mark.slow] * is_costly(name)) for name in names]
+
+
 def compiled(fn, *arrays):
     return to.function(fn)(*arrays)
 
@@ -66,7 +77,7 @@ def by_formula(fn, *arrays):
 
 
 @pytest.mark.parametrize("evaluate", [by_formula, pytest.param(compiled, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", UFUNCS)
+@pytest.mark.parametrize("name", cases(UFUNCS))
 def test_edges_are_scipys(name, evaluate):
     function = getattr(sp, name)
     grid = np.array(
@@ -80,7 +91,9 @@ def test_edges_are_scipys(name, evaluate):
     assert not wrong.any(), np.column_stack([*grid, got, expected])[wrong]
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if not is_costly(row.name)], ids=lambda row: row.name
+)
 def test_ranges_against_scipy(row):
     arguments = row.sample(100)
     got = by_formula(lambda *xs: hooked(row.function)(*xs), *arguments)
@@ -103,19 +116,52 @@ CALLS = {
     "dtypes": (lambda x: [sp.gammaln(x.astype(t)) for t in "efdbhi?"], X + 1),
     "weak": (lambda x, a: (sp.gammainc(a, x), sp.expit(a), sp.xlogy(2, x)), X.astype("f"), 1.5),
     "out": (lambda x: sp.ndtr(x, out=x), X),
-    "logsumexp": (lambda x: (logsumexp(x), logsumexp(x, 1), logsumexp(x, (0, 1), keepdims=True)), X),
+    "logsumexp": (
+        lambda x: (logsumexp(x), logsumexp(x, 1), logsumexp(x, (0, 1), keepdims=True)),
+        X,
+    ),
     "logsumexp far": (lambda x: logsumexp(x, -1, return_sign=True), FAR),
-    "logsumexp weighted": (lambda x: (logsumexp(x, 0, x - 1, return_sign=True), logsumexp(x, 1, 1 - x)), X),
-    "logsumexp kinds": (lambda x: (logsumexp(x.astype(int)), logsumexp(x.astype("f")), logsumexp(x[0, 0]), logsumexp([x, x], 0), logsumexp(x[:0], 0)), X),
+    "logsumexp weighted": (
+        lambda x: (logsumexp(x, 0, x - 1, return_sign=True), logsumexp(x, 1, 1 - x)),
+        X,
+    ),
+    "logsumexp kinds": (
+        lambda x: (
+            logsumexp(x.astype(int)),
+            logsumexp(x.astype("f")),
+            logsumexp(x[0, 0]),
+            logsumexp([x, x], 0),
+            logsumexp(x[:0], 0),
+        ),
+        X,
+    ),
     "softmax": (lambda x: (softmax(x), softmax(x, 1), hooked(sp.log_softmax)(x, 0)), X.astype("f")),
-    "softmax far": (lambda x: (softmax(x, 1), hooked(sp.log_softmax)(x, 1), hooked(sp.softplus)(x)), FAR),
-    "counting": (lambda n: (comb(n[:, None], n), comb(n[1:, None], n[1:], repetition=True), hooked(sp.perm)(n[:, None], n), hooked(sp.factorial)(n), hooked(sp.factorial)(n[3])), np.array([-1, 0, 1, 7, 40, 171])),
-    "polygamma": (lambda x: [hooked(sp.polygamma)(n, x) for n in (0, 1, 2, np.array([[3], [0]]))], X - 2),
-    "zeta": (lambda x: (hooked(sp.zeta)(x), hooked(sp.zeta)(x, 2.5), hooked(sp.zeta)(3, x)), np.array([-2, -0.5, 0, 0.5, 1, 3])),
+    "softmax far": (
+        lambda x: (softmax(x, 1), hooked(sp.log_softmax)(x, 1), hooked(sp.softplus)(x)),
+        FAR,
+    ),
+    "counting": (
+        lambda n: (
+            comb(n[:, None], n),
+            comb(n[1:, None], n[1:], repetition=True),
+            hooked(sp.perm)(n[:, None], n),
+            hooked(sp.factorial)(n),
+            hooked(sp.factorial)(n[3]),
+        ),
+        np.array([-1, 0, 1, 7, 40, 171]),
+    ),
+    "polygamma": (
+        lambda x: [hooked(sp.polygamma)(n, x) for n in (0, 1, 2, np.array([[3], [0]]))],
+        X - 2,
+    ),
+    "zeta": (
+        lambda x: (hooked(sp.zeta)(x), hooked(sp.zeta)(x, 2.5), hooked(sp.zeta)(3, x)),
+        np.array([-2, -0.5, 0, 0.5, 1, 3]),
+    ),
     "multigammaln": (lambda x: hooked(sp.multigammaln)(x + 1, 3), X),
     "multigammaln too small": (lambda x: hooked(sp.multigammaln)(x, 3), X),
     "i0": (lambda x: (np.i0(x), np.i0(x[0, 0]), np.i0(x.astype(int))), X),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -169,7 +215,11 @@ SLOPES = {
     "erfcx": (sp.erfcx, lambda x: mp.exp(x * x) * mp.erfc(x), [-1, 0, 3, 300]),
     "log_ndtr": (sp.log_ndtr, lambda x: mp.log(mp.ncdf(x)), [-50, 0, 6]),
     "ndtri": (sp.ndtri, lambda p: mp.sqrt(2) * mp.erfinv(2 * p - 1), [1e-6, 0.4, 0.9]),
-    "logit": (lambda x: sp.logit(x) + sp.entr(x), lambda p: mp.log(p / (1 - p)) - p * mp.log(p), [0.2, 0.5]),
+    "logit": (
+        lambda x: sp.logit(x) + sp.entr(x),
+        lambda p: mp.log(p / (1 - p)) - p * mp.log(p),
+        [0.2, 0.5],
+    ),
     "log_expit": (sp.log_expit, lambda x: -mp.log1p(mp.exp(-x)), [-40, 0, 40]),
     "exprel": (sp.exprel, lambda x: mp.hyp1f1(1, 2, x), [0, 1e-9, -1, 5]),
     "i0": (sp.i0, lambda x: mp.besseli(0, x), [0, -3, 8, 8.001]),
@@ -178,12 +228,24 @@ SLOPES = {
     "betaln": (lambda x: sp.betaln(x, 2 * x), lambda x: mp.log(mp.beta(x, 2 * x)), [0.1, 30]),
     "gammainc by x": (lambda x: sp.gammainc(2.5, x), lambda x: lower_gamma(2.5, x), [0.1, 9]),
     "gammainc by a": (lambda a: sp.gammainc(a, 4), lambda a: lower_gamma(a, 4), [0.1, 1, 2, 9]),
-    "gammainc by a small a": (lambda a: sp.gammaincc(a, 0.5), lambda a: 1 - lower_gamma(a, 0.5), [0.01]),
-    "gammainc by a large a": (lambda a: sp.gammainc(a, 300), lambda a: lower_gamma(a, 300), [300, 330]),
-    "betainc": (lambda x: sp.betainc(x, 2 * x, x / 9), lambda x: lower_beta(x, 2 * x, x / 9), [0.3, 1, 5]),
+    "gammainc by a small a": (
+        lambda a: sp.gammaincc(a, 0.5),
+        lambda a: 1 - lower_gamma(a, 0.5),
+        [0.01],
+    ),
+    "gammainc by a large a": (
+        lambda a: sp.gammainc(a, 300),
+        lambda a: lower_gamma(a, 300),
+        [300, 330],
+    ),
+    "betainc": (
+        lambda x: sp.betainc(x, 2 * x, x / 9),
+        lambda x: lower_beta(x, 2 * x, x / 9),
+        [0.3, 1, 5],
+    ),
     "gammaincinv": (lambda a: sp.gammainc(a, sp.gammaincinv(a, a / 4)), lambda a: a / 4, [0.5, 3]),
     "stdtrit": (lambda x: sp.stdtr(x, sp.stdtrit(x, x / 4)), lambda x: x / 4, [1, 2, 3]),
-}  # fmt: skip
+}
 
 
 def check_slopes(name, highest, evaluate):
@@ -207,7 +269,7 @@ def check_slopes(name, highest, evaluate):
         )
 
 
-@pytest.mark.parametrize("name", SLOPES)
+@pytest.mark.parametrize("name", cases(SLOPES))
 def test_slopes(name):
     check_slopes(name, 1, by_formula)
 
@@ -218,30 +280,7 @@ def test_higher_slopes_compiled(name):
     check_slopes(name, 3, compiled)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "y0",
-        "y1",
-        "k0",
-        "k1",
-        "k0e",
-        "k1e",
-        "erfinv",
-        "erfcinv",
-        "ndtr",
-        "beta",
-        "poch",
-        "binom",
-        "xlog1py",
-        "rel_entr",
-        "kl_div",
-        "gammainccinv",
-        "betaincc",
-        "betaincinv",
-        "betainccinv",
-    ],
-)
+@pytest.mark.parametrize("name", cases(name for name in UFUNCS if name not in SLOPES))
 def test_slopes_against_differences(name):
     function = getattr(sp, name)
     arguments = [np.array([0.7, 0.9]), np.array([0.4, 0.6]), np.array([0.2, 0.8])][: function.nin]

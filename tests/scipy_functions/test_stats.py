@@ -82,17 +82,28 @@ X = np.array([[0.5, 2.0], [3.0, 0.25], [1.0, 1.0]])
 logpdf = hooked(stats.multivariate_normal.logpdf)
 
 CALLS = {
-    "frozen outside": lambda x: (hooked(PRIOR.logpdf)(x), hooked(PRIOR.cdf)(x=x), hooked(COUNTS.pmf)(x)),
+    "frozen outside": lambda x: (
+        hooked(PRIOR.logpdf)(x),
+        hooked(PRIOR.cdf)(x=x),
+        hooked(COUNTS.pmf)(x),
+    ),
     "frozen inside": lambda x: hooked(stats.t)(3, x[0], scale=x[1]).logpdf(x),
     "types": lambda x: (hooked(stats.norm.pdf)(x[0, 0]), hooked(stats.norm.cdf)(x.astype("f"))),
     "keywords": lambda x: hooked(stats.binom.pmf)(k=x, n=4, p=0.5),
     "bad scale": lambda x: hooked(stats.norm.logpdf)(1, 0, x - 1),
     "missing shape": lambda x: hooked(stats.gamma.pdf)(x),
-    "multivariate": lambda x: (logpdf(x, MEAN, COV), logpdf(x[0], x[1], x[2]), logpdf(x[None], cov=COV)),
+    "multivariate": lambda x: (
+        logpdf(x, MEAN, COV),
+        logpdf(x[0], x[1], x[2]),
+        logpdf(x[None], cov=COV),
+    ),
     "univariate": lambda x: (logpdf(x[0], 1, 2), logpdf(x[0, 0])),
-    "multivariate frozen": lambda x: (hooked(CLOUD.pdf)(x), hooked(stats.multivariate_normal)(x[0], 2).pdf(x)),
+    "multivariate frozen": lambda x: (
+        hooked(CLOUD.pdf)(x),
+        hooked(stats.multivariate_normal)(x[0], 2).pdf(x),
+    ),
     "singular": lambda x: logpdf(x, MEAN, np.ones((2, 2))),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CALLS)

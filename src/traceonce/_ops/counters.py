@@ -15,7 +15,7 @@ from traceonce._ops.elementwise import Pointwise, common_shape, convert
 from traceonce._ops.shaping import ints, only
 
 COUNTER = DTYPES["uint64"]
-Word = TypeVar("Word", Node, Any)
+Word = TypeVar("Word", bound=Any)
 
 _ROUNDS = 20
 _ROTATIONS = (16, 42, 12, 31, 16, 32, 24, 21)
@@ -57,7 +57,8 @@ class Threefry(Pointwise):
         return threefry(*arrays)[self.word]
 
     def decompose(self, *inputs: Node) -> Node:
-        return threefry(*inputs)[self.word]
+        low_key, high_key, first, second = inputs
+        return threefry(low_key, high_key, first, second)[self.word]
 
 
 def threefry(low_key: Word, high_key: Word, first: Word, second: Word) -> tuple[Word, Word]:

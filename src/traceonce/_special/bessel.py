@@ -10,7 +10,7 @@ import math
 from traceonce._graph.node import Node
 from traceonce._ops.elementwise import absolute, cos, equal, exp, log, sin, sqrt, where
 from traceonce._special import coefficients as fits
-from traceonce._special.function import polynomial, special
+from traceonce._special.function import Special, polynomial, special
 
 
 def _with_parity(order: int, x: Node, value: Node) -> Node:
@@ -37,7 +37,7 @@ def _i(order: int, x: Node, *, scaled: bool) -> Node:
     )
 
 
-@special(lambda x, y: i1(x))
+@special(lambda x, y: Special("i1")(x))
 def i0(x: Node) -> Node:
     return _i(0, x, scaled=False)
 
@@ -65,7 +65,7 @@ def _k(order: int, x: Node, *, scaled: bool) -> Node:
     return where(x <= 2, near * exp(x), far) if scaled else where(x <= 2, near, far * exp(-x))
 
 
-@special(lambda x, y: -k1(x))
+@special(lambda x, y: -Special("k1")(x))
 def k0(x: Node) -> Node:
     return _k(0, x, scaled=False)
 
@@ -114,7 +114,7 @@ def _y(order: int, x: Node) -> Node:
     return where(equal(x, 0), -math.inf, where(x <= 4, near, _waves(order, x)[1]))
 
 
-@special(lambda x, y: -j1(x))
+@special(lambda x, y: -Special("j1")(x))
 def j0(x: Node) -> Node:
     return _j(0, x)
 
@@ -124,7 +124,7 @@ def j1(x: Node) -> Node:
     return _j(1, x)
 
 
-@special(lambda x, y: -y1(x))
+@special(lambda x, y: -Special("y1")(x))
 def y0(x: Node) -> Node:
     return _y(0, x)
 

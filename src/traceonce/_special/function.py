@@ -127,7 +127,7 @@ class Special(Pointwise):
         return inline(graph, [*captured, *inputs])[0]
 
     def _in_blocks(self, inputs: Nodes) -> Node:
-        """Blocks stay in the cache and go to threads. The last is filled up with its last element."""
+        """Blocks stay in the cache and go to threads. The last repeats its last element."""
         shape = common_shape(self, inputs)
         count = sizes.product(shape)
         blocks = (count + _BLOCK - 1) // _BLOCK

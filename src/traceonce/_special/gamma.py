@@ -24,7 +24,7 @@ from traceonce._ops.elementwise import (
 )
 from traceonce._ops.indexing import Gather
 from traceonce._special import coefficients
-from traceonce._special.function import polynomial, special
+from traceonce._special.function import Special, polynomial, special
 
 FAR = 7.5
 """From here on, Stirling's series is as good as exact."""
@@ -50,7 +50,7 @@ def _sine(fraction: Node) -> Node:
     return fraction * polynomial(fraction * fraction, coefficients.SINPI)
 
 
-@special(lambda x, y: math.pi * cospi(x), in_scipy=False)
+@special(lambda x, y: math.pi * Special("cospi")(x), in_scipy=False)
 def sinpi(x: Node) -> Node:
     return alternating(rint(x), _sine(x - rint(x)))
 
@@ -71,7 +71,7 @@ def log_gamma_near_two(t: Node) -> Node:
 
 
 def _stepped(x: Node) -> tuple[Node, Node, Node]:
-    """For -1/2 <= x < FAR + 1, gamma is `exp(near)` times a factor, or over it if x is below two."""
+    """For -1/2 <= x < FAR + 1, gamma is `exp(near)` times a factor, or over it near 0 and 1."""
     whole = rint(x)
     factor = where(whole < 1, x * (1 + x), where(whole < 2, x, 1))
     for step in range(1, int(FAR)):
@@ -87,7 +87,7 @@ def _log_gamma(x: Node) -> Node:
     return where(x < FAR, near + where(divides, -logarithm, logarithm), far)
 
 
-@special(lambda x, y: digamma(x))
+@special(lambda x, y: Special("digamma")(x))
 def gammaln(x: Node) -> Node:
     is_mirrored = x < -0.5
     value = _log_gamma(where(is_mirrored, -x, x))
@@ -95,7 +95,7 @@ def gammaln(x: Node) -> Node:
     return where(equal(x, -math.inf), x, where(is_mirrored, mirrored, value))
 
 
-@special(lambda x, y: y * digamma(x))
+@special(lambda x, y: y * Special("digamma")(x))
 def gamma(x: Node) -> Node:
     is_mirrored = x < -0.5
     size = minimum(where(is_mirrored, -x, x), 200)
@@ -129,7 +129,7 @@ def gammasgn(x: Node) -> Node:
     return where(x >= 0, where(signbit(x), -1.0, 1.0), where(x < 0, negative, x))
 
 
-@special(lambda x, y: hurwitz_zeta(2, x))
+@special(lambda x, y: Special("hurwitz_zeta")(2, x))
 def digamma(x: Node) -> Node:
     size = where(x < 0, 1 - x, x)
     fraction, (high, low) = size - floor(size), coefficients.DIGAMMA_ROOT
@@ -162,7 +162,7 @@ def _euler_maclaurin(s: Node, q: Node) -> Node:
     return total
 
 
-@special(None, lambda s, q, y: -s * hurwitz_zeta(s + 1, q), in_scipy=False)
+@special(None, lambda s, q, y: -s * Special("hurwitz_zeta")(s + 1, q), in_scipy=False)
 def hurwitz_zeta(s: Node, q: Node) -> Node:
     value = _euler_maclaurin(s, where(q < 0, q - floor(q), q))
     negative_terms = _euler_maclaurin(s, 1 + floor(q) - q) - _euler_maclaurin(s, 1 - q)

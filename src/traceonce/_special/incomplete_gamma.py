@@ -19,7 +19,7 @@ from traceonce._ops.elementwise import (
 from traceonce._special import coefficients
 from traceonce._special.function import Special, polynomial, special
 from traceonce._special.gamma import gammaln, log_gamma_near_two, log_poisson, log_ratio_excess
-from traceonce._special.gaussian import erfcx
+from traceonce._special.gaussian import erfcx, ndtri
 from traceonce._special.iteration import Tail, continued_fraction, quantile, series
 from traceonce._special.logarithmic import xlogy
 
@@ -90,8 +90,12 @@ def _inverse(a: Node, lower: Node, upper: Node) -> Node:
     def distribution(point: Node) -> tuple[Tail, Node]:
         return _tail(a, exp(point)), log(a) + log_poisson(a, exp(point))
 
+    # The start is Wilson and Hilferty's, or else the bound from the first term of the series.
+    z = where(lower < upper, 1.0, -1.0) * ndtri(minimum(lower, upper))
+    base = 1 - 1 / (9 * a) + z / (3 * sqrt(a))
+    start = maximum(log(a) + 3 * log(maximum(base, 0)), (log(lower) + gammaln(a + 1)) / a)
+    start = where(a > 0, minimum(maximum(start, LEAST_LOG), -LEAST_LOG), math.nan)
     # The upper tail falls so fast that a long step up would take hundreds to undo.
-    start = where((a > 0) & (minimum(lower, upper) >= 0), log(maximum(a, 1)), math.nan)
     point = quantile(
         distribution, lower, upper, start, lambda point: (LEAST_LOG, maximum(point, -1) + 1)
     )

@@ -68,7 +68,7 @@ def continued_fraction(first: Node, terms: Step, active: Node) -> Node:
 
 
 class Tail(NamedTuple):
-    """One tail of a distribution, as `exp(scale) * factor` so that its logarithm never underflows."""
+    """One tail of a distribution, as `exp(scale) * factor` so that its log cannot underflow."""
 
     scale: Node
     factor: Node

@@ -18,10 +18,10 @@ from traceonce._ops.elementwise import (
     not_equal,
     where,
 )
-from traceonce._special.function import polynomial, special
+from traceonce._special.function import Special, polynomial, special
 
 
-@special(lambda x, y: y * expit(-x), widens=False)
+@special(lambda x, y: y * Special("expit")(-x), widens=False)
 def expit(x: Node) -> Node:
     return 1 / (1 + exp(-x))
 

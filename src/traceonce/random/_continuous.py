@@ -1,7 +1,7 @@
 """Samplers of floats. Each takes a stream, the result's shape, and float64 arrays that fit it.
 
-A draw is a differentiable function of its parameters, so the derivative of a mean of draws
-estimates that of the expectation without bias.
+A draw moves smoothly with its parameters, so the derivative of a mean of draws estimates that of
+the expectation without bias. Only `wald`, and `vonmises` in `kappa`, can also jump.
 """
 
 from __future__ import annotations

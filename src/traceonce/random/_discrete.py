@@ -70,7 +70,8 @@ def _count(value: Any) -> Any:
 
 def _by_inversion(bits: Bits, mass: Any, ratio: Callable[[int], Any]) -> Any:
     """A count, from the mass at 0 and the ratio of each mass to the one before."""
-    u, total, count = open_unit(bits.first), mass, 0.0
+    u, total = open_unit(bits.first), mass
+    count: Any = 0.0
     for k in range(1, _TERMS):
         count = np.where(u > total, float(k), count)
         mass = mass * ratio(k)
@@ -191,7 +192,7 @@ def hypergeometric(stream: Stream, shape: Shape, ngood: Any, nbad: Any, nsample:
 
 
 def _shared_out(total: Any, weights: Any, share: Callable[[Any, Any, Any], Any]) -> Any:
-    """Counts along the last axis. Each is `share(what is left, its weight, the weight before it)`."""
+    """Counts along the last axis, each `share(what is left, its weight, the weight before)`."""
 
     def step(left: Any, row: tuple[Any, Any]) -> tuple[Any, Any]:
         count = share(left, *row)

@@ -70,7 +70,7 @@ def choice(stream: Stream, size: Any, total: Any, p: Any, *, replace: bool) -> A
         is_few = count <= np.sqrt(8.0 * total)
         chosen = cond(is_few, lambda: _traced_back(swaps), lambda: _after(swaps, total))
         return chosen.reshape(shape)
-    # The first to ring of clocks with these rates are draws in turn (Efraimidis and Spirakis, 2006).
+    # Clocks with these rates ring in the order of draws in turn (Efraimidis and Spirakis, 2006).
     p = valid(p, np.count_nonzero(p) >= count, "Fewer non-zero entries in p than size")
     order = np.argsort(np.log(standard_exponential(stream, p.shape)) - np.log(p))
     return order[counting(count)].reshape(shape)

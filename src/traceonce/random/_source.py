@@ -13,7 +13,7 @@ import numpy as np
 from traceonce._api.transient import run_staged
 from traceonce._numpy.composing import filled
 from traceonce._numpy.values import as_array, error
-from traceonce._ops.counters import threefry
+from traceonce._ops.counters import COUNTER, threefry
 from traceonce._state.access import Access
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
@@ -36,7 +36,7 @@ class Source(Module):
     """A key that the seed decides, and a counter that each draw advances."""
 
     def __init__(self, seed: Any = None) -> None:
-        self._start(_key_for(seed))
+        self._start(key_for(seed))
         if seed is None and (record := active_recording()):
             # One that dies with the body has to be seeded anew for each call.
             weakref.finalize(self, record.reads.update, _UNSEEDED).atexit = False
@@ -52,7 +52,7 @@ class Source(Module):
 
     def reset(self, seed: Any = None) -> None:
         """Go back to the state of a new `Generator(seed)`. Compiled functions follow."""
-        self._key[...] = _key_for(seed)
+        self._key[...] = key_for(seed)
         self._counter[...] = 0
         if seed is None and (record := active_recording()):
             record.reads.update(_UNSEEDED)
@@ -104,7 +104,7 @@ class Source(Module):
     def _check_loaded(self) -> None:
         for name, shape in (("_key", (2,)), ("_counter", ())):
             part = getattr(self, name, None)
-            if not isinstance(part, Variable) or (part.dtype, part.shape) != (np.uint64, shape):
+            if not isinstance(part, Variable) or (part.dtype, part.shape) != (COUNTER, shape):
                 raise ValueError(f"a generator's {name} is a uint64 variable of shape {shape}")
 
 
@@ -134,7 +134,7 @@ def _keys(stream: Stream, size: Any) -> Any:
     return np.stack(stream.bits(result_shape(size)), axis=-1)
 
 
-def _key_for(seed: Any) -> Any:
+def key_for(seed: Any) -> Any:
     """Two uint64s. A seed gives the same key whether or not it is traced."""
     if seed is None:
         seed = np.random.SeedSequence()
@@ -152,7 +152,7 @@ def _key_for(seed: Any) -> Any:
 
 def _words(seed: Any) -> list[Any]:
     """Each integer in the seed as arrays of one uint64, which wrap around without a warning."""
-    if isinstance(seed, list | tuple | range) or getattr(seed, "ndim", 0):
+    if isinstance(seed, list | tuple | range) or getattr(seed, "ndim", 0) > 0:
         return [word for part in seed for word in _words(part)]
     is_traced = active_recording() is not None and holds_tracer(seed)
     if not (as_array(seed).dtype.kind in "biu" if is_traced else hasattr(seed, "__index__")):

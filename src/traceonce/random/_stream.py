@@ -51,7 +51,7 @@ class Stream:
         return gaussian(open_unit(first).astype(dtype), open_unit(second).astype(dtype))
 
     def only_if(self, needed: Any, shape: Shape, make: Callable[[Bits], Any]) -> Any:
-        """`make(bits)` where it is needed and zero elsewhere, at no cost if it is needed nowhere."""
+        """`make(bits)` where it is needed, and zero elsewhere. It is free if needed nowhere."""
         block = self._next_block()
 
         def made() -> Any:
@@ -86,9 +86,9 @@ class Stream:
             return offset + _NEXT_ATTEMPT, values, pending, left.shape[0]
 
         flat = [np.broadcast_to(each, shape).ravel() if each.ndim else each for each in parameters]
-        total = math.prod(shape)
+        total: Any = math.prod(shape)
         if np.ndim(needed):
-            pending = np.flatnonzero(np.broadcast_to(needed, shape))
+            pending: Any = np.flatnonzero(np.broadcast_to(needed, shape))
             count = pending.shape[0]
         else:
             pending, count = counting(total), np.where(needed, total, 0)

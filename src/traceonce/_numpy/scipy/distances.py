@@ -52,7 +52,8 @@ def _cosine(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def _correlation(u: Any, v: Any, w: Any = None) -> Any:
-    return _cosine(*(x - (_sum(x, w) / _sum(np.ones_like(x), w))[..., None] for x in (u, v)), w)
+    u, v = (x - (_sum(x, w) / _sum(np.ones_like(x), w))[..., None] for x in (u, v))
+    return _cosine(u, v, w)
 
 
 def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:

@@ -16,7 +16,7 @@ from traceonce._numpy.values import error
 
 
 class Frozen:
-    """Stands for `multivariate_normal(mean, cov)`. A singular `cov` raises even if it is allowed."""
+    """Stands for `multivariate_normal(mean, cov)`. A singular `cov` always raises."""
 
     def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> None:
         if hasattr(type(cov), "whiten"):
