@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from traceonce._api.transient import function_for
+from traceonce._api.function import Function
 from traceonce._errors import TraceError
 from traceonce._graph.graph import Copy, Graph, close, trace_body
 from traceonce._graph.interpreter import bind_arguments, run
@@ -19,14 +19,12 @@ from traceonce._transforms.simplify_control import worth_hoisting
 from traceonce._transforms.unify import assume_equal_sizes
 
 
-def subroutine(body: Callable[..., Any], example: Any, *args: Any, what: str) -> Subroutine:
-    """`body(array, *args)` for arrays like `example`, with the data and variables as they are now.
+def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subroutine:
+    """`function(array, *args)` for arrays like `example`, with data and variables as they are now.
 
-    It is traced as `run_staged` would trace it. The work that does not depend on the array is done
-    here, once, and so other data of the same form needs no other machine code.
+    The work that does not depend on the array is done here, once.
     """
-    function = function_for(body, *args)
-    trace, arguments = function._traced_for(body, (example, *args), {})
+    trace, arguments = function._traced_for(example, *args)
     if trace.assigned or trace.written:
         raise TraceError(
             f"{what} must give the same value whenever it gets the same argument, so it cannot "

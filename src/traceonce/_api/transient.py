@@ -7,7 +7,7 @@ what it captures, not by its identity, so a fresh lambda finds the trace of the 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -22,15 +22,10 @@ def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`body(*args, **kwargs)`: as part of the trace that is under way, or else compiled."""
     if active_recording():
         return body(*args, **kwargs)
-    return function_for(body, *args)(body, args, kwargs)
+    return _function_for(*codes_of(body, *args))(body, args, kwargs)
 
 
-def function_for(*values: Any) -> Function:
-    """What holds the traces for a body and its arguments. It takes `(body, args, kwargs)`."""
-    return _function_for(*_codes(values, _WRAPPER_DEPTH))
-
-
-def _codes(values: Iterable[Any], depth: int) -> list[object]:
+def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
     """What tells one use from another. It only sorts the traces: their guards do the deciding."""
     found: list[object] = []
     for value in values:
@@ -40,11 +35,11 @@ def _codes(values: Iterable[Any], depth: int) -> list[object]:
         if kind is FunctionType:
             found.append(value.__code__)
             if value.__closure__ and depth:
-                found += _codes(_contents(value), depth - 1)
+                found += codes_of(*_contents(value), depth=depth - 1)
         elif kind is functools.partial:
-            found += _codes([value.func], depth)
+            found += codes_of(value.func, depth=depth)
         elif kind is Function:
-            found += _codes([value.python_function], depth)
+            found += codes_of(value.python_function, depth=depth)
     return found
 
 

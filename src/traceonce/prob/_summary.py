@@ -1,0 +1,105 @@
+"""A fit in words and a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from traceonce._graph.types import Array
+from traceonce.prob import _diagnostics as diagnostics
+from traceonce.prob._chains import Settings
+
+_COLUMNS = {
+    **dict.fromkeys(("mean", "sd", "5%", "50%", "95%"), "#.4g"),
+    "mcse": "#.2g",
+    "ess_bulk": ".0f",
+    "ess_tail": ".0f",
+    "r_hat": ".3f",
+}
+_MAX_R_HAT = 1.01
+_MIN_ESS_PER_CHAIN = 100
+_MIN_ENERGY_FRACTION = 0.3
+
+
+class Summary(str):
+    """Text that a prompt or a notebook shows as it is."""
+
+    __slots__ = ()
+    __repr__ = str.__str__
+
+
+def summarize(
+    draws: Mapping[str, Array], stats: Mapping[str, Array], settings: Settings
+) -> Summary:
+    rows = dict(row for name, values in draws.items() for row in _rows(name, values))
+    cells = [["", *_COLUMNS]]
+    cells += [
+        [name, *(format(row[c], _COLUMNS[c]) for c in _COLUMNS)] for name, row in rows.items()
+    ]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    table = ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in cells]
+    chains, count = stats["lp"].shape
+    heading = (
+        f"{settings.method.upper()}: {chains} chain{'s' * (chains > 1)} of {count} "
+        f"draw{'s' * (count > 1)}, after a warm-up of {settings.warmup}."
+    )
+    notes = list(_concerns(rows, stats, settings)) or ["The diagnostics show no problem."]
+    return Summary("\n".join([heading, "", *table, "", *notes]))
+
+
+def _rows(name: str, values: Array) -> Iterator[tuple[str, dict[str, float]]]:
+    values = values.astype(float)
+    with np.errstate(all="ignore"):
+        columns = [values.mean((0, 1)), values.std((0, 1))]
+        columns += list(np.quantile(values, [0.05, 0.5, 0.95], axis=(0, 1)))
+    columns += [getattr(diagnostics, each)(values) for each in list(_COLUMNS)[len(columns) :]]
+    for index in np.ndindex(values.shape[2:]):
+        label = f"{name}[{', '.join(map(str, index))}]" if index else name
+        yield label, {key: column[index] for key, column in zip(_COLUMNS, columns, strict=True)}
+
+
+def _concerns(
+    rows: Mapping[str, Mapping[str, float]], stats: Mapping[str, Array], settings: Settings
+) -> Iterator[str]:
+    chains, count = stats["lp"].shape
+    if count < 4:
+        yield "There are too few draws for diagnostics."
+    elif stuck := np.sum(np.ptp(stats["lp"], axis=1) + stats["acceptance_rate"].mean(1) < 1e-3):
+        yield f"{stuck} of the chains never moved. Lower step_size, or allow a warm-up."
+    if stats["diverging"].any():
+        yield divergence_note(stats["diverging"], settings)
+    if unmixed := {name: row["r_hat"] for name, row in rows.items() if row["r_hat"] > _MAX_R_HAT}:
+        yield (
+            f"R-hat is above {_MAX_R_HAT} for {_some(unmixed)}: the chains disagree. "
+            "Run them for longer, or look for several modes."
+        )
+    least = _MIN_ESS_PER_CHAIN * chains
+    if few := {n: -ess for n, row in rows.items() if (ess := _least_ess(row)) < least}:
+        yield f"The effective sample size is below {least} for {_some(few)}. Take more draws."
+    if settings.method == "nuts" and (cut := np.sum(stats["tree_depth"] >= settings.limit)):
+        yield f"{cut} of {chains * count} trajectories reached max_tree_depth, which slows mixing."
+    energy = stats["energy"]
+    if count >= 4 and any(np.mean(np.diff(energy) ** 2, 1) < _MIN_ENERGY_FRACTION * energy.var(1)):
+        yield "The energy changes slowly, so the tails may be poorly explored. Reparameterise."
+
+
+def _least_ess(row: Mapping[str, float]) -> float:
+    return float(np.fmin(row["ess_bulk"], row["ess_tail"]))
+
+
+def _some(badness: Mapping[str, float]) -> str:
+    worst, others = max(badness, key=badness.__getitem__), len(badness) - 1
+    return f"{worst} and {others} more" if others else worst
+
+
+def divergence_note(diverging: Array, settings: Settings) -> str:
+    is_tuned = settings.adapt and settings.warmup
+    advice = (
+        f"Raise target_accept above {settings.target_accept}" if is_tuned else "Lower step_size"
+    )
+    return (
+        f"{diverging.sum()} of {diverging.size} draws came from divergent trajectories, which met "
+        "a sharp bend or a place with no density, so the results may be biased. "
+        f"{advice}, or reparameterise the model."
+    )

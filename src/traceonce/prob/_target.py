@@ -1,0 +1,230 @@
+"""What a sampler draws from: a model or a plain function, as a density over one vector."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from traceonce._api.control import as_arrays
+from traceonce._api.maps import vectorized_map
+from traceonce._api.reverse import value_and_grad
+from traceonce._api.subroutines import subroutine
+from traceonce._api.transient import codes_of
+from traceonce._graph.types import Array
+from traceonce._numpy.values import as_array, error
+from traceonce._runtime.subroutines import Subroutine
+from traceonce._tracing import nests
+from traceonce._tracing.calls import call_user
+from traceonce.prob import _unconstrained as unconstrained
+from traceonce.prob._bijectors import Bijector
+from traceonce.prob._joint import JointDistribution
+from traceonce.prob._staging import compiled, key_from, operand, staged
+from traceonce.random import Generator
+
+
+class Target:
+    """A nest, so its data are inputs. The private methods run in a trace, for one position."""
+
+    @property
+    def _family(self) -> Hashable:
+        raise NotImplementedError
+
+    def _parts(self, position: Any) -> dict[str, Any]:
+        """The terms of the log density, by what to call them in a message."""
+        raise NotImplementedError
+
+    def _log_density(self, position: Any) -> Any:
+        raise NotImplementedError
+
+    def _values(self, position: Any) -> Any:
+        raise NotImplementedError
+
+    def density(self, size: int) -> Subroutine:
+        """The log density and its gradient, for the data and the variables as they are now."""
+        function = compiled(_with_gradient, self._family, True)
+        return subroutine(function, np.zeros(size), self, what="a density")
+
+    def values(self, positions: Array) -> Any:
+        """What the user sees of each position."""
+        return self._for_each(type(self)._values, positions)
+
+    def _for_each(self, method: Callable[..., Any], positions: Array, *key: Any) -> Any:
+        *leading, size = positions.shape
+        rows = staged(_mapped, self, method, positions.reshape(-1, size), *key)
+        return nests.map_leaves(lambda each: each.reshape(*leading, *each.shape[1:]), rows)
+
+    def fault(self, position: Array, gradient: Array) -> str:
+        """Which variable keeps a chain from starting here."""
+        if np.isfinite(position).all():
+            for name, part in staged(type(self)._parts, self, position, jit_compile=False).items():
+                if not np.isfinite(part):
+                    return f"the log density of {name} is {part}"
+            problem, is_bad = "has no finite gradient", ~np.isfinite(gradient)
+        else:
+            problem, is_bad = "is not inside its support", ~np.isfinite(position)
+        # The variable that a coordinate belongs to is the first to become NaN with it.
+        marked = staged(type(self)._values, self, np.where(is_bad, np.nan, 0.0), jit_compile=False)
+        names = (name for name, value in named(marked).items() if np.isnan(value).any())
+        return f"{next(names, 'the density')!r} {problem}"
+
+
+def _with_gradient(position: Any, target: Target) -> Any:
+    return value_and_grad(target._log_density)(position)
+
+
+def _mapped(target: Target, method: Callable[..., Any], positions: Any, *key: Any) -> Any:
+    rng = [Generator(as_array(each)) for each in key]
+    return vectorized_map(lambda position: method(target, position, *rng), positions)
+
+
+def named(nest: Any) -> dict[str, Any]:
+    """Each leaf under the keys that lead to it. A state that has no names is called `x`."""
+    leaves, structure = nests.flatten(nest)
+    paths = (
+        keys if keys and type(keys[0]) is str else ("x", *keys)
+        for keys in nests.leaf_keys(structure)
+    )
+    return {".".join(map(str, keys)): leaf for keys, leaf in zip(paths, leaves, strict=True)}
+
+
+@dataclass(eq=False)
+class ModelTarget(Target):
+    model: JointDistribution
+
+    @property
+    def _family(self) -> Hashable:
+        return self.model._family
+
+    def _parts(self, position: Any) -> dict[str, Any]:
+        parts = unconstrained.log_density_parts(self.model, position)
+        return {repr(name): part for name, part in parts.items()}
+
+    def _log_density(self, position: Any) -> Any:
+        return unconstrained.log_density(self.model, position)
+
+    def _values(self, position: Any) -> Any:
+        return unconstrained.constrain(self.model, position)
+
+    def _log_likelihood(self, position: Any) -> Any:
+        return unconstrained.log_likelihood(self.model, position)
+
+    def _prediction(self, position: Any, rng: Generator) -> Any:
+        return unconstrained.predict(self.model, position, rng)
+
+    def with_values(self, values: dict[str, Any], position: Array) -> Any:
+        """The position, with some variables moved to these values."""
+        return staged(unconstrained.unconstrain, self.model, values, position, jit_compile=False)
+
+    def log_likelihoods(self, positions: Array) -> Any:
+        return self._for_each(ModelTarget._log_likelihood, positions)
+
+    def predictions(self, positions: Array, seed: Any) -> Any:
+        return self._for_each(ModelTarget._prediction, positions, key_from(seed))
+
+
+@dataclass(eq=False)
+class FunctionTarget(Target):
+    function: Callable[..., Any]
+    state: Any
+    """The initial state, as float64 arrays."""
+    bijectors: list[Bijector | None]
+    """One for each leaf of the state."""
+    is_unpacked: bool
+
+    @staticmethod
+    def of(function: Callable[..., Any], state: Any, bijectors: Any) -> FunctionTarget:
+        is_unpacked = _takes_parts(function, state)
+        parts = nests.children_of(state) or {}
+        if is_unpacked:
+            state = nests.assemble(type(state), parts, map(as_arrays, parts.values()))
+        leaves, structure = nests.flatten(state if is_unpacked else as_arrays(state))
+        names = structure.paths("initial_state")
+        arrays = [np.array(operand(*pair), float) for pair in zip(leaves, names, strict=True)]
+        if not sum(array.size for array in arrays):
+            raise ValueError("initial_state holds no numbers, so there is nothing to sample")
+        state = nests.unflatten(structure, arrays)
+        return FunctionTarget(function, state, _for_leaves(bijectors, state), is_unpacked)
+
+    @property
+    def _family(self) -> Hashable:
+        return tuple(codes_of(self.function))
+
+    def start(self) -> Any:
+        return staged(FunctionTarget._start, self, jit_compile=False)
+
+    def _start(self) -> Any:
+        free = (x if b is None else b.inverse(x) for x, b in self._leaves())
+        return np.concatenate([np.ravel(x) for x in free])
+
+    def _leaves(self) -> list[tuple[Any, Bijector | None]]:
+        return list(zip(nests.flatten(self.state)[0], self.bijectors, strict=True))
+
+    def _constrained(self, position: Any) -> tuple[Any, Any]:
+        """The state, and the log of the Jacobian's determinant."""
+        leaves, log_volume, start = [], 0.0, 0
+        for leaf, bijector in self._leaves():
+            shape = leaf.shape if bijector is None else bijector.inverse_event_shape(leaf.shape)
+            value = position[start : (start := start + math.prod(shape))].reshape(shape).copy()
+            if bijector is not None:
+                log_volume += bijector.forward_log_det_jacobian(value, value.ndim)
+            leaves.append((value if bijector is None else bijector.forward(value))[()])
+        return nests.unflatten(nests.flatten(self.state)[1], leaves), log_volume
+
+    def _values(self, position: Any) -> Any:
+        return self._constrained(position)[0]
+
+    def _parts(self, position: Any) -> dict[str, Any]:
+        return {", ".join(map(repr, named(self.state))): self._log_density(position)}
+
+    def _log_density(self, position: Any) -> Any:
+        state, log_volume = self._constrained(position)
+        if not self.is_unpacked:
+            value = call_user(self.function, state)
+        elif isinstance(state, dict):
+            value = call_user(self.function, **state)
+        else:
+            value = call_user(self.function, *state)
+        if nests.children_of(value) is not None or (value := as_array(value)).dtype.kind == "c":
+            raise error(TypeError, f"target_log_prob_fn must return a real number, not {value!r}")
+        if value.ndim and not all(size == 1 for size in value.shape):
+            message = "target_log_prob_fn must return one number for one state"
+            raise error(ValueError, f"{message}, and not an array of shape {value.shape}. Sum it")
+        return value.sum().astype(np.float64) + log_volume
+
+
+def _takes_parts(function: Callable[..., Any], state: Any) -> bool:
+    """Whether the function wants an argument for each part of the state, and not the whole."""
+    if not isinstance(state, list | tuple | dict):
+        return False
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return False
+    if any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values()):
+        return not isinstance(state, dict)
+    try:
+        signature.bind(state)
+    except TypeError:
+        return True
+    return isinstance(state, dict) and state.keys() == signature.parameters.keys()
+
+
+def _for_leaves(bijectors: Any, state: Any) -> list[Bijector | None]:
+    """A bijector or None serves all the leaves under it. A dict may leave keys out."""
+    if bijectors is None or isinstance(bijectors, Bijector):
+        return [bijectors] * len(nests.flatten(state)[0])
+    given, parts = nests.children_of(bijectors), nests.children_of(state)
+    if given is not None and parts is None and list(given) == [0]:
+        return _for_leaves(given[0], state)
+    if given is None:
+        raise TypeError(f"bijectors must hold bijectors and None, not {bijectors!r}")
+    is_partial = isinstance(bijectors, dict) and given.keys() <= (parts or {}).keys()
+    if parts is None or not (is_partial or given.keys() == parts.keys()):
+        structure = nests.flatten(state)[1]
+        raise ValueError(f"bijectors has {list(given)} for a state with the structure {structure}")
+    return [each for key, part in parts.items() for each in _for_leaves(given.get(key), part)]
