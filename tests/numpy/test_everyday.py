@@ -213,3 +213,8 @@ def test_new_ops_batch():
     batch = sample((5, 7))
     expected = tuple(map(np.stack, zip(*map(fn, batch), strict=True)))
     assert_same(to.function(to.vmap(fn), jit_compile=False)(batch), expected)
+
+
+def test_lambdas_on_one_line_that_differ_only_in_a_keyword():
+    for fn in (lambda a: np.clip(a, min=2), lambda a: np.clip(a, max=2)):
+        agree_on(fn, [[np.array([3, 3, 1])]], modes=["interpreted"])

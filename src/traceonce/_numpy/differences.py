@@ -138,8 +138,8 @@ def _interp(
     x, xp = (as_array(each).astype(np.float64, casting="safe") for each in (x, xp))
     if xp.ndim != 1:
         raise error(ValueError, "Data points must be 1-D sequences")
-    xp = checked(xp, xp.size > 0, ValueError, "array of sample points is empty")
     fp = conformed(fp, xp.shape, "fp and xp are not of the same length")
+    fp = checked(fp, xp.size > 0, ValueError, "array of sample points is empty")
     fp = fp.astype(np.result_type(fp, np.float64))
     if period is not None:
         period = abs(checked(period, period != 0, ValueError, "period must be a non-zero value"))

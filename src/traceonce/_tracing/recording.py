@@ -11,8 +11,7 @@ from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, new_trace
-from traceonce._graph.types import DType
-from traceonce._graph.types import is_inexact
+from traceonce._graph.types import DType, is_inexact
 from traceonce._tracing.aliases import Aliases
 from traceonce._tracing.certainty import Certainty, Needs
 from traceonce._tracing.reads import Reads

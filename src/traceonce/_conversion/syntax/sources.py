@@ -120,7 +120,12 @@ def _outline(code: CodeType) -> list[Any]:
         value = instruction.argval
         if instruction.opcode in _JUMPS:
             return bisect.bisect_left(offsets, value)
-        return _outline(value) if isinstance(value, CodeType) else (type(value), value)
+        if instruction.opcode in dis.hasconst:  # `dis` does not look up the names of keywords.
+            value = code.co_consts[instruction.arg or 0]
+        if isinstance(value, CodeType):
+            return _outline(value)
+        # The text tells (1,) from (1.0,), and 0.0 from -0.0.
+        return value if isinstance(value, frozenset) else repr(value)
 
     steps = [(each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(each)) for each in kept]
     return [code.co_varnames, code.co_argcount, *steps]
