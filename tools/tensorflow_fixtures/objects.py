@@ -58,7 +58,9 @@ class Objects(tf.Module):
     def squeezed(self, x):
         return tf.squeeze(x)
 
-    @tf.function(input_signature=[tf.SparseTensorSpec([None, 3]), tf.RaggedTensorSpec([None, None])])
+    @tf.function(
+        input_signature=[tf.SparseTensorSpec([None, 3]), tf.RaggedTensorSpec([None, None])]
+    )
     def composite(self, sparse, ragged):
         return tf.sparse.to_dense(sparse), ragged * 2
 
@@ -91,7 +93,13 @@ class Objects(tf.Module):
 
     @tf.function(input_signature=[])
     def tables(self):
-        return self.words.export(), self.lines.export(), self.prices.export(), self.learnt.export(), self.words.size()
+        return (
+            self.words.export(),
+            self.lines.export(),
+            self.prices.export(),
+            self.learnt.export(),
+            self.words.size(),
+        )
 
     @tf.function(input_signature=[tf.TensorSpec([], tf.int32, "by")])
     def advance(self, by=1):
@@ -112,8 +120,22 @@ class Objects(tf.Module):
         self.weights[1:].assign(x[:2])
         r.ResourceApplyGradientDescent(var=w, alpha=0.1, delta=x)
         for flag in (False, True):
-            r.ResourceApplyKerasMomentum(var=w, accum=velocity, lr=0.1, grad=x, momentum=0.9, use_nesterov=flag)
-            r.ResourceApplyAdam(var=w, m=mean, v=square, beta1_power=0.8, beta2_power=0.9, lr=0.1, beta1=0.9, beta2=0.95, epsilon=0.01, grad=x, use_nesterov=flag)
+            r.ResourceApplyKerasMomentum(
+                var=w, accum=velocity, lr=0.1, grad=x, momentum=0.9, use_nesterov=flag
+            )
+            r.ResourceApplyAdam(
+                var=w,
+                m=mean,
+                v=square,
+                beta1_power=0.8,
+                beta2_power=0.9,
+                lr=0.1,
+                beta1=0.9,
+                beta2=0.95,
+                epsilon=0.01,
+                grad=x,
+                use_nesterov=flag,
+            )
         return {
             "seen": tf.stack(seen),
             "rows": self.weights.sparse_read([2, 2, 0, 1]),

@@ -58,7 +58,12 @@ INPUTS = {
     "words": (_strings(b"The cat, the HAT", b"", b" a  b ", "naïve É".encode()), 1),
     "grid": (_strings([b"a", b"bc"], [b"", b"cat"]), 1),
     "broken": (_strings(b"a\xff\x01b\xe2\x82"), 1),
-    "records": (_strings(_record(a=[1.5, 2], n=[3], s=[b"p", b"q"]), _record(a=[0.5, 1, 2, 3]), _record(n=[4])), 1),
+    "records": (
+        _strings(
+            _record(a=[1.5, 2], n=[3], s=[b"p", b"q"]), _record(a=[0.5, 1, 2, 3]), _record(n=[4])
+        ),
+        1,
+    ),
     "numerals": (_strings(b"12", b" -3", b"7"), 1),
 }
 
@@ -116,7 +121,7 @@ CASES = [
     r.LogicalAnd(x > 0, y > 0), r.LogicalOr(x > 0, y > 0), r.LogicalNot(flags)
     r.Maximum(odd, 0.0), r.Minimum(1.0, odd)
     r.Equal(v, v[:3], incompatible_shape_error=False), r.NotEqual(v, v[:3], incompatible_shape_error=False)
-    r.ApproximateEqual(x, y, tolerance=0.7), r.AddN([x, y, p]), r.ClipByValue(x, -0.5, 1.0)
+    r.ApproximateEqual(x, y, tolerance=0.7), r.AddN([x, y, p]), r.AccumulateNV2([x, y], shape=[3, 4]), r.ClipByValue(x, -0.5, 1.0)
     r.Select(flags, x, y), r.Select(x > 0, x, y), r.Select(no, x, y), r.SelectV2(v > 0, x, 1.0)
     r.Cast(3 * x, DstT=tf.int32), r.Cast(i, DstT=tf.bool), r.Cast(i, DstT=tf.uint8), r.Cast(z, DstT=tf.float32)
     r.Bitcast(x, type=tf.int32), r.Bitcast(i, type=tf.uint8), r.Bitcast(small, type=tf.int16)
@@ -216,7 +221,7 @@ CASES = [
     tf.map_fn(lambda row: tf.map_fn(lambda a: tf.cond(a > 0, lambda: a * a, lambda: -a), row), y)
     keep_positive(u)
     append_squares(u)
-    tf.TensorArray(tf.float32, 4).write(two, v).stack(), tf.TensorArray(tf.float32, 3).unstack(y).gather(ids)
+    tf.TensorArray(tf.float32, 4).write(two, v).stack(), tf.TensorArray(tf.float32, 3).unstack(y).gather(ids[:2])
     tf.TensorArray(tf.float32, 3).unstack(cube).concat(), tf.TensorArray(tf.float32, 3).scatter([2, 0], y[:2]).size()
     r.TensorListStack(r.TensorListResize(r.TensorListFromTensor(x, [4]), two), [4], element_dtype=tf.float32)
     r.StringSplit(words, ' ,'), r.StringSplit(words, ' ', skip_empty=False), r.StringSplit(words, '')

@@ -3,8 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from .signatures import answers
-
 v1 = tf.compat.v1
 
 
@@ -32,11 +30,20 @@ def _signatures():
     chosen, number = choose(tf.reduce_sum(x))
     sparse = v1.sparse_placeholder(tf.float32, [None, 3])
     outputs = {
-        "branches": {"chosen": chosen, "number": number, "phase": v1.cond(is_training, lambda: 0 * x, lambda: x)},
+        "branches": {
+            "chosen": chosen,
+            "number": number,
+            "phase": v1.cond(is_training, lambda: 0 * x, lambda: x),
+        },
         "loops": {"states": v1.scan(step, x, tf.zeros(2))},
-        "variables": {"sum": x + tf.convert_to_tensor(parts)[63:66] + local, "calls": v1.assign_sub(v1.assign_add(calls, 3), 1)},
+        "variables": {
+            "sum": x + tf.convert_to_tensor(parts)[63:66] + local,
+            "calls": v1.assign_sub(v1.assign_add(calls, 3), 1),
+        },
     }
-    made = {name: v1.saved_model.predict_signature_def({"x": x}, out) for name, out in outputs.items()}
+    made = {
+        name: v1.saved_model.predict_signature_def({"x": x}, out) for name, out in outputs.items()
+    }
     dense = {"dense": tf.sparse.to_dense(sparse)}
     made["odd_names"] = v1.saved_model.predict_signature_def({"in/put:0": x}, {"out/put": x * gain})
     return made | {"sparse": v1.saved_model.predict_signature_def({"s": sparse}, dense)}
@@ -49,12 +56,38 @@ def write(folder):
         session.run(v1.global_variables_initializer())
         builder = v1.saved_model.Builder(folder)
         main = v1.local_variables_initializer()
-        builder.add_meta_graph_and_variables(session, ["serve"], signatures, main_op=main, strip_default_attrs=True)
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], signatures, main_op=main, strip_default_attrs=True
+        )
         builder.add_meta_graph(["train", "cpu"], {"loops": signatures["loops"]})
         builder.save()
     v1.enable_control_flow_v2()
     x = np.float32([[1, 2], [-3, 1], [0.5, 0.25]])
-    sparse = {"s_indices": np.int64([[0, 1], [1, 2]]), "s_values": x[0], "s_dense_shape": np.int64([2, 3])}
+    sparse = {
+        "s_indices": np.int64([[0, 1], [1, 2]]),
+        "s_values": x[0],
+        "s_dense_shape": np.int64([2, 3]),
+    }
     calls = [("branches", {"x": x * scale}) for scale in (1, 9, -1)]
-    calls += [("loops", {"x": x}), ("variables", {"x": x}), ("variables", {"x": x}), ("sparse", sparse)]
-    return answers(folder, calls, ["serve"])
+    calls += [
+        ("loops", {"x": x}),
+        ("variables", {"x": x}),
+        ("variables", {"x": x}),
+        ("sparse", sparse),
+    ]
+    calls.append(("odd_names", {"in/put:0": x}))
+    with tf.Graph().as_default(), v1.Session() as session:
+        loaded = v1.saved_model.load(session, ["serve"], folder).signature_def
+        return [_answer(session, name, loaded[name], inputs) for name, inputs in calls]
+
+
+def _answer(session, name, signature, inputs):
+    def tensor_name(key):
+        if key in signature.inputs:
+            return signature.inputs[key].name
+        whole, _, part = key.partition("_")
+        return getattr(signature.inputs[whole].coo_sparse, f"{part}_tensor_name")
+
+    fetches = {key: output.name for key, output in signature.outputs.items()}
+    outputs = session.run(fetches, {tensor_name(key): value for key, value in inputs.items()})
+    return {"signature": name, "inputs": inputs, "outputs": outputs}

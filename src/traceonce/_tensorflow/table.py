@@ -125,7 +125,9 @@ def converts(
     """Register the converter of some ops. They and `outputs` are names with spaces between."""
 
     def register(function: F) -> F:
-        converter = Converter(function, tuple(outputs.split()), on_sizes, joins, has_effect, on_host)
+        converter = Converter(
+            function, tuple(outputs.split()), on_sizes, joins, has_effect, on_host
+        )
         CONVERTERS.update(dict.fromkeys(ops.split(), converter))
         return function
 

@@ -12,7 +12,7 @@ from traceonce import nn
 from traceonce._api.forward import stop_gradient
 from traceonce._numpy.scipy.special import on_arrays
 from traceonce._ops.elementwise import Elementwise
-from traceonce._special import gamma, gaussian
+from traceonce._special import gamma, gaussian, logarithmic
 from traceonce._tensorflow.arrays import checked, conformed, is_traced, traced
 from traceonce._tensorflow.table import converts
 from traceonce._tensorflow.tensors import DType
@@ -131,8 +131,8 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "SquaredDifference": lambda x, y: (x - y) * np.conjugate(x - y),
     "TruncateDiv": _truncated_quotient,
     "Xdivy": lambda x, y: _unless_zero(x, x / y),
-    "Xlog1py": lambda x, y: _unless_zero(x, x * np.log1p(y)),
-    "Xlogy": lambda x, y: _unless_zero(x, x * np.log(y)),
+    "Xlog1py": on_arrays(logarithmic.xlog1py),
+    "Xlogy": on_arrays(logarithmic.xlogy),
 }
 
 _ON_SIZES: dict[str, Callable[[Any, Any], Any]] = {

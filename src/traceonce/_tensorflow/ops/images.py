@@ -145,7 +145,7 @@ def _resize_by_kernel(
         raise LoadError(f"the resizing kernel {kernel_type!r} is not supported")
     for axis, new, scale, shift in zip((1, 2), size, scales, shifts, strict=True):
         old = x.shape[axis]
-        centres = (counting(new).astype(np.float32)[:, None] + 0.5 - shift) / scale
+        centres = (counting(new).astype(np.float32)[:, None] + 0.5) * (1 / scale) - shift / scale
         distances = abs(counting(old).astype(np.float32) + 0.5 - centres)
         weights = _KERNELS[kernel_type.lower()](
             distances * (np.minimum(scale, 1) if antialias else 1)

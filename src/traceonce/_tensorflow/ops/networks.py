@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce import nn
+from traceonce._api.forward import stop_gradient
 from traceonce._errors import LoadError
 from traceonce._tensorflow.arrays import conformed, counting, not_negative, traced
 from traceonce._tensorflow.ops.shapes import pad, pairs_of, window
@@ -201,6 +202,8 @@ def _normalise_batch(
         rate = exponential_avg_factor
         new = [b if rate == 1 else a + rate * (b - a) for a, b in zip(kept, found, strict=True)]
         kept = new[0], new[1]
+    else:
+        mean, variance = stop_gradient(kept)
     y = (wide - mean) * (scale / np.sqrt(variance + epsilon)) + offset
     return layout.from_last(y.astype(x.dtype)), *kept, mean, variance, mean[:0]
 

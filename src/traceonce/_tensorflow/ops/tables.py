@@ -47,7 +47,9 @@ def _fill_from_file(
     name = os.fsdecode(path.item())
     lines = _lines(frame.model.folder.read_asset(name))
     if len(lines) < vocab_size:
-        raise LoadError(f"the vocabulary {name} has {len(lines)} lines, and should have {vocab_size}")
+        raise LoadError(
+            f"the vocabulary {name} has {len(lines)} lines, and should have {vocab_size}"
+        )
     lines = lines if vocab_size < 0 else lines[:vocab_size]
 
     def column(index: int, dtype: DType) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,9 @@ def _join(parts: Tensors, *, separator: str = "") -> Tensor:
 
 
 @converts("ReduceJoin", on_host=True)
-def _join_along(texts: Tensor, axes: Ints, *, keep_dims: bool = False, separator: str = "") -> Tensor:
+def _join_along(
+    texts: Tensor, axes: Ints, *, keep_dims: bool = False, separator: str = ""
+) -> Tensor:
     """The first of the axes varies fastest."""
     moved = np.moveaxis(texts, axes[::-1], range(-len(axes), 0))
     shape = moved.shape[: texts.ndim - len(axes)]
@@ -105,7 +107,9 @@ def _compiled(pattern: bytes) -> Any:
 
 
 @converts("RegexReplace", on_host=True)
-def _replace(texts: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global: bool = True) -> Tensor:
+def _replace(
+    texts: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global: bool = True
+) -> Tensor:
     compiled = _compiled(pattern.item())
     parts = re.split(rb"\\([0-9\\])", rewrite.item())
 
@@ -117,7 +121,9 @@ def _replace(texts: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global:
         pieces: list[bytes] = []
         end = 0
         for match in itertools.islice(compiled.finditer(text), None if replace_global else 1):
-            if not pieces or match.end() > end:  # An empty match cannot touch the one before.
+            # An empty match can neither touch the one before nor lie inside a character.
+            is_inside = b"\x80" <= text[match.end() : match.end() + 1] <= b"\xbf"
+            if match.group() or not (is_inside or (pieces and match.end() == end)):
                 pieces += [text[end : match.start()], *rewritten(match)]
                 end = match.end()
         return b"".join(pieces) + text[end:]
@@ -126,7 +132,9 @@ def _replace(texts: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global:
 
 
 @converts("StaticRegexReplace", on_host=True)
-def _replace_fixed(texts: Tensor, *, pattern: str, rewrite: str, replace_global: bool = True) -> Tensor:
+def _replace_fixed(
+    texts: Tensor, *, pattern: str, rewrite: str, replace_global: bool = True
+) -> Tensor:
     settings = (np.array(_bytes(each), STRING) for each in (pattern, rewrite))
     return _replace(texts, *settings, replace_global=replace_global)
 
@@ -205,21 +213,27 @@ def _code_points(
     replace_control_characters: bool = False,
     Tsplits: DType = INT64,
 ) -> tuple[Tensor, Tensor]:
-    def decode(text: bytes) -> list[int]:
-        points: list[int] = []
+    def characters(text: bytes) -> Iterator[int | None]:
+        """None stands for each run of bytes that is not a character."""
         while True:
             try:
-                return points + cleaned(text.decode(input_encoding))
+                yield from map(ord, text.decode(input_encoding))
+                return
             except UnicodeDecodeError as error:
-                if errors == "strict":
-                    raise
-                points += cleaned(text[: error.start].decode(input_encoding))
-                points += [replacement_char] * (errors == "replace")
+                yield from map(ord, text[: error.start].decode(input_encoding))
+                yield None
                 text = text[error.end :]
 
-    def cleaned(text: str) -> list[int]:
-        limit = 0x20 * replace_control_characters
-        return [replacement_char if point < limit else point for point in map(ord, text)]
+    def decode(text: bytes) -> list[int]:
+        points = []
+        for point in characters(text):
+            if point is not None and not (replace_control_characters and point < 0x20):
+                points.append(point)
+            elif errors == "strict":
+                raise ValueError(f"{text!r} is not valid {input_encoding}")
+            elif errors == "replace":
+                points.append(replacement_char)
+        return points
 
     points, splits = flat_and_splits(list(map(decode, np.ravel(texts))), np.dtype(np.int32))
     return splits.astype(Tsplits), points
