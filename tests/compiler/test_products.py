@@ -7,7 +7,7 @@ import traceonce as to
 
 SHAPES = [
     (0, 5, 3), (5, 0, 3), (5, 3, 0), (1, 1, 1), (6, 9, 16), (7, 33, 17), (73, 257, 15),
-    (150, 600, 70), (1100, 20, 530), (3, 1500, 600),
+    (150, 600, 70), (1100, 20, 530), (3, 1500, 600), (9, 8200, 21),
 ]  # fmt: skip
 PROGRAMS = {
     "plain": lambda a, b, c: a @ b,
@@ -18,6 +18,7 @@ PROGRAMS = {
     "kept_and_changed": lambda a, b, c: (p := a @ b, p + c, p > c + 1000),
     "other_neighbours": lambda a, b, c: (a - a.sum(axis=1, keepdims=True) / 100) @ b + c[::-1],
     "stacks": lambda a, b, c: np.stack([a, -a, 2 * a])[:, None] @ np.stack([b, b * b]) + 1,
+    "merged": lambda a, b, c: np.einsum("sik,skj", np.stack([a, -a]), np.stack([b, b * b])),
     "chain": lambda a, b, c: np.sin(a @ b / 50) @ b.T,
 }
 
@@ -54,8 +55,16 @@ def test_constant_sizes(shape, dtype):
     assert_close(to.function(PROGRAMS["after"])(*arrays), PROGRAMS["after"](*arrays), dtype)
 
 
-def test_threads_do_not_change_the_bits():
-    function, arrays = to.function(PROGRAMS["plain"]), operands((300, 700, 200), np.float32)
+@pytest.mark.parametrize("shape", [(8, 1100, 2100), (70, 2100, 7)])
+def test_skinny_blocks(shape):
+    arrays = operands(shape, np.float64)
+    program = PROGRAMS["transposed"]
+    assert_close(to.function(program)(*arrays), program(*arrays), np.float64)
+
+
+@pytest.mark.parametrize("shape", [(300, 700, 200), (30, 20_000, 20)])
+def test_threads_do_not_change_the_bits(shape):
+    function, arrays = to.function(PROGRAMS["plain"]), operands(shape, np.float32)
     usual, answers = to.get_num_threads(), []
     try:
         for threads in (1, 2, 3):

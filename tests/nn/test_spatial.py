@@ -9,6 +9,8 @@ from primitives import sample
 
 import traceonce as to
 from traceonce import nn
+from traceonce._compiler.fusion import plan
+from traceonce._compiler.prepare import prepare
 
 
 def padded_windows(x, widths, strides=1, padding="valid", dilation_rate=1, fill=0.0):
@@ -98,6 +100,16 @@ def test_open_sizes(name):
         x = sample((*(size + more for size in shape[:-1]), shape[-1]))
         check_with_gradients(function, x, sample(kernel), options)
     assert function.trace_count == 1
+
+
+@pytest.mark.parametrize("name", ["long", "grouped", "depthwise", "strided"])
+def test_no_buffer_holds_the_windows(name):
+    *shapes, options = CONVOLUTIONS[name]
+    x, kernel = map(sample, shapes)
+    function = to.function(functools.partial(with_gradients, **options))
+    steps = plan(prepare(function.get_concrete_function(x, kernel).graph))
+    largest = max(np.prod(node.shape) for step in steps for node in step.reads)
+    assert largest < padded_windows(x, kernel.shape[:-2], **options).size
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int32])

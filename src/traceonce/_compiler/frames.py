@@ -36,10 +36,13 @@ class Frame:
         self._fuel = code.variable(code.constant(_FUEL, I64))
         self._site, self._count = (code.variable(code.constant(0, I64)) for _ in range(2))
         self._details: Value | None = None
-        self._failed, self._exit = code.label("failed"), code.label("exit")
+        self._failed, self._stopped, self._exit = map(code.label, ("failed", "stopped", "exit"))
 
     def finish(self) -> None:
         code = self.code
+        code.jump(self._exit)
+        code.place(self._stopped)
+        self._status.set(1)
         if self._details is not None:
             code.jump(self._exit)
             code.place(self._failed)
@@ -61,9 +64,7 @@ class Frame:
 
     def stop_if(self, condition: Value) -> None:
         """Return, because a failure has been recorded."""
-        with self.code.when(condition, rarely=True):
-            self._status.set(1)
-            self.code.jump(self._exit)
+        self.code.jump_if(condition, self._stopped, rarely=True)
 
     def check(self, status: Value) -> None:
         self.stop_if(status.differs(0))

@@ -165,6 +165,13 @@ class _Planner:
             (kernel,) = wants.elements
             is_nested = any(loop.is_reduction for loop in kernel.innermost(elements[0].at).nest)
             return kernel.is_packing or (is_nested and not survey.is_expanded(node))
+        # Packing waits for memory, and one array is quicker to read again than several.
+        if (
+            repeats > 0.2
+            and len(survey.streams[node]) > 1
+            and any(k.is_packing for k in wants.elements)
+        ):
+            return True
         patience = _EXPANDED_FACTOR if survey.is_expanded(node) else 1
         if any(self._weight[kernel] > _KERNEL_LIMIT * patience for kernel in wants.elements):
             return survey.cost[node] > 0

@@ -63,17 +63,20 @@ def _unmerged(operand: Node, joins: Joins) -> tuple[Node, list[list[int]]]:
 
 def _fastest_axis(node: Node) -> int | None:
     """The axis along which the array that a node is computed from is contiguous."""
-    axes = [axis for axis, size in enumerate(node.shape) if size != 1]
-    places = dict(zip(axes, axes, strict=True))
-    while True:
+    places = {axis: axis for axis, size in enumerate(node.shape) if size != 1}
+    while places:
         op, inputs = node.op, node.inputs
         if isinstance(op, Transpose):
             places = {op.axes[place]: axis for place, axis in places.items()}
         elif isinstance(op, Pointwise):
             inputs = tuple(each for each in inputs if each.shape == node.shape)
-        if not inputs or not isinstance(op, Transpose | Pointwise | Slice):
-            return places[max(places)] if places else None
+        elif isinstance(op, Reshape):
+            groups = reshape_groups(inputs[0].shape, node.shape)
+            places = {a[-1]: places[b[-1]] for a, b in groups if a and b and b[-1] in places}
+        if not inputs or not isinstance(op, Transpose | Pointwise | Reshape | Slice):
+            return places[max(places)]
         node = inputs[0]
+    return None
 
 
 def with_epilogues(steps: list[Step], needs: Callable[[Step], Iterable[Step]]) -> list[Step]:

@@ -38,6 +38,8 @@ class Survey:
         """The work for one element."""
         self.footprint: dict[Node, int] = {}
         """The size of the largest array that the elements are computed from."""
+        self.streams: dict[Node, list[Node]] = {}
+        """Up to two of the arrays, as large as the node, that it is computed from."""
         self.exposure: dict[Node, dict[Node, Slice | None]] = {}
         """The buffers that it reads and some step would overwrite. A slice says that each element
         reads just its own position in that window."""
@@ -53,6 +55,7 @@ class Survey:
         self.joins[node] = joinable_axes(node, self.joins)
         count = self.count[node] = sum(typical_count(type.shape) for type in node.types)
         self.cost[node], self.footprint[node], self.exposure[node] = 0, count, {}
+        self.streams[node] = [node]
         if not is_fusable(node):
             return
         inputs = list(dict.fromkeys(node.inputs))
@@ -65,6 +68,8 @@ class Survey:
             # Inputs often share their work, and a sum would count it once for every path.
             self.cost[node] = own + max(shares, default=0)
         self.footprint[node] = max((self.footprint[each] for each in inputs), default=1)
+        streams = (s for each in inputs if self.count[each] == count for s in self.streams[each])
+        self.streams[node] = list(dict.fromkeys(streams))[:2]
         if self._at_risk:
             self._add_exposure(node)
 

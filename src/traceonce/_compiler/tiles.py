@@ -55,6 +55,8 @@ def multiply(frame: Frame, layout: Layout, problem: Problem, blocks: list[Task])
 
     def split(frame: Frame, *_: Value) -> None:
         code, own = frame.code, Problem(*map(frame.bring, problem))
+        with code.when(own.elements.equals(0)):
+            code.ret(0)
         most = (own.depth // _LEAST_PART).minimum(own.depth.like(_PARTIAL_SUMS) // own.elements)
         parts = (most.minimum(_MOST_PARTS) & -2).maximum(1)
         sums = code.variable(own.result)
@@ -81,8 +83,7 @@ def multiply(frame: Frame, layout: Layout, problem: Problem, blocks: list[Task])
                     zero = batch.like(0)
                     _call(frame, callee, own.result, batch, zero, own.rows, zero, own.columns)
 
-    with code.when((problem.batches > 0) & (problem.rows > 0) & (problem.columns > 0)):
-        frame.run(frame.task(split, threaded=threaded))
+    frame.run(frame.task(split, threaded=threaded))
 
 
 def _ceiling(size: Value, unit: Value | int) -> Value:

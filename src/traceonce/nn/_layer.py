@@ -88,7 +88,7 @@ class Layer(Module):
             cls.build = _once(cls.build)  # type: ignore[method-assign]
 
     @Derived
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         """By default the class's, in lower case."""
         return snake_case(type(self).__name__)
 
@@ -179,7 +179,7 @@ class Layer(Module):
             raise ValueError(f"an initializer gave shape {np.shape(value)} for {tuple(shape)}")
         variable = Variable(value, trainable, name, dtype)
         is_random = isinstance(initializer, Initializer) and not isinstance(initializer, Constant)
-        if is_random and initializer.seed is None and (record := active_recording()):  # type: ignore[attr-defined]
+        if is_random and initializer.seed is None and (record := active_recording()):
             record.state.insist_on_keeping(variable)
         return variable
 

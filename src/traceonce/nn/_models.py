@@ -57,7 +57,7 @@ class Sequential(Model):
 
     def __init__(self, layers: Sequence[Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.layers: list[Any] = []  # type: ignore[assignment]
+        self.layers: list[Any] = []
         for layer in layers or ():
             self.add(layer)
 

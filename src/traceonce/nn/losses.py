@@ -86,7 +86,7 @@ def categorical_crossentropy(
 
 
 def sparse_categorical_crossentropy(
-    y_true: Any, y_pred: Any, from_logits: bool = False, axis: int = -1
+    y_true: Any, y_pred: Any, from_logits: bool = False, *, axis: int = -1
 ) -> Any:
     """For class numbers, and the probabilities of the classes or their logits."""
     logs = np.moveaxis(_log_probabilities(floats(y_pred), from_logits, axis), axis, -1)
@@ -219,4 +219,4 @@ class SparseCategoricalCrossentropy(Loss):
         self.from_logits, self.axis = from_logits, axis
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return sparse_categorical_crossentropy(y_true, y_pred, self.from_logits, self.axis)
+        return sparse_categorical_crossentropy(y_true, y_pred, self.from_logits, axis=self.axis)
