@@ -88,6 +88,7 @@ __all__ = [
 
 _LIBRARIES = (
     "nn",
+    "prob",
     "random",
 )
 """Subpackages that are imported on first use, which keeps `import traceonce` fast."""

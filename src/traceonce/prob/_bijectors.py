@@ -1,0 +1,412 @@
+"""Invertible maps with their Jacobians: the base class, compositions, and maps of single numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._numpy.values import error
+from traceonce.prob._maths import (
+    Shape,
+    any_last,
+    as_shape,
+    broadcast_shapes,
+    expit,
+    log_expit,
+    minus_size,
+    split,
+    sum_last,
+)
+from traceonce.prob._parameterized import Parameterized
+from traceonce.prob._staging import operand, staged
+
+
+class Bijector(Parameterized):
+    """An invertible, differentiable map. Leading axes of its input are a batch.
+
+    Called on an array it maps it, on a distribution it transforms it, and on a bijector it chains.
+    """
+
+    _RANKS: Mapping[str, int] = {}
+
+    def __init__(self, *, name: str | None = None, **parameters: Any) -> None:
+        self.name = name
+        self._keep(**parameters)
+
+    @property
+    def forward_min_event_ndims(self) -> int:
+        """How many last axes of the input it works on at once."""
+        return 0
+
+    @property
+    def inverse_min_event_ndims(self) -> int:
+        """How many last axes of the output those become."""
+        return self.forward_min_event_ndims
+
+    def forward(self, x: Any) -> Any:
+        """The image of `x`."""
+        return staged(_image, self, operand(x, f"the input of {self._label}"))
+
+    def inverse(self, y: Any) -> Any:
+        """The `x` whose image is `y`."""
+        return Invert(self).forward(y)
+
+    def forward_log_det_jacobian(self, x: Any, event_ndims: int | None = None) -> Any:
+        """The log of the Jacobian's absolute determinant, over the last `event_ndims` axes."""
+        least = self.forward_min_event_ndims
+        rank = least if event_ndims is None else operator.index(event_ndims)
+        x = operand(x, f"the input of {self._label}")
+        if rank < least or (rank > least and rank > np.ndim(x)):
+            message = f"event_ndims must be from {least} to the input's {np.ndim(x)}, not {rank}"
+            raise error(ValueError, f"{self._label}: {message}")
+        return staged(_log_volume, self, x, rank)
+
+    def inverse_log_det_jacobian(self, y: Any, event_ndims: int | None = None) -> Any:
+        """The same for the inverse, at `y`."""
+        return Invert(self).forward_log_det_jacobian(y, event_ndims)
+
+    def forward_event_shape(self, input_shape: Any) -> Shape:
+        """The shape of the image of an array of this shape."""
+        return self._forward_shape(self._with_event(as_shape(input_shape, "the shape")))
+
+    def inverse_event_shape(self, output_shape: Any) -> Shape:
+        """The shape of an array whose image has this shape."""
+        return Invert(self).forward_event_shape(output_shape)
+
+    def __call__(self, value: Any) -> Any:
+        return value._under(self) if isinstance(value, Parameterized) else self.forward(value)
+
+    def _forward(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    def _inverse(self, y: Any) -> Any:
+        raise NotImplementedError
+
+    def _log_det(self, x: Any) -> Any:
+        """For each least event. It need only broadcast to their shape."""
+        raise NotImplementedError
+
+    def _inverse_log_det(self, y: Any) -> Any:
+        return -self._log_det(self._inverse(y))
+
+    def _forward_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def _inverse_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def _misses(self, y: Any) -> Any:
+        """For each least event, whether it is the image of nothing."""
+        return any_last(~np.isfinite(self._inverse(y)), self.forward_min_event_ndims)
+
+    @property
+    def _is_affine(self) -> bool:
+        return False
+
+    def _log_det_over(self, x: Any, rank: int) -> Any:
+        least = self.forward_min_event_ndims
+        events = broadcast_shapes(split(x.shape, least)[0], self._batch_shape())
+        return sum_last(self._log_det(x), events, rank - least)
+
+    def _rank_after(self, rank: int) -> int:
+        return rank + self.inverse_min_event_ndims - self.forward_min_event_ndims
+
+    def _with_event(self, shape: Shape) -> Shape:
+        if len(shape) < (least := self.forward_min_event_ndims):
+            raise error(ValueError, f"{self._label} takes at least {least} axes, not {shape}")
+        return shape
+
+    def _ranks(self) -> Mapping[str, int]:
+        return self._RANKS
+
+    def _under(self, bijector: Bijector) -> Bijector:
+        return Chain([bijector, self])
+
+
+def _image(bijector: Bijector, x: Any) -> Any:
+    bijector, x = bijector._at(x)
+    bijector._with_event(x.shape)
+    return bijector._forward(x)[()]
+
+
+def _log_volume(bijector: Bijector, x: Any, rank: int) -> Any:
+    (bijector, x), rank = bijector._at(x), operator.index(rank)
+    least = bijector.forward_min_event_ndims
+    events = broadcast_shapes(
+        split(bijector._with_event(x.shape), least)[0], bijector._batch_shape()
+    )
+    shape = split(events, rank - least)[0]
+    return np.broadcast_to(bijector._log_det_over(x, rank), shape).copy()[()]
+
+
+def expect_bijector(value: Any, what: str) -> Bijector:
+    if not isinstance(value, Bijector):
+        raise error(TypeError, f"{what} must be a bijector, such as prob.Exp(), not {value!r}")
+    return value
+
+
+class Invert(Bijector):
+    """Another bijector, run backwards."""
+
+    bijector: Bijector
+    _RANKS = {"bijector": 0}
+
+    def __init__(self, bijector: Bijector, *, name: str | None = None) -> None:
+        self.name, self.bijector = name, expect_bijector(bijector, "the argument of Invert")
+
+    @property
+    def forward_min_event_ndims(self) -> int:
+        return self.bijector.inverse_min_event_ndims
+
+    @property
+    def inverse_min_event_ndims(self) -> int:
+        return self.bijector.forward_min_event_ndims
+
+    def _forward(self, x: Any) -> Any:
+        return self.bijector._inverse(x)
+
+    def _inverse(self, y: Any) -> Any:
+        return self.bijector._forward(y)
+
+    def _log_det(self, x: Any) -> Any:
+        return self.bijector._inverse_log_det(x)
+
+    def _inverse_log_det(self, y: Any) -> Any:
+        return self.bijector._log_det(y)
+
+    def _forward_shape(self, shape: Shape) -> Shape:
+        return self.bijector._inverse_shape(shape)
+
+    def _inverse_shape(self, shape: Shape) -> Shape:
+        return self.bijector._forward_shape(shape)
+
+    @property
+    def _is_affine(self) -> bool:
+        return self.bijector._is_affine
+
+    @property
+    def _family(self) -> Any:
+        return Invert, self.bijector._family
+
+    @property
+    def _label(self) -> str:
+        return f"the inverse of {self.bijector._label}"
+
+
+class Chain(Bijector):
+    """Bijectors in turn, the last first: `Chain([f, g])` maps `x` to `f(g(x))`."""
+
+    _outer: Bijector
+    _inner: Bijector
+
+    def __init__(self, bijectors: Sequence[Bijector] = (), *, name: str | None = None) -> None:
+        parts = [expect_bijector(each, "each part of a Chain") for each in bijectors]
+        outer, *rest = parts or [Identity()]
+        self._is_empty = not parts
+        super().__init__(name=name, _outer=outer, _inner=Chain(rest) if rest else Identity())
+
+    @property
+    def bijectors(self) -> list[Bijector]:
+        """The parts, as they were given."""
+        rest = self._inner.bijectors if isinstance(self._inner, Chain) else []
+        return [] if self._is_empty else [self._outer, *rest]
+
+    @property
+    def forward_min_event_ndims(self) -> int:
+        needed = self._outer.forward_min_event_ndims - self._inner._rank_after(0)
+        return max(self._inner.forward_min_event_ndims, needed)
+
+    @property
+    def inverse_min_event_ndims(self) -> int:
+        return self._outer._rank_after(self._middle_rank)
+
+    @property
+    def _middle_rank(self) -> int:
+        return self._inner._rank_after(self.forward_min_event_ndims)
+
+    def _ranks(self) -> Mapping[str, int]:
+        return {
+            "_outer": self._middle_rank - self._outer.forward_min_event_ndims,
+            "_inner": self._middle_rank - self._inner.inverse_min_event_ndims,
+        }
+
+    def _forward(self, x: Any) -> Any:
+        return self._outer._forward(self._inner._forward(x))
+
+    def _inverse(self, y: Any) -> Any:
+        return self._inner._inverse(self._outer._inverse(y))
+
+    def _log_det(self, x: Any) -> Any:
+        middle = self._inner._forward(x)
+        outer = self._outer._log_det_over(middle, self._middle_rank)
+        return self._inner._log_det_over(x, self.forward_min_event_ndims) + outer
+
+    def _inverse_log_det(self, y: Any) -> Any:
+        return Chain([Invert(self._inner), Invert(self._outer)])._log_det(y)
+
+    def _forward_shape(self, shape: Shape) -> Shape:
+        return self._outer._forward_shape(self._inner._forward_shape(shape))
+
+    def _inverse_shape(self, shape: Shape) -> Shape:
+        return self._inner._inverse_shape(self._outer._inverse_shape(shape))
+
+    def _misses(self, y: Any) -> Any:
+        ranks, inner = self._ranks(), self._inner._misses(self._outer._inverse(y))
+        return any_last(self._outer._misses(y), ranks["_outer"]) | any_last(inner, ranks["_inner"])
+
+    @property
+    def _is_affine(self) -> bool:
+        return self._outer._is_affine and self._inner._is_affine
+
+    def __repr__(self) -> str:
+        return f"Chain({self.bijectors})"
+
+
+class Identity(Bijector):
+    """`y = x`."""
+
+    _is_affine = True
+
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+
+    def _forward(self, x: Any) -> Any:
+        return x
+
+    _inverse = _forward
+
+    def _log_det(self, x: Any) -> Any:
+        return np.zeros_like(x, shape=())
+
+
+class Shift(Identity):
+    """`y = x + shift`."""
+
+    shift: Any
+    _RANKS = {"shift": 0}
+
+    def __init__(self, shift: Any, *, name: str | None = None) -> None:
+        Bijector.__init__(self, name=name, shift=shift)
+
+    def _forward(self, x: Any) -> Any:
+        return x + self.shift
+
+    def _inverse(self, y: Any) -> Any:
+        return y - self.shift
+
+
+class Scale(Bijector):
+    """`y = scale * x`. Give either `scale` or its logarithm."""
+
+    scale: Any
+    log_scale: Any
+    _RANKS = {"scale": 0, "log_scale": 0}
+    _is_affine = True
+
+    def __init__(self, scale: Any = None, log_scale: Any = None, *, name: str | None = None):
+        if (scale is None) == (log_scale is None):
+            raise error(ValueError, "Scale takes exactly one of scale and log_scale")
+        super().__init__(name=name, scale=scale, log_scale=log_scale)
+
+    def _forward(self, x: Any) -> Any:
+        return x * (np.exp(self.log_scale) if self.scale is None else self.scale)
+
+    def _inverse(self, y: Any) -> Any:
+        return y * np.exp(-self.log_scale) if self.scale is None else y / self.scale
+
+    def _log_det(self, x: Any) -> Any:
+        return self.log_scale if self.scale is None else np.log(abs(self.scale))
+
+
+class Exp(Bijector):
+    """`y = exp(x)`, onto the positive numbers."""
+
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+
+    def _forward(self, x: Any) -> Any:
+        return np.exp(x)
+
+    def _inverse(self, y: Any) -> Any:
+        return np.log(y)
+
+    def _log_det(self, x: Any) -> Any:
+        return x
+
+
+class Log(Invert):
+    """`y = log(x)`."""
+
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__(Exp(), name=name)
+
+
+class Softplus(Bijector):
+    """`y = low + c * log(1 + exp(x / c))` for `c = hinge_softness`, onto the numbers above `low`."""
+
+    hinge_softness: Any
+    low: Any
+    _RANKS = {"hinge_softness": 0, "low": 0}
+
+    def __init__(self, hinge_softness: Any = None, low: Any = None, *, name: str | None = None):
+        softness = 1.0 if hinge_softness is None else hinge_softness
+        super().__init__(name=name, hinge_softness=softness, low=0.0 if low is None else low)
+
+    def _forward(self, x: Any) -> Any:
+        return self.low - self.hinge_softness * log_expit(-x / self.hinge_softness)
+
+    def _inverse(self, y: Any) -> Any:
+        height = (y - self.low) / self.hinge_softness
+        return self.hinge_softness * (height + np.log(-np.expm1(-height)))
+
+    def _log_det(self, x: Any) -> Any:
+        return log_expit(x / self.hinge_softness)
+
+
+class Sigmoid(Bijector):
+    """The logistic function, onto the interval from `low` to `high`: by default, 0 to 1."""
+
+    low: Any
+    high: Any
+    _RANKS = {"low": 0, "high": 0}
+
+    def __init__(self, low: Any = None, high: Any = None, *, name: str | None = None) -> None:
+        if (low is None) != (high is None):
+            raise error(ValueError, "Sigmoid takes both low and high, or neither")
+        low, high = (0.0, 1.0) if low is None else (low, high)
+        super().__init__(name=name, low=low, high=high)
+
+    def _forward(self, x: Any) -> Any:
+        # Measured from the nearer end, no rounding can leave the interval.
+        gap = (self.high - self.low) * expit(minus_size(x))
+        return np.where(x < 0, self.low + gap, self.high - gap)
+
+    def _inverse(self, y: Any) -> Any:
+        return np.log(y - self.low) - np.log(self.high - y)
+
+    def _log_det(self, x: Any) -> Any:
+        return np.log(self.high - self.low) + _log_logistic_slope(x)
+
+
+class Tanh(Bijector):
+    """`y = tanh(x)`, onto the interval from -1 to 1."""
+
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+
+    def _forward(self, x: Any) -> Any:
+        return np.tanh(x)
+
+    def _inverse(self, y: Any) -> Any:
+        return np.arctanh(y)
+
+    def _log_det(self, x: Any) -> Any:
+        return math.log(4) + _log_logistic_slope(2 * x)
+
+
+def _log_logistic_slope(x: Any) -> Any:
+    return minus_size(x) - 2 * np.log1p(np.exp(minus_size(x)))

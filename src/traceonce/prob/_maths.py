@@ -1,0 +1,115 @@
+"""Special functions, shapes and sums over events, on traced arrays of any size."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from traceonce._api.forward import stop_gradient
+from traceonce._graph.failures import shape_template
+from traceonce._graph.leaves import from_size
+from traceonce._numpy import registry
+from traceonce._numpy.scipy.special import on_arrays
+from traceonce._numpy.values import error, require, size_of
+from traceonce._special import gamma, logarithmic
+from traceonce._tracing.tracer import Tracer, holds_tracer, kind_of, node_of, wrap
+
+Shape = tuple[Any, ...]
+"""A size is an int, or a traced int."""
+
+gammaln, betaln, digamma = map(on_arrays, (gamma.gammaln, gamma.betaln, gamma.digamma))
+expit, log_expit = on_arrays(logarithmic.expit), on_arrays(logarithmic.log_expit)
+xlogy, xlog1py = on_arrays(logarithmic.xlogy), on_arrays(logarithmic.xlog1py)
+
+
+def times(count: Any, logarithm: Any) -> Any:
+    """A product in which a count of zero outweighs the logarithm of zero."""
+    return np.where((count == 0) & np.isinf(logarithm), 0, count * logarithm)
+
+
+def minus_size(x: Any) -> Any:
+    """`-abs(x)`, with a slope of -1 at zero, so that smooth functions of it stay smooth."""
+    return np.where(x < 0, x, -x)
+
+
+def log_sum_exp(x: Any) -> Any:
+    """Over the last axis."""
+    largest = stop_gradient(x.max(axis=-1))
+    shift = np.where(np.isfinite(largest), largest, 0)
+    return shift + np.log(np.exp(x - shift[..., None]).sum(axis=-1))
+
+
+def log_softmax(x: Any) -> Any:
+    return x - log_sum_exp(x)[..., None]
+
+
+def added(terms: Iterable[Any]) -> Any:
+    """The sum of at least one array, smallest first, so that small sums stay small."""
+    return functools.reduce(operator.add, sorted(terms, key=np.ndim))
+
+
+def either(masks: Iterable[Any]) -> Any:
+    return functools.reduce(operator.or_, masks, np.False_)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    if holds_tracer(shapes):
+        return tuple(registry.call(np.broadcast_shapes, shapes, {}))
+    return np.broadcast_shapes(*shapes)
+
+
+def split(shape: Shape, rank: int) -> tuple[Shape, Shape]:
+    """The leading axes, and the last `rank` of them."""
+    at = max(len(shape) - rank, 0)
+    return tuple(shape[:at]), tuple(shape[at:])
+
+
+def last_axes(count: int) -> tuple[int, ...]:
+    return tuple(range(-count, 0))
+
+
+def sum_last(term: Any, shape: Shape, count: int) -> Any:
+    """The sum over the last axes of a term, once it has been broadcast against `shape`."""
+    if not count:
+        return term
+    whole = broadcast_shapes(np.shape(term), split(shape, count)[1])
+    return np.broadcast_to(term, whole).sum(axis=last_axes(count))
+
+
+def any_last(mask: Any, count: int) -> Any:
+    """Whether a mask holds anywhere in those of the last axes that it has."""
+    return np.any(mask, axis=last_axes(min(count, np.ndim(mask))))
+
+
+def as_shape(sizes: Any, what: str) -> Shape:
+    """An integer or a sequence of them, as a tuple of Python ints."""
+    is_sequence = sizes.ndim if hasattr(sizes, "ndim") else isinstance(sizes, Iterable)
+    shape = []
+    for size in sizes if is_sequence else (sizes,):
+        if isinstance(size, Tracer):
+            shape.append(size if size.__class__ is int else size.item())
+        elif not hasattr(size, "__index__"):
+            raise error(TypeError, f"{what} must be an integer or a sequence of them: {sizes!r}")
+        elif size < 0:
+            raise error(ValueError, f"{what} must not be negative: {sizes!r}")
+        else:
+            shape.append(operator.index(size))
+    return tuple(shape)
+
+
+def ending_in(value: Any, shape: Shape, what: str, *, stretches: bool = False) -> Any:
+    """The same array, whose last axes must be `shape`. If it `stretches`, a 1 there fits any."""
+    fits: Any = value.ndim >= len(shape)
+    for size, actual in zip(shape[::-1], value.shape[::-1], strict=False):
+        fits = fits & (((size == actual) | (size == 1)) if stretches else size == actual)
+    (given, first), (wanted, second) = (
+        shape_template(tuple(map(size_of, each))) for each in (value.shape, shape)
+    )
+    message = f"{what} has shape {given}, which does not end in {wanted}"
+    condition = node_of(fits) if isinstance(fits, Tracer) else bool(fits)
+    details = map(from_size, (*first, *second))
+    return wrap(require(node_of(value), condition, ValueError, message, *details), kind_of(value))

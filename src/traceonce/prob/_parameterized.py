@@ -1,0 +1,142 @@
+"""What distributions and bijectors share: parameters that broadcast to a batch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from traceonce._numpy.values import as_array, error
+from traceonce._state.variable import Variable
+from traceonce._tracing import nests
+from traceonce._tracing.tracer import Kind, kind_of
+from traceonce.prob._maths import Shape, broadcast_shapes, split
+from traceonce.prob._staging import operand
+
+
+@dataclasses.dataclass(init=False, repr=False, eq=False)
+class Parameterized:
+    """Being a dataclass, it is a nest: passed to a compiled function, its arrays are inputs.
+
+    It keeps the very arrays and variables that it was given, and reads them when it is used.
+    """
+
+    name: str | None
+
+    def _keep(self, **parameters: Any) -> None:
+        """Store the parameters, which must fit together. None stands for one that is not given."""
+        for key, value in parameters.items():
+            is_array = value is not None and not isinstance(value, Parameterized)
+            setattr(self, key, operand(value, f"{key} of {self._label}") if is_array else value)
+        for key, value, rank in self._parameters():
+            if not isinstance(value, Parameterized) and np.ndim(value) < rank:
+                axes = "an axis" if rank == 1 else f"{rank} axes"
+                raise error(ValueError, f"{key} of {self._label} needs at least {axes}")
+        try:
+            self._batch_shape()
+        except ValueError:
+            shapes = ", ".join(f"{key} {_shape_of(value)}" for key, value, _ in self._parameters())
+            message = f"the parameters of {self._label} do not broadcast together: {shapes}"
+            raise error(ValueError, message) from None
+
+    def _ranks(self) -> Mapping[str, int]:
+        """For each parameter, how many of its last axes are not part of the batch.
+
+        Of one that is itself a distribution or a bijector, only the batch axes count.
+        """
+        return {}
+
+    def _parameters(self) -> Iterator[tuple[str, Any, int]]:
+        own = nests.children_of(self) or {}
+        return ((key, own[key], n) for key, n in self._ranks().items() if own[key] is not None)
+
+    def _with_each(self, change: Callable[[Any, int], Any]) -> Self:
+        own = nests.children_of(self) or {}
+        own |= {key: change(value, rank) for key, value, rank in self._parameters()}
+        return nests.assemble(type(self), own, own.values())  # type: ignore[no-any-return]
+
+    def _batch_shape(self) -> Shape:
+        shapes = (split(_shape_of(value), rank)[0] for _, value, rank in self._parameters())
+        return broadcast_shapes(*shapes)
+
+    def _float_dtype(self, *values: Any) -> np.dtype[Any]:
+        """What it computes in. Integers and Python's numbers give way to any array of floats."""
+        dtypes = [
+            each.dtype
+            for each in (*self._arrays(), *values)
+            if kind_of(each) is not Kind.PYTHON and each.dtype.kind == "f"
+        ]
+        return np.result_type(np.float32, *dtypes) if dtypes else np.dtype(np.float64)
+
+    def _arrays(self) -> Iterator[Any]:
+        for _, value, _ in self._parameters():
+            yield from value._arrays() if isinstance(value, Parameterized) else [value]
+
+    def _with_arrays(self, change: Callable[[Any], Any]) -> Self:
+        return self._with_each(
+            lambda x, _: x._with_arrays(change) if isinstance(x, Parameterized) else change(x)
+        )
+
+    def _traced(self, dtype: Any) -> Self:
+        """A copy for formulas to work on: each parameter as it is now, traced, and of one dtype."""
+        return self._with_arrays(lambda array: as_array(array).astype(dtype))
+
+    def _at(self, value: Any) -> tuple[Self, Any]:
+        """The traced copy and a value, in the dtype that they make together."""
+        dtype = self._float_dtype(value)
+        return self._traced(dtype), as_array(value).astype(dtype)
+
+    def _expanded(self, count: int, behind: int = 0) -> Self:
+        """A copy with new batch axes of size 1, in front of the last `behind`."""
+
+        def expanded(value: Any, rank: int) -> Any:
+            if isinstance(value, Parameterized):
+                return value._expanded(count, behind + rank)
+            leading, last = split(np.shape(value), behind + rank)
+            return np.reshape(value, (*leading, *[1] * count, *last)) if leading else value
+
+        return self._with_each(expanded)
+
+    def _called(self, name: str) -> Self:
+        """A copy under this name, for messages."""
+        copy = self._with_each(lambda x, _: x._called(name) if isinstance(x, Parameterized) else x)
+        copy.name = name
+        return copy
+
+    def _under(self, bijector: Any) -> Any:
+        """What calling a bijector on it gives."""
+        raise NotImplementedError
+
+    @property
+    def _family(self) -> Hashable:
+        return type(self)
+
+    @property
+    def _label(self) -> str:
+        return type(self).__name__ + (f" {self.name!r}" if self.name else "")
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        """The trainable variables among the parameters."""
+        return trainable_among(self._arrays())
+
+    def __repr__(self) -> str:
+        shown = [f"{key}={_brief(value)}" for key, value, _ in self._parameters()]
+        shown += [f"name={self.name!r}"] * bool(self.name)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def trainable_among(values: Any) -> list[Variable]:
+    found = {id(each): each for each in values if isinstance(each, Variable) and each.trainable}
+    return list(found.values())
+
+
+def _shape_of(value: Any) -> Shape:
+    return value._batch_shape() if isinstance(value, Parameterized) else np.shape(value)
+
+
+def _brief(value: Any) -> str:
+    is_long = type(value) is np.ndarray and value.ndim
+    return f"{value.dtype}{list(value.shape)}" if is_long else repr(value)

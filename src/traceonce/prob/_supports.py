@@ -1,0 +1,252 @@
+"""The sets on which distributions live, and from which their parameters come."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._numpy.values import error
+from traceonce.prob._bijectors import Bijector, Chain, Exp, Identity, Scale, Shift, Sigmoid
+from traceonce.prob._maths import any_last, broadcast_shapes, either, split
+from traceonce.prob._parameterized import Parameterized
+from traceonce.prob._staging import operand, staged
+from traceonce.prob._structured_bijectors import (
+    CorrelationCholesky,
+    IteratedSigmoidCentered,
+    is_not_one,
+)
+
+
+class Breach(NamedTuple):
+    """One condition that values must meet. NaN breaches none."""
+
+    where: Any
+    """For each event, whether it fails. It need only broadcast to their shape."""
+    text: str
+    """What is then the case, as in "is negative"."""
+
+
+def anywhere(breaches: list[Breach]) -> Any:
+    return either(breach.where for breach in breaches)
+
+
+def over_last(breaches: list[Breach], count: int) -> list[Breach]:
+    """The breaches of larger events, each of which spans the last axes."""
+    return [Breach(any_last(where, count), text) for where, text in breaches]
+
+
+class Support(Parameterized):
+    """The set of values that a distribution can take."""
+
+    name = None
+
+    @property
+    def event_ndims(self) -> int:
+        """How many last axes make up one value."""
+        return 0
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the distribution has masses, and not a density."""
+        return False
+
+    def contains(self, value: Any) -> Any:
+        """For each event, whether it is finite and in the set."""
+        return staged(_contains, self, operand(value, "the value"))
+
+    def bijector(self) -> Bijector:
+        """A map from unconstrained numbers onto the set, which must not be discrete."""
+        raise error(ValueError, f"no bijector leads onto the discrete set {self!r}")
+
+    def _breaches(self, x: Any) -> list[Breach]:
+        raise NotImplementedError
+
+    def _closure(self) -> Support:
+        return self
+
+    def _hull(self, behind: int = 0) -> Support:
+        """One set that holds all of those along the batch axis in front of the last `behind`."""
+        return self
+
+
+def _contains(support: Support, value: Any) -> Any:
+    support, x = support._at(value)
+    if x.ndim < support.event_ndims:
+        raise error(ValueError, f"a value in {support!r} has {support.event_ndims} axes")
+    is_out = any_last(~np.isfinite(x), support.event_ndims) | anywhere(support._breaches(x))
+    shape = broadcast_shapes(split(x.shape, support.event_ndims)[0], support._batch_shape())
+    return ~np.broadcast_to(is_out, shape)
+
+
+class Interval(Support):
+    """The numbers from `low` to `high`. None stands for no bound."""
+
+    low: Any
+    high: Any
+
+    def __init__(self, low: Any = None, high: Any = None, *, is_open: bool = False) -> None:
+        self.low, self.high, self.is_open = low, high, is_open
+
+    def bijector(self) -> Bijector:
+        if self.low is None:
+            return Identity() if self.high is None else Chain([Shift(self.high), Scale(-1), Exp()])
+        if self.high is None:
+            return Exp() if _is_zero(self.low) else Chain([Shift(self.low), Exp()])
+        return Sigmoid(self.low, self.high)
+
+    def _breaches(self, x: Any) -> list[Breach]:
+        breaches = []
+        if self.low is not None:
+            words = "is not above" if self.is_open else "is below"
+            where = x <= self.low if self.is_open else x < self.low
+            breaches.append(Breach(where, f"{words} {_spelled(self.low, 'its lower bound')}"))
+        if self.high is not None:
+            words = "is not below" if self.is_open else "is above"
+            where = x >= self.high if self.is_open else x > self.high
+            breaches.append(Breach(where, f"{words} {_spelled(self.high, 'its upper bound')}"))
+        return breaches
+
+    def _ranks(self) -> dict[str, int]:
+        return {"low": 0, "high": 0}
+
+    def _closure(self) -> Support:
+        return type(self)(self.low, self.high)
+
+    def _hull(self, behind: int = 0) -> Support:
+        def extreme(reduce: Any, bound: Any) -> Any:
+            return reduce(bound, axis=-behind - 1) if np.ndim(bound) > behind else bound
+
+        low, high = extreme(np.min, self.low), extreme(np.max, self.high)
+        return type(self)(low, high, is_open=self.is_open)
+
+
+def _is_zero(bound: Any) -> bool:
+    return type(bound) is float and bound == 0
+
+
+def _spelled(bound: Any, otherwise: str) -> str:
+    return f"{bound:g}" if type(bound) in (int, float) else otherwise
+
+
+class Points(Interval):
+    """Separate numbers from `low` to `high`, both included."""
+
+    is_discrete = True
+
+    def bijector(self) -> Bijector:
+        return Support.bijector(self)
+
+
+class Integers(Points):
+    """The whole numbers from `low` to `high`, both included."""
+
+    def _breaches(self, x: Any) -> list[Breach]:
+        return [Breach(np.floor(x) < x, "is not a whole number"), *super()._breaches(x)]
+
+
+class Simplex(Support):
+    """The vectors of shares that sum to 1."""
+
+    event_ndims = 1
+
+    def bijector(self) -> Bijector:
+        return IteratedSigmoidCentered()
+
+    def _breaches(self, x: Any) -> list[Breach]:
+        return [
+            Breach((x < 0).any(axis=-1), "has a negative share"),
+            Breach(is_not_one(x.sum(axis=-1)), "does not sum to 1"),
+        ]
+
+
+class CorrelationFactors(Support):
+    """The lower triangular matrices with a positive diagonal and rows of length 1."""
+
+    event_ndims = 2
+
+    def bijector(self) -> Bijector:
+        return CorrelationCholesky()
+
+    def _breaches(self, x: Any) -> list[Breach]:
+        is_wrong = CorrelationCholesky()._misses(x) & ~np.isnan(x).any(axis=(-2, -1))
+        return [Breach(is_wrong, "is not the Cholesky factor of a correlation matrix")]
+
+
+class Arrays(Support):
+    """The arrays over `ndims` more axes whose items are each in `base`."""
+
+    def __init__(self, base: Support, ndims: int) -> None:
+        self.base, self.ndims = base, ndims
+
+    @property
+    def event_ndims(self) -> int:
+        return self.base.event_ndims + int(self.ndims)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.base.is_discrete
+
+    def bijector(self) -> Bijector:
+        return self.base.bijector()
+
+    def _breaches(self, x: Any) -> list[Breach]:
+        return over_last(self.base._breaches(x), int(self.ndims))
+
+    def _ranks(self) -> dict[str, int]:
+        return {"base": int(self.ndims)}
+
+    def _closure(self) -> Support:
+        return Arrays(self.base._closure(), self.ndims)
+
+    def _hull(self, behind: int = 0) -> Support:
+        return Arrays(self.base._hull(behind + int(self.ndims)), self.ndims)
+
+
+class Image(Support):
+    """What a bijector makes of `base`."""
+
+    def __init__(self, base: Support, through: Bijector) -> None:
+        self.base, self.through = base, through
+
+    @property
+    def event_ndims(self) -> int:
+        return self.through._rank_after(self.base.event_ndims)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.base.is_discrete
+
+    def bijector(self) -> Bijector:
+        return Chain([self.through, self.base.bijector()])
+
+    def _source(self, y: Any) -> Any:
+        x = self.through._inverse(y)
+        if not self.is_discrete:
+            return x
+        whole = np.rint(x)  # The way there and back has rounded.
+        return np.where(abs(x - whole) <= 64 * np.finfo(x.dtype).eps * (1 + abs(x)), whole, x)
+
+    def _breaches(self, x: Any) -> list[Breach]:
+        is_missed = any_last(self.through._misses(x), self._ranks()["through"])
+        is_missed = is_missed & ~any_last(np.isnan(x), self.event_ndims)
+        before = self.base._breaches(self._source(x))
+        return [
+            Breach(is_missed, f"is outside the range of {self.through._label}"),
+            *(Breach(where, f"comes from a value that {text}") for where, text in before),
+        ]
+
+    def _ranks(self) -> dict[str, int]:
+        return {"base": 0, "through": self.base.event_ndims - self.through.forward_min_event_ndims}
+
+    def _hull(self, behind: int = 0) -> Support:
+        if len(self.through._batch_shape()) <= behind + self._ranks()["through"]:
+            return Image(self.base._hull(behind), self.through)
+        return Arrays(Points() if self.is_discrete else REAL, self.event_ndims)
+
+
+REAL = Interval()
+POSITIVE = Interval(0.0, is_open=True)
+NONNEGATIVE = Interval(0.0)
+UNIT = Interval(0.0, 1.0)
+COUNTS = Integers(0.0)

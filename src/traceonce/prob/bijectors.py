@@ -1,0 +1,41 @@
+"""The bijectors, in a namespace of their own. Each is also a name in `prob`."""
+
+from traceonce.prob._bijectors import (
+    Bijector,
+    Chain,
+    Exp,
+    Identity,
+    Invert,
+    Log,
+    Scale,
+    Shift,
+    Sigmoid,
+    Softplus,
+    Tanh,
+)
+from traceonce.prob._structured_bijectors import (
+    Ascending,
+    CorrelationCholesky,
+    IteratedSigmoidCentered,
+    ScaleMatvecTriL,
+    SoftmaxCentered,
+)
+
+__all__ = [
+    "Ascending",
+    "Bijector",
+    "Chain",
+    "CorrelationCholesky",
+    "Exp",
+    "Identity",
+    "Invert",
+    "IteratedSigmoidCentered",
+    "Log",
+    "Scale",
+    "ScaleMatvecTriL",
+    "Shift",
+    "Sigmoid",
+    "SoftmaxCentered",
+    "Softplus",
+    "Tanh",
+]
