@@ -145,6 +145,15 @@ def test_dtypes(given, dtype, expected):
     assert {each.dtype for each in model.variables} == {np.dtype(expected)}
 
 
+def test_lists_as_inputs():
+    assert nn.Dense(1, kernel_initializer="ones")([[1.0, 2.0]]).tolist() == [[3.0]]
+    model = Counting(log := [])
+    model.build = lambda shapes: log.append(shapes)
+    model.call = lambda pair: pair[0]
+    model([X, {"ids": np.arange(2)}])
+    assert log == [[(5, 3), {"ids": (2,)}]]
+
+
 def test_freezing():
     model = nn.Sequential([nn.Dense(2), nn.BatchNormalization(), nn.Dense(1, trainable=False)])
     model(X)

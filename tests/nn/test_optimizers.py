@@ -128,6 +128,38 @@ def test_compiled_training_is_eager_training():
     assert losses[-1] < losses[0] / 10 and trainer.step.trace_count == 1
 
 
+class Stack(nn.Model):
+    def __init__(self):
+        super().__init__(seed=0)
+        self.parts = []
+
+    def build(self, input_shape):
+        self.parts.extend(nn.Dense(2) for _ in range(2))
+
+    def call(self, x):
+        for part in self.parts:
+            x = part(x)
+        return x
+
+
+@pytest.mark.parametrize("steps", [np.array(3), 100])
+def test_building_inside_a_traced_loop(steps):
+    def make():
+        model, optimizer = Stack(), nn.Adam(0.01)
+
+        def fit(steps):
+            loss = 0.0
+            for _ in range(steps):
+                loss, grads = to.value_and_grad(lambda m: np.mean(m(GRADIENTS) ** 2))(model)
+                optimizer.apply_gradients(zip(grads, model.trainable_variables, strict=True))
+            return loss
+
+        return fit
+
+    traced, plain = to.function(make(), jit_compile=False), make()
+    np.testing.assert_allclose([traced(steps), traced(steps)], [plain(steps), plain(steps)])
+
+
 def test_training_goes_on_from_weights(tmp_path):
     first, second = Trainer(), Trainer()
     train(first.step, 3)

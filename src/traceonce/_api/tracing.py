@@ -158,7 +158,7 @@ class Tracing:
         structure, survey = request.structure, surroundings.before
         with new_recording() as record, record.watching_writes() as writes:
             number = self._note(Run(cause, record.notes))
-            record.setting_up = surroundings.setting_up
+            record.onlookers.append(surroundings.overlooking)
             conversion.begin(survey, converts=self._autograph)
             stage = Stage(record, writes)
             leaves = list(map(stage.add_input, request.patterns, request.examples))

@@ -2,8 +2,8 @@
 
 Threads take tiles of the result. For each stretch of the inner axis, the operands' blocks are
 packed so that they sit well in the caches, and a patch of the result is kept in registers. A small
-result has too few tiles, so a long inner axis is cut into parts as well, which are added at the end.
-The order of each sum depends on the sizes alone, never on the tiles or the threads.
+result has too few tiles, so a long inner axis is cut into parts as well, which are added at the
+end. The order of each sum depends on the sizes alone, never on the tiles or the threads.
 """
 
 from __future__ import annotations

@@ -81,6 +81,8 @@ class Statement:
             )
         current.staged.append((place, id(frame)))
         current.guesses += self.is_guess
+        onlookers = recording().onlookers
+        onlookers += self._original.overlooking, lambda: self.heap.overlooking()
         try:
             while True:
                 try:
@@ -94,6 +96,7 @@ class Statement:
             self._undo()
             raise
         finally:
+            del onlookers[-2:]
             current.staged.pop()
             current.guesses -= self.is_guess
 

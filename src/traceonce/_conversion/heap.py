@@ -40,6 +40,7 @@ from traceonce._tracing.holders import Holder, Owner
 from traceonce._tracing.places import Step
 from traceonce._tracing.reads import Contents
 from traceonce._tracing.tracer import Tracer
+from traceonce._tracing.usage import is_core
 
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), np.float64, np.int64})
 _WRAPPERS: dict[type[Any], tuple[str, ...]] = {
@@ -147,6 +148,18 @@ class Heap:
                         self.saved.setdefault(slot, earlier.get(key, UNBOUND))
         return {slot: now for slot, now in found.items() if not _is_only_written(slot)}
 
+    @contextlib.contextmanager
+    def overlooking(self) -> Iterator[None]:
+        """Take what is first changed meanwhile to have been so from the start."""
+        changed = self.changes()
+        yield
+        adopted = {slot: now for slot, now in self.changes().items() if slot not in changed}
+        self.saved |= adopted
+        for holder, earlier, _ in self._dicts if adopted else ():
+            for slot, now in adopted.items():
+                if slot.holder is holder:
+                    Slot(earlier, slot.key, slot.label).set(now)
+
     def opaque_change(self) -> str | None:
         return next((each.label for each in self._opaque if each.has_changed()), None)
 
@@ -205,9 +218,10 @@ class Heap:
             return
         self._follow([function.__defaults__, function.__kwdefaults__], function.__name__)
         names = _names(function.__code__)
-        for name in names & namespace.keys():
+        behind = getattr(namespace, "module", namespace)  # Where captured arrays are inputs.
+        for name in (names & namespace.keys()) | (names & behind.keys()):
             value = namespace[name]
-            self._save(Slot(namespace, name, name))
+            self._save(Slot(namespace if name in namespace else behind, name, name))
             if type(value) is ModuleType and self._session.is_users(value.__name__):
                 for member in names & vars(value).keys():
                     self._save(Slot(vars(value), member, f"{name}.{member}"))
@@ -239,6 +253,8 @@ class Heap:
                 self._save(Slot(value, name, f"{label}.{name}"))
         elif "__wrapped__" in own:
             self._pending.append((own["__wrapped__"], label))
+        elif kind.__module__.startswith("traceonce.") and not is_core(kind.__module__):
+            self._follow(own.values(), label)
 
     def _array(self, value: Any, label: str) -> None:
         if value.flags.writeable and not value.dtype.hasobject:

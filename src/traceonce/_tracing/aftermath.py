@@ -38,8 +38,8 @@ class Surroundings:
         """Copies of the containers that are only written to."""
 
     @contextlib.contextmanager
-    def setting_up(self) -> Iterator[None]:
-        """Overlook the draws that are made meanwhile, as when a layer starts its weights."""
+    def overlooking(self) -> Iterator[None]:
+        """Accept the draws that are made meanwhile."""
         drawn = [_state(generator) != state for _, generator, state in self._states]
         yield
         self._states = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from traceonce._errors import TraceError
@@ -49,8 +49,8 @@ class Recording:
         """A node that can be seen from every scope."""
         self.token = wrap(self.true, Kind.ARRAY)
         """Effects read and write this like any array, which keeps them in order."""
-        self.setting_up: Callable[[], AbstractContextManager[None]] = nullcontext
-        """For work that later calls would skip anyway, and that may draw from outer generators."""
+        self.onlookers: list[Callable[[], AbstractContextManager[None]]] = []
+        """Each watches outer objects, and gives a context in which it accepts their changes."""
         self.aliases = Aliases()
         self.state = State()
         self.conversion: Any = None
@@ -70,7 +70,7 @@ class Recording:
 
         `why` names what needs the value, such as "`if`" or "int()".
         """
-        if not self.is_concrete(node):
+        if not self.is_concrete(node) and not self.is_concrete(node := self.certainty.pruned(node)):
             raise TraceError(located(_UNKNOWN.format(why=why), user_line()))
         is_guarded = self.certainty.needs(node) & Needs.CALL
         try:
@@ -134,6 +134,18 @@ def new_recording() -> Iterator[Recording]:
             yield started
         finally:
             _state.recording = outer
+
+
+@contextmanager
+def setting_up() -> Iterator[None]:
+    """For work that later calls would skip anyway, such as a layer's making its weights.
+
+    It may draw from outer generators, and no branch or loop undoes what it does.
+    """
+    with ExitStack() as stack:
+        for overlook in _state.recording.onlookers if _state.recording else ():
+            stack.enter_context(overlook())
+        yield
 
 
 def active_recording() -> Recording | None:

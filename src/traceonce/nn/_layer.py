@@ -7,7 +7,7 @@ import inspect
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from traceonce._state.module import Module
 from traceonce._state.variable import Variable
 from traceonce._tracing import nests
 from traceonce._tracing.calls import call_user
-from traceonce._tracing.recording import active_recording
+from traceonce._tracing.recording import active_recording, setting_up
 from traceonce.nn import initializers
 from traceonce.nn._options import array, cast, snake_case, whole_number
 from traceonce.nn.initializers import Constant, Initializer
@@ -105,6 +105,8 @@ class Layer(Module):
         return None
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(inputs) is list and {*map(type, nests.flatten(inputs)[0])} <= {bool, int, float}:
+            inputs = np.array(inputs) if inputs else inputs  # Other lists are several inputs.
         if self._is_casting:
             inputs = nests.map_leaves(self._in_own_dtype, inputs)
         with self._handing_down(self._settle_training(args, kwargs)):
@@ -251,8 +253,7 @@ def _once(build: Callable[..., None]) -> Callable[..., None]:
         if type(self).build is not build_once:  # It was reached through `super()`.
             build(self, *args, **kwargs)
         elif not self.built:
-            record = active_recording()
-            with self._handing_down(False), record.setting_up() if record else nullcontext():
+            with self._handing_down(False), setting_up():
                 build(self, *args, **kwargs)
             self.built = True
             if not self._trainable:

@@ -12,6 +12,7 @@ from traceonce._state.kinds import saved_as
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
 from traceonce._tracing.calls import call_user
+from traceonce._tracing.recording import setting_up
 from traceonce.nn._options import cast, fraction
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
@@ -76,10 +77,10 @@ class Optimizer(Module):
 
     def build(self, variables: Iterable[Variable]) -> None:
         """Make slots for the variables that have none. Do this before `load_weights`."""
-        known = self._targets.positions()
-        for variable in variables if (names := self._slot_names()) else ():
-            if id(variable) not in known:
-                known[id(variable)] = len(self.slots)
+        known, names = self._targets.positions(), self._slot_names()
+        fresh = {id(each): each for each in variables if names and id(each) not in known}
+        with setting_up():
+            for variable in fresh.values():
                 zeros = np.zeros(variable.shape, _working_dtype(variable))
                 self.slots.append({name: Variable(zeros, False, name) for name in names})
                 self._targets.variables.append(variable)
