@@ -256,6 +256,17 @@ def test_callbacks_and_prints_in_a_function_and_its_rule(capsys):
     close(forward(foreign)(X), np.cos(X))
 
 
+@pytest.mark.parametrize("condition", [lambda x: False, lambda x: x > 1e9])
+def test_a_check_in_a_rule_fails_only_the_derivative(condition):
+    @to.custom_gradient
+    def double(x):
+        return 2 * x, lambda dy: to.check(condition(x), "no gradient here") or 2 * dy
+
+    close(to.function(double)(X), 2 * X)
+    with pytest.raises(to.CheckError, match="no gradient here"):
+        reverse(double)(X)
+
+
 def test_methods_and_arguments_without_derivatives():
     class Scaler:
         @to.custom_gradient

@@ -14,7 +14,7 @@ from traceonce._api.differentiable import refuse_complex
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.graph import Graph, close
-from traceonce._graph.leaves import Constant, parameter
+from traceonce._graph.leaves import Constant, constant, parameter
 from traceonce._graph.node import Node, Tangent
 from traceonce._graph.types import is_inexact
 from traceonce._ops.control import Nodes
@@ -23,7 +23,7 @@ from traceonce._ops.elementwise import Fresh, Require
 from traceonce._ops.shaping import or_zeros
 from traceonce._state.arraylike import snapshots
 from traceonce._state.variable import Variable
-from traceonce._tracing.control.stage import staging
+from traceonce._tracing.control.stage import staging, store
 from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Tracer, kind_of, node_of, rebind, storage_of, wrap
@@ -224,6 +224,8 @@ def _closed_rule(rule: _OpenRule, call: Call) -> tuple[Graph, list[Node]]:
 def _trace_rule(rule: _OpenRule, call: Call) -> tuple[Graph, list[Node]]:
     definition, around = rule.definition, _state.rules
     with staging() as stage:
+        # A rule's effects have an order of their own: the function around it may have no token.
+        store(storage_of(recording().token), idle := constant(True))
         arguments = [parameter(node.array_type) for node in call.arguments]
         outputs = [parameter(node.array_type) for node in call.outputs]
         taken, returned = (outputs, arguments) if definition.reverse else (arguments, outputs)
@@ -243,7 +245,7 @@ def _trace_rule(rule: _OpenRule, call: Call) -> tuple[Graph, list[Node]]:
     if stage.written:
         message = f"the rule of {definition.name} must not write to arrays from outside it"
         raise TraceError(located(message, user_line()))
-    if token is not None:
+    if token not in (None, idle):
         with stage.reopened():
             found = [_AFTER_EFFECTS(node, token) for node in found]
     (graph,), captured = close(stage.body([*arguments, *outputs, *variables], found))

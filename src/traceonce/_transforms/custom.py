@@ -9,7 +9,7 @@ from traceonce._graph.graph import Graph, close, copy_node, inline, rebuild, tra
 from traceonce._graph.node import Node, NoRule, Op, Tangent
 from traceonce._ops.control import Nodes, row_type
 from traceonce._ops.custom import Custom, Recurrence
-from traceonce._ops.elementwise import Pointwise
+from traceonce._ops.elementwise import Pointwise, Require
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import zeros_like
 from traceonce._transforms.activity import is_linear
@@ -37,7 +37,9 @@ class Rule:
         return is_linear(self.op.rule, [False] * fixed + [True] * count)
 
     def is_elementwise(self) -> bool:
-        return all(isinstance(node.op, Pointwise) or not node.inputs for node in self.op.rule.nodes)
+        """A rule with a check does not count, since transposing it would drop the check."""
+        ops = [node.op for node in self.op.rule.nodes if node.inputs]
+        return all(isinstance(op, Pointwise) and not isinstance(op, Require) for op in ops)
 
     def argument_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
         """Those among the tangents of the node's inputs that the rule takes."""
