@@ -239,7 +239,10 @@ class Survey:
             own = {}
         names = set(usage.attributes)
         is_nest = WHOLE in uses and hasattr(kind, "__dataclass_fields__")
-        if is_core(kind.__module__) and issubclass(kind, Owner):
+        if _is_read_by_core(kind):
+            for name, each in own.items():
+                self._follow(place.attribute(name), each)
+        elif is_core(kind.__module__) and issubclass(kind, Owner):
             names |= own.keys() if usage.is_reflective else {"__call__", "call"}
             names |= {name for name, each in own.items() if isinstance(each, Holder)}
         elif is_core(kind.__module__):
@@ -276,12 +279,13 @@ class Survey:
         names = self.usage.attributes | self._probed()
         skipped = _NEVER_TRACED if value is kind else _NEVER_TRACED | _CONSTRUCTORS
         bases = [base for base in kind.__mro__ if not self._is_library(base.__module__)]
+        is_open = self.usage.is_reflective or _is_read_by_core(kind)
         for position, base in enumerate(bases):
             for name, member in list(vars(base).items()):
                 is_special = name.startswith("__") and name.endswith("__")
                 if is_special and (name in skipped or not callable(member)):
                     continue
-                if not (is_special or name in names or self.usage.is_reflective):
+                if not (is_special or name in names or is_open):
                     continue
                 if hasattr(type(member), "__get__") and type(member) is not MemberDescriptorType:
                     where = Place(self._members(base), Step.ITEM, name, f"{base.__name__}.{name}")
@@ -305,6 +309,13 @@ class Survey:
             names = frozenset([lacking]).union(*read.operands)
             self.reads[members] = Read("{1}.isdisjoint({0})", (names,), reads.brief(vars(kind)))
         return members
+
+
+def _is_read_by_core(kind: type[Any]) -> bool:
+    """Whether it is a nest of ours, such as a distribution, so that unread code uses any part."""
+    return any(
+        is_core(base.__module__) and "__dataclass_fields__" in vars(base) for base in kind.__mro__
+    )
 
 
 def _is_plain_key(key: Any) -> bool:

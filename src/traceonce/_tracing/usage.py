@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, TypeAlias
 
 from traceonce._graph.failures import Origin
@@ -30,7 +30,7 @@ _CORE = tuple(
     f"traceonce.{name}"
     for names in (
         "_graph _ops _transforms _special _runtime _tracing",
-        "_numpy _state _conversion _api _saving _tensorflow random",
+        "_numpy _state _conversion _api _saving _tensorflow random prob",
     )
     for name in names.split()
 )
@@ -104,6 +104,11 @@ def _usage(code: CodeType, file: str) -> Usage:
                 usage.lines[name] = Origin(file, line or code.co_firstlineno)
             if name in ("default_rng", "RandomState", "Random") and following:
                 usage.seeds_from_entropy |= following[0].opname == "CALL"
+    if any(isinstance(each, ModuleType) for each in code.co_consts):
+        # Converted code, which a body may leave behind, names attributes by strings.
+        usage.attributes |= usage.strings
+        for name in usage.strings:
+            usage.uses.setdefault(name, set()).add(WHOLE)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             usage.include(usage_of(inner))

@@ -23,9 +23,11 @@ from traceonce.prob._continuous import (
     Uniform,
 )
 from traceonce.prob._discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
+from traceonce.prob._fit import DivergenceWarning, Fit
 from traceonce.prob._improper import Deterministic, Factor, Flat
 from traceonce.prob._joint import JointDistribution
 from traceonce.prob._multivariate import CholeskyLKJ, Dirichlet, MultivariateNormalTriL
+from traceonce.prob._sampling import sample_chain, sample_posterior
 from traceonce.prob.bijectors import (
     Ascending,
     Bijector,
@@ -59,9 +61,11 @@ __all__ = [
     "Deterministic",
     "Dirichlet",
     "Distribution",
+    "DivergenceWarning",
     "Exp",
     "Exponential",
     "Factor",
+    "Fit",
     "Flat",
     "Gamma",
     "HalfCauchy",
@@ -92,4 +96,6 @@ __all__ = [
     "TransformedDistribution",
     "Uniform",
     "bijectors",
+    "sample_chain",
+    "sample_posterior",
 ]

@@ -238,13 +238,6 @@ class Distribution(Parameterized):
         return TransformedDistribution(self, bijector)
 
 
-def one_of(family: str, **parameters: Any) -> dict[str, Any]:
-    """Two ways to give one parameter, of which exactly one must be used."""
-    if sum(value is not None for value in parameters.values()) != 1:
-        raise error(ValueError, f"{family} takes exactly one of {' and '.join(parameters)}")
-    return parameters
-
-
 def _sample(distribution: Distribution, shape: Shape, key: Any) -> Any:
     traced = distribution._traced(distribution._float_dtype())
     return traced._sample(Generator(as_array(key)), (*shape, *traced.batch_shape))
@@ -258,7 +251,7 @@ def _log_prob(distribution: Distribution, value: Any) -> Any:
 def _tail(distribution: Distribution, value: Any, method: str) -> Any:
     traced, x = distribution._at(value)
     name, *arguments = traced._in_scipy()
-    tail = Frozen(name, tuple(arguments), {}).__getattr__(method)(x)
+    tail = getattr(Frozen(name, tuple(arguments), {}), method)(x)
     return traced._if_valid(tail.astype(x.dtype))[()]
 
 

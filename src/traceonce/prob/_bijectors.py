@@ -21,7 +21,7 @@ from traceonce.prob._maths import (
     split,
     sum_last,
 )
-from traceonce.prob._parameterized import Parameterized
+from traceonce.prob._parameterized import Parameterized, one_of
 from traceonce.prob._staging import operand, staged
 
 
@@ -302,15 +302,13 @@ class Shift(Identity):
 class Scale(Bijector):
     """`y = scale * x`. Give either `scale` or its logarithm."""
 
-    scale: Any
-    log_scale: Any
+    scale: Any = None
+    log_scale: Any = None
     _RANKS = {"scale": 0, "log_scale": 0}
     _is_affine = True
 
     def __init__(self, scale: Any = None, log_scale: Any = None, *, name: str | None = None):
-        if (scale is None) == (log_scale is None):
-            raise error(ValueError, "Scale takes exactly one of scale and log_scale")
-        super().__init__(name=name, scale=scale, log_scale=log_scale)
+        super().__init__(name=name, **one_of("Scale", scale=scale, log_scale=log_scale))
 
     def _forward(self, x: Any) -> Any:
         return x * (np.exp(self.log_scale) if self.scale is None else self.scale)

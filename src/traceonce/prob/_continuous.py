@@ -7,8 +7,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from traceonce.prob._base import Distribution, Options, Terms, one_of
+from traceonce.prob._base import Distribution, Options, Terms
 from traceonce.prob._maths import Shape, betaln, expit, gammaln, log_expit, xlog1py, xlogy
+from traceonce.prob._parameterized import one_of
 from traceonce.prob._supports import NONNEGATIVE, POSITIVE, REAL, UNIT, Breach, Interval, Support
 from traceonce.random import Generator
 
@@ -236,8 +237,8 @@ class Gamma(Distribution):
     """The gamma distribution, with mean `concentration / rate`. Give `rate` or `log_rate`."""
 
     concentration: Any
-    rate: Any
-    log_rate: Any
+    rate: Any = None
+    log_rate: Any = None
     support = NONNEGATIVE
     _DOMAINS = {"concentration": POSITIVE, "rate": POSITIVE, "log_rate": REAL}
 

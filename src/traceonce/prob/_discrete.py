@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from traceonce._numpy.composing import counting
-from traceonce.prob._base import Distribution, Options, Terms, one_of
+from traceonce.prob._base import Distribution, Options, Terms
 from traceonce.prob._maths import (
     Shape,
     betaln,
@@ -20,6 +20,7 @@ from traceonce.prob._maths import (
     xlog1py,
     xlogy,
 )
+from traceonce.prob._parameterized import one_of
 from traceonce.prob._supports import (
     COUNTS,
     NONNEGATIVE,
@@ -46,8 +47,8 @@ class _Counts(Distribution):
 class _Trials(_Counts):
     """Made of trials whose chance of success is given as `probs`, or as its log odds."""
 
-    logits: Any
-    probs: Any
+    logits: Any = None
+    probs: Any = None
 
     @property
     def _success(self) -> Any:
@@ -171,8 +172,8 @@ class NegativeBinomial(_Trials):
 class Poisson(_Counts):
     """The Poisson distribution with mean `rate`. Give either `rate` or `log_rate`."""
 
-    rate: Any
-    log_rate: Any
+    rate: Any = None
+    log_rate: Any = None
     _DOMAINS = {"rate": NONNEGATIVE, "log_rate": REAL}
 
     def __init__(self, rate: Any = None, log_rate: Any = None, **options: Unpack[Options]) -> None:
@@ -197,8 +198,8 @@ class Poisson(_Counts):
 class Categorical(_Counts):
     """A position along the last axis of `probs` or `logits`. Both are normalised."""
 
-    logits: Any
-    probs: Any
+    logits: Any = None
+    probs: Any = None
     _DOMAINS = {"logits": Arrays(REAL, 1), "probs": Arrays(NONNEGATIVE, 1)}
 
     def __init__(

@@ -10,9 +10,10 @@ import numpy as np
 
 from traceonce._numpy.composing import filled
 from traceonce._numpy.values import error
-from traceonce.prob._base import Distribution, Options, Terms, one_of
+from traceonce.prob._base import Distribution, Options, Terms
 from traceonce.prob._bijectors import Bijector, expect_bijector
 from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, split
+from traceonce.prob._parameterized import given, one_of
 from traceonce.prob._staging import operand
 from traceonce.prob._supports import REAL, Arrays, Breach, Image, Interval, Points, Support
 from traceonce.random import Generator
@@ -25,9 +26,9 @@ class Flat(Distribution):
     that of the value. Only between two bounds is there a distribution to draw from.
     """
 
-    low: Any
-    high: Any
-    bijector: Bijector | None
+    low: Any = None
+    high: Any = None
+    bijector: Bijector | None = None
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class Flat(Distribution):
                 raise error(ValueError, "Flat takes bounds or a bijector, and not both")
             expect_bijector(bijector, "bijector").inverse_event_shape(self.shape)
         low, high = _unless_equal(low, -np.inf), _unless_equal(high, np.inf)
-        super().__init__(options, low=low, high=high, bijector=bijector)
+        super().__init__(options, **given(low=low, high=high, bijector=bijector))
 
     @property
     def event_shape(self) -> Shape:
@@ -92,8 +93,8 @@ class Deterministic(Distribution):
     """
 
     loc: Any
-    atol: Any
-    rtol: Any
+    atol: Any = None
+    rtol: Any = None
     _DOMAINS = {"loc": REAL, "atol": REAL, "rtol": REAL}
 
     def __init__(
@@ -105,10 +106,9 @@ class Deterministic(Distribution):
         value: Any = None,
         **options: Unpack[Options],
     ) -> None:
-        one_of("Deterministic", loc=loc, value=value)
-        loc = value if loc is None else loc
+        (loc,) = one_of("Deterministic", loc=loc, value=value).values()
         loc = np.int64(loc) if type(loc) is int else loc
-        super().__init__(options, loc=loc, atol=atol, rtol=rtol)
+        super().__init__(options, loc=loc, **given(atol=atol, rtol=rtol))
         own = np.result_type(self.loc.dtype if hasattr(self.loc, "dtype") else self.loc.__class__)
         self._whole_dtype = None if own.kind == "f" else own
 

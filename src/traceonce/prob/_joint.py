@@ -22,6 +22,7 @@ from traceonce._tracing.tracer import Tracer
 from traceonce.prob._base import Distribution
 from traceonce.prob._definitions import steps_of
 from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, either, ending_in, split
+from traceonce.prob._parameterized import changed
 from traceonce.prob._sites import (
     Choose,
     Rehearsal,
@@ -64,7 +65,7 @@ class JointDistribution:
         if not callable(self._model):
             raise error(TypeError, "a model that is a list or a dict takes no data")
         args, kwargs = nests.map_leaves(_as_data, (args, kwargs))
-        bound = self._with(_args=(*self._args, *args), _kwargs=self._kwargs | kwargs)
+        bound = changed(self, _args=(*self._args, *args), _kwargs=self._kwargs | kwargs)
         if (problem := bound._lacks_data(inspect.Signature.bind_partial)) is not None:
             raise error(TypeError, f"{self!r}: {problem}")
         return bound._checked()
@@ -74,7 +75,7 @@ class JointDistribution:
         is_method = isinstance(owner, type) and inspect.isfunction(self._model) and not self._args
         if instance is None or not is_method or not _is_defined_in(self._model, owner):
             return self
-        return self._with(_args=(instance,))
+        return changed(self, _args=(instance,))
 
     def pin(self, values: Any = None, /, **named: Any) -> JointDistribution:
         """The model with observed values for some variables, by name or in a dict.
@@ -85,7 +86,7 @@ class JointDistribution:
         pins = {
             name: _as_value(value, f"the value pinned to {name!r}") for name, value in given.items()
         }
-        return self._with(_pins=self._pins | pins)._checked()
+        return changed(self, _pins=self._pins | pins)._checked()
 
     experimental_pin = pin
 
@@ -119,8 +120,7 @@ class JointDistribution:
         return np.exp(self.log_prob(*values, **named))
 
     def __repr__(self) -> str:
-        model = self._model
-        name = model.__qualname__ if hasattr(model, "__qualname__") else type(model).__name__
+        name = getattr(self._model, "__qualname__", type(self._model).__name__)
         pins = f", with {', '.join(self._pins)} pinned" if self._pins else ""
         return f"<JointDistribution {name}{pins}>"
 
@@ -149,10 +149,6 @@ class JointDistribution:
             return problem
         return None
 
-    def _with(self, **changes: Any) -> JointDistribution:
-        own = (nests.children_of(self) or {}) | changes
-        return nests.assemble(type(self), own, own.values())  # type: ignore[no-any-return]
-
     def _checked(self) -> JointDistribution:
         """Pins are checked as soon as the model can run. It happens once, so nothing is compiled."""
         if self._pins and self._lacks_data(inspect.Signature.bind) is None:
@@ -163,7 +159,7 @@ class JointDistribution:
     def _family(self) -> Hashable:
         model = self._model
         parts = [model] if callable(model) else model.values() if type(model) is dict else model
-        return tuple(each.__code__ if hasattr(each, "__code__") else type(each) for each in parts)
+        return tuple(getattr(each, "__code__", type(each)) for each in parts)
 
 
 def _is_defined_in(function: Any, owner: type[Any]) -> bool:
@@ -172,7 +168,7 @@ def _is_defined_in(function: Any, owner: type[Any]) -> bool:
 
 
 def _unpickled(packed: Any, args: Any, kwargs: Any, pins: Any) -> JointDistribution:
-    return JointDistribution(packed.unpack())._with(_args=args, _kwargs=kwargs, _pins=pins)
+    return changed(JointDistribution(packed.unpack()), _args=args, _kwargs=kwargs, _pins=pins)
 
 
 def _as_data(leaf: Any) -> Any:

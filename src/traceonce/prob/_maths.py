@@ -57,6 +57,8 @@ def either(masks: Iterable[Any]) -> Any:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    if len(shapes := tuple(filter(None, shapes))) < 2:
+        return shapes[0] if shapes else ()
     if holds_tracer(shapes):
         return tuple(registry.call(np.broadcast_shapes, shapes, {}))
     return np.broadcast_shapes(*shapes)
@@ -87,7 +89,7 @@ def any_last(mask: Any, count: int) -> Any:
 
 def as_shape(sizes: Any, what: str) -> Shape:
     """An integer or a sequence of them, as a tuple of Python ints."""
-    is_sequence = sizes.ndim if hasattr(sizes, "ndim") else isinstance(sizes, Iterable)
+    is_sequence = getattr(sizes, "ndim", isinstance(sizes, list | tuple | range))
     shape = []
     for size in sizes if is_sequence else (sizes,):
         if isinstance(size, Tracer):

@@ -13,6 +13,7 @@ from traceonce._numpy.values import error
 from traceonce.prob._base import Distribution, Options, Terms
 from traceonce.prob._continuous import LOG_ROOT_TWO_PI, off_zero
 from traceonce.prob._maths import Shape, ending_in, gammaln, log_softmax, xlogy
+from traceonce.prob._parameterized import given
 from traceonce.prob._structured_bijectors import IteratedSigmoidCentered, ScaleMatvecTriL, diagonal
 from traceonce.prob._supports import POSITIVE, REAL, Arrays, Breach, CorrelationFactors, Simplex
 from traceonce.random import Generator
@@ -73,15 +74,15 @@ class MultivariateNormalTriL(Distribution):
     Without `loc` the mean is zero, and without `scale_tril` the covariance is the identity.
     """
 
-    loc: Any
-    scale_tril: Any
+    loc: Any = None
+    scale_tril: Any = None
     support = Arrays(REAL, 1)
     _DOMAINS = {"loc": Arrays(REAL, 1), "scale_tril": Arrays(REAL, 2)}
 
     def __init__(self, loc: Any = None, scale_tril: Any = None, **options: Unpack[Options]) -> None:
         if loc is None and scale_tril is None:
             raise error(ValueError, "MultivariateNormalTriL needs loc, scale_tril or both")
-        super().__init__(options, loc=loc, scale_tril=scale_tril)
+        super().__init__(options, **given(loc=loc, scale_tril=scale_tril))
 
     def _ranks(self) -> dict[str, int]:
         is_one_number = self.scale_tril is not None and not np.ndim(self.loc)
@@ -113,11 +114,9 @@ class MultivariateNormalTriL(Distribution):
         return self._mean() + (z if self.scale_tril is None else self._scale._forward(z))
 
     def _mean(self) -> Any:
-        if self.loc is None:
-            return 0.0
-        is_repeated = self.loc.shape[-1:] in ((), (1,)) if type(self.loc.size) is int else False
-        what = f"loc of {self._label}"
-        return self.loc if is_repeated else ending_in(self.loc, self.event_shape, what)
+        if self.loc is None or not self.loc.ndim:
+            return 0.0 if self.loc is None else self.loc
+        return ending_in(self.loc, self.event_shape, f"loc of {self._label}")
 
     def _variance(self) -> Any:
         return 1.0 if self.scale_tril is None else (np.tril(self.scale_tril) ** 2).sum(axis=-1)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from traceonce._numpy.values import as_array, error
 from traceonce._state.variable import Variable
-from traceonce._tracing import nests
 from traceonce._tracing.tracer import Kind, kind_of
 from traceonce.prob._maths import Shape, broadcast_shapes, split
 from traceonce.prob._staging import operand
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(init=False, repr=False, eq=False)
@@ -26,9 +27,9 @@ class Parameterized:
     name: str | None
 
     def _keep(self, **parameters: Any) -> None:
-        """Store the parameters, which must fit together. None stands for one that is not given."""
+        """Store the parameters, which must fit together."""
         for key, value in parameters.items():
-            is_array = value is not None and not isinstance(value, Parameterized)
+            is_array = not isinstance(value, Parameterized)
             setattr(self, key, operand(value, f"{key} of {self._label}") if is_array else value)
         for key, value, rank in self._parameters():
             if not isinstance(value, Parameterized) and np.ndim(value) < rank:
@@ -49,13 +50,11 @@ class Parameterized:
         return {}
 
     def _parameters(self) -> Iterator[tuple[str, Any, int]]:
-        own = nests.children_of(self) or {}
-        return ((key, own[key], n) for key, n in self._ranks().items() if own[key] is not None)
+        own = vars(self)
+        return ((key, own[key], n) for key, n in self._ranks().items() if own.get(key) is not None)
 
     def _with_each(self, change: Callable[[Any, int], Any]) -> Self:
-        own = nests.children_of(self) or {}
-        own |= {key: change(value, rank) for key, value, rank in self._parameters()}
-        return nests.assemble(type(self), own, own.values())  # type: ignore[no-any-return]
+        return changed(self, **{key: change(x, rank) for key, x, rank in self._parameters()})
 
     def _batch_shape(self) -> Shape:
         shapes = (split(_shape_of(value), rank)[0] for _, value, rank in self._parameters())
@@ -102,8 +101,7 @@ class Parameterized:
     def _called(self, name: str) -> Self:
         """A copy under this name, for messages."""
         copy = self._with_each(lambda x, _: x._called(name) if isinstance(x, Parameterized) else x)
-        copy.name = name
-        return copy
+        return changed(copy, name=name)
 
     def _under(self, bijector: Any) -> Any:
         """What calling a bijector on it gives."""
@@ -120,7 +118,8 @@ class Parameterized:
     @property
     def trainable_variables(self) -> list[Variable]:
         """The trainable variables among the parameters."""
-        return trainable_among(self._arrays())
+        found = {id(each): each for each in self._arrays() if isinstance(each, Variable)}
+        return [variable for variable in found.values() if variable.trainable]
 
     def __repr__(self) -> str:
         shown = [f"{key}={_brief(value)}" for key, value, _ in self._parameters()]
@@ -128,9 +127,23 @@ class Parameterized:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def trainable_among(values: Any) -> list[Variable]:
-    found = {id(each): each for each in values if isinstance(each, Variable) and each.trainable}
-    return list(found.values())
+def given(**parameters: Any) -> dict[str, Any]:
+    """Those of some optional parameters that are not None."""
+    return {key: value for key, value in parameters.items() if value is not None}
+
+
+def one_of(family: str, **parameters: Any) -> dict[str, Any]:
+    """Of two ways to give a parameter, the one that was used."""
+    if len(chosen := given(**parameters)) != 1:
+        raise error(ValueError, f"{family} takes exactly one of {' and '.join(parameters)}")
+    return chosen
+
+
+def changed(original: T, /, **attributes: Any) -> T:
+    """A copy with other values for some attributes. No constructor runs."""
+    copy = object.__new__(type(original))
+    vars(copy).update(vars(original), **attributes)
+    return copy
 
 
 def _shape_of(value: Any) -> Shape:
