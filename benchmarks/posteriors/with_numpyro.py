@@ -36,7 +36,8 @@ def ar5(y, K, T):
 def garch(y, sigma1, **_):
     mu, alpha0 = flat("mu", constraints.real), flat("alpha0", constraints.positive)
     alpha1 = flat("alpha1", constraints.unit_interval)
-    beta1 = flat("beta1", constraints.interval(0.0, 1 - alpha1))
+    beta1 = sample("beta1", dist.Uniform(0.0, 1 - alpha1))
+    factor("flat", jnp.log1p(-alpha1))
 
     def step(variance, value):
         return alpha0 + alpha1 * (value - mu) ** 2 + beta1 * variance, variance
