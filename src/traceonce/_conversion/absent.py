@@ -1,7 +1,10 @@
-"""What a variable holds where it has no value, or has one only in some runs."""
+"""What a variable holds where it has no value, or has one kind of value only in some runs."""
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from traceonce._conversion.session import session
@@ -9,6 +12,7 @@ from traceonce._errors import TraceError
 from traceonce._graph.node import Scope, current_trace
 from traceonce._ops.elementwise import Require
 from traceonce._tracing.control.stage import in_order
+from traceonce._tracing.reads import brief
 from traceonce._tracing.tracer import node_of, refusal
 
 
@@ -73,6 +77,56 @@ class Partial:
         return bool(self)
 
     __hash__ = object.__hash__
+
+
+class OneOf:
+    """The option at a traced position: a string, a function or some other constant."""
+
+    def __init__(self, position: Any, options: tuple[Any, ...], name: str) -> None:
+        self.position, self.options, self.name = position, options, name
+        session().has_stand_ins = True
+
+    def mapped(self, function: Callable[[Any], Any]) -> Any:
+        """The traced truth of a test on it."""
+        tests = (self.position == at for at, option in enumerate(self.options) if function(option))
+        return functools.reduce(operator.or_, tests, False)
+
+    def refusal(self) -> Exception:
+        return refusal(
+            f"{self.name} is {' or '.join(map(brief, self.options))}, depending on a traced "
+            "condition, so it can only be compared, called or returned. Use `if`, or a number"
+        )
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if len(kinds := set(map(type, self.options))) > 1:
+            return OneOf
+        return kinds.pop()
+
+    def __eq__(self, other: Any) -> Any:
+        if type(other) is not OneOf:
+            return self.mapped(lambda option: option == other)
+        pairs = ((self.position == at) & (other == each) for at, each in enumerate(self.options))
+        return functools.reduce(operator.or_, pairs)
+
+    def __ne__(self, other: Any) -> Any:
+        return (self == other) ^ True
+
+    def __hash__(self) -> int:
+        raise self.refusal()
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name.startswith("_") else self.refusal()
+
+    def __repr__(self) -> str:
+        return f"<traced {' or '.join(map(brief, self.options))}>"
+
+    def __format__(self, spec: str = "") -> str:
+        if not session().is_in_message:
+            raise self.refusal()
+        return repr(self)
+
+    __str__ = __format__
 
 
 def lost() -> Exception:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from traceonce._conversion import exits, layouts, lists
-from traceonce._conversion.absent import DEAD, Partial
+from traceonce._conversion.absent import DEAD, OneOf, Partial
 from traceonce._conversion.blocks import Again, Block, Context, Statement
 from traceonce._conversion.exits import BROKE, CONTINUED, ENDED, RETURNED, Exit, Unreachable
 from traceonce._conversion.heap import Slot
@@ -16,12 +16,14 @@ from traceonce._conversion.layouts import NOTHING, Layout
 from traceonce._conversion.session import is_at_hand, is_constant, is_known, real
 from traceonce._conversion.syntax.liveness import Site
 from traceonce._errors import TraceError
+from traceonce._numpy.values import cast
+from traceonce._ops.shaping import broadcast
 from traceonce._tracing.control.branch import join
 from traceonce._tracing.control.stage import staging
-from traceonce._tracing.control.values import truth
+from traceonce._tracing.control.values import Value, is_traced_array, truth
 from traceonce._tracing.holders import Holder
 from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
+from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, wrap
 
 _NOWHERE = Site()
 _CODE, _VALUE = (Slot(None, key, "the result") for key in ("code", "value"))
@@ -34,6 +36,8 @@ def decide(value: Any) -> Any:
         return value
     if kind is Partial:
         return select(value.is_present, lambda: decide(value.value), lambda: False)
+    if kind is OneOf:
+        return decide(value.mapped(bool))
     if isinstance(value := lists.current(value), lists.ListView):
         return decide(value.length > 0)
     if isinstance(value, Holder) and active_recording():
@@ -186,6 +190,9 @@ class _Branch(Statement):
     def attempt(self) -> Exit:
         sides = first, second = [_Side(self, block) for block in self._blocks]
         self._prepare_lists(first, second)
+        if not self._is_exact:
+            self._stretch_totals(first, second)
+            self._stretch_totals(second, first)
         plan = self._layouts(sides, [*(first.changes | second.changes), _CODE, _VALUE])
         packs = []
         for side in sides:
@@ -196,7 +203,7 @@ class _Branch(Statement):
                 side.stage.returns(out.leaves)
         if self._is_exact:
             self._require_one_type(first, second, packs)
-        leaves = iter(join(self._choice, first.stage, second.stage, out.names, any_sizes=True))
+        leaves = iter(join(self._choice, first.stage, second.stage, out.names, is_loose=True))
         copies: dict[int, Any] = {}
         values = {slot: layout.unpack(leaves, slot.label, copies) for slot, layout in plan.items()}
         code, value = values.pop(_CODE), values.pop(_VALUE)
@@ -207,6 +214,23 @@ class _Branch(Statement):
         if not (ways := frozenset().union(*(side.exit.ways for side in sides if side.exit))):
             raise Unreachable
         return exits.exit_of(code, ways, value)
+
+    def _stretch_totals(self, side: _Side, other: _Side) -> None:
+        """A Python number may start a sum of arrays, as it may in a loop."""
+        for slot, name in self.variables.items():
+            start, total = other.value(slot), side.value(slot)
+            if (
+                name in self.site.updated
+                and kind_of(start) is Kind.PYTHON
+                and is_traced_array(total)
+            ):
+                with side.resumed():
+                    form = Value.of(total).form
+                if form.shape and not any(map(side.stage.makes, form.shape)):
+                    with other.resumed():
+                        other.changes[slot] = form.wrap(
+                            broadcast(cast(start, form.dtype), form.shape)
+                        )
 
     def _prepare_lists(self, first: _Side, second: _Side) -> None:
         preparations = {}
@@ -237,8 +261,8 @@ class _Branch(Statement):
             one, other = (side.stage.values[position].form for side in (first, second))
             if one[:3] != other[:3]:
                 raise TraceError("a type or a shape depends on the condition")
-        if any(out.absences for out in packs):
-            raise TraceError("whether there is a value depends on the condition")
+        if any(out.blends for out in packs):
+            raise TraceError("the kind of a value depends on the condition")
 
 
 def _grow_alike(slot: Slot, one: Any, other: Any) -> bool:

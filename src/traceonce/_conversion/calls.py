@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 import warnings
 from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -13,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from traceonce._conversion import arrays, lists
-from traceonce._conversion.absent import Partial
-from traceonce._conversion.sequences import TracedRange
+from traceonce._conversion.absent import OneOf
+from traceonce._conversion.branches import select
+from traceonce._conversion.resolving import as_array, as_it_is, as_plain, resolved
 from traceonce._conversion.session import active_session, is_fixed, session
 from traceonce._errors import TraceError
 from traceonce._numpy import registry
-from traceonce._tracing import nests
-from traceonce._tracing.holders import Stacked
-from traceonce._tracing.tracer import Tracer, holds_tracer
+from traceonce._tracing.tracer import holds_tracer
 
 BUILTINS: dict[Any, Callable[..., Any]] = {}
 """Stand-ins for Python's own functions, which take any arguments."""
@@ -62,6 +60,11 @@ def callee(function: Any) -> Any:
         return converted
     if kind is MethodType and (converted := users_own(function.__func__)):
         return MethodType(converted, function.__self__)
+    if kind is OneOf:
+        return functools.partial(_call_chosen, function, 0)
+    is_of_list = kind in (BuiltinMethodType, MethodType) and isinstance(function.__self__, list)
+    if is_of_list and (method := getattr(list, function.__name__, None)) in BUILTINS:
+        return functools.partial(BUILTINS[method], function.__self__)
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if converted := users_own(kind.__call__):
@@ -86,17 +89,27 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner = (
-        getattr(function, "__self__", None)
-        if type(function) in (MethodType, BuiltinMethodType)
-        else None
+def _call_chosen(choice: OneOf, position: int, /, *args: Any, **kwargs: Any) -> Any:
+    def call() -> Any:
+        return callee(choice.options[position])(*args, **kwargs)
+
+    if position == len(choice.options) - 1:
+        return call()
+    return select(
+        choice.position == position,
+        call,
+        lambda: _call_chosen(choice, position + 1, *args, **kwargs),
     )
-    package = _package(function, owner)
-    if package == "traceonce" or isinstance(owner, list | dict | tuple):
-        if package == "traceonce" and not isinstance(owner, lists.ListView):
-            is_array_method = getattr(function, "__module__", None) == registry.__name__
-            args, kwargs = resolved((args, kwargs), _as_array if is_array_method else plain)
+
+
+def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_method = type(function) in (MethodType, BuiltinMethodType)
+    owner = function.__self__ if is_method else None
+    if isinstance(owner, list | dict | tuple):
+        return function(*args, **kwargs)
+    if (package := _package(function, owner)) == "traceonce":
+        is_array_method = getattr(function, "__module__", None) == registry.__name__
+        args, kwargs = resolved((args, kwargs), as_array if is_array_method else as_plain)
         return function(*args, **kwargs)
     if type(function) in (type, BuiltinMethodType) and function in _CALL_THEIR_FIRST and args:
         return function(args[0] and callee(args[0]), *args[1:], **kwargs)
@@ -106,11 +119,9 @@ def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     implementation = implementation_of(function)
     if implementation and (is_traced or (package == "numpy" and function in _CREATORS)):
         return _trace(function, implementation, args, kwargs)
-    if not is_traced:
-        return function(*args, **kwargs)
-    if package == "numpy" or not is_fixed(package) or package == "scipy":
-        return _library(function, owner, package, *resolved((args, kwargs), _as_array))
-    args, kwargs = resolved((args, kwargs), _same)
+    if is_traced and (package in ("numpy", "scipy") or not is_fixed(package)):
+        return _library(function, owner, package, *resolved((args, kwargs), as_array))
+    args, kwargs = resolved((args, kwargs), as_it_is)
     return function(*args, **kwargs)
 
 
@@ -125,7 +136,7 @@ def implementation_of(function: Any) -> Callable[..., Any] | None:
 def _trace(function: Any, implementation: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if args and lists.is_traced(args[0]) and function in TAKE_LISTS:
         return TAKE_LISTS[function](lists.current(args[0]).stacked(), *args[1:], **kwargs)
-    args, kwargs = resolved((args, kwargs), _as_array)
+    args, kwargs = resolved((args, kwargs), as_array)
     try:
         if isinstance(function, np.ufunc) and len(args) > function.nin:
             return function(*args, **kwargs)  # NumPy sorts out a positional `out`.
@@ -154,38 +165,3 @@ def _package(function: Any, owner: Any) -> str:
     is_method = owner is not None and not isinstance(owner, ModuleType | type)
     module = type(owner).__module__ if is_method else getattr(function, "__module__", None)
     return (module if isinstance(module, str) else type(function).__module__).partition(".")[0]
-
-
-def resolved(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """A nest without the objects that only converted code understands, or itself if it has none."""
-    if isinstance(value, Partial):
-        return resolved(value.unwrap(), replace)
-    if isinstance(now := lists.current(value), Stacked):
-        return replace(now)
-    if not session().has_stand_ins or (parts := _parts(now)) is None:
-        return now
-    new = [resolved(part, replace) for part in parts.values()]
-    return (
-        now
-        if all(map(operator.is_, new, parts.values()))
-        else nests.assemble(type(now), parts, new)
-    )
-
-
-def _parts(value: Any) -> dict[Any, Any] | None:
-    is_nest = issubclass(type(value), tuple | list | dict) or hasattr(
-        type(value), "__dataclass_fields__"
-    )
-    return nests.children_of(value) if is_nest and type(value) is not Tracer else None
-
-
-def _same(value: Any) -> Any:
-    return value
-
-
-def _as_array(value: Any) -> Any:
-    return value.stacked()
-
-
-def plain(value: Any) -> Any:
-    return value.plain() if isinstance(value, TracedRange) else resolved(value.items(), plain)

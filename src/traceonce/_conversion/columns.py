@@ -7,15 +7,23 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from traceonce._conversion.session import equal_shapes, session
+from traceonce._errors import TraceError
+from traceonce._graph import sizes
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node
 from traceonce._graph.types import DType
-from traceonce._ops.elementwise import convert
+from traceonce._ops.elementwise import Require, convert
 from traceonce._ops.shaping import concatenate, conform, full, reshape
 from traceonce._tracing import nests
 from traceonce._tracing.control.values import Form, Value, can_be_equal, is_data
 from traceonce._tracing.nests import LEAF, Structure
 from traceonce._tracing.tracer import PYTHON_DTYPES, Kind, node_of, refusal
+
+_UNEVEN = (
+    "the items of {name} differ in structure or shape, so a traced branch, loop or index cannot "
+    "use it. Give them one shape, or keep them in separate variables"
+)
 
 
 class Column(NamedTuple):
@@ -36,10 +44,7 @@ class Shape(NamedTuple):
         if self.item != other.item or not all(
             can_be_equal(a.form.shape, b.form.shape) for a, b in pairs
         ):
-            raise refusal(
-                f"the items of {name} differ in structure or shape, so a traced branch, loop or "
-                "index cannot use it. Give them one shape, or keep them in separate variables"
-            )
+            raise refusal(_UNEVEN.format(name=name))
         wider = (
             Column(a.form.promoted(b.form), np.result_type(a.stacked, b.stacked)) for a, b in pairs
         )
@@ -98,11 +103,17 @@ def is_number_type(kind: type[Any]) -> bool:
 
 def as_row(nodes: Sequence[Node], shape: Shape, name: str) -> list[Node]:
     """One item's nodes, as arrays of length 1."""
-    what = f"the items of {name} must have one shape"
     return [
-        reshape(conform(convert(node, form.dtype), form.shape, what), (1, *form.shape))
+        reshape(fitted(node, form.dtype, form.shape, name), (1, *form.shape))
         for node, (form, _) in zip(nodes, shape.columns, strict=True)
     ]
+
+
+def fitted(node: Node, dtype: DType, shape: sizes.Shape, name: str) -> Node:
+    message = _UNEVEN.format(name=name)
+    for test in equal_shapes(node.shape, shape, message, can_guess=bool(session().guesses)):
+        node = Require(TraceError, message)(node, test)
+    return conform(convert(node, dtype), shape, message)
 
 
 def blank(shape: Shape, length: Any) -> list[Node]:

@@ -36,7 +36,7 @@ class _Total(Transparent):
         self.sum = start
 
     def __call__(self, item: Any) -> None:
-        self.sum = self.sum + item
+        self.sum = self.sum + lists.current(item)
 
 
 class _Items(Transparent):
@@ -51,21 +51,21 @@ def each(emit: Emit, iterable: Any, body: Callable[[Any], Any]) -> exits.Exit | 
     return for_(iterable, body, _MAY_STOP if isinstance(emit, _Search) else _TO_THE_END)
 
 
-def _run(emit: Emit, iterable: Any, work: Work) -> exits.Exit | None:
+def run(emit: Emit, iterable: Any, work: Work) -> exits.Exit | None:
     return each(emit, iterable, functools.partial(work, emit))
 
 
 def collect(iterable: Any, work: Work) -> list[Any]:
-    _run(emit := _Items(), iterable, work)
+    run(emit := _Items(), iterable, work)
     return emit.items
 
 
 def consume(function: Any, iterable: Any, work: Work, /, *args: Any, **kwargs: Any) -> Any:
     if function is builtins.sum:
-        _run(total := _Total(*args or [kwargs.get("start", 0)]), iterable, work)
+        run(total := _Total(*args or [kwargs.get("start", 0)]), iterable, work)
         return total.sum
     if function is builtins.any or function is builtins.all:
-        signal = _run(_Search(function is builtins.any), iterable, work) or exits.END
+        signal = run(_Search(function is builtins.any), iterable, work) or exits.END
         is_found = signal.reaches(exits.RETURNED)
         return is_found if function is builtins.any else not_(is_found)
     items = lists.current(collect(iterable, work))

@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from traceonce._conversion import calls, hooks, lists, raising, text
+from traceonce._conversion import hooks, lists, raising, text
 from traceonce._conversion.exits import Unreachable
+from traceonce._conversion.resolving import as_plain, as_result, resolved
 from traceonce._conversion.session import Session, session
 from traceonce._tracing import nests
 from traceonce._tracing.calls import calls_users
@@ -51,14 +52,10 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
         raise UnboundLocalError(*error.args).with_traceback(error.__traceback__) from None
     if current.has_stand_ins:
         _hand_back((args, kwargs))
-        returned = calls.resolved(returned, _as_result if is_outermost else calls.plain)
+        returned = resolved(returned, as_result if is_outermost else as_plain)
     if is_outermost and current.spelled:
         _check_text(returned)
     return returned
-
-
-def _as_result(value: Any) -> Any:
-    return value.as_result() if isinstance(value, lists.ListView) else calls.plain(value)
 
 
 def _hand_back(arguments: Any) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._conversion import columns, lists
-from traceonce._conversion.absent import DEAD, LOST, Absence, Partial
+from traceonce._conversion.absent import DEAD, LOST, Absence, OneOf, Partial
 from traceonce._conversion.heap import is_plain, slot_names
 from traceonce._conversion.session import session
 from traceonce._conversion.twins import Member, member
@@ -24,6 +24,8 @@ from traceonce._tracing.control.values import Form, Value, describe, is_data, is
 from traceonce._tracing.holders import snapshot
 from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, wrap
 
+_MOST_OPTIONS = 8
+
 
 class Packed(NamedTuple):
     leaves: list[Any]
@@ -32,8 +34,8 @@ class Packed(NamedTuple):
     """The mutable containers that were taken apart, by the identity of their layouts."""
     blanks: list[int]
     """The positions of the leaves that only hold a place."""
-    absences: list[str]
-    """The names that had no value, where another side or round gives them one."""
+    blends: list[str]
+    """The names whose values only converted code could understand once they are joined."""
 
 
 def packed() -> Packed:
@@ -50,7 +52,7 @@ class Layout:
         """
         if value is DEAD:
             return self
-        has_data = isinstance(value, Tracer | Partial | lists.ListView) or _parts(value)
+        has_data = isinstance(value, Tracer | Partial | OneOf | lists.ListView) or _parts(value)
         if id(value) in older or not has_data:
             return Same(value)
         return _opened(value, older)  # type: ignore[no-any-return]
@@ -79,8 +81,7 @@ class Same(Layout):
             return Maybe(self, value if _is_absent(value) else value.otherwise).widen(
                 value, name, older
             )
-        if (opened := _opened(self.value, None)) is None:
-            raise _mismatch(name, self.value, value)
+        opened = _opened(self.value, None) or Options(self.value, (self.value,))
         return opened.widen(value, name, older)
 
     def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
@@ -130,6 +131,40 @@ class Data(Whole):
 
 
 @dataclass(eq=False)
+class Options(Whole):
+    """One of a few objects that have no parts, such as strings."""
+
+    example: Any
+    options: tuple[Any, ...]
+
+    def _with(self, value: Any, name: str, older: Container[int]) -> Layout | None:
+        given = value.options if type(value) is OneOf else (value,)
+        if not (new := tuple(each for each in given if self._position(each) is None)):
+            return self
+        if len(self.options) >= _MOST_OPTIONS or any(_opened(each, None) for each in new):
+            return None
+        return Options(self.example, self.options + new)
+
+    def _position(self, value: Any) -> int | None:
+        return next((at for at, each in enumerate(self.options) if is_same(each, value)), None)
+
+    def pack(self, value: Any, name: str, out: Packed) -> None:
+        if type(value) is OneOf:
+            moves = enumerate(map(self._position, value.options))
+            out.leaves.append(sum((value.position == old) * new for old, new in moves))
+        else:
+            out.leaves.append(self._position(value) or 0)
+        out.names.append(name)
+        out.blends.append(name)
+
+    def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
+        position = next(leaves)
+        return (
+            self.options[position] if type(position) is int else OneOf(position, self.options, name)
+        )
+
+
+@dataclass(eq=False)
 class Maybe(Layout):
     inner: Layout
     otherwise: Absence | None
@@ -148,7 +183,7 @@ class Maybe(Layout):
     def pack(self, value: Any, name: str, out: Packed) -> None:
         is_present, inner = _split(value)
         if is_present is False:
-            out.absences.append(name)
+            out.blends.append(name)
         out.leaves.append(is_present)
         out.names.append(name)
         self.inner.pack(inner, name, out)
@@ -278,6 +313,8 @@ def _opened(value: Any, older: Container[int] | None) -> Any:
 
     if isinstance(value, Partial):
         return Maybe(inner(value.value), value.otherwise)
+    if type(value) is OneOf:
+        return Options(value, value.options)
     if is_data(value):
         return Data(value, Value.of(value).form)
     if lists.is_traced(value):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from traceonce._graph.sizes import Size
 from traceonce._numpy.composing import checked
 from traceonce._numpy.values import python_int, size_of
 from traceonce._ops.elementwise import convert
-from traceonce._ops.shaping import concatenate, conform, slice_axis
+from traceonce._ops.shaping import concatenate, slice_axis
 from traceonce._tracing import nests
 from traceonce._tracing.holders import Stacked
 from traceonce._tracing.nests import Structure
@@ -192,7 +193,13 @@ class ListView(Transparent, Stacked):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(list, name):
             raise AttributeError(f"'list' object has no attribute '{name}'")
-        return getattr(self.items() if name in ("index", "count") else self.plain(), name)
+
+        def method(this: ListView, /, *args: Any, **kwargs: Any) -> Any:
+            items = this.items() if name in ("index", "count") else this.plain()
+            return getattr(items, name)(*args, **kwargs)
+
+        method.__name__ = name
+        return MethodType(method, self)
 
 
 class Row(ListView):
@@ -342,8 +349,9 @@ class TracedList(ListView):
         arrays = list(self.arrays)
         for at, (node, (form, _)) in enumerate(zip(nodes, wider, strict=True), first):
             arrays[at] = arrays[at].copy()  # The compiler finds that it can write in place.
-            what = f"the items of {self.name} must have one shape"
-            arrays[at][path] = wrap(conform(node, form.shape, what), Kind.ARRAY)
+            arrays[at][path] = wrap(
+                columns.fitted(node, form.dtype, form.shape, self.name), Kind.ARRAY
+            )
         self.arrays = tuple(arrays)
         self.keep(value)
 
@@ -363,7 +371,7 @@ class TracedList(ListView):
     def extend(self, values: Any) -> None:
         values = current(values) if is_traced(values) else list(values)
         if self.room is None:
-            self._become(_joined(self, values, self.name))
+            self.become(_joined(self, values, self.name))
             for value in () if isinstance(values, ListView) else values:
                 self.keep(value)
         else:
@@ -378,14 +386,14 @@ class TracedList(ListView):
         if self.room or columns.has_lists(self.shape.item):
             self.plain().reverse()
         else:
-            self._become(self[::-1].table())
+            self.become(self[::-1].table())
 
     def pop(self, index: Any = -1) -> Any:
         if type(index) is not int or index not in (0, -1):
             return self.plain().pop(index)
         item = _unshared(self[index])
         if self.room is None:
-            self._become((self[:-1] if index else self[1:]).table())
+            self.become((self[:-1] if index else self[1:]).table())
         else:
             # It raises even if the item is never used.
             self.size = checked(self.size, self.size > 0, IndexError, "pop from empty list") - 1
@@ -393,7 +401,9 @@ class TracedList(ListView):
             self.room.pops = True
         return item
 
-    def _become(self, table: Table) -> None:
+    def become(self, table: Table) -> None:
+        if self.room:
+            raise refusal(f"a traced loop cannot reorder {self.name} while it changes its length")
         if table[0] != self.shape:
             self.shape = table[0]
         self.arrays = _wrapped(table[1])
@@ -486,9 +496,8 @@ def nodes_as(value: Any, shape: Shape, name: str) -> list[Node]:
     """The columns of a list, in a shape that includes its own."""
     if not is_traced(value) and not value:
         return columns.blank(shape, 0)
-    what = f"the items of {name} must have one shape"
     return [
-        conform(convert(node, form.dtype), (node.shape[0], *form.shape), what)
+        columns.fitted(node, form.dtype, (node.shape[0], *form.shape), name)
         for node, (form, _) in zip(table_of(value, name)[1], shape.columns, strict=True)
     ]
 

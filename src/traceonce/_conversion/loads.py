@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._conversion import arrays, columns, lists, sequences
-from traceonce._conversion.absent import LOST, Absence, Partial, lost
+from traceonce._conversion.absent import LOST, Absence, OneOf, Partial, lost
 from traceonce._conversion.branches import not_
 from traceonce._conversion.calls import callee, users_own
 from traceonce._conversion.heap import outlives
@@ -57,6 +57,8 @@ def is_(first: Any, second: Any) -> Any:
     for one, other in ((first, second), (second, first)):
         if type(one) is Partial:
             return not_(one.is_present) if other is None else is_(one.unwrap(), other)
+        if type(one) is OneOf:
+            return one == other
         if type(one) is Tracer and type(other) is bool and one.__class__ is bool:
             return one if other else not_(one)
     if first is not second and type(first) is type(second) is Tracer:

@@ -107,11 +107,11 @@ class _Loop:
         self._failure = None
         return signal
 
-    def _is_free(self) -> bool:
+    def _is_free(self, rounds: int = 1) -> bool:
         """Whether to let Python run another round, since the loop touches nothing traced."""
         if (current := active_session()) is None:
             return True
-        if _added() != self._began or not current.free_rounds or self._has_data:
+        if _added() != self._began or current.free_rounds < rounds or self._has_data:
             return False
         current.free_rounds -= 1
         return True
@@ -163,8 +163,9 @@ class _For(_Loop):
     def _counted(self, done: int, tries: int, measure: Callable[[], Any]) -> Exit | None:
         signal, cost = None, 0
         while done < (count := _real(measure())) and _stops(signal) is not True:
+            left = 1 if self._context.site.may_stop else count - done
             is_short = count - done == 1 or (count <= SHORT and cost * (count - done) <= _SMALL)
-            if not is_short and tries < _TRIES and not self._is_free():
+            if not is_short and tries < _TRIES and not self._is_free(left):
                 if _stops(signal) is not False:
                     rest = functools.partial(self._rest_after_break, done, tries)
                     return _next_round(signal, rest, self._context)

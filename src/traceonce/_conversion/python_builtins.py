@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 
 from traceonce._conversion import columns, lists, text
+from traceonce._conversion.absent import Partial
 from traceonce._conversion.branches import all_hold, any_holds, decide, not_, select
-from traceonce._conversion.calls import BUILTINS, TAKE_LISTS, callee
-from traceonce._conversion.comprehensions import consume
+from traceonce._conversion.calls import BUILTINS, TAKE_LISTS, callee, users_own
+from traceonce._conversion.comprehensions import consume, run
+from traceonce._conversion.heap import Transparent
+from traceonce._conversion.loads import is_
 from traceonce._conversion.loops import SHORT
+from traceonce._conversion.raising import raised
 from traceonce._conversion.sequences import TracedRange, length_of, range_
 from traceonce._numpy.composing import checked, least, most
 from traceonce._numpy.values import cast, error
@@ -120,39 +124,69 @@ _search(any, np.any)
 _search(all, np.all)
 
 
+def _compared(is_better: F, first: Any, second: Any) -> Any:
+    """Tuples are compared by their first items that differ."""
+    if not (isinstance(first, tuple) and isinstance(second, tuple) and first and second):
+        return decide(is_better(first, second))
+    return select(
+        equal(first[0], second[0]),
+        lambda: _compared(is_better, first[1:], second[1:]),
+        lambda: _compared(is_better, first[0], second[0]),
+    )
+
+
+class _Best(Transparent):
+    """Keeps the best of the items that it is called with, and its key."""
+
+    def __init__(self, is_better: F, key: F | None) -> None:
+        self._is_better, self._key = is_better, key
+        self.found: Any = None
+
+    def __call__(self, item: Any) -> None:
+        entry, found = (item if self._key is None else self._key(item), item), self.found
+        best = found.value if isinstance(found, Partial) else found
+        is_first = is_(found, None)
+        takes_over = any_holds(
+            lambda: is_first, lambda: _compared(self._is_better, entry[0], best[0])
+        )
+        self.found = select(takes_over, lambda: entry, lambda: best)
+
+
 def _extreme(builtin: F, is_better: F, reduction: np.ufunc, of_sizes: F) -> None:
+    message = f"{builtin.__name__}() arg is an empty sequence"
+
     def better(best: Any, item: Any) -> Any:
         if not holds_tracer([best, item]):
             return builtin(best, item)
         if best.__class__ is int and item.__class__ is int:
             return of_sizes(best, item)
-        choice = decide(is_better(item, best))
+        choice = _compared(is_better, item, best)
         if type(choice) is bool or not (is_data(best) and is_data(item)) or np.ndim(item):
             return select(choice, lambda: item, lambda: best)
         form = Value.of(best).form.promoted(Value.of(item).form)
         return form.wrap(where(node_of(choice), cast(item, form.dtype), cast(best, form.dtype)))
 
-    def better_by_key(best: Any, item: Any) -> Any:
-        return select(is_better(item[0], best[0]), lambda: item, lambda: best)
+    def of_vector(vector: Any) -> Any:
+        vector = checked(vector, length_of(vector) > 0, ValueError, message)
+        # Nothing compares as better than a NaN, and a NaN as better than nothing.
+        return reduction.reduce(np.where(vector != vector, vector[:1], vector))
 
     @_stands_for(builtin)
     def extreme(*args: Any, key: Any = None, **default: Any) -> Any:
+        def if_empty() -> Any:
+            if not default:
+                raise raised(ValueError(message))
+            return default["default"]
+
         items = args[0] if len(args) == 1 else args
         if key is None and (vector := _numbers(items)) is not None:
-            if default:
-                return select(
-                    length_of(vector) > 0, lambda: extreme(items), lambda: default["default"]
-                )
-            message = f"{builtin.__name__}() arg is an empty sequence"
-            vector = checked(vector, length_of(vector) > 0, ValueError, message)
-            # Nothing compares as better than a NaN, and a NaN as better than nothing.
-            found = reduction.reduce(np.where(vector != vector, vector[:1], vector))
-            return _like_items(found, items)
-        if not (items := list(items)):
-            return builtin(items, **default)
-        if key is None:
+            is_filled = length_of(vector) > 0 if default else True
+            return select(is_filled, lambda: _like_items(of_vector(vector), items), if_empty)
+        if key is None and type(items) in (tuple, list) and items:
             return functools.reduce(better, items)
-        return functools.reduce(better_by_key, [(key(item), item) for item in items])[1]
+        run(best := _Best(is_better, key), items, _each)
+        found = best.found.value if isinstance(best.found, Partial) else best.found
+        return select(is_(best.found, None), if_empty, lambda: found[1])
 
 
 _extreme(max, operator.gt, np.maximum, most)
@@ -179,6 +213,41 @@ def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     return lists.TracedList(columns.of_rows(node_of(ordered), _kind_of_items(items)), "a list")
 
 
+def _sort(items: Any, **options: Any) -> None:
+    if not holds_tracer(items) and "key" not in options:
+        return list.sort(items, **options)
+    ordered = BUILTINS[sorted](items, **options)
+    if not lists.is_traced(ordered):
+        return items.__setitem__(slice(None), ordered)  # type: ignore[no-any-return]
+    own = lists.current(items) if lists.is_traced(items) else lists.take_over(items, "a list")
+    return own.become(ordered.table())  # type: ignore[no-any-return]
+
+
+def _index(items: Any, value: Any, *bounds: Any) -> Any:
+    items = lists.current(items)
+    is_plain = type(items) is list
+    if bounds or not is_data(value) or not holds_tracer([items, value]) or (is_plain and not items):
+        return list(items).index(value, *bounds)
+    if (vector := _numbers(lists.TracedList(lists.table_of(items, "a list"), "a list"))) is None:
+        return list(items).index(value)
+    found = np.any(is_equal := vector == value)
+    return checked(np.append(is_equal, True).argmax(), found, ValueError, "not in list").item()
+
+
+BUILTINS[list.sort], BUILTINS[list.index] = _sort, _index
+
+
+def _on_users(builtin: F, method: str) -> None:
+    """A class of the user's may implement a builtin, in code that needs converting."""
+    otherwise = BUILTINS.get(builtin, builtin)
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        converted = len(args) == 1 and users_own(getattr(type(args[0]), method, None))
+        return (converted or otherwise)(*args, **kwargs)
+
+    BUILTINS[builtin] = either
+
+
 def _scalar(value: Any) -> Any:
     if isinstance(value, Tracer) and node_of(value).rank:
         raise error(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
@@ -197,6 +266,10 @@ def _float(value: Any) -> Any:
     if not isinstance(value, Tracer):
         return float(value)
     return wrap(cast(_scalar(value), np.dtype(float)), Kind.PYTHON)
+
+
+for _builtin in (abs, len, float):
+    _on_users(_builtin, f"__{_builtin.__name__}__")
 
 
 def contains(item: Any, container: Any) -> Any:

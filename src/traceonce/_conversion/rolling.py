@@ -15,7 +15,7 @@ from traceonce._conversion.growth import Growth
 from traceonce._conversion.heap import Slot
 from traceonce._conversion.layouts import NOTHING, Layout, Same
 from traceonce._conversion.lists import TracedList
-from traceonce._conversion.session import is_at_hand
+from traceonce._conversion.session import equal_shapes
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.node import Scope, current_trace, symbols_of
@@ -263,17 +263,13 @@ class Rolled(Statement):
             is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
             if is_changed and not self._may_promote:
                 raise TraceError(f"the first round changes the dtype of {name}")
-            for one, other in zip(before.shape, after.shape, strict=False):
-                is_equal = python_int(one) == python_int(other)
-                message = (
-                    f"{name} has shape {show_shape(before.shape)} before a round of the loop and "
-                    f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
-                    "with the final one, and write into it"
-                )
-                if not is_at_hand(is_equal) and not self.is_guess:
-                    in_order(Require(TraceError, message), node_of(is_equal))
-                elif not (is_at_hand(is_equal) and is_equal):
-                    raise refusal(message)
+            message = (
+                f"{name} has shape {show_shape(before.shape)} before a round of the loop and "
+                f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
+                "with the final one, and write into it or mask it"
+            )
+            for test in equal_shapes(before.shape, after.shape, message, can_guess=self.is_guess):
+                in_order(Require(TraceError, message), test)
 
     def _finish(self, leaves: list[Any]) -> Exit:
         leaves = [self._closed_form(at, leaf) for at, leaf in enumerate(leaves)]

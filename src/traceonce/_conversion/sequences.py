@@ -13,6 +13,7 @@ import numpy as np
 
 from traceonce._conversion import columns, heap, lists
 from traceonce._conversion.session import is_known, session
+from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, counting, least, most
 from traceonce._numpy.values import error, python_int, size_of
 from traceonce._ops.elementwise import Require
@@ -45,6 +46,16 @@ class Rounds:
         return map(self.item, range(self.count))
 
 
+def _progression(start: Any, step: Any) -> Callable[[Any], Any]:
+    """In sizes, since a position is known to be too small for its product to overflow early."""
+
+    def item(position: Any) -> Any:
+        first, count, stride = map(size_of, (start, position, step))
+        return python_int(first + count * stride)
+
+    return item
+
+
 class TracedRange(Rounds, Stacked):
     """A `range` with traced ends."""
 
@@ -56,14 +67,14 @@ class TracedRange(Rounds, Stacked):
             count = (stop - start + step - 1) // step
         else:
             count = -((start - stop) // self.step)
-        super().__init__(most(count, 0), lambda position: start + position * step)
+        super().__init__(most(count, 0), _progression(start, step))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return range
 
     def stacked(self) -> Any:
-        return self.item(counting(self.count))
+        return self.start + counting(self.count) * self.step
 
     def plain(self) -> range:
         return range(self.start, self.stop, self.step)
@@ -123,7 +134,7 @@ def rounds_of(iterable: Any) -> Rounds | None:
     if issubclass(kind, Rounds):
         return iterable  # type: ignore[no-any-return]
     if kind is range:
-        return Rounds(len(iterable), lambda position: iterable.start + position * iterable.step)
+        return Rounds(len(iterable), _progression(iterable.start, iterable.step))
     if kind is Tracer:
         if not node_of(iterable).rank:
             raise error(TypeError, f"{iterable!r} is not iterable")
@@ -203,6 +214,30 @@ def _product(*parts: Rounds, repeat: int = 1) -> Rounds:
     return _combined(functools.reduce(operator.mul, (part.count for part in parts)), item, parts)
 
 
+def _pairs(part: Rounds) -> Rounds:
+    first, second = registry.call(np.triu_indices, (part.count, 1), {})
+
+    def item(position: Any) -> tuple[Any, Any]:
+        return part.item(first[position].item()), part.item(second[position].item())
+
+    return _combined(length_of(first), item, [part])
+
+
+def _combinations(items: Any, r: Any) -> Any:
+    """Pairs can be rolled. The items are read before the first round."""
+    is_fixed = isinstance(items, range | Rounds) or (isinstance(items, Tracer) and items.ndim == 1)
+    if type(r) is not int or r != 2 or not is_fixed or (length_of(items) <= 4) is True:
+        return itertools.combinations(items, r)
+    return _pairs(rounds_of(items.copy() if isinstance(items, Tracer) else items))  # type: ignore[arg-type]
+
+
+def _ndenumerate(arr: Any) -> Any:
+    if not isinstance(arr, Tracer) or not arr.ndim:
+        return np.ndenumerate(arr)
+    places = _ndindex(arr.shape)
+    return _combined(places.count, lambda at: (index := places.item(at), arr[index]), [places])
+
+
 def _combined(count: Any, item: Callable[[Any], Any], parts: Any) -> Rounds:
     return Rounds(count, item, tuple(x for part in parts for x in (*part.watched, part.item)))
 
@@ -215,7 +250,7 @@ def _ndindex(*shape: Any) -> Any:
 def _count(start: Any = 0, step: Any = 1) -> Any:
     if not all(isinstance(each, int) and kind_of(each) is Kind.PYTHON for each in (start, step)):
         return itertools.count(start, step)
-    return Rounds(ENDLESS, lambda position: start + position * step)
+    return Rounds(ENDLESS, _progression(start, step))
 
 
 _COMBINERS: dict[Any, Callable[..., Rounds]] = {
@@ -227,12 +262,18 @@ _COMBINERS: dict[Any, Callable[..., Rounds]] = {
 }
 
 
+_SOURCES: dict[Any, Callable[..., Any]] = {
+    np.ndindex: _ndindex,
+    np.ndenumerate: _ndenumerate,
+    itertools.count: _count,
+    itertools.combinations: _combinations,
+}
+
+
 def combiner(function: Any) -> Callable[..., Any] | None:
     """What stands for `zip` or one of its kin, where its result goes straight into a loop."""
-    if function is np.ndindex or function is itertools.count:
-        return _ndindex if function is np.ndindex else _count
     if not isinstance(function, type) or function not in _COMBINERS:
-        return None
+        return _SOURCES.get(function) if isinstance(function, type) else None
 
     def combine(*args: Any, **kwargs: Any) -> Any:
         count = 1 if function is enumerate else len(args)

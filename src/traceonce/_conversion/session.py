@@ -9,10 +9,22 @@ import numpy as np
 
 from traceonce._conversion.twins import Twins
 from traceonce._graph.leaves import constant
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Shape
+from traceonce._numpy.values import python_int
 from traceonce._tracing.aliases import Alias
 from traceonce._tracing.certainty import Needs
 from traceonce._tracing.recording import active_recording, recording
-from traceonce._tracing.tracer import Kind, Storage, Tracer, kind_of, node_of, storage_of, wrap
+from traceonce._tracing.tracer import (
+    Kind,
+    Storage,
+    Tracer,
+    kind_of,
+    node_of,
+    refusal,
+    storage_of,
+    wrap,
+)
 from traceonce._tracing.usage import is_installed, is_settled
 
 if TYPE_CHECKING:
@@ -20,7 +32,7 @@ if TYPE_CHECKING:
     from traceonce._graph.failures import Origin
     from traceonce._tracing.survey import Survey
 
-_FREE_ROUNDS = 20_000
+_FREE_ROUNDS = 5000
 _CAPTURED = (
     "this writes to an array that the function captured, and did not make. "
     "Pass that array as an argument, keep it in a to.Variable, or write to a copy"
@@ -47,6 +59,7 @@ class Session:
         """What a `raise` statement raised last."""
         self.spelled: list[tuple[Tracer, str]] = []
         """The values that marks in text stand for, each with its format."""
+        self.is_in_message = False
         self.lists: list[TracedList] = []
         self.twins = Twins()
         self.has_stand_ins = False
@@ -124,6 +137,21 @@ def is_at_hand(value: Any) -> bool:
     if not isinstance(value, Tracer):
         return True
     return is_known(value) and not recording().certainty.needs(node_of(value)) & Needs.LOOP
+
+
+def equal_shapes(first: Shape, second: Shape, message: str, *, can_guess: bool) -> list[Node]:
+    """Refuse shapes that differ. Gives the conditions that only a run can test.
+
+    With `can_guess`, it refuses in that case too, since Python can then take over.
+    """
+    open_questions = []
+    for one, other in zip(first, second, strict=False):
+        is_equal = one == other or python_int(one) == python_int(other)
+        if not is_at_hand(is_equal) and not can_guess:
+            open_questions.append(node_of(is_equal))
+        elif not (is_at_hand(is_equal) and is_equal):
+            raise refusal(message)
+    return open_questions
 
 
 def real(value: Tracer, why: str) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -17,14 +16,15 @@ _FIELD = re.compile(r"%(?:\((\w+)\))?([-+ #0]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
 
 def formatted(make: Callable[[], Any], *, is_message: bool) -> Any:
     """A message is for people. Other text may be a key or a name, and has to be the real thing."""
-    if active_session() is None:
+    if (current := active_session()) is None:
         return make()
     record = recording()
-    outer, record.spell = record.spell, functools.partial(_spell, is_message=is_message)
+    outer = record.spell, current.is_in_message
+    record.spell, current.is_in_message = _spell, is_message
     try:
         return make()
     finally:
-        record.spell = outer
+        record.spell, current.is_in_message = outer
 
 
 def formatting(function: Callable[..., Any], /, *args: Any, is_message: bool, **kwargs: Any) -> Any:
@@ -34,8 +34,9 @@ def formatting(function: Callable[..., Any], /, *args: Any, is_message: bool, **
     return formatted(lambda: function(*args, **kwargs), is_message=is_message)
 
 
-def _spell(value: Tracer, spec: str, *, is_message: bool) -> str:
+def _spell(value: Tracer, spec: str) -> str:
     current, node = session(), node_of(value)
+    is_message = current.is_in_message
     # A guard on its value would cost a trace for each, for a message that may never be shown.
     may_guard = not (is_message and current.staged) and kind_of(value) is not Kind.ARRAY
     if is_constant(value) or (may_guard and is_known(value)):

@@ -13,7 +13,7 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
-from traceonce._graph.failures import OVERFLOW
+from traceonce._graph.failures import OVERFLOW, user_line
 from traceonce._graph.leaves import as_size, constant, from_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
@@ -62,6 +62,8 @@ def compute(ufunc: np.ufunc, *numbers: Any) -> Any:
         return _int_power(*numbers)
     if not has_float:
         if ufunc in _EXACT:
+            if any(type(number) is int and number.bit_length() > 63 for number in numbers):
+                raise OVERFLOW.exception((), user_line())
             return _int(_EXACT[ufunc](*map(size_of, numbers)))
         if ufunc in (np.left_shift, np.right_shift):
             return _shift(ufunc, *numbers)

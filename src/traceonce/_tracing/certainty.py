@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._graph.graph import ancestors
+from traceonce._graph.graph import Graph, ancestors, inline
 from traceonce._graph.interpreter import evaluate
 from traceonce._graph.leaves import Parameter
 from traceonce._graph.node import Node
 from traceonce._graph.types import is_inexact
 from traceonce._ops.control import Sweep, While
 from traceonce._ops.elementwise import Fresh
+from traceonce._transforms.prune import prune
 
 _REMEMBERED_BYTES = 1 << 16
 
@@ -56,6 +57,13 @@ class Certainty:
         if isinstance(op, Fresh) and is_inexact(node.dtype):
             return Needs.VARIABLE
         return Needs.LOOP if isinstance(op, While | Sweep) else 0
+
+    def pruned(self, node: Node) -> Node:
+        """The same value from loops that do nothing else, for a count that is kept beside data."""
+        if not self.needs(node) & Needs.LOOP or not node.scope.is_visible:
+            return node
+        inputs = [each for each in ancestors([node]) if isinstance(each.op, Parameter)]
+        return inline(prune(Graph(inputs, [node])), inputs)[0]
 
     def value(self, node: Node) -> Any:
         values = self._values

@@ -45,10 +45,10 @@ class _Globals(dict[str, Any]):
 
     def __init__(self, module: dict[str, Any], names: dict[str, Any]) -> None:
         super().__init__({key: module[key] for key in module if key.startswith("__")} | names)
-        self._module = module
+        self.module = module
 
     def __missing__(self, name: str) -> Any:
-        return self._module[name]
+        return self.module[name]
 
 
 class StandIns:

@@ -70,6 +70,13 @@ class UnstackedList(NamedTuple):
     """Like `item`, with whether each leaf is a Python number."""
 
 
+class ChosenOption(NamedTuple):
+    """A result that is one of several nests. Assembling it gives the one at the position."""
+
+    position: Any
+    options: tuple[Any, ...]
+
+
 def _unstack(item: Any, are_python: Any) -> list[Any]:
     if type(item) is list:
         arrays, structure = flatten(item[0])
@@ -79,6 +86,13 @@ def _unstack(item: Any, are_python: Any) -> list[Any]:
         return item.tolist() if are_python else list(item)  # type: ignore[no-any-return]
     parts = map(_unstack, item, are_python)
     return [tuple.__new__(type(item), row) for row in zip(*parts, strict=True)]
+
+
+_STAND_FOR: dict[str, Callable[..., Any]] = {
+    UnstackedList.__name__: _unstack,
+    ChosenOption.__name__: lambda position, options: options[position],
+}
+"""By name, which is all that a loaded file has of a class."""
 
 
 def container_of(nest: Any) -> type[Any]:
@@ -123,8 +137,8 @@ def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any])
         return container(zip(keys, children, strict=True))
     if container is NoneType:
         return None
-    if container.__name__ == UnstackedList.__name__:  # A loaded file has only the name.
-        return _unstack(*children)
+    if container.__name__ in _STAND_FOR:
+        return _STAND_FOR[container.__name__](*children)
     if issubclass(container, tuple):
         return tuple.__new__(container, children)
     instance = object.__new__(container)

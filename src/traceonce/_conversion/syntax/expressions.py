@@ -12,6 +12,8 @@ from traceonce._conversion.syntax.building import Builder, at, load, signature, 
 
 _CONSUMERS = {"sum", "min", "max", "any", "all", "list", "tuple", "sorted", "fsum", "prod"}
 """Functions that use up a generator expression at once, so that it can run as a loop."""
+_COMBINERS = {"zip", "enumerate", "reversed", "ndindex", "ndenumerate"}
+_COMBINERS |= {"product", "count", "pairwise", "combinations"}
 
 
 class Expressions(ast.NodeTransformer):
@@ -75,7 +77,7 @@ class Expressions(ast.NodeTransformer):
         if not isinstance(node, ast.Call):
             return self.visit(node)  # type: ignore[no-any-return]
         name = getattr(node.func, "id", getattr(node.func, "attr", ""))
-        if name not in ("zip", "enumerate", "reversed", "product", "ndindex", "count", "pairwise"):
+        if name not in _COMBINERS:
             return self.visit(node)  # type: ignore[no-any-return]
         node.func = self.hook("looped", node, self.visit(node.func))
         node.args = list(map(self.iterable, node.args))

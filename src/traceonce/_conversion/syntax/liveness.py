@@ -120,6 +120,8 @@ class Site(NamedTuple):
     assigned: Names = Names()
     """The function's own variables that the statement may bind."""
     flow: Flow = Flow()
+    updated: Names = Names()
+    """Those of them that it computes from themselves, as in `total += x`."""
     may_stop: bool = False
     """For a loop, whether its body has a `break` or a `return`."""
     owns_iterable: bool = True

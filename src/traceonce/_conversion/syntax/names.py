@@ -36,6 +36,18 @@ def bound(roots: Iterable[ast.AST]) -> set[str]:
     return names
 
 
+def updated(roots: Iterable[ast.AST]) -> set[str]:
+    """The names that are assigned the result of arithmetic on themselves."""
+    found = set()
+    for node in in_scope(roots):
+        match node:
+            case ast.AugAssign(ast.Name(name)):
+                found.add(name)
+            case ast.Assign([ast.Name(name)], ast.BinOp() as value) if name in read(value):
+                found.add(name)
+    return found
+
+
 def declared(roots: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
     return {name for node in in_scope(roots) if isinstance(node, kind) for name in node.names}
 

@@ -7,7 +7,7 @@ Such a function shares the variables of the user's. It returns None, or the `Exi
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from traceonce._conversion.syntax import names
@@ -77,9 +77,9 @@ class _Function:
             return ast.Constant(None)
         return self._define(out, origin, names.bound(block), self._block(block))
 
-    def _site(self, nodes: Iterable[ast.AST], flow: Flow, *flags: bool) -> ast.expr:
+    def _site(self, nodes: Sequence[ast.AST], flow: Flow, *flags: bool) -> ast.expr:
         assigned = frozenset(names.bound(nodes) & self._locals)
-        return self._builder.constant(Site(assigned, flow, *flags))
+        return self._builder.constant(Site(assigned, flow, assigned & names.updated(nodes), *flags))
 
     def _block(self, block: Block, *, is_outermost: bool = False) -> Block:
         out: Block = []
@@ -239,12 +239,25 @@ class _Function:
         )
 
 
+def _as_statement(node: ast.stmt) -> ast.stmt:
+    """`test and act()` has no use for its value, which might differ in kind by the branch."""
+    match node:
+        case ast.Expr(ast.IfExp(test, body, orelse)):
+            return at(node, ast.If(test, [ast.Expr(body)], [ast.Expr(orelse)]))
+        case ast.Expr(ast.BoolOp(op, [*first, last])):
+            test = first[0] if len(first) == 1 else ast.BoolOp(op, first)
+            test = test if isinstance(op, ast.And) else ast.UnaryOp(ast.Not(), test)
+            return at(node, ast.If(test, [ast.Expr(last)], []))
+    return node
+
+
 def _nest_the_rest(parent: ast.AST) -> None:
     """Move what follows `if c: return` and the like into the other branch, to save a test."""
     for field in ("body", "orelse", "finalbody"):
         block = getattr(parent, field, [])
         for position, node in enumerate(block):
-            if isinstance(node, ast.If):
+            if isinstance(node := _as_statement(node), ast.If):
+                block[position] = node
                 ways = [way for way in (node.body, node.orelse) if not names.always_exits(way)]
                 if len(ways) == 1:
                     ways[0] += block[position + 1 :]

@@ -9,6 +9,7 @@ from traceonce._graph import sizes
 from traceonce._graph.leaves import constant, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
+from traceonce._graph.types import FLOAT64
 from traceonce._ops.control import cond, cond_of
 from traceonce._ops.shaping import conform
 from traceonce._tracing.aliases import Alias
@@ -49,11 +50,14 @@ def branch(
 
 
 def join(
-    choice: Node, first: Stage, second: Stage, names: list[str], *, any_sizes: bool = False
+    choice: Node, first: Stage, second: Stage, names: list[str], *, is_loose: bool = False
 ) -> list[Any]:
-    """The leaves that the chosen stage returned. With `any_sizes`, only their ranks must agree."""
+    """The leaves that the chosen stage returned.
+
+    If it `is_loose`, arrays may differ in size, and an integer scalar may meet a float64.
+    """
     forms = {
-        position: _common_form(choice, first, second, position, name, any_sizes)
+        position: _common_form(choice, first, second, position, name, is_loose)
         for position, name in enumerate(names)
         if not is_same(first.leaves[position], second.leaves[position])
     }
@@ -83,7 +87,7 @@ def join(
 
 
 def _common_form(
-    choice: Node, first: Stage, second: Stage, position: int, name: str, any_sizes: bool
+    choice: Node, first: Stage, second: Stage, position: int, name: str, is_loose: bool
 ) -> Form:
     if position not in first.values or position not in second.values:
         one, other = (describe(stage.leaves[position]) for stage in (first, second))
@@ -92,7 +96,10 @@ def _common_form(
             "Only arrays and numbers can depend on a traced condition"
         )
     left, right = first.values[position].form, second.values[position].form
-    if left.dtype != right.dtype and not (left.is_weak or right.is_weak):
+    # `best = np.inf` becomes a float64 in a loop, and an integer may then take its place.
+    is_widened = is_loose and not left.shape and left.promoted(right).dtype == FLOAT64
+    is_widened = is_widened and {left.dtype.kind, right.dtype.kind} != {"f"}
+    if left.dtype != right.dtype and not (left.is_weak or right.is_weak or is_widened):
         raise refusal(
             f"{name} has dtype {left.dtype} in one branch and {right.dtype} in the other. "
             "Convert one with astype"
@@ -100,7 +107,7 @@ def _common_form(
     if left.dtype != right.dtype:
         recording().promotions.append(left.promoted(right).dtype)
     if not (
-        len(left.shape) == len(right.shape) if any_sizes else can_be_equal(left.shape, right.shape)
+        len(left.shape) == len(right.shape) if is_loose else can_be_equal(left.shape, right.shape)
     ):
         raise refusal(
             f"{name} has shape {show_shape(left.shape)} in one branch and "
@@ -108,7 +115,7 @@ def _common_form(
         )
 
     def common_size(one: Size, other: Size) -> Size:
-        if not (first.makes(one) or second.makes(other) or (any_sizes and one != other)):
+        if not (first.makes(one) or second.makes(other) or (is_loose and one != other)):
             return min(one, other, key=sizes.complexity)
         (size,) = cond(
             choice,
