@@ -4,7 +4,18 @@ from importlib import import_module
 
 from benchmarks.workload import WORKLOADS
 
-for family in ("rbf", "calls", "maps", "ode", "pinn", "pairs", "matmul", "resnet", "growth"):
+for family in (
+    "rbf",
+    "calls",
+    "maps",
+    "ode",
+    "pinn",
+    "pairs",
+    "matmul",
+    "joint",
+    "resnet",
+    "growth",
+):
     import_module(f"{__name__}.{family}")
 
 __all__ = ["WORKLOADS"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Distribution(Parameterized):
     `allow_nan_stats`, so does a moment that does not exist.
     """
 
-    _DOMAINS: Mapping[str, Support] = {}
+    _DOMAINS: ClassVar[Mapping[str, Support]] = {}
     """The set that each parameter comes from."""
 
     def __init__(self, options: Options, /, **parameters: Any) -> None:
@@ -173,7 +173,8 @@ class Distribution(Parameterized):
         """The value that unconstrained numbers stand for, and the log density of those numbers."""
         bijector = self.support.bijector()
         x = bijector._forward(free)
-        return x, [*self._terms(x), bijector._log_det_over(free, free.ndim - self._depth(x))]
+        rank = free.ndim - (x.ndim - len(self.event_shape))
+        return x, [*self._terms(x), bijector._log_det_over(free, rank)]
 
     # What is made of those.
 
@@ -191,15 +192,16 @@ class Distribution(Parameterized):
         """The sum of some terms over all the events in `x`."""
         events = self._events(x)
         total = added(sum_last(term, events, len(events)) for term in terms)
-        return self._if_valid(total, behind=len(events))
+        # Chosen by `where`, the NaN would put a mask into every loop of the gradient.
+        return total + self._if_valid(filled((), 0, total.dtype)).sum()
 
-    def _if_valid(self, value: Any, behind: int = 0, ahead: int = 0) -> Any:
-        """NaN where the parameters are invalid, for a value with fewer or more than their axes."""
-        flaws = self._flaws()
+    def _if_valid(self, value: Any, event_rank: int = 0) -> Any:
+        """The value, with NaN for each member of the batch whose parameters are invalid."""
+        if not (flaws := self._flaws()):
+            return value
         if self.validate_args:
             value = self._unless(flaws, value)
-        is_flawed = any_last(anywhere(flaws), behind)
-        return np.where(is_flawed[(..., *[None] * ahead)], np.nan, value) if flaws else value
+        return np.where(anywhere(flaws)[(..., *[None] * event_rank)], np.nan, value)
 
     def _unless(self, flaws: list[Breach], value: Any) -> Any:
         for where, text in flaws:
@@ -219,9 +221,6 @@ class Distribution(Parameterized):
         except ValueError:
             message = f"a value of shape {x.shape} does not fit the batch shape {self.batch_shape}"
             raise error(ValueError, f"{self._label}: {message}") from None
-
-    def _depth(self, x: Any) -> int:
-        return int(x.ndim) - len(self.event_shape)
 
     def _ranks(self) -> Mapping[str, int]:
         return {key: domain.event_ndims for key, domain in self._DOMAINS.items()}
@@ -261,7 +260,7 @@ def _statistic(distribution: Distribution, which: str) -> Any:
     formulas = {"mean": traced._mean, "variance": traced._variance}
     event = traced.event_shape * (1 if which in formulas else 2)
     value = filled((*traced.batch_shape, *event), formulas.get(which, traced._covariance)(), dtype)
-    value = traced._if_valid(value, ahead=len(event))
+    value = traced._if_valid(value, len(event))
     if not traced.allow_nan_stats:
         message = f"the {which} of {traced._label} does not exist"
         value = checked(value, ~np.isnan(value), ValueError, message)

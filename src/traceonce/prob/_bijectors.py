@@ -1,11 +1,10 @@
-"""Invertible maps with their Jacobians: the base class, compositions, and maps of single numbers."""
+"""Invertible maps with their Jacobians: the base class, inverses and compositions."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,13 +14,10 @@ from traceonce.prob._maths import (
     any_last,
     as_shape,
     broadcast_shapes,
-    expit,
-    log_expit,
-    minus_size,
     split,
     sum_last,
 )
-from traceonce.prob._parameterized import Parameterized, one_of
+from traceonce.prob._parameterized import Parameterized
 from traceonce.prob._staging import operand, staged
 
 
@@ -31,7 +27,7 @@ class Bijector(Parameterized):
     Called on an array it maps it, on a distribution it transforms it, and on a bijector it chains.
     """
 
-    _RANKS: Mapping[str, int] = {}
+    _RANKS: ClassVar[Mapping[str, int]] = {}
 
     def __init__(self, *, name: str | None = None, **parameters: Any) -> None:
         self.name = name
@@ -153,7 +149,7 @@ class Invert(Bijector):
     """Another bijector, run backwards."""
 
     bijector: Bijector
-    _RANKS = {"bijector": 0}
+    _RANKS: ClassVar = {"bijector": 0}
 
     def __init__(self, bijector: Bijector, *, name: str | None = None) -> None:
         self.name, self.bijector = name, expect_bijector(bijector, "the argument of Invert")
@@ -277,134 +273,8 @@ class Identity(Bijector):
     def _forward(self, x: Any) -> Any:
         return x
 
-    _inverse = _forward
+    def _inverse(self, y: Any) -> Any:
+        return y
 
     def _log_det(self, x: Any) -> Any:
         return np.zeros_like(x, shape=())
-
-
-class Shift(Identity):
-    """`y = x + shift`."""
-
-    shift: Any
-    _RANKS = {"shift": 0}
-
-    def __init__(self, shift: Any, *, name: str | None = None) -> None:
-        Bijector.__init__(self, name=name, shift=shift)
-
-    def _forward(self, x: Any) -> Any:
-        return x + self.shift
-
-    def _inverse(self, y: Any) -> Any:
-        return y - self.shift
-
-
-class Scale(Bijector):
-    """`y = scale * x`. Give either `scale` or its logarithm."""
-
-    scale: Any = None
-    log_scale: Any = None
-    _RANKS = {"scale": 0, "log_scale": 0}
-    _is_affine = True
-
-    def __init__(self, scale: Any = None, log_scale: Any = None, *, name: str | None = None):
-        super().__init__(name=name, **one_of("Scale", scale=scale, log_scale=log_scale))
-
-    def _forward(self, x: Any) -> Any:
-        return x * (np.exp(self.log_scale) if self.scale is None else self.scale)
-
-    def _inverse(self, y: Any) -> Any:
-        return y * np.exp(-self.log_scale) if self.scale is None else y / self.scale
-
-    def _log_det(self, x: Any) -> Any:
-        return self.log_scale if self.scale is None else np.log(abs(self.scale))
-
-
-class Exp(Bijector):
-    """`y = exp(x)`, onto the positive numbers."""
-
-    def __init__(self, *, name: str | None = None) -> None:
-        super().__init__(name=name)
-
-    def _forward(self, x: Any) -> Any:
-        return np.exp(x)
-
-    def _inverse(self, y: Any) -> Any:
-        return np.log(y)
-
-    def _log_det(self, x: Any) -> Any:
-        return x
-
-
-class Log(Invert):
-    """`y = log(x)`."""
-
-    def __init__(self, *, name: str | None = None) -> None:
-        super().__init__(Exp(), name=name)
-
-
-class Softplus(Bijector):
-    """`y = low + c * log(1 + exp(x / c))` for `c = hinge_softness`, onto the numbers above `low`."""
-
-    hinge_softness: Any
-    low: Any
-    _RANKS = {"hinge_softness": 0, "low": 0}
-
-    def __init__(self, hinge_softness: Any = None, low: Any = None, *, name: str | None = None):
-        softness = 1.0 if hinge_softness is None else hinge_softness
-        super().__init__(name=name, hinge_softness=softness, low=0.0 if low is None else low)
-
-    def _forward(self, x: Any) -> Any:
-        return self.low - self.hinge_softness * log_expit(-x / self.hinge_softness)
-
-    def _inverse(self, y: Any) -> Any:
-        height = (y - self.low) / self.hinge_softness
-        return self.hinge_softness * (height + np.log(-np.expm1(-height)))
-
-    def _log_det(self, x: Any) -> Any:
-        return log_expit(x / self.hinge_softness)
-
-
-class Sigmoid(Bijector):
-    """The logistic function, onto the interval from `low` to `high`: by default, 0 to 1."""
-
-    low: Any
-    high: Any
-    _RANKS = {"low": 0, "high": 0}
-
-    def __init__(self, low: Any = None, high: Any = None, *, name: str | None = None) -> None:
-        if (low is None) != (high is None):
-            raise error(ValueError, "Sigmoid takes both low and high, or neither")
-        low, high = (0.0, 1.0) if low is None else (low, high)
-        super().__init__(name=name, low=low, high=high)
-
-    def _forward(self, x: Any) -> Any:
-        # Measured from the nearer end, no rounding can leave the interval.
-        gap = (self.high - self.low) * expit(minus_size(x))
-        return np.where(x < 0, self.low + gap, self.high - gap)
-
-    def _inverse(self, y: Any) -> Any:
-        return np.log(y - self.low) - np.log(self.high - y)
-
-    def _log_det(self, x: Any) -> Any:
-        return np.log(self.high - self.low) + _log_logistic_slope(x)
-
-
-class Tanh(Bijector):
-    """`y = tanh(x)`, onto the interval from -1 to 1."""
-
-    def __init__(self, *, name: str | None = None) -> None:
-        super().__init__(name=name)
-
-    def _forward(self, x: Any) -> Any:
-        return np.tanh(x)
-
-    def _inverse(self, y: Any) -> Any:
-        return np.arctanh(y)
-
-    def _log_det(self, x: Any) -> Any:
-        return math.log(4) + _log_logistic_slope(2 * x)
-
-
-def _log_logistic_slope(x: Any) -> Any:
-    return minus_size(x) - 2 * np.log1p(np.exp(minus_size(x)))

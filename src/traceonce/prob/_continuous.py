@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class _LocationScale(Distribution):
 
     loc: Any
     scale: Any
-    _DOMAINS = {"loc": REAL, "scale": POSITIVE}
+    _DOMAINS: ClassVar = {"loc": REAL, "scale": POSITIVE}
     _SCIPY_NAME: str
 
     def __init__(self, loc: Any, scale: Any, **options: Unpack[Options]) -> None:
@@ -69,7 +69,7 @@ class HalfNormal(_LocationScale):
 
     loc = 0.0
     support = NONNEGATIVE
-    _DOMAINS = {"scale": POSITIVE}
+    _DOMAINS: ClassVar = {"scale": POSITIVE}
     _SCIPY_NAME = "halfnorm"
 
     def __init__(self, scale: Any, **options: Unpack[Options]) -> None:
@@ -92,7 +92,7 @@ class StudentT(_LocationScale):
     """Student's t with `df` degrees of freedom, shifted and scaled."""
 
     df: Any
-    _DOMAINS = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
+    _DOMAINS: ClassVar = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
 
     def __init__(self, df: Any, loc: Any, scale: Any, **options: Unpack[Options]) -> None:
         Distribution.__init__(self, options, df=df, loc=loc, scale=scale)
@@ -183,7 +183,7 @@ class LogNormal(Distribution):
     loc: Any
     scale: Any
     support = POSITIVE
-    _DOMAINS = {"loc": REAL, "scale": POSITIVE}
+    _DOMAINS: ClassVar = {"loc": REAL, "scale": POSITIVE}
 
     def __init__(self, loc: Any, scale: Any, **options: Unpack[Options]) -> None:
         super().__init__(options, loc=loc, scale=scale)
@@ -212,7 +212,7 @@ class Exponential(Distribution):
 
     rate: Any
     support = NONNEGATIVE
-    _DOMAINS = {"rate": POSITIVE}
+    _DOMAINS: ClassVar = {"rate": POSITIVE}
 
     def __init__(self, rate: Any, **options: Unpack[Options]) -> None:
         super().__init__(options, rate=rate)
@@ -240,7 +240,7 @@ class Gamma(Distribution):
     rate: Any = None
     log_rate: Any = None
     support = NONNEGATIVE
-    _DOMAINS = {"concentration": POSITIVE, "rate": POSITIVE, "log_rate": REAL}
+    _DOMAINS: ClassVar = {"concentration": POSITIVE, "rate": POSITIVE, "log_rate": REAL}
 
     def __init__(
         self, concentration: Any, rate: Any = None, log_rate: Any = None, **options: Unpack[Options]
@@ -286,7 +286,7 @@ class InverseGamma(Distribution):
     concentration: Any
     scale: Any
     support = POSITIVE
-    _DOMAINS = {"concentration": POSITIVE, "scale": POSITIVE}
+    _DOMAINS: ClassVar = {"concentration": POSITIVE, "scale": POSITIVE}
 
     def __init__(self, concentration: Any, scale: Any, **options: Unpack[Options]) -> None:
         super().__init__(options, concentration=concentration, scale=scale)
@@ -318,7 +318,7 @@ class Beta(Distribution):
     concentration1: Any
     concentration0: Any
     support = UNIT
-    _DOMAINS = {"concentration1": POSITIVE, "concentration0": POSITIVE}
+    _DOMAINS: ClassVar = {"concentration1": POSITIVE, "concentration0": POSITIVE}
 
     def __init__(
         self, concentration1: Any, concentration0: Any, **options: Unpack[Options]
@@ -353,7 +353,7 @@ class Uniform(Distribution):
 
     low: Any
     high: Any
-    _DOMAINS = {"low": REAL, "high": REAL}
+    _DOMAINS: ClassVar = {"low": REAL, "high": REAL}
 
     def __init__(self, low: Any = 0.0, high: Any = 1.0, **options: Unpack[Options]) -> None:
         super().__init__(options, low=low, high=high)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Bernoulli(_Trials):
     """1 with probability `probs`, and else 0. Give either `probs` or the log odds."""
 
     support = Integers(0.0, 1.0)
-    _DOMAINS = {"logits": REAL, "probs": UNIT}
+    _DOMAINS: ClassVar = {"logits": REAL, "probs": UNIT}
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class Binomial(_Trials):
     """The successes in `total_count` trials. Give either `probs` or the log odds."""
 
     total_count: Any
-    _DOMAINS = {"total_count": COUNTS, "logits": REAL, "probs": UNIT}
+    _DOMAINS: ClassVar = {"total_count": COUNTS, "logits": REAL, "probs": UNIT}
 
     def __init__(
         self, total_count: Any, logits: Any = None, probs: Any = None, **options: Unpack[Options]
@@ -139,7 +139,7 @@ class NegativeBinomial(_Trials):
     """
 
     total_count: Any
-    _DOMAINS = {"total_count": POSITIVE, "logits": REAL, "probs": UNIT}
+    _DOMAINS: ClassVar = {"total_count": POSITIVE, "logits": REAL, "probs": UNIT}
 
     def __init__(
         self, total_count: Any, logits: Any = None, probs: Any = None, **options: Unpack[Options]
@@ -152,8 +152,8 @@ class NegativeBinomial(_Trials):
         return [*super()._flaws(of_draws=of_draws), *endless]
 
     def _terms(self, x: Any) -> Terms:
-        orders = -np.log(self.total_count + x) - betaln(self.total_count, x + 1)
-        return self._log_chance(x, self.total_count), orders
+        chance = self._log_chance(x, self.total_count)
+        return chance + _log_rising(self.total_count, x), -gammaln(x + 1)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         rates = rng.standard_gamma(self.total_count, shape) * (self._success / self._failure)
@@ -169,12 +169,20 @@ class NegativeBinomial(_Trials):
         return self._mean() / self._failure
 
 
+def _log_rising(start: Any, count: Any) -> Any:
+    """`gammaln(start + count) - gammaln(start)`, by Stirling's series where those would cancel."""
+    end = start + count
+    series = (start - 0.5) * np.log1p(count * (1 / start)) + count * (np.log(end) - 1)
+    is_far = start > np.finfo(start.dtype).eps ** -0.2
+    return np.where(is_far, series - count / (12 * start * end), gammaln(end) - gammaln(start))
+
+
 class Poisson(_Counts):
     """The Poisson distribution with mean `rate`. Give either `rate` or `log_rate`."""
 
     rate: Any = None
     log_rate: Any = None
-    _DOMAINS = {"rate": NONNEGATIVE, "log_rate": REAL}
+    _DOMAINS: ClassVar = {"rate": NONNEGATIVE, "log_rate": REAL}
 
     def __init__(self, rate: Any = None, log_rate: Any = None, **options: Unpack[Options]) -> None:
         super().__init__(options, **one_of("Poisson", rate=rate, log_rate=log_rate))
@@ -200,7 +208,7 @@ class Categorical(_Counts):
 
     logits: Any = None
     probs: Any = None
-    _DOMAINS = {"logits": Arrays(REAL, 1), "probs": Arrays(NONNEGATIVE, 1)}
+    _DOMAINS: ClassVar = {"logits": Arrays(REAL, 1), "probs": Arrays(NONNEGATIVE, 1)}
 
     def __init__(
         self,

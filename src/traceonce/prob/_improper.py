@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -95,7 +95,7 @@ class Deterministic(Distribution):
     loc: Any
     atol: Any = None
     rtol: Any = None
-    _DOMAINS = {"loc": REAL, "atol": REAL, "rtol": REAL}
+    _DOMAINS: ClassVar = {"loc": REAL, "atol": REAL, "rtol": REAL}
 
     def __init__(
         self,

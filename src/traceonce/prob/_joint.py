@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -150,13 +150,13 @@ class JointDistribution:
         return None
 
     def _checked(self) -> JointDistribution:
-        """Pins are checked as soon as the model can run. It happens once, so nothing is compiled."""
+        """Pins are checked as soon as the model can run: once, and so without compiling."""
         if self._pins and self._lacks_data(inspect.Signature.bind) is None:
             staged(_check_pins, self, jit_compile=False)
         return self
 
     @property
-    def _family(self) -> Hashable:
+    def _family(self) -> object:
         model = self._model
         parts = [model] if callable(model) else model.values() if type(model) is dict else model
         return tuple(getattr(each, "__code__", type(each)) for each in parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -21,7 +22,7 @@ from traceonce._tracing.tracer import Tracer, holds_tracer, kind_of, node_of, wr
 Shape = tuple[Any, ...]
 """A size is an int, or a traced int."""
 
-gammaln, betaln, digamma = map(on_arrays, (gamma.gammaln, gamma.betaln, gamma.digamma))
+gammaln, betaln = on_arrays(gamma.gammaln), on_arrays(gamma.betaln)
 expit, log_expit = on_arrays(logarithmic.expit), on_arrays(logarithmic.log_expit)
 xlogy, xlog1py = on_arrays(logarithmic.xlogy), on_arrays(logarithmic.xlog1py)
 
@@ -76,10 +77,11 @@ def last_axes(count: int) -> tuple[int, ...]:
 
 def sum_last(term: Any, shape: Shape, count: int) -> Any:
     """The sum over the last axes of a term, once it has been broadcast against `shape`."""
-    if not count:
-        return term
-    whole = broadcast_shapes(np.shape(term), split(shape, count)[1])
-    return np.broadcast_to(term, whole).sum(axis=last_axes(count))
+    repeats, sizes = split(split(shape, count)[1], np.ndim(term))
+    if sizes:
+        whole = broadcast_shapes(term.shape, sizes)
+        term = np.broadcast_to(term, whole).sum(axis=last_axes(len(sizes)))
+    return term * math.prod(repeats) if repeats else term
 
 
 def any_last(mask: Any, count: int) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Dirichlet(Distribution):
 
     concentration: Any
     support = Simplex()
-    _DOMAINS = {"concentration": Arrays(POSITIVE, 1)}
+    _DOMAINS: ClassVar = {"concentration": Arrays(POSITIVE, 1)}
 
     def __init__(self, concentration: Any, **options: Unpack[Options]) -> None:
         super().__init__(options, concentration=concentration)
@@ -69,7 +69,7 @@ def identity(size: Any) -> Any:
 
 
 class MultivariateNormalTriL(Distribution):
-    """The normal with mean `loc` and covariance `L @ L.T`, for the lower triangle `L` of `scale_tril`.
+    """The normal with mean `loc` and covariance `L @ L.T`, where `L = np.tril(scale_tril)`.
 
     Without `loc` the mean is zero, and without `scale_tril` the covariance is the identity.
     """
@@ -77,7 +77,7 @@ class MultivariateNormalTriL(Distribution):
     loc: Any = None
     scale_tril: Any = None
     support = Arrays(REAL, 1)
-    _DOMAINS = {"loc": Arrays(REAL, 1), "scale_tril": Arrays(REAL, 2)}
+    _DOMAINS: ClassVar = {"loc": Arrays(REAL, 1), "scale_tril": Arrays(REAL, 2)}
 
     def __init__(self, loc: Any = None, scale_tril: Any = None, **options: Unpack[Options]) -> None:
         if loc is None and scale_tril is None:
@@ -137,7 +137,7 @@ class CholeskyLKJ(Distribution):
 
     concentration: Any
     support = CorrelationFactors()
-    _DOMAINS = {"concentration": POSITIVE}
+    _DOMAINS: ClassVar = {"concentration": POSITIVE}
 
     def __init__(self, dimension: int, concentration: Any, **options: Unpack[Options]) -> None:
         self.dimension = operator.index(dimension)

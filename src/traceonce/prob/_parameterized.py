@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -108,7 +108,8 @@ class Parameterized:
         raise NotImplementedError
 
     @property
-    def _family(self) -> Hashable:
+    def _family(self) -> object:
+        """Equal for those that are likely to share traces."""
         return type(self)
 
     @property

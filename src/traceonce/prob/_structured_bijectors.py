@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class _OfVectors(Bijector):
 
 
 class Ascending(_OfVectors):
-    """Onto increasing vectors: the first entry is kept, and the others are the logs of the steps."""
+    """Onto increasing vectors: the first entry is kept, and the rest are logs of the steps."""
 
     def _forward(self, x: Any) -> Any:
         return np.cumsum(np.concatenate([x[..., :1], np.exp(x[..., 1:])], axis=-1), axis=-1)
@@ -176,7 +176,7 @@ class ScaleMatvecTriL(_OfVectors):
     """`y = scale_tril @ x`. What lies above the diagonal is ignored."""
 
     scale_tril: Any
-    _RANKS = {"scale_tril": 2}
+    _RANKS: ClassVar = {"scale_tril": 2}
     _is_affine = True
 
     def __init__(self, scale_tril: Any, *, name: str | None = None) -> None:
