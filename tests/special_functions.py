@@ -8,16 +8,6 @@ import scipy.special
 from mpmath import mp
 
 
-def hooked(function):
-    """What source conversion does for a function that does not dispatch."""
-    from traceonce._numpy import registry
-    from traceonce._tracing.tracer import holds_tracer
-
-    return lambda *a, **k: (
-        registry.call(function, a, k) if holds_tracer([a, *k.values()]) else function(*a, **k)
-    )
-
-
 class Row(NamedTuple):
     name: str
     arguments: Callable

@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 from derivatives import check_derivatives
 from oracle import agree, agree_on
-from scipy.spatial import distance
-from special_functions import hooked
-
-cdist, pdist, squareform = map(hooked, (distance.cdist, distance.pdist, distance.squareform))
+from scipy.spatial.distance import cdist, pdist, squareform
 
 RNG = np.random.default_rng(0)
 A, B = (RNG.integers(0, 4, (rows, 3)) + np.array([0, 0, 0.5]) for rows in (6, 4))
@@ -70,9 +67,11 @@ def test_calls(name):
 
 
 def test_compiled_for_every_size():
-    calls = [(A, B), (A[:1], B[:0]), (A[:2, :1], B[:, :1])]
+    calls = [(A, B), (A[:0], B), (A[:1], B[:0]), (A[:2, :1], B[:, :1])]
     agree_on(lambda a, b: (cdist(a, b), squareform(pdist(a))), calls, open_sizes=True)
 
 
 def test_a_zero_distance_has_no_slope():
-    check_derivatives(lambda x: cdist(x, x).sum(), RNG.normal(size=(3, 2)), modes=("reverse",))
+    check_derivatives(
+        lambda x: cdist(x, x).sum() * pdist(x), RNG.normal(size=(3, 2)), modes=("reverse",)
+    )

@@ -10,7 +10,8 @@ import scipy.special as sp
 from derivatives import check_derivatives
 from mpmath import mp
 from oracle import agree, agree_on, assert_same
-from special_functions import ROWS, hooked
+from scipy.special import comb, logsumexp, softmax
+from special_functions import ROWS
 
 import traceonce as to
 from traceonce._special.function import DEFINITIONS
@@ -48,7 +49,7 @@ SCIPY_FAILS = {
     **dict.fromkeys(("j0", "j1", "y0", "y1"), lambda x: abs(x) > 100),
     **dict.fromkeys(("gammaincinv", "gammainccinv", "chdtri"), lambda a, p: a == 0),
     **dict.fromkeys(("pdtr", "pdtrc", "pseudo_huber"), lambda first, x: np.isnan(first)),
-    "beta": lambda a, b: (a <= 0) & (b < 0) & (a % 1 == 0) & (b % 1 == 0),
+    "beta": lambda a, b: (a <= 0) & (b < 0) & (a == a.round()) & (b == b.round()),
     "stdtrit": lambda df, p: p == 0,
 }
 NO_INFINITE_LAST = ("binom", "poch", "boxcox", "boxcox1p")
@@ -95,22 +96,21 @@ def test_edges_are_scipys(name, evaluate):
     "row", [row for row in ROWS if not is_costly(row.name)], ids=lambda row: row.name
 )
 def test_ranges_against_scipy(row):
-    arguments = row.sample(100)
-    got = by_formula(lambda *xs: hooked(row.function)(*xs), *arguments)
+    function, arguments = row.function, row.sample(100)
+    got = by_formula(lambda *xs: function(*xs), *arguments)
     assert np.quantile(row.errors(got, row.function(*arguments)), 0.6) < row.bound
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_compiled_against_mpmath(row):
-    arguments = row.sample(500)
-    got = to.function(lambda *xs: hooked(row.function)(*xs))(*arguments)
+    function, arguments = row.function, row.sample(500)
+    got = compiled(lambda *xs: function(*xs), *arguments)
     assert row.errors(got, row.reference(arguments)).max() < row.bound
 
 
 X = np.array([[0.3, 2.5, 7.0], [1.0, 0.01, 30.0]])
 FAR = np.array([[-np.inf, -np.inf], [1e4, 1e4], [np.inf, 0], [0, -50], [np.nan, 1]])
-logsumexp, softmax, comb = map(hooked, (sp.logsumexp, sp.softmax, sp.comb))
 
 CALLS = {
     "dtypes": (lambda x: [sp.gammaln(x.astype(t)) for t in "efdbhi?"], X + 1),
@@ -135,31 +135,31 @@ CALLS = {
         ),
         X,
     ),
-    "softmax": (lambda x: (softmax(x), softmax(x, 1), hooked(sp.log_softmax)(x, 0)), X.astype("f")),
+    "softmax": (lambda x: (softmax(x), softmax(x, 1), sp.log_softmax(x, 0)), X.astype("f")),
     "softmax far": (
-        lambda x: (softmax(x, 1), hooked(sp.log_softmax)(x, 1), hooked(sp.softplus)(x)),
+        lambda x: (softmax(x, 1), sp.log_softmax(x, 1), sp.softplus(x)),
         FAR,
     ),
     "counting": (
         lambda n: (
             comb(n[:, None], n),
             comb(n[1:, None], n[1:], repetition=True),
-            hooked(sp.perm)(n[:, None], n),
-            hooked(sp.factorial)(n),
-            hooked(sp.factorial)(n[3]),
+            sp.perm(n[:, None], n),
+            sp.factorial(n),
+            sp.factorial(n[3]),
         ),
         np.array([-1, 0, 1, 7, 40, 171]),
     ),
     "polygamma": (
-        lambda x: [hooked(sp.polygamma)(n, x) for n in (0, 1, 2, np.array([[3], [0]]))],
+        lambda x: [sp.polygamma(n, x) for n in (0, 1, 2, np.array([[3], [0]]))],
         X - 2,
     ),
     "zeta": (
-        lambda x: (hooked(sp.zeta)(x), hooked(sp.zeta)(x, 2.5), hooked(sp.zeta)(3, x)),
+        lambda x: (sp.zeta(x), sp.zeta(x, 2.5), sp.zeta(3, x)),
         np.array([-2, -0.5, 0, 0.5, 1, 3]),
     ),
-    "multigammaln": (lambda x: hooked(sp.multigammaln)(x + 1, 3), X),
-    "multigammaln too small": (lambda x: hooked(sp.multigammaln)(x, 3), X),
+    "multigammaln": (lambda x: sp.multigammaln(x + 1, 3), X),
+    "multigammaln too small": (lambda x: sp.multigammaln(x, 3), X),
     "i0": (lambda x: (np.i0(x), np.i0(x[0, 0]), np.i0(x.astype(int))), X),
 }
 
@@ -184,7 +184,7 @@ def test_loops_compiled_for_every_size():
 @pytest.mark.parametrize("function", [math.gamma, math.lgamma, math.erfc])
 def test_math(function):
     calls = [(x,) for x in (3.5, 6, -0.5, 0.0, -2.0, 1e308, math.inf, -math.inf)]
-    agree_on(lambda x: hooked(function)(x), calls, modes=["interpreted"])
+    agree_on(lambda x: function(x), calls, modes=["interpreted"])
 
 
 def test_whole_results_are_exact():

@@ -5,7 +5,6 @@ import pytest
 from derivatives import check_derivatives
 from oracle import agree, agree_on, assert_same
 from scipy import stats
-from special_functions import hooked
 
 import traceonce as to
 
@@ -40,9 +39,7 @@ def check(name, **options):
 
     def everything(x, q, *shapes):
         return {
-            method: hooked(getattr(law, method))(
-                q if method in ("ppf", "isf") else x, *shapes, **placed
-            )
+            method: getattr(law, method)(q if method in ("ppf", "isf") else x, *shapes, **placed)
             for method in methods_of(name)
         }
 
@@ -79,19 +76,19 @@ PRIOR, COUNTS = stats.gamma(2.0, scale=3), stats.poisson(4)
 MEAN, COV = np.array([1.0, -1.0]), np.array([[2.0, 0.5], [0.5, 1.0]])
 CLOUD = stats.multivariate_normal(MEAN, COV)
 X = np.array([[0.5, 2.0], [3.0, 0.25], [1.0, 1.0]])
-logpdf = hooked(stats.multivariate_normal.logpdf)
+logpdf = stats.multivariate_normal.logpdf
 
 CALLS = {
     "frozen outside": lambda x: (
-        hooked(PRIOR.logpdf)(x),
-        hooked(PRIOR.cdf)(x=x),
-        hooked(COUNTS.pmf)(x),
+        PRIOR.logpdf(x),
+        PRIOR.cdf(x=x),
+        COUNTS.pmf(x),
     ),
-    "frozen inside": lambda x: hooked(stats.t)(3, x[0], scale=x[1]).logpdf(x),
-    "types": lambda x: (hooked(stats.norm.pdf)(x[0, 0]), hooked(stats.norm.cdf)(x.astype("f"))),
-    "keywords": lambda x: hooked(stats.binom.pmf)(k=x, n=4, p=0.5),
-    "bad scale": lambda x: hooked(stats.norm.logpdf)(1, 0, x - 1),
-    "missing shape": lambda x: hooked(stats.gamma.pdf)(x),
+    "frozen inside": lambda x: stats.t(3, x[0], scale=x[1]).logpdf(x),
+    "types": lambda x: (stats.norm.pdf(x[0, 0]), stats.norm.cdf(x.astype("f"))),
+    "keywords": lambda x: stats.binom.pmf(k=x, n=4, p=0.5),
+    "bad scale": lambda x: stats.norm.logpdf(1, 0, x - 1),
+    "missing shape": lambda x: stats.gamma.pdf(x),
     "multivariate": lambda x: (
         logpdf(x, MEAN, COV),
         logpdf(x[0], x[1], x[2]),
@@ -99,8 +96,8 @@ CALLS = {
     ),
     "univariate": lambda x: (logpdf(x[0], 1, 2), logpdf(x[0, 0])),
     "multivariate frozen": lambda x: (
-        hooked(CLOUD.pdf)(x),
-        hooked(stats.multivariate_normal)(x[0], 2).pdf(x),
+        CLOUD.pdf(x),
+        stats.multivariate_normal(x[0], 2).pdf(x),
     ),
     "singular": lambda x: logpdf(x, MEAN, np.ones((2, 2))),
 }
@@ -113,21 +110,21 @@ def test_calls(name):
 
 def test_a_likelihood_compiled_for_every_size():
     def likelihood(x, scale):
-        return hooked(stats.t.logpdf)(x, 4, scale=scale).sum() + logpdf(x, MEAN, COV).sum()
+        return stats.t.logpdf(x, 4, scale=scale).sum() + logpdf(x, MEAN, COV).sum()
 
     agree_on(likelihood, [(X, X[0]), (X[:2], X[1])], open_sizes=True)
 
 
 def test_derivatives():
     def likelihood(x, a):
-        terms = hooked(stats.gamma.logpdf)(x, a, scale=a) + hooked(stats.norm.logcdf)(x, a)
-        return terms.sum() + hooked(stats.binom.logpmf)(np.arange(4), 3, a / 4).sum()
+        terms = stats.gamma.logpdf(x, a, scale=a) + stats.norm.logcdf(x, a)
+        return terms.sum() + stats.binom.logpmf(np.arange(4), 3, a / 4).sum()
 
     check_derivatives(likelihood, X, np.float64(1.5), modes=("reverse",))
 
 
 def test_a_point_outside_the_support_has_no_slope():
-    slope = to.grad(lambda a: hooked(stats.gamma.pdf)(np.array([-1.0, 1.0]), a).sum())
+    slope = to.grad(lambda a: stats.gamma.pdf(np.array([-1.0, 1.0]), a).sum())
     assert_same(to.function(slope, jit_compile=False)(np.float64(1)), np.euler_gamma / np.exp(1))
 
 
@@ -138,4 +135,4 @@ def test_a_subclass_is_not_taken_for_its_namesake():
 
     frozen = Shifted(name="norm")()
     with pytest.raises(to.TraceError, match="Shifted"):
-        to.function(lambda x: hooked(frozen.pdf)(x))(X)
+        to.function(lambda x: frozen.pdf(x))(X)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from traceonce._numpy import registry
-from traceonce._numpy.composing import checked, conformed, counting, most
+from traceonce._numpy.composing import checked, conformed, counting, filled, most
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.scipy.special import on_arrays, real, wide
-from traceonce._numpy.values import deliver, error
+from traceonce._numpy.values import deliver, error, new_array, size_of
+from traceonce._ops.shaping import UpdateSlice
 from traceonce._special.logarithmic import rel_entr
 from traceonce._tracing.calls import call_user
-from traceonce._tracing.control.sweep import Rows, map_rows
+from traceonce._tracing.control.sweep import Rows, map_rows, scan
 from traceonce._tracing.tracer import node_of
 
 
@@ -145,7 +146,17 @@ def _cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **op
 
 
 def _above_diagonal(square: Any) -> Any:
-    return square[registry.call(np.triu_indices, (square.shape[0], 1), {})]
+    """Whole rows are copied, last first, so that each covers the unwanted start of the next."""
+    count = square.shape[0]
+
+    def place(packed: Any, row: tuple[Any, Any]) -> tuple[Any, None]:
+        number, values = row
+        start = size_of(number * (2 * count - number - 3) >> 1)
+        return new_array(UpdateSlice((start,), (1,))(node_of(packed), node_of(values))), None
+
+    blank = filled(most(count * (count - 1) // 2, 0) + 1, 0, square.dtype)
+    rows = Rows((counting(count), square), "rows")
+    return scan(place, blank, rows, "packed", reverse=True)[0][1:].copy()
 
 
 @implements("scipy.spatial.distance.pdist")
