@@ -33,8 +33,8 @@ from traceonce._errors import (
     SaveError,
     TraceError,
 )
-from traceonce._numpy.supported import supported
 from traceonce._loading import load
+from traceonce._numpy.supported import supported
 from traceonce._runtime.threads import get_num_threads, set_num_threads
 from traceonce._saving.files import save
 from traceonce._state.module import Module
@@ -87,9 +87,12 @@ __all__ = [
 ]
 
 _LIBRARIES = (
+    "data",
+    "lookup",
     "nn",
     "prob",
     "random",
+    "strings",
 )
 """Subpackages that are imported on first use, which keeps `import traceonce` fast."""
 

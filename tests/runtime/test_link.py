@@ -67,7 +67,8 @@ def test_bad_text_is_an_error(text):
 
 def test_the_support_module_compiles_for_arm():
     target = Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",))
-    object_code = link.compile_object(str(support.generate(target)), target, level=0)
+    support.generate(module := Module(target))
+    object_code = link.compile_object(str(module), target, level=0)
     assert int.from_bytes(object_code[18:20], "little") == 183  # ELF's number for AArch64.
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from traceonce._api.leaves import Sizes, accept, cast, matches, pattern_of, show
 from traceonce._api.specs import TensorSpec
+from traceonce._api.strings import is_string_list
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import ArgumentError, TraceError
 from traceonce._graph.types import Array
@@ -41,15 +43,30 @@ def declared_by(trace: FunctionTrace) -> dict[str, Declaration]:
     }
 
 
+def string_lists(values: Values, declared: Declared) -> dict[str, list[Any]]:
+    """Those among the arguments that nothing is declared for, by name."""
+    found = {}
+    for name in values.keys() - declared.keys():
+        with contextlib.suppress(RecursionError, ValueError):  # `Flat` reports these.
+            leaves, structure = nests.flatten(values[name], is_string_list)
+            found |= {
+                k: x for k, x in zip(structure.paths(name), leaves, strict=True) if type(x) is list
+            }
+    return found
+
+
 def leaf_names(structure: Structure) -> list[str]:
     pairs = zip(structure.keys, structure.children, strict=True)
     return [path for name, child in pairs for path in child.paths(name)]
 
 
 class Flat:
-    """The leaves of a call as they were given, each with its declared pattern or None."""
+    """The leaves of a call as they were given, each with its declared pattern or None.
 
-    def __init__(self, values: Values, declared: Declared) -> None:
+    `whole` has the ids of the lists that are leaves.
+    """
+
+    def __init__(self, values: Values, declared: Declared, whole: Container[int] = ()) -> None:
         self.values = values
         self.given: list[Any] = []
         self.declared: list[Pattern | None] = []
@@ -61,7 +78,7 @@ class Flat:
                     self.given += nests.flatten_like(child, value, name)
                     self.declared += [None if isinstance(p, Outer) else p for p in patterns]
                 else:
-                    leaves, child = nests.flatten(value)
+                    leaves, child = nests.flatten(value, lambda part: id(part) in whole)
                     self.given += leaves
                     self.declared += [None] * len(leaves)
             except RecursionError:
@@ -82,8 +99,15 @@ class Flat:
 class Call(Flat):
     """A call whose leaves are in the forms that traces take. Raises if they are not as declared."""
 
-    def __init__(self, values: Values, declared: Declared, *, converts: bool = True) -> None:
-        super().__init__(values, declared)
+    def __init__(
+        self,
+        values: Values,
+        declared: Declared,
+        whole: Container[int] = (),
+        *,
+        converts: bool = True,
+    ) -> None:
+        super().__init__(values, declared, whole)
         self.leaves: list[Any] = []
         sizes = Sizes()
         for given, pattern, name in zip(self.given, self.declared, self.names, strict=True):

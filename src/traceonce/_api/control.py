@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._api.strings import is_string_list
 from traceonce._api.transient import run_staged
 from traceonce._graph.sizes import Size
+from traceonce._graph.strings import as_strings
 from traceonce._graph.types import INT64
 from traceonce._ops.elementwise import convert
 from traceonce._tracing.calls import call_user
@@ -18,6 +20,7 @@ from traceonce._tracing.control.branch import branch
 from traceonce._tracing.control.loop import loop
 from traceonce._tracing.control.stage import as_extent
 from traceonce._tracing.control.values import truth
+from traceonce._tracing.holders import Stacked
 from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import Kind, holds_tracer, node_of, refusal, wrap
@@ -138,9 +141,11 @@ def expect_callable(**functions: Any) -> None:
 
 
 def as_arrays(nest: Any) -> Any:
-    """Lists and ranges of numbers become arrays. As nests of scalars they would have no rows."""
+    """Lists of numbers or strings, and ranges, become arrays. As nests they would have no rows."""
 
     def is_numbers(part: Any) -> bool:
+        if isinstance(part, Stacked) or is_string_list(part):
+            return True
         if type(part) is not list:
             return type(part) is range
         return all(
@@ -149,6 +154,12 @@ def as_arrays(nest: Any) -> Any:
         )
 
     def as_array(numbers: Any) -> Any:
+        if is_string_list(numbers):
+            return np.fromiter(numbers, object, len(numbers))
+        if not holds_tracer(numbers) and any(
+            map(is_string_list, flatten(numbers, is_string_list)[0])
+        ):
+            return as_strings(numbers)
         return wrap(node_of(numbers), Kind.ARRAY) if holds_tracer(numbers) else np.array(numbers)
 
     leaves, structure = flatten(nest, is_numbers)

@@ -17,7 +17,9 @@ import numpy as np
 
 from traceonce._api.arguments import check_apart, check_writes, leaf_names
 from traceonce._api.programs import Runnable, ValueGuard
+from traceonce._api.strings import is_string_list, with_width
 from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
+from traceonce._graph.strings import holds_strings, is_string
 from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._state.history import DETOURS
 from traceonce._tracing import nests
@@ -208,6 +210,9 @@ class _Attempt:
             else:
                 self._require(f"{variable} is {value} or {name(same_value)}({variable}, {value})")
             return
+        if pattern.dtype.hasobject:
+            self._match_strings(variable, pattern, label)
+            return
         dtype = name(pattern.dtype)
         if pattern.kind is Kind.ARRAY:
             self._arrays[variable] = label
@@ -233,17 +238,33 @@ class _Attempt:
                 tests.append(f"type({variable}) is int and {-(2**63)} <= {variable} < {2**63}")
         self._require(" or ".join(tests) or "False")
 
+    def _match_strings(self, variable: str, pattern: Data, label: str) -> None:
+        if pattern.is_list:
+            self._require(f"{self._name(is_string_list)}({variable})")
+            self._match_sizes(pattern, [f"len({variable})"])
+        elif pattern.kind is Kind.SCALAR:
+            self._require(f"{self._name(is_string)}({variable})")
+        else:
+            self._arrays[variable] = label
+            self._match_array(variable, pattern)
+
     def _match_array(self, variable: str, pattern: Data) -> None:
         dtype, shape = self._name(pattern.dtype), pattern.shape
         self._require(f"type({variable}) is {self._name(np.ndarray)}")
-        self._require(f"{variable}.dtype is {dtype} or {variable}.dtype == {dtype}")
+        if pattern.dtype.hasobject:
+            self._require(f"{self._name(holds_strings)}({variable})")
+        else:
+            self._require(f"{variable}.dtype is {dtype} or {variable}.dtype == {dtype}")
         if all(isinstance(size, int) for size in shape):
             self._require(f"{variable}.shape == {shape}")
             return
         self._require(f"{variable}.ndim == {len(shape)}")
         axes = [f"{variable}_size{axis}" for axis in range(len(shape))]
         self.source.add(f"{', '.join(axes)}, = {variable}.shape", 2)
-        for size, axis in zip(shape, axes, strict=True):
+        self._match_sizes(pattern, axes)
+
+    def _match_sizes(self, pattern: Data, axes: Sequence[str]) -> None:
+        for size, axis in zip(pattern.shape, axes, strict=True):
             expected = size if isinstance(size, int) else self._sizes.setdefault(size, axis)
             if expected != axis:
                 self._require(f"{axis} == {expected}")
@@ -265,7 +286,11 @@ class _Attempt:
         for variable, pattern in self._deferred:
             self._match_array(variable, pattern)
         add(f"results = program.run({arguments})", 2)
-        results = (f"results[{position}]" for position in range(len(trace.graph.results)))
+        made = [f"results[{position}]" for position in range(len(trace.graph.results))]
+        for position, least, sources in trace.widths:
+            given = "".join(f", {self._data()[at]}" for at in sources)
+            made[position] = f"{name(with_width)}({made[position]}, {name(least)}{given})"
+        results = iter(made)
         outputs = [
             _FORMS[output].format(next(results))
             if isinstance(output, Kind)

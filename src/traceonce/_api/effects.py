@@ -16,7 +16,7 @@ from traceonce._errors import CheckError
 from traceonce._graph.leaves import as_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import BOOL, SIZE, ArrayType, DType
+from traceonce._graph.types import BOOL, SIZE, ArrayType, DType, as_dtype
 from traceonce._ops.elementwise import Require, convert
 from traceonce._ops.host import FORMS, STREAMS, Callback, Print, as_promised
 from traceonce._ops.reductions import reduce
@@ -184,6 +184,6 @@ def _promise(spec: Any) -> tuple[DType, tuple[Any, ...]]:
     """A dtype, and for each axis a size, a name or None."""
     is_dtype = isinstance(spec, type | str | np.dtype)
     shape = () if is_dtype else spec.shape
-    return supported_dtype(spec if is_dtype else spec.dtype), tuple(
+    return supported_dtype(as_dtype(spec if is_dtype else spec.dtype)), tuple(
         as_size(node_of(size)) if isinstance(size, Tracer) else size for size in shape
     )

@@ -14,8 +14,10 @@ from traceonce._api.arguments import Call, leaf_names
 from traceonce._api.following import FollowedCall, GraphCall
 from traceonce._api.leaves import Sizes, as_data, is_in_c_order, matches, pattern_of, show
 from traceonce._api.programs import Program, Runnable, Stateful, ValueGuard
+from traceonce._api.strings import is_string_list
 from traceonce._api.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._errors import TraceError
+from traceonce._graph.strings import holds_strings, is_string
 from traceonce._state.access import Access
 from traceonce._state.history import open_spans
 from traceonce._tracing import reads
@@ -180,6 +182,10 @@ def _change(place: Place, read: reads.Read, value: Any) -> str:
 
 def example_of(leaf: Any) -> Any:
     data = as_data(leaf)
+    if is_string_list(leaf):
+        return [b""] * len(leaf)
+    if isinstance(leaf, np.ndarray) and holds_strings(leaf):
+        return np.broadcast_to(np.array(b"", object), leaf.shape)
     if isinstance(leaf, np.ndarray) and data:
         return np.broadcast_to(data.dtype.type(0), leaf.shape)
-    return leaf if data else None
+    return leaf if data or is_string(leaf) else None

@@ -16,13 +16,14 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from traceonce._api import dispatch
-from traceonce._api.arguments import Call, Declared, Values, declared_by, leaf_names
+from traceonce._api.arguments import Call, Declared, Values, declared_by, leaf_names, string_lists
 from traceonce._api.debugging import functions_run_eagerly, run_body
 from traceonce._api.entries import SURROUNDINGS, Entry, Objection
 from traceonce._api.inlining import TracedCall, kind_of_call
 from traceonce._api.leaves import show
 from traceonce._api.parameters import POSITIONAL, call_with, checked_specs, declare, signature_of
 from traceonce._api.pickling import Packed, find, pack
+from traceonce._api.strings import Lists
 from traceonce._api.traces import FunctionTrace, Pattern, Static
 from traceonce._api.tracing import Tracing, request_for
 from traceonce._conversion.entry import converting
@@ -156,6 +157,7 @@ class Function(Compiled):
         "_instances",
         "_is_bound",
         "_is_debugged",
+        "_lists",
         "_lock",
         "_options",
         "_tracing",
@@ -181,6 +183,7 @@ class Function(Compiled):
             autograph=options.autograph,
         )
         self._instances: dict[int, Function] = {}
+        self._lists = Lists()
         self._inlined: dict[object, tuple[Structure, list[Pattern]]] = {}
         """Its calls from other traces, by which it is saved if it never gets one of its own."""
         self._is_bound, self._is_debugged = is_bound, True
@@ -232,7 +235,7 @@ class Function(Compiled):
                 f"{self._name}.get_concrete_function needs an instance that is still alive, "
                 "and whose class has `__weakref__` among any slots"
             )
-        call = Call(self._bind([*owner, *args], kwargs), self._declared)
+        call = self._call_with_lists(self._bind([*owner, *args], kwargs))
         with self._lock:
             entry = self._for_specs(call) if call.has_specs else self._for_call(call)
         return ConcreteFunction(self, entry, owner)
@@ -305,7 +308,7 @@ class Function(Compiled):
             body = functools.partial(call_with, self.python_function, self._signature)
             return run_body(self.python_function, body, values, self._declared)
         try:
-            call = Call(values, self._declared)
+            call = self._call_with_lists(values)
         except ArgumentError as error:
             raise ArgumentError(f"{self._name}(): {error}") from None
         if call.has_specs:
@@ -325,6 +328,24 @@ class Function(Compiled):
         with self._lock:
             entry = self._for_call(call)
         return entry.trace, entry.arguments(call)
+
+    def _call_with_lists(self, values: Values) -> Call:
+        """The call, with as many of its lists of strings for data as the body allows."""
+        lists, failed = string_lists(values, self._declared), list[frozenset[str]]()
+        if not lists:
+            return Call(values, self._declared)
+        with self._lock:
+            for names in [*self._lists.choices(lists), frozenset[str]()]:
+                call = Call(values, self._declared, {id(lists[name]) for name in names})
+                try:
+                    self._for_specs(call) if call.has_specs else self._for_call(call)
+                    break
+                except Exception:
+                    if not names:
+                        raise
+                    failed.append(names)
+            self._lists.refused.update(failed)
+        return call
 
     def _for_call(self, call: Call) -> Entry:
         objections = {}

@@ -23,7 +23,16 @@ from traceonce._tracing import nests
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.reads import same_value
 from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, kind_of, node_of, storage_of, wrap
+from traceonce._tracing.tracer import (
+    Kind,
+    Tracer,
+    holds_tracer,
+    kind_of,
+    node_of,
+    storage_of,
+    whole_node_of,
+    wrap,
+)
 
 
 class TracedCall(Flat):
@@ -48,9 +57,9 @@ class TracedCall(Flat):
         else:
             leaf = accept(leaf, name)
             leaf = cast(leaf, pattern, name) if self._converts else leaf
-            if not isinstance(leaf, np.ndarray | np.generic | int | float | complex):
+            if not isinstance(leaf, np.ndarray | np.generic | int | float | complex | bytes | str):
                 raise self._refusal(leaf, pattern, name)
-        node, kind = node_of(leaf), kind_of(leaf)
+        node, kind = whole_node_of(leaf), kind_of(leaf)
         if self._converts:
             fits = may_cast(node.dtype, pattern.dtype, is_python=kind is Kind.PYTHON)
         else:

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from traceonce._api.specs import TensorSpec
+from traceonce._api.strings import is_string_list
 from traceonce._api.traces import Data, Outer, Pattern, Static
 from traceonce._errors import ArgumentError, TraceError
-from traceonce._graph.types import DTYPES, INT64, Array, DType, is_inexact
+from traceonce._graph.strings import as_strings, holds_strings, is_string
+from traceonce._graph.types import (
+    DTYPES,
+    ELEMENTS,
+    INT64,
+    STRING,
+    Array,
+    DType,
+    dtype_name,
+    is_inexact,
+)
 from traceonce._tracing.holders import Holder
 from traceonce._tracing.reads import brief, hold, is_atom, same_value
 from traceonce._tracing.tracer import PYTHON_DTYPES, Kind, Tracer
@@ -38,10 +50,10 @@ def accept(leaf: Any, name: str) -> Any:
             leaf = np.from_dlpack(leaf)
         else:
             return leaf
-    if leaf.dtype in _SUPPORTED:
+    if leaf.dtype in _SUPPORTED or holds_strings(leaf):
         return leaf
     if leaf.dtype.name not in DTYPES:
-        raise ArgumentError(f"{name} has dtype {leaf.dtype}, not one of {', '.join(DTYPES)}")
+        raise ArgumentError(f"{name} has dtype {leaf.dtype}, not one of {', '.join(ELEMENTS)}")
     return leaf.astype(DTYPES[leaf.dtype.name])
 
 
@@ -68,14 +80,23 @@ def as_data(value: Any) -> Data | None:
     return None
 
 
+def _as_argument(leaf: Any) -> Data | None:
+    """Strings are data as arguments. Anywhere else, the body may well use them as Python's."""
+    if type(leaf) is np.ndarray and holds_strings(leaf):
+        return Data(Kind.ARRAY, STRING, leaf.shape)
+    if is_string_list(leaf):
+        return Data(Kind.ARRAY, STRING, (len(leaf),), is_list=True)
+    return as_data(leaf)
+
+
 def pattern_of(leaf: Any, name: str) -> Pattern:
     """The narrowest pattern for an accepted leaf, or the one that a spec describes."""
     if isinstance(leaf, TensorSpec):
         sizes = enumerate(leaf.shape)
         shape = tuple(size_name(name, axis) if size is None else size for axis, size in sizes)
         return Data(Kind.ARRAY if shape else Kind.SCALAR, leaf.dtype, shape)
-    if type(leaf) is not int and (data := as_data(leaf)):
-        return data
+    if type(leaf) is not int and (data := _as_argument(leaf)):
+        return replace(data, shape=(size_name(name, 0),)) if data.is_list else data
     return Static(leaf) if is_atom(leaf) else Outer(brief(leaf), hold(leaf))
 
 
@@ -85,9 +106,9 @@ def size_name(name: str, axis: int) -> str:
 
 def show(pattern: Pattern) -> str:
     """A pattern, with None for the sizes that the user did not name."""
-    if isinstance(pattern, Data) and pattern.kind is Kind.ARRAY:
+    if isinstance(pattern, Data) and pattern.kind is Kind.ARRAY and not pattern.is_list:
         sizes = ("None" if ".shape[" in str(size) else str(size) for size in pattern.shape)
-        return f"{pattern.dtype}[{', '.join(sizes)}]"
+        return f"{dtype_name(pattern.dtype)}[{', '.join(sizes)}]"
     return str(pattern)
 
 
@@ -121,8 +142,8 @@ def matches(leaf: Any, pattern: Pattern, sizes: Sizes, name: str) -> bool:
         return same_value(leaf, pattern.value)
     if isinstance(pattern, Outer):
         return isinstance(pattern_of(leaf, name), Outer)
-    own = as_data(leaf)
-    if own is None or (own.kind, own.dtype) != (pattern.kind, pattern.dtype):
+    own = Data(Kind.SCALAR, STRING) if is_string(leaf) else _as_argument(leaf)
+    if own is None or replace(own, shape=pattern.shape) != pattern:
         return False
     same_rank = len(own.shape) == len(pattern.shape)
     return same_rank and own.shape == sizes.expected(pattern, own.shape, name)
@@ -138,6 +159,8 @@ def may_cast(source: DType, target: DType, *, is_python: bool) -> bool:
 
 def cast(leaf: Any, pattern: Data, name: str) -> Any:
     """The leaf in the pattern's dtype and kind if a signature may convert it, or else as it is."""
+    if pattern.dtype.hasobject:
+        return leaf if pattern.is_list else _cast_strings(leaf, pattern, name)
     is_python = type(leaf) in (bool, int, float, complex, list, tuple, range)
     if not (is_python or isinstance(leaf, np.ndarray | np.generic)):
         return leaf
@@ -157,6 +180,19 @@ def cast(leaf: Any, pattern: Data, name: str) -> Any:
     return converted.item() if pattern.kind is Kind.PYTHON else converted[()]
 
 
+def _cast_strings(leaf: Any, pattern: Data, name: str) -> Any:
+    if type(leaf) in (list, tuple):
+        try:
+            return as_strings(leaf)
+        except TraceError:
+            message = (
+                f"{name} is ragged or holds more than strings, but {show(pattern)} was expected"
+            )
+            raise ArgumentError(message) from None
+    is_one = type(leaf) is np.ndarray and not leaf.ndim and pattern.kind is Kind.SCALAR
+    return leaf[()] if is_one else leaf
+
+
 class History:
     """Which sizes and ints of a function's arguments have changed from one trace to another."""
 
@@ -167,7 +203,7 @@ class History:
         """The pattern with those left open."""
         if isinstance(pattern, Static) and (data := as_data(pattern.value)):
             return data if self._has_changed((name,), pattern.value) else pattern
-        if not isinstance(pattern, Data):
+        if not isinstance(pattern, Data) or pattern.is_list:
             return pattern
         key = (name, pattern.dtype, len(pattern.shape))
         shape = tuple(

@@ -12,6 +12,7 @@ import numpy as np
 from traceonce._api.control import as_arrays, expect_callable
 from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
+from traceonce._graph.types import as_dtype
 from traceonce._tracing.calls import call_user
 from traceonce._tracing.control.sweep import Rows, map_rows
 from traceonce._tracing.nests import children_of, flatten, flatten_like, unflatten
@@ -77,7 +78,7 @@ def _as_declared(stacked: Any, signature: Any) -> Any:
 
 def _cast(array: Any, spec: Any, name: str) -> Any:
     is_dtype = isinstance(spec, type | str | np.dtype)
-    dtype, row = np.dtype(spec if is_dtype else spec.dtype), array.shape[1:]
+    dtype, row = as_dtype(spec if is_dtype else spec.dtype), array.shape[1:]
     if not is_dtype:
         known = [(a, b) for a, b in zip(row, spec.shape, strict=False) if type(b) is int]
         if len(row) != len(spec.shape) or any(bool(a != b) for a, b in known):

@@ -84,7 +84,8 @@ def _request_again(
 
 
 def _is_served(request: Request, entries: list[Entry]) -> bool:
-    call = Call(nests.unflatten(request.structure, request.examples), {})
+    whole = set(map(id, request.examples))
+    call = Call(nests.unflatten(request.structure, request.examples), {}, whole)
     if any(each is UNKNOWN for each in request.examples):
         return any(entry.serves_specs(call, request.patterns) for entry in entries)
     is_data = [isinstance(each, Data) for each in request.patterns]
@@ -125,11 +126,13 @@ def _opened(pattern: Pattern, name: str, axes: slice) -> Pattern:
         return pattern
     shape = list(pattern.shape)
     shape[axes] = [size_name(name, axis) for axis in range(len(shape))[axes]]
-    return Data(pattern.kind, pattern.dtype, tuple(shape))
+    return dataclasses.replace(pattern, shape=tuple(shape))
 
 
 def _closed(trace: FunctionTrace) -> FunctionTrace:
     def fixed(leaf: Any) -> Any:
+        if isinstance(leaf, Data):  # A list of strings is converted to an array.
+            return dataclasses.replace(leaf, is_list=False)
         return Static(leaf.reference()) if isinstance(leaf, Outer) else leaf
 
     patterns, outputs = tuple(map(fixed, trace.patterns)), tuple(map(fixed, trace.outputs))
@@ -162,13 +165,19 @@ class Restored(Compiled):
         super().__init__(portable.name, portable.signature)
         self._portable, self._declared = portable, [declared_by(each) for each in portable.traces]
         self.__name__, self.__signature__ = portable.name, portable.signature
-        self._entries += [Entry(trace, jit_compile=True) for trace in portable.traces]
+        # With one trace, no exact match could come before a conversion.
+        loose = frozenset(portable.signature.parameters if len(portable.traces) == 1 else ())
+        self._entries += [Entry(each, jit_compile=True, loose=loose) for each in portable.traces]
         self._attempts += [entry.attempt for entry in self._entries]
 
     trace_count = 0
 
     def explain(self) -> str:
         return "\n".join([f"{self._name} was loaded, with traces for:", *self._options()])
+
+    def why_it_cannot_run(self) -> str | None:
+        """None, unless it comes from a TensorFlow model and needs what is not supported."""
+        return None if self._entries else "it was saved without a trace"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The traces come as state, since they may lead back here through a module.

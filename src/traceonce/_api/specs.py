@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from traceonce._graph.types import DTYPES, DType
+from traceonce._graph.types import ELEMENTS, DType, as_dtype, dtype_name
 
 
 class TensorSpec:
     """The shape and dtype of an array.
 
     A size is an int, None for any size, or a name. Sizes of one name are equal.
+    For strings the dtype is `bytes`, `str` or "string", each of which takes both kinds.
     """
 
     __slots__ = ("_dtype", "_name", "_shape")
@@ -31,9 +32,10 @@ class TensorSpec:
                 f"a shape is a sequence of sizes, such as (None, 3) or ('n',), not {shape!r}"
             )
         self._shape, self._name = tuple(map(_size, shape)), name
-        if np.dtype(dtype).name not in DTYPES:
-            raise TypeError(f"the dtype {np.dtype(dtype)} is not one of {', '.join(DTYPES)}")
-        self._dtype = DTYPES[np.dtype(dtype).name]
+        given = as_dtype(dtype)
+        if dtype_name(given) not in ELEMENTS:
+            raise TypeError(f"the dtype {given} is not one of {', '.join(ELEMENTS)}")
+        self._dtype = ELEMENTS[dtype_name(given)]
 
     @property
     def shape(self) -> tuple[int | str | None, ...]:
@@ -58,7 +60,7 @@ class TensorSpec:
 
     def __repr__(self) -> str:
         name = f", name={self.name!r}" if self.name else ""
-        return f"TensorSpec({self.shape}, {self.dtype.name}{name})"
+        return f"TensorSpec({self.shape}, {dtype_name(self.dtype)}{name})"
 
 
 def _size(size: Any) -> int | str | None:

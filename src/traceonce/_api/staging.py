@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from traceonce._api.arguments import Values, leaf_names
 from traceonce._api.leaves import as_data, is_in_c_order
-from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
+from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static, Width
+from traceonce._conversion.string_lists import StringList
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.graph import Copy, Graph, ancestors
@@ -26,6 +27,7 @@ from traceonce._tracing.reads import is_atom
 from traceonce._tracing.recording import Recording
 from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, storage_of, wrap
 from traceonce._tracing.usage import is_core
+from traceonce._tracing.widths import sources_of
 from traceonce._transforms.simplify import simplify
 
 UNKNOWN: Any = object()
@@ -60,13 +62,17 @@ class Stage:
                 self._size(size, axis, example) for axis, size in enumerate(pattern.shape)
             )
             node = self._parameter(ArrayType(pattern.dtype, shape))
-            if pattern.kind is not Kind.ARRAY and example is not UNKNOWN:
+            has_value = example is not UNKNOWN and not node.is_string
+            if pattern.kind is not Kind.ARRAY and has_value:
                 self._record.known[node] = pattern.dtype.type(example)
             if example is not UNKNOWN:
-                self._record.state.examples[node] = np.asarray(example)
+                self._record.state.examples[node] = np.asarray(
+                    example, node.dtype if node.is_string else None
+                )
             self._parameters[len(self._patterns)], leaf = node, wrap(node, pattern.kind)
             storage_of(leaf).scope = self._scope
             storage_of(leaf).is_in_c_order = is_in_c_order(example)
+            leaf = StringList(node) if pattern.is_list else leaf
         self._patterns.append(pattern)
         self._leaves.append(leaf)
         return leaf
@@ -82,13 +88,17 @@ class Stage:
         if size not in self._dimensions:
             self._dimensions[size] = self._parameter(SIZE, is_dimension=True)
         if example is not UNKNOWN:
-            self._record.known[self._dimensions[size]] = np.int64(example.shape[axis])
+            self._record.known[self._dimensions[size]] = np.int64(
+                len(example) if type(example) is list else example.shape[axis]
+            )
         return sizes.of(self._dimensions[size])
 
     def finish(
         self, structure: Structure, values: Values, result: Any, outer: set[int]
     ) -> FunctionTrace:
         """`values` are the arguments as the body left them. `outer` has outer objects' ids."""
+        if any(type(leaf) is StringList and not leaf.is_unchanged for leaf in self._leaves):
+            raise TraceError("the function changes a list of strings that it was given as data")
         after = _leaves_after(structure, values)
         replaced = [
             position for position, leaf in enumerate(after) if leaf is not self._leaves[position]
@@ -103,7 +113,8 @@ class Stage:
         written = [
             position
             for position in self._parameters
-            if kind_of(self._leaves[position]) is Kind.ARRAY
+            if type(self._leaves[position]) is Tracer
+            and kind_of(self._leaves[position]) is Kind.ARRAY
             and storage_of(self._leaves[position]) in self._writes
         ]
         results += [node_of(self._leaves[position]) for position in written]
@@ -132,7 +143,21 @@ class Stage:
             tuple(position for position, slot in enumerate(slots) if slot.is_assigned),
         )
         trace = self._pinned(trace, constants)
-        return dataclasses.replace(trace, graph=simplify(trace.graph))
+        widths = self._widths(results[: sum(isinstance(x, Kind) for x in outputs)], trace.patterns)
+        return dataclasses.replace(trace, graph=simplify(trace.graph), widths=tuple(widths))
+
+    def _widths(self, results: Sequence[Node], patterns: Sequence[Pattern]) -> Iterator[Width]:
+        data = [(at, each) for at, each in enumerate(patterns) if isinstance(each, Data)]
+        arrays = {
+            self._parameters[at]: number
+            for number, (at, pattern) in enumerate(data)
+            if pattern.kind is Kind.ARRAY and not pattern.is_list
+        }
+        for position, node in enumerate(results):
+            if node.is_string:
+                least, parameters = sources_of(node)
+                if not least.hasobject and parameters <= arrays.keys():
+                    yield Width(position, least, tuple(sorted(map(arrays.__getitem__, parameters))))
 
     def _output(self, leaf: Any, name: str, results: list[Node], outer: set[int]) -> Output:
         for pattern, given in zip(self._patterns, self._leaves, strict=True):
@@ -174,7 +199,7 @@ class Stage:
                 patterns[position] = Static(pins[node])
             else:
                 shape = tuple(by_name.get(size, size) for size in pattern.shape)  # type: ignore[arg-type]
-                patterns[position] = Data(pattern.kind, pattern.dtype, shape)
+                patterns[position] = dataclasses.replace(pattern, shape=shape)
         if not pins:
             return trace
         free = {node for node in trace.graph.parameters if node not in pins}

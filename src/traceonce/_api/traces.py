@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from traceonce._graph.graph import Graph
-from traceonce._graph.types import Array, DType
+from traceonce._graph.types import Array, DType, dtype_name
 from traceonce._tracing.holders import Holder
 from traceonce._tracing.nests import Structure
 from traceonce._tracing.tracer import Kind
@@ -20,13 +20,17 @@ class Data:
     kind: Kind
     dtype: DType
     shape: tuple[int | str, ...] = ()
+    is_list: bool = False
+    """Whether the caller and the body have it as a list of strings."""
 
     def __str__(self) -> str:
         if self.kind is Kind.PYTHON:
             return f"a Python {type(self.dtype.type().item()).__name__}"
         if self.kind is Kind.SCALAR:
-            return f"a NumPy {self.dtype} scalar"
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+            return "a string" if self.dtype.hasobject else f"a NumPy {self.dtype} scalar"
+        if self.is_list:
+            return "a list of strings"
+        return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +61,15 @@ class Outer:
 
     def __str__(self) -> str:
         return self.label
+
+
+class Width(NamedTuple):
+    """A result of strings has the common dtype of `least` and of some arguments."""
+
+    result: int
+    least: DType
+    arguments: tuple[int, ...]
+    """Positions among the graph's `arguments`."""
 
 
 Pattern: TypeAlias = Data | Static | Outer
@@ -94,6 +107,8 @@ class FunctionTrace:
     variables: tuple[Holder, ...] = ()
     assigned: tuple[int, ...] = ()
     """Positions in `variables`."""
+    widths: tuple[Width, ...] = ()
+    """For the results of strings that need not be arrays of objects."""
 
     @property
     def size_names(self) -> list[str]:

@@ -27,6 +27,7 @@ from traceonce._tracing.places import Place, Step
 from traceonce._tracing.reads import ANYTHING, UNREPEATABLE, Read
 from traceonce._tracing.recording import new_recording
 from traceonce._tracing.survey import Survey
+from traceonce._tracing.tracer import FIXED_WIDTH
 
 _REMEMBERED = 100
 _LARGE = 1 << 14
@@ -199,6 +200,8 @@ class Tracing:
             for (place, example), pattern in zip(inputs, trace.patterns, strict=True):
                 if isinstance(pattern, Data) and pattern.shape:
                     reads[place] = Read("{1}({0}) is {2}", (is_in_c_order, is_in_c_order(example)))
+        if record.writes_given_strings:
+            reads |= _only_objects(request)
         return Entry(
             trace,
             self._jit_compile,
@@ -215,6 +218,19 @@ class Tracing:
         self.runs[self.count] = run
         self.runs.pop(self.count - _REMEMBERED, None)
         return self.count
+
+
+def _only_objects(request: Request) -> dict[Place, Read]:
+    """Guards that no array of strings among the arguments has a fixed width."""
+    guards = {}
+    for position, name in enumerate(leaf_names(request.structure)):
+        pattern, example = request.patterns[position], request.examples[position]
+        if isinstance(pattern, Data) and pattern.dtype.hasobject and pattern.shape:
+            if getattr(example, "dtype", pattern.dtype).kind in "SU":
+                raise TraceError(f"{name}: {FIXED_WIDTH}")
+            if not pattern.is_list:
+                guards[places.argument(position, name)] = Read("{0}.dtype.kind not in 'SU'")
+    return guards
 
 
 def _classes(structure: Structure) -> set[type[Any]]:

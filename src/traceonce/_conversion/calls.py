@@ -25,7 +25,7 @@ BUILTINS: dict[Any, Callable[..., Any]] = {}
 TAKE_LISTS: dict[Any, Callable[..., Any]] = {}
 """For NumPy's functions of a sequence of arrays, what to do with a traced list, given as one."""
 
-_SEE_THEIR_CALLER = frozenset({globals, vars, dir, super, warnings.warn, isinstance, id})
+_SEE_THEIR_CALLER = frozenset({globals, vars, dir, super, warnings.warn, id})
 _CALL_THEIR_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
 _CREATORS = frozenset(
     {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange}

@@ -10,6 +10,7 @@ from traceonce._conversion import hooks, lists, raising, text
 from traceonce._conversion.exits import Unreachable
 from traceonce._conversion.resolving import as_plain, as_result, resolved
 from traceonce._conversion.session import Session, session
+from traceonce._conversion.string_lists import StringList
 from traceonce._tracing import nests
 from traceonce._tracing.calls import calls_users
 from traceonce._tracing.recording import recording
@@ -60,6 +61,8 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
 
 def _hand_back(arguments: Any) -> None:
     """Make plain again the lists that the caller still holds."""
+    if type(arguments) is StringList:
+        return
     if lists.is_traced(arguments):
         arguments = lists.current(arguments).plain()
     session().twins.look_at(arguments)

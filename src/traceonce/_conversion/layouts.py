@@ -18,11 +18,12 @@ from traceonce._conversion.session import session
 from traceonce._conversion.twins import Member, member
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import symbols_of
+from traceonce._graph.strings import is_string
 from traceonce._ops.shaping import full
 from traceonce._tracing import nests
 from traceonce._tracing.control.values import Form, Value, describe, is_data, is_same
 from traceonce._tracing.holders import snapshot
-from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._tracing.tracer import Kind, Tracer, is_one_string, node_of, refusal, wrap
 
 _MOST_OPTIONS = 8
 
@@ -77,7 +78,7 @@ class Same(Layout):
             return self
         if _is_absent(self.value):
             return Maybe(NOTHING, self.value).widen(value, name, older)
-        if _is_absent(value) or isinstance(value, Partial):
+        if type(self.value) is not Partial and (_is_absent(value) or type(value) is Partial):
             return Maybe(self, value if _is_absent(value) else value.otherwise).widen(
                 value, name, older
             )
@@ -114,7 +115,7 @@ class Data(Whole):
     form: Form
 
     def _with(self, value: Any, name: str, older: Container[int]) -> Layout | None:
-        return self if is_data(value) else None
+        return self if is_data(value) or (is_string(value) and self.form.dtype.hasobject) else None
 
     def pack(self, value: Any, name: str, out: Packed) -> None:
         if value is DEAD:
@@ -138,6 +139,8 @@ class Options(Whole):
     options: tuple[Any, ...]
 
     def _with(self, value: Any, name: str, older: Container[int]) -> Layout | None:
+        if is_one_string(value) and len(self.options) == 1 and is_string(self.example):
+            return Data(value, Value.of(value).form)
         given = value.options if type(value) is OneOf else (value,)
         if not (new := tuple(each for each in given if self._position(each) is None)):
             return self

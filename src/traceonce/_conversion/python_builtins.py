@@ -21,13 +21,15 @@ from traceonce._conversion.loads import is_
 from traceonce._conversion.loops import SHORT
 from traceonce._conversion.raising import raised
 from traceonce._conversion.sequences import TracedRange, length_of, range_
+from traceonce._graph.node import not_for_strings
 from traceonce._numpy.composing import checked, least, most
 from traceonce._numpy.values import cast, error
 from traceonce._ops.elementwise import where
+from traceonce._ops.strings import is_text
 from traceonce._tracing.control.values import Value, is_data
 from traceonce._tracing.holders import Stacked, snapshot
 from traceonce._tracing.nests import LEAF
-from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, node_of, wrap
+from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, is_one_string, node_of, wrap
 
 F = Callable[..., Any]
 
@@ -59,7 +61,21 @@ for _builtin in (print, str, repr, format):
 
 @_stands_for(type)
 def _type(*args: Any) -> Any:
+    if is_one_string(args[0]):
+        raise not_for_strings("type()")
     return args[0].__class__ if len(args) == 1 else type(*args)
+
+
+def _isinstance(value: Any, kinds: Any, /) -> Any:
+    if not is_one_string(value):
+        return isinstance(value, kinds)
+    if (if_text := isinstance("", kinds)) == isinstance(b"", kinds):
+        return if_text
+    flag = is_text(node_of(value))
+    return wrap(flag if if_text else ~flag, Kind.PYTHON)
+
+
+BUILTINS[isinstance] = _isinstance
 
 
 def _numbers(items: Any) -> Any:

@@ -10,6 +10,7 @@ from traceonce._conversion import lists
 from traceonce._conversion.absent import OneOf, Partial
 from traceonce._conversion.sequences import TracedRange
 from traceonce._conversion.session import session
+from traceonce._conversion.string_lists import StringList
 from traceonce._tracing import nests
 from traceonce._tracing.holders import Stacked
 
@@ -46,6 +47,8 @@ def as_array(value: Any) -> Any:
 def as_plain(value: Any) -> Any:
     if type(value) is OneOf:
         raise value.refusal()
+    if type(value) is StringList:
+        return value
     if isinstance(value, TracedRange):
         return value.plain()
     return resolved(value.unwrap() if isinstance(value, Partial) else value.items(), as_plain)

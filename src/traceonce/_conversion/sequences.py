@@ -15,11 +15,12 @@ from traceonce._conversion import columns, heap, lists
 from traceonce._conversion.session import is_known, session
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, counting, least, most
+from traceonce._numpy.strings import byte_count
 from traceonce._numpy.values import error, python_int, size_of
 from traceonce._ops.elementwise import Require
 from traceonce._tracing.control.stage import in_order
 from traceonce._tracing.holders import Stacked, snapshot
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, refusal
+from traceonce._tracing.tracer import Kind, Tracer, is_one_string, kind_of, node_of, refusal
 
 ENDLESS = 2**62
 
@@ -153,6 +154,8 @@ def length_of(value: Any) -> Any:
         return value.length
     if isinstance(value, Rounds):
         return value.count
+    if is_one_string(value):
+        return byte_count(value)
     return value.shape[0] if isinstance(value, Tracer) and node_of(value).rank else len(value)
 
 

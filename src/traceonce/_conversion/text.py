@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from traceonce._conversion.session import active_session, is_constant, is_known, real, session
+from traceonce._graph.node import not_for_strings
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
 
@@ -41,6 +42,8 @@ def _spell(value: Tracer, spec: str) -> str:
     may_guard = not (is_message and current.staged) and kind_of(value) is not Kind.ARRAY
     if is_constant(value) or (may_guard and is_known(value)):
         return format(real(value, "formatting"), spec)
+    if not is_message and node.is_string:
+        raise not_for_strings("formatting")
     if not is_message and not node.rank and node.dtype.kind in "biu":
         raise refusal(
             "this makes text from a traced integer, whose value is not known until the function "

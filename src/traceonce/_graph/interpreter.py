@@ -11,6 +11,7 @@ from traceonce._graph import sizes
 from traceonce._graph.failures import ZERO_DIVISION, Failed
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
+from traceonce._graph.strings import as_strings
 from traceonce._graph.types import Array
 
 
@@ -19,14 +20,16 @@ def interpret(graph: Graph, *arguments: Any) -> tuple[Array, ...]:
     values = bind_arguments(graph, arguments)
     with np.errstate(all="ignore"):
         results = run(graph, [values[node] for node in graph.parameters])
-    return tuple(np.array(result, order="C") for result in results)
+    return tuple(
+        np.array(x, node.dtype, order="C") for x, node in zip(results, graph.results, strict=True)
+    )
 
 
 def bind_arguments(graph: Graph, arguments: Sequence[Any]) -> dict[Node, Any]:
     """A value for every parameter. Raises ValueError for arguments that do not fit the graph."""
     values: dict[Any, Any] = {}
     for position, (node, argument) in enumerate(zip(graph.arguments, arguments, strict=True)):
-        array = values[node] = np.asarray(argument)
+        array = values[node] = as_strings(argument) if node.is_string else np.asarray(argument)
         expected = tuple(
             size if isinstance(size, int) else values.setdefault(sizes.as_factor(size), actual)
             for size, actual in zip(node.shape, array.shape, strict=False)
@@ -71,8 +74,10 @@ def evaluate(node: Node, values: dict[Node, Any]) -> Any:
         if not any(all(number(size) >= 0 for size in each) for each in requirement.alternatives):
             details = [number(size) for size in requirement.details]
             raise requirement.failure.exception(details, node.origin)
+    # Left to itself, NumPy would drop the trailing zeros of a lone bytes.
+    inputs = (np.asarray(values[x], x.dtype) if x.is_string else values[x] for x in node.inputs)
     try:
-        return node.op.map_sizes(number).evaluate(*(values[each] for each in node.inputs))
+        return node.op.map_sizes(number).evaluate(*inputs)
     except Failed as failed:
         assert node.op.failure is not None
         raise node.op.failure.exception(failed.args, node.origin) from None

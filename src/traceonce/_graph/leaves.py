@@ -14,7 +14,8 @@ from traceonce._graph import sizes
 from traceonce._graph.failures import OVERFLOW, Failed, Failure
 from traceonce._graph.node import Node, Op
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import DTYPES, INT64, SIZE, Array, ArrayType
+from traceonce._graph.strings import Packed, as_strings
+from traceonce._graph.types import DTYPES, ELEMENTS, INT64, SIZE, Array, ArrayType
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Parameter(Op):
     is_dimension: bool = False
 
     def infer(self, *inputs: Node) -> ArrayType:
-        self.expect(not inputs and self.type.dtype in DTYPES.values(), "a supported dtype")
+        self.expect(not inputs and self.type.dtype in ELEMENTS.values(), "a supported dtype")
         self.expect(not self.is_dimension or self.type == SIZE, "a dimension to be an int64")
         return self.type
 
@@ -45,6 +46,9 @@ class Constant(Op):
     @functools.cached_property
     def content(self) -> tuple[str, tuple[int, ...], bytes]:
         value = self.value
+        if value.dtype.hasobject:
+            parts = b"".join(part.tobytes() for part in Packed.of(value))
+            return (value.dtype.str, value.shape, hashlib.sha256(parts).digest())
         bits = value.tobytes() if value.size <= 8 else hashlib.sha256(value.data).digest()
         return (value.dtype.str, value.shape, bits)
 
@@ -56,7 +60,7 @@ class Constant(Op):
 
     def infer(self, *inputs: Node) -> ArrayType:
         value = self.value
-        self.expect(not inputs and value.dtype in DTYPES.values(), "a supported dtype")
+        self.expect(not inputs and value.dtype in ELEMENTS.values(), "a supported dtype")
         self.expect(value.flags.c_contiguous and value.flags.aligned, "an array in C order")
         return ArrayType(value.dtype, value.shape)
 
@@ -107,6 +111,7 @@ class Bundle(Op):
     """Stands for an op with several results, just until each `Result` has picked its own."""
 
     name = "bundle"
+    takes_strings = True
 
     def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
         return tuple(node.array_type for node in inputs)
@@ -124,6 +129,7 @@ def constant(value: Any, dtype: DTypeLike | None = None) -> Node:
     """A node that holds a copy of `value`."""
     with np.errstate(over="ignore"):
         array = np.array(value, dtype, order="C")
+    array = as_strings(array) if array.dtype.hasobject else array
     array = array.astype(DTYPES.get(array.dtype.name, array.dtype), copy=False)
     array.flags.writeable = False
     return Constant(array)()

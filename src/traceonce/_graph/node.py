@@ -46,6 +46,11 @@ class Op:
     def name(self) -> str:
         return self.kind
 
+    @property
+    def takes_strings(self) -> bool:
+        """Whether its inputs may be strings. `split_strings` must then have a rule for it."""
+        return False
+
     def infer(self, *inputs: Node) -> Type:
         """The result's type. It checks everything that native code will rely on."""
         raise NotImplementedError
@@ -142,7 +147,16 @@ class Node(sizes.Symbol):
     `==` is identity. A scalar int64 node can be a symbol in other nodes' sizes.
     """
 
-    __slots__ = ("_requirements", "dependencies", "inputs", "op", "origin", "scope", "type")
+    __slots__ = (
+        "_requirements",
+        "dependencies",
+        "inputs",
+        "is_string",
+        "op",
+        "origin",
+        "scope",
+        "type",
+    )
 
     def __init__(
         self, op: Op, inputs: tuple[Node, ...], type: Type, scope: Scope, origin: Origin | None
@@ -150,6 +164,7 @@ class Node(sizes.Symbol):
         super().__init__()
         self.op, self.inputs, self.type, self.scope, self.origin = op, inputs, type, scope, origin
         self.dependencies = inputs + op.symbols
+        self.is_string = isinstance(type, ArrayType) and type.dtype.hasobject
         self._requirements: tuple[Requirement, ...] | None = None
 
     @property
@@ -252,6 +267,8 @@ class Trace:
         origin = self.origin or (user_line() if self.recording else None)
         for dependency in inputs + op.symbols:
             require_visible(dependency)
+            if dependency.is_string and not op.takes_strings:
+                raise not_for_strings(op.name)
         try:
             type = op.infer(*inputs)
         except GraphError as error:
@@ -324,6 +341,14 @@ def current_trace() -> Trace:
 def require_visible(node: Node) -> None:
     if not node.scope.is_visible:
         raise _escaped(node.origin)
+
+
+def not_for_strings(what: str) -> TraceError:
+    message = (
+        f"{what} cannot be traced for strings. They can be moved, chosen and compared, and "
+        "to.strings and to.lookup make numbers of them"
+    )
+    return TraceError(located(message, user_line()))
 
 
 def _escaped(origin: Origin | None) -> TraceError:

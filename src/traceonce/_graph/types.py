@@ -23,7 +23,21 @@ DTYPES: dict[str, DType] = {
 }
 BOOL, INT64, FLOAT32, FLOAT64 = (DTYPES[name] for name in ("bool", "int64", "float32", "float64"))
 COMPLEX128 = DTYPES["complex128"]
+STRING: DType = np.dtype(object)
+"""Each element is bytes or a str. No op makes one from a number, so none can be forged."""
+ELEMENTS = DTYPES | {"string": STRING}
 MAX_RANK = 64
+
+
+def as_dtype(given: Any) -> DType:
+    """`np.dtype`, with `STRING` for every way to name a string."""
+    dtype = STRING if isinstance(given, str) and given == "string" else np.dtype(given)
+    return STRING if dtype.kind in "OSUT" else dtype
+
+
+def dtype_name(dtype: DType) -> str:
+    """Its key in `ELEMENTS`."""
+    return "string" if dtype.hasobject else dtype.name
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -33,7 +47,7 @@ def is_inexact(dtype: DType) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class ArrayType:
-    """A dtype from `DTYPES` and a shape. NumPy's weak scalars are the tracer's concern."""
+    """A dtype from `ELEMENTS` and a shape. NumPy's weak scalars are the tracer's concern."""
 
     dtype: DType
     shape: Shape = ()
@@ -46,7 +60,8 @@ class ArrayType:
         return ArrayType(self.dtype, tuple(map(function, self.shape)))
 
     def show(self, name: Callable[[Any], str]) -> str:
-        return f"{self.dtype}[{', '.join(sizes.show(size, name) for size in self.shape)}]"
+        shape = ", ".join(sizes.show(size, name) for size in self.shape)
+        return f"{dtype_name(self.dtype)}[{shape}]"
 
     def __str__(self) -> str:
         return self.show(lambda symbol: f"s{symbol.serial}")

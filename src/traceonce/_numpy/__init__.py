@@ -36,6 +36,7 @@ from traceonce._numpy import (
     sorting,
     spacing,
     statistics,
+    strings,
 )
 
 __all__ = [
@@ -74,4 +75,5 @@ __all__ = [
     "sorting",
     "spacing",
     "statistics",
+    "strings",
 ]

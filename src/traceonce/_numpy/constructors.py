@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._graph.strings import is_string
 from traceonce._graph.types import DTYPES, FLOAT64
 from traceonce._numpy.composing import checked, counting, filled, most, unfused, with_axes
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import (
+    as_objects,
     cast,
     error,
     new_array,
@@ -28,6 +30,7 @@ from traceonce._tracing.tracer import (
     refusal,
     strides_of,
     supported_dtype,
+    whole_node_of,
     wrap,
 )
 
@@ -36,6 +39,8 @@ from traceonce._tracing.tracer import (
 def _full(
     shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
 ) -> Any:
+    if dtype is not None and np.dtype(dtype).hasobject:
+        fill_value = _array(fill_value, dtype)
     dtype = node_of(fill_value).dtype if dtype is None else dtype
     return new_array(node_of(filled(shape, fill_value, dtype)), ordered(order))
 
@@ -111,6 +116,8 @@ def _array(
 ) -> Any:
     is_array = isinstance(object, Tracer) and kind_of(object) is Kind.ARRAY
     wanted = None if dtype is None else supported_dtype(dtype)
+    if wanted is not None and wanted.hasobject:
+        return with_axes(new_array(as_objects(_cast_parts(object, wanted))), ndmin)
     if is_array and not copy and (wanted is None or wanted == object.dtype):
         if order in ("K", "A", None) or (order == "C" and _is_contiguous(object)):
             return with_axes(object, ndmin) if ndmin > object.ndim else object
@@ -127,6 +134,8 @@ def _is_contiguous(array: Any) -> bool:
 
 def _cast_parts(value: Any, dtype: Any) -> Any:
     """Each number goes straight to the dtype, and not by way of a common one."""
+    if dtype.hasobject and is_string(value):
+        return whole_node_of(value)
     if not isinstance(value, list | tuple) or not holds_tracer(value):
         return cast(value, dtype)
     return node_of([wrap(_cast_parts(part, dtype), Kind.ARRAY) for part in value])

@@ -9,6 +9,7 @@ import numpy as np
 
 from traceonce._numpy.registry import implements, special
 from traceonce._numpy.values import (
+    as_objects,
     cast,
     check_cast,
     common_dtype,
@@ -50,7 +51,8 @@ def _astype(
 ) -> Any:
     node, dtype = node_of(self), supported_dtype(dtype)
     check_cast(node.dtype, dtype, casting)
-    if not copy and dtype == node.dtype and order == "K":
+    node = as_objects(node) if dtype.hasobject else node
+    if not copy and dtype == node.dtype and order == "K" and not dtype.hasobject:
         return self
     if kind_of(self) is not Kind.ARRAY:
         return wrap(convert(node, dtype), Kind.SCALAR)

@@ -14,6 +14,7 @@ from traceonce._graph import sizes
 from traceonce._graph.leaves import as_size, constant, from_size
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape, Size
+from traceonce._graph.strings import is_string
 from traceonce._graph.types import BOOL, INT64
 from traceonce._numpy.registry import special
 from traceonce._numpy.values import (
@@ -259,6 +260,7 @@ def set_item(self: Any, key: Any, value: Any) -> None:
     index = parse(array.shape, key)
     if index.selection is None and _is_same_view(value, self, index.views):
         return  # The second half of `x[i] += y`.
+    value = np.array(value, object) if is_string(value) else value  # It keeps trailing zeros.
     view, new = index.view(self), cast(value, array.dtype)
     old = node_of(view)
     if isinstance(value, list | tuple) and new.rank > old.rank and not index.selection:

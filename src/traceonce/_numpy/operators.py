@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._graph.failures import OVERFLOW
-from traceonce._graph.node import Node
+from traceonce._graph.node import Node, not_for_strings
+from traceonce._graph.strings import is_string
 from traceonce._graph.types import BOOL, COMPLEX128, FLOAT64, INT64
 from traceonce._numpy import numbers
 from traceonce._numpy.registry import FUNCTIONS, implements, special, unsupported
@@ -18,7 +19,15 @@ from traceonce._numpy.values import cast, error, python_int, require
 from traceonce._ops import elementwise as ops
 from traceonce._ops.shaping import conform, reshape
 from traceonce._tracing.recording import active_recording, recording
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, wrap
+from traceonce._tracing.tracer import (
+    Kind,
+    Tracer,
+    is_one_string,
+    kind_of,
+    node_of,
+    whole_node_of,
+    wrap,
+)
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
@@ -50,6 +59,9 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
     if all(kind_of(each) is Kind.PYTHON for each in operands) and ufunc is not np.matmul:
         return numbers.compute(ufunc, *operands)
+    if all(is_one_string(each) or is_string(each) for each in operands):
+        whole = (wrap(whole_node_of(each), Kind.SCALAR) for each in operands)
+        return FUNCTIONS[ufunc](*whole).item()
     if numbers.is_complex_with_float(ufunc, *operands):
         return numbers.compute(ufunc, operands[0], operands[1].item())
     if ufunc is np.power and kind_of(operands[0]) is Kind.ARRAY:
@@ -66,6 +78,8 @@ def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
 
 def _accepts(self: Tracer, other: Any) -> bool:
     """Whether an operator is this value's to answer. `[0] * n` is the list's."""
+    if is_string(other):
+        return node_of(self).is_string
     if isinstance(other, (Tracer, int, float, complex, np.ndarray, np.generic)):
         return True
     if isinstance(other, list | tuple | range):
@@ -175,6 +189,8 @@ def _format(self: Tracer, spec: str = "") -> str:
     record = active_recording()
     if record and record.spell:
         return record.spell(self, spec)
+    if record and is_one_string(self):
+        raise not_for_strings("formatting")
     if kind_of(self) is Kind.PYTHON and record and record.is_concrete(node_of(self)):
         return format(_python_value(self, "formatting"), spec)
     return repr(self)
@@ -234,6 +250,8 @@ def _item(self: Any, *position: Any) -> Any:
         position = position[0] if isinstance(position[0], tuple) else position
         self = self.ravel()[position] if len(position) == 1 else self[position]
     node = only_element(self, "can only convert an array of size 1 to a Python scalar")
+    if node.is_string:
+        return wrap(node, Kind.SCALAR)
     if node.dtype == np.uint64:
         node = require(node, node < 2**63, *OVERFLOW)
     dtype = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(node.dtype.kind, INT64)

@@ -13,6 +13,7 @@ from traceonce._numpy.composing import filled, has_nans, lines, most, vector
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, axis_of, new_array
 from traceonce._ops.control import cond
+from traceonce._ops.strings import as_bytes, is_text
 from traceonce._tracing.tracer import node_of
 
 _FEW_MEMBERS = 16
@@ -100,6 +101,12 @@ def _among_integers(values: Any, members: Any) -> Any:
     return new_array(found[0])
 
 
+def _numbered(strings: Node) -> Any:
+    """An integer for each string, which just the equal ones share. Only bytes all have an order."""
+    ranks = _unique(new_array(as_bytes(strings)), return_inverse=True)[1]
+    return 2 * ranks + new_array(is_text(strings))
+
+
 @implements(np.isin)
 def _isin(
     element: Any,
@@ -114,6 +121,9 @@ def _isin(
     np.isin(np.ones(1, values.dtype), np.ones(1, members.dtype), kind=kind)  # Checks the keyword.
     if type(members.size) is int and members.size <= _FEW_MEMBERS:
         found = (values[..., None] == members).any(-1)
+    elif values.dtype.hasobject:
+        ranks = _numbered(node_of(np.concatenate([members, vector(values)])))
+        found = _isin(ranks[members.size :], ranks[: members.size]).reshape(values.shape)
     elif values.ndim and np.result_type(values, members).kind in "iu":
         found = _among_integers(values, members)
     else:

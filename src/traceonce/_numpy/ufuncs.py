@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node
+from traceonce._graph.node import Node, not_for_strings
 from traceonce._graph.types import BOOL, INT64, DType
 from traceonce._numpy import registry
 from traceonce._numpy.values import (
@@ -19,10 +19,13 @@ from traceonce._numpy.values import (
     ordered,
     overwrite,
     promotion_type,
+    require,
     result,
     writable,
 )
+from traceonce._ops.elementwise import equal
 from traceonce._ops.shaping import broadcast, broadcast_together
+from traceonce._ops.strings import is_text
 from traceonce._tracing.tracer import Tracer, node_of, supported_dtype
 
 FORMULAS: dict[np.ufunc, Callable[..., Any]] = {}
@@ -79,9 +82,21 @@ def operands(
     """The inputs, cast for the loop that they select."""
     wanted = None if dtype is None else np.dtype(dtype)
     loop = loop_dtypes(ufunc, wanted, casting, *map(promotion_type, inputs))
+    if loop[0].hasobject:
+        return _strings(ufunc, [cast(value, loop[0]) for value in inputs])
     if ufunc in COMPARISONS and loop[0].kind in "iu":
         return [_compared(value, each) for value, each in zip(inputs, loop, strict=False)]
     return [cast(value, each) for value, each in zip(inputs, loop, strict=False)]
+
+
+def _strings(ufunc: np.ufunc, nodes: list[Node]) -> list[Node]:
+    if ufunc not in COMPARISONS:
+        raise not_for_strings(registry.name_of(ufunc))
+    if ufunc in (np.equal, np.not_equal):
+        return nodes
+    left, right = broadcast_together(*nodes)
+    is_alike = equal(is_text(left), is_text(right))
+    return [require(left, is_alike, TypeError, "bytes and str have no order between them"), right]
 
 
 def _compared(value: Any, dtype: DType) -> Node:

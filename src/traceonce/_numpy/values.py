@@ -14,8 +14,8 @@ from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import as_size, constant, from_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import BOOL, INT64, DType
-from traceonce._ops.elementwise import Extent, Require, common_shape, convert, equal, where
+from traceonce._graph.types import BOOL, INT64, STRING, DType
+from traceonce._ops.elementwise import Extent, Fresh, Require, common_shape, convert, equal, where
 from traceonce._ops.shaping import broadcast, broadcast_together, conform, reshape
 from traceonce._tracing.holders import snapshot
 from traceonce._tracing.tracer import (
@@ -140,6 +140,11 @@ def fit(node: Node, shape: Shape) -> Node:
     return broadcast(node, shape)
 
 
+def as_objects(node: Node) -> Node:
+    """`astype(object)`. The strings are the same, but no longer have a fixed width."""
+    return Fresh()(convert(node, STRING))
+
+
 def check_cast(source: DType, target: DType, casting: Any) -> None:
     if source != target and not np.can_cast(source, target, casting):
         message = f"Cannot cast from {source!r} to {target!r} according to the rule {casting!r}"
@@ -153,7 +158,7 @@ def promotion_type(value: Any) -> Any:
         return cls
     if isinstance(value, Tracer):
         return own_dtype(value)
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUT":
         return supported_dtype(value.dtype)
     return node_of(value).dtype
 

@@ -28,6 +28,8 @@ Nodes: TypeAlias = Sequence[Node]
 class Control(Op):
     """The base of the ops with sub-graphs."""
 
+    takes_strings = True
+
     def signature(self, graph: Graph, captured: Nodes) -> tuple[list[ArrayType], list[ArrayType]]:
         """The types of a graph's own parameters and of its results, in the caller's sizes."""
         outer = Copy()

@@ -29,6 +29,7 @@ class Overridden(Op):
     and then the values that the rule captures.
     """
 
+    takes_strings = True
     label: str
     position: int
     outputs: int

@@ -15,7 +15,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from traceonce._graph.failures import Failed, Failure, Requirement
+from traceonce._errors import TraceError
+from traceonce._graph.failures import Failed, Failure, Requirement, located, user_line
 from traceonce._graph.leaves import as_size, constant, literal
 from traceonce._graph.node import Node, NoRule, Op, Tangent
 from traceonce._graph.sizes import Shape, Size
@@ -88,6 +89,10 @@ class Elementwise(Pointwise):
         return self.function
 
     @property
+    def takes_strings(self) -> bool:
+        return self.function in DEFINITIONS and "O" in DEFINITIONS[self.function].kinds
+
+    @property
     def ufunc(self) -> Any:
         if hasattr(np, self.function):
             return getattr(np, self.function)
@@ -137,6 +142,7 @@ class Elementwise(Pointwise):
 @dataclass(frozen=True)
 class Where(Pointwise):
     kind = "where"
+    takes_strings = True
 
     def __call__(self, *operands: Node | float) -> Node:
         return super().__call__(*as_nodes(operands[:1]), *as_nodes(operands[1:]))
@@ -163,7 +169,14 @@ class Convert(Pointwise):
     kind = "convert"
     dtype: DType
 
+    @property
+    def takes_strings(self) -> bool:
+        return self.dtype == BOOL
+
     def infer(self, *inputs: Node) -> ArrayType:
+        if self.dtype.hasobject:
+            message = "numbers cannot be traced among strings, or in an array of dtype object"
+            raise TraceError(located(message, user_line()))
         self.expect(self.dtype in DTYPES.values(), "a supported dtype")
         return ArrayType(self.dtype, only(self, inputs).shape)
 
@@ -182,6 +195,8 @@ class Convert(Pointwise):
 
 class PassThrough(Pointwise):
     """The base of the ops whose value is their first input's."""
+
+    takes_strings = True
 
     def infer(self, *inputs: Node) -> ArrayType:
         return only(self, inputs)
@@ -329,6 +344,7 @@ def _over_squared_length(numerator: Node, x: Node, y: Node) -> Node:
 
 
 ANY, NUMBERS, REALS, BITS = "biufc", "iufc", "iuf", "biu"
+ORDERED = ANY + "O"
 where, stop_gradient = Where(), StopGradient()
 
 add = _define("add", 2, ANY, lambda x, y, z: 1, lambda x, y, z: 1, commutes=True)
@@ -382,10 +398,10 @@ arctanh = _analytic("arctanh", lambda x, y: 1 / ((1 - x) * (1 + x)))
 erf = _real("erf", lambda x, y: 2 / math.sqrt(math.pi) * exp(-x * x))
 erfc = _real("erfc", lambda x, y: -2 / math.sqrt(math.pi) * exp(-x * x))
 
-equal: Elementwise = _define("equal", 2, ANY, commutes=True, test=True)
-not_equal = _define("not_equal", 2, ANY, commutes=True, test=True)
-less = _define("less", 2, ANY, test=True)
-less_equal = _define("less_equal", 2, ANY, test=True)
+equal: Elementwise = _define("equal", 2, ORDERED, commutes=True, test=True)
+not_equal = _define("not_equal", 2, ORDERED, commutes=True, test=True)
+less = _define("less", 2, ORDERED, test=True)
+less_equal = _define("less_equal", 2, ORDERED, test=True)
 signbit = _define("signbit", 1, "f", test=True)
 
 bitwise_and = _define("bitwise_and", 2, BITS, commutes=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from traceonce._graph.failures import Requirement
 from traceonce._graph.node import Node, Op
+from traceonce._graph.strings import as_strings
 from traceonce._graph.types import FLAG, Array, ArrayType
 from traceonce._ops.shaping import ints, valid_shape
 
@@ -27,6 +28,7 @@ STREAMS = ("stdout", "stderr")
 
 class Effect(Op):
     has_effect = True
+    takes_strings = True
 
     def expect_token(self, inputs: tuple[Node, ...]) -> None:
         self.expect(bool(inputs) and inputs[0].type == FLAG, "a token first")
@@ -121,6 +123,8 @@ def as_promised(
 
     A Python number is weakly typed, as in NumPy. A size of None allows any.
     """
+    if dtype.hasobject:
+        value = as_strings(value)
     is_weak = type(value) in (bool, int, float, complex) and np.result_type(value, dtype) == dtype
     array = np.asarray(value, dtype if is_weak else None)
     if array.dtype.name != dtype.name or np.ma.isMaskedArray(value):

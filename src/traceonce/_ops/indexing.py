@@ -82,6 +82,7 @@ class Gather(Indexed):
     """`Gather(axes)(array, *positions)`"""
 
     kind = "gather"
+    takes_strings = True
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(bool(inputs), "an array")
@@ -118,6 +119,10 @@ class Scatter(Indexed):
 
     kind = "scatter"
     combine: str
+
+    @property
+    def takes_strings(self) -> bool:
+        return self.combine == "set"
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(len(inputs) >= 2, "an array and updates")
@@ -238,6 +243,7 @@ class Sort(Op):
     """Sorts along the last axis, with NaN at the end, or gives the positions that would."""
 
     kind = "sort"
+    takes_strings = True
     positions: bool
     stable: bool
 

@@ -14,7 +14,7 @@ from traceonce._graph.failures import Failure, Requirement, equal, shape_templat
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, Op, Tangent
 from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import DTYPES, INT64, Array, ArrayType, DType
+from traceonce._graph.types import ELEMENTS, INT64, Array, ArrayType, DType
 
 
 class Linear(Op):
@@ -50,11 +50,11 @@ class Zero(Op):
     dtype: DType
 
     def infer(self, *inputs: Node) -> ArrayType:
-        self.expect(not inputs and self.dtype in DTYPES.values(), "a supported dtype")
+        self.expect(not inputs and self.dtype in ELEMENTS.values(), "a supported dtype")
         return ArrayType(self.dtype)
 
     def evaluate(self, *arrays: Any) -> Array:
-        return np.zeros((), self.dtype)
+        return np.full((), b"" if self.dtype.hasobject else 0, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class Broadcast(Linear):
     """Stretches a scalar, or the axes of size 1 in an array of the same rank."""
 
     kind = "broadcast"
+    takes_strings = True
     shape: Shape
 
     def infer(self, *inputs: Node) -> ArrayType:
@@ -114,6 +115,7 @@ class Broadcast(Linear):
 @dataclass(frozen=True)
 class Transpose(Linear):
     kind = "transpose"
+    takes_strings = True
     axes: tuple[int, ...]
 
     def infer(self, *inputs: Node) -> ArrayType:
@@ -136,6 +138,7 @@ class Reshape(Linear):
     """The same elements in C order, in another shape."""
 
     kind = "reshape"
+    takes_strings = True
     shape: Shape
 
     def infer(self, *inputs: Node) -> ArrayType:
@@ -163,6 +166,7 @@ class Conform(Linear):
     """Gives an array a shape that it must turn out to have. `what` begins the error if not."""
 
     kind = "conform"
+    takes_strings = True
     shape: Shape
     what: str
 
@@ -217,6 +221,7 @@ class Window(Linear):
 @dataclass(frozen=True)
 class Slice(Window):
     kind = "slice"
+    takes_strings = True
     shape: Shape
 
     def infer(self, *inputs: Node) -> ArrayType:
@@ -243,6 +248,7 @@ class UpdateSlice(Window):
     """The first input, with the second written over a window of it."""
 
     kind = "update_slice"
+    takes_strings = True
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(len(inputs) == 2 and inputs[0].dtype == inputs[1].dtype, "two of one dtype")
@@ -271,6 +277,7 @@ class UpdateSlice(Window):
 @dataclass(frozen=True)
 class Concatenate(Linear):
     kind = "concatenate"
+    takes_strings = True
     axis: int
 
     def infer(self, *inputs: Node) -> ArrayType:
@@ -393,7 +400,8 @@ def iota(shape: Shape, axis: int) -> Node:
 
 
 def full(shape: Shape, value: float, dtype: DType) -> Node:
-    return broadcast(constant(value, dtype), shape)
+    """For strings, which are filled only as placeholders, any value gives empty ones."""
+    return broadcast(constant(b"" if dtype.hasobject else value, dtype), shape)
 
 
 def zeros(type: ArrayType) -> Node:

@@ -84,6 +84,7 @@ class Sliding(Linear):
 @dataclass(frozen=True)
 class Windows(Sliding):
     kind = "windows"
+    takes_strings = True
 
     def infer(self, *inputs: Node) -> ArrayType:
         only(self, inputs)

@@ -11,6 +11,8 @@ import numpy as np
 from traceonce._graph.graph import Graph
 from traceonce._graph.interpreter import bind_arguments
 from traceonce._graph.types import Array
+from traceonce._runtime.strings import StringProgram
+from traceonce._transforms.split_strings import has_strings
 from traceonce._transforms.unify import assume_equal_sizes
 
 
@@ -49,4 +51,7 @@ class Executable:
 def _compile(graph: Graph) -> Callable[..., Any]:
     from traceonce._runtime.programs import compile_graph  # LLVM is slow to import.
 
-    return compile_graph(graph)
+    if not has_strings(graph):
+        return compile_graph(graph)
+    program = StringProgram(graph)
+    return functools.partial(program.run, compile_graph(program.graph))

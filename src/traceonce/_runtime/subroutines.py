@@ -12,6 +12,8 @@ import numpy as np
 from traceonce._graph.graph import Graph
 from traceonce._graph.interpreter import run
 from traceonce._ops.invoke import CALLEES
+from traceonce._runtime.strings import Keeper, StringProgram
+from traceonce._transforms.split_strings import has_strings
 
 
 class Subroutine:
@@ -27,7 +29,22 @@ class Subroutine:
         """For `Invoke`, which must be given the graph's types. It is valid while this lives."""
         from traceonce._runtime.programs import compile_callee  # LLVM is slow to import.
 
-        record, self._kept = compile_callee(self.graph, self._bound)
+        graph, bound = self.graph, self._bound
+        if has_strings(graph):
+            self._strings = program, keeper = StringProgram(graph), Keeper()
+            graph, bound = (
+                program.graph,
+                list(
+                    map(
+                        np.asarray,
+                        program.arguments(
+                            keeper,
+                            zip(bound, (x.is_string for x in graph.parameters), strict=False),
+                        ),
+                    )
+                ),
+            )
+        record, self._kept = compile_callee(graph, bound)
         CALLEES[record] = self
         return np.int64(record)
 

@@ -6,12 +6,13 @@ import ctypes
 import functools
 import json
 import os
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from traceonce._compiler import abi
 from traceonce._compiler.ir import Module
-from traceonce._compiler.target import Target, host
+from traceonce._compiler.target import host
 from traceonce._runtime import cache, link, symbols, threads
 from traceonce._runtime.native import calls, gateway, invoke, memory, pool
 
@@ -24,21 +25,25 @@ def library() -> link.Library:
         return _load()
 
 
-def generate(target: Target) -> Module:
-    module = Module(target)
+def extra(name: str, write: Callable[[Module], None], exports: Sequence[str]) -> link.Library:
+    """A module of functions that few processes need."""
+    with link.lock():
+        object_code, imports = _compile(name, write, level=2)
+        return link.load(object_code, exports, imports)
+
+
+def generate(module: Module) -> None:
     for part in (calls, memory, pool, invoke, gateway):
         part.generate(module)
-    return module
 
 
-def _compile() -> tuple[bytes, list[str]]:
+def _compile(name: str, write: Callable[[Module], None], level: int) -> tuple[bytes, list[str]]:
     """The object code, and the names that it imports."""
-    key = f"support {cache.fingerprint(host())}"
+    key = f"{name} {cache.fingerprint(host())}"
     payload = cache.read(key)
     if payload is None:
-        module = generate(host())
-        # Level 2 takes four times as long, to save some tens of nanoseconds a call.
-        object_code = link.compile_object(str(module), host(), level=0)
+        write(module := Module(host()))
+        object_code = link.compile_object(str(module), host(), level=level)
         payload = json.dumps(module.imports()).encode() + b"\n" + object_code
         cache.write(key, payload)
     imports, _, object_code = payload.partition(b"\n")
@@ -48,7 +53,8 @@ def _compile() -> tuple[bytes, list[str]]:
 @functools.cache
 def _load() -> link.Library:
     threads.get_num_threads()
-    object_code, imports = _compile()
+    # Level 2 takes four times as long, to save some tens of nanoseconds a call.
+    object_code, imports = _compile("support", generate, level=0)
     data = {
         "ndarray": id(np.ndarray),
         "not_implemented": id(NotImplemented),

@@ -17,7 +17,7 @@ from traceonce._graph.graph import Graph
 from traceonce._graph.leaves import Constant, SizeValue
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import DTYPES, MAX_RANK, SIZE, Array, ArrayType, DType
+from traceonce._graph.types import ELEMENTS, MAX_RANK, SIZE, Array, ArrayType, DType, dtype_name
 from traceonce._saving import limits
 from traceonce._saving.records import Record, Refused, brief, choose, expect, field, pick
 
@@ -173,11 +173,11 @@ def _read_shape(value: object, reading: Reading) -> Shape:
 
 
 def _write_type(type: ArrayType, writing: Writing) -> Record:
-    return {"dtype": type.dtype.name, "shape": _SIZES.write(type.shape, writing)}
+    return {"dtype": dtype_name(type.dtype), "shape": _SIZES.write(type.shape, writing)}
 
 
 def _read_type(record: object, reading: Reading) -> ArrayType:
-    dtype = choose(DTYPES, field(record, "dtype", str), "dtype")
+    dtype = choose(ELEMENTS, field(record, "dtype", str), "dtype")
     return ArrayType(dtype, _read_shape(field(record, "shape", list), reading))
 
 
@@ -196,7 +196,10 @@ _CODECS: list[tuple[Any, Codec]] = [
     (int, Codec(lambda value, _: _int64(int(value)), lambda value, _: _int64(value))),
     (Size, _SIZE),
     (Shape, Codec(_SIZES.write, _read_shape)),
-    (DType, Codec(lambda dtype, _: dtype.name, lambda name, _: choose(DTYPES, name, "dtype"))),
+    (
+        DType,
+        Codec(lambda dtype, _: dtype_name(dtype), lambda name, _: choose(ELEMENTS, name, "dtype")),
+    ),
     (ArrayType, Codec(_write_type, _read_type)),
     (Array, Codec(lambda array, to: to.add_array(array), lambda record, at: at.array(record))),
     (Graph, GRAPH),

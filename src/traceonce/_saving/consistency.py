@@ -85,6 +85,10 @@ def _check_results(trace: FunctionTrace, arguments: dict[int, Node], copy: Copy)
             and copy.type(node.array_type) == arguments[position].type,
             "what it writes to an argument does not have that argument's type",
         )
+    for at, _, given in trace.widths:
+        sources = (pick(list(arguments.values()), each, "argument") for each in given)
+        nodes = [pick(results[: len(kinds)], at, "result"), *sources]
+        _require(all(node.is_string for node in nodes), "it gives a width to what is no string")
     if trace.has_effects:
         _require(results[-1].type == FLAG, "its last result is not the token")
 

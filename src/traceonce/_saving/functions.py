@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from traceonce._api.portable import Portable
-from traceonce._api.traces import Data, FunctionTrace, Output, Pattern, Static
+from traceonce._api.traces import Data, FunctionTrace, Output, Pattern, Static, Width
 from traceonce._errors import GraphError
 from traceonce._graph.graph import Graph
-from traceonce._graph.types import DTYPES
+from traceonce._graph.types import ELEMENTS, dtype_name
 from traceonce._saving import container
-from traceonce._saving.arrays import ArrayWriter, read_array
+from traceonce._saving.arrays import ArrayWriter, read_array, read_width, write_width
 from traceonce._saving.consistency import check_trace
 from traceonce._saving.graphs import GraphWriter
 from traceonce._saving.records import Record, Refused, choose, expect, field, pick
@@ -80,12 +80,17 @@ class FunctionWriter:
             "has_effects": trace.has_effects,
             "variables": [self._refer(each, must_be_reachable=False) for each in trace.variables],
             "assigned": list(trace.assigned),
+            "widths": [[at, write_width(least), list(given)] for at, least, given in trace.widths],
         }
 
     def _pattern(self, pattern: Pattern, name: str) -> Record:
         if isinstance(pattern, Data):
             shape = [size if isinstance(size, str) else int(size) for size in pattern.shape]
-            return {"kind": pattern.kind.name.lower(), "dtype": pattern.dtype.name, "shape": shape}
+            return {
+                "kind": pattern.kind.name.lower(),
+                "dtype": dtype_name(pattern.dtype),
+                "shape": shape,
+            }
         assert isinstance(pattern, Static)
         return self._placeholders.get(id(pattern.value)) or self._constant(pattern.value, name)
 
@@ -170,6 +175,10 @@ class FunctionReader:
             has_effects=field(record, "has_effects", bool),
             variables=tuple(self._object(each, Variable) for each in _listed(record, "variables")),
             assigned=tuple(_listed(record, "assigned")),
+            widths=tuple(
+                Width(at, read_width(least), tuple(given))
+                for at, least, given in _listed(record, "widths")
+            ),
         )
 
     def _object(self, number: object, *kinds: type[Any]) -> Any:
@@ -183,7 +192,7 @@ class FunctionReader:
         shape = field(record, "shape", list)
         return Data(
             choose(_KINDS, record["kind"], "kind of argument"),
-            choose(DTYPES, field(record, "dtype", str), "dtype"),
+            choose(ELEMENTS, field(record, "dtype", str), "dtype"),
             tuple(size if type(size) is str else expect(size, int, "a size") for size in shape),
         )
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from traceonce._api.portable import restore
+from traceonce._graph.types import DTYPES
 from traceonce._saving import container
 from traceonce._saving.arrays import read_array
 from traceonce._saving.functions import FunctionReader
@@ -66,6 +67,8 @@ class _Reader:
 
     def _variable(self, record: Record) -> Variable:
         array = read_array(field(record, "value", dict), self._file)
+        if array.dtype.name not in DTYPES:
+            raise Refused("a variable holds strings")
         return Variable._around(array, field(record, "trainable", bool), field(record, "name", str))
 
     def _blank_nest(self, record: Record) -> Any:

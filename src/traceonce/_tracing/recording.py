@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, new_trace
+from traceonce._graph.node import Node, Op, new_trace
 from traceonce._graph.types import DType, is_inexact
 from traceonce._tracing.aliases import Aliases
 from traceonce._tracing.certainty import Certainty, Needs
@@ -45,6 +45,10 @@ class Recording:
         """Lines for `explain`."""
         self.promotions: list[DType] = []
         """The common dtype of each value that had another in each branch of a choice."""
+        self.widths: dict[Op, DType] = {}
+        """The dtype that each constant of strings came in."""
+        self.writes_given_strings = False
+        """If so, the trace serves only arguments whose strings have no fixed width."""
         self.true = constant(True)
         """A node that can be seen from every scope."""
         self.token = wrap(self.true, Kind.ARRAY)

@@ -15,13 +15,15 @@ from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, current_trace
 from traceonce._graph.sizes import Shape
-from traceonce._graph.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType
+from traceonce._graph.strings import holds_strings, is_string
+from traceonce._graph.types import BOOL, COMPLEX128, ELEMENTS, FLOAT64, INT64, STRING, DType
 from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import concatenate, reshape
 from traceonce._tracing.holders import Holder, Stacked
 from traceonce._tracing.recording import active_recording, recording
 from traceonce._tracing.regions import write_through
 from traceonce._tracing.views import View, packed_strides
+from traceonce._tracing.widths import common_width, sources_of
 
 
 class Kind(enum.Enum):
@@ -36,7 +38,11 @@ class Kind(enum.Enum):
 
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-_SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}
+_SUPPORTED = {dtype: dtype for dtype in ELEMENTS.values()}
+FIXED_WIDTH = (
+    "this writes to an array of strings of a fixed width, such as 'U3', which would cut a longer "
+    "string short. Make it an array of objects first, with .astype(object)"
+)
 
 
 class Storage:
@@ -72,13 +78,16 @@ class Tracer:
         if self._kind is Kind.ARRAY:
             return np.ndarray
         dtype = self._storage.node.dtype
+        if dtype.hasobject:
+            return np.bytes_
         return _PYTHON_TYPES[dtype.kind] if self._kind is Kind.PYTHON else dtype.type
 
     def __repr__(self) -> str:
         node = self._storage.node if self._parent is None else next(iter(self._nodes.values()))
         shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in node.shape)
         is_array = self._kind is Kind.ARRAY
-        return f"<traced {f'{node.dtype}[{shape}]' if is_array else self.__class__.__name__}>"
+        name = "string" if node.is_string else node.dtype if is_array else self.__class__.__name__
+        return f"<traced {name}[{shape}]>" if is_array else f"<traced {name}>"
 
     if TYPE_CHECKING:
 
@@ -125,7 +134,7 @@ def own_dtype(tracer: Tracer) -> DType:
 def kind_of(value: Any) -> Kind:
     if isinstance(value, Tracer):
         return value._kind
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic | bytes | str):
         return Kind.SCALAR
     return Kind.PYTHON if isinstance(value, int | float | complex) else Kind.ARRAY
 
@@ -145,7 +154,27 @@ def node_of(value: Any) -> Node:
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
         raise refusal(f"a {type(value).__name__} cannot be traced. Use a plain ndarray")
     array = np.asarray(value)
+    if holds_strings(array):
+        return _constant_strings(array)
+    if array.dtype.hasobject:
+        raise refusal("an array of dtype object can be traced only if it holds strings")
     return constant(array, supported_dtype(array.dtype))
+
+
+def _constant_strings(array: Any) -> Node:
+    node, widths = constant(array, STRING), recording().widths
+    widths[node.op] = common_width(array.dtype, widths.get(node.op, array.dtype))
+    return node
+
+
+def whole_node_of(value: Any) -> Node:
+    """Like `node_of`, except that a bytes keeps the trailing zeros that NumPy would drop."""
+    return constant(value, STRING) if is_string(value) else node_of(value)
+
+
+def is_one_string(value: Any) -> bool:
+    """Whether it is a traced bytes or str, and not an array of them."""
+    return type(value) is Tracer and value.__class__ is np.bytes_
 
 
 def rebind(tracer: Tracer, node: Node) -> None:
@@ -158,6 +187,10 @@ def rebind(tracer: Tracer, node: Node) -> None:
 
 def write(tracer: Tracer, node: Node) -> None:
     """Replace an array's contents with a node of the same type."""
+    if node.is_string and (sources := sources_of(tracer._storage.node)).least != STRING:
+        if not sources.parameters:
+            raise refusal(FIXED_WIDTH)
+        recording().writes_given_strings = True
     views, parents, each = views_between(tracer) or [], [], tracer
     while each._parent is not None:
         parents.append(node_of(each := each._parent))

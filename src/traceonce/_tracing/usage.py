@@ -30,7 +30,7 @@ _CORE = tuple(
     f"traceonce.{name}"
     for names in (
         "_graph _ops _transforms _special _runtime _tracing",
-        "_numpy _state _conversion _api _saving _tensorflow random prob",
+        "_numpy _state _conversion _api _saving _tensorflow random prob data lookup strings",
     )
     for name in names.split()
 )

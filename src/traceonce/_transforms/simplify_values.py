@@ -27,7 +27,7 @@ _FOLDED = 256
 @VALUES.on(Constant)
 def _uniform_constant(node: Node) -> Node | None:
     assert isinstance(node.op, Constant)
-    if not node.rank or not node.op.value.size:
+    if not node.rank or not node.op.value.size or node.is_string:
         return None
     flat = node.op.value.reshape(-1)
     bits = flat.view(f"u{min(flat.itemsize, 8)}").reshape(flat.size, -1)

@@ -15,6 +15,7 @@ import numpy as np
 from traceonce._graph.graph import ancestors
 from traceonce._graph.leaves import Result, constant, parameter
 from traceonce._graph.node import Node
+from traceonce._graph.strings import is_string
 from traceonce._graph.types import FLAG
 from traceonce._ops.control import Control, Nodes
 from traceonce._ops.elementwise import Pointwise
@@ -24,16 +25,15 @@ from traceonce._tracing.control.stage import staging, store
 from traceonce._tracing.control.values import (
     Form,
     Pair,
-    Value,
     can_be_equal,
     cast,
     describe,
-    is_data,
     is_same,
     leaves_like,
     share_memory,
     shared_memory,
     show_shape,
+    values_among,
 )
 from traceonce._tracing.holders import Holder
 from traceonce._tracing.nests import flatten, unflatten
@@ -47,9 +47,12 @@ class Carries:
     """Call `run` until it returns True. The lists of nodes for that run then line up.
 
     `name` is for errors: that of the whole nest, or one for each leaf.
+    `written` are outer arrays that the body is likely to write, which saves a run if it does.
     """
 
-    def __init__(self, initial: Any, name: str | list[str]) -> None:
+    def __init__(
+        self, initial: Any, name: str | list[str], written: Sequence[Storage] = ()
+    ) -> None:
         leaves, self._structure = flatten(initial)
         self._name = name if isinstance(name, str) else ""
         paths = self._structure.paths(name) if isinstance(name, str) else name
@@ -57,18 +60,19 @@ class Carries:
         arrays = {id(leaf): leaf for leaf in leaves if issubclass(type(leaf), np.ndarray)}
         boxes = {key: wrap(node_of(array), Kind.ARRAY) for key, array in arrays.items()}
         self._leaves = [boxes.get(id(leaf), leaf) for leaf in leaves]
-        self._values = {at: Value.of(leaf) for at, leaf in enumerate(leaves) if is_data(leaf)}
+        self._values = values_among(leaves)
         self._forms = {position: value.form for position, value in self._values.items()}
         """The variables that are carried. The body is given the others as they are."""
         # A to.Variable stays itself, and so can be assigned, unless a round gives something else.
-        holders = [at for at, leaf in enumerate(leaves) if isinstance(leaf, Holder)]
+        # So does a string, which may be a setting.
+        holders = [at for at, x in enumerate(leaves) if isinstance(x, Holder) or is_string(x)]
         self._holders = {position: self._forms.pop(position) for position in holders}
         self._narrowed: set[int] = set()
         self._shared = shared_memory(dict(enumerate(self._leaves)))
         self._pairs = {pair: alias.is_whole for pair, alias in self._shared.items()}
         # The token is carried on trial, so that a print or a check costs no second run.
         self._token = storage_of(recording().token)
-        self._storages: dict[Storage, None] = {self._token: None}
+        self._storages: dict[Storage, None] = dict.fromkeys([self._token, *written])
 
     def run(self, step: Callable[[Any], Any]) -> bool:
         """Trace `step`, from variables to variables. Returns whether the trace fits every round."""
@@ -117,11 +121,15 @@ class Carries:
         return all(each in self._forms for each in pair if isinstance(each, int))
 
     def _find_forms(self) -> bool:
-        if left := [at for at in self._holders if self.stage.leaves[at] is not self._leaves[at]]:
+        if left := [
+            at for at in self._holders if not is_same(self.stage.leaves[at], self._leaves[at])
+        ]:
             self._forms |= {position: self._holders.pop(position) for position in left}
             return True
         for position, (first, last) in enumerate(zip(self._leaves, self.stage.leaves, strict=True)):
-            if not (is_data(last) if position in self._boxes else is_same(first, last)):
+            if not (
+                position in self.stage.values if position in self._boxes else is_same(first, last)
+            ):
                 raise refusal(
                     f"{self._names[position]} is {describe(first)} before the loop and "
                     f"{describe(last)} after a round. Only arrays and numbers can change"

@@ -13,7 +13,7 @@ from traceonce._graph.sizes import Size
 from traceonce._ops.control import Nodes
 from traceonce._ops.elementwise import Extent
 from traceonce._tracing.aliases import Alias
-from traceonce._tracing.control.values import Pair, Value, is_data, shared_memory
+from traceonce._tracing.control.values import Pair, Value, shared_memory, values_among
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Storage, refusal, storage_of
 
@@ -25,14 +25,14 @@ class Stage:
         self.scope = scope
         self.leaves: Sequence[Any] = ()
         self.values: dict[int, Value] = {}
-        """The leaves that are data, by position."""
+        """The leaves that are data or strings, by position."""
         self.shared: dict[Pair, Alias] = {}
         self.written: dict[Storage, Node] = {}
         """Each outer storage that the body changed, with its contents at the end."""
 
     def returns(self, leaves: Sequence[Any]) -> None:
         self.leaves = leaves
-        self.values = {at: Value.of(leaf) for at, leaf in enumerate(leaves) if is_data(leaf)}
+        self.values = values_among(leaves)
         for value in self.values.values():
             require_visible(value.node)
         self.shared = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from traceonce._graph import sizes
@@ -12,6 +12,7 @@ from traceonce._graph.graph import ancestors, close, inline, subgraphs, trace_bo
 from traceonce._graph.leaves import constant, from_size, parameter
 from traceonce._graph.node import Node, require_visible
 from traceonce._graph.sizes import Size
+from traceonce._graph.strings import is_string
 from traceonce._graph.types import INT64
 from traceonce._ops.control import cond, row_type, scan_of
 from traceonce._ops.counters import COUNTER
@@ -24,23 +25,39 @@ from traceonce._tracing.control.stage import as_extent
 from traceonce._tracing.control.values import is_data, is_packed, show_shape
 from traceonce._tracing.nests import flatten, unflatten
 from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, storage_of, wrap, write
+from traceonce._tracing.tracer import (
+    Kind,
+    Storage,
+    Tracer,
+    node_of,
+    refusal,
+    storage_of,
+    whole_node_of,
+    wrap,
+    write,
+)
 from traceonce._transforms.batch import vectorize
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def scan(
-    step: Step, state: Any, rows: Rows, name: str | list[str], *, reverse: bool
+    step: Step,
+    state: Any,
+    rows: Rows,
+    name: str | list[str],
+    *,
+    reverse: bool,
+    written: Sequence[Storage] = (),
 ) -> tuple[Any, Any]:
     """`state, y = step(state, row)` for each row. Gives the last state, and the stacked `y`s."""
-    sweep = _Sweep(step, state, rows, name, reverse)
+    sweep = _Sweep(step, Carries(state, name, written), rows, reverse)
     return sweep.finish(sweep.in_order())
 
 
 def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[Any, list[str]]:
     """The stacked results of `function` for each row, and why any part of it stays a loop."""
-    sweep = _Sweep(lambda _, row: (None, function(row)), None, rows, "", reverse=False)
+    sweep = _Sweep(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
     if (why := sweep.needs_order()) is None:
         made, reasons = sweep.at_once(threads)
     else:
@@ -93,11 +110,9 @@ class _Sweep:
     Where a write could be seen through both a row and its array, each row is a view of the array.
     """
 
-    def __init__(
-        self, step: Step, state: Any, rows: Rows, name: str | list[str], reverse: bool
-    ) -> None:
+    def __init__(self, step: Step, carries: Carries, rows: Rows, reverse: bool) -> None:
         self._step, self._rows, self._reverse = step, rows, reverse
-        self._carries = carries = Carries(state, name)
+        self._carries = carries
         self._uses_views = False
         while True:
             is_settled = carries.run(self._one_round)
@@ -131,10 +146,10 @@ class _Sweep:
         leaves, self._structure = flatten(outputs)
         self._names = self._structure.paths("result")
         for leaf, name in zip(leaves, self._names, strict=True):
-            if not is_data(leaf):
+            if not (is_data(leaf) or is_string(leaf)):
                 raise refusal(f"{name} is {leaf!r}, and only arrays and numbers can be stacked")
-            require_visible(node_of(leaf))
-        self._outputs = [node_of(leaf) for leaf in leaves]
+            require_visible(whole_node_of(leaf))
+        self._outputs = list(map(whole_node_of, leaves))
         self._changed: dict[int, Node] = {}
         """The rows that the body wrote to."""
         for position, row in enumerate(() if self._uses_views else rows):

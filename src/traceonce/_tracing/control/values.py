@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
+from traceonce._graph.strings import is_string
 from traceonce._graph.types import BOOL, ArrayType, DType
 from traceonce._ops.elementwise import Require, convert, equal
 from traceonce._ops.shaping import conform, reshape
@@ -32,6 +33,7 @@ from traceonce._tracing.tracer import (
     refusal,
     storage_of,
     strides_of,
+    whole_node_of,
     wrap,
 )
 from traceonce._tracing.views import packed_strides
@@ -81,7 +83,7 @@ class Value(NamedTuple):
 
     @classmethod
     def of(cls, leaf: Any) -> Value:
-        node = node_of(leaf)
+        node = whole_node_of(leaf)
         return cls(node, Form(kind_of(leaf), node.dtype, node.shape, is_packed(leaf)))
 
 
@@ -97,6 +99,11 @@ def is_data(leaf: Any) -> bool:
     """Whether a leaf can differ from run to run."""
     is_numpy = isinstance(leaf, Tracer | Holder | np.ndarray | np.number | np.bool)
     return is_numpy or type(leaf) in PYTHON_DTYPES
+
+
+def values_among(leaves: Sequence[Any]) -> dict[int, Value]:
+    """A real string is one too, since it becomes data where it meets another."""
+    return {at: Value.of(x) for at, x in enumerate(leaves) if is_data(x) or is_string(x)}
 
 
 def is_same(first: Any, second: Any) -> bool:

@@ -1,0 +1,58 @@
+"""Between an object array of strings and its planes. Python calls these, with the GIL held."""
+
+from __future__ import annotations
+
+from traceonce._compiler.ir import I64, PTR, Function, Module, Value
+from traceonce._runtime.native import system
+
+TO_PLANES, TO_OBJECTS = "traceonce_to_planes", "traceonce_to_objects"
+"""Each takes the two arrays and their count of strings. It gives 1 if it could not finish."""
+
+
+def generate(module: Module) -> None:
+    arrays = {"strings": PTR, "planes": PTR, "count": I64}
+    _to_planes(module.function(TO_PLANES, I64, **arrays, bytes=PTR, str=PTR))
+    _to_objects(module.function(TO_OBJECTS, I64, **arrays))
+
+
+def _columns(code: Function) -> list[Value]:
+    """Where the objects, the addresses, the lengths and the flags start."""
+    strings, planes = (system.contents(array).load(PTR) for array in code.arguments[:2])
+    return [strings, *(planes.at(I64, code.arguments[2] * plane) for plane in range(3))]
+
+
+def _to_planes(code: Function) -> None:
+    columns, (count, bytes_type, str_type) = _columns(code), code.arguments[2:]
+    with code.loop(0, count) as position:
+        slot, address, length, is_text = (column.at(I64, position) for column in columns)
+        item = slot.load(PTR)
+        with code.when(item.equals(0), rarely=True):
+            code.ret(1)
+        kind = system.type_of(item)
+        is_text.store(kind.differs(bytes_type).cast(I64))
+        for is_bytes in code.cases(kind.equals(bytes_type)):
+            if is_bytes:
+                address.store(system.bytes_data(item))
+                length.store(system.contents(item).load(I64))
+                continue
+            with code.when(kind.differs(str_type), rarely=True):
+                code.ret(1)
+            # The str keeps these bytes for as long as it lives.
+            address.store(encoded := system.as_utf8(code, item, length))
+            with code.when(encoded.equals(0), rarely=True):
+                code.ret(1)
+    code.ret(0)
+
+
+def _to_objects(code: Function) -> None:
+    columns = _columns(code)
+    with code.loop(0, code.arguments[2]) as position:
+        slot, address, length, is_text = (column.at(I64, position) for column in columns)
+        span, made = (address.load(PTR), length.load(I64)), code.variable(slot)
+        for is_bytes in code.cases(is_text.load(I64).equals(0)):
+            made.set((system.new_bytes if is_bytes else system.new_str)(code, *span))
+        with code.when(made.get().equals(0), rarely=True):
+            code.ret(1)
+        system.decrement_references(code, slot.load(PTR))
+        slot.store(made.get())
+    code.ret(0)
