@@ -15,7 +15,7 @@ from traceonce._graph.strings import is_string
 from traceonce._graph.types import BOOL, COMPLEX128, FLOAT64, INT64
 from traceonce._numpy import numbers
 from traceonce._numpy.registry import FUNCTIONS, implements, special, unsupported
-from traceonce._numpy.values import cast, error, python_int, require
+from traceonce._numpy.values import as_objects, cast, error, python_int, require
 from traceonce._ops import elementwise as ops
 from traceonce._ops.shaping import conform, reshape
 from traceonce._tracing.recording import active_recording, recording
@@ -251,7 +251,7 @@ def _item(self: Any, *position: Any) -> Any:
         self = self.ravel()[position] if len(position) == 1 else self[position]
     node = only_element(self, "can only convert an array of size 1 to a Python scalar")
     if node.is_string:
-        return wrap(node, Kind.SCALAR)
+        return wrap(as_objects(node), Kind.SCALAR)
     if node.dtype == np.uint64:
         node = require(node, node < 2**63, *OVERFLOW)
     dtype = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(node.dtype.kind, INT64)

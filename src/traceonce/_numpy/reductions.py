@@ -10,7 +10,7 @@ import numpy as np
 
 from traceonce._graph import sizes
 from traceonce._graph.leaves import as_size, constant, from_size
-from traceonce._graph.node import Node
+from traceonce._graph.node import Node, not_for_strings
 from traceonce._graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType
 from traceonce._numpy.elementwise import is_nan
 from traceonce._numpy.registry import implements
@@ -66,6 +66,8 @@ def _total_dtype(ufunc: np.ufunc, source: DType, wanted: DType | None) -> DType:
 def _operand(ufunc: np.ufunc, array: Any, dtype: Any, out: Any) -> Node:
     """The array, in the dtype that NumPy would reduce it in."""
     node = node_of(array)
+    if node.is_string:
+        raise not_for_strings(f"a reduction by {ufunc.__name__}")
     if dtype is None and out is not None and ufunc in (np.add, np.multiply):
         dtype = np.promote_types(node.dtype, out.dtype)
     return convert(

@@ -152,7 +152,7 @@ class Sweep(Control):
             returned = run(self.body, [*captured, *carried, *(array[step] for array in sliced)])
             carried = returned[: self.carry_count]
             for array, value in zip(stacked, returned[self.carry_count :], strict=True):
-                array[step] = value
+                array[step, ...] = value
         return [*carried, *stacked]
 
 

@@ -139,7 +139,7 @@ class Scatter(Indexed):
         if self.combine == "set":
             # Contiguous operands keep NumPy from choosing another order for repeated positions.
             spread = tuple(np.array(each, order="C") for each in np.broadcast_arrays(*positions))
-            view[spread] = np.array(updates, order="C")
+            view[*spread, ...] = np.array(updates, order="C")
         else:
             getattr(np, self.combine).at(view, positions, updates)
         return updated
