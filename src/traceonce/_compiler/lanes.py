@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from traceonce._compiler.ir import BOOL, I32, I64, VOID, Type, Value
 
+LINE_BYTES = 64
+
 
 @dataclass(frozen=True)
 class Lanes:
@@ -144,6 +146,12 @@ def _reverse(vector: Value) -> Value:
 def interleave(even: Value, odd: Value) -> Value:
     count = even.type.lanes
     return even.shuffle([at // 2 + at % 2 * count for at in range(2 * count)], odd)
+
+
+def prefetch(address: Value) -> None:
+    """Start to bring a line into the first cache. Any address will do."""
+    hints = (address.code.constant(hint, I32) for hint in (0, 3, 1))
+    address.code.call("llvm.prefetch.p0", VOID, address, *hints)
 
 
 def fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Module, Type, Value
-from traceonce._compiler.lanes import Lanes, Places
+from traceonce._compiler.ir import I64, PTR, VOID, Function, Module, Type, Value
+from traceonce._compiler.lanes import LINE_BYTES, Lanes, Places, prefetch
 from traceonce._compiler.target import Target
 from traceonce._graph.sizes import Size
 
@@ -39,7 +39,8 @@ class Layout(NamedTuple):
         layout = Layout(element.times(lanes), max(12 // vectors, 6), vectors, *transposed)
         # The processor fetches ahead only in long runs, so the blocks follow the large operand.
         if isinstance(rows, int) and rows <= _FEW:
-            depth, width = (1024, layout.columns) if transposed[1] else (16, 2048)
+            layout = layout._replace(rows=8, vectors=2) if vectors > 2 else layout
+            depth, width = (1024, layout.columns) if transposed[1] else (32, 1024)
             return layout._replace(height=24, depth=depth, width=width)
         if isinstance(columns, int) and columns <= _FEW and not transposed[0]:
             return layout._replace(height=12, depth=1024)
@@ -101,9 +102,11 @@ def multiply_patch(module: Module, layout: Layout) -> str:
     sums = [[code.variable(code.constant(0, vector)) for _ in offsets] for _ in range(layout.rows)]
     lines = [result.at(element, stride * row) for row in range(layout.rows)]
     for line in lines:
-        for offset in (*range(0, layout.columns, 512 // element.bits), layout.columns - 1):
-            hints = (code.constant(hint, I32) for hint in (0, 3, 1))  # Read data, into L1.
-            code.call("llvm.prefetch.p0", VOID, line.at(element, offset), *hints)
+        for offset in (
+            *range(0, layout.columns, 8 * LINE_BYTES // element.bits),
+            layout.columns - 1,
+        ):
+            prefetch(line.at(element, offset))
 
     def add_products(position: Value, count: int) -> None:
         rows, panel = (

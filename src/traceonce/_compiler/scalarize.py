@@ -13,6 +13,7 @@ from traceonce._compiler.access import VIEWS
 from traceonce._compiler.loops import Element, Index, Kernel, Lookup, Loop, flat_offset, lookups_in
 from traceonce._compiler.manifest import is_literal
 from traceonce._compiler.ordering import needs_first
+from traceonce._compiler.packs import Packs, pack
 from traceonce._compiler.progressions import Progressions
 from traceonce._compiler.terms import Reduction, Term, Terms, Walk
 from traceonce._graph import sizes
@@ -34,6 +35,7 @@ class Nest(NamedTuple):
     """What each loop runs, in order."""
     extents: dict[Loop, Term]
     is_ordered: bool
+    packs: Packs
 
     def terms(self, loop: Loop) -> Iterator[Term]:
         """Those in a loop and in the loops inside it."""
@@ -221,8 +223,9 @@ class _Scalarizer:
                 for operand in term.operands:
                     depend(term, term.loop, operand)
         root = self._kernel.root
-        bodies = {root: [], **{loop: _in_order(needs) for loop, needs in items.items()}}
-        return Nest(root, bodies, extents, self._kernel.is_ordered)
+        packs = pack(items[root])
+        bodies = {loop: _in_order(needs) for loop, needs in items.items()}
+        return Nest(root, bodies, extents, self._kernel.is_ordered, packs)
 
 
 def _in_order(needs: dict[Term | Loop, list[Term | Loop]]) -> list[Term | Loop]:

@@ -9,11 +9,20 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 from traceonce._compiler import abi, arithmetic, dtypes
-from traceonce._compiler.costs import BAND, STRIP
+from traceonce._compiler.costs import BAND, STRIP, typical_count
 from traceonce._compiler.frames import Frame
-from traceonce._compiler.ir import F64, I64, U64, Value, Variable
-from traceonce._compiler.lanes import Lanes, Places, first_true, fold, interleave
+from traceonce._compiler.ir import F64, I8, I64, U64, Value, Variable
+from traceonce._compiler.lanes import (
+    LINE_BYTES,
+    Lanes,
+    Places,
+    first_true,
+    fold,
+    interleave,
+    prefetch,
+)
 from traceonce._compiler.loops import Loop
+from traceonce._compiler.packs import LANES
 from traceonce._compiler.scalarize import Nest
 from traceonce._compiler.terms import Term
 from traceonce._compiler.vectorize import Vectors, column_walk, is_probably_one
@@ -21,6 +30,8 @@ from traceonce._ops.reductions import neutral
 
 _BLOCK = 128
 """A sum is moved to its total after this many turns, which keeps it as accurate as NumPy's."""
+_UNCACHED, _AHEAD = 1 << 19, 2048
+"""A sum over an array of so many elements asks for its memory so many bytes ahead."""
 _INLINE_MATHS = 32
 """A kernel with more long functions than this calls them."""
 
@@ -63,6 +74,8 @@ class Writer:
         self._partners = {} if nest.is_ordered else _partners(terms)
         self._halves: dict[Term, Value] = {}
         """What one of two partners has loaded for the other, or left for it to store."""
+        self._packed: dict[Term, Value] = {}
+        """What the first member of a pack has computed for the others."""
 
     def write_root(self, works: dict[Loop, Value]) -> None:
         for item in self._nest.bodies[self._nest.root]:
@@ -191,6 +204,8 @@ class Writer:
         code, type = self._code, dtypes.register_type(term.dtype)
         if term.kind == "total":
             return self._totals[term.operands[0]].get().cast(type)
+        if term in self._nest.packs:
+            return self._from_pack(term)
         operands = [self._get(each) for each in term.operands]
         match term.kind:
             case "literal" | "zero":
@@ -223,6 +238,17 @@ class Writer:
                 return dtypes.convert(operands[0], term.dtype)
         inline = self._inline and term.loop is not self._nest.root
         return arithmetic.apply(term.kind, term.dtype, *operands, inline=inline)
+
+    def _from_pack(self, term: Term) -> Value:
+        if term not in self._packed:
+            members, vectors = self._nest.packs[term], []
+            for first, *others in zip(*(each.operands for each in members), strict=True):
+                vectors.append(self._get(first).spread(LANES))
+                for lane, other in enumerate(others, 1):
+                    vectors[-1] = vectors[-1].with_lane(lane, self._get(other))
+            results = arithmetic.apply(term.kind, term.dtype, *vectors, inline=False)
+            self._packed |= {each: results.lane(lane) for lane, each in enumerate(members)}
+        return self._packed.pop(term)
 
     def _look_up(self, term: Term, position: Value, size: Value) -> Value:
         def checked(wrapped: Value) -> Value:
@@ -282,6 +308,8 @@ class Writer:
 
     def _load(self, term: Term, operands: list[Value]) -> Value:
         places, stride = self._places(term, operands), term.detail.stride(self._along)
+        if stride is not None and stride.number == 1:
+            self._fetch_ahead(term, places)
         if term in self._halves:
             return self._halves.pop(term)
         if pair := self._pair(term, places):
@@ -302,6 +330,14 @@ class Writer:
             else:
                 loaded.set(places.load())
         return loaded.get()
+
+    def _fetch_ahead(self, load: Term, places: Places) -> None:
+        """The processor's own fetching stops at each page, which stalls a loop that only reads."""
+        is_summing = self._along is not None and self._along.is_reduction
+        is_plain = places.lanes.mask is None and places.offsets is None
+        if is_summing and is_plain and typical_count(load.operands[0].detail.shape) >= _UNCACHED:
+            for offset in range(0, places.lanes.count * load.dtype.itemsize, LINE_BYTES):
+                prefetch(places.first.at(I8, _AHEAD + offset))
 
     def _store(self, term: Term, operands: list[Value]) -> None:
         def combine(*stored: Value) -> Value:
