@@ -15,6 +15,7 @@ from typing import NamedTuple
 from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Operand, Type, Value
 
 ENTRY = "run"
+ALIGNMENT = 64
 MAX_DETAILS = 16
 """The most integers that one failure can report."""
 
@@ -57,8 +58,9 @@ fail = Service("traceonce_fail", I32, {"call": PTR, "site": I64, "details": PTR,
 """Record that check number `site` failed, with `count` i64s for its message."""
 
 reserve = Service("traceonce_reserve", I32, {"call": PTR, "slot": PTR, "bytes": I64})
-"""Make the slot `{ptr data, i64 capacity}` hold at least `bytes`, aligned to 64. Its contents are
-lost. An empty slot is all zeros, and a slot is left empty when memory runs out."""
+"""Make the slot `{ptr data, i64 capacity}` hold at least `bytes`, aligned. Its contents are
+lost. An empty slot is all zeros, and a slot is left empty when memory runs out. One may start with
+the program's own memory, which is never freed if the `ALIGNMENT` bytes before it are zeros."""
 
 release = Service("traceonce_release", VOID, {"slot": PTR})
 """Free a slot's memory, if it has any, and leave it empty."""

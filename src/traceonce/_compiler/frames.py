@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from traceonce._compiler import abi
 from traceonce._compiler.costs import GRAIN
-from traceonce._compiler.ir import I32, I64, PTR, U64, Function, Operand, Type, Value
+from traceonce._compiler.ir import I8, I32, I64, PTR, U64, Function, Operand, Type, Value
 from traceonce._compiler.manifest import Manifest
 
 _FUEL = 50 * GRAIN
 """The work between two polls."""
+_STACK = 24 << 10
+"""The most bytes of arrays that one function keeps on the stack, which saves it calls of malloc."""
 
 
 class Task(NamedTuple):
@@ -31,6 +33,8 @@ class Frame:
         self.slots: list[Value] = []
         self.busy: set[Value] = set()
         """The slots that hold something at this point in the code."""
+        self._lent: dict[Value, int] = {}
+        """How many bytes of the stack each slot starts with. They move on when slots swap."""
         self._brought: dict[tuple[Function, str], tuple[Value, Value]] = {}
         self._status = code.variable(code.constant(0, I32))
         self._fuel = code.variable(code.constant(_FUEL, I64))
@@ -83,12 +87,28 @@ class Frame:
     def reserve(self, size: Value) -> Value:
         """A free slot, made to hold `size` bytes. Slots keep their memory until the return."""
         code = self.code
-        slot = next((each for each in self.slots if each not in self.busy), None)
-        if slot is None:
-            self.slots.append(slot := code.zeroed_stack(I64, 2))
+        slot = self._free_slot(None if size.name.startswith("%") else int(size.name))
         self.busy.add(slot)
         with code.when(size.cast(U64) > slot.at(I64, 1).load(U64)):
             self.check(abi.reserve(code, self.call, slot, size))
+        return slot
+
+    def _free_slot(self, size: int | None) -> Value:
+        """For a modest size that is known now, one that starts with memory on the stack."""
+        code, free = self.code, [each for each in self.slots if each not in self.busy]
+        if size is not None and (fitting := [s for s in free if self._lent.get(s, -1) >= size]):
+            return min(fitting, key=self._lent.__getitem__)
+        lends = size is not None and 0 <= size < _STACK - sum(self._lent.values())
+        if free and not lends:
+            return free[0]
+        self.slots.append(slot := code.zeroed_stack(I64, 2))
+        if size is not None and lends:
+            self._lent[slot] = size = (size // abi.ALIGNMENT + 1) * abi.ALIGNMENT
+            with code.on_entry():
+                block = code.emit(PTR, f"alloca i8, i64 {abi.ALIGNMENT + size}, align 64")
+                block.store(code.constant(0, I8.times(abi.ALIGNMENT)))
+                slot.store(block.at(I8, abi.ALIGNMENT))
+                slot.at(I64, 1).store(code.constant(size, I64))
         return slot
 
     def constant_address(self, position: int) -> Value:

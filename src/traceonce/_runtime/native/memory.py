@@ -22,7 +22,6 @@ _MAX_SPARE_BLOCKS = 128
 _LARGE = 64 << 10
 _HUGE = 4 << 20
 _ABSURD = 1 << 56
-_ALIGNMENT = 64
 
 
 class Spares(Record):
@@ -83,9 +82,9 @@ def _reserve(code: Function) -> None:
         with code.when(spare.address.differs(0)):
             succeed(spare)
     with code.when((size >= 0) & (size < _ABSURD)), code.loop(0, 2):
-        allocation = system.malloc(code, size + (8 * _Block.words + _ALIGNMENT))
+        allocation = system.malloc(code, size + (8 * _Block.words + abi.ALIGNMENT))
         with code.when(allocation.differs(0)):
-            data = _align(_Block(allocation)[1].address, _ALIGNMENT)
+            data = _align(_Block(allocation)[1].address, abi.ALIGNMENT)
             block = _Block(data)[-1]
             block.fill(allocation=allocation, capacity=size)
             _ask_for_huge_pages(code, data, size)
