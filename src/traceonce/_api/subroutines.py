@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from traceonce._api.function import Function
+from traceonce._api.traces import FunctionTrace
 from traceonce._errors import TraceError
 from traceonce._graph.graph import Copy, Graph, close, trace_body
 from traceonce._graph.interpreter import bind_arguments, run
@@ -17,6 +19,8 @@ from traceonce._ops.shaping import zeros_like
 from traceonce._runtime.subroutines import Subroutine
 from traceonce._transforms.simplify_control import worth_hoisting
 from traceonce._transforms.unify import assume_equal_sizes
+
+_splits: WeakKeyDictionary[FunctionTrace, dict[bool, tuple[Graph, Graph]]] = WeakKeyDictionary()
 
 
 def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subroutine:
@@ -30,14 +34,20 @@ def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subro
             f"{what} must give the same value whenever it gets the same argument, so it cannot "
             "assign a variable, draw from a generator or write to its data"
         )
-    graph = assume_equal_sizes(trace.graph)
+    splits = _splits.setdefault(trace, {})
+
+    def split(is_general: bool) -> tuple[Graph, Graph, dict[Node, Any]]:
+        if is_general not in splits:
+            graph = trace.graph if is_general else assume_equal_sizes(trace.graph)
+            splits[is_general] = _split(graph, has_token=trace.has_effects)
+        return *splits[is_general], bind_arguments(splits[is_general][0], arguments)
+
     try:
-        values = bind_arguments(graph, arguments)
+        before, each_time, values = split(is_general=False)
     except ValueError:
-        values = bind_arguments(graph := trace.graph, arguments)
-    before, each_time = _split(graph, has_token=trace.has_effects)
+        before, each_time, values = split(is_general=True)
     with np.errstate(all="ignore"):
-        return Subroutine(each_time, run(before, [values[node] for node in graph.parameters]))
+        return Subroutine(each_time, run(before, [values[node] for node in before.parameters]))
 
 
 def _split(graph: Graph, *, has_token: bool) -> tuple[Graph, Graph]:

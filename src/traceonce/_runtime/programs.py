@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import hashlib
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from traceonce._runtime.native.invoke import Callee
 
 _MAX_LIBRARIES = 256
 _libraries: collections.OrderedDict[str, link.Library] = collections.OrderedDict()
+_callees: weakref.WeakKeyDictionary[Graph, Manifest] = weakref.WeakKeyDictionary()
+"""One graph is bound to many values in turn."""
 
 
 def compile_graph(graph: Graph) -> Callable[..., Any]:
@@ -41,7 +44,8 @@ def compile_graph(graph: Graph) -> Callable[..., Any]:
 
 def compile_callee(graph: Graph, bound: Sequence[Array]) -> tuple[int, object]:
     """The address that `abi.invoke` takes, and what must live for as long as that is used."""
-    manifest = Manifest(prepare(graph))
+    if (manifest := _callees.get(graph)) is None:
+        manifest = _callees[graph] = Manifest(prepare(graph))
     library, pool = _library(manifest), _constant_pool(manifest)
     on_callback = functools.partial(_serve_callback, manifest)
     words = Callee.pack(
