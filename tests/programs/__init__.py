@@ -1,0 +1,6 @@
+"""Programs of the kind that scientists already have, written with no thought for the tracer."""
+
+from . import discrete, grids, particles, signals, solvers, statistics
+from .table import PROGRAMS
+
+__all__ = ["PROGRAMS", "discrete", "grids", "particles", "signals", "solvers", "statistics"]
