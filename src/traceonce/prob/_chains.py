@@ -26,7 +26,6 @@ from traceonce._tracing.nests import flatten, unflatten
 from traceonce.prob import _kernels as kernels
 from traceonce.prob._kernels import Dynamics, Point
 from traceonce.prob._metric import Metric, learned, unit_metric, windows
-from traceonce.random._stream import Stream
 
 METHODS = {"nuts": kernels.nuts, "hmc": kernels.hmc}
 
@@ -72,8 +71,6 @@ class _Averaging(NamedTuple):
 
 class _State(NamedTuple):
     position: Any
-    key: Any
-    counter: Any
     averaging: _Averaging
     metric: Metric
 
@@ -82,35 +79,35 @@ class _Plan(NamedTuple):
     """What the chains share during one stretch."""
 
     density: Any
-    length: Any
     limit: Any
     target_accept: Any
     is_adapting: Any
     jitter: Any
 
 
-def _stretch(method: str, states: _State, plan: _Plan) -> Any:
-    """The last point, counter and averaging, and the point and statistics of each transition."""
+def _stretch(method: str, states: _State, seeds: Any, plan: _Plan) -> Any:
+    """The last point and averaging, and the point and statistics of a transition for each seed."""
 
-    def run_chain(state: _State) -> tuple[Any, ...]:
-        dynamics, stream = Dynamics(plan.density, state.metric), Stream(state.key, state.counter)
+    def run_chain(chain: tuple[_State, Any]) -> tuple[Any, ...]:
+        state, own_seeds = chain
+        dynamics = Dynamics(plan.density, state.metric)
 
-        def transition(carry: tuple[Point, _Averaging], _: None) -> tuple[Any, Any]:
+        def transition(carry: tuple[Point, _Averaging], seed: Any) -> tuple[Any, Any]:
             point, averaging = carry
             step = averaging.step
             if method == "hmc":
-                step = step * (1 - plan.jitter * stream.uniform(()))
-            point, found = METHODS[method](dynamics, point, step, plan.limit, stream)
+                step = step * (1 - plan.jitter * kernels.uniform(seed, np.int64(0)))
+            point, found = METHODS[method](dynamics, point, step, plan.limit, seed)
             adapted = averaging.after(found.acceptance_rate, plan.target_accept)
             pairs = zip(adapted, averaging, strict=True)
             averaging = _Averaging(*(np.where(plan.is_adapting, *pair) for pair in pairs))
             return (point, averaging), (point, found._asdict() | {"step_size": step})
 
         start = dynamics.at(state.position), state.averaging
-        (end, averaging), history = scan(transition, start, length=plan.length)
-        return end, stream.counter, averaging, *history
+        (end, averaging), history = scan(transition, start, own_seeds)
+        return end, averaging, *history
 
-    return map_fn(run_chain, states, parallel_iterations=MAX_THREADS)
+    return map_fn(run_chain, (states, seeds), parallel_iterations=MAX_THREADS)
 
 
 @functools.cache
@@ -120,9 +117,10 @@ def _compiled(method: str) -> Function:
 
     averaging = _Averaging(*[each(float)] * len(_Averaging._fields))
     metric = Metric(each(float, "size"), each(float, "entries"), each(bool))
-    state = _State(each(float, "size"), each(np.uint64, 2), each(np.uint64), averaging, metric)
-    kinds = (np.int64, np.int64, np.int64, float, bool, float)
-    signature = (state, _Plan(*(TensorSpec((), kind) for kind in kinds)))
+    state = _State(each(float, "size"), averaging, metric)
+    kinds = (np.int64, np.int64, float, bool, float)
+    plan = _Plan(*(TensorSpec((), kind) for kind in kinds))
+    signature = (state, each(np.uint64, "length"), plan)
     return Function.internal(functools.partial(_stretch, method), Options(signature))
 
 
@@ -175,11 +173,10 @@ class _Run:
         count, size = chains.starts.shape
         self._state = _State(
             chains.starts,
-            chains.keys,
-            np.zeros(count, np.uint64),
             _Averaging.around(np.full(count, chains.settings.step_size)),
             unit_metric(count, size),
         )
+        self._sources = [np.random.PCG64(key) for key in chains.keys]
         self._longest = max(_STRETCH_ELEMENTS // chains.starts.size, 1)
         self._length = 1 if progress else self._longest
 
@@ -222,12 +219,12 @@ class _Run:
         settings, state = self._settings, self._state
         plan = _Plan(
             self._density.address,
-            length,
             settings.limit,
             settings.target_accept,
             np.bool_(is_adapting),
             _JITTER * settings.adapt,
         )
-        end, counter, averaging, points, statistics = _compiled(settings.method)(state, plan)
-        self._state = state._replace(position=end.position, counter=counter, averaging=averaging)
+        seeds = np.stack([source.random_raw(length) for source in self._sources])
+        end, averaging, points, statistics = _compiled(settings.method)(state, seeds, plan)
+        self._state = state._replace(position=end.position, averaging=averaging)
         return end, points, statistics

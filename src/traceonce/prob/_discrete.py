@@ -34,6 +34,8 @@ from traceonce.prob._supports import (
 )
 from traceonce.random import Generator
 
+_FEW = 8
+
 
 class _Counts(Distribution):
     support: Support = COUNTS
@@ -265,6 +267,9 @@ class Categorical(_Counts):
 def pick(table: Any, position: Any, behind: int = 0) -> Any:
     """An entry along the axis in front of the last `behind`. A position that is none gives any."""
     count = table.shape[-behind - 1]
+    if type(count) is int and count <= _FEW:  # A mask fuses, and its derivative needs no scatter.
+        is_picked = (position[..., None] == counting(count))[(..., *[None] * behind)]
+        return np.where(is_picked, table, 0).sum(axis=-behind - 1)
     at = np.where((position >= 0) & (position < count), position, 0).astype(np.int64)
     at = at[(..., *[None] * (behind + 1))]
     table, at = (

@@ -6,6 +6,7 @@ momentum is its own velocity, and the mass matrix appears in the leapfrog step a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,12 @@ import numpy as np
 from traceonce._api.control import cond, while_loop
 from traceonce._graph.leaves import results
 from traceonce._graph.types import FLOAT64, ArrayType
-from traceonce._numpy.composing import filled
+from traceonce._numpy.composing import counting, filled
 from traceonce._numpy.values import result
 from traceonce._ops.invoke import Invoke
 from traceonce._tracing.tracer import node_of
 from traceonce.prob._metric import Metric
-from traceonce.random._stream import Stream, open_unit
+from traceonce.random._stream import gaussian, open_unit
 
 _DIVERGENCE = 1000.0
 """A trajectory whose energy has grown by this much has left the true one for good."""
@@ -53,17 +54,39 @@ class Dynamics(NamedTuple):
         node = node_of(position)
         call = Invoke((ArrayType(FLOAT64, ()), node.array_type))(node_of(self.density), node)
         succeeded, log_density, gradient = map(result, results(call))
-        force = self._mixed(self.metric.scale * gradient)
+        force = self._by_metric(lambda mixed: mixed(self.metric.scale * gradient))
         return Point(position, np.where(succeeded, log_density, -np.inf)[()], force)
 
     def leapfrog(self, point: Point, momentum: Any, step: Any) -> tuple[Point, Any]:
-        momentum = momentum + step / 2 * point.force
-        point = self.at(point.position + step * self.metric.scale * self._mixed(momentum))
+        momentum, stride = momentum + step / 2 * point.force, step * self.metric.scale
+        point = self.at(self._by_metric(lambda mixed: point.position + stride * mixed(momentum)))
         return point, momentum + step / 2 * point.force
 
-    def _mixed(self, vector: Any) -> Any:
-        (_, mixing, is_mixed), square = self.metric, vector.shape * 2
-        return cond(is_mixed, lambda: vector @ mixing.reshape(square), lambda: vector)
+    def _by_metric(self, formula: Callable[[Callable[[Any], Any]], Any]) -> Any:
+        """The whole formula goes in each branch, so a diagonal metric costs no extra pass."""
+        (_, mixing, is_mixed), size = self.metric, self.metric.scale.shape[0]
+        return cond(
+            is_mixed,
+            lambda: formula(lambda vector: vector @ mixing.reshape(size, size)),
+            lambda: formula(lambda vector: vector),
+        )
+
+
+def uniform(seed: Any, place: Any) -> Any:
+    """The number at a place in the SplitMix64 sequence that starts from a random uint64.
+
+    Each step of a trajectory needs one, and a generator's cipher would cost as much as the step.
+    """
+    word = seed + np.uint64(0x9E3779B97F4A7C15) * place.astype(np.uint64)
+    word = (word ^ (word >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> 27)) * np.uint64(0x94D049BB133111EB)
+    return open_unit(word ^ (word >> 31))
+
+
+def _fresh_momentum(seed: Any, size: Any) -> Any:
+    """It takes the negative places, and leaves the others to the transition."""
+    places = -2 * counting(size)
+    return gaussian(uniform(seed, places - 1), uniform(seed, places - 2))
 
 
 def _energy(point: Point, momentum: Any) -> Any:
@@ -88,10 +111,10 @@ def _either(condition: Any, first: _Candidate, second: _Candidate) -> _Candidate
 
 
 def hmc(
-    dynamics: Dynamics, start: Point, step: Any, steps: Any, stream: Stream
+    dynamics: Dynamics, start: Point, step: Any, steps: Any, seed: Any
 ) -> tuple[Point, Statistics]:
     """A trajectory of `steps` steps, whose end is accepted or not."""
-    momentum = stream.normal(start.position.shape)
+    momentum = _fresh_momentum(seed, start.position.shape[0])
     at_start = _energy(start, momentum)
 
     def advance(point: Point, momentum: Any, taken: Any) -> tuple[Point, Any, Any]:
@@ -103,7 +126,8 @@ def hmc(
     end, momentum, taken = while_loop(goes_on, advance, (start, momentum, np.int64(0)))
     proposal = _Candidate(end, _energy(end, momentum))
     weight, has_diverged = _weigh(proposal.energy, at_start)
-    point, energy = _either(stream.uniform(()) < weight, proposal, _Candidate(start, at_start))
+    is_accepted = uniform(seed, taken) < weight
+    point, energy = _either(is_accepted, proposal, _Candidate(start, at_start))
     return point, Statistics(np.minimum(weight, 1.0), has_diverged, energy, taken, np.int64(0))
 
 
@@ -151,14 +175,14 @@ class _Tree(NamedTuple):
 
 
 def nuts(
-    dynamics: Dynamics, start: Point, step: Any, max_depth: Any, stream: Stream
+    dynamics: Dynamics, start: Point, step: Any, max_depth: Any, seed: Any
 ) -> tuple[Point, Statistics]:
     """A trajectory that doubles until it turns back, and a state from it drawn by its weight.
 
     This is the multinomial form (Betancourt, "A conceptual introduction to Hamiltonian Monte
     Carlo", 2017), with a loop in place of the recursion.
     """
-    momentum = stream.normal(start.position.shape)
+    momentum = _fresh_momentum(seed, start.position.shape[0])
     at_start = _energy(start, momentum)
     marks = _Marks(*(filled((max_depth + 1, *momentum.shape), 0, FLOAT64) for _ in _Marks._fields))
     marks.momentum[0] = momentum
@@ -170,7 +194,7 @@ def nuts(
         energy = _energy(edge, momentum)
         weight, has_diverged = _weigh(energy, at_start)
         total_weight = total_weight + weight
-        is_chosen = stream.uniform(()) * total_weight < weight
+        is_chosen = uniform(seed, 3 * growth.states) * total_weight < weight
         marks, row, total = growth.marks, growth.row, growth.total + momentum
         for rows, value in zip(marks, (momentum, growth.momentum, growth.total), strict=True):
             rows[row] = value
@@ -183,7 +207,7 @@ def nuts(
         return growth, _either(is_chosen, _Candidate(edge, energy), candidate), total_weight, step
 
     def double(tree: _Tree) -> _Tree:
-        coin, chance = map(open_unit, stream.bits(()))
+        coin, chance = (uniform(seed, 3 * tree.depth + place) for place in (1, 2))
         tree = _reversed_if(coin < 0.5, tree)
         states = 2 * tree.growth.states
         growth, candidate, weight, _ = while_loop(
@@ -199,8 +223,8 @@ def nuts(
 
     zero, one = np.int64(0), np.int64(1)
     growth = _Growth(start, momentum, momentum, marks, one, one, np.float64(0), np.False_, -one)
-    seed = _Tree(growth, start, step, _Candidate(start, at_start), np.float64(1), zero)
-    (tree,) = while_loop(lambda t: t.growth.goes_on & (t.depth < max_depth), double, (seed,))
+    tree = _Tree(growth, start, step, _Candidate(start, at_start), np.float64(1), zero)
+    (tree,) = while_loop(lambda t: t.growth.goes_on & (t.depth < max_depth), double, (tree,))
     (point, energy), growth, steps = tree.candidate, tree.growth, tree.growth.states - 1
     return point, Statistics(
         growth.acceptance / steps, growth.has_diverged, energy, steps, tree.depth

@@ -14,7 +14,6 @@ import numpy as np
 
 from traceonce._api.control import expect_callable
 from traceonce._graph.types import Array
-from traceonce._ops.counters import threefry
 from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import refusal
 from traceonce.prob._chains import METHODS, Chains, Samples, Settings, joined
@@ -64,7 +63,7 @@ def sample_posterior(
     keys, description = _keys(seed, chains), describe(model)
     if not isinstance(initial_state, Mapping | None):
         raise TypeError(f"initial_state must be a dict of values by name, not {initial_state!r}")
-    target, rngs = ModelTarget(model), [np.random.default_rng(key) for key in keys]
+    target, rngs = ModelTarget(model), [np.random.default_rng([*key, 1]) for key in keys]
     given = {
         name: operand(value, f"the initial value of {name!r}")
         for name, value in (initial_state or {}).items()
@@ -169,9 +168,8 @@ def _positive(value: Any, name: str, bound: float) -> float:
 
 def _keys(seed: Any, chains: Any) -> Array:
     """A chain's key does not depend on how many others there are."""
-    chain = np.arange(_count(chains, "chains", 1), dtype=np.uint64)
-    low, high = np.asarray(key_from(seed))[:, None]
-    return np.stack(threefry(low, high, chain, ~chain), axis=1)
+    source = np.random.PCG64(np.asarray(key_from(seed)))
+    return source.random_raw((_count(chains, "chains", 1), 2))
 
 
 def _started(
