@@ -322,9 +322,9 @@ class Function(Compiled):
             entry = self._for_call(call)
         return entry.run_once(call)
 
-    def _traced_for(self, *args: Any) -> tuple[FunctionTrace, list[Any]]:
+    def _traced_for(self, /, *args: Any, **kwargs: Any) -> tuple[FunctionTrace, list[Any]]:
         """The trace that would serve a call, and the arguments of its graph. Nothing runs."""
-        call = Call(self._bind(args, {}), self._declared)
+        call = self._call_with_lists(self._bind(args, kwargs))
         with self._lock:
             entry = self._for_call(call)
         return entry.trace, entry.arguments(call)

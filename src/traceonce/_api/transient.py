@@ -12,6 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from traceonce._api.function import Function, Options
+from traceonce._api.traces import FunctionTrace
 from traceonce._tracing.recording import active_recording
 
 _MAX_FUNCTIONS = 256
@@ -23,6 +24,11 @@ def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if active_recording():
         return body(*args, **kwargs)
     return _function_for(*codes_of(body, *args))(body, args, kwargs)
+
+
+def trace_staged(body: Callable[..., Any], /, *args: Any) -> tuple[FunctionTrace, list[Any]]:
+    """The trace that `run_staged` would run, and the arguments of its graph."""
+    return _function_for(*codes_of(body, *args))._traced_for(body, args, {})
 
 
 def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
