@@ -298,7 +298,9 @@ class _Attempt:
             for output in trace.outputs
         ]
         for variable in written:
-            add(f"{variable}[...] = {next(results)}")
+            add(f"contents = {next(results)}")
+            # A scalar in the place of an array says that the program has changed it already.
+            add(f"if contents.ndim or not {variable}.ndim: {variable}[...] = contents")
         returned = len(outputs) - len(trace.replaced)
         keys = nests.leaf_keys(trace.structure) if trace.replaced else []
         for position, output in zip(trace.replaced, outputs[returned:], strict=True):

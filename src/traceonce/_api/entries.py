@@ -59,11 +59,14 @@ class Entry:
 
     @functools.cached_property
     def _pure(self) -> Program:
-        return Program(self.trace.graph, jit_compile=self.jit_compile)
+        return Program(self.trace.graph, {}, jit_compile=self.jit_compile)
 
     @functools.cached_property
     def _program(self) -> Runnable:
-        return Stateful(self._pure, self.trace) if self.trace.variables else self._pure
+        trace, program = self.trace, self._pure
+        if trace.written:
+            program = Program(trace.graph, trace.written_results, jit_compile=self.jit_compile)
+        return Stateful(program, trace) if trace.variables else program
 
     @functools.cached_property
     def _as_step(self) -> GraphCall:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,9 +29,9 @@ class Program:
 
     __slots__ = ("_executable", "_graph", "fast")
 
-    def __init__(self, graph: Graph, *, jit_compile: bool) -> None:
+    def __init__(self, graph: Graph, written: Mapping[int, int], *, jit_compile: bool) -> None:
         self._graph = graph
-        self._executable = Executable(graph) if jit_compile else None
+        self._executable = Executable(graph, written) if jit_compile else None
         self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
         """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
 

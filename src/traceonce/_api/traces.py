@@ -114,6 +114,13 @@ class FunctionTrace:
     def size_names(self) -> list[str]:
         return size_names(self.patterns)
 
+    @property
+    def written_results(self) -> dict[int, int]:
+        """For each result that is the new contents of an argument, that argument's position."""
+        data = [at for at, pattern in enumerate(self.patterns) if isinstance(pattern, Data)]
+        first = sum(isinstance(output, Kind) for output in self.outputs)
+        return dict(enumerate(map(data.index, self.written), first))
+
 
 def size_names(patterns: Iterable[Pattern]) -> list[str]:
     shapes = (pattern.shape for pattern in patterns if isinstance(pattern, Data))

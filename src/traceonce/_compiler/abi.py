@@ -63,7 +63,7 @@ lost. An empty slot is all zeros, and a slot is left empty when memory runs out.
 the program's own memory, which is never freed if the `ALIGNMENT` bytes before it are zeros."""
 
 release = Service("traceonce_release", VOID, {"slot": PTR})
-"""Free a slot's memory, if it has any, and leave it empty."""
+"""Free a slot's memory, if it has any capacity, and leave it empty."""
 
 result = Service("traceonce_result", PTR, {"call": PTR, "position": I64, "shape": PTR})
 """Create the call's result number `position`, and return its data, or null on failure. Only `run`

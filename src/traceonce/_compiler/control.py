@@ -27,6 +27,8 @@ GraphWriter: TypeAlias = Callable[
 ]
 Rows: TypeAlias = list[tuple[Value, Value]]
 """The address of each array that a sweep goes through, and the bytes in one of its rows."""
+_TIGHT = 200
+"""In a turn with less work than this, the checks and the counting matter."""
 
 
 class Control:
@@ -40,9 +42,10 @@ class Control:
         op = self._node.op
         if isinstance(op, Cond):
             return self._cond(op)
+        assert isinstance(op, While | Sweep)
+        self._code.module.has_tight_loop |= turn_cost(op.body) < _TIGHT
         if isinstance(op, While):
             return self._while(op)
-        assert isinstance(op, Sweep)
         return self._sweep(op)
 
     def _lend(self, nodes: Sequence[Node]) -> list[Buffer]:

@@ -93,6 +93,16 @@ class Frame:
             self.check(abi.reserve(code, self.call, slot, size))
         return slot
 
+    def borrow(self, address: Value) -> Value:
+        """A busy slot with the caller's memory. Having no capacity, it holds nothing else later."""
+        self.slots.append(slot := self.code.zeroed_stack(I64, 2))
+        self.busy.add(slot)
+        slot.store(address)
+        return slot
+
+    def is_borrowed(self, slot: Value) -> Value:
+        return slot.at(I64, 1).load(I64).equals(0)
+
     def _free_slot(self, size: int | None) -> Value:
         """For a modest size that is known now, one that starts with memory on the stack."""
         code, free = self.code, [each for each in self.slots if each not in self.busy]

@@ -451,6 +451,7 @@ class Module:
         self._data: dict[str, str] = {}
         self.made: dict[Hashable, str] = {}
         """Names of shared functions, for those who would rather not write one twice."""
+        self.has_tight_loop = False
 
     def function(self, name: str, returns: Type, /, **arguments: Type) -> Function:
         """Start a function that can be called from outside the module."""

@@ -30,8 +30,9 @@ def is_literal(op: Constant) -> bool:
 
 
 class Manifest:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, homes: Sequence[int] = ()) -> None:
+        self.graph, self.homes = graph, homes
+        """The first results are left in the memory of the parameters at `homes`."""
         self.constants: dict[Constant, int] = {}
         """The position of each in the pool, whose words hold a constant or else its address."""
         objects: dict[int, int] = {}
@@ -44,7 +45,7 @@ class Manifest:
         def show_object(value: Any) -> str:
             return f"&{objects.setdefault(id(value), len(objects))}"
 
-        self.text = Printer(show_constant, show_object).text(graph)
+        self.text = Printer(show_constant, show_object).text(graph) + str([*homes])
 
     @functools.cached_property
     def _nodes(self) -> list[Node]:

@@ -32,10 +32,34 @@ def generate(manifest: Manifest, target: Target) -> Module:
     operands = [
         Buffer(code.arguments[1].at(PTR, i).load(PTR)) for i in range(len(graph.parameters))
     ]
-    results = [Destination(functools.partial(_new_result, i)) for i in range(len(graph.results))]
-    emit_graph(frame, graph, operands, results)
+    for position in manifest.homes:
+        operands[position] = Buffer.of(frame.borrow(operands[position].address))
+    count = len(graph.results) - len(manifest.homes)
+    results = [Destination(functools.partial(_new_result, i)) for i in range(count)]
+    if written := emit_graph(frame, graph, operands, results):
+        _bring_home(frame, [Buffer(each.address) for each in operands], written)
     frame.finish()
     return module
+
+
+def _bring_home(frame: Frame, operands: Sequence[Buffer], written: Sequence[Buffer]) -> None:
+    """Copy the new contents of each argument into it, unless they were computed there."""
+    code, parameters = frame.code, frame.manifest.graph.parameters
+    scope = Scope(frame, Graph(parameters, ()), [Step(parameters[0], 0)], operands)
+    moves = []
+    for position, buffer in zip(frame.manifest.homes, written, strict=True):
+        home, type = operands[position].address, parameters[position].array_type
+        source = code.variable(buffer.address)
+        scope.byte_count(type)  # The scope remembers sizes, so this must not be in a branch.
+        assert buffer.slot is not None
+        # A loop that swaps two arguments leaves each in the other's memory.
+        with code.when(frame.is_borrowed(buffer.slot) & buffer.address.differs(home), rarely=True):
+            source.set(scope.temporary(type).address)
+            scope.copy(source.get(), buffer.address, type)
+        moves.append((home, source.get(), type))
+    for home, address, type in moves:
+        with code.when(address.differs(home)):
+            scope.copy(home, address, type)
 
 
 def _new_result(position: int, scope: Scope, node: Node) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from traceonce._compiler.access import UPDATES, VIEWS, is_fusable, joinable_axes, storage
 from traceonce._compiler.costs import price, typical_count
-from traceonce._graph.graph import Graph
+from traceonce._graph.graph import Graph, is_progression
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import is_small
 from traceonce._ops.control import Cond, Sweep, While
@@ -66,7 +66,7 @@ class Survey:
         else:
             own = 0 if isinstance(node.op, VIEWS) else price(node.op.name)
             # Inputs often share their work, and a sum would count it once for every path.
-            self.cost[node] = own + max(shares, default=0)
+            self.cost[node] = 0 if is_progression(node) else own + max(shares, default=0)
         self.footprint[node] = max((self.footprint[each] for each in inputs), default=1)
         streams = (s for each in inputs if self.count[each] == count for s in self.streams[each])
         self.streams[node] = list(dict.fromkeys(streams))[:2]
@@ -78,7 +78,9 @@ class Survey:
         for operand in node.inputs:
             seen = self.exposure[operand]
             if operand in self._at_risk:
-                seen = {operand: node.op if isinstance(node.op, Slice) else None}
+                seen = {operand: Slice((0,) * operand.rank, (1,) * operand.rank, operand.shape)}
+            if operand in self._at_risk and isinstance(node.op, Slice):
+                seen = {operand: node.op}
             elif not (isinstance(node.op, Pointwise) and operand.shape == node.shape):
                 seen = dict.fromkeys(seen)
             for buffer, window in seen.items():

@@ -201,11 +201,11 @@ def _is_literal(node: Node) -> bool:
     return not (node.dependencies or isinstance(node.op, Parameter) or node.rank)
 
 
-def _is_progression(node: Node, depth: int = 4) -> bool:
+def is_progression(node: Node, depth: int = 4) -> bool:
     """Evenly spaced integers. As positions they cost nothing, if the compiler can see that."""
     arrays = [each for each in node.inputs if any(type.rank for type in each.types)]
     if depth and node.op.name in ("add", "multiply", "reshape") and len(arrays) == 1:
-        return _is_progression(arrays[0], depth - 1)
+        return is_progression(arrays[0], depth - 1)
     return node.op.name == "iota"
 
 
@@ -224,7 +224,7 @@ def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
             if node in inside or node in captured:
                 continue
             # Literals are copied in, so that the body can still be simplified with them.
-            if node.scope is body.scope or _is_literal(node) or _is_progression(node):
+            if node.scope is body.scope or _is_literal(node) or is_progression(node):
                 inside.add(node)
                 pending.extend(node.dependencies)
             else:

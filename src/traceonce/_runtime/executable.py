@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,21 +21,31 @@ class Executable:
 
     Nothing is compiled before the first call. The usual program assumes that sizes which meet are
     equal; the general one, in which any of them may be 1 or wrong, waits until a call needs it.
+
+    `written` gives the argument whose new contents a result is. The native entry may change that
+    argument in place, and then gives a scalar for the result.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, written: Mapping[int, int] | None = None) -> None:
+        self.graph, self._written = (
+            graph,
+            {
+                result: argument
+                for result, argument in (written or {}).items()
+                if graph.results[result].rank
+            },
+        )
         self.fast: Callable[..., Any] = self.__call__
         """The native entry. It returns NotImplemented for anything that needs `__call__`."""
 
     @functools.cached_property
     def _usual(self) -> Callable[..., Any]:
-        self.fast = _compile(assume_equal_sizes(self.graph))
+        self.fast = _compile(assume_equal_sizes(self.graph), self._written)
         return self.fast
 
     @functools.cached_property
     def _general(self) -> Callable[..., Any]:
-        return _compile(self.graph)
+        return _compile(self.graph, self._written)
 
     def __call__(self, *arguments: Any) -> tuple[Array, ...]:
         results: tuple[Array, ...] = self._usual(*arguments)
@@ -45,13 +55,17 @@ class Executable:
             results = self._usual(*plain)
             if results is NotImplemented:
                 results = self._general(*plain)
+            results = tuple(
+                plain[self._written[at]] if at in self._written and not result.ndim else result
+                for at, result in enumerate(results)
+            )
         return results
 
 
-def _compile(graph: Graph) -> Callable[..., Any]:
+def _compile(graph: Graph, written: Mapping[int, int]) -> Callable[..., Any]:
     from traceonce._runtime.programs import compile_graph  # LLVM is slow to import.
 
     if not has_strings(graph):
-        return compile_graph(graph)
+        return compile_graph(graph, written)
     program = StringProgram(graph)
-    return functools.partial(program.run, compile_graph(program.graph))
+    return functools.partial(program.run, compile_graph(program.graph, {}))

@@ -18,10 +18,11 @@ _LIBRARIES_PER_ENGINE = 32
 """An engine keeps a record of each library that it ever held, so engines are retired in turn."""
 
 
-def compile_object(text: str, target: Target, *, level: int = 2) -> bytes:
+def compile_object(text: str, target: Target, *, level: int = 2, optimize: bool = False) -> bytes:
     """Compile a module of LLVM text to position-independent object code.
 
-    `level` is the effort of code generation, from 0 to 3.
+    `level` is the effort of code generation, from 0 to 3. Without `optimize`, the only pass that
+    comes before is the one that puts variables in registers.
     """
     llvm = _llvm()
     # A context never forgets a constant or a type, so each module gets its own.
@@ -29,9 +30,15 @@ def compile_object(text: str, target: Target, *, level: int = 2) -> bytes:
         machine = _machine(target, level)
         module.data_layout = str(machine.target_data)
         module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.loop_interleaving = False
+        options.loop_vectorization = options.slp_vectorization = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            if optimize:
+                passes = builder.getModulePassManager()
+            else:
+                passes = llvm.create_new_module_pass_manager()
+                passes.add_sroa_pass()
             passes.run(module, builder)
         return bytes(machine.emit_object(module))
 

@@ -6,12 +6,13 @@ import collections
 import functools
 import hashlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from traceonce._compiler import abi
+from traceonce._compiler.in_place import write_in_place
 from traceonce._compiler.manifest import Manifest, is_in_pool
 from traceonce._compiler.prepare import prepare
 from traceonce._compiler.target import host
@@ -22,19 +23,21 @@ from traceonce._runtime import cache, counters, entry, link
 from traceonce._runtime.native.invoke import Callee
 
 _MAX_LIBRARIES = 256
+_MOST_LINES_OPTIMIZED = 20_000
+"""LLVM's passes pay off in loops over scalars, but their time grows faster than a program does."""
 _libraries: collections.OrderedDict[str, link.Library] = collections.OrderedDict()
 _callees: weakref.WeakKeyDictionary[Graph, Manifest] = weakref.WeakKeyDictionary()
 """One graph is bound to many values in turn."""
 
 
-def compile_graph(graph: Graph) -> Callable[..., Any]:
+def compile_graph(graph: Graph, written: Mapping[int, int]) -> Callable[..., Any]:
     """See `entry.native_function` for what the result takes and gives."""
-    manifest = Manifest(prepare(graph))
-    pool = _constant_pool(manifest)
+    manifest = Manifest(*write_in_place(prepare(graph), written))
+    pool, results = _constant_pool(manifest), manifest.graph.results[len(manifest.homes) :]
     return entry.native_function(
         _library(manifest),
         _parameters(graph),
-        [entry.Result(node.dtype, node.rank) for node in graph.results],
+        [entry.Result(node.dtype, node.rank) for node in results],
         pool.ctypes.data,
         manifest.exception,
         functools.partial(_serve_callback, manifest),
@@ -81,7 +84,9 @@ def _machine_code(manifest: Manifest, key: str) -> bytes:
         from traceonce._compiler.program import generate  # A warm start never needs this.
 
         module = generate(manifest, host())
-        object_code = link.compile_object(str(module), host())
+        text = str(module)
+        optimize = module.has_tight_loop and text.count("\n") < _MOST_LINES_OPTIMIZED
+        object_code = link.compile_object(text, host(), optimize=optimize)
         payload = " ".join(module.imports()).encode() + b"\n" + object_code
         cache.write(key, payload)
     return payload

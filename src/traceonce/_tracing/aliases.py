@@ -15,7 +15,9 @@ from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import literal
 from traceonce._graph.node import Node
+from traceonce._ops.control import cond
 from traceonce._ops.elementwise import Require, where
+from traceonce._ops.shaping import conform
 
 if TYPE_CHECKING:
     from traceonce._tracing.tracer import Storage
@@ -32,6 +34,11 @@ class Alias(NamedTuple):
     """A bool: whether the two share memory in this run."""
     is_whole: bool
     """Whether they are then the same array. If not, one is some view of the other."""
+
+
+def _either(when: Node, new: Node, old: Node) -> Node:
+    """For sizes that are known to be equal only when the two are the same array."""
+    return cond(when, lambda: [conform(new, old.shape, "an array")], lambda: [old])[0]
 
 
 class Aliases:
@@ -78,5 +85,10 @@ class Aliases:
                 yield token, (checked := Require(TraceError, reason)(checked, ~when))
             elif is_whole and other.node.type == contents.type:
                 yield other, where(when, contents, other.node)
+            elif is_whole and (other.node.dtype, other.node.rank) == (
+                contents.dtype,
+                contents.rank,
+            ):
+                yield other, _either(when, contents, other.node)
             else:  # This raises only in a run that goes on to use the stale array.
                 yield other, _STALE(other.node, ~when)

@@ -86,7 +86,7 @@ def _reserve(code: Function) -> None:
         with code.when(allocation.differs(0)):
             data = _align(_Block(allocation)[1].address, abi.ALIGNMENT)
             block = _Block(data)[-1]
-            block.fill(allocation=allocation, capacity=size)
+            block.fill(allocation=allocation, capacity=size.maximum(1))
             _ask_for_huge_pages(code, data, size)
             succeed(block)
         _trim(code, 0)
@@ -122,8 +122,9 @@ def _take_spare(code: Function, size: Value) -> _Block:
 def _release(code: Function) -> None:
     slot = _Slot(code.arguments[0])
     data = slot.data.get()
-    with code.when(data.differs(0)):
-        slot.fill(data=0, capacity=0)
+    is_owned = slot.capacity.get().differs(0)
+    slot.fill(data=0, capacity=0)
+    with code.when(is_owned):
         block = _Block(data)[-1]
         capacity = block.capacity.get()
         with code.when((capacity < _LARGE) | (capacity > MAX_SPARE_BYTES)):

@@ -1,0 +1,108 @@
+"""Arguments that a function writes to are changed where they lie."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import traceonce as to
+
+
+def leapfrog(x, v, n):
+    v -= 0.1 * x
+    x += 0.1 * v
+
+
+def one_element(x, v, n):
+    x[n] = v[0]
+    return x
+
+
+def shifted(x, v, n):
+    x[1:] += x[:-1]
+    v[...] = v[::-1]
+
+
+def keeps_the_old(x, v, n):
+    old = x.copy()
+    x *= 2
+    x[0] = 7
+    return old + x
+
+
+def exchanged(x, v, n):
+    held = v.copy()
+    held[0] = 1
+    v[...] = x
+    x[...] = held
+
+
+def swapping_loop(x, v, n):
+    for _ in range(n):
+        v[1:-1] = 0.5 * (x[2:] + x[:-2])
+        x, v = v, x
+
+
+def swapping_carries(x, v, n):
+    def body(i, a, b):
+        a = a.copy()
+        a[0] += b[1]
+        return i + 1, b, a
+
+    _, x[...], v[...] = to.while_loop(lambda i, a, b: i < n, body, (0, x.copy(), v.copy()))
+
+
+def in_a_branch(x, v, n):
+    if n % 2:
+        x[2] = 5
+    else:
+        x += v
+
+
+def equal_contents(x, v, n):
+    x += 1
+    v[...] = x
+
+
+def recurrence(x, v, n):
+    for i in range(1, len(x)):
+        x[i] += 0.5 * x[i - 1]
+    return x.sum()
+
+
+PROGRAMS = [
+    leapfrog,
+    one_element,
+    shifted,
+    keeps_the_old,
+    exchanged,
+    swapping_loop,
+    swapping_carries,
+    in_a_branch,
+    equal_contents,
+    recurrence,
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_agrees_with_numpy(program):
+    compiled = to.function(program)
+    for size, n, stride in [(70, 3, 1), (71, 40, 1), (300, 41, 1), (300, 42, 1), (90, 43, 2)]:
+        ours = np.random.default_rng(size).normal(size=(2, size * stride))
+        theirs = ours.copy()
+        got = compiled(ours[0, ::stride], ours[1, ::stride], np.int64(n))
+        expected = program(theirs[0, ::stride], theirs[1, ::stride], np.int64(n))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-14)
+        if expected is not None:
+            np.testing.assert_allclose(got, expected, rtol=1e-12)
+            assert not np.shares_memory(got, ours)
+
+
+def test_no_copy_of_the_argument_is_made():
+    compiled, x, v = to.function(leapfrog), np.ones(1 << 17), np.ones(1 << 17)
+    compiled(x, v, 0)
+    tracemalloc.start()
+    compiled(x, v, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10
