@@ -100,10 +100,11 @@ class Writer:
         return [f"for {i} in {over}:", *body]
 
 
-def make(seed):
+def make(seed, longest=30):
     """A function and its source."""
     writer = Writer(seed)
-    lines = [line for _ in range(2) for line in writer.block([], 3, in_loop=False)]
+    while not longest // 3 <= len(lines := writer.block([], 3, in_loop=False)) <= longest:
+        pass
     source = HEAD + "\n".join([*lines, f"    {RESULT}\n"])
     file = f"<random program {seed}>"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)

@@ -118,6 +118,8 @@ class Heap:
         self._opaque: list[Opaque] = []
         self.owners: dict[int, Any] = {}
         """For each `__dict__` that was found, its object."""
+        self.labels: dict[int, str] = {}
+        """What the user would call each traced value."""
         self.has_data = False
         """Whether anything traced was found."""
         self._pending = [(root, "") for root in roots]
@@ -180,7 +182,9 @@ class Heap:
 
     def _visit(self, value: Any, label: str) -> None:
         kind = type(value)
-        if kind is Tracer or issubclass(kind, Holder):
+        if kind is Tracer:
+            self.has_data, self.labels[id(value)] = True, label
+        elif issubclass(kind, Holder):
             self.has_data = True
         elif kind in _ATOMS:
             pass

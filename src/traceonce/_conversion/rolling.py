@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from traceonce._conversion import exits, layouts, lists
@@ -15,7 +15,7 @@ from traceonce._conversion.growth import Growth
 from traceonce._conversion.heap import Slot
 from traceonce._conversion.layouts import NOTHING, Layout, Same
 from traceonce._conversion.lists import TracedList
-from traceonce._conversion.session import equal_shapes
+from traceonce._conversion.session import equal_shapes, session
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.node import Scope, current_trace, symbols_of
@@ -55,6 +55,7 @@ class Rolled(Statement):
 
     def __init__(self, plan: Plan, context: Context, *, is_guess: bool, may_promote: bool) -> None:
         super().__init__(context, is_guess=is_guess)
+        self._written, self._rebound = session().lessons.setdefault(id(self.site), (set(), set()))
         self._is_stale = False
         self._has_room: Callable[[], Any] | None = None
         self._plan, self._may_promote = plan, may_promote
@@ -91,12 +92,15 @@ class Rolled(Statement):
         head = self.site.flow.after
         live = head.union(*self.site.flow)
         self._entry = {_POSITION: 0, _CODE: ENDED, _VALUE: DEAD}
-        self._layouts: dict[Slot, Layout] = {_POSITION: layouts.seeded(0), _CODE: Same(ENDED)}
+        code = layouts.seeded(ENDED) if self.site.may_stop else Same(ENDED)
+        self._layouts: dict[Slot, Layout] = {_POSITION: layouts.seeded(0), _CODE: code}
         self._layouts[_VALUE] = NOTHING
         for slot, name in self.variables.items():
             if name in live:
                 self._entry[slot] = slot.get() if name in head else DEAD
-                self._layouts[slot] = layouts.seeded(self._entry[slot])
+                value = self._entry[slot]
+                is_in_place = is_traced_array(value) and name in self._written - self._rebound
+                self._layouts[slot] = Same(value) if is_in_place else layouts.seeded(value)
         while True:
             known = dict(self._layouts)
             try:
@@ -114,18 +118,33 @@ class Rolled(Statement):
         before = {storage: storage.node for storage in hidden}
         aliases, count = recording().aliases, self._plan.count
         suspended = {other for others in hidden.values() for other in others}
+        written = self._arrays_written()
         aliases.suspended |= suspended
         try:
             if self._exact_count is None:
                 start = self._plan.start if count is None else count > 0
-                state = loop(start, self._round, state, first.names)
+                state = loop(start, self._round, state, first.names, written)
             else:
                 rows = sweep.Rows(None, "", size_of(count))
-                state = sweep.scan(self._counted_round, state, rows, first.names, reverse=False)[0]
+                state = sweep.scan(
+                    self._counted_round, state, rows, first.names, reverse=False, written=written
+                )[0]
         finally:
             aliases.suspended -= suspended
-        _catch_up(hidden, before, state)
+        _catch_up(hidden, before, [x for x in state if id(x) not in self.heap.objects])
         return self._finish(state)
+
+    def _arrays_written(self) -> list[Storage]:
+        """Those that the loop wrote when it last ran, which saves a run at each depth of nesting."""
+        named = (key for key, label in self.heap.labels.items() if label in self._written)
+        storages = (storage_of(self.heap.objects[key]) for key in named)
+        return [each for each in storages if each.scope.is_visible]
+
+    def _note_writes(self, writes: Container[Storage], taken: dict[Slot, Any]) -> None:
+        for key, label in self.heap.labels.items():
+            if storage_of(self.heap.objects[key]) in writes:
+                self._written.add(label)
+        self._rebound.update(x.label for x in self.variables if x.get() is not taken.get(x))
 
     def _hidden_aliases(self) -> dict[Storage, dict[Storage, Alias]]:
         """For the arrays that the loop can see, those that may be the same and that it cannot.
@@ -179,7 +198,9 @@ class Rolled(Statement):
                 going = self._goes_on(signal, values[_POSITION] + 1)
                 return signal
 
-            signal = self.run(body, can_guess=self.is_guess)
+            with recording().watching_writes() as writes:
+                signal = self.run(body, can_guess=self.is_guess)
+            self._note_writes(writes, values)
             given = self._pack(self._collect(signal, values))
         finally:
             self.heap.restore()

@@ -61,6 +61,8 @@ class Session:
         """The values that marks in text stand for, each with its format."""
         self.is_in_message = False
         self.lists: list[TracedList] = []
+        self.lessons: dict[int, tuple[set[str], set[str]]] = {}
+        """For each loop, the names of the arrays that it has written, and that it has rebound."""
         self.twins = Twins()
         self.has_stand_ins = False
         """Whether any object has been made that only converted code understands."""

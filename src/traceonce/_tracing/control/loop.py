@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from traceonce._graph.leaves import literal, parameter
@@ -10,10 +10,15 @@ from traceonce._graph.types import FLAG
 from traceonce._ops.control import while_of
 from traceonce._tracing.control.carries import Carries
 from traceonce._tracing.control.values import truth
+from traceonce._tracing.tracer import Storage
 
 
 def loop(
-    condition: Any, step: Callable[[Any], tuple[Any, Any]], state: Any, name: str | list[str]
+    condition: Any,
+    step: Callable[[Any], tuple[Any, Any]],
+    state: Any,
+    name: str | list[str],
+    written: Sequence[Storage] = (),
 ) -> Any:
     """`while condition: condition, state = step(state)`, and then the state."""
     start = again = truth(condition)
@@ -28,7 +33,7 @@ def loop(
         again = truth(going_on)
         return variables
 
-    carries = Carries(state, name)
+    carries = Carries(state, name, written)
     while not carries.run(one_round):
         pass
     body = carries.stage.body([flag, *carries.parameters()], [again, *carries.results([again])])
