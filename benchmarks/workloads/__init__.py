@@ -13,6 +13,7 @@ for family in (
     "pairs",
     "matmul",
     "joint",
+    "nuts",
     "resnet",
     "growth",
 ):
