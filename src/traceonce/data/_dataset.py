@@ -1,0 +1,244 @@
+"""The dataset, and what each of its methods adds to the pipeline."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._api.control import expect_callable
+from traceonce._tracing.recording import active_recording
+from traceonce._tracing.tracer import refusal
+from traceonce.data import _streams as streams
+from traceonce.data._elements import Table, stack
+from traceonce.data._mapping import BatchFunction, ElementFunction
+
+AUTOTUNE = -1
+"""Leaves a buffer's size, or a number of threads, to the library."""
+INFINITE_CARDINALITY = -1
+"""What `Dataset.cardinality` gives for a dataset that never ends."""
+UNKNOWN_CARDINALITY = -2
+"""What `Dataset.cardinality` gives where only a pass could tell."""
+
+_AHEAD, _MOST_AHEAD = 2, 4096
+
+
+class _Plan(NamedTuple):
+    """With a `table`, the stream is of positions in it, and the `maps` are yet to be applied.
+
+    So shuffling moves no data, and a batch is one gather and one vectorised call.
+    """
+
+    stream: streams.Stream
+    length: float | None
+    """An int, infinity, or None if it is not known."""
+    table: Table | None = None
+    maps: tuple[ElementFunction, ...] = ()
+    is_batched: bool = False
+    """Whether the leading size of an element is expected to vary."""
+
+    def fetch(self, position: int) -> Any:
+        assert self.table is not None
+        element = self.table.row(position)
+        for each in self.maps:
+            element = each.mapped(element)
+        return element
+
+    def then(self, stage: Callable[..., Any], *settings: Any, **changes: Any) -> _Plan:
+        return self._replace(stream=functools.partial(stage, self.stream, *settings), **changes)
+
+    def of_elements(self) -> _Plan:
+        return self.then(streams.mapped, self.fetch, table=None, maps=()) if self.table else self
+
+    def with_maps_done(self) -> _Plan:
+        """For a stage that reorders or drops, which a map with effects could tell."""
+        return self.of_elements() if self.maps else self
+
+
+class Dataset:
+    """A recipe for a sequence of elements, each a nest of NumPy values.
+
+    Start with `from_tensor_slices`, `range` or `from_generator`. The other methods give new
+    datasets, and no work is done until one is iterated. Each iteration starts from the beginning.
+    """
+
+    __slots__ = ("_plan",)
+
+    def __init__(self, plan: _Plan | None = None) -> None:
+        if not isinstance(plan, _Plan):
+            raise TypeError("make a Dataset with from_tensor_slices, range or from_generator")
+        self._plan = plan
+
+    @staticmethod
+    def from_tensor_slices(tensors: Any) -> Dataset:
+        """The rows of an array, or of a nest of arrays of one length. A list counts as an array.
+
+        The data is copied, unless it is read-only or a `memmap`.
+        """
+        _expect_no_trace()
+        table = Table(tensors, "tensors")
+        return Dataset(_Plan(functools.partial(builtins.range, table.length), table.length, table))
+
+    @staticmethod
+    def range(*bounds: int) -> Dataset:
+        """The numbers of Python's `range`, as int64."""
+        numbers = builtins.range(*bounds)
+        plan = _Plan(functools.partial(iter, numbers), len(numbers))
+        return Dataset(plan.then(streams.mapped, np.int64))
+
+    @staticmethod
+    def from_generator(generator: Callable[[], Iterable[Any]]) -> Dataset:
+        """What `generator()` yields. It is plain Python, and is called again for each pass."""
+        expect_callable(generator=generator)
+        return Dataset(_Plan(generator, None).then(streams.generated))
+
+    def map(
+        self,
+        map_func: Callable[..., Any],
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+    ) -> Dataset:
+        """`map_func` of each element, compiled once for full and partial batches alike.
+
+        An element that is a tuple is passed as several arguments. The other two parameters are
+        TensorFlow's and change nothing: the order is always kept, and threads work within a call.
+        """
+        expect_callable(map_func=map_func)
+        plan, each = self._plan, ElementFunction(map_func, self._plan.is_batched)
+        if plan.table:
+            return Dataset(plan._replace(maps=(*plan.maps, each)))
+        return Dataset(plan.then(streams.mapped, each.mapped))
+
+    def filter(self, predicate: Callable[..., Any]) -> Dataset:
+        """The elements for which `predicate` is true. It is compiled and called as for `map`."""
+        expect_callable(predicate=predicate)
+        accepts = ElementFunction(predicate, self._plan.is_batched).accepts
+        return Dataset(self._plan.of_elements().then(streams.filtered, accepts, length=None))
+
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+    ) -> Dataset:
+        """Runs of `batch_size` elements, stacked. The last may be shorter, unless it is dropped.
+
+        Elements of unequal shape or dtype raise ValueError. The last two parameters change nothing.
+        """
+        size, plan = _count(batch_size, "batch_size", least=1), self._plan
+        length = plan.length
+        if isinstance(length, int):
+            length = length // size if drop_remainder else -(-length // size)
+        groups = _Plan(plan.stream, length, is_batched=not drop_remainder)
+        groups = groups.then(streams.grouped, size, drop_remainder)
+        if not plan.maps:
+            return Dataset(groups.then(streams.mapped, plan.table.rows if plan.table else stack))
+        whole = BatchFunction(plan.maps)
+        return Dataset(groups.then(streams.mapped_in_batches, plan.table, whole, plan.fetch))
+
+    def shuffle(
+        self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True
+    ) -> Dataset:
+        """The elements in random order, each drawn from the next `buffer_size` that are left.
+
+        A buffer as long as the dataset gives a uniform shuffle. A seed fixes the order of every
+        pass, and that order is not TensorFlow's.
+        """
+        size, seeds = _count(buffer_size, "buffer_size", least=1), np.random.SeedSequence(seed)
+        plan = self._plan.with_maps_done()
+        return Dataset(plan.then(streams.shuffled, size, seeds, reshuffle_each_iteration))
+
+    def repeat(self, count: int | None = None) -> Dataset:
+        """`count` passes in a row. With None or -1 they never end, unless a pass is empty."""
+        passes, length = _count_or_all(-1 if count is None else count), self._plan.length
+        if passes == 0 or length == 0:
+            length = 0
+        elif length is not None:
+            length *= math.inf if passes is None else passes
+        return Dataset(self._plan.then(streams.repeated, passes, length=length))
+
+    def take(self, count: int) -> Dataset:
+        """The first `count` elements, or all of them for -1."""
+        most, length = _count_or_all(count), self._plan.length
+        if length is not None and most is not None:
+            length = min(length, most)
+        return Dataset(self._plan.then(streams.sliced, 0, most, length=length))
+
+    def skip(self, count: int) -> Dataset:
+        """All but the first `count` elements, or none of them for -1."""
+        if (start := _count_or_all(count)) is None:
+            return self.take(0)
+        plan = self._plan.with_maps_done()
+        length = None if plan.length is None else max(plan.length - start, 0)
+        return Dataset(plan.then(streams.sliced, start, None, length=length))
+
+    def prefetch(self, buffer_size: int) -> Dataset:
+        """The same elements, made on another thread up to `buffer_size` ahead of their use."""
+        count = _count(buffer_size, "buffer_size", least=AUTOTUNE)
+        count = _AHEAD if count == AUTOTUNE else min(count, _MOST_AHEAD)
+        return Dataset(self._plan.of_elements().then(streams.prefetched, count)) if count else self
+
+    def cardinality(self) -> np.int64:
+        """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
+        if (length := self._plan.length) is None:
+            return np.int64(UNKNOWN_CARDINALITY)
+        return np.int64(INFINITE_CARDINALITY if length == math.inf else length)
+
+    def as_numpy_iterator(self) -> Iterator[Any]:
+        """The same as `iter(dataset)`."""
+        return iter(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return _Pass(iter(self._plan.of_elements().stream()))
+
+    def __len__(self) -> int:
+        if not isinstance(length := self._plan.length, int):
+            why = "it never ends" if length else "only a pass over it could tell"
+            raise TypeError(f"this dataset has no len(), since {why}")
+        return length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self._plan,)
+
+    def __repr__(self) -> str:
+        length = self._plan.length
+        return f"<to.data.Dataset of {'unknown' if length is None else length} elements>"
+
+
+class _Pass(Iterator[Any]):
+    def __init__(self, elements: Iterator[Any]) -> None:
+        self._elements = elements
+
+    def __next__(self) -> Any:
+        _expect_no_trace()
+        return next(self._elements)
+
+
+def _expect_no_trace() -> None:
+    """A trace would keep the elements of one pass for all its calls."""
+    if active_recording():
+        raise refusal(
+            "a Dataset cannot be made or iterated in a traced function. Loop over it outside, "
+            "and pass each element in"
+        )
+
+
+def _count(value: Any, name: str, least: int) -> int:
+    if not hasattr(value, "__index__") or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, not {value!r}")
+    if not least <= (count := operator.index(value)) < 2**63:
+        raise ValueError(f"{name} must be at least {least} and fit in int64, and is {count}")
+    return count
+
+
+def _count_or_all(value: Any) -> int | None:
+    return None if (count := _count(value, "count", least=-1)) == -1 else count
