@@ -12,6 +12,7 @@ for family in (
     "pinn",
     "pairs",
     "matmul",
+    "decode",
     "joint",
     "nuts",
     "resnet",

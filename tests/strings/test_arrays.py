@@ -31,7 +31,7 @@ def comparing(s, x):
             s == "ab",
             s == b"ab\0",
             s[0] == b"ab\0",
-            np.not_equal("ab", s),
+            np.not_equal(s[0:1], s),
             s.astype(bool),
         ),
         (np.isin(s, s[:2]), x[s == s[2]].sum()),

@@ -49,6 +49,16 @@ def test_a_list_of_records_is_data():
     assert traced.trace_count == 1
 
 
+def test_a_list_that_only_begins_with_strings():
+    last = to.function(lambda items: items[-1])
+    for items in ([b"a", b"b"], [b"a", b"c"], [b"a", 3], [b"a", [b"d"]], [b"a", np.bytes_(b"e")]):
+        assert last(items) == items[-1]
+
+
+def test_a_constant_beside_a_traced_string_keeps_its_zeros():
+    agree(lambda s: to.strings.length([s[0], b"a\0"]), WORDS, modes=["interpreted"])
+
+
 def test_a_few_str_are_constants_until_they_change():
     traced = interpreted(lambda words: to.strings.length(words))
     for count in range(1, 5):
@@ -196,7 +206,7 @@ def test_threads_and_reference_counts():
     ],
 )
 def test_what_cannot_be_traced(fn):
-    with pytest.raises(to.TraceError, match="test_calls.py"):
+    with pytest.raises(to.TraceError, match=r"test_calls\.py"):
         interpreted(fn)(WORDS)
 
 

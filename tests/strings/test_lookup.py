@@ -16,13 +16,31 @@ def objects(items):
 
 
 CASES = {
-    "strings": (["a", b"a\0", "é", b""], [1, 2, 3, 4], -1, [b"a", b"a\0", "é".encode(), "", "b"], [1, 2, 3, 4, -1]),
-    "to strings": ([7, -2], ["seven", b"\0"], "?", [[7, 0], [-2, 9]], objects([[b"seven", b"?"], [b"\0", b"?"]])),
-    "rows": (np.uint8([1, 2]), np.float32([[1, 2], [3, 4]]), 0, [2, 258], np.float32([[3, 4], [0, 0]])),
+    "strings": (
+        ["a", b"a\0", "é", b""],
+        [1, 2, 3, 4],
+        -1,
+        [b"a", b"a\0", "é".encode(), "", "b"],
+        [1, 2, 3, 4, -1],
+    ),
+    "to strings": (
+        [7, -2],
+        ["seven", b"\0"],
+        "?",
+        [[7, 0], [-2, 9]],
+        objects([[b"seven", b"?"], [b"\0", b"?"]]),
+    ),
+    "rows": (
+        np.uint8([1, 2]),
+        np.float32([[1, 2], [3, 4]]),
+        0,
+        [2, 258],
+        np.float32([[3, 4], [0, 0]]),
+    ),
     "unsigned": (np.uint64([2**64 - 1, 3]), [1.0, 2.0], np.nan, [-1, 3], [np.nan, 2.0]),
     "empty": ([], [], 5, ["a"], [5]),
     "repeated": ([1, 1], [2, 2], 0, [1], [2]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -17,7 +17,7 @@ import numpy as np
 
 from traceonce._api.arguments import check_apart, check_writes, leaf_names
 from traceonce._api.programs import Runnable, ValueGuard
-from traceonce._api.strings import is_string_list, with_width
+from traceonce._api.strings import begins_as_string_list, is_string_list, with_width
 from traceonce._api.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
 from traceonce._graph.strings import holds_strings, is_string
 from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
@@ -135,7 +135,7 @@ class _Attempt:
         self._containers: list[str] = []
         """The variables that hold lists, dicts and dataclasses."""
         self._deferred: list[tuple[str, Data]] = []
-        """Arrays that the native entry checks more quickly, so they are tested if it declines."""
+        """What the native entry checks more quickly, and so is tested only if it declines."""
 
     def _require(self, condition: str) -> None:
         self.source.add(f"if not ({condition}): return NotImplemented", 2)
@@ -240,7 +240,10 @@ class _Attempt:
 
     def _match_strings(self, variable: str, pattern: Data, label: str) -> None:
         if pattern.is_list:
-            self._require(f"{self._name(is_string_list)}({variable})")
+            can_wait = not (self._trace.expected or self._trace.written)
+            test = begins_as_string_list if can_wait else is_string_list
+            self._require(f"{self._name(test)}({variable})")
+            self._deferred += [(variable, pattern)] * can_wait
             self._match_sizes(pattern, [f"len({variable})"])
         elif pattern.kind is Kind.SCALAR:
             self._require(f"{self._name(is_string)}({variable})")
@@ -284,7 +287,10 @@ class _Attempt:
         add(f"results = program.fast({arguments})")
         add("if results is NotImplemented:")
         for variable, pattern in self._deferred:
-            self._match_array(variable, pattern)
+            if pattern.is_list:
+                self._require(f"{name(is_string_list)}({variable})")
+            else:
+                self._match_array(variable, pattern)
         add(f"results = program.run({arguments})", 2)
         made = [f"results[{position}]" for position in range(len(trace.graph.results))]
         for position, least, sources in trace.widths:

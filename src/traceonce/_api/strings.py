@@ -16,9 +16,12 @@ _FEW = 16
 _STRING_TYPES = frozenset({bytes, str, np.bytes_, np.str_})
 
 
+def begins_as_string_list(value: Any) -> bool:
+    return type(value) is list and bool(value) and is_string(value[0])
+
+
 def is_string_list(value: Any) -> bool:
-    is_likely = type(value) is list and bool(value) and is_string(value[0])
-    return is_likely and _STRING_TYPES.issuperset(map(type, value))
+    return begins_as_string_list(value) and _STRING_TYPES.issuperset(map(type, value))
 
 
 class Lists:

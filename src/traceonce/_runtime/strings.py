@@ -16,44 +16,53 @@ from traceonce._ops.spans import KEEPERS, PLANES
 from traceonce._transforms.split_strings import split_strings
 
 
-@functools.cache
-def _converters() -> tuple[Callable[..., int], Callable[..., int], object]:
-    from traceonce._runtime import support  # LLVM is slow to import.
-    from traceonce._runtime.native import strings
+class _Converters:
+    def __init__(self) -> None:
+        from traceonce._runtime import support  # LLVM is slow to import.
+        from traceonce._runtime.native import strings
 
-    library = support.extra("strings", strings.generate, [strings.TO_PLANES, strings.TO_OBJECTS])
-    thing, number = ctypes.py_object, ctypes.c_int64
-    to_planes = ctypes.PYFUNCTYPE(number, thing, thing, number, thing, thing)
-    to_objects = ctypes.PYFUNCTYPE(number, thing, thing, number)
-    return to_planes(library[strings.TO_PLANES]), to_objects(library[strings.TO_OBJECTS]), library
+        self._library = library = support.extra("strings", strings.generate, strings.EXPORTS)
+        thing, number = ctypes.py_object, ctypes.c_int64
+        reader = ctypes.PYFUNCTYPE(number, thing, thing, number, thing, thing)
+        writer = ctypes.PYFUNCTYPE(number, thing, thing, number)
+        self.to_planes = reader(library[strings.TO_PLANES])
+        self.tuple_to_planes = reader(library[strings.TUPLE_TO_PLANES])
+        self.to_objects = writer(library[strings.TO_OBJECTS])
+
+
+_converters = functools.cache(_Converters)
 
 
 class Keeper:
     """Holds its own references to the strings of one call, so no thread can free them meanwhile."""
 
     def __init__(self) -> None:
-        self._kept: list[Array] = []
+        self._kept: list[object] = []
         KEEPERS[id(self)] = self
 
     def planes(self, strings: Any) -> Array:
         is_fixed = type(strings) is np.ndarray and strings.dtype.kind == "S"
-        if type(strings) is list:  # It is flat, and NumPy would look into each item.
-            array = np.fromiter(strings, STRING, len(strings))
-        else:
-            array = np.array(strings, None if is_fixed else STRING, order="C")
+        array = np.array(strings, None if is_fixed else STRING, order="C")
         planes = np.empty((PLANES, *array.shape), INT64)
         if is_fixed:
             starts = np.arange(array.size).reshape(array.shape) * array.itemsize
             planes[0], planes[1] = array.ctypes.data + starts, np.strings.str_len(array)
             planes[2] = False
-        elif _converters()[0](array, planes, array.size, bytes, str):
+        elif _converters().to_planes(array, planes, array.size, bytes, str):
             return self.planes(as_strings(array))  # It held a subclass, unless this raises.
         self._kept.append(array)
         return planes
 
+    def planes_of_list(self, strings: list[Any]) -> Array | None:
+        """None unless every item is exactly bytes or a str."""
+        self._kept.append(items := tuple(strings))
+        planes = np.empty((PLANES, len(items)), INT64)
+        has_failed = _converters().tuple_to_planes(items, planes, len(items), bytes, str)
+        return None if has_failed else planes
+
     def strings(self, planes: Array) -> Array:
         array = np.empty(planes.shape[1:], STRING)
-        _converters()[1](array, np.ascontiguousarray(planes), array.size)
+        _converters().to_objects(array, np.ascontiguousarray(planes), array.size)
         return array
 
 
@@ -71,8 +80,14 @@ class StringProgram:
         return [self._base, id(keeper), *(keeper.planes(x) if flag else x for x, flag in given)]
 
     def run(self, program: Callable[..., Any], *arguments: Any) -> Any:
-        keeper = Keeper()
-        made = program(*self.arguments(keeper, zip(arguments, self._taken, strict=True)))
+        """Like `program`, it gives NotImplemented for an argument that needs converting."""
+        keeper, given = Keeper(), list(zip(arguments, self._taken, strict=True))
+        for position, argument in enumerate(arguments):
+            if type(argument) is list and self._taken[position]:
+                if (planes := keeper.planes_of_list(argument)) is None:
+                    return NotImplemented
+                given[position] = planes, False
+        made = program(*self.arguments(keeper, given))
         if made is NotImplemented:
             return made
         pairs = zip(made, self._returned, strict=True)

@@ -40,8 +40,8 @@ PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, comp
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _SUPPORTED = {dtype: dtype for dtype in ELEMENTS.values()}
 FIXED_WIDTH = (
-    "this writes to an array of strings of a fixed width, such as 'U3', which would cut a longer "
-    "string short. Make it an array of objects first, with .astype(object)"
+    "a trace does not keep the fixed width of an array of strings, such as 'U3', so it can neither "
+    "write to one nor tell its dtype. Make it an array of objects first, with .astype(object)"
 )
 
 
@@ -150,7 +150,7 @@ def node_of(value: Any) -> Node:
     if isinstance(value, Stacked):
         return node_of(value.stacked())
     if isinstance(value, list | tuple) and holds_tracer(value):
-        return _stack([node_of(item) for item in value])
+        return _stack([whole_node_of(item) for item in value])
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
         raise refusal(f"a {type(value).__name__} cannot be traced. Use a plain ndarray")
     array = np.asarray(value)
@@ -185,12 +185,18 @@ def rebind(tracer: Tracer, node: Node) -> None:
         tracer._nodes[tracer._storage.node] = node
 
 
-def write(tracer: Tracer, node: Node) -> None:
-    """Replace an array's contents with a node of the same type."""
-    if node.is_string and (sources := sources_of(tracer._storage.node)).least != STRING:
+def expect_no_fixed_width(tracer: Tracer) -> None:
+    """For a use of strings that would tell a dtype such as "U3" from objects."""
+    node = tracer._storage.node
+    if node.is_string and (sources := sources_of(node)).least != STRING:
         if not sources.parameters:
             raise refusal(FIXED_WIDTH)
         recording().writes_given_strings = True
+
+
+def write(tracer: Tracer, node: Node) -> None:
+    """Replace an array's contents with a node of the same type."""
+    expect_no_fixed_width(tracer)
     views, parents, each = views_between(tracer) or [], [], tracer
     while each._parent is not None:
         parents.append(node_of(each := each._parent))

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from traceonce._compiler.ir import I64, PTR, Function, Module, Value
 from traceonce._runtime.native import system
 
 TO_PLANES, TO_OBJECTS = "traceonce_to_planes", "traceonce_to_objects"
 """Each takes the two arrays and their count of strings. It gives 1 if it could not finish."""
+TUPLE_TO_PLANES = "traceonce_tuple_to_planes"
+EXPORTS = [TO_PLANES, TUPLE_TO_PLANES, TO_OBJECTS]
 
 
 def generate(module: Module) -> None:
     arrays = {"strings": PTR, "planes": PTR, "count": I64}
-    _to_planes(module.function(TO_PLANES, I64, **arrays, bytes=PTR, str=PTR))
+    for name, items in ((TO_PLANES, _data), (TUPLE_TO_PLANES, system.tuple_items)):
+        code = module.function(name, I64, **arrays, bytes=PTR, str=PTR)
+        _to_planes(code, _columns(code, items))
     _to_objects(module.function(TO_OBJECTS, I64, **arrays))
 
 
-def _columns(code: Function) -> list[Value]:
+def _data(array: Value) -> Value:
+    return system.contents(array).load(PTR)
+
+
+def _columns(code: Function, items: Callable[[Value], Value]) -> list[Value]:
     """Where the objects, the addresses, the lengths and the flags start."""
-    strings, planes = (system.contents(array).load(PTR) for array in code.arguments[:2])
+    strings, planes = items(code.arguments[0]), _data(code.arguments[1])
     return [strings, *(planes.at(I64, code.arguments[2] * plane) for plane in range(3))]
 
 
-def _to_planes(code: Function) -> None:
-    columns, (count, bytes_type, str_type) = _columns(code), code.arguments[2:]
+def _to_planes(code: Function, columns: list[Value]) -> None:
+    count, bytes_type, str_type = code.arguments[2:]
     with code.loop(0, count) as position:
         slot, address, length, is_text = (column.at(I64, position) for column in columns)
         item = slot.load(PTR)
@@ -45,7 +55,7 @@ def _to_planes(code: Function) -> None:
 
 
 def _to_objects(code: Function) -> None:
-    columns = _columns(code)
+    columns = _columns(code, _data)
     with code.loop(0, code.arguments[2]) as position:
         slot, address, length, is_text = (column.at(I64, position) for column in columns)
         span, made = (address.load(PTR), length.load(I64)), code.variable(slot)
