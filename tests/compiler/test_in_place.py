@@ -43,6 +43,24 @@ def swapping_loop(x, v, n):
         x, v = v, x
 
 
+def swapping_until_settled(x, v, n):
+    new, old = v, x
+    for step in range(100):
+        new[1:-1] = 0.5 * (old[2:] + old[:-2])
+        if step == n:
+            break
+        old, new = new, old
+    return old
+
+
+def rotating(x, v, n):
+    a, b, c = x, v, x + v
+    for _ in range(n):
+        c[1:] = 0.5 * (a[1:] - b[:-1])
+        a, b, c = b, c, a
+    return c
+
+
 def swapping_carries(x, v, n):
     def body(i, a, b):
         a = a.copy()
@@ -77,6 +95,8 @@ PROGRAMS = [
     keeps_the_old,
     exchanged,
     swapping_loop,
+    swapping_until_settled,
+    rotating,
     swapping_carries,
     in_a_branch,
     equal_contents,

@@ -120,9 +120,11 @@ def parse(shape: Shape, key: Any) -> Index:
     merged: list[Size] = []
     keys: dict[int, Node] = {}
     stepped: list[View] = []
+    # With a traced position among them, the others are picked too, so that no part is cut out.
+    is_picked = is_advanced or any(isinstance(item, Node) for item in items)
     for item in items:
         spanned = shape[len(windows) : len(windows) + _axes_used(item)]
-        if isinstance(item, int) and not is_advanced:
+        if isinstance(item, int) and not is_picked:
             windows.append((_position(item, spanned[0], len(windows)), 1, 1))
             continue
         if isinstance(item, slice) and _is_data(item.step):
@@ -134,6 +136,8 @@ def parse(shape: Shape, key: Any) -> Index:
             spanned = (windows[-1][2],)
         elif item is not None:
             windows += [(0, 1, size) for size in spanned]
+            if isinstance(item, int) and not is_advanced:
+                _position(item, spanned[0], len(windows) - 1)  # It raises if that is known to fail.
             node = item if isinstance(item, Node) else constant(item, INT64)
             keys[len(merged)] = _flat_mask(node, spanned) if node.dtype == BOOL else node
         kept += spanned

@@ -36,7 +36,7 @@ class Alias(NamedTuple):
     """Whether they are then the same array. If not, one is some view of the other."""
 
 
-def _either(when: Node, new: Node, old: Node) -> Node:
+def either(when: Node, new: Node, old: Node) -> Node:
     """For sizes that are known to be equal only when the two are the same array."""
     return cond(when, lambda: [conform(new, old.shape, "an array")], lambda: [old])[0]
 
@@ -89,6 +89,6 @@ class Aliases:
                 contents.dtype,
                 contents.rank,
             ):
-                yield other, _either(when, contents, other.node)
+                yield other, either(when, contents, other.node)
             else:  # This raises only in a run that goes on to use the stale array.
                 yield other, _STALE(other.node, ~when)

@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from traceonce._graph.graph import ancestors
-from traceonce._graph.leaves import Result, constant, parameter
+from traceonce._graph.leaves import Result, constant, literal, parameter
 from traceonce._graph.node import Node
 from traceonce._graph.strings import is_string
 from traceonce._graph.types import FLAG
 from traceonce._ops.control import Control, Nodes
 from traceonce._ops.elementwise import Pointwise
 from traceonce._ops.shaping import Broadcast, Conform, Reshape, broadcast, conform
-from traceonce._tracing.aliases import Alias
+from traceonce._tracing.aliases import Alias, either
 from traceonce._tracing.control.stage import staging, store
+from traceonce._tracing.control.swaps import stays_held
 from traceonce._tracing.control.values import (
     Form,
     Pair,
@@ -231,11 +232,29 @@ class Carries:
     def finish(self, nodes: Sequence[Node]) -> Any:
         """The variables after the loop, from its last carries. Outer arrays are updated."""
         made = iter(nodes)
-        boxes = {position: form.wrap(next(made)) for position, form in self._forms.items()}
+        values = {position: next(made) for position in self._forms}
+        contents = {storage: next(made) for storage in self.storages}
+        aliases = {pair: Alias(next(made), each) for pair, each in self._pairs.items()}
+        for storage, node in contents.items():
+            if holders := self._passed_among(storage):
+                node = conform(values[holders[0]], node.shape, "an array")
+                for position in holders[1:]:
+                    node = either(aliases[position, storage].when, values[position], node)
+            store(storage, node)
         boxes = {
-            position: box for position, box in boxes.items() if not self._is_unchanged(position)
+            position: form.wrap(values[position])
+            for position, form in self._forms.items()
+            if not self._is_unchanged(position)
         }
-        for storage in self.storages:
-            store(storage, next(made))
-        share_memory(boxes, {pair: Alias(next(made), each) for pair, each in self._pairs.items()})
+        share_memory(boxes, aliases)
         return self._nest(boxes)
+
+    def _passed_among(self, storage: Storage) -> list[int]:
+        """Variables of which one is always this outer array itself, if there are such."""
+        pairs = [pair for pair, is_whole in self._pairs.items() if is_whole and pair[1] is storage]
+        held = (self._shared[pair].when for pair in pairs if pair in self._shared)
+        after = {self.stage.shared[pair].when for pair in pairs if pair in self.stage.shared}
+        is_held = bool(after) and any(literal(when) is True for when in held)
+        if is_held and stays_held({self._flags[pair].when for pair in pairs}, after):
+            return [position for position, _ in pairs]
+        return []

@@ -1,0 +1,46 @@
+"""Recognises an array that a loop only passes from one variable to another, as in `a, b = b, a`.
+
+Its contents after the loop are those of the variable that holds it then. So the loop need not
+keep it up to date as well, which would cost a pass over it in every round.
+"""
+
+from __future__ import annotations
+
+from traceonce._graph.graph import subgraphs
+from traceonce._graph.leaves import Result
+from traceonce._graph.node import Node
+from traceonce._ops.control import Cond
+from traceonce._ops.elementwise import where
+
+
+def stays_held(before: set[Node], after: set[Node]) -> bool:
+    """Whether one of the flags `after` a round is sure to be set, if one of those `before` is."""
+    if before <= after:
+        return True
+    latest = max(after, key=lambda node: node.serial)
+    if latest.op == where:
+        sides = [{_chosen(node, latest.inputs[0], side) for node in after} for side in (1, 2)]
+    elif isinstance(latest.op, Result) and isinstance(latest.inputs[0].op, Cond):
+        sides = _through_branch(latest.inputs[0], after)
+    else:
+        return False
+    return all(side and stays_held(before, side) for side in sides)
+
+
+def _chosen(node: Node, condition: Node, side: int) -> Node:
+    return node.inputs[side] if node.op == where and node.inputs[0] is condition else node
+
+
+def _through_branch(branch: Node, flags: set[Node]) -> list[set[Node]]:
+    """For each side, the flags from before the branch that it hands on."""
+    places = {
+        node: node.op.position
+        for node in flags
+        if isinstance(node.op, Result) and node.inputs[0] is branch
+    }
+    sides = []
+    for graph in subgraphs(branch.op):
+        given = dict(zip(graph.parameters, branch.inputs, strict=False))
+        results = (graph.results[position] for position in places.values())
+        sides.append({given[node] for node in results if node in given} | (flags - places.keys()))
+    return sides
