@@ -105,8 +105,6 @@ IRRELEVANT = [
     ("log = []", "log.append(x.shape); return x", "log.clear()"),
     ("n = 0", "global n; n += 1; return x", "n = 7"),
     ("a = {'n': 0}", "a['n'] += 1; return x", "a['n'] = 7"),
-    ("a = types.SimpleNamespace(built=False)", "a.built = a.built or True; return x", ""),
-    ("a = {}", "return x * a.setdefault('k', 2)", ""),
     ("a = np.ones((3000, 3))", "return x * a", "a += 1"),
 ]
 

@@ -73,6 +73,21 @@ def in_effects(v, n, x):
     return seen, rounds, to.cond(n, lambda: x, lambda: -x)
 
 
+def in_callbacks_that_close_over_it(v, n, x):
+    owner = to.Module()
+    owner.held = [v]
+    before = to.numpy_function(lambda: v * 1, (), x)
+    v.assign_add(x)
+
+    def body(total, _):
+        seen = to.numpy_function(n.numpy, (), np.int64)
+        n.assign_add(1)
+        return total * 10 + seen, None
+
+    after = to.numpy_function(lambda: owner.variables[0], (), x)
+    return before, after, to.scan(body, np.int64(0), length=3)[0]
+
+
 def mapped_over(v, n, x):
     return to.vectorized_map(lambda row: row * n, v), to.vmap(np.multiply)(v, x)
 
@@ -96,6 +111,7 @@ BODIES = [
     as_a_carry,
     in_a_map,
     in_effects,
+    in_callbacks_that_close_over_it,
     mapped_over,
     with_a_variable_of_its_own,
 ]

@@ -20,11 +20,15 @@ from traceonce._graph.types import BOOL, SIZE, ArrayType, DType, as_dtype
 from traceonce._ops.elementwise import Require, convert
 from traceonce._ops.host import FORMS, STREAMS, Callback, Print, as_promised
 from traceonce._ops.reductions import reduce
+from traceonce._state.access import showing
 from traceonce._state.arraylike import snapshots
+from traceonce._state.census import Census
 from traceonce._tracing.control.stage import as_extent, in_order
-from traceonce._tracing.holders import Holder
+from traceonce._tracing.holders import Holder, Owner
 from traceonce._tracing.nests import flatten, flatten_like, map_leaves, unflatten
+from traceonce._tracing.places import fixed
 from traceonce._tracing.recording import active_recording
+from traceonce._tracing.survey import Survey
 from traceonce._tracing.tracer import (
     Kind,
     Tracer,
@@ -117,7 +121,8 @@ class _PythonCall:
         is_live = active_recording() is not None
         leaves, self._layout = flatten(snapshots(tuple(args)) if is_live else tuple(args))
         traced = {at: x for at, x in enumerate(leaves) if is_live and isinstance(x, Tracer)}
-        self._inputs = [node_of(leaf) for leaf in traced.values()]
+        self._pending = _assigned_within_reach(fn)
+        self._inputs = [*map(node_of, traced.values()), *(node for _, node in self._pending)]
         self._forms = {at: FORMS[_FORM_OF[kind_of(leaf)]] for at, leaf in traced.items()}
         self._fixed = {at: _copy(leaf) for at, leaf in enumerate(leaves) if at not in traced}
         specs, self.structure = flatten(result_spec, lambda part: hasattr(part, "shape"))
@@ -128,8 +133,10 @@ class _PythonCall:
 
     def __call__(self, *arrays: Any) -> list[Any]:
         leaves = {at: _copy(leaf) for at, leaf in self._fixed.items()}
-        leaves |= {at: form(x) for (at, form), x in zip(self._forms.items(), arrays, strict=True)}
-        returned = self._fn(*unflatten(self._layout, (leaves[at] for at in sorted(leaves))))
+        leaves |= {at: form(x) for (at, form), x in zip(self._forms.items(), arrays, strict=False)}
+        with showing((holder for holder, _ in self._pending), arrays[len(self._forms) :]):
+            returned = self._fn(*unflatten(self._layout, (leaves[at] for at in sorted(leaves))))
+            returned = map_leaves(_copy, returned) if self._pending and self._specs else returned
         if not self._specs:
             return []
         values = flatten_like(self.structure, returned, f"the result of {self._label}")
@@ -139,9 +146,9 @@ class _PythonCall:
             for size, actual in zip(shape, np.shape(value), strict=False):
                 if isinstance(size, str):
                     named.setdefault(size, actual)
-            fixed = tuple(size if isinstance(size, int) else named.get(size) for size in shape)
+            known = tuple(size if isinstance(size, int) else named.get(size) for size in shape)
             what = f"{name} of to.numpy_function({self._label})"
-            checked.append(as_promised(value, dtype, fixed, what))
+            checked.append(as_promised(value, dtype, known, what))
         return checked
 
     def stage(self) -> list[Node]:
@@ -172,6 +179,19 @@ class _PythonCall:
     def _callback(self, function: Callable[..., Any], shapes: Any, *inputs: Node) -> list[Node]:
         types = (ArrayType(spec[0], shape) for spec, shape in zip(self._specs, shapes, strict=True))
         return in_order(Callback(function, self._label, tuple(self._names), tuple(types)), *inputs)
+
+
+def _assigned_within_reach(fn: Callable[..., Any]) -> list[tuple[Holder, Node]]:
+    """The variables that a callback may read and that the trace has assigned, with their values."""
+    record = active_recording()
+    slots = [slot for slot in record.state.slots if slot.is_assigned] if record else []
+    if not record or not slots:
+        return []
+    reached = list(Survey({fixed(fn, "fn"): fn}, None, None).values.values())
+    held = [x for each in reached if isinstance(each, Owner) for x in Census(each).variables]
+    ids = set(map(id, reached + held))
+    holders = [x for slot in slots if (x := slot.holder()) is not None and id(x) in ids]
+    return [(holder, record.state.contents(holder)) for holder in holders]
 
 
 def _copy(leaf: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from traceonce._api.arguments import leaf_names
 from traceonce._api.entries import Entry, example_of
+from traceonce._api.first_calls import only_for_this_call
 from traceonce._api.leaves import History, as_data, is_in_c_order, pattern_of
 from traceonce._api.parameters import call_with
 from traceonce._api.specs import TensorSpec
@@ -186,7 +187,7 @@ class Tracing:
                 raise TraceError(located(_MADE_EACH_TIME, lost.line))
             return self._run(request, self._survey(request), captured, _MADE_IN_A_BODY)
         reads = surroundings.reads(has_built=bool(born)) | record.reads
-        reads |= dict.fromkeys(captured, ANYTHING)
+        reads |= dict.fromkeys(captured, ANYTHING) | only_for_this_call(surroundings, record)
         # If the body does not make these again, the second trace is the last.
         if born and (
             any(slot.was_overwritten for slot in born)

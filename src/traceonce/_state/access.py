@@ -11,13 +11,36 @@ import itertools
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from traceonce._tracing.holders import Holder
 from traceonce._tracing.tracer import refusal
 
 _value_of = operator.attrgetter("_value")
+_shown: dict[int, dict[int, Any]] = {}
+"""For each thread that is in a callback, the values so far of what its call assigns, by id."""
+
+
+def value_of(holder: Holder) -> Any:
+    """What it holds, as far as this thread is concerned."""
+    if _shown:
+        return _shown.get(threading.get_ident(), {}).get(id(holder), holder._value)
+    return holder._value
+
+
+@contextmanager
+def showing(holders: Iterable[Holder], values: Iterable[Any]) -> Iterator[None]:
+    """Let this thread alone read values that a running call has yet to commit."""
+    outer = _shown.get(thread := threading.get_ident(), {})
+    try:
+        _shown[thread] = outer | dict(zip(map(id, holders), values, strict=True))
+        yield
+    finally:
+        _shown[thread] = outer
+        if not outer:
+            del _shown[thread]
 
 
 class _Claims:
@@ -68,7 +91,7 @@ class Access:
     def snapshot(self) -> list[Any]:
         """The values at one moment."""
         with _claims.lock:
-            return list(map(_value_of, self._holders))
+            return list(map(value_of if _shown else _value_of, self._holders))
 
     def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """`work(*arguments, *values)`, whose last results are the new values.

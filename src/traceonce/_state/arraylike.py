@@ -12,6 +12,7 @@ import numpy as np
 from traceonce._graph.types import DType
 from traceonce._numpy.registry import name_of
 from traceonce._state import history
+from traceonce._state.access import value_of
 from traceonce._tracing import nests
 from traceonce._tracing.holders import Holder, snapshot
 from traceonce._tracing.recording import active_recording
@@ -45,7 +46,7 @@ class ArrayLike(Holder):
         raise NotImplementedError
 
     def _snapshot(self) -> Any:
-        value = self._value
+        value = value_of(self)
         if active_recording():
             if type(value) is not np.ndarray:
                 return wrap(node_of(self), Kind.SCALAR)
@@ -67,7 +68,7 @@ class ArrayLike(Holder):
         if record := active_recording():
             node = record.state.contents(self)
             return wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR)
-        return self._value.copy()[()]
+        return value_of(self).copy()[()]
 
     def _plain(self) -> Any:
         """The snapshot, for a use whose result no tape can follow."""

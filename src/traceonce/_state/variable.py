@@ -13,7 +13,7 @@ from traceonce._graph.failures import located, user_line
 from traceonce._graph.types import DTYPES, Array
 from traceonce._ops.shaping import conform
 from traceonce._state import history
-from traceonce._state.access import Access
+from traceonce._state.access import Access, value_of
 from traceonce._state.arraylike import ArrayLike, snapshots, written
 from traceonce._tracing.places import fixed
 from traceonce._tracing.reads import Read
@@ -146,7 +146,7 @@ class Variable(ArrayLike):
 
     def __repr__(self) -> str:
         flag = "" if self._trainable else ", trainable=False"
-        return f"to.Variable({self._value!r}{flag}, name={self._name!r})"
+        return f"to.Variable({value_of(self)!r}{flag}, name={self._name!r})"
 
 
 def _initial_array(value: Any, dtype: DTypeLike | None) -> Array:

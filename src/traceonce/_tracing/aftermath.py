@@ -9,7 +9,7 @@ import pickle
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._graph.failures import Origin, located
 from traceonce._tracing import leftovers, reads
-from traceonce._tracing.places import MISSING, Place, Step, fixed
+from traceonce._tracing.places import MISSING, Place, fixed
 from traceonce._tracing.reads import Reads, is_atom
 from traceonce._tracing.survey import Survey
 from traceonce._tracing.tracer import Kind, Tracer, kind_of
@@ -108,11 +108,24 @@ class Surroundings:
 
         def is_looked_for(place: Place) -> bool:
             new = [each for each in place.lineage() if before.get(each) is not after.get(each)][-1]
-            named = next(each for each in new.lineage() if each.step is not Step.ITEM)
-            name = named.label.rpartition(".")[2]
-            return name in usage.tested or name in usage.strings
+            return new.name in usage.tested or new.name in usage.strings
 
         return all(is_looked_for(homes[id(each)]) for each in made)
+
+    def filled_in(self, set_up: Container[tuple[int, Any, int]]) -> Iterator[tuple[Place, Any]]:
+        """Each blank that the body filled and each flag that it flipped, with its old value.
+
+        Those in `Recording.set_up` are left out.
+        """
+        before, after = self.before.values, self.after.values
+        for place, new in after.items():
+            old = before.get(place, MISSING)
+            is_blank = old is MISSING or old is None or type(old) is bool
+            if is_blank and new is not old and place.parent and place in self.after.reads:
+                parent = after.get(place.parent)
+                is_outermost = parent is before.get(place.parent, MISSING)
+                if is_outermost and (id(parent), place.key, id(new)) not in set_up:
+                    yield place, old
 
     def reads(self, *, has_built: bool = False) -> Reads:
         """The tests for a later call.

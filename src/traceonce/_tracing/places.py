@@ -50,6 +50,12 @@ class Place(NamedTuple):
     def item(self, key: Any) -> Place:
         return Place(self, Step.ITEM, key, f"{self.label}[{key!r}]")
 
+    @property
+    def name(self) -> str:
+        """What code calls it, or the container of which it is an item."""
+        named = next(each for each in self.lineage() if each.step is not Step.ITEM)
+        return named.label.rpartition(".")[2]
+
     def lineage(self) -> Iterator[Place]:
         """This place, then those that lead to it."""
         place: Place | None = self

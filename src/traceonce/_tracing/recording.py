@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 from traceonce._errors import TraceError
@@ -61,6 +63,11 @@ class Recording:
         """What source conversion, which lies above this layer, keeps for one trace."""
         self.spell: Callable[[Tracer, str], str] | None = None
         """Formats traced values, while converted code makes text."""
+        self.set_up: set[tuple[int, Any, int]] = set()
+        """The id of a parent, a key and the id of a value, for all that `setting_up` left."""
+        self.set_up_writes: set[Storage] = set()
+        self._writers: set[tuple[CodeType, int]] = set()
+        """Each instruction that was under way at the time of a write."""
         self._watchers: list[dict[Storage, Node]] = []
 
     def is_concrete(self, node: Node) -> bool:
@@ -92,6 +99,20 @@ class Recording:
         """Called before each write, while the storage still holds its earlier node."""
         for written in self._watchers:
             written.setdefault(storage, storage.node)
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            self._writers.add((frame.f_code, frame.f_lasti))
+            frame = frame.f_back
+
+    def lines_that_wrote(self, file: str) -> set[int]:
+        """Those that wrote to an array or a variable or had an effect, if only through a call."""
+        return {
+            line
+            for code, offset in self._writers
+            if code.co_filename == file
+            for start, end, line in code.co_lines()
+            if start <= offset < end and line is not None
+        }
 
     def write(self, storage: Storage, contents: Node) -> None:
         """Change an array, and any that a branch or a loop may have made share its memory."""
@@ -141,15 +162,28 @@ def new_recording() -> Iterator[Recording]:
 
 
 @contextmanager
-def setting_up() -> Iterator[None]:
-    """For work that later calls would skip anyway, such as a layer's making its weights.
+def setting_up(owner: object) -> Iterator[None]:
+    """For work on `owner` that later calls would skip anyway, such as a layer's making its weights.
 
     It may draw from outer generators, and no branch or loop undoes what it does.
     """
-    with ExitStack() as stack:
-        for overlook in _state.recording.onlookers if _state.recording else ():
-            stack.enter_context(overlook())
+    if (record := _state.recording) is None:
         yield
+        return
+    with ExitStack() as stack:
+        for overlook in record.onlookers:
+            stack.enter_context(overlook())
+        written = stack.enter_context(record.watching_writes())
+        yield
+    record.set_up_writes.update(written)
+    pending: list[tuple[Any, Iterable[tuple[Any, Any]]]] = [(owner, vars(owner).items())]
+    while pending:
+        parent, items = pending.pop()
+        for key, item in items:
+            is_new = (entry := (id(parent), key, id(item))) not in record.set_up
+            record.set_up.add(entry)
+            if (is_new or parent is owner) and isinstance(item, dict | list):
+                pending.append((item, item.items() if isinstance(item, dict) else enumerate(item)))
 
 
 def active_recording() -> Recording | None:

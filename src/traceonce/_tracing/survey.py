@@ -72,12 +72,12 @@ class Survey:
     ) -> None:
         self.roots, self.function, self.owner = roots, function, owner
         self.usage: Usage = earlier.usage if earlier else Usage()
-        self._codes: set[CodeType] = earlier._codes if earlier else set()
+        self.codes: set[CodeType] = earlier.codes if earlier else set()
         self._home = (getattr(function, "__module__", None) or "").partition(".")[0]
         # Code that is found late may use attributes of objects that were passed early.
         known = -1
-        while known != len(self._codes):
-            known = len(self._codes)
+        while known != len(self.codes):
+            known = len(self.codes)
             self._walk()
 
     def _walk(self) -> None:
@@ -173,8 +173,8 @@ class Survey:
             )
         if not is_library:
             own = usage_of(code)
-            if code not in self._codes:
-                self._codes.add(code)
+            if code not in self.codes:
+                self.codes.add(code)
                 self.usage.include(own)
             by_text = own.strings & namespace.keys() if own.globals & {"globals", "eval"} else set()
             for name in sorted(own.globals | by_text):

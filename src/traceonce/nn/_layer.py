@@ -94,7 +94,9 @@ class Layer(Module):
 
     def build(self, input_shape: Any) -> None:
         """Make the weights. It runs once, as plain Python, before the first `call`."""
-        self.built |= type(self).build is Layer.build
+        if type(self).build is Layer.build:
+            with setting_up(self):
+                self.built = True
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the outputs. If it has a parameter `training`, that is handed down to it."""
@@ -253,9 +255,9 @@ def _once(build: Callable[..., None]) -> Callable[..., None]:
         if type(self).build is not build_once:  # It was reached through `super()`.
             build(self, *args, **kwargs)
         elif not self.built:
-            with self._handing_down(False), setting_up():
+            with self._handing_down(False), setting_up(self):
                 build(self, *args, **kwargs)
-            self.built = True
+                self.built = True
             if not self._trainable:
                 self.trainable = False
 

@@ -79,12 +79,12 @@ class Optimizer(Module):
         """Make slots for the variables that have none. Do this before `load_weights`."""
         known, names = self._targets.positions(), self._slot_names()
         fresh = {id(each): each for each in variables if names and id(each) not in known}
-        with setting_up():
+        with setting_up(self), setting_up(self._targets):
             for variable in fresh.values():
                 zeros = np.zeros(variable.shape, _working_dtype(variable))
                 self.slots.append({name: Variable(zeros, False, name) for name in names})
                 self._targets.variables.append(variable)
-        self.built = True
+            self.built = True
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
         """Take one step. A variable whose gradient is None is left alone."""
