@@ -8,8 +8,9 @@ import mpmath
 import numpy as np
 import scipy.special
 
-from traceonce._compiler.ir import I64, PTR, VOID, Module, Type
+from traceonce._compiler.ir import I64, PTR, VOID, Type
 from traceonce._compiler.maths import FUNCTIONS
+from traceonce._compiler.module import Module
 from traceonce._compiler.target import Target, host
 from traceonce._runtime import link
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import I8, I32, I64, PTR, Module
+from traceonce._compiler.ir import I8, I32, I64, PTR
+from traceonce._compiler.module import Module
 from traceonce._compiler.target import host
 from traceonce._runtime import link
 from traceonce._runtime.entry import ArrayParameter, Result, native_function

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from native_programs import load, resident_megabytes, run_script
 
-from traceonce._compiler.ir import F64, Module
+from traceonce._compiler.ir import F64
+from traceonce._compiler.module import Module
 from traceonce._compiler.target import Target, host
 from traceonce._runtime import link, support, symbols
 

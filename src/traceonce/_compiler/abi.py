@@ -26,10 +26,15 @@ class Service(NamedTuple):
     name: str
     returns: Type
     arguments: dict[str, Type]
+    spares_arrays: bool = False
+    """Whether what is known of the program's memory still holds after a call."""
 
     def __call__(self, code: Function, *operands: Operand) -> Value:
         types = self.arguments.values()
         values = (code.operand(value, type) for value, type in zip(operands, types, strict=True))
+        if self.spares_arrays:
+            memory = "memory(inaccessiblemem: readwrite)"
+            code.module.declare(self.name, self.returns, [*types], memory)
         return code.call(self.name, self.returns, *values)
 
 
@@ -44,7 +49,7 @@ parallel = Service(
 """Run `task` once on each of [0, chunk), [chunk, 2 chunk), ... up to `count`, whatever the number
 of threads. `threads` caps that number, unless it is 0."""
 
-poll = Service("traceonce_poll", I32, {"call": PTR})
+poll = Service("traceonce_poll", I32, {"call": PTR}, spares_arrays=True)
 """Long loops call this every 0.1 ms or so. It lets go of the GIL, honours Ctrl-C, and reports a
 failure on another thread."""
 

@@ -55,7 +55,7 @@ class Control:
         return None if is_small(node.shape) else self._scope.surrender(node, self._node)
 
     def _carry(self, nodes: Sequence[Node]) -> list[Buffer]:
-        return [self._take(node) or self._scope.duplicate(node) for node in nodes]
+        return [_home(self._take(node) or self._scope.duplicate(node)) for node in nodes]
 
     def _cond(self, op: Cond) -> list[Buffer]:
         *captured, choice = self._node.inputs
@@ -71,7 +71,7 @@ class Control:
             results = self._emit_graph(self._frame, graph, operands, ())
             if is_true:
                 homes = [
-                    self._scope.temporary(type) if is_small(type.shape) else result
+                    self._scope.temporary(type) if is_small(type.shape) else _home(result)
                     for type, result in zip(types, results, strict=True)
                 ]
             self._settle(results, homes, types)
@@ -125,8 +125,7 @@ class Control:
         was_threaded = frame.threaded
         frame.threaded &= not isinstance(op, Map)
         captured = _held(frame, op.split(self._node.inputs)[0], lent)
-        with frame.code.loop(begin, end) as turn:
-            frame.spend(turn_cost(op.body))
+        with frame.polling_loop(begin, end, turn_cost(op.body)) as turn:
             position = end - 1 - turn if op.is_reversed else turn
             read, written = (
                 [frame.bring(array).at(I8, position * frame.bring(row)) for array, row in rows]
@@ -149,6 +148,9 @@ class Control:
         ]
         for home, elements in small:
             store_elements(home.address, elements)
+        for result, home, _ in moves:
+            if home.slot is not None:
+                home.address.store(result.address)
         self._scope.release(*results)
         sources = {home.slot: result.slot for result, home, _ in moves if home.slot is not None}
         for target in list(sources):
@@ -175,8 +177,16 @@ def _fixed(address: Value) -> Destination:
     return Destination(lambda scope, node: address)
 
 
+def _home(buffer: Buffer) -> Buffer:
+    """A slot's address is kept in a variable too, where LLVM can see that no store changes it."""
+    address, slot, _ = buffer
+    return buffer if slot is None else Buffer(address.code.variable(address).address, slot)
+
+
 def _current(homes: Sequence[Buffer]) -> list[Buffer]:
-    return [home if home.slot is None else Buffer.of(home.slot) for home in homes]
+    return [
+        home if home.slot is None else Buffer(home.address.load(PTR), home.slot) for home in homes
+    ]
 
 
 def _swap(first: Value, second: Value) -> None:

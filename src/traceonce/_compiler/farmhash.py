@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from traceonce._compiler.ir import I64, PTR, U8, U32, U64, Function, Module, Value
+from traceonce._compiler.ir import I64, PTR, U8, U32, U64, Function, Value
+from traceonce._compiler.module import Module
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 _SEED, _BLOCK = 81, 64

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from traceonce._compiler import abi
@@ -12,6 +13,7 @@ from traceonce._compiler.manifest import Manifest
 
 _FUEL = 50 * GRAIN
 """The work between two polls."""
+_MANY_TURNS = 1024
 _STACK = 24 << 10
 """The most bytes of arrays that one function keeps on the stack, which saves it calls of malloc."""
 
@@ -77,12 +79,26 @@ class Frame:
         """Account for work that no loop has reckoned with."""
         self._fuel.set(self._fuel.get() - work)
 
-    def spend(self, work: int) -> None:
-        """Account for one turn of a loop, and poll when enough has been done."""
-        self.owe(self.code.constant(min(work, _FUEL), I64))
+    def spend(self, work: Value | int) -> None:
+        """Account for work, and poll when enough has been done."""
+        self.owe(self.code.operand(work, I64))
         with self.code.when(self._fuel.get() < 0, rarely=True):
             self._fuel.set(_FUEL)
             self.check(abi.poll(self.code, self.call))
+
+    @contextmanager
+    def polling_loop(self, begin: Value, end: Value, work: int) -> Iterator[Value]:
+        """A loop whose turns each do so much work. Short turns go by the count and not by fuel."""
+        stretch = 1 << (_FUEL // work).bit_length()
+        if stretch > _MANY_TURNS:
+            self.spend((end - begin).minimum(stretch) * work)
+        with self.code.loop(begin, end) as turn:
+            if stretch <= _MANY_TURNS:
+                self.spend(work)
+            yield turn
+            if stretch > _MANY_TURNS:
+                with self.code.when((turn + 1 & stretch - 1).equals(0), rarely=True):
+                    self.check(abi.poll(self.code, self.call))
 
     def reserve(self, size: Value) -> Value:
         """A free slot, made to hold `size` bytes. Slots keep their memory until the return."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from traceonce._compiler.ir import I64, PTR, VOID, Function, Module, Type, Value
+from traceonce._compiler.ir import I64, PTR, VOID, Function, Type, Value
 from traceonce._compiler.lanes import LINE_BYTES, Lanes, Places, prefetch
+from traceonce._compiler.module import Module
 from traceonce._compiler.target import Target
 from traceonce._graph.sizes import Size
 

@@ -10,10 +10,11 @@ from traceonce._compiler.access import UPDATES, storage
 from traceonce._compiler.control import Control
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.fusion import plan
-from traceonce._compiler.ir import I32, I64, PTR, Module, Value
+from traceonce._compiler.ir import I32, I64, PTR, Value
 from traceonce._compiler.kernels import emit_kernel
 from traceonce._compiler.loops import Claim, Kernel, Product, Step
 from traceonce._compiler.manifest import Manifest
+from traceonce._compiler.module import Module
 from traceonce._compiler.products import emit_product
 from traceonce._compiler.routines import emit_routine
 from traceonce._compiler.scopes import Buffer, Destination, Scope

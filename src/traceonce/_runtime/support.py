@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import Module
+from traceonce._compiler.module import Module
 from traceonce._compiler.target import host
 from traceonce._runtime import cache, link, symbols, threads
 from traceonce._runtime.native import calls, gateway, invoke, memory, pool

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import I32, I64, PTR, Function, Module, Value
+from traceonce._compiler.ir import I32, I64, PTR, Function, Value
+from traceonce._compiler.module import Module
 from traceonce._runtime.native import system
 from traceonce._runtime.native.records import Field, Record, define, external
 

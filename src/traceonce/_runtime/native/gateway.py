@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 
-from traceonce._compiler.ir import I8, I32, I64, PTR, U32, U64, Function, Module, Value
+from traceonce._compiler.ir import I8, I32, I64, PTR, U32, U64, Function, Value
+from traceonce._compiler.module import Module
 from traceonce._runtime.native import calls, system
 from traceonce._runtime.native.calls import Call, ResultType
 from traceonce._runtime.native.records import Field, Record, external

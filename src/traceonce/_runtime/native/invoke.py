@@ -7,7 +7,8 @@ its failure need not be the caller's.
 from __future__ import annotations
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import I32, I64, PTR, U8, Module
+from traceonce._compiler.ir import I32, I64, PTR, U8
+from traceonce._compiler.module import Module
 from traceonce._runtime.native.calls import Call
 from traceonce._runtime.native.records import Field, Record, define
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import I8, I64, PTR, VOID, Function, Module, Value
+from traceonce._compiler.ir import I8, I64, PTR, VOID, Function, Value
+from traceonce._compiler.module import Module
 from traceonce._runtime.native import system
 from traceonce._runtime.native.calls import OUT_OF_MEMORY
 from traceonce._runtime.native.records import Cell, Field, Record, define

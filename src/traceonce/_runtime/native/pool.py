@@ -9,7 +9,8 @@ for a thread to wake.
 from __future__ import annotations
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Module, Value
+from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Value
+from traceonce._compiler.module import Module
 from traceonce._runtime.native import calls, system
 from traceonce._runtime.native.calls import Call
 from traceonce._runtime.native.records import Field, Record, define, external

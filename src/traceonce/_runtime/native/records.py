@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import ClassVar, Self
 
 from traceonce._compiler import abi
-from traceonce._compiler.ir import BOOL, I64, Function, Module, Operand, Type, Value, Variable
+from traceonce._compiler.ir import BOOL, I64, Function, Operand, Type, Value, Variable
+from traceonce._compiler.module import Module
 
 
 class Cell(Variable):

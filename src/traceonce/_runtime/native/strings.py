@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from traceonce._compiler.ir import I64, PTR, Function, Module, Value
+from traceonce._compiler.ir import I64, PTR, Function, Value
+from traceonce._compiler.module import Module
 from traceonce._runtime.native import system
 
 TO_PLANES, TO_OBJECTS = "traceonce_to_planes", "traceonce_to_objects"
