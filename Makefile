@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint bench fixtures
+.PHONY: demo test test-slow fuzz lint bench fixtures
 
 demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
@@ -11,6 +11,13 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n 2 -m slow
+
+FUZZERS ?= programs files savedmodels
+MINUTES ?= 20
+fuzz: $(FUZZERS:%=fuzz-%)
+
+fuzz-%: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz $* --minutes $(MINUTES) $(if $(SEEDS),--seeds $(SEEDS))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

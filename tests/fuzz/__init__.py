@@ -1,0 +1,1 @@
+"""Fuzzers: random programs against plain NumPy, and damaged files against both readers."""

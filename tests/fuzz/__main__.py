@@ -1,0 +1,69 @@
+"""`python -m fuzz KIND`, with `tests` on the path. A seed always makes the same case."""
+
+import argparse
+import collections
+import itertools
+import os
+import random
+import sys
+import time
+
+from fuzz import differential, files, programs, reduction
+from fuzz.sandbox import Sandbox
+
+
+def try_program(seed, sandbox, options):
+    rng = random.Random(seed)
+    case = programs.draw_case(rng)
+    for mode in ("interpreted", rng.choice(["compiled", *differential.MODES[1:]])):
+        verdict = differential.judge(case, mode, sandbox)
+        if verdict.kind != "agreed":
+            break
+    if verdict.kind == "refused" and options.verbose:
+        print(f"seed {seed}, {mode}: refused {verdict.detail}", flush=True)
+    if not verdict.is_fault:
+        return verdict.kind
+    give_up = time.monotonic() + options.reduce
+
+    def has_fault(case):
+        in_time = time.monotonic() < give_up
+        return in_time and differential.judge(case, mode, sandbox).kind == verdict.kind
+
+    case = reduction.reduce(case, has_fault)
+    detail = differential.judge(case, mode, sandbox).detail
+    print(f"\nseed {seed}, {mode}: {verdict.kind}\n{case}\n{detail}", flush=True)
+    return "fault"
+
+
+def try_file(seed, sandbox, options):
+    verdict = files.judge(options.kind, seed, sandbox)
+    if verdict.is_fault or (options.verbose and verdict.kind in ("raised", "undefined")):
+        print(f"seed {seed}: {verdict.kind}: {verdict.detail}", flush=True)
+    return "fault" if verdict.is_fault else verdict.kind
+
+
+FUZZERS = {"programs": try_program, "files": try_file, "savedmodels": try_file}
+
+
+def main():
+    parser = argparse.ArgumentParser("fuzz", description=__doc__)
+    parser.add_argument("kind", choices=FUZZERS)
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--start", type=int, default=random.randrange(10**9), help="the first seed")
+    parser.add_argument("--seeds", type=int, nargs="+", help="run just these")
+    parser.add_argument("--reduce", type=float, default=60, help="seconds to shrink each fault")
+    parser.add_argument("--verbose", action="store_true", help="print refusals too")
+    options = parser.parse_args()
+    os.environ["TRACEONCE_CACHE_DIR"] = ""
+    started, tally = time.monotonic(), collections.Counter()
+    with Sandbox() as sandbox:
+        for seed in options.seeds or itertools.count(options.start):
+            tally[FUZZERS[options.kind](seed, sandbox, options)] += 1
+            if (minutes := (time.monotonic() - started) / 60) > options.minutes:
+                break
+    print(f"{options.kind}: {tally.total()} up to seed {seed} in {minutes:.1f} min: {dict(tally)}")
+    return bool(tally["fault"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
