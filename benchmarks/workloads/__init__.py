@@ -16,6 +16,8 @@ for family in (
     "joint",
     "nuts",
     "resnet",
+    "draws",
+    "saving",
     "growth",
 ):
     import_module(f"{__name__}.{family}")
