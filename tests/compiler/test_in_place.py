@@ -88,6 +88,16 @@ def recurrence(x, v, n):
     return x.sum()
 
 
+def small_counts(x, v, n):
+    counts, before, late = np.zeros(5), np.zeros(5), 0.0
+    for value in x:
+        before, at = counts.copy(), int(abs(value) * 7) % 5
+        counts[at] += value
+        counts[at - 1] = before[at]
+        late += before[at - 1]
+    return counts + before + late
+
+
 PROGRAMS = [
     leapfrog,
     one_element,
@@ -101,6 +111,7 @@ PROGRAMS = [
     in_a_branch,
     equal_contents,
     recurrence,
+    small_counts,
 ]
 
 

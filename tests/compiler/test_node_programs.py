@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from node_programs import programs
+
 from traceonce._compiler import abi
 from traceonce._compiler.manifest import Manifest
 from traceonce._compiler.prepare import prepare

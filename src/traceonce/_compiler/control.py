@@ -144,7 +144,7 @@ class Control:
         small = [
             (home, load_elements(result.address, type))
             for result, home, type in moves
-            if home.slot is None
+            if home.slot is None and result.address is not home.address
         ]
         for home, elements in small:
             store_elements(home.address, elements)
@@ -179,8 +179,12 @@ def _fixed(address: Value) -> Destination:
 
 def _home(buffer: Buffer) -> Buffer:
     """A slot's address is kept in a variable too, where LLVM can see that no store changes it."""
-    address, slot, _ = buffer
-    return buffer if slot is None else Buffer(address.code.variable(address).address, slot)
+    address, slot = buffer.address, buffer.slot
+    return (
+        Buffer(address, is_small_carry=True)
+        if slot is None
+        else Buffer(address.code.variable(address).address, slot)
+    )
 
 
 def _current(homes: Sequence[Buffer]) -> list[Buffer]:

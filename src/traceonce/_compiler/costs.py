@@ -51,9 +51,10 @@ def typical_count(shape: Iterable[Size]) -> int:
 
 
 def _typical(size: Size) -> int:
-    value = sizes.substitute(size, lambda symbol: _TYPICAL_SIZE)
-    if isinstance(value, int) and value > 1:
-        return value
+    for guess in (_TYPICAL_SIZE, 1):  # What is taken from a constant, as in `x[k:]`, is small.
+        value = sizes.substitute(size, lambda symbol, guess=guess: guess)  # type: ignore[misc]
+        if isinstance(value, int) and value > 1:
+            return value
     return _TYPICAL_SIZE if len(sizes.symbols(size)) > 1 else 1  # Two unknowns seldom cancel.
 
 

@@ -48,7 +48,7 @@ def _unmerged(operand: Node, joins: Joins) -> tuple[Node, list[list[int]]]:
     """
     node, order = operand, tuple(range(operand.rank))
     if isinstance(node.op, Transpose):
-        node, order = node.inputs[0], node.op.axes
+        order, node = node.op.axes, node.inputs[0]
     if (
         isinstance(node.op, Reshape)
         and not node.requirements

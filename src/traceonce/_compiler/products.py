@@ -74,7 +74,7 @@ def _packer(
         for size, loops in zip(map(frame.bring, reversed(stack)), axes[-3::-1], strict=True):
             limits |= _single_turns(frame, loops, batch % size)
             batch //= size
-        sides = [(axes[-2], *bounds[:2]), (axes[-1], *bounds[2:])]
+        sides = [(axes[-2], bounds[0], bounds[1]), (axes[-1], bounds[2], bounds[3])]
         outer, inner = reversed(sides) if packing.is_transposed else sides
         with _runs(frame, *outer) as down, _runs(frame, *inner) as across:
             code.write_part(frame, limits | down | across, {product: buffer})

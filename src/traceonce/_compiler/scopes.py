@@ -20,6 +20,7 @@ from traceonce._graph.leaves import Constant, Result
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size, is_small
 from traceonce._graph.types import INT64, ArrayType
+from traceonce._ops.indexing import Scatter
 
 
 class Buffer(NamedTuple):
@@ -29,6 +30,7 @@ class Buffer(NamedTuple):
     slot: Value | None = None
     """The heap memory that it owns, if any. Small arrays are on the stack."""
     is_destination: bool = False
+    is_small_carry: bool = False
 
     @staticmethod
     def of(slot: Value) -> Buffer:
@@ -237,6 +239,7 @@ class Scope:
             user
         )
         is_free = buffer.slot is not None or (buffer.is_destination and is_heir)
+        is_free |= buffer.is_small_carry and isinstance(user.op, Scatter)
         if not is_free or is_shared or not self.has_one_reader(node):
             return None
         self._buffers[node] = Buffer(buffer.address)

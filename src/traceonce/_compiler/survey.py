@@ -11,12 +11,15 @@ from traceonce._graph.node import Node
 from traceonce._graph.sizes import is_small
 from traceonce._ops.control import Cond, Sweep, While
 from traceonce._ops.elementwise import Pointwise
+from traceonce._ops.indexing import Scatter
 from traceonce._ops.reductions import Reduce
 from traceonce._ops.shaping import Slice
 
 
 def overwritten(node: Node) -> list[Node]:
     """The buffers that a node's step can change in place, if nothing later reads them."""
+    if isinstance(node.op, Scatter):  # It needs memory even if it is small.
+        return [storage(node.inputs[0])]
     inputs: Sequence[Node] = ()
     if isinstance(node.op, UPDATES):
         inputs = node.inputs[:1]
