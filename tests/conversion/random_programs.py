@@ -1,4 +1,4 @@
-"""Random functions that nest Python's control flow. All values are integers, so answers are exact."""
+"""Random functions that nest Python's control flow. Values are integers, so answers are exact."""
 
 import linecache
 import random

@@ -6,8 +6,6 @@ from conversion import random_programs
 from conversion.control_programs import NEEDS_SIZES, PROGRAMS
 from oracle import agree_on
 
-import traceonce as to
-
 
 def vectors(*sizes):
     rng = np.random.default_rng(5)

@@ -57,8 +57,8 @@ class Partial:
             return UnboundLocalError, f"{text} with a value"
         if self.otherwise is None:
             return TraceError, (
-                f"{self.name} is None in this run and an array or a number in others, so it can only "
-                "be tested with `is None`. Use NaN or -1 in the place of None, or raise"
+                f"{self.name} is None in this run and an array or a number in others, so it can "
+                "only be tested with `is None`. Use NaN or -1 in the place of None, or raise"
             )
         return TraceError, _LOST
 

@@ -47,10 +47,10 @@ def made(box: list[Any]) -> Any:
         return real(value, "") if is_number and is_constant(value) else value
     if kind is np.ndarray and active_recording() and _is_new(box):
         return _traced(box[0])
-    if kind in (tuple, list) and 0 < len(box[0]) <= 8 and _references(box) == _ALONE:
-        if any(type(part) is np.ndarray for part in box[0]):
-            parts = [[part] for part in box.pop()]
-            return kind(map(made, parts))
+    is_own = kind in (tuple, list) and 0 < len(box[0]) <= 8 and _references(box) == _ALONE
+    if is_own and any(type(part) is np.ndarray for part in box[0]):
+        parts = [[part] for part in box.pop()]
+        return kind(map(made, parts))
     return box[0]
 
 

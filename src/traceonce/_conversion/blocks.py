@@ -10,11 +10,12 @@ from traceonce._conversion import lists, raising
 from traceonce._conversion.absent import DEAD, LOST, UNBOUND, Partial
 from traceonce._conversion.exits import END, Exit, Unreachable
 from traceonce._conversion.heap import Heap, Slot, is_outer, variable
-from traceonce._conversion.session import session
+from traceonce._conversion.session import Staged, session
 from traceonce._conversion.syntax.codes import cells_of
 from traceonce._conversion.syntax.liveness import Site
+from traceonce._errors import TraceError
 from traceonce._graph.failures import is_library_file, user_frame
-from traceonce._graph.node import symbols_of
+from traceonce._graph.node import Node, current_trace, symbols_of
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import refusal
 
@@ -31,7 +32,7 @@ class Again(Exception):
 
 
 class Context(NamedTuple):
-    """A statement's source, and all that its blocks start from. The user's own blocks come first."""
+    """A statement's source, and all that its blocks start from. The user's blocks come first."""
 
     site: Site
     functions: tuple[Any, ...]
@@ -59,27 +60,25 @@ class Statement:
         self.site, self.is_guess = context.site, is_guess
         self._functions, self.variables = context.functions, context.variables()
         self.heap = self._original = self.survey()
-        self._counts = len(session().lists), len(session().twins), len(recording().guards)
+        self._counts = len(session().lists), len(session().twins)
+        self._guard_count = len(recording().guards)
 
     def survey(self) -> Heap:
         return Heap(self._functions)
 
-    @property
-    def is_worth_guessing(self) -> bool:
-        """Whether a failure could be undone, and a handler would not have to miss anything."""
-        return self.heap.can_restore and not session().handlers
-
-    def stage(self, attempt: Callable[[], Exit]) -> Exit:
+    def stage(self, attempt: Callable[[], Exit], choice: Node | None = None) -> Exit:
         """If it fails, everything is as it was."""
         current, frame = session(), user_frame()
         place = (frame.f_code, frame.f_lasti) if frame else None
-        callers = {caller for other, caller in current.staged if other == place} - {id(frame)}
+        callers = {each.frame for each in current.staged if each.instruction == place} - {id(frame)}
         if len(callers) >= (1 if self.is_guess else _DEEPEST_RECURSION):
             raise refusal(
                 "this function calls itself under a traced condition, so tracing it would never "
                 "end. Write the recursion as a loop"
             )
-        current.staged.append((place, id(frame)))
+        current.staged.append(
+            Staged(place, id(frame), current_trace().scope, choice, self.is_guess)
+        )
         current.guesses += self.is_guess
         onlookers = recording().onlookers
         onlookers += self._original.overlooking, lambda: self.heap.overlooking()
@@ -92,24 +91,29 @@ class Statement:
                     for prepare in again.preparations:
                         prepare()
                     self.heap = self.survey()
-        except Exception:
-            self._undo()
+        except Exception as error:
+            current.escaped = error
+            self.undo()
+            self._drop_guards()
             raise
         finally:
             del onlookers[-2:]
             current.staged.pop()
             current.guesses -= self.is_guess
 
-    def _undo(self) -> None:
+    def undo(self) -> None:
+        """Put Python's objects back as they were."""
         self.heap.restore()
         self._original.restore()
-        current, (list_count, link_count, guard_count) = session(), self._counts
+        current, (list_count, link_count) = session(), self._counts
         for dropped in current.lists[list_count:]:
             dropped.keeper.release()
         del current.lists[list_count:]
         current.twins.truncate(link_count)
+
+    def _drop_guards(self) -> None:
         record = recording()
-        while len(record.guards) > guard_count:
+        while len(record.guards) > self._guard_count:
             record.guards.popitem()
             record.needs.pop()
 
@@ -118,6 +122,11 @@ class Statement:
         try:
             return (block and block()) or END
         except Unreachable:
+            return None
+        except SystemExit:
+            if can_guess:
+                raise TraceError("this ends the program") from None
+            raising.defer_exit()
             return None
         except Exception as error:
             if not raising.is_deferrable(error, can_guess=can_guess):
@@ -130,8 +139,8 @@ class Statement:
         if (label := self.heap.opaque_change()) is not None:
             raise refusal(
                 f"this changes `{label}` in a way that cannot depend on a traced condition or be "
-                "repeated by a traced loop. Use arrays that the function makes or is passed, lists, "
-                "and to.random.Generator"
+                "repeated by a traced loop. Use arrays that the function makes or is passed, "
+                "lists, and to.random.Generator"
             )
         changes = self.heap.changes()
         for slot in changes if self.is_guess else ():
@@ -176,8 +185,8 @@ def _was_taken_over(items: tuple[Any, ...], home: list[Any]) -> bool:
 
 def _unsupported_change(label: str) -> Exception:
     return refusal(
-        f"a traced branch or loop can append to `{label}`, pop from its ends and assign its items, and this does "
-        "something else to it. Use an array of a fixed size, and a count"
+        f"a traced branch or loop can append to `{label}`, pop from its ends and assign its "
+        "items, and this does something else to it. Use an array of a fixed size, and a count"
     )
 
 
@@ -185,7 +194,7 @@ def _seen_from_here(shape: Any, label: str) -> Any:
     sizes = (size for column in shape.columns for size in column.form.shape)
     if not all(symbol.scope.is_visible for symbol in symbols_of(sizes)):
         raise refusal(
-            f"the size of what is appended to `{label}` is computed inside a traced branch or loop. "
-            "Append values of one shape"
+            f"the size of what is appended to `{label}` is computed inside a traced branch or "
+            "loop. Append values of one shape"
         )
     return shape

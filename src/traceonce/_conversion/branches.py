@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from traceonce._conversion import exits, layouts, lists
-from traceonce._conversion.absent import DEAD, OneOf, Partial
+from traceonce._conversion.absent import DEAD, UNBOUND, OneOf, Partial
 from traceonce._conversion.blocks import Again, Block, Context, Statement
 from traceonce._conversion.exits import BROKE, CONTINUED, ENDED, RETURNED, Exit, Unreachable
 from traceonce._conversion.heap import Slot
 from traceonce._conversion.layouts import NOTHING, Layout
-from traceonce._conversion.session import is_at_hand, is_constant, is_known, real
+from traceonce._conversion.session import is_at_hand, is_constant, is_known, real, session
 from traceonce._conversion.syntax.liveness import Site
 from traceonce._errors import TraceError
 from traceonce._numpy.values import cast
@@ -45,6 +45,8 @@ def decide(value: Any) -> Any:
     if not isinstance(value, Tracer):
         return bool(value)
     flag = wrap(truth(value), Kind.PYTHON)
+    if (outcome := session().assumed.get(node_of(flag))) is not None:
+        return outcome
     return real(flag, "`if`") if is_constant(flag) else flag
 
 
@@ -57,13 +59,13 @@ def if_(test: Any, body: Block | None, orelse: Block | None = None, site: Site =
     return choose(test, body, orelse, Context(site, (body, orelse)))
 
 
-def choose(test: Any, body: Block | None, orelse: Block | None, context: Context) -> Any:
+def choose(test: Any, body: Block | None, orelse: Block | None, context: Context) -> Exit | None:
     choice = decide(test)
     if type(choice) is not bool:
         branch = _Branch(choice, (body, orelse), context)
-        if not branch.is_guess or branch.is_worth_guessing:
+        if not branch.is_guess or branch.heap.can_restore:
             try:
-                return branch.stage(branch.attempt)
+                return branch.stage(branch.attempt, node_of(choice))
             except Exception:
                 if not branch.is_guess:
                     raise
@@ -81,7 +83,7 @@ def go_on(signal: Exit, rest: Block, context: Context, unless: int) -> Exit | No
     if type(leaves := signal.reaches(unless)) is bool:
         return signal if leaves else rest()
     left = signal.given(*range(unless, RETURNED + 1))
-    return choose(not_(leaves), rest, lambda: left, context)  # type: ignore[no-any-return]
+    return choose(not_(leaves), rest, lambda: left, context)
 
 
 def after_loop(signal: Exit | None, orelse: Block | None, site: Site) -> Exit | None:
@@ -107,33 +109,37 @@ def select(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -
     choice = decide(test)
     if type(choice) is bool:
         return if_true() if choice else if_false()
-    ways = (functools.partial(_returning, each) for each in (if_true, if_false))
-    return if_(choice, *ways).value
+    body, orelse = (functools.partial(_returning, each) for each in (if_true, if_false))
+    return if_(choice, body, orelse).value
 
 
 def _returning(expression: Callable[[], Any]) -> Exit:
     return exits.certain(RETURNED, expression())
 
 
-def and_(first: Callable[[], Any], *others: Callable[[], Any]) -> Any:
-    value = first()
-    return select(value, lambda: and_(*others), lambda: value) if others else value
+def and_(value: Any, *others: Callable[[], Any]) -> Any:
+    return select(value, lambda: and_(others[0](), *others[1:]), lambda: value) if others else value
 
 
-def or_(first: Callable[[], Any], *others: Callable[[], Any]) -> Any:
-    value = first()
+def or_(value: Any, *others: Callable[[], Any]) -> Any:
     present = value.value if isinstance(value, Partial) else value
-    return select(value, lambda: present, lambda: or_(*others)) if others else value
+    return (
+        select(value, lambda: present, lambda: or_(others[0](), *others[1:])) if others else value
+    )
 
 
-def all_hold(first: Callable[[], Any], *others: Callable[[], Any]) -> Any:
-    flag = decide(first())
-    return select(flag, lambda: all_hold(*others), lambda: False) if others else flag
+def all_hold(value: Any, *others: Callable[[], Any]) -> Any:
+    flag = decide(value)
+    return (
+        select(flag, lambda: all_hold(others[0](), *others[1:]), lambda: False) if others else flag
+    )
 
 
-def any_holds(first: Callable[[], Any], *others: Callable[[], Any]) -> Any:
-    flag = decide(first())
-    return select(flag, lambda: True, lambda: any_holds(*others)) if others else flag
+def any_holds(value: Any, *others: Callable[[], Any]) -> Any:
+    flag = decide(value)
+    return (
+        select(flag, lambda: True, lambda: any_holds(others[0](), *others[1:])) if others else flag
+    )
 
 
 def chain(
@@ -141,7 +147,7 @@ def chain(
 ) -> Any:
     """`a < b < c`. After the first operand come each comparison and its right operand."""
     outcome = compare(left, right := operand())
-    return and_(lambda: outcome, lambda: chain(right, *rest)) if rest else outcome
+    return and_(outcome, lambda: chain(right, *rest)) if rest else outcome
 
 
 class _Side:
@@ -170,6 +176,8 @@ class _Side:
             finally:
                 for slot in self.changes:
                     slot.set(self._heap.saved[slot])
+                if any(value is UNBOUND for value in self.changes.values()):
+                    self._heap.restore_opaque()  # A key that is put back goes to the end.
 
     def value(self, slot: Slot) -> Any:
         if self.exit is None or self._variables.get(slot) in self._dead:

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from traceonce._conversion import arrays, lists
-from traceonce._conversion.absent import OneOf
-from traceonce._conversion.branches import select
+from traceonce._conversion.absent import OneOf, Partial
+from traceonce._conversion.choices import among
 from traceonce._conversion.resolving import as_array, as_it_is, as_plain, resolved
 from traceonce._conversion.session import active_session, is_fixed, session
+from traceonce._conversion.stacking import TAKE_LISTS
+from traceonce._conversion.syntax.codes import Converter
 from traceonce._errors import TraceError
 from traceonce._numpy import registry
-from traceonce._tracing.tracer import holds_tracer
+from traceonce._tracing.tracer import holds_tracer, refusal
 
 BUILTINS: dict[Any, Callable[..., Any]] = {}
 """Stand-ins for Python's own functions, which take any arguments."""
-TAKE_LISTS: dict[Any, Callable[..., Any]] = {}
-"""For NumPy's functions of a sequence of arrays, what to do with a traced list, given as one."""
 
 _SEE_THEIR_CALLER = frozenset({globals, vars, dir, super, warnings.warn, id})
 _CALL_THEIR_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
@@ -34,10 +34,15 @@ _CREATORS = frozenset(
 """These are traced even on constants, so that a large result is never stored in the program."""
 
 
-def convert(function: FunctionType) -> FunctionType:
+@functools.cache
+def _converter() -> Converter:
     from traceonce._conversion.hooks import CONVERTER  # Converted code calls this module.
 
-    return CONVERTER(function)
+    return CONVERTER
+
+
+def convert(function: FunctionType) -> FunctionType:
+    return _converter()(function)
 
 
 def users_own(member: Any) -> FunctionType | None:
@@ -56,27 +61,65 @@ def callee(function: Any) -> Any:
     if active_session() is None:
         return function
     kind = type(function)
-    if converted := users_own(function):
-        return converted
-    if kind is MethodType and (converted := users_own(function.__func__)):
-        return MethodType(converted, function.__self__)
     if kind is OneOf:
-        return functools.partial(_call_chosen, function, 0)
-    is_of_list = kind in (BuiltinMethodType, MethodType) and isinstance(function.__self__, list)
-    if is_of_list and (method := getattr(list, function.__name__, None)) in BUILTINS:
-        return functools.partial(BUILTINS[method], function.__self__)
+        return lambda *args, **kwargs: among(function, lambda each: callee(each)(*args, **kwargs))
     if kind is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if converted := users_own(kind.__call__):
-        return MethodType(converted, function)
+    if kind in (type, BuiltinMethodType) and function in _SEE_THEIR_CALLER:
+        return function
+    if function is isinstance:
+        return BUILTINS[function]
+    target: Any
+    if converted := users_own(function):
+        target = converted
+    elif kind is MethodType and (converted := users_own(function.__func__)):
+        target = MethodType(converted, function.__self__)
+    elif converted := users_own(kind.__call__):
+        target = MethodType(converted, function)
+    else:
+        target = _stand_in(function)
+    if converted and _converter().has_made(converted.__code__):
+        return target
+    return functools.partial(_unconverted, function, target)
+
+
+def _stand_in(function: Any) -> Any:
+    kind = type(function)
+    if kind in (BuiltinMethodType, MethodType) and isinstance(
+        owner := function.__self__, list | dict
+    ):
+        method = getattr(list if isinstance(owner, list) else dict, function.__name__, None)
+        if method in BUILTINS and (kind is BuiltinMethodType or lists.is_traced(owner)):
+            return functools.partial(BUILTINS[method], owner)
     if kind.__call__ is type.__call__ and session().is_users(function.__module__):
         return functools.partial(_construct, function)
-    if kind in (type, BuiltinMethodType):
-        if function in _SEE_THEIR_CALLER:
-            return function
-        if function in BUILTINS:
-            return BUILTINS[function]
+    if kind in (type, BuiltinMethodType) and function in BUILTINS:
+        return BUILTINS[function]
     return functools.partial(_foreign, function)
+
+
+def _unconverted(function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call code that knows nothing of values which differ in kind from run to run."""
+    if not session().has_stand_ins:
+        return target(*args, **kwargs)
+    args = tuple(map(_present, args))
+    kwargs = {name: _present(each) for name, each in kwargs.items()}
+    at = next((at for at, each in enumerate(args) if type(each) is OneOf), None)
+    if at is None or _only_keeps_or_shows(function):
+        return target(*args, **kwargs)
+    return among(
+        args[at], lambda each: callee(function)(*args[:at], each, *args[at + 1 :], **kwargs)
+    )
+
+
+def _present(value: Any) -> Any:
+    return lists.current(value.unwrap()) if type(value) is Partial else value
+
+
+def _only_keeps_or_shows(function: Any) -> bool:
+    if isinstance(function, type):
+        return issubclass(function, BaseException) or session().is_users(function.__module__)
+    return function is print or isinstance(getattr(function, "__self__", None), list)
 
 
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -89,19 +132,6 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-def _call_chosen(choice: OneOf, position: int, /, *args: Any, **kwargs: Any) -> Any:
-    def call() -> Any:
-        return callee(choice.options[position])(*args, **kwargs)
-
-    if position == len(choice.options) - 1:
-        return call()
-    return select(
-        choice.position == position,
-        call,
-        lambda: _call_chosen(choice, position + 1, *args, **kwargs),
-    )
-
-
 def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_method = type(function) in (MethodType, BuiltinMethodType)
     owner = function.__self__ if is_method else None
@@ -112,7 +142,9 @@ def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = resolved((args, kwargs), as_array if is_array_method else as_plain)
         return function(*args, **kwargs)
     if type(function) in (type, BuiltinMethodType) and function in _CALL_THEIR_FIRST and args:
-        return function(args[0] and callee(args[0]), *args[1:], **kwargs)
+        return function(args[0] and callee(args[0]), *resolved(args[1:], as_it_is), **kwargs)
+    if not args and not kwargs:
+        _check_repeatable(function)
     is_traced = holds_tracer([*args, *kwargs.values()])
     if is_traced and type(owner) is np.ndarray:
         return getattr(session().captured.keep(owner), function.__name__)(*args, **kwargs)
@@ -123,6 +155,15 @@ def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _library(function, owner, package, *resolved((args, kwargs), as_array))
     args, kwargs = resolved((args, kwargs), as_it_is)
     return function(*args, **kwargs)
+
+
+def _check_repeatable(function: Any) -> None:
+    is_seeded_anew = getattr(function, "__name__", None) in ("default_rng", "RandomState", "Random")
+    if is_seeded_anew and any(each.choice is None for each in session().staged):
+        raise refusal(
+            "this makes a generator without a seed in a traced loop, so every round would draw the "
+            "same numbers. Use a to.random.Generator"
+        )
 
 
 def implementation_of(function: Any) -> Callable[..., Any] | None:

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from traceonce._conversion import exits, lists
-from traceonce._conversion.branches import if_, not_
+from traceonce._conversion.branches import if_, not_, select
 from traceonce._conversion.calls import callee
 from traceonce._conversion.heap import Transparent
 from traceonce._conversion.loops import for_
+from traceonce._conversion.raising import raised
 from traceonce._conversion.syntax.liveness import Site
 
 Emit = Callable[[Any], exits.Exit | None]
@@ -29,6 +30,13 @@ class _Search:
     def __call__(self, item: Any) -> Any:
         is_found = item if self._wanted else not_(item)
         return if_(is_found, lambda: exits.certain(exits.RETURNED, None))
+
+
+class _First(_Search):
+    """Ends the loops at the first item of all."""
+
+    def __call__(self, item: Any) -> Any:
+        return exits.certain(exits.RETURNED, item)
 
 
 class _Total(Transparent):
@@ -60,6 +68,12 @@ def collect(iterable: Any, work: Work) -> list[Any]:
     return emit.items
 
 
+def _default(*given: Any) -> Any:
+    if not given:
+        raise raised(StopIteration)
+    return given[0]
+
+
 def consume(function: Any, iterable: Any, work: Work, /, *args: Any, **kwargs: Any) -> Any:
     if function is builtins.sum:
         run(total := _Total(*args or [kwargs.get("start", 0)]), iterable, work)
@@ -68,6 +82,9 @@ def consume(function: Any, iterable: Any, work: Work, /, *args: Any, **kwargs: A
         signal = run(_Search(function is builtins.any), iterable, work) or exits.END
         is_found = signal.reaches(exits.RETURNED)
         return is_found if function is builtins.any else not_(is_found)
+    if function is builtins.next:
+        first = run(_First(True), iterable, work) or exits.END
+        return select(first.reaches(exits.RETURNED), lambda: first.value, lambda: _default(*args))
     items = lists.current(collect(iterable, work))
     is_builtin = getattr(function, "__module__", None) in ("builtins", "math")
     return callee(function)(items if is_builtin else (item for item in items), *args, **kwargs)

@@ -71,7 +71,10 @@ def _hand_back(arguments: Any) -> None:
 
 
 def _check_text(returned: Any) -> None:
-    if any(type(leaf) is str and text.MARK.search(leaf) for leaf in nests.flatten(returned)[0]):
+    if any(
+        type(leaf) in (str, text.Draft) and text.MARK.search(leaf)
+        for leaf in nests.flatten(returned)[0]
+    ):
         raise refusal(
             "the function returns text made from a traced value, which is not known until it "
             "runs. Return the value, and format it outside"

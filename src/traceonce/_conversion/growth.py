@@ -62,13 +62,11 @@ class Growth:
                 _keep_checks(token, began)
             spares = [extent(end - start) for start, end in zip(self._starts, ends, strict=True)]
             return self._finish(spares, ends)
+        count: Any = self._count
         if all(
-            room.appends < math.inf and (self._count is not None or not room.appends)
-            for room in rooms
+            room.appends < math.inf and (count is not None or not room.appends) for room in rooms
         ):
-            return self._finish(
-                [size_of(room.appends and self._count * room.appends) for room in rooms]
-            )
+            return self._finish([size_of(room.appends and count * room.appends) for room in rooms])
         spare = loop(True, self._try_room, self._first_room(), "the room")
         return self._finish([extent(size_of(spare))] * len(rooms))
 

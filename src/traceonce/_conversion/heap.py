@@ -6,26 +6,22 @@ attribute or item that they assign must therefore become a result of the branch 
 
 from __future__ import annotations
 
-import array
-import collections
 import contextlib
-import copy
 import functools
 import io
 import operator
-import pickle
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import (
     BuiltinMethodType,
     CellType,
     CodeType,
     FunctionType,
-    GeneratorType,
     MemberDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
@@ -33,12 +29,12 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._conversion import opaque, outside
 from traceonce._conversion.absent import UNBOUND
+from traceonce._conversion.opaque import Opaque, differ_in_items
 from traceonce._conversion.session import session
 from traceonce._conversion.syntax.codes import cells_of
 from traceonce._tracing.holders import Holder, Owner
-from traceonce._tracing.places import Step
-from traceonce._tracing.reads import Contents
 from traceonce._tracing.tracer import Tracer
 from traceonce._tracing.usage import is_core
 
@@ -46,6 +42,7 @@ _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None), np.float6
 _WRAPPERS: dict[type[Any], tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     BuiltinMethodType: ("__self__",),
+    MethodWrapperType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
@@ -86,6 +83,8 @@ class Slot:
         holder = self.holder
         if isinstance(holder, list):
             holder[:] = value
+        elif isinstance(holder, type):
+            delattr(holder, self.key) if value is UNBOUND else setattr(holder, self.key, value)
         elif value is not UNBOUND:
             assign = operator.setitem if isinstance(holder, dict) else object.__setattr__
             assign(holder, self.key, value)
@@ -98,15 +97,6 @@ def variable(cell: CellType, name: str) -> Slot:
     return Slot(cell, "cell_contents", name)
 
 
-@dataclass
-class Opaque:
-    """State that can be told to have changed, but that no branch or loop can give."""
-
-    label: str
-    has_changed: Callable[[], bool]
-    restore: Callable[[], Any] | None
-
-
 class Heap:
     """All that some functions can reach, as it is now."""
 
@@ -115,7 +105,7 @@ class Heap:
         self.objects: dict[int, Any] = {}
         self.saved: dict[Slot, Any] = {}
         self._dicts: list[tuple[dict[Any, Any], dict[Any, Any], str]] = []
-        self._opaque: list[Opaque] = []
+        self._opaque: list[tuple[str, Opaque]] = []
         self.owners: dict[int, Any] = {}
         """For each `__dict__` that was found, its object."""
         self.labels: dict[int, str] = {}
@@ -132,7 +122,7 @@ class Heap:
     @property
     def can_restore(self) -> bool:
         """False if there is an iterator, which cannot be wound back."""
-        return all(each.restore for each in self._opaque)
+        return all(each.restore for _, each in self._opaque)
 
     def changes(self) -> dict[Slot, Any]:
         """The slots that hold something else by now, with what that is."""
@@ -140,7 +130,7 @@ class Heap:
             slot: now for slot, old in self.saved.items() if _differ(now := slot.get(), old, slot)
         }
         for holder, earlier, pattern in self._dicts:
-            if _differ_in_items(holder, earlier) or _differ_in_items(
+            if differ_in_items(holder, earlier) or differ_in_items(
                 holder.values(), earlier.values()
             ):
                 for key in earlier | holder:
@@ -163,12 +153,15 @@ class Heap:
                     Slot(earlier, slot.key, slot.label).set(now)
 
     def opaque_change(self) -> str | None:
-        return next((each.label for each in self._opaque if each.has_changed()), None)
+        return next((label for label, each in self._opaque if each.has_changed()), None)
 
     def restore(self) -> None:
         for slot in self.changes():
             slot.set(self.saved[slot])
-        for each in self._opaque:
+        self.restore_opaque()
+
+    def restore_opaque(self) -> None:
+        for _, each in self._opaque:
             if each.restore and each.has_changed():
                 each.restore()
 
@@ -193,26 +186,43 @@ class Heap:
         elif kind in _WRAPPERS:
             self._follow([getattr(value, name) for name in _WRAPPERS[kind]], label)
         elif issubclass(kind, np.ndarray):
-            self._array(value, label)
+            self._watch(label, *opaque.of_array(value))
+            self._follow(list(value.flat) if value.dtype.hasobject else (), label)
         elif issubclass(kind, list):
             self._save(Slot(value, None, label))
         elif issubclass(kind, tuple):
             self._follow(value, f"{label}[...]")
         elif issubclass(kind, dict):
-            self._dict(value, f"{label}[\0]")
-        elif issubclass(kind, set | collections.deque | bytearray | array.array):
-            self._collection(value, label)
+            earlier = self._dict(value, f"{label}[\0]")
+            if len(earlier) > 1 and id(value) not in outside.unread():
+                self._watch(label, opaque.of_order(value, earlier))
+        elif issubclass(kind, opaque.COLLECTIONS):
+            if id(value) not in outside.unread():
+                self._watch(label, opaque.of_collection(value))
+                self._follow(value, label)
         elif issubclass(kind, type):
-            for base in value.__mro__:
-                if self._session.is_users(base.__module__):
-                    self._follow(vars(base).values(), base.__name__)
-        elif issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
-            earlier = _progress(value)
-            self._opaque.append(Opaque(label, lambda: _has_advanced(value, earlier), None))
-        elif _is_generator(value):
-            self._generator(value, label)
+            self._class(value)
+        elif issubclass(kind, io.IOBase):
+            self._watch(label, *() if value in (sys.stdout, sys.stderr) else opaque.of_file(value))
+        elif issubclass(kind, Iterator):
+            self._watch(label, opaque.of_iterator(value))
+        elif opaque.is_generator(value):
+            self._watch(label, opaque.of_generator(value))
         elif not issubclass(kind, ModuleType):
             self._instance(value, label)
+
+    def _watch(self, label: str, *states: Opaque) -> None:
+        self._opaque += ((label, each) for each in states)
+
+    def _class(self, kind: type[Any]) -> None:
+        for base in kind.__mro__:
+            for name, member in (
+                vars(base).items() if self._session.is_users(base.__module__) else ()
+            ):
+                if callable(member) or name.endswith("__"):
+                    self._pending.append((member, base.__name__))
+                else:
+                    self._save(Slot(base, name, f"{base.__name__}.{name}"))
 
     def _function(self, function: FunctionType) -> None:
         for name, cell in cells_of(function).items():
@@ -221,6 +231,8 @@ class Heap:
         if not self._session.is_users(namespace.get("__name__")):
             return
         self._follow([function.__defaults__, function.__kwdefaults__], function.__name__)
+        if vars(function):
+            self._dict(vars(function), f"{function.__name__}.\0")
         names = _names(function.__code__)
         behind = getattr(namespace, "module", namespace)  # Where captured arrays are inputs.
         for name in (names & namespace.keys()) | (names & behind.keys()):
@@ -232,20 +244,17 @@ class Heap:
         if "random" in names:
             self._follow([vars(random)["_inst"], np.random.mtrand._rand], "the global generator")
 
-    def _dict(self, holder: dict[Any, Any], pattern: str) -> None:
+    def _dict(self, holder: dict[Any, Any], pattern: str) -> dict[Any, Any]:
         self._dicts.append((holder, earlier := dict(holder), pattern))
         self._pending += (
             (item, pattern.replace("\0", _spelled(key, pattern)))
             for key, item in earlier.items()
             if type(item) not in _ATOMS
         )
+        return earlier
 
     def _instance(self, value: Any, label: str) -> None:
-        kind = type(value)
-        try:
-            own = object.__getattribute__(value, "__dict__")
-        except AttributeError:
-            own = {}
+        kind, own = type(value), opaque.attributes(value)
         if issubclass(kind, Owner):  # A layer that builds itself in a branch stays built.
             self.has_data = True
             self._follow([kind, *own.values()], label)
@@ -257,50 +266,10 @@ class Heap:
                 self._save(Slot(value, name, f"{label}.{name}"))
         elif "__wrapped__" in own:
             self._pending.append((own["__wrapped__"], label))
-        elif kind.__module__.startswith("traceonce.") and not is_core(kind.__module__):
-            self._follow(own.values(), label)
-
-    def _array(self, value: Any, label: str) -> None:
-        if value.flags.writeable and not value.dtype.hasobject:
-            is_same, earlier = Contents(value), value.copy()
-            restore = functools.partial(np.copyto, value, earlier)
-            self._opaque.append(Opaque(label, lambda: not is_same(value), restore))
-        elif value.dtype.hasobject:
-            items = list(value.flat)
-            self._follow(items, label)
-            self._opaque.append(
-                Opaque(label, lambda: _differ_in_items(list(value.flat), items), None)
-            )
-
-    def _collection(self, value: Any, label: str) -> None:
-        if id(value) in _unread():
-            return
-        earlier = copy.copy(value)
-        self._follow(value, label)
-
-        def restore() -> None:
-            if isinstance(value, bytearray | array.array):
-                value[:] = earlier
-            else:
-                value.clear()
-                (value.update if isinstance(value, set) else value.extend)(earlier)
-
-        is_deque = isinstance(value, collections.deque)
-        differ = _differ_in_items if is_deque else operator.ne
-        self._opaque.append(Opaque(label, lambda: differ(value, earlier), restore))
-
-    def _generator(self, value: Any, label: str) -> None:
-        value = getattr(value, "bit_generator", value)
-        try:
-            earlier = pickle.dumps(value)
-        except NotImplementedError:  # The system's own generator has no state.
-            self._opaque.append(Opaque(label, lambda: True, None))
-            return
-
-        def restore() -> None:
-            value.__setstate__(pickle.loads(earlier).__getstate__())
-
-        self._opaque.append(Opaque(label, lambda: pickle.dumps(value) != earlier, restore))
+        elif kind.__module__.startswith("traceonce."):
+            self._follow(() if is_core(kind.__module__) else own.values(), label)
+        elif own and not outside.outlives(value):
+            self._watch(label, *opaque.of_library_object(value))
 
 
 def is_plain(kind: type[Any]) -> bool:
@@ -319,46 +288,15 @@ def slot_names(kind: type[Any]) -> list[str]:
 
 def is_outer(slot: Slot, heap: Heap) -> bool:
     """Whether a slot outlives the trace."""
-    outer = _outside()[0]
+    outer = outside.outer()
     owner = heap.owners.get(slot.address, slot.holder)
     return id(owner) in outer or (slot.address, slot.key) in outer
 
 
-def outlives(value: Any) -> bool:
-    return id(value) in _outside()[0]
-
-
-def _unread() -> set[Any]:
-    return _outside()[1]
-
-
 def _is_only_written(slot: Slot) -> bool:
     """A log or a counter outside the function is a side effect, which happens while tracing."""
-    unread = _unread()
+    unread = outside.unread()
     return slot.address in unread or (slot.address, slot.key) in unread
-
-
-def _outside() -> tuple[set[Any], set[Any]]:
-    """The outer objects and slots by address, and those of them that the code never reads."""
-    current = session()
-    if current.outside is None:
-        outer, unread, read = set(), set(), set()
-        survey = current.survey
-        for place, value in survey.values.items() if survey else ():
-            assert survey
-            keys: list[Any] = [] if type(value) in _ATOMS else [id(value)]
-            parent = survey.values.get(place.parent) if place.parent else None
-            if place.step is Step.CELL:
-                keys.append((id(parent.__closure__[place.key]), "cell_contents"))  # type: ignore[union-attr]
-            elif place.step is Step.GLOBAL:
-                keys.append((id(parent.__globals__), place.key))  # type: ignore[union-attr]
-            elif place.step is Step.ATTRIBUTE:
-                with contextlib.suppress(TypeError):
-                    keys.append((id(vars(parent)), place.key))
-            outer.update(keys)
-            (read if place in survey.reads else unread).update(keys)
-        current.outside = outer, unread - read
-    return current.outside
 
 
 @functools.lru_cache(maxsize=4096)
@@ -374,25 +312,4 @@ def _spelled(key: Any, pattern: str) -> str:
 
 
 def _differ(now: Any, earlier: Any, slot: Slot) -> bool:
-    return _differ_in_items(now, earlier) if isinstance(slot.holder, list) else now is not earlier
-
-
-def _differ_in_items(now: Any, earlier: Any) -> bool:
-    return len(now) != len(earlier) or any(map(operator.is_not, now, earlier))
-
-
-def _is_generator(value: Any) -> bool:
-    if "numpy.random" not in sys.modules:  # It takes long to import.
-        return isinstance(value, random.Random)
-    return isinstance(value, random.Random | np.random.Generator | np.random.RandomState)
-
-
-def _progress(iterator: Any) -> Any:
-    """How far an iterator has come, or None if there is no telling."""
-    if isinstance(iterator, GeneratorType):
-        return None
-    return operator.length_hint(iterator, -1) + 1 or None
-
-
-def _has_advanced(iterator: Any, earlier: Any) -> bool:
-    return earlier is None or _progress(iterator) != earlier
+    return differ_in_items(now, earlier) if isinstance(slot.holder, list) else now is not earlier

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 
-from traceonce._conversion import exits, text
+from traceonce._conversion import exits, python_builtins, text
 from traceonce._conversion.arrays import made
 from traceonce._conversion.branches import (
     after_loop,
@@ -21,12 +21,22 @@ from traceonce._conversion.branches import (
     select,
 )
 from traceonce._conversion.calls import callee
+from traceonce._conversion.comparing import contains, equal, is_, ordered, unequal
 from traceonce._conversion.comprehensions import collect, consume, each
 from traceonce._conversion.exits import BREAK, CONTINUE
-from traceonce._conversion.loads import attribute, indexed, is_, looped, optional, repeated, value
+from traceonce._conversion.handlers import catching, entered, pass_on, try_, uncatchable
+from traceonce._conversion.loads import (
+    attribute,
+    indexed,
+    looped,
+    matched,
+    optional,
+    repeated,
+    unpacked,
+    value,
+)
 from traceonce._conversion.loops import for_, while_
-from traceonce._conversion.python_builtins import contains, equal, unequal
-from traceonce._conversion.raising import UNCATCHABLE, catching, entered, raised
+from traceonce._conversion.raising import raised, raised_again
 from traceonce._conversion.syntax.codes import Converter
 from traceonce._conversion.text import percent
 
@@ -41,7 +51,6 @@ __all__ = [
     "ANYTHING",
     "BREAK",
     "CONTINUE",
-    "UNCATCHABLE",
     "after_loop",
     "all_hold",
     "and_",
@@ -62,18 +71,26 @@ __all__ = [
     "is_",
     "looped",
     "made",
+    "matched",
     "message",
     "not_",
     "optional",
     "or_",
+    "ordered",
+    "pass_on",
     "percent",
     "proceed",
+    "python_builtins",
     "raised",
+    "raised_again",
     "repeated",
     "result",
     "return_",
     "select",
+    "try_",
+    "uncatchable",
     "unequal",
+    "unpacked",
     "value",
     "while_",
     "words",

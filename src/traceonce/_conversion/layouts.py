@@ -303,6 +303,7 @@ def link(sources: dict[int, Member], copies: dict[int, Any]) -> None:
     for key, source in sources.items():
         group = groups.setdefault(id(source.value), [member(source.value, contents)])
         copy = member(copies[key], contents)
+        session().has_stand_ins = True
         for other in group:
             twins.link(other, copy)
         group.append(copy)

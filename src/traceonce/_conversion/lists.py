@@ -115,15 +115,15 @@ class ListView(Transparent, Stacked):
         if isinstance(key, slice):
             shape, nodes = self.table()
             return self._derived((shape, [node_of(wrap(node, Kind.ARRAY)[key]) for node in nodes]))  # type: ignore[index]
-        owner, *place = self._place(_index(key))
-        return owner.read(*place)
+        owner, item, first, path = self._place(_index(key))
+        return owner.read(item, first, path)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, slice) or isinstance(value, list):
             self.plain()[key] = value
         else:
-            owner, *place = self._place(_index(key))
-            owner.store(value, *place)
+            owner, item, first, path = self._place(_index(key))
+            owner.store(value, item, first, path)
 
     def _derived(self, table: Table) -> TracedList:
         """A shallow copy, whose inner lists Python would share."""
@@ -284,7 +284,7 @@ class TracedList(ListView):
         if isinstance(item, tuple | list):
             item = current(item)
             if isinstance(item, list) and item is not self.home:
-                contents = type(item).version if is_traced(item) else tuple
+                contents = getattr(type(item), "version", tuple)
                 session().twins.link(member(item, contents), member(self, _stores))
             for part in () if is_traced(item) else item:
                 self.keep(part)
@@ -469,7 +469,7 @@ def is_traced(value: Any) -> bool:
 
 
 def current(value: Any) -> Any:
-    """A list as it now is: traced if it has been taken over, and plain if it has been handed back."""
+    """A list as it now is: traced if it was taken over, and plain if it was handed back."""
     kind = type(value)
     if kind is list:
         is_home = len(value) == 1 and type(value[0]) is TracedList and value[0].home is value

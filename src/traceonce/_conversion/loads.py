@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+import operator
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
-from traceonce._conversion import arrays, columns, lists, sequences
+from traceonce._conversion import arrays, choices, columns, lists, sequences
 from traceonce._conversion.absent import LOST, Absence, OneOf, Partial, lost
-from traceonce._conversion.branches import not_
 from traceonce._conversion.calls import callee, users_own
-from traceonce._conversion.heap import outlives
+from traceonce._conversion.heap import Transparent
+from traceonce._conversion.outside import outlives
+from traceonce._conversion.raising import raised
+from traceonce._conversion.resolving import as_plain, resolved
 from traceonce._conversion.session import active_session, is_constant, real, session
 from traceonce._errors import TraceError
 from traceonce._numpy import registry
 from traceonce._numpy.composing import most
 from traceonce._numpy.values import python_int, size_of
 from traceonce._ops.shaping import broadcast
+from traceonce._tracing import nests
 from traceonce._tracing.control.values import is_data
 from traceonce._tracing.holders import snapshot
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, is_view, refusal, storage_of, wrap
+from traceonce._tracing.tracer import Tracer, holds_tracer, refusal
 
 _PLAIN = frozenset(
     {Tracer, int, float, bool, str, type(None), type(np), type(len), np.ufunc, np.float64}
@@ -53,19 +57,28 @@ def optional(loaded: Any) -> Any:
     return now
 
 
-def is_(first: Any, second: Any) -> Any:
-    for one, other in ((first, second), (second, first)):
-        if type(one) is Partial:
-            return not_(one.is_present) if other is None else is_(one.unwrap(), other)
-        if type(one) is OneOf:
-            return one == other
-        if type(one) is Tracer and type(other) is bool and one.__class__ is bool:
-            return one if other else not_(one)
-    if first is not second and type(first) is type(second) is Tracer:
-        alias = recording().aliases.of(storage_of(first)).get(storage_of(second))
-        if alias and alias.is_whole and not (is_view(first) or is_view(second)):
-            return wrap(alias.when, Kind.PYTHON)
-    return first is second
+def unpacked(loaded: Any, depth: int) -> Any:
+    """A value that an assignment takes apart, and whose parts it may take apart in turn."""
+    loaded = value(loaded)
+    if depth == 1 or type(loaded) not in (tuple, list):
+        return loaded
+    parts = tuple(
+        unpacked(each, depth - 1) if type(each) is tuple else lists.current(each) for each in loaded
+    )
+    return parts if any(map(operator.is_not, parts, loaded)) else loaded
+
+
+def matched(subject: Any) -> Any:
+    """The subject of a `match` that Python runs, whose patterns see through no stand-in."""
+    if active_session() is None:
+        return subject
+
+    def plain(leaf: Any) -> Any:
+        return real(leaf, "`match`") if type(leaf) is Tracer and leaf.__class__ is bool else leaf
+
+    subject = resolved(subject, as_plain)
+    has_flags = any(plain(leaf) is not leaf for leaf in nests.flatten(subject)[0])
+    return nests.map_leaves(plain, subject) if has_flags else subject
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -77,8 +90,10 @@ def attribute(owner: Any, name: str) -> Any:
             if not is_constant(owner):
                 raise
             return getattr(_read_only(owner), name)
+    if kind is OneOf:
+        return choices.among(owner, lambda option: attribute(option, name))
     if kind not in _PLAIN and type(member := getattr(kind, name, None)) is property:
-        is_direct = kind.__getattribute__ is object.__getattribute__ and not hasattr(
+        is_direct = cast(Any, kind).__getattribute__ is object.__getattribute__ and not hasattr(
             kind, "__getattr__"
         )
         if is_direct and (getter := users_own(member.fget)):
@@ -96,8 +111,10 @@ def _read_only(array: Tracer) -> Any:
 def indexed(container: Any) -> Any:
     """What to subscript in the place of a container, which may not know traced keys."""
     kind = type(container)
-    if kind is Tracer or kind is dict or active_session() is None:
+    if kind is Tracer or active_session() is None:
         return container
+    if issubclass(kind, dict) and not inspect.isfunction(kind.__getitem__):
+        return _Mapping(container)
     if kind in (list, tuple, range) or (
         issubclass(kind, tuple) and kind.__getitem__ is tuple.__getitem__
     ):
@@ -115,7 +132,7 @@ def _is_traced(key: Any) -> bool:
     return any(map(_is_traced, key)) if type(key) is tuple else holds_tracer(key)
 
 
-class _Subscripted:
+class _Subscripted(Transparent):
     def __init__(self, container: Any) -> None:
         self._container = container
 
@@ -162,6 +179,29 @@ class _Sequence(_Subscripted):
                 )
             items = lists.take_over(items, "a list")
         items[key] = item
+
+
+class _Mapping(_Subscripted):
+    def __getitem__(self, key: Any) -> Any:
+        return self._at(key, self._container.__getitem__, lambda: KeyError(key))
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        message = "this adds a traced key to a dict. Use an array, indexed by the key"
+        self._at(
+            key,
+            lambda each: operator.setitem(self._container, each, item),
+            lambda: TraceError(message),
+        )
+
+    def _at(self, key: Any, use: choices.Use, failure: Callable[[], Exception]) -> Any:
+        def missing() -> None:
+            raise raised(failure())
+
+        if type(key) is OneOf:
+            return choices.among(key, use)
+        if choices.is_key_of_few(key, self._container):
+            return choices.by_key(key, self._container, use, missing)
+        return use(key)
 
 
 class _Object(_Subscripted):

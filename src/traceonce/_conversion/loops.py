@@ -24,7 +24,7 @@ from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import refusal
 
 SHORT = 8
-"""A loop of up to this many rounds is unrolled, so that its arrays fuse and its items may differ."""
+"""A loop of up to this many rounds is unrolled, so its arrays fuse and its items may differ."""
 _SMALL = 400
 """The nodes that unrolling the rest of a short loop may add."""
 _LARGE = 200_000
@@ -95,7 +95,7 @@ class _Loop:
     def _roll(self, plan: Plan, *, is_guess: bool, may_promote: bool) -> Exit | None:
         """None if the loop is to go on in some other way."""
         rolled = Rolled(plan, self._context, is_guess=is_guess, may_promote=may_promote)
-        if is_guess and not rolled.is_worth_guessing:
+        if is_guess and not rolled.heap.can_restore:
             return None
         try:
             signal = rolled.stage(rolled.attempt)
@@ -185,7 +185,7 @@ class _For(_Loop):
 
 
 def _real(count: Any) -> int:
-    return count if type(count) is int else real(count, "a loop that cannot stay a loop")  # type: ignore[no-any-return]
+    return count if type(count) is int else real(count, "a loop that cannot stay a loop")
 
 
 class _While(_Loop):

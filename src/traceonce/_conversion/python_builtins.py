@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._conversion import columns, lists, text
-from traceonce._conversion.absent import Partial
-from traceonce._conversion.branches import all_hold, any_holds, decide, not_, select
-from traceonce._conversion.calls import BUILTINS, TAKE_LISTS, callee, users_own
+from traceonce._conversion import choices, columns, lists, text
+from traceonce._conversion.absent import OneOf, Partial
+from traceonce._conversion.branches import any_holds, decide, select
+from traceonce._conversion.calls import BUILTINS, callee, users_own
+from traceonce._conversion.comparing import equal, is_, ordered
 from traceonce._conversion.comprehensions import consume, run
 from traceonce._conversion.heap import Transparent
-from traceonce._conversion.loads import is_
 from traceonce._conversion.loops import SHORT
 from traceonce._conversion.raising import raised
-from traceonce._conversion.sequences import TracedRange, length_of, range_
+from traceonce._conversion.sequences import TracedRange, length_of, numbers_in, range_
+from traceonce._errors import TraceError
 from traceonce._graph.node import not_for_strings
 from traceonce._numpy.composing import checked, least, most
 from traceonce._numpy.values import cast, error
@@ -28,10 +29,11 @@ from traceonce._ops.elementwise import where
 from traceonce._ops.strings import is_text
 from traceonce._tracing.control.values import Value, is_data
 from traceonce._tracing.holders import Stacked, snapshot
-from traceonce._tracing.nests import LEAF
 from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, is_one_string, node_of, wrap
 
 F = Callable[..., Any]
+
+_EXACT_PASSES = 3
 
 
 def _stands_for(builtin: Any) -> Callable[[F], F]:
@@ -42,7 +44,7 @@ def _stands_for(builtin: Any) -> Callable[[F], F]:
             args = tuple(lists.current(snapshot(each)) for each in args)
             if "key" in kwargs and kwargs["key"] is not None:
                 kwargs["key"] = callee(kwargs["key"])
-            is_lazy = builtin in (min, max, any, all, sorted) and args
+            is_lazy = builtin in (min, max, any, all, sorted) and bool(args)
             is_lazy = is_lazy and ("key" in kwargs or hasattr(type(args[0]), "__next__"))
             return (implementation if is_lazy or holds_tracer(args) else builtin)(*args, **kwargs)
 
@@ -67,6 +69,14 @@ def _type(*args: Any) -> Any:
 
 
 def _isinstance(value: Any, kinds: Any, /) -> Any:
+    if type(value) is Partial:
+        return select(
+            value.is_present,
+            lambda: _isinstance(value.value, kinds),
+            lambda: isinstance(None, kinds),
+        )
+    if type(value) is OneOf:
+        return value.mapped(lambda option: isinstance(option, kinds))
     if not is_one_string(value):
         return isinstance(value, kinds)
     if (if_text := isinstance("", kinds)) == isinstance(b"", kinds):
@@ -76,16 +86,6 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
 
 
 BUILTINS[isinstance] = _isinstance
-
-
-def _numbers(items: Any) -> Any:
-    """A sequence of numbers as a vector, unless it is a plain one or holds something else."""
-    if isinstance(items, lists.ListView):
-        shape, (node, *_) = items.table()
-        return wrap(node, Kind.ARRAY) if shape.item == LEAF and node.rank == 1 else None
-    if isinstance(items, TracedRange):
-        return items.stacked()
-    return items if isinstance(items, Tracer) and node_of(items).rank == 1 else None
 
 
 def _kind_of_items(items: Any) -> Kind:
@@ -104,7 +104,7 @@ def _each(emit: Any, item: Any) -> Any:
 
 @_stands_for(sum)
 def _sum(items: Any, start: Any = 0) -> Any:
-    if (vector := _numbers(items)) is None or not is_data(start):
+    if (vector := numbers_in(items)) is None or not is_data(start):
         return consume(builtins.sum, items, _each, start)
     if _kind_of_items(items) is Kind.PYTHON:
         return (
@@ -117,38 +117,36 @@ def _sum(items: Any, start: Any = 0) -> Any:
 
 @_stands_for(math.prod)
 def _prod(items: Any, *, start: Any = 1) -> Any:
-    if (vector := _numbers(items)) is None or _kind_of_items(items) is Kind.PYTHON:
+    if (vector := numbers_in(items)) is None or _kind_of_items(items) is Kind.PYTHON:
         return functools.reduce(operator.mul, items, start)
     return start * vector.prod(dtype=(start * vector.dtype.type(0)).dtype)
 
 
 @_stands_for(math.fsum)
 def _fsum(items: Any) -> Any:
+    """Each pass takes off the leading bits, which add up exactly (Rump, Ogita and Oishi, 2008)."""
     values = items.stacked() if isinstance(items, Stacked) else items
-    return np.sum(values if isinstance(values, Tracer) else np.stack(values), dtype=float).item()
+    rest = (values if isinstance(values, Tracer) else np.stack(values)).astype(float)
+    spare, total = np.frexp(length_of(rest) + 2.0)[1], 0.0
+    for _ in range(_EXACT_PASSES):
+        largest = np.abs(rest).max(initial=0)
+        ceiling = np.ldexp(1.0, np.frexp(largest)[1] + spare)
+        ceiling = np.where(np.isfinite(ceiling), ceiling, 0.0)
+        leading = (ceiling + rest) - ceiling
+        total, rest = total + leading.sum(), np.where(np.isfinite(rest), rest - leading, 0.0)
+    return (total + rest.sum()).item()
 
 
 def _search(builtin: F, reduction: F) -> None:
     @_stands_for(builtin)
     def search(items: Any) -> Any:
-        if (vector := _numbers(items)) is not None:
+        if (vector := numbers_in(items)) is not None:
             return reduction(vector).item()
         return consume(builtin, items, _each)
 
 
 _search(any, np.any)
 _search(all, np.all)
-
-
-def _compared(is_better: F, first: Any, second: Any) -> Any:
-    """Tuples are compared by their first items that differ."""
-    if not (isinstance(first, tuple) and isinstance(second, tuple) and first and second):
-        return decide(is_better(first, second))
-    return select(
-        equal(first[0], second[0]),
-        lambda: _compared(is_better, first[1:], second[1:]),
-        lambda: _compared(is_better, first[0], second[0]),
-    )
 
 
 class _Best(Transparent):
@@ -162,9 +160,7 @@ class _Best(Transparent):
         entry, found = (item if self._key is None else self._key(item), item), self.found
         best = found.value if isinstance(found, Partial) else found
         is_first = is_(found, None)
-        takes_over = any_holds(
-            lambda: is_first, lambda: _compared(self._is_better, entry[0], best[0])
-        )
+        takes_over = any_holds(is_first, lambda: ordered(self._is_better, entry[0], best[0]))
         self.found = select(takes_over, lambda: entry, lambda: best)
 
 
@@ -176,7 +172,7 @@ def _extreme(builtin: F, is_better: F, reduction: np.ufunc, of_sizes: F) -> None
             return builtin(best, item)
         if best.__class__ is int and item.__class__ is int:
             return of_sizes(best, item)
-        choice = _compared(is_better, item, best)
+        choice = decide(ordered(is_better, item, best))
         if type(choice) is bool or not (is_data(best) and is_data(item)) or np.ndim(item):
             return select(choice, lambda: item, lambda: best)
         form = Value.of(best).form.promoted(Value.of(item).form)
@@ -195,7 +191,7 @@ def _extreme(builtin: F, is_better: F, reduction: np.ufunc, of_sizes: F) -> None
             return default["default"]
 
         items = args[0] if len(args) == 1 else args
-        if key is None and (vector := _numbers(items)) is not None:
+        if key is None and (vector := numbers_in(items)) is not None:
             is_filled = length_of(vector) > 0 if default else True
             return select(is_filled, lambda: _like_items(of_vector(vector), items), if_empty)
         if key is None and type(items) in (tuple, list) and items:
@@ -213,7 +209,7 @@ _extreme(min, operator.lt, np.minimum, least)
 def _list(items: Any) -> Any:
     if isinstance(items, lists.ListView):
         return items.copy()
-    if (vector := _numbers(items)) is None or (length_of(vector) <= SHORT) is True:
+    if (vector := numbers_in(items)) is None or (length_of(vector) <= SHORT) is True:
         return list(items)
     return lists.TracedList(columns.of_rows(node_of(vector), _kind_of_items(items)), "a list")
 
@@ -223,20 +219,24 @@ def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     items = items if isinstance(items, Stacked | Tracer) else list(items)
     if key is None and type(items) is list and holds_tracer(items) and all(map(is_data, items)):
         items = lists.TracedList(lists.table_of(items, "a list"), "a list")
-    if key is not None or (vector := _numbers(items)) is None:
+    if key is not None or (vector := numbers_in(items)) is None:
         return sorted(items, key=key, reverse=reverse)
-    ordered = np.sort(vector)[:: -1 if reverse else 1]
-    return lists.TracedList(columns.of_rows(node_of(ordered), _kind_of_items(items)), "a list")
+    message = "Python's order for NaN depends on where it lies. Use np.sort, which puts it last"
+    vector = checked(vector, vector == vector, TraceError, message)
+    result = np.sort(vector)[:: -1 if reverse else 1]
+    return lists.TracedList(columns.of_rows(node_of(result), _kind_of_items(items)), "a list")
 
 
 def _sort(items: Any, **options: Any) -> None:
     if not holds_tracer(items) and "key" not in options:
         return list.sort(items, **options)
-    ordered = BUILTINS[sorted](items, **options)
-    if not lists.is_traced(ordered):
-        return items.__setitem__(slice(None), ordered)  # type: ignore[no-any-return]
-    own = lists.current(items) if lists.is_traced(items) else lists.take_over(items, "a list")
-    return own.become(ordered.table())  # type: ignore[no-any-return]
+    result = BUILTINS[sorted](items, **options)
+    if lists.is_traced(result):
+        own = lists.current(items) if lists.is_traced(items) else lists.take_over(items, "a list")
+        own.become(result.table())
+    else:
+        items[:] = result
+    return None
 
 
 def _index(items: Any, value: Any, *bounds: Any) -> Any:
@@ -244,13 +244,27 @@ def _index(items: Any, value: Any, *bounds: Any) -> Any:
     is_plain = type(items) is list
     if bounds or not is_data(value) or not holds_tracer([items, value]) or (is_plain and not items):
         return list(items).index(value, *bounds)
-    if (vector := _numbers(lists.TracedList(lists.table_of(items, "a list"), "a list"))) is None:
+    if (vector := numbers_in(lists.TracedList(lists.table_of(items, "a list"), "a list"))) is None:
         return list(items).index(value)
     found = np.any(is_equal := vector == value)
     return checked(np.append(is_equal, True).argmax(), found, ValueError, "not in list").item()
 
 
-BUILTINS[list.sort], BUILTINS[list.index] = _sort, _index
+def _count(items: Any, value: Any) -> Any:
+    if (vector := numbers_in(items := lists.current(items))) is not None and is_data(value):
+        return np.count_nonzero(vector == value).item()
+    if not holds_tracer([items, value]):
+        return items.count(value)
+    return sum(each is value or decide(equal(each, value)) for each in items)
+
+
+def _get(mapping: Any, key: Any, default: Any = None, /) -> Any:
+    if choices.is_key_of_few(key, mapping):
+        return choices.by_key(key, mapping, mapping.get, lambda: default)
+    return dict.get(mapping, key, default)
+
+
+BUILTINS |= {list.sort: _sort, list.index: _index, list.count: _count, dict.get: _get}
 
 
 def _on_users(builtin: F, method: str) -> None:
@@ -284,82 +298,6 @@ def _float(value: Any) -> Any:
     return wrap(cast(_scalar(value), np.dtype(float)), Kind.PYTHON)
 
 
-for _builtin in (abs, len, float):
-    _on_users(_builtin, f"__{_builtin.__name__}__")
-
-
-def contains(item: Any, container: Any) -> Any:
-    """Python's `in`."""
-    if isinstance(container, TracedRange) and isinstance(item, int | np.integer):
-        return decide(container.holds(item))
-    if isinstance(container, Stacked):
-        container = _numbers(container) if _numbers(container) is not None else container
-    if isinstance(container, np.ndarray) and holds_tracer([item, container]):
-        return decide(np.any(container == item))
-    if type(container) is range and isinstance(item, Tracer):
-        return contains(item, TracedRange(container.start, container.stop, container.step))
-    is_plain = type(container) in (tuple, list, set, frozenset)
-    if not is_plain or not holds_tracer([item, container]):
-        return item in container
-    found = False
-    for each in container:
-        found = any_holds(lambda: found, lambda: each is item or equal(each, item))  # noqa: B023
-    return found
-
-
-def equal(first: Any, second: Any) -> Any:
-    """Python's `==`, which compares tuples and lists item by item."""
-    if (
-        type(first) not in (tuple, list)
-        or type(first) is not type(second)
-        or not holds_tracer([first, second])
-    ):
-        return first == second
-    if len(first) != len(second):
-        return False
-    tests = [
-        functools.partial(equal, *pair)
-        for pair in zip(first, second, strict=True)
-        if pair[0] is not pair[1]
-    ]
-    return all_hold(lambda: True, *tests)
-
-
-def unequal(first: Any, second: Any) -> Any:
-    return (
-        not_(equal(first, second))
-        if type(first) in (tuple, list) and type(first) is type(second)
-        else first != second
-    )
-
-
-def _stack(rows: Any, axis: Any = 0, **options: Any) -> Any:
-    rows = checked(rows, length_of(rows) > 0, ValueError, "need at least one array to stack")
-    return np.moveaxis(rows, 0, axis).astype(options.get("dtype") or rows.dtype, order="C")
-
-
-def _concatenate(rows: Any, axis: Any = 0, **options: Any) -> Any:
-    if axis is None:
-        return _stack(rows, **options).ravel()
-    if rows.ndim == 1:
-        raise error(ValueError, "zero-dimensional arrays cannot be concatenated")
-    axis = np.lib.array_utils.normalize_axis_index(axis, rows.ndim - 1)
-    shape = (moved := _stack(rows, axis, **options)).shape
-    return moved.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
-
-
-def _with_rank(rows: Any, rank: int) -> Any:
-    return rows[(slice(None), *[None] * (rank + 1 - rows.ndim), ...)]
-
-
-TAKE_LISTS |= {
-    np.stack: _stack,
-    np.concatenate: _concatenate,
-    np.vstack: lambda rows, **options: _concatenate(_with_rank(rows, 2), **options),
-    np.hstack: lambda rows, **options: _concatenate(
-        _with_rank(rows, 1), int(rows.ndim > 2), **options
-    ),
-    np.column_stack: lambda rows: (
-        _concatenate(rows, 1) if rows.ndim > 2 else _stack(_with_rank(rows, 1), 1)
-    ),
-}
+_on_users(abs, "__abs__")
+_on_users(len, "__len__")
+_on_users(float, "__float__")

@@ -1,30 +1,26 @@
-"""Exceptions that only some runs raise, and handlers that could not catch them."""
+"""Exceptions that only some runs raise."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
-from collections.abc import Callable, Iterator
+import sys
 from typing import Any
 
 import numpy as np
 
 from traceonce._conversion import text
-from traceonce._conversion.exits import Unreachable
 from traceonce._conversion.session import active_session, session
 from traceonce._errors import TraceError
 from traceonce._graph import spelling
-from traceonce._graph.failures import OVERFLOW, Origin, is_library_file, user_line
+from traceonce._graph.failures import Origin, is_library_file, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, current_trace
 from traceonce._graph.types import FLOAT64, INT64
 from traceonce._ops.bits import Reinterpret
 from traceonce._ops.elementwise import Require, convert
-from traceonce._ops.reductions import reduce
-from traceonce._tracing import nests
 from traceonce._tracing.control.stage import in_order
 from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Tracer, node_of, refusal
+from traceonce._tracing.tracer import Tracer, node_of
 
 _MAX_DETAILS = 8
 
@@ -38,6 +34,12 @@ def raised(error: Any) -> Any:
     return error
 
 
+def raised_again() -> None:
+    """Before a bare `raise`."""
+    if (error := sys.exception()) is not None:
+        raised(error)
+
+
 def is_deferrable(error: Exception, *, can_guess: bool) -> bool:
     """Whether an exception is the program's own, as opposed to a sign that tracing has failed.
 
@@ -48,9 +50,11 @@ def is_deferrable(error: Exception, *, can_guess: bool) -> bool:
         return True
     if can_guess or error is recording().failed_guard:
         return False
+    if isinstance(error, tuple(current.handlers)):
+        return not isinstance(error, TraceError)
     if type(error) is ValueError:
         return is_library_file(_frames(error)[-1].file)
-    return isinstance(error, IndexError | ZeroDivisionError) or is_unbound(error)
+    return isinstance(error, LookupError | ArithmeticError) or is_unbound(error)
 
 
 def is_unbound(error: Exception) -> bool:
@@ -73,6 +77,12 @@ def defer(error: Exception) -> None:
     kind = UnboundLocalError if is_unbound(error) else type(error)
     with current_trace().crediting(origin):
         in_order(Require(kind, spelling.OWN + repr(parts)), constant(False), *details)
+
+
+def defer_exit() -> None:
+    """For `sys.exit`, which compiled code cannot do."""
+    message = "this ends the program under a traced condition. Raise an exception instead"
+    in_order(Require(TraceError, message), constant(False))
 
 
 def _literal(value: Any, details: list[Node]) -> Any:
@@ -107,71 +117,3 @@ def _frames(error: BaseException) -> list[Origin]:
         frames.append(Origin(entry.tb_frame.f_code.co_filename, entry.tb_lineno))
         entry = entry.tb_next
     return frames
-
-
-UNCATCHABLE = (TraceError, Unreachable)
-
-
-@contextlib.contextmanager
-def catching(handled: Callable[[], Any]) -> Iterator[None]:
-    """Around the body of a `try`. Work in it must not be able to raise what a handler takes."""
-    if (current := active_session()) is None:
-        yield
-        return
-    kinds, trace = tuple(nests.flatten(handled())[0]), current_trace()
-    outer, scope = trace.rewrite, trace.scope
-
-    def inspect(node: Node) -> Node:
-        trace.rewrite = None
-        try:
-            _settle(node, kinds, is_certain_to_run=trace.scope is scope)
-        finally:
-            trace.rewrite = inspect
-        return outer(node) if outer else node
-
-    trace.rewrite = inspect
-    current.handlers += 1
-    try:
-        yield
-    finally:
-        trace.rewrite = outer
-        current.handlers -= 1
-
-
-def _settle(node: Node, kinds: tuple[Any, ...], *, is_certain_to_run: bool) -> None:
-    """Raise now if the node fails in this call, under a guard. Refuse if that cannot be told."""
-    record = recording()
-    failures = [node.op.failure, *(each.failure for each in node.requirements)]
-    caught = [x for x in failures if x and x != OVERFLOW and issubclass(x.error, kinds)]
-    if not (caught := [each for each in caught if each.error is not TraceError]):
-        return
-    if is_certain_to_run and isinstance(node.op, Require) and caught == [node.op.failure]:
-        condition, *details = node.inputs[1:]
-        holds = reduce(condition, "multiply", range(condition.rank))
-        if record.is_concrete(holds):
-            if record.concrete(holds, "`try`"):
-                return
-            shown = [record.certainty.value(x) if record.is_concrete(x) else 0 for x in details]
-            raise caught[0].exception(shown, node.origin)
-    raise refusal(
-        f"this can raise {caught[0].error.__name__} when the function runs, which the `except` "
-        "around it could not catch. Test for that case with `if`, or catch it outside the function"
-    )
-
-
-def entered(manager: Any) -> Any:
-    """`contextlib.suppress` is a handler too."""
-    if type(manager) is not contextlib.suppress:
-        return manager
-    return _suppressing(vars(manager)["_exceptions"])
-
-
-@contextlib.contextmanager
-def _suppressing(kinds: tuple[type[BaseException], ...]) -> Iterator[None]:
-    try:
-        with catching(lambda: kinds):
-            yield
-    except UNCATCHABLE:
-        raise
-    except kinds:
-        pass

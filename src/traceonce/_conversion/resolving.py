@@ -23,6 +23,7 @@ def resolved(value: Any, replace: Replace) -> Any:
         return value
     if isinstance(value := lists.current(value), Stacked | Partial | OneOf):
         return replace(value)
+    session().twins.look_at(value)
     kind = type(value)
     is_nest = issubclass(kind, tuple | list | dict) or hasattr(kind, "__dataclass_fields__")
     if not is_nest or (parts := nests.children_of(value)) is None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
-from traceonce._conversion import exits, layouts, lists
+from traceonce._conversion import exits, integers, layouts, lists
 from traceonce._conversion.absent import DEAD, LOST
 from traceonce._conversion.blocks import Again, Context, Statement
 from traceonce._conversion.branches import all_hold, not_
@@ -20,6 +20,7 @@ from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.node import Scope, current_trace, symbols_of
 from traceonce._graph.sizes import Size
+from traceonce._graph.types import INT64
 from traceonce._numpy.values import python_int, size_of
 from traceonce._ops.elementwise import Require
 from traceonce._tracing.aliases import Alias
@@ -135,7 +136,7 @@ class Rolled(Statement):
         return self._finish(state)
 
     def _arrays_written(self) -> list[Storage]:
-        """Those that the loop wrote when it last ran, which saves a run at each depth of nesting."""
+        """Those that the loop wrote when it last ran, which saves a run at each depth."""
         named = (key for key, label in self.heap.labels.items() if label in self._written)
         storages = (storage_of(self.heap.objects[key]) for key in named)
         return [each for each in storages if each.scope.is_visible]
@@ -201,6 +202,9 @@ class Rolled(Statement):
             with recording().watching_writes() as writes:
                 signal = self.run(body, can_guess=self.is_guess)
             self._note_writes(writes, values)
+            is_endless = self._plan.count is None and going is True
+            if is_endless and self.is_guess and storage_of(recording().token) not in writes:
+                raise TraceError("nothing that is traced ends this loop")
             given = self._pack(self._collect(signal, values))
         finally:
             self.heap.restore()
@@ -209,6 +213,7 @@ class Rolled(Statement):
             raise refusal("two variables of this loop hold one list, dict or object. Copy it")
         self._last, self._taken = given, taken
         self._check_forms(given)
+        self._check_integers(writes)
         return going, given.leaves
 
     def _enter(self, values: dict[Slot, Any]) -> None:
@@ -223,7 +228,7 @@ class Rolled(Statement):
         if self._exact_count is not None:
             return True
         test = plan.test or (lambda: position < plan.count)
-        return all_hold(lambda: not_(signal.reaches(BROKE)), self._has_room or (lambda: True), test)
+        return all_hold(not_(signal.reaches(BROKE)), self._has_room or (lambda: True), test)
 
     def _collect(self, signal: Exit | None, taken: dict[Slot, Any]) -> dict[Slot, Any]:
         """What a round has left in each slot. It raises if the layouts do not yet fit that."""
@@ -279,6 +284,10 @@ class Rolled(Statement):
     def _check_forms(self, given: layouts.Packed) -> None:
         for at, (before, leaf) in enumerate(zip(self._forms, given.leaves, strict=True)):
             after, name = Value.of(leaf).form, given.names[at]
+            began_weak = Value.of(self._first.leaves[at]).form.is_weak
+            may_wrap = after.dtype.kind in "iu" and after.dtype != INT64
+            if began_weak and may_wrap and not self._may_promote:
+                raise TraceError(f"the first round makes {name} a narrower integer")
             if at in given.blanks or (before.is_weak and at not in self._first.blanks):
                 continue
             is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
@@ -291,6 +300,20 @@ class Rolled(Statement):
             )
             for test in equal_shapes(before.shape, after.shape, message, can_guess=self.is_guess):
                 in_order(Require(TraceError, message), test)
+
+    def _check_integers(self, writes: Iterable[Storage]) -> None:
+        count = self._exact_count
+        if not self.is_guess or type(count) is not int or count > integers.MOST_ROUNDS:
+            return
+        starts, following = {}, {}
+        for first, taken, given in zip(
+            self._first.leaves, self._taken, self._last.leaves, strict=True
+        ):
+            if type(first) is taken.__class__ is given.__class__ is int:
+                starts[node_of(taken)], following[node_of(taken)] = first, node_of(given)
+        results = [Value.of(each).node for each in self._last.leaves]
+        if integers.fail_within(count, starts, following, results + [x.node for x in writes]):
+            raise TraceError("a Python int in it needs more than 64 bits, or becomes a float")
 
     def _finish(self, leaves: list[Any]) -> Exit:
         leaves = [self._closed_form(at, leaf) for at, leaf in enumerate(leaves)]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._conversion import columns, heap, lists
+from traceonce._conversion import columns, lists, outside
 from traceonce._conversion.session import is_known, session
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, counting, least, most
@@ -20,7 +20,8 @@ from traceonce._numpy.values import error, python_int, size_of
 from traceonce._ops.elementwise import Require
 from traceonce._tracing.control.stage import in_order
 from traceonce._tracing.holders import Stacked, snapshot
-from traceonce._tracing.tracer import Kind, Tracer, is_one_string, kind_of, node_of, refusal
+from traceonce._tracing.nests import LEAF
+from traceonce._tracing.tracer import Kind, Tracer, is_one_string, kind_of, node_of, refusal, wrap
 
 ENDLESS = 2**62
 
@@ -119,7 +120,7 @@ def look_up(table: Any, key: Any, name: str = "a list") -> Any:
         return TracedRange(table.start, table.stop, table.step)[key]
     if not table:
         raise error(IndexError, f"{type(table).__name__} index out of range")
-    if isinstance(table[0], list) and type(table) is list and not heap.outlives(table):
+    if isinstance(table[0], list) and type(table) is list and not outside.outlives(table):
         return lists.take_over(table, name)[key]  # Its rows may be written to.
     shape, nodes = columns.of_items(table, name, lists.table_of)
     if session().guesses and any(form.kind is Kind.ARRAY for form, _ in shape.columns):
@@ -157,6 +158,16 @@ def length_of(value: Any) -> Any:
     if is_one_string(value):
         return byte_count(value)
     return value.shape[0] if isinstance(value, Tracer) and node_of(value).rank else len(value)
+
+
+def numbers_in(items: Any) -> Any:
+    """A sequence of numbers as a vector, unless it is a plain one or holds something else."""
+    if isinstance(items, lists.ListView):
+        shape, (node, *_) = items.table()
+        return wrap(node, Kind.ARRAY) if shape.item == LEAF and node.rank == 1 else None
+    if isinstance(items, TracedRange):
+        return items.stacked()
+    return items if isinstance(items, Tracer) and node_of(items).rank == 1 else None
 
 
 def _row(array: Any, position: Any) -> Any:
@@ -237,8 +248,9 @@ def _combinations(items: Any, r: Any) -> Any:
 def _ndenumerate(arr: Any) -> Any:
     if not isinstance(arr, Tracer) or not arr.ndim:
         return np.ndenumerate(arr)
+    array: Any = arr
     places = _ndindex(arr.shape)
-    return _combined(places.count, lambda at: (index := places.item(at), arr[index]), [places])
+    return _combined(places.count, lambda at: (index := places.item(at), array[index]), [places])
 
 
 def _combined(count: Any, item: Callable[[Any], Any], parts: Any) -> Rounds:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from traceonce._conversion.twins import Twins
 from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node
+from traceonce._graph.node import Node, Scope
 from traceonce._graph.sizes import Shape
 from traceonce._numpy.values import python_int
 from traceonce._tracing.aliases import Alias
@@ -39,6 +39,18 @@ _CAPTURED = (
 )
 
 
+class Staged(NamedTuple):
+    """A branch or a loop whose body is being traced apart."""
+
+    instruction: object
+    frame: int
+    scope: Scope
+    """The one around it."""
+    choice: Node | None
+    """The condition, for a branch."""
+    is_guess: bool
+
+
 class Session:
     def __init__(self, survey: Survey | None = None, *, converts: bool = True) -> None:
         self.survey = survey
@@ -48,11 +60,17 @@ class Session:
         """False while a function with `autograph=False` is running."""
         self.packages: set[str] = set()
         """Installed packages that count as the user's, since a traced function is in them."""
-        self.staged: list[tuple[object, int]] = []
-        """The instruction and the frame of each branch and loop whose body is being traced apart."""
+        self.staged: list[Staged] = []
         self.guesses = 0
         """How many of those could still be run by Python, should staging them fail."""
-        self.handlers = 0
+        self.handlers: list[tuple[Any, ...]] = []
+        """What each `try` around the running code catches."""
+        self.trying: Any = None
+        """The `try` statement that is about to begin its body."""
+        self.assumed: dict[Node, bool] = {}
+        """The conditions that a `try` around the running code has branched on."""
+        self.escaped: BaseException | None = None
+        """What last broke out of a traced branch or loop, though not every run would raise it."""
         self.free_rounds = _FREE_ROUNDS
         """How many more rounds Python may run of loops that touch nothing traced."""
         self.raised: tuple[BaseException, Origin | None] | None = None
@@ -95,7 +113,7 @@ def session() -> Session:
 def active_session() -> Session | None:
     """None if converted code has outlived its trace, as a callback does."""
     record = active_recording()
-    return record and (record.conversion or session())
+    return None if record is None else record.conversion or session()
 
 
 class Keeper:

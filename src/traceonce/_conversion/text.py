@@ -15,6 +15,31 @@ MARK = re.compile(r"<traced [^<>]* #(\d+)>")
 _FIELD = re.compile(r"%(?:\((\w+)\))?([-+ #0]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
 
 
+class Draft(str):
+    """Text with a mark in it. It may yet become a message, but must not be looked into."""
+
+    __slots__ = ()
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise refusal(
+            "this text was made from a traced value, which is not known until the function runs. "
+            "It can only be raised or printed. Compute with the number, as with np.round"
+        )
+
+    __len__ = __getitem__ = __iter__ = __contains__ = __float__ = __int__ = __hash__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    count = find = index = split = partition = startswith = endswith = isdigit = _refuse
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __add__(self, other: str) -> Draft:
+        return Draft(str.__add__(self, other))
+
+    def __radd__(self, other: str) -> Draft:
+        return Draft(str.__add__(other, self))
+
+
 def formatted(make: Callable[[], Any], *, is_message: bool) -> Any:
     """A message is for people. Other text may be a key or a name, and has to be the real thing."""
     if (current := active_session()) is None:
@@ -23,9 +48,10 @@ def formatted(make: Callable[[], Any], *, is_message: bool) -> Any:
     outer = record.spell, current.is_in_message
     record.spell, current.is_in_message = _spell, is_message
     try:
-        return make()
+        made = make()
     finally:
         record.spell, current.is_in_message = outer
+    return Draft(made) if not is_message and type(made) is str and MARK.search(made) else made
 
 
 def formatting(function: Callable[..., Any], /, *args: Any, is_message: bool, **kwargs: Any) -> Any:

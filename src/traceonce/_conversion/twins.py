@@ -35,12 +35,14 @@ class Twins:
         self._suspects: dict[int, list[Member]] = {}
         """For each object, its partners that the code has had in hand since they were linked."""
         self._log: list[tuple[Member, Member]] = []
+        self._linked = set[int]()
 
     def __len__(self) -> int:
         return len(self._log)
 
     def link(self, first: Member, second: Member) -> None:
         self._log.append((first, second))
+        self._linked |= {id(first.value), id(second.value)}
         for own, other in ((first, second), (second, first)):
             self._partners.setdefault(id(own.value), []).append((own, other))
 
@@ -54,11 +56,26 @@ class Twins:
             self._suspects[key] = [x for x in self._suspects.get(key, ()) if id(x) not in dropped]
         del self._log[count:]
 
+    def tell_apart(self, first: Any, second: Any) -> None:
+        """Refuse to say that two objects differ, if one may be a copy of the other."""
+        if id(first) not in self._linked or id(second) not in self._linked:
+            return
+        group, size = {id(first)}, 0
+        while size < (size := len(group)):
+            for pair in self._log:
+                ids = {id(each.value) for each in pair}
+                group |= ids if ids & group else set()
+        if id(second) in group:
+            raise refusal(
+                f"a traced branch or loop has copied this {first.__class__.__name__}, so there is "
+                "no telling which object it is. Keep its position in a list, and compare that"
+            )
+
     def look_at(self, value: Any) -> None:
         for own, other in self._partners.pop(id(value), ()):
             self._suspects.setdefault(id(other.value), []).append(own)
         if any(each.has_changed for each in self._suspects.get(id(value), ())):
             raise refusal(
-                f"this {value.__class__.__name__} may be the same object as one that passed through "
-                "a traced branch or loop and was then changed. Change a copy, or use an array"
+                f"this {value.__class__.__name__} may be the same object as one that passed "
+                "through a traced branch or loop and then changed. Change a copy, or use an array"
             )

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from traceonce._conversion.syntax import names
 from traceonce._conversion.syntax.building import Builder, at, load, signature, thunk
 
 _CONSUMERS = {"sum", "min", "max", "any", "all", "list", "tuple", "sorted", "fsum", "prod"}
+_CONSUMERS |= {"next"}
 """Functions that use up a generator expression at once, so that it can run as a loop."""
 _COMBINERS = {"zip", "enumerate", "reversed", "ndindex", "ndenumerate"}
 _COMBINERS |= {"product", "count", "pairwise", "combinations"}
+_ORDERS: dict[type[ast.cmpop], Any] = {
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
 
 
 class Expressions(ast.NodeTransformer):
@@ -68,8 +76,10 @@ class Expressions(ast.NodeTransformer):
                     call.args += others
                     call.keywords = list(map(self.visit, node.keywords))
                     return call
-        self.generic_visit(node)
-        node.func = self.hook("callee", node, node.func)
+        node.func = self.hook("callee", node, self.visit(node.func))
+        node.args = list(map(self._passed, node.args))
+        for keyword in node.keywords:
+            keyword.value = (self._passed if keyword.arg else self.visit)(keyword.value)
         return node
 
     def iterable(self, node: ast.expr) -> ast.expr:
@@ -85,7 +95,18 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def optional(self, node: ast.expr) -> ast.expr:
-        """An expression whose value is only passed on or tested, and so may be None in some runs."""
+        """An expression whose value is only passed on or tested, so may be None in some runs."""
+        if isinstance(node, ast.Tuple):
+            node.elts = list(map(self.optional, node.elts))
+            return node
+        return self._passed(node)
+
+    def unpacked(self, target: ast.expr, value: ast.expr) -> ast.expr:
+        """The value for an assignment, whose target may take it apart to some depth."""
+        depth = _depth(target)
+        return self.hook("unpacked", value, value, ast.Constant(depth)) if depth else value
+
+    def _passed(self, node: ast.expr) -> ast.expr:
         visited: ast.expr = self.visit(node)
         match visited:
             case ast.Call(ast.Attribute(ast.Constant(), "value") as hook) if visited is not node:
@@ -94,17 +115,22 @@ class Expressions(ast.NodeTransformer):
 
     def condition(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
-        if isinstance(node, ast.BoolOp) and _can_be_delayed(node):
+        if isinstance(node, ast.BoolOp) and _can_be_delayed(*node.values[1:]):
             hook = "all_hold" if isinstance(node.op, ast.And) else "any_holds"
-            return self.hook(hook, node, *(thunk(self.condition(each)) for each in node.values))
+            return self._short_circuit(hook, node, self.condition)
         return self.optional(node)
 
+    def _short_circuit(
+        self, hook: str, node: ast.BoolOp, convert: Callable[[ast.expr], ast.expr]
+    ) -> ast.expr:
+        first, *others = map(convert, node.values)
+        return self.hook(hook, node, first, *map(thunk, others))
+
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if not _can_be_delayed(node):
+        if not _can_be_delayed(*node.values[1:]):
             return self.generic_visit(node)
         hook = "and_" if isinstance(node.op, ast.And) else "or_"
-        operands = (thunk(self.optional(each)) for each in node.values)
-        return self.hook("value", node, self.hook(hook, node, *operands))
+        return self.hook("value", node, self._short_circuit(hook, node, self.optional))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not _can_be_delayed(node.body, node.orelse):
@@ -141,11 +167,15 @@ class Expressions(ast.NodeTransformer):
                 same = self.hook("is_", node, self.optional(left), self.optional(right))
                 return same if isinstance(op, ast.Is) else self.hook("not_", node, same)
             case ast.Compare(left, [ast.In() | ast.NotIn() as op], [right]):
-                found = self.hook("contains", node, self.visit(left), self.visit(right))
+                found = self.hook("contains", node, self._passed(left), self.visit(right))
                 return found if isinstance(op, ast.In) else self.hook("not_", node, found)
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]):
                 hook = "equal" if isinstance(op, ast.Eq) else "unequal"
-                return self._made(self.hook(hook, node, self.visit(left), self.visit(right)))
+                convert = self._passed if _is_none(right) else self.visit
+                return self._made(self.hook(hook, node, convert(left), self.visit(right)))
+            case ast.Compare(left, [op], [right]) if ast.Tuple in (type(left), type(right)):
+                compare = self.builder.constant(_ORDERS[type(op)])
+                return self.hook("ordered", node, compare, self.visit(left), self.visit(right))
             case ast.Compare(left, [_, _, *_], others) if _can_be_delayed(*others):
                 first, second = self.builder.name("left"), self.builder.name("right")
                 links = [self.visit(left)]
@@ -212,12 +242,22 @@ class Expressions(ast.NodeTransformer):
                 for test in reversed(clause.ifs):
                     work = self.hook("if_", node, self.condition(test), thunk(work))
                 # Only a comprehension can unpack a target inside an expression.
-                once = ast.comprehension(clause.target, ast.List([load(item)], ast.Load()), [], 0)
+                given = self.unpacked(clause.target, at(node, load(item)))
+                once = ast.comprehension(clause.target, ast.List([given], ast.Load()), [], 0)
                 work = ast.Subscript(ast.ListComp(work, [once]), ast.Constant(0), ast.Load())
                 if clause is not node.generators[0]:
                     inner = self.iterable(clause.iter)
                     work = self.hook("each", node, load(emit), inner, thunk(work, item))
         return [outermost, ast.Lambda(signature(emit, item), work)]
+
+
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
+def _depth(target: ast.expr) -> int:
+    is_nest = isinstance(target, ast.Tuple | ast.List)
+    return 1 + max(map(_depth, vars(target)["elts"]), default=0) if is_nest else 0
 
 
 def _can_be_delayed(*nodes: ast.expr) -> bool:

@@ -31,8 +31,8 @@ def bound(roots: Iterable[ast.AST]) -> set[str]:
                 names.add(name)
             case ast.alias(name, alias):
                 names.add(alias or name.partition(".")[0])
-            case _ if isinstance(name := getattr(node, "name", None), str):
-                names.add(name)
+            case _ if isinstance(defined := getattr(node, "name", None), str):
+                names.add(defined)
     return names
 
 

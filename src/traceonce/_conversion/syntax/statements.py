@@ -10,7 +10,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from traceonce._conversion.syntax import names
+from traceonce._conversion.syntax import names, shortcuts
 from traceonce._conversion.syntax.building import Builder, assign, at, load, signature, thunk
 from traceonce._conversion.syntax.expressions import Expressions
 from traceonce._conversion.syntax.liveness import Flow, Liveness, Site
@@ -36,7 +36,7 @@ class _Function:
         self, tree: ast.FunctionDef, builder: Builder, free: set[str], instance: str | None
     ) -> None:
         self._tree, self._builder, self._hook = tree, builder, builder.hook
-        _nest_the_rest(tree)
+        shortcuts.simplify(tree, builder)
         self._globals = names.declared(tree.body, ast.Global)
         self._nonlocals = names.declared(tree.body, ast.Nonlocal)
         self._locals = names.bound(tree.body) - self._globals - self._nonlocals
@@ -118,6 +118,7 @@ class _Function:
 
     def _as_it_is(self, node: Any, convert: Any) -> Any:
         """Convert a statement's expressions and blocks, and keep the statement."""
+        caught = [each for each in getattr(node, "handlers", ()) if not _only_passes_on(each)]
         for field, value in ast.iter_fields(node):
             if field in ("body", "orelse", "finalbody"):
                 setattr(node, field, convert(value) or [at(node, ast.Pass())] * bool(value))
@@ -130,20 +131,24 @@ class _Function:
                 ]
             elif isinstance(value, ast.expr) and field != "annotation":
                 setattr(node, field, self._expressions.visit(value))
+        if isinstance(node, ast.Match):
+            node.subject = self._hook("matched", node, node.subject)
         if isinstance(node, ast.With):
             for item in node.items:
                 item.context_expr = self._hook("entered", node, item.context_expr)
         if isinstance(node, _TRIES) and node.handlers:
-            self._guard(node)
+            self._guard(node, caught)
+        if isinstance(node, _TRIES) and names.exits(node.finalbody):
+            node.finalbody.insert(0, at(node, ast.Expr(self._hook("pass_on", node))))
         return node
 
-    def _guard(self, node: ast.Try | ast.TryStar) -> None:
+    def _guard(self, node: ast.Try | ast.TryStar, handlers: list[ast.ExceptHandler]) -> None:
         """Handlers run while tracing, so they must neither miss a failure nor catch a refusal."""
-        caught = [each.type or self._builder.member("ANYTHING") for each in node.handlers]
+        caught = [each.type or self._builder.member("ANYTHING") for each in handlers]
         if not names.suspends(node.body):
             watch = self._hook("catching", node, thunk(ast.Tuple(caught, ast.Load())))
             node.body = [at(node, ast.With([ast.withitem(watch)], node.body))]
-        passing = ast.ExceptHandler(self._builder.member("UNCATCHABLE"), None, [ast.Raise()])
+        passing = ast.ExceptHandler(self._hook("uncatchable", node), None, [ast.Raise()])
         node.handlers.insert(0, at(node, passing))
 
     def _signal(self, out: Block, node: ast.stmt) -> ast.expr:
@@ -155,7 +160,8 @@ class _Function:
             return self._hook("if_", node, test, *ways, site)
         if isinstance(node, names.LOOPS):
             return self._loop(out, node)
-        binds, inner = names.bound([node]), Block()
+        binds, inner, can_catch = names.bound([node]), Block(), getattr(node, "handlers", False)
+        site = self._site([node], self._liveness.leaving(node))
         if isinstance(node, _TRIES) and node.orelse:
             # Returning the body's signal would skip the `else` even where it is None.
             name, body, orelse = self._builder.name("exit"), node.body, node.orelse
@@ -167,7 +173,8 @@ class _Function:
             node.orelse = [at(node, ast.Return(self._then(inner, load(name), orelse)))]
         else:
             self._as_it_is(node, self._block)
-        return ast.Call(self._define(out, node, binds, [*inner, node]), [], [])
+        whole = self._define(out, node, binds, [*inner, node])
+        return self._hook("try_", node, whole, site) if can_catch else ast.Call(whole, [], [])
 
     def _loop(self, out: Block, node: ast.For | ast.While) -> ast.expr:
         may_stop = bool(names.exits(node.body) - {ast.Continue})
@@ -176,7 +183,8 @@ class _Function:
         site = self._site([head, *node.body], self._liveness.leaving_round(node), may_stop, is_own)
         if isinstance(node, ast.For):
             item, binds = self._builder.name("item"), names.bound([head, *node.body])
-            unpack = at(node, ast.Assign([self._expressions.visit(head)], load(item)))
+            given = self._expressions.unpacked(head, at(node, load(item)))
+            unpack = at(node, ast.Assign([self._expressions.visit(head)], given))
             body = self._define(out, node, binds, [unpack, *self._block(node.body)], item)
             rounds = self._hook("for_", node, self._expressions.iterable(node.iter), body, site)
         else:
@@ -192,7 +200,7 @@ class _Function:
         """Add a statement that control leaves only at its end, or by an exception."""
         expressions = self._expressions
         match node:
-            case ast.If() | ast.For() | ast.While():
+            case ast.If() | ast.For() | ast.While() | ast.Try(handlers=[_, *_]):
                 out.append(at(node, ast.Expr(self._signal(out, node))))
             case ast.FunctionDef():
                 node.decorator_list = list(map(expressions.visit, node.decorator_list))
@@ -208,12 +216,18 @@ class _Function:
                 with expressions.messages(bool(rest) and isinstance(rest[-1], ast.Raise)):
                     node.value = expressions.optional(value)
                 out.append(node)
+            case ast.Assign([ast.Tuple() | ast.List() as target], value):
+                node.value = expressions.unpacked(target, expressions.optional(value))
+                node.targets = [expressions.visit(target)]
+                out.append(node)
             case ast.AugAssign(ast.Name(name)) if name in expressions.variables:
                 out.append(at(node, assign(name, expressions.visit(at(node, load(name))))))
                 out.append(self._as_it_is(node, self._block))
             case ast.Raise(ast.expr() as error):
                 node.exc = self._error(error)
                 out.append(node)
+            case ast.Raise():
+                out += [at(node, ast.Expr(self._hook("raised_again", node))), node]
             case ast.Assert(test, message):
                 out.append(
                     at(node, ast.If(load("__debug__"), [self._assert(node, test, message)], []))
@@ -239,29 +253,7 @@ class _Function:
         )
 
 
-def _as_statement(node: ast.stmt) -> ast.stmt:
-    """`test and act()` has no use for its value, which might differ in kind by the branch."""
-    match node:
-        case ast.Expr(ast.IfExp(test, body, orelse)):
-            return at(node, ast.If(test, [ast.Expr(body)], [ast.Expr(orelse)]))
-        case ast.Expr(ast.BoolOp(op, [*first, last])):
-            test = first[0] if len(first) == 1 else ast.BoolOp(op, first)
-            test = test if isinstance(op, ast.And) else ast.UnaryOp(ast.Not(), test)
-            return at(node, ast.If(test, [ast.Expr(last)], []))
-    return node
-
-
-def _nest_the_rest(parent: ast.AST) -> None:
-    """Move what follows `if c: return` and the like into the other branch, to save a test."""
-    for field in ("body", "orelse", "finalbody"):
-        block = getattr(parent, field, [])
-        for position, node in enumerate(block):
-            if isinstance(node := _as_statement(node), ast.If):
-                block[position] = node
-                ways = [way for way in (node.body, node.orelse) if not names.always_exits(way)]
-                if len(ways) == 1:
-                    ways[0] += block[position + 1 :]
-                    del block[position + 1 :]
-    for child in ast.iter_child_nodes(parent):
-        if not isinstance(child, (ast.expr, *names.FUNCTIONS, ast.ClassDef)):
-            _nest_the_rest(child)
+def _only_passes_on(handler: ast.ExceptHandler) -> bool:
+    """Whether the exception leaves the statement as if the handler were not there."""
+    last = handler.body[-1]
+    return isinstance(last, ast.Raise) and last.exc is None and not names.exits(handler.body)
