@@ -6,9 +6,9 @@ import zipfile
 import numpy as np
 import pytest
 from google.protobuf import text_format
+from saved_models import copy_of
 
 import traceonce as to
-from saved_models import copy_of
 from traceonce._tensorflow import schema, tensors
 
 SHARD = "variables/variables.data-00000-of-00001"
@@ -101,7 +101,7 @@ def test_functions_that_call_each_other_are_refused(tmp_path):
 
     path = copy_of("obstacles", tmp_path)
     _edit(path, close_the_circle)
-    with pytest.raises(to.LoadError, match=r"functions form a cycle.* (\w+) -> \1"):
+    with pytest.raises(to.LoadError, match=r"functions form a cycle.* (\S+) -> \1"):
         to.load(path)
 
 

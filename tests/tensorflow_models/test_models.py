@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from saved_models import assert_matches, expected, folder, weighted_sum
 
 import traceonce as to
-from saved_models import assert_matches, expected, folder, weighted_sum
 
 NETWORKS = [f"keras{v}_{kind}" for v in (2, 3) for kind in ("vision", "recurrent", "attention")]
 
@@ -83,14 +83,16 @@ def test_state_moves_after_converting_and_pickling(name, tmp_path):
 
 
 def test_a_model_can_be_mapped():
-    call = expected("keras3_attention")[0]
-    signature = _load("keras3_attention").signatures["serving_default"]
+    call = expected("keras2_attention")[0]
+    signature = _load("keras2_attention").signatures["serving_default"]
+
+    (key,) = call["outputs"]
 
     @to.function(jit_compile=False)
     def one_by_one(steps):
-        return to.vectorized_map(lambda row: signature(steps=row[None])["output_0"][0], steps)
+        return to.vectorized_map(lambda row: signature(steps=row[None])[key][0], steps)
 
-    assert_matches(one_by_one(call["inputs"]["steps"]), call["outputs"]["output_0"])
+    assert_matches(one_by_one(call["inputs"]["steps"]), call["outputs"][key])
 
 
 def test_tags_choose_a_graph():

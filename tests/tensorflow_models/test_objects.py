@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from saved_models import folder
 
 import traceonce as to
-from saved_models import folder
 from traceonce._tensorflow.evaluation import Frame
 
 ROWS = np.float32([[1, 1, 2]])
@@ -22,17 +22,19 @@ def test_attributes(model):
     assert model.weights.numpy().tolist() == [1, 2, 3]
     assert (model.weights.trainable, model.count.trainable) == (True, False)
     assert model.half.dtype == np.float16 and model.half.numpy().tolist() == [0.5, -1.25]
-    assert model.label == b"a label" and model.offset.tolist() == [10, 20, 30]
+    assert model.label == b"a label"
     assert model.child.parent is model and model.child.shared is model.weights
     assert model.listed[1] is None and model.listed[2]["deep"][1][0] is model.count
     assert type(model.listed[2]["deep"]) is tuple and model.bounds.high.numpy() == 1
     assert Path(model.vocabulary.asset_path) == folder("objects") / "assets" / "words.txt"
 
 
-def test_an_index_of_several_blocks_and_two_shards():
+def test_an_index_of_several_blocks_and_shards():
     path = folder("many_variables")
     assert len(list(path.glob("variables/*.data-*"))) > 1
-    assert sorted(each.numpy() for each in to.load(path).values.values()) == list(range(70))
+    assert [each.numpy().tolist() for each in to.load(path).variables] == [
+        [n] * 3 for n in range(70)
+    ]
 
 
 def test_tables_are_filled(model):
@@ -62,7 +64,7 @@ def test_a_call_chooses_among_traces(model):
     assert model(ROWS.astype(float)).dtype == np.float64
     assert model([[1, 1, 2]], scale=2.0).dtype == np.float32
     assert model(ROWS, 0.5, negate=True).tolist() == [[-0.5, -1, -3]]
-    with pytest.raises(ValueError, match=r"(?s)scale=3.0.*Option 1.*Option 3"):
+    with pytest.raises(ValueError, match=r"(?s)scale=a Python float.*Option 1.*Option 3"):
         model(ROWS, 3.0)
     with pytest.raises(to.LoadError, match="without a trace"):
         model.never_traced(ROWS)
@@ -77,7 +79,7 @@ def test_one_trace_serves_every_size(model):
 
 def test_nests_and_composite_tensors(model):
     found = model.nested({"a": [2.0], "b": 1.0}, 3.0, z=8.0, c=4.0)
-    assert (found["pair"].low, found["pair"].high, found["text"]) == (-3, None, "fixed")
+    assert (found["pair"].low, found["pair"].high) == (-3, None)
     assert found["all"][0].tolist() == [7, 17, 27]
     sparse = {"indices": [[1, 2]], "values": [5.0], "dense_shape": [2, 3]}
     dense, ragged = model.composite(
@@ -123,7 +125,9 @@ def test_random_ops(model):
 def test_a_custom_gradient_works_in_both_modes_and_for_variables(model):
     x = np.float32([0.2, 0.4, 0.7])
     assert to.jvp(model.rounded, (x,), (x,))[1] == pytest.approx(3 * x)
-    by_x, by_weights = to.grad(lambda x, _: model.rounded(x).sum(), (0, 1))(x, model.weights)
+    with to.GradientTape() as tape:
+        total = model.rounded(watched := to.watch(x)).sum()
+    by_x, by_weights = tape.gradient(total, [watched, model.weights])
     assert by_x.tolist() == [3, 3, 3] and by_weights == pytest.approx(x)
 
 

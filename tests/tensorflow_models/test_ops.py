@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 import pytest
+from saved_models import assert_matches, expected, folder, weighted_sum
 
 import traceonce as to
-from saved_models import assert_matches, expected, folder, weighted_sum
 from traceonce._tensorflow import loading  # noqa: F401
 from traceonce._tensorflow.evaluation import Frame
 from traceonce._tensorflow.folder import Folder
@@ -87,14 +87,14 @@ def test_folded_on_constants(model, case):
 
 
 # Attributes that change no result here: counts and dtypes that the inputs show, hints, and checks.
-HARMLESS = set(
-    """N Ndense Nsparse RAGGED_RANK Truncate align allowed_devices bad_indices_policy clear_after_read
-    config config_proto container debug_name element_shape executor_type grad_a grad_b grad_x grad_y
-    identical_element_shapes init message num_row_partition_tensors num_sparse num_split
-    output_shapes parallel_iterations seed seed2 shape shared_name sorted sparse_gradient summarize
-    tensor_array_name use_cudnn_on_gpu use_locking use_node_name_sharing validate_indices
-    validate_shape""".split()
-)
+HARMLESS = """
+    N Ndense Nsparse RAGGED_RANK Truncate align allowed_devices bad_indices_policy
+    clear_after_read config config_proto container debug_name element_shape executor_type grad_a
+    grad_b grad_x grad_y identical_element_shapes init message num_row_partition_tensors
+    num_sparse num_split output_shapes parallel_iterations seed seed2 shape shared_name sorted
+    sparse_gradient summarize tensor_array_name use_cudnn_on_gpu use_locking
+    use_node_name_sharing validate_indices validate_shape
+"""
 DEFINITIONS = json.loads(folder("definitions.json").read_text())
 
 
@@ -110,7 +110,7 @@ def _check_signature(op):
     for name, (kind, default) in definition["attributes"].items():
         own = converter.attributes.get(name, inspect.Parameter.empty)
         if name not in converter.attributes:
-            assert kind in ("type", "list(type)") or name in HARMLESS, (op, name)
+            assert kind in ("type", "list(type)") or name in HARMLESS.split(), (op, name)
         elif own is inspect.Parameter.empty:
             assert default is None, (op, name)
         elif default is not None:

@@ -64,8 +64,6 @@ def _plain(entry):
 
 
 def main():
-    cpus = [tf.config.LogicalDeviceConfiguration()] * 2
-    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], cpus)
     with tempfile.TemporaryDirectory() as scratch:
         for name, write in MODELS.items():
             expected = write(f"{scratch}/{name}")

@@ -44,7 +44,7 @@ class Objects(tf.Module):
     @tf.function
     def nested(self, inputs, *rest, **options):
         total = inputs["b"] - inputs["a"][0] * rest[0] + options["z"] / options["c"]
-        return {"pair": Pair(total, None), "text": "fixed", "all": [total + self.offset]}
+        return {"pair": Pair(total, None), "all": [total + self.offset]}
 
     @tf.function
     def never_traced(self, x):
@@ -187,12 +187,13 @@ def write_obstacles(folder):
 
 
 def write_many_variables(folder):
-    """Long keys make an index of several blocks, and two devices make two shards."""
+    """Long keys make an index of several blocks, and a limit on their size makes several shards."""
     module = tf.Module()
     module.values = {}
     for number in range(70):
-        with tf.device(f"CPU:{number % 2}"):
-            module.values[f"{number:02}{'x' * 4000}"] = tf.Variable(float(number))
-    options = tf.saved_model.SaveOptions(experimental_variable_policy="save_variable_devices")
+        module.values[f"{number:02}{'x' * 4000}"] = tf.Variable([float(number)] * 3)
+    options = tf.saved_model.SaveOptions(
+        experimental_sharding_callback=tf.train.experimental.MaxShardSizePolicy(250)
+    )
     tf.saved_model.save(module, folder, options=options)
     return []

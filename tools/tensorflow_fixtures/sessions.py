@@ -35,7 +35,10 @@ def _signatures():
             "number": number,
             "phase": v1.cond(is_training, lambda: 0 * x, lambda: x),
         },
-        "loops": {"states": v1.scan(step, x, tf.zeros(2))},
+        "loops": {
+            "states": v1.scan(step, x, tf.zeros(2)),
+            "size": tf.TensorArray(tf.float32, 0, True).unstack(x).size(),
+        },
         "variables": {
             "sum": x + tf.convert_to_tensor(parts)[63:66] + local,
             "calls": v1.assign_sub(v1.assign_add(calls, 3), 1),

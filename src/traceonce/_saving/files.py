@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import warnings
 from typing import Any
 
 from traceonce._api.portable import is_function
@@ -80,7 +81,7 @@ def _check_root(obj: Any) -> None:
 
 def _signatures(obj: Any, signatures: Any) -> dict[str, Any] | None:
     if signatures is None and isinstance(getattr(obj, "signatures", None), Signatures):
-        signatures = obj.signatures
+        signatures = _runnable(obj.signatures)
     if signatures is None:
         return None
     named = signatures if isinstance(signatures, dict) else {DEFAULT_SIGNATURE: signatures}
@@ -93,6 +94,17 @@ def _signatures(obj: Any, signatures: Any) -> dict[str, Any] | None:
                 f"function for its value, not {brief(name)} and {brief(entry)}"
             )
     return functions
+
+
+def _runnable(signatures: Signatures) -> dict[str, Any]:
+    """Those of a TensorFlow model may need what is not supported."""
+    reasons = {name: each.why_it_cannot_run() for name, each in signatures.items()}
+    runnable = {name: signatures[name] for name in reasons if reasons[name] is None}
+    if lost := sorted(reasons.keys() - runnable.keys()):
+        if not runnable:
+            raise Refused(f"none of its signatures can run. {reasons[lost[0]]}")
+        warnings.warn(f"signatures that cannot run are left out: {', '.join(lost)}", stacklevel=4)
+    return runnable
 
 
 def _read(file: container.Reader) -> Any:

@@ -53,6 +53,9 @@ class Signature:
             names = [path for key, child in pairs for path in child.paths(key)]
         return dict(zip(names, leaves, strict=True))
 
+    def why_it_cannot_run(self) -> str | None:
+        return self.function.why_it_cannot_run()
+
     def __repr__(self) -> str:
         return f"<signature {self._parameters}>"
 

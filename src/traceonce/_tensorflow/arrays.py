@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.effects import check
+from traceonce._graph.leaves import literal
 from traceonce._numpy import composing
 from traceonce._numpy.composing import checked, on_axis
-from traceonce._numpy.values import as_array, size_of
+from traceonce._numpy.values import as_array, new_array, size_of
+from traceonce._ops.strings import as_bytes
 from traceonce._tracing.recording import active_recording, recording
 from traceonce._tracing.tracer import holds_tracer as is_traced
 from traceonce._tracing.tracer import node_of
@@ -33,7 +35,13 @@ def is_tracing() -> bool:
 
 def traced(tensor: Any) -> Any:
     """A tensor that can be indexed by traced values. Outside a trace, it stays as it is."""
-    return as_array(tensor) if is_tracing() and tensor.dtype != object else tensor
+    return as_array(tensor) if is_tracing() else tensor
+
+
+def encoded(tensor: Any) -> Any:
+    """An input, with each str in it as its UTF-8 bytes. TensorFlow has no other kind of string."""
+    node = node_of(tensor)
+    return new_array(as_bytes(node)) if node.is_string else tensor
 
 
 def filled(shape: Sequence[Any], value: Any, dtype: Any) -> Any:
@@ -44,9 +52,14 @@ def filled(shape: Sequence[Any], value: Any, dtype: Any) -> Any:
     return composing.filled(shape, value, dtype)
 
 
+def blank(dtype: Any) -> Any:
+    """Zero, or the empty string."""
+    return np.array(b"" if np.dtype(dtype).hasobject else 0, dtype)
+
+
 def zeros(shape: Sequence[Any], dtype: Any) -> Any:
     """Zeros that traced values can be written into."""
-    return traced(filled(shape, 0, dtype))
+    return traced(filled(shape, blank(dtype), dtype))
 
 
 def counting(count: Any) -> Any:
@@ -70,6 +83,11 @@ def most(*sizes: Any) -> Any:
 def is_same_size(first: Any, second: Any) -> bool:
     """Whether two sizes are equal in every call."""
     return size_of(first) == size_of(second)
+
+
+def is_constant(flag: Any) -> bool:
+    """Whether a condition is the same in every call, even though it may be traced."""
+    return not is_traced(flag) or literal(node_of(flag)) is not None
 
 
 def is_one(size: Any) -> bool:

@@ -39,7 +39,7 @@ class Bundle:
         return key.encode() in self._entries
 
     def read(self, key: str) -> Array | None:
-        """The tensor, joined from its parts if it was partitioned. None if NumPy lacks its dtype."""
+        """The tensor, joined from any parts that it has. None if NumPy lacks its dtype."""
         entry = self._entry(key.encode(), key)
         dtype = tensors.dtype_of(entry.dtype)
         if dtype is None:

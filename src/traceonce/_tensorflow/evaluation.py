@@ -10,6 +10,7 @@ from traceonce._errors import LoadError
 from traceonce._tensorflow.graphs import Body, Node, Output, schedule
 from traceonce._tensorflow.resources import Model
 from traceonce._tensorflow.table import CONVERTERS
+from traceonce._tensorflow.values import with_shape
 
 
 class Frame:
@@ -28,7 +29,7 @@ class Frame:
                 f"the model is damaged: {self.body.name} takes {len(self.body.parameters)} "
                 f"values, and is given {len(arguments)}"
             )
-        self._given = dict(zip(self.body.parameters, arguments, strict=True))
+        self._given = dict(zip(self.body.parameters, map(with_shape, arguments), strict=True))
         self._run_nodes(self.body.schedule)
         return [self._value(output) for output in self.body.results]
 
@@ -73,10 +74,7 @@ class Frame:
             elif default is inspect.Parameter.empty:
                 raise LoadError(f"the model is damaged: an op has no attribute {name!r}")
         found = converter([self._value(each) for each in node.inputs], keywords)
-        groups = [
-            each if type(each) is list else [each]
-            for each in (found if converter.outputs else [found])
-        ]
+        groups = converter.grouped(found)
         named: dict[str | None, list[Any]] = dict(zip(converter.outputs, groups, strict=False))
         return named | {None: [value for group in groups for value in group]}
 

@@ -22,12 +22,11 @@ from traceonce._api.specs import TensorSpec
 from traceonce._api.traces import Static
 from traceonce._errors import Error, LoadError
 from traceonce._tensorflow import support
-from traceonce._tensorflow.arrays import traced
+from traceonce._tensorflow.arrays import blank, encoded, traced
 from traceonce._tensorflow.evaluation import Frame
 from traceonce._tensorflow.graphs import Body
 from traceonce._tensorflow.resources import Model
 from traceonce._tensorflow.structures import Spec, specs_in, with_tensors
-from traceonce._tensorflow.tensors import STRING
 from traceonce._tensorflow.values import tensor_of
 from traceonce._tracing import nests
 
@@ -59,7 +58,7 @@ class Overload:
         found = support.obstacles(self.body)
         if not found and any(dtype is None for dtype in dtypes):
             return ["an input or a result of a dtype that NumPy lacks"]
-        return found + ["strings as inputs or results"] * any(dtype == STRING for dtype in dtypes)
+        return found
 
     def given(self, values: Values) -> list[Any]:
         """What a call has for each of `inputs`. Raises ValueError if its structure differs."""
@@ -119,7 +118,7 @@ class _Conversion:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound, overload = self.__signature__.bind(*args, **kwargs), self._overload
         bound.apply_defaults()
-        inputs = [*overload.given(dict(bound.arguments)), *overload.captured]
+        inputs = [*map(encoded, overload.given(dict(bound.arguments))), *overload.captured]
         results = Frame(overload.model, overload.body).run(inputs)
         return with_tensors(overload.result, map(_returned, results))
 
@@ -197,7 +196,7 @@ class Converted(Restored):
         for ranks in dict.fromkeys(map(overload.same_ranks, SAVED_RANKS)):
             for size in (2, 1):
                 examples = overload.with_ranks(ranks, functools.partial(_example, size))
-                bound = inspect.BoundArguments(self._signature, examples)  # type: ignore[arg-type]
+                bound = inspect.BoundArguments(self._signature, examples)
                 try:
                     function = self._function(overload, ranks)
                     function.get_concrete_function(*bound.args, **bound.kwargs)
@@ -257,7 +256,7 @@ class Converted(Restored):
 
 
 def _example(size: int, shape: Sequence[int | None], dtype: Any) -> Any:
-    return np.broadcast_to(np.zeros((), dtype), [size if each is None else each for each in shape])
+    return np.broadcast_to(blank(dtype), [size if each is None else each for each in shape])
 
 
 def by_keywords(

@@ -39,7 +39,7 @@ _BOOKKEEPING = ("keras_api", *_RESOURCE_STEPS)
 class TensorFlowModule(RestoredModule):
     @property
     def variables(self) -> list[Variable]:
-        """The list that Keras saved, if it did, which leaves out the optimiser's and the metrics'."""
+        """Keras's own list if there is one, which leaves out the optimiser's and the metrics'."""
         saved = vars(self).get("variables")
         return list(saved) if isinstance(saved, list) else super().variables
 
@@ -73,7 +73,7 @@ class ObjectGraph:
         return [at for at, node in enumerate(self._nodes) if node.WhichOneof("kind") in kinds]
 
     def _checkpoint_keys(self) -> dict[int, list[str]]:
-        """The checkpoint numbers its objects as the model does, though it may leave out the last."""
+        """The checkpoint numbers its objects as the model does, but may leave out the last."""
         if not self._of_kind("variable") and _CHECKPOINT_GRAPH not in self._bundle:
             return {}
         data = np.asarray(self._bundle.read(_CHECKPOINT_GRAPH)).item()

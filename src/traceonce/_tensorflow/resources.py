@@ -11,10 +11,11 @@ import numpy as np
 
 from traceonce._errors import LoadError
 from traceonce._state.variable import Variable
-from traceonce._tensorflow.arrays import is_tracing
+from traceonce._tensorflow.arrays import is_tracing, traced
 from traceonce._tensorflow.folder import Folder
 from traceonce._tensorflow.graphs import Body, Library, Node, Output
 from traceonce._tensorflow.tensors import STRING, Array, DType
+from traceonce.lookup import StaticHashTable
 
 H = TypeVar("H", bound="Handle")
 
@@ -78,11 +79,34 @@ class TableHandle(Handle):
         if len(keys) or self.is_filled:  # A mutable table starts empty, wherever it is first met.
             self._require_loading("filled")
         self._contents = keys, values
+        vars(self).pop("_positions", None)
 
     def contents(self) -> tuple[Array, Array]:
         if self._contents is None:
             raise self._uninitialised("table")
         return self._contents
+
+    @functools.cached_property
+    def _positions(self) -> StaticHashTable:
+        """Where each key is among the contents, or the place just past them."""
+        keys, values = self.contents()
+        last = dict(zip(keys.tolist(), range(len(keys)), strict=True))
+        if len(last) < len(keys) and np.any(values != values[[last[key] for key in keys.tolist()]]):
+            raise LoadError(f"the table {self.name} has a key twice, with different values")
+        rows = np.fromiter(last.values(), np.int64)
+        return StaticHashTable(keys[rows], rows, len(keys))
+
+    def find(self, keys: Any, default: Any) -> Any:
+        values = self.contents()[1]
+        positions = self._positions.lookup(keys)
+        if not len(values):
+            return np.broadcast_to(
+                default, (*keys.shape, *default.shape[default.ndim - values.ndim + 1 :])
+            )
+        is_found = np.reshape(positions < len(values), (*keys.shape, *[1] * (values.ndim - 1)))
+        return np.where(
+            is_found, traced(values)[np.minimum(positions, len(values) - 1), ...], default
+        )
 
 
 class Captured(NamedTuple):

@@ -30,7 +30,7 @@ _INITIALISING_SIGNATURE = "__saved_model_init_op"
 
 @converts("_Restored")
 def _restored(*, values: list[Any]) -> list[Any]:
-    """Takes the place of the RestoreV2 ops of the graph's own saver, which alone may read a file."""
+    """Stands for a RestoreV2 of the graph's own saver, which alone may read a file."""
     return values
 
 
@@ -85,7 +85,7 @@ class Session:
         return nodes
 
     def _read(self, key: bytes, part: bytes) -> Any:
-        """A part is empty for the whole, or like `10 4 0,5:-`: the shape, then a span for each axis."""
+        """A part is empty for the whole, or like `10 4 0,5:-`: the shape, then each span."""
         value = self._bundle.read(key.decode())
         if value is None or not part:
             return value
@@ -94,7 +94,7 @@ class Session:
         return value[tuple(slice(*each) for each in ends)]
 
     def _perform(self, op: str, nodes: Mapping[str, Node]) -> None:
-        """Run each member of a group on its own, so that one that is unsupported spoils no other."""
+        """Run each member of a group alone, so that an unsupported one spoils no other."""
         for name in _members(Output.parse(op).node, nodes):
             body = Body("the graph", nodes, (), (), [name])
             if found := obstacles(body):
@@ -134,7 +134,7 @@ class Session:
     def _tensors(
         self, described: Mapping[str, Message]
     ) -> Iterator[tuple[str, tuple[Output, Spec]]]:
-        """Each tensor by name. The parts of a sparse or composite one are named as TensorFlow does."""
+        """Each tensor by name. Parts of sparse and composite ones have TensorFlow's names."""
         for key, info in sorted(described.items()):
             shape, dtype = tensors.shape_of(info.tensor_shape), tensors.dtype_of(info.dtype)
             if info.WhichOneof("kind") == "coo_sparse":

@@ -26,7 +26,7 @@ class Spec(TensorSpec):
 
 
 def decode(message: Message) -> Any:
-    """The nest. Sparse and ragged tensors are dicts of their parts. Leaves are in the graph's order."""
+    """The nest, with leaves in the graph's order. Sparse and ragged tensors are dicts."""
     kind = message.WhichOneof("kind") or "none_value"
     value = getattr(message, kind)
     match kind:

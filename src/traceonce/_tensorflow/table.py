@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from traceonce._errors import LoadError
+from traceonce._tensorflow import host
 from traceonce._tensorflow.arrays import is_traced, traced
 from traceonce._tensorflow.values import (
     Reference,
@@ -25,6 +26,7 @@ from traceonce._tensorflow.values import (
     elements_of,
     sizes,
     tensor_of,
+    with_shape,
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,6 +41,8 @@ class _Input(NamedTuple):
 
 @dataclass(frozen=True)
 class Converter:
+    op: str
+    """The first of those that it converts."""
     function: Callable[..., Any]
     outputs: tuple[str, ...] = ()
     """The names of its results, if it has several. It then returns a tuple, with lists in it."""
@@ -47,8 +51,8 @@ class Converter:
     joins: bool = False
     """Whether it makes `Sizes` of any integers, since what it joins may be meant as a shape."""
     has_effect: bool = False
-    on_host: bool = False
-    """Whether it needs the values of its inputs, and is plain Python."""
+    on_host: Callable[..., Any] | None = None
+    """If it is plain Python that needs the values of its inputs, what promises its results."""
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
@@ -68,25 +72,40 @@ class Converter:
         return inputs
 
     def __call__(self, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        spare = len(values) - sum(not each.is_list for each in self._inputs)
-        forms = [each.form for each in self._inputs for _ in range(spare if each.is_list else 1)]
-        if len(forms) != len(values):
-            raise LoadError(f"the model is damaged: an op cannot take {len(values)} inputs")
-        pairs = [
-            (tensor_of(value) if isinstance(value, Reference) and not form else value, form)
+        forms = self._forms(len(values))
+        values = [
+            tensor_of(value) if isinstance(value, Reference) and not form else value
             for value, form in zip(values, forms, strict=True)
         ]
-        tensors = [value for value, form in pairs if not form]
-        if self._keeps_sizes(tensors, [value for value, form in pairs if form]):
-            found = self._apply(pairs, elements_of, spare, keywords)
+        tensors = [value for value, form in zip(values, forms, strict=True) if not form]
+        settings = [value for value, form in zip(values, forms, strict=True) if form]
+        if self._keeps_sizes(tensors, settings):
+            found = self.function(*self._arguments(values, elements_of), **keywords)
             as_sizes = functools.partial(sizes, dtype=tensors[0].dtype)
             return list(map(as_sizes, found)) if type(found) is list else as_sizes(found)
         if all(map(_is_constant, values)):
-            with np.errstate(all="ignore"):
-                return self._apply(pairs, tensor_of, spare, keywords)
-        if self.on_host:
-            raise LoadError("text ops are supported only on constants")
-        return self._apply(pairs, lambda value: traced(tensor_of(value)), spare, keywords)
+            return self.on_arrays(values, keywords)
+        arguments = self._arguments(values, lambda value: traced(tensor_of(value)))
+        if not self.on_host:
+            return self.function(*arguments, **keywords)
+        promised = self.on_host(*arguments, **(self.attributes | keywords))
+        return host.call(self.op, list(map(tensor_of, values)), keywords, promised)
+
+    def on_arrays(self, values: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        with np.errstate(all="ignore"):
+            return self.function(*self._arguments(values, tensor_of), **keywords)
+
+    def grouped(self, found: Any) -> list[list[Any]]:
+        """What it returned, as a list of values for each of the op's outputs."""
+        groups = (x if type(x) is list else [x] for x in (found if self.outputs else [found]))
+        return [list(map(with_shape, group)) for group in groups]
+
+    def _forms(self, count: int) -> list[Form]:
+        spare = count - sum(not each.is_list for each in self._inputs)
+        forms = [each.form for each in self._inputs for _ in range(spare if each.is_list else 1)]
+        if len(forms) != count:
+            raise LoadError(f"the model is damaged: an op cannot take {count} inputs")
+        return forms
 
     def _keeps_sizes(self, tensors: list[Any], settings: list[Any]) -> bool:
         if not (self.on_sizes or self.joins) or not all(map(could_be_sizes, tensors)):
@@ -95,15 +114,14 @@ class Converter:
             return True
         return any(isinstance(each, Sizes) for each in tensors) and all(map(_is_constant, settings))
 
-    def _apply(
-        self, pairs: list[tuple[Any, Form]], tensor: Any, spare: int, keywords: dict[str, Any]
-    ) -> Any:
+    def _arguments(self, values: Sequence[Any], tensor: Callable[[Any], Any]) -> list[Any]:
+        pairs = zip(values, self._forms(len(values)), strict=True)
         given: Iterator[Any] = ((form or tensor)(value) for value, form in pairs)
-        arguments = [
+        spare = len(values) - len(self._inputs) + 1
+        return [
             [next(given) for _ in range(spare)] if each.is_list else next(given)
             for each in self._inputs
         ]
-        return self.function(*arguments, **keywords)
 
 
 def _is_constant(value: Any) -> bool:
@@ -120,13 +138,13 @@ def converts(
     on_sizes: bool = False,
     joins: bool = False,
     has_effect: bool = False,
-    on_host: bool = False,
+    on_host: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]:
     """Register the converter of some ops. They and `outputs` are names with spaces between."""
 
     def register(function: F) -> F:
         converter = Converter(
-            function, tuple(outputs.split()), on_sizes, joins, has_effect, on_host
+            ops.split()[0], function, tuple(outputs.split()), on_sizes, joins, has_effect, on_host
         )
         CONVERTERS.update(dict.fromkeys(ops.split(), converter))
         return function

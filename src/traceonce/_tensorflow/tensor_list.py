@@ -37,7 +37,7 @@ class TensorList:
         return cls(ItemType(rows.dtype, rows.shape[1:]), rows.shape[0], rows)
 
     def with_rows(self, count: Any = None) -> TensorList:
-        """The list with `count` rows to write into, by default its own number, if their shape is known."""
+        """The list with `count` rows, or its own number, to write into if their shape is known."""
         if self.type.shape is None or self.is_counted or (self.rows is not None and count is None):
             return self
         count = self.length if count is None else count

@@ -15,7 +15,7 @@ DType: TypeAlias = np.dtype[Any]
 PartialShape: TypeAlias = tuple[int | None, ...] | None
 """None for an unknown size, or for an unknown rank."""
 
-STRING = np.dtype(object)
+BOOL, STRING = np.dtype(bool), np.dtype(object)
 FLOAT32, INT32, INT64 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64)
 
 _NAMES = [name.removeprefix("DT_").lower() for name in ENUMS["DataType"].split()]

@@ -7,8 +7,10 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
+from traceonce._numpy.values import as_array
 from traceonce._tensorflow.arrays import SMALL, as_scalar, is_traced
-from traceonce._tensorflow.tensors import Array, DType
+from traceonce._tensorflow.tensors import STRING, Array, DType
+from traceonce._tracing.tracer import is_one_string
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Sizes:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.elements.shape
+        return tuple(self.elements.shape)
 
 
 def sizes(elements: Any, dtype: DType) -> Any:
@@ -69,6 +71,13 @@ def tensor_of(value: Any) -> Any:
         scalars = [as_scalar(element, value.dtype) for element in value.elements.flat]
         return np.stack(scalars).reshape(value.shape)
     return value
+
+
+def with_shape(value: Any) -> Any:
+    """One string as an array. NumPy hands it out as `bytes`, which has no shape or dtype."""
+    if type(value) is bytes:
+        return np.array(value, STRING)
+    return as_array(value) if is_one_string(value) else value
 
 
 def _shape(value: Any) -> list[Any]:

@@ -16,8 +16,8 @@ from traceonce._tensorflow.arrays import (
     as_size,
     checked,
     conformed,
+    is_constant,
     is_same_size,
-    is_traced,
     is_tracing,
 )
 from traceonce._tensorflow.evaluation import Frame
@@ -33,7 +33,8 @@ def _call(arguments: Values, *, f: Body, frame: Frame) -> Values:
     return frame.call(f, arguments)
 
 
-def _truth(x: Tensor) -> Tensor:
+def _truth(value: Value) -> Tensor:
+    x = tensor_of(value)
     return x.size > 0 if x.ndim else x.astype(bool)
 
 
@@ -76,7 +77,7 @@ def _branch(
     choice: Tensor, if_true: Callable[[], Values], if_false: Callable[[], Values]
 ) -> Values:
     """Unlike those of `to.cond`, the two results may differ in their sizes."""
-    if not is_traced(choice):
+    if is_constant(choice):
         return if_true() if choice else if_false()
     first: Values = []
 
@@ -112,21 +113,21 @@ def _unlike(value: Value, other: Value, choice: Tensor) -> Value:
 
 @converts("If StatelessIf")
 def _if(
-    choice: Tensor, arguments: Values, *, then_branch: Body, else_branch: Body, frame: Frame
+    choice: Value, arguments: Values, *, then_branch: Body, else_branch: Body, frame: Frame
 ) -> Values:
     run = functools.partial(frame.call, arguments=arguments)
     return _branch(_truth(choice), lambda: run(then_branch), lambda: run(else_branch))
 
 
 @converts("Case StatelessCase")
-def _case(index: Tensor, arguments: Values, *, branches: Sequence[Body], frame: Frame) -> Values:
+def _case(index: Value, arguments: Values, *, branches: Sequence[Body], frame: Frame) -> Values:
     """The last branch is also for every index that is out of range."""
 
     def starting_at(position: int) -> Values:
         run = functools.partial(frame.call, branches[position], arguments)
         if position == len(branches) - 1:
             return run()
-        return _branch(index == position, run, lambda: starting_at(position + 1))
+        return _branch(tensor_of(index) == position, run, lambda: starting_at(position + 1))
 
     return starting_at(0)
 
@@ -191,10 +192,10 @@ def _loop(test: Body, body: Body, start: Values, frame: Frame) -> Values:
         return [_as_data(after[position]) for position in carried]
 
     def goes_on(*data: Any) -> Tensor:
-        return _truth(tensor_of(*frame.call(test, values_from(data))))
+        return _truth(*frame.call(test, values_from(data)))
 
     if not is_tracing():  # An initialiser.
-        while _truth(tensor_of(*frame.call(test, start))):
+        while _truth(*frame.call(test, start)):
             start = frame.call(body, start)
         return start
     return values_from(while_loop(goes_on, step, [_as_data(start[at]) for at in carried]))

@@ -14,8 +14,8 @@ from traceonce._numpy.scipy.special import on_arrays
 from traceonce._ops.elementwise import Elementwise
 from traceonce._special import gamma, gaussian, logarithmic
 from traceonce._tensorflow.arrays import checked, conformed, is_traced, traced
-from traceonce._tensorflow.table import converts
-from traceonce._tensorflow.tensors import DType
+from traceonce._tensorflow.table import CONVERTERS, converts
+from traceonce._tensorflow.tensors import STRING, DType
 from traceonce._tensorflow.values import Sizes, Tensor, Tensors, Value, tensor_of
 
 
@@ -34,6 +34,12 @@ def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
 def _activation(function: Callable[[Any], Any]) -> Callable[..., Any]:
     """Those of `nn` would make floats of integers."""
     return lambda x: function(x).astype(x.dtype)
+
+
+def _add(x: Tensor, y: Tensor) -> Tensor:
+    """Strings are joined. The object arrays of `Sizes` hold none, and are never traced."""
+    is_text = x.dtype == STRING and is_traced(x)
+    return CONVERTERS["StringJoin"]([x, y], {}) if is_text else np.add(x, y)
 
 
 def _unless_zero(scale: Tensor, value: Tensor) -> Tensor:
@@ -136,7 +142,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 _ON_SIZES: dict[str, Callable[[Any, Any], Any]] = {
-    "Add AddV2": np.add,
+    "Add AddV2": _add,
     "FloorDiv": lambda x, y: np.floor(x / y) if x.dtype.kind == "f" else x // _divisor(y),
     "FloorMod": lambda x, y: x % _divisor(y),
     "Mul": np.multiply,
@@ -204,10 +210,10 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
 
 @converts("Cast")
 def _cast(x: Value, *, DstT: DType) -> Value:
-    if isinstance(x, Sizes) and DstT in (np.int32, np.int64):
-        # Only a symbolic size is sure to fit.
-        if all(isinstance(each, int) for each in x.elements.flat):
-            return Sizes(x.elements, DstT)
+    # Only a symbolic size is sure to fit.
+    fits = isinstance(x, Sizes) and all(isinstance(each, int) for each in x.elements.flat)
+    if fits and DstT in (np.int32, np.int64):
+        return Sizes(x.elements, DstT)
     x = tensor_of(x)
     return (x.real if x.dtype.kind == "c" and DstT.kind not in "bc" else x).astype(DstT)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from traceonce._errors import LoadError
 from traceonce._tensorflow import schema
+from traceonce._tensorflow.host import Found, Promise, sparse
 from traceonce._tensorflow.ops.text import as_sparse, flat_and_splits
 from traceonce._tensorflow.table import converts
 from traceonce._tensorflow.tensors import Array, DType, PartialShape
@@ -49,7 +50,7 @@ class _Batch:
         return values, splits.astype(splits_dtype)
 
     def dense(self, key: bytes, default: Array, shape: Any) -> Array:
-        """With an open first size, short rows are padded with the default. Else it is a whole row."""
+        """The default is a whole row, or what pads short rows if the first size is open."""
         rows, name = self._rows(key, default.dtype), key.decode()
         if shape and shape[0] is None:
             each, rows = math.prod(shape[1:]), [row or [] for row in rows]
@@ -71,10 +72,32 @@ def _columns(rows: Sequence[Sequence[Any]], count: int) -> list[list[Any]]:
     return [[row[position] for row in rows] for position in range(count)]
 
 
+def _promise(
+    serialized: Tensor,
+    *inputs: Any,
+    sparse_types: Sequence[DType],
+    dense_shapes: Sequence[PartialShape],
+    ragged_value_types: Sequence[DType] = (),
+    ragged_split_types: Sequence[DType] = (),
+) -> tuple[list[Promise], ...]:
+    batch, last = serialized.shape, inputs[-1]
+    dense = [
+        Promise(default.dtype, [*batch, *(Found() if x is None else x for x in shape or ())])
+        for default, shape in zip(last[len(last) - len(dense_shapes) :], dense_shapes, strict=True)
+    ]
+    return (
+        *_columns([sparse(dtype, *batch) for dtype in sparse_types], 3),
+        dense,
+        [Promise(dtype, [Found()]) for dtype in ragged_value_types],
+        [Promise(dtype, [serialized.size + 1]) for dtype in ragged_split_types],
+    )
+
+
 @converts(
     "ParseExampleV2",
-    outputs="sparse_indices sparse_values sparse_shapes dense_values ragged_values ragged_row_splits",
-    on_host=True,
+    outputs="sparse_indices sparse_values sparse_shapes dense_values ragged_values "
+    "ragged_row_splits",
+    on_host=_promise,
 )
 def _parse(
     serialized: Tensor,
@@ -90,14 +113,16 @@ def _parse(
     ragged_split_types: Sequence[DType],
 ) -> tuple[Tensors, ...]:
     batch = _Batch(serialized)
-    sparse = list(map(batch.sparse, sparse_keys, sparse_types))
+    spread = list(map(batch.sparse, sparse_keys, sparse_types))
     dense = list(map(batch.dense, dense_keys, defaults, dense_shapes))
     ragged = list(map(batch.ragged, ragged_keys, ragged_value_types, ragged_split_types))
-    return *_columns(sparse, 3), dense, *_columns(ragged, 2)
+    return *_columns(spread, 3), dense, *_columns(ragged, 2)
 
 
 @converts(
-    "ParseExample", outputs="sparse_indices sparse_values sparse_shapes dense_values", on_host=True
+    "ParseExample",
+    outputs="sparse_indices sparse_values sparse_shapes dense_values",
+    on_host=lambda *inputs, **attributes: _promise(*inputs, **attributes)[:4],
 )
 def _parse_with_keys_apart(
     serialized: Tensor,
@@ -109,6 +134,6 @@ def _parse_with_keys_apart(
 ) -> tuple[Tensors, ...]:
     count, batch = len(sparse_types), _Batch(serialized)
     keys = [key.item() for key in keys_and_defaults[: count + len(dense_shapes)]]
-    sparse = list(map(batch.sparse, keys, sparse_types))
+    spread = list(map(batch.sparse, keys, sparse_types))
     dense = list(map(batch.dense, keys[count:], keys_and_defaults[len(keys) :], dense_shapes))
-    return *_columns(sparse, 3), dense
+    return *_columns(spread, 3), dense

@@ -1,4 +1,4 @@
-"""Resizing and patches. Images are `(batch, height, width, channels)`, and axes are resized apart."""
+"""Resizing and patches of `(batch, height, width, channels)`. Axes are resized apart."""
 
 from __future__ import annotations
 

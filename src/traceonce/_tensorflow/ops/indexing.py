@@ -12,7 +12,6 @@ from traceonce._tensorflow.arrays import (
     as_size,
     checked,
     counting,
-    filled,
     is_traced,
     not_negative,
     on_axis,
@@ -131,8 +130,13 @@ def scattered(x: Tensor, key: Any, updates: Tensor, ufunc: np.ufunc | None) -> T
     return x
 
 
-COMBINATIONS = {"Update": None, "Add": np.add, "Sub": np.subtract}
-COMBINATIONS |= {"Max": np.maximum, "Min": np.minimum}
+COMBINATIONS: dict[str, np.ufunc | None] = {
+    "Update": None,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Max": np.maximum,
+    "Min": np.minimum,
+}
 
 
 def _scatter(ufunc: np.ufunc | None) -> Callable[..., Any]:
@@ -151,7 +155,8 @@ def _scatter_into_zeros(indices: Tensor, updates: Tensor, shape: Shape) -> Tenso
 
 @converts("OneHot")
 def _one_hot(indices: Tensor, depth: Size, on: Tensor, off: Tensor, *, axis: int = -1) -> Tensor:
-    return np.moveaxis(np.where(indices[..., None] == counting(depth), on, off), -1, axis)
+    rows: Any = np.where(indices[..., None] == counting(depth), on, off)
+    return np.moveaxis(rows, -1, axis)
 
 
 @converts("Where")
@@ -182,5 +187,5 @@ def _stitch(inputs: Tensors) -> Tensor:
     row = parts[0].shape[places[0].ndim :]
     flat = [x.reshape(math.prod(at.shape), *row) for at, x in zip(places, parts, strict=True)]
     key = not_negative(np.concatenate([at.ravel() for at in places]))
-    whole = filled((as_size(key.max(initial=-1) + 1), *row), 0, parts[0].dtype)
+    whole = zeros((as_size(key.max(initial=-1) + 1), *row), parts[0].dtype)
     return scattered(whole, key, np.concatenate(flat), None)

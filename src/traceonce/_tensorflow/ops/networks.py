@@ -48,6 +48,8 @@ def _add_bias(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
 
 
 def _convolution(convolve: Callable[..., Any], usual_format: str) -> Callable[..., Any]:
+    undilated = (1,) * len(usual_format)
+
     def convert(
         x: Tensor,
         kernel: Tensor,
@@ -56,7 +58,7 @@ def _convolution(convolve: Callable[..., Any], usual_format: str) -> Callable[..
         padding: str,
         explicit_paddings: Numbers = (),
         data_format: str = usual_format,
-        dilations: Numbers = (1,) * len(usual_format),
+        dilations: Numbers = undilated,
     ) -> Tensor:
         layout = Layout(data_format)
         y = convolve(
@@ -72,6 +74,8 @@ def _convolution(convolve: Callable[..., Any], usual_format: str) -> Callable[..
 
 
 def _transposed_convolution(usual_format: str) -> Callable[..., Any]:
+    undilated = (1,) * len(usual_format)
+
     def convert(
         shape: Shape,
         kernel: Tensor,
@@ -81,7 +85,7 @@ def _transposed_convolution(usual_format: str) -> Callable[..., Any]:
         padding: str,
         explicit_paddings: Numbers = (),
         data_format: str = usual_format,
-        dilations: Numbers = (1,) * len(usual_format),
+        dilations: Numbers = undilated,
     ) -> Tensor:
         layout = Layout(data_format)
         y = nn.conv_transpose(

@@ -122,7 +122,7 @@ def _is_in_top(scores: Tensor, targets: Tensor, k: Size) -> Tensor:
 
 def _bound(side: Any) -> Callable[..., Any]:
     def convert(rows: Tensor, values: Tensor, *, out_type: DType = INT32) -> Tensor:
-        found = vectorized_map(lambda pair: np.searchsorted(*pair, side), (rows, values))
+        found = vectorized_map(lambda pair: np.searchsorted(pair[0], pair[1], side), (rows, values))
         return found.astype(out_type)
 
     return convert

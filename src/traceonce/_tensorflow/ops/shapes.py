@@ -12,6 +12,7 @@ from traceonce._api.forward import stop_gradient
 from traceonce._errors import LoadError
 from traceonce._tensorflow.arrays import (
     as_scalar,
+    blank,
     checked,
     conformed,
     counting,
@@ -106,7 +107,7 @@ def _fill(shape: Shape, value: Tensor) -> Tensor:
 
 @converts("Empty")
 def _empty(shape: Shape, *, dtype: DType) -> Tensor:
-    return filled(shape, b"" if dtype == STRING else 0, dtype)
+    return filled(shape, blank(dtype), dtype)
 
 
 @converts("ZerosLike")
@@ -269,7 +270,7 @@ def _pad_with(x: Tensor, margins: Shape, value: Tensor) -> Tensor:
 @converts("Pad")
 def pad(x: Tensor, margins: Shape) -> Tensor:
     if x.dtype == STRING:
-        return _pad_with(x, margins, np.array(b"", STRING))
+        return _pad_with(x, margins, blank(STRING))
     return np.pad(x, pairs_of(margins)) if x.ndim else x
 
 

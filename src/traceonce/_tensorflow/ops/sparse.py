@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from traceonce._errors import LoadError
 from traceonce._tensorflow.arrays import (
-    as_scalar,
     as_size,
     checked,
     conformed,
@@ -34,7 +33,6 @@ from traceonce._tensorflow.values import (
     Value,
     elements_of,
     sizes,
-    tensor_of,
 )
 
 

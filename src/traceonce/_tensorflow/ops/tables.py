@@ -18,11 +18,14 @@ from traceonce._tensorflow.values import Tensor, Value
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 
 
-@converts("HashTable HashTableV2 MutableHashTable MutableHashTableV2")
+@converts(
+    """HashTable HashTableV2 MutableHashTable MutableHashTableV2 AnonymousHashTable
+    AnonymousMutableHashTable"""
+)
 def _table(*, key_dtype: DType, value_dtype: DType, frame: Frame, node: Node) -> TableHandle:
     table = frame.model.handle(TableHandle, node, frame.body.name)
     table.dtypes = key_dtype, value_dtype
-    if node.op.startswith("Mutable") and not table.is_filled:
+    if "Mutable" in node.op and not table.is_filled:
         table.fill(np.empty(0, key_dtype), np.empty(0, value_dtype))
     return table
 
@@ -73,6 +76,11 @@ def _lines(text: bytes) -> list[bytes]:
 
 def _cells(lines: Sequence[bytes], delimiter: bytes, index: int) -> list[bytes]:
     return [line.split(delimiter)[index] for line in lines]
+
+
+@converts("LookupTableFind LookupTableFindV2")
+def _find(table: Value, keys: Tensor, default: Tensor) -> Tensor:
+    return table.find(keys, default)
 
 
 @converts("LookupTableSize LookupTableSizeV2")

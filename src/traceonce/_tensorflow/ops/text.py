@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from traceonce._tensorflow.host import Found, Promise, like_input, sparse
 from traceonce._tensorflow.table import converts
-from traceonce._tensorflow.tensors import FLOAT32, INT64, STRING, Array, DType
+from traceonce._tensorflow.tensors import BOOL, FLOAT32, INT64, STRING, Array, DType
 from traceonce._tensorflow.values import Ints, Tensor, Tensors
 
 
-def _bytes(attribute: str) -> bytes:
+def as_bytes(attribute: str) -> bytes:
     return attribute.encode(errors="surrogateescape")
 
 
-def _each(function: Callable[..., Any], *arrays: Array, dtype: Any = STRING) -> Array:
+def each_of(function: Callable[..., Any], *arrays: Array, dtype: Any = STRING) -> Array:
     every = np.broadcast(*arrays)
     return np.fromiter(itertools.starmap(function, every), dtype, every.size).reshape(every.shape)
 
@@ -37,7 +39,11 @@ def as_sparse(rows: Sequence[Sequence[Any]], dtype: DType) -> tuple[Array, Array
     return indices, values, np.array([len(rows), np.diff(splits).max(initial=0)], INT64)
 
 
-@converts("StringSplit", outputs="indices values shape", on_host=True)
+def _words(texts: Tensor, separator: Tensor, **_: Any) -> Any:
+    return sparse(STRING, texts.shape[0])
+
+
+@converts("StringSplit", outputs="indices values shape", on_host=_words)
 def _split_at_any(texts: Tensor, delimiters: Tensor, *, skip_empty: bool = True) -> Any:
     """Each byte is a delimiter. With none, each byte of the text is a word."""
     any_of = re.escape(delimiters.item())
@@ -50,7 +56,7 @@ def _split_at_any(texts: Tensor, delimiters: Tensor, *, skip_empty: bool = True)
     return as_sparse(list(map(words, texts)), STRING)
 
 
-@converts("StringSplitV2", outputs="indices values shape", on_host=True)
+@converts("StringSplitV2", outputs="indices values shape", on_host=_words)
 def _split(texts: Tensor, separator: Tensor, *, maxsplit: int = -1) -> Any:
     limit = maxsplit if maxsplit > 0 else -1
     return as_sparse([text.split(separator.item() or None, limit) for text in texts], STRING)
@@ -63,37 +69,46 @@ def _recasing(method: str) -> Callable[..., Any]:
                 return getattr(text, method)()
             return getattr(text.decode(errors="replace"), method)().encode()
 
-        return _each(recase, texts)
+        return each_of(recase, texts)
 
     return convert
 
 
-converts("StringLower", on_host=True)(_recasing("lower"))
-converts("StringUpper", on_host=True)(_recasing("upper"))
+converts("StringLower", on_host=like_input())(_recasing("lower"))
+converts("StringUpper", on_host=like_input())(_recasing("upper"))
 
 
-@converts("StringStrip", on_host=True)
+@converts("StringStrip", on_host=like_input())
 def _strip(texts: Tensor) -> Tensor:
-    return _each(bytes.strip, texts)
+    return each_of(bytes.strip, texts)
 
 
-@converts("StringJoin", on_host=True)
+def _joined(parts: Tensors, **_: Any) -> Promise:
+    return Promise(STRING, np.broadcast_arrays(*parts)[0].shape)
+
+
+@converts("StringJoin", on_host=_joined)
 def _join(parts: Tensors, *, separator: str = "") -> Tensor:
-    return _each(lambda *words: _bytes(separator).join(words), *parts)
+    return each_of(lambda *words: as_bytes(separator).join(words), *parts)
 
 
-@converts("ReduceJoin", on_host=True)
+def _joined_along(texts: Tensor, axes: Ints, *, keep_dims: bool, **_: Any) -> Promise:
+    return Promise(STRING, np.any(np.zeros_like(texts, bool), axes, keepdims=keep_dims).shape)
+
+
+@converts("ReduceJoin", on_host=_joined_along)
 def _join_along(
     texts: Tensor, axes: Ints, *, keep_dims: bool = False, separator: str = ""
 ) -> Tensor:
     """The first of the axes varies fastest."""
     moved = np.moveaxis(texts, axes[::-1], range(-len(axes), 0))
     shape = moved.shape[: texts.ndim - len(axes)]
-    rows = (_bytes(separator).join(moved[(*at, ...)].flat) for at in np.ndindex(*shape))
+    rows = (as_bytes(separator).join(moved[(*at, ...)].flat) for at in np.ndindex(*shape))
     joined = np.fromiter(rows, STRING).reshape(shape)
     return np.expand_dims(joined, axes) if keep_dims else joined
 
 
+@functools.lru_cache(256)
 def _compiled(pattern: bytes) -> Any:
     """By TensorFlow's own engine, since Python's reads some patterns otherwise."""
     import re2
@@ -106,7 +121,7 @@ def _compiled(pattern: bytes) -> Any:
         raise ValueError(f"the pattern {pattern!r} is not valid: {error}") from None
 
 
-@converts("RegexReplace", on_host=True)
+@converts("RegexReplace", on_host=like_input())
 def _replace(
     texts: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global: bool = True
 ) -> Tensor:
@@ -128,24 +143,29 @@ def _replace(
                 end = match.end()
         return b"".join(pieces) + text[end:]
 
-    return _each(replace, texts)
+    return each_of(replace, texts)
 
 
-@converts("StaticRegexReplace", on_host=True)
+@converts("StaticRegexReplace", on_host=like_input())
 def _replace_fixed(
     texts: Tensor, *, pattern: str, rewrite: str, replace_global: bool = True
 ) -> Tensor:
-    settings = (np.array(_bytes(each), STRING) for each in (pattern, rewrite))
+    settings = (np.array(as_bytes(each), STRING) for each in (pattern, rewrite))
     return _replace(texts, *settings, replace_global=replace_global)
 
 
-@converts("StaticRegexFullMatch", on_host=True)
+@converts("StaticRegexFullMatch", on_host=like_input(BOOL))
 def _matches(texts: Tensor, *, pattern: str) -> Tensor:
-    compiled = _compiled(_bytes(pattern))
-    return _each(lambda text: compiled.fullmatch(text) is not None, texts, dtype=bool)
+    compiled = _compiled(as_bytes(pattern))
+    return each_of(lambda text: compiled.fullmatch(text) is not None, texts, dtype=bool)
 
 
-@converts("AsString", on_host=True)
+@converts("RegexFullMatch", on_host=like_input(BOOL))
+def _matches_given(texts: Tensor, pattern: Tensor) -> Tensor:
+    return _matches(texts, pattern=pattern.item().decode(errors="surrogateescape"))
+
+
+@converts("AsString", on_host=like_input())
 def _spell(
     x: Tensor,
     *,
@@ -156,26 +176,30 @@ def _spell(
     fill: str = "",
 ) -> Tensor:
     if x.dtype.kind == "b":
-        return _each(lambda flag: b"true" if flag else b"false", x)
+        return each_of(lambda flag: b"true" if flag else b"false", x)
     if x.dtype == STRING:
-        return _each(lambda text: text.rjust(width), x)
+        return each_of(lambda text: text.rjust(width), x)
     letter = "d" if x.dtype.kind in "iu" else "g" if shortest else "e" if scientific else "f"
     digits = f".{precision}" * (precision >= 0)
-    form = _bytes(f"%{fill}{width if width > 0 else ''}{digits}{letter}")
-    return _each(lambda number: form % number, x)
+    form = as_bytes(f"%{fill}{width if width > 0 else ''}{digits}{letter}")
+    return each_of(lambda number: form % number, x)
 
 
-@converts("StringToNumber", on_host=True)
+@converts("StringToNumber", on_host=lambda texts, out_type: Promise(out_type, texts.shape))
 def _parse_number(texts: Tensor, *, out_type: DType = FLOAT32) -> Tensor:
     def parse(text: bytes) -> Any:
         if b"_" in text:  # Python alone allows these.
             raise ValueError(f"{text!r} is not a number")
         return float(text) if out_type.kind == "f" else int(text)
 
-    return _each(parse, texts, dtype=out_type)
+    return each_of(parse, texts, dtype=out_type)
 
 
-@converts("StringNGrams", outputs="ngrams ngrams_splits", on_host=True)
+def _grams(words: Tensor, splits: Tensor, **_: Any) -> Any:
+    return Promise(STRING, [Found()]), Promise(splits.dtype, splits.shape)
+
+
+@converts("StringNGrams", outputs="ngrams ngrams_splits", on_host=_grams)
 def _ngrams(
     words: Tensor,
     splits: Tensor,
@@ -189,8 +213,10 @@ def _ngrams(
 ) -> tuple[Tensor, Tensor]:
     def of_width(row: list[bytes], width: int) -> list[bytes]:
         count = width - 1 if pad_width < 0 else min(pad_width, width - 1)
-        row = [_bytes(left_pad)] * count + row + [_bytes(right_pad)] * count
-        return [_bytes(separator).join(row[at : at + width]) for at in range(len(row) - width + 1)]
+        row = [as_bytes(left_pad)] * count + row + [as_bytes(right_pad)] * count
+        return [
+            as_bytes(separator).join(row[at : at + width]) for at in range(len(row) - width + 1)
+        ]
 
     def of_row(row: list[bytes]) -> list[bytes]:
         found = [gram for width in ngram_widths for gram in of_width(row, width)]
@@ -201,39 +227,3 @@ def _ngrams(
     rows = [of_row(list(words[a:b])) if len(words) else [] for a, b in itertools.pairwise(splits)]
     grams, gram_splits = flat_and_splits(rows, STRING)
     return grams, gram_splits.astype(splits.dtype)
-
-
-@converts("UnicodeDecode", outputs="row_splits char_values", on_host=True)
-def _code_points(
-    texts: Tensor,
-    *,
-    input_encoding: str,
-    errors: str = "replace",
-    replacement_char: int = 0xFFFD,
-    replace_control_characters: bool = False,
-    Tsplits: DType = INT64,
-) -> tuple[Tensor, Tensor]:
-    def characters(text: bytes) -> Iterator[int | None]:
-        """None stands for each run of bytes that is not a character."""
-        while True:
-            try:
-                yield from map(ord, text.decode(input_encoding))
-                return
-            except UnicodeDecodeError as error:
-                yield from map(ord, text[: error.start].decode(input_encoding))
-                yield None
-                text = text[error.end :]
-
-    def decode(text: bytes) -> list[int]:
-        points = []
-        for point in characters(text):
-            if point is not None and not (replace_control_characters and point < 0x20):
-                points.append(point)
-            elif errors == "strict":
-                raise ValueError(f"{text!r} is not valid {input_encoding}")
-            elif errors == "replace":
-                points.append(replacement_char)
-        return points
-
-    points, splits = flat_and_splits(list(map(decode, np.ravel(texts))), np.dtype(np.int32))
-    return splits.astype(Tsplits), points
