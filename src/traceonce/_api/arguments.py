@@ -45,7 +45,7 @@ def declared_by(trace: FunctionTrace) -> dict[str, Declaration]:
 
 def string_lists(values: Values, declared: Declared) -> dict[str, list[Any]]:
     """Those among the arguments that nothing is declared for, by name."""
-    found = {}
+    found: dict[str, list[Any]] = {}
     for name in values.keys() - declared.keys():
         with contextlib.suppress(RecursionError, ValueError):  # `Flat` reports these.
             leaves, structure = nests.flatten(values[name], is_string_list)

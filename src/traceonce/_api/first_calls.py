@@ -70,7 +70,8 @@ def _reading(name: str, codes: Iterable[CodeType], record: Recording) -> _Readin
         guards = [x for x in tests if isinstance(x, ast.If) and _sets_up(x, function, written)]
         tested = {part for guard in guards for part in ast.walk(guard.test)}
         others = [each for each in _mentions(name, function) if each not in tested]
-        first = min((x.lineno for x in [*guards, *_mentions(name, function, ast.Store)]), default=0)
+        setters: list[ast.If | ast.expr] = [*guards, *_mentions(name, function, ast.Store)]
+        first = min((x.lineno for x in setters), default=0)
         reading.is_doubtful |= len(guards) < len(tests) or any(x.lineno < first for x in others)
         reading.is_guarded |= bool(guards)
         reading.others += [(function, each) for each in others]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.control import as_arrays, expect_callable
+from traceonce._api.remote_maps import map_on
 from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
 from traceonce._graph.types import as_dtype
@@ -52,17 +53,27 @@ def map_fn(
     dtype: Any = None,
     parallel_iterations: int | None = None,
     fn_output_signature: Any = None,
+    executor: Any = None,
+    progress_bar: bool | None = None,
 ) -> Any:
     """The same as `vectorized_map`, and as fast. `parallel_iterations` caps the threads.
 
     `fn_output_signature`, or its older name `dtype`, is never needed. It is a nest of dtypes or
     specs like the result of `fn`, which is cast to it as by assignment with `same_kind` casting.
+
+    `executor`, a Dask client or a `concurrent.futures` executor, gets the rows in chunks. Its
+    workers need traceonce, and none of the source of `fn`. Results and random draws are those of
+    one machine. By default a terminal or a notebook then gets a progress bar.
     """
     expect_callable(fn=fn)
     if parallel_iterations is not None and operator.index(parallel_iterations) < 1:
         raise ValueError(f"parallel_iterations must be at least 1, not {parallel_iterations}")
     signature = dtype if fn_output_signature is None else fn_output_signature
-    stacked = run_staged(_map_fn, fn, as_arrays(elems), parallel_iterations or 0)
+    elems, threads, stacked = as_arrays(elems), parallel_iterations or 0, NotImplemented
+    if executor is not None:
+        stacked = map_on(executor, fn, elems, threads, progress_bar)
+    if stacked is NotImplemented:
+        stacked = run_staged(_map_fn, fn, elems, threads)
     return stacked if signature is None else _as_declared(stacked, signature)
 
 

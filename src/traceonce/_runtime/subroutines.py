@@ -23,6 +23,8 @@ class Subroutine:
         self.graph = graph
         pairs = zip(bound, graph.parameters, strict=False)
         self._bound = [np.require(value, node.dtype, ["C", "A"]) for value, node in pairs]
+        self._kept: list[object] = []
+        """What the addresses point at. Threads that ask at once may each be given their own."""
 
     @functools.cached_property
     def address(self) -> np.int64:
@@ -31,20 +33,12 @@ class Subroutine:
 
         graph, bound = self.graph, self._bound
         if has_strings(graph):
-            self._strings = program, keeper = StringProgram(graph), Keeper()
-            graph, bound = (
-                program.graph,
-                list(
-                    map(
-                        np.asarray,
-                        program.arguments(
-                            keeper,
-                            zip(bound, (x.is_string for x in graph.parameters), strict=False),
-                        ),
-                    )
-                ),
-            )
-        record, self._kept = compile_callee(graph, bound)
+            program, keeper = StringProgram(graph), Keeper()
+            given = zip(bound, (node.is_string for node in graph.parameters), strict=False)
+            graph, bound = program.graph, [*map(np.asarray, program.arguments(keeper, given))]
+            self._kept += [program, keeper]
+        record, kept = compile_callee(graph, bound)
+        self._kept.append(kept)
         CALLEES[record] = self
         return np.int64(record)
 

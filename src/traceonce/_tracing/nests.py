@@ -83,7 +83,7 @@ def _unstack(item: Any, are_python: Any) -> list[Any]:
         rows = (unflatten(structure, row) for row in zip(*arrays, strict=True))
         return [_unstack(row, are_python[0]) for row in rows]
     if type(are_python) is bool:
-        return item.tolist() if are_python else list(item)  # type: ignore[no-any-return]
+        return item.tolist() if are_python else list(item)
     parts = map(_unstack, item, are_python)
     return [tuple.__new__(type(item), row) for row in zip(*parts, strict=True)]
 

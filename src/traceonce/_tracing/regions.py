@@ -90,8 +90,9 @@ class _Region:
             elif axis not in whole:
                 # One that was counted from the end must not wrap around a second time.
                 from_end = start - self._shape[axis]
-                is_negative = isinstance(from_end, int) and not isinstance(start, int)
-                positions[axis] = from_size(from_end if is_negative and from_end < 0 else start)
+                is_negative = isinstance(from_end, int) and from_end < 0
+                keeps_sign = is_negative and not isinstance(start, int)
+                positions[axis] = from_size(from_end if keeps_sign else start)
         order = [self._axes.index(axis) for axis in windows + whole if axis in self._axes]
         part = transpose(part, [*order, *(at for at in range(part.rank) if at not in order)])
         part = reshape(part, (*counts, *(self._shape[axis] for axis in whole)))

@@ -199,7 +199,8 @@ def write(tracer: Tracer, node: Node) -> None:
     expect_no_fixed_width(tracer)
     views, parents, each = views_between(tracer) or [], [], tracer
     while each._parent is not None:
-        parents.append(node_of(each := each._parent))
+        each = each._parent
+        parents.append(node_of(each))
     whole = write_through(views, parents[::-1], node)
     recording().write(tracer._storage, whole)
     if views:

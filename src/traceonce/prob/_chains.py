@@ -147,9 +147,8 @@ class Chains:
     starts: Array
     keys: Array
 
-    def apart(self) -> list[Chains]:
-        pairs = zip(self.starts, self.keys, strict=True)
-        return [replace(self, starts=start[None], keys=key[None]) for start, key in pairs]
+    def run_one(self, chain: int) -> Samples:
+        return replace(self, starts=self.starts[[chain]], keys=self.keys[[chain]]).run()
 
     def are_finite_at_start(self) -> Array:
         """For each chain, whether the density and its gradient are."""

@@ -101,4 +101,5 @@ def _geometric_mean(of_draws: Array, of_gradients: Array) -> tuple[Array, Array]
 
 
 def _assembled(values: Array, axes: Array) -> Array:
-    return (axes * values[:, None]) @ axes.mT
+    matrix: Array = (axes * values[:, None]) @ axes.mT
+    return matrix

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import numbers
-import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from traceonce._api.control import expect_callable
+from traceonce._api.executors import check_executor, progress, spread
 from traceonce._graph.types import Array
 from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import refusal
-from traceonce.prob._chains import METHODS, Chains, Samples, Settings, joined
+from traceonce.prob._chains import METHODS, Chains, Settings, joined
 from traceonce.prob._fit import DivergenceWarning, Fit
 from traceonce.prob._joint import JointDistribution
 from traceonce.prob._metric import KINDS
@@ -58,7 +57,7 @@ def sample_posterior(
     """
     settings = _settings(
         method, warmup, draws, max_tree_depth, num_leapfrog_steps, step_size, target_accept,
-        mass_matrix, adapt,
+        mass_matrix, adapt, executor,
     )  # fmt: skip
     keys, description = _keys(seed, chains), describe(model)
     if not isinstance(initial_state, Mapping | None):
@@ -105,7 +104,7 @@ def sample_chain(
     """
     settings = _settings(
         method, warmup, draws, max_tree_depth, num_leapfrog_steps, step_size, target_accept,
-        mass_matrix, adapt,
+        mass_matrix, adapt, executor,
     )  # fmt: skip
     expect_callable(target_log_prob_fn=target_log_prob_fn)
     keys = _keys(seed, chains)
@@ -125,7 +124,10 @@ def _settings(
     target_accept: Any,
     mass_matrix: Any,
     adapt: Any,
+    executor: Any,
 ) -> Settings:
+    if executor is not None:
+        check_executor(executor)
     if active_recording():
         raise refusal("a sampler cannot run inside a traced function. Call it from plain Python")
     for name, value, choices in (("method", method, METHODS), ("mass_matrix", mass_matrix, KINDS)):
@@ -183,7 +185,7 @@ def _started(
         if not len(stuck):
             return work
         if attempt < attempts:
-            starts[stuck] = [start(chain) for chain in stuck]
+            starts[stuck] = [start(chain) for chain in stuck.tolist()]
     tried = f"any of {attempts} random starts" if attempts > 1 else "the initial state"
     problem, position = f"there is no finite density at {tried}", starts[stuck[0]]
     try:
@@ -198,39 +200,17 @@ def _started(
 def _fit(
     target: Target, work: Chains, observed: dict[str, Any], progress_bar: Any, executor: Any
 ) -> Fit:
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(f"executor must be a Dask client or an Executor, not {executor!r}")
-    settings = work.settings
-    with _progress(len(work.keys) * (settings.warmup + settings.draws), progress_bar) as progress:
-        samples = work.run(progress) if executor is None else _spread(work, executor, progress)
+    settings, count = work.settings, len(work.keys)
+    length = settings.warmup + settings.draws
+    with progress(count * length, progress_bar, "Sampling", "draw") as advance:
+        if executor is None:
+            samples = work.run(advance)
+        else:
+            parts = spread(
+                executor, work.run_one, range(count), lambda _: advance and advance(length)
+            )
+            samples = joined(parts, axis=0)
     fit = Fit(target, samples, settings, observed)
     if fit.divergences:
         warnings.warn(divergence_note(fit.stats["diverging"], settings), DivergenceWarning, 3)
     return fit
-
-
-def _spread(work: Chains, executor: Any, progress: Callable[[int], object] | None) -> Samples:
-    futures, parts = [executor.submit(chain.run) for chain in work.apart()], []
-    try:
-        for future in futures:
-            parts.append(future.result())
-            if progress:
-                progress(work.settings.warmup + work.settings.draws)
-    finally:
-        for future in futures[len(parts) :]:
-            future.cancel()
-    samples: Samples = joined(parts, axis=0)
-    return samples
-
-
-@contextlib.contextmanager
-def _progress(total: int, is_wanted: bool | None) -> Iterator[Callable[[int], object] | None]:
-    if is_wanted is None:
-        is_wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    if not is_wanted:
-        yield None
-        return
-    from tqdm import tqdm
-
-    with tqdm(total=total, desc="Sampling", unit="draw") as bar:
-        yield bar.update

@@ -25,9 +25,9 @@ class Stride(NamedTuple):
     steps: Size | None
     """None if that can differ from one run to the next."""
 
-    def starts(self, counter: Node, count: Size) -> Node:
-        """The counter for each element of a map."""
-        positions = convert(Iota(count)(), COUNTER)
+    def starts(self, counter: Node, first: Size, count: Size) -> Node:
+        """The counter for `count` elements of a map, from the one at `first`."""
+        positions = convert(from_size(first) + Iota(count)(), COUNTER)
         if self.steps is None:
             return _scrambled(_scrambled(counter) + positions)
         return counter + positions * convert(from_size(self.steps), COUNTER)

@@ -65,6 +65,14 @@ def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[
     return sweep.finish(made)[1], reasons
 
 
+def map_part(function: Callable[[Any], Any], rows: Rows, threads: int, first: Size) -> Any:
+    """The same for the rows of a longer map from `first` on. They draw what they would in it."""
+    sweep = _Sweep(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
+    if why := sweep.needs_order():
+        raise refusal(f"this map must run in order, and so cannot use an executor: {why}")
+    return sweep.finish(sweep.at_once(threads, first)[0])[1]
+
+
 class Rows:
     """A nest of arrays with one leading size."""
 
@@ -228,13 +236,14 @@ class _Sweep:
     def in_order(self) -> list[Node]:
         return scan_of(self._body, self._initial, self._sliced, self._rows.length, self._reverse)
 
-    def at_once(self, threads: int) -> tuple[list[Node], list[str]]:
+    def at_once(self, threads: int, first: Size = 0) -> tuple[list[Node], list[str]]:
         """Checks need no order among themselves: each row's start from the same token."""
         initial, counters, length = self._initial, self._counters, self._rows.length
         if not initial:
             return vectorize(self._body, self._sliced, length, threads)
         (graph,), captured = close(self._body)
-        sliced = [*(counters[at].starts(initial[at], length) for at in counters), *self._sliced]
+        starts = (counters[at].starts(initial[at], first, length) for at in counters)
+        sliced = [*starts, *self._sliced]
 
         def element(rows: list[Node]) -> list[Node]:
             own = iter(rows)
@@ -247,7 +256,7 @@ class _Sweep:
         )
         stacked = iter(made)
         ends = [
-            counters[at].end(node, length)
+            counters[at].end(node, first + length)
             if at in counters
             else node & reduce(next(stacked), "multiply", [0])
             for at, node in enumerate(initial)
