@@ -171,7 +171,8 @@ ROWS = [
     Row("rel_entr", each(POSITIVE, POSITIVE), lambda x, y: x * mp.log(x / y), 1e-15),
     Row("gammainc", gamma_points, lower_gamma, 5e-13),
     Row("gammaincc", gamma_points, upper_gamma, 5e-13),
-    Row("gammaincinv", each(SHAPE, CENTRAL), inverse("gammaincinv", lower_gamma, gamma_density), 2e-13),
+    Row("gammaincinv", each(SHAPE, CENTRAL),
+        inverse("gammaincinv", lower_gamma, gamma_density), 2e-13),
     Row("gammainccinv", each(SHAPE, CENTRAL),
         inverse("gammainccinv", upper_gamma, lambda a, x: -gamma_density(a, x)), 2e-13),
     Row("betainc", beta_points, lower_beta, 1e-12),
@@ -179,12 +180,15 @@ ROWS = [
         lambda a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / mp.beta(a, b)), 2e-13),
     Row("stdtr", each(SHAPE, mixed(linear(-5, 5), decades(0, 6, -1))), student, 1e-12),
     Row("stdtrit", each(SHAPE, CENTRAL), inverse("stdtrit", student,
-        lambda df, t: (1 + t * t / df) ** (-(df + 1) / 2) / mp.sqrt(df) / mp.beta(df / 2, 0.5)), 2e-13),
+        lambda df, t: (1 + t * t / df) ** (-(df + 1) / 2) / mp.sqrt(df) / mp.beta(df / 2, 0.5)),
+        2e-13),
     *(Row(name, REAL, bessel(name, mp.besseli, -name.count("e")), 2e-15)
       for name in ("i0", "i1", "i0e", "i1e")),
-    *(Row(name, mixed(decades(-300, 2.8), linear(0, 4)), bessel(name, mp.besselk, name.count("e")), 3e-15)
+    *(Row(name, mixed(decades(-300, 2.8), linear(0, 4)),
+          bessel(name, mp.besselk, name.count("e")), 3e-15)
       for name in ("k0", "k1", "k0e", "k1e")),
-    *(Row(name, mixed(REAL, decades(0, 15)), bessel(name, mp.besselj), 2e-15, 1) for name in ("j0", "j1")),
+    *(Row(name, mixed(REAL, decades(0, 15)), bessel(name, mp.besselj), 2e-15, 1)
+      for name in ("j0", "j1")),
     *(Row(name, POSITIVE, bessel(name, mp.bessely), 2e-15, 1) for name in ("y0", "y1")),
 ]
 # fmt: on

@@ -118,9 +118,9 @@ def _array(
     wanted = None if dtype is None else supported_dtype(dtype)
     if wanted is not None and wanted.hasobject:
         return with_axes(new_array(as_objects(_cast_parts(object, wanted))), ndmin)
-    if is_array and not copy and (wanted is None or wanted == object.dtype):
-        if order in ("K", "A", None) or (order == "C" and _is_contiguous(object)):
-            return with_axes(object, ndmin) if ndmin > object.ndim else object
+    may_stay = is_array and not copy and (wanted is None or wanted == object.dtype)
+    if may_stay and (order in ("K", "A", None) or (order == "C" and _is_contiguous(object))):
+        return with_axes(object, ndmin) if ndmin > object.ndim else object
     if copy is False:
         raise error(ValueError, "Unable to avoid copy while creating an array as requested.")
     node = node_of(object) if wanted is None else _cast_parts(object, wanted)

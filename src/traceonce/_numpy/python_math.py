@@ -142,7 +142,10 @@ def _integer(number: Any) -> Any:
 
 @implements(math.gcd)
 def _gcd(*integers: Any) -> Any:
-    return functools.reduce(lambda x, y: call(np.gcd, (x, _integer(y)), {}), integers, 0).item()
+    divisor: Any = 0
+    for each in integers:
+        divisor = call(np.gcd, (divisor, _integer(each)), {})
+    return divisor.item()
 
 
 @implements(math.lcm)

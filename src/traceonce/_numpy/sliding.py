@@ -28,7 +28,7 @@ class Slide(NamedTuple):
     def reach(self, width: Any) -> Any:
         return (width - 1) * self.dilation + 1
 
-    def count(self, extent: Size, width: Size) -> Size:
+    def windows(self, extent: Size, width: Size) -> Size:
         if self.margins is None:
             return (extent + self.step - 1) // self.step
         count: Size = (extent + sum(self.margins) - self.reach(width)) // self.step + 1
@@ -37,7 +37,7 @@ class Slide(NamedTuple):
     def before(self, extent: Size, width: Size) -> Size:
         if self.margins is not None:
             return self.margins[0]
-        span = (self.count(extent, width) - 1) * self.step + self.reach(width)
+        span = (self.windows(extent, width) - 1) * self.step + self.reach(width)
         return sizes.maximum(span - extent, 0) // 2
 
 
@@ -71,7 +71,7 @@ def windows(images: Any, widths: Shape, slides: Sequence[Slide], fill: float) ->
 
 
 def _convolution(makes: str, extents: Shape, widths: Shape, slides: Sequence[Slide]) -> Convolution:
-    counts, before = (tuple(map(f, slides, extents, widths)) for f in (Slide.count, Slide.before))
+    counts, before = (tuple(map(f, slides, extents, widths)) for f in (Slide.windows, Slide.before))
     steps, dilations = tuple(each.step for each in slides), tuple(each.dilation for each in slides)
     return Convolution(makes, extents, widths, counts, before, steps, dilations)
 

@@ -16,7 +16,6 @@ from traceonce._ops.elementwise import add_tangents, align_batch, convert
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import move_axis, reshape
 
-
 _THIN = (4, 8, 1)
 """The rows, the inner size and the columns up to which a product is thin."""
 _TINY = 1 << 13
@@ -60,7 +59,7 @@ class MatMul(Bilinear):
         left, right = inputs
         if left.dtype == np.float16:
             return convert(self(convert(left, FLOAT32), convert(right, FLOAT32)), left.dtype)
-        if is_tiled(left.dtype, *left.shape[-2:], right.shape[-1]):
+        if is_tiled(left.dtype, left.shape[-2], left.shape[-1], right.shape[-1]):
             return None
         rows = reshape(left, (*left.shape, 1))
         columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))

@@ -104,7 +104,8 @@ class Convolution(Bilinear):
         labels = {"image": "n...gc", "kernel": "cgo", "output": "n...go"}
         for tap in np.ndindex(ints(self.widths)):
             starts = np.multiply(tap, self.dilations) - np.minimum(before, 0)
-            reached = map(slice, starts, starts + np.multiply(self.steps, self.counts), self.steps)
+            stops = starts + np.multiply(self.steps, ints(self.counts))
+            reached = map(slice, starts, stops, self.steps)
             parts = factors | {"image": padded[:, *reached], "kernel": factors["kernel"][tap]}
             formula = ",".join(labels[role] for role in self._given) + f"->{labels[self.makes]}"
             parts[self.makes] += np.einsum(formula, *map(parts.get, self._given), optimize=True)  # type: ignore[arg-type]

@@ -115,7 +115,7 @@ def _unpack(data: bytes, type: ArrayType) -> Array:
     count = math.prod(shape := ints(type.shape))
     if type.dtype.kind not in "bO":
         return np.frombuffer(data, type.dtype, count).reshape(shape)
-    flags = np.frombuffer(data, np.uint8, count).reshape(shape) != 0
+    flags: Array = np.frombuffer(data, np.uint8, count).reshape(shape) != 0
     if type.dtype.kind == "b":
         return flags
     lengths = np.frombuffer(data, INT64, count, count).reshape(shape)

@@ -260,7 +260,8 @@ class UpdateSlice(Window):
 
     def evaluate(self, *arrays: Any) -> Array:
         updated = np.array(arrays[0])
-        updated[*self.slices(np.shape(arrays[1])), ...] = arrays[1]
+        region: tuple[Any, ...] = (*self.slices(np.shape(arrays[1])), ...)
+        updated[region] = arrays[1]
         return updated
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:

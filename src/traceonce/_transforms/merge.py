@@ -42,7 +42,7 @@ def merge_control(graph: Graph) -> Graph:
             with current_trace().crediting(node.origin):
                 if type(node.op) in LOOPS_AND_BRANCHES:
                     members = [node, *others]
-                    calls = [
+                    calls: list[Call] = [
                         (ops[each].map_sizes(copy.size), [copy[value] for value in each.inputs])
                         for each in members
                     ]
@@ -124,7 +124,8 @@ def _has_repeats(op: Op, inputs: Nodes) -> bool:
 def _classes(keys: Iterable[Hashable]) -> tuple[list[int], list[int]]:
     """The number of each key's class of equal keys, and the position of each class's first key."""
     numbers: dict[Hashable, int] = {}
-    classes, firsts = [], []
+    classes: list[int] = []
+    firsts: list[int] = []
     for position, key in enumerate(keys):
         if key not in numbers:
             numbers[key] = len(firsts)

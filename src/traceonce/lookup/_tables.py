@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -72,11 +72,11 @@ class StaticHashTable:
 
     @property
     def key_dtype(self) -> DType:
-        return self._keys.dtype
+        return cast(np.dtype[Any], self._keys.dtype)
 
     @property
     def value_dtype(self) -> DType:
-        return self._values.dtype
+        return cast(np.dtype[Any], self._values.dtype)
 
     @property
     def default_value(self) -> Any:

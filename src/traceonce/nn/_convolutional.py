@@ -40,7 +40,7 @@ class _Spatial(Layer):
 def _slid(shape: InputShape, widths: Sequence[int], moves: Sequence[Slide]) -> InputShape:
     """The batch's size, and how many windows there are along each spatial axis."""
     axes = zip(moves, shape[1:-1], widths, strict=True)
-    return shape[0], *(size and slide.count(size, width) for slide, size, width in axes)
+    return shape[0], *(size and slide.windows(size, width) for slide, size, width in axes)
 
 
 class _Conv(_Spatial, Affine):

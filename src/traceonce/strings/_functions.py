@@ -89,11 +89,11 @@ def _byte_position(strings: Node, character: Node) -> Node:
 
 def decode_raw(
     input_bytes: Any,
-    dtype: DTypeLike = None,
+    dtype: DTypeLike | None = None,
     little_endian: bool = True,
     fixed_length: int | None = None,
     *,
-    out_type: DTypeLike = None,
+    out_type: DTypeLike | None = None,
 ) -> Any:
     """The bytes of each string as numbers, along a new last axis. `out_type` is also `dtype`.
 
