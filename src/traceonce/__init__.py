@@ -22,6 +22,7 @@ from traceonce._api.jacobians import hessian, jacobian
 from traceonce._api.maps import map_fn, vectorized_map, vmap
 from traceonce._api.observers import watch
 from traceonce._api.primitive import Primitive
+from traceonce._api.profiles import profile
 from traceonce._api.reverse import grad, value_and_grad, vjp
 from traceonce._api.specs import TensorSpec
 from traceonce._api.stats import stats
@@ -71,6 +72,7 @@ __all__ = [
     "map_fn",
     "numpy_function",
     "print",
+    "profile",
     "run_functions_eagerly",
     "save",
     "scan",

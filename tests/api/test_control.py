@@ -231,13 +231,11 @@ REFUSED = [
     (lambda x: to.scan(lambda s, v: (np.sum(s) + x, v), 1, x), r"carry has shape \(\).*\(4,\)"),
     (lambda x: to.scan(lambda s, v: ((s, s), v), (x,), x), "structure"),
     (lambda x: to.scan(lambda s, v: s + v, 0, x), r"must return \(carry, y\)"),
-    (lambda x: to.scan(lambda s, v: ("b", v), "a", x), "'a' before the loop and 'b'"),
     (lambda x: to.scan(lambda s, v: (x > v, s.sum()), x, x), "carry becomes bool"),
     (lambda x: to.while_loop(lambda a, b: a < 9, lambda a, b: a + b, (x[0], 1)), "2 values"),
     (lambda x: to.cond(x[0] > 0, lambda: (x,), lambda: (x[1:],)), r"result\[0\].*\(4,\).*\(3,\)"),
     (lambda x: to.cond(x[0] > 0, lambda: x, lambda: x > 0), "float64 in one branch and bool"),
     (lambda x: to.cond(x[0] > 0, lambda: x, lambda: None), "in one branch|structure"),
-    (lambda x: to.cond(x[0] > 0, lambda: "a", lambda: "b"), "'a' in one branch and 'b'"),
     (lambda x: to.cond(x[0] > 0, lambda: 300, lambda: x[0].astype(np.int8)), "cannot hold"),
 ]
 
@@ -247,6 +245,13 @@ def test_refuses_with_the_users_line(program, message):
     with pytest.raises(to.TraceError, match=message) as caught:
         to.function(program)(X)
     assert __file__ in str(caught.value)
+
+
+def test_branches_and_loops_choose_between_python_strings():
+    chosen = to.function(lambda x: to.cond(x[0] > 0, lambda: "a", lambda: "b"))
+    carried = to.function(lambda x: to.scan(lambda s, v: ("b", v), "a", x)[0])
+    assert (chosen(X), chosen(-X)) == ("a", "b")
+    assert carried(X) == "b"
 
 
 def test_a_stale_view_raises_only_in_the_runs_that_have_one():

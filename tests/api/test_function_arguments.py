@@ -231,7 +231,7 @@ def test_a_write_survives_a_conversion(is_nested):
         lambda: TensorSpec(3, np.float32),
         lambda: TensorSpec([-1], np.float32),
         lambda: TensorSpec([1.5], np.float32),
-        lambda: TensorSpec([1], object),
+        lambda: TensorSpec([1], "datetime64[s]"),
         lambda: to.function(lambda x: x, input_signature=VECTOR),
         lambda: to.function(lambda x: x, input_signature=[np.ones(1)]),
         lambda: to.function(lambda x: x, input_signature=[VECTOR, VECTOR]),

@@ -1,12 +1,11 @@
 """Chains in other threads and processes give the draws of a run without an executor."""
 
 import multiprocessing
-import os
-import signal
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from clusters import cluster_that_loses_a_worker
 
 from traceonce import prob
 
@@ -45,24 +44,5 @@ def test_spawned_processes():
 
 @pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker(tmp_path):
-    distributed = pytest.importorskip("distributed")
-
-    class DiesOnce(distributed.WorkerPlugin):
-        """The first worker to start a chain, in the whole cluster, is killed."""
-
-        def transition(self, key, start, finish, **_):
-            if finish == "executing" and key.startswith("run_part"):
-                try:
-                    (tmp_path / "died").mkdir()
-                except FileExistsError:
-                    return
-                os.kill(os.getpid(), signal.SIGKILL)
-
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
-        distributed.Client(cluster) as client,
-    ):
-        client.register_plugin(DiesOnce())
+    with cluster_that_loses_a_worker(tmp_path) as client:
         assert_as_usual(client)
-    assert (tmp_path / "died").exists()

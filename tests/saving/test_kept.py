@@ -7,6 +7,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import farmhash
 import numpy as np
 import pytest
 import scipy.linalg as sl
@@ -16,6 +17,8 @@ import traceonce as to
 from traceonce._graph.node import Op
 from traceonce._ops.host import PythonOp
 from traceonce._saving.container import MANIFEST, VERSION
+from traceonce._tensorflow import loading  # noqa: F401
+from traceonce._tensorflow.table import CONVERTERS
 
 KEPT = Path(__file__).with_name("kept")
 WEIGHTS = np.arange(6.0).reshape(3, 2) / 7
@@ -145,7 +148,26 @@ def special(x, y):
     return scipy.special.gammaln(x) + to.grad(lambda y: scipy.special.j1(y).sum())(y)
 
 
+WORDS = np.array([b"a b", b"pear", b"c d e f"], object)
+
+
+def words(x, y):
+    chosen = WORDS[(x > 0) * 1 + (y > 0)]
+    second = to.strings.decode_raw(to.strings.substr(chosen, 1, 1), np.uint8)[..., 0]
+    pieces = CONVERTERS["StringSplitV2"]([chosen[0], np.array(b" ", object)], {})[1]
+    counts = to.strings.length(chosen) + to.strings.to_hash_bucket_fast(chosen, 7) + second
+    return counts + (chosen < chosen[:, ::-1]) + to.strings.length(pieces).sum()
+
+
+def plain_words(x, y):
+    chosen = WORDS[(x > 0) * 1 + (y > 0)]
+    count = np.vectorize(lambda word: len(word) + farmhash.fingerprint64(word) % 7 + word[1])
+    letters = b"".join(chosen[0]).replace(b" ", b"")
+    return count(chosen) + (chosen < chosen[:, ::-1]) + len(letters)
+
+
 PROGRAMS = {
+    words: plain_words,
     special: lambda x, y: scipy.special.gammaln(x) + scipy.special.jvp(1, y),
     searching: searching,
     sliding: plain_sliding,

@@ -101,6 +101,12 @@ class Objects(tf.Module):
             self.words.size(),
         )
 
+    @tf.function(
+        input_signature=[tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)]
+    )
+    def look_up(self, words, ids):
+        return self.words[words], self.lines[ids], self.prices[ids], self.learnt.lookup(ids)
+
     @tf.function(input_signature=[tf.TensorSpec([], tf.int32, "by")])
     def advance(self, by=1):
         before = self.count.read_value()
@@ -155,7 +161,7 @@ def write(folder):
     module.__call__.get_concrete_function(tf.TensorSpec([None, 3]), scalar, negate=True)
     module.nested.get_concrete_function({"b": scalar, "a": [scalar]}, scalar, z=scalar, c=scalar)
     module.concrete = tf.function(lambda a, b: a - b).get_concrete_function(VECTOR, scalar)
-    signatures = {"advance": module.advance, "update": module.update}
+    signatures = {"advance": module.advance, "update": module.update, "look_up": module.look_up}
     tf.saved_model.save(module, folder, signatures)
     vocabulary.unlink()
     calls = [
@@ -163,6 +169,7 @@ def write(folder):
         ("advance", {"by": np.int32(0)}),
         ("update", {"x": np.float32([0.5, -1, 2])}),
         ("update", {"x": np.float32([3, 1, -2])}),
+        ("look_up", {"words": np.array([b"hat", b"dog"], object), "ids": np.int64([7, 3, 5, 4])}),
     ]
     return answers(folder, calls)
 

@@ -26,9 +26,11 @@ def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return _function_for(*codes_of(body, *args))(body, args, kwargs)
 
 
-def trace_staged(body: Callable[..., Any], /, *args: Any) -> tuple[FunctionTrace, list[Any]]:
+def trace_staged(
+    body: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> tuple[FunctionTrace, list[Any]]:
     """The trace that `run_staged` would run, and the arguments of its graph."""
-    return _function_for(*codes_of(body, *args))._traced_for(body, args, {})
+    return _function_for(*codes_of(body, *args))._traced_for(body, args, kwargs)
 
 
 def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:

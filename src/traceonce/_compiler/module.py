@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 from traceonce._compiler.ir import Function, Type
 from traceonce._compiler.target import Target
+
+if TYPE_CHECKING:
+    from traceonce._compiler.stopwatch import Stopwatch
 
 
 class Module:
     """Functions and data that are compiled together."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, stopwatch: Stopwatch | None = None) -> None:
+        self.target, self.stopwatch = target, stopwatch
         self._functions: dict[str, Function] = {}
         self._shared: dict[tuple[Type, str], str] = {}
         self._declarations: dict[str, str] = {}

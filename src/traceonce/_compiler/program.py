@@ -18,6 +18,7 @@ from traceonce._compiler.module import Module
 from traceonce._compiler.products import emit_product
 from traceonce._compiler.routines import emit_routine
 from traceonce._compiler.scopes import Buffer, Destination, Scope
+from traceonce._compiler.stopwatch import Stopwatch
 from traceonce._compiler.target import Target
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
@@ -25,9 +26,9 @@ from traceonce._graph.sizes import is_small
 from traceonce._ops import control
 
 
-def generate(manifest: Manifest, target: Target) -> Module:
+def generate(manifest: Manifest, target: Target, stopwatch: Stopwatch | None = None) -> Module:
     """The module that exports `abi.ENTRY` for a prepared graph."""
-    module, graph = Module(target), manifest.graph
+    module, graph = Module(target, stopwatch), manifest.graph
     code = module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
     frame = Frame(code, manifest, threaded=True)
     operands = [
@@ -37,8 +38,12 @@ def generate(manifest: Manifest, target: Target) -> Module:
         operands[position] = Buffer.of(frame.borrow(operands[position].address))
     count = len(graph.results) - len(manifest.homes)
     results = [Destination(functools.partial(_new_result, i)) for i in range(count)]
+    if stopwatch:
+        stopwatch.start(code)
     if written := emit_graph(frame, graph, operands, results):
         _bring_home(frame, [Buffer(each.address) for each in operands], written)
+    if stopwatch:
+        stopwatch.finish(code)
     frame.finish()
     return module
 
@@ -90,7 +95,11 @@ def emit_graph(
     _offer_destinations(scope, graph, delivered)
     for step in steps:
         scope.begin(step.node)
-        _emit_step(scope, step)
+        if stopwatch := frame.code.module.stopwatch:
+            with stopwatch.timing(frame.code, step, is_alone=frame.threaded):
+                _emit_step(scope, step)
+        else:
+            _emit_step(scope, step)
         scope.end(step)
     scope.begin(end.node, last=True)
     for destination, node in delivered:

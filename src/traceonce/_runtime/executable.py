@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from traceonce._graph.types import Array
 from traceonce._runtime.strings import StringProgram
 from traceonce._transforms.split_strings import has_strings
 from traceonce._transforms.unify import assume_equal_sizes
+
+if TYPE_CHECKING:
+    from traceonce._runtime.programs import Loader
 
 
 class Executable:
@@ -26,26 +29,22 @@ class Executable:
     argument in place, and then gives a scalar for the result.
     """
 
-    def __init__(self, graph: Graph, written: Mapping[int, int] | None = None) -> None:
-        self.graph, self._written = (
-            graph,
-            {
-                result: argument
-                for result, argument in (written or {}).items()
-                if graph.results[result].rank
-            },
-        )
+    def __init__(
+        self, graph: Graph, written: Mapping[int, int] | None = None, load: Loader | None = None
+    ) -> None:
+        self.graph, self._load = graph, load
+        self._written = {at: to for at, to in (written or {}).items() if graph.results[at].rank}
         self.fast: Callable[..., Any] = self.__call__
         """The native entry. It returns NotImplemented for anything that needs `__call__`."""
 
     @functools.cached_property
     def _usual(self) -> Callable[..., Any]:
-        self.fast = _compile(assume_equal_sizes(self.graph), self._written)
+        self.fast = _compile(assume_equal_sizes(self.graph), self._written, self._load)
         return self.fast
 
     @functools.cached_property
     def _general(self) -> Callable[..., Any]:
-        return _compile(self.graph, self._written)
+        return _compile(self.graph, self._written, self._load)
 
     def __call__(self, *arguments: Any) -> tuple[Array, ...]:
         results: tuple[Array, ...] = self._usual(*arguments)
@@ -62,10 +61,10 @@ class Executable:
         return results
 
 
-def _compile(graph: Graph, written: Mapping[int, int]) -> Callable[..., Any]:
+def _compile(graph: Graph, written: Mapping[int, int], load: Loader | None) -> Callable[..., Any]:
     from traceonce._runtime.programs import compile_graph  # LLVM is slow to import.
 
     if not has_strings(graph):
-        return compile_graph(graph, written)
+        return compile_graph(graph, written, load)
     program = StringProgram(graph)
-    return functools.partial(program.run, compile_graph(program.graph, {}))
+    return functools.partial(program.run, compile_graph(program.graph, {}, load))

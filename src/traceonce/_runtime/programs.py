@@ -7,13 +7,14 @@ import functools
 import hashlib
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from traceonce._compiler import abi
 from traceonce._compiler.in_place import write_in_place
 from traceonce._compiler.manifest import Manifest, is_in_pool
+from traceonce._compiler.module import Module
 from traceonce._compiler.prepare import prepare
 from traceonce._compiler.target import host
 from traceonce._graph import sizes
@@ -21,6 +22,9 @@ from traceonce._graph.graph import Graph
 from traceonce._graph.types import Array
 from traceonce._runtime import cache, counters, entry, link
 from traceonce._runtime.native.invoke import Callee
+
+Loader: TypeAlias = Callable[[Manifest], link.Library]
+"""What gives a program's machine code. The usual one asks the caches first."""
 
 _MAX_LIBRARIES = 256
 _MOST_LINES_OPTIMIZED = 20_000
@@ -30,12 +34,14 @@ _callees: weakref.WeakKeyDictionary[Graph, Manifest] = weakref.WeakKeyDictionary
 """One graph is bound to many values in turn."""
 
 
-def compile_graph(graph: Graph, written: Mapping[int, int]) -> Callable[..., Any]:
+def compile_graph(
+    graph: Graph, written: Mapping[int, int], load: Loader | None = None
+) -> Callable[..., Any]:
     """See `entry.native_function` for what the result takes and gives."""
     manifest = Manifest(*write_in_place(prepare(graph), written))
     pool, results = _constant_pool(manifest), manifest.graph.results[len(manifest.homes) :]
     return entry.native_function(
-        _library(manifest),
+        (load or _library)(manifest),
         _parameters(graph),
         [entry.Result(node.dtype, node.rank) for node in results],
         pool.ctypes.data,
@@ -84,12 +90,15 @@ def _machine_code(manifest: Manifest, key: str) -> bytes:
         from traceonce._compiler.program import generate  # A warm start never needs this.
 
         module = generate(manifest, host())
-        text = str(module)
-        optimize = module.has_tight_loop and text.count("\n") < _MOST_LINES_OPTIMIZED
-        object_code = link.compile_object(text, host(), optimize=optimize)
-        payload = " ".join(module.imports()).encode() + b"\n" + object_code
+        payload = " ".join(module.imports()).encode() + b"\n" + assemble(module)
         cache.write(key, payload)
     return payload
+
+
+def assemble(module: Module) -> bytes:
+    text = str(module)
+    optimize = module.has_tight_loop and text.count("\n") < _MOST_LINES_OPTIMIZED
+    return link.compile_object(text, host(), optimize=optimize)
 
 
 def _constant_pool(manifest: Manifest) -> Array:

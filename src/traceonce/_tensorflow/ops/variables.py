@@ -71,9 +71,9 @@ def _scatter(ufunc: np.ufunc | None, key_of: Callable[[Tensor], Any]) -> Callabl
 
 for _name, _ufunc in {"": None, "Add": np.add, "Sub": np.subtract}.items():
     converts(f"Assign{_name} Assign{_name}VariableOp", has_effect=True)(_assignment(_ufunc))
-for _name, _ufunc in indexing.COMBINATIONS.items():
-    converts(f"ResourceScatter{_name}", has_effect=True)(_scatter(_ufunc, not_negative))
-    converts(f"ResourceScatterNd{_name}", has_effect=True)(_scatter(_ufunc, indexing.coordinates))
+for _name, _merge in indexing.COMBINATIONS.items():
+    converts(f"ResourceScatter{_name}", has_effect=True)(_scatter(_merge, not_negative))
+    converts(f"ResourceScatterNd{_name}", has_effect=True)(_scatter(_merge, indexing.coordinates))
 
 
 @converts("ResourceStridedSliceAssign", has_effect=True)
