@@ -24,7 +24,7 @@ class Row:
 
 
 class Stopwatch:
-    """Gives a row to each step that is worth a reading of the clock. Others count for their loop."""
+    """Gives a row to each step that is worth reading the clock for. Others count for their loop."""
 
     def __init__(self, clock: Callable[[Function], Value]) -> None:
         self.rows, self._open, self._clock = [Row("scalars")], [0], clock
