@@ -49,12 +49,12 @@ def _memory(run):
         Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
     except OSError:
         raise Unavailable("it needs Linux's /proc") from None
-    before = _peak_bytes()
+    before = peak_bytes()
     answer = run()
-    return answer, max(_peak_bytes() - before, 4096)  # Less than a page does not show.
+    return answer, max(peak_bytes() - before, 4096)  # Less than a page does not show.
 
 
-def _peak_bytes():
+def peak_bytes():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
