@@ -26,6 +26,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m compileall -q src  # As installing does for the peers.
 	.venv-bench/bin/python -m benchmarks $(ONLY) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(PUBLISH),--publish)
 
 fixtures: .venv-bench/installed

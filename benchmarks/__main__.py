@@ -101,6 +101,7 @@ def main():
         if OURS in figures:
             results[workload] = figures
             print(report.row(workload, results), flush=True)
+    print(report.mean_of_programs(results))
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}. The docs are unchanged.")
     if options.publish:

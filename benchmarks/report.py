@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import statistics
 from importlib.metadata import version
 from pathlib import Path
 
@@ -56,12 +57,23 @@ def row(workload, results):
     return f"| `{workload.name}` | {quantity(figures[OURS], unit)} | {peers} | {target} | {word} |"
 
 
+def mean_of_programs(results):
+    """A line with the geometric mean over the ordinary programs, if any ran."""
+    ran = [speedups(results[each]) for each in results if each.name.startswith("program_")]
+    if not ran:
+        return ""
+    mean = statistics.geometric_mean(each["Numba"] for each in ran)
+    return (
+        f"\nThe `program_*` rows are {ratio(mean)} Numba by geometric mean. The target is 1{TIMES}."
+    )
+
+
 def machine():
     details = Path("/proc/cpuinfo")
     model = details.exists() and re.search(r"model name\s*: (.*)", details.read_text())
     processor = model[1] if model else platform.machine()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    libraries = ("NumPy", "llvmlite", "JAX", "Numba", "folx")
+    libraries = ("NumPy", "llvmlite", "JAX", "Numba", "folx", "TensorFlow", "NumPyro", "stanli")
     versions = ", ".join(f"{name} {version(name.lower())}" for name in libraries)
     python = f"Python {platform.python_version()}"
     return f"Measured on {cores} cores of {processor}, {platform.system()}, {python}, {versions}."
@@ -99,6 +111,7 @@ def publish(results, docs):
         "![Speed against each peer](performance.svg)\n",
         HEADER,
         *(row(workload, results) for workload in results),
+        mean_of_programs(results),
         f"\n{machine()}\n",
         "| workload | work |\n| --- | --- |",
         *(f"| `{workload.name}` | {workload.summary} |" for workload in results),

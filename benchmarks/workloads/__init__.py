@@ -12,6 +12,7 @@ for family in (
     "pinn",
     "pairs",
     "matmul",
+    "programs",
     "decode",
     "joint",
     "nuts",
