@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow fuzz lint bench fixtures
+.PHONY: demo test test-slow fuzz lint docs bench fixtures
 
 demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
@@ -24,6 +24,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python tools/write_docs.py
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m compileall -q src  # As installing does for the peers.

@@ -31,6 +31,12 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     assert "np" in runpy.run_path(str(script), run_name="__main__")
 
 
+def test_the_generated_pages_are_current():
+    tool = runpy.run_path(ROOT / "tools" / "write_docs.py")
+    for name in tool["PAGES"]:
+        assert (ROOT / "docs" / name).read_text() == tool["current_page"](name), "run `make docs`"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)

@@ -137,3 +137,17 @@ def test_no_copy_of_the_argument_is_made():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 10
+
+
+@pytest.mark.parametrize("rows", [3, 1000])
+def test_a_wrong_reshape_fails_before_anything_is_written_to_the_smaller_result(rows):
+    def program(x, y):
+        joined = np.concatenate([x, x[::-1]]).T.reshape(len(y))
+        joined[1::2] = 0.5
+        return joined
+
+    specs = [to.TensorSpec((None, 5), np.float64), to.TensorSpec((None,), np.float64)]
+    function, x = to.function(program, input_signature=specs), np.ones((rows, 5))
+    with pytest.raises(ValueError, match="cannot reshape"):
+        function(x, np.ones(3))
+    np.testing.assert_array_equal(function(x, y := np.ones(10 * rows)), program(x, y))

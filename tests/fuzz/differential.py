@@ -40,6 +40,8 @@ def compare(case, mode):
             is_checkable = verdict.kind == "agreed" and isinstance(expected, DATA_ERRORS)
             if isinstance(expected, Exception) and not is_checkable:
                 continue
+            if isinstance(expected, list) and tuple in map(type, expected):
+                continue  # Shrinking can put a tuple where an array was.
             announce("running traceonce", 30)
             actual = _outcome(lambda *args: decorated()(*args), case.arguments(sizes))
             announce("running NumPy", 30)

@@ -3,6 +3,7 @@
 import ast
 
 import numpy as np
+import optree
 
 STEP = 1e-4
 _ROUNDING = """sin cos tanh arctan arcsinh exp sqrt log log1p hypot logaddexp abs square add
@@ -25,13 +26,14 @@ class Transforms:
 
     def while_loop(self, test, body, carries):
         while test(*carries):
-            carries = body(*carries)
+            carries = _shaped_like(carries, body(*carries))
         return carries
 
     def scan(self, fn, carry, rows, reverse=False):
         step, results = -1 if reverse else 1, []
         for row in rows[::step]:
-            carry, result = fn(carry, row)
+            following, result = fn(carry, row)
+            carry = _shaped_like(carry, following)
             results.append(np.array(result))
         return carry, _stack(results[::step], 0)
 
@@ -77,6 +79,13 @@ class Transforms:
             return self._slope(lambda x: self._slope(fn, x, unit), x, unit)
 
         return lambda x: _as_value(_stack([along(x, unit) for unit in _units(x)], 0).sum(axis=0))
+
+
+def _shaped_like(old, new):
+    """A loop's variables must keep their shapes."""
+    if optree.tree_map(np.shape, old) != optree.tree_map(np.shape, new):
+        raise Undefined
+    return new
 
 
 def _units(x):

@@ -1,8 +1,6 @@
-"""`to.supported()` is true, and so is the page made from it."""
+"""`to.supported()` is true."""
 
-import pathlib
 import pkgutil
-import runpy
 
 import numpy as np
 
@@ -19,8 +17,3 @@ def test_takes_names_and_functions():
 
 def test_every_name_exists():
     assert all(pkgutil.resolve_name(name) is not None for name in to.supported())
-
-
-def test_the_page_is_current():
-    tool = runpy.run_path(pathlib.Path(__file__).parents[2] / "tools" / "list_supported.py")
-    assert tool["PAGE"].read_text() == tool["current_page"](), "run tools/list_supported.py"

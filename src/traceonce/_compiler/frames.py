@@ -103,7 +103,8 @@ class Frame:
     def reserve(self, size: Value) -> Value:
         """A free slot, made to hold `size` bytes. Slots keep their memory until the return."""
         code = self.code
-        slot = self._free_slot(None if size.name.startswith("%") else int(size.name))
+        # A negative size has overflowed, and no memory will be found for it.
+        slot = self._free_slot(None if size.name.startswith(("%", "-")) else int(size.name))
         self.busy.add(slot)
         with code.when(size.cast(U64) > slot.at(I64, 1).load(U64)):
             self.check(abi.reserve(code, self.call, slot, size))
@@ -124,7 +125,7 @@ class Frame:
         code, free = self.code, [each for each in self.slots if each not in self.busy]
         if size is not None and (fitting := [s for s in free if self._lent.get(s, -1) >= size]):
             return min(fitting, key=self._lent.__getitem__)
-        lends = size is not None and 0 <= size < _STACK - sum(self._lent.values())
+        lends = size is not None and size < _STACK - sum(self._lent.values())
         if free and not lends:
             return free[0]
         self.slots.append(slot := code.zeroed_stack(I64, 2))

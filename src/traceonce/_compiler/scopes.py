@@ -199,14 +199,15 @@ class Scope:
 
     def allocate(self, node: Node, position: int = 0) -> Buffer:
         """Memory for a node, or for one member of its tuple: its destination, if that is ready."""
-        destination, result = self.destinations.get(
-            self._members.get((node, position), node), (None, node)
-        )
+        member = self._members.get((node, position), node)
+        destination, result = self.destinations.get(member, (None, node))
         if destination is not None and destination.address is None:
-            views = [result]
-            while views[-1] is not storage(result):
-                views.append(views[-1].inputs[0])
-            if all(map(self._check, reversed(views))):
+            # It has the result's size only if every view on the way there is valid.
+            way = [result]
+            while way[-1] is not member:
+                way.append(way[-1].inputs[0])
+            views = (each for each in reversed(way) if each is not storage(each))
+            if all(map(self._check, (storage(result), *views))):
                 return Buffer(destination.open(self, result), is_destination=True)
         return self.temporary(node.types[position])
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._conversion import arrays, lists
+from traceonce._conversion import arrays, generators, lists
 from traceonce._conversion.absent import OneOf, Partial
 from traceonce._conversion.choices import among
 from traceonce._conversion.resolving import as_array, as_it_is, as_plain, resolved
@@ -20,7 +20,7 @@ from traceonce._conversion.stacking import TAKE_LISTS
 from traceonce._conversion.syntax.codes import Converter
 from traceonce._errors import TraceError
 from traceonce._numpy import registry
-from traceonce._tracing.tracer import holds_tracer, refusal
+from traceonce._tracing.tracer import holds_tracer
 
 BUILTINS: dict[Any, Callable[..., Any]] = {}
 """Stand-ins for Python's own functions, which take any arguments."""
@@ -143,8 +143,6 @@ def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     if type(function) in (type, BuiltinMethodType) and function in _CALL_THEIR_FIRST and args:
         return function(args[0] and callee(args[0]), *resolved(args[1:], as_it_is), **kwargs)
-    if not args and not kwargs:
-        _check_repeatable(function)
     is_traced = holds_tracer([*args, *kwargs.values()])
     if is_traced and type(owner) is np.ndarray:
         return getattr(session().captured.keep(owner), function.__name__)(*args, **kwargs)
@@ -152,18 +150,9 @@ def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if implementation and (is_traced or (package == "numpy" and function in _CREATORS)):
         return _trace(function, implementation, args, kwargs)
     if is_traced and (package in ("numpy", "scipy") or not is_fixed(package)):
-        return _library(function, owner, package, *resolved((args, kwargs), as_array))
-    args, kwargs = resolved((args, kwargs), as_it_is)
-    return function(*args, **kwargs)
-
-
-def _check_repeatable(function: Any) -> None:
-    is_seeded_anew = getattr(function, "__name__", None) in ("default_rng", "RandomState", "Random")
-    if is_seeded_anew and any(each.choice is None for each in session().staged):
-        raise refusal(
-            "this makes a generator without a seed in a traced loop, so every round would draw the "
-            "same numbers. Use a to.random.Generator"
-        )
+        call = functools.partial(_library, function, owner, package)
+        return generators.call(call, owner, *resolved((args, kwargs), as_array))
+    return generators.call(function, owner, *resolved((args, kwargs), as_it_is))
 
 
 def implementation_of(function: Any) -> Callable[..., Any] | None:
@@ -188,7 +177,7 @@ def _trace(function: Any, implementation: Callable[..., Any], args: Any, kwargs:
     return arrays.call_on_constants(function, args, kwargs)
 
 
-def _library(function: Any, owner: Any, package: str, args: Any, kwargs: Any) -> Any:
+def _library(function: Any, owner: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
     """A function that has no traced form, though it may reach one."""
     if not isinstance(owner, np.ufunc) and arrays.are_constant((args, kwargs)):
         return arrays.call_on_constants(function, args, kwargs)

@@ -9,11 +9,14 @@ check is made to raise `TraceError`, so that only the runs that need the handler
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from traceonce._conversion import hazards, raising
 from traceonce._conversion.blocks import Block, Context, Statement
@@ -28,7 +31,7 @@ from traceonce._ops.elementwise import Require
 from traceonce._tracing import nests
 from traceonce._tracing.control.stage import in_order
 from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, wrap
+from traceonce._tracing.tracer import Kind, refusal, wrap
 
 _MOST_FORKS = 8
 """Each costs two more runs of the statement, and more code."""
@@ -195,6 +198,15 @@ def entered(manager: Any) -> Any:
     return _Manager(manager)
 
 
+def _refuse_traps(manager: np.errstate) -> None:
+    with np.errstate(all="ignore"), copy.copy(manager):
+        if {"raise", "call"} & set(np.geterr().values()):
+            raise refusal(
+                "compiled code does not trap floating-point errors. "
+                "Test the result with np.isfinite, or with to.check"
+            )
+
+
 class _Manager:
     def __init__(self, manager: Any) -> None:
         self._manager, self._watch = manager, contextlib.ExitStack()
@@ -203,6 +215,8 @@ class _Manager:
         manager = self._manager
         if type(manager) is contextlib.suppress:
             self._watch.enter_context(catching(lambda: vars(manager)["_exceptions"]))
+        if type(manager) is np.errstate:
+            _refuse_traps(manager)
         return type(manager).__enter__(manager)
 
     def __exit__(self, *failure: Any) -> bool:

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from traceonce._graph import sizes
 from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node
+from traceonce._graph.node import Node, not_for_strings
 from traceonce._graph.sizes import Shape, Size
 from traceonce._numpy.registry import attribute, implements, settable
 from traceonce._numpy.values import (
@@ -66,8 +66,14 @@ def _size(a: Any, axis: Any = None) -> Any:
     return python_int(sizes.product(shape[each] for each in axes_of(axis, len(shape))))
 
 
+@attribute("itemsize")
+def _item_size(a: Any) -> int:
+    if a.dtype.hasobject:  # A traced string has no fixed width.
+        raise not_for_strings("itemsize")
+    return int(a.dtype.itemsize)
+
+
 attribute("dtype")(own_dtype)
-attribute("itemsize")(lambda self: self.dtype.itemsize)
 attribute("nbytes")(lambda self: self.size * self.itemsize)
 implements(np.iterable)(lambda y: not isinstance(y, Tracer) or node_of(y).rank > 0)
 attribute("device")(lambda self: "cpu")

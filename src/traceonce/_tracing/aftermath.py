@@ -146,7 +146,7 @@ class Surroundings:
             if place in found and not (is_blank or is_alias or (has_grown and is_same)):
                 found[place] = read
         if self.after.usage.seeds_from_entropy:
-            found[fixed(None, "a random generator without a seed")] = reads.UNREPEATABLE
+            found.update(reads.UNSEEDED)
         return found
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from traceonce._graph.types import Array
 from traceonce._tracing.holders import Holder
-from traceonce._tracing.places import Place, Step
+from traceonce._tracing.places import Place, Step, fixed
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, NoneType, EllipsisType})
 
@@ -38,6 +38,7 @@ Reads: TypeAlias = dict[Place, Read]
 
 ANYTHING = Read("")
 UNREPEATABLE = Read("False", shown="something that differs on every call")
+UNSEEDED = {fixed(None, "a random generator without a seed"): UNREPEATABLE}
 
 
 def is_atom(value: Any) -> bool:

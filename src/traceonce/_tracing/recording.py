@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from traceonce._errors import TraceError
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, Op, new_trace
+from traceonce._graph.node import Node, Op, Scope, new_trace
 from traceonce._graph.types import DType, is_inexact
 from traceonce._tracing.aliases import Aliases
 from traceonce._tracing.certainty import Certainty, Needs
@@ -57,6 +57,8 @@ class Recording:
         """Effects read and write this like any array, which keeps them in order."""
         self.onlookers: list[Callable[[], AbstractContextManager[None]]] = []
         """Each watches outer objects, and gives a context in which it accepts their changes."""
+        self.loop: Scope | None = None
+        """The body of the innermost loop or map that is being traced."""
         self.aliases = Aliases()
         self.state = State()
         self.conversion: Any = None

@@ -18,15 +18,13 @@ from traceonce._state.access import Access
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
 from traceonce._tracing.holders import Holder
-from traceonce._tracing.places import fixed
-from traceonce._tracing.reads import UNREPEATABLE
+from traceonce._tracing.reads import UNSEEDED
 from traceonce._tracing.recording import active_recording
 from traceonce._tracing.tracer import Tracer, holds_tracer, refusal
 from traceonce.random._stream import Stream, enciphered, result_shape, valid
 
 Sampler = Callable[..., Any]
 
-_UNSEEDED = {fixed(None, "a random generator without a seed"): UNREPEATABLE}
 _WORD = 2**64
 _MIXING = _WORD - 1
 """A position that no draw has, so that a key made of several words is no other's output."""
@@ -39,7 +37,7 @@ class Source(Module):
         self._start(key_for(seed))
         if seed is None and (record := active_recording()):
             # One that dies with the body has to be seeded anew for each call.
-            weakref.finalize(self, record.reads.update, _UNSEEDED).atexit = False
+            weakref.finalize(self, record.reads.update, UNSEEDED).atexit = False
 
     def _start(self, key: Any) -> None:
         self._key: Any
@@ -55,7 +53,7 @@ class Source(Module):
         self._key[...] = key_for(seed)
         self._counter[...] = 0
         if seed is None and (record := active_recording()):
-            record.reads.update(_UNSEEDED)
+            record.reads.update(UNSEEDED)
 
     def spawn(self, n_children: int) -> list[Self]:
         """New generators, independent of this one and of each other. It counts as one draw."""

@@ -77,7 +77,7 @@ class Carries:
 
     def run(self, step: Callable[[Any], Any]) -> bool:
         """Trace `step`, from variables to variables. Returns whether the trace fits every round."""
-        with staging() as self.stage:
+        with staging(repeats=True) as self.stage:
             self._taken = {at: parameter(form.type) for at, form in self._forms.items()}
             self._boxes = {at: form.wrap(self._taken[at]) for at, form in self._forms.items()}
             self._contents = {each: parameter(each.node.array_type) for each in self._storages}

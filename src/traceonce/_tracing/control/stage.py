@@ -78,13 +78,16 @@ class Stage:
 
 
 @contextmanager
-def staging() -> Iterator[Stage]:
+def staging(*, repeats: bool = False) -> Iterator[Stage]:
     """Trace a body in a scope of its own. Its writes to outer arrays are gathered, then undone."""
-    with current_trace().nested() as scope, recording().watching_writes(alone=True) as before:
-        stage = Stage(scope)
+    record = recording()
+    with current_trace().nested() as scope, record.watching_writes(alone=True) as before:
+        stage, outer = Stage(scope), record.loop
         try:
+            record.loop = scope if repeats else outer
             yield stage
         finally:
+            record.loop = outer
             for storage, node in before.items():
                 if storage.scope is not scope and storage.scope.is_visible:
                     if storage.node is not node:

@@ -1,0 +1,36 @@
+"""NumPy's and Python's random generators, which draw while tracing and not when the code runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from traceonce._conversion.opaque import is_generator
+from traceonce._conversion.session import session
+from traceonce._tracing.reads import UNSEEDED
+from traceonce._tracing.recording import recording
+from traceonce._tracing.tracer import refusal
+
+_SEEDED_BY_FIRST_ARGUMENT = frozenset(
+    {"default_rng", "RandomState", "Random", "SeedSequence"}
+    | {"MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
+)
+
+
+def call(function: Callable[..., Any], owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a library, unless that would draw once for all the rounds of a loop."""
+    record, homes, given = recording(), session().generators, [*args, *kwargs.values()]
+    name = getattr(function, "__name__", None)
+    is_unseeded = name in _SEEDED_BY_FIRST_ARGUMENT and all(each is None for each in given)
+    used = [homes[id(each)][1] for each in (owner, *given) if id(each) in homes]
+    if record.loop and (is_unseeded or any(home is not record.loop for home in used)):
+        raise refusal(
+            "every round of this traced loop or map would draw the same numbers. "
+            "Use a to.random.Generator, or draw them all before the loop"
+        )
+    if is_unseeded:
+        record.reads.update(UNSEEDED)
+    made = function(*args, **kwargs)
+    if is_generator(made):
+        homes.setdefault(id(made), (made, record.loop))
+    return made

@@ -1,0 +1,81 @@
+"""What cannot keep its meaning raises `TraceError`, with the user's line and a way out."""
+
+import heapq
+
+import numpy as np
+import pytest
+
+import traceonce as to
+
+X = np.array([3.0, -1, 2, 5])
+TABLE, LOG = np.zeros(4), []
+
+
+def recursion(x):
+    return x if x.sum() < 1 else recursion(x / 2)
+
+
+def one_generator_for_a_map(x):
+    rng = np.random.default_rng(0)
+    return to.map_fn(lambda value: value + rng.normal(), x)
+
+
+def unseeded_in_a_map(x):
+    return to.vectorized_map(lambda value: value + np.random.default_rng(None).normal(), x)
+
+
+def trapping(x):
+    with np.errstate(divide="raise"):
+        return 1 / x
+
+
+def writes_to_a_global(x):
+    TABLE[0] = x[0]
+
+
+def logs_under_a_condition(x):
+    if x[0] > 0:
+        LOG.append(x[0])
+
+
+def heap(x):
+    items = list(x)
+    heapq.heapify(items)
+    return items[0]
+
+
+REFUSED = {
+    recursion: "as a loop",
+    one_generator_for_a_map: "same numbers",
+    unseeded_in_a_map: "same numbers",
+    trapping: "np.isfinite",
+    writes_to_a_global: "argument",
+    logs_under_a_condition: "outlives",
+    heap: "np.where",
+    lambda x: f"{x[0]:.1f}": "format it outside",
+    lambda x: {int(value) for value in x}: "key",
+    lambda x: np.array(["a", "bc"])[(x > 0) * 1].itemsize: "strings",
+}
+
+
+@pytest.mark.parametrize("program", REFUSED, ids=lambda program: program.__name__)
+def test_refused(program):
+    with pytest.raises(to.TraceError, match=REFUSED[program]) as caught:
+        to.function(program)(X)
+    assert __file__ in str(caught.value)
+    assert not TABLE.any()
+    assert not LOG
+
+
+@pytest.mark.parametrize(
+    "make", [np.random.default_rng, lambda seed: np.random.Generator(np.random.PCG64(seed))]
+)
+def test_a_seed_of_none_draws_anew_in_each_call(make):
+    noisy = to.function(lambda x, seed=None: x + make(seed).normal(size=4), jit_compile=False)
+    assert (noisy(X) != noisy(X)).all()
+    np.testing.assert_array_equal(noisy(X, 3), X + make(3).normal(size=4))
+
+
+def test_a_generator_that_a_round_makes_for_itself():
+    shifted = to.map_fn(lambda value: value + np.random.default_rng(1).normal(), X)
+    np.testing.assert_array_equal(shifted, X + np.random.default_rng(1).normal())
