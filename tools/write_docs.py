@@ -1,6 +1,8 @@
 """Writes the parts of the docs that come from the code: `make docs`."""
 
 import collections
+import dataclasses
+import enum
 import importlib
 import inspect
 import pathlib
@@ -14,6 +16,7 @@ from traceonce._tensorflow import loading, support, table  # noqa: F401
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 MARK = "<!-- `make docs` writes everything below this line. -->\n"
 PACKAGES = ("", ".nn", ".nn.initializers", ".prob", ".random", ".data", ".strings", ".lookup")
+RETURNED = (Function, ConcreteFunction, Profile, KernelProfile)
 
 
 def lists(groups):
@@ -53,7 +56,9 @@ def parameters(function):
 
     def plain(parameter):
         default = parameter.default
-        if default is not parameter.empty and (callable(default) or " at 0x" in repr(default)):
+        if isinstance(default, enum.Enum):
+            default = default.value
+        elif default is not parameter.empty and (callable(default) or " at 0x" in repr(default)):
             default = _Spelled(getattr(default, "__name__", "..."))
         return parameter.replace(annotation=parameter.empty, default=default)
 
@@ -67,9 +72,13 @@ def own_text(value):
 
 def members(kind, described):
     """The public methods and properties, but for those of a base that is described elsewhere."""
-    seen = set()
+    seen = {name for base in described.intersection(kind.__mro__[1:]) for name in dir(base)}
+    if dataclasses.is_dataclass(kind):
+        yield from (
+            f"- `{field.name}`" for field in dataclasses.fields(kind) if field.name[0] != "_"
+        )
     for base in kind.__mro__:
-        if base in described - {kind} or not base.__module__.startswith("traceonce"):
+        if not base.__module__.startswith("traceonce"):
             continue
         for name, member in vars(base).items():
             member = getattr(member, "__func__", member)
@@ -83,7 +92,7 @@ def members(kind, described):
 def entry(name, value, described):
     if inspect.isclass(value):
         bases = [base.__name__ for base in value.__bases__ if base in described]
-        has_arguments = inspect.isfunction(value.__init__)
+        has_arguments = inspect.isfunction(value.__init__) and value not in RETURNED
         yield f"### `{name}{parameters(value.__init__) if has_arguments else ''}`"
         yield own_text(value) + "".join(f" It is a `{base}`." for base in bases)
         yield "\n".join(members(value, described))
@@ -100,8 +109,7 @@ def reference():
         module = importlib.import_module(f"traceonce{package}")
         named = {name: getattr(module, name) for name in module.__all__}
         sections[f"to{package}"] = {n: x for n, x in named.items() if not inspect.ismodule(x)}
-    returned = (Function, ConcreteFunction, Profile, KernelProfile)
-    sections["What functions return"] = {kind.__name__: kind for kind in returned}
+    sections["What functions return"] = {kind.__name__: kind for kind in RETURNED}
     described = {x for named in sections.values() for x in named.values() if inspect.isclass(x)}
     for title, named in sections.items():
         yield f"## {title}"

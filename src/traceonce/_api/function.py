@@ -194,7 +194,7 @@ class Function(Compiled):
         """How often each argument or place has caused a trace. None once that has been reported."""
 
     @classmethod
-    def internal(cls, fn: Callable[..., Any], options: Options) -> Function:
+    def _internal(cls, fn: Callable[..., Any], options: Options) -> Function:
         """One of our own, which gives no warning about retracing and never runs eagerly."""
         function = cls(fn, options)
         function._causes, function._is_debugged = None, False

@@ -76,7 +76,7 @@ class _Replay:
     def __init__(self, program: _Program) -> None:
         self._program = program
         self._interpreted, self._compiled = (
-            Function.internal(self._answer, Options(jit_compile=flag)) for flag in (False, True)
+            Function._internal(self._answer, Options(jit_compile=flag)) for flag in (False, True)
         )
         self._is_hot = any(isinstance(call.function, GraphCall) for call in program.calls)
 

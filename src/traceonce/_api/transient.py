@@ -66,6 +66,6 @@ def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
 
 @functools.lru_cache(maxsize=_MAX_FUNCTIONS)
 def _function_for(*codes: object) -> Function:
-    function = Function.internal(_apply, Options())
+    function = Function._internal(_apply, Options())
     function._tracing.lifts_closures = True
     return function

@@ -221,7 +221,7 @@ class Converted(Restored):
             )
         with self._lock:
             if (overload, ranks) not in self._functions:
-                function = Function.internal(
+                function = Function._internal(
                     _Conversion(self._name, self._signature, overload), Options(())
                 )
                 function._declared = overload.declared(ranks)

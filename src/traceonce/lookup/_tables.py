@@ -61,7 +61,7 @@ class StaticHashTable:
         if not all(type(each) is np.ndarray for each in arrays):
             raise ValueError("a table has keys, values and a default")
         self._index = Index(*arrays)
-        self._find = Function.internal(self._index.find, Options())
+        self._find = Function._internal(self._index.find, Options())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)

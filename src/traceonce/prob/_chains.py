@@ -121,7 +121,7 @@ def _compiled(method: str) -> Function:
     kinds = (np.int64, np.int64, float, bool, float)
     plan = _Plan(*(TensorSpec((), kind) for kind in kinds))
     signature = (state, each(np.uint64, "length"), plan)
-    return Function.internal(functools.partial(_stretch, method), Options(signature))
+    return Function._internal(functools.partial(_stretch, method), Options(signature))
 
 
 class Samples(NamedTuple):

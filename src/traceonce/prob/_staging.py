@@ -37,7 +37,7 @@ def staged(body: Callable[..., Any], owner: Any, /, *args: Any, jit_compile: boo
 
 @functools.lru_cache(maxsize=_MAX_FUNCTIONS)
 def compiled(body: Callable[..., Any], family: Hashable, jit_compile: bool) -> Function:
-    function = Function.internal(body, Options(jit_compile=jit_compile))
+    function = Function._internal(body, Options(jit_compile=jit_compile))
     function._tracing.lifts_closures = True
     return function
 
