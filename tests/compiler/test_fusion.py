@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracle import agree_on
 
 import traceonce as to
 from traceonce._compiler.costs import typical_count
@@ -60,3 +61,15 @@ def test_a_stretched_axis_that_may_be_empty_is_read_inside_its_loop():
     shifted = to.function(lambda a, b: a[:1].sum(-1) + b, input_signature=specs)
     assert shifted(np.ones((0, 10**9)), np.ones(0)).shape == (0,)
     assert shifted(np.ones((2, 3)), np.ones(2)).tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("open_sizes", [False, True])
+def test_a_short_sum_of_long_sums_goes_by_blocks(open_sizes):
+    def form(matrix, vector):
+        return vector @ (matrix @ vector), np.tanh(matrix.sum(1)).max()
+
+    rng = np.random.default_rng(0)
+    calls = [(rng.normal(size=(n, n)), rng.normal(size=n)) for n in (300, 17, 1)]
+    agree_on(form, calls, open_sizes=open_sizes)
+    graph = to.function(form).get_concrete_function(*calls[0]).graph
+    assert [node.op.name for node in prepare(graph).nodes].count("block_reduce") == 2

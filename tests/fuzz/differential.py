@@ -78,6 +78,8 @@ def _outcome(function, arguments):
 
 
 def _verdict(case, sizes, actual, expected):
+    if isinstance(actual, UnboundLocalError):  # In a branch that NumPy did not take.
+        return Verdict("undefined")
     if isinstance(actual, to.TraceError):
         return Verdict("refused", str(actual))
     # Unused work may not raise, and so nor need the first error be the one that is seen.

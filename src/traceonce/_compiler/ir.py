@@ -51,7 +51,7 @@ class Type(NamedTuple):
 
 
 BOOL = Type("uint", 1)
-I8, I16, I32, I64 = (Type("int", bits) for bits in (8, 16, 32, 64))
+I8, I32, I64 = (Type("int", bits) for bits in (8, 32, 64))
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
 F32, F64 = Type("float", 32), Type("float", 64)
 PTR = Type("ptr", 64)

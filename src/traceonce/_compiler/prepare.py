@@ -19,11 +19,13 @@ from traceonce._graph.types import FLOAT32, ArrayType
 from traceonce._ops.control import Map
 from traceonce._ops.elementwise import Pointwise, add, common_shape, convert, multiply, subtract
 from traceonce._ops.reductions import Reduce, reduce
-from traceonce._ops.shaping import ints
+from traceonce._ops.shaping import Conform, Reshape, ints, with_item
 from traceonce._transforms.lower import lower
 from traceonce._transforms.rewriting import map_subgraphs
 
 _MAX_BLOCKS = 64
+_LANES = 16
+"""Blocks of costly elements are short, so they are made of whole vectors."""
 _FEW_RESULTS = 256
 """With more results than this, a reduction has enough of them to share among threads."""
 
@@ -71,6 +73,7 @@ def prepare(graph: Graph) -> Graph:
 def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
     uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
     uses.update(graph.results)
+    weights = _weights(graph)
 
     def results(parameters: list[Node]) -> list[Node]:
         copy = Copy(zip(graph.parameters, parameters, strict=True))
@@ -78,7 +81,8 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
             current_trace().origin = node.origin
             op, inputs = copy.op(node), [copy[each] for each in node.inputs]
             if isinstance(op, Reduce):
-                copy[node] = _reduction(op, inputs[0], threaded=threaded)
+                weight = copy.size(weights[node.inputs[0]]) if node.inputs[0] in weights else 1
+                copy[node] = _reduction(op, inputs[0], weight, threaded=threaded)
             elif (side := _fusable_product(node, uses)) is not None:
                 copy[node] = _multiply_add(op, inputs, side)
             else:
@@ -87,6 +91,22 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
         return [copy[node] for node in graph.results]
 
     return rebuild(graph, results)
+
+
+def _weights(graph: Graph) -> dict[Node, Size]:
+    """For what is made from a reduction, the terms behind each element, which may fuse with it."""
+    weights: dict[Node, Size] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Reduce) and node.rank:
+            (operand,) = node.inputs
+            terms = sizes.product(operand.shape[axis] for axis in node.op.axes)
+            weights[node] = terms * weights.get(operand, 1)
+        elif isinstance(node.op, Pointwise | Reshape | Conform):
+            count = sizes.product(node.shape)
+            found = [x for x in node.inputs if x in weights and sizes.product(x.shape) == count]
+            if found:
+                weights[node] = max((weights[x] for x in found), key=lambda x: typical_count([x]))
+    return weights
 
 
 def _fusable_product(node: Node, uses: collections.Counter[Node]) -> int | None:
@@ -106,17 +126,20 @@ def _multiply_add(op: Op, terms: Sequence[Node], side: int) -> Node:
     return MultiplyAdd()(-left, right, other) if side else MultiplyAdd()(left, right, -other)
 
 
-def _reduction(op: Reduce, operand: Node, *, threaded: bool) -> Node:
+def _reduction(op: Reduce, operand: Node, weight: Size, *, threaded: bool) -> Node:
     """A long reduction to few results goes by blocks, which the sizes alone determine."""
     if operand.dtype == np.float16:
-        return convert(_reduction(op, convert(operand, FLOAT32), threaded=threaded), operand.dtype)
+        wide = _reduction(op, convert(operand, FLOAT32), weight, threaded=threaded)
+        return convert(wide, operand.dtype)
     results = sizes.static_count(op.infer(operand).shape)
-    elements = sizes.static_count(operand.shape)
+    elements = sizes.static_count((*operand.shape, weight))
     is_short = elements is not None and elements < 2 * GRAIN
     if not threaded or not op.axes or results is None or results > _FEW_RESULTS or is_short:
         return op(operand)
     axis = max(op.axes, key=lambda axis: min(typical_count([operand.shape[axis]]), _MAX_BLOCKS))
-    row = sizes.maximum(sizes.product(operand.shape[:axis] + operand.shape[axis + 1 :]), 1)
+    row = sizes.maximum(sizes.product(with_item(operand.shape, axis, weight)), 1)
     even_share = (operand.shape[axis] + _MAX_BLOCKS - 1) // _MAX_BLOCKS
     block = sizes.maximum(even_share, (GRAIN + row - 1) // row, 1)
+    if weight != 1:
+        block = (block + _LANES - 1) // _LANES * _LANES
     return reduce(BlockReduce(op.combine, op.axes, axis, block)(operand), op.combine, [0])

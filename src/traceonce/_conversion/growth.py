@@ -1,8 +1,9 @@
 """Finds how much room a loop's lists need, since a loop keeps the shapes of its arrays.
 
 The loop first runs on trial with only the latest items kept, to count them. Where the count
-follows from the sizes, nothing uses that run, and it costs nothing. Where the loop needs older
-items, the room comes from its number of rounds, or else doubles until a run has had enough.
+follows from the sizes, nothing uses that run, and it costs nothing. Where the loop has few rounds
+or needs older items, the room comes from its number of rounds, or else doubles until a run has had
+enough.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from traceonce._errors import TraceError
 from traceonce._graph import sizes
 from traceonce._graph.graph import ancestors, subgraphs
 from traceonce._graph.node import Node, symbols_of
-from traceonce._graph.sizes import Size
+from traceonce._graph.sizes import Shape, Size
 from traceonce._numpy.composing import most
 from traceonce._numpy.values import extent, python_int, size_of
 from traceonce._ops.control import Control
@@ -33,6 +34,7 @@ from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Tracer, node_of, refusal
 
 _HUGE = 2**40
+_MODEST_ROOM = 2**17
 _FIRST_ROOM = 4096
 """In elements. Half the room is for a single round, which cannot be stopped midway."""
 
@@ -57,7 +59,8 @@ class Growth:
         work = [node for node in ancestors(symbols_of(ends)) if node.serial > began]
         is_counted = any(isinstance(node.op, Control) for node in work)
         needs_items = is_counted and any(room.needs_all for room in rooms)
-        if not needs_items and not any(room.pops for room in rooms):
+        is_bounded = is_counted and self._has_modest_bound(rooms)
+        if not is_bounded and not needs_items and not any(room.pops for room in rooms):
             if is_counted:
                 _keep_checks(token, began)
             spares = [extent(end - start) for start, end in zip(self._starts, ends, strict=True)]
@@ -69,6 +72,16 @@ class Growth:
             return self._finish([size_of(room.appends and count * room.appends) for room in rooms])
         spare = loop(True, self._try_room, self._first_room(), "the room")
         return self._finish([extent(size_of(spare))] * len(rooms))
+
+    def _has_modest_bound(self, rooms: list[Room]) -> bool:
+        """Whether room for every round costs less than running the loop twice might."""
+        if type(self._count) is not int:
+            return False
+        item = max(sizes.static_count(shape) or math.inf for shape in self._item_shapes())
+        return item * max(room.appends for room in rooms) * self._count <= _MODEST_ROOM
+
+    def _item_shapes(self) -> list[Shape]:
+        return [column.form.shape for each in self._lists for column in each.shape.columns]
 
     def _finish(self, spares: list[Size], ends: list[Size] | None = None) -> Exit:
         signal = self._roll_with(spares, [Room() for _ in spares])
@@ -90,11 +103,7 @@ class Growth:
             if node_of(each).scope.is_visible
             for size in node_of(each).shape
         }
-        item = max(
-            sizes.static_count(c.form.shape) or _FIRST_ROOM
-            for x in self._lists
-            for c in x.shape.columns
-        )
+        item = max(sizes.static_count(shape) or _FIRST_ROOM for shape in self._item_shapes())
         if item >= _FIRST_ROOM // RECENT:
             return RECENT
         return _FIRST_ROOM // item + 4 * most(0, *map(python_int, lengths))

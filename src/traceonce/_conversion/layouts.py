@@ -203,7 +203,7 @@ class Nest(Whole):
     example: Any
     children: dict[Any, Layout] = field(default_factory=dict)
 
-    def _name(self, name: str, key: Any) -> str:
+    def name_of(self, name: str, key: Any) -> str:
         return (
             f"{name}[{key!r}]" if isinstance(self.example, tuple | list | dict) else f"{name}.{key}"
         )
@@ -215,7 +215,7 @@ class Nest(Whole):
                 return None
             return _listed(self.example or value, name).widen(value, name, older)
         wider = {
-            key: child.widen(parts[key], self._name(name, key), older)
+            key: child.widen(parts[key], self.name_of(name, key), older)
             for key, child in self.children.items()
         }
         is_same = all(wider[key] is child for key, child in self.children.items())
@@ -224,13 +224,13 @@ class Nest(Whole):
     def pack(self, value: Any, name: str, out: Packed) -> None:
         parts = dict.fromkeys(self.children, DEAD) if value is DEAD else _parts(value) or {}
         for key, child in self.children.items():
-            child.pack(parts[key], self._name(name, key), out)
+            child.pack(parts[key], self.name_of(name, key), out)
         if value is not DEAD and not isinstance(value, tuple):
             out.sources[id(self)] = member(value, contents)
 
     def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
         parts = [
-            child.unpack(leaves, self._name(name, key), copies)
+            child.unpack(leaves, self.name_of(name, key), copies)
             for key, child in self.children.items()
         ]
         copy = nests.assemble(type(self.example), self.children, parts)

@@ -16,7 +16,7 @@ from traceonce._conversion.absent import OneOf, Partial
 from traceonce._conversion.branches import any_holds, decide, select
 from traceonce._conversion.calls import BUILTINS, callee, users_own
 from traceonce._conversion.comparing import equal, is_, ordered
-from traceonce._conversion.comprehensions import consume, run
+from traceonce._conversion.comprehensions import collect, consume, run
 from traceonce._conversion.heap import Transparent
 from traceonce._conversion.loops import SHORT
 from traceonce._conversion.raising import raised
@@ -216,15 +216,23 @@ def _list(items: Any) -> Any:
 
 @_stands_for(sorted)
 def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
-    items = items if isinstance(items, Stacked | Tracer) else list(items)
-    if key is None and type(items) is list and holds_tracer(items) and all(map(is_data, items)):
-        items = lists.TracedList(lists.table_of(items, "a list"), "a list")
-    if key is not None or (vector := numbers_in(items)) is None:
-        return sorted(items, key=key, reverse=reverse)
+    items = items if isinstance(items, Stacked | Tracer | TracedRange) else list(items)
+    keys = items if key is None else lists.current(collect(items, lambda emit, x: emit(key(x))))
+    if type(keys) is list and holds_tracer(keys) and all(map(is_data, keys)):
+        keys = lists.TracedList(lists.table_of(keys, "a list"), "a list")
+    if (vector := numbers_in(keys)) is None:
+        pairs = sorted(zip(keys, items, strict=True), key=operator.itemgetter(0), reverse=reverse)
+        return [item for _, item in pairs]
     message = "Python's order for NaN depends on where it lies. Use np.sort, which puts it last"
-    vector = checked(vector, vector == vector, TraceError, message)
-    result = np.sort(vector)[:: -1 if reverse else 1]
-    return lists.TracedList(columns.of_rows(node_of(result), _kind_of_items(items)), "a list")
+    vector, step = checked(vector, vector == vector, TraceError, message), -1 if reverse else 1
+    if key is None:
+        result = np.sort(vector)[::step]
+        return lists.TracedList(columns.of_rows(node_of(result), _kind_of_items(keys)), "a list")
+    # Equal keys keep their order, also in reverse.
+    order = np.argsort(vector[::step], kind="stable")[::step]
+    order = length_of(vector) - 1 - order if reverse else order
+    source = lists.TracedList(lists.table_of(collect(items, _each), "a list"), "a list")
+    return lists.current(collect(order, lambda emit, position: emit(source[position])))
 
 
 def _sort(items: Any, **options: Any) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
-from traceonce._conversion import exits, integers, layouts, lists
+from traceonce._conversion import exits, integers, layouts, lists, selections
 from traceonce._conversion.absent import DEAD, LOST
 from traceonce._conversion.blocks import Again, Context, Statement
 from traceonce._conversion.branches import all_hold, not_
@@ -27,7 +27,7 @@ from traceonce._tracing.aliases import Alias
 from traceonce._tracing.control import sweep
 from traceonce._tracing.control.loop import loop
 from traceonce._tracing.control.stage import in_order
-from traceonce._tracing.control.values import Value, is_traced_array, show_shape
+from traceonce._tracing.control.values import Form, Value, is_traced_array, show_shape
 from traceonce._tracing.recording import recording
 from traceonce._tracing.tracer import Storage, Tracer, node_of, refusal, storage_of
 
@@ -96,6 +96,7 @@ class Rolled(Statement):
         code = layouts.seeded(ENDED) if self.site.may_stop else Same(ENDED)
         self._layouts: dict[Slot, Layout] = {_POSITION: layouts.seeded(0), _CODE: code}
         self._layouts[_VALUE] = NOTHING
+        self._rooms: list[Size] = []
         for slot, name in self.variables.items():
             if name in live:
                 self._entry[slot] = slot.get() if name in head else DEAD
@@ -293,6 +294,8 @@ class Rolled(Statement):
             is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
             if is_changed and not self._may_promote:
                 raise TraceError(f"the first round changes the dtype of {name}")
+            if not self.is_guess:
+                self._carry_if_selected(name, before, after)
             message = (
                 f"{name} has shape {show_shape(before.shape)} before a round of the loop and "
                 f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
@@ -300,6 +303,15 @@ class Rolled(Statement):
             )
             for test in equal_shapes(before.shape, after.shape, message, can_guess=self.is_guess):
                 in_order(Require(TraceError, message), test)
+
+    def _carry_if_selected(self, name: str, before: Form, after: Form) -> None:
+        if (room := selections.room_for(before, after, self._scope, self._rooms)) is None:
+            return
+        for slot, layout in self._layouts.items():
+            if (wider := selections.selecting(layout, slot.label, name, room)) is not layout:
+                self._layouts[slot] = wider
+                self._rooms.append(room.shape[0])
+                raise _Wider
 
     def _check_integers(self, writes: Iterable[Storage]) -> None:
         count = self._exact_count

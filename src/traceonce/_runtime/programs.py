@@ -27,7 +27,7 @@ Loader: TypeAlias = Callable[[Manifest], link.Library]
 """What gives a program's machine code. The usual one asks the caches first."""
 
 _MAX_LIBRARIES = 256
-_MOST_LINES_OPTIMIZED = 20_000
+_MOST_LINES_OPTIMIZED = 6_000
 """LLVM's passes pay off in loops over scalars, but their time grows faster than a program does."""
 _libraries: collections.OrderedDict[str, link.Library] = collections.OrderedDict()
 _callees: weakref.WeakKeyDictionary[Graph, Manifest] = weakref.WeakKeyDictionary()
