@@ -57,7 +57,7 @@ SQUARE = {
     ],
     "scipy cholesky": lambda a, b: (
         sl.cholesky(dominant(a)),
-        sl.cho_factor(dominant(a), lower=True)[0],
+        np.tril(sl.cho_factor(dominant(a), lower=True)[0]),  # The rest is unspecified.
         sl.cho_solve((dominant(a), False), b),
         sl.cho_solve((dominant(a), True), first_column(b)),
     ),

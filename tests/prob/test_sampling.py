@@ -151,7 +151,7 @@ def test_to_arviz(fit):
     np.testing.assert_allclose(data.log_likelihood["y"], pointwise)
     prior = stats.norm.logpdf(fit.draws["weights"], 0, 3).sum(-1)
     np.testing.assert_allclose(data.sample_stats["lp"], prior + pointwise.sum(-1))
-    theirs = arviz.rhat(data), arviz.ess(data), arviz.ess(data, method="tail")
+    theirs = arviz.rhat(data), arviz.ess(data), arviz.ess(data, method="tail", prob=(0.05, 0.95))
     for ours, table in zip((fit.r_hat(), fit.ess_bulk(), fit.ess_tail()), theirs, strict=True):
         np.testing.assert_allclose(ours["fitted"], table["fitted"], rtol=1e-3)
 

@@ -12,7 +12,7 @@ from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
 from traceonce._numpy.composing import conformed, decided, with_axes
-from traceonce._numpy.registry import implements
+from traceonce._numpy.registry import implements, is_at_least
 from traceonce._numpy.values import (
     as_array,
     axes_of,
@@ -204,6 +204,8 @@ def _cross(
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     a, b = as_array(a), as_array(b)
     u, v = (_components(x, at, np.result_type(a, b)) for x, at in ((a, axisa), (b, axisb)))
+    if 2 in (len(u), len(v)) and is_at_least("numpy", 2, 5):
+        raise error(ValueError, "both input arrays must be 3-dimensional vectors")
     if len(u) == len(v) == 2:
         return as_array(u[0] * v[1] - u[1] * v[0])
     u, v = ([*each, np.zeros_like(each[0])] for each in (u, v))

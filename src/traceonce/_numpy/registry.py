@@ -184,3 +184,9 @@ def _member(self: Tracer, name: str) -> Any:
     if name not in MEMBERS:
         raise unsupported(f"{self.__class__.__name__}.{name}")
     return MEMBERS[name](self)
+
+
+def is_at_least(package: str, major: int, minor: int) -> bool:
+    """Where releases of NumPy or SciPy differ, the installed one is the specification."""
+    version = sys.modules[package].__version__
+    return tuple(map(int, version.split(".")[:2])) >= (major, minor)

@@ -9,7 +9,7 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._graph import sizes
-from traceonce._graph.leaves import results
+from traceonce._graph.leaves import from_size, results
 from traceonce._graph.node import Node
 from traceonce._graph.types import FLOAT32, FLOAT64, is_inexact
 from traceonce._numpy.linalg import checked
@@ -24,7 +24,7 @@ from traceonce._numpy.linalg.scipy_operands import (
     operands,
     square,
 )
-from traceonce._numpy.registry import implements, invoke, unsupported
+from traceonce._numpy.registry import implements, invoke, is_at_least, unsupported
 from traceonce._numpy.values import (
     as_array,
     error,
@@ -189,7 +189,11 @@ def _lstsq(
     x, residuals, rank, values = checked.least_squares(
         matrix, right, cutoff, may_truncate=cond is not None
     )
-    residuals = residuals_if_unique(residuals, rank, matrix)
+    # SciPy 1.18 gives arrays of the solution's dtype, and NaN in place of no residuals.
+    is_batched, full = is_at_least("scipy", 1, 18), from_size(matrix.shape[1])
+    if is_batched:
+        residuals = ew.convert(ew.where(rank < full, np.nan, residuals), x.dtype)
+    residuals = residuals_if_unique(residuals, full if is_batched else rank, matrix)
     if right.rank == 1 and residuals.shape != (0,):
         message = (
             "the residual of this least-squares problem is an empty array, where a number was "
@@ -197,6 +201,8 @@ def _lstsq(
         )
         total = reduce(residuals, "add", [0])
         residuals = require(total, same_size(residuals.shape[0], 1), TraceError, message)
+    if is_batched:
+        return in_columns(x), wrap(residuals, Kind.ARRAY), result(rank), result(values)
     return in_columns(x), result(residuals), wrap(rank, Kind.PYTHON), result(values)
 
 
