@@ -73,6 +73,17 @@ def test_text_ops_on_constants(model, case):
     assert_matches(list(map(tensor_of, outputs)), CASES[case]["outputs"])
 
 
+@pytest.mark.parametrize("case", HAS_TEXT)
+def test_text_ops_on_strings_of_a_fixed_width(model, case):
+    def fixed(array):
+        is_safe = array.dtype == object and not any(x.endswith(b"\0") for x in array.flat)
+        return array.astype(bytes) if is_safe else array
+
+    row = CASES[case]
+    function = to.function(lambda *xs: getattr(model, row["function"])(*xs), jit_compile=False)
+    assert_matches(function(*map(fixed, row["inputs"])), row["outputs"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("case", NUMERIC)
 def test_folded_on_constants(model, case):

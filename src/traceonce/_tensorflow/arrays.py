@@ -62,6 +62,11 @@ def zeros(shape: Sequence[Any], dtype: Any) -> Any:
     return traced(filled(shape, blank(dtype), dtype))
 
 
+def copied(tensor: Any) -> Any:
+    """A copy to write into. Unlike `copy`, it tells a trace that strings have no fixed width."""
+    return tensor.astype(tensor.dtype)
+
+
 def counting(count: Any) -> Any:
     return composing.counting(count) if is_traced(count) else np.arange(count)
 

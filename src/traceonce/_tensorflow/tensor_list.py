@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import LoadError
-from traceonce._tensorflow.arrays import as_size, checked, conformed, most, not_negative, zeros
+from traceonce._tensorflow.arrays import (
+    as_size,
+    checked,
+    conformed,
+    copied,
+    most,
+    not_negative,
+    zeros,
+)
 from traceonce._tensorflow.tensors import DType
 
 
@@ -77,6 +85,6 @@ class TensorList:
             target = self.resized(np.maximum(self.length, np.max(indices, initial=-1) + 1))
         if self.is_counted:
             return target
-        rows, what = target._all_rows().copy(), "an item of a tensor list"
+        rows, what = copied(target._all_rows()), "an item of a tensor list"
         rows[not_negative(indices)] = conformed(items, (*np.shape(indices), *self.type.shape), what)
         return replace(target, rows=rows)

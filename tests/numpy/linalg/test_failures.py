@@ -8,6 +8,7 @@ from numpy import linalg as la
 from oracle import agree_on
 
 import traceonce as to
+from traceonce._numpy.registry import is_at_least
 
 SINGULAR, WIDE, VECTOR = np.ones((5, 5)), random(2, 3), random(5)
 WITH_NAN = np.where(np.eye(5), np.nan, 1)
@@ -97,7 +98,11 @@ def test_an_infinite_matrix_never_reaches_an_iteration(jit_compile):
         (lambda a: sl.qr(a, pivoting=True), "pivoting"),
         (lambda a: sl.lu_factor(a[1:]), "square"),
         (lambda a: sl.eigh(a, subset_by_value=(0, 1)), "subset_by_value"),
-        (lambda a: sl.lstsq(a[:, :2], a[0])[1], "residual"),
+        pytest.param(
+            lambda a: sl.lstsq(a[:, :2], a[0])[1],
+            "residual",
+            marks=pytest.mark.skipif(is_at_least("scipy", 1, 18), reason="SciPy gives NaN"),
+        ),
     ],
 )
 def test_refusals(fn, message):

@@ -66,7 +66,8 @@ def square_routines(a, p, b):
 
 def rectangular_routines(a, b):
     options = {"check_finite": False}
-    return sl.qr(a, **options), sl.svd(a, **options), sl.lstsq(a, b, **options)[::2]
+    solution, _, rank, _ = sl.lstsq(a, b, **options)
+    return sl.qr(a, **options), sl.svd(a, **options), solution, np.int64(rank)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])

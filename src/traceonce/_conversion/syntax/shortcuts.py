@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from traceonce._conversion.syntax import names
+from traceonce._conversion.syntax import names, returns
 from traceonce._conversion.syntax.building import Builder, assign, at, load
 
 
@@ -12,7 +12,7 @@ def simplify(parent: ast.AST, builder: Builder) -> None:
     """In place. Inner functions are left for their own turn."""
     for field in ("body", "orelse", "finalbody"):
         if block := getattr(parent, field, []):
-            block[:] = [new for node in block for new in _as_ifs(node, builder)]
+            block[:] = [new for node in block for new in _plainer(node, builder)]
             _nest_the_rest(block)
     for child in ast.iter_child_nodes(parent):
         if not isinstance(child, (ast.expr, *names.FUNCTIONS, ast.ClassDef)):
@@ -29,15 +29,17 @@ def _nest_the_rest(block: list[ast.stmt]) -> None:
                 del block[position + 1 :]
 
 
-def _as_ifs(node: ast.stmt, builder: Builder) -> list[ast.stmt]:
-    """`test and act()` has no use for its value, which might differ in kind by the branch."""
+def _plainer(node: ast.stmt, builder: Builder) -> list[ast.stmt]:
     match node:
+        # These two have no use for their values, which might differ in kind by the branch.
         case ast.Expr(ast.IfExp(test, body, orelse)):
             return [at(node, ast.If(test, [ast.Expr(body)], [ast.Expr(orelse)]))]
         case ast.Expr(ast.BoolOp(op, [*first, last])):
             test = first[0] if len(first) == 1 else ast.BoolOp(op, first)
             test = test if isinstance(op, ast.And) else ast.UnaryOp(ast.Not(), test)
             return [at(node, ast.If(test, [ast.Expr(last)], []))]
+        case ast.For() | ast.While():
+            return returns.deferred(node, builder)
         case ast.Match():
             return _match_as_ifs(node, builder) or [node]
     return [node]

@@ -11,6 +11,7 @@ import numpy as np
 from traceonce._tensorflow.arrays import (
     as_size,
     checked,
+    copied,
     counting,
     is_traced,
     not_negative,
@@ -69,7 +70,7 @@ def update_slice(
     shrink_axis_mask: int = 0,
 ) -> Tensor:
     masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
-    x = x.copy()
+    x = copied(x)
     x[strided_key(begin, end, strides, *masks)] = value
     return x
 
@@ -120,7 +121,7 @@ def gather_places(x: Tensor, indices: Tensor) -> Tensor:
 
 def scattered(x: Tensor, key: Any, updates: Tensor, ufunc: np.ufunc | None) -> Tensor:
     """A copy in which the updates have replaced some places, or been combined with them."""
-    x = (traced(x) if is_traced([updates, key]) else x).copy()
+    x = copied(traced(x) if is_traced([updates, key]) else x)
     if ufunc is None:
         x[key] = updates
     elif ufunc is np.subtract:
