@@ -54,6 +54,8 @@ class Transforms:
         ahead, behind = (fn(x + (centre + side) * STEP * direction) for side in (1, -1))
         if np.shape(ahead) != np.shape(behind) or np.result_type(ahead) != np.float64:
             raise Undefined
+        if np.any(np.abs(ahead - behind) > 0.1 * (1 + np.abs(ahead))):
+            raise Undefined  # It changes too fast for the step.
         return (ahead - behind) / (2 * STEP)
 
     def jvp(self, fn, primals, tangents):

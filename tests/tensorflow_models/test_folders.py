@@ -148,3 +148,14 @@ def test_random_damage_to_a_graph_gives_only_load_errors(tmp_path, name):
         except to.LoadError:
             refused += 1
     assert refused
+
+
+def test_damage_that_only_a_call_meets_is_a_load_error(tmp_path):
+    path = copy_of("objects", tmp_path)
+    model = schema.parse("SavedModel", (path / "saved_model.pb").read_bytes(), "objects")
+    for function in model.meta_graphs[0].graph_def.library.function:
+        if "_squeezed_" in function.signature.name:
+            del function.signature.output_arg[:]
+    (path / "saved_model.pb").write_bytes(model.SerializeToString())
+    with pytest.raises(to.LoadError, match="squeezed cannot run: it is damaged"):
+        to.load(path).squeezed(np.ones((3, 1), np.float32))

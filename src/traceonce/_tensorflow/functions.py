@@ -23,6 +23,7 @@ from traceonce._api.traces import Static
 from traceonce._errors import Error, LoadError
 from traceonce._tensorflow import support
 from traceonce._tensorflow.arrays import blank, encoded, traced
+from traceonce._tensorflow.damage import blaming_the_model
 from traceonce._tensorflow.evaluation import Frame
 from traceonce._tensorflow.graphs import Body
 from traceonce._tensorflow.resources import Model
@@ -118,9 +119,10 @@ class _Conversion:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound, overload = self.__signature__.bind(*args, **kwargs), self._overload
         bound.apply_defaults()
-        inputs = [*map(encoded, overload.given(dict(bound.arguments))), *overload.captured]
-        results = Frame(overload.model, overload.body).run(inputs)
-        return with_tensors(overload.result, map(_returned, results))
+        with blaming_the_model(self.__qualname__):
+            inputs = [*map(encoded, overload.given(dict(bound.arguments))), *overload.captured]
+            results = Frame(overload.model, overload.body).run(inputs)
+            return with_tensors(overload.result, map(_returned, results))
 
 
 def _returned(value: Any) -> Any:
@@ -151,7 +153,8 @@ class Converted(Restored):
     def _overloads(self) -> list[Overload]:
         with self._lock:
             if self._known is None:
-                self._known = self._describe()
+                with blaming_the_model(self._name):
+                    self._known = self._describe()
             return self._known
 
     @property
