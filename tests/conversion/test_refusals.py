@@ -4,6 +4,7 @@ import heapq
 
 import numpy as np
 import pytest
+from oracle import agree_on
 
 import traceonce as to
 
@@ -79,3 +80,12 @@ def test_a_seed_of_none_draws_anew_in_each_call(make):
 def test_a_generator_that_a_round_makes_for_itself():
     shifted = to.map_fn(lambda value: value + np.random.default_rng(1).normal(), X)
     np.testing.assert_array_equal(shifted, X + np.random.default_rng(1).normal())
+
+
+def test_a_seeded_generator_resamples_a_traced_array():
+    def bootstrap(x):
+        rng = np.random.default_rng(1)
+        means = [rng.choice(x, len(x)).mean() for _ in range(20)]
+        return np.array(means), rng.permutation(np.outer(x, x)), rng.choice(x)
+
+    agree_on(bootstrap, [(X,), (X[:3],), (X * 2,)])

@@ -179,6 +179,8 @@ def _trace(function: Any, implementation: Callable[..., Any], args: Any, kwargs:
 
 def _library(function: Any, owner: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
     """A function that has no traced form, though it may reach one."""
+    if generators.picks_rows(function, owner, args, kwargs):
+        return args[0][function(len(args[0]), *args[1:], **kwargs)]
     if not isinstance(owner, np.ufunc) and arrays.are_constant((args, kwargs)):
         return arrays.call_on_constants(function, args, kwargs)
     if not is_fixed(package):

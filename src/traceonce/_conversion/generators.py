@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,21 @@ from traceonce._conversion.opaque import is_generator
 from traceonce._conversion.session import session
 from traceonce._tracing.reads import UNSEEDED
 from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import refusal
+from traceonce._tracing.tracer import Tracer, refusal
 
 _SEEDED_BY_FIRST_ARGUMENT = frozenset(
     {"default_rng", "RandomState", "Random", "SeedSequence"}
     | {"MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
 )
+
+
+def picks_rows(function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a draw is of a traced array's rows, so that drawing their positions does as well."""
+    is_pick = is_generator(owner) and function.__name__ in ("choice", "permutation")
+    if not is_pick or isinstance(owner, random.Random) or "axis" in kwargs:
+        return False
+    has_axis = len(args) > (4 if function.__name__ == "choice" else 1)
+    return not has_axis and bool(args) and type(args[0]) is Tracer and args[0].ndim > 0
 
 
 def call(function: Callable[..., Any], owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
