@@ -48,7 +48,7 @@ class Transforms:
     map_fn = vectorized_map
 
     def _slope(self, fn, x, direction):
-        if np.result_type(x) != np.float64:
+        if np.result_type(x) != np.float64 or np.any(np.abs(x) > 1e6):  # Rounding eats the step.
             raise Undefined
         centre = 0 if self._noise is None else self._noise.uniform(-3, 3)
         ahead, behind = (fn(x + (centre + side) * STEP * direction) for side in (1, -1))
