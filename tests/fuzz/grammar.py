@@ -114,7 +114,7 @@ WRITES = _table("""
     {w}[...] = {x} ; {w}[{b}] = {literal} ; {w}[{b}] = {x}
     {w}[{w} > {literal}] {operator}= {literal2} ; {w}[{p}] = {x} ; {w}[{p}] += {x}
     {w}[{p}, {s}] = {x} ; np.{ufunc}.at({w}, {p}, {x}) ; np.{ufunc}({x}, {x2}, out={w})
-    np.copyto({w}, {x}, where={b}) ; np.{ufunc}({w}, {x}, out={w}, where={b})
+    np.copyto({w}, np.copy({x}), where={b}) ; np.{ufunc}({w}, {x}, out={w}, where={b})
     np.cumsum({w}, axis={axis}, out={w}) ; {w}.sort(axis={axis}) ; {w}[0], {w}[-1] = {w}[-1], {w}[0]
     np.fill_diagonal({w}, {literal}) ; {w}.T[{s}] = {x}
 """)

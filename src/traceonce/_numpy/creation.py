@@ -112,8 +112,7 @@ def _fill(self: Any, value: Any) -> None:
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target, is_weak = node_of(dst), kind_of(src) is Kind.PYTHON
     check_cast(common_dtype(src, dst) if is_weak else node_of(src).dtype, target.dtype, casting)
-    if src is not dst:  # NumPy does not even look at the mask then.
-        overwrite(dst, fit(cast(src, target.dtype), target.shape), where)
+    overwrite(dst, fit(cast(src, target.dtype), target.shape), where)
 
 
 @implements(np.result_type)

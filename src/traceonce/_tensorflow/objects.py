@@ -66,7 +66,8 @@ class ObjectGraph:
         root = self._objects[0]
         if not isinstance(root, RestoredModule):
             raise LoadError("the model is damaged: its root is not an object")
-        vars(root).setdefault("signatures", Signatures())
+        if not isinstance(vars(root).setdefault("signatures", Signatures()), dict):
+            raise LoadError("the model is damaged: its signatures are not a mapping")
         return root
 
     def _of_kind(self, *kinds: str) -> list[int]:
