@@ -33,7 +33,7 @@ for name, (method, parameters, *moments) in DRAWS.items():
         f"draws_{name}",
         f"A million draws of `{method}({', '.join(map(str, parameters))})`.",
         inputs=tuple,
-        expected=partial(np.array, moments),
+        expected=partial(np.array, moments, float),
         answer=lambda draws: np.array([draws.mean(), draws.var()]),
         tolerance=0.01,
     )
