@@ -3,7 +3,7 @@
 import numpy as np
 
 import traceonce as to
-from traceonce._tracing.nests import flatten, map_leaves, unflatten
+from traceonce._frontend.tracer.nests import flatten, map_leaves, unflatten
 
 STEP = 1e-6
 

@@ -9,8 +9,8 @@ import pathlib
 import textwrap
 
 import traceonce as to
-from traceonce._api.function import ConcreteFunction, Function
 from traceonce._api.profiles import KernelProfile, Profile
+from traceonce._function.function import ConcreteFunction, Function
 from traceonce._tensorflow import loading, support, table  # noqa: F401
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"

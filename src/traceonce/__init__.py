@@ -3,10 +3,9 @@
 import importlib as _importlib
 import typing as _typing
 
-from traceonce import _numpy  # noqa: F401
+from traceonce import _numpy, _old_paths  # noqa: F401
 from traceonce._api.control import cond, scan, while_loop
 from traceonce._api.custom import custom_gradient, custom_jvp
-from traceonce._api.debugging import functions_run_eagerly, run_functions_eagerly
 from traceonce._api.effects import check, numpy_function, print
 from traceonce._api.flattening import flatten
 from traceonce._api.forward import (
@@ -16,7 +15,6 @@ from traceonce._api.forward import (
     laplacian,
     stop_gradient,
 )
-from traceonce._api.function import function
 from traceonce._api.gradient_tape import GradientTape
 from traceonce._api.jacobians import hessian, jacobian
 from traceonce._api.maps import map_fn, vectorized_map, vmap
@@ -24,8 +22,6 @@ from traceonce._api.observers import watch
 from traceonce._api.primitive import Primitive
 from traceonce._api.profiles import profile
 from traceonce._api.reverse import grad, value_and_grad, vjp
-from traceonce._api.specs import TensorSpec
-from traceonce._api.stats import stats
 from traceonce._errors import (
     ArgumentError,
     CheckError,
@@ -34,6 +30,10 @@ from traceonce._errors import (
     SaveError,
     TraceError,
 )
+from traceonce._function.debugging import functions_run_eagerly, run_functions_eagerly
+from traceonce._function.function import function
+from traceonce._function.specs import TensorSpec
+from traceonce._function.stats import stats
 from traceonce._loading import load
 from traceonce._numpy.supported import supported
 from traceonce._runtime.threads import get_num_threads, set_num_threads

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import traceonce as to
-from traceonce._api.portable import export, restore
+from traceonce._function.portable import export, restore
 
 
 def restored(fn, *calls):

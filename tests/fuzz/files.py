@@ -20,13 +20,13 @@ import traceonce as to
 from fuzz import mutations
 from fuzz.sandbox import Died, announce
 from fuzz.verdicts import Verdict, difference
-from traceonce._api.portable import export, is_function
-from traceonce._api.traces import Data
 from traceonce._errors import Error, GraphError
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.tracer import Kind
+from traceonce._function.portable import export, is_function
+from traceonce._function.traces import Data
 from traceonce._saving import container
 from traceonce._tensorflow import bundle, schema
-from traceonce._tracing import nests
-from traceonce._tracing.tracer import Kind
 
 KEPT = Path(__file__).parents[1] / "saving" / "kept"
 MODELS = ["ops"] * 8 + ["objects", "objects", "session", "keras3_vision", "keras3_recurrent"]

@@ -6,7 +6,7 @@ from derivatives import check_derivatives
 from primitives import PRIMITIVES, STRUCTURAL, sample
 
 import traceonce as to
-from traceonce._tracing.nests import flatten
+from traceonce._frontend.tracer.nests import flatten
 
 ROWS = [row for row in PRIMITIVES if "f" in row.kinds]
 BOTH = ("forward", "reverse")

@@ -4,8 +4,8 @@ from derivatives import check_derivatives
 from numpy.lib.stride_tricks import sliding_window_view
 
 import traceonce as to
+from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._ops.windows import Windows
-from traceonce._tracing.tracer import Kind, node_of, wrap
 
 
 def patches(images):

@@ -5,6 +5,7 @@ import pytest
 
 import traceonce as to
 from traceonce._errors import GraphError
+from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._graph.leaves import parameter, results
 from traceonce._graph.node import new_trace
 from traceonce._graph.types import DTYPES, ArrayType
@@ -12,7 +13,6 @@ from traceonce._ops.linalg.factors import LU, QR, Cholesky
 from traceonce._ops.linalg.functions import Determinant, Surrogate
 from traceonce._ops.linalg.solves import BandedSolve, Solve, SwapRows, TriangularSolve
 from traceonce._ops.linalg.spectra import SVD, Eig, Eigh, LeastSquares
-from traceonce._tracing.tracer import Kind, node_of, wrap
 
 
 def given(*shape, dtype="float64"):

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._api.strings import is_string_list
-from traceonce._api.transient import run_staged
+from traceonce._frontend.control import sweep
+from traceonce._frontend.control.branch import branch
+from traceonce._frontend.control.loop import loop
+from traceonce._frontend.control.stage import as_extent
+from traceonce._frontend.control.values import truth
+from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.protocols import Stacked
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Kind, holds_tracer, node_of, refusal, wrap
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.strings import is_string_list
+from traceonce._function.transient import run_staged
 from traceonce._graph.sizes import Size
 from traceonce._graph.strings import as_strings
 from traceonce._graph.types import INT64
 from traceonce._ops.elementwise import convert
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.control import sweep
-from traceonce._tracing.control.branch import branch
-from traceonce._tracing.control.loop import loop
-from traceonce._tracing.control.stage import as_extent
-from traceonce._tracing.control.values import truth
-from traceonce._tracing.holders import Stacked
-from traceonce._tracing.nests import flatten, unflatten
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Kind, holds_tracer, node_of, refusal, wrap
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:

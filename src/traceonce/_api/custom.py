@@ -10,17 +10,17 @@ from typing import Any
 from traceonce._api.custom_call import Call, Definition, apply_with_rule, is_floating
 from traceonce._api.differentiable import derivative_like
 from traceonce._api.reverse import optional_nodes
-from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.nests import flatten, flatten_like, unflatten
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.transient import run_staged
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node, Tangent
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import broadcast
 from traceonce._state.history import open_spans
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.nests import flatten, flatten_like, unflatten
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Kind, node_of, wrap
 
 
 def custom_gradient(fn: Callable[..., Any]) -> Callable[..., Any]:

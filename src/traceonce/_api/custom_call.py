@@ -12,6 +12,10 @@ import numpy as np
 
 from traceonce._api.differentiable import refuse_complex
 from traceonce._errors import TraceError
+from traceonce._frontend.control.stage import staging, store
+from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, rebind, storage_of, wrap
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.graph import Graph, close
 from traceonce._graph.leaves import Constant, constant, parameter
@@ -23,10 +27,6 @@ from traceonce._ops.elementwise import Fresh, Require
 from traceonce._ops.shaping import or_zeros
 from traceonce._state.arraylike import snapshots
 from traceonce._state.variable import Variable
-from traceonce._tracing.control.stage import staging, store
-from traceonce._tracing.nests import flatten, unflatten
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Tracer, kind_of, node_of, rebind, storage_of, wrap
 from traceonce._transforms.reverse import float_ancestors
 
 DEEPEST = 4

@@ -8,6 +8,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.nests import Structure, flatten, flatten_like, map_leaves, unflatten
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import (
+    Tracer,
+    is_view,
+    kind_of,
+    node_of,
+    rebind,
+    refusal,
+    wrap,
+)
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.graph import ancestors
 from traceonce._graph.node import Node, Tangent
@@ -16,11 +29,6 @@ from traceonce._ops.elementwise import Fresh, convert
 from traceonce._ops.shaping import conform, full
 from traceonce._state.arraylike import snapshots
 from traceonce._state.module import Module
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.nests import Structure, flatten, flatten_like, map_leaves, unflatten
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Tracer, is_view, kind_of, node_of, rebind, refusal, wrap
 
 Argnums: TypeAlias = int | Sequence[int]
 

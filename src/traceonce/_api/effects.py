@@ -13,6 +13,21 @@ import numpy as np
 
 from traceonce._api.control import expect_callable
 from traceonce._errors import CheckError
+from traceonce._frontend.capture.places import fixed
+from traceonce._frontend.capture.survey import Survey
+from traceonce._frontend.control.stage import as_extent, in_order
+from traceonce._frontend.tracer.nests import flatten, flatten_like, map_leaves, unflatten
+from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    kind_of,
+    node_of,
+    refusal,
+    supported_dtype,
+    wrap,
+)
 from traceonce._graph.leaves import as_size, literal
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
@@ -23,21 +38,6 @@ from traceonce._ops.reductions import reduce
 from traceonce._state.access import showing
 from traceonce._state.arraylike import snapshots
 from traceonce._state.census import Census
-from traceonce._tracing.control.stage import as_extent, in_order
-from traceonce._tracing.holders import Holder, Owner
-from traceonce._tracing.nests import flatten, flatten_like, map_leaves, unflatten
-from traceonce._tracing.places import fixed
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.survey import Survey
-from traceonce._tracing.tracer import (
-    Kind,
-    Tracer,
-    kind_of,
-    node_of,
-    refusal,
-    supported_dtype,
-    wrap,
-)
 
 _FORM_OF = {Kind.ARRAY: "array", Kind.SCALAR: "scalar", Kind.PYTHON: "python"}
 _GAP = re.compile("\0(str|repr) (\\d+)\0")

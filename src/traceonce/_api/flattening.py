@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
 from traceonce._graph.failures import located, user_line
 from traceonce._state import history
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
-from traceonce._tracing import nests
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Tracer, node_of, refusal
 
 
 def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:

@@ -17,8 +17,11 @@ from traceonce._api.differentiable import (
     with_variables,
 )
 from traceonce._api.observers import Observer, Traced, dtype_of
-from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.nests import Structure, flatten, map_leaves
+from traceonce._frontend.tracer.recording import active_recording, new_recording
+from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
+from traceonce._function.transient import run_staged
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node, Tangent
 from traceonce._ops.elementwise import StopGradient
@@ -26,9 +29,6 @@ from traceonce._ops.shaping import full
 from traceonce._state import history
 from traceonce._state.arraylike import snapshots
 from traceonce._state.watched import Watched, as_data_value
-from traceonce._tracing.nests import Structure, flatten, map_leaves
-from traceonce._tracing.recording import active_recording, new_recording
-from traceonce._tracing.tracer import Kind, kind_of, node_of, wrap
 from traceonce._transforms.forward import Direction
 from traceonce._transforms.laplacian import laplacian_by
 

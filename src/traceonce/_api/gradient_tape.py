@@ -10,12 +10,12 @@ from traceonce._api.forward import UnconnectedGradients
 from traceonce._api.jacobians import as_block, by_rows
 from traceonce._api.observers import Eager, Observer
 from traceonce._api.reverse import optional_nodes
+from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node
 from traceonce._ops.shaping import full
 from traceonce._state.variable import Variable
-from traceonce._tracing.nests import flatten, unflatten
-from traceonce._tracing.tracer import node_of
 from traceonce._transforms.reverse import Pullback
 
 

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 from traceonce._api.differentiable import Argnums, Variables, refuse_complex
 from traceonce._api.reverse import first_of_pair, transformed
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 from traceonce._graph import sizes
 from traceonce._graph.graph import trace_body
 from traceonce._graph.node import Node, Tangent
 from traceonce._ops.control import Nodes
 from traceonce._ops.elementwise import convert, equal
 from traceonce._ops.shaping import full, iota, move_axis, reshape
-from traceonce._tracing.nests import flatten, unflatten
-from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
 from traceonce._transforms.batch import vectorize
 from traceonce._transforms.forward import Direction
 from traceonce._transforms.reverse import Pullback

@@ -11,13 +11,13 @@ import numpy as np
 
 from traceonce._api.control import as_arrays, expect_callable
 from traceonce._api.remote_maps import map_on
-from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
+from traceonce._frontend.control.sweep import Rows, map_rows
+from traceonce._frontend.tracer.nests import children_of, flatten, flatten_like, unflatten
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.transient import run_staged
 from traceonce._graph.types import as_dtype
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.control.sweep import Rows, map_rows
-from traceonce._tracing.nests import children_of, flatten, flatten_like, unflatten
-from traceonce._tracing.recording import recording
 
 
 def vectorized_map(

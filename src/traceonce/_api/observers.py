@@ -16,6 +16,11 @@ from traceonce._api.differentiable import (
     watch_in_place,
 )
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import Recording, active_recording
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
+from traceonce._frontend.tracer.variables import Follower
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import Parameter
 from traceonce._graph.node import Node, current_trace
@@ -25,11 +30,6 @@ from traceonce._state.arraylike import ArrayLike
 from traceonce._state.history import Value
 from traceonce._state.variable import Variable
 from traceonce._state.watched import Watched
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.nests import flatten, unflatten
-from traceonce._tracing.recording import Recording, active_recording
-from traceonce._tracing.state import Follower
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
 from traceonce._transforms.reverse import float_ancestors
 
 

@@ -9,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.transient import run_staged
+from traceonce._frontend.control.values import can_be_equal, show_shape
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import active_recording, new_recording
+from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, supported_dtype, wrap
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.transient import run_staged
 from traceonce._graph.failures import Requirement, located, user_line
 from traceonce._graph.graph import Copy, Graph, inline
 from traceonce._graph.leaves import as_size, parameter
@@ -20,11 +25,6 @@ from traceonce._ops.elementwise import convert
 from traceonce._ops.host import PythonOp, as_promised, private_copy
 from traceonce._ops.shaping import conform, ints, or_zeros, valid_shape
 from traceonce._state.history import open_spans
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.control.values import can_be_equal, show_shape
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.recording import active_recording, new_recording
-from traceonce._tracing.tracer import Kind, Tracer, node_of, refusal, supported_dtype, wrap
 
 
 class Primitive:

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.function import Function
-from traceonce._api.transient import trace_staged
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import refusal
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.function import Function
+from traceonce._function.transient import trace_staged
 from traceonce._graph.failures import Origin
 from traceonce._runtime.executable import Executable
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import refusal
 
 _SHOWN_KERNELS, _SHOWN_LINES = 15, 6
 

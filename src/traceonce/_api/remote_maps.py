@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._api import executors
-from traceonce._api.leaves import accept
-from traceonce._api.strings import with_width
-from traceonce._api.traces import FunctionTrace
-from traceonce._api.transient import trace_staged
 from traceonce._errors import TraceError
+from traceonce._frontend.control import sweep
+from traceonce._frontend.control.stage import as_extent
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import snapshot
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import node_of, refusal
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.leaves import accept
+from traceonce._function.strings import with_width
+from traceonce._function.traces import FunctionTrace
+from traceonce._function.transient import trace_staged
 from traceonce._graph.graph import Graph
 from traceonce._graph.types import Array
 from traceonce._runtime.executable import Executable
 from traceonce._state.access import Access
 from traceonce._state.history import open_spans
-from traceonce._tracing import nests
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.control import sweep
-from traceonce._tracing.control.stage import as_extent
-from traceonce._tracing.holders import snapshot
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import node_of, refusal
 
 _CHUNKS_PER_WORKER = 8
 """Enough to even out rows of unequal cost, and to lose little with a worker."""

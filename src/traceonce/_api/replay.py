@@ -11,9 +11,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from traceonce._api.following import GraphCall
-from traceonce._api.function import Function, Options
 from traceonce._errors import TraceError
+from traceonce._frontend.capture.reads import same_value
+from traceonce._frontend.tracer.nests import Structure, flatten, unflatten
+from traceonce._frontend.tracer.tracer import kind_of, node_of, refusal, wrap
+from traceonce._function.following import GraphCall
+from traceonce._function.function import Function, Options
 from traceonce._graph.failures import Origin, located, user_line
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import current_trace
@@ -23,9 +26,6 @@ from traceonce._ops.state import Tied
 from traceonce._state import history
 from traceonce._state.history import Span, Value
 from traceonce._state.watched import Watched, as_data_value
-from traceonce._tracing.nests import Structure, flatten, unflatten
-from traceonce._tracing.reads import same_value
-from traceonce._tracing.tracer import kind_of, node_of, refusal, wrap
 
 Question: TypeAlias = Callable[..., Any]
 """Takes a nest of traced targets, a nest of traced sources, and then arguments of its own."""

@@ -13,16 +13,23 @@ from traceonce._api.differentiable import (
     matching_nodes,
     refuse_complex,
 )
-from traceonce._api.transient import run_staged
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.nests import (
+    LEAF,
+    Structure,
+    children_of,
+    flatten,
+    flatten_like,
+    unflatten,
+)
+from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
+from traceonce._function.transient import run_staged
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.graph import Copy, close, trace_body
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, Tangent
 from traceonce._ops.elementwise import Extent
 from traceonce._ops.shaping import conform, or_zeros, zeros
-from traceonce._tracing.nests import LEAF, Structure, children_of, flatten, flatten_like, unflatten
-from traceonce._tracing.tracer import Kind, kind_of, node_of, wrap
 from traceonce._transforms.reverse import Pullback
 
 

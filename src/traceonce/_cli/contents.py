@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from traceonce._api.portable import Restored
 from traceonce._cli import BadInput
+from traceonce._function.portable import Restored
 from traceonce._saving.files import DEFAULT_SIGNATURE
 from traceonce._saving.members import as_nest, attributes_of, has_attributes
 from traceonce._saving.restored import Signature

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.specs import TensorSpec
 from traceonce._cli import BadInput
 from traceonce._cli.prototypes import describe
+from traceonce._function.specs import TensorSpec
 from traceonce._graph.types import Array, DType, dtype_name, is_inexact
 
 

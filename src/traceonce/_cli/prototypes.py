@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._api.portable import Restored, export
-from traceonce._api.specs import TensorSpec
-from traceonce._api.traces import Data, FunctionTrace, Static
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._function.portable import Restored, export
+from traceonce._function.specs import TensorSpec
+from traceonce._function.traces import Data, FunctionTrace, Static
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.types import dtype_name
-from traceonce._tracing import nests
-from traceonce._tracing.nests import Structure
 
 
 class Prototype(NamedTuple):

@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.portable import Restored
-from traceonce._api.specs import TensorSpec
 from traceonce._cli import BadInput, formats
 from traceonce._cli.conversion import as_spec
 from traceonce._cli.prototypes import (
@@ -25,9 +23,11 @@ from traceonce._cli.prototypes import (
     output_names,
     prototypes_of,
 )
-from traceonce._tracing import nests
-from traceonce._tracing.nests import Structure
-from traceonce._tracing.reads import same_value
+from traceonce._frontend.capture.reads import same_value
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._function.portable import Restored
+from traceonce._function.specs import TensorSpec
 
 _UNNAMED = ""
 

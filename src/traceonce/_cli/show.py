@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from traceonce._api.portable import Restored, export
 from traceonce._cli import BadInput
 from traceonce._cli.contents import children_of, is_incidental, paths_in, signatures_of
 from traceonce._cli.prototypes import describe, input_names, output_names, prototypes_of
 from traceonce._errors import LoadError
+from traceonce._function.portable import Restored, export
 from traceonce._graph.graph import Graph
 from traceonce._saving.members import as_nest, has_attributes
 from traceonce._state.kinds import NAMES

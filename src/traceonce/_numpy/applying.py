@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.control.sweep import Rows, map_rows
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import node_of, refusal
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._numpy.composing import checked, conformed
 from traceonce._numpy.placing import bounded
 from traceonce._numpy.registry import implements
 from traceonce._numpy.ufuncs import ufunc_method
 from traceonce._numpy.values import as_array, axis_of, deliver, error
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.control.sweep import Rows, map_rows
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import node_of, refusal
 
 
 def _mapped(function: Callable[..., Any], arrays: Sequence[Any], depth: int) -> Any:

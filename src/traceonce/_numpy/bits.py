@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, supported_dtype, view_of
+from traceonce._frontend.tracer.views import View
 from traceonce._graph.node import Node
 from traceonce._graph.types import DTYPES, DType
 from traceonce._numpy.composing import checked, most
@@ -17,8 +19,6 @@ from traceonce._ops.complex_numbers import make_complex, parts, real_dtype
 from traceonce._ops.elementwise import convert, left_shift, right_shift
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import concatenate, iota, reshape, slice_axis
-from traceonce._tracing.tracer import Kind, kind_of, node_of, supported_dtype, view_of
-from traceonce._tracing.views import View
 
 
 def _same_bits(node: Node, dtype: DType) -> Node:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, kind_of
 from traceonce._numpy.composing import has_nans, on_axis, with_axes
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array
-from traceonce._tracing.tracer import Kind, kind_of
 
 
 @implements(np.isclose)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, view_of, wrap
+from traceonce._frontend.tracer.views import View
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
@@ -19,8 +21,6 @@ from traceonce._numpy.values import as_array, error
 from traceonce._ops import elementwise as ops
 from traceonce._ops.complex_numbers import Part, conjugate, imag, make_complex, parts, real
 from traceonce._ops.elementwise import equal, where
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, refusal, view_of, wrap
-from traceonce._tracing.views import View
 
 _UNDEFINED: Any = complex(math.nan, math.nan)
 

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.control.sweep import Rows, scan
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
 from traceonce._graph import sizes
 from traceonce._graph.types import DType
 from traceonce._numpy.values import (
@@ -27,9 +30,6 @@ from traceonce._numpy.values import (
 )
 from traceonce._ops.elementwise import maximum
 from traceonce._ops.shaping import Iota, conform, reshape, transpose
-from traceonce._tracing.control.sweep import Rows, scan
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
 
 _LONGEST_UNROLLED = 32
 

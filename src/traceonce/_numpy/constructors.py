@@ -8,6 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.control.values import is_packed
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    holds_tracer,
+    kind_of,
+    node_of,
+    refusal,
+    strides_of,
+    supported_dtype,
+    whole_node_of,
+    wrap,
+)
 from traceonce._graph.strings import is_string
 from traceonce._graph.types import DTYPES, FLOAT64
 from traceonce._numpy.composing import checked, counting, filled, most, unfused, with_axes
@@ -19,19 +32,6 @@ from traceonce._numpy.values import (
     new_array,
     ordered,
     shape_of,
-)
-from traceonce._tracing.control.values import is_packed
-from traceonce._tracing.tracer import (
-    Kind,
-    Tracer,
-    holds_tracer,
-    kind_of,
-    node_of,
-    refusal,
-    strides_of,
-    supported_dtype,
-    whole_node_of,
-    wrap,
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
 from traceonce._numpy.registry import implements, special
 from traceonce._numpy.values import (
     as_objects,
@@ -22,7 +23,6 @@ from traceonce._numpy.values import (
     shape_of,
 )
 from traceonce._ops.elementwise import convert
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
 
 
 @implements(np.copy)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of, view_of
+from traceonce._frontend.tracer.views import Diagonal, Sliced, Stretched
 from traceonce._numpy.composing import checked, counting, filled, least, most, vector
 from traceonce._numpy.placing import cycled
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, axes_of, error, sizes_of, writable
-from traceonce._tracing.tracer import node_of, view_of
-from traceonce._tracing.views import Diagonal, Sliced, Stretched
 
 
 @implements(np.diagonal, method="diagonal")

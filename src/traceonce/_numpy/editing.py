@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._numpy.composing import (
     checked,
     conformed,
@@ -32,7 +33,6 @@ from traceonce._numpy.values import (
     shape_of,
     size_of,
 )
-from traceonce._tracing.tracer import node_of
 
 
 def _array_and_axis(arr: Any, axis: Any) -> tuple[Any, int]:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import view_of
+from traceonce._frontend.tracer.views import Diagonal
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
@@ -17,8 +19,6 @@ from traceonce._numpy.products import Factor, contract, promoted
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, deliver, error
 from traceonce._ops.shaping import broadcast
-from traceonce._tracing.tracer import view_of
-from traceonce._tracing.views import Diagonal
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _TYPICAL_SIZE = 1000

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph import sizes
 from traceonce._graph.leaves import from_size
 from traceonce._graph.node import Node
@@ -27,7 +28,6 @@ from traceonce._ops.complex_numbers import complex_dtype, conjugate, real_dtype
 from traceonce._ops.elementwise import convert, where
 from traceonce._ops.fourier import NO_POINTS, Fourier
 from traceonce._ops.shaping import Iota, concatenate, full, slice_axis, with_item
-from traceonce._tracing.tracer import node_of
 
 _SCALINGS = {
     None: ("none", "length"),

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._numpy.composing import checked, counting, most
 from traceonce._numpy.placing import bounded
 from traceonce._numpy.registry import call, implements, unsupported
 from traceonce._numpy.spacing import linspace
 from traceonce._numpy.values import as_array, common_dtype, error, python_int, shape_of
-from traceonce._tracing.calls import call_user
 
 
 def _sizes(shape: Any) -> list[Any]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._numpy.composing import checked, conformed, decided, filled, has_nans, most, vector
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.spacing import linspace
 from traceonce._numpy.values import as_array, error, python_int, size_of
-from traceonce._tracing.tracer import Tracer
 
 
 def _tally(places: Any, length: Any, weights: Any) -> Any:

@@ -10,6 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.tracer.protocols import snapshot
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    kind_of,
+    node_of,
+    view_of,
+    views_between,
+    write,
+)
+from traceonce._frontend.tracer.views import Picked, Reshaped, Sliced, Stepped, View
 from traceonce._graph import sizes
 from traceonce._graph.leaves import as_size, constant, from_size
 from traceonce._graph.node import Node
@@ -33,10 +45,6 @@ from traceonce._numpy.values import (
 from traceonce._ops.elementwise import absolute, convert, not_equal, where
 from traceonce._ops.indexing import Gather, Scatter, nonzero
 from traceonce._ops.shaping import Iota, broadcast_together, conform, reshape, transpose
-from traceonce._tracing.holders import snapshot
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, Tracer, kind_of, node_of, view_of, views_between, write
-from traceonce._tracing.views import Picked, Reshaped, Sliced, Stepped, View
 
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "

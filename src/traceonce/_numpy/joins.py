@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, supported_dtype
 from traceonce._graph import sizes
 from traceonce._graph.leaves import as_size
 from traceonce._graph.node import Node
@@ -44,7 +45,6 @@ from traceonce._ops.shaping import (
     slice_axis,
     with_rank,
 )
-from traceonce._tracing.tracer import Kind, kind_of, node_of, supported_dtype
 
 
 @implements(np.concatenate)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of
 from traceonce._numpy.composing import checked, dtype_of, has_nans
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import MISSING, as_array, deliver, error, writable
-from traceonce._tracing.tracer import Kind, kind_of, node_of
 
 
 def _replaced(a: Any, value: float) -> Any:

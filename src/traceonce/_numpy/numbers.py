@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 from traceonce._graph import sizes
 from traceonce._graph.failures import OVERFLOW, user_line
 from traceonce._graph.leaves import as_size, constant, from_size, literal
@@ -25,8 +27,6 @@ from traceonce._numpy.values import at_least, cast, error, python_int, require, 
 from traceonce._ops import elementwise as ops
 from traceonce._ops.complex_numbers import parts
 from traceonce._ops.elementwise import equal, not_equal
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Kind, Tracer, node_of, wrap
 
 MOST_DIGITS = 22
 """No higher power of ten is exact as a float."""

@@ -9,6 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.recording import active_recording, recording
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    is_one_string,
+    kind_of,
+    node_of,
+    whole_node_of,
+    wrap,
+)
 from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.node import Node, not_for_strings
 from traceonce._graph.strings import is_string
@@ -18,16 +28,6 @@ from traceonce._numpy.registry import FUNCTIONS, implements, special, unsupporte
 from traceonce._numpy.values import as_objects, cast, error, python_int, require
 from traceonce._ops import elementwise as ops
 from traceonce._ops.shaping import conform, reshape
-from traceonce._tracing.recording import active_recording, recording
-from traceonce._tracing.tracer import (
-    Kind,
-    Tracer,
-    is_one_string,
-    kind_of,
-    node_of,
-    whole_node_of,
-    wrap,
-)
 
 _ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,

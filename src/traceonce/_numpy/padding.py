@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._numpy.composing import checked, counting, filled, most
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.spacing import linspace
@@ -19,7 +20,6 @@ from traceonce._numpy.values import (
     python_int,
     size_of,
 )
-from traceonce._tracing.tracer import node_of
 
 Extension = Callable[[Any, Any, Any], Any]
 """From lines along the last axis, a width and the mode's option, what comes after the lines."""

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Tracer, node_of
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._numpy.composing import checked, counting, filled, on_axis, vector
 from traceonce._numpy.registry import attribute, implements, settable
 from traceonce._numpy.values import (
@@ -21,8 +23,6 @@ from traceonce._numpy.values import (
     writable,
 )
 from traceonce._ops.shaping import reshape
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.tracer import Tracer, node_of
 
 
 def cycled(values: Any, count: Any, dtype: Any) -> Any:

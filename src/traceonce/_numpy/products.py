@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of, supported_dtype
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
@@ -33,7 +34,6 @@ from traceonce._ops.shaping import (
     with_item,
     with_rank,
 )
-from traceonce._tracing.tracer import node_of, supported_dtype
 
 
 class Factor(NamedTuple):

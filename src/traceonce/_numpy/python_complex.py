@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._graph.node import Node
 from traceonce._graph.types import COMPLEX128, FLOAT64
 from traceonce._numpy.elementwise import is_finite, is_nan
@@ -18,7 +19,6 @@ from traceonce._numpy.values import cast, error, require
 from traceonce._ops import elementwise as ops
 from traceonce._ops.complex_numbers import make_complex, parts
 from traceonce._ops.elementwise import convert, equal, where
-from traceonce._tracing.tracer import Kind, node_of, wrap
 
 _DOMAIN = (ValueError, "math domain error")
 _RANGE = (OverflowError, "math range error")

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.types import FLOAT64
 from traceonce._numpy.composing import checked
 from traceonce._numpy.registry import call, implements
 from traceonce._numpy.values import as_array, cast, error, python_int, size_of
 from traceonce._ops.elementwise import Elementwise
-from traceonce._tracing.tracer import Kind, node_of, wrap
 
 Test = Callable[..., Any]
 

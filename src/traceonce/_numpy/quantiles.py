@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of
 from traceonce._numpy.composing import checked, dtype_of, filled, has_nans, lines, unfused, vector
 from traceonce._numpy.registry import implements
 from traceonce._numpy.sorting import search
 from traceonce._numpy.statistics import weights_for
 from traceonce._numpy.values import MISSING, as_array, axes_of, deliver, error
-from traceonce._tracing.tracer import Kind, kind_of, node_of
 
 _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),

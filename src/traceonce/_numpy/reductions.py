@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of, supported_dtype
 from traceonce._graph import sizes
 from traceonce._graph.leaves import as_size, constant, from_size
 from traceonce._graph.node import Node, not_for_strings
@@ -45,7 +46,6 @@ from traceonce._ops.shaping import (
     transpose,
     with_item,
 )
-from traceonce._tracing.tracer import node_of, supported_dtype
 
 COMBINERS: dict[np.ufunc, str] = {
     np.add: "add",

@@ -13,8 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.tracer import Tracer, refusal
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.tracer import Tracer, refusal
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Tracer, node_of, write
 from traceonce._graph import sizes
 from traceonce._graph.leaves import from_size
 from traceonce._graph.node import Node
@@ -33,7 +34,6 @@ from traceonce._ops.control import scan
 from traceonce._ops.elementwise import convert, floor_divide, remainder, where
 from traceonce._ops.indexing import Gather, Scatter, nonzero
 from traceonce._ops.shaping import Iota, broadcast_together, iota, reshape
-from traceonce._tracing.tracer import Tracer, node_of, write
 
 
 @implements(np.where)

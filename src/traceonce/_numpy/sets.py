@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph.node import Node
 from traceonce._numpy.composing import filled, has_nans, lines, most, vector
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, axis_of, new_array
 from traceonce._ops.control import cond
 from traceonce._ops.strings import as_bytes, is_text
-from traceonce._tracing.tracer import node_of
 
 _FEW_MEMBERS = 16
 """Comparing with each of so many is quicker than a search."""

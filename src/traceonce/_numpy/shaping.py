@@ -11,6 +11,27 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from traceonce._frontend.tracer.aliases import Alias
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    kind_of,
+    node_of,
+    own_dtype,
+    refusal,
+    storage_of,
+    strides_of,
+    view_of,
+)
+from traceonce._frontend.tracer.views import (
+    Reshaped,
+    Squeezed,
+    Stretched,
+    Transposed,
+    View,
+    axis_groups,
+)
 from traceonce._graph import sizes
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, not_for_strings
@@ -31,20 +52,6 @@ from traceonce._numpy.values import (
     stretch,
 )
 from traceonce._ops import shaping as ops
-from traceonce._tracing.aliases import Alias
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import (
-    Kind,
-    Tracer,
-    kind_of,
-    node_of,
-    own_dtype,
-    refusal,
-    storage_of,
-    strides_of,
-    view_of,
-)
-from traceonce._tracing.views import Reshaped, Squeezed, Stretched, Transposed, View, axis_groups
 
 
 @attribute("shape")

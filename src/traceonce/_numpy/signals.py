@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Tracer, node_of, view_of
+from traceonce._frontend.tracer.views import View
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
@@ -27,8 +29,6 @@ from traceonce._numpy.values import (
 from traceonce._ops.control import cond
 from traceonce._ops.shaping import move_axis, slice_axis
 from traceonce._ops.windows import Windows
-from traceonce._tracing.tracer import Tracer, node_of, view_of
-from traceonce._tracing.views import View
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph import sizes
 from traceonce._graph.leaves import from_size
 from traceonce._graph.node import Node
@@ -14,7 +15,6 @@ from traceonce._numpy.values import at_least, new_array, require, same_size, siz
 from traceonce._ops.convolution import Convolution
 from traceonce._ops.shaping import conform
 from traceonce._ops.windows import Windows, framed, spans
-from traceonce._tracing.tracer import node_of
 
 
 class Slide(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Tracer, node_of
 from traceonce._graph.node import Node
 from traceonce._graph.types import FLOAT32, INT64
 from traceonce._numpy.composing import checked, conformed, counting, fold
@@ -26,7 +27,6 @@ from traceonce._ops.elementwise import convert
 from traceonce._ops.indexing import Sort
 from traceonce._ops.searching import Partition, Search
 from traceonce._ops.shaping import move_axis, reshape
-from traceonce._tracing.tracer import Tracer, node_of
 
 
 def _rearranged(a: Any, axis: Any, op: Callable[[Node], Node], *, positions: bool) -> Any:

@@ -8,6 +8,17 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.control.stage import as_extent
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    is_one_string,
+    node_of,
+    supported_dtype,
+    view_of,
+    wrap,
+)
+from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._graph.node import Node, not_for_strings
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import INT64
@@ -18,17 +29,6 @@ from traceonce._numpy.registry import F, implements, special, unsupported
 from traceonce._numpy.values import cast, new_array, python_int, require, size_of
 from traceonce._ops import strings as ops
 from traceonce._ops.elementwise import where
-from traceonce._tracing.control.stage import as_extent
-from traceonce._tracing.tracer import (
-    Kind,
-    Tracer,
-    is_one_string,
-    node_of,
-    supported_dtype,
-    view_of,
-    wrap,
-)
-from traceonce._tracing.views import ReadOnly
 
 
 def _of_one_string(name: str, when: Callable[..., bool] = lambda *args: True) -> Callable[[F], F]:

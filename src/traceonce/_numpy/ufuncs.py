@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Tracer, node_of, supported_dtype
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, not_for_strings
 from traceonce._graph.types import BOOL, INT64, DType
@@ -26,7 +27,6 @@ from traceonce._numpy.values import (
 from traceonce._ops.elementwise import equal
 from traceonce._ops.shaping import broadcast, broadcast_together
 from traceonce._ops.strings import is_text
-from traceonce._tracing.tracer import Tracer, node_of, supported_dtype
 
 FORMULAS: dict[np.ufunc, Callable[..., Any]] = {}
 """Each elementwise ufunc, on nodes that have the dtypes of its loop and broadcast."""

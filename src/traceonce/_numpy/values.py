@@ -9,16 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from traceonce._graph import sizes
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.leaves import as_size, constant, from_size, literal
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import BOOL, INT64, STRING, DType
-from traceonce._ops.elementwise import Extent, Fresh, Require, common_shape, convert, equal, where
-from traceonce._ops.shaping import broadcast, broadcast_together, conform, reshape
-from traceonce._tracing.holders import snapshot
-from traceonce._tracing.tracer import (
+from traceonce._frontend.tracer.protocols import snapshot
+from traceonce._frontend.tracer.tracer import (
     PYTHON_DTYPES,
     Kind,
     Tracer,
@@ -33,7 +25,15 @@ from traceonce._tracing.tracer import (
     wrap,
     write,
 )
-from traceonce._tracing.views import Diagonal, Transposed
+from traceonce._frontend.tracer.views import Diagonal, Transposed
+from traceonce._graph import sizes
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.leaves import as_size, constant, from_size, literal
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Shape, Size
+from traceonce._graph.types import BOOL, INT64, STRING, DType
+from traceonce._ops.elementwise import Extent, Fresh, Require, common_shape, convert, equal, where
+from traceonce._ops.shaping import broadcast, broadcast_together, conform, reshape
 
 MISSING: Any = np._NoValue
 """NumPy's own default, for keywords where None has a meaning."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 
-from traceonce._api.traces import Data, FunctionTrace
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.tracer import Kind
+from traceonce._function.traces import Data, FunctionTrace
 from traceonce._graph import sizes
 from traceonce._graph.checker import check_program
 from traceonce._graph.graph import Copy, Graph
@@ -12,8 +14,6 @@ from traceonce._graph.leaves import dimension, parameter
 from traceonce._graph.node import Node, new_trace
 from traceonce._graph.types import BOOL, FLAG, FLOAT64, INT64, ArrayType, DType
 from traceonce._saving.records import Refused, pick
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.tracer import Kind
 
 
 def check_trace(trace: FunctionTrace, signature: inspect.Signature) -> None:

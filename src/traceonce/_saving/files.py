@@ -7,8 +7,11 @@ import stat
 import warnings
 from typing import Any
 
-from traceonce._api.portable import is_function
 from traceonce._errors import GraphError, LoadError, SaveError
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import refusal
+from traceonce._function.portable import is_function
 from traceonce._saving import container
 from traceonce._saving.arrays import ArrayWriter
 from traceonce._saving.graphs import GraphWriter
@@ -17,9 +20,6 @@ from traceonce._saving.members import as_nest, attributes_of, has_attributes
 from traceonce._saving.objects import ObjectWriter
 from traceonce._saving.records import Refused, brief, field, pick
 from traceonce._saving.restored import Signature, Signatures
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import refusal
 
 DEFAULT_SIGNATURE = "serving_default"
 

@@ -6,9 +6,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from traceonce._api.portable import Portable
-from traceonce._api.traces import Data, FunctionTrace, Output, Pattern, Static, Width
 from traceonce._errors import GraphError
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.tracer import Kind
+from traceonce._function.portable import Portable
+from traceonce._function.traces import Data, FunctionTrace, Output, Pattern, Static, Width
 from traceonce._graph.graph import Graph
 from traceonce._graph.types import ELEMENTS, dtype_name
 from traceonce._saving import container
@@ -20,8 +22,6 @@ from traceonce._saving.stand_ins import Placeholder
 from traceonce._saving.values import read_leaf, read_leaves, write_leaf, write_leaves
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
-from traceonce._tracing import nests
-from traceonce._tracing.tracer import Kind
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
 _PASSING = {kind.name.lower(): kind for kind in inspect._ParameterKind}

@@ -8,7 +8,8 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from traceonce._api.portable import restore
+from traceonce._frontend.tracer import nests
+from traceonce._function.portable import restore
 from traceonce._graph.types import DTYPES
 from traceonce._saving import container
 from traceonce._saving.arrays import read_array
@@ -20,7 +21,6 @@ from traceonce._saving.stand_ins import Placeholder
 from traceonce._saving.values import read_container, read_leaf
 from traceonce._state.kinds import CLASSES
 from traceonce._state.variable import Variable
-from traceonce._tracing import nests
 
 
 def read_objects(file: container.Reader) -> list[Any]:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from types import MethodType, SimpleNamespace
 from typing import Any
 
-from traceonce._api.function import Compiled
-from traceonce._api.portable import is_function
+from traceonce._frontend.tracer import nests
+from traceonce._function.function import Compiled
+from traceonce._function.portable import is_function
 from traceonce._saving.restored import Signatures
 from traceonce._state.kinds import NAMES
 from traceonce._state.module import Module
-from traceonce._tracing import nests
 
 
 def identity(value: Any) -> object:

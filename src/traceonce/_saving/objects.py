@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from traceonce._api.portable import Portable, Restored, export, is_function
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._function.portable import Portable, Restored, export, is_function
 from traceonce._saving.arrays import ArrayWriter
 from traceonce._saving.functions import FunctionWriter, label_of
 from traceonce._saving.graphs import GraphWriter
@@ -15,8 +17,6 @@ from traceonce._state.access import Access
 from traceonce._state.kinds import NAMES
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.nests import Structure
 
 
 class ObjectWriter:

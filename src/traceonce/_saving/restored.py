@@ -6,10 +6,10 @@ from collections import OrderedDict
 from inspect import BoundArguments
 from typing import Any
 
-from traceonce._api.portable import Restored, export
-from traceonce._api.traces import FunctionTrace, Static
+from traceonce._frontend.tracer import nests
+from traceonce._function.portable import Restored, export
+from traceonce._function.traces import FunctionTrace, Static
 from traceonce._state.module import Module
-from traceonce._tracing import nests
 
 
 class RestoredDict(dict[str, Any]):

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
 from traceonce._graph.types import DTYPES
 from traceonce._saving import container
 from traceonce._saving.arrays import ArrayWriter, read_array
 from traceonce._saving.records import Record, Refused, brief, choose, expect, field
 from traceonce._saving.stand_ins import stand_in
-from traceonce._tracing import nests
-from traceonce._tracing.nests import Structure
 
 _CONTAINERS: dict[str, type[Any]] = {
     "none": NoneType,

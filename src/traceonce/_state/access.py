@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.tracer import refusal
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.tracer import refusal
 
 _value_of = operator.attrgetter("_value")
 _shown: dict[int, dict[int, Any]] = {}

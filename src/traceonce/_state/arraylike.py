@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import Holder, snapshot
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Kind, node_of, view_of, wrap
+from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._graph.types import DType
 from traceonce._numpy.registry import name_of
 from traceonce._state import history
 from traceonce._state.access import value_of
-from traceonce._tracing import nests
-from traceonce._tracing.holders import Holder, snapshot
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Kind, node_of, view_of, wrap
-from traceonce._tracing.views import ReadOnly
 
 _ARITHMETIC = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),

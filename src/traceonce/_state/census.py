@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from traceonce._frontend.capture.places import fixed
+from traceonce._frontend.capture.reads import Read
+from traceonce._frontend.tracer.protocols import Owner
+from traceonce._frontend.tracer.recording import active_recording
 from traceonce._state.variable import Variable
-from traceonce._tracing.holders import Owner
-from traceonce._tracing.places import fixed
-from traceonce._tracing.reads import Read
-from traceonce._tracing.recording import active_recording
 
 
 def children_of(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:

@@ -13,9 +13,9 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.protocols import Holder
 from traceonce._graph.failures import Origin, located, user_line
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.nests import Structure
 
 _serials = itertools.count()
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from traceonce._frontend.tracer.protocols import Owner
 from traceonce._state import weights
 from traceonce._state.census import Census, census_of
 from traceonce._state.variable import Variable
-from traceonce._tracing.holders import Owner
 
 
 class Module(Owner):

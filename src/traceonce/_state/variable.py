@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from traceonce._frontend.capture.places import fixed
+from traceonce._frontend.capture.reads import Read
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, wrap
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.types import DTYPES, Array
 from traceonce._ops.shaping import conform
 from traceonce._state import history
 from traceonce._state.access import Access, value_of
 from traceonce._state.arraylike import ArrayLike, snapshots, written
-from traceonce._tracing.places import fixed
-from traceonce._tracing.reads import Read
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Kind, Tracer, holds_tracer, node_of, wrap
 
 
 class Variable(ArrayLike):

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.protocols import snapshot
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import refusal
 from traceonce._graph.failures import located, user_line
 from traceonce._state import arraylike, history
 from traceonce._state.arraylike import ArrayLike, written
 from traceonce._state.history import Step, Value
-from traceonce._tracing import nests
-from traceonce._tracing.holders import snapshot
-from traceonce._tracing.nests import Structure
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import refusal
 
 
 class _Window(NamedTuple):

@@ -11,11 +11,11 @@ import numpy as np
 
 from traceonce._errors import LoadError, SaveError
 from traceonce._files import replacing
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import refusal
 from traceonce._state.access import Access
 from traceonce._state.census import Census
 from traceonce._state.variable import Variable
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import refusal
 
 _LISTED = 5
 

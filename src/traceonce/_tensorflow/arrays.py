@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.effects import check
+from traceonce._frontend.tracer.recording import active_recording, recording
+from traceonce._frontend.tracer.tracer import holds_tracer as is_traced
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph.leaves import literal
 from traceonce._numpy import composing
 from traceonce._numpy.composing import checked, on_axis
 from traceonce._numpy.values import as_array, new_array, size_of
 from traceonce._ops.strings import as_bytes
-from traceonce._tracing.recording import active_recording, recording
-from traceonce._tracing.tracer import holds_tracer as is_traced
-from traceonce._tracing.tracer import node_of
 
 __all__ = ["checked", "is_traced", "on_axis"]
 

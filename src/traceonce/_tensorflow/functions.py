@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.arguments import Call, Declaration, Declared, Values
-from traceonce._api.function import Compiled, Function, Options
-from traceonce._api.inlining import TracedCall
-from traceonce._api.leaves import pattern_of
-from traceonce._api.portable import Portable, Restored, export
-from traceonce._api.specs import TensorSpec
-from traceonce._api.traces import Static
 from traceonce._errors import Error, LoadError
+from traceonce._frontend.tracer import nests
+from traceonce._function.arguments import Call, Declaration, Declared, Values
+from traceonce._function.function import Compiled, Function, Options
+from traceonce._function.inlining import TracedCall
+from traceonce._function.leaves import pattern_of
+from traceonce._function.portable import Portable, Restored, export
+from traceonce._function.specs import TensorSpec
+from traceonce._function.traces import Static
 from traceonce._tensorflow import support
 from traceonce._tensorflow.arrays import blank, encoded, traced
 from traceonce._tensorflow.damage import blaming_the_model
@@ -29,7 +30,6 @@ from traceonce._tensorflow.graphs import Body
 from traceonce._tensorflow.resources import Model
 from traceonce._tensorflow.structures import Spec, specs_in, with_tensors
 from traceonce._tensorflow.values import tensor_of
-from traceonce._tracing import nests
 
 SAVED_RANKS = range(5)
 """An input of any rank is saved for these, and for those with which it has been called."""

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._numpy.values import new_array, size_of
 from traceonce._ops import listed
 from traceonce._tensorflow.arrays import conformed
 from traceonce._tensorflow.tensors import INT64, STRING, DType
 from traceonce._tensorflow.values import elements_of, sizes
-from traceonce._tracing import nests
-from traceonce._tracing.tracer import node_of
 
 
 @dataclass(eq=False)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.arguments import Values
 from traceonce._errors import LoadError
+from traceonce._frontend.tracer import nests
+from traceonce._function.arguments import Values
 from traceonce._saving.restored import RestoredModule, Signatures
 from traceonce._state.variable import Variable
 from traceonce._tensorflow import schema, structures, tensors
@@ -22,7 +23,6 @@ from traceonce._tensorflow.resources import Captured, Gradient, Model, TableHand
 from traceonce._tensorflow.schema import Message
 from traceonce._tensorflow.structures import Spec, specs_in
 from traceonce._tensorflow.support import obstacles
-from traceonce._tracing import nests
 
 _CONTAINERS: dict[str, Callable[[], Any]] = {
     "trackable_list_wrapper": list,

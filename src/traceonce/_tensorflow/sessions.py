@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.arguments import Values
 from traceonce._errors import LoadError
+from traceonce._function.arguments import Values
 from traceonce._saving.restored import Signatures
 from traceonce._state.variable import Variable
 from traceonce._tensorflow import schema, tensors

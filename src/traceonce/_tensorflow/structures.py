@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from traceonce._api.specs import TensorSpec
 from traceonce._errors import LoadError
+from traceonce._frontend.tracer import nests
+from traceonce._function.specs import TensorSpec
 from traceonce._saving.stand_ins import stand_in
 from traceonce._tensorflow import tensors
 from traceonce._tensorflow.schema import ENUMS, Message
 from traceonce._tensorflow.tensors import INT64, DType, PartialShape
-from traceonce._tracing import nests
 
 
 class Spec(TensorSpec):

@@ -7,10 +7,10 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import is_one_string
 from traceonce._numpy.values import as_array
 from traceonce._tensorflow.arrays import SMALL, as_scalar, is_traced
 from traceonce._tensorflow.tensors import STRING, Array, DType
-from traceonce._tracing.tracer import is_one_string
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._api.control import expect_callable
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import refusal
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import refusal
 from traceonce.data import _streams as streams
 from traceonce.data._elements import Table, stack
 from traceonce.data._mapping import BatchFunction, ElementFunction

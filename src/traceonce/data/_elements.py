@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.leaves import accept
 from traceonce._errors import ArgumentError, TraceError
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._function.leaves import accept
 from traceonce._graph.strings import as_strings, holds_strings, is_string
 from traceonce._graph.types import STRING, Array, DType, dtype_name
-from traceonce._tracing import nests
-from traceonce._tracing.nests import Structure
 
 _PLAIN = frozenset({bytes, str})
 

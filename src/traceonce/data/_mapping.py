@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.debugging import functions_run_eagerly
-from traceonce._api.function import Function, function
 from traceonce._api.maps import vectorized_map
-from traceonce._api.specs import TensorSpec
-from traceonce._tracing import nests
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.tracer import Kind, whole_node_of, wrap
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.tracer import Kind, whole_node_of, wrap
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.debugging import functions_run_eagerly
+from traceonce._function.function import Function, function
+from traceonce._function.specs import TensorSpec
 from traceonce.data._elements import as_arguments, as_element, type_of
 
 Shape = tuple[int | None, ...]

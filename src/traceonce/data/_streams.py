@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from traceonce._tracing import nests
+from traceonce._frontend.tracer import nests
 from traceonce.data._elements import Table, as_array, as_element, stack
 from traceonce.data._mapping import BatchFunction
 

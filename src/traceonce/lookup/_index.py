@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph.types import INT64, Array
 from traceonce._numpy.values import as_array, new_array
 from traceonce._ops.strings import as_bytes, fingerprint
-from traceonce._tracing.tracer import node_of
 
 
 class Index:

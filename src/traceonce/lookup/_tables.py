@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from traceonce._api.function import Function, Options
+from traceonce._frontend.tracer.tracer import holds_tracer
+from traceonce._function.function import Function, Options
 from traceonce._graph.strings import encoded, holds_strings
 from traceonce._graph.types import DTYPES, INT64, STRING, Array, DType
 from traceonce._state.kinds import saved_as
-from traceonce._tracing.tracer import holds_tracer
 from traceonce.lookup._index import Index
 from traceonce.strings._operands import as_integer_array, as_string_array
 

@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.recording import active_recording, setting_up
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._state.census import census_of
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
-from traceonce._tracing import nests
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.recording import active_recording, setting_up
 from traceonce.nn import initializers
 from traceonce.nn._options import array, cast, snake_case, whole_number
 from traceonce.nn.initializers import Constant, Initializer

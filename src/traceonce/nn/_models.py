@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._state.variable import Variable
-from traceonce._tracing.calls import call_user
 from traceonce.nn._layer import Derived, InputShape, Layer
 
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from traceonce._api.control import cond
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.protocols import Holder, snapshot
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import holds_tracer, node_of
 from traceonce._numpy.sliding import Slide
 from traceonce._numpy.values import as_array, new_array, require
-from traceonce._tracing.holders import Holder, snapshot
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import holds_tracer, node_of
 
 Choice = TypeVar("Choice")
 

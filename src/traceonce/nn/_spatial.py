@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.transient import run_staged
+from traceonce._frontend.tracer.nests import map_leaves
+from traceonce._function.transient import run_staged
 from traceonce._numpy import sliding
 from traceonce._numpy.sliding import Slide
 from traceonce._numpy.values import as_array
-from traceonce._tracing.nests import map_leaves
 from traceonce.nn._options import for_each_axis, pinned, slides
 
 

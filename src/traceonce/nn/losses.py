@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._tracing.calls import call_user
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce.nn import activations
 from traceonce.nn._options import array, cast, floats, fraction, named, positions
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.transient import run_staged
+from traceonce._frontend.tracer.recording import setting_up
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.transient import run_staged
 from traceonce._state.kinds import saved_as
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.recording import setting_up
 from traceonce.nn._options import cast, fraction
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._numpy.values import error
-from traceonce._tracing.calls import call_user
 from traceonce.prob._base import Distribution
 from traceonce.prob._improper import Factor
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.function import Compiled
-from traceonce._api.leaves import accept
 from traceonce._api.maps import vectorized_map
-from traceonce._api.pickling import pack
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.tracer import Tracer
+from traceonce._function.function import Compiled
+from traceonce._function.leaves import accept
+from traceonce._function.pickling import pack
 from traceonce._numpy.composing import counting, filled
 from traceonce._numpy.values import as_array, error
-from traceonce._tracing import nests
-from traceonce._tracing.holders import Holder, Owner
-from traceonce._tracing.tracer import Tracer
 from traceonce.prob._base import Distribution
 from traceonce.prob._definitions import steps_of
 from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, either, ending_in, split

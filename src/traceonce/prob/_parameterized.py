@@ -8,9 +8,9 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, kind_of
 from traceonce._numpy.values import as_array, error
 from traceonce._state.variable import Variable
-from traceonce._tracing.tracer import Kind, kind_of
 from traceonce.prob._maths import Shape, broadcast_shapes, split
 from traceonce.prob._staging import operand
 

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import Tracer, node_of
 from traceonce._graph.graph import ancestors
 from traceonce._graph.leaves import Parameter
 from traceonce._graph.node import Node
@@ -16,9 +19,6 @@ from traceonce._graph.types import ArrayType
 from traceonce._numpy.composing import filled
 from traceonce._numpy.values import as_array, error, new_array, shape_of
 from traceonce._ops.elementwise import Require
-from traceonce._tracing.control.stage import in_order
-from traceonce._tracing.recording import recording
-from traceonce._tracing.tracer import Tracer, node_of
 from traceonce.prob._base import Distribution
 from traceonce.prob._definitions import Steps
 from traceonce.prob._improper import Deterministic, Factor

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.function import Function, Options
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Tracer
+from traceonce._function.function import Function, Options
 from traceonce._numpy.values import error
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Tracer
 from traceonce.random import Generator
 from traceonce.random._source import key_for
 

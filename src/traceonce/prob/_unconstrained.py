@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._numpy.values import as_array, error
-from traceonce._tracing.tracer import node_of
 from traceonce.prob._base import Distribution
 from traceonce.prob._improper import Flat
 from traceonce.prob._joint import JointDistribution

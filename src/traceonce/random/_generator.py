@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
 from traceonce._numpy.composing import conformed, most
 from traceonce._numpy.values import as_array, error, writable
 from traceonce._state.kinds import saved_as
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Tracer, holds_tracer, refusal
 from traceonce.random import _continuous as continuous
 from traceonce.random import _discrete as discrete
 from traceonce.random import _positions as positions

@@ -10,17 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from traceonce._api.transient import run_staged
+from traceonce._frontend.capture.reads import UNSEEDED
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
+from traceonce._function.transient import run_staged
 from traceonce._numpy.composing import filled
 from traceonce._numpy.values import as_array, error
 from traceonce._ops.counters import COUNTER, threefry
 from traceonce._state.access import Access
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
-from traceonce._tracing.holders import Holder
-from traceonce._tracing.reads import UNSEEDED
-from traceonce._tracing.recording import active_recording
-from traceonce._tracing.tracer import Tracer, holds_tracer, refusal
 from traceonce.random._stream import Stream, enciphered, result_shape, valid
 
 Sampler = Callable[..., Any]

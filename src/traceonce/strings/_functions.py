@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from traceonce._api.transient import run_staged
+from traceonce._frontend.tracer.tracer import node_of
+from traceonce._function.transient import run_staged
 from traceonce._graph.leaves import as_size
 from traceonce._graph.node import Node
 from traceonce._graph.types import DTYPES, INT64, DType
@@ -18,7 +19,6 @@ from traceonce._numpy.values import cast, error, extent, new_array, require, res
 from traceonce._ops import strings as ops
 from traceonce._ops.elementwise import equal, where
 from traceonce._ops.shaping import broadcast_together
-from traceonce._tracing.tracer import node_of
 from traceonce.strings._operands import as_integer_array, as_string_array
 
 _OUT_OF_RANGE = "pos {} out of range for a string of length {}"

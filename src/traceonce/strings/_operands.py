@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.protocols import snapshot
+from traceonce._frontend.tracer.tracer import holds_tracer, node_of
 from traceonce._graph.strings import as_strings, holds_strings, is_string
 from traceonce._numpy.values import as_array, as_objects, error, new_array
-from traceonce._tracing.holders import snapshot
-from traceonce._tracing.tracer import holds_tracer, node_of
 
 
 def as_string_array(value: Any, name: str) -> Any:

@@ -9,7 +9,7 @@ from numpy import linalg as la
 from oracle import assert_same
 
 import traceonce as to
-from traceonce._tracing.nests import flatten
+from traceonce._frontend.tracer.nests import flatten
 
 BOTH = ("forward", "reverse")
 

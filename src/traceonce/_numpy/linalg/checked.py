@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph import sizes
 from traceonce._graph.leaves import constant, results
 from traceonce._graph.node import Node
@@ -28,7 +29,6 @@ from traceonce._ops.linalg.matrices import (
 from traceonce._ops.linalg.solves import Solve, Solver
 from traceonce._ops.linalg.spectra import SVD, Eig, Eigh
 from traceonce._ops.shaping import Zero, conform, reshape, with_item, with_rank
-from traceonce._tracing.tracer import node_of
 
 
 def matrices(node: Node, kind: type[Exception] = LinAlgError) -> Node:

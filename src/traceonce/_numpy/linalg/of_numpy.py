@@ -9,6 +9,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
+from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._graph import sizes
 from traceonce._graph.leaves import as_size, from_size, results
 from traceonce._graph.node import Node
@@ -33,7 +34,6 @@ from traceonce._ops.linalg.factors import QR
 from traceonce._ops.linalg.matrices import identity_like, mirrored
 from traceonce._ops.linalg.spectra import Eigh
 from traceonce._ops.shaping import reshape, slice_axis
-from traceonce._tracing.tracer import node_of, refusal
 
 _EPSILON = float(np.finfo(FLOAT64).eps)
 

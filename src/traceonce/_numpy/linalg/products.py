@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph.sizes import Size
 from traceonce._numpy.linalg import checked
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, axis_of, error, new_array
 from traceonce._ops.linalg.matrices import identity_like
 from traceonce._ops.shaping import conform, with_item
-from traceonce._tracing.tracer import node_of
 
 _OPEN_SIZE = 1000
 """What a size that is not known yet is taken to be, in choosing the order of a product."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph.node import Node
 from traceonce._graph.types import FLOAT32, FLOAT64, is_inexact
 from traceonce._numpy.linalg import checked
@@ -22,7 +23,6 @@ from traceonce._ops import elementwise as ew
 from traceonce._ops.linalg.matrices import (
     is_finite,
 )
-from traceonce._tracing.tracer import node_of
 
 
 def finite(node: Node) -> Node:

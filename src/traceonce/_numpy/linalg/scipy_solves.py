@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph.leaves import from_size, results
 from traceonce._graph.node import Node
 from traceonce._graph.types import FLOAT64, INT64
@@ -48,7 +49,6 @@ from traceonce._ops.shaping import (
     conform,
     with_item,
 )
-from traceonce._tracing.tracer import node_of
 
 
 def _with_trans(matrix: Node, trans: Any) -> tuple[Node, bool]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
 from traceonce._graph import sizes
 from traceonce._graph.leaves import from_size, results
 from traceonce._graph.node import Node
@@ -54,7 +55,6 @@ from traceonce._ops.shaping import (
     full,
     with_rank,
 )
-from traceonce._tracing.tracer import Kind, node_of, refusal, wrap
 
 
 @implements("scipy.linalg.eigh")

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._graph import sizes
 from traceonce._graph.sizes import Size
 from traceonce._numpy.composing import counting
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, common_dtype, new_array
 from traceonce._ops.shaping import UpdateSlice, broadcast, full, with_rank
-from traceonce._tracing.tracer import node_of
 
 
 def _by_antidiagonals(head: Any, tail: Any, rows: Any, columns: Any) -> Any:

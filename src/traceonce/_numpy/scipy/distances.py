@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.control.sweep import Rows, map_rows, scan
+from traceonce._frontend.tracer.tracer import node_of
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, conformed, counting, filled, most
 from traceonce._numpy.registry import implements, unsupported
@@ -14,9 +17,6 @@ from traceonce._numpy.scipy.special import on_arrays, real, wide
 from traceonce._numpy.values import deliver, error, new_array, size_of
 from traceonce._ops.shaping import UpdateSlice
 from traceonce._special.logarithmic import rel_entr
-from traceonce._tracing.calls import call_user
-from traceonce._tracing.control.sweep import Rows, map_rows, scan
-from traceonce._tracing.tracer import node_of
 
 
 def _sum(terms: Any, w: Any = None) -> Any:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import node_of
 from traceonce._numpy.registry import implements
 from traceonce._numpy.scipy.special import real
 from traceonce._numpy.values import as_array, common_dtype, result
 from traceonce._ops.elementwise import stop_gradient
-from traceonce._tracing.tracer import node_of
 
 
 def _largest(x: Any, axis: Any, **options: Any) -> Any:

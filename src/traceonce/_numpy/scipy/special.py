@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.tracer import Kind, refusal, wrap
 from traceonce._graph.node import Node
 from traceonce._graph.types import FLOAT64
 from traceonce._numpy.composing import checked
@@ -22,7 +23,6 @@ from traceonce._ops.shaping import broadcast_together
 from traceonce._special import bessel, gamma, incomplete_beta, incomplete_gamma, logarithmic
 from traceonce._special.function import DEFINITIONS, Special
 from traceonce._special.gamma import is_pole, is_whole
-from traceonce._tracing.tracer import Kind, refusal, wrap
 
 Formula = Callable[..., Node]
 

@@ -1,4 +1,0 @@
-"""Makes Python's own statements, builtins and containers work on traced values.
-
-`syntax` rewrites a function so that it calls `hooks`, which the other modules implement.
-"""

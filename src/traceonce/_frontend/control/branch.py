@@ -1,0 +1,127 @@
+"""A choice between two bodies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from traceonce._frontend.control.stage import Stage, as_extent, staging, store
+from traceonce._frontend.control.values import (
+    Form,
+    Pair,
+    can_be_equal,
+    cast,
+    describe,
+    is_same,
+    leaves_like,
+    share_memory,
+    show_shape,
+    truth,
+)
+from traceonce._frontend.tracer.aliases import Alias
+from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import refusal
+from traceonce._graph import sizes
+from traceonce._graph.leaves import constant, literal
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import FLOAT64
+from traceonce._ops.control import cond, cond_of
+from traceonce._ops.shaping import conform
+
+
+def branch(
+    condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any], name: str = "result"
+) -> Any:
+    """`if_true() if condition else if_false()`. Each runs at most once.
+
+    A leaf that both return is passed on as it is, and need not be data.
+    """
+    choice = truth(condition)
+    if (known := literal(choice)) is not None:
+        return if_true() if known else if_false()
+    with staging() as first:
+        leaves, structure = flatten(if_true())
+        first.returns(leaves)
+    with staging() as second:
+        second.returns(leaves_like(structure, if_false(), name, "Both branches must agree on it"))
+    return unflatten(structure, join(choice, first, second, structure.paths(name)))
+
+
+def join(
+    choice: Node, first: Stage, second: Stage, names: list[str], *, is_loose: bool = False
+) -> list[Any]:
+    """The leaves that the chosen stage returned.
+
+    If it `is_loose`, arrays may differ in size, and an integer scalar may meet a float64.
+    """
+    forms = {
+        position: _common_form(choice, first, second, position, name, is_loose)
+        for position, name in enumerate(names)
+        if not is_same(first.leaves[position], second.leaves[position])
+    }
+    storages = list(first.written | second.written)
+    pairs: dict[Pair, bool] = {}
+    for pair, alias in [*first.shared.items(), *second.shared.items()]:
+        if pair[0] in forms:
+            pairs[pair] = pairs.get(pair, True) and alias.is_whole
+
+    def results(stage: Stage) -> list[Node]:
+        with stage.reopened():
+            nodes = []
+            for position, form in forms.items():
+                what = f"{names[position]} must have one shape in both branches"
+                node = conform(stage.values[position].node, form.shape, what)
+                nodes.append(cast(node, form.dtype, names[position]))
+            nodes += [stage.written.get(storage, storage.node) for storage in storages]
+            apart = Alias(constant(False), True)
+            return nodes + [stage.shared.get(pair, apart).when for pair in pairs]
+
+    made = iter(cond_of(choice, first.body((), results(first)), second.body((), results(second))))
+    fresh = {position: form.wrap(next(made)) for position, form in forms.items()}
+    for storage in storages:
+        store(storage, next(made))
+    share_memory(fresh, {pair: Alias(next(made), is_whole) for pair, is_whole in pairs.items()})
+    return [fresh.get(position, leaf) for position, leaf in enumerate(first.leaves)]
+
+
+def _common_form(
+    choice: Node, first: Stage, second: Stage, position: int, name: str, is_loose: bool
+) -> Form:
+    if position not in first.values or position not in second.values:
+        one, other = (describe(stage.leaves[position]) for stage in (first, second))
+        raise refusal(
+            f"{name} is {one} in one branch and {other} in the other. "
+            "Only arrays and numbers can depend on a traced condition"
+        )
+    left, right = first.values[position].form, second.values[position].form
+    # `best = np.inf` becomes a float64 in a loop, and an integer may then take its place.
+    is_widened = is_loose and not left.shape and left.promoted(right).dtype == FLOAT64
+    is_widened = is_widened and {left.dtype.kind, right.dtype.kind} != {"f"}
+    if left.dtype != right.dtype and not (left.is_weak or right.is_weak or is_widened):
+        raise refusal(
+            f"{name} has dtype {left.dtype} in one branch and {right.dtype} in the other. "
+            "Convert one with astype"
+        )
+    if left.dtype != right.dtype:
+        recording().promotions.append(left.promoted(right).dtype)
+    if not (
+        len(left.shape) == len(right.shape) if is_loose else can_be_equal(left.shape, right.shape)
+    ):
+        raise refusal(
+            f"{name} has shape {show_shape(left.shape)} in one branch and "
+            f"{show_shape(right.shape)} in the other. Give both one shape"
+        )
+
+    def common_size(one: Size, other: Size) -> Size:
+        if not (first.makes(one) or second.makes(other) or (is_loose and one != other)):
+            return min(one, other, key=sizes.complexity)
+        (size,) = cond(
+            choice,
+            lambda: [first.measure(one, {}, name)],
+            lambda: [second.measure(other, {}, name)],
+        )
+        return as_extent(size)
+
+    return left.promoted(right)._replace(shape=tuple(map(common_size, left.shape, right.shape)))

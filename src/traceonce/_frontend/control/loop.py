@@ -1,0 +1,40 @@
+"""A loop whose length is not known when it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from traceonce._frontend.control.carries import Carries
+from traceonce._frontend.control.values import truth
+from traceonce._frontend.tracer.tracer import Storage
+from traceonce._graph.leaves import literal, parameter
+from traceonce._graph.types import FLAG
+from traceonce._ops.control import while_of
+
+
+def loop(
+    condition: Any,
+    step: Callable[[Any], tuple[Any, Any]],
+    state: Any,
+    name: str | list[str],
+    written: Sequence[Storage] = (),
+) -> Any:
+    """`while condition: condition, state = step(state)`, and then the state."""
+    start = again = truth(condition)
+    if literal(start) is False:
+        return state
+    flag = start
+
+    def one_round(variables: Any) -> Any:
+        nonlocal flag, again
+        flag = parameter(FLAG)
+        going_on, variables = step(variables)
+        again = truth(going_on)
+        return variables
+
+    carries = Carries(state, name, written)
+    while not carries.run(one_round):
+        pass
+    body = carries.stage.body([flag, *carries.parameters()], [again, *carries.results([again])])
+    return carries.finish(while_of(body, [start, *carries.initial()])[1:])

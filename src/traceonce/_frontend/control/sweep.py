@@ -1,0 +1,283 @@
+"""A loop over the rows of arrays: in order, or all at once where nothing could tell them apart."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from traceonce._frontend.control.carries import Carries
+from traceonce._frontend.control.counters import Stride, stride_of
+from traceonce._frontend.control.stage import as_extent
+from traceonce._frontend.control.values import is_data, is_packed, show_shape
+from traceonce._frontend.tracer.aliases import Alias
+from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Storage,
+    Tracer,
+    node_of,
+    refusal,
+    storage_of,
+    whole_node_of,
+    wrap,
+    write,
+)
+from traceonce._graph import sizes
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.graph import ancestors, close, inline, subgraphs, trace_body
+from traceonce._graph.leaves import constant, from_size, parameter
+from traceonce._graph.node import Node, require_visible
+from traceonce._graph.sizes import Size
+from traceonce._graph.strings import is_string
+from traceonce._graph.types import INT64
+from traceonce._ops.control import cond, row_type, scan_of
+from traceonce._ops.counters import COUNTER
+from traceonce._ops.reductions import reduce
+from traceonce._ops.shaping import Iota, conform, reshape, slice_axis
+from traceonce._transforms.batch import vectorize
+
+Step = Callable[[Any, Any], tuple[Any, Any]]
+
+
+def scan(
+    step: Step,
+    state: Any,
+    rows: Rows,
+    name: str | list[str],
+    *,
+    reverse: bool,
+    written: Sequence[Storage] = (),
+) -> tuple[Any, Any]:
+    """`state, y = step(state, row)` for each row. Gives the last state, and the stacked `y`s."""
+    sweep = _Sweep(step, Carries(state, name, written), rows, reverse)
+    return sweep.finish(sweep.in_order())
+
+
+def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[Any, list[str]]:
+    """The stacked results of `function` for each row, and why any part of it stays a loop."""
+    sweep = _Sweep(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
+    if (why := sweep.needs_order()) is None:
+        made, reasons = sweep.at_once(threads)
+    else:
+        made, reasons = sweep.in_order(), [located(f"the map runs in order: {why}", user_line())]
+    return sweep.finish(made)[1], reasons
+
+
+def map_part(function: Callable[[Any], Any], rows: Rows, threads: int, first: Size) -> Any:
+    """The same for the rows of a longer map from `first` on. They draw what they would in it."""
+    sweep = _Sweep(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
+    if why := sweep.needs_order():
+        raise refusal(f"this map must run in order, and so cannot use an executor: {why}")
+    return sweep.finish(sweep.at_once(threads, first)[0])[1]
+
+
+class Rows:
+    """A nest of arrays with one leading size."""
+
+    def __init__(self, nest: Any, name: str, length: Size | None = None) -> None:
+        leaves, self.structure = flatten(nest)
+        names = self.structure.paths(name)
+        for leaf, path in zip(leaves, names, strict=True):
+            if not is_data(leaf) or not node_of(leaf).rank:
+                found = "a scalar" if is_data(leaf) else f"a {type(leaf).__name__}"
+                message = f"{path} is {found}, but must be an array with an axis to loop over"
+                raise ValueError(located(message, user_line()))
+        self.arrays = [
+            leaf if isinstance(leaf, Tracer) else wrap(node_of(leaf), Kind.ARRAY) for leaf in leaves
+        ]
+        self.copies = {
+            storage_of(array): path
+            for array, leaf, path in zip(self.arrays, leaves, names, strict=True)
+            if array is not leaf
+        }
+        """What stands for each real ndarray, which no write could reach."""
+        nodes = dict(zip(names, map(node_of, self.arrays), strict=True))
+        claims = {
+            f"{path} has shape {show_shape(n.shape)}": n.shape[0] for path, n in nodes.items()
+        }
+        if length is not None:
+            leader, self.length = f"length is {length}", length
+        elif claims:
+            leader, self.length = min(claims.items(), key=lambda claim: sizes.complexity(claim[1]))
+        else:
+            raise ValueError(located(f"{name} holds no array to loop over", user_line()))
+        for claim, size in claims.items():
+            if isinstance(gap := size - self.length, int) and gap:
+                raise ValueError(located(f"leading sizes differ: {leader}, {claim}", user_line()))
+        self.nodes = [
+            conform(node, (self.length, *node.shape[1:]), f"the leading size of {path} differs")
+            for path, node in nodes.items()
+        ]
+
+
+class _Sweep:
+    """A traced body, which reads its rows from parameters for as long as that keeps its meaning.
+
+    Where a write could be seen through both a row and its array, each row is a view of the array.
+    """
+
+    def __init__(self, step: Step, carries: Carries, rows: Rows, reverse: bool) -> None:
+        self._step, self._rows, self._reverse = step, rows, reverse
+        self._carries = carries
+        self._uses_views = False
+        while True:
+            is_settled = carries.run(self._one_round)
+            if not self._uses_views and self._shares_writes():
+                self._uses_views = True
+            elif is_settled:
+                break
+        for base in [*carries.written, *(storage_of(rows.arrays[at]) for at in self._changed)]:
+            if base in rows.copies:
+                raise refusal(
+                    f"the function writes to a row of {rows.copies[base]}, which is not traced. "
+                    "Pass that array as an argument, or write to a copy of the row"
+                )
+        self._sliced = [Iota(rows.length)()] if self._uses_views else rows.nodes
+        self._initial = carries.initial()
+        self._parameters = [*carries.parameters(), *self._taken]
+        stacked = [*self._changed.values(), *map(self._of_one_size, self._names, self._outputs)]
+        self._body = carries.stage.body(self._parameters, [*carries.results(stacked), *stacked])
+
+    def _one_round(self, state: Any) -> Any:
+        arrays = self._rows.arrays
+        if self._uses_views:
+            self._taken = [parameter(row_type(Iota(self._rows.length)()))]
+            rows = [cast(Any, array)[wrap(self._taken[0], Kind.PYTHON)] for array in arrays]
+        else:
+            self._taken = [parameter(row_type(node)) for node in self._rows.nodes]
+            rows = [wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR) for node in self._taken]
+            for row, array in zip(rows, arrays, strict=True):
+                storage_of(row).is_in_c_order = is_packed(array, start=1)
+        state, outputs = self._step(state, unflatten(self._rows.structure, rows))
+        leaves, self._structure = flatten(outputs)
+        self._names = self._structure.paths("result")
+        for leaf, name in zip(leaves, self._names, strict=True):
+            if not (is_data(leaf) or is_string(leaf)):
+                raise refusal(f"{name} is {leaf!r}, and only arrays and numbers can be stacked")
+            require_visible(whole_node_of(leaf))
+        self._outputs = list(map(whole_node_of, leaves))
+        self._changed: dict[int, Node] = {}
+        """The rows that the body wrote to."""
+        for position, row in enumerate(() if self._uses_views else rows):
+            if node_of(row) is not self._taken[position]:
+                self._changed[position] = node_of(row)
+            self._hand_on(row, arrays[position])
+        return state
+
+    @staticmethod
+    def _hand_on(row: Tracer, array: Tracer) -> None:
+        """Whatever is or may be the row is a view of the array, should it outlive the round."""
+        if node_of(row).rank:
+            aliases, always = recording().aliases, Alias(constant(True), False)
+            holders = {storage_of(row): always, **aliases.of(storage_of(row))}
+            for base in [storage_of(array), *aliases.of(storage_of(array))]:
+                for holder, alias in holders.items():
+                    if holder is not base:
+                        aliases.add(holder, base, Alias(alias.when, False))
+
+    def _shares_writes(self) -> bool:
+        """Whether the rows' arrays are written, or a written row is also reached another way."""
+        carries, stage = self._carries, self._carries.stage
+        bases = [storage_of(array) for array in self._rows.arrays]
+        if not set(bases).isdisjoint(carries.written):
+            return True
+        if not self._changed:
+            return False
+        given = (value.node for value in stage.values.values())
+        roots = [*self._outputs, *self._changed.values(), *stage.written.values(), *given]
+        read = set(ancestors(roots))
+        return any(
+            base.node in read
+            or bases.count(base) > 1
+            or recording().aliases.of(base)
+            or carries.may_hold(base)
+            for base in (bases[position] for position in self._changed)
+        )
+
+    def _of_one_size(self, name: str, output: Node) -> Node:
+        """An output whose size comes from data must have the size of the first round's."""
+        stage, length = self._carries.stage, self._rows.length
+
+        def first(size: Size) -> list[Node]:
+            start = length - 1 if self._reverse else 0
+            rows = (reshape(slice_axis(node, 0, start, 1), node.shape[1:]) for node in self._sliced)
+            arguments = dict(zip(self._parameters, [*self._initial, *rows], strict=True))
+            return [stage.measure(size, arguments, name)]
+
+        def known(size: Size) -> Size:
+            if not stage.makes(size):
+                return size
+            if isinstance(length, int):
+                return as_extent(first(size)[0]) if length else 0
+            nothing = [constant(0, INT64)]
+            return as_extent(cond(from_size(length) > 0, lambda: first(size), lambda: nothing)[0])
+
+        shape = tuple(map(known, output.shape))
+        with stage.reopened():
+            return conform(output, shape, f"{name} must have one shape for every element")
+
+    def needs_order(self) -> str | None:
+        """Why the rounds cannot run at once, if they cannot."""
+        if self._uses_views:
+            return "it writes to an array that it maps over, and may read other rows of it"
+        others = [
+            each for each in self._carries.storages if each is not storage_of(recording().token)
+        ]
+        if len(others) > len(self._counters):
+            return "it writes to an array or a variable from outside"
+        inside = (node for node in ancestors(self._body.results) if node.scope is self._body.scope)
+        for op in (node.op for node in inside):
+            if op.has_effect or any(graph.has_effect for graph in subgraphs(op)):
+                return "it prints or calls back into Python"
+        return None
+
+    def in_order(self) -> list[Node]:
+        return scan_of(self._body, self._initial, self._sliced, self._rows.length, self._reverse)
+
+    def at_once(self, threads: int, first: Size = 0) -> tuple[list[Node], list[str]]:
+        """Checks need no order among themselves: each row's start from the same token."""
+        initial, counters, length = self._initial, self._counters, self._rows.length
+        if not initial:
+            return vectorize(self._body, self._sliced, length, threads)
+        (graph,), captured = close(self._body)
+        starts = (counters[at].starts(initial[at], first, length) for at in counters)
+        sliced = [*starts, *self._sliced]
+
+        def element(rows: list[Node]) -> list[Node]:
+            own = iter(rows)
+            carried = [next(own) if at in counters else node for at, node in enumerate(initial)]
+            results = inline(graph, [*captured, *carried, *own])
+            return [node for at, node in enumerate(results) if at not in counters]
+
+        made, reasons = vectorize(
+            trace_body(map(row_type, sliced), element), sliced, length, threads
+        )
+        stacked = iter(made)
+        ends = [
+            counters[at].end(node, first + length)
+            if at in counters
+            else node & reduce(next(stacked), "multiply", [0])
+            for at, node in enumerate(initial)
+        ]
+        return [*ends, *stacked], reasons
+
+    @functools.cached_property
+    def _counters(self) -> dict[int, Stride]:
+        """The carries of a map that only random generators move, by position."""
+        if not any(node.dtype == COUNTER for node in self._initial):
+            return {}
+        (graph,), captured = close(self._body)
+        found = (
+            stride_of(graph, len(captured) + at, at, captured) for at in range(len(self._initial))
+        )
+        return {at: stride for at, stride in enumerate(found) if stride}
+
+    def finish(self, nodes: list[Node]) -> tuple[Any, Any]:
+        state = self._carries.finish(nodes[: len(self._initial)])
+        stacked = iter(wrap(node, Kind.ARRAY) for node in nodes[len(self._initial) :])
+        for position in self._changed:
+            array = self._rows.arrays[position]
+            write(array, conform(node_of(next(stacked)), node_of(array).shape, "written rows"))
+        return state, unflatten(self._structure, stacked)

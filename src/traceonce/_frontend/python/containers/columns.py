@@ -1,0 +1,135 @@
+"""The items of a list as arrays: one for each leaf of an item, with an axis for each inner list."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.control.values import Form, Value, can_be_equal, is_data
+from traceonce._frontend.python.session import equal_shapes, session
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import LEAF, Structure
+from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, node_of, refusal
+from traceonce._graph import sizes
+from traceonce._graph.leaves import constant
+from traceonce._graph.node import Node
+from traceonce._graph.types import DType
+from traceonce._ops.elementwise import Require, convert
+from traceonce._ops.shaping import concatenate, conform, full, reshape
+
+_UNEVEN = (
+    "the items of {name} differ in structure or shape, so a traced branch, loop or index cannot "
+    "use it. Give them one shape, or keep them in separate variables"
+)
+
+
+class Column(NamedTuple):
+    form: Form
+    """The kind and dtype of the leaves, and the shape that one item adds."""
+    stacked: DType
+    """The dtype that `np.array` would give them, in which Python's numbers do not give way."""
+
+
+class Shape(NamedTuple):
+    """What every item of a list looks like. In `item`, an inner list has a single child."""
+
+    item: Structure
+    columns: tuple[Column, ...]
+
+    def including(self, other: Shape, name: str) -> Shape:
+        pairs = list(zip(self.columns, other.columns, strict=False))
+        if self.item != other.item or not all(
+            can_be_equal(a.form.shape, b.form.shape) for a, b in pairs
+        ):
+            raise refusal(_UNEVEN.format(name=name))
+        wider = (
+            Column(a.form.promoted(b.form), np.result_type(a.stacked, b.stacked)) for a, b in pairs
+        )
+        return Shape(self.item, tuple(wider))
+
+
+Table: TypeAlias = tuple[Shape, list[Node]]
+"""Items, and an array for each of their columns."""
+
+
+def listed(table: Table) -> Table:
+    """The same list as one item of another, though without the axis for that."""
+    (item, columns), nodes = table
+    longer = (
+        column._replace(form=column.form._replace(shape=node.shape))
+        for column, node in zip(columns, nodes, strict=True)
+    )
+    return Shape(Structure(list, (0,), (item,)), tuple(longer)), nodes
+
+
+def of_item(value: Any, name: str, table_of: Callable[[Any, str], Table]) -> Table:
+    if isinstance(value, list):
+        return listed(table_of(value, name))
+    if is_data(value):
+        node, form = Value.of(value)
+        return Shape(LEAF, (Column(form._replace(is_in_c_order=True), form.dtype),)), [node]
+    if not isinstance(value, tuple) or not (parts := nests.children_of(value)):
+        raise refusal(
+            f"{name} holds a {value.__class__.__name__}, so a traced branch, loop or index cannot "
+            "use it. That takes numbers and arrays, or tuples or lists of them"
+        )
+    tables = [of_item(part, name, table_of) for part in parts.values()]
+    item = Structure(type(value), tuple(parts), tuple(shape.item for shape, _ in tables))
+    columns = tuple(column for shape, _ in tables for column in shape.columns)
+    return Shape(item, columns), [node for _, nodes in tables for node in nodes]
+
+
+def of_items(items: Sequence[Any], name: str, table_of: Callable[[Any, str], Table]) -> Table:
+    if not items:
+        raise refusal(
+            f"{name} holds an empty list, so a traced branch, loop or index cannot use it"
+        )
+    if len(kinds := set(map(type, items))) == 1 and is_number_type(kinds.pop()):
+        return of_item(items[0], name, table_of)[0], [constant(items, node_of(items[0]).dtype)]
+    tables = [of_item(item, name, table_of) for item in items]
+    shape = tables[0][0]
+    for other, _ in tables:
+        shape = shape.including(other, name)
+    rows = [as_row(nodes, shape, name) for _, nodes in tables]
+    return shape, [concatenate(list(column), 0) for column in zip(*rows, strict=True)]
+
+
+def is_number_type(kind: type[Any]) -> bool:
+    return kind in PYTHON_DTYPES or issubclass(kind, np.number | np.bool)
+
+
+def as_row(nodes: Sequence[Node], shape: Shape, name: str) -> list[Node]:
+    """One item's nodes, as arrays of length 1."""
+    return [
+        reshape(fitted(node, form.dtype, form.shape, name), (1, *form.shape))
+        for node, (form, _) in zip(nodes, shape.columns, strict=True)
+    ]
+
+
+def fitted(node: Node, dtype: DType, shape: sizes.Shape, name: str) -> Node:
+    message = _UNEVEN.format(name=name)
+    for test in equal_shapes(node.shape, shape, message, can_guess=bool(session().guesses)):
+        node = Require(TraceError, message)(node, test)
+    return conform(convert(node, dtype), shape, message)
+
+
+def blank(shape: Shape, length: Any) -> list[Node]:
+    return [full((length, *form.shape), 0, form.dtype) for form, _ in shape.columns]
+
+
+def width(item: Structure) -> int:
+    """How many columns an item takes."""
+    return sum(map(width, item.children)) if item.container else 1
+
+
+def has_lists(item: Structure) -> bool:
+    return item.container is list or any(map(has_lists, item.children))
+
+
+def of_rows(node: Node, scalars: Kind = Kind.SCALAR) -> Table:
+    """The rows of an array, as a loop over it gives them."""
+    form = Form(Kind.ARRAY if node.rank > 1 else scalars, node.dtype, node.shape[1:], True)
+    return Shape(LEAF, (Column(form, node.dtype),)), [node]

@@ -1,0 +1,508 @@
+"""Lists whose length or indices are traced, kept as arrays.
+
+Python's own list cannot become one of these. It is left holding its replacement as its only item,
+and converted code looks for that wherever it loads a value.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.python.containers import columns
+from traceonce._frontend.python.containers.columns import Shape, Table
+from traceonce._frontend.python.containers.copies import member
+from traceonce._frontend.python.heap import Transparent
+from traceonce._frontend.python.session import Keeper, is_known, session
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.protocols import Stacked
+from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Size
+from traceonce._numpy.composing import checked
+from traceonce._numpy.values import python_int, size_of
+from traceonce._ops.elementwise import convert
+from traceonce._ops.shaping import concatenate, slice_axis
+
+RECENT = 16
+"""How many of its latest items a list keeps while a loop only counts them."""
+
+_KEPT = (
+    "this writes to an array that is also an item of a list which a traced branch or loop built. "
+    "Append a copy of the array, or write to a copy of the item"
+)
+_NO_ROOM = (
+    "one round of a loop of unknown length appends more items than there was room for. "
+    "Fill an array of a fixed size instead"
+)
+
+
+@dataclass
+class Room:
+    """Space that a loop has set aside for its items, and how it has used the list."""
+
+    ring: Size | None = None
+    """From this position on, only the `RECENT` items are kept."""
+    is_tight: bool = False
+    """Whether it may turn out too small."""
+    appends: float = 0
+    """The most in one round."""
+    needs_all: bool = False
+    pops: bool = False
+
+
+class ListView(Transparent, Stacked):
+    """What a traced list and the lists inside it share."""
+
+    name: str
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return list
+
+    @property
+    def length(self) -> Any:
+        raise NotImplementedError
+
+    def table(self) -> Table:
+        raise NotImplementedError
+
+    def version(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def _place(self, index: Any) -> tuple[TracedList, Structure, int, tuple[Any, ...]]:
+        """The list that owns an item, with the item's structure, first column and position."""
+        raise NotImplementedError
+
+    def stacked(self) -> Any:
+        shape, nodes = self.table()
+        dtype = np.result_type(*(column.stacked for column in shape.columns))
+        arrays = iter(wrap(convert(node, dtype), Kind.ARRAY) for node in nodes)
+
+        def gather(item: Structure, axis: int) -> Any:
+            if item.container is None:
+                return next(arrays)
+            if item.container is list:
+                return gather(item.children[0], axis + 1)
+            return np.stack([gather(child, axis) for child in item.children], axis)
+
+        return gather(shape.item, 1)
+
+    def as_result(self) -> nests.UnstackedList:
+        shape, nodes = self.table()
+        are_python = (column.form.is_weak for column in shape.columns)
+        return nests.UnstackedList(
+            *(nests.unflatten(shape.item, x) for x in (_wrapped(nodes), are_python))
+        )
+
+    def items(self) -> list[Any]:
+        """Its items in a plain list, for which its length must be known."""
+        if not is_known(self.length):
+            raise refusal(
+                f"this needs the length of {self.name}, which is not known until the function "
+                "runs. Make it an array first, with np.array"
+            )
+        return [self[index] for index in range(self.length)]
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            shape, nodes = self.table()
+            return self._derived((shape, [node_of(wrap(node, Kind.ARRAY)[key]) for node in nodes]))  # type: ignore[index]
+        owner, item, first, path = self._place(_index(key))
+        return owner.read(item, first, path)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, slice) or isinstance(value, list):
+            self.plain()[key] = value
+        else:
+            owner, item, first, path = self._place(_index(key))
+            owner.store(value, item, first, path)
+
+    def _derived(self, table: Table) -> TracedList:
+        """A shallow copy, whose inner lists Python would share."""
+        copy = TracedList(table, self.name)
+        if columns.has_lists(table[0].item):
+            session().twins.link(member(self, _stores), member(copy, _stores))
+        return copy
+
+    def copy(self) -> TracedList:
+        return self._derived(self.table())
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> TracedList:
+        return TracedList(self.table(), self.name)
+
+    def __add__(self, other: Any) -> Any:
+        return (
+            self._derived(_joined(self, other, self.name))
+            if isinstance(other, list)
+            else NotImplemented
+        )
+
+    def __radd__(self, other: Any) -> Any:
+        return (
+            self._derived(_joined(other, self, self.name))
+            if isinstance(other, list)
+            else NotImplemented
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        arrays = (each.stacked() if isinstance(each, ListView) else each for each in args)
+        return getattr(ufunc, method)(*arrays, **kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.stacked(), dtype)
+
+    def __len__(self) -> int:
+        return operator.index(self.length)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items())
+
+    def __eq__(self, other: object) -> Any:
+        if type(other) is list and not other:
+            return self.length == 0
+        return self.items() == (other.items() if isinstance(other, ListView) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other) ^ True
+
+    def __mul__(self, count: Any) -> Any:
+        return self.items() * count if isinstance(count, int | np.integer) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return "<traced list>"
+
+    def plain(self) -> list[Any]:
+        """Turn it back into Python's own list, for a change that only that can make."""
+        raise refusal(f"a list inside {self.name} can only have its numbers assigned. Use an array")
+
+    def __delitem__(self, key: Any) -> None:
+        del self.plain()[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(list, name):
+            raise AttributeError(f"'list' object has no attribute '{name}'")
+
+        def method(this: ListView, /, *args: Any, **kwargs: Any) -> Any:
+            items = this.items() if name in ("index", "count") else this.plain()
+            return getattr(items, name)(*args, **kwargs)
+
+        method.__name__ = name
+        return MethodType(method, self)
+
+
+class Row(ListView):
+    """An inner list."""
+
+    def __init__(
+        self, owner: TracedList, item: Structure, first: int, path: tuple[Any, ...]
+    ) -> None:
+        self.owner, self.name, self._item, self._first, self._path = (
+            owner,
+            owner.name,
+            item,
+            first,
+            path,
+        )
+
+    @property
+    def length(self) -> Any:
+        return self.owner.arrays[self._first].shape[len(self._path)]
+
+    def table(self) -> Table:
+        own = range(self._first, self._first + columns.width(self._item))
+        nodes = [node_of(self.owner.arrays[at][self._path]) for at in own]
+        inner = (
+            column._replace(form=column.form._replace(shape=node.shape[1:]))
+            for column, node in zip(self.owner.shape.columns[self._first :], nodes, strict=False)
+        )
+        return Shape(self._item, tuple(inner)), nodes
+
+    def version(self) -> tuple[Any, ...]:
+        return _stores(self.owner)
+
+    def _place(self, index: Any) -> tuple[TracedList, Structure, int, tuple[Any, ...]]:
+        return self.owner, self._item, self._first, (*self._path, index)
+
+
+class TracedList(ListView):
+    """`home` is the list that it has taken over from."""
+
+    def __init__(self, table: Table, name: str, home: list[Any] | None = None) -> None:
+        self.name, self.shape = name, table[0]
+        self.arrays: tuple[Any, ...] = _wrapped(table[1])
+        self.size: Any = None
+        """Its length while it has `room`, when the arrays are longer than that."""
+        self.first: Any = 0
+        """How many items have been popped from its front meanwhile."""
+        self.room: Room | None = None
+        self.is_read_only = False
+        self.keeper, self.stores = Keeper(_KEPT), Stamp()
+        self.home = [] if home is None else home
+        self.keep(self.home)
+        self.home[:] = [self]
+        session().lists.append(self)
+        session().has_stand_ins = True
+
+    @property
+    def is_live(self) -> bool:
+        return len(self.home) == 1 and self.home[0] is self
+
+    @property
+    def length(self) -> Any:
+        return self.arrays[0].shape[0] if self.room is None else self.size
+
+    @property
+    def used(self) -> Any:
+        return self.first + self.size
+
+    def table(self) -> Table:
+        nodes = list(map(node_of, self.arrays))
+        if self.room is None:
+            return self.shape, nodes
+        self.room.needs_all = True
+        return self.shape, [
+            slice_axis(node, 0, size_of(self.first), size_of(self.size)) for node in nodes
+        ]
+
+    def version(self) -> tuple[Any, ...]:
+        return (self.arrays, self.size)
+
+    def keep(self, item: Any) -> None:
+        """Watch the mutable parts of an item, of which the arrays will have only a copy."""
+        if isinstance(item, tuple | list):
+            item = current(item)
+            if isinstance(item, list) and item is not self.home:
+                contents = getattr(type(item), "version", tuple)
+                session().twins.link(member(item, contents), member(self, _stores))
+            for part in () if is_traced(item) else item:
+                self.keep(part)
+        elif isinstance(item, Tracer):
+            self.keeper.keep(item)
+
+    def refit(self, shape: Shape) -> None:
+        if shape != self.shape:
+            pairs = zip(self.arrays, shape.columns, strict=True)
+            self.arrays = _wrapped([convert(node_of(x), column.form.dtype) for x, column in pairs])
+            self.shape = shape
+
+    def _place(self, index: Any) -> tuple[TracedList, Structure, int, tuple[Any, ...]]:
+        length = self.length
+        if self.room:
+            kept = self.room.ring if type(self.room.ring) is int else 0
+            self.room.needs_all |= not (type(index) is int and -RECENT <= index < kept)
+        elif not columns.has_lists(self.shape.item):
+            return self, self.shape.item, 0, (index,)
+        index = position_in(index, length, "list")
+        return self, self.shape.item, 0, (self._position(index),)
+
+    def _position(self, index: Any) -> Any:
+        if self.room is None or self.room.ring is None:
+            return self.first + index
+        start = python_int(self.room.ring)
+        return index + (index >= start) * ((index - start) % RECENT + start - index)
+
+    def _check_live(self) -> None:
+        if not self.is_live:
+            raise refusal(f"this uses a part of {self.name} from before it was changed as a whole")
+
+    def read(self, item: Structure, first: int, path: tuple[Any, ...]) -> Any:
+        self._check_live()
+        if item.container is None:
+            leaf = wrap(node_of(self.arrays[first][path]), self.shape.columns[first].form.kind)
+            return self.keeper.keep(leaf)
+        if item.container is list:
+            return Row(self, item.children[0], first, path)
+        parts = []
+        for child in item.children:
+            parts.append(self.read(child, first, path))
+            first += columns.width(child)
+        return nests.assemble(item.container, item.keys, parts)
+
+    def store(self, value: Any, item: Structure, first: int, path: tuple[Any, ...]) -> None:
+        self._check_live()
+        if self.is_read_only:
+            raise refusal("this assigns an item of a list from outside the function, or in a tuple")
+        self.stores.latest = object()
+        self._put(value, item, first, path)
+
+    def _put(self, value: Any, item: Structure, first: int, path: tuple[Any, ...]) -> None:
+        shape, nodes = columns.of_item(value, self.name, table_of)
+        known, inner = list(self.shape.columns), len(path) - 1
+        own = known[first : first + columns.width(item)]
+        tails = tuple(x._replace(form=x.form._replace(shape=x.form.shape[inner:])) for x in own)
+        wider = Shape(item, tails).including(shape, self.name).columns
+        for at, (form, stacked) in enumerate(wider, first):
+            known[at] = columns.Column(form._replace(shape=known[at].form.shape), stacked)
+        self.refit(Shape(self.shape.item, tuple(known)))
+        arrays = list(self.arrays)
+        for at, (node, (form, _)) in enumerate(zip(nodes, wider, strict=True), first):
+            arrays[at] = arrays[at].copy()  # The compiler finds that it can write in place.
+            arrays[at][path] = wrap(
+                columns.fitted(node, form.dtype, form.shape, self.name), Kind.ARRAY
+            )
+        self.arrays = tuple(arrays)
+        self.keep(value)
+
+    def append(self, value: Any) -> None:
+        if self.room is None:
+            self.extend([value])
+        else:
+            position = self._position(self.size)
+            if self.room.is_tight:
+                position = checked(
+                    position, position < self.arrays[0].shape[0], TraceError, _NO_ROOM
+                )
+            self._put(value, self.shape.item, 0, (position,))
+            self.size = self.size + 1
+            self.room.appends += 1
+
+    def extend(self, values: Any) -> None:
+        values = current(values) if is_traced(values) else list(values)
+        if self.room is None:
+            self.become(_joined(self, values, self.name))
+            for value in () if isinstance(values, ListView) else values:
+                self.keep(value)
+        else:
+            for value in values:
+                self.append(value)
+
+    def __iadd__(self, values: Any) -> TracedList:
+        self.extend(values)
+        return self
+
+    def reverse(self) -> None:
+        if self.room or columns.has_lists(self.shape.item):
+            self.plain().reverse()
+        else:
+            self.become(self[::-1].table())
+
+    def pop(self, index: Any = -1) -> Any:
+        if type(index) is not int or index not in (0, -1):
+            return self.plain().pop(index)
+        item = _unshared(self[index])
+        if self.room is None:
+            self.become((self[:-1] if index else self[1:]).table())
+        else:
+            # It raises even if the item is never used.
+            self.size = checked(self.size, self.size > 0, IndexError, "pop from empty list") - 1
+            self.first = self.first if index else self.first + 1
+            self.room.pops = True
+        return item
+
+    def become(self, table: Table) -> None:
+        if self.room:
+            raise refusal(f"a traced loop cannot reorder {self.name} while it changes its length")
+        if table[0] != self.shape:
+            self.shape = table[0]
+        self.arrays = _wrapped(table[1])
+
+    def plain(self) -> list[Any]:
+        self.home[:] = [_unshared(item) for item in self.items()]
+        return self.home
+
+    def reserve(self, spare: Size, room: Room) -> None:
+        extra = columns.blank(self.shape, spare)
+        self.size, self.room = self.length, room
+        pairs = zip(self.arrays, extra, strict=True)
+        self.arrays = _wrapped([concatenate([node_of(array), more], 0) for array, more in pairs])
+
+    def trim(self, length: Size) -> None:
+        first = size_of(self.first)
+        self.arrays = _wrapped([slice_axis(node_of(x), 0, first, length) for x in self.arrays])
+        self.size, self.first, self.room = None, 0, None
+
+
+class Stamp:
+    """Changes with each assignment to an item. No branch or loop undoes that."""
+
+    latest = object()
+
+
+def _stores(view: Any) -> tuple[Any, ...]:
+    return ((view.owner if isinstance(view, Row) else view).stores.latest,)
+
+
+def _wrapped(nodes: list[Node]) -> tuple[Any, ...]:
+    return tuple(wrap(node, Kind.ARRAY) for node in nodes)
+
+
+def _unshared(item: Any) -> Any:
+    """An item whose inner lists no longer belong to the outer one."""
+    return nests.map_leaves(
+        lambda x: TracedList(x.table(), x.name) if isinstance(x, Row) else x, item
+    )
+
+
+def position_in(key: Any, length: Any, what: str) -> Any:
+    """An index counted from the start, which raises unless it is in range."""
+    index = python_int(size_of(key))
+    index = index + (index < 0) * length
+    return checked(index, (index >= 0) & (index < length), IndexError, f"{what} index out of range")
+
+
+def _index(key: Any) -> Any:
+    return python_int(size_of(key))
+
+
+def _joined(first: Any, second: Any, name: str) -> Table:
+    parts = [each for each in (first, second) if is_traced(each) or len(each)]
+    shape = shape_of(parts[0], name).including(shape_of(parts[-1], name), name)
+    arrays = zip(*(nodes_as(part, shape, name) for part in parts), strict=True)
+    return shape, [concatenate(list(column), 0) for column in arrays]
+
+
+def is_traced(value: Any) -> bool:
+    """Whether a value is a traced list, or stands for one."""
+    return isinstance(current(value), ListView)
+
+
+def current(value: Any) -> Any:
+    """A list as it now is: traced if it was taken over, and plain if it was handed back."""
+    kind = type(value)
+    if kind is list:
+        is_home = len(value) == 1 and type(value[0]) is TracedList and value[0].home is value
+        return value[0] if is_home else value
+    return value.home if kind is TracedList and not value.is_live else value
+
+
+def table_of(value: Any, name: str) -> Table:
+    value = current(value)
+    if isinstance(value, ListView):
+        return value.table()
+    inner = [id(current(item)) for item in value if isinstance(item, list)]
+    if len(set(inner)) < len(inner):
+        raise refusal(f"{name} holds the same list twice. Use an array, or separate lists")
+    return columns.of_items(value, name, table_of)
+
+
+def shape_of(value: Any, name: str) -> Shape:
+    value = current(value)
+    return value.shape if type(value) is TracedList else table_of(value, name)[0]
+
+
+def nodes_as(value: Any, shape: Shape, name: str) -> list[Node]:
+    """The columns of a list, in a shape that includes its own."""
+    if not is_traced(value) and not value:
+        return columns.blank(shape, 0)
+    return [
+        columns.fitted(node, form.dtype, (node.shape[0], *form.shape), name)
+        for node, (form, _) in zip(table_of(value, name)[1], shape.columns, strict=True)
+    ]
+
+
+def take_over(home: list[Any], name: str, like: Shape | None = None) -> TracedList:
+    shape = like or shape_of(home, name)
+    shape = shape.including(shape_of(home, name), name) if home else shape
+    return TracedList((shape, nodes_as(home, shape, name)), name, home)

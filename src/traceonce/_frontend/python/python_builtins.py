@@ -1,0 +1,324 @@
+"""Python's builtins on traced values. On other values each is Python's own."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.control.values import Value, is_data
+from traceonce._frontend.python import choices, text
+from traceonce._frontend.python.calls import BUILTINS, callee, users_own
+from traceonce._frontend.python.comparing import equal, is_, ordered
+from traceonce._frontend.python.containers import columns, lists
+from traceonce._frontend.python.containers.optionals import OneOf, Partial
+from traceonce._frontend.python.containers.sequences import (
+    TracedRange,
+    length_of,
+    numbers_in,
+    range_,
+)
+from traceonce._frontend.python.heap import Transparent
+from traceonce._frontend.python.statements.branches import any_holds, decide, select
+from traceonce._frontend.python.statements.comprehensions import collect, consume, run
+from traceonce._frontend.python.statements.loops import SHORT
+from traceonce._frontend.python.statements.raising import raised
+from traceonce._frontend.tracer.protocols import Stacked, snapshot
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    holds_tracer,
+    is_one_string,
+    node_of,
+    wrap,
+)
+from traceonce._graph.node import not_for_strings
+from traceonce._numpy.composing import checked, least, most
+from traceonce._numpy.values import cast, error
+from traceonce._ops.elementwise import where
+from traceonce._ops.strings import is_text
+
+F = Callable[..., Any]
+
+_EXACT_PASSES = 3
+
+
+def _stands_for(builtin: Any) -> Callable[[F], F]:
+    """Register what to do where an argument holds a traced value."""
+
+    def register(implementation: F) -> F:
+        def either(*args: Any, **kwargs: Any) -> Any:
+            args = tuple(lists.current(snapshot(each)) for each in args)
+            if "key" in kwargs and kwargs["key"] is not None:
+                kwargs["key"] = callee(kwargs["key"])
+            is_lazy = builtin in (min, max, any, all, sorted) and bool(args)
+            is_lazy = is_lazy and ("key" in kwargs or hasattr(type(args[0]), "__next__"))
+            return (implementation if is_lazy or holds_tracer(args) else builtin)(*args, **kwargs)
+
+        BUILTINS[builtin] = either
+        return implementation
+
+    return register
+
+
+BUILTINS[range] = range_
+BUILTINS[len] = length_of
+BUILTINS[bool] = lambda value=False: decide(value)
+for _builtin in (print, str, repr, format):
+    BUILTINS[_builtin] = functools.partial(text.formatting, _builtin, is_message=_builtin is print)
+
+
+@_stands_for(type)
+def _type(*args: Any) -> Any:
+    if is_one_string(args[0]):
+        raise not_for_strings("type()")
+    return args[0].__class__ if len(args) == 1 else type(*args)
+
+
+def _isinstance(value: Any, kinds: Any, /) -> Any:
+    if type(value) is Partial:
+        return select(
+            value.is_present,
+            lambda: _isinstance(value.value, kinds),
+            lambda: isinstance(None, kinds),
+        )
+    if type(value) is OneOf:
+        return value.mapped(lambda option: isinstance(option, kinds))
+    if not is_one_string(value):
+        return isinstance(value, kinds)
+    if (if_text := isinstance("", kinds)) == isinstance(b"", kinds):
+        return if_text
+    flag = is_text(node_of(value))
+    return wrap(flag if if_text else ~flag, Kind.PYTHON)
+
+
+BUILTINS[isinstance] = _isinstance
+
+
+def _kind_of_items(items: Any) -> Kind:
+    if isinstance(items, lists.ListView):
+        return items.table()[0].columns[0].form.kind
+    return Kind.PYTHON if isinstance(items, TracedRange) else Kind.SCALAR
+
+
+def _like_items(number: Any, items: Any) -> Any:
+    return number.item() if _kind_of_items(items) is Kind.PYTHON else number
+
+
+def _each(emit: Any, item: Any) -> Any:
+    return emit(item)
+
+
+@_stands_for(sum)
+def _sum(items: Any, start: Any = 0) -> Any:
+    if (vector := numbers_in(items)) is None or not is_data(start):
+        return consume(builtins.sum, items, _each, start)
+    if _kind_of_items(items) is Kind.PYTHON:
+        return (
+            start + vector.sum().item()
+            if vector.dtype.kind != "i"
+            else consume(builtins.sum, items, _each, start)
+        )
+    return start + vector.sum(dtype=(start + vector.dtype.type(0)).dtype)
+
+
+@_stands_for(math.prod)
+def _prod(items: Any, *, start: Any = 1) -> Any:
+    if (vector := numbers_in(items)) is None or _kind_of_items(items) is Kind.PYTHON:
+        return functools.reduce(operator.mul, items, start)
+    return start * vector.prod(dtype=(start * vector.dtype.type(0)).dtype)
+
+
+@_stands_for(math.fsum)
+def _fsum(items: Any) -> Any:
+    """Each pass takes off the leading bits, which add up exactly (Rump, Ogita and Oishi, 2008)."""
+    values = items.stacked() if isinstance(items, Stacked) else items
+    rest = (values if isinstance(values, Tracer) else np.stack(values)).astype(float)
+    spare, total = np.frexp(length_of(rest) + 2.0)[1], 0.0
+    for _ in range(_EXACT_PASSES):
+        largest = np.abs(rest).max(initial=0)
+        ceiling = np.ldexp(1.0, np.frexp(largest)[1] + spare)
+        ceiling = np.where(np.isfinite(ceiling), ceiling, 0.0)
+        leading = (ceiling + rest) - ceiling
+        total, rest = total + leading.sum(), np.where(np.isfinite(rest), rest - leading, 0.0)
+    return (total + rest.sum()).item()
+
+
+def _search(builtin: F, reduction: F) -> None:
+    @_stands_for(builtin)
+    def search(items: Any) -> Any:
+        if (vector := numbers_in(items)) is not None:
+            return reduction(vector).item()
+        return consume(builtin, items, _each)
+
+
+_search(any, np.any)
+_search(all, np.all)
+
+
+class _Best(Transparent):
+    """Keeps the best of the items that it is called with, and its key."""
+
+    def __init__(self, is_better: F, key: F | None) -> None:
+        self._is_better, self._key = is_better, key
+        self.found: Any = None
+
+    def __call__(self, item: Any) -> None:
+        entry, found = (item if self._key is None else self._key(item), item), self.found
+        best = found.value if isinstance(found, Partial) else found
+        is_first = is_(found, None)
+        takes_over = any_holds(is_first, lambda: ordered(self._is_better, entry[0], best[0]))
+        self.found = select(takes_over, lambda: entry, lambda: best)
+
+
+def _extreme(builtin: F, is_better: F, reduction: np.ufunc, of_sizes: F) -> None:
+    message = f"{builtin.__name__}() arg is an empty sequence"
+
+    def better(best: Any, item: Any) -> Any:
+        if not holds_tracer([best, item]):
+            return builtin(best, item)
+        if best.__class__ is int and item.__class__ is int:
+            return of_sizes(best, item)
+        choice = decide(ordered(is_better, item, best))
+        if type(choice) is bool or not (is_data(best) and is_data(item)) or np.ndim(item):
+            return select(choice, lambda: item, lambda: best)
+        form = Value.of(best).form.promoted(Value.of(item).form)
+        return form.wrap(where(node_of(choice), cast(item, form.dtype), cast(best, form.dtype)))
+
+    def of_vector(vector: Any) -> Any:
+        vector = checked(vector, length_of(vector) > 0, ValueError, message)
+        # Nothing compares as better than a NaN, and a NaN as better than nothing.
+        return reduction.reduce(np.where(vector != vector, vector[:1], vector))
+
+    @_stands_for(builtin)
+    def extreme(*args: Any, key: Any = None, **default: Any) -> Any:
+        def if_empty() -> Any:
+            if not default:
+                raise raised(ValueError(message))
+            return default["default"]
+
+        items = args[0] if len(args) == 1 else args
+        if key is None and (vector := numbers_in(items)) is not None:
+            is_filled = length_of(vector) > 0 if default else True
+            return select(is_filled, lambda: _like_items(of_vector(vector), items), if_empty)
+        if key is None and type(items) in (tuple, list) and items:
+            return functools.reduce(better, items)
+        run(best := _Best(is_better, key), items, _each)
+        found = best.found.value if isinstance(best.found, Partial) else best.found
+        return select(is_(best.found, None), if_empty, lambda: found[1])
+
+
+_extreme(max, operator.gt, np.maximum, most)
+_extreme(min, operator.lt, np.minimum, least)
+
+
+@_stands_for(list)
+def _list(items: Any) -> Any:
+    if isinstance(items, lists.ListView):
+        return items.copy()
+    if (vector := numbers_in(items)) is None or (length_of(vector) <= SHORT) is True:
+        return list(items)
+    return lists.TracedList(columns.of_rows(node_of(vector), _kind_of_items(items)), "a list")
+
+
+@_stands_for(sorted)
+def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
+    items = items if isinstance(items, Stacked | Tracer | TracedRange) else list(items)
+    keys = items if key is None else lists.current(collect(items, lambda emit, x: emit(key(x))))
+    if type(keys) is list and holds_tracer(keys) and all(map(is_data, keys)):
+        keys = lists.TracedList(lists.table_of(keys, "a list"), "a list")
+    if (vector := numbers_in(keys)) is None:
+        pairs = sorted(zip(keys, items, strict=True), key=operator.itemgetter(0), reverse=reverse)
+        return [item for _, item in pairs]
+    message = "Python's order for NaN depends on where it lies. Use np.sort, which puts it last"
+    vector, step = checked(vector, vector == vector, TraceError, message), -1 if reverse else 1
+    if key is None:
+        result = np.sort(vector)[::step]
+        return lists.TracedList(columns.of_rows(node_of(result), _kind_of_items(keys)), "a list")
+    # Equal keys keep their order, also in reverse.
+    order = np.argsort(vector[::step], kind="stable")[::step]
+    order = length_of(vector) - 1 - order if reverse else order
+    source = lists.TracedList(lists.table_of(collect(items, _each), "a list"), "a list")
+    return lists.current(collect(order, lambda emit, position: emit(source[position])))
+
+
+def _sort(items: Any, **options: Any) -> None:
+    if not holds_tracer(items) and "key" not in options:
+        return list.sort(items, **options)
+    result = BUILTINS[sorted](items, **options)
+    if lists.is_traced(result):
+        own = lists.current(items) if lists.is_traced(items) else lists.take_over(items, "a list")
+        own.become(result.table())
+    else:
+        items[:] = result
+    return None
+
+
+def _index(items: Any, value: Any, *bounds: Any) -> Any:
+    items = lists.current(items)
+    is_plain = type(items) is list
+    if bounds or not is_data(value) or not holds_tracer([items, value]) or (is_plain and not items):
+        return list(items).index(value, *bounds)
+    if (vector := numbers_in(lists.TracedList(lists.table_of(items, "a list"), "a list"))) is None:
+        return list(items).index(value)
+    found = np.any(is_equal := vector == value)
+    return checked(np.append(is_equal, True).argmax(), found, ValueError, "not in list").item()
+
+
+def _count(items: Any, value: Any) -> Any:
+    if (vector := numbers_in(items := lists.current(items))) is not None and is_data(value):
+        return np.count_nonzero(vector == value).item()
+    if not holds_tracer([items, value]):
+        return items.count(value)
+    return sum(each is value or decide(equal(each, value)) for each in items)
+
+
+def _get(mapping: Any, key: Any, default: Any = None, /) -> Any:
+    if choices.is_key_of_few(key, mapping):
+        return choices.by_key(key, mapping, mapping.get, lambda: default)
+    return dict.get(mapping, key, default)
+
+
+BUILTINS |= {list.sort: _sort, list.index: _index, list.count: _count, dict.get: _get}
+
+
+def _on_users(builtin: F, method: str) -> None:
+    """A class of the user's may implement a builtin, in code that needs converting."""
+    otherwise = BUILTINS.get(builtin, builtin)
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        converted = len(args) == 1 and users_own(getattr(type(args[0]), method, None))
+        return (converted or otherwise)(*args, **kwargs)
+
+    BUILTINS[builtin] = either
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, Tracer) and node_of(value).rank:
+        raise error(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
+    return value
+
+
+@_stands_for(int)
+def _int(value: Any, *base: Any) -> Any:
+    if base or not isinstance(value, Tracer):
+        return int(value, *base)
+    return value if value.__class__ is int else _scalar(value).__trunc__()
+
+
+@_stands_for(float)
+def _float(value: Any) -> Any:
+    if not isinstance(value, Tracer):
+        return float(value)
+    return wrap(cast(_scalar(value), np.dtype(float)), Kind.PYTHON)
+
+
+_on_users(abs, "__abs__")
+_on_users(len, "__len__")
+_on_users(float, "__float__")

@@ -1,0 +1,201 @@
+"""What staging a branch and staging a loop have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from traceonce._errors import TraceError
+from traceonce._frontend.python.containers import lists
+from traceonce._frontend.python.containers.optionals import DEAD, LOST, UNBOUND, Partial
+from traceonce._frontend.python.heap import Heap, Slot, is_outer, variable
+from traceonce._frontend.python.session import Staged, session
+from traceonce._frontend.python.statements import raising
+from traceonce._frontend.python.statements.exits import END, Exit, Unreachable
+from traceonce._frontend.python.syntax.converter import cells_of
+from traceonce._frontend.python.syntax.liveness import Site
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import refusal
+from traceonce._graph.failures import is_library_file, user_frame
+from traceonce._graph.node import Node, current_trace, symbols_of
+
+Block = Callable[[], Exit | None]
+
+_DEEPEST_RECURSION = 20
+
+
+class Again(Exception):
+    """Staging must start over, once the lists that it met have been made ready."""
+
+    def __init__(self, *preparations: Callable[[], Any]) -> None:
+        self.preparations = preparations
+
+
+class Context(NamedTuple):
+    """A statement's source, and all that its blocks start from. The user's blocks come first."""
+
+    site: Site
+    functions: tuple[Any, ...]
+
+    def variables(self) -> dict[Slot, str]:
+        """Those of the function's own that the statement may assign."""
+        found: dict[str, Any] = {}
+        for function in self.functions:
+            if type(function) is FunctionType and not is_library_file(
+                function.__code__.co_filename
+            ):
+                found = cells_of(function) | found
+        return {
+            variable(found[name], name): name for name in sorted(self.site.assigned & found.keys())
+        }
+
+
+class Statement:
+    """A branch or a loop, and the objects around it as they were when it began.
+
+    With `is_guess`, Python can still run it if staging fails.
+    """
+
+    def __init__(self, context: Context, *, is_guess: bool) -> None:
+        self.site, self.is_guess = context.site, is_guess
+        self._functions, self.variables = context.functions, context.variables()
+        self.heap = self._original = self.survey()
+        self._counts = len(session().lists), len(session().twins)
+        self._guard_count = len(recording().guards)
+
+    def survey(self) -> Heap:
+        return Heap(self._functions)
+
+    def stage(self, attempt: Callable[[], Exit], choice: Node | None = None) -> Exit:
+        """If it fails, everything is as it was."""
+        current, frame = session(), user_frame()
+        place = (frame.f_code, frame.f_lasti) if frame else None
+        callers = {each.frame for each in current.staged if each.instruction == place} - {id(frame)}
+        if len(callers) >= (1 if self.is_guess else _DEEPEST_RECURSION):
+            raise refusal(
+                "this function calls itself under a traced condition, so tracing it would never "
+                "end. Write the recursion as a loop"
+            )
+        current.staged.append(
+            Staged(place, id(frame), current_trace().scope, choice, self.is_guess)
+        )
+        current.guesses += self.is_guess
+        onlookers = recording().onlookers
+        onlookers += self._original.overlooking, lambda: self.heap.overlooking()
+        try:
+            while True:
+                try:
+                    return attempt()
+                except Again as again:
+                    self.heap.restore()
+                    for prepare in again.preparations:
+                        prepare()
+                    self.heap = self.survey()
+        except Exception as error:
+            current.escaped = error
+            self.undo()
+            self._drop_guards()
+            raise
+        finally:
+            del onlookers[-2:]
+            current.staged.pop()
+            current.guesses -= self.is_guess
+
+    def undo(self) -> None:
+        """Put Python's objects back as they were."""
+        self.heap.restore()
+        self._original.restore()
+        current, (list_count, link_count) = session(), self._counts
+        for dropped in current.lists[list_count:]:
+            dropped.keeper.release()
+        del current.lists[list_count:]
+        current.twins.truncate(link_count)
+
+    def _drop_guards(self) -> None:
+        record = recording()
+        while len(record.guards) > self._guard_count:
+            record.guards.popitem()
+            record.needs.pop()
+
+    def run(self, block: Block | None, *, can_guess: bool) -> Exit | None:
+        """How a block ended, or None if it raises in every run."""
+        try:
+            return (block and block()) or END
+        except Unreachable:
+            return None
+        except SystemExit:
+            if can_guess:
+                raise TraceError("this ends the program") from None
+            raising.defer_exit()
+            return None
+        except Exception as error:
+            if not raising.is_deferrable(error, can_guess=can_guess):
+                raise
+            raising.defer(error)
+            return None
+
+    def changes(self) -> dict[Slot, Any]:
+        """What a block has assigned. It refuses the changes that no result could stand for."""
+        if (label := self.heap.opaque_change()) is not None:
+            raise refusal(
+                f"this changes `{label}` in a way that cannot depend on a traced condition or be "
+                "repeated by a traced loop. Use arrays that the function makes or is passed, "
+                "lists, and to.random.Generator"
+            )
+        changes = self.heap.changes()
+        for slot in changes if self.is_guess else ():
+            if is_outer(slot, self.heap):
+                raise refusal(f"this assigns `{slot.label}`, which outlives the function")
+        return changes
+
+    def preparation(self, slot: Slot, now: Any) -> Callable[[], Any] | None:
+        """What a list needs before the statement, for the change that a block has made to it."""
+        owner = self.heap.owners.get(slot.address)
+        if isinstance(owner, lists.TracedList) and slot.key == "shape":
+            return lambda: owner.refit(_seen_from_here(now, slot.label))
+        home = slot.holder
+        if type(home) is not list:
+            return None
+        if _was_taken_over(self.heap.saved[slot], home):
+            raise _unsupported_change(slot.label)
+        if len(now) == len(self.heap.saved[slot]) and not lists.is_traced(home):
+            return None
+        if is_outer(slot, self.heap):
+            raise refusal(
+                f"this changes `{slot.label}`, a list that outlives the function, under a traced "
+                "condition or in a traced loop. Make the list in the function, and return it"
+            )
+        shape = lists.shape_of(home or self.heap.saved[slot], slot.label)
+        return lambda: lists.take_over(home, slot.label, _seen_from_here(shape, slot.label))
+
+    def assign(self, slot: Slot, value: Any) -> None:
+        is_variable = slot.key == "cell_contents"
+        if isinstance(value, Partial) and value.otherwise is UNBOUND and not is_variable:
+            raise refusal(
+                f"`{slot.label}` exists only under a traced condition, or after a traced loop's "
+                "first round. Give it a value before that"
+            )
+        if value is not DEAD or is_variable:
+            slot.set(LOST if value is DEAD else value)
+
+
+def _was_taken_over(items: tuple[Any, ...], home: list[Any]) -> bool:
+    return len(items) == 1 and type(items[0]) is lists.TracedList and items[0].home is home
+
+
+def _unsupported_change(label: str) -> Exception:
+    return refusal(
+        f"a traced branch or loop can append to `{label}`, pop from its ends and assign its "
+        "items, and this does something else to it. Use an array of a fixed size, and a count"
+    )
+
+
+def _seen_from_here(shape: Any, label: str) -> Any:
+    sizes = (size for column in shape.columns for size in column.form.shape)
+    if not all(symbol.scope.is_visible for symbol in symbols_of(sizes)):
+        raise refusal(
+            f"the size of what is appended to `{label}` is computed inside a traced branch or "
+            "loop. Append values of one shape"
+        )
+    return shape

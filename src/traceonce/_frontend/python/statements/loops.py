@@ -1,0 +1,228 @@
+"""`for` and `while`. A loop stays one loop where it can, and Python runs it where it cannot.
+
+One that cannot be rolled at first gets another try after a round has run by itself, since that
+often gives the variables the types and shapes that they then keep.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from traceonce._frontend.python.containers.sequences import Rounds, rounds_of
+from traceonce._frontend.python.heap import Heap
+from traceonce._frontend.python.session import active_session, is_at_hand, is_known, real
+from traceonce._frontend.python.statements.blocks import Block, Context
+from traceonce._frontend.python.statements.branches import choose, decide, go_on
+from traceonce._frontend.python.statements.exits import BROKE, Exit, without_continue
+from traceonce._frontend.python.statements.staged_loop import Plan, Rolled
+from traceonce._frontend.python.syntax.liveness import Site
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import refusal
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.node import active_trace
+
+SHORT = 8
+"""A loop of up to this many rounds is unrolled, so its arrays fuse and its items may differ."""
+_SMALL = 400
+"""The nodes that unrolling the rest of a short loop may add."""
+_LARGE = 200_000
+"""The nodes that unrolling may add before the loop is given up."""
+_DEEPEST = 24
+"""How many rounds a `while` that cannot be rolled may go on for after a traced `break`."""
+_MOST_GUARDED = 1000
+_TRIES = 2
+
+Body = Callable[[Any], Exit | None]
+
+
+def for_(iterable: Any, body: Body, site: Site) -> Exit | None:
+    if active_session() and (rounds := rounds_of(iterable)) is not None:
+        return _For(rounds, body, Context(site, (body, *rounds.watched))).run(0, 0)
+    return _one_by_one(iterable, body, Context(site, (body,)))
+
+
+def while_(test: Callable[[], Any], body: Block, site: Site) -> Exit | None:
+    return _While(test, body, Context(site, (test, body))).run(0, 0)
+
+
+def _next_round(signal: Exit | None, block: Block, context: Context) -> Exit | None:
+    """One more round, unless the loop has been left."""
+    if signal is None:
+        return without_continue(block())
+    return go_on(signal, lambda: without_continue(block()), context, BROKE)
+
+
+def _stops(signal: Exit | None) -> Any:
+    return signal is not None and signal.reaches(BROKE)
+
+
+def _one_by_one(iterable: Iterable[Any], body: Body, context: Context) -> Exit | None:
+    """After a traced `break`, each further round is a branch, but its item is taken regardless."""
+    signal, items = None, iter(iterable)
+    for item in items:
+        signal = _next_round(signal, functools.partial(body, item), context)
+        if _stops(signal) is not False:
+            break
+    if type(_stops(signal)) is bool:
+        return signal
+    is_shared = isinstance(iterable, Iterator) and not context.site.owns_iterable
+    for _ in range(0 if is_shared else _MOST_GUARDED):
+        with recording().watching_writes() as writes:
+            item = next(items, items)
+        if writes:
+            break
+        if item is items:
+            return signal
+        signal = _next_round(signal, functools.partial(body, item), context)
+    raise refusal(
+        "this loop over an iterator ends on a traced condition, so there is no telling how many "
+        "items it takes. Loop over a range, an array or a list"
+    )
+
+
+def _added() -> int:
+    trace = active_trace()
+    return trace.added if trace else 0
+
+
+class _Loop:
+    def __init__(self, context: Context) -> None:
+        self._context, self._began = context, _added()
+        self._failure: Exception | None = None
+
+    def _roll(self, plan: Plan, *, is_guess: bool, may_promote: bool) -> Exit | None:
+        """None if the loop is to go on in some other way."""
+        rolled = Rolled(plan, self._context, is_guess=is_guess, may_promote=may_promote)
+        if is_guess and not rolled.heap.can_restore:
+            return None
+        try:
+            signal = rolled.stage(rolled.attempt)
+        except Exception as error:
+            if not rolled.heap.can_restore:
+                raise
+            self._failure = error
+            return None
+        self._failure = None
+        return signal
+
+    def _is_free(self, rounds: int = 1) -> bool:
+        """Whether to let Python run another round, since the loop touches nothing traced."""
+        if (current := active_session()) is None:
+            return True
+        if _added() != self._began or current.free_rounds < rounds or self._has_data:
+            return False
+        current.free_rounds -= 1
+        return True
+
+    @functools.cached_property
+    def _has_data(self) -> bool:
+        return Heap(self._context.functions).has_data
+
+    def _check_size(self) -> None:
+        if self._failure is not None and _added() - self._began > _LARGE:
+            self._failure.add_note("The loop around this is too long to be unrolled instead.")
+            raise self._failure
+
+    def _explain(self) -> None:
+        if self._failure is not None:
+            why, self._failure = str(self._failure).partition("\n")[0], None
+            recording().notes.append(located(f"a loop was unrolled: {why}", user_line()))
+
+
+class _For(_Loop):
+    def __init__(self, rounds: Rounds, body: Body, context: Context) -> None:
+        super().__init__(context._replace(functions=(*context.functions, rounds.item)))
+        self._rounds, self._body = rounds, body
+
+    def _round(self, position: Any) -> Exit | None:
+        return self._body(self._rounds.item(position))
+
+    def _roll_rest(self, done: int, tries: int, count: Any) -> Exit | None:
+        plan = Plan(lambda at: self._round(at + done), count - done, watched=self._rounds.watched)
+        may_promote = tries > 0 or not is_at_hand(count)
+        return self._roll(plan, is_guess=is_known(count), may_promote=may_promote)
+
+    def run(self, done: int, tries: int) -> Exit | None:
+        count = self._rounds.count
+        if type(count) is int:
+            return self._counted(done, tries, lambda: self._rounds.count)
+        if (signal := self._roll_rest(done, tries, count)) is not None:
+            return signal
+        if tries == 0:
+            return choose(count > 0, self._first_round_and_rest, None, self._context)
+        if not is_known(count):
+            raise self._failure  # type: ignore[misc]
+        return self._counted(done, _TRIES, lambda: _real(self._rounds.count))
+
+    def _first_round_and_rest(self) -> Exit | None:
+        first = _next_round(None, lambda: self._round(0), self._context)
+        return _next_round(first, lambda: self.run(1, 1), self._context)
+
+    def _counted(self, done: int, tries: int, measure: Callable[[], Any]) -> Exit | None:
+        signal, cost = None, 0
+        while done < (count := _real(measure())) and _stops(signal) is not True:
+            left = 1 if self._context.site.may_stop else count - done
+            is_short = count - done == 1 or (count <= SHORT and cost * (count - done) <= _SMALL)
+            if not is_short and tries < _TRIES and not self._is_free(left):
+                if _stops(signal) is not False:
+                    rest = functools.partial(self._rest_after_break, done, tries)
+                    return _next_round(signal, rest, self._context)
+                if (rolled := self._roll_rest(done, tries, count)) is not None:
+                    return rolled
+                tries += 1
+            before = _added()
+            signal = _next_round(signal, functools.partial(self._round, done), self._context)
+            done, cost = done + 1, _added() - before
+            self._check_size()
+        self._explain()
+        return signal
+
+    def _rest_after_break(self, done: int, tries: int) -> Exit | None:
+        rolled = self._roll_rest(done, tries, self._rounds.count)
+        return rolled or self._counted(done, _TRIES, lambda: self._rounds.count)
+
+
+def _real(count: Any) -> int:
+    return count if type(count) is int else real(count, "a loop that cannot stay a loop")
+
+
+class _While(_Loop):
+    def __init__(self, test: Callable[[], Any], body: Block, context: Context) -> None:
+        super().__init__(context)
+        self._test, self._body = test, body
+
+    def run(self, tries: int, depth: int) -> Exit | None:
+        """`depth` counts the earlier rounds that this run is conditional on."""
+        while (going := decide(self._test())) is not False:
+            is_sure = is_known(going)
+            if not is_sure or (tries < _TRIES and not (going is True and self._is_free())):
+                plan = Plan(lambda _: self._body(), None, self._test, going)
+                is_guess, may_promote = is_sure and not depth, tries > 0 or not is_at_hand(going)
+                if (
+                    rolled := self._roll(plan, is_guess=is_guess, may_promote=may_promote)
+                ) is not None:
+                    return rolled
+                if not is_sure and tries:
+                    raise self._failure  # type: ignore[misc]
+                tries += 1
+            if not is_sure:
+                peeled = functools.partial(self._round_and_rest, tries, depth)
+                return choose(going, peeled, None, self._context)
+            if going is not True and not real(going, "a loop that cannot stay a loop"):
+                break
+            signal = without_continue(self._body())
+            if _stops(signal) is not False:
+                return self._rest(signal, tries, depth)
+            self._check_size()
+        self._explain()
+        return None
+
+    def _round_and_rest(self, tries: int, depth: int) -> Exit | None:
+        return self._rest(without_continue(self._body()), tries, depth)
+
+    def _rest(self, signal: Exit | None, tries: int, depth: int) -> Exit | None:
+        if depth == _DEEPEST and self._failure is not None:
+            raise self._failure
+        return _next_round(signal, lambda: self.run(tries, depth + 1), self._context)

@@ -1,0 +1,378 @@
+"""Traces a loop's body once for all its rounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterable
+from typing import Any, NamedTuple
+
+from traceonce._errors import TraceError
+from traceonce._frontend.control import sweep
+from traceonce._frontend.control.loop import loop
+from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.control.values import Form, Value, is_traced_array, show_shape
+from traceonce._frontend.python.containers import lists
+from traceonce._frontend.python.containers.lists import TracedList
+from traceonce._frontend.python.containers.optionals import DEAD, LOST
+from traceonce._frontend.python.heap import Slot
+from traceonce._frontend.python.session import equal_shapes, session
+from traceonce._frontend.python.statements import exits, integers, layouts, selections
+from traceonce._frontend.python.statements.blocks import Again, Context, Statement
+from traceonce._frontend.python.statements.branches import all_hold, not_
+from traceonce._frontend.python.statements.exits import BROKE, CONTINUED, END, ENDED, Exit
+from traceonce._frontend.python.statements.growth import Growth
+from traceonce._frontend.python.statements.layouts import NOTHING, Layout, Same
+from traceonce._frontend.tracer.aliases import Alias
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import Storage, Tracer, node_of, refusal, storage_of
+from traceonce._graph import sizes
+from traceonce._graph.node import Scope, current_trace, symbols_of
+from traceonce._graph.sizes import Size
+from traceonce._graph.types import INT64
+from traceonce._numpy.values import python_int, size_of
+from traceonce._ops.elementwise import Require
+
+_POSITION, _CODE, _VALUE = (Slot(None, key, "the result") for key in ("position", "code", "value"))
+
+
+class Plan(NamedTuple):
+    """A loop that has `count` rounds at most, or else goes on while `test` holds."""
+
+    body: Callable[[Any], Exit | None]
+    """It is given the number of rounds so far."""
+    count: Any = None
+    test: Callable[[], Any] | None = None
+    start: Any = True
+    """Whether a loop with a test has a first round."""
+    watched: tuple[Any, ...] = ()
+    """The lists that it goes over, whose lengths must not change."""
+
+
+class _Wider(Exception):
+    """A round has shown that more must be carried."""
+
+
+class Rolled(Statement):
+    """With `may_promote`, a variable whose dtype a round changes has the wider one throughout."""
+
+    def __init__(self, plan: Plan, context: Context, *, is_guess: bool, may_promote: bool) -> None:
+        super().__init__(context, is_guess=is_guess)
+        self._written, self._rebound = session().lessons.setdefault(id(self.site), (set(), set()))
+        self._is_stale = False
+        self._has_room: Callable[[], Any] | None = None
+        self._plan, self._may_promote = plan, may_promote
+        self._growing: list[TracedList] = []
+        """The lists that it appends to, and that no loop around it has made room in."""
+
+    def attempt(self) -> Exit:
+        self._growing = []
+        shared = [x.room for x in self.heap.owners.values() if type(x) is TracedList and x.room]
+        appends = [room.appends for room in shared]
+        while True:
+            try:
+                growth = Growth(self._growing, self._roll_in_room, self.heap, self._plan.count)
+                signal = growth.run() if self._growing else self._roll()
+                break
+            except _Wider:
+                self.heap.restore()
+        for room, earlier in zip(shared, appends, strict=True):
+            room.appends = earlier if room.appends == earlier else math.inf
+        return signal
+
+    def _roll_in_room(self, has_room: Callable[[], Any] | None) -> Exit:
+        outer, self.heap, self._has_room = self.heap, self.survey(), has_room
+        try:
+            return self._roll()
+        finally:
+            self.heap, self._has_room = outer, None
+
+    @property
+    def _exact_count(self) -> Any:
+        return None if self.site.may_stop or self._has_room else self._plan.count
+
+    def _roll(self) -> Exit:
+        head = self.site.flow.after
+        live = head.union(*self.site.flow)
+        self._entry = {_POSITION: 0, _CODE: ENDED, _VALUE: DEAD}
+        code = layouts.seeded(ENDED) if self.site.may_stop else Same(ENDED)
+        self._layouts: dict[Slot, Layout] = {_POSITION: layouts.seeded(0), _CODE: code}
+        self._layouts[_VALUE] = NOTHING
+        self._rooms: list[Size] = []
+        for slot, name in self.variables.items():
+            if name in live:
+                self._entry[slot] = slot.get() if name in head else DEAD
+                value = self._entry[slot]
+                is_in_place = is_traced_array(value) and name in self._written - self._rebound
+                self._layouts[slot] = Same(value) if is_in_place else layouts.seeded(value)
+        while True:
+            known = dict(self._layouts)
+            try:
+                return self._roll_once()
+            except _Wider:
+                self.heap.restore()
+                if known == self._layouts:
+                    raise
+
+    def _roll_once(self) -> Exit:
+        first = self._pack(self._entry)
+        self._first, self._ways = first, {ENDED}
+        state = first.leaves
+        hidden = self._hidden_aliases()
+        before = {storage: storage.node for storage in hidden}
+        aliases, count = recording().aliases, self._plan.count
+        suspended = {other for others in hidden.values() for other in others}
+        written = self._arrays_written()
+        aliases.suspended |= suspended
+        try:
+            if self._exact_count is None:
+                start = self._plan.start if count is None else count > 0
+                state = loop(start, self._round, state, first.names, written)
+            else:
+                rows = sweep.Rows(None, "", size_of(count))
+                state = sweep.scan(
+                    self._counted_round, state, rows, first.names, reverse=False, written=written
+                )[0]
+        finally:
+            aliases.suspended -= suspended
+        _catch_up(hidden, before, [x for x in state if id(x) not in self.heap.objects])
+        return self._finish(state)
+
+    def _arrays_written(self) -> list[Storage]:
+        """Those that the loop wrote when it last ran, which saves a run at each depth."""
+        named = (key for key, label in self.heap.labels.items() if label in self._written)
+        storages = (storage_of(self.heap.objects[key]) for key in named)
+        return [each for each in storages if each.scope.is_visible]
+
+    def _note_writes(self, writes: Container[Storage], taken: dict[Slot, Any]) -> None:
+        for key, label in self.heap.labels.items():
+            if storage_of(self.heap.objects[key]) in writes:
+                self._written.add(label)
+        self._rebound.update(x.label for x in self.variables if x.get() is not taken.get(x))
+
+    def _hidden_aliases(self) -> dict[Storage, dict[Storage, Alias]]:
+        """For the arrays that the loop can see, those that may be the same and that it cannot.
+
+        Keeping the two in step would turn each write to an element into a pass over an array.
+        """
+        aliases = recording().aliases
+        seen = {storage_of(x) for x in self.heap.objects.values() if type(x) is Tracer}
+        return {
+            storage: others
+            for storage in seen
+            if (
+                others := {
+                    other: alias
+                    for other, alias in aliases.of(storage).items()
+                    if other not in seen and other not in aliases.keepers
+                }
+            )
+        }
+
+    def _pack(self, values: dict[Slot, Any]) -> layouts.Packed:
+        out = layouts.packed()
+        for slot, layout in self._layouts.items():
+            layout.pack(values[slot], slot.label, out)
+        return out
+
+    def _unpack(self, leaves: list[Any]) -> tuple[dict[Slot, Any], dict[int, Any]]:
+        remaining, copies = iter(leaves), dict[int, Any]()
+        values = {
+            slot: layout.unpack(remaining, slot.label, copies)
+            for slot, layout in self._layouts.items()
+        }
+        return values, copies
+
+    def _counted_round(self, taken: list[Any], row: None) -> tuple[list[Any], None]:
+        return self._round(taken)[1], None
+
+    def _round(self, taken: list[Any]) -> tuple[Any, list[Any]]:
+        self._scope, self._forms = current_trace().scope, [Value.of(x).form for x in taken]
+        values, copies = self._unpack(taken)
+        for each in self._growing:
+            each.room.appends = 0  # type: ignore[union-attr]
+        try:
+            self._enter(values)
+            layouts.link(self._first.sources, copies)
+            going: Any = False
+
+            def body() -> Exit | None:
+                nonlocal going
+                signal = self._plan.body(values[_POSITION]) or END
+                going = self._goes_on(signal, values[_POSITION] + 1)
+                return signal
+
+            with recording().watching_writes() as writes:
+                signal = self.run(body, can_guess=self.is_guess)
+            self._note_writes(writes, values)
+            is_endless = self._plan.count is None and going is True
+            if is_endless and self.is_guess and storage_of(recording().token) not in writes:
+                raise TraceError("nothing that is traced ends this loop")
+            given = self._pack(self._collect(signal, values))
+        finally:
+            self.heap.restore()
+        sources = [id(each.value) for each in given.sources.values()]
+        if len(set(sources)) < len(sources):
+            raise refusal("two variables of this loop hold one list, dict or object. Copy it")
+        self._last, self._taken = given, taken
+        self._check_forms(given)
+        self._check_integers(writes)
+        return going, given.leaves
+
+    def _enter(self, values: dict[Slot, Any]) -> None:
+        for slot in self.variables:
+            slot.set(LOST)
+        for slot, value in values.items():
+            if slot.holder is not None:
+                self.assign(slot, value)
+
+    def _goes_on(self, signal: Exit, position: Any) -> Any:
+        plan = self._plan
+        if self._exact_count is not None:
+            return True
+        test = plan.test or (lambda: position < plan.count)
+        return all_hold(not_(signal.reaches(BROKE)), self._has_room or (lambda: True), test)
+
+    def _collect(self, signal: Exit | None, taken: dict[Slot, Any]) -> dict[Slot, Any]:
+        """What a round has left in each slot. It raises if the layouts do not yet fit that."""
+        if signal is None:
+            return taken | {_POSITION: taken[_POSITION] + 1}
+        changes, dead = self.changes(), signal.dead(self.site)
+        self._ways |= signal.ways - {CONTINUED}
+        code = (exits.without_continue(signal) or END).code
+        values = {_POSITION: taken[_POSITION] + 1, _CODE: code, _VALUE: signal.value}
+        for slot in self._layouts.keys() - values.keys():
+            values[slot] = DEAD if self.variables.get(slot) in dead else slot.get()
+        # What a variable's container went through no longer counts once that is carried.
+        self._widen(values)
+        others = {slot: now for slot, now in changes.items() if slot not in self.variables}
+        self._prepare_lists(others)
+        for slot in [slot for slot in others if slot not in self._layouts]:
+            self._entry[slot] = self.heap.saved[slot]
+            self._layouts[slot], values[slot] = Same(self._entry[slot]), others[slot]
+            self._is_stale = True
+        self._widen(values)
+        return values
+
+    def _widen(self, values: dict[Slot, Any]) -> None:
+        wider = {
+            slot: layout.widen(values[slot], slot.label, self.heap.objects)
+            for slot, layout in self._layouts.items()
+        }
+        if wider != self._layouts or self._is_stale:
+            self.heap.restore()
+            self._is_stale = False
+            self._layouts = {
+                slot: layout.widen(self._entry[slot], slot.label, self.heap.objects)
+                for slot, layout in wider.items()
+            }
+            raise _Wider
+
+    def _prepare_lists(self, changes: dict[Slot, Any]) -> None:
+        if needed := [each for slot in changes if (each := self.preparation(slot, changes[slot]))]:
+            raise Again(*needed)
+        watched = [lists.current(each) for each in self._plan.watched]
+        for slot, now in changes.items():
+            owner = self.heap.owners.get(slot.address)
+            if type(owner) is not TracedList or slot.key != "arrays":
+                continue
+            if node_of(now[0]).shape[0] != node_of(self.heap.saved[slot][0]).shape[0]:
+                if any(each is owner for each in watched):
+                    raise refusal(f"this changes the length of {owner.name} while going through it")
+                if any(each is owner for each in self._growing) or owner.room:
+                    raise refusal(f"a traced loop can only append to and pop from {owner.name}")
+                self._growing.append(owner)
+                raise _Wider
+
+    def _check_forms(self, given: layouts.Packed) -> None:
+        for at, (before, leaf) in enumerate(zip(self._forms, given.leaves, strict=True)):
+            after, name = Value.of(leaf).form, given.names[at]
+            began_weak = Value.of(self._first.leaves[at]).form.is_weak
+            may_wrap = after.dtype.kind in "iu" and after.dtype != INT64
+            if began_weak and may_wrap and not self._may_promote:
+                raise TraceError(f"the first round makes {name} a narrower integer")
+            if at in given.blanks or (before.is_weak and at not in self._first.blanks):
+                continue
+            is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
+            if is_changed and not self._may_promote:
+                raise TraceError(f"the first round changes the dtype of {name}")
+            if not self.is_guess:
+                self._carry_if_selected(name, before, after)
+            message = (
+                f"{name} has shape {show_shape(before.shape)} before a round of the loop and "
+                f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
+                "with the final one, and write into it or mask it"
+            )
+            for test in equal_shapes(before.shape, after.shape, message, can_guess=self.is_guess):
+                in_order(Require(TraceError, message), test)
+
+    def _carry_if_selected(self, name: str, before: Form, after: Form) -> None:
+        if (room := selections.room_for(before, after, self._scope, self._rooms)) is None:
+            return
+        for slot, layout in self._layouts.items():
+            if (wider := selections.selecting(layout, slot.label, name, room)) is not layout:
+                self._layouts[slot] = wider
+                self._rooms.append(room.shape[0])
+                raise _Wider
+
+    def _check_integers(self, writes: Iterable[Storage]) -> None:
+        count = self._exact_count
+        if not self.is_guess or type(count) is not int or count > integers.MOST_ROUNDS:
+            return
+        starts, following = {}, {}
+        for first, taken, given in zip(
+            self._first.leaves, self._taken, self._last.leaves, strict=True
+        ):
+            if type(first) is taken.__class__ is given.__class__ is int:
+                starts[node_of(taken)], following[node_of(taken)] = first, node_of(given)
+        results = [Value.of(each).node for each in self._last.leaves]
+        if integers.fail_within(count, starts, following, results + [x.node for x in writes]):
+            raise TraceError("a Python int in it needs more than 64 bits, or becomes a float")
+
+    def _finish(self, leaves: list[Any]) -> Exit:
+        leaves = [self._closed_form(at, leaf) for at, leaf in enumerate(leaves)]
+        values, copies = self._unpack(leaves)
+        code, value = values.pop(_CODE), values.pop(_VALUE)
+        del values[_POSITION]
+        self._enter(values)
+        for side in (self._first, self._last):
+            layouts.link(side.sources, copies)
+        return exits.exit_of(code, frozenset(self._ways), value)
+
+    def _closed_form(self, at: int, leaf: Any) -> Any:
+        """A count or a flag whose last value can be told without running the loop."""
+        first, taken, given = self._first.leaves[at], self._taken[at], self._last.leaves[at]
+        count = self._exact_count
+        surely_runs = (
+            self._plan.start if self._plan.count is None else self._plan.count > 0
+        ) is True
+        if type(given) is bool and leaf.__class__ is bool and (surely_runs or first is given):
+            return given
+        if count is None or any(each.__class__ is not int for each in (first, taken, given)):
+            return leaf
+        step = size_of(given) - size_of(taken)
+        if not _mentions(step, self._scope):
+            return first + count * python_int(step)
+        (position,) = symbols_of([size_of(self._taken[0])])
+        last = sizes.substitute(
+            size_of(given), lambda each: size_of(count) - 1 if each is position else sizes.of(each)
+        )
+        return python_int(last) if surely_runs and not _mentions(last, self._scope) else leaf
+
+
+def _mentions(size: Size, scope: Scope) -> bool:
+    return any(symbol.scope is scope for symbol in symbols_of([size]))
+
+
+def _catch_up(
+    hidden: dict[Storage, dict[Storage, Alias]], before: dict[Storage, Any], leaves: list[Any]
+) -> None:
+    record = recording()
+    for storage, others in hidden.items():
+        if storage.node is not before[storage]:
+            record.write(storage, storage.node)
+        for leaf in filter(is_traced_array, leaves):
+            if (link := record.aliases.of(storage_of(leaf)).get(storage)) is not None:
+                for other, (when, is_whole) in others.items():
+                    record.aliases.add(
+                        storage_of(leaf), other, Alias(link.when & when, link.is_whole and is_whole)
+                    )

@@ -1,0 +1,77 @@
+"""Converts a function's code once, and makes functions that share the original's variables."""
+
+from __future__ import annotations
+
+import inspect
+from types import CodeType, FunctionType
+from typing import Any
+
+from traceonce._frontend.python.syntax.building import PREFIX, Builder
+from traceonce._frontend.python.syntax.sources import compile_like, inner_codes, source_of
+from traceonce._frontend.python.syntax.statements import convert_definition
+
+_MAX_CODES = 4096
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SEE_THE_FRAME = frozenset({"locals", "eval", "exec", "_getframe", "currentframe"})
+
+
+class Converter:
+    """`hooks` is the object whose members the converted code calls."""
+
+    def __init__(self, hooks: object) -> None:
+        self._hooks = hooks
+        self._codes: dict[tuple[CodeType, str], CodeType | None] = {}
+
+    def __call__(self, function: FunctionType) -> FunctionType:
+        """The function itself if it is converted already, or has to be traced as it stands."""
+        original = function.__code__
+        if self.has_made(original):
+            return function
+        key = (original, original.co_filename)  # Code from different files can compare equal.
+        if (code := self._codes.get(key, original)) is original:
+            if len(self._codes) >= _MAX_CODES:
+                self._codes.clear()
+            code = self._codes[key] = self._convert(original, function.__globals__)
+        if code is None:
+            return function
+        cells = cells_of(function)
+        closure = tuple(cells[name] for name in code.co_freevars)
+        twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+        twin.__kwdefaults__, twin.__dict__ = function.__kwdefaults__, function.__dict__
+        return twin
+
+    def has_made(self, code: CodeType) -> bool:
+        return any(each is self._hooks for each in code.co_consts)
+
+    def _convert(self, code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
+        if code.co_flags & _ASYNC or _sees_its_frame(code):
+            return None
+        if (source := source_of(code, namespace)) is None:
+            return None
+        builder = Builder(self._hooks)
+        convert_definition(source.tree, builder, set(code.co_freevars))
+        return _finished(compile_like(code, source), builder, code.co_name, code.co_qualname)
+
+
+def cells_of(function: FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _sees_its_frame(code: CodeType) -> bool:
+    inside = map(_sees_its_frame, inner_codes(code))
+    return not _SEE_THE_FRAME.isdisjoint(code.co_names) or any(inside)
+
+
+def _finished(code: CodeType, builder: Builder, name: str, qualified: str) -> CodeType:
+    """Put in the real constants. In a traceback, a block goes by its function's name."""
+
+    def finish(constant: Any) -> Any:
+        if not isinstance(constant, CodeType):
+            return builder.objects.get(constant, constant) if type(constant) is str else constant
+        if constant.co_name.startswith(PREFIX):
+            return _finished(constant, builder, name, qualified)
+        own = constant.co_name
+        return _finished(constant, builder, own, f"{qualified}.<locals>.{own}")
+
+    constants = tuple(map(finish, code.co_consts))
+    return code.replace(co_consts=constants, co_name=name, co_qualname=qualified)

@@ -1,0 +1,227 @@
+"""Nests: tuples, lists, dicts, named tuples, dataclasses and None, around leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from types import NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._frontend.tracer.protocols import Owner
+
+SEQUENCES = (tuple, list)
+MAPPINGS = (dict, OrderedDict)
+
+
+class Structure(NamedTuple):
+    """A nest without its leaves. A dict's order is part of it."""
+
+    container: type[Any] | None = None
+    """None for a leaf."""
+    keys: tuple[Any, ...] = ()
+    """Positions for a tuple or a list, keys for a dict, and otherwise names of fields."""
+    children: tuple[Structure, ...] = ()
+
+    @property
+    def has_fields(self) -> bool:
+        return self.container not in (*SEQUENCES, *MAPPINGS, NoneType, None)
+
+    def step(self, key: Any) -> str:
+        """What is written after a nest's name to reach one child."""
+        return f".{key}" if self.has_fields else f"[{key!r}]"
+
+    def paths(self, name: str = "") -> list[str]:
+        """An expression for each leaf, such as `name[0].mass`."""
+        if self.container is None:
+            return [name]
+        pairs = zip(self.keys, self.children, strict=True)
+        return [path for key, child in pairs for path in child.paths(name + self.step(key))]
+
+    def show(self, leaves: Iterator[str]) -> str:
+        """The nest as it would be written, given the text for its leaves."""
+        if self.container in (None, NoneType):
+            return next(leaves) if self.container is None else "None"
+        parts = [child.show(leaves) for child in self.children]
+        pairs = zip(self.keys, parts, strict=True)
+        if self.has_fields:
+            return f"{self.container.__name__}({', '.join(f'{k}={c}' for k, c in pairs)})"
+        if self.container in MAPPINGS:
+            return f"{{{', '.join(f'{key!r}: {child}' for key, child in pairs)}}}"
+        inside = ", ".join(parts)
+        return f"[{inside}]" if self.container is list else f"({inside}{',' * (len(parts) == 1)})"
+
+    def __str__(self) -> str:
+        return self.show(itertools.repeat("*"))
+
+
+LEAF = Structure()
+
+
+class UnstackedList(NamedTuple):
+    """A result that is a list of traced length. Assembling it from real arrays gives that list."""
+
+    item: Any
+    """Like an item, with an array for each leaf. An inner list has one item, and adds an axis."""
+    are_python: Any
+    """Like `item`, with whether each leaf is a Python number."""
+
+
+class ChosenOption(NamedTuple):
+    """A result that is one of several nests. Assembling it gives the one at the position."""
+
+    position: Any
+    options: tuple[Any, ...]
+
+
+def _unstack(item: Any, are_python: Any) -> list[Any]:
+    if type(item) is list:
+        arrays, structure = flatten(item[0])
+        rows = (unflatten(structure, row) for row in zip(*arrays, strict=True))
+        return [_unstack(row, are_python[0]) for row in rows]
+    if type(are_python) is bool:
+        return item.tolist() if are_python else list(item)
+    parts = map(_unstack, item, are_python)
+    return [tuple.__new__(type(item), row) for row in zip(*parts, strict=True)]
+
+
+_STAND_FOR: dict[str, Callable[..., Any]] = {
+    UnstackedList.__name__: _unstack,
+    ChosenOption.__name__: lambda position, options: options[position],
+}
+"""By name, which is all that a loaded file has of a class."""
+
+
+def container_of(nest: Any) -> type[Any]:
+    """A nest's type, except that a DataFrame acts as a dict of columns."""
+    return dict if _is_frame(type(nest)) else type(nest)
+
+
+def _is_frame(kind: type[Any]) -> bool:
+    return hasattr(kind, "__dataframe__") or (
+        kind.__name__.endswith("DataFrame") and hasattr(kind, "columns")
+    )
+
+
+def children_of(nest: Any) -> dict[Any, Any] | None:
+    """A container's children by key, or None for a leaf."""
+    container = type(nest)
+    if container in SEQUENCES:
+        return dict(enumerate(nest))
+    if container in MAPPINGS:
+        return dict(nest)
+    if nest is None:
+        return {}
+    if issubclass(container, tuple) and hasattr(container, "_fields"):
+        return dict(zip(nest._fields, nest, strict=True))
+    if hasattr(container, "__dataclass_fields__") and not issubclass(container, Owner):
+        names = [field.name for field in dataclasses.fields(nest) if hasattr(nest, field.name)]
+        # `__post_init__` may have added attributes that are not fields.
+        return {name: getattr(nest, name) for name in names} | getattr(nest, "__dict__", {})
+    if container is not np.ndarray and _is_frame(container):
+        names = list(nest.column_names if hasattr(container, "column_names") else nest.columns)
+        if len(set(names)) != len(names):
+            raise ValueError(f"the columns of a DataFrame need different names, not {names}")
+        return {name: nest[name] for name in names}
+    return None
+
+
+def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any]) -> Any:
+    """The reverse of `children_of`. No constructor runs, since it has had its say already."""
+    if container in SEQUENCES:
+        return container(children)
+    if container in MAPPINGS:
+        return container(zip(keys, children, strict=True))
+    if container is NoneType:
+        return None
+    if container.__name__ in _STAND_FOR:
+        return _STAND_FOR[container.__name__](*children)
+    if issubclass(container, tuple):
+        return tuple.__new__(container, children)
+    instance = object.__new__(container)
+    for name, child in zip(keys, children, strict=True):
+        object.__setattr__(instance, name, child)
+    return instance
+
+
+def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+
+    def visit(part: Any) -> Structure:
+        children = None if is_leaf and is_leaf(part) else children_of(part)
+        if children is None:
+            leaves.append(part)
+            return LEAF
+        inner = tuple(map(visit, children.values()))
+        return Structure(container_of(part), tuple(children), inner)
+
+    return leaves, visit(nest)
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _fill(structure, iter(leaves))
+
+
+def _fill(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure.container is None:
+        return next(leaves)
+    children = [_fill(child, leaves) for child in structure.children]
+    return assemble(structure.container, structure.keys, children)
+
+
+def flatten_like(structure: Structure, nest: Any, name: str = "the value") -> list[Any]:
+    """What `nest` holds in the place of each leaf of `structure`, or ValueError.
+
+    A dict may be in another order, and a list may stand for a tuple. Classes are matched by
+    name, since a loaded file has only the names.
+    """
+    if structure.container is None:
+        return [nest]
+    children = children_of(nest)
+    kind = container_of(nest)
+    alike = any({kind, structure.container} <= set(kin) for kin in (SEQUENCES, MAPPINGS))
+    if (
+        children is None
+        or not (alike or kind.__name__ == structure.container.__name__)
+        or children.keys() != set(structure.keys)
+    ):
+        raise ValueError(f"{name} has the structure {flatten(nest)[1]}, not {structure}")
+    return [
+        leaf
+        for key, child in zip(structure.keys, structure.children, strict=True)
+        for leaf in flatten_like(child, children[key], name + structure.step(key))
+    ]
+
+
+def leaf_keys(structure: Structure) -> list[tuple[Any, ...]]:
+    """For each leaf, the keys that lead to it."""
+    if structure.container is None:
+        return [()]
+    pairs = zip(structure.keys, structure.children, strict=True)
+    return [(key, *rest) for key, child in pairs for rest in leaf_keys(child)]
+
+
+def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
+    """The nest with one leaf replaced: in place as far as its containers can be changed."""
+    if not keys:
+        return leaf
+    key, children = keys[0], children_of(nest) or {}
+    child = replace_leaf(children[key], keys[1:], leaf)
+    if child is children[key]:
+        return nest
+    options = getattr(nest, "__dataclass_params__", None)
+    if isinstance(nest, tuple) or (options and options.frozen):
+        return assemble(type(nest), children, (children | {key: child}).values())
+    if options:
+        object.__setattr__(nest, key, child)
+    else:
+        nest[key] = child
+    return nest
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    leaves, structure = flatten(nest)
+    return unflatten(structure, map(function, leaves))

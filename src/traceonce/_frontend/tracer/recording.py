@@ -1,0 +1,199 @@
+"""The state of one running trace, beyond its nodes."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+
+from traceonce._errors import TraceError
+from traceonce._frontend.capture.reads import Reads
+from traceonce._frontend.tracer.aliases import Aliases
+from traceonce._frontend.tracer.partial_eval import Certainty, Needs
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.leaves import constant
+from traceonce._graph.node import Node, Op, Scope, new_trace
+from traceonce._graph.types import DType, is_inexact
+
+if TYPE_CHECKING:
+    from traceonce._frontend.tracer.tracer import Storage, Tracer
+
+
+class Recording:
+    """What a body has needed, written and remarked so far."""
+
+    def __init__(self) -> None:
+        # Both report to a recording.
+        from traceonce._frontend.tracer.tracer import Kind, wrap
+        from traceonce._frontend.tracer.variables import State
+
+        self.known: dict[Node, Any] = {}
+        """The value in this call of each parameter that the body may ask for."""
+        self.guards: dict[Node, Any] = {}
+        """The values that it did ask for. The trace serves only calls that agree on them."""
+        self.needs: list[str] = []
+        """What asked for each of those."""
+        self.failed_guard: Exception | None = None
+        """What asking last raised, if a call with other values might not."""
+        self.certainty = Certainty(self.known)
+        self.reads: Reads = {}
+        """Tests on outer objects that came up while the body ran, beyond what its code shows."""
+        self.has_asked_for_strides = False
+        """If so, which writes a reshaped array sees may depend on the layout of the arguments."""
+        self.notes: list[str] = []
+        """Lines for `explain`."""
+        self.promotions: list[DType] = []
+        """The common dtype of each value that had another in each branch of a choice."""
+        self.widths: dict[Op, DType] = {}
+        """The dtype that each constant of strings came in."""
+        self.writes_given_strings = False
+        """If so, the trace serves only arguments whose strings have no fixed width."""
+        self.true = constant(True)
+        """A node that can be seen from every scope."""
+        self.token = wrap(self.true, Kind.ARRAY)
+        """Effects read and write this like any array, which keeps them in order."""
+        self.onlookers: list[Callable[[], AbstractContextManager[None]]] = []
+        """Each watches outer objects, and gives a context in which it accepts their changes."""
+        self.loop: Scope | None = None
+        """The body of the innermost loop or map that is being traced."""
+        self.aliases = Aliases()
+        self.state = State()
+        self.conversion: Any = None
+        """What source conversion, which lies above this layer, keeps for one trace."""
+        self.spell: Callable[[Tracer, str], str] | None = None
+        """Formats traced values, while converted code makes text."""
+        self.set_up: set[tuple[int, Any, int]] = set()
+        """The id of a parent, a key and the id of a value, for all that `setting_up` left."""
+        self.set_up_writes: set[Storage] = set()
+        self._writers: set[tuple[CodeType, int]] = set()
+        """Each instruction that was under way at the time of a write."""
+        self._watchers: list[dict[Storage, Node]] = []
+
+    def is_concrete(self, node: Node) -> bool:
+        """Whether `concrete` has an answer."""
+        needs = self.certainty.needs(node)
+        # A float that left for Python would take no derivative with it.
+        return not (needs & Needs.DATA or (needs & Needs.VARIABLE and is_inexact(node.dtype)))
+
+    def concrete(self, node: Node, why: str) -> Any:
+        """The value of `node` in this call: a Python number, or an array if it has axes.
+
+        `why` names what needs the value, such as "`if`" or "int()".
+        """
+        if not self.is_concrete(node) and not self.is_concrete(node := self.certainty.pruned(node)):
+            raise TraceError(located(_UNKNOWN.format(why=why), user_line()))
+        is_guarded = self.certainty.needs(node) & Needs.CALL
+        try:
+            value = self.certainty.value(node)
+        except Exception as error:
+            self.failed_guard = error if is_guarded else None
+            raise
+        if is_guarded and node not in self.guards:
+            self.guards[node] = value.copy()
+            line = user_line()
+            self.needs.append(f"{why} at {line.file}:{line.line}" if line else why)
+        return value if node.rank else value.item()
+
+    def note_write(self, storage: Storage) -> None:
+        """Called before each write, while the storage still holds its earlier node."""
+        for written in self._watchers:
+            written.setdefault(storage, storage.node)
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            self._writers.add((frame.f_code, frame.f_lasti))
+            frame = frame.f_back
+
+    def lines_that_wrote(self, file: str) -> set[int]:
+        """Those that wrote to an array or a variable or had an effect, if only through a call."""
+        return {
+            line
+            for code, offset in self._writers
+            if code.co_filename == file
+            for start, end, line in code.co_lines()
+            if start <= offset < end and line is not None
+        }
+
+    def write(self, storage: Storage, contents: Node) -> None:
+        """Change an array, and any that a branch or a loop may have made share its memory."""
+        changes = self.aliases.consequences(storage, contents, self.token._storage)
+        for each, node in [(storage, contents), *changes]:
+            self.note_write(each)
+            each.node = node
+
+    @contextmanager
+    def watching_writes(self, *, alone: bool = False) -> Iterator[dict[Storage, Node]]:
+        """Yields a dict that gathers each storage written meanwhile, with its node before that.
+
+        A watcher that will undo the writes watches `alone`, so that no other hears of them.
+        """
+        outer = self._watchers
+        self._watchers = [{}] if alone else [*outer, {}]
+        try:
+            yield self._watchers[-1]
+        finally:
+            self._watchers = outer
+
+
+_UNKNOWN = (
+    "{why} needs the value of a traced array, which is not known until the function runs. "
+    "Choose with np.where or to.cond, loop with to.while_loop or to.scan, "
+    "and use NumPy's functions in place of Python's"
+)
+
+
+class _State(threading.local):
+    recording: Recording | None = None
+
+
+_state = _State()
+
+
+@contextmanager
+def new_recording() -> Iterator[Recording]:
+    """Record the user's code in a trace of its own."""
+    outer = _state.recording
+    with new_trace(recording=True):
+        _state.recording = started = Recording()
+        try:
+            yield started
+        finally:
+            _state.recording = outer
+
+
+@contextmanager
+def setting_up(owner: object) -> Iterator[None]:
+    """For work on `owner` that later calls would skip anyway, such as a layer's making its weights.
+
+    It may draw from outer generators, and no branch or loop undoes what it does.
+    """
+    if (record := _state.recording) is None:
+        yield
+        return
+    with ExitStack() as stack:
+        for overlook in record.onlookers:
+            stack.enter_context(overlook())
+        written = stack.enter_context(record.watching_writes())
+        yield
+    record.set_up_writes.update(written)
+    pending: list[tuple[Any, Iterable[tuple[Any, Any]]]] = [(owner, vars(owner).items())]
+    while pending:
+        parent, items = pending.pop()
+        for key, item in items:
+            is_new = (entry := (id(parent), key, id(item))) not in record.set_up
+            record.set_up.add(entry)
+            if (is_new or parent is owner) and isinstance(item, dict | list):
+                pending.append((item, item.items() if isinstance(item, dict) else enumerate(item)))
+
+
+def active_recording() -> Recording | None:
+    return _state.recording
+
+
+def recording() -> Recording:
+    if _state.recording is None:
+        message = "a traced value was used after its function returned. Return it instead"
+        raise TraceError(located(message, user_line()))
+    return _state.recording

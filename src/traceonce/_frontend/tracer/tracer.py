@@ -1,0 +1,268 @@
+"""The traced value: a mutable box around an immutable node.
+
+What it does as an array or a number is added by the NumPy layer, which lies above this one.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.tracer.protocols import Holder, Stacked
+from traceonce._frontend.tracer.recording import active_recording, recording
+from traceonce._frontend.tracer.string_widths import common_width, sources_of
+from traceonce._frontend.tracer.view_updates import write_through
+from traceonce._frontend.tracer.views import View, packed_strides
+from traceonce._graph.failures import located, user_line
+from traceonce._graph.leaves import constant
+from traceonce._graph.node import Node, current_trace
+from traceonce._graph.sizes import Shape
+from traceonce._graph.strings import holds_strings, is_string
+from traceonce._graph.types import BOOL, COMPLEX128, ELEMENTS, FLOAT64, INT64, STRING, DType
+from traceonce._ops.elementwise import convert
+from traceonce._ops.shaping import concatenate, reshape
+
+
+class Kind(enum.Enum):
+    """What a traced value stands for."""
+
+    ARRAY = "array"
+    SCALAR = "scalar"
+    """A NumPy scalar, which is immutable."""
+    PYTHON = "python"
+    """A Python bool, int, float or complex, which also gives way in promotion."""
+
+
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_SUPPORTED = {dtype: dtype for dtype in ELEMENTS.values()}
+FIXED_WIDTH = (
+    "a trace does not keep the fixed width of an array of strings, such as 'U3', so it can neither "
+    "write to one nor tell its dtype. Make it an array of objects first, with .astype(object)"
+)
+
+
+class Storage:
+    """The memory that an array and its views share."""
+
+    __slots__ = ("__weakref__", "is_in_c_order", "node", "scope")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        """The current contents."""
+        self.scope = current_trace().scope
+        self.is_in_c_order = True
+        """False if NumPy might have laid it out otherwise, which decides whether reshapes copy."""
+
+
+class Tracer:
+    """An array or a number whose value is not known until the function runs.
+
+    `isinstance` takes it for what it stands for, so test for a `Tracer` before any other type.
+    """
+
+    __slots__ = ("__weakref__", "_kind", "_nodes", "_parent", "_storage", "_view")
+
+    def __init__(self, storage: Storage, kind: Kind) -> None:
+        self._storage, self._kind = storage, kind
+        self._parent: Tracer | None = None
+        self._view: View
+        self._nodes: dict[Node, Node]
+        """For a view, what it holds for each of the storage's contents so far."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if self._kind is Kind.ARRAY:
+            return np.ndarray
+        dtype = self._storage.node.dtype
+        if dtype.hasobject:
+            return np.bytes_
+        return _PYTHON_TYPES[dtype.kind] if self._kind is Kind.PYTHON else dtype.type
+
+    def __repr__(self) -> str:
+        node = self._storage.node if self._parent is None else next(iter(self._nodes.values()))
+        shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in node.shape)
+        is_array = self._kind is Kind.ARRAY
+        name = "string" if node.is_string else node.dtype if is_array else self.__class__.__name__
+        return f"<traced {name}[{shape}]>" if is_array else f"<traced {name}>"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def wrap(node: Node, kind: Kind) -> Tracer:
+    """A fresh box, which shares memory with no other."""
+    return Tracer(Storage(node), kind)
+
+
+def view_of(parent: Tracer, view: View) -> Tracer:
+    """An array that sees the writes to `parent`, and passes its own writes on."""
+    storage = parent._storage
+    tracer = Tracer(storage, Kind.ARRAY)
+    tracer._parent, tracer._view = parent, view
+    tracer._nodes = {storage.node: view.read(node_of(parent))}
+    return tracer
+
+
+def is_view(tracer: Tracer) -> bool:
+    return tracer._parent is not None
+
+
+def views_between(tracer: Tracer, ancestor: Tracer | None = None) -> list[View] | None:
+    """The views that lead to a tracer from its base, or from `ancestor` if it is one."""
+    views = []
+    while tracer is not ancestor and tracer._parent is not None:
+        views.append(tracer._view)
+        tracer = tracer._parent
+    return views[::-1] if ancestor is None or tracer is ancestor else None
+
+
+def storage_of(tracer: Tracer) -> Storage:
+    return tracer._storage
+
+
+def own_dtype(tracer: Tracer) -> DType:
+    """A traced value's dtype, which for a view need not be that of its storage."""
+    node = tracer._storage.node if tracer._parent is None else next(iter(tracer._nodes.values()))
+    return node.dtype
+
+
+def kind_of(value: Any) -> Kind:
+    if isinstance(value, Tracer):
+        return value._kind
+    if isinstance(value, np.generic | bytes | str):
+        return Kind.SCALAR
+    return Kind.PYTHON if isinstance(value, int | float | complex) else Kind.ARRAY
+
+
+def node_of(value: Any) -> Node:
+    """The current contents of a traced value, or of anything that `np.asarray` accepts."""
+    if isinstance(value, Tracer):
+        return value._storage.node if value._parent is None else _read(value)
+    if isinstance(value, Holder):
+        return recording().state.read(value)
+    if type(value) in PYTHON_DTYPES:
+        return constant(value, PYTHON_DTYPES[type(value)])
+    if isinstance(value, Stacked):
+        return node_of(value.stacked())
+    if isinstance(value, list | tuple) and holds_tracer(value):
+        return _stack([whole_node_of(item) for item in value])
+    if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
+        raise refusal(f"a {type(value).__name__} cannot be traced. Use a plain ndarray")
+    array = np.asarray(value)
+    if holds_strings(array):
+        return _constant_strings(array)
+    if array.dtype.hasobject:
+        raise refusal("an array of dtype object can be traced only if it holds strings")
+    return constant(array, supported_dtype(array.dtype))
+
+
+def _constant_strings(array: Any) -> Node:
+    node, widths = constant(array, STRING), recording().widths
+    widths[node.op] = common_width(array.dtype, widths.get(node.op, array.dtype))
+    return node
+
+
+def whole_node_of(value: Any) -> Node:
+    """Like `node_of`, except that a bytes keeps the trailing zeros that NumPy would drop."""
+    return constant(value, STRING) if is_string(value) else node_of(value)
+
+
+def is_one_string(value: Any) -> bool:
+    """Whether it is a traced bytes or str, and not an array of them."""
+    return type(value) is Tracer and value.__class__ is np.bytes_
+
+
+def rebind(tracer: Tracer, node: Node) -> None:
+    """Let another node stand for the same value. To the user, nothing is written."""
+    if tracer._parent is None:
+        tracer._storage.node = node
+    else:
+        tracer._nodes[tracer._storage.node] = node
+
+
+def expect_no_fixed_width(tracer: Tracer) -> None:
+    """For a use of strings that would tell a dtype such as "U3" from objects."""
+    node = tracer._storage.node
+    if node.is_string and (sources := sources_of(node)).least != STRING:
+        if not sources.parameters:
+            raise refusal(FIXED_WIDTH)
+        recording().writes_given_strings = True
+
+
+def write(tracer: Tracer, node: Node) -> None:
+    """Replace an array's contents with a node of the same type."""
+    expect_no_fixed_width(tracer)
+    views, parents, each = views_between(tracer) or [], [], tracer
+    while each._parent is not None:
+        each = each._parent
+        parents.append(node_of(each))
+    whole = write_through(views, parents[::-1], node)
+    recording().write(tracer._storage, whole)
+    if views:
+        tracer._nodes[whole] = node
+
+
+def strides_of(tracer: Tracer) -> Shape | None:
+    """The strides that the array would have in NumPy, in elements, or None if they are unknown."""
+    recording().has_asked_for_strides = True
+    node = tracer._storage.node
+    if not tracer._storage.is_in_c_order:
+        return None
+    strides: Shape | None = packed_strides(node.shape)
+    for view in views_between(tracer) or ():
+        strides = None if strides is None else view.strides(node.shape, strides)
+        node = view.read(node)
+    return strides
+
+
+def holds_tracer(value: Any) -> bool:
+    """Whether a value is traced, or is a list or tuple with a traced value somewhere inside."""
+    if isinstance(value, Tracer | Stacked):
+        return True
+    if isinstance(value, Holder):
+        return active_recording() is not None
+    return isinstance(value, list | tuple) and any(map(holds_tracer, value))
+
+
+def supported_dtype(dtype: Any) -> DType:
+    """The graph's own dtype for anything that `np.dtype` accepts."""
+    dtype = np.dtype(dtype)
+    found = _SUPPORTED.get(dtype if dtype.isnative else dtype.newbyteorder())
+    if found is None:
+        raise refusal(
+            f"values of dtype {dtype} cannot be traced. Use bools or numbers of the usual widths"
+        )
+    return found
+
+
+def refusal(message: str) -> TraceError:
+    """The error for something that cannot be traced, at the user's line."""
+    return TraceError(located(message, user_line()))
+
+
+def _read(tracer: Tracer) -> Node:
+    contents = node = tracer._storage.node
+    stale = []
+    while tracer._parent is not None:
+        known = tracer._nodes.get(contents)
+        if known is not None and known.scope.is_visible:
+            node = known
+            break
+        stale.append(tracer)
+        tracer = tracer._parent
+    for each in reversed(stale):
+        node = each._nodes[contents] = each._view.read(node)
+    return node
+
+
+def _stack(nodes: list[Node]) -> Node:
+    if len({node.rank for node in nodes}) > 1:
+        message = "setting an array element with a sequence: the list has an inhomogeneous shape"
+        raise ValueError(located(message, user_line()))
+    dtype = np.result_type(*{node.dtype for node in nodes})
+    return concatenate([reshape(convert(node, dtype), (1, *node.shape)) for node in nodes], 0)

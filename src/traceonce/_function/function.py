@@ -1,0 +1,475 @@
+"""The decorator, and the cache of traces behind it."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import operator
+import pickle
+import threading
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from traceonce._errors import ArgumentError, RetracingWarning
+from traceonce._frontend.python.entry import converting
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._function import dispatch
+from traceonce._function.arguments import (
+    Call,
+    Declared,
+    Values,
+    declared_by,
+    leaf_names,
+    string_lists,
+)
+from traceonce._function.debugging import functions_run_eagerly, run_body
+from traceonce._function.entries import SURROUNDINGS, Entry, Objection
+from traceonce._function.inlining import TracedCall, kind_of_call
+from traceonce._function.leaves import show
+from traceonce._function.parameters import (
+    POSITIONAL,
+    call_with,
+    checked_specs,
+    declare,
+    signature_of,
+)
+from traceonce._function.pickling import Packed, find, pack
+from traceonce._function.strings import Lists
+from traceonce._function.traces import FunctionTrace, Pattern, Static
+from traceonce._function.tracing import Tracing, request_for
+from traceonce._graph.failures import user_line
+from traceonce._graph.graph import Graph
+from traceonce._state.history import DETOURS, open_spans
+
+MAX_TRACES = 64
+_MAX_INLINED = 8
+_RETRACES_BEFORE_WARNING = 5
+
+
+@overload
+def function(
+    fn: Callable[..., Any],
+    *,
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool = True,
+    autograph: bool = True,
+    reduce_retracing: bool = True,
+) -> Function: ...
+@overload
+def function(
+    *,
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool = True,
+    autograph: bool = True,
+    reduce_retracing: bool = True,
+) -> Callable[[Callable[..., Any]], Function]: ...
+def function(
+    fn: Callable[..., Any] | None = None,
+    *,
+    input_signature: Sequence[Any] | None = None,
+    jit_compile: bool = True,
+    autograph: bool = True,
+    reduce_retracing: bool = True,
+) -> Any:
+    """Compile a function or a method that is written in plain NumPy.
+
+    `input_signature` has a `TensorSpec`, or a nest of them, for each leading argument.
+    With `jit_compile=False` the graph runs on NumPy. With `reduce_retracing=False` sizes and
+    ints stay constants, so each new value costs a trace.
+    """
+    specs = None if input_signature is None else checked_specs(input_signature)
+    options = Options(specs, jit_compile, autograph, reduce_retracing)
+
+    def decorate(fn: Any) -> Any:
+        if isinstance(fn, staticmethod | classmethod):
+            return type(fn)(decorate(fn.__func__))
+        if not callable(fn):
+            raise TypeError(f"to.function takes a function, not {fn!r}")
+        return Function(fn, options)
+
+    return decorate if fn is None else decorate(fn)
+
+
+class Options(NamedTuple):
+    input_signature: tuple[Any, ...] | None = None
+    jit_compile: bool = True
+    autograph: bool = True
+    reduce_retracing: bool = True
+
+
+class Compiled:
+    """What decorated and loaded functions share: a call tries each trace's generated code."""
+
+    # The dict is left for what `functools.update_wrapper` copies, which is all that guards follow.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_attempts",
+        "_entries",
+        "_front",
+        "_name",
+        "_signature",
+    )
+
+    def __init__(
+        self, name: str, signature: inspect.Signature, fn: Callable[..., Any] | None = None
+    ) -> None:
+        self._name: str = name
+        self._signature = signature
+        self._entries: list[Entry] = []
+        self._attempts: list[Callable[..., Any]] = []
+        self._front = dispatch.front(name, fn, signature, self._attempts, self._otherwise)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    else:
+        # Python calls whatever the property gives, with no frame of ours in between.
+        __call__ = property(operator.attrgetter("_front"))
+
+    def _otherwise(self, values: tuple[Any, ...]) -> Any:
+        """Serves the calls that no attempt took as they came."""
+        named = dict(zip(self._signature.parameters, values, strict=True))
+        if active_recording():
+            return self._inline(named)
+        if DETOURS and not open_spans() and not functions_run_eagerly():  # Another thread's tape.
+            for attempt in self._attempts:
+                if (result := attempt(*values)) is not NotImplemented:
+                    return result
+        return self._convert_and_call(named)
+
+    def _inline(self, values: Values) -> Any:
+        raise NotImplementedError
+
+    def _convert_and_call(self, values: Values) -> Any:
+        raise NotImplementedError
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Values:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+
+class Function(Compiled):
+    """A function that is traced when it is called, and then runs as compiled code."""
+
+    __slots__ = (
+        "_binds",
+        "_causes",
+        "_declared",
+        "_inlined",
+        "_instances",
+        "_is_bound",
+        "_is_debugged",
+        "_lists",
+        "_lock",
+        "_options",
+        "_tracing",
+    )
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        options: Options,
+        tracing: Tracing | None = None,
+        *,
+        is_bound: bool = False,
+    ) -> None:
+        name: str = getattr(fn, "__qualname__", None) or type(fn).__name__
+        super().__init__(name, signature_of(fn), fn)
+        functools.update_wrapper(self, fn, updated=())
+        self._options, self._lock = options, threading.RLock()
+        self._tracing = tracing or Tracing(
+            fn,
+            self._signature,
+            jit_compile=options.jit_compile,
+            reduce_retracing=options.reduce_retracing,
+            autograph=options.autograph,
+        )
+        self._instances: dict[int, Function] = {}
+        self._lists = Lists()
+        self._inlined: dict[object, tuple[Structure, list[Pattern]]] = {}
+        """Its calls from other traces, by which it is saved if it never gets one of its own."""
+        self._is_bound, self._is_debugged = is_bound, True
+        self._binds = hasattr(type(fn), "__get__") and not isinstance(fn, MethodType)
+        specs = options.input_signature or ()
+        self._declared: Declared = declare(name, self._signature, specs, is_method=is_bound)
+        self._causes: Counter[str] | None = Counter()
+        """How often each argument or place has caused a trace. None once that has been reported."""
+
+    @classmethod
+    def _internal(cls, fn: Callable[..., Any], options: Options) -> Function:
+        """One of our own, which gives no warning about retracing and never runs eagerly."""
+        function = cls(fn, options)
+        function._causes, function._is_debugged = None, False
+        return function
+
+    @property
+    def python_function(self) -> Callable[..., Any]:
+        return self._tracing.fn
+
+    @property
+    def input_signature(self) -> tuple[Any, ...] | None:
+        return self._options.input_signature
+
+    @property
+    def trace_count(self) -> int:
+        """How often the body has run to make a trace."""
+        return self._tracing.count
+
+    def explain(self) -> str:
+        """What caused each trace, and what was noticed while making it."""
+        lines = [
+            f"{self._name} has been traced {self.trace_count} time{'s' * (self.trace_count != 1)}."
+        ]
+        for number, run in list(self._tracing.runs.items()):
+            lines += [
+                f"{number}. {run.cause}",
+                *(f"   {note}" for note in dict.fromkeys(run.notes)),
+            ]
+        return "\n".join(lines)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The one trace for these arguments, where a `TensorSpec` may stand for an array."""
+        if not args and not kwargs and self.input_signature:
+            args = self.input_signature
+        owner = [self._tracing.owner()] * self._is_bound
+        if any(each is None for each in owner):
+            raise TypeError(
+                f"{self._name}.get_concrete_function needs an instance that is still alive, "
+                "and whose class has `__weakref__` among any slots"
+            )
+        call = self._call_with_lists(self._bind([*owner, *args], kwargs))
+        with self._lock:
+            entry = self._for_specs(call) if call.has_specs else self._for_call(call)
+        return ConcreteFunction(self, entry, owner)
+
+    def __get__(self, instance: Any, owner: type[Any] | None = None) -> Any:
+        """Each instance has traces of its own, which go when it does."""
+        if instance is None or not self._binds:
+            return self
+        method = self._instances.get(id(instance))
+        if method is None:
+            with self._lock:
+                method = self._instances.get(id(instance)) or self._method_for(instance)
+        return MethodType(method, instance)
+
+    def _method_for(self, instance: Any) -> Function:
+        key, instances = id(instance), self._instances
+        try:
+            reference = weakref.ref(instance, lambda _: instances.pop(key, None))
+        except TypeError:
+            # Nothing would tell us that such an instance has gone, so all of them share.
+            key, reference = 0, None
+        if key not in instances:
+            method = Function(self.python_function, self._options, is_bound=True)
+            if reference is not None:
+                method._tracing.owner = reference
+            instances[key] = method
+        return instances[key]
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if another process can import it, and otherwise with its code."""
+        is_named = find(self.__module__, self._name) is self
+        if is_named and self.__module__ != "__main__":
+            return self._name
+        try:
+            packed = pack(self.python_function, (Compiled, Holder, Owner))
+        except (TypeError, pickle.PicklingError):
+            if is_named:
+                return self._name
+            raise
+        state = packed, self._options, self._is_bound
+        return _found_or_blank, (self._name if is_named else None,), state
+
+    def __setstate__(self, state: tuple[Packed, Options, bool]) -> None:
+        if not hasattr(self, "_options"):
+            Function.__init__(self, state[0].unpack(), state[1], is_bound=state[2])
+
+    def __copy__(self) -> Function:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Function:
+        """As for a plain function, only the object that a method is bound to is copied."""
+        if not isinstance(fn := self.python_function, MethodType):
+            return self
+        twin = memo[id(self)] = object.__new__(Function)
+        Function.__init__(twin, copy.deepcopy(fn, memo), self._options)
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<to.function {self._name}{self._signature}>"
+
+    def _inline(self, values: Values) -> Any:
+        if not self._entries and len(self._inlined) < _MAX_INLINED:
+            self._inlined.update(kind_of_call(values))
+        body = functools.partial(call_with, self.python_function, self._signature)
+        with converting(self._options.autograph):
+            return TracedCall(values, self._declared).run(body) if self._declared else body(values)
+
+    def _convert_and_call(self, values: Values) -> Any:
+        if self._is_debugged and functions_run_eagerly():
+            body = functools.partial(call_with, self.python_function, self._signature)
+            return run_body(self.python_function, body, values, self._declared)
+        try:
+            call = self._call_with_lists(values)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self._name}(): {error}") from None
+        if call.has_specs:
+            raise ArgumentError(
+                f"{self._name}() was given a TensorSpec. Only get_concrete_function takes those"
+            )
+        for entry in list(self._entries):
+            if (result := entry.serve(call)) is not NotImplemented:
+                return result
+        with self._lock:
+            entry = self._for_call(call)
+        return entry.run_once(call)
+
+    def _traced_for(self, /, *args: Any, **kwargs: Any) -> tuple[FunctionTrace, list[Any]]:
+        """The trace that would serve a call, and the arguments of its graph. Nothing runs."""
+        call = self._call_with_lists(self._bind(args, kwargs))
+        with self._lock:
+            entry = self._for_call(call)
+        return entry.trace, entry.arguments(call)
+
+    def _call_with_lists(self, values: Values) -> Call:
+        """The call, with as many of its lists of strings for data as the body allows."""
+        lists, failed = string_lists(values, self._declared), list[frozenset[str]]()
+        if not lists:
+            return Call(values, self._declared)
+        with self._lock:
+            for names in [*self._lists.choices(lists), frozenset[str]()]:
+                call = Call(values, self._declared, {id(lists[name]) for name in names})
+                try:
+                    self._for_specs(call) if call.has_specs else self._for_call(call)
+                    break
+                except Exception:
+                    if not names:
+                        raise
+                    failed.append(names)
+            self._lists.refused.update(failed)
+        return call
+
+    def _for_call(self, call: Call) -> Entry:
+        objections = {}
+        for entry in self._entries:
+            objection = entry.objection(call)
+            if objection is None:
+                return entry
+            objections[entry] = objection
+        request = request_for(call.structure, call.leaves, call.declared)
+        # The trace that came nearest to serving tells best what is new.
+        nearest = max(objections, key=lambda e: (objections[e].stage, e.number), default=None)
+        cause = None if nearest is None else objections[nearest]
+        if cause:
+            self._tracing.changed.update(place.label for place in cause.places)
+        is_open = [pattern is None for pattern in call.declared]
+        text = cause.text if cause else f"first call, with {_listed(call.names, request.patterns)}"
+        entry = self._tracing.trace(request, is_open, text)
+        self._keep(entry, [e for e, o in objections.items() if e.is_outdated_by(o)], cause)
+        return entry
+
+    def _for_specs(self, call: Call) -> Entry:
+        request = request_for(call.structure, call.leaves, call.declared)
+        for entry in self._entries:
+            if entry.serves_specs(call, request.patterns):
+                return entry
+        cause = f"asked for, with {_listed(call.names, request.patterns)}"
+        entry = self._tracing.trace(request, [False] * len(call.leaves), cause)
+        entry.is_declared = True
+        self._keep(entry, [], None)
+        return entry
+
+    def _keep(self, entry: Entry, outdated: list[Entry], cause: Objection | None) -> None:
+        entry.loose = frozenset(self._declared)
+        entry.is_declared |= bool(self.input_signature)
+        kept = [each for each in self._entries if each not in outdated]
+        if len(kept) >= MAX_TRACES:
+            kept.remove(min(kept, key=lambda each: each.number))
+        # An older trace for other sizes is the more special one. One for other globals is stale.
+        is_newer_better = cause is not None and cause.stage == SURROUNDINGS
+        self._entries = [entry, *kept] if is_newer_better else [*kept, entry]
+        self._attempts[:] = [each.attempt for each in self._entries]
+        if cause and cause.is_endless and self._causes is not None:
+            self._causes[cause.subject] += 1
+            if self._causes[cause.subject] >= _RETRACES_BEFORE_WARNING:
+                self._causes = None
+                self._warn(cause)
+
+    def _warn(self, cause: Objection) -> None:
+        message = (
+            f"{self._name} has been traced {self.trace_count} times, most recently because "
+            f"{cause.text}. Pass what varies as an array, or see {self._name}.explain()"
+        )
+        line = user_line()
+        file, number = line or (__file__, 0)
+        warnings.warn_explicit(message, RetracingWarning, file, number)
+
+
+def _found_or_blank(name: str | None) -> Function:
+    """A child process has its parent's script, and a worker elsewhere does not."""
+    found = name and find("__main__", name)
+    return found if isinstance(found, Function) else object.__new__(Function)
+
+
+def _listed(names: Sequence[str], patterns: Sequence[Any]) -> str:
+    pairs = zip(names, patterns, strict=False)
+    return ", ".join(f"{name}: {show(pattern)}" for name, pattern in pairs) or "no arguments"
+
+
+class ConcreteFunction(Function):
+    """One trace. It takes only arguments that fit, and those that are constant may be left out.
+
+    If something that the body read from outside has changed, it is traced again.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, source: Function, entry: Entry, owner: list[Any]) -> None:
+        super().__init__(source.python_function, source._options, source._tracing)
+        self._lock, self._is_bound, self._binds = source._lock, source._is_bound, False
+        self._declared, self._is_debugged = declared_by(entry.trace), False
+        self._entries.append(entry)
+        self._attempts.append(entry.attempt)
+        signature = _with_constants(self._signature, entry.trace)
+        front = dispatch.front(self._name, None, signature, self._attempts, self._otherwise)
+        self._front = MethodType(front, *owner) if owner else front  # type: ignore[assignment]
+
+    @property
+    def graph(self) -> Graph:
+        return max(self._entries, key=lambda entry: entry.number).trace.graph
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from traceonce._function.portable import export, restore  # They are built on this module.
+
+        return restore, (export(self),)
+
+    def __repr__(self) -> str:
+        trace = self._entries[0].trace
+        return f"<concrete {self._name}({_listed(leaf_names(trace.structure), trace.patterns)})>"
+
+
+def _with_constants(signature: inspect.Signature, trace: FunctionTrace) -> inspect.Signature:
+    """The signature, with a default for each last parameter that can have only one value."""
+    parameters, declared = [], declared_by(trace)
+    may_be_omitted = True
+    for parameter in reversed(list(signature.parameters.values())):
+        structure, patterns = declared[parameter.name]
+        constants = [each.value for each in patterns if isinstance(each, Static)]
+        is_named = parameter.kind is parameter.KEYWORD_ONLY
+        is_positional = parameter.kind in POSITIONAL
+        if len(constants) == len(patterns) and (is_named or (is_positional and may_be_omitted)):
+            parameter = parameter.replace(default=nests.unflatten(structure, constants))
+        may_be_omitted &= not is_positional or parameter.default is not parameter.empty
+        parameters.append(parameter)
+    return signature.replace(parameters=parameters[::-1])

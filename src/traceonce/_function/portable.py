@@ -1,0 +1,244 @@
+"""Functions as plain data that needs no source, and functions made from such data."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+from traceonce._errors import ArgumentError, SaveError
+from traceonce._frontend.capture import reads
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._function.arguments import Call, Declared, Flat, Values, declared_by, leaf_names
+from traceonce._function.entries import Entry
+from traceonce._function.function import Compiled, ConcreteFunction, Function
+from traceonce._function.inlining import TracedCall, describe
+from traceonce._function.leaves import show, size_name
+from traceonce._function.staging import UNKNOWN
+from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern, Static
+from traceonce._function.tracing import NEW_VARIABLE, Request
+
+
+@dataclass(frozen=True, eq=False)
+class Portable:
+    """The traces hold what the body captured as constants, and have no `Outer` leaves."""
+
+    name: str
+    signature: inspect.Signature
+    traces: tuple[FunctionTrace, ...]
+
+
+def is_function(value: Any) -> bool:
+    """Whether `export` takes it."""
+    return isinstance(value.__func__ if isinstance(value, MethodType) else value, Compiled)
+
+
+def export(function: Any) -> Portable:
+    """A function's traces, for its surroundings as they are now, with sizes as open as can be."""
+    inner = function.__func__ if isinstance(function, MethodType) else function
+    if isinstance(inner, Restored):
+        return inner._portable
+    assert isinstance(inner, Function)
+    with inner._lock:
+        if not inner._entries and inner.input_signature is not None:
+            inner.get_concrete_function()
+        entries: list[Entry] = []
+        for entry in sorted(inner._entries, key=lambda each: each.number):
+            patterns = entry.trace.patterns[: len(entry.examples)]
+            request = _request_again(entry.trace.structure, patterns, entry.examples)
+            if request and not _is_served(request, entries):
+                entries.append(_reopened(inner, entry, request))
+        for structure, inlined in () if entries else list(inner._inlined.values()):
+            if request := _request_again(structure, inlined, [UNKNOWN] * len(inlined)):
+                entries.append(_reopened(inner, None, request))
+    if any(NEW_VARIABLE in entry.reads for entry in entries):
+        raise SaveError(f"{inner._name} makes a to.Variable in every call. Make it once")
+    signature, traces = inner._signature, [_closed(entry.trace) for entry in entries]
+    if inner._is_bound:
+        signature = signature.replace(parameters=list(signature.parameters.values())[1:])
+        traces = [_without_self(trace) for trace in traces]
+    return Portable(inner._name, signature, tuple(traces))
+
+
+def restore(portable: Portable) -> Restored:
+    return Restored(portable)
+
+
+def _request_again(
+    structure: Structure, patterns: Sequence[Pattern], data: Sequence[Any]
+) -> Request | None:
+    """What an earlier call asked for, unless an object among that has gone."""
+    examples = list(data)
+    for position, pattern in enumerate(patterns):
+        if isinstance(pattern, Static):
+            examples[position] = pattern.value
+        elif isinstance(pattern, Outer):
+            examples[position] = pattern.reference()
+            if examples[position] is None:
+                return None
+    return Request(structure, patterns, examples)
+
+
+def _is_served(request: Request, entries: list[Entry]) -> bool:
+    whole = set(map(id, request.examples))
+    call = Call(nests.unflatten(request.structure, request.examples), {}, whole)
+    if any(each is UNKNOWN for each in request.examples):
+        return any(entry.serves_specs(call, request.patterns) for entry in entries)
+    is_data = [isinstance(each, Data) for each in request.patterns]
+    return any(
+        entry.objection(call) is None
+        and all(
+            isinstance(p, Data)
+            for p, flag in zip(entry.trace.patterns, is_data, strict=True)
+            if flag
+        )
+        for entry in entries
+    )
+
+
+def _reopened(function: Function, entry: Entry | None, request: Request) -> Entry:
+    names = leaf_names(request.structure)
+    tried = list(request.patterns)
+    keeps_sizes = (entry and entry.is_declared) or isinstance(function, ConcreteFunction)
+    for axes in () if keeps_sizes else (slice(None), slice(1)):
+        patterns = [
+            _opened(each, name, axes) for each, name in zip(request.patterns, names, strict=True)
+        ]
+        if patterns not in (tried, list(request.patterns)):
+            tried = patterns
+            try:
+                return function._tracing.trace_exactly(
+                    request._replace(patterns=patterns), "to save it"
+                )
+            except Exception:  # The body needs some of these sizes to be constants.
+                continue
+    if entry and not entry.captured and not reads.evaluate(entry.reads, request.examples)[1]:
+        return entry
+    return function._tracing.trace_exactly(request, "to save it")
+
+
+def _opened(pattern: Pattern, name: str, axes: slice) -> Pattern:
+    if not isinstance(pattern, Data):
+        return pattern
+    shape = list(pattern.shape)
+    shape[axes] = [size_name(name, axis) for axis in range(len(shape))[axes]]
+    return dataclasses.replace(pattern, shape=tuple(shape))
+
+
+def _closed(trace: FunctionTrace) -> FunctionTrace:
+    def fixed(leaf: Any) -> Any:
+        if isinstance(leaf, Data):  # A list of strings is converted to an array.
+            return dataclasses.replace(leaf, is_list=False)
+        return Static(leaf.reference()) if isinstance(leaf, Outer) else leaf
+
+    patterns, outputs = tuple(map(fixed, trace.patterns)), tuple(map(fixed, trace.outputs))
+    return dataclasses.replace(trace, patterns=patterns, outputs=outputs)
+
+
+def _without_self(trace: FunctionTrace) -> FunctionTrace:
+    structure = trace.structure
+    if structure.children[0] != nests.LEAF:
+        kind = structure.children[0].container
+        raise SaveError(
+            f"a method of {kind and kind.__name__} takes the fields of `self` as arguments, so it "
+            "cannot be saved alone. Save to.function(lambda x: instance.method(x))"
+        )
+    return dataclasses.replace(
+        trace,
+        structure=Structure(dict, structure.keys[1:], structure.children[1:]),
+        patterns=trace.patterns[1:],
+        written=tuple(position - 1 for position in trace.written),
+        replaced=tuple(position - 1 for position in trace.replaced),
+    )
+
+
+class Restored(Compiled):
+    """A function that has traces and no source."""
+
+    __slots__ = ("_declared", "_portable")
+
+    def __init__(self, portable: Portable) -> None:
+        super().__init__(portable.name, portable.signature)
+        self._portable, self._declared = portable, [declared_by(each) for each in portable.traces]
+        self.__name__, self.__signature__ = portable.name, portable.signature
+        # With one trace, no exact match could come before a conversion.
+        loose = frozenset(portable.signature.parameters if len(portable.traces) == 1 else ())
+        self._entries += [Entry(each, jit_compile=True, loose=loose) for each in portable.traces]
+        self._attempts += [entry.attempt for entry in self._entries]
+
+    trace_count = 0
+
+    def explain(self) -> str:
+        return "\n".join([f"{self._name} was loaded, with traces for:", *self._options()])
+
+    def why_it_cannot_run(self) -> str | None:
+        """None, unless it comes from a TensorFlow model and needs what is not supported."""
+        return None if self._entries else "it was saved without a trace"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The traces come as state, since they may lead back here through a module.
+        return object.__new__, (Restored,), (self._portable, vars(self))
+
+    def __setstate__(self, state: tuple[Portable, dict[str, Any]]) -> None:
+        Restored.__init__(self, state[0])
+        vars(self).update(state[1])
+
+    def __repr__(self) -> str:
+        return f"<loaded function {self._name}{self._signature}>"
+
+    def _choices(self, values: Values) -> list[tuple[Any, Declared]]:
+        """What could serve a call, each with what it asks of the arguments."""
+        return list(zip(self._entries, self._declared, strict=True))
+
+    def _candidates(self, kind: type[Any], values: Values) -> Iterator[tuple[Any, Any]]:
+        """The traces that the arguments fit as they are, and then those that they convert to."""
+        for converts in (False, True):
+            for entry, declared in self._choices(values):
+                try:
+                    yield entry, kind(values, declared, converts=converts)
+                except ArgumentError:
+                    continue
+
+    def _convert_and_call(self, values: Values) -> Any:
+        for entry, call in self._candidates(Call, values):
+            if (result := entry.serve(call)) is not NotImplemented:
+                return result
+        raise self._refusal(values)
+
+    def _inline(self, values: Values) -> Any:
+        candidates = list(self._candidates(TracedCall, values))
+        is_only = len({entry for entry, _ in candidates}) == 1
+        for entry, call in candidates:
+            if (result := call.inline(entry.trace, is_last=is_only)) is not NotImplemented:
+                return result
+        raise self._refusal(values)
+
+    def _options(self) -> list[str]:
+        options = []
+        for number, trace in enumerate(self._portable.traces, 1):
+            shown = _spelled(trace.structure, map(show, trace.patterns))
+            guarded = ", for certain values only" if trace.expected else ""
+            options.append(f"  Option {number}: {self._name}({shown}){guarded}")
+        return options
+
+    def _refusal(self, values: Values) -> ArgumentError:
+        flat = Flat(values, {})
+        got = _spelled(flat.structure, map(describe, flat.given, flat.names))
+        lines = [f"no trace of the loaded function takes {self._name}({got}). It has:"]
+        for option, (_, declared) in zip(self._options(), self._choices(values), strict=True):
+            lines.append(option)
+            try:
+                (TracedCall if active_recording() else Call)(values, declared)
+            except ArgumentError as error:
+                lines.append(f"    {error}")
+        return ArgumentError("\n".join(lines))
+
+
+def _spelled(structure: Structure, leaves: Iterator[str]) -> str:
+    pairs = zip(structure.keys, structure.children, strict=True)
+    return ", ".join(f"{name}={child.show(leaves)}" for name, child in pairs)

@@ -1,0 +1,243 @@
+"""Runs a body on traced values, and describes what it did as a `FunctionTrace`."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.capture.aftermath import tracers_in
+from traceonce._frontend.capture.reads import is_atom
+from traceonce._frontend.capture.usage import is_core
+from traceonce._frontend.python.containers.string_lists import StringList
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.protocols import Owner, snapshot
+from traceonce._frontend.tracer.recording import Recording
+from traceonce._frontend.tracer.string_widths import sources_of
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, storage_of, wrap
+from traceonce._function.arguments import Values, leaf_names
+from traceonce._function.leaves import as_data, is_in_c_order
+from traceonce._function.traces import (
+    Data,
+    FunctionTrace,
+    Made,
+    Outer,
+    Output,
+    Pattern,
+    Static,
+    Width,
+)
+from traceonce._graph import sizes
+from traceonce._graph.graph import Copy, Graph, ancestors
+from traceonce._graph.leaves import Parameter, constant
+from traceonce._graph.node import Node, current_trace, new_trace, require_visible
+from traceonce._graph.types import FLAG, SIZE, ArrayType
+from traceonce._transforms.simplify import simplify
+
+UNKNOWN: Any = object()
+"""The example for a leaf that was given as a spec."""
+
+
+class Stage:
+    """The inputs and outputs of one trace while its body runs.
+
+    Arguments enter through `add_input`, and then captured data. Variables enter as they are used.
+    An input that the body writes to becomes an output as well.
+    """
+
+    def __init__(self, record: Recording, writes: Collection[Any]) -> None:
+        self._record, self._writes, self._scope = record, writes, current_trace().scope
+        self._patterns: list[Pattern] = []
+        self._leaves: list[Any] = []
+        self._dimensions: dict[str, Node] = {}
+        self._parameters: dict[int, Node] = {}
+        self._token = self._parameter(FLAG)
+        record.token = wrap(self._token, Kind.ARRAY)
+
+    def _parameter(self, type: ArrayType, is_dimension: bool = False) -> Node:
+        # It belongs to the whole trace, even if a loop's body is open.
+        return Node(Parameter(type, is_dimension), (), type, self._scope, None)
+
+    def add_input(self, pattern: Pattern, example: Any) -> Any:
+        """What the body sees in the place of `example`."""
+        leaf = example
+        if isinstance(pattern, Data):
+            shape = tuple(
+                self._size(size, axis, example) for axis, size in enumerate(pattern.shape)
+            )
+            node = self._parameter(ArrayType(pattern.dtype, shape))
+            has_value = example is not UNKNOWN and not node.is_string
+            if pattern.kind is not Kind.ARRAY and has_value:
+                self._record.known[node] = pattern.dtype.type(example)
+            if example is not UNKNOWN:
+                self._record.state.examples[node] = np.asarray(
+                    example, node.dtype if node.is_string else None
+                )
+            self._parameters[len(self._patterns)], leaf = node, wrap(node, pattern.kind)
+            storage_of(leaf).scope = self._scope
+            storage_of(leaf).is_in_c_order = is_in_c_order(example)
+            leaf = StringList(node) if pattern.is_list else leaf
+        self._patterns.append(pattern)
+        self._leaves.append(leaf)
+        return leaf
+
+    def stand_in(self, position: int, leaf: Any) -> Any:
+        """Let the body see a copy of the object that is the input at `position`."""
+        self._leaves[position] = leaf
+        return leaf
+
+    def _size(self, size: int | str, axis: int, example: Any) -> sizes.Size:
+        if isinstance(size, int):
+            return size
+        if size not in self._dimensions:
+            self._dimensions[size] = self._parameter(SIZE, is_dimension=True)
+        if example is not UNKNOWN:
+            self._record.known[self._dimensions[size]] = np.int64(
+                len(example) if type(example) is list else example.shape[axis]
+            )
+        return sizes.of(self._dimensions[size])
+
+    def finish(
+        self, structure: Structure, values: Values, result: Any, outer: set[int]
+    ) -> FunctionTrace:
+        """`values` are the arguments as the body left them. `outer` has outer objects' ids."""
+        if any(type(leaf) is StringList and not leaf.is_unchanged for leaf in self._leaves):
+            raise TraceError("the function changes a list of strings that it was given as data")
+        after = _leaves_after(structure, values)
+        replaced = [
+            position for position, leaf in enumerate(after) if leaf is not self._leaves[position]
+        ]
+        returned, result_structure = nests.flatten(result)
+        names = result_structure.paths("the result") + [leaf_names(structure)[i] for i in replaced]
+        results: list[Node] = []
+        outputs = [
+            self._output(snapshot(leaf), name, results, outer)
+            for leaf, name in zip(returned + [after[i] for i in replaced], names, strict=True)
+        ]
+        written = [
+            position
+            for position in self._parameters
+            if type(self._leaves[position]) is Tracer
+            and kind_of(self._leaves[position]) is Kind.ARRAY
+            and storage_of(self._leaves[position]) in self._writes
+        ]
+        results += [node_of(self._leaves[position]) for position in written]
+        parameters = [*self._dimensions.values(), *self._parameters.values()]
+        if has_effects := (token := node_of(self._record.token)) is not self._token:
+            parameters.append(self._token)
+            results.append(token)
+        slots, constants = self._record.state.conclude(outer)
+        parameters += [*(slot.parameter for slot in slots), *constants]
+        results += [slot.storage.node for slot in slots if slot.is_assigned]
+        for node in results:
+            require_visible(node)
+        guards = self._record.guards
+        trace = FunctionTrace(
+            structure,
+            tuple(self._patterns),
+            Graph(parameters, guards),
+            tuple(guards.values()),
+            Graph(parameters, results),
+            result_structure,
+            tuple(outputs),
+            tuple(written),
+            tuple(replaced),
+            has_effects,
+            tuple(slots.values()),
+            tuple(position for position, slot in enumerate(slots) if slot.is_assigned),
+        )
+        trace = self._pinned(trace, constants)
+        widths = self._widths(results[: sum(isinstance(x, Kind) for x in outputs)], trace.patterns)
+        return dataclasses.replace(trace, graph=simplify(trace.graph), widths=tuple(widths))
+
+    def _widths(self, results: Sequence[Node], patterns: Sequence[Pattern]) -> Iterator[Width]:
+        data = [(at, each) for at, each in enumerate(patterns) if isinstance(each, Data)]
+        arrays = {
+            self._parameters[at]: number
+            for number, (at, pattern) in enumerate(data)
+            if pattern.kind is Kind.ARRAY and not pattern.is_list
+        }
+        for position, node in enumerate(results):
+            if node.is_string:
+                least, parameters = sources_of(node)
+                if not least.hasobject and parameters <= arrays.keys():
+                    yield Width(position, least, tuple(sorted(map(arrays.__getitem__, parameters))))
+
+    def _output(self, leaf: Any, name: str, results: list[Node], outer: set[int]) -> Output:
+        for pattern, given in zip(self._patterns, self._leaves, strict=True):
+            if given is leaf and isinstance(pattern, Outer):
+                return pattern
+        if isinstance(leaf, Tracer) or (
+            isinstance(leaf, np.ndarray | np.generic) and as_data(leaf)
+        ):
+            results.append(node_of(leaf))
+            return kind_of(leaf)
+        if any(tracers_in(leaf)):
+            raise TraceError(
+                f"{name} is a {type(leaf).__name__} that holds traced values. "
+                "Return them in a tuple, list, dict, named tuple or dataclass"
+            )
+        if is_atom(leaf) or is_core(type(leaf).__module__) or isinstance(leaf, Owner):
+            return Static(leaf)
+        if id(leaf) in outer and not isinstance(leaf, np.ndarray):
+            return Static(leaf)
+        try:
+            return Made(copy.deepcopy(leaf))
+        except (TypeError, copy.Error):
+            raise TraceError(
+                f"{name} is a {type(leaf).__name__}, which cannot be copied for each call. "
+                "Return arrays and numbers, in a tuple, list, dict, named tuple or dataclass"
+            ) from None
+
+    def _pinned(self, trace: FunctionTrace, constants: dict[Node, Any]) -> FunctionTrace:
+        """Make constants of the sizes and ints whose values the trace depends on anyway."""
+        guards = self._record.guards
+        by_name = {name: int(guards[n]) for name, n in self._dimensions.items() if n in guards}
+        pins = constants | {self._dimensions[name]: size for name, size in by_name.items()}
+        patterns = list(trace.patterns)
+        for position, node in self._parameters.items():
+            pattern = patterns[position]
+            assert isinstance(pattern, Data)
+            if node in guards and node.type == SIZE and pattern.kind is Kind.PYTHON:
+                pins[node] = int(guards[node])
+                patterns[position] = Static(pins[node])
+            else:
+                shape = tuple(by_name.get(size, size) for size in pattern.shape)  # type: ignore[arg-type]
+                patterns[position] = dataclasses.replace(pattern, shape=shape)
+        if not pins:
+            return trace
+        free = {node for node in trace.graph.parameters if node not in pins}
+        left = [node for node in guards if not free.isdisjoint(ancestors([node]))]
+        return dataclasses.replace(
+            trace,
+            patterns=tuple(patterns),
+            guard=_given(Graph(trace.graph.parameters, left), pins),
+            expected=tuple(guards[node] for node in left),
+            graph=_given(trace.graph, pins),
+        )
+
+
+def _given(graph: Graph, pins: dict[Node, Any]) -> Graph:
+    with new_trace():
+        copied = Copy({node: constant(value, node.dtype) for node, value in pins.items()})
+        parameters = copied.add_parameters(node for node in graph.parameters if node not in pins)
+        copied.add(graph.nodes)
+        return Graph(parameters, [copied[node] for node in graph.results])
+
+
+def _leaves_after(structure: Structure, values: Values) -> Sequence[Any]:
+    leaves: list[Any] = []
+    for name, before in zip(structure.keys, structure.children, strict=True):
+        own, now = nests.flatten(values[name])
+        if now != before:
+            raise TraceError(
+                f"the function changes the structure of its argument {name}, from {before} to "
+                f"{now}. Return the new value instead"
+            )
+        leaves += own
+    return leaves

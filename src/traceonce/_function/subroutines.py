@@ -1,0 +1,73 @@
+"""A function of one array, with everything else that it needs bound, for programs to call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._function.function import Function
+from traceonce._function.traces import FunctionTrace
+from traceonce._graph.graph import Copy, Graph, close, trace_body
+from traceonce._graph.interpreter import bind_arguments, run
+from traceonce._graph.node import Node, new_trace
+from traceonce._ops.elementwise import where
+from traceonce._ops.shaping import zeros_like
+from traceonce._runtime.subroutines import Subroutine
+from traceonce._transforms.simplify_control import worth_hoisting
+from traceonce._transforms.unify import assume_equal_sizes
+
+_splits: WeakKeyDictionary[FunctionTrace, dict[bool, tuple[Graph, Graph]]] = WeakKeyDictionary()
+
+
+def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subroutine:
+    """`function(array, *args)` for arrays like `example`, with data and variables as they are now.
+
+    The work that does not depend on the array is done here, once.
+    """
+    trace, arguments = function._traced_for(example, *args)
+    if trace.assigned or trace.written:
+        raise TraceError(
+            f"{what} must give the same value whenever it gets the same argument, so it cannot "
+            "assign a variable, draw from a generator or write to its data"
+        )
+    splits = _splits.setdefault(trace, {})
+
+    def split(is_general: bool) -> tuple[Graph, Graph, dict[Node, Any]]:
+        if is_general not in splits:
+            graph = trace.graph if is_general else assume_equal_sizes(trace.graph)
+            splits[is_general] = _split(graph, has_token=trace.has_effects)
+        return *splits[is_general], bind_arguments(splits[is_general][0], arguments)
+
+    try:
+        before, each_time, values = split(is_general=False)
+    except ValueError:
+        before, each_time, values = split(is_general=True)
+    with np.errstate(all="ignore"):
+        return Subroutine(each_time, run(before, [values[node] for node in before.parameters]))
+
+
+def _split(graph: Graph, *, has_token: bool) -> tuple[Graph, Graph]:
+    """What can be done without the first argument, and the rest, which takes that argument last."""
+    varying = graph.arguments[0]
+    fixed = {node for node in graph.parameters if node is not varying}
+    hoisted = worth_hoisting(graph, fixed, (), is_sure_to_run=True)
+    with new_trace():
+        copy = Copy()
+        parameters = copy.add_parameters(graph.parameters)
+        copy.add(hoisted)
+
+        def rest(own: list[Node]) -> Sequence[Node]:
+            copy[varying] = own[0]
+            copy.add([node for node in graph.nodes if node not in copy])
+            results = [copy[node] for node in graph.results]
+            if has_token:  # It is always true, but an effect runs only if a result needs it.
+                token = results.pop()
+                results[0] = where(token, results[0], zeros_like(results[0]))
+            return results
+
+        (each_time,), captured = close(trace_body([copy[varying].array_type], rest))
+        return Graph(parameters, captured), each_time

@@ -1,1 +1,0 @@
-"""From running Python to a graph."""
