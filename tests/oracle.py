@@ -27,7 +27,9 @@ def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=Non
     if open_sizes:
         signature = [to.TensorSpec((None,) * np.ndim(x), np.asarray(x).dtype) for x in calls[0]]
     traced = {
-        mode: to.function(fn, jit_compile=mode == "compiled", input_signature=signature)
+        mode: to.function(
+            fn, jit_compile=mode == "compiled", input_signature=signature, strict=True
+        )
         for mode in modes
     }
     outcomes = []

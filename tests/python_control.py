@@ -57,7 +57,7 @@ class Python:
 
 
 def compiled_and_interpreted(fn, **options):
-    return [to.function(fn, jit_compile=flag, **options) for flag in (False, True)]
+    return [to.function(fn, jit_compile=flag, strict=True, **options) for flag in (False, True)]
 
 
 def assert_same(actual, expected):

@@ -25,6 +25,7 @@ from traceonce._api.reverse import grad, value_and_grad, vjp
 from traceonce._errors import (
     ArgumentError,
     CheckError,
+    FallbackWarning,
     LoadError,
     RetracingWarning,
     SaveError,
@@ -44,6 +45,7 @@ from traceonce._state.variable import Variable
 __all__ = [
     "ArgumentError",
     "CheckError",
+    "FallbackWarning",
     "ForwardAccumulator",
     "GradientTape",
     "LoadError",

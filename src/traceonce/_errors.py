@@ -9,6 +9,21 @@ class TraceError(Error, TypeError):
     """The traced code does something whose meaning a compiled function cannot keep."""
 
 
+class Unsupported(TraceError):
+    """The front end does not understand something, so Python has to run it.
+
+    It is internal: where Python may not take over, the caller gets a plain `TraceError`.
+    """
+
+
+class NeedsValue(Unsupported):
+    """Python needs a value that is traced. It may be had if the trace is made for fewer calls."""
+
+
+class Raised(Unsupported):
+    """The program raised while tracing, which it may not do on real values. See its `__cause__`."""
+
+
 class ArgumentError(Error, TypeError, ValueError):
     """An argument is not one that the function takes."""
 
@@ -31,3 +46,7 @@ class LoadError(Error, ValueError):
 
 class RetracingWarning(UserWarning):
     """A function is traced so often that tracing may cost more than it saves."""
+
+
+class FallbackWarning(UserWarning):
+    """Part of a function cannot be compiled, and runs as Python."""

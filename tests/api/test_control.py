@@ -243,7 +243,7 @@ REFUSED = [
 @pytest.mark.parametrize(("program", "message"), REFUSED)
 def test_refuses_with_the_users_line(program, message):
     with pytest.raises(to.TraceError, match=message) as caught:
-        to.function(program)(X)
+        to.function(program, strict=True)(X)
     assert __file__ in str(caught.value)
 
 
@@ -273,7 +273,7 @@ def test_a_value_cannot_leak_from_a_body():
         return kept[0] + 1
 
     with pytest.raises(to.TraceError, match="outside the function, branch, loop"):
-        to.function(program)(X)
+        to.function(program, strict=True)(X)
 
 
 def test_a_condition_has_one_element():

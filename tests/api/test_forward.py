@@ -269,7 +269,7 @@ def through_a_callback(x):
 )
 def test_errors_name_the_cause_and_the_line(fn, error, words):
     with pytest.raises(error, match=words) as raised:
-        to.function(fn)(X)
+        to.function(fn, strict=True)(X)
     assert __file__ in str(raised.value)
 
 

@@ -145,13 +145,14 @@ def test_results_are_fresh_in_every_call():
     assert (x.tolist(), f(x)[1].tolist(), f(x)[2]) == ([1, 1], [0, 0], {1})
 
 
-def test_a_result_that_hides_traced_values_is_refused():
+def test_an_object_is_a_result_like_any_other():
     class Box:
         def __init__(self, value):
             self.value = value
 
-    with pytest.raises(to.TraceError, match="the result is a Box that holds traced values"):
-        interpreted(Box)(1.0)
+    f = interpreted(Box)
+    assert [(type(box), box.value) for box in map(f, (1.0, 2.0))] == [(Box, 1.0), (Box, 2.0)]
+    assert f.trace_count == 1
 
 
 class Scaler:

@@ -81,7 +81,7 @@ def test_a_write_through_a_reshape_depends_on_the_layout():
     def plain(x):
         x.reshape(-1)[0] = 9
 
-    f, x = to.function(plain, jit_compile=False), VALUES.copy()
+    f, x = to.function(plain, jit_compile=False, strict=True), VALUES.copy()
     f(x)
     assert x[0, 0] == 9
     x = np.asfortranarray(VALUES)  # NumPy would write to a copy.
@@ -113,11 +113,11 @@ def test_a_data_frame_is_a_dict_of_columns():
 )
 def test_what_is_refused(make, message):
     with pytest.raises(TypeError, match=message):
-        total(make(VALUES))
+        to.function(total.python_function, strict=True)(make(VALUES))
 
 
 def test_a_written_argument_must_be_writable_and_apart():
-    @to.function
+    @to.function(strict=True)
     def add_into(x, y):
         x += y
 
@@ -139,7 +139,7 @@ def test_a_written_argument_must_not_overlap_a_captured_array():
         return x * captured
 
     with pytest.raises(to.TraceError, match="writes to x, which overlaps captured"):
-        to.function(plain)(captured)
+        to.function(plain, strict=True)(captured)
 
 
 def test_new_entries_of_lists_dicts_and_dataclasses_reach_the_caller():
@@ -159,7 +159,7 @@ def test_new_entries_of_lists_dicts_and_dataclasses_reach_the_caller():
         advance(state)
     assert (state, advance.trace_count) == ({"clock": Clock(2.0, 4), "pair": [(16.0,)]}, 2)
     with pytest.raises(to.TraceError, match="changes the structure of its argument items"):
-        to.function(lambda items: items.append(1.0))([])
+        to.function(lambda items: items.append(1.0), strict=True)([])
 
 
 def test_a_changed_list_cannot_be_passed_twice():
@@ -167,7 +167,7 @@ def test_a_changed_list_cannot_be_passed_twice():
         first[0] += 1
         return second[0]
 
-    f, items = to.function(plain, jit_compile=False), [1.0]
+    f, items = to.function(plain, jit_compile=False, strict=True), [1.0]
     for _ in range(2):
         with pytest.raises(to.TraceError, match="passed twice"):
             f(items, items)

@@ -4,25 +4,28 @@ import collections
 import functools
 import itertools
 import random
-import textwrap
 import types
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scripts import run
 
 import traceonce as to
 
 pytestmark = pytest.mark.filterwarnings("ignore::traceonce.RetracingWarning")
 
 
-def module(source):
+def module(source, has_source=False):
     namespace = {"__name__": "script", "np": np, "to": to}
     namespace |= {
         each.__name__: each for each in (collections, functools, itertools, random, types)
     }
-    exec(textwrap.dedent(source), namespace)
-    return namespace
+    return run(source, namespace, has_source=has_source)
+
+
+both_ways = pytest.mark.parametrize("has_source", [True, False], ids=["source", "no source"])
+may_fall_back = pytest.mark.filterwarnings("ignore::traceonce.FallbackWarning")
 
 
 CLASS = """
@@ -54,7 +57,7 @@ CHANGES = [
     ("a = [1]", "x * len(a)", "a.append(1)", "a changed"),
     ("a = {1}", "x * len(a)", "a.add(2)", "a changed"),
     ("a = collections.deque([1])", "x * a[0]", "a.appendleft(2)", "a changed"),
-    ("a = collections.defaultdict(int)", "x * a['k']", "a['k'] += 2", "a['k']"),
+    ("a = collections.defaultdict(int, k=1)", "x * a['k']", "a['k'] += 2", "a['k']"),
     ("a = types.SimpleNamespace(b=types.SimpleNamespace(c=2))", "x * a.b.c", "a.b.c = 3", "a.b.c"),
     ("a = types.SimpleNamespace(b=2)", "x * getattr(a, 'b')", "a.b = 3", "a.b"),
     ("a = types.SimpleNamespace()", "x * getattr(a, 'b', 1)", "a.b = 3", "a changed"),
@@ -81,9 +84,10 @@ CHANGES = [
 ]
 
 
+@both_ways
 @pytest.mark.parametrize(("setting", "result", "change", "named"), CHANGES)
-def test_a_change_is_seen(setting, result, change, named):
-    script = module(f"{setting}\ndef f(x): return {result}")
+def test_a_change_is_seen(setting, result, change, named, has_source):
+    script = module(f"{setting}\ndef f(x): return {result}", has_source)
     plain, x = script["f"], np.arange(1.0, 4.0)
     f = to.function(plain, jit_compile=False)
     before = f(x)
@@ -93,7 +97,7 @@ def test_a_change_is_seen(setting, result, change, named):
     assert_allclose(f(x), plain(x))
     assert not np.array_equal(f(x), before)
     assert f.trace_count == 2 + f.explain().count("had to be constant")
-    assert named in f.explain()
+    assert has_source or named in f.explain()
 
 
 IRRELEVANT = [
@@ -111,7 +115,7 @@ IRRELEVANT = [
 
 @pytest.mark.parametrize(("setting", "body", "change"), IRRELEVANT)
 def test_what_costs_no_trace(setting, body, change):
-    script = module(f"{setting}\ndef f(x): {body}")
+    script = module(f"{setting}\ndef f(x): {body}", has_source=True)
     f = to.function(script["f"], jit_compile=False)
     f(np.ones(3))
     exec(change, script)
@@ -119,6 +123,8 @@ def test_what_costs_no_trace(setting, body, change):
     assert f.trace_count == 1
 
 
+@both_ways
+@may_fall_back
 @pytest.mark.parametrize(
     ("setting", "body"),
     [
@@ -128,8 +134,8 @@ def test_what_costs_no_trace(setting, body, change):
         ("a = itertools.count()", "return x * next(a)"),
     ],
 )
-def test_a_body_that_advances_what_it_reads_stays_right(setting, body):
-    plain, traced = (module(f"{setting}\ndef f(x): {body}")["f"] for _ in range(2))
+def test_a_body_that_advances_what_it_reads_stays_right(setting, body, has_source):
+    plain, traced = (module(f"{setting}\ndef f(x): {body}", has_source)["f"] for _ in range(2))
     f = to.function(traced, jit_compile=False)
     assert [f(1.0) for _ in range(4)] == [plain(1.0) for _ in range(4)]
 
@@ -175,12 +181,13 @@ def test_a_concrete_function_is_not_stale():
         ("", "random.random()"),
     ],
 )
-def test_an_outer_generator_is_refused(setting, draw):
-    f = to.function(module(f"{setting}\ndef f(x): return x + {draw}")["f"])
+def test_code_without_source_cannot_draw_from_an_outer_generator(setting, draw):
+    f = to.function(module(f"{setting}\ndef f(x): return x + {draw}")["f"], strict=True)
     with pytest.raises(to.TraceError, match=r"(?s)to\.random\.Generator.*line \d"):
         f(1.0)
 
 
+@may_fall_back
 def test_an_inner_generator_is_as_in_plain_code():
     seeded = to.function(lambda x: x + np.random.default_rng(0).normal(), jit_compile=False)
     assert (seeded(1.0), seeded.trace_count) == (seeded.python_function(1.0), 1)
@@ -203,8 +210,8 @@ def test_an_inner_generator_is_as_in_plain_code():
         ("a = collections.deque()", "a.append(x)", "not a"),
     ],
 )
-def test_a_traced_value_cannot_be_left_outside(setting, statement, intact):
+def test_code_without_source_cannot_leave_a_traced_value_outside(setting, statement, intact):
     script = module(f"{setting}\ndef f(x): {statement}")
     with pytest.raises(to.TraceError, match=r"(?s)leaves a traced value in `a.*line 2"):
-        to.function(script["f"])(np.ones(2))
+        to.function(script["f"], strict=True)(np.ones(2))
     assert eval(intact, script)

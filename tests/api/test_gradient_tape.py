@@ -78,7 +78,7 @@ MISUSES = {
 
 @pytest.mark.parametrize("message", MISUSES)
 def test_errors_name_the_cause_and_the_line(message):
-    @to.function
+    @to.function(strict=True)
     def misuse(x):
         with to.GradientTape() as tape:
             tape.watch(x)

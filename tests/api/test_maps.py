@@ -301,5 +301,5 @@ def test_a_write_that_could_not_reach_its_array_is_refused():
         row *= 2
 
     with pytest.raises(to.TraceError, match="writes to a row of elems"):
-        to.function(lambda: to.map_fn(double, table), autograph=False)()
+        to.function(lambda: to.map_fn(double, table), autograph=False, strict=True)()
     np.testing.assert_array_equal(table, ROWS)

@@ -87,4 +87,4 @@ def test_a_missing_derivative_names_the_rule():
 def test_a_rule_with_the_wrong_shape_raises(rule):
     wrong = type("Wrong", (Bare,), {rule: lambda self, *_: np.zeros(7)})()
     with pytest.raises(ValueError, match=r"result of Wrong.*shape \(7,\)"):
-        to.vectorized_map(lambda row: wrong(row, 1.0), ROWS)
+        to.function(to.vmap(lambda row: wrong(row, 1.0)), strict=True)(ROWS)

@@ -66,4 +66,4 @@ def test_a_loaded_function(tmp_path):
 
 def test_refused_inside_a_trace():
     with pytest.raises(to.TraceError, match="outside"):
-        to.function(lambda x: to.profile(np.sum, x))(GRID)
+        to.function(lambda x: to.profile(np.sum, x), strict=True)(GRID)

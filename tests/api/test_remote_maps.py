@@ -88,7 +88,7 @@ def test_what_a_worker_could_not_bring_back_is_refused(threads):
 
 def test_refused_inside_a_trace(threads):
     with pytest.raises(to.TraceError, match="executor"):
-        to.function(lambda rows: to.map_fn(np.sum, rows, executor=threads))(ROWS)
+        to.function(lambda rows: to.map_fn(np.sum, rows, executor=threads), strict=True)(ROWS)
 
 
 def test_not_an_executor():

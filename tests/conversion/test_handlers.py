@@ -89,7 +89,7 @@ def test_agrees_with_python(program):
 
 
 def test_suppress_refuses_only_the_runs_that_need_it():
-    @to.function
+    @to.function(strict=True)
     def program(x):
         with contextlib.suppress(IndexError):
             x = x * x[int(x[3])]
@@ -108,4 +108,4 @@ def test_a_handler_cannot_swallow_a_refusal():
             return None
 
     with pytest.raises(to.TraceError, match="key"):
-        to.function(program)(*CALLS[0])
+        to.function(program, strict=True)(*CALLS[0])

@@ -60,7 +60,7 @@ def test_a_write_that_might_miss_its_array_is_refused():
         x[0] = 0
 
     with pytest.raises(to.TraceError, match="whose length"):
-        to.function(program)(*CALLS[0])
+        to.function(program, strict=True)(*CALLS[0])
 
 
 def test_growing_is_refused():
@@ -70,4 +70,4 @@ def test_growing_is_refused():
         return x
 
     with pytest.raises(to.TraceError, match="greatest length"):
-        to.function(program)(*CALLS[0])
+        to.function(program, strict=True)(*CALLS[0])

@@ -272,12 +272,11 @@ def test_running_eagerly():
         (lambda: slices(Y).map(3), TypeError, "map_func must be a function"),
         (lambda: list(slices(X).map(lambda x: x[5]).batch(2)), IndexError, "out of bounds"),
         (lambda: list(slices(Y).map(lambda y: {1, 2})), TypeError, "result of map must be"),
-        (lambda: list(slices(Y).map(lambda y: np.random.rand())), to.TraceError, "Generator"),  # noqa: NPY002
         (lambda: list(slices(X).filter(interpreted(lambda x: x > 0))), TypeError, r"bool\[2\]"),
         (lambda: list(Dataset.from_generator(lambda: [1, 0.5]).batch(2)), ValueError, "float64"),
         (lambda: len(slices(Y).repeat()), TypeError, "never ends"),
-        (lambda: to.function(lambda d: sum(d))(slices(Y)), to.TraceError, "test_dataset.py"),
-        (lambda: to.function(slices)(Y), to.TraceError, "Loop over it outside"),
+        (lambda: to.function(lambda d: sum(d), strict=True)(slices(Y)), to.TraceError, "test_dataset.py"),
+        (lambda: to.function(slices, strict=True)(Y), to.TraceError, "Loop over it outside"),
     ],
 )  # fmt: skip
 def test_bad_input(call, error, message):

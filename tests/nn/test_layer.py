@@ -14,7 +14,7 @@ X = sample((5, 3))
 
 
 def traced(fn, **options):
-    return to.function(fn, jit_compile=False, **options)
+    return to.function(fn, jit_compile=False, strict=True, **options)
 
 
 class Counting(nn.Model):

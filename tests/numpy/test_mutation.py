@@ -133,4 +133,4 @@ def test_a_reshape_that_may_or_may_not_copy_is_refused_only_if_that_matters():
 
     agree_on(fn, [(sample((3, 4)), False)])
     with pytest.raises(to.TraceError, match="shares memory"):
-        to.function(fn)(sample((3, 4)), True)
+        to.function(fn, strict=True)(sample((3, 4)), True)

@@ -93,7 +93,7 @@ def test_python_numbers(name):
 )
 def test_python_ints_do_not_wrap_around(fn):
     with pytest.raises(OverflowError):
-        to.function(lambda x: fn(x.item()))(np.array(2**40))
+        to.function(lambda x: fn(x.item()), strict=True)(np.array(2**40))
 
 
 def test_long_integer_arithmetic_stays_small():

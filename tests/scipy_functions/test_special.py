@@ -196,7 +196,7 @@ def test_whole_results_are_exact():
 
 def test_complex_numbers_are_refused():
     with pytest.raises(to.TraceError, match="gamma of a complex number"):
-        to.function(lambda z: sp.gamma(z))(np.array([1j]))
+        to.function(lambda z: sp.gamma(z), strict=True)(np.array([1j]))
 
 
 def lower_gamma(a, x):

@@ -135,4 +135,4 @@ def test_a_subclass_is_not_taken_for_its_namesake():
 
     frozen = Shifted(name="norm")()
     with pytest.raises(to.TraceError, match="Shifted"):
-        to.function(lambda x: frozen.pdf(x))(X)
+        to.function(lambda x: frozen.pdf(x), strict=True)(X)

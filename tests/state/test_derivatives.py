@@ -17,7 +17,7 @@ X = np.array([0.5, -1.0, 2.0])
 
 
 def interpreted(fn):
-    return to.function(fn, jit_compile=False)
+    return to.function(fn, jit_compile=False, strict=True)
 
 
 both_sides = pytest.mark.parametrize("decorate", [lambda fn: fn, interpreted], ids=["out", "in"])

@@ -93,7 +93,7 @@ class Model:
         return x if self.is_first else -x
 
 
-TRACES = dict.fromkeys(["only_makes", "remembers", "probes", "defaults"], 1) | {"toggles": 4}
+TRACES = dict.fromkeys(["only_makes", "remembers", "probes", "defaults"], 1)
 
 
 @pytest.mark.parametrize("name", [name for name in vars(Model) if name[0] != "_"][1:])

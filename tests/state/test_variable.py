@@ -17,7 +17,7 @@ X = np.array([1.0, -2.0, 3.0])
 
 
 def interpreted(fn):
-    return to.function(fn, jit_compile=False)
+    return to.function(fn, jit_compile=False, strict=True)
 
 
 def program_order(v, n, x):

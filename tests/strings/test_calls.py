@@ -16,7 +16,7 @@ WORDS = np.array([b"one\0", b"", b"three"], object)
 
 
 def interpreted(fn, **options):
-    return to.function(fn, jit_compile=False, **options)
+    return to.function(fn, jit_compile=False, strict=True, **options)
 
 
 def test_one_trace_serves_every_length_and_form():

@@ -18,7 +18,7 @@ from traceonce._frontend.tracer.protocols import Stacked
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, holds_tracer, node_of, refusal, wrap
 from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._function.strings import is_string_list
+from traceonce._function.data_lists import is_string_list
 from traceonce._function.transient import run_staged
 from traceonce._graph.sizes import Size
 from traceonce._graph.strings import as_strings

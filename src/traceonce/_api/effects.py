@@ -13,8 +13,7 @@ import numpy as np
 
 from traceonce._api.control import expect_callable
 from traceonce._errors import CheckError
-from traceonce._frontend.capture.places import fixed
-from traceonce._frontend.capture.survey import Survey
+from traceonce._frontend.capture.reach import Reach
 from traceonce._frontend.control.stage import as_extent, in_order
 from traceonce._frontend.tracer.nests import flatten, flatten_like, map_leaves, unflatten
 from traceonce._frontend.tracer.protocols import Holder, Owner
@@ -187,7 +186,7 @@ def _assigned_within_reach(fn: Callable[..., Any]) -> list[tuple[Holder, Node]]:
     slots = [slot for slot in record.state.slots if slot.is_assigned] if record else []
     if not record or not slots:
         return []
-    reached = list(Survey({fixed(fn, "fn"): fn}, None, None).values.values())
+    reached = list(Reach([(fn, "fn")], by_name=True).objects.values())
     held = [x for each in reached if isinstance(each, Owner) for x in Census(each).variables]
     ids = set(map(id, reached + held))
     holders = [x for slot in slots if (x := slot.holder()) is not None and id(x) in ids]

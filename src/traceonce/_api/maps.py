@@ -14,9 +14,9 @@ from traceonce._api.remote_maps import map_on
 from traceonce._errors import TraceError
 from traceonce._frontend.control.sweep import Rows, map_rows
 from traceonce._frontend.tracer.nests import children_of, flatten, flatten_like, unflatten
-from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._function.transient import run_staged
+from traceonce._function.transient import run_or_loop, run_staged
 from traceonce._graph.types import as_dtype
 
 
@@ -29,7 +29,8 @@ def vectorized_map(
     With `fallback_to_while_loop=False`, that raises `TraceError`.
     """
     expect_callable(fn=fn)
-    return run_staged(_vectorized_map, fn, as_arrays(elems), bool(fallback_to_while_loop))
+    run = run_or_loop if fallback_to_while_loop else run_staged
+    return run(_vectorized_map, fn, as_arrays(elems), bool(fallback_to_while_loop))
 
 
 def _vectorized_map(fn: Callable[[Any], Any], elems: Any, may_loop: bool) -> Any:
@@ -39,12 +40,31 @@ def _vectorized_map(fn: Callable[[Any], Any], elems: Any, may_loop: bool) -> Any
 def _map(
     function: Callable[[Any], Any], elems: Any, name: str, threads: int = 0, may_loop: bool = True
 ) -> Any:
+    if active_recording() is None:
+        return _loop(function, elems, name)
     stacked, reasons = map_rows(function, Rows(elems, name), threads)
     if reasons and not may_loop:
         raise TraceError("fallback_to_while_loop is False, but " + "\nand ".join(reasons))
     notes = recording().notes
     notes += [reason for reason in reasons if reason not in notes]
     return stacked
+
+
+def _loop(function: Callable[[Any], Any], elems: Any, name: str) -> Any:
+    """The map as Python, for a function that cannot be compiled."""
+    arrays, structure = flatten(elems)
+    if not arrays or not all(map(np.ndim, arrays)) or len(set(map(len, arrays))) > 1:
+        shapes = ", ".join(str(np.shape(each)) for each in arrays) or "none"
+        raise ValueError(f"{name} must hold arrays with one leading size. Its shapes are {shapes}")
+    if not len(arrays[0]):
+        raise TraceError("an empty map has no results to stack, and its function cannot be traced")
+    columns: list[list[Any]] = []
+    layout = structure
+    for position in range(len(arrays[0])):
+        result = function(unflatten(structure, (array[position] for array in arrays)))
+        layout = layout if position else flatten(result)[1]
+        columns.append([np.array(leaf) for leaf in flatten_like(layout, result, "result")])
+    return unflatten(layout, map(np.stack, zip(*columns, strict=True)))
 
 
 def map_fn(
@@ -73,7 +93,7 @@ def map_fn(
     if executor is not None:
         stacked = map_on(executor, fn, elems, threads, progress_bar)
     if stacked is NotImplemented:
-        stacked = run_staged(_map_fn, fn, elems, threads)
+        stacked = run_or_loop(_map_fn, fn, elems, threads)
     return stacked if signature is None else _as_declared(stacked, signature)
 
 
@@ -113,7 +133,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
 
     @functools.wraps(fn, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        return run_staged(_vmap, fn, in_axes, out_axes, args, kwargs)
+        return run_or_loop(_vmap, fn, in_axes, out_axes, args, kwargs)
 
     return mapped
 

@@ -19,8 +19,8 @@ from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.data_lists import with_width
 from traceonce._function.leaves import accept
-from traceonce._function.strings import with_width
 from traceonce._function.traces import FunctionTrace
 from traceonce._function.transient import trace_staged
 from traceonce._graph.graph import Graph

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.capture.reads import same_value
+from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer.nests import Structure, flatten, unflatten
 from traceonce._frontend.tracer.tracer import kind_of, node_of, refusal, wrap
 from traceonce._function.following import GraphCall

@@ -23,7 +23,7 @@ from traceonce._cli.prototypes import (
     output_names,
     prototypes_of,
 )
-from traceonce._frontend.capture.reads import same_value
+from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._function.portable import Restored

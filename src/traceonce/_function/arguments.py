@@ -15,7 +15,6 @@ from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._function.leaves import Sizes, accept, cast, matches, pattern_of, show
 from traceonce._function.specs import TensorSpec
-from traceonce._function.strings import is_string_list
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._graph.types import Array
 from traceonce._state.arraylike import ArrayLike
@@ -43,12 +42,14 @@ def declared_by(trace: FunctionTrace) -> dict[str, Declaration]:
     }
 
 
-def string_lists(values: Values, declared: Declared) -> dict[str, list[Any]]:
+def data_lists(
+    values: Values, declared: Declared, is_wanted: Callable[[Any], bool]
+) -> dict[str, list[Any]]:
     """Those among the arguments that nothing is declared for, by name."""
     found: dict[str, list[Any]] = {}
     for name in values.keys() - declared.keys():
         with contextlib.suppress(RecursionError, ValueError):  # `Flat` reports these.
-            leaves, structure = nests.flatten(values[name], is_string_list)
+            leaves, structure = nests.flatten(values[name], is_wanted)
             found |= {
                 k: x for k, x in zip(structure.paths(name), leaves, strict=True) if type(x) is list
             }
@@ -109,6 +110,7 @@ class Call(Flat):
     ) -> None:
         super().__init__(values, declared, whole)
         self.leaves: list[Any] = []
+        self._reshaped = set(declared)
         sizes = Sizes()
         for given, pattern, name in zip(self.given, self.declared, self.names, strict=True):
             is_data = isinstance(pattern, Data) or isinstance(given, Watched)
@@ -144,6 +146,22 @@ class Call(Flat):
     def has_specs(self) -> bool:
         return any(isinstance(leaf, TensorSpec) for leaf in self.leaves)
 
+    @property
+    def examples(self) -> list[Any]:
+        """The leaves to trace with. A variable gives a read-only view, though it can be written."""
+        pairs = zip(self.leaves, self.given, strict=True)
+        return [
+            x.copy() if isinstance(given, ArrayLike) and type(x) is np.ndarray else x
+            for x, given in pairs
+        ]
+
+    def converted(self) -> Values:
+        """The arguments with their leaves converted. One that needs no change is itself."""
+        values = nests.unflatten(self.structure, self.leaves)
+        triples = zip(nests.leaf_keys(self.structure), self.leaves, self.given, strict=True)
+        changed = {keys[0] for keys, leaf, given in triples if leaf is not given} | self._reshaped
+        return {name: x if name in changed else self.values[name] for name, x in values.items()}
+
     def run(self, trace: FunctionTrace, attempt: Callable[..., Any]) -> Any:
         """Call `attempt` on the converted arguments, and pass its writes on to the given ones."""
         if trace.structure != self.structure:
@@ -163,7 +181,7 @@ class Call(Flat):
         for position in copied:
             if isinstance(self.given[position], ArrayLike):
                 self.leaves[position] = self.leaves[position].copy()
-        values = nests.unflatten(self.structure, self.leaves)
+        values = self.converted()
         if trace.replaced:
             check_apart(*_mutable_parts(self.values))
         result = attempt(*values.values())
@@ -172,7 +190,11 @@ class Call(Flat):
                 _write_back(self.given[position], self.leaves[position], self.names[position])
             after = nests.flatten_like(self.structure, values) if trace.replaced else []
             for position in trace.replaced:
-                self.replace(position, after[position])
+                if (
+                    values[name := nests.leaf_keys(self.structure)[position][0]]
+                    is not self.values[name]
+                ):
+                    self.replace(position, after[position])
         return result
 
 

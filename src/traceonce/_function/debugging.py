@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture import places
-from traceonce._frontend.capture.survey import Survey
+from traceonce._frontend.capture.reach import Reach
 from traceonce._frontend.tracer import nests
 from traceonce._function.arguments import Call, Declared, Flat, Values
 from traceonce._state import history
@@ -42,7 +41,7 @@ def run_body(fn: Any, body: Callable[[Values], Any], values: Values, declared: D
     if declared:
         triples = zip(flat.given, Call(values, declared).leaves, flat.declared, strict=True)
         leaves = [x if p is None or isinstance(x, ArrayLike) else y for x, y, p in triples]
-    if _takes_derivatives(fn, leaves):
+    if takes_derivatives(fn, leaves):
         leaves = list(map(_as_watched, leaves))
     if all(new is old for new, old in zip(leaves, flat.given, strict=True)):
         return _delivered(body(values))
@@ -64,11 +63,11 @@ def _differs(converted: Any, original: Any) -> bool:
     return bool(converted.tobytes() != original.astype(converted.dtype).tobytes())
 
 
-def _takes_derivatives(fn: Any, leaves: list[Any]) -> bool:
+def takes_derivatives(fn: Any, leaves: list[Any]) -> bool:
     """Whether the code that the body can reach has a tape, which may watch the arguments."""
     reached = (each for each in (fn, *leaves) if not isinstance(each, np.ndarray))
-    survey = Survey({places.fixed(each, ""): each for each in reached}, fn, None)
-    return not {"GradientTape", "ForwardAccumulator"}.isdisjoint(survey.usage.uses)
+    names = Reach(((each, "") for each in reached), by_name=True).names
+    return not {"GradientTape", "ForwardAccumulator"}.isdisjoint(names)
 
 
 def _as_watched(leaf: Any) -> Any:

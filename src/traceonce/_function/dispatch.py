@@ -15,15 +15,31 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture.places import Place
-from traceonce._frontend.capture.reads import Reads, same_value, source_of
+from traceonce._errors import TraceError
+from traceonce._frontend.capture.guards import (
+    FAILURES,
+    HELPERS,
+    Check,
+    Guard,
+    GuardWriter,
+    same_value,
+)
+from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._function.arguments import check_apart, check_writes, leaf_names
+from traceonce._function.data_lists import (
+    begins_as_string_list,
+    is_number_list,
+    is_string_list,
+    with_width,
+)
 from traceonce._function.programs import Runnable, ValueGuard
-from traceonce._function.strings import begins_as_string_list, is_string_list, with_width
+from traceonce._function.recovery import Recovery, Undone
+from traceonce._function.replay import Replay
+from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
 from traceonce._graph.strings import holds_strings, is_string
 from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
@@ -32,11 +48,11 @@ from traceonce._state.history import DETOURS
 _FORMS = {Kind.ARRAY: "{}", Kind.SCALAR: "{}[()]", Kind.PYTHON: "{}.item()"}
 
 
-class Source:
+class Writer:
     """A function being written, and the objects that it refers to."""
 
     def __init__(self) -> None:
-        self.namespace: dict[str, Any] = {"__name__": __name__}
+        self.namespace: dict[str, Any] = {"__name__": __name__, **HELPERS}
         self._lines: list[str] = []
         self._names: dict[int, str] = {}
 
@@ -61,14 +77,15 @@ def front(
     fn: Callable[..., Any] | None,
     signature: Signature,
     attempts: list[Callable[..., Any]],
-    otherwise: Callable[[tuple[Any, ...]], Any],
+    verdicts: list[Any],
+    otherwise: Callable[[tuple[Any, ...], Undone | None], Any],
 ) -> FunctionType:
-    """A function with this signature that tries each of `attempts`, and then `otherwise`.
+    """A function with this signature that tries the `attempts`, the `verdicts`, and then `otherwise`.
 
     Python itself binds the arguments. Defaults are read from `fn` anew in each call.
     """
-    source, plain = Source(), fn.__func__ if isinstance(fn, MethodType) else fn
-    is_live = isinstance(plain, FunctionType) and not hasattr(plain, "__signature__")
+    source, plain = Writer(), fn.__func__ if isinstance(fn, MethodType) else fn
+    is_live = type(plain) is FunctionType and not hasattr(plain, "__signature__")
     parameters, omitted = list(signature.parameters.values()), object()
     header = []
     for position, parameter in enumerate(parameters):
@@ -88,11 +105,17 @@ def front(
             default = f"{source.name(plain)}.__defaults__[{-later}]"
         source.add(f"if {parameter.name} is {mark}: {parameter.name} = {default}")
     values = "".join(f"{parameter.name}, " for parameter in parameters)
+    source.add("_to_failure = None")
     source.add(f"if {source.name(active_recording)}() is None and not {source.name(DETOURS)}:")
-    source.add(f"for _to_attempt in {source.name(attempts)}:", 2)
-    source.add(f"_to_result = _to_attempt({values})", 3)
-    source.add(f"if _to_result is not {source.name(NotImplemented)}: return _to_result", 3)
-    source.add(f"return {source.name(otherwise)}(({values}))")
+    source.add("try:", 2)
+    source.add(f"for _to_attempt in {source.name(attempts)}:", 3)
+    source.add(f"_to_result = _to_attempt({values})", 4)
+    source.add(f"if _to_result is not {source.name(NotImplemented)}: return _to_result", 4)
+    source.add(f"except {source.name(Undone)} as _to_undone: _to_failure = _to_undone", 2)
+    source.add("else:", 2)
+    source.add(f"for _to_applies, _to_run in {source.name(verdicts)}:", 3)
+    source.add(f"if _to_applies({values}): return _to_run({values})", 4)
+    source.add(f"return {source.name(otherwise)}(({values}), _to_failure)")
     function = source.define(str(Signature(header))[1:-1])
     function.__name__ = function.__qualname__ = name
     return function
@@ -104,9 +127,11 @@ class _Spelled(str):
 
 def attempt(
     trace: FunctionTrace,
-    reads: Reads,
-    captured: Sequence[Place],
+    guards: Sequence[Guard],
+    captured: Sequence[Source],
+    side_effects: SideEffects | None,
     program: Runnable,
+    recovery: Recovery | None,
     loose: Container[str],
 ) -> FunctionType:
     """A function of one value for each parameter. It gives NotImplemented unless `trace` serves.
@@ -115,8 +140,8 @@ def attempt(
     The keyword `program` runs another program in the place of this one.
     """
     writer = _Attempt(trace, loose)
-    writer.test(reads, captured)
-    writer.run()
+    writer.test(guards, captured, side_effects)
+    writer.run(side_effects, recovery)
     default = f"program={writer.source.name(program)}"
     return writer.source.define(", ".join([*writer.parameters, default]))
 
@@ -124,23 +149,27 @@ def attempt(
 class _Attempt:
     def __init__(self, trace: FunctionTrace, loose: Container[str]) -> None:
         self._trace, self._loose = trace, loose
-        self.source = Source()
+        self.source = Writer()
         self.parameters = [f"parameter{i}" for i in range(len(trace.structure.keys))]
         self._name = self.source.name
         self._leaves: list[str] = []
         self._sizes: dict[str, str] = {}
         self._arrays: dict[str, str] = {}
         """The user's name for each variable that holds an array."""
-        self._parts = 0
+        self._packed: dict[str, str] = {}
+        """For each variable that holds a list of numbers, one with the same as an array."""
+        self._parts, self._depth = 0, 2
         self._containers: list[str] = []
         """The variables that hold lists, dicts and dataclasses."""
         self._deferred: list[tuple[str, Data]] = []
         """What the native entry checks more quickly, and so is tested only if it declines."""
 
     def _require(self, condition: str) -> None:
-        self.source.add(f"if not ({condition}): return NotImplemented", 2)
+        self.source.add(f"if not ({condition}): return NotImplemented", self._depth)
 
-    def test(self, reads: Reads, captured: Sequence[Place]) -> None:
+    def test(
+        self, guards: Sequence[Guard], captured: Sequence[Source], side_effects: SideEffects | None
+    ) -> None:
         trace, add = self._trace, self.source.add
         add("try:")
         add("pass", 2)
@@ -150,27 +179,29 @@ class _Attempt:
         for position, variable in enumerate(self._leaves):
             is_loose = keys[position][0] in self._loose
             self._match(variable, trace.patterns[position], names[position], is_loose)
-        lines = source_of(reads, self._leaves, self._name)
-        for place, (variable, expression, test) in lines.items():
-            add(f"{variable} = {expression}", 2)
-            if test:
-                self._require(test)
-            if reads[place].is_array:
-                self._arrays[variable] = place.label
-        for place in captured:
-            self._leaves.append(lines[place][0])
-            self._match(self._leaves[-1], trace.patterns[len(self._leaves) - 1], place.label)
+        writer = self._guards = GuardWriter(
+            self._leaves, self.parameters, self._name, functools.partial(add, depth=2)
+        )
+        for each in guards:
+            self._require(writer.test(each))
+            if each.check is Check.CONTENTS and "[" in each.shown:
+                self._arrays[writer.load(each.source)] = each.label
+        for source in captured:
+            self._leaves.append(writer.load(source))
+            self._match(self._leaves[-1], trace.patterns[len(self._leaves) - 1], source.label)
+        for source in side_effects.sources() if side_effects else ():
+            writer.load(source)
         if trace.expected:
             guard = ValueGuard(trace)
             known = [*self._sizes.values(), *self._data()]
             self._require(f"{self._name(guard)}({', '.join(known[i] for i in guard.positions)})")
-        # A place that has gone, or holds something else, is a change like any other.
-        add("except Exception:")
+        # A source that has gone, or holds something else, is a change like any other.
+        add(f"except {self._name(FAILURES)}:")
         add("return NotImplemented", 2)
 
     def _data(self) -> list[str]:
         pairs = zip(self._leaves, self._trace.patterns, strict=True)
-        return [variable for variable, pattern in pairs if isinstance(pattern, Data)]
+        return [self._packed.get(x, x) for x, pattern in pairs if isinstance(pattern, Data)]
 
     def _unpack(self, variable: str, structure: Structure) -> None:
         container, keys = structure.container, structure.keys
@@ -214,6 +245,13 @@ class _Attempt:
             self._match_strings(variable, pattern, label)
             return
         dtype = name(pattern.dtype)
+        if pattern.is_list:
+            kind = "float" if pattern.dtype == FLOAT64 else "int"
+            self._require(f"{name(is_number_list)}({variable}) and type({variable}[0]) is {kind}")
+            self._packed[variable] = f"{variable}_array"
+            self.source.add(f"{variable}_array = {name(np.array)}({variable}, {dtype})", 2)
+            self._match_sizes(pattern, [f"len({variable})"])
+            return
         if pattern.kind is Kind.ARRAY:
             self._arrays[variable] = label
             if pattern.shape and not (self._trace.expected or self._trace.written):
@@ -263,7 +301,7 @@ class _Attempt:
             return
         self._require(f"{variable}.ndim == {len(shape)}")
         axes = [f"{variable}_size{axis}" for axis in range(len(shape))]
-        self.source.add(f"{', '.join(axes)}, = {variable}.shape", 2)
+        self.source.add(f"{', '.join(axes)}, = {variable}.shape", self._depth)
         self._match_sizes(pattern, axes)
 
     def _match_sizes(self, pattern: Data, axes: Sequence[str]) -> None:
@@ -272,26 +310,44 @@ class _Attempt:
             if expected != axis:
                 self._require(f"{axis} == {expected}")
 
-    def run(self) -> None:
+    def _call(self, written: list[str], recovery: Recovery | None) -> None:
         trace, add, name = self._trace, self.source.add, self._name
-        written = [self._leaves[position] for position in trace.written]
+        arrays = f"({''.join(f'{each}, ' for each in written)})"
+        is_copied = recovery is not None and recovery.needs_copies
+        add("try:")
         if written:
             positions = [list(self._arrays).index(variable) for variable in written]
             check = functools.partial(
                 check_writes, names=[*self._arrays.values()], written=positions
             )
-            add(f"{name(check)}(({', '.join(self._arrays)},))")
+            add(f"{name(check)}(({', '.join(self._arrays)},))", 2)
         if trace.replaced and len(self._containers) > 1:
-            add(f"{name(check_apart)}({', '.join(self._containers)})")
+            add(f"{name(check_apart)}({', '.join(self._containers)})", 2)
+        add("pass", 2)
+        add(f"except {name(TraceError)} as error:")
+        add(f"raise {name(Undone)}(error) from None" if recovery else "raise", 2)
+        if recovery and is_copied:
+            add(f"copies = {name(recovery.copies)}{arrays}")
         arguments = ", ".join(self._data() + ["True"] * trace.has_effects)
-        add(f"results = program.fast({arguments})")
-        add("if results is NotImplemented:")
+        add("try:")
+        add(f"results = program.fast({arguments})", 2)
+        add("if results is NotImplemented:", 2)
+        self._depth = 3
         for variable, pattern in self._deferred:
             if pattern.is_list:
                 self._require(f"{name(is_string_list)}({variable})")
             else:
                 self._match_array(variable, pattern)
-        add(f"results = program.run({arguments})", 2)
+        add(f"results = program.run({arguments})", 3)
+        add("except Exception as error:")
+        if recovery:
+            add(f"{name(recovery.undo)}(error, {arrays}, {'copies' if is_copied else None})", 2)
+        add("raise", 2)
+
+    def run(self, side_effects: SideEffects | None, recovery: Recovery | None) -> None:
+        trace, add, name = self._trace, self.source.add, self._name
+        written = [self._leaves[position] for position in trace.written]
+        self._call(written, recovery)
         made = [f"results[{position}]" for position in range(len(trace.graph.results))]
         for position, least, sources in trace.widths:
             given = "".join(f", {self._data()[at]}" for at in sources)
@@ -312,7 +368,12 @@ class _Attempt:
         for position, output in zip(trace.replaced, outputs[returned:], strict=True):
             parameter = self.parameters[trace.structure.keys.index(keys[position][0])]
             add(f"{name(nests.replace_leaf)}({parameter}, {name(keys[position][1:])}, {output})")
-        add(f"return {self._build(trace.result_structure, outputs[:returned][::-1])}")
+        if side_effects is None:
+            add(f"return {self._build(trace.result_structure, outputs[:returned][::-1])}")
+            return
+        replay = Replay(outputs, self._guards.load, name, add)
+        replay.apply(side_effects)
+        add(f"return {replay.build(side_effects.result)}")
 
     def _fixed(self, output: Output) -> str:
         if isinstance(output, Outer):

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.capture import reads
-from traceonce._frontend.capture.places import MISSING, Place
-from traceonce._frontend.capture.reads import Reads, brief
+from traceonce._frontend.capture.context import Mode
+from traceonce._frontend.capture.guards import Check, Evaluation, Guard, brief, same_value
+from traceonce._frontend.capture.sources import Source
 from traceonce._function import dispatch
 from traceonce._function.arguments import Call, leaf_names
+from traceonce._function.data_lists import is_number_list, is_string_list
 from traceonce._function.following import FollowedCall, GraphCall
-from traceonce._function.leaves import Sizes, as_data, is_in_c_order, matches, pattern_of, show
+from traceonce._function.leaves import Sizes, as_data, matches, pattern_of, show
 from traceonce._function.programs import Program, Runnable, Stateful, ValueGuard
-from traceonce._function.strings import is_string_list
+from traceonce._function.recovery import Recovery
+from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._graph.strings import holds_strings, is_string
 from traceonce._state.access import Access
@@ -36,7 +39,7 @@ class Objection(NamedTuple):
     text: str
     is_endless: bool = True
     """False for a difference that can take only a few forms, such as a dtype."""
-    places: tuple[Place, ...] = ()
+    failed: tuple[Guard, ...] = ()
 
 
 @dataclass(eq=False)
@@ -47,9 +50,12 @@ class Entry:
     """Which run of the body made it."""
     loose: frozenset[str] = frozenset()
     """The parameters for which a signature lets Python's numbers pass for NumPy's."""
-    reads: Reads = field(default_factory=dict)
-    captured: tuple[Place, ...] = ()
+    guards: Sequence[Guard] = ()
+    captured: tuple[Source, ...] = ()
     """Where the inputs that follow the arguments come from."""
+    side_effects: SideEffects | None = None
+    mode: Mode | None = None
+    """What it was traced for, or None if it has no source."""
     examples: Sequence[Any] = ()
     """For each argument leaf that is data, a value of the same shape that holds no memory."""
     needs: str = ""
@@ -74,7 +80,18 @@ class Entry:
 
     @functools.cached_property
     def attempt(self) -> Callable[..., Any]:
-        return dispatch.attempt(self.trace, self.reads, self.captured, self._program, self.loose)
+        return self._attempt_with(self.guards)
+
+    def _attempt_with(self, guards: Sequence[Guard]) -> Callable[..., Any]:
+        effects, recovery = self.side_effects, None
+        if self.mode is not None:
+            has_stores = effects is not None and effects.has_writes
+            recovery = Recovery(
+                self.trace, has_stores=has_stores, is_always=self.mode is Mode.REGION
+            )
+        return dispatch.attempt(
+            self.trace, guards, self.captured, effects, self._program, recovery, self.loose
+        )
 
     def serve(self, call: Call, attempt: Callable[..., Any] | None = None) -> Any:
         """The result, which any open tapes see being made, or NotImplemented."""
@@ -87,32 +104,46 @@ class Entry:
         """Serve the call that it was made for, even if the body has changed what it read."""
         result = self.serve(call)
         if result is NotImplemented:
-            paths = self._paths
-            attempt = dispatch.attempt(self.trace, paths, self.captured, self._program, self.loose)
-            result = self.serve(call, attempt)
+            arrays = [each for each in self.guards if each.check is Check.CONTENTS]
+            kept = [x for x in arrays if not _evaluation(call).failed([x])]
+            result = self.serve(call, self._attempt_with(kept))
         if result is NotImplemented:
             raise TraceError("data that the function captured was replaced while it was traced")
         return result
 
     def arguments(self, call: Call) -> list[Any]:
         """What the graph would be passed for a call that it serves."""
-        trace, values = self.trace, reads.evaluate(self._paths, call.leaves)[0]
-        leaves = zip([*call.leaves, *map(values.get, self.captured)], trace.patterns, strict=True)
+        trace, value = self.trace, _evaluation(call).value
+        leaves = zip([*call.leaves, *map(value, self.captured)], trace.patterns, strict=True)
         data = [leaf for leaf, pattern in leaves if isinstance(pattern, Data)]
         return [*data, *[True] * trace.has_effects, *Access(trace.variables).snapshot()]
 
-    @property
-    def _paths(self) -> Reads:
-        """The reads that lead to captured data, with no test of what is on the way."""
-        needed = {each for place in self.captured for each in place.lineage()}
-        return {place: reads.ANYTHING for place in self.reads if place in needed}
+    def failed_guards(self, call: Call) -> list[Guard]:
+        return _evaluation(call).failed(self.guards)
 
     def is_outdated_by(self, objection: Objection) -> bool:
         """Whether what has changed is unlikely to change back, so that it only takes up room."""
-        if any(isinstance(p, Outer) and p.reference() is None for p in self.trace.patterns):
+        gone = (isinstance(p, Outer) and p.reference() is None for p in self.trace.patterns)
+        if self.trace.variables and any(gone):
             return True  # It would keep the variables of that object alive.
-        changed = (self.reads[place] for place in objection.places)
-        return any(read.is_array or read is reads.UNREPEATABLE for read in changed)
+        return any(guard.check in (Check.CONTENTS, Check.NEVER) for guard in objection.failed)
+
+    def patience(self, objection: Objection, constants: Container[str]) -> float:
+        """How often such an objection may cause a trace, before Python would do better.
+
+        `constants` are the inputs that the body needs the values of.
+        """
+        if self.side_effects and self.side_effects.changes(objection.subject):
+            return 3
+        if objection.stage == VALUES or objection.subject in constants:
+            return 16
+        is_structure = objection.stage == ARGUMENTS and " the structure " in objection.text
+        is_made_anew = any(guard.check is Check.NEVER for guard in objection.failed)
+        return (
+            64
+            if is_structure or (objection.stage == SURROUNDINGS and not is_made_anew)
+            else math.inf
+        )
 
     def objection(self, call: Call) -> Objection | None:
         trace, sizes = self.trace, Sizes()
@@ -124,21 +155,24 @@ class Entry:
         for leaf, pattern, name in zip(call.leaves, trace.patterns, call.names, strict=False):
             if not matches(leaf, pattern, sizes, name):
                 return _mismatch(ARGUMENTS, name, pattern_of(leaf, name), pattern)
-        values, changed = reads.evaluate(self.reads, call.leaves)
-        if changed:
-            place = changed[0]
-            text = _change(place, self.reads[place], values.get(place, MISSING))
-            return Objection(SURROUNDINGS, place.label, text, places=tuple(changed))
-        for place, pattern in zip(self.captured, trace.patterns[len(call.leaves) :], strict=True):
-            if not matches(values[place], pattern, sizes, place.label):
-                found = pattern_of(values[place], place.label)
-                return _mismatch(SURROUNDINGS, place.label, found, pattern)
-        leaves = [*call.leaves, *(values[place] for place in self.captured)]
+        now = _evaluation(call)
+        if failed := now.failed(self.guards):
+            text = _change(failed[0], now.value(failed[0].subject or failed[0].source))
+            return Objection(SURROUNDINGS, failed[0].label, text, failed=tuple(failed))
+        leaves = list(call.leaves)
+        for source, pattern in zip(self.captured, trace.patterns[len(leaves) :], strict=True):
+            if (value := now.value(source)) is Evaluation.GONE:
+                return Objection(SURROUNDINGS, source.label, f"{source.label} has gone")
+            if not matches(value, pattern, sizes, source.label):
+                return _mismatch(
+                    SURROUNDINGS, source.label, pattern_of(value, source.label), pattern
+                )
+            leaves.append(value)
         return self._value_objection(leaves, sizes) if trace.expected else None
 
     def _value_objection(self, leaves: list[Any], sizes: Sizes) -> Objection | None:
         trace, guard = self.trace, ValueGuard(self.trace)
-        names = leaf_names(trace.structure) + [place.label for place in self.captured]
+        names = leaf_names(trace.structure) + [source.label for source in self.captured]
         triples = zip(names, leaves, trace.patterns, strict=True)
         inputs = [*sizes.values.items(), *((n, x) for n, x, p in triples if isinstance(p, Data))]
         used = dict(inputs[position] for position in guard.positions)
@@ -153,14 +187,18 @@ class Entry:
             self.trace.structure == call.structure
             and not self.trace.expected
             and all(map(_same_pattern, self.trace.patterns, patterns))
-            and not reads.evaluate(self.reads, call.leaves)[1]
+            and not self.failed_guards(call)
         )
+
+
+def _evaluation(call: Call) -> Evaluation:
+    return Evaluation(call.examples, call.converted().values())
 
 
 def _same_pattern(first: Pattern, second: Pattern) -> bool:
     if isinstance(first, Data | Outer) or isinstance(second, Data | Outer):
         return first == second or (isinstance(first, Outer) and isinstance(second, Outer))
-    return reads.same_value(first.value, second.value)
+    return same_value(first.value, second.value)
 
 
 def _mismatch(stage: int, name: str, now: Pattern, was: Pattern) -> Objection:
@@ -170,25 +208,34 @@ def _mismatch(stage: int, name: str, now: Pattern, was: Pattern) -> Objection:
     return Objection(stage, name, f"{name} is {show(now)}, not {show(was)}", is_endless)
 
 
-def _change(place: Place, read: reads.Read, value: Any) -> str:
-    if read is reads.UNREPEATABLE:
-        return f"{place.label} gives something new on every call"
-    if any(operand is is_in_c_order for operand in read.operands):
-        return f"{place.label} has another layout, which decides whether a reshape is a view"
-    if value is MISSING:
-        return f"{place.label} has gone"
-    if brief(value) != read.shown:
-        return f"{place.label} is {brief(value)}, not {read.shown}"
+def _change(guard: Guard, value: Any) -> str:
+    label = guard.label
+    if guard.check is Check.NEVER:
+        return f"{label} gives something new on every call"
+    if guard.check is Check.ORDER:
+        return f"{label} has another layout, which decides whether a reshape is a view"
+    if value is Evaluation.GONE:
+        return f"{label} has gone"
+    if guard.subject:
+        return f"{label} has appeared"
+    if guard.check is Check.LACKS_ALL:
+        return f"{label} changed: {label}.{min(guard.operands[0] & value.keys())} has appeared"
+    if guard.source.key == "__dict__":
+        return f"{label} changed"
+    if guard.shown and brief(value) != guard.shown and guard.check is not Check.DISTINCT:
+        return f"{label} is {brief(value)}, not {guard.shown}"
     is_data = isinstance(value, np.ndarray | list | dict | set)
-    return f"{'the contents of ' * is_data}{place.label} changed"
+    return f"{'the contents of ' * is_data}{label} changed"
 
 
 def example_of(leaf: Any) -> Any:
     data = as_data(leaf)
     if is_string_list(leaf):
         return [b""] * len(leaf)
+    if is_number_list(leaf):
+        return [type(leaf[0])()] * len(leaf)
     if isinstance(leaf, np.ndarray) and holds_strings(leaf):
         return np.broadcast_to(np.array(b"", object), leaf.shape)
     if isinstance(leaf, np.ndarray) and data:
-        return np.broadcast_to(data.dtype.type(0), leaf.shape)
+        return np.ndarray(leaf.shape, data.dtype, np.zeros(1, data.dtype), strides=(0,) * leaf.ndim)
     return leaf if data or is_string(leaf) else None

@@ -7,31 +7,36 @@ import functools
 import inspect
 import operator
 import pickle
-import threading
+import sys
 import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from traceonce._errors import ArgumentError, RetracingWarning
+from traceonce._errors import ArgumentError, RetracingWarning, Unsupported
+from traceonce._frontend.capture.context import Mode, active_capture
 from traceonce._frontend.python.entry import converting
+from traceonce._frontend.python.statements.blocks import TOO_DEEP
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Holder, Owner
 from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function import dispatch
 from traceonce._function.arguments import (
     Call,
     Declared,
     Values,
+    data_lists,
     declared_by,
     leaf_names,
-    string_lists,
 )
-from traceonce._function.debugging import functions_run_eagerly, run_body
+from traceonce._function.data_lists import Lists, is_data_list, is_string_list
+from traceonce._function.debugging import functions_run_eagerly, run_body, takes_derivatives
 from traceonce._function.entries import SURROUNDINGS, Entry, Objection
+from traceonce._function.fallback.verdicts import Fallback, Verdict
 from traceonce._function.inlining import TracedCall, kind_of_call
 from traceonce._function.leaves import show
 from traceonce._function.parameters import (
@@ -42,16 +47,18 @@ from traceonce._function.parameters import (
     signature_of,
 )
 from traceonce._function.pickling import Packed, find, pack
-from traceonce._function.strings import Lists
+from traceonce._function.recovery import Undone, public_errors
 from traceonce._function.traces import FunctionTrace, Pattern, Static
 from traceonce._function.tracing import Tracing, request_for
 from traceonce._graph.failures import user_line
 from traceonce._graph.graph import Graph
+from traceonce._locks import ForkSafeLock
 from traceonce._state.history import DETOURS, open_spans
 
 MAX_TRACES = 64
 _MAX_INLINED = 8
 _RETRACES_BEFORE_WARNING = 5
+_DEEPEST_RECURSION = 32
 
 
 @overload
@@ -62,6 +69,7 @@ def function(
     jit_compile: bool = True,
     autograph: bool = True,
     reduce_retracing: bool = True,
+    strict: bool = False,
 ) -> Function: ...
 @overload
 def function(
@@ -70,6 +78,7 @@ def function(
     jit_compile: bool = True,
     autograph: bool = True,
     reduce_retracing: bool = True,
+    strict: bool = False,
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def function(
     fn: Callable[..., Any] | None = None,
@@ -78,15 +87,17 @@ def function(
     jit_compile: bool = True,
     autograph: bool = True,
     reduce_retracing: bool = True,
+    strict: bool = False,
 ) -> Any:
     """Compile a function or a method that is written in plain NumPy.
 
     `input_signature` has a `TensorSpec`, or a nest of them, for each leading argument.
     With `jit_compile=False` the graph runs on NumPy. With `reduce_retracing=False` sizes and
-    ints stay constants, so each new value costs a trace.
+    ints stay constants, so each new value costs a trace. What cannot be compiled runs as Python,
+    with a `FallbackWarning`, or with `strict=True` raises `TraceError`.
     """
     specs = None if input_signature is None else checked_specs(input_signature)
-    options = Options(specs, jit_compile, autograph, reduce_retracing)
+    options = Options(specs, jit_compile, autograph, reduce_retracing, strict)
 
     def decorate(fn: Any) -> Any:
         if isinstance(fn, staticmethod | classmethod):
@@ -103,6 +114,7 @@ class Options(NamedTuple):
     jit_compile: bool = True
     autograph: bool = True
     reduce_retracing: bool = True
+    strict: bool = False
 
 
 class Compiled:
@@ -117,6 +129,7 @@ class Compiled:
         "_front",
         "_name",
         "_signature",
+        "_verdicts",
     )
 
     def __init__(
@@ -126,7 +139,10 @@ class Compiled:
         self._signature = signature
         self._entries: list[Entry] = []
         self._attempts: list[Callable[..., Any]] = []
-        self._front = dispatch.front(name, fn, signature, self._attempts, self._otherwise)
+        self._verdicts: list[Verdict] = []
+        self._front = dispatch.front(
+            name, fn, signature, self._attempts, self._verdicts, self._otherwise
+        )
 
     if TYPE_CHECKING:
 
@@ -136,21 +152,17 @@ class Compiled:
         # Python calls whatever the property gives, with no frame of ours in between.
         __call__ = property(operator.attrgetter("_front"))
 
-    def _otherwise(self, values: tuple[Any, ...]) -> Any:
-        """Serves the calls that no attempt took as they came."""
+    def _otherwise(self, values: tuple[Any, ...], failure: Undone | None) -> Any:
+        """Serves the calls that no attempt took as they came, or whose attempt has failed."""
         named = dict(zip(self._signature.parameters, values, strict=True))
         if active_recording():
             return self._inline(named)
-        if DETOURS and not open_spans() and not functions_run_eagerly():  # Another thread's tape.
-            for attempt in self._attempts:
-                if (result := attempt(*values)) is not NotImplemented:
-                    return result
-        return self._convert_and_call(named)
+        return self._convert_and_call(named, failure)
 
     def _inline(self, values: Values) -> Any:
         raise NotImplementedError
 
-    def _convert_and_call(self, values: Values) -> Any:
+    def _convert_and_call(self, values: Values, failure: Undone | None = None) -> Any:
         raise NotImplementedError
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Values:
@@ -166,12 +178,16 @@ class Function(Compiled):
         "_binds",
         "_causes",
         "_declared",
+        "_fallback",
         "_inlined",
         "_instances",
         "_is_bound",
         "_is_debugged",
+        "_is_transient",
         "_lists",
         "_lock",
+        "_may_warn",
+        "_mode",
         "_options",
         "_tracing",
     )
@@ -187,7 +203,11 @@ class Function(Compiled):
         name: str = getattr(fn, "__qualname__", None) or type(fn).__name__
         super().__init__(name, signature_of(fn), fn)
         functools.update_wrapper(self, fn, updated=())
-        self._options, self._lock = options, threading.RLock()
+        self._options, self._lock = options, ForkSafeLock()
+        self._mode = Mode.CALL
+        self._fallback: Fallback | None = None
+        self._is_transient = active_recording() is not None
+        """Whether a traced body has made it, so that it dies with that trace."""
         self._tracing = tracing or Tracing(
             fn,
             self._signature,
@@ -203,14 +223,17 @@ class Function(Compiled):
         self._binds = hasattr(type(fn), "__get__") and not isinstance(fn, MethodType)
         specs = options.input_signature or ()
         self._declared: Declared = declare(name, self._signature, specs, is_method=is_bound)
-        self._causes: Counter[str] | None = Counter()
-        """How often each argument or place has caused a trace. None once that has been reported."""
+        self._causes = Counter[str]()
+        """How often each argument or source has caused a trace."""
+        self._may_warn = True
 
     @classmethod
-    def _internal(cls, fn: Callable[..., Any], options: Options) -> Function:
+    def _internal(
+        cls, fn: Callable[..., Any], options: Options, mode: Mode = Mode.GRAPH
+    ) -> Function:
         """One of our own, which gives no warning about retracing and never runs eagerly."""
         function = cls(fn, options)
-        function._causes, function._is_debugged = None, False
+        function._may_warn, function._is_debugged, function._mode = False, False, mode
         return function
 
     @property
@@ -236,7 +259,7 @@ class Function(Compiled):
                 f"{number}. {run.cause}",
                 *(f"   {note}" for note in dict.fromkeys(run.notes)),
             ]
-        return "\n".join(lines)
+        return "\n".join([*lines, *(self._fallback.describe() if self._fallback else ())])
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The one trace for these arguments, where a `TensorSpec` may stand for an array."""
@@ -248,9 +271,7 @@ class Function(Compiled):
                 f"{self._name}.get_concrete_function needs an instance that is still alive, "
                 "and whose class has `__weakref__` among any slots"
             )
-        call = self._call_with_lists(self._bind([*owner, *args], kwargs))
-        with self._lock:
-            entry = self._for_specs(call) if call.has_specs else self._for_call(call)
+        entry = self._one_trace(self._bind([*owner, *args], kwargs))[1]
         return ConcreteFunction(self, entry, owner)
 
     def __get__(self, instance: Any, owner: type[Any] | None = None) -> Any:
@@ -295,6 +316,34 @@ class Function(Compiled):
         if not hasattr(self, "_options"):
             Function.__init__(self, state[0].unpack(), state[1], is_bound=state[2])
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """IPython's `%autoreload` gives new code to what it takes for functions, and nothing else."""
+        is_reloading = sys._getframe(1).f_globals.get("__name__", "").startswith("IPython.ext")
+        return (
+            FunctionType
+            if is_reloading and type(self.python_function) is FunctionType
+            else type(self)
+        )
+
+    @property
+    def __code__(self) -> Any:
+        return self.python_function.__code__
+
+    @__code__.setter
+    def __code__(self, code: Any) -> None:
+        (fn := self.python_function).__code__ = code
+        Function.__init__(self, fn, self._options, is_bound=self._is_bound)
+
+    @property
+    def __defaults__(self) -> Any:
+        return self.python_function.__defaults__
+
+    @__defaults__.setter
+    def __defaults__(self, defaults: Any) -> None:
+        self.python_function.__defaults__ = defaults
+        self.__code__ = self.__code__
+
     def __copy__(self) -> Function:
         return self
 
@@ -310,20 +359,62 @@ class Function(Compiled):
         return f"<to.function {self._name}{self._signature}>"
 
     def _inline(self, values: Values) -> Any:
+        if (capture := active_capture()) and not self._is_transient:
+            fn, label = self.python_function, self._name
+            capture.reads.see(capture.reads.pinned(fn, label), fn)
         if not self._entries and len(self._inlined) < _MAX_INLINED:
             self._inlined.update(kind_of_call(values))
         body = functools.partial(call_with, self.python_function, self._signature)
         with converting(self._options.autograph):
             return TracedCall(values, self._declared).run(body) if self._declared else body(values)
 
-    def _convert_and_call(self, values: Values) -> Any:
+    def _convert_and_call(self, values: Values, failure: Undone | None = None) -> Any:
         if self._is_debugged and functions_run_eagerly():
-            body = functools.partial(call_with, self.python_function, self._signature)
-            return run_body(self.python_function, body, values, self._declared)
+            return self._run_eagerly(values)
+        if self._mode is Mode.REGION:
+            return self._compiled_call(values, failure)
+        if self._mode is Mode.GRAPH or self._options.strict:
+            with public_errors():
+                return self._compiled_call(values, failure)
+        for verdict in () if failure else self._verdicts:
+            if verdict.applies(*values.values()):
+                return verdict.run(*values.values())
         try:
-            call = self._call_with_lists(values)
+            return self._compiled_call(values, failure)
+        except (Unsupported, Undone) as error:
+            cause: Exception = error
+        return self._fall_back(values, cause)
+
+    def _compiled_call(self, values: Values, failure: Undone | None) -> Any:
+        """It raises `Unsupported` or `Undone`, with nothing changed, where Python has to run."""
+        while True:
+            if failure is not None:
+                self._recurse_deeper(failure)
+            try:
+                return self._trace_and_call(values)
+            except Undone as undone:
+                failure = undone
+
+    def _recurse_deeper(self, failure: Undone) -> None:
+        """Forget the traces that a deep recursion has outrun. Any other failure is raised."""
+        hints = self._tracing.hints
+        if not str(failure.error).startswith(TOO_DEEP) or hints.recursion >= _DEEPEST_RECURSION:
+            raise failure
+        with self._lock:
+            hints.recursion *= 4
+            self._entries, self._attempts[:] = [], []
+
+    def _trace_and_call(self, values: Values) -> Any:
+        if DETOURS and not open_spans():  # The tape is another thread's.
+            for attempt in self._attempts:
+                if (result := attempt(*values.values())) is not NotImplemented:
+                    return result
+        try:
+            call = self._call_with_lists(values, self._mode)
         except ArgumentError as error:
-            raise ArgumentError(f"{self._name}(): {error}") from None
+            if self._declared or self._mode is Mode.GRAPH or self._options.strict:
+                raise ArgumentError(f"{self._name}(): {error}") from None
+            raise Unsupported(str(error)) from None
         if call.has_specs:
             raise ArgumentError(
                 f"{self._name}() was given a TensorSpec. Only get_concrete_function takes those"
@@ -332,47 +423,84 @@ class Function(Compiled):
             if (result := entry.serve(call)) is not NotImplemented:
                 return result
         with self._lock:
-            entry = self._for_call(call)
+            entry = self._for_call(call, self._mode)
         return entry.run_once(call)
+
+    def _fall_back(self, values: Values, cause: Exception) -> Any:
+        """Run a call as Python."""
+        with self._lock:
+            if self._fallback is None:
+                compile = functools.partial(_region_function, self._options)
+                fn = self.python_function
+                self._fallback = Fallback(self._name, fn, self._signature, self._verdicts, compile)
+        fallback, run = self._fallback, self._fallback.run
+        if self._declared or takes_derivatives(self.python_function, list(values.values())):
+            names = list(values)
+
+            def run(*given: Any) -> Any:
+                return self._run_eagerly(dict(zip(names, given, strict=True)))
+
+        return fallback.serve(values, run, cause)
+
+    def _run_eagerly(self, values: Values) -> Any:
+        fn = self.python_function
+        if self._fallback is not None and not functions_run_eagerly():
+            run = self._fallback.run
+            return run_body(fn, lambda given: run(*given.values()), values, self._declared)
+        body = functools.partial(call_with, fn, self._signature)
+        return run_body(fn, body, values, self._declared)
+
+    def _expect_one_program(self) -> None:
+        if self._fallback is not None and self._verdicts:
+            raise Unsupported(self._fallback.reasons[0])
 
     def _traced_for(self, /, *args: Any, **kwargs: Any) -> tuple[FunctionTrace, list[Any]]:
         """The trace that would serve a call, and the arguments of its graph. Nothing runs."""
-        call = self._call_with_lists(self._bind(args, kwargs))
-        with self._lock:
-            entry = self._for_call(call)
+        call, entry = self._one_trace(self._bind(args, kwargs))
         return entry.trace, entry.arguments(call)
 
-    def _call_with_lists(self, values: Values) -> Call:
-        """The call, with as many of its lists of strings for data as the body allows."""
-        lists, failed = string_lists(values, self._declared), list[frozenset[str]]()
+    def _one_trace(self, values: Values) -> tuple[Call, Entry]:
+        with self._lock, public_errors():
+            call = self._call_with_lists(values, Mode.GRAPH)
+            return call, self._entry_for(call, Mode.GRAPH)
+
+    def _call_with_lists(self, values: Values, mode: Mode) -> Call:
+        """The call, with as many of its lists for data as the body allows."""
+        is_data = is_data_list if mode is Mode.CALL and self._is_debugged else is_string_list
+        lists, failed = data_lists(values, self._declared, is_data), list[frozenset[str]]()
         if not lists:
             return Call(values, self._declared)
         with self._lock:
             for names in [*self._lists.choices(lists), frozenset[str]()]:
                 call = Call(values, self._declared, {id(lists[name]) for name in names})
                 try:
-                    self._for_specs(call) if call.has_specs else self._for_call(call)
+                    self._entry_for(call, mode)
                     break
-                except Exception:
+                except Unsupported:
                     if not names:
                         raise
                     failed.append(names)
             self._lists.refused.update(failed)
         return call
 
-    def _for_call(self, call: Call) -> Entry:
+    def _entry_for(self, call: Call, mode: Mode) -> Entry:
+        return self._for_specs(call) if call.has_specs else self._for_call(call, mode)
+
+    def _for_call(self, call: Call, mode: Mode) -> Entry:
         objections = {}
         for entry in self._entries:
             objection = entry.objection(call)
             if objection is None:
                 return entry
             objections[entry] = objection
-        request = request_for(call.structure, call.leaves, call.declared)
+        request = request_for(call.structure, call.examples, call.declared)
+        request = request._replace(values=call.converted(), mode=mode)
         # The trace that came nearest to serving tells best what is new.
         nearest = max(objections, key=lambda e: (objections[e].stage, e.number), default=None)
         cause = None if nearest is None else objections[nearest]
-        if cause:
-            self._tracing.changed.update(place.label for place in cause.places)
+        if cause and nearest:
+            self._tracing.changed.update(guard.label for guard in cause.failed)
+            self._count_retrace(nearest, cause, mode)
         is_open = [pattern is None for pattern in call.declared]
         text = cause.text if cause else f"first call, with {_listed(call.names, request.patterns)}"
         entry = self._tracing.trace(request, is_open, text)
@@ -400,11 +528,28 @@ class Function(Compiled):
         is_newer_better = cause is not None and cause.stage == SURROUNDINGS
         self._entries = [entry, *kept] if is_newer_better else [*kept, entry]
         self._attempts[:] = [each.attempt for each in self._entries]
-        if cause and cause.is_endless and self._causes is not None:
-            self._causes[cause.subject] += 1
-            if self._causes[cause.subject] >= _RETRACES_BEFORE_WARNING:
-                self._causes = None
-                self._warn(cause)
+        if cause and self._may_warn and self._causes[cause.subject] >= _RETRACES_BEFORE_WARNING:
+            self._may_warn = False
+            self._warn(cause)
+
+    def _count_retrace(self, nearest: Entry, cause: Objection, mode: Mode) -> None:
+        """Give up on tracing where Python may take over, and each call seems to need a trace."""
+        self._causes[cause.subject] += cause.is_endless
+        if mode is Mode.GRAPH or self._options.strict or not self._options.reduce_retracing:
+            return
+        if mode is Mode.REGION:
+            count, limit = self._causes.total(), _RETRACES_BEFORE_WARNING
+        else:
+            count, limit = (
+                self._causes[cause.subject],
+                nearest.patience(cause, self._tracing.refused),
+            )
+        if count >= limit:
+            self._entries.remove(nearest)
+            self._attempts[:] = [each.attempt for each in self._entries]
+            raise Unsupported(
+                f"it would be traced again for each call: {cause.text}. Keep what varies in an array"
+            )
 
     def _warn(self, cause: Objection) -> None:
         message = (
@@ -414,6 +559,18 @@ class Function(Compiled):
         line = user_line()
         file, number = line or (__file__, 0)
         warnings.warn_explicit(message, RetracingWarning, file, number)
+
+
+def _region_function(options: Options) -> Function:
+    """Compiles the closures of one code object, with all their variables for inputs."""
+    options = Options(jit_compile=options.jit_compile, autograph=options.autograph)
+    function = Function._internal(_run_region, options, Mode.REGION)
+    function._tracing.lifts_closures = True
+    return function
+
+
+def _run_region(statements: FunctionType) -> Any:
+    return call_user(statements)
 
 
 def _found_or_blank(name: str | None) -> Function:
@@ -438,11 +595,12 @@ class ConcreteFunction(Function):
     def __init__(self, source: Function, entry: Entry, owner: list[Any]) -> None:
         super().__init__(source.python_function, source._options, source._tracing)
         self._lock, self._is_bound, self._binds = source._lock, source._is_bound, False
-        self._declared, self._is_debugged = declared_by(entry.trace), False
+        self._declared, self._is_debugged, self._mode = declared_by(entry.trace), False, Mode.GRAPH
+        self._is_transient = source._is_transient
         self._entries.append(entry)
         self._attempts.append(entry.attempt)
         signature = _with_constants(self._signature, entry.trace)
-        front = dispatch.front(self._name, None, signature, self._attempts, self._otherwise)
+        front = dispatch.front(self._name, None, signature, self._attempts, [], self._otherwise)
         self._front = MethodType(front, *owner) if owner else front  # type: ignore[assignment]
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import ArgumentError
-from traceonce._frontend.capture.reads import same_value
+from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import recording

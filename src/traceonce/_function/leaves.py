@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import ArgumentError, TraceError
-from traceonce._frontend.capture.reads import brief, hold, is_atom, same_value
+from traceonce._frontend.capture.guards import brief, hold, is_atom, same_value
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, Tracer
+from traceonce._function.data_lists import is_number_list, is_string_list
 from traceonce._function.specs import TensorSpec
-from traceonce._function.strings import is_string_list
 from traceonce._function.traces import Data, Outer, Pattern, Static
 from traceonce._graph.strings import as_strings, holds_strings, is_string
 from traceonce._graph.types import (
@@ -80,12 +80,14 @@ def as_data(value: Any) -> Data | None:
     return None
 
 
-def _as_argument(leaf: Any) -> Data | None:
+def as_argument(leaf: Any) -> Data | None:
     """Strings are data as arguments. Anywhere else, the body may well use them as Python's."""
     if type(leaf) is np.ndarray and holds_strings(leaf):
         return Data(Kind.ARRAY, STRING, leaf.shape)
     if is_string_list(leaf):
         return Data(Kind.ARRAY, STRING, (len(leaf),), is_list=True)
+    if is_number_list(leaf):
+        return Data(Kind.ARRAY, PYTHON_DTYPES[type(leaf[0])], (len(leaf),), is_list=True)
     return as_data(leaf)
 
 
@@ -95,7 +97,7 @@ def pattern_of(leaf: Any, name: str) -> Pattern:
         sizes = enumerate(leaf.shape)
         shape = tuple(size_name(name, axis) if size is None else size for axis, size in sizes)
         return Data(Kind.ARRAY if shape else Kind.SCALAR, leaf.dtype, shape)
-    if type(leaf) is not int and (data := _as_argument(leaf)):
+    if type(leaf) is not int and (data := as_argument(leaf)):
         return replace(data, shape=(size_name(name, 0),)) if data.is_list else data
     return Static(leaf) if is_atom(leaf) else Outer(brief(leaf), hold(leaf))
 
@@ -142,7 +144,7 @@ def matches(leaf: Any, pattern: Pattern, sizes: Sizes, name: str) -> bool:
         return same_value(leaf, pattern.value)
     if isinstance(pattern, Outer):
         return isinstance(pattern_of(leaf, name), Outer)
-    own = Data(Kind.SCALAR, STRING) if is_string(leaf) else _as_argument(leaf)
+    own = Data(Kind.SCALAR, STRING) if is_string(leaf) else as_argument(leaf)
     if own is None or replace(own, shape=pattern.shape) != pattern:
         return False
     same_rank = len(own.shape) == len(pattern.shape)
@@ -159,8 +161,10 @@ def may_cast(source: DType, target: DType, *, is_python: bool) -> bool:
 
 def cast(leaf: Any, pattern: Data, name: str) -> Any:
     """The leaf in the pattern's dtype and kind if a signature may convert it, or else as it is."""
+    if pattern.is_list:
+        return leaf
     if pattern.dtype.hasobject:
-        return leaf if pattern.is_list else _cast_strings(leaf, pattern, name)
+        return _cast_strings(leaf, pattern, name)
     is_python = type(leaf) in (bool, int, float, complex, list, tuple, range)
     if not (is_python or isinstance(leaf, np.ndarray | np.generic)):
         return leaf
@@ -203,8 +207,10 @@ class History:
         """The pattern with those left open."""
         if isinstance(pattern, Static) and (data := as_data(pattern.value)):
             return data if self._has_changed((name,), pattern.value) else pattern
-        if not isinstance(pattern, Data) or pattern.is_list:
+        if not isinstance(pattern, Data):
             return pattern
+        if pattern.is_list:
+            return replace(pattern, shape=(size_name(name, 0),))
         key = (name, pattern.dtype, len(pattern.shape))
         shape = tuple(
             size_name(name, axis) if self._has_changed((*key, axis), size) else size

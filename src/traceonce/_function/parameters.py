@@ -9,19 +9,19 @@ from inspect import Parameter, Signature
 from types import FunctionType, MethodType
 from typing import Any
 
-from traceonce._frontend.capture.usage import is_core
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.arguments import Declaration, Values
 from traceonce._function.leaves import pattern_of
 from traceonce._function.specs import TensorSpec
+from traceonce._user_code import is_ours
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def signature_of(fn: Callable[..., Any]) -> Signature:
     """The parameters that `fn` itself has. Defaults are passed, so a mere description won't do."""
-    if is_core(type(getattr(fn, "__func__", fn)).__module__):
+    if is_ours(type(getattr(fn, "__func__", fn)).__module__):
         return inspect.signature(fn)
     if isinstance(fn, FunctionType | MethodType) or isinstance(type(fn).__call__, FunctionType):
         # A wrapper need not take what the function inside it takes.

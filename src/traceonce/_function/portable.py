@@ -9,19 +9,28 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
-from traceonce._errors import ArgumentError, SaveError
-from traceonce._frontend.capture import reads
+from traceonce._errors import ArgumentError, SaveError, Unsupported
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import active_recording
-from traceonce._function.arguments import Call, Declared, Flat, Values, declared_by, leaf_names
+from traceonce._function.arguments import (
+    Call,
+    Declared,
+    Flat,
+    Values,
+    data_lists,
+    declared_by,
+    leaf_names,
+)
+from traceonce._function.data_lists import is_string_list
 from traceonce._function.entries import Entry
 from traceonce._function.function import Compiled, ConcreteFunction, Function
 from traceonce._function.inlining import TracedCall, describe
 from traceonce._function.leaves import show, size_name
+from traceonce._function.recovery import Undone, public_errors
 from traceonce._function.staging import UNKNOWN
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern, Static
-from traceonce._function.tracing import NEW_VARIABLE, Request
+from traceonce._function.tracing import NEW_VARIABLE, Request, request_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +53,8 @@ def export(function: Any) -> Portable:
     if isinstance(inner, Restored):
         return inner._portable
     assert isinstance(inner, Function)
-    with inner._lock:
+    with inner._lock, public_errors():
+        inner._expect_one_program()
         if not inner._entries and inner.input_signature is not None:
             inner.get_concrete_function()
         entries: list[Entry] = []
@@ -52,11 +62,13 @@ def export(function: Any) -> Portable:
             patterns = entry.trace.patterns[: len(entry.examples)]
             request = _request_again(entry.trace.structure, patterns, entry.examples)
             if request and not _is_served(request, entries):
-                entries.append(_reopened(inner, entry, request))
+                entries.append(
+                    _with_strings_as_data(inner, request) or _reopened(inner, entry, request)
+                )
         for structure, inlined in () if entries else list(inner._inlined.values()):
             if request := _request_again(structure, inlined, [UNKNOWN] * len(inlined)):
                 entries.append(_reopened(inner, None, request))
-    if any(NEW_VARIABLE in entry.reads for entry in entries):
+    if any(any(x is NEW_VARIABLE for x in entry.guards) for entry in entries):
         raise SaveError(f"{inner._name} makes a to.Variable in every call. Make it once")
     signature, traces = inner._signature, [_closed(entry.trace) for entry in entries]
     if inner._is_bound:
@@ -84,9 +96,13 @@ def _request_again(
     return Request(structure, patterns, examples)
 
 
-def _is_served(request: Request, entries: list[Entry]) -> bool:
+def _call_for(request: Request) -> Call:
     whole = set(map(id, request.examples))
-    call = Call(nests.unflatten(request.structure, request.examples), {}, whole)
+    return Call(nests.unflatten(request.structure, request.examples), {}, whole)
+
+
+def _is_served(request: Request, entries: list[Entry]) -> bool:
+    call = _call_for(request)
     if any(each is UNKNOWN for each in request.examples):
         return any(entry.serves_specs(call, request.patterns) for entry in entries)
     is_data = [isinstance(each, Data) for each in request.patterns]
@@ -101,6 +117,21 @@ def _is_served(request: Request, entries: list[Entry]) -> bool:
     )
 
 
+def _with_strings_as_data(function: Function, request: Request) -> Entry | None:
+    """A trace for any list of strings, where the call had a few and the body does not need them."""
+    values = nests.unflatten(request.structure, request.examples)
+    if not (lists := data_lists(values, function._declared, is_string_list)):
+        return None
+    whole = {*map(id, lists.values()), *map(id, request.examples)}
+    if isinstance(function, ConcreteFunction) or any(x is UNKNOWN for x in request.examples):
+        return None
+    call = Call(values, {}, whole)
+    try:
+        return _reopened(function, None, request_for(call.structure, call.leaves, call.declared))
+    except Unsupported:
+        return None
+
+
 def _reopened(function: Function, entry: Entry | None, request: Request) -> Entry:
     names = leaf_names(request.structure)
     tried = list(request.patterns)
@@ -112,14 +143,14 @@ def _reopened(function: Function, entry: Entry | None, request: Request) -> Entr
         if patterns not in (tried, list(request.patterns)):
             tried = patterns
             try:
-                return function._tracing.trace_exactly(
-                    request._replace(patterns=patterns), "to save it"
-                )
-            except Exception:  # The body needs some of these sizes to be constants.
+                return function._tracing.trace_to_save(request._replace(patterns=patterns))
+            except Unsupported:  # The body needs some of these sizes to be constants.
                 continue
-    if entry and not entry.captured and not reads.evaluate(entry.reads, request.examples)[1]:
+    if entry and not (
+        entry.captured or entry.side_effects or entry.failed_guards(_call_for(request))
+    ):
         return entry
-    return function._tracing.trace_exactly(request, "to save it")
+    return function._tracing.trace_to_save(request)
 
 
 def _opened(pattern: Pattern, name: str, axes: slice) -> Pattern:
@@ -204,7 +235,7 @@ class Restored(Compiled):
                 except ArgumentError:
                     continue
 
-    def _convert_and_call(self, values: Values) -> Any:
+    def _convert_and_call(self, values: Values, failure: Undone | None = None) -> Any:
         for entry, call in self._candidates(Call, values):
             if (result := entry.serve(call)) is not NotImplemented:
                 return result

@@ -86,7 +86,12 @@ class ValueGuard:
         try:
             with np.errstate(all="ignore"):
                 found = run(self._graph, [np.asarray(x, node.dtype) for x, node in pairs])
-        except Exception:  # The body, traced again, will raise this itself if it gets that far.
+        except (
+            ArithmeticError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ):  # The body, traced again, will raise this itself if it gets that far.
             return False
         return all(map(same_bits, found, self._expected))
 

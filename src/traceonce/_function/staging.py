@@ -1,4 +1,4 @@
-"""Runs a body on traced values, and describes what it did as a `FunctionTrace`."""
+"""The inputs that a body is given, and the `FunctionTrace` for what it did with them."""
 
 from __future__ import annotations
 
@@ -9,17 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._errors import TraceError
-from traceonce._frontend.capture.aftermath import tracers_in
-from traceonce._frontend.capture.reads import is_atom
-from traceonce._frontend.capture.usage import is_core
-from traceonce._frontend.python.containers.string_lists import StringList
+from traceonce._errors import Unsupported
+from traceonce._frontend.capture.context import Capture
+from traceonce._frontend.capture.guards import Check, Guard, is_atom
+from traceonce._frontend.capture.reach import tracers_in
+from traceonce._frontend.capture.retracing import Hint
+from traceonce._frontend.capture.sources import Source, Step
+from traceonce._frontend.python.containers.list_inputs import ListInput
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Owner, snapshot
 from traceonce._frontend.tracer.recording import Recording
 from traceonce._frontend.tracer.string_widths import sources_of
-from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, storage_of, wrap
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    is_view,
+    kind_of,
+    node_of,
+    refusal,
+    storage_of,
+    view_of,
+    wrap,
+)
+from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._function.arguments import Values, leaf_names
 from traceonce._function.leaves import as_data, is_in_c_order
 from traceonce._function.traces import (
@@ -38,22 +51,28 @@ from traceonce._graph.leaves import Parameter, constant
 from traceonce._graph.node import Node, current_trace, new_trace, require_visible
 from traceonce._graph.types import FLAG, SIZE, ArrayType
 from traceonce._transforms.simplify import simplify
+from traceonce._user_code import is_ours
 
 UNKNOWN: Any = object()
 """The example for a leaf that was given as a spec."""
 
 
-class Stage:
+class Inputs:
     """The inputs and outputs of one trace while its body runs.
 
-    Arguments enter through `add_input`, and then captured data. Variables enter as they are used.
+    Arguments enter first. Captured data and variables enter as they are used.
     An input that the body writes to becomes an output as well.
     """
 
-    def __init__(self, record: Recording, writes: Collection[Any]) -> None:
+    def __init__(self, record: Recording, capture: Capture, writes: Collection[Any]) -> None:
+        self._capture = capture
+        self.sources: list[Source] = []
+        self.examples: list[Any] = []
+        self.captured: list[Source] = []
+        self.has_container_twice = False
         self._record, self._writes, self._scope = record, writes, current_trace().scope
         self._patterns: list[Pattern] = []
-        self._leaves: list[Any] = []
+        self.leaves: list[Any] = []
         self._dimensions: dict[str, Node] = {}
         self._parameters: dict[int, Node] = {}
         self._token = self._parameter(FLAG)
@@ -63,7 +82,59 @@ class Stage:
         # It belongs to the whole trace, even if a loop's body is open.
         return Node(Parameter(type, is_dimension), (), type, self._scope, None)
 
-    def add_input(self, pattern: Pattern, example: Any) -> Any:
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._writes)
+
+    def add_arguments(
+        self, structure: Structure, patterns: Sequence[Pattern], examples: Sequence[Any]
+    ) -> Values:
+        """What the body is called with."""
+        reads = self._capture.reads
+        for at, name in enumerate(leaf_names(structure)):
+            source, example = Source(None, Step.LEAF, at, name), examples[at]
+            leaf = self._add(patterns[at], example, source)
+            if isinstance(patterns[at], Outer):
+                self.leaves[at] = reads.see(source, example, as_constant=True)
+            elif leaf is not example and example is not UNKNOWN:
+                reads.add_argument(source, example, leaf)
+        return nests.unflatten(structure, self.leaves)  # type: ignore[no-any-return]
+
+    def add_containers(self, given: Values, copies: Values) -> None:
+        """Say which real list, dict or dataclass each of the body's copies stands for."""
+        reads, seen = self._capture.reads, set()
+        roots = (Source(None, Step.PARAMETER, at, name) for at, name in enumerate(given))
+        pending = list(zip(roots, given.values(), copies.values(), strict=True))
+        while pending:
+            source, real, twin = pending.pop()
+            if (
+                real is twin
+                or type(real) is not type(twin)
+                or not isinstance(parts := nests.children_of(twin), dict)
+            ):
+                continue
+            if not isinstance(real, tuple):
+                self.has_container_twice |= id(real) in seen
+                seen.add(id(real))
+                reads.add_argument(source, real, twin)
+            has_items, own = (
+                isinstance(real, list | dict) or type(real) is tuple,
+                nests.children_of(real) or {},
+            )
+            for key, part in parts.items():
+                label = f"{source.label}[{key!r}]" if has_items else f"{source.label}.{key}"
+                step = Source(source, Step.ITEM if has_items else Step.ATTRIBUTE, key, label)
+                pending.append((step, own[key], part))
+
+    def add_captured(self, pattern: Data, example: Any, source: Source) -> Any:
+        # Two sources can have one label, and their sizes must still be free to differ.
+        shape = (
+            x if isinstance(x, int) else f"{x}{' ' * len(self.sources)}" for x in pattern.shape
+        )
+        self.captured.append(source)
+        return self._add(dataclasses.replace(pattern, shape=tuple(shape)), example, source)
+
+    def _add(self, pattern: Pattern, example: Any, source: Source) -> Any:
         """What the body sees in the place of `example`."""
         leaf = example
         if isinstance(pattern, Data):
@@ -79,16 +150,17 @@ class Stage:
                     example, node.dtype if node.is_string else None
                 )
             self._parameters[len(self._patterns)], leaf = node, wrap(node, pattern.kind)
-            storage_of(leaf).scope = self._scope
             storage_of(leaf).is_in_c_order = is_in_c_order(example)
-            leaf = StringList(node) if pattern.is_list else leaf
+            leaf = ListInput(node) if pattern.is_list else leaf
+            for array in leaf.arrays if pattern.is_list else [leaf]:
+                storage_of(array).scope, storage_of(array).born = self._scope, -1
+            if (Hint.READ_ONLY, source.label) in self._capture.hints and _is_read_only(example):
+                self._capture.reads.add(Guard(source, Check.HOLDS, (_is_read_only,)))
+                leaf = view_of(leaf, ReadOnly())
+        self.sources.append(source)
+        self.examples.append(example)
         self._patterns.append(pattern)
-        self._leaves.append(leaf)
-        return leaf
-
-    def stand_in(self, position: int, leaf: Any) -> Any:
-        """Let the body see a copy of the object that is the input at `position`."""
-        self._leaves[position] = leaf
+        self.leaves.append(leaf)
         return leaf
 
     def _size(self, size: int | str, axis: int, example: Any) -> sizes.Size:
@@ -102,36 +174,35 @@ class Stage:
             )
         return sizes.of(self._dimensions[size])
 
-    def finish(
-        self, structure: Structure, values: Values, result: Any, outer: set[int]
-    ) -> FunctionTrace:
-        """`values` are the arguments as the body left them. `outer` has outer objects' ids."""
-        if any(type(leaf) is StringList and not leaf.is_unchanged for leaf in self._leaves):
-            raise TraceError("the function changes a list of strings that it was given as data")
+    def finish(self, structure: Structure, values: Values, result: Any) -> FunctionTrace:
+        """`values` are the arguments as the body left them."""
+        if any(type(leaf) is ListInput and not leaf.is_unchanged for leaf in self.leaves):
+            raise Unsupported("the function changes a long list that it was given. Pass an array")
         after = _leaves_after(structure, values)
         replaced = [
-            position for position, leaf in enumerate(after) if leaf is not self._leaves[position]
+            position for position, leaf in enumerate(after) if leaf is not self.leaves[position]
         ]
         returned, result_structure = nests.flatten(result)
         names = result_structure.paths("the result") + [leaf_names(structure)[i] for i in replaced]
         results: list[Node] = []
         outputs = [
-            self._output(snapshot(leaf), name, results, outer)
+            self._output(snapshot(leaf), name, results)
             for leaf, name in zip(returned + [after[i] for i in replaced], names, strict=True)
         ]
         written = [
             position
             for position in self._parameters
-            if type(self._leaves[position]) is Tracer
-            and kind_of(self._leaves[position]) is Kind.ARRAY
-            and storage_of(self._leaves[position]) in self._writes
+            if type(self.leaves[position]) is Tracer
+            and kind_of(self.leaves[position]) is Kind.ARRAY
+            and storage_of(self.leaves[position]) in self._writes
         ]
-        results += [node_of(self._leaves[position]) for position in written]
+        self._guard_writes(written)
+        results += [node_of(self.leaves[position]) for position in written]
         parameters = [*self._dimensions.values(), *self._parameters.values()]
         if has_effects := (token := node_of(self._record.token)) is not self._token:
             parameters.append(self._token)
             results.append(token)
-        slots, constants = self._record.state.conclude(outer)
+        slots, constants = self._record.state.conclude(self._record.set_up)
         parameters += [*(slot.parameter for slot in slots), *constants]
         results += [slot.storage.node for slot in slots if slot.is_assigned]
         for node in results:
@@ -155,6 +226,22 @@ class Stage:
         widths = self._widths(results[: sum(isinstance(x, Kind) for x in outputs)], trace.patterns)
         return dataclasses.replace(trace, graph=simplify(trace.graph), widths=tuple(widths))
 
+    def _guard_writes(self, written: list[int]) -> None:
+        for position in self._parameters:
+            source, example, leaf = (
+                self.sources[position],
+                self.examples[position],
+                self.leaves[position],
+            )
+            if position in written and _is_read_only(example):
+                self._capture.require(Hint.READ_ONLY, source.label)
+            elif position in written:
+                self._capture.reads.add(Guard(source, Check.WRITEABLE))
+            if type(leaf) is Tracer and is_view(leaf) and type(leaf._view) is not ReadOnly:
+                raise refusal(
+                    f"the function sets the shape of {source.label}. Write `a = a.reshape(...)`"
+                )
+
     def _widths(self, results: Sequence[Node], patterns: Sequence[Pattern]) -> Iterator[Width]:
         data = [(at, each) for at, each in enumerate(patterns) if isinstance(each, Data)]
         arrays = {
@@ -168,8 +255,8 @@ class Stage:
                 if not least.hasobject and parameters <= arrays.keys():
                     yield Width(position, least, tuple(sorted(map(arrays.__getitem__, parameters))))
 
-    def _output(self, leaf: Any, name: str, results: list[Node], outer: set[int]) -> Output:
-        for pattern, given in zip(self._patterns, self._leaves, strict=True):
+    def _output(self, leaf: Any, name: str, results: list[Node]) -> Output:
+        for pattern, given in zip(self._patterns, self.leaves, strict=True):
             if given is leaf and isinstance(pattern, Outer):
                 return pattern
         if isinstance(leaf, Tracer) or (
@@ -177,19 +264,24 @@ class Stage:
         ):
             results.append(node_of(leaf))
             return kind_of(leaf)
-        if any(tracers_in(leaf)):
-            raise TraceError(
+        if leaf is NotImplemented:
+            raise Unsupported(f"{name} is NotImplemented")
+        if self._capture.reads.is_outer(leaf) and not isinstance(leaf, np.ndarray):
+            self._capture.reads.fix_identity(leaf)
+            return Static(leaf)
+        if tracers_in(leaf, self._capture.reads.is_outer) or isinstance(leaf, Iterator):
+            raise Unsupported(
                 f"{name} is a {type(leaf).__name__} that holds traced values. "
                 "Return them in a tuple, list, dict, named tuple or dataclass"
             )
-        if is_atom(leaf) or is_core(type(leaf).__module__) or isinstance(leaf, Owner):
+        if is_atom(leaf) or is_ours(type(leaf).__module__) or isinstance(leaf, Owner):
             return Static(leaf)
-        if id(leaf) in outer and not isinstance(leaf, np.ndarray):
-            return Static(leaf)
+        if callable(leaf) and not isinstance(leaf, type | np.ufunc):
+            self._capture.inexact(f"{name} is a function, which cannot be made anew for each call")
         try:
             return Made(copy.deepcopy(leaf))
         except (TypeError, copy.Error):
-            raise TraceError(
+            raise Unsupported(
                 f"{name} is a {type(leaf).__name__}, which cannot be copied for each call. "
                 "Return arrays and numbers, in a tuple, list, dict, named tuple or dataclass"
             ) from None
@@ -222,6 +314,10 @@ class Stage:
         )
 
 
+def _is_read_only(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.writeable
+
+
 def _given(graph: Graph, pins: dict[Node, Any]) -> Graph:
     with new_trace():
         copied = Copy({node: constant(value, node.dtype) for node, value in pins.items()})
@@ -235,7 +331,7 @@ def _leaves_after(structure: Structure, values: Values) -> Sequence[Any]:
     for name, before in zip(structure.keys, structure.children, strict=True):
         own, now = nests.flatten(values[name])
         if now != before:
-            raise TraceError(
+            raise Unsupported(
                 f"the function changes the structure of its argument {name}, from {before} to "
                 f"{now}. Return the new value instead"
             )

@@ -21,7 +21,7 @@ class Data:
     dtype: DType
     shape: tuple[int | str, ...] = ()
     is_list: bool = False
-    """Whether the caller and the body have it as a list of strings."""
+    """Whether the caller and the body have it as a list of strings or of Python's numbers."""
 
     def __str__(self) -> str:
         if self.kind is Kind.PYTHON:
@@ -29,7 +29,7 @@ class Data:
         if self.kind is Kind.SCALAR:
             return "a string" if self.dtype.hasobject else f"a NumPy {self.dtype} scalar"
         if self.is_list:
-            return "a list of strings"
+            return f"a list of {'strings' if self.dtype.hasobject else 'numbers'}"
         return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
 

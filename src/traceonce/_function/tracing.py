@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Signature
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from traceonce._errors import TraceError
-from traceonce._frontend.capture import places
-from traceonce._frontend.capture.aftermath import Surroundings
-from traceonce._frontend.capture.lifting import StandIns, can_lift
-from traceonce._frontend.capture.places import Place, Step
-from traceonce._frontend.capture.reads import ANYTHING, UNREPEATABLE, Read
-from traceonce._frontend.capture.survey import Survey
+from traceonce._errors import Unsupported
+from traceonce._frontend.capture import exposure, guards, sources
+from traceonce._frontend.capture.context import Capture, Mode, capturing
+from traceonce._frontend.capture.guards import Check, Guard
+from traceonce._frontend.capture.retracing import Hint, Hints, Retrace
+from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.python import entry as conversion
-from traceonce._frontend.tracer import nests
+from traceonce._frontend.python.statements.raising import as_unsupported
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._frontend.tracer.recording import new_recording
-from traceonce._frontend.tracer.tracer import FIXED_WIDTH
-from traceonce._function.arguments import leaf_names
+from traceonce._frontend.tracer.recording import Recording, active_recording, new_recording
+from traceonce._frontend.tracer.tracer import FIXED_WIDTH, refusal
+from traceonce._function.arguments import Values, leaf_names
+from traceonce._function.data_lists import is_number_list
 from traceonce._function.entries import Entry, example_of
-from traceonce._function.first_calls import only_for_this_call
-from traceonce._function.leaves import History, as_data, is_in_c_order, pattern_of
+from traceonce._function.leaves import History, as_argument, as_data, is_in_c_order, pattern_of
 from traceonce._function.parameters import call_with
+from traceonce._function.side_effects import Recipes, require_exact_counters
 from traceonce._function.specs import TensorSpec
-from traceonce._function.staging import UNKNOWN, Stage
-from traceonce._function.traces import Data, Outer, Pattern
-from traceonce._graph.failures import located
+from traceonce._function.staging import UNKNOWN, Inputs
+from traceonce._function.traces import Data, FunctionTrace, Pattern
 from traceonce._runtime import counters
 
 _REMEMBERED = 100
 _LARGE = 1 << 14
 """From this many bytes, a captured array is not worth comparing in each call."""
-
-NEW_VARIABLE = places.fixed(None, "to.Variable in the body")
+_MOST_LEAVES = 1000
+"""Each leaf of the arguments costs a test in every call, and about a millisecond to compile."""
+NEW_VARIABLE = guards.never("to.Variable in the body")
 _MADE_IN_A_BODY = "a variable was made and assigned in a branch or a loop"
 _MADE_EACH_TIME = (
     "a traced branch or loop makes a to.Variable each time, and keeps it. Make it once, outside"
@@ -48,6 +47,11 @@ class Request(NamedTuple):
     structure: Structure
     patterns: Sequence[Pattern]
     examples: Sequence[Any]
+    values: Values | None = None
+    """The arguments as they were given, if there is a call."""
+    mode: Mode = Mode.GRAPH
+    is_portable: bool = False
+    """Whether the trace must do without its surroundings, as in a file."""
 
 
 class Run(NamedTuple):
@@ -58,7 +62,7 @@ class Run(NamedTuple):
 
 
 class Tracing:
-    """`lifts_closures` is for functions whose arguments are closures made anew for each call."""
+    """The runs of one function's body, and what they have taught."""
 
     def __init__(
         self,
@@ -73,146 +77,140 @@ class Tracing:
         self.fn, self.signature, self._jit_compile = fn, signature, jit_compile
         self._history = History() if reduce_retracing else None
         self.changed: set[str] = set()
-        """The labels of the outer places that have changed between calls."""
+        """The labels of the sources that have changed between calls."""
+        self.hints = Hints()
         self.lifts_closures = False
+        """For functions whose arguments are closures that are made anew for each call."""
         self.owner: Callable[[], Any] = lambda: None
         self.count = 0
         self.runs: dict[int, Run] = {}
-        self._refused: set[frozenset[str]] = set()
-        """Sets of inputs that the body turned out to need as plain values."""
+        self.refused: set[str] = set()
+        """The inputs that the body turned out to need as plain values."""
 
     def trace(self, request: Request, is_open: Sequence[bool], cause: str) -> Entry:
         """Trace, with symbols for what has changed among the `is_open` leaves and the surroundings.
 
         Code can fail on a symbol where it works on the value. It is then traced on the values.
         """
-        names = leaf_names(request.structure)
-        triples = zip(request.patterns, names, is_open, strict=True)
-        widened = [
-            self._widen(pattern, name) if flag else pattern for pattern, name, flag in triples
-        ]
-        surroundings = self._survey(request)
-        captured = self._worth_lifting(surroundings.before)
-        opened = (
-            n for n, old, new in zip(names, request.patterns, widened, strict=True) if old != new
-        )
-        symbols = frozenset([*opened, *(place.label for place in captured)])
-        if not symbols or symbols in self._refused:
-            return self._run(request, surroundings, {}, cause)
+        names, patterns = leaf_names(request.structure), list(request.patterns)
+        symbols: set[str] = set()
+        for at, name in enumerate(names):
+            wider = self._widen(patterns[at], name) if is_open[at] else patterns[at]
+            if wider != patterns[at] and name not in self.refused:
+                patterns[at] = wider
+                symbols.add(name)
         try:
-            return self._run(request._replace(patterns=widened), surroundings, captured, cause)
-        except Exception as error:
-            reason = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        entry = self.trace_exactly(
-            request, f"{', '.join(sorted(symbols))} had to be constant ({reason})"
-        )
-        self._refused.add(symbols)
+            return self._runs(request._replace(patterns=patterns), symbols, cause)
+        except Unsupported as error:
+            if not symbols or request.mode is Mode.REGION:
+                raise
+            reason = str(error).partition("\n")[0]
+        cause = f"{', '.join(sorted(symbols))} had to be constant ({reason})"
+        entry = self._runs(request, None, cause)
+        self.refused |= symbols
         return entry
 
-    def trace_exactly(self, request: Request, cause: str) -> Entry:
+    def trace_to_save(self, request: Request) -> Entry:
         """Trace for these very patterns, with all that the body captures as constants."""
-        return self._run(request, self._survey(request), {}, cause)
+        return self._runs(request._replace(is_portable=True), None, "to save it")
 
     def _widen(self, pattern: Pattern, name: str) -> Pattern:
         return self._history.widen(pattern, name) if self._history else pattern
 
-    def _survey(self, request: Request) -> Surroundings:
-        roots = {self._root: self.fn}
-        for position, name in enumerate(leaf_names(request.structure)):
-            if isinstance(request.patterns[position], Outer):
-                roots[places.argument(position, name)] = request.examples[position]
-        # The methods of a dataclass or a named tuple may read globals too.
-        roots |= {places.fixed(kind, kind.__name__): kind for kind in _classes(request.structure)}
-        return Surroundings(roots, getattr(self.fn, "__func__", self.fn), self.owner())
-
-    @property
-    def _root(self) -> Place:
-        is_plain = isinstance(self.fn, FunctionType)
-        return places.fixed(self.fn, self.fn.__name__ if is_plain else "self")
-
-    def _worth_lifting(self, survey: Survey) -> dict[Place, Pattern]:
-        """The captured data that is to be an input, in place of a constant with a guard."""
-        chosen: dict[Place, Pattern] = {}
-        for place, value in survey.values.items() if self._history else ():
-            if (data := as_data(value)) is None or place not in survey.reads:
-                continue
-            is_fresh = self.lifts_closures and type(value) is not int
-            is_fresh = is_fresh and all(each.step is not Step.GLOBAL for each in place.lineage())
-            is_wanted = (
-                is_fresh or place.label in self.changed or getattr(value, "nbytes", 0) >= _LARGE
-            )
-            if is_wanted and can_lift(place, survey):
-                widened = self._widen(data, place.label)
-                assert isinstance(widened, Data)
-                # Two places can have one label, and their sizes must still be free to differ.
-                shape = (
-                    s if isinstance(s, int) else f"{s}{' ' * len(chosen)}" for s in widened.shape
-                )
-                chosen[place] = Data(data.kind, data.dtype, tuple(shape))
-        return chosen
-
-    def _run(
-        self,
-        request: Request,
-        surroundings: Surroundings,
-        captured: dict[Place, Pattern],
-        cause: str,
-    ) -> Entry:
-        structure, survey = request.structure, surroundings.before
-        with new_recording() as record, record.watching_writes() as writes:
-            number = self._note(Run(cause, record.notes))
-            record.onlookers.append(surroundings.overlooking)
-            conversion.begin(survey, converts=self._autograph)
-            stage = Stage(record, writes)
-            leaves = list(map(stage.add_input, request.patterns, request.examples))
-            lifted = {at: stage.add_input(each, survey.values[at]) for at, each in captured.items()}
-            stand_ins = StandIns(survey, lifted)
-            for root in survey.roots:
-                if root.step is Step.ARGUMENT:
-                    leaves[root.key] = stage.stand_in(root.key, stand_ins[root])
-            values = nests.unflatten(structure, leaves)
+    def _runs(self, request: Request, symbols: set[str] | None, cause: str) -> Entry:
+        """Run the body until it needs no further hint. `symbols` gathers what else is lifted."""
+        while True:
             try:
-                result = call_with(stand_ins[self._root], self.signature, dict(values))
+                return self._run(request, symbols, cause)
+            except Retrace as again:
+                if (again.hint, again.label) in self.hints:
+                    message = f"{again}, which cannot be compiled here. Use a to.Variable"
+                    raise refusal(message, again.line) from None
+                self.hints.add((again.hint, again.label))
+                cause = str(again)
+
+    def _input_for(self, source: Source, value: Any, request: Request, symbols: Any) -> Data | None:
+        """The pattern of captured data that is to be an input, in place of a guarded constant."""
+        is_list = request.mode is not Mode.GRAPH and is_number_list(value)
+        data = as_argument(value) if is_list else as_data(value)
+        if data is None or request.is_portable:
+            return None
+        if (Hint.INPUT, source.label) not in self.hints:
+            if symbols is None or not self._history or source.label in self.refused:
+                return None
+            is_new = type(value) is not int and self._is_in_fresh_closure(source, request.mode)
+            is_large = getattr(value, "nbytes", 0) >= _LARGE
+            if not (is_new or is_large or source.label in self.changed):
+                return None
+            symbols.add(source.label)
+        widened = self._widen(data, source.label)
+        assert isinstance(widened, Data)
+        return widened
+
+    def _is_in_fresh_closure(self, source: Source, mode: Mode) -> bool:
+        path = list(source.lineage())
+        is_attribute = any(each.key == "__dict__" for each in path if each.step is Step.ATTRIBUTE)
+        is_from_arguments = path[-1].step in (Step.LEAF, Step.PARAMETER)
+        return (
+            self.lifts_closures and is_from_arguments and (mode is Mode.REGION or not is_attribute)
+        )
+
+    def _run(self, request: Request, symbols: set[str] | None, cause: str) -> Entry:
+        def lift(source: Source, value: Any) -> Any:
+            is_here = active_recording() is record
+            pattern = self._input_for(source, value, request, symbols) if is_here else None
+            return pattern and inputs.add_captured(pattern, value, source)
+
+        capture = Capture(request.mode, self.hints, lift)
+        with new_recording() as record, record.watching_writes() as writes, capturing(capture):
+            number = self._note(Run(cause, record.notes))
+            inputs = Inputs(record, capture, writes)
+            is_kept = False
+            try:
+                trace, effects = self._trace_body(request, capture, inputs)
+                born = [x for x in record.state.slots if x.birth and x.holder() is not None]
+                lost = next((x.birth for x in born if x.birth and x.has_lost_write), None)
+                if lost and cause == _MADE_IN_A_BODY:
+                    raise refusal(_MADE_EACH_TIME, lost.line)
+                found = [*_other_guards(request, record, capture, inputs, trace)]
+                is_kept = True
+            except Exception as error:
+                raise as_unsupported(error)  # noqa: B904
             finally:
-                misdeed = surroundings.clean_up()
-            if misdeed:
-                raise misdeed
-            if stand_ins.were_changed():
-                raise TraceError("the function changes a list or dict that it captured")
-            outer = set(map(id, survey.values.values()))
-            outer |= {id(x) for x in surroundings.after.values.values() if isinstance(x, Holder)}
-            trace = stage.finish(structure, values, result, outer)
-        born = [slot for slot in record.state.slots if slot.birth and slot.holder() is not None]
-        if lost := next((slot.birth for slot in born if slot.birth and slot.has_lost_write), None):
-            if cause == _MADE_IN_A_BODY:
-                raise TraceError(located(_MADE_EACH_TIME, lost.line))
-            return self._run(request, self._survey(request), captured, _MADE_IN_A_BODY)
-        reads = surroundings.reads(has_built=bool(born)) | record.reads
-        reads |= dict.fromkeys(captured, ANYTHING) | only_for_this_call(surroundings, record)
-        # If the body does not make these again, the second trace is the last.
-        if born and (
-            any(slot.was_overwritten for slot in born)
-            or not surroundings.were_made_once([slot.holder() for slot in born])
-        ):
-            reads[NEW_VARIABLE] = UNREPEATABLE
-        if record.has_asked_for_strides and writes:
-            names = enumerate(leaf_names(structure))
-            inputs = [(places.argument(i, name), request.examples[i]) for i, name in names]
-            inputs += [(place, survey.values[place]) for place in captured]
-            for (place, example), pattern in zip(inputs, trace.patterns, strict=True):
-                if isinstance(pattern, Data) and pattern.shape:
-                    reads[place] = Read("{1}({0}) is {2}", (is_in_c_order, is_in_c_order(example)))
-        if record.writes_given_strings:
-            reads |= _only_objects(request)
+                capture.journal.undo() if is_kept else capture.journal.abandon()
+        capture.journal.flush()
+        if lost:
+            return self._run(request, symbols, _MADE_IN_A_BODY)
         return Entry(
             trace,
             self._jit_compile,
             number=number,
-            reads=reads,
-            captured=tuple(captured),
+            guards=[*capture.reads.guards.values(), *found],
+            captured=tuple(inputs.captured),
+            side_effects=effects,
             examples=[each if each is UNKNOWN else example_of(each) for each in request.examples],
             needs=next(iter(record.needs), ""),
+            mode=request.mode,
         )
+
+    def _trace_body(self, request: Request, capture: Capture, inputs: Inputs) -> Any:
+        if len(request.patterns) > _MOST_LEAVES:
+            capture.inexact(f"the arguments have over {_MOST_LEAVES} parts. Pass arrays, not lists")
+        conversion.begin(converts=self._autograph)
+        label = self.fn.__name__ if type(self.fn) is FunctionType else "self"
+        fn = capture.reads.see(sources.constant(self.fn, label), self.fn)
+        values = inputs.add_arguments(request.structure, request.patterns, request.examples)
+        if request.values is not None:
+            inputs.add_containers(request.values, values)
+        result = call_with(fn, self.signature, dict(values))
+        conversion.end(lets_writes_stand=request.is_portable)
+        exposure.guard_handed_over(capture)
+        require_exact_counters(capture)
+        recipes = Recipes(capture, inputs.leaves)
+        effects = None if request.is_portable else recipes.side_effects(result)
+        if effects is not None:
+            result = recipes.leaves
+        return inputs.finish(request.structure, values, result), effects
 
     def _note(self, run: Run) -> int:
         counters.count("traces")
@@ -222,22 +220,39 @@ class Tracing:
         return self.count
 
 
-def _only_objects(request: Request) -> dict[Place, Read]:
-    """Guards that no array of strings among the arguments has a fixed width."""
-    guards = {}
-    for position, name in enumerate(leaf_names(request.structure)):
-        pattern, example = request.patterns[position], request.examples[position]
-        if isinstance(pattern, Data) and pattern.dtype.hasobject and pattern.shape:
+def _other_guards(
+    request: Request, record: Recording, capture: Capture, inputs: Inputs, trace: FunctionTrace
+) -> Iterator[Guard]:
+    """Those that follow from the body as a whole."""
+    reads, slots = capture.reads, record.state.slots
+    if reads.compares_identity or capture.journal.writes or capture.journal.tails or trace.replaced:
+        if inputs.has_container_twice:
+            raise refusal(
+                "a list, dict or dataclass among the arguments is passed twice. Pass a copy"
+            )
+        yield from reads.distinctness()
+    born = [slot for slot in slots if slot.birth and slot.holder() is not None]
+    # If the body does not make these again, the second trace is the last.
+    if any(slot.was_overwritten or id(slot.holder()) not in record.set_up for slot in born):
+        yield NEW_VARIABLE
+    live = [slot.storage for slot in slots if slot.holder() is not None]
+    if not record.set_up_writes.isdisjoint([*live, record.token._storage]):
+        yield guards.never("a `build` that assigns")
+    for source, example, pattern in zip(
+        inputs.sources, inputs.examples, trace.patterns, strict=True
+    ):
+        if not isinstance(pattern, Data) or not pattern.shape or pattern.is_list:
+            continue
+        if record.has_asked_for_strides and inputs.has_writes:
+            yield Guard(source, Check.ORDER, (is_in_c_order, is_in_c_order(example)))
+        if record.writes_given_strings and pattern.dtype.hasobject:
             if getattr(example, "dtype", pattern.dtype).kind in "SU":
-                raise TraceError(f"{name}: {FIXED_WIDTH}")
-            if not pattern.is_list:
-                guards[places.argument(position, name)] = Read("{0}.dtype.kind not in 'SU'")
-    return guards
+                raise Unsupported(f"{source.label}: {FIXED_WIDTH}")
+            yield Guard(source, Check.HOLDS, (_has_no_fixed_width,))
 
 
-def _classes(structure: Structure) -> set[type[Any]]:
-    own = {structure.container} if structure.container and structure.has_fields else set()
-    return own.union(*map(_classes, structure.children))
+def _has_no_fixed_width(strings: Any) -> bool:
+    return strings.dtype.kind not in "SU"
 
 
 def request_for(

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
+from traceonce._frontend.capture.context import Mode
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._function.function import Function, Options
 from traceonce._function.traces import FunctionTrace
@@ -19,18 +20,25 @@ _MAX_FUNCTIONS = 256
 _WRAPPER_DEPTH = 6
 
 
+def run_or_loop(body: Callable[..., Any], /, *args: Any) -> Any:
+    """Like `run_staged`, for a body that also works as plain Python, should it not compile."""
+    if active_recording():
+        return body(*args)
+    return _function_for(Mode.CALL, *codes_of(body, *args))(body, args, {})
+
+
 def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`body(*args, **kwargs)`: as part of the trace that is under way, or else compiled."""
     if active_recording():
         return body(*args, **kwargs)
-    return _function_for(*codes_of(body, *args))(body, args, kwargs)
+    return _function_for(Mode.GRAPH, *codes_of(body, *args))(body, args, kwargs)
 
 
 def trace_staged(
     body: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> tuple[FunctionTrace, list[Any]]:
     """The trace that `run_staged` would run, and the arguments of its graph."""
-    return _function_for(*codes_of(body, *args))._traced_for(body, args, kwargs)
+    return _function_for(Mode.GRAPH, *codes_of(body, *args))._traced_for(body, args, kwargs)
 
 
 def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
@@ -65,7 +73,8 @@ def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
 
 
 @functools.lru_cache(maxsize=_MAX_FUNCTIONS)
-def _function_for(*codes: object) -> Function:
-    function = Function._internal(_apply, Options())
+def _function_for(mode: Mode, *codes: object) -> Function:
+    function = Function._internal(_apply, Options(), mode)
+    function._name = "the map" if mode is Mode.CALL else function._name
     function._tracing.lifts_closures = True
     return function

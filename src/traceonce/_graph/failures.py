@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 from collections.abc import Sequence
 from types import FrameType
 from typing import NamedTuple
 
-import numpy as np
-
 from traceonce._graph import sizes, spelling
 from traceonce._graph.sizes import Size
+from traceonce._user_code import is_users
 
-_LIBRARIES = tuple(
-    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
-)
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Origin(NamedTuple):
@@ -31,27 +29,31 @@ class Origin(NamedTuple):
 
 
 def user_line() -> Origin | None:
-    """The innermost running line that belongs to neither traceonce nor NumPy."""
+    """The innermost running line of the user's code."""
     frame = user_frame()
     return frame and Origin(frame.f_code.co_filename, frame.f_lineno)
 
 
 def user_frame() -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (
-        frame.f_code.co_filename.startswith(_LIBRARIES)
-        or frame.f_globals.get("__name__") in ("contextlib", "enum")
-    ):
+    while frame is not None and not is_users_frame(frame):
         frame = frame.f_back
     return frame
 
 
-def is_library_file(file: str) -> bool:
-    return file.startswith(_LIBRARIES)
+def is_users_frame(frame: FrameType) -> bool:
+    is_ours = frame.f_code.co_filename.startswith(_OURS)  # It is by far the commonest case.
+    return not is_ours and is_users(frame.f_globals.get("__name__"))
 
 
 def located(message: str, origin: Origin | None) -> str:
     return f"{message}\n  {origin}" if origin else message
+
+
+def origin_in(message: str) -> Origin | None:
+    """The line that `located` has added to a message."""
+    found = re.search(r'^  File "(.*)", line (\d+)$', message, re.MULTILINE)
+    return found and Origin(found[1], int(found[2]))
 
 
 class Failure(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeAlias, cast
 
-from traceonce._errors import GraphError, TraceError
+from traceonce._errors import GraphError, TraceError, Unsupported
 from traceonce._graph import sizes
 from traceonce._graph.failures import Failure, Origin, Requirement, located, user_line
 from traceonce._graph.sizes import Polynomial, Shape, Size
@@ -348,7 +348,7 @@ def not_for_strings(what: str) -> TraceError:
         f"{what} cannot be traced for strings. They can be moved, chosen and compared, and "
         "to.strings and to.lookup make numbers of them"
     )
-    return TraceError(located(message, user_line()))
+    return Unsupported(located(message, user_line()))
 
 
 def _escaped(origin: Origin | None) -> TraceError:
@@ -357,4 +357,4 @@ def _escaped(origin: Origin | None) -> TraceError:
         "Return it from there instead of keeping it"
     )
     made = f"\nIt was made at\n  {origin}" if origin else ""
-    return TraceError(located(message, user_line()) + made)
+    return Unsupported(located(message, user_line()) + made)

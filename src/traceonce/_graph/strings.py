@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._errors import TraceError
+from traceonce._errors import Unsupported
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.types import BOOL, INT64, STRING, Array
 
@@ -40,7 +40,7 @@ def _plain(item: Any) -> bytes | str:
             f"an array of strings holds only bytes and str, and {item!r:.40} is neither. "
             "Replace a missing value by a string, and keep numbers in an array of their own"
         )
-        raise TraceError(located(message, user_line()))
+        raise Unsupported(located(message, user_line()))
     return str.__str__(item) if isinstance(item, str) else bytes.__bytes__(item)
 
 

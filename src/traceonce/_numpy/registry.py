@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.tracer import Tracer, refusal
+from traceonce._locks import ForkSafeLock
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
@@ -33,7 +33,7 @@ class _Waiting:
     def __init__(self) -> None:
         self._actions: list[tuple[str, Callable[[Any], None]]] = []
         self._modules_seen = 0
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
 
     def add(self, name: str, action: Callable[[Any], None]) -> None:
         with self._lock:

@@ -16,6 +16,7 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
+    become_view,
     kind_of,
     node_of,
     own_dtype,
@@ -86,11 +87,7 @@ implements(np.iterable)(lambda y: not isinstance(y, Tracer) or node_of(y).rank >
 attribute("device")(lambda self: "cpu")
 
 
-def _refuse_new_shape(self: Any, shape: Any) -> None:
-    raise refusal("the shape of a traced array cannot be assigned to. Write `a = a.reshape(...)`")
-
-
-settable("shape", _refuse_new_shape)
+settable("shape", lambda self, shape: become_view(self, lambda array: _reshape(array, shape)))
 
 
 def _viewed(a: Any, view: View) -> Any:

@@ -1,13 +1,14 @@
 """How much tracing and compiling this process has done."""
 
 import collections
-import threading
 from typing import Literal
+
+from traceonce._locks import ForkSafeLock
 
 Event = Literal["traces", "compiles", "cache_hits"]
 
 totals: collections.Counter[Event] = collections.Counter()
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 def count(event: Event) -> None:

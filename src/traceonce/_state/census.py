@@ -10,10 +10,8 @@ from collections.abc import Collection, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from traceonce._frontend.capture.places import fixed
-from traceonce._frontend.capture.reads import Read
+from traceonce._frontend.capture.context import active_capture, assume
 from traceonce._frontend.tracer.protocols import Owner
-from traceonce._frontend.tracer.recording import active_recording
 from traceonce._state.variable import Variable
 
 
@@ -110,9 +108,10 @@ def _current(module: Any) -> Census:
 def census_of(module: Owner) -> Census:
     """A trace that asks for it serves only while the module holds the same things."""
     census = _current(module)
-    if record := active_recording():
-        label = f"what a {type(module).__name__} holds"
-        record.reads[fixed(_Guard(module, census), label)] = Read("{0}()", shown="a _Guard")
+    if capture := active_capture():
+        assume(_Guard(module, census), f"what a {type(module).__name__} holds", operator.call)
+        for each in census.modules if capture.reads.is_outer(module) else ():
+            capture.reads.pin(each, type(each).__name__)
     return census
 
 

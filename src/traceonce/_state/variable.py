@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from traceonce._frontend.capture.places import fixed
-from traceonce._frontend.capture.reads import Read
+from traceonce._frontend.capture.context import assume
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, wrap
 from traceonce._graph.failures import located, user_line
@@ -64,8 +63,8 @@ class Variable(ArrayLike):
     def trainable(self) -> bool:
         record = active_recording()
         if record and not ((slot := record.state.find(self)) and slot.birth):
-            test = Read("{0}._trainable is {1}", (self._trainable,), repr(self._trainable))
-            record.reads[fixed(self, f"{self._name}.trainable")] = test
+            flag = self._trainable
+            assume(self, f"{self._name}.trainable", lambda now: now._trainable is flag)
         return self._trainable
 
     @trainable.setter

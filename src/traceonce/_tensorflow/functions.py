@@ -6,7 +6,6 @@ import contextlib
 import functools
 import inspect
 import keyword
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,8 +19,10 @@ from traceonce._function.function import Compiled, Function, Options
 from traceonce._function.inlining import TracedCall
 from traceonce._function.leaves import pattern_of
 from traceonce._function.portable import Portable, Restored, export
+from traceonce._function.recovery import Undone
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import Static
+from traceonce._locks import ForkSafeLock
 from traceonce._tensorflow import support
 from traceonce._tensorflow.arrays import blank, encoded, traced
 from traceonce._tensorflow.damage import blaming_the_model
@@ -143,7 +144,7 @@ class Converted(Restored):
     ) -> None:
         Compiled.__init__(self, name, signature)
         self.__name__, self.__signature__ = name, signature
-        self._describe, self._lock = describe, threading.RLock()
+        self._describe, self._lock = describe, ForkSafeLock()
         self._known: list[Overload] | None = None
         self._functions: dict[tuple[Overload, Ranks], Function] = {}
         self.is_incidental = False
@@ -244,8 +245,8 @@ class Converted(Restored):
             return self._function(*key)
         raise self._refusal(values)
 
-    def _convert_and_call(self, values: Values) -> Any:
-        result = self._chosen(Call, values)._convert_and_call(values)
+    def _convert_and_call(self, values: Values, failure: Undone | None = None) -> Any:
+        result = self._chosen(Call, values)._convert_and_call(values, failure)
         with self._lock:
             self._attempts[:] = [a for each in self._functions.values() for a in each._attempts]
         return result

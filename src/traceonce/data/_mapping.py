@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.maps import vectorized_map
+from traceonce._errors import TraceError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind, whole_node_of, wrap
 from traceonce._frontend.tracer.user_calls import call_user
@@ -66,7 +67,14 @@ class ElementFunction:
     def _trace(self, specs: Sequence[Any]) -> Callable[..., Any] | None:
         try:
             return self._function.get_concrete_function(*specs)  # type: ignore[no-any-return]
-        except Exception:  # If the fault is the body's own, the ordinary call raises it again.
+        except (
+            TraceError,
+            TypeError,
+            ValueError,
+            LookupError,
+            ArithmeticError,
+            AttributeError,
+        ):  # If the fault is the body's own, the ordinary call raises it again.
             return None
 
     def mapped(self, element: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from traceonce._frontend.capture.context import assume
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.recording import active_recording, setting_up
 from traceonce._frontend.tracer.user_calls import call_user
@@ -95,7 +96,7 @@ class Layer(Module):
     def build(self, input_shape: Any) -> None:
         """Make the weights. It runs once, as plain Python, before the first `call`."""
         if type(self).build is Layer.build:
-            with setting_up(self):
+            with setting_up():
                 self.built = True
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
@@ -111,6 +112,8 @@ class Layer(Module):
             inputs = np.array(inputs) if inputs else inputs  # Other lists are several inputs.
         if self._is_casting:
             inputs = nests.map_leaves(self._in_own_dtype, inputs)
+        flag = _enclosing.training
+        assume(_enclosing, "`training`", lambda now: now.training is flag)
         with self._handing_down(self._settle_training(args, kwargs)):
             if is_first := not self.built:
                 self._build_for(inputs)
@@ -255,7 +258,7 @@ def _once(build: Callable[..., None]) -> Callable[..., None]:
         if type(self).build is not build_once:  # It was reached through `super()`.
             build(self, *args, **kwargs)
         elif not self.built:
-            with self._handing_down(False), setting_up(self):
+            with self._handing_down(False), setting_up():
                 build(self, *args, **kwargs)
                 self.built = True
             if not self._trainable:

@@ -79,7 +79,7 @@ class Optimizer(Module):
         """Make slots for the variables that have none. Do this before `load_weights`."""
         known, names = self._targets.positions(), self._slot_names()
         fresh = {id(each): each for each in variables if names and id(each) not in known}
-        with setting_up(self), setting_up(self._targets):
+        with setting_up():
             for variable in fresh.values():
                 zeros = np.zeros(variable.shape, _working_dtype(variable))
                 self.slots.append({name: Variable(zeros, False, name) for name in names})

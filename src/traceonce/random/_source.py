@@ -10,7 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from traceonce._frontend.capture.reads import UNSEEDED
+from traceonce._frontend.capture import guards
+from traceonce._frontend.capture.context import active_capture
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
@@ -25,6 +26,7 @@ from traceonce.random._stream import Stream, enciphered, result_shape, valid
 
 Sampler = Callable[..., Any]
 
+_UNSEEDED = guards.never("a random generator without a seed")
 _WORD = 2**64
 _MIXING = _WORD - 1
 """A position that no draw has, so that a key made of several words is no other's output."""
@@ -35,9 +37,9 @@ class Source(Module):
 
     def __init__(self, seed: Any = None) -> None:
         self._start(key_for(seed))
-        if seed is None and (record := active_recording()):
+        if seed is None and (capture := active_capture()):
             # One that dies with the body has to be seeded anew for each call.
-            weakref.finalize(self, record.reads.update, UNSEEDED).atexit = False
+            weakref.finalize(self, capture.reads.add, _UNSEEDED).atexit = False
 
     def _start(self, key: Any) -> None:
         self._key: Any
@@ -52,8 +54,8 @@ class Source(Module):
         """Go back to the state of a new `Generator(seed)`. Compiled functions follow."""
         self._key[...] = key_for(seed)
         self._counter[...] = 0
-        if seed is None and (record := active_recording()):
-            record.reads.update(UNSEEDED)
+        if seed is None and (capture := active_capture()):
+            capture.reads.add(_UNSEEDED)
 
     def spawn(self, n_children: int) -> list[Self]:
         """New generators, independent of this one and of each other. It counts as one draw."""

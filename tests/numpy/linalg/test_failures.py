@@ -107,7 +107,7 @@ def test_an_infinite_matrix_never_reaches_an_iteration(jit_compile):
 )
 def test_refusals(fn, message):
     with pytest.raises(to.TraceError, match=message):
-        to.function(fn, jit_compile=False)(SINGULAR)
+        to.function(fn, jit_compile=False, strict=True)(SINGULAR)
 
 
 def test_pivots_are_checked():

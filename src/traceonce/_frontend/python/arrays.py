@@ -1,84 +1,104 @@
-"""Arrays that the body makes from constants.
+"""Real ndarrays in converted code.
 
-Each is traced from the start, since a traced value may be written into it or any view of it later.
-For a function that cannot be traced, one that is still constant is turned back into an ndarray.
+One that the body makes from constants is traced from the start, since a traced value may be
+written into it or any view of it later. One from outside stays real, so that NumPy folds the work
+on it, unless the body writes to it: it is then an input of the graph.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.python.session import Keeper, is_constant, real
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.reads import memory_of
+from traceonce._frontend.capture.retracing import Hint, Retrace
+from traceonce._frontend.python.session import Keeper, active_session, is_constant, real, session
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, storage_of, wrap
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, refusal, storage_of, wrap
 from traceonce._graph.leaves import constant
 from traceonce._graph.types import DTYPES
 
 _SUPPORTED = frozenset(DTYPES.values())
-_RETAINED = (
-    "this writes to an array of which a library's object holds a plain copy, which would miss the "
-    "write. Give the library a copy"
+_MOST_PARTS = 64
+_CAPTURED = (
+    "this writes to an array that the function captured, and did not make. "
+    "Pass that array as an argument, keep it in a to.Variable, or write to a copy"
+)
+_SHARED = (
+    "this writes to an array of which a library holds or returned a view, which would miss the "
+    "write. Use a copy"
 )
 
 
-def _references(box: list[Any]) -> int:
-    return sys.getrefcount(box[0])
+def new(result: Any, given: Iterable[Any] = ()) -> Any:
+    """Note that an operation has made the arrays in its result, but for views of those `given`."""
+    if type(result) in (np.ndarray, tuple, list) or isinstance(result, tuple):
+        session().newest = result, [memory_of(x) for x in given if issubclass(type(x), np.ndarray)]
+    return result
 
 
-def _references_to_base(array: Any) -> int:
-    return sys.getrefcount(array.base)
-
-
-_ALONE = _references([object()])
-_BASE_ALONE = _references_to_base(np.zeros(1)[:])
-
-
-def made(box: list[Any]) -> Any:
-    """The value in the box. A new array comes back traced, and a constant number as itself."""
-    kind = type(box[0])
-    if kind is Tracer:
-        value = box[0]
-        is_number = kind_of(value) is not Kind.ARRAY and active_recording()
+def made(value: Any) -> Any:
+    """The result of an operation, with new arrays traced, and a constant number as itself."""
+    if (current := active_session()) is None:
+        return value
+    if type(value) is Tracer:
+        is_number = kind_of(value) is not Kind.ARRAY
         return real(value, "") if is_number and is_constant(value) else value
-    if kind is np.ndarray and active_recording() and _is_new(box):
-        return _traced(box[0])
-    is_own = kind in (tuple, list) and 0 < len(box[0]) <= 8 and _references(box) == _ALONE
-    if is_own and any(type(part) is np.ndarray for part in box[0]):
-        parts = [[part] for part in box.pop()]
-        return kind(map(made, parts))
-    return box[0]
+    if current.newest is None or current.newest[0] is not value:
+        return value
+    older, current.newest = set(map(id, current.newest[1])), None
+    if type(value) is np.ndarray:
+        return adopt(value) if _is_new(value, older) else value
+    if len(value) > _MOST_PARTS or not any(_is_new(part, older) for part in value):
+        return value
+    arrays = {id(part): part for part in value if _is_new(part, older)}
+    traced = {address: adopt(array) for address, array in arrays.items()}
+    if len({id(memory_of(array)) for array in arrays.values()}) < len(arrays):
+        for each in traced.values():
+            Keeper(_SHARED).keep(each)
+    return nests.assemble(type(value), (), (traced.get(id(part), part) for part in value))
 
 
-def adopt_attributes(instance: Any) -> None:
-    """For an object whose constructor could not be converted."""
-    own = getattr(instance, "__dict__", {})
-    for name in [name for name in own if type(own[name]) is np.ndarray]:
-        box, own[name] = [own[name]], None
-        own[name] = made(box)
-
-
-def _is_new(box: list[Any]) -> bool:
-    """Whether nothing else can reach an array's memory."""
-    if _references(box) != _ALONE:
+def _is_new(array: Any, older: set[int]) -> bool:
+    if type(array) is not np.ndarray or array.dtype not in _SUPPORTED or not array.flags.writeable:
         return False
-    array = box[0]
-    if array.dtype not in _SUPPORTED or not array.flags.writeable:
-        return False
-    if array.base is None:
-        return bool(array.flags.owndata)
-    is_plain = type(array.base) is np.ndarray and array.base.flags.owndata and array.flags.forc
-    return is_plain and _references_to_base(array) == _BASE_ALONE
+    memory, capture = memory_of(array), active_capture()
+    is_outer = capture is not None and bool(capture.reads.arrays_behind(array))
+    return bool(memory.flags.owndata) and id(memory) not in older and not is_outer
 
 
-def _traced(array: Any) -> Tracer:
+def adopt(array: Any) -> Tracer:
+    """A traced array for one that nothing else refers to."""
     tracer = wrap(constant(array), Kind.ARRAY)
     storage_of(tracer).is_in_c_order = array.flags.c_contiguous
     return tracer
+
+
+def boxed(array: Any) -> Any:
+    """A traced copy of a real array, through which nothing may be written."""
+    capture, keepers = active_capture(), session().keepers
+    reason: str | Retrace = _CAPTURED
+    for outer in capture.reads.arrays_behind(array)[:1] if capture else ():
+        if capture and (Hint.INPUT, outer.source.label) not in capture.hints:
+            reason = Retrace(Hint.INPUT, outer.source.label)
+    if (keeper := keepers.get(str(reason))) is None:
+        keeper = keepers[str(reason)] = Keeper(reason)
+    return keeper.keep(array)
+
+
+def writing(array: Any, write: Callable[[], Any]) -> Any:
+    """Write constants to a real array. An outer one has to become an input for that."""
+    capture = active_capture()
+    for outer in capture.reads.arrays_behind(array) if capture else ():
+        assert capture is not None
+        capture.require(Hint.INPUT, outer.source.label)
+        if capture.speculations:
+            raise refusal(_CAPTURED)
+        capture.unrepeatable(f"`{outer.source.label}`, which this writes to,", "Use a to.Variable")
+    return write()
 
 
 def are_constant(arguments: Any) -> bool:
@@ -86,20 +106,30 @@ def are_constant(arguments: Any) -> bool:
     return all(is_constant(leaf) for leaf in leaves if isinstance(leaf, Tracer))
 
 
-def call_on_constants(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Call a function on the values of constant arrays, and pass on what it writes to them."""
+def call_on_values(function: Callable[..., Any], args: Any, kwargs: Any, why: str = "") -> Any:
+    """Call a function on the values of traced ones, and pass on what it writes to them."""
     leaves, structure = nests.flatten((args, kwargs))
     traced = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tracer)}
-    boxes = {key: [real(leaf, "")] for key, leaf in traced.items()}
-    args, kwargs = nests.unflatten(structure, (boxes.get(id(x), [x])[0] for x in leaves))
+    if not traced:
+        return function(*args, **kwargs)
+    values = {address: real(leaf, why) for address, leaf in traced.items()}
+    args, kwargs = nests.unflatten(structure, (values.get(id(x), x) for x in leaves))
     result = function(*args, **kwargs)
-    del args, kwargs
-    for key, leaf in traced.items():
+    for address, leaf in traced.items():
         if kind_of(leaf) is Kind.ARRAY:
-            if constant(boxes[key][0]) is not constant(real(leaf, "")):
-                leaf[...] = boxes[key][0]
-            if result is boxes[key][0]:
+            if constant(values[address]) is not constant(real(leaf, why)):
+                leaf[...] = values[address]
+            if result is values[address]:
                 result = leaf
-            elif _references(boxes[key]) != _ALONE:
-                Keeper(_RETAINED).keep(leaf)
+            elif _may_keep(result, values[address]):
+                Keeper(_SHARED).keep(leaf)
     return result
+
+
+def _may_keep(result: Any, array: Any) -> bool:
+    """Whether a result may refer to an array's memory."""
+    if isinstance(result, np.ndarray):
+        return result.dtype.hasobject or np.may_share_memory(result, array)
+    if isinstance(result, tuple | list):
+        return any(_may_keep(part, array) for part in result)
+    return not isinstance(result, int | float | complex | str | np.generic | None)

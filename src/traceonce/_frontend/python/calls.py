@@ -1,33 +1,62 @@
-"""What a call in converted code really calls."""
+"""What a call in converted code really calls. It has a rule, is converted, or is opaque."""
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
 import itertools
-import warnings
+import re
 from collections.abc import Callable
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from traceonce._errors import TraceError
-from traceonce._frontend.python import arrays, generators
+from traceonce._errors import Unsupported
+from traceonce._frontend.capture import exposure
+from traceonce._frontend.capture.context import Capture, Mode, active_capture
+from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, is_users_function, tracers_in
+from traceonce._frontend.capture.reads import CONTAINERS
+from traceonce._frontend.python import (
+    arrays,
+    container_methods,
+    generators,
+    iteration,
+    members,
+    output,
+    purity,
+)
 from traceonce._frontend.python.choices import among
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import OneOf, Partial
 from traceonce._frontend.python.containers.resolving import as_array, as_it_is, as_plain, resolved
 from traceonce._frontend.python.containers.stacking import TAKE_LISTS
-from traceonce._frontend.python.session import active_session, is_fixed, session
-from traceonce._frontend.python.syntax.converter import Converter
+from traceonce._frontend.python.members import class_member, part_of
+from traceonce._frontend.python.opaque_calls import call_opaque, passes_through
+from traceonce._frontend.python.session import is_known, session
+from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import holds_tracer
+from traceonce._graph.failures import Origin
 from traceonce._numpy import registry
+from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
 BUILTINS: dict[Any, Callable[..., Any]] = {}
-"""Stand-ins for Python's own functions, which take any arguments."""
+"""Rules for Python's own functions, which take any arguments."""
 
-_SEE_THEIR_CALLER = frozenset({globals, vars, dir, super, warnings.warn, id})
+_SEE_THEIR_CALLER = frozenset({super})
 _CALL_THEIR_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
+_ONLY_MOVE_ITEMS = frozenset(
+    {tuple, list, dict, zip, enumerate, reversed, iter, next, slice, functools.partial}
+    | {collections.deque, collections.OrderedDict, collections.defaultdict}
+    | {x for x in vars(itertools).values() if isinstance(x, type) and x is not itertools.groupby}
+) - {itertools.accumulate}
+"""These go through their arguments, and never look into an item."""
+_TAKE_TRACED_VALUES = frozenset(
+    {"builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "copy"}
+    | {"dataclasses", "typing", "contextlib", "heapq", "bisect", "types"}
+)
+"""These use a value only through its special methods, each of which is traced or refused."""
 _CREATORS = frozenset(
     {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange}
     | {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
@@ -35,82 +64,46 @@ _CREATORS = frozenset(
 """These are traced even on constants, so that a large result is never stored in the program."""
 
 
-@functools.cache
-def _converter() -> Converter:
-    from traceonce._frontend.python.hooks import CONVERTER  # Converted code calls this module.
-
-    return CONVERTER
-
-
-def convert(function: FunctionType) -> FunctionType:
-    return _converter()(function)
-
-
-def users_own(member: Any) -> FunctionType | None:
-    """The converted form of a function of the user's."""
-    is_plain = type(member) is FunctionType
-    if (
-        is_plain
-        and (current := active_session())
-        and current.is_users(member.__globals__.get("__name__"))
-    ):
-        return convert(member)
-    return None
-
-
-def callee(function: Any) -> Any:
-    if active_session() is None:
+def callee(function: Any, *, takes_defaults: bool = True) -> Any:
+    """What to call in the place of a function."""
+    if (capture := active_capture()) is None:
         return function
     kind = type(function)
     if kind is OneOf:
         return lambda *args, **kwargs: among(function, lambda each: callee(each)(*args, **kwargs))
     if kind is functools.partial:
-        return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if kind in (type, BuiltinMethodType) and function in _SEE_THEIR_CALLER:
+        inner, args, keywords = (part_of(function, x) for x in ("func", "args", "keywords"))
+        return functools.partial(
+            callee(inner), *iteration.iterated(args), **iteration.spread(keywords)
+        )
+    if kind is MethodType and is_users_function(function.__func__):
+        inner = callee(part_of(function, "__func__"), takes_defaults=takes_defaults)
+        return functools.partial(inner, part_of(function, "__self__"))
+    if is_users_function(function):
+        session().spend()
+        if twin := members.converted(function, takes_defaults=takes_defaults):
+            return twin
+    elif not isinstance(function, type) and is_users(kind.__module__):
+        if is_users_function(method := class_member(kind, "__call__")):
+            return functools.partial(callee(method, takes_defaults=takes_defaults), function)
+    if kind is type and function in _SEE_THEIR_CALLER:
         return function
     if function is isinstance:
         return BUILTINS[function]
-    target: Any
-    if converted := users_own(function):
-        target = converted
-    elif kind is MethodType and (converted := users_own(function.__func__)):
-        target = MethodType(converted, function.__self__)
-    elif converted := users_own(kind.__call__):
-        target = MethodType(converted, function)
-    else:
-        target = _stand_in(function)
-    if converted and _converter().has_made(converted.__code__):
-        return target
-    return functools.partial(_unconverted, function, target)
+    return functools.partial(_unconverted, capture, function)
 
 
-def _stand_in(function: Any) -> Any:
-    kind = type(function)
-    if kind in (BuiltinMethodType, MethodType) and isinstance(
-        owner := function.__self__, list | dict
-    ):
-        method = getattr(list if isinstance(owner, list) else dict, function.__name__, None)
-        if method in BUILTINS and (kind is BuiltinMethodType or lists.is_traced(owner)):
-            return functools.partial(BUILTINS[method], owner)
-    if kind.__call__ is type.__call__ and session().is_users(function.__module__):
-        return functools.partial(_construct, function)
-    if kind in (type, BuiltinMethodType) and function in BUILTINS:
-        return BUILTINS[function]
-    return functools.partial(_foreign, function)
-
-
-def _unconverted(function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _unconverted(capture: Capture, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call code that knows nothing of values which differ in kind from run to run."""
-    if not session().has_stand_ins:
-        return target(*args, **kwargs)
-    args = tuple(map(_present, args))
-    kwargs = {name: _present(each) for name, each in kwargs.items()}
-    at = next((at for at, each in enumerate(args) if type(each) is OneOf), None)
-    if at is None or _only_keeps_or_shows(function):
-        return target(*args, **kwargs)
-    return among(
-        args[at], lambda each: callee(function)(*args[:at], each, *args[at + 1 :], **kwargs)
-    )
+    if session().has_stand_ins:
+        args = tuple(map(_present, args))
+        kwargs = {name: _present(each) for name, each in kwargs.items()}
+        at = next((at for at, each in enumerate(args) if type(each) is OneOf), None)
+        if at is not None and not _only_keeps_or_shows(function):
+            return among(
+                args[at], lambda each: callee(function)(*args[:at], each, *args[at + 1 :], **kwargs)
+            )
+    return _call(capture, function, args, kwargs)
 
 
 def _present(value: Any) -> Any:
@@ -119,41 +112,135 @@ def _present(value: Any) -> Any:
 
 def _only_keeps_or_shows(function: Any) -> bool:
     if isinstance(function, type):
-        return issubclass(function, BaseException) or session().is_users(function.__module__)
+        return issubclass(function, BaseException) or is_users(function.__module__)
     return function is print or isinstance(getattr(function, "__self__", None), list)
 
 
-def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    initialise = users_own(kind.__init__)
-    if initialise is None or kind.__new__ is not object.__new__:
-        instance = kind(*args, **kwargs)
-    else:
-        initialise(instance := object.__new__(kind), *args, **kwargs)
-    arrays.adopt_attributes(instance)
-    return instance
-
-
-def _foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    is_method = type(function) in (MethodType, BuiltinMethodType)
-    owner = function.__self__ if is_method else None
-    if isinstance(owner, list | dict | tuple):
-        return function(*args, **kwargs)
+def _call(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    kind = type(function)
+    is_method = kind in (MethodType, BuiltinMethodType, MethodWrapperType)
+    owner = part_of(function, "__self__") if is_method else None
+    if is_method and owner is not function.__self__:
+        function = getattr(owner, function.__name__)
+    if is_users_function(function):
+        code = function.__code__
+        origin = Origin(code.co_filename, code.co_firstlineno)
+        args, kwargs = resolved((args, kwargs), as_it_is)
+        return call_opaque(capture, function, args, kwargs, is_pure=True, origin=origin)
+    if isinstance(function, type) and is_users(function.__module__):
+        return _construct(capture, function, args, kwargs)
+    if kind in (type, BuiltinMethodType) and function in BUILTINS:
+        return BUILTINS[function](*args, **kwargs)
+    if kind is MethodWrapperType and (rule := BUILTINS.get(getattr(object, function.__name__, 0))):
+        if function.__objclass__ is object:
+            return rule(owner, *args, **kwargs)
+    if (issubclass(type(owner), CONTAINERS) and kind is not MethodType) or lists.is_traced(owner):
+        return container_methods.call(capture, function, owner, *args, **kwargs)
+    if rule := output.rule_for(function, owner):
+        return rule(capture, *args, **kwargs)
     if (package := _package(function, owner)) == "traceonce":
-        is_array_method = getattr(function, "__module__", None) == registry.__name__
-        args, kwargs = resolved((args, kwargs), as_array if is_array_method else as_plain)
+        return _call_ours(capture, function, args, kwargs)
+    if rule := _rule_for(function):
+        return rule(*args, **kwargs)
+    return _call_library(capture, function, owner, package, args, kwargs)
+
+
+def _rule_for(function: Any) -> Callable[..., Any] | None:
+    """For the functions of Python's that pass their arguments on without reading them."""
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return function
+    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
+        return function
+    if type(function) not in (type, BuiltinMethodType):
+        if rule := BUILTINS.get(type(function).__call__):
+            return functools.partial(rule, function)
+        return BUILTINS.get(function) if type(function).__module__ == "builtins" else None
+    if function not in _CALL_THEIR_FIRST and function not in _ONLY_MOVE_ITEMS:
+        return None
+
+    def move(*args: Any, **kwargs: Any) -> Any:
+        count = {next: 1, functools.partial: 0, itertools.repeat: 0}.get(function, len(args))
+        moved = [*map(_moved, args[:count]), *args[count:]]
+        if function is dict and args and not hasattr(moved[0], "keys"):
+            moved[0] = ((iteration.key(k), v) for k, v in map(iteration.iterated, moved[0]))
+        return function(*resolved(moved, as_it_is), **kwargs)
+
+    def _moved(value: Any) -> Any:
+        is_function = callable(value) and not hasattr(value, "__iter__")
+        return callee(value) if is_function else iteration.iterated(value)
+
+    return move
+
+
+def _call_ours(capture: Capture, function: Any, args: Any, kwargs: Any) -> Any:
+    is_array_method = (
+        getattr(getattr(function, "func", function), "__module__", None) == registry.__name__
+    )
+    args, kwargs = exposure.contents(capture, (args, kwargs), frozenset())
+    args, kwargs = resolved((args, kwargs), as_array if is_array_method else as_plain)
+    if is_array_method:
+        _expect_native_order(capture, args, kwargs)
+    else:
+        exposure.hand_over(capture, [function, *args, *kwargs.values()])
+    return arrays.new(function(*args, **kwargs), nests.flatten((args, kwargs))[0])
+
+
+def _call_library(
+    capture: Capture, function: Any, owner: Any, package: str, args: Any, kwargs: Any
+) -> Any:
+    if package in OUTPUT_PACKAGES and package != "_pytest":
+        if package != "warnings":
+            capture.inexact(f"this calls {package}. Do that outside the function")
         return function(*args, **kwargs)
-    if type(function) in (type, BuiltinMethodType) and function in _CALL_THEIR_FIRST and args:
-        return function(args[0] and callee(args[0]), *resolved(args[1:], as_it_is), **kwargs)
+    implementation = implementation_of(function)
+    if implementation or package == "numpy":
+        args, kwargs = iteration.read((args, kwargs))
     is_traced = holds_tracer([*args, *kwargs.values()])
     if is_traced and type(owner) is np.ndarray:
-        return getattr(session().captured.keep(owner), function.__name__)(*args, **kwargs)
-    implementation = implementation_of(function)
+        return getattr(arrays.boxed(owner), function.__name__)(*args, **kwargs)
     if implementation and (is_traced or (package == "numpy" and function in _CREATORS)):
-        return _trace(function, implementation, args, kwargs)
-    if is_traced and (package in ("numpy", "scipy") or not is_fixed(package)):
-        call = functools.partial(_library, function, owner, package)
-        return generators.call(call, owner, *resolved((args, kwargs), as_array))
-    return generators.call(function, owner, *resolved((args, kwargs), as_it_is))
+        exposure.contents(capture, function if owner is None else owner)
+        return _trace(capture, function, implementation, args, kwargs)
+    is_array_library = package in ("numpy", "scipy") or not is_fixed(package)
+    args, kwargs = resolved(
+        (args, kwargs), as_array if is_traced and is_array_library else as_it_is
+    )
+    if (drawn := generators.draw(capture, function, owner, args, kwargs)) is not NotImplemented:
+        return drawn
+    is_pure = package.lstrip("_") in purity.PURE_PACKAGES
+    is_pure &= getattr(function, "__name__", None) not in purity.IMPURE_NAMES
+
+    def opaque(*args: Any, **kwargs: Any) -> Any:
+        return call_opaque(capture, function, args, kwargs, is_pure=is_pure)
+
+    if package.lstrip("_") in _TAKE_TRACED_VALUES and not hasattr(function, "cache_info"):
+        return opaque(*args, **kwargs)
+    traced = tracers_in((args, kwargs), lambda x: capture.reads.is_outer(x) or callable(x))
+    if not isinstance(owner, np.ufunc) and arrays.are_constant(traced):
+        return arrays.call_on_values(opaque, args, kwargs)
+    if not is_fixed(package) and (twin := _converted_anyway(function)):
+        return twin(*args, **kwargs)
+    if (
+        isinstance(function, np.ufunc)
+        or isinstance(owner, np.ufunc)
+        or hasattr(function, "_implementation")
+    ):
+        return function(
+            *_boxed_outputs(function, args, kwargs), **kwargs
+        )  # NumPy asks the traced array itself.
+    # NumPy's own Python code is written for any array. Other code gets one only if it must.
+    if package == "numpy" or capture.mode is Mode.GRAPH:
+        return passes_through(opaque, args, kwargs)
+    if all(map(is_known, traced)):
+        return arrays.call_on_values(opaque, args, kwargs, f"{registry.name_of(function)}()")
+    raise registry.unsupported(registry.name_of(function))
+
+
+def _converted_anyway(function: Any) -> Callable[..., Any] | None:
+    """A function of an installed package, which is converted like the user's if it must be."""
+    if type(function) is MethodType and (twin := _converted_anyway(part_of(function, "__func__"))):
+        return functools.partial(twin, function.__self__)
+    return members.converted(function) if type(function) is FunctionType else None
 
 
 def implementation_of(function: Any) -> Callable[..., Any] | None:
@@ -164,37 +251,122 @@ def implementation_of(function: Any) -> Callable[..., Any] | None:
     return found
 
 
-def _trace(function: Any, implementation: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _trace(
+    capture: Capture, function: Any, implementation: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
     if args and lists.is_traced(args[0]) and function in TAKE_LISTS:
         return TAKE_LISTS[function](lists.current(args[0]).stacked(), *args[1:], **kwargs)
     args, kwargs = resolved((args, kwargs), as_array)
+    args = _boxed_outputs(function, args, kwargs)
+    _expect_native_order(capture, args, kwargs)
     try:
         if isinstance(function, np.ufunc) and len(args) > function.nin:
             return function(*args, **kwargs)  # NumPy sorts out a positional `out`.
         return registry.invoke(registry.name_of(function), implementation, args, kwargs)
-    except TraceError:
+    except Unsupported:
         if not arrays.are_constant((args, kwargs)):
             raise
-    return arrays.call_on_constants(function, args, kwargs)
+
+    def opaque(*args: Any, **kwargs: Any) -> Any:
+        return call_opaque(capture, function, args, kwargs, is_pure=True)
+
+    return arrays.call_on_values(opaque, args, kwargs)
 
 
-def _library(function: Any, owner: Any, package: str, /, *args: Any, **kwargs: Any) -> Any:
-    """A function that has no traced form, though it may reach one."""
-    if generators.picks_rows(function, owner, args, kwargs):
-        return args[0][function(len(args[0]), *args[1:], **kwargs)]
-    if not isinstance(owner, np.ufunc) and arrays.are_constant((args, kwargs)):
-        return arrays.call_on_constants(function, args, kwargs)
-    if not is_fixed(package):
-        if type(function) is FunctionType:
-            function = convert(function)
-        elif type(function) is MethodType and type(function.__func__) is FunctionType:
-            function = MethodType(convert(function.__func__), owner)
-    return function(*args, **kwargs)
+_WRITE_TO_THEIR_FIRST = frozenset(
+    {"copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis", "at"}
+)
+
+
+def _boxed_outputs(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """Box the real arrays that a function would write traced values to."""
+
+    def box(value: Any) -> Any:
+        return arrays.boxed(value) if type(value) is np.ndarray else value
+
+    if "out" in kwargs:
+        kwargs["out"] = nests.map_leaves(box, kwargs["out"])
+    if getattr(function, "__name__", None) in _WRITE_TO_THEIR_FIRST:
+        return (*map(box, args[:1]), *args[1:])
+    count = function.nin if isinstance(function, np.ufunc) else len(args)
+    return (*args[:count], *map(box, args[count:]))
+
+
+def _expect_native_order(capture: Capture, args: Any, kwargs: dict[str, Any]) -> None:
+    """A graph has no byte orders, so a dtype that asks for another would be taken for its own."""
+    for each in (*args, *kwargs.values()):
+        is_spelled = type(each) is str and re.fullmatch(r"[<>][a-z]\d*", each)
+        if (is_spelled or isinstance(each, np.dtype)) and not np.dtype(each).isnative:
+            capture.inexact(f"the byte order of {each!r} cannot be traced. Convert it outside")
 
 
 def _package(function: Any, owner: Any) -> str:
     if isinstance(function, np.ufunc):
         return "numpy"
-    is_method = owner is not None and not isinstance(owner, ModuleType | type)
-    module = type(owner).__module__ if is_method else getattr(function, "__module__", None)
-    return (module if isinstance(module, str) else type(function).__module__).partition(".")[0]
+    if type(function) is FunctionType:  # A wrapper has the `__module__` of what it wraps.
+        return package_of(function.__globals__.get("__name__"))
+    if type(function) is MethodType and type(function.__func__) is FunctionType:
+        return _package(function.__func__, None)
+    is_method = owner is not None and not issubclass(type(owner), ModuleType | type)
+    is_instance = not isinstance(function, type) and is_ours(type(function).__module__)
+    module = getattr(function, "__module__", None)
+    if is_method or is_instance or not isinstance(module, str) or is_users(module):
+        bases = type(owner if is_method else function).__mro__
+        module = next(base.__module__ for base in bases if not is_users(base.__module__))
+    return package_of(module)
+
+
+def _construct(capture: Capture, kind: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a class of the user's."""
+    if type(kind).__call__ is not type.__call__:
+        if is_users_function(method := class_member(type(kind), "__call__")):
+            return callee(method)(kind, *args, **kwargs)
+        return call_opaque(capture, kind, args, kwargs, is_pure=True)
+    make, initialise = class_member(kind, "__new__"), class_member(kind, "__init__")
+    make = part_of(make, "__func__") if type(make) is staticmethod else make
+    if make is object.__new__ and initialise is not object.__init__:
+        instance = object.__new__(kind)
+    elif is_users_function(make) and not hasattr(kind, "_fields"):
+        instance = callee(make)(kind, *args, **kwargs)
+    else:
+        instance = make(kind, *map(_given_to_a_base(kind), args), **kwargs)
+    if not isinstance(instance, kind) or initialise is object.__init__:
+        return instance
+    if (
+        dataclasses.is_dataclass(kind)
+        and getattr(initialise, "__code__", None)
+        and members.converted(initialise) is None
+    ):
+        _initialise_fields(instance, initialise, args, kwargs)
+    else:
+        callee(initialise.__get__(instance, kind))(*args, **kwargs)
+    return instance
+
+
+def _given_to_a_base(kind: Any) -> Callable[[Any], Any]:
+    keeps_them = hasattr(kind, "_fields") or issubclass(kind, BaseException)
+    return (lambda value: value) if keeps_them else iteration.iterated
+
+
+def _initialise_fields(instance: Any, initialise: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Run the `__init__` that `dataclasses` wrote, with the user's code in it converted."""
+    later: list[tuple[Any, ...]] = []
+    fields = type("Fields", (), {"__post_init__": lambda _, *given: later.append(given)})()
+    factories = {
+        id(x.default_factory) for x in dataclasses.fields(instance) if callable(x.default_factory)
+    }
+
+    def hooked(value: Any) -> Any:
+        return (lambda: arrays.made(callee(value)())) if id(value) in factories else value
+
+    cells = tuple(type(x)(hooked(x.cell_contents)) for x in initialise.__closure__ or ())
+    twin = FunctionType(
+        initialise.__code__, initialise.__globals__, None, initialise.__defaults__, cells
+    )
+    twin.__kwdefaults__ = initialise.__kwdefaults__
+    twin(fields, *args, **kwargs)
+    is_frozen = instance.__dataclass_params__.frozen
+    for name, value in vars(fields).items():
+        BUILTINS[object.__setattr__ if is_frozen else setattr](instance, name, value)
+    for given in later:
+        callee(BUILTINS[getattr](instance, "__post_init__"))(*given)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.python import choices
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.reads import CONTAINERS
+from traceonce._frontend.python import choices, iteration, members, operators
+from traceonce._frontend.python.calls import callee
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import OneOf, Partial
 from traceonce._frontend.python.containers.resolving import as_it_is, resolved
@@ -34,7 +37,10 @@ def is_(first: Any, second: Any) -> Any:
         if alias and alias.is_whole and not (is_view(first) or is_view(second)):
             return wrap(alias.when, Kind.PYTHON)
     _tell_apart(first, second)
-    return first is second
+    if first is None or second is None or (capture := active_capture()) is None:
+        return first is second
+    capture.reads.compares_identity = True
+    return capture.reads.are_identical(first, second)
 
 
 def _tell_apart(first: Any, second: Any) -> None:
@@ -55,6 +61,17 @@ def contains(item: Any, container: Any) -> Any:
         return choices.among(container, functools.partial(contains, item))
     if type(item) is OneOf:
         return choices.among(item, lambda option: contains(option, container))
+    if (capture := active_capture()) is None:
+        return item in container
+    if method := members.special(container, "__contains__"):
+        return decide(method(item))
+    if isinstance(container, dict) and not holds_tracer(item):
+        return capture.reads.has(container, iteration.key(item))
+    if isinstance(container, dict | set | frozenset):
+        item = iteration.key(item)
+    elif not isinstance(container, (*CONTAINERS, Iterator)) and not operators.is_native(container):
+        return callee(operator.contains)(container, item)
+    container, capture.reads.compares_identity = iteration.iterated(container), True
     if isinstance(container, TracedRange) and isinstance(item, int | np.integer):
         return decide(container.holds(item))
     if isinstance(container, Stacked) and (vector := numbers_in(container)) is not None:
@@ -66,14 +83,23 @@ def contains(item: Any, container: Any) -> Any:
     if choices.is_key_of_few(item, container):
         container = list(container)
     is_plain = type(container) in (tuple, list, set, frozenset)
-    if not is_plain or not _varies([item, container]):
+    has_objects = is_plain and any(map(operators.has_methods, [item, *container]))
+    if not (has_objects and type(container) in (tuple, list)):
+        item, container = iteration.read((item, container))
+    if not is_plain or not (
+        _varies([item, container]) or (has_objects and type(container) in (tuple, list))
+    ):
         for each in container if is_plain and _goes_by_identity(item) else ():
             _tell_apart(item, each)
         return item in container
     found = False
     for each in container:
-        found = any_holds(found, lambda: each is item or equal(each, item))  # noqa: B023
+        found = any_holds(found, lambda: _is_or_equals(each, item))  # noqa: B023
     return found
+
+
+def _is_or_equals(first: Any, second: Any) -> Any:
+    return first is second or equal(first, second)
 
 
 def _goes_by_identity(value: Any) -> bool:
@@ -83,7 +109,7 @@ def _goes_by_identity(value: Any) -> bool:
 
 def equal(first: Any, second: Any) -> Any:
     """Python's `==`."""
-    if type(first) is Tracer or active_session() is None:
+    if active_session() is None or (type(first) is Tracer and type(second) in (Tracer, int, float)):
         return first == second
     for one, other in ((first, second), (second, first)):
         if type(one) is Partial:
@@ -93,10 +119,11 @@ def equal(first: Any, second: Any) -> Any:
                 functools.partial(equal, None, other),
             )
     first, second = lists.current(first), lists.current(second)
-    if not _are_alike(first, second) or not _varies([first, second]):
-        if _goes_by_identity(first):
-            _tell_apart(first, second)
-        return operator.eq(*resolved((first, second), as_it_is))
+    if not _are_alike(first, second):
+        return _compare("eq", first, second)
+    first, second = iteration.iterated(first), iteration.iterated(second)
+    if not _varies([first, second]) and not any(map(operators.has_methods, [*first, *second])):
+        return _compare("eq", first, second)
     if len(first) != len(second):
         return False
     pairs = (pair for pair in zip(first, second, strict=True) if pair[0] is not pair[1])
@@ -106,23 +133,35 @@ def equal(first: Any, second: Any) -> Any:
 def unequal(first: Any, second: Any) -> Any:
     if _are_alike(first, second) or Partial in (type(first), type(second)):
         return not_(equal(first, second))
-    if _goes_by_identity(first):
-        _tell_apart(first, second)
-    return first != second
+    return _compare("ne", first, second) if active_session() else first != second
+
+
+def _compare(name: str, first: Any, second: Any) -> Any:
+    if (
+        type(first) is not OneOf
+        and type(second) is not OneOf
+        and _goes_by_identity(first)
+        and _goes_by_identity(second)
+    ):
+        outcome = NotImplemented
+    else:
+        outcome = operators.binary(name, *resolved((first, second), as_it_is))
+    if outcome is not NotImplemented:
+        return outcome
+    return is_(first, second) if name == "eq" else not_(is_(first, second))
 
 
 def _are_alike(first: Any, second: Any) -> bool:
     return type(first) in (tuple, list) and type(first) is type(second)
 
 
-def ordered(compare: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+def ordered(name: str, first: Any, second: Any) -> Any:
     """`<` or one of its kin. Tuples are compared by their first items that differ."""
-    if not (isinstance(first, tuple) and isinstance(second, tuple) and first and second):
-        return compare(first, second)
-    if not _varies([*first, *second]):
-        return compare(first, second)
+    are_tuples = isinstance(first, tuple) and isinstance(second, tuple) and first and second
+    if not are_tuples or members.special(first, f"__{name}__") or not _varies([*first, *second]):
+        return operators.binary(name, first, second)
     return select(
-        first[0] is second[0] or equal(first[0], second[0]),
-        lambda: ordered(compare, first[1:], second[1:]),
-        lambda: ordered(compare, first[0], second[0]),
+        _is_or_equals(first[0], second[0]),
+        lambda: ordered(name, first[1:], second[1:]),
+        lambda: ordered(name, first[0], second[0]),
     )

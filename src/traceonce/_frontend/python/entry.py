@@ -6,18 +6,27 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from traceonce._frontend.capture.survey import Survey
+from traceonce._frontend.capture.context import (
+    Capture,
+    Mode,
+    active_capture,
+    capturing,
+    current_capture,
+)
+from traceonce._frontend.capture.retracing import Hints
 from traceonce._frontend.python import hooks, text
 from traceonce._frontend.python.containers import lists
+from traceonce._frontend.python.containers.list_inputs import ListInput
 from traceonce._frontend.python.containers.resolving import as_plain, as_result, resolved
-from traceonce._frontend.python.containers.string_lists import StringList
 from traceonce._frontend.python.session import Session, session
 from traceonce._frontend.python.statements import raising
 from traceonce._frontend.python.statements.exits import Unreachable
+from traceonce._frontend.python.statements.set_up import let_all_stand
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._frontend.tracer.user_calls import calls_users
+from traceonce._user_code import claim
 
 
 @contextlib.contextmanager
@@ -30,21 +39,30 @@ def converting(is_on: bool) -> Iterator[None]:
         current.converts = outer
 
 
-def begin(survey: Survey, *, converts: bool) -> None:
-    recording().conversion = Session(survey, converts=converts)
+def begin(*, converts: bool) -> None:
+    recording().conversion = Session(converts=converts)
+
+
+def end(*, lets_writes_stand: bool) -> None:
+    """After the outermost body has returned."""
+    capture = current_capture()
+    session().twins.look_at_all(capture.reads.is_outer)
+    if lets_writes_stand:
+        let_all_stand(capture)
 
 
 @calls_users
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if active_capture() is None:  # A rule of the user's is traced apart from any function.
+        with capturing(Capture(Mode.GRAPH, Hints(), lambda source, value: None)) as capture:
+            returned = _call(fn, args, kwargs)
+        capture.journal.flush()
+        return returned
     current = session()
-    if not current.converts:
-        return fn(*args, **kwargs)
-    plain = getattr(fn, "__func__", fn)
-    if isinstance(module := getattr(plain, "__module__", None), str):
-        current.packages.add(module.partition(".")[0])
+    claim(getattr(getattr(fn, "__func__", fn), "__module__", None))
     is_outermost, current.has_begun = not current.has_begun, True
     try:
-        returned = hooks.callee(fn)(*args, **kwargs)
+        returned = hooks.made(hooks.callee(fn, takes_defaults=not is_outermost)(*args, **kwargs))
     except Unreachable:
         if is_outermost:
             return None
@@ -63,7 +81,7 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
 
 def _hand_back(arguments: Any) -> None:
     """Make plain again the lists that the caller still holds."""
-    if type(arguments) is StringList:
+    if type(arguments) is ListInput:
         return
     if lists.is_traced(arguments):
         arguments = lists.current(arguments).plain()

@@ -1,29 +1,28 @@
-"""What reading a variable, an attribute or an item gives."""
+"""What reading a variable gives."""
 
 from __future__ import annotations
 
-import inspect
+import builtins
+import importlib.util
 import operator
+import sys
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from traceonce._errors import TraceError
+from traceonce._frontend.capture import exposure
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.slots import UNBOUND, Absence, Slot, variable
 from traceonce._frontend.control.values import is_data
-from traceonce._frontend.python import arrays, choices
-from traceonce._frontend.python.calls import callee, users_own
+from traceonce._frontend.python import attributes, iteration, operators
+from traceonce._frontend.python.calls import callee
 from traceonce._frontend.python.containers import columns, lists, sequences
-from traceonce._frontend.python.containers.optionals import LOST, Absence, OneOf, Partial, lost
+from traceonce._frontend.python.containers.optionals import LOST, Partial, lost
 from traceonce._frontend.python.containers.resolving import as_plain, resolved
-from traceonce._frontend.python.heap import Transparent
-from traceonce._frontend.python.outside import outlives
-from traceonce._frontend.python.session import active_session, is_constant, real, session
-from traceonce._frontend.python.statements.raising import raised
+from traceonce._frontend.python.session import active_session, real
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import snapshot
-from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
-from traceonce._numpy import registry
+from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._numpy.composing import most
 from traceonce._numpy.values import python_int, size_of
 from traceonce._ops.shaping import broadcast
@@ -31,6 +30,35 @@ from traceonce._ops.shaping import broadcast
 _PLAIN = frozenset(
     {Tracer, int, float, bool, str, type(None), type(np), type(len), np.ufunc, np.float64}
 )
+
+
+def global_(name: str) -> Any:
+    return in_namespace(sys._getframe(1).f_globals, name)
+
+
+def in_namespace(namespace: dict[str, Any], name: str) -> Any:
+    slot = Slot(namespace, name, name)
+    if capture := active_capture():
+        capture.reads.pin(namespace, "globals()")
+    found = capture.reads.load(slot) if capture else slot.get()
+    if found is UNBOUND and (found := vars(builtins).get(name, UNBOUND)) is UNBOUND:
+        raise NameError(f"name '{name}' is not defined", name=name)
+    return found
+
+
+def free(getter: Any) -> Any:
+    """A variable of a function around this one. `getter` is a lambda that returns it."""
+    if (capture := active_capture()) is None:
+        return getter()
+    found = capture.reads.load(variable(getter.__closure__[0], getter.__code__.co_freevars[0]))
+    return getter() if found is UNBOUND else found
+
+
+def imported(module: str, level: int, name: str) -> Any:
+    """What `from module import name` has just bound."""
+    package = sys._getframe(1).f_globals.get("__package__")
+    found = sys.modules[importlib.util.resolve_name("." * level + module, package)]
+    return attributes.attribute(found, name)
 
 
 def value(loaded: Any) -> Any:
@@ -60,19 +88,33 @@ def optional(loaded: Any) -> Any:
 
 def unpacked(loaded: Any, depth: int) -> Any:
     """A value that an assignment takes apart, and whose parts it may take apart in turn."""
-    loaded = value(loaded)
-    if depth == 1 or type(loaded) not in (tuple, list):
+    loaded = iteration.iterated(value(loaded))
+    if depth == 1:
         return loaded
-    parts = tuple(
-        unpacked(each, depth - 1) if type(each) is tuple else lists.current(each) for each in loaded
-    )
+    if type(loaded) not in (tuple, list):
+        return map(iteration.read, loaded) if hasattr(loaded, "__next__") else loaded
+    parts = tuple(_part(each, depth - 1) for each in loaded)
     return parts if any(map(operator.is_not, parts, loaded)) else loaded
+
+
+def _part(loaded: Any, depth: int) -> Any:
+    """It may be taken apart or be assigned whole, so a mutable one has to stay itself."""
+    if type(loaded) is tuple:
+        return unpacked(loaded, depth)
+    if (
+        (capture := active_capture())
+        and not lists.is_traced(loaded)
+        and hasattr(loaded, "__iter__")
+    ):
+        exposure.expose(capture, [loaded], frozenset({"__iter__"}))
+    return lists.current(loaded)
 
 
 def matched(subject: Any) -> Any:
     """The subject of a `match` that Python runs, whose patterns see through no stand-in."""
-    if active_session() is None:
+    if (capture := active_capture()) is None:
         return subject
+    exposure.expose(capture, [subject], exposure.AS_VALUE, takes_all=True)
 
     def plain(leaf: Any) -> Any:
         return real(leaf, "`match`") if type(leaf) is Tracer and leaf.__class__ is bool else leaf
@@ -82,152 +124,20 @@ def matched(subject: Any) -> Any:
     return nests.map_leaves(plain, subject) if has_flags else subject
 
 
-def attribute(owner: Any, name: str) -> Any:
-    kind = type(owner)
-    if kind is Tracer:
-        try:
-            return getattr(owner, name)
-        except TraceError:
-            if not is_constant(owner):
-                raise
-            return getattr(_read_only(owner), name)
-    if kind is OneOf:
-        return choices.among(owner, lambda option: attribute(option, name))
-    if kind not in _PLAIN and type(member := getattr(kind, name, None)) is property:
-        is_direct = cast(Any, kind).__getattribute__ is object.__getattribute__ and not hasattr(
-            kind, "__getattr__"
-        )
-        if is_direct and (getter := users_own(member.fget)):
-            return getter(owner)
-    return getattr(owner, name)
-
-
-def _read_only(array: Tracer) -> Any:
-    plain = real(array, "")
-    if isinstance(plain, np.ndarray):
-        plain.flags.writeable = False
-    return plain
-
-
-def indexed(container: Any) -> Any:
-    """What to subscript in the place of a container, which may not know traced keys."""
-    kind = type(container)
-    if kind is Tracer or active_session() is None:
-        return container
-    if issubclass(kind, dict) and not inspect.isfunction(kind.__getitem__):
-        return _Mapping(container)
-    if kind in (list, tuple, range) or (
-        issubclass(kind, tuple) and kind.__getitem__ is tuple.__getitem__
-    ):
-        return _Sequence(container)
-    if issubclass(kind, np.ndarray):
-        return _Array(container)
-    return (
-        _Object(container) if inspect.isfunction(getattr(kind, "__getitem__", None)) else container
-    )
-
-
-def _is_traced(key: Any) -> bool:
-    if type(key) is slice:
-        return holds_tracer([key.start, key.stop, key.step])
-    return any(map(_is_traced, key)) if type(key) is tuple else holds_tracer(key)
-
-
-class _Subscripted(Transparent):
-    def __init__(self, container: Any) -> None:
-        self._container = container
-
-    def __delitem__(self, key: Any) -> None:
-        del lists.current(self._container)[key]
-
-
-class _Array(_Subscripted):
-    def __getitem__(self, key: Any) -> Any:
-        if not _is_traced(key):
-            return self._container[key]
-        if arrays.are_constant(key) and not _has_traced_slice(key):
-            return arrays.call_on_constants(self._container.__getitem__, (key,), {})
-        return session().captured.keep(self._container)[key]
-
-    def __setitem__(self, key: Any, item: Any) -> None:
-        if not (_is_traced(key) or holds_tracer(item)):
-            self._container[key] = item
-        elif arrays.are_constant((key, item)) and not _has_traced_slice(key):
-            arrays.call_on_constants(self._container.__setitem__, (key, item), {})
-        else:
-            session().captured.keep(self._container)[key] = item
-
-
-def _has_traced_slice(key: Any) -> bool:
-    parts = key if type(key) is tuple else (key,)
-    return any(type(part) is slice and _is_traced(part) for part in parts)
-
-
-class _Sequence(_Subscripted):
-    def __getitem__(self, key: Any) -> Any:
-        items, key = lists.current(self._container), snapshot(key)
-        if lists.is_traced(items) or not _is_traced(key):
-            return items[key]
-        return sequences.look_up(items, key)
-
-    def __setitem__(self, key: Any, item: Any) -> None:
-        items, key = lists.current(self._container), snapshot(key)
-        if type(items) is list and type(key) is Tracer and not sequences.is_choosable(items, key):
-            if outlives(items):
-                raise refusal(
-                    "this assigns an item of a list that outlives the function, at a traced "
-                    "position. Make the list in the function, or pass an array"
-                )
-            items = lists.take_over(items, "a list")
-        items[key] = item
-
-
-class _Mapping(_Subscripted):
-    def __getitem__(self, key: Any) -> Any:
-        return self._at(key, self._container.__getitem__, lambda: KeyError(key))
-
-    def __setitem__(self, key: Any, item: Any) -> None:
-        message = "this adds a traced key to a dict. Use an array, indexed by the key"
-        self._at(
-            key,
-            lambda each: operator.setitem(self._container, each, item),
-            lambda: TraceError(message),
-        )
-
-    def _at(self, key: Any, use: choices.Use, failure: Callable[[], Exception]) -> Any:
-        def missing() -> None:
-            raise raised(failure())
-
-        if type(key) is OneOf:
-            return choices.among(key, use)
-        if choices.is_key_of_few(key, self._container):
-            return choices.by_key(key, self._container, use, missing)
-        return use(key)
-
-
-class _Object(_Subscripted):
-    def __getitem__(self, key: Any) -> Any:
-        method = type(self._container).__getitem__
-        if _is_traced(key) and (implementation := registry.implementation_of(method)):
-            return implementation(self._container, key)
-        return (users_own(method) or method)(self._container, key)
-
-    def __setitem__(self, key: Any, item: Any) -> None:
-        if method := users_own(getattr(type(self._container), "__setitem__", None)):
-            method(self._container, key, item)
-        else:
-            self._container[key] = item
-
-
 def repeated(items: Any, count: Any) -> Any:
     """`[item] * count`."""
     is_count = type(count) is Tracer and isinstance(count, int | np.integer)
     if not is_count or len(items) != 1 or not is_data(items[0]) or np.ndim(items[0]):
-        return items * count
+        return operators.binary("mul", items, count)
     shape, (node,) = columns.of_items(items, "a list", lists.table_of)
     length = size_of(most(python_int(size_of(count)), 0))
     return lists.TracedList((shape, [broadcast(node, (length,))]), "a list")
 
 
-def looped(function: Any) -> Any:
-    return (active_session() and sequences.combiner(function)) or callee(function)
+def looped(function: Any) -> Callable[..., Any]:
+    """`zip` or one of its kin, whose result goes straight into a loop."""
+    current = active_session()
+    combine = current and current.converts and sequences.combiner(function)
+    if not combine:
+        return callee(function)  # type: ignore[no-any-return]
+    return lambda *args, **kwargs: combine(*map(iteration.iterated, args), **kwargs)

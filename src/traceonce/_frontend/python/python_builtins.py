@@ -12,19 +12,28 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.capture.reach import Transparent
 from traceonce._frontend.control.values import Value, is_data
-from traceonce._frontend.python import choices, text
-from traceonce._frontend.python.calls import BUILTINS, callee, users_own
+from traceonce._frontend.python import (
+    arrays,
+    blends,
+    choices,
+    container_methods,
+    iteration,
+    members,
+    operators,
+    text,
+)
+from traceonce._frontend.python.calls import BUILTINS, callee
 from traceonce._frontend.python.comparing import equal, is_, ordered
 from traceonce._frontend.python.containers import columns, lists
-from traceonce._frontend.python.containers.optionals import OneOf, Partial
+from traceonce._frontend.python.containers.optionals import Partial
 from traceonce._frontend.python.containers.sequences import (
     TracedRange,
     length_of,
     numbers_in,
     range_,
 )
-from traceonce._frontend.python.heap import Transparent
 from traceonce._frontend.python.statements.branches import any_holds, decide, select
 from traceonce._frontend.python.statements.comprehensions import collect, consume, run
 from traceonce._frontend.python.statements.loops import SHORT
@@ -34,15 +43,12 @@ from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
     holds_tracer,
-    is_one_string,
     node_of,
     wrap,
 )
-from traceonce._graph.node import not_for_strings
 from traceonce._numpy.composing import checked, least, most
 from traceonce._numpy.values import cast, error
 from traceonce._ops.elementwise import where
-from traceonce._ops.strings import is_text
 
 F = Callable[..., Any]
 
@@ -55,11 +61,26 @@ def _stands_for(builtin: Any) -> Callable[[F], F]:
     def register(implementation: F) -> F:
         def either(*args: Any, **kwargs: Any) -> Any:
             args = tuple(lists.current(snapshot(each)) for each in args)
+            if builtin in (int, float) and (
+                method := members.special(next(iter(args), 0), f"__{builtin.__name__}__")
+            ):
+                return method()
+            if args and builtin not in (int, float) and (len(args) == 1 or builtin is sum):
+                args = (iteration.iterated(args[0]), *args[1:])
+            items = args[0] if args and type(args[0]) in (list, tuple) else args
+            has_objects = builtin in (min, max, sum, any, all) and any(
+                map(operators.has_methods, items)
+            )
+            if builtin is not list and not has_objects and kwargs.get("key") is None:
+                args = iteration.read(args)
             if "key" in kwargs and kwargs["key"] is not None:
                 kwargs["key"] = callee(kwargs["key"])
             is_lazy = builtin in (min, max, any, all, sorted) and bool(args)
             is_lazy = is_lazy and ("key" in kwargs or hasattr(type(args[0]), "__next__"))
-            return (implementation if is_lazy or holds_tracer(args) else builtin)(*args, **kwargs)
+            if is_lazy or has_objects or holds_tracer(args):
+                return implementation(*args, **kwargs)
+            result = builtin(*args, **kwargs)
+            return arrays.new(result, [*items, *args]) if builtin is sum else result
 
         BUILTINS[builtin] = either
         return implementation
@@ -70,35 +91,10 @@ def _stands_for(builtin: Any) -> Callable[[F], F]:
 BUILTINS[range] = range_
 BUILTINS[len] = length_of
 BUILTINS[bool] = lambda value=False: decide(value)
-for _builtin in (print, str, repr, format):
-    BUILTINS[_builtin] = functools.partial(text.formatting, _builtin, is_message=_builtin is print)
-
-
-@_stands_for(type)
-def _type(*args: Any) -> Any:
-    if is_one_string(args[0]):
-        raise not_for_strings("type()")
-    return args[0].__class__ if len(args) == 1 else type(*args)
-
-
-def _isinstance(value: Any, kinds: Any, /) -> Any:
-    if type(value) is Partial:
-        return select(
-            value.is_present,
-            lambda: _isinstance(value.value, kinds),
-            lambda: isinstance(None, kinds),
-        )
-    if type(value) is OneOf:
-        return value.mapped(lambda option: isinstance(option, kinds))
-    if not is_one_string(value):
-        return isinstance(value, kinds)
-    if (if_text := isinstance("", kinds)) == isinstance(b"", kinds):
-        return if_text
-    flag = is_text(node_of(value))
-    return wrap(flag if if_text else ~flag, Kind.PYTHON)
-
-
-BUILTINS[isinstance] = _isinstance
+for _builtin in (str, repr, format):
+    BUILTINS[_builtin] = iteration.reading(
+        functools.partial(text.formatting, _builtin, is_message=False)
+    )
 
 
 def _kind_of_items(items: Any) -> Kind:
@@ -165,7 +161,7 @@ _search(all, np.all)
 class _Best(Transparent):
     """Keeps the best of the items that it is called with, and its key."""
 
-    def __init__(self, is_better: F, key: F | None) -> None:
+    def __init__(self, is_better: str, key: F | None) -> None:
         self._is_better, self._key = is_better, key
         self.found: Any = None
 
@@ -177,19 +173,18 @@ class _Best(Transparent):
         self.found = select(takes_over, lambda: entry, lambda: best)
 
 
-def _extreme(builtin: F, is_better: F, reduction: np.ufunc, of_sizes: F) -> None:
+def _extreme(builtin: F, is_better: str, reduction: np.ufunc, of_sizes: F) -> None:
     message = f"{builtin.__name__}() arg is an empty sequence"
 
     def better(best: Any, item: Any) -> Any:
-        if not holds_tracer([best, item]):
-            return builtin(best, item)
-        if best.__class__ is int and item.__class__ is int:
+        if holds_tracer([best, item]) and best.__class__ is int and item.__class__ is int:
             return of_sizes(best, item)
         choice = decide(ordered(is_better, item, best))
         if type(choice) is bool or not (is_data(best) and is_data(item)) or np.ndim(item):
             return select(choice, lambda: item, lambda: best)
         form = Value.of(best).form.promoted(Value.of(item).form)
-        return form.wrap(where(node_of(choice), cast(item, form.dtype), cast(best, form.dtype)))
+        chosen = where(node_of(choice), cast(item, form.dtype), cast(best, form.dtype))
+        return blends.blend(form.wrap(chosen), map(blends.types_of, (best, item)))
 
     def of_vector(vector: Any) -> Any:
         vector = checked(vector, length_of(vector) > 0, ValueError, message)
@@ -214,8 +209,8 @@ def _extreme(builtin: F, is_better: F, reduction: np.ufunc, of_sizes: F) -> None
         return select(is_(best.found, None), if_empty, lambda: found[1])
 
 
-_extreme(max, operator.gt, np.maximum, most)
-_extreme(min, operator.lt, np.minimum, least)
+_extreme(max, "gt", np.maximum, most)
+_extreme(min, "lt", np.minimum, least)
 
 
 @_stands_for(list)
@@ -234,7 +229,11 @@ def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
     if type(keys) is list and holds_tracer(keys) and all(map(is_data, keys)):
         keys = lists.TracedList(lists.table_of(keys, "a list"), "a list")
     if (vector := numbers_in(keys)) is None:
-        pairs = sorted(zip(keys, items, strict=True), key=operator.itemgetter(0), reverse=reverse)
+        pairs = sorted(
+            zip(iteration.read(keys), items, strict=True),
+            key=operator.itemgetter(0),
+            reverse=reverse,
+        )
         return [item for _, item in pairs]
     message = "Python's order for NaN depends on where it lies. Use np.sort, which puts it last"
     vector, step = checked(vector, vector == vector, TraceError, message), -1 if reverse else 1
@@ -285,18 +284,23 @@ def _get(mapping: Any, key: Any, default: Any = None, /) -> Any:
     return dict.get(mapping, key, default)
 
 
-BUILTINS |= {list.sort: _sort, list.index: _index, list.count: _count, dict.get: _get}
+container_methods.RULES |= {
+    list.sort: _sort,
+    list.index: _index,
+    list.count: _count,
+    dict.get: _get,
+}
 
 
-def _on_users(builtin: F, method: str) -> None:
-    """A class of the user's may implement a builtin, in code that needs converting."""
-    otherwise = BUILTINS.get(builtin, builtin)
+def _as_operator(name: str, function: Any) -> None:
+    """A builtin that does what an operator's method says."""
+    unary, binary = (functools.partial(each, name) for each in (operators.unary, operators.binary))
+    BUILTINS[function] = lambda *args: binary(*args) if args[1:] else unary(*args)
 
-    def either(*args: Any, **kwargs: Any) -> Any:
-        converted = len(args) == 1 and users_own(getattr(type(args[0]), method, None))
-        return (converted or otherwise)(*args, **kwargs)
 
-    BUILTINS[builtin] = either
+_as_operator("abs", abs)
+for _name in ["abs", "neg", "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]:
+    _as_operator(_name, getattr(operator, _name))
 
 
 def _scalar(value: Any) -> Any:
@@ -317,8 +321,3 @@ def _float(value: Any) -> Any:
     if not isinstance(value, Tracer):
         return float(value)
     return wrap(cast(_scalar(value), np.dtype(float)), Kind.PYTHON)
-
-
-_on_users(abs, "__abs__")
-_on_users(len, "__len__")
-_on_users(float, "__float__")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.capture.usage import is_installed, is_settled
+from traceonce._frontend.capture.context import Mode, active_capture, current_capture
 from traceonce._frontend.python.containers.copies import Twins
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.partial_eval import Needs
@@ -23,20 +23,21 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, Scope
+from traceonce._graph.node import Node, Scope, current_trace
 from traceonce._graph.sizes import Shape
 from traceonce._numpy.values import python_int
 
 if TYPE_CHECKING:
-    from traceonce._frontend.capture.survey import Survey
     from traceonce._frontend.python.containers.lists import TracedList
     from traceonce._graph.failures import Origin
 
 _FREE_ROUNDS = 5000
-_CAPTURED = (
-    "this writes to an array that the function captured, and did not make. "
-    "Pass that array as an argument, keep it in a to.Variable, or write to a copy"
-)
+_MOST_NODES = 6000
+"""How many nodes unrolling may make, which take a few seconds to compile."""
+_MOST_NODES_OF_A_GRAPH = 200_000
+"""The same where Python cannot take over."""
+_MOST_STEPS = {Mode.REGION: 2000, Mode.CALL: 30_000, Mode.GRAPH: math.inf}
+"""How many calls and iterations Python may run for one trace, of which 30,000 take a second or two."""
 
 
 class Staged(NamedTuple):
@@ -49,17 +50,22 @@ class Staged(NamedTuple):
     choice: Node | None
     """The condition, for a branch."""
     is_guess: bool
+    began: int
+    """How many nodes the trace had made by then."""
 
 
 class Session:
-    def __init__(self, survey: Survey | None = None, *, converts: bool = True) -> None:
-        self.survey = survey
-        self.outside: tuple[set[Any], set[Any]] | None = None
-        """What the survey found, as the heap needs it."""
+    def __init__(self, *, converts: bool = True) -> None:
         self.converts = converts
         """False while a function with `autograph=False` is running."""
-        self.packages: set[str] = set()
-        """Installed packages that count as the user's, since a traced function is in them."""
+        self.loops = 0
+        """How many loops of the user's are running."""
+        self.steps = 0
+        self.blends: dict[Node, frozenset[type[Any]]] = {}
+        """The types that each number may have in Python, where there are several."""
+        self.newest: tuple[Any, list[Any]] | None = None
+        """The result of the latest operation on real arrays, and the memory that it was given."""
+        self.keepers: dict[str, Keeper] = {}
         self.staged: list[Staged] = []
         self.guesses = 0
         """How many of those could still be run by Python, should staging them fail."""
@@ -69,8 +75,6 @@ class Session:
         """The `try` statement that is about to begin its body."""
         self.assumed: dict[Node, bool] = {}
         """The conditions that a `try` around the running code has branched on."""
-        self.escaped: BaseException | None = None
-        """What last broke out of a traced branch or loop, though not every run would raise it."""
         self.free_rounds = _FREE_ROUNDS
         """How many more rounds Python may run of loops that touch nothing traced."""
         self.raised: tuple[BaseException, Origin | None] | None = None
@@ -88,21 +92,24 @@ class Session:
         """Whether any object has been made that only converted code understands."""
         self.has_begun = False
 
-    @functools.cached_property
-    def captured(self) -> Keeper:
-        return Keeper(_CAPTURED)
+    def spend(self, steps: int = 1) -> None:
+        """Count a call or an iteration that is unrolled. Each guard costs about as much."""
+        self.steps += steps
+        capture = current_capture()
+        if self.steps + 5 * len(capture.reads.guards) > _MOST_STEPS[capture.mode]:
+            raise refusal(
+                "this unrolls to too many calls, iterations and reads of outer objects. "
+                "Loop over a range or an array, and keep each variable's shape"
+            )
 
-    def is_users(self, module: Any) -> bool:
-        """Whether code from a module is converted, and its objects are looked into."""
-        if not isinstance(module, str):
-            return True
-        if is_fixed(module):
-            return False
-        return not is_installed(module) or module.partition(".")[0] in self.packages
-
-
-def is_fixed(module: str) -> bool:
-    return module.partition(".")[0] == "traceonce" or is_settled(module)
+    def check_size(self, began: int) -> None:
+        """Refuse to go on with what has been unrolled since the trace had `began` nodes."""
+        is_needed = (capture := active_capture()) is None or capture.mode is Mode.GRAPH
+        if current_trace().added - began > (_MOST_NODES_OF_A_GRAPH if is_needed else _MOST_NODES):
+            raise refusal(
+                "this unrolls to too much code to compile. Loop over a range or an array, "
+                "and keep each variable's shape"
+            )
 
 
 def session() -> Session:
@@ -121,7 +128,7 @@ def active_session() -> Session | None:
 class Keeper:
     """Refuses writes to the arrays that it is given, since a copy of them would miss those."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str | BaseException) -> None:
         record = recording()
         self._storage = Storage(constant(True))
         self._storage.scope = storage_of(record.token).scope

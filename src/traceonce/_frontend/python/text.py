@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from traceonce._frontend.python import iteration
 from traceonce._frontend.python.session import active_session, is_constant, is_known, real, session
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
@@ -81,6 +82,7 @@ def _spell(value: Tracer, spec: str) -> str:
 
 def percent(template: str, values: Any) -> str:
     """`template % values`, which would ask a traced number for its value."""
+    values = iteration.read(values)
     given = (
         values.values() if type(values) is dict else values if type(values) is tuple else [values]
     )

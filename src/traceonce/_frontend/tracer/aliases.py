@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
-from traceonce._errors import TraceError
+from traceonce._errors import TraceError, Unsupported
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.leaves import literal
 from traceonce._graph.node import Node
@@ -47,8 +47,11 @@ class Aliases:
     def __init__(self) -> None:
         self._pairs: WeakKeyDictionary[Storage, WeakKeyDictionary[Storage, Alias]]
         self._pairs = WeakKeyDictionary()
-        self.keepers: dict[Storage, str] = {}
-        """Each stands for memory that no write can reach, and has the reason for refusing one."""
+        self.keepers: dict[Storage, str | BaseException] = {}
+        """Each stands for memory that no write can reach, and has the reason for refusing one.
+
+        An exception in its place asks for another run, in which the write can be made.
+        """
         self.suspended: set[Storage] = set()
         """Those that a loop cannot see, and that catch up with its writes once it has ended."""
 
@@ -80,8 +83,10 @@ class Aliases:
         checked = token.node
         for other, (when, is_whole) in self.of(storage).items():
             if (reason := self.keepers.get(other)) is not None:
+                if not isinstance(reason, str):
+                    raise reason
                 if literal(when):
-                    raise TraceError(located(reason, user_line()))
+                    raise Unsupported(located(reason, user_line()))
                 yield token, (checked := Require(TraceError, reason)(checked, ~when))
             elif is_whole and other.node.type == contents.type:
                 yield other, where(when, contents, other.node)

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from types import NoneType
+from types import NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,7 +141,7 @@ def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any])
         return _STAND_FOR[container.__name__](*children)
     if issubclass(container, tuple):
         return tuple.__new__(container, children)
-    instance = object.__new__(container)
+    instance = (container if issubclass(container, SimpleNamespace) else object).__new__(container)
     for name, child in zip(keys, children, strict=True):
         object.__setattr__(instance, name, child)
     return instance

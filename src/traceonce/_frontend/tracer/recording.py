@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from types import CodeType, FrameType
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from traceonce._errors import TraceError
-from traceonce._frontend.capture.reads import Reads
+from traceonce._errors import NeedsValue, Unsupported
 from traceonce._frontend.tracer.aliases import Aliases
 from traceonce._frontend.tracer.partial_eval import Certainty, Needs
 from traceonce._graph.failures import located, user_line
@@ -39,8 +36,8 @@ class Recording:
         self.failed_guard: Exception | None = None
         """What asking last raised, if a call with other values might not."""
         self.certainty = Certainty(self.known)
-        self.reads: Reads = {}
-        """Tests on outer objects that came up while the body ran, beyond what its code shows."""
+        self.last_refusal: Unsupported | None = None
+        """It is kept in case a library's handler takes it."""
         self.has_asked_for_strides = False
         """If so, which writes a reshaped array sees may depend on the layout of the arguments."""
         self.notes: list[str] = []
@@ -55,8 +52,6 @@ class Recording:
         """A node that can be seen from every scope."""
         self.token = wrap(self.true, Kind.ARRAY)
         """Effects read and write this like any array, which keeps them in order."""
-        self.onlookers: list[Callable[[], AbstractContextManager[None]]] = []
-        """Each watches outer objects, and gives a context in which it accepts their changes."""
         self.loop: Scope | None = None
         """The body of the innermost loop or map that is being traced."""
         self.aliases = Aliases()
@@ -65,11 +60,9 @@ class Recording:
         """What source conversion, which lies above this layer, keeps for one trace."""
         self.spell: Callable[[Tracer, str], str] | None = None
         """Formats traced values, while converted code makes text."""
-        self.set_up: set[tuple[int, Any, int]] = set()
-        """The id of a parent, a key and the id of a value, for all that `setting_up` left."""
+        self.set_up: set[int] = set()
+        """The ids of the variables that were made once, and that later calls will find."""
         self.set_up_writes: set[Storage] = set()
-        self._writers: set[tuple[CodeType, int]] = set()
-        """Each instruction that was under way at the time of a write."""
         self._watchers: list[dict[Storage, Node]] = []
 
     def is_concrete(self, node: Node) -> bool:
@@ -84,7 +77,8 @@ class Recording:
         `why` names what needs the value, such as "`if`" or "int()".
         """
         if not self.is_concrete(node) and not self.is_concrete(node := self.certainty.pruned(node)):
-            raise TraceError(located(_UNKNOWN.format(why=why), user_line()))
+            self.last_refusal = NeedsValue(located(_UNKNOWN.format(why=why), user_line()))
+            raise self.last_refusal
         is_guarded = self.certainty.needs(node) & Needs.CALL
         try:
             value = self.certainty.value(node)
@@ -101,20 +95,6 @@ class Recording:
         """Called before each write, while the storage still holds its earlier node."""
         for written in self._watchers:
             written.setdefault(storage, storage.node)
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None:
-            self._writers.add((frame.f_code, frame.f_lasti))
-            frame = frame.f_back
-
-    def lines_that_wrote(self, file: str) -> set[int]:
-        """Those that wrote to an array or a variable or had an effect, if only through a call."""
-        return {
-            line
-            for code, offset in self._writers
-            if code.co_filename == file
-            for start, end, line in code.co_lines()
-            if start <= offset < end and line is not None
-        }
 
     def write(self, storage: Storage, contents: Node) -> None:
         """Change an array, and any that a branch or a loop may have made share its memory."""
@@ -164,28 +144,19 @@ def new_recording() -> Iterator[Recording]:
 
 
 @contextmanager
-def setting_up(owner: object) -> Iterator[None]:
-    """For work on `owner` that later calls would skip anyway, such as a layer's making its weights.
+def setting_up() -> Iterator[None]:
+    """For work that later calls would skip anyway, such as a layer's making its weights.
 
-    It may draw from outer generators, and no branch or loop undoes what it does.
+    The variables that it makes are made once, so they cost no second trace.
     """
     if (record := _state.recording) is None:
         yield
         return
-    with ExitStack() as stack:
-        for overlook in record.onlookers:
-            stack.enter_context(overlook())
-        written = stack.enter_context(record.watching_writes())
+    known = len(record.state.slots)
+    with record.watching_writes() as written:
         yield
     record.set_up_writes.update(written)
-    pending: list[tuple[Any, Iterable[tuple[Any, Any]]]] = [(owner, vars(owner).items())]
-    while pending:
-        parent, items = pending.pop()
-        for key, item in items:
-            is_new = (entry := (id(parent), key, id(item))) not in record.set_up
-            record.set_up.add(entry)
-            if (is_new or parent is owner) and isinstance(item, dict | list):
-                pending.append((item, item.items() if isinstance(item, dict) else enumerate(item)))
+    record.set_up.update(id(slot.holder()) for slot in record.state.slots[known:])
 
 
 def active_recording() -> Recording | None:
@@ -195,5 +166,5 @@ def active_recording() -> Recording | None:
 def recording() -> Recording:
     if _state.recording is None:
         message = "a traced value was used after its function returned. Return it instead"
-        raise TraceError(located(message, user_line()))
+        raise Unsupported(located(message, user_line()))
     return _state.recording

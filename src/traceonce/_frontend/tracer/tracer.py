@@ -6,17 +6,20 @@ What it does as an array or a number is added by the NumPy layer, which lies abo
 from __future__ import annotations
 
 import enum
+import itertools
+import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from traceonce._errors import TraceError
+from traceonce._errors import Unsupported
 from traceonce._frontend.tracer.protocols import Holder, Stacked
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.string_widths import common_width, sources_of
 from traceonce._frontend.tracer.view_updates import write_through
 from traceonce._frontend.tracer.views import View, packed_strides
-from traceonce._graph.failures import located, user_line
+from traceonce._graph.failures import Origin, located, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, current_trace
 from traceonce._graph.sizes import Shape
@@ -45,15 +48,24 @@ FIXED_WIDTH = (
 )
 
 
+_births = itertools.count()
+
+
+def now() -> int:
+    """A time that every storage so far was `born` before."""
+    return next(_births)
+
+
 class Storage:
     """The memory that an array and its views share."""
 
-    __slots__ = ("__weakref__", "is_in_c_order", "node", "scope")
+    __slots__ = ("__weakref__", "born", "is_in_c_order", "node", "scope", "views")
 
     def __init__(self, node: Node) -> None:
         self.node = node
         """The current contents."""
-        self.scope = current_trace().scope
+        self.scope, self.born = current_trace().scope, next(_births)
+        self.views: list[weakref.ref[Tracer]] = []
         self.is_in_c_order = True
         """False if NumPy might have laid it out otherwise, which decides whether reshapes copy."""
 
@@ -105,7 +117,27 @@ def view_of(parent: Tracer, view: View) -> Tracer:
     tracer = Tracer(storage, Kind.ARRAY)
     tracer._parent, tracer._view = parent, view
     tracer._nodes = {storage.node: view.read(node_of(parent))}
+    storage.views.append(weakref.ref(tracer))
     return tracer
+
+
+def become_view(tracer: Tracer, change: Callable[[Tracer], Tracer]) -> None:
+    """Turn an array into a view of what it was, as assigning to its `shape` does."""
+    storage = tracer._storage
+    if storage.scope is not current_trace().scope:
+        raise refusal("this changes an array's shape in a traced branch or loop. Use reshape")
+    earlier = Tracer(storage, tracer._kind)
+    if tracer._parent is not None:
+        earlier._parent, earlier._view, earlier._nodes = tracer._parent, tracer._view, tracer._nodes
+    view = change(earlier)
+    if view._storage is not storage:
+        raise refusal("this changes the shape of an array that may not be contiguous. Use reshape")
+    for each in [reference() for reference in storage.views]:
+        if each is not None and each._parent is tracer:
+            each._parent = earlier
+    storage.views += weakref.ref(earlier), weakref.ref(tracer)
+    if view is not earlier:
+        tracer._parent, tracer._view, tracer._nodes = view._parent, view._view, view._nodes
 
 
 def is_view(tracer: Tracer) -> bool:
@@ -240,9 +272,12 @@ def supported_dtype(dtype: Any) -> DType:
     return found
 
 
-def refusal(message: str) -> TraceError:
-    """The error for something that cannot be traced, at the user's line."""
-    return TraceError(located(message, user_line()))
+def refusal(message: str, origin: Origin | None = None) -> Unsupported:
+    """The error for something that cannot be traced, by default at the user's running line."""
+    error = Unsupported(located(message, origin or user_line()))
+    if record := active_recording():
+        record.last_refusal = error
+    return error
 
 
 def _read(tracer: Tracer) -> Node:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._errors import TraceError
+from traceonce._errors import Unsupported
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Storage, Tracer, refusal
@@ -184,10 +184,10 @@ class State:
         finally:
             self.followers.remove(follower)
 
-    def conclude(self, reachable: set[int]) -> Outcome:
-        """Sort the slots once the body has returned. `reachable` has the ids of outer objects."""
+    def conclude(self, kept: set[int]) -> Outcome:
+        """Sort the slots once the body has returned. `kept` has the ids of those that live on."""
         born = [slot for slot in self.slots if slot.birth]
-        if any(slot.holder() is not None and id(slot.holder()) not in reachable for slot in born):
+        if any(slot.holder() is not None and id(slot.holder()) not in kept for slot in born):
             gc.collect()  # A cycle may be all that holds it.
         outcome = Outcome({}, {})
         for slot in self.slots:
@@ -198,7 +198,7 @@ class State:
             elif slot.birth and not (slot.birth.is_from_data or slot.has_lost_write):
                 outcome.locals[slot.parameter] = slot.birth.initial
             else:
-                raise TraceError(located(_LOCAL, slot.birth and slot.birth.line))
+                raise Unsupported(located(_LOCAL, slot.birth and slot.birth.line))
         return outcome
 
 

@@ -89,12 +89,26 @@ def of_items(items: Sequence[Any], name: str, table_of: Callable[[Any, str], Tab
         )
     if len(kinds := set(map(type, items))) == 1 and is_number_type(kinds.pop()):
         return of_item(items[0], name, table_of)[0], [constant(items, node_of(items[0]).dtype)]
+    if _are_rows_of_numbers(items):  # A long table takes one node for each column, not each item.
+        shape, _ = of_item(items[0], name, table_of)
+        parts = [items] if type(items[0]) is list else zip(*items, strict=True)
+        return shape, [constant(x, y.stacked) for x, y in zip(parts, shape.columns, strict=True)]
     tables = [of_item(item, name, table_of) for item in items]
     shape = tables[0][0]
     for other, _ in tables:
         shape = shape.including(other, name)
     rows = [as_row(nodes, shape, name) for _, nodes in tables]
     return shape, [concatenate(list(column), 0) for column in zip(*rows, strict=True)]
+
+
+def _are_rows_of_numbers(items: Sequence[Any]) -> bool:
+    """Whether they are tuples or lists of real numbers, with one type in each column."""
+    kind = type(items[0])
+    if kind not in (tuple, list) or any(type(item) is not kind for item in items):
+        return False
+    first, *others = {tuple(map(type, item)) for item in items}
+    is_uniform = kind is tuple or len(set(first)) == 1
+    return bool(first) and not others and is_uniform and all(map(is_number_type, first))
 
 
 def is_number_type(kind: type[Any]) -> bool:

@@ -71,6 +71,13 @@ class Twins:
                 "no telling which object it is. Keep its position in a list, and compare that"
             )
 
+    def look_at_all(self, is_wanted: Callable[[Any], bool]) -> None:
+        """For the objects that the caller is about to see."""
+        for pair in self._log:
+            for each in pair:
+                if is_wanted(each.value):
+                    self.look_at(each.value)
+
     def look_at(self, value: Any) -> None:
         for own, other in self._partners.pop(id(value), ()):
             self._suspects.setdefault(id(other.value), []).append(own)

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.capture.reach import Transparent
+from traceonce._frontend.python import iteration
 from traceonce._frontend.python.containers import columns
 from traceonce._frontend.python.containers.columns import Shape, Table
 from traceonce._frontend.python.containers.copies import member
-from traceonce._frontend.python.heap import Transparent
 from traceonce._frontend.python.session import Keeper, is_known, session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
@@ -481,6 +482,7 @@ def table_of(value: Any, name: str) -> Table:
     value = current(value)
     if isinstance(value, ListView):
         return value.table()
+    value = iteration.read(value)
     inner = [id(current(item)) for item in value if isinstance(item, list)]
     if len(set(inner)) < len(inner):
         raise refusal(f"{name} holds the same list twice. Use an array, or separate lists")

@@ -8,23 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from traceonce._errors import TraceError
-from traceonce._frontend.capture.reads import brief
+from traceonce._frontend.capture.guards import brief
+from traceonce._frontend.capture.slots import UNBOUND, Absence
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._graph.node import Scope, current_trace
 from traceonce._ops.elementwise import Require
 
-
-class Absence:
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __repr__(self) -> str:
-        return self._name
-
-
-UNBOUND = Absence("not assigned")
 DEAD = Absence("never read")
 """Stands for a value on a path that goes on without it. Anything may take its place."""
 LOST = Absence("left behind")

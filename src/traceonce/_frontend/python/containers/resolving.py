@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from traceonce._frontend.python.containers import lists
+from traceonce._frontend.python.containers.list_inputs import ListInput
 from traceonce._frontend.python.containers.optionals import OneOf, Partial
 from traceonce._frontend.python.containers.sequences import TracedRange
-from traceonce._frontend.python.containers.string_lists import StringList
 from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Stacked
@@ -48,7 +48,7 @@ def as_array(value: Any) -> Any:
 def as_plain(value: Any) -> Any:
     if type(value) is OneOf:
         raise value.refusal()
-    if type(value) is StringList:
+    if type(value) is ListInput and value.arrays[0].dtype.hasobject:
         return value
     if isinstance(value, TracedRange):
         return value.plain()

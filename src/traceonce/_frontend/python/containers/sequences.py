@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.capture.context import active_capture, current_capture
+from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.python import outside
+from traceonce._frontend.python import arrays, blends, iteration, members
 from traceonce._frontend.python.containers import columns, lists
-from traceonce._frontend.python.session import is_known, session
+from traceonce._frontend.python.session import is_known, real, session
 from traceonce._frontend.tracer.nests import LEAF
 from traceonce._frontend.tracer.protocols import Stacked, snapshot
 from traceonce._frontend.tracer.tracer import (
@@ -33,6 +35,8 @@ from traceonce._numpy.values import error, python_int, size_of
 from traceonce._ops.elementwise import Require
 
 ENDLESS = 2**62
+_MOST_UNLIKE = 64
+"""Up to this many items of unlike types are gone through one by one."""
 
 
 class Rounds:
@@ -123,20 +127,34 @@ def is_choosable(items: Any, key: Any) -> bool:
 
 def look_up(table: Any, key: Any, name: str = "a list") -> Any:
     """An item or a slice of a plain sequence, at a traced position."""
+    reads = current_capture().reads
+    is_outer, table = reads.is_outer(table), reads.items(table)
     if is_choosable(table, key) or (type(key) is slice and type(table) is not list):
         return table[key]
     if type(table) is range:
         return TracedRange(table.start, table.stop, table.step)[key]
     if not table:
         raise error(IndexError, f"{type(table).__name__} index out of range")
-    if isinstance(table[0], list) and type(table) is list and not outside.outlives(table):
+    is_outer = is_outer or any(map(reads.is_outer, table))
+    if isinstance(table[0], list) and type(table) is list and not is_outer:
         return lists.take_over(table, name)[key]  # Its rows may be written to.
+    types = frozenset().union(*map(blends.types_of, table := iteration.read(table)))
+    if len(types) > 1 and session().guesses and len(table) <= _MOST_UNLIKE:
+        raise refusal("these items differ in type, which one loop over them would lose")
     shape, nodes = columns.of_items(table, name, lists.table_of)
     if session().guesses and any(form.kind is Kind.ARRAY for form, _ in shape.columns):
         raise refusal("stacking these arrays to pick one would cost more than unrolling the loop")
     copy = lists.TracedList((shape, nodes), name)
     copy.is_read_only = True
-    return copy[key]
+    return blends.blend(copy[key], [types])
+
+
+def real_key(key: Any) -> Any:
+    """A key for a dict, with the value of each traced number in it."""
+    if type(key) is tuple:
+        return tuple(map(real_key, key))
+    is_number = type(key) is Tracer and kind_of(key) is not Kind.ARRAY
+    return real(key, "using it as a key") if is_number else key
 
 
 def rounds_of(iterable: Any) -> Rounds | None:
@@ -166,7 +184,15 @@ def length_of(value: Any) -> Any:
         return value.count
     if is_one_string(value):
         return byte_count(value)
-    return value.shape[0] if isinstance(value, Tracer) and node_of(value).rank else len(value)
+    if isinstance(value, Tracer):
+        return value.shape[0] if node_of(value).rank else len(value)
+    if method := members.special(value, "__len__"):
+        return method()
+    if (capture := active_capture()) and capture.reads.is_outer(value):
+        capture.reads.length(value) if issubclass(type(value), CONTAINERS) else iteration.read(
+            value
+        )
+    return len(value)
 
 
 def numbers_in(items: Any) -> Any:
@@ -180,7 +206,7 @@ def numbers_in(items: Any) -> Any:
 
 
 def _row(array: Any, position: Any) -> Any:
-    return (session().captured.keep(array) if isinstance(position, Tracer) else array)[position]
+    return (arrays.boxed(array) if isinstance(position, Tracer) else array)[position]
 
 
 def _item(items: Any, position: Any) -> Any:

@@ -6,10 +6,13 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from traceonce._errors import TraceError
+from traceonce._errors import TraceError, Unsupported
+from traceonce._frontend.capture.checkpoints import Checkpoint
+from traceonce._frontend.capture.context import current_capture
+from traceonce._frontend.capture.slots import UNBOUND, Slot, variable
+from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python.containers import lists
-from traceonce._frontend.python.containers.optionals import DEAD, LOST, UNBOUND, Partial
-from traceonce._frontend.python.heap import Heap, Slot, is_outer, variable
+from traceonce._frontend.python.containers.optionals import DEAD, LOST, Partial
 from traceonce._frontend.python.session import Staged, session
 from traceonce._frontend.python.statements import raising
 from traceonce._frontend.python.statements.exits import END, Exit, Unreachable
@@ -17,12 +20,20 @@ from traceonce._frontend.python.syntax.converter import cells_of
 from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._graph.failures import is_library_file, user_frame
+from traceonce._graph.failures import user_frame
+from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, current_trace, symbols_of
+from traceonce._ops.elementwise import Require
+from traceonce._user_code import is_ours
 
 Block = Callable[[], Exit | None]
 
-_DEEPEST_RECURSION = 20
+_FAILURE_COST = 50
+"""How many steps of the budget an attempt costs that has to be undone."""
+TOO_DEEP = (
+    "this function calls itself under a traced condition, and went deeper than it was traced for. "
+    "Write the recursion as a loop"
+)
 
 
 class Again(Exception):
@@ -42,9 +53,7 @@ class Context(NamedTuple):
         """Those of the function's own that the statement may assign."""
         found: dict[str, Any] = {}
         for function in self.functions:
-            if type(function) is FunctionType and not is_library_file(
-                function.__code__.co_filename
-            ):
+            if type(function) is FunctionType and not is_ours(function.__globals__.get("__name__")):
                 found = cells_of(function) | found
         return {
             variable(found[name], name): name for name in sorted(self.site.assigned & found.keys())
@@ -62,27 +71,29 @@ class Statement:
         self._functions, self.variables = context.functions, context.variables()
         self.heap = self._original = self.survey()
         self._counts = len(session().lists), len(session().twins)
-        self._guard_count = len(recording().guards)
+        self._guard_count, self._began = len(recording().guards), current_trace().added
 
-    def survey(self) -> Heap:
-        return Heap(self._functions)
+    def survey(self) -> Checkpoint:
+        return current_capture().checkpoint(self._functions)
 
     def stage(self, attempt: Callable[[], Exit], choice: Node | None = None) -> Exit:
         """If it fails, everything is as it was."""
         current, frame = session(), user_frame()
         place = (frame.f_code, frame.f_lasti) if frame else None
         callers = {each.frame for each in current.staged if each.instruction == place} - {id(frame)}
-        if len(callers) >= (1 if self.is_guess else _DEEPEST_RECURSION):
-            raise refusal(
-                "this function calls itself under a traced condition, so tracing it would never "
-                "end. Write the recursion as a loop"
-            )
+        capture = current_capture()
+        if callers and self.is_guess:
+            raise refusal(TOO_DEEP)
+        if len(callers) >= capture.hints.recursion:
+            in_order(Require(TraceError, TOO_DEEP), constant(False))
+            raise Unreachable
+        if callers:
+            current.check_size(current.staged[0].began)
         current.staged.append(
-            Staged(place, id(frame), current_trace().scope, choice, self.is_guess)
+            Staged(place, id(frame), current_trace().scope, choice, self.is_guess, self._began)
         )
         current.guesses += self.is_guess
-        onlookers = recording().onlookers
-        onlookers += self._original.overlooking, lambda: self.heap.overlooking()
+        capture.speculations += 1
         try:
             while True:
                 try:
@@ -93,12 +104,12 @@ class Statement:
                         prepare()
                     self.heap = self.survey()
         except Exception as error:
-            current.escaped = error
             self.undo()
             self._drop_guards()
-            raise
+            current.steps += _FAILURE_COST
+            raise raising.as_unsupported(error)  # noqa: B904
         finally:
-            del onlookers[-2:]
+            capture.speculations -= 1
             current.staged.pop()
             current.guesses -= self.is_guess
 
@@ -126,7 +137,7 @@ class Statement:
             return None
         except SystemExit:
             if can_guess:
-                raise TraceError("this ends the program") from None
+                raise Unsupported("this ends the program") from None
             raising.defer_exit()
             return None
         except Exception as error:
@@ -143,11 +154,7 @@ class Statement:
                 "repeated by a traced loop. Use arrays that the function makes or is passed, "
                 "lists, and to.random.Generator"
             )
-        changes = self.heap.changes()
-        for slot in changes if self.is_guess else ():
-            if is_outer(slot, self.heap):
-                raise refusal(f"this assigns `{slot.label}`, which outlives the function")
-        return changes
+        return self.heap.changes()
 
     def preparation(self, slot: Slot, now: Any) -> Callable[[], Any] | None:
         """What a list needs before the statement, for the change that a block has made to it."""
@@ -161,7 +168,7 @@ class Statement:
             raise _unsupported_change(slot.label)
         if len(now) == len(self.heap.saved[slot]) and not lists.is_traced(home):
             return None
-        if is_outer(slot, self.heap):
+        if current_capture().reads.is_outer(home):
             raise refusal(
                 f"this changes `{slot.label}`, a list that outlives the function, under a traced "
                 "condition or in a traced loop. Make the list in the function, and return it"
@@ -177,6 +184,8 @@ class Statement:
                 "first round. Give it a value before that"
             )
         if value is not DEAD or is_variable:
+            if (capture := current_capture()).reads.is_outer(slot.holder):
+                capture.will_write(slot)
             slot.set(LOST if value is DEAD else value)
 
 

@@ -7,13 +7,16 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from traceonce._errors import TraceError
+from traceonce._errors import Unsupported
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.reads import CONTAINERS
+from traceonce._frontend.capture.slots import UNBOUND, Slot
 from traceonce._frontend.control.branch import join
 from traceonce._frontend.control.stage import staging
 from traceonce._frontend.control.values import Value, is_traced_array, truth
+from traceonce._frontend.python import blends, iteration, members
 from traceonce._frontend.python.containers import lists
-from traceonce._frontend.python.containers.optionals import DEAD, UNBOUND, OneOf, Partial
-from traceonce._frontend.python.heap import Slot
+from traceonce._frontend.python.containers.optionals import DEAD, OneOf, Partial
 from traceonce._frontend.python.session import is_at_hand, is_constant, is_known, real, session
 from traceonce._frontend.python.statements import exits, layouts
 from traceonce._frontend.python.statements.blocks import Again, Block, Context, Statement
@@ -51,11 +54,32 @@ def decide(value: Any) -> Any:
     if isinstance(value, Holder) and active_recording():
         value = wrap(node_of(value), Kind.ARRAY)
     if not isinstance(value, Tracer):
+        return _truth_of(value)
+    if not session().converts:
         return bool(value)
     flag = wrap(truth(value), Kind.PYTHON)
     if (outcome := session().assumed.get(node_of(flag))) is not None:
         return outcome
     return real(flag, "`if`") if is_constant(flag) else flag
+
+
+def _truth_of(value: Any) -> Any:
+    if value is None or (capture := active_capture()) is None:
+        return bool(value)
+    if method := members.special(value, "__bool__") or members.special(value, "__len__"):
+        return decide(method())
+    if capture.reads.is_outer(value) and issubclass(type(value), CONTAINERS):
+        capture.reads.length(value)
+    elif capture.reads.is_outer(value) and hasattr(type(value), "__len__"):
+        iteration.read(value)
+    return bool(value)
+
+
+def tested(value: Any) -> Any:
+    """A value whose truth Python itself is about to take."""
+    if type(value) is not Tracer:
+        decide(value)
+    return value
 
 
 def not_(value: Any) -> Any:
@@ -74,7 +98,7 @@ def choose(test: Any, body: Block | None, orelse: Block | None, context: Context
         if not branch.is_guess or branch.heap.can_restore:
             try:
                 return branch.stage(branch.attempt, node_of(choice))
-            except Exception:
+            except Unsupported:
                 if not branch.is_guess:
                     raise
         choice = real(choice, "`if`")
@@ -219,12 +243,18 @@ class _Branch(Statement):
                 side.stage.returns(out.leaves)
         if self._is_exact:
             self._require_one_type(first, second, packs)
-        leaves = iter(join(self._choice, first.stage, second.stage, out.names, is_loose=True))
+        joined = join(self._choice, first.stage, second.stage, out.names, is_loose=True)
+        for at in first.stage.values.keys() & second.stage.values.keys():
+            stages = [x.stage for x, y in zip(sides, packs, strict=True) if at not in y.blanks]
+            blends.blend(
+                joined[at], (blends.types_of(x.leaves[at], x.values[at].node) for x in stages)
+            )
+        leaves = iter(joined)
         copies: dict[int, Any] = {}
         values = {slot: layout.unpack(leaves, slot.label, copies) for slot, layout in plan.items()}
         code, value = values.pop(_CODE), values.pop(_VALUE)
-        for slot, joined in values.items():
-            self.assign(slot, joined)
+        for slot, each in values.items():
+            self.assign(slot, each)
         for out in packs:
             layouts.link(out.sources, copies)
         if not (ways := frozenset().union(*(side.exit.ways for side in sides if side.exit))):
@@ -257,7 +287,7 @@ class _Branch(Statement):
                         preparations[slot] = self.preparation(slot, now)
         if needed := [each for each in preparations.values() if each]:
             if self._is_exact:
-                raise TraceError("a list depends on the condition")
+                raise Unsupported("a list depends on the condition")
             raise Again(*needed)
 
     def _layouts(self, sides: list[_Side], slots: list[Slot]) -> dict[Slot, Layout]:
@@ -276,9 +306,9 @@ class _Branch(Statement):
         for position in first.stage.values.keys() - blanks:
             one, other = (side.stage.values[position].form for side in (first, second))
             if one[:3] != other[:3]:
-                raise TraceError("a type or a shape depends on the condition")
+                raise Unsupported("a type or a shape depends on the condition")
         if any(out.blends for out in packs):
-            raise TraceError("the kind of a value depends on the condition")
+            raise Unsupported("the kind of a value depends on the condition")
 
 
 def _grow_alike(slot: Slot, one: Any, other: Any) -> bool:

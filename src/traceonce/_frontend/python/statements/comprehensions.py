@@ -7,9 +7,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from traceonce._frontend.capture.reach import Transparent
+from traceonce._frontend.python import arrays, operators
 from traceonce._frontend.python.calls import callee
 from traceonce._frontend.python.containers import lists
-from traceonce._frontend.python.heap import Transparent
 from traceonce._frontend.python.statements import exits
 from traceonce._frontend.python.statements.branches import if_, not_, select
 from traceonce._frontend.python.statements.loops import for_
@@ -45,7 +46,7 @@ class _Total(Transparent):
         self.sum = start
 
     def __call__(self, item: Any) -> None:
-        self.sum = self.sum + lists.current(item)
+        self.sum = arrays.made(operators.binary("add", self.sum, lists.current(item)))
 
 
 class _Items(Transparent):

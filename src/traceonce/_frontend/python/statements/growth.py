@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from traceonce._errors import TraceError
+from traceonce._frontend.capture.checkpoints import Checkpoint
 from traceonce._frontend.control.loop import loop
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python.containers.lists import RECENT, Room, TracedList
-from traceonce._frontend.python.heap import Heap
 from traceonce._frontend.python.statements.exits import Exit
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
@@ -45,7 +45,7 @@ Roll = Callable[[Callable[[], Any] | None], Exit]
 class Growth:
     """`count` is the most rounds that the loop can have, if that is known."""
 
-    def __init__(self, growing: list[TracedList], roll: Roll, heap: Heap, count: Any) -> None:
+    def __init__(self, growing: list[TracedList], roll: Roll, heap: Checkpoint, count: Any) -> None:
         self._lists, self._roll, self._heap = growing, roll, heap
         self._count = None if count is None or (count < _HUGE) is False else count
         self._starts = [size_of(each.length) for each in growing]

@@ -18,8 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._errors import TraceError
+from traceonce._errors import TraceError, Unsupported
+from traceonce._frontend.capture.context import current_capture
+from traceonce._frontend.capture.retracing import Retrace
 from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.python.calls import callee
+from traceonce._frontend.python.members import class_member
 from traceonce._frontend.python.session import active_session, is_at_hand, session
 from traceonce._frontend.python.statements import hazards, raising
 from traceonce._frontend.python.statements.blocks import Block, Context, Statement
@@ -32,6 +36,7 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, refusal, wrap
 from traceonce._graph.node import Node, current_trace
 from traceonce._ops.elementwise import Require
+from traceonce._user_code import is_fixed
 
 _MOST_FORKS = 8
 """Each costs two more runs of the statement, and more code."""
@@ -51,14 +56,18 @@ class _Try:
         start = Statement(self._context, is_guess=False)
         if not start.heap.can_restore:
             self.forks_left = 0
+        capture = current_capture()
         with recording().watching_writes() as before:
             try:
+                capture.speculations += 1
                 session().trying = self
                 return self._block()
             except _Fork as fork:
                 if fork.statement is not self:
                     raise
                 flag = fork.flag
+            finally:
+                capture.speculations -= 1
         start.undo()
         for storage, node in before.items():
             storage.node = node
@@ -130,7 +139,7 @@ class _Watch:
         if self.statement and self.statement.forks_left and flag is not None:
             raise _Fork(self.statement, flag)
         if outcome is not None and current.guesses and current.staged[-1].is_guess:
-            raise TraceError("an `except` would catch what this raises")
+            raise Unsupported("an `except` would catch what this raises")
         return False
 
     def _refusing(self, node: Node, hazard: Hazard) -> Node:
@@ -172,9 +181,9 @@ def catching(handled: Callable[[], Any]) -> Iterator[None]:
 
 def is_uncatchable(error: BaseException | None) -> bool:
     """Whether it comes from tracing and not from the program, even if a library has wrapped it."""
-    if (current := active_session()) is None or error is None:
+    if active_session() is None or error is None:
         return False
-    if isinstance(error, TraceError | Unreachable | _Fork) or error is current.escaped:
+    if isinstance(error, TraceError | Unreachable | _Fork | Retrace):
         return True
     return isinstance(error.__cause__ or error.__context__, TraceError)
 
@@ -217,9 +226,14 @@ class _Manager:
             self._watch.enter_context(catching(lambda: vars(manager)["_exceptions"]))
         if type(manager) is np.errstate:
             _refuse_traps(manager)
-        return type(manager).__enter__(manager)
+        return self._method("__enter__")()
+
+    def _method(self, name: str) -> Any:
+        kind = type(self._manager)
+        bound = class_member(kind, name).__get__(self._manager, kind)
+        return bound if is_fixed(kind.__module__) else callee(bound)
 
     def __exit__(self, *failure: Any) -> bool:
         self._watch.close()
-        is_swallowed = type(self._manager).__exit__(self._manager, *failure)
+        is_swallowed = self._method("__exit__")(*failure)
         return bool(is_swallowed) and not is_uncatchable(failure[1])

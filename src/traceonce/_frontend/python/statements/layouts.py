@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.capture.reach import is_plain
+from traceonce._frontend.capture.slots import Absence, slot_names
 from traceonce._frontend.control.values import Form, Value, describe, is_data, is_same
+from traceonce._frontend.python import arrays, iteration
 from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.containers.copies import Member, member
-from traceonce._frontend.python.containers.optionals import DEAD, LOST, Absence, OneOf, Partial
-from traceonce._frontend.python.heap import is_plain, slot_names
+from traceonce._frontend.python.containers.optionals import DEAD, LOST, OneOf, Partial
 from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import snapshot
@@ -123,7 +125,7 @@ class Data(Whole):
             out.blanks.append(len(out.leaves))
         elif type(value) is not Tracer:
             is_array = isinstance(value, np.ndarray)
-            value = session().captured.keep(value) if is_array else snapshot(value)
+            value = arrays.boxed(value) if is_array else snapshot(value)
         out.leaves.append(value)
         out.names.append(name)
 
@@ -333,11 +335,11 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     if value is None or kind is Tracer or isinstance(value, lists.ListView):
         return None
     if (children := nests.children_of(value)) is not None or not is_plain(kind):
-        return children
+        return children and iteration.parts_read(value, children)
     if any(not (base is object or is_plain(base)) for base in kind.__mro__):
         return None
     named = {name: getattr(value, name) for name in slot_names(kind) if hasattr(value, name)}
-    return named | getattr(value, "__dict__", {})
+    return iteration.parts_read(value, named | getattr(value, "__dict__", {}))
 
 
 def _fits(value: Any) -> bool:

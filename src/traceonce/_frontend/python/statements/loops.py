@@ -6,12 +6,15 @@ often gives the variables the types and shapes that they then keep.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from traceonce._errors import Unsupported
+from traceonce._frontend.capture.context import current_capture
+from traceonce._frontend.python import iteration
 from traceonce._frontend.python.containers.sequences import Rounds, rounds_of
-from traceonce._frontend.python.heap import Heap
 from traceonce._frontend.python.session import active_session, is_at_hand, is_known, real
 from traceonce._frontend.python.statements.blocks import Block, Context
 from traceonce._frontend.python.statements.branches import choose, decide, go_on
@@ -27,8 +30,6 @@ SHORT = 8
 """A loop of up to this many rounds is unrolled, so its arrays fuse and its items may differ."""
 _SMALL = 400
 """The nodes that unrolling the rest of a short loop may add."""
-_LARGE = 200_000
-"""The nodes that unrolling may add before the loop is given up."""
 _DEEPEST = 24
 """How many rounds a `while` that cannot be rolled may go on for after a traced `break`."""
 _MOST_GUARDED = 1000
@@ -38,13 +39,39 @@ Body = Callable[[Any], Exit | None]
 
 
 def for_(iterable: Any, body: Body, site: Site) -> Exit | None:
-    if active_session() and (rounds := rounds_of(iterable)) is not None:
-        return _For(rounds, body, Context(site, (body, *rounds.watched))).run(0, 0)
-    return _one_by_one(iterable, body, Context(site, (body,)))
+    with _running() as is_converted:
+        iterable = iteration.iterated(iterable)
+        if is_converted and (rounds := rounds_of(iterable)) is not None:
+            return _For(rounds, body, Context(site, (body, *rounds.watched))).run(0, 0)
+        return _one_by_one(iterable, body, Context(site, (body,)))
 
 
 def while_(test: Callable[[], Any], body: Block, site: Site) -> Exit | None:
-    return _While(test, body, Context(site, (test, body))).run(0, 0)
+    with _running() as is_converted:
+        if is_converted:
+            return _While(test, body, Context(site, (test, body))).run(0, 0)
+        rounds = iter(lambda: bool(decide(test())), False)
+        return _one_by_one(rounds, lambda _: body(), Context(site, (body,)))
+
+
+@contextlib.contextmanager
+def _running() -> Iterator[bool]:
+    """Around a loop. It gives whether that may be staged."""
+    if (current := active_session()) is None:
+        yield False
+        return
+    current.loops += 1
+    try:
+        yield current.converts
+    finally:
+        current.loops -= 1
+
+
+def _spend(began: int) -> None:
+    """Count an iteration that Python has run."""
+    if current := active_session():
+        current.spend()
+        current.check_size(began)
 
 
 def _next_round(signal: Exit | None, block: Block, context: Context) -> Exit | None:
@@ -60,8 +87,9 @@ def _stops(signal: Exit | None) -> Any:
 
 def _one_by_one(iterable: Iterable[Any], body: Body, context: Context) -> Exit | None:
     """After a traced `break`, each further round is a branch, but its item is taken regardless."""
-    signal, items = None, iter(iterable)
+    signal, items, began = None, iter(iterable), _added()
     for item in items:
+        _spend(began)
         signal = _next_round(signal, functools.partial(body, item), context)
         if _stops(signal) is not False:
             break
@@ -99,7 +127,7 @@ class _Loop:
             return None
         try:
             signal = rolled.stage(rolled.attempt)
-        except Exception as error:
+        except Unsupported as error:
             if not rolled.heap.can_restore:
                 raise
             self._failure = error
@@ -118,12 +146,16 @@ class _Loop:
 
     @functools.cached_property
     def _has_data(self) -> bool:
-        return Heap(self._context.functions).has_data
+        return current_capture().checkpoint(self._context.functions).has_data
 
     def _check_size(self) -> None:
-        if self._failure is not None and _added() - self._began > _LARGE:
+        try:
+            _spend(self._began)
+        except Unsupported:
+            if self._failure is None:
+                raise
             self._failure.add_note("The loop around this is too long to be unrolled instead.")
-            raise self._failure
+            raise self._failure from self._failure.__cause__
 
     def _explain(self) -> None:
         if self._failure is not None:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ast
 import sys
+from types import TracebackType
 from typing import Any
 
 import numpy as np
 
-from traceonce._errors import TraceError
+from traceonce._errors import GraphError, Raised, TraceError, Unsupported
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python import text
 from traceonce._frontend.python.session import active_session, session
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of
 from traceonce._graph import spelling
-from traceonce._graph.failures import Origin, is_library_file, user_line
+from traceonce._graph.failures import Origin, is_users_frame, located, user_line
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, current_trace
 from traceonce._graph.types import FLOAT64, INT64
@@ -53,7 +54,7 @@ def is_deferrable(error: Exception, *, can_guess: bool) -> bool:
     if isinstance(error, tuple(current.handlers)):
         return not isinstance(error, TraceError)
     if type(error) is ValueError:
-        return is_library_file(_frames(error)[-1].file)
+        return not is_users_frame(_frames(error)[-1].tb_frame)
     return isinstance(error, LookupError | ArithmeticError) or is_unbound(error)
 
 
@@ -66,8 +67,7 @@ def is_unbound(error: Exception) -> bool:
 def defer(error: Exception) -> None:
     """Raise it in each run that gets here."""
     noted = session().raised
-    own = [frame for frame in _frames(error) if not is_library_file(frame.file)]
-    origin = noted[1] if noted and noted[0] is error else own[-1] if own else None
+    origin = noted[1] if noted and noted[0] is error else _origin(error)
     details: list[Node] = []
     attributes = {name: x for name, x in vars(error).items() if not name.startswith("__")}
     parts = (
@@ -111,9 +111,31 @@ def _literal(value: Any, details: list[Node]) -> Any:
         return repr(value)
 
 
-def _frames(error: BaseException) -> list[Origin]:
+def as_unsupported(error: Exception) -> Exception:
+    """What to raise for an exception that ended an attempt to trace.
+
+    A fault of our own stays as it is, so that no slow path hides it.
+    """
+    is_ours = not is_users_frame(_frames(error)[-1].tb_frame)
+    is_fault = isinstance(error, GraphError) or (type(error) is AssertionError and is_ours)
+    if is_fault or isinstance(error, Unsupported):
+        return error
+    text = str(error).partition("\n")[0]
+    if not isinstance(error, TraceError):
+        text = f"tracing this raises {type(error).__name__}: {text}"
+    raised = Raised(located(text, _origin(error) or user_line()))
+    raised.__cause__ = error
+    return raised
+
+
+def _origin(error: BaseException) -> Origin | None:
+    own = [each for each in _frames(error) if is_users_frame(each.tb_frame)]
+    return Origin(own[-1].tb_frame.f_code.co_filename, own[-1].tb_lineno) if own else None
+
+
+def _frames(error: BaseException) -> list[TracebackType]:
     frames, entry = [], error.__traceback__
     while entry is not None:
-        frames.append(Origin(entry.tb_frame.f_code.co_filename, entry.tb_lineno))
+        frames.append(entry)
         entry = entry.tb_next
     return frames

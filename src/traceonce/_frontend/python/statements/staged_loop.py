@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
-from traceonce._errors import TraceError
+from traceonce._errors import TraceError, Unsupported
+from traceonce._frontend.capture.slots import Slot
 from traceonce._frontend.control import sweep
 from traceonce._frontend.control.loop import loop
 from traceonce._frontend.control.stage import in_order
@@ -14,7 +15,6 @@ from traceonce._frontend.control.values import Form, Value, is_traced_array, sho
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.python.containers.optionals import DEAD, LOST
-from traceonce._frontend.python.heap import Slot
 from traceonce._frontend.python.session import equal_shapes, session
 from traceonce._frontend.python.statements import exits, integers, layouts, selections
 from traceonce._frontend.python.statements.blocks import Again, Context, Statement
@@ -206,7 +206,7 @@ class Rolled(Statement):
             self._note_writes(writes, values)
             is_endless = self._plan.count is None and going is True
             if is_endless and self.is_guess and storage_of(recording().token) not in writes:
-                raise TraceError("nothing that is traced ends this loop")
+                raise Unsupported("nothing that is traced ends this loop")
             given = self._pack(self._collect(signal, values))
         finally:
             self.heap.restore()
@@ -289,12 +289,12 @@ class Rolled(Statement):
             began_weak = Value.of(self._first.leaves[at]).form.is_weak
             may_wrap = after.dtype.kind in "iu" and after.dtype != INT64
             if began_weak and may_wrap and not self._may_promote:
-                raise TraceError(f"the first round makes {name} a narrower integer")
+                raise Unsupported(f"the first round makes {name} a narrower integer")
             if at in given.blanks or (before.is_weak and at not in self._first.blanks):
                 continue
             is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
             if is_changed and not self._may_promote:
-                raise TraceError(f"the first round changes the dtype of {name}")
+                raise Unsupported(f"the first round changes the dtype of {name}")
             if not self.is_guess:
                 self._carry_if_selected(name, before, after)
             message = (
@@ -326,7 +326,7 @@ class Rolled(Statement):
                 starts[node_of(taken)], following[node_of(taken)] = first, node_of(given)
         results = [Value.of(each).node for each in self._last.leaves]
         if integers.fail_within(count, starts, following, results + [x.node for x in writes]):
-            raise TraceError("a Python int in it needs more than 64 bits, or becomes a float")
+            raise Unsupported("a Python int in it needs more than 64 bits, or becomes a float")
 
     def _finish(self, leaves: list[Any]) -> Exit:
         leaves = [self._closed_form(at, leaf) for at, leaf in enumerate(leaves)]

@@ -14,7 +14,8 @@ PREFIX = "<to>"
 class Builder:
     """Objects enter the tree as placeholders, which are replaced once it has been compiled."""
 
-    def __init__(self, hooks: object) -> None:
+    def __init__(self, hooks: object, owner: str | None = None) -> None:
+        self._owner = (owner or "").lstrip("_")
         self.objects: dict[str, Any] = {}
         self._count = 0
         self._hooks = self.constant(hooks).value
@@ -26,6 +27,11 @@ class Builder:
     def constant(self, value: object) -> ast.Constant:
         self.objects[placeholder := self.name("\0")] = value
         return ast.Constant(placeholder)
+
+    def spelled(self, name: str) -> ast.Constant:
+        """A name as Python looks it up, which for a private one includes the class around it."""
+        is_private = self._owner and name.startswith("__") and not name.endswith("__")
+        return ast.Constant(f"_{self._owner}{name}" if is_private else name)
 
     def member(self, name: str) -> ast.expr:
         return ast.Attribute(ast.Constant(self._hooks), name, ast.Load())

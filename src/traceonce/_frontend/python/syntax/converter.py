@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 from types import CodeType, FunctionType
 from typing import Any
 
 from traceonce._frontend.python.syntax.building import PREFIX, Builder
-from traceonce._frontend.python.syntax.sources import compile_like, inner_codes, source_of
-from traceonce._frontend.python.syntax.statements import convert_definition
+from traceonce._frontend.python.syntax.sources import Source, compile_like, source_of
+from traceonce._frontend.python.syntax.statements import Unconvertible, convert_definition
 
 _MAX_CODES = 4096
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -44,34 +45,38 @@ class Converter:
         return any(each is self._hooks for each in code.co_consts)
 
     def _convert(self, code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
-        if code.co_flags & _ASYNC or _sees_its_frame(code):
+        if (source := rewritable_source(code, namespace)) is None:
             return None
-        if (source := source_of(code, namespace)) is None:
+        builder = Builder(self._hooks, source.owner)
+        try:
+            convert_definition(source.tree, builder, set(code.co_freevars))
+        except Unconvertible:
             return None
-        builder = Builder(self._hooks)
-        convert_definition(source.tree, builder, set(code.co_freevars))
-        return _finished(compile_like(code, source), builder, code.co_name, code.co_qualname)
+        return finished(compile_like(code, source), builder, code.co_name, code.co_qualname)
 
 
 def cells_of(function: FunctionType) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def _sees_its_frame(code: CodeType) -> bool:
-    inside = map(_sees_its_frame, inner_codes(code))
-    return not _SEE_THE_FRAME.isdisjoint(code.co_names) or any(inside)
+def rewritable_source(code: CodeType, namespace: dict[str, Any]) -> Source | None:
+    """None also for a coroutine, and for code that could see its own frame change."""
+    if code.co_flags & _ASYNC or (source := source_of(code, namespace)) is None:
+        return None
+    used = {getattr(node, "id", getattr(node, "attr", None)) for node in ast.walk(source.tree)}
+    return source if _SEE_THE_FRAME.isdisjoint(used) else None
 
 
-def _finished(code: CodeType, builder: Builder, name: str, qualified: str) -> CodeType:
+def finished(code: CodeType, builder: Builder, name: str, qualified: str) -> CodeType:
     """Put in the real constants. In a traceback, a block goes by its function's name."""
 
     def finish(constant: Any) -> Any:
         if not isinstance(constant, CodeType):
             return builder.objects.get(constant, constant) if type(constant) is str else constant
         if constant.co_name.startswith(PREFIX):
-            return _finished(constant, builder, name, qualified)
+            return finished(constant, builder, name, qualified)
         own = constant.co_name
-        return _finished(constant, builder, own, f"{qualified}.<locals>.{own}")
+        return finished(constant, builder, own, f"{qualified}.<locals>.{own}")
 
     constants = tuple(map(finish, code.co_consts))
     return code.replace(co_consts=constants, co_name=name, co_qualname=qualified)

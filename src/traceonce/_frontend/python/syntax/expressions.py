@@ -1,64 +1,139 @@
-"""Rewrites expressions: loads, calls, conditions and comprehensions go through hooks."""
+"""Rewrites expressions, so that each load, store, operator and call goes through a hook."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from traceonce._frontend.python.syntax import names
-from traceonce._frontend.python.syntax.building import Builder, at, load, signature, thunk
+from traceonce._frontend.python.syntax.building import PREFIX, Builder, at, load, signature, thunk
 
 _CONSUMERS = {"sum", "min", "max", "any", "all", "list", "tuple", "sorted", "fsum", "prod"}
 _CONSUMERS |= {"next"}
 """Functions that use up a generator expression at once, so that it can run as a loop."""
 _COMBINERS = {"zip", "enumerate", "reversed", "ndindex", "ndenumerate"}
 _COMBINERS |= {"product", "count", "pairwise", "combinations"}
-_ORDERS: dict[type[ast.cmpop], Any] = {
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Pow: "pow",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
 }
+"""Each by the name of its special method."""
 
 
 class Expressions(ast.NodeTransformer):
-    """`variables` are the names that are not global. `instance` is what `super()` refers to."""
+    """`own` are the function's own variables, and `free` those of the functions around it.
 
-    def __init__(self, builder: Builder, variables: set[str], instance: str | None) -> None:
+    `instance` is what `super()` refers to.
+    """
+
+    def __init__(
+        self, builder: Builder, own: set[str], free: set[str], instance: str | None
+    ) -> None:
         self.builder, self.hook = builder, builder.hook
-        self.variables, self.instance = variables, instance
+        self.own, self.free, self.instance = own, free, instance
         self._is_message = False
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return node
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        is_hooked = isinstance(node.ctx, ast.Load) and node.id in self.variables
-        return self.hook("value", node, node) if is_hooked else node
+        is_own = node.id in self.own
+        if node.id.startswith(PREFIX) and not is_own and node.id not in self.free:
+            return node
+        if not isinstance(node.ctx, ast.Load):
+            return node if is_own else self._stored(node)
+        if node.id in self.free and not is_own:
+            return self.hook("value", node, self.hook("free", node, thunk(node)))
+        name = self.builder.spelled(node.id)
+        return self.hook("value", node, node if is_own else self.hook("global_", node, name))
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        node.value = self.visit(node.value)
+        return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
-        owner = self.visit(node.value)
-        if isinstance(node.ctx, ast.Load) and not node.attr.startswith("__"):
-            found = self.hook("attribute", node, owner, ast.Constant(node.attr))
-            return self.hook("value", node, found)
-        node.value = owner
-        return self.hook("value", node, node) if isinstance(node.ctx, ast.Load) else node
+        if not isinstance(node.ctx, ast.Load):
+            return self._stored(node)
+        found = self.hook(
+            "attribute", node, self.visit(node.value), self.builder.spelled(node.attr)
+        )
+        return self.hook("value", node, found)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        node.value = self.hook("indexed", node, self.visit(node.value))
-        node.slice = self.visit(node.slice)
-        is_load = isinstance(node.ctx, ast.Load)
-        return self.hook("value", node, self._made(node)) if is_load else node
+        if not isinstance(node.ctx, ast.Load):
+            return self._stored(node)
+        found = self.hook("item", node, self.visit(node.value), self.visit(node.slice))
+        return self.hook("value", node, self._made(found))
+
+    def _stored(self, node: ast.Name | ast.Attribute | ast.Subscript) -> ast.expr:
+        return at(node, ast.Subscript(*self.target(node), node.ctx))
+
+    def target(self, node: ast.expr) -> tuple[ast.expr, ast.expr]:
+        """An object whose items stand for names, attributes or items, and this one's key in it."""
+        match node:
+            case ast.Subscript(container, key):
+                return self.hook("Items", node, self.visit(container)), self.visit(key)
+            case ast.Attribute(owner, name):
+                return self.hook("Attributes", node, self.visit(owner)), self.builder.spelled(name)
+        assert isinstance(node, ast.Name)
+        is_free = node.id in self.free
+        holder = ("Cell", node, thunk(load(node.id))) if is_free else ("Globals", node)
+        return self.hook(*holder), self.builder.spelled(node.id)  # type: ignore[arg-type]
+
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
+        inner = self.visit(node.value)
+        node.value = self.iterated(inner) if isinstance(node.ctx, ast.Load) else inner
+        return node
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        node.value = self.iterated(self.visit(node.value))
+        return node
+
+    def iterated(self, node: ast.expr) -> ast.expr:
+        """A converted expression that Python itself goes through."""
+        return self.hook("iterated", node, node)
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        values = map(self.visit, node.values)
+        pairs = zip(node.keys, values, strict=True)
+        node.values = [each if key else self.hook("spread", each, each) for key, each in pairs]
+        node.keys = [key and self._key(key) for key in node.keys]
+        return node
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        node.elts = list(map(self._key, node.elts))
+        return node
+
+    def _key(self, node: ast.expr) -> ast.expr:
+        visited: ast.expr = self.visit(node)
+        is_plain = isinstance(node, ast.Constant | ast.Starred)
+        return visited if is_plain else self.hook("key", node, visited)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         return self.hook("value", node, self._made(self._call(node)))
 
     def _made(self, node: ast.expr) -> ast.expr:
-        # In a list of its own, a value's reference count tells whether it is new.
-        return self.hook("made", node, ast.List([node], ast.Load()))
+        return self.hook("made", node, node)
 
     def _call(self, node: ast.Call) -> ast.expr:
         match node:
@@ -66,7 +141,8 @@ class Expressions(ast.NodeTransformer):
                 node.args = [at(node, load("__class__")), at(node, load(self.instance))]
                 return node
             case ast.Call(ast.Attribute(ast.Constant(str()), "format")):
-                return self._text(self.generic_visit(node))
+                node.func = self.hook("reading", node, node.func)
+                return self._text(self._arguments(node))
             case ast.Call(
                 ast.Name(name) | ast.Attribute(_, name), [ast.GeneratorExp() as items, *_]
             ):
@@ -77,9 +153,14 @@ class Expressions(ast.NodeTransformer):
                     call.keywords = list(map(self.visit, node.keywords))
                     return call
         node.func = self.hook("callee", node, self.visit(node.func))
+        return self._arguments(node)
+
+    def _arguments(self, node: ast.Call) -> ast.Call:
         node.args = list(map(self._passed, node.args))
         for keyword in node.keywords:
-            keyword.value = (self._passed if keyword.arg else self.visit)(keyword.value)
+            value = keyword.value
+            spread = None if keyword.arg else self.hook("spread", value, self.visit(value))
+            keyword.value = spread or self._passed(value)
         return node
 
     def iterable(self, node: ast.expr) -> ast.expr:
@@ -115,7 +196,7 @@ class Expressions(ast.NodeTransformer):
 
     def condition(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
-        if isinstance(node, ast.BoolOp) and _can_be_delayed(*node.values[1:]):
+        if isinstance(node, ast.BoolOp) and can_be_delayed(*node.values[1:]):
             hook = "all_hold" if isinstance(node.op, ast.And) else "any_holds"
             return self._short_circuit(hook, node, self.condition)
         return self.optional(node)
@@ -127,22 +208,29 @@ class Expressions(ast.NodeTransformer):
         return self.hook(hook, node, first, *map(thunk, others))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if not _can_be_delayed(*node.values[1:]):
-            return self.generic_visit(node)
+        if not can_be_delayed(*node.values[1:]):
+            node.values = [self.hook("tested", node, self.visit(each)) for each in node.values]
+            return node
         hook = "and_" if isinstance(node.op, ast.And) else "or_"
         return self.hook("value", node, self._short_circuit(hook, node, self.optional))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not _can_be_delayed(node.body, node.orelse):
-            return self.generic_visit(node)
+        if not can_be_delayed(node.body, node.orelse):
+            node.test = self.truth(node.test)
+            node.body, node.orelse = self.visit(node.body), self.visit(node.orelse)
+            return node
         ways = (thunk(self.optional(each)) for each in (node.body, node.orelse))
         return self.hook("value", node, self.hook("select", node, self.condition(node.test), *ways))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
             return self.hook("not_", node, self.condition(node.operand))
-        node.operand = self._operand(node.operand)
-        return node if isinstance(node.operand, ast.Constant) else self._made(node)
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return self._operation("unary", node, node.op, self._operand(node.operand))
+
+    def _operation(self, hook: str, node: ast.expr, op: ast.AST, *operands: ast.expr) -> ast.expr:
+        return self._made(self.hook(hook, node, ast.Constant(OPERATORS[type(op)]), *operands))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         match node:
@@ -150,14 +238,14 @@ class Expressions(ast.NodeTransformer):
                 return self._text(self.hook("percent", node, node.left, self.visit(node.right)))
             case ast.BinOp(ast.List() as items, ast.Mult(), count):
                 return self.hook("repeated", node, self.visit(items), self.visit(count))
-        node.left, node.right = self._operand(node.left), self._operand(node.right)
-        return self._made(node)
+        operands = self._operand(node.left), self._operand(node.right)
+        return self._operation("binary", node, node.op, *operands)
 
     def _operand(self, node: ast.expr) -> ast.expr:
         """No write can reach a value that goes straight into more arithmetic."""
         visited: ast.expr = self.visit(node)
         match visited:
-            case ast.Call(ast.Attribute(ast.Constant(), "made"), [ast.List([inner])]):
+            case ast.Call(ast.Attribute(ast.Constant(), "made"), [inner]):
                 return inner
         return visited
 
@@ -173,27 +261,32 @@ class Expressions(ast.NodeTransformer):
                 hook = "equal" if isinstance(op, ast.Eq) else "unequal"
                 convert = self._passed if _is_none(right) else self.visit
                 return self._made(self.hook(hook, node, convert(left), self.visit(right)))
-            case ast.Compare(left, [op], [right]) if ast.Tuple in (type(left), type(right)):
-                compare = self.builder.constant(_ORDERS[type(op)])
-                return self.hook("ordered", node, compare, self.visit(left), self.visit(right))
-            case ast.Compare(left, [_, _, *_], others) if _can_be_delayed(*others):
+            case ast.Compare(left, [op], [right]):
+                return self._operation("ordered", node, op, self.visit(left), self.visit(right))
+            case ast.Compare(left, [_, _, *_], others) if can_be_delayed(*others):
                 first, second = self.builder.name("left"), self.builder.name("right")
                 links = [self.visit(left)]
                 for op, other in zip(node.ops, others, strict=True):
                     test = self.visit(at(node, ast.Compare(load(first), [op], [load(second)])))
                     links += [thunk(test, first, second), thunk(self.visit(other))]
                 return self.hook("chain", node, *links)
-        self.generic_visit(node)
-        return self._made(node)
+        node.left, *node.comparators = (
+            self.hook("read", node, self.visit(each)) for each in (node.left, *node.comparators)
+        )
+        return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        return self._text(self._fields(node))
+
+    def _fields(self, node: Any) -> Any:
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
-                part.value = self.visit(part.value)
-        return self._text(node)
+                part.value = self.hook("read", part.value, self.visit(part.value))
+                part.format_spec = part.format_spec and self._fields(part.format_spec)
+        return node
 
     def _text(self, node: Any) -> ast.expr:
-        if not _can_be_delayed(node):
+        if not can_be_delayed(node):
             return node  # type: ignore[no-any-return]
         return self.hook("message" if self._is_message else "words", node, thunk(node))
 
@@ -208,18 +301,19 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         self.generic_visit(node.args)
-        with self._binding(set(names.parameters(node.args))):
-            node.body = self.optional(node.body)
+        own = names.bound([node.body]).union(names.parameters(node.args))
+        inner = Expressions(self.builder, own, self.own | self.free, self.instance)
+        node.body = inner.optional(node.body)
         return node
 
     @contextlib.contextmanager
     def _binding(self, variables: set[str]) -> Iterator[None]:
-        outer = self.variables
-        self.variables = outer | variables
+        outer = self.own
+        self.own = outer | variables
         try:
             yield
         finally:
-            self.variables = outer
+            self.own = outer
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if not _can_be_loop(node):
@@ -227,8 +321,28 @@ class Expressions(ast.NodeTransformer):
         return self.hook("value", node, self.hook("collect", node, *self._loop(node)))
 
     def _comprehension(self, node: Any) -> ast.AST:
-        with self._binding(names.bound(each.target for each in node.generators)):
-            return self.generic_visit(node)
+        """One that Python runs."""
+        first, *others = clauses = node.generators
+        first.iter = self.iterated(self.visit(first.iter))
+        with self._binding(names.bound(each.target for each in clauses)):
+            for clause in others:
+                clause.iter = self.iterated(self.visit(clause.iter))
+            for clause in clauses:
+                if _depth(clause.target):
+                    clause.iter = self.hook("each_unpacked", node, clause.iter)
+                clause.ifs = [self.truth(each) for each in clause.ifs]
+            if isinstance(node, ast.DictComp):
+                is_spread = node.value is None
+                spread = is_spread and self.hook("spread", node, self.visit(node.key))
+                node.key = spread or self._key(node.key)
+                node.value = node.value and self.visit(node.value)
+            else:
+                node.elt = (self._key if isinstance(node, ast.SetComp) else self.visit)(node.elt)
+        return node  # type: ignore[no-any-return]
+
+    def truth(self, node: ast.expr) -> ast.expr:
+        """A condition that Python itself decides."""
+        return self.hook("decide", node, self.condition(node))
 
     visit_GeneratorExp = visit_SetComp = visit_DictComp = _comprehension
 
@@ -238,6 +352,8 @@ class Expressions(ast.NodeTransformer):
         outermost = self.iterable(node.generators[0].iter)
         with self._binding(names.bound(each.target for each in node.generators)):
             work: ast.expr = ast.Call(load(emit), [self.visit(node.elt)], [])
+            if isinstance(node.elt, ast.Starred):
+                work = self.hook("each", node, load(emit), node.elt.value, load(emit))
             for clause in reversed(node.generators):
                 for test in reversed(clause.ifs):
                     work = self.hook("if_", node, self.condition(test), thunk(work))
@@ -260,7 +376,7 @@ def _depth(target: ast.expr) -> int:
     return 1 + max(map(_depth, vars(target)["elts"]), default=0) if is_nest else 0
 
 
-def _can_be_delayed(*nodes: ast.expr) -> bool:
+def can_be_delayed(*nodes: ast.expr) -> bool:
     """Whether expressions would mean the same inside a lambda."""
     return not names.contains(nodes, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
@@ -271,4 +387,4 @@ def _can_be_loop(node: ast.ListComp | ast.GeneratorExp) -> bool:
     closures = (each for each in names.in_scope([node.elt]) if isinstance(each, ast.Lambda))
     if any(targets & names.read(each) for each in closures):
         return False
-    return _can_be_delayed(node) and not any(each.is_async for each in node.generators)
+    return can_be_delayed(node) and not any(each.is_async for each in node.generators)

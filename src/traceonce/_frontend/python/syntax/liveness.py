@@ -26,6 +26,7 @@ class Liveness:
     def __init__(self, body: list[ast.stmt]) -> None:
         self._flows: dict[ast.AST, Flow] = {}
         self._rounds: dict[ast.AST, Flow] = {}
+        self._entering: dict[ast.AST, Names] = {}
         self._reads: dict[ast.AST, Names] = {}
         self._closures = [
             (node.lineno, names.read(node))
@@ -39,6 +40,9 @@ class Liveness:
     def leaving(self, statement: ast.stmt, first: ast.stmt | None = None) -> Flow:
         """For the statements from `first` to this one."""
         return self._with_closures(self._flows[statement], first or statement)
+
+    def entering(self, statement: ast.stmt) -> Names:
+        return self._entering[statement]
 
     def leaving_round(self, loop: ast.stmt) -> Flow:
         return self._with_closures(self._rounds[loop], loop)
@@ -57,7 +61,7 @@ class Liveness:
         live = flow.after
         for statement in reversed(block):
             own = self._flows[statement] = flow._replace(after=live).including(self._always)
-            live = self._before(statement, own)
+            live = self._entering[statement] = self._before(statement, own)
         return live
 
     def _before(self, node: ast.stmt, flow: Flow) -> Names:

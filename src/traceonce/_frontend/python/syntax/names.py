@@ -36,6 +36,23 @@ def bound(roots: Iterable[ast.AST]) -> set[str]:
     return names
 
 
+def declared_bindings(roots: Iterable[ast.AST]) -> set[str]:
+    """The names that are bound by something other than a target, such as `def`, `import` or `:=`."""
+    names = set()
+    for node in in_scope(roots):
+        if isinstance(node, ast.NamedExpr):
+            names.add(node.target.id)
+        elif isinstance(
+            node, (*FUNCTIONS, ast.ClassDef, ast.alias, ast.pattern, ast.ExceptHandler)
+        ):
+            names |= (
+                {getattr(node, "name", None)}
+                if isinstance(node, ast.ExceptHandler)
+                else bound([node])
+            )
+    return names
+
+
 def updated(roots: Iterable[ast.AST]) -> set[str]:
     """The names that are assigned the result of arithmetic on themselves."""
     found = set()

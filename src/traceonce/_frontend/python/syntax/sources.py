@@ -4,23 +4,22 @@ from __future__ import annotations
 import __future__
 
 import ast
-import bisect
-import dis
+import contextlib
 import functools
-import inspect
 import linecache
 import pickle
 import sys
 import warnings
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
+from traceonce._frontend.python.syntax import names
+
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
-_NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP", "COPY_FREE_VARS"}
-_JUMPS = frozenset(dis.hasjrel)
-_OWN_NAME = "<converted>"
+OWN_NAME = "<converted>"
 
 
 class Source(NamedTuple):
@@ -28,23 +27,44 @@ class Source(NamedTuple):
     """A private copy, without what is evaluated where the function is defined."""
     owner: str | None
     """The class around it, which decides how private names are mangled."""
+    imports: tuple[ast.stmt, ...] = ()
+    """Those of its module, on which the code of the functions inside it depends."""
 
 
 def source_of(code: CodeType, namespace: dict[str, Any]) -> Source | None:
     """None if there is no source, or if it has been edited since it was compiled."""
+    if (given := _given.get(id(code))) is not None:
+        return Source(bare(given.tree), given.owner)
     for text in _texts(code.co_filename, namespace):
-        for tree, owner in _definitions(_parse(text), code, None):
-            source = Source(_bare(tree), owner)
-            if _is_instrumented(code) or _outline(compile_like(code, source)) == _outline(code):
-                return source
+        found = list(_definitions(_parse(text), code, None))
+        if _is_instrumented(code):
+            found = [each for each in found if _has_names_of(each[0], code)]
+        elif found and not _compiles_to(text, code):
+            found = []
+        if len(found) > 1:
+            found = _nearest(found, code)
+        if found:
+            return Source(bare(found[0][0]), found[0][1], _imports(_parse(text)))
     return None
 
 
-def compile_like(code: CodeType, source: Source) -> CodeType:
-    """Compile a definition with the free variables, file and class of `code`."""
-    variables = " = ".join([*code.co_freevars, "None"])
-    text = f"class {source.owner or '_'}:\n def scope():\n  {variables}"
-    module: Any = ast.parse(text)
+_given: dict[int, Source] = {}
+
+
+def give_source(code: CodeType, source: Source) -> None:
+    """Say what a code object was compiled from, where no file has that."""
+    _given[id(code)] = source
+    weakref.finalize(code, _given.pop, id(code)).atexit = False
+
+
+def compile_like(code: CodeType, source: Source, free: Iterable[str] | None = None) -> CodeType:
+    """Compile a definition with the file of `code`, and by default with its free variables."""
+    module: Any = ast.parse(f"class {source.owner or '_'}:\n def scope():\n  _ = None")
+    variables = module.body[0].body[0].body[0]
+    (blank,) = variables.targets
+    given = ["<none>", *(code.co_freevars if free is None else free)]
+    variables.targets = [ast.copy_location(ast.Name(name, ast.Store()), blank) for name in given]
+    module.body += source.imports
     tree = source.tree
     statement = ast.copy_location(ast.Expr(tree), tree) if isinstance(tree, ast.Lambda) else tree
     module.body[0].body[0].body.append(statement)
@@ -69,12 +89,12 @@ def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=16)
-def _parse(text: str) -> ast.AST:
+def _parse(text: str) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
     except (SyntaxError, ValueError):
-        return ast.Pass()
+        return ast.Module([], [])
 
 
 def _definitions(
@@ -83,8 +103,7 @@ def _definitions(
     """Those with the code's name and first line. Several lambdas can share a line."""
     line = code.co_firstlineno
     for node in ast.iter_child_nodes(parent):
-        decorators = getattr(node, "decorator_list", ())
-        first = getattr(decorators[0] if decorators else node, "lineno", 0)
+        first = _first_line(node)
         if first <= line <= getattr(node, "end_lineno", line):
             name = getattr(node, "name", "<lambda>")
             if isinstance(node, Definition) and (first, name) == (line, code.co_name):
@@ -92,7 +111,12 @@ def _definitions(
             yield from _definitions(node, code, name if isinstance(node, ast.ClassDef) else owner)
 
 
-def _bare(original: Definition) -> Definition:
+def _first_line(node: ast.AST) -> int:
+    decorators = getattr(node, "decorator_list", ())
+    return getattr(decorators[0] if decorators else node, "lineno", 0)
+
+
+def bare(original: Definition) -> Definition:
     tree: Definition = pickle.loads(pickle.dumps(original))  # Far quicker than `deepcopy`.
     tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
     for node in ast.iter_child_nodes(tree.args):
@@ -100,32 +124,67 @@ def _bare(original: Definition) -> Definition:
             node.annotation = None
     if isinstance(tree, ast.FunctionDef):
         # Under its own name it would be a variable of the scope that it is compiled in.
-        vars(tree).update(name=_OWN_NAME, decorator_list=[], returns=None, type_params=[])
+        vars(tree).update(name=OWN_NAME, decorator_list=[], returns=None, type_params=[])
     return tree
 
 
 def _is_instrumented(code: CodeType) -> bool:
-    """Whether pytest has rewritten its assertions, so that no source would match."""
+    """Whether pytest has rewritten its assertions, so that no source would compile to it."""
     return "@pytest_ar" in code.co_names or any(map(_is_instrumented, inner_codes(code)))
 
 
-def _outline(code: CodeType) -> list[Any]:
-    """The bytecode, less what depends on the rest of the module."""
-    if not code.co_flags & inspect.CO_OPTIMIZED:
-        return []
-    kept = [each for each in dis.get_instructions(code) if each.opname not in _NOISE]
-    offsets = [each.offset for each in kept]
+def _has_names_of(tree: Definition, code: CodeType) -> bool:
+    return set(names.parameters(tree.args)) <= {*code.co_varnames, *code.co_cellvars}
 
-    def operand(instruction: dis.Instruction) -> Any:
-        value = instruction.argval
-        if instruction.opcode in _JUMPS:
-            return bisect.bisect_left(offsets, value)
-        if instruction.opcode in dis.hasconst:  # `dis` does not look up the names of keywords.
-            value = code.co_consts[instruction.arg or 0]
-        if isinstance(value, CodeType):
-            return _outline(value)
-        # The text tells (1,) from (1.0,), and 0.0 from -0.0.
-        return value if isinstance(value, frozenset) else repr(value)
 
-    steps = [(each.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(each)) for each in kept]
-    return [code.co_varnames, code.co_argcount, *steps]
+def _compiles_to(text: str, code: CodeType) -> bool:
+    """Whether Python makes this very code from a text.
+
+    The code of a function depends a little on the imports beside it, and a notebook compiles each
+    statement of a cell apart. So the statement around it is tried alone first, which is quick.
+    """
+    module, line = _parse(text), code.co_firstlineno
+    around = [each for each in module.body if _first_line(each) <= line <= (each.end_lineno or 0)]
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    for statements in ([*_imports(module), *around], around):
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
+            pending = [_compile(tuple(statements), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)]
+            while pending:
+                if _is_same_code(each := pending.pop(), code):
+                    return True
+                pending += inner_codes(each)
+    return False
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(statements: tuple[Any, ...], flags: int) -> CodeType:
+    compiled: CodeType = compile(
+        ast.Module([*statements], []), "", "exec", flags, dont_inherit=True
+    )
+    return compiled
+
+
+@functools.lru_cache(maxsize=16)
+def _imports(module: ast.Module) -> tuple[ast.stmt, ...]:
+    found = (x for x in names.in_scope(module.body) if isinstance(x, ast.Import | ast.ImportFrom))
+    return tuple(each for each in found if getattr(each, "module", None) != "__future__")
+
+
+def _is_same_code(made: CodeType, code: CodeType) -> bool:
+    """Python's own equality, but for what a decorator or a reloader may have changed."""
+    if made.co_name != code.co_name or made.co_firstlineno != code.co_firstlineno:
+        return False
+    return made == code or made == code.replace(
+        co_flags=made.co_flags, co_qualname=made.co_qualname
+    )
+
+
+def _nearest(found: list[Any], code: CodeType) -> list[Any]:
+    """Of several lambdas on one line, the smallest whose body spans all that the code does."""
+    spans = [x for x in code.co_positions() if None not in x and x[2:] != (0, 0)]
+
+    def covers(body: ast.expr) -> bool:
+        first, last = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        return all(first <= (x[0], x[2]) and (x[1], x[3]) <= last for x in spans)  # type: ignore[operator]
+
+    return [each for each in found if covers(each[0].body)][-1:] if spans else []

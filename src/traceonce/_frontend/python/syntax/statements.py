@@ -12,11 +12,15 @@ from typing import Any
 
 from traceonce._frontend.python.syntax import desugar, names
 from traceonce._frontend.python.syntax.building import Builder, assign, at, load, signature, thunk
-from traceonce._frontend.python.syntax.expressions import Expressions
+from traceonce._frontend.python.syntax.expressions import OPERATORS, Expressions, can_be_delayed
 from traceonce._frontend.python.syntax.liveness import Flow, Liveness, Site
 
 Block = list[ast.stmt]
 _TRIES = (ast.Try, ast.TryStar)
+
+
+class Unconvertible(Exception):
+    """A function binds an outer name in a way that no hook could see, as by `def` or `:=`."""
 
 
 def convert_definition(
@@ -26,7 +30,7 @@ def convert_definition(
     own = names.parameters(tree.args)
     instance = own[0] if own and "__class__" in free else None
     if isinstance(tree, ast.Lambda):
-        Expressions(builder, free, instance).visit(tree)
+        Expressions(builder, set(), free, instance).visit(tree)
     else:
         tree.body = _Function(tree, builder, free, instance).body()
 
@@ -40,8 +44,10 @@ class _Function:
         self._globals = names.declared(tree.body, ast.Global)
         self._nonlocals = names.declared(tree.body, ast.Nonlocal)
         self._locals = names.bound(tree.body) - self._globals - self._nonlocals
-        variables = free.union(self._locals, names.parameters(tree.args)) - self._globals
-        self._expressions = Expressions(builder, variables, instance)
+        if not names.declared_bindings(tree.body).isdisjoint(self._globals | self._nonlocals):
+            raise Unconvertible
+        own = self._locals.union(names.parameters(tree.args))
+        self._expressions = Expressions(builder, own, free - self._globals, instance)
         self._liveness = Liveness(tree.body)
 
     def body(self) -> Block:
@@ -129,8 +135,14 @@ class _Function:
                 value[:] = [
                     self._expressions.visit(x) if isinstance(x, ast.AST) else x for x in value
                 ]
+            elif field in ("test", "guard") and value:
+                setattr(node, field, self._expressions.truth(value))
             elif isinstance(value, ast.expr) and field != "annotation":
                 setattr(node, field, self._expressions.visit(value))
+        if isinstance(node, ast.For):
+            node.iter = self._expressions.iterated(node.iter)
+            if isinstance(node.target, ast.Tuple | ast.List):
+                node.iter = self._hook("each_unpacked", node, node.iter)
         if isinstance(node, ast.Match):
             node.subject = self._hook("matched", node, node.subject)
         if isinstance(node, ast.With):
@@ -154,9 +166,15 @@ class _Function:
     def _signal(self, out: Block, node: ast.stmt) -> ast.expr:
         """An expression that runs a compound statement, and gives its exit."""
         if isinstance(node, ast.If):
-            site = self._site([*node.body, *node.orelse], self._liveness.leaving(node))
+            flow = self._liveness.leaving(node)
+            site, may_set_up = (
+                self._site([*node.body, *node.orelse], flow),
+                _may_set_up(node, flow, self._locals),
+            )
             test = self._expressions.condition(node.test)
             ways = [self._function_of(out, node, each) for each in (node.body, node.orelse)]
+            if may_set_up:
+                return self._hook("set_up", node, thunk(test), ways[0], site)
             return self._hook("if_", node, test, *ways, site)
         if isinstance(node, names.LOOPS):
             return self._loop(out, node)
@@ -203,8 +221,11 @@ class _Function:
             case ast.If() | ast.For() | ast.While() | ast.Try(handlers=[_, *_]):
                 out.append(at(node, ast.Expr(self._signal(out, node))))
             case ast.FunctionDef():
-                node.decorator_list = list(map(expressions.visit, node.decorator_list))
-                convert_definition(node, self._builder, expressions.variables)
+                node.decorator_list = [
+                    self._hook("callee", x, expressions.visit(x)) for x in node.decorator_list
+                ]
+                expressions.generic_visit(node.args)
+                convert_definition(node, self._builder, expressions.own | expressions.free)
                 out.append(node)
             case ast.AsyncFunctionDef() | ast.ClassDef():
                 out.append(node)
@@ -212,7 +233,13 @@ class _Function:
                 pass
             case ast.AnnAssign(target, value=ast.expr() as value):
                 self._statement(out, at(node, ast.Assign([target], value)), rest)
-            case ast.Assign([ast.Name()], value):
+            case ast.ImportFrom(module, aliases, level):
+                out.append(node)
+                for alias in aliases:
+                    where = map(ast.Constant, (module or "", level, alias.name))
+                    found = self._hook("imported", node, *where)
+                    out.append(at(node, assign(alias.asname or alias.name, found)))
+            case ast.Assign([ast.Name(name)], value) if name in expressions.own:
                 with expressions.messages(bool(rest) and isinstance(rest[-1], ast.Raise)):
                     node.value = expressions.optional(value)
                 out.append(node)
@@ -220,9 +247,12 @@ class _Function:
                 node.value = expressions.unpacked(target, expressions.optional(value))
                 node.targets = [expressions.visit(target)]
                 out.append(node)
-            case ast.AugAssign(ast.Name(name)) if name in expressions.variables:
-                out.append(at(node, assign(name, expressions.visit(at(node, load(name))))))
-                out.append(self._as_it_is(node, self._block))
+            case ast.Assign(targets, value) if any(isinstance(x, ast.Tuple) for x in targets):
+                node.value = self._hook("read", node, expressions.visit(value))
+                node.targets = list(map(expressions.visit, targets))
+                out.append(node)
+            case ast.AugAssign():
+                out.append(at(node, self._update(node)))
             case ast.Raise(ast.expr() as error):
                 node.exc = self._error(error)
                 out.append(node)
@@ -239,6 +269,18 @@ class _Function:
             case _:
                 out.append(self._as_it_is(node, self._block))
 
+    def _update(self, node: ast.AugAssign) -> ast.stmt:
+        expressions, target = self._expressions, node.target
+        operator, operand = ast.Constant(OPERATORS[type(node.op)]), expressions.visit(node.value)
+        if isinstance(target, ast.Name) and target.id in expressions.own:
+            earlier = expressions.visit(at(node, load(target.id)))
+            updated = self._hook("in_place", node, operator, earlier, operand)
+            return assign(target.id, self._hook("made", node, updated))
+        if operator.value == "add" and ast.dump(operand) == ast.dump(ast.Constant(1)):
+            return ast.Expr(self._hook("count", node, *expressions.target(target)))
+        update = self._hook("updating", node, *expressions.target(target))
+        return ast.Expr(ast.Call(update, [operator, operand], []))
+
     def _error(self, error: ast.expr) -> ast.expr:
         with self._expressions.messages(True):
             return self._hook("raised", error, self._expressions.visit(error))
@@ -251,6 +293,12 @@ class _Function:
         return ast.If(
             ast.Constant(1), [*block, ast.Expr(self._hook("if_", node, fails, failing))], []
         )
+
+
+def _may_set_up(node: ast.If, flow: Flow, own: set[str]) -> bool:
+    """Whether an `if` might only prepare outer objects, leaving nothing for the code after it."""
+    is_simple = not node.orelse and not names.exits(node.body) and can_be_delayed(node.test)
+    return is_simple and (names.bound(node.body) & own).isdisjoint(flow.after)
 
 
 def _only_passes_on(handler: ast.ExceptHandler) -> bool:

@@ -1,17 +1,19 @@
-"""A list of strings that is an argument, and whose length and items are traced."""
+"""A list of strings or numbers that is an input of the graph, and whose length and items are traced."""
 
 from __future__ import annotations
 
 from traceonce._frontend.python.containers import columns
 from traceonce._frontend.python.containers.lists import TracedList
+from traceonce._frontend.tracer.tracer import Kind
 from traceonce._graph.node import Node
 
 
-class StringList(TracedList):
+class ListInput(TracedList):
     """The library's functions are given it as it is, since its items may be very many."""
 
-    def __init__(self, strings: Node) -> None:
-        super().__init__(columns.of_rows(strings), "a list of strings")
+    def __init__(self, items: Node) -> None:
+        kind, name = (Kind.SCALAR, "strings") if items.is_string else (Kind.PYTHON, "numbers")
+        super().__init__(columns.of_rows(items, kind), f"a list of {name}")
         self.is_read_only, self._given = True, self.arrays
 
     @property

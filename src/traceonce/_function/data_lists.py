@@ -1,4 +1,4 @@
-"""Strings among a function's arguments and results."""
+"""Lists that are data to a trace, so that one serves any length, and the widths of strings."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from traceonce._graph.types import Array, DType
 
 _FEW = 16
 """A list of no more str than this may well be settings, which the body needs as they are."""
+_FEW_NUMBERS = 64
+"""Up to this many numbers in a list are an input each."""
 _STRING_TYPES = frozenset({bytes, str, np.bytes_, np.str_})
 
 
@@ -24,10 +26,22 @@ def is_string_list(value: Any) -> bool:
     return begins_as_string_list(value) and _STRING_TYPES.issuperset(map(type, value))
 
 
-class Lists:
-    """Decides which of a function's lists of strings are data, and which are constants.
+def is_number_list(value: Any) -> bool:
+    """Whether it is a long list of floats, or of ints that have 64 bits."""
+    if type(value) is not list or len(value) <= _FEW_NUMBERS:
+        return False
+    kinds = set(map(type, value))
+    return kinds == {float} or (kinds == {int} and min(value) >= -(2**63) and max(value) < 2**63)
 
-    Records are data from the first, and a few str once they change. If the body turns out to need
+
+def is_data_list(value: Any) -> bool:
+    return is_string_list(value) or is_number_list(value)
+
+
+class Lists:
+    """Decides which of a function's lists are data, and which are constants.
+
+    Long ones and records are data from the first, and a few str once they change. If the body turns out to need
     their values, they are constants after all.
     """
 

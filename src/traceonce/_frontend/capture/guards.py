@@ -1,0 +1,278 @@
+"""Guards: what a trace assumed about the values at its sources, as tests for a later call."""
+
+from __future__ import annotations
+
+import enum
+import keyword
+import marshal
+import operator
+import reprlib
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from types import EllipsisType, NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._frontend.capture.sources import Source, Step, constant
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._graph.types import Array
+
+_ATOMS = frozenset({bool, int, float, complex, str, bytes, range, NoneType, EllipsisType})
+_MARSHALLED = _ATOMS - {range}
+
+
+class Check(enum.Enum):
+    """Python source, in which `{0}` is the value now and `{1}` and so on are the operands."""
+
+    EQUAL = "{0} is {1} or same_value({0}, {1})"
+    IS = "{0} is {1}"
+    IS_NOT = "{0} is not {1}"
+    IS_REFERENT = "{0} is {1}() is not None"
+    DISTINCT = "are_distinct({all})"
+    TYPE = "type({0}) is {1}"
+    CODE = "type({0}) is {1} and {0}.__code__ is {2} and {0}.__globals__ is {3}"
+    LENGTH = "len({0}) == {1}"
+    KEYS = "same_items(tuple({0}), {1})"
+    HAS = "{1} in {0}"
+    LACKS = "{1} not in {0}"
+    LACKS_ALL = "{0}.keys().isdisjoint({1})"
+    CONTENTS = "{1}({0})"
+    """The operand is a snapshot of an array."""
+    WRITEABLE = "{0}.flags.writeable"
+    ORDER = "{1}({0}) is {2}"
+    """Whether an array is in C order."""
+    HOLDS = "{1}({0})  # Any other predicate."
+    NEVER = "False"
+
+
+class Guard(NamedTuple):
+    """An operand that is a source stands for the value there. A test that raises has failed."""
+
+    source: Source
+    check: Check
+    operands: tuple[Any, ...] = ()
+    shown: str = ""
+    """The value when it was traced, for `explain`."""
+    subject: Source | None = None
+    """What it is about, if that is an item which `source` lacks."""
+
+    @property
+    def label(self) -> str:
+        return (self.subject or self.source).label
+
+
+def never(what: str) -> Guard:
+    """No later call passes it."""
+    return Guard(constant(None, what), Check.NEVER)
+
+
+def identity(source: Source, value: Any) -> Guard:
+    """It lets the value die, if its type allows that."""
+    if type(value).__weakrefoffset__:
+        return Guard(source, Check.IS_REFERENT, (weakref.ref(value),), brief(value))
+    return Guard(source, Check.IS, (value,), brief(value))
+
+
+def is_atom(value: Any) -> bool:
+    """Whether a value is immutable and leads nowhere."""
+    kind = type(value)
+    if kind in _ATOMS:
+        return True
+    if kind in (tuple, frozenset):
+        return all(map(is_atom, value))
+    # A traced scalar would pass `isinstance`.
+    return issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void)
+
+
+def is_literal(value: Any, depth: int = 8) -> bool:
+    """Whether it is made of nothing but Python's own numbers, strings, tuples, lists and dicts."""
+    kind = type(value)
+    if kind not in (tuple, list, dict) or not depth:
+        return kind in _MARSHALLED
+    parts = [*value, *value.values()] if kind is dict else value
+    return _MARSHALLED.issuperset(map(type, parts)) or all(is_literal(x, depth - 1) for x in parts)
+
+
+def same_value(first: Any, second: Any) -> bool:
+    """Equality that tells 1 from True and 0.0 from -0.0, and finds NaN equal to itself."""
+    if first is second:
+        return True
+    if type(first) is not type(second) or isinstance(first, Holder):
+        return False
+    if isinstance(first, tuple):
+        return len(first) == len(second) and all(map(same_value, first, second))
+    if isinstance(first, float | complex | np.inexact | frozenset | range):
+        return repr(first) == repr(second)
+    equal = first == second
+    return isinstance(equal, bool | np.bool_) and bool(equal)
+
+
+def same_items(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    are_identical = len(first) == len(second) and all(map(operator.is_, first, second))
+    return are_identical or same_value(first, second)
+
+
+def are_distinct(*values: Any) -> bool:
+    return len(set(map(id, values))) == len(values)
+
+
+def brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)}"
+    if is_atom(value):
+        return reprlib.repr(value)
+    name = getattr(value, "__qualname__", None) if callable(value) else None
+    return name if isinstance(name, str) else f"a {type(value).__name__}"
+
+
+def hold(value: Any) -> Callable[[], Any]:
+    """A reference that lets the value die, if its type allows that."""
+    return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
+
+
+class SameAtoms:
+    """Whether a long container has the same atoms in the same places. Other items are not read."""
+
+    def __init__(self, container: Any) -> None:
+        items = _values(container)
+        self._places = None if all(map(is_atom, items)) else list(map(is_atom, items))
+        self._atoms = self._picked(items)
+
+    def _picked(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self._places is None:
+            return items
+        return tuple(x for x, is_kept in zip(items, self._places, strict=True) if is_kept)
+
+    def __call__(self, container: Any) -> bool:
+        return same_items(self._picked(_values(container)), self._atoms)
+
+
+def _values(container: Any) -> tuple[Any, ...]:
+    return tuple(container.values() if hasattr(container, "values") else container)
+
+
+class SameLiteral:
+    """Whether a nest that `is_literal` is the same to the last bit, at the speed of C."""
+
+    _VERSION = 2
+    """The last that does not depend on which objects are shared."""
+
+    def __init__(self, nest: Any) -> None:
+        self._bytes = marshal.dumps(nest, self._VERSION)
+
+    def __call__(self, nest: Any) -> bool:
+        return marshal.dumps(nest, self._VERSION) == self._bytes
+
+
+class Contents:
+    """An array's bits at one time."""
+
+    def __init__(self, array: Array) -> None:
+        self._dtype, self._shape, self._bits = array.dtype, array.shape, array.tobytes()
+        self._is_numeric = array.dtype.kind in "biufc"
+        # The bits of an object array are addresses, which must not be reused.
+        self._objects = array.copy() if array.dtype.hasobject else None
+
+    def __call__(self, value: Any) -> bool:
+        array = value if isinstance(value, np.ndarray) else np.asarray(value)
+        if array.shape != self._shape or array.dtype != self._dtype:
+            return False
+        if self._is_numeric and type(array) is np.ndarray and array.flags.c_contiguous:
+            return self._bits.startswith(array)  # type: ignore[arg-type]  # This makes no copy.
+        if self._bits == array.tobytes():
+            return True
+        # A DataFrame of mixed dtypes boxes its values anew each time.
+        return self._objects is not None and all(map(same_value, array.flat, self._objects.flat))
+
+    def restore(self, array: Array) -> None:
+        is_raw = self._objects is None
+        earlier = np.ndarray(self._shape, self._dtype, self._bits) if is_raw else self._objects
+        array[...] = earlier
+
+
+HELPERS = {each.__name__: each for each in (same_value, same_items, are_distinct)}
+"""The names that the source of a check may use."""
+
+
+class GuardWriter:
+    """Writes Python that loads sources and tests guards.
+
+    `leaves` and `parameters` are expressions for the arguments. `name` gives one for any object,
+    and `emit` takes each assignment, which comes before the first use of its variable.
+    """
+
+    def __init__(
+        self,
+        leaves: Sequence[str],
+        parameters: Sequence[str],
+        name: Callable[[Any], str],
+        emit: Callable[[str], None],
+    ) -> None:
+        self._roots = {Step.LEAF: leaves, Step.PARAMETER: parameters}
+        self._name, self._emit = name, emit
+        self._variables: dict[Source, str] = {}
+
+    def load(self, source: Source) -> str:
+        """A variable that holds the value at a source."""
+        step, key = source.step, source.key
+        if step in self._roots:
+            return self._roots[step][key]  # type: ignore[no-any-return]
+        if step is Step.CONSTANT:
+            return self._name(key)
+        if source not in self._variables:
+            parent = source.parent and self.load(source.parent)
+            if step is Step.ATTRIBUTE and key.isidentifier() and not keyword.iskeyword(key):
+                expression = f"{parent}.{key}"
+            else:
+                expression = step.value.format(parent=parent, key=self._name(key))
+            self._emit(f"read{len(self._variables)} = {expression}")
+            self._variables[source] = f"read{len(self._variables)}"
+        return self._variables[source]
+
+    def test(self, guard: Guard) -> str:
+        """An expression for whether a guard holds."""
+        operands = (self.load(x) if type(x) is Source else self._name(x) for x in guard.operands)
+        values = [self.load(guard.source), *operands]
+        return guard.check.value.partition("  #")[0].format(*values, all=", ".join(values))
+
+
+class Evaluation:
+    """Loads and tests one at a time, to say why a trace does not serve a call."""
+
+    GONE: Any = object()
+
+    def __init__(self, leaves: Iterable[Any], parameters: Iterable[Any]) -> None:
+        self._scope: dict[str, Any] = dict(HELPERS)
+        roots = (list(map(self._name, each)) for each in (leaves, parameters))
+        self._writer = GuardWriter(*roots, self._name, lambda line: exec(line, self._scope))  # type: ignore[call-arg, arg-type]
+
+    def _name(self, value: Any) -> str:
+        self._scope[name := f"object{len(self._scope)}"] = value
+        return name
+
+    def value(self, source: Source) -> Any:
+        """The value at a source, or `GONE`."""
+        try:
+            return self._scope[self._writer.load(source)]
+        except FAILURES:
+            return self.GONE
+
+    def failed(self, guards: Iterable[Guard]) -> list[Guard]:
+        """Those that do not hold, but for the ones about what lies beyond such a one."""
+        found: dict[Source, Guard] = {}
+        for guard in guards:
+            beyond = (each for each in guard.source.lineage() if each in found)
+            if all(found[each].subject for each in beyond) and not self._holds(guard):
+                found[guard.subject or guard.source] = guard
+        return list(found.values())
+
+    def _holds(self, guard: Guard) -> bool:
+        try:
+            return bool(eval(self._writer.test(guard), self._scope))
+        except FAILURES:
+            return False
+
+
+FAILURES = (AttributeError, LookupError, TypeError, ValueError)
+"""What loading a source or testing it raises, once it has gone or holds another kind of thing."""

@@ -1,0 +1,138 @@
+"""Snapshots of state that can be seen to have changed, but that no slot describes."""
+
+from __future__ import annotations
+
+import array
+import collections
+import copy
+import functools
+import io
+import operator
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterator
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce._frontend.capture import slots
+from traceonce._frontend.capture.guards import Contents
+
+COLLECTIONS = (set, collections.deque, bytearray, array.array)
+
+
+class Snapshot(NamedTuple):
+    has_changed: Callable[[], bool]
+    restore: Callable[[], Any] | None
+    """None for state that cannot be wound back."""
+
+
+def differ_in_items(now: Any, earlier: Any) -> bool:
+    return len(now) != len(earlier) or any(map(operator.is_not, now, earlier))
+
+
+def snapshot_of(value: Any) -> Snapshot | None:
+    """None for an object that has no such state."""
+    kind = type(value)
+    if issubclass(kind, np.ndarray):
+        return _of_array(value) if value.flags.writeable else None
+    if issubclass(kind, COLLECTIONS):
+        return _of_collection(value)
+    if issubclass(kind, io.IOBase):
+        return _of_file(value)
+    if issubclass(kind, Iterator):
+        return _of_iterator(value)
+    return _of_generator(value) if is_generator(value) else None
+
+
+def _of_array(value: Any) -> Snapshot:
+    contents = Contents(np.asarray(value))
+    return Snapshot(lambda: not contents(value), functools.partial(contents.restore, value))
+
+
+def _of_collection(value: Any) -> Snapshot:
+    earlier = copy.copy(value)
+
+    def restore() -> None:
+        if isinstance(value, bytearray | array.array):
+            value[:] = earlier
+        else:
+            value.clear()
+            (value.update if isinstance(value, set) else value.extend)(earlier)
+
+    differ = differ_in_items if isinstance(value, collections.deque) else operator.ne
+    return Snapshot(lambda: differ(value, earlier), restore)
+
+
+def of_order(holder: dict[Any, Any], earlier: dict[Any, Any]) -> Snapshot:
+    """The order of a dict's keys, which decides what a loop over it does."""
+
+    def has_changed() -> bool:
+        return [x for x in holder if x in earlier] != [x for x in earlier if x in holder]
+
+    return Snapshot(has_changed, functools.partial(slots.reorder, holder, earlier))
+
+
+def _of_iterator(iterator: Any) -> Snapshot:
+    def progress() -> int:
+        return -1 if isinstance(iterator, GeneratorType) else operator.length_hint(iterator, -1)
+
+    earlier = progress()
+    return Snapshot(lambda: earlier < 0 or progress() != earlier, None)
+
+
+def _of_file(file: Any) -> Snapshot | None:
+    """One that is only written to is output."""
+    if file.closed or not file.readable() or file in (sys.stdout, sys.stderr):
+        return None
+    try:
+        position = file.tell()
+    except OSError:  # It is a pipe, or a loop is going through it.
+        return Snapshot(lambda: True, None)
+    is_at_end = isinstance(file, io.StringIO | io.BytesIO) and position == len(file.getvalue())
+
+    def has_changed() -> bool:
+        try:
+            return bool(file.tell() != position)
+        except (OSError, ValueError):
+            return True
+
+    def restore() -> None:
+        file.seek(position)
+        if is_at_end:
+            file.truncate()
+
+    return Snapshot(has_changed, restore)
+
+
+def is_generator(value: Any) -> bool:
+    """Whether it is a random generator of Python's or NumPy's."""
+    kinds: tuple[type[Any], ...] = (random.Random,)
+    if "numpy.random" in sys.modules:  # It takes long to import.
+        kinds += (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+    return issubclass(type(value), kinds)
+
+
+def global_generators() -> list[tuple[Any, str]]:
+    """Those behind the functions of `random` and `np.random`, each with its label."""
+    found = [(vars(random)["_inst"], "random")]
+    return found + (
+        [(np.random.mtrand._rand, "np.random")] if "numpy.random" in sys.modules else []
+    )
+
+
+def _of_generator(value: Any) -> Snapshot:
+    if isinstance(value, random.SystemRandom):
+        return Snapshot(lambda: True, None)
+    if isinstance(value, random.Random):
+        state = value.getstate()
+        return Snapshot(lambda: value.getstate() != state, lambda: value.setstate(state))
+    if isinstance(value, np.random.RandomState):
+        read, write = functools.partial(value.get_state, legacy=False), value.set_state
+    else:
+        bits = getattr(value, "bit_generator", value)
+        read, write = lambda: bits.state, functools.partial(setattr, bits, "state")  # type: ignore[assignment]
+    earlier = read()
+    return Snapshot(lambda: pickle.dumps(read()) != pickle.dumps(earlier), lambda: write(earlier))

@@ -1,0 +1,78 @@
+"""Numbers whose Python type differs from run to run, such as `max(pixel, 50)`.
+
+A graph gives each value one dtype. That is harmless until the program asks for the type, or does
+arithmetic that would wrap around in a narrow integer though it might have been Python's own.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.capture.context import Mode, active_capture
+from traceonce._frontend.python.session import session
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of
+from traceonce._graph.node import Node
+from traceonce._numpy.composing import checked
+
+_WRAPS = (
+    "this arithmetic wraps around in a narrow integer, and its operand may have been a Python int, "
+    "as after max(). Convert that with int()"
+)
+_MAY_WRAP = (operator.add, operator.sub, operator.mul, operator.pow, operator.lshift, operator.neg)
+
+
+def types_of(value: Any, node: Node | None = None) -> frozenset[type[Any]]:
+    """The types that a number has in Python, in one run or another."""
+    own = frozenset([value.__class__])
+    if type(value) is not Tracer or kind_of(value) is Kind.ARRAY:
+        return own
+    return session().blends.get(node_of(value) if node is None else node, own)
+
+
+def blend(value: Any, types: Iterable[frozenset[type[Any]]]) -> Any:
+    """Note that a traced number stands for one of several."""
+    is_number = type(value) is Tracer and kind_of(value) is not Kind.ARRAY
+    if is_number and len(union := frozenset[type[Any]]().union(*types)) > 1:
+        session().blends[node_of(value)] = union
+    return value
+
+
+def answer(value: Any, question: Callable[[type[Any]], Any]) -> Any:
+    """Ask something of a value's type. All that it may have must agree."""
+    if len(set(map(question, types_of(value)))) > 1 and (capture := active_capture()):
+        capture.inexact(
+            "the type of this number depends on a traced condition or position. "
+            "Give it one type, as with float()"
+        )
+    return question(value.__class__)
+
+
+def computed(operation: Callable[..., Any], *operands: Any) -> Any:
+    """Apply an operator to numbers, some of which may be blends."""
+    result, capture = operation(*operands), active_capture()
+    choices = list(map(types_of, operands))
+    if capture is None or type(result) is not Tracer or kind_of(result) is Kind.ARRAY:
+        return result
+    if all(len(each) == 1 for each in choices):
+        return result
+    types = frozenset(_result_type(operation, x) for x in itertools.product(*choices)) - {None}
+    dtype = node_of(result).dtype
+    is_narrow = dtype.kind in "iu" and dtype != np.int64
+    if is_narrow and int in types and operation in _MAY_WRAP and capture.mode is not Mode.GRAPH:
+        exact = operation(*(x.item() if isinstance(x, np.integer) else x for x in operands))
+        result = checked(result, result.item() == exact, TraceError, _WRAPS)
+    return blend(result, [types])  # type: ignore[list-item]
+
+
+def _result_type(operation: Callable[..., Any], types: Iterable[type[Any]]) -> type[Any] | None:
+    try:
+        with np.errstate(all="ignore"):
+            return type(operation(*(kind(1) for kind in types)))
+    except TypeError:
+        return None

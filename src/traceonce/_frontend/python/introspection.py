@@ -1,0 +1,132 @@
+"""The builtins that ask about an object, answered for what a traced value stands for."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from typing import Any
+
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.slots import UNBOUND
+from traceonce._frontend.python import attributes, blends, subscripts
+from traceonce._frontend.python.calls import BUILTINS, callee
+from traceonce._frontend.python.containers import lists
+from traceonce._frontend.python.containers.optionals import OneOf, Partial
+from traceonce._frontend.python.statements.branches import select
+from traceonce._frontend.tracer.protocols import Stacked
+from traceonce._frontend.tracer.tracer import Kind, Tracer, is_one_string, node_of, wrap
+from traceonce._graph.failures import user_frame
+from traceonce._graph.node import not_for_strings
+from traceonce._ops.strings import is_text
+
+
+def _class_of(value: Any) -> type[Any]:
+    value = lists.current(value)
+    return value.__class__ if issubclass(type(value), Tracer | Stacked) else type(value)  # type: ignore[no-any-return]
+
+
+def _type(*args: Any) -> Any:
+    if len(args) != 1:
+        return type(*args)
+    if is_one_string(args[0]):
+        raise not_for_strings("type()")
+    return (
+        blends.answer(args[0], lambda kind: kind) if type(args[0]) is Tracer else _class_of(args[0])
+    )
+
+
+def _isinstance(value: Any, kinds: Any, /) -> Any:
+    if type(value) is Partial:
+        return select(
+            value.is_present,
+            lambda: _isinstance(value.value, kinds),
+            lambda: isinstance(None, kinds),
+        )
+    if type(value) is OneOf:
+        return value.mapped(lambda option: isinstance(option, kinds))
+    if type(value) is not Tracer:
+        return isinstance(value, kinds)
+    if not is_one_string(value):
+        return blends.answer(value, lambda kind: issubclass(kind, kinds))
+    if (if_text := isinstance("", kinds)) == isinstance(b"", kinds):
+        return if_text
+    flag = is_text(node_of(value))
+    return wrap(flag if if_text else ~flag, Kind.PYTHON)
+
+
+def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
+    try:
+        return attributes.attribute(owner, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+def _hasattr(owner: Any, name: str, /) -> bool:
+    if type(owner) is Tracer:
+        return bool(blends.answer(owner, lambda kind: hasattr(kind, name)))
+    return _getattr(owner, name, UNBOUND) is not UNBOUND
+
+
+def _id(value: Any, /) -> int:
+    capture = active_capture()
+    if capture is None or (known := capture.reads.origin(value)) is None:
+        return id(value)
+    capture.reads.fix_identity(value)
+    return id(known.value)
+
+
+def _globals() -> dict[str, Any]:
+    namespace = (user_frame() or sys._getframe()).f_globals
+    if capture := active_capture():
+        capture.reads.pin(namespace, "globals()")
+    return namespace
+
+
+def _without_a_frame(builtin: Any, *args: Any) -> Any:
+    """`vars` and `dir`. Without an argument they would show the variables of conversion."""
+    capture = active_capture()
+    if capture and not args:
+        capture.inexact(f"{builtin.__name__}() shows the function's variables. Name those instead")
+    if builtin is vars:
+        return vars(*args) if args else (user_frame() or sys._getframe()).f_locals
+    if capture and args and capture.reads.is_outer(own := getattr(args[0], "__dict__", None)):
+        capture.reads.keys(own)
+    return dir(*(_class_of(x) if type(x) is Tracer else x for x in args))
+
+
+def call_getter(getter: Any, value: Any) -> Any:
+    """Call an `attrgetter`, an `itemgetter` or a `methodcaller`."""
+    make, given = getter.__reduce__()
+    if type(getter) is operator.methodcaller:
+        name, *args = (*getattr(make, "args", ()), *given)
+        return callee(attributes.attribute(value, name))(*args, **getattr(make, "keywords", {}))
+    if type(getter) is operator.itemgetter:
+        found = [subscripts.item(value, key) for key in given]
+    else:
+        found = [functools.reduce(attributes.attribute, x.split("."), value) for x in given]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+BUILTINS |= {
+    type: _type,
+    isinstance: _isinstance,
+    getattr: _getattr,
+    hasattr: _hasattr,
+    setattr: attributes.set_attribute,
+    delattr: functools.partial(attributes.set_attribute, value=UNBOUND),
+    callable: lambda value, /: callable(value) and type(value) is not Tracer,
+    issubclass: issubclass,
+    id: _id,
+    globals: _globals,
+    vars: functools.partial(_without_a_frame, vars),
+    dir: functools.partial(_without_a_frame, dir),
+    object.__getattribute__: attributes.of_instance,
+    object.__setattr__: attributes.set_on_instance,
+    object.__init__: object.__init__,
+    object.__new__: object.__new__,
+    **dict.fromkeys((operator.attrgetter.__call__, operator.itemgetter.__call__), call_getter),
+    operator.methodcaller.__call__: call_getter,
+}

@@ -1,0 +1,215 @@
+"""A function's plan: its regions and calls, and the Python code that offers them for compiling."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from traceonce._frontend.capture.reach import is_users_function
+from traceonce._frontend.python.syntax import sources
+from traceonce._frontend.python.syntax.building import Builder
+from traceonce._frontend.python.syntax.converter import cells_of, finished, rewritable_source
+from traceonce._frontend.python.syntax.sources import Source
+from traceonce._function.fallback.partition import Partition, Piece, Span
+from traceonce._function.fallback.regions import Region, State
+from traceonce._user_code import is_users
+
+_PROBATION = 32
+"""After this many calls, a call site must have led to something compiled."""
+
+Compile = Callable[[], Callable[[FunctionType], Any]]
+
+
+class Plans:
+    """The plans of one decorated function, and of all that it calls as Python."""
+
+    def __init__(self, compile: Compile) -> None:
+        self.compile = compile
+        self._plans: dict[tuple[CodeType, int], Plan] = {}
+        self.barriers: dict[str, set[int]] = {}
+        """By file, the lines on which tracing has stopped."""
+
+    def of(self, function: FunctionType) -> Plan:
+        key = function.__code__, id(function.__globals__)
+        if key not in self._plans:
+            self._plans[key] = Plan(self, function.__code__, function.__globals__)
+        return self._plans[key]
+
+    def learn(self, error: BaseException | None) -> None:
+        """Note the lines that were running when tracing failed."""
+        while error is not None:
+            entry = error.__traceback__
+            lines: dict[tuple[str, str], int] = {}
+            while entry is not None:
+                code = entry.tb_frame.f_code
+                lines[code.co_filename, code.co_qualname] = entry.tb_lineno
+                entry = entry.tb_next
+            for (file, _), line in lines.items():
+                self.barriers.setdefault(file, set()).add(line)
+            error = error.__cause__
+
+    def describe(self) -> Iterator[str]:
+        """A line for each region that has run."""
+        for plan in list(self._plans.values()):
+            for (first, _, last, _), region in sorted(plan.regions.items(), key=lambda x: x[0][:2]):
+                if region.has_run and (
+                    region.state is not State.WAITING or not region.piece.is_whole
+                ):
+                    lines = f"line {first}" if first == last else f"lines {first}-{last}"
+                    is_python = region.state in (State.PYTHON, State.WAITING)
+                    verdict = f"Python, since {region.reason or 'it has taken little time'}"
+                    yield f"{plan.name}, {lines}: {verdict if is_python else 'compiled'}"
+
+
+class Plan:
+    """Its code is written again whenever a region or a call site drops out, so that costs nothing."""
+
+    def __init__(self, plans: Plans, code: CodeType, namespace: dict[str, Any]) -> None:
+        self._plans, self._original, self._namespace = plans, code, namespace
+        self.name = code.co_qualname
+        self.regions: dict[Span, Region] = {}
+        self._sites: dict[Span, CallSite] = {}
+        self._live: list[Region | CallSite] = []
+        self.code: CodeType | None = None
+        """None while it is out of date."""
+        self.is_whole_refused = False
+
+    def invalidate(self, error: Exception | None = None) -> None:
+        self._plans.learn(error)
+        self.code = None
+
+    def written(self) -> CodeType:
+        if (code := self.code) is None:
+            code = self.code = self._write()
+        return code
+
+    def has_prospects(self, seen: frozenset[Plan] = frozenset()) -> bool:
+        """Whether anything that has run is compiled or may yet be, here or in what it calls."""
+        if any(x.has_run and x.state is not State.PYTHON for x in self.regions.values()):
+            return True
+        callees = {site.plan for site in self._sites.values() if site.is_live} - seen - {self}
+        return any(plan and plan.has_prospects(seen | {self}) for plan in callees)
+
+    def _write(self) -> CodeType:
+        original, self._live = self._original, []
+        if (source := rewritable_source(original, self._namespace)) is None:
+            return original
+        self._source, tree = source, source.tree
+        if isinstance(tree, ast.Lambda):
+            tree = self._as_definition(tree)
+        builder, barriers = Builder(None), self._plans.barriers.get(original.co_filename, set())
+        free = set(original.co_freevars)
+        tree.body = (
+            Partition(tree, free, builder, self._region, self._site, barriers).body() or tree.body
+        )
+        if not self._live:
+            return original
+        code = sources.compile_like(original, source._replace(tree=tree))
+        return finished(code, builder, original.co_name, original.co_qualname)
+
+    @staticmethod
+    def _as_definition(function: ast.Lambda) -> ast.FunctionDef:
+        definition: Any = ast.parse("def _(): pass").body[0]
+        definition.args, definition.name = function.args, sources.OWN_NAME
+        definition.body = [ast.copy_location(ast.Return(function.body), function.body)]
+        return ast.copy_location(definition, function)  # type: ignore[no-any-return]
+
+    def _region(self, piece: Piece) -> Region | None:
+        if piece.is_whole and self.is_whole_refused:
+            return None
+        key = (*piece.span[:3], None) if piece.is_whole else piece.span
+        if key not in self.regions:
+            compile = self._plans.compile
+            self.regions[key] = Region(
+                piece, self._namespace, self._code_of, compile, self.invalidate
+            )
+        if (region := self.regions[key]).state is State.PYTHON:
+            return None
+        self._live.append(region)
+        return region
+
+    def _code_of(self, piece: Piece) -> CodeType:
+        source = Source(piece.definition(), self._source.owner)
+        code = sources.compile_like(self._original, source, [*piece.inputs, *piece.shared])
+        code = code.replace(co_name=self._original.co_name, co_qualname=self.name)
+        sources.give_source(code, source)
+        return code
+
+    def _site(self, span: Span, function: ast.expr) -> CallSite | None:
+        if span not in self._sites and not self._is_a_librarys(function):
+            self._sites[span] = CallSite(self._plans, self.invalidate)
+        if (site := self._sites.get(span)) is None or not site.is_live:
+            return None
+        self._live.append(site)
+        return site
+
+    def _is_a_librarys(self, function: ast.expr) -> bool:
+        """Whether a callee is plainly a builtin, or a function of a module that is not the user's."""
+        while isinstance(function, ast.Attribute) and isinstance(function.value, ast.Attribute):
+            function = function.value
+        if isinstance(function, ast.Name):
+            return function.id not in self._namespace and hasattr(builtins, function.id)
+        owner = self._namespace.get(getattr(getattr(function, "value", None), "id", ""))
+        return isinstance(owner, ModuleType) and not is_users(owner.__name__)
+
+
+class CallSite:
+    """Swaps a function of the user's for one that has the code of its plan.
+
+    It drops out once that has led to nothing compiled, unless it `is_lasting`.
+    """
+
+    def __init__(
+        self, plans: Plans, report: Callable[[], None], *, is_lasting: bool = False
+    ) -> None:
+        self._plans, self._report, self._is_lasting = plans, report, is_lasting
+        self.plan: Plan | None = None
+        self.is_live, self._calls = True, 0
+        self._latest: tuple[Any, ...] = (None,) * 4
+
+    def callee(self, function: Any) -> Any:
+        if not self.is_live:
+            return function
+        self._calls += 1
+        plan = self.plan
+        if plan and not (self._calls % _PROBATION or self._is_lasting or plan.has_prospects()):
+            return self._drop(function)
+        known, original, code, twin = self._latest
+        if function is known and function.__code__ is original and plan and plan.code is code:
+            twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+            return twin
+        return self._swapped(function)
+
+    def _swapped(self, function: Any) -> Any:
+        kind = type(function)
+        if kind is MethodType and is_users_function(function.__func__):
+            return MethodType(self.callee(function.__func__), function.__self__)
+        if kind is functools.partial and is_users_function(function.func):
+            return functools.partial(
+                self.callee(function.func), *function.args, **function.keywords
+            )
+        if not isinstance(function, type) and is_users_function(
+            method := inspect.getattr_static(kind, "__call__", None)
+        ):
+            return MethodType(self.callee(method), function)
+        if not is_users_function(function):
+            return self._drop(function)
+        self.plan = self._plans.of(function)
+        code, cells = self.plan.written(), cells_of(function)
+        if code is function.__code__:
+            return self._drop(function)
+        closure = tuple(cells[name] for name in code.co_freevars)
+        twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+        twin.__kwdefaults__ = function.__kwdefaults__
+        self._latest = function, function.__code__, code, twin
+        return twin
+
+    def _drop(self, function: Any) -> Any:
+        self.is_live, self._latest = False, (None,) * 4
+        self._report()
+        return function

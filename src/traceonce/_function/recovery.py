@@ -1,0 +1,111 @@
+"""Undoes a compiled call that has failed, so that Python can make it instead.
+
+That is wanted if the program gave up where Python would not, as when an int outgrows 64 bits. It
+is also wanted if the program raised after some effects, which only Python can leave half done.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from traceonce._errors import Raised, TraceError, Unsupported
+from traceonce._function.traces import FunctionTrace
+from traceonce._graph import sizes
+from traceonce._graph.failures import OVERFLOW
+from traceonce._graph.leaves import SizeValue
+from traceonce._graph.node import Node
+from traceonce._graph.types import Array
+from traceonce._ops.elementwise import Require
+
+SMALL = 1 << 14
+"""Written arrays of up to this many bytes are quick enough to copy before every call."""
+_LARGE_FACTOR = 1 << 24
+
+
+class Undone(Exception):
+    """A compiled call failed, and has changed nothing."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def gives_up(error: Exception) -> bool:
+    """Whether an error is the compiled program's own, which Python would not have raised."""
+    is_overflow = type(error) is OVERFLOW.error and str(error).startswith(OVERFLOW.message)
+    return is_overflow or isinstance(error, TraceError)
+
+
+def public(error: BaseException) -> BaseException:
+    """What the caller gets where Python may not take over: a `TraceError`, or the program's own."""
+    if isinstance(error, Undone):
+        error = error.error
+    elif isinstance(error, Raised):
+        error = error.__cause__ or error
+    if not isinstance(error, Unsupported):
+        return error
+    plain = TraceError(*error.args).with_traceback(error.__traceback__)
+    vars(plain).update(vars(error))
+    return plain
+
+
+@contextlib.contextmanager
+def public_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Undone, Unsupported) as internal:
+        error = public(internal)
+        raise error from error.__cause__
+
+
+class Recovery:
+    """`is_always` is for a region, after which Python may go on even if it raises."""
+
+    def __init__(self, trace: FunctionTrace, *, has_stores: bool, is_always: bool) -> None:
+        self._trace, self._is_always = trace, is_always
+        self._has_effects = has_stores or bool(trace.written or trace.replaced)
+
+    @property
+    def _nodes(self) -> Iterator[Node]:
+        return self._trace.graph.walk()
+
+    @functools.cached_property
+    def _may_give_up(self) -> bool:
+        return any(map(_may_give_up, self._nodes))
+
+    @property
+    def needs_copies(self) -> bool:
+        may_fail = any(node.can_fail or isinstance(node.op, SizeValue) for node in self._nodes)
+        return bool(self._trace.written) and may_fail
+
+    def copies(self, *written: Array) -> list[Array] | None:
+        """What the written arrays hold before the call, if that is worth keeping."""
+        if self._may_give_up or _are_small(written):
+            return [array.copy() for array in written]
+        return None
+
+    def undo(self, error: Exception, written: Sequence[Array], copies: Any) -> None:
+        """Raise `Undone` for the error of a call, if that is wanted and can be done."""
+        is_wanted = self._has_effects and not self._trace.assigned and _are_small(written)
+        is_wanted = is_wanted or self._is_always or gives_up(error)
+        has_acted = any(node.op.has_effect for node in self._nodes)
+        if not is_wanted or has_acted or isinstance(error, MemoryError):
+            return
+        if written and copies is None:
+            return
+        for array, earlier in zip(written, copies or (), strict=True):
+            array[...] = earlier
+        raise Undone(error) from None
+
+
+def _are_small(arrays: Sequence[Array]) -> bool:
+    return sum([array.nbytes for array in arrays]) <= SMALL
+
+
+def _may_give_up(node: Node) -> bool:
+    """Sums of sizes and positions can overflow too, but only products with a large factor do."""
+    if isinstance(node.op, SizeValue):
+        return any(abs(count) >= _LARGE_FACTOR for count in sizes.terms(node.op.size).values())
+    return isinstance(node.op, Require) and node.op.error in (TraceError, UnboundLocalError)

@@ -1,0 +1,326 @@
+"""What a compiled call has to do after its program has run: build objects, and store them.
+
+The graph gives only arrays and numbers. A *recipe* says how to make a Python object from those and
+from outer objects, keeping which of them are one and the same.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, GeneratorType, MethodType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from traceonce._frontend.capture.context import Capture, Mode
+from traceonce._frontend.capture.guards import is_atom
+from traceonce._frontend.capture.reach import Reach, is_plain
+from traceonce._frontend.capture.reads import memory_of
+from traceonce._frontend.capture.retracing import Hint
+from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict, slot_names
+from traceonce._frontend.capture.sources import Source, Step
+from traceonce._frontend.python import text
+from traceonce._frontend.python.containers import lists
+from traceonce._frontend.python.containers.optionals import OneOf, Partial
+from traceonce._frontend.python.containers.resolving import as_result
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, snapshot
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Storage,
+    Tracer,
+    is_view,
+    kind_of,
+    node_of,
+    refusal,
+    storage_of,
+    wrap,
+)
+from traceonce._function.leaves import as_data
+from traceonce._graph.failures import Origin
+from traceonce._user_code import is_ours
+
+
+@dataclass(eq=False)
+class Result:
+    """One of the trace's outputs."""
+
+    position: int
+
+
+@dataclass(eq=False)
+class Constant:
+    value: Any
+    is_copied: bool = False
+
+
+@dataclass(eq=False)
+class Built:
+    """A new container or instance. A mutable one may be among its own parts."""
+
+    kind: type[Any]
+    parts: dict[Any, Recipe] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Either:
+    """An array that is an earlier one in the runs where a flag is set."""
+
+    flag: Result
+    earlier: Recipe
+    own: Recipe
+
+
+Recipe: TypeAlias = Result | Constant | Built | Either | Source
+
+
+class Store(NamedTuple):
+    holder: Source
+    key: Any
+    value: Recipe
+    moves_to_end: bool
+    """Whether the key was deleted on the way."""
+    label: str
+
+
+class SideEffects(NamedTuple):
+    """The writes that a traced body made to objects outside it, and its result if that is no nest."""
+
+    result: Recipe
+    stores: tuple[Store, ...] = ()
+    extensions: tuple[tuple[Source, Recipe], ...] = ()
+    """Outer lists, each with a list of what is appended to it."""
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self.stores or self.extensions)
+
+    def changes(self, label: str) -> bool:
+        """Whether a store is to a source, or to a part of it."""
+        return any(x.label == label or x.label.startswith(f"{label}[") for x in self.stores)
+
+    def sources(self) -> Iterator[Source]:
+        """All that must be loaded before anything is stored."""
+        pending: list[Any] = [self.result, *(x for each in self.stores for x in (each[0], each[2]))]
+        pending += (x for each in self.extensions for x in each)
+        seen = set()
+        while pending:
+            if (recipe := pending.pop()) not in seen:
+                seen.add(recipe)
+                if type(recipe) is Source:
+                    yield recipe
+                pending += recipe.parts.values() if type(recipe) is Built else ()
+                pending += (recipe.earlier, recipe.own) if type(recipe) is Either else ()
+
+
+class Recipes:
+    """Writes the recipes of one trace. `leaves` gathers the traced values that they need."""
+
+    def __init__(self, capture: Capture, inputs: list[Any]) -> None:
+        self._capture, self._reads = capture, capture.reads
+        self.leaves: list[Any] = []
+        self._known: dict[int, tuple[Any, Recipe]] = {}
+        self._arrays: dict[Storage, tuple[Tracer, Recipe]] = {}
+        """The arrays that the caller will hold, by their memory."""
+        for each in inputs:
+            if type(each) is Tracer and (known := self._reads.origin(each)):
+                self._arrays[storage_of(each)] = each, known.source
+        self._name, self._line, self._is_exact = "", None, True
+
+    def side_effects(self, result: Any) -> SideEffects | None:
+        """None if the body left nothing behind, and its result is a nest like any other."""
+        journal, origin = self._capture.journal, self._reads.origin
+        stores, extensions = [], []
+        for slot in _in_order_of_keys(list(journal.writes)):
+            value = list(slot.get()) if slot.is_whole_list else slot.get()
+            recipe = self._of_root(value, f"`{slot.label}`", journal.writes[slot].line)
+            holder = self._reads.source_of(slot).parent
+            assert holder is not None
+            stores.append(Store(holder, slot.key, recipe, slot in journal.removed, slot.label))
+        for target, items, line in journal.tails.values():
+            known = origin(target)
+            assert known is not None
+            extensions.append((known.source, self._of_root(items, f"`{known.source.label}`", line)))
+        if not (stores or extensions or self._needs_recipe(result)):
+            return None
+        self._is_exact = self._capture.mode is Mode.REGION
+        result = result if self._is_exact else _with_snapshots(result)
+        return SideEffects(self._of_root(result, "the result", None), (*stores,), (*extensions,))
+
+    def _needs_recipe(self, result: Any) -> bool:
+        """Whether a result has objects in it, or parts whose identity the caller could see."""
+        if self._capture.mode is Mode.REGION:
+            return True
+        sees_identity, seen, pending = self._capture.mode is Mode.CALL, set(), [result]
+        while pending:
+            if is_atom(part := pending.pop()) or isinstance(part, Holder):
+                continue
+            is_number = type(part) is Tracer and kind_of(part) is not Kind.ARRAY
+            known = self._reads.origin(part)
+            is_captured = known is not None and not _is_argument(known.source)
+            if not is_number and (id(part) in seen or is_captured):
+                if sees_identity or not isinstance(part, np.ndarray | tuple | list | dict):
+                    return True
+            seen.add(id(part))
+            if (children := nests.children_of(part)) is not None:
+                pending += children.values()
+            elif known is None and _attributes_of(part) is not None:
+                return True
+        return False
+
+    def _of_root(self, value: Any, name: str, line: Origin | None) -> Any:
+        self._name, self._line = name, line  # type: ignore[assignment]
+        return self._of(value)
+
+    def _refusal(self, message: str) -> Exception:
+        return refusal(message, self._line)
+
+    def _of(self, value: Any) -> Recipe:
+        value = lists.current(value)
+        if isinstance(value, str) and text.MARK.search(value):
+            raise self._refusal(
+                f"{self._name} has text made from a traced value. Format it outside"
+            )
+        if is_atom(value) or value is UNBOUND:
+            return Constant(value)
+        if id(value) not in self._known:
+            self._known[id(value)] = value, self._describe(value)
+        return self._known[id(value)][1]
+
+    def _describe(self, value: Any) -> Recipe:
+        known = self._reads.origin(value)
+        if type(value) is Tracer:
+            return self._of_traced(value)
+        if known is not None and (self._is_exact or not _is_copied_argument(known.source)):
+            return known.source
+        if issubclass(type(value), Stacked | Partial | OneOf):
+            if type(value) is Partial and value.otherwise is UNBOUND:
+                return self._of(nests.ChosenOption(value.is_present, (UNBOUND, value.value)))
+            return self._of(as_result(value))
+        if type(value) is np.ndarray and as_data(value):
+            if self._is_exact and self._reads.arrays_behind(memory_of(value)):
+                raise self._view_refusal()
+            return self._result(value)
+        if (parts := nests.children_of(value)) is None:
+            parts = _attributes_of(value)
+        if parts is None:
+            return self._of_constant(value)
+        built = Built(nests.container_of(value))
+        if not isinstance(value, tuple):
+            self._known[id(value)] = value, built
+        if not all(map(is_atom, parts)):
+            self._of_constant([key for key in parts if not self._is_fixed(key)])
+        built.parts.update((key, self._of(part)) for key, part in parts.items())
+        return built
+
+    def _is_fixed(self, key: Any) -> bool:
+        self._reads.fix_identity(key)
+        return is_atom(key) or self._reads.is_outer(key)
+
+    def _result(self, value: Any) -> Result:
+        if type(value) is Tracer and not node_of(value).scope.is_visible:
+            raise self._refusal(
+                f"the body of a map, to.scan or to.cond leaves a traced value in {self._name}, "
+                "which outlives it. Return the value, or keep it in a to.Variable"
+            )
+        self.leaves.append(value)
+        return Result(len(self.leaves) - 1)
+
+    def _of_traced(self, value: Tracer) -> Recipe:
+        if kind_of(value) is not Kind.ARRAY:
+            return self._result(value)
+        storage, record = storage_of(value), recording()
+        holder, recipe = self._arrays.get(storage, (None, None))
+        if holder is value and recipe is not None:
+            is_argument = type(recipe) is Source and _is_argument(recipe)
+            return self._result(value) if is_argument and not self._is_exact else recipe
+        own: Recipe = self._result(value)
+        if self._is_exact and holder is not None:
+            raise self._view_refusal()
+        for other, (when, is_whole) in record.aliases.of(storage).items() if self._is_exact else ():
+            if isinstance(reason := record.aliases.keepers.get(other), BaseException):
+                raise reason
+            if other in self._arrays:
+                earlier, recipe = self._arrays[other]
+                if not is_whole or is_view(value) or is_view(earlier):
+                    raise self._view_refusal()
+                own = Either(self._result(wrap(when, Kind.PYTHON)), recipe, own)
+        self._arrays.setdefault(storage, (value, own))
+        return own
+
+    def _view_refusal(self) -> Exception:
+        return self._refusal(
+            f"{self._name} gets a view of an array that also outlives the function. Keep a copy"
+        )
+
+    def _of_constant(self, value: Any) -> Constant:
+        """An object that cannot be taken apart, and so must have nothing traced in it."""
+        kind, reads = type(value), self._reads
+        inside = Reach([(value, "")], reads.is_outer).objects.values()
+        if any(type(each) is Tracer for each in inside) or kind is GeneratorType:
+            raise self._refusal(
+                f"{self._name} is a {kind.__name__} that holds traced values. "
+                "Use a tuple, list or dict, or an object of your own class"
+            )
+        if is_ours(kind.__module__) or issubclass(kind, Owner | Holder | type):
+            return Constant(value)
+        if any(reads.is_outer(x) or type(x) in (FunctionType, MethodType) for x in inside):
+            self._capture.inexact(
+                f"{self._name} is a {kind.__name__}, which cannot be made anew for each call. "
+                "Make it outside the function"
+            )
+        try:
+            return Constant(copy.deepcopy(value), is_copied=True)
+        except (TypeError, copy.Error):
+            raise self._refusal(
+                f"{self._name} is a {kind.__name__}, which cannot be copied for each call. "
+                "Use arrays and numbers, in a tuple, list or dict"
+            ) from None
+
+
+def require_exact_counters(capture: Capture) -> None:
+    """A counter on an object whose other attributes are state is state too."""
+    updated = {slot.address for slot in capture.journal.writes if not is_atom(slot.get())}
+    for slot in capture.journal.counts:
+        if slot.address in updated and "." in slot.label:
+            capture.require(Hint.STATE, slot.label)
+
+
+def _is_argument(source: Source) -> bool:
+    return source.step is Step.LEAF
+
+
+def _is_copied_argument(source: Source) -> bool:
+    return list(source.lineage())[-1].step is Step.PARAMETER
+
+
+def _in_order_of_keys(written: list[Slot]) -> list[Slot]:
+    """The slots, with those of each dict in the order that their keys have ended in."""
+    orders: dict[int, dict[Any, int]] = {}
+
+    def position(slot: Slot) -> int:
+        if not isinstance(slot.holder, dict):
+            return -1
+        if slot.address not in orders:
+            orders[slot.address] = {key: at for at, key in enumerate(dict.keys(slot.holder))}
+        return orders[slot.address].get(slot.key, -1)
+
+    return sorted(written, key=position)
+
+
+def _attributes_of(value: Any) -> dict[str, Any] | None:
+    """None unless the object is nothing but its attributes."""
+    kind = type(value)
+    if kind is object or is_ours(kind.__module__) or not all(map(is_plain, kind.__mro__[:-1])):
+        return None
+    named = {name: Slot(value, name, name).get() for name in slot_names(kind)}
+    return {k: x for k, x in named.items() if x is not UNBOUND} | (own_dict(value) or {})
+
+
+def _with_snapshots(result: Any) -> Any:
+    """A variable in a result stands for its value."""
+    has_holders = any(isinstance(leaf, Holder) for leaf in nests.flatten(result)[0])
+    return nests.map_leaves(snapshot, result) if has_holders else result

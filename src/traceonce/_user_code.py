@@ -1,0 +1,55 @@
+"""The one definition of "the user's code": what is converted, guarded, and named in errors."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import sysconfig
+
+_INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib")})
+_claimed: set[str] = set()
+
+
+def package_of(module: object) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def is_ours(module: object) -> bool:
+    return package_of(module) == "traceonce"
+
+
+def is_fixed(module: object) -> bool:
+    """Whether a module is ours, NumPy's, SciPy's or Python's, whose code is taken not to change."""
+    return isinstance(module, str) and _is_fixed(module)
+
+
+def is_users(module: object) -> bool:
+    """All else is, but for installed packages that hold no function which was given to us."""
+    if not isinstance(module, str):
+        return True
+    return not _is_fixed(module) and (not _is_installed(module) or package_of(module) in _claimed)
+
+
+def claim(module: object) -> None:
+    """Count a package as the user's, since a function of it is to be traced."""
+    _claimed.add(package_of(module))
+
+
+def _file(module: str) -> str:
+    return getattr(sys.modules.get(module), "__file__", None) or ""
+
+
+@functools.cache
+def _is_fixed(module: str) -> bool:
+    package = package_of(module)
+    if package in ("numpy", "scipy", "traceonce"):
+        return True
+    # The user's own `code.py` or `test.py` may hide the standard one.
+    is_in_python = not _file(module) or _file(module).startswith(sys.base_prefix)
+    return package in sys.stdlib_module_names and is_in_python
+
+
+@functools.cache
+def _is_installed(module: str) -> bool:
+    return _file(module).startswith(_INSTALLED)
