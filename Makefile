@@ -12,7 +12,7 @@ test: .venv/installed-dev
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n 2 -m slow
 
-FUZZERS ?= programs files savedmodels
+FUZZERS ?= programs python files savedmodels
 MINUTES ?= 20
 fuzz: $(FUZZERS:%=fuzz-%)
 

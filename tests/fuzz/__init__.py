@@ -1,1 +1,1 @@
-"""Fuzzers: random programs against plain NumPy, and damaged files against both readers."""
+"""Fuzzers: random programs against plain Python, and damaged files against both readers."""

@@ -9,6 +9,7 @@ import sys
 import time
 
 from fuzz import differential, files, programs, reduction
+from fuzz.python import campaign, grammar
 from fuzz.sandbox import Sandbox
 
 
@@ -47,17 +48,26 @@ FUZZERS = {"programs": try_program, "files": try_file, "savedmodels": try_file}
 
 def main():
     parser = argparse.ArgumentParser("fuzz", description=__doc__)
-    parser.add_argument("kind", choices=FUZZERS)
+    parser.add_argument("kind", choices=[*FUZZERS, "python"])
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--start", type=int, default=random.randrange(10**9), help="the first seed")
     parser.add_argument("--seeds", type=int, nargs="+", help="run just these")
+    parser.add_argument("--count", type=int, help="stop after this many seeds")
     parser.add_argument("--reduce", type=float, default=60, help="seconds to shrink each fault")
     parser.add_argument("--verbose", action="store_true", help="print refusals too")
+    python = parser.add_argument_group("for the kind `python`")
+    python.add_argument("--jobs", type=int, default=1, help="how many processes")
+    python.add_argument("--examples", type=int, default=1, help="faults to show of each kind")
+    python.add_argument("--topic", choices=grammar.TOPICS, help="skip the seeds without it")
+    python.add_argument("--quiet", action="store_true", help="print only the summary")
     options = parser.parse_args()
     os.environ["TRACEONCE_CACHE_DIR"] = ""
+    seeds = options.seeds or itertools.islice(itertools.count(options.start), options.count)
+    if options.kind == "python":
+        return campaign.run(seeds, options)
     started, tally = time.monotonic(), collections.Counter()
     with Sandbox() as sandbox:
-        for seed in options.seeds or itertools.count(options.start):
+        for seed in seeds:
             tally[FUZZERS[options.kind](seed, sandbox, options)] += 1
             if (minutes := (time.monotonic() - started) / 60) > options.minutes:
                 break

@@ -4,11 +4,12 @@ import ast
 import dataclasses
 
 
-def reduce(case, has_fault):
+def reduce(case, has_fault, passes=None):
     """Greedy passes, each of which goes on from where its last cut was made."""
+    passes = passes or (_with_less_data, _with_fewer_statements, _with_smaller_expressions)
     while True:
         before = case
-        for smaller in (_with_less_data, _with_fewer_statements, _with_smaller_expressions):
+        for smaller in passes:
             position = 0
             while position < len(options := smaller(case)):
                 if has_fault(candidate := options[position]()):
@@ -47,7 +48,9 @@ def _places(tree):
                     )
 
 
-def _edits(case, replacements):
+def edits(case, replacements):
+    """For each list of nodes that may take some node's place, a function that makes that case."""
+
     def edit(place, choice):
         tree = ast.parse(case.source)
         parent, node, put = list(_places(tree))[place]
@@ -71,7 +74,7 @@ def _with_fewer_statements(case):
         is_alone = parent.body == [node] or isinstance(node, ast.Return)
         return [*filter(None, blocks), *[[]] * (not is_alone)]
 
-    return _edits(case, replacements)[::-1]
+    return edits(case, replacements)[::-1]
 
 
 def _with_smaller_expressions(case):
@@ -89,4 +92,4 @@ def _with_smaller_expressions(case):
             parts = []
         return [[each] for each in parts if each is not None]
 
-    return _edits(case, replacements)
+    return edits(case, replacements)
