@@ -222,7 +222,12 @@ class Writer:
     def module(self):
         function, callee, holes = self.function()
         size = self.size
-        arguments = " ".join(form for hole in holes for form in self.forms(hole))
+        arguments = " ".join(
+            form
+            for rules in (grammar.CORE, *self.topics)
+            for hole in holes
+            for form in rules.get(hole, [])
+        )
         reached = "\n".join([function, arguments])
         reached = "\n".join([*self.declarations(_DEFINITIONS, reached), reached])
         defined = _names(reached) & (_GLOBALS | {"host", "set_cell"})
