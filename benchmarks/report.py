@@ -7,7 +7,7 @@ import statistics
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.workload import OURS, Faster, Growth, Under
+from benchmarks.workload import OURS, Faster, Growth, Slower, Under
 
 HEADER = "| workload | traceonce | peers (theirs ÷ ours) | target | met |\n" + "| --- " * 5 + "|"
 START, END = "<!-- results: written by make bench -->", "<!-- end of results -->"
@@ -38,6 +38,9 @@ def verdict(workload, results):
     match workload.target:
         case Faster(times, peer) if peer in results[workload]:
             return f"{ratio(times)} {peer}", results[workload][peer] / ours >= times
+        case Slower(fraction, seconds, peer):
+            text = f"at most {fraction:.0%} and {quantity(seconds, 's')} slower than {peer}"
+            return text, ours <= results[workload][peer] * (1 + fraction) + seconds
         case Under(limit):
             return f"under {quantity(limit, workload.measure.unit)}", ours < limit
         case Growth(times, smaller) if smaller in results:

@@ -70,6 +70,14 @@ class Faster(NamedTuple):
     peer: str
 
 
+class Slower(NamedTuple):
+    """Slower than a peer by no more than a fraction of its time, and some seconds."""
+
+    fraction: float
+    seconds: float
+    peer: str
+
+
 class Under(NamedTuple):
     """Below a figure in the measure's unit."""
 
@@ -90,7 +98,7 @@ class Workload:
     inputs: Callable
     expected: Callable
     """The right answer for the inputs, from plain NumPy or a closed form."""
-    target: Faster | Under | Growth | None = None
+    target: Faster | Slower | Under | Growth | None = None
     measure: Measure = STEADY
     tolerance: float = 1e-11
     """Relative to the largest value in the answer."""

@@ -7,6 +7,7 @@ from benchmarks.workload import WORKLOADS
 for family in (
     "rbf",
     "calls",
+    "fallback",
     "maps",
     "ode",
     "pinn",

@@ -37,4 +37,4 @@ class _Importer:
         ).__getattribute__
 
 
-sys.meta_path.append(_Importer())  # type: ignore[arg-type]
+sys.meta_path.append(_Importer())

@@ -32,7 +32,7 @@ def trapping(x):
 
 
 def keeps_a_view(x):
-    LOG.append(x[1:])
+    LOG.append(x.view(np.int64))
 
 
 def reads_the_clock(x):

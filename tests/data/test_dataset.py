@@ -15,6 +15,7 @@ from traceonce.data import Dataset
 X = np.arange(20, dtype=np.float32).reshape(10, 2)
 Y = np.arange(10)
 slices = Dataset.from_tensor_slices
+strict = to.function(strict=True)
 
 
 def objects(items):
@@ -275,8 +276,8 @@ def test_running_eagerly():
         (lambda: list(slices(X).filter(interpreted(lambda x: x > 0))), TypeError, r"bool\[2\]"),
         (lambda: list(Dataset.from_generator(lambda: [1, 0.5]).batch(2)), ValueError, "float64"),
         (lambda: len(slices(Y).repeat()), TypeError, "never ends"),
-        (lambda: to.function(lambda d: sum(d), strict=True)(slices(Y)), to.TraceError, "test_dataset.py"),
-        (lambda: to.function(slices, strict=True)(Y), to.TraceError, "Loop over it outside"),
+        (lambda: strict(lambda d: sum(d))(slices(Y)), to.TraceError, "test_dataset.py"),
+        (lambda: strict(slices)(Y), to.TraceError, "Loop over it outside"),
     ],
 )  # fmt: skip
 def test_bad_input(call, error, message):

@@ -1,4 +1,4 @@
-"""Ordinary Python that is one compiled program, with the answer and the effects of the plain one."""
+"""Ordinary Python that is one compiled program, with the plain one's answer and effects."""
 
 import sys
 
@@ -69,6 +69,22 @@ CLASSES = {
             s.a, s.b = s.b, s.a
     """,
     "an argument that is kept": "s = types.SimpleNamespace()\ndef f(x): s.last = x",
+    "views that are kept": (
+        """
+        s, T = {}, np.ones((2, 4))
+        def f(x):
+            y = np.outer(x, x)
+            s.update(a=x[:0:-1], y=y, row=y[x.argmax()], flat=y.T[1:, 0], of_t=T[1, ::2])
+            return T.T
+        """,
+        "r = f(X); r",
+        "X[1] = 9; T += 1; s['y'] += 1; r",
+    ),
+    "a shallow copy": (
+        "class B: pass\nb = B(); b.a, b.k = np.ones(2), 2\ndef f(x): return copy.copy(b)",
+        "f(X)",
+        "b.k = 3; f(X)",
+    ),
     "a result that is kept": "s = {}\ndef f(x): s['y'] = y = x * 2; return y",
     "an object that refers to itself": """
         class Node: pass
@@ -194,7 +210,8 @@ READS = {
     "getters": (
         """
         p = types.SimpleNamespace(q={'k': 2}); one = operator.attrgetter('q')
-        def f(x): return x * operator.itemgetter('k')(one(p)) + operator.methodcaller('get', 'k')(p.q)
+        def f(x):
+            return x * operator.itemgetter('k')(one(p)) + operator.methodcaller('get', 'k')(p.q)
         """,
         "f(X)",
         "p.q['k'] = 3; f(X)",
@@ -209,7 +226,9 @@ READS = {
     "unpacking": (
         """
         a, k = [1, [2, 3]], {'axis': 0}
-        def f(x): p, (q, r) = a; return np.sum(x * max(*a[1]), **k) + p + q, f'{a}', a == [1, [2, 3]]
+        def f(x):
+            p, (q, r) = a
+            return np.sum(x * max(*a[1]), **k) + p + q, f'{a}', a == [1, [2, 3]]
         """,
         "f(X)",
         "a[1][1] = 7; f(X)",
@@ -294,6 +313,17 @@ PYTHON = {
         "def f(v): return sum(a * a for a in v), len(v), v[-1], np.mean(v)",
         *(f"f([i * {step} for i in range({n})])" for step, n in [(0.5, 3000), (2.0, 99), (2, 99)]),
     ),
+    "a decorated helper that writes to a list": """
+        @to.function
+        def fill(items, x):
+            for i in range(len(items)): items[i] = x[i % 4]
+        def f(x):
+            items = [0.0] * 20
+            items[x.argmax()] = 1.0
+            fill(items, x)
+            return items[3]
+    """,
+    "flat": "def f(x):\n t = 0.0\n for v in np.outer(x, x).T.flat: t = t / 2 + v\n return t",
     "an import in the body": ("def f(x):\n from math import pi\n return x * pi",),
 }
 if sys.version_info >= (3, 15):

@@ -32,11 +32,11 @@ PROGRAMS = {
     """,
     "keys from data": "def f(x): return {int(v): v for v in x}, {v for v in x}",
     "ragged lists": "def f(x): return [x[:int(v)] for v in x if v > 0]",
-    "a generator": "def g(x):\n for v in x:\n  if v > 0: yield v\ndef f(x): return list(g(x))",
+    "a generator": "def g(x):\n for v in x:\n  if v > 0: yield v\ndef f(x): return [*g(x)]",
     "a generator function": ("def f(x):\n for v in x: yield v * 2", "list(f(X))"),
     "a structured array": (
         "def f(r): r['a'] += 1; return r['a'].sum()",
-        "f(np.ones(2, 'f8, i4').view([('a', 'f8'), ('b', 'i4')]))",
+        "f(np.ones(2, [('a', 'f8'), ('b', 'i4')]))",
     ),
     "deep recursion": "def g(v): return 0 if v < 1 else 1 + g(v - 1)\ndef f(x): return g(x[0] * 99)",
     "text": "def f(x): return f'{x[0]:.2f}'",
@@ -47,7 +47,7 @@ PROGRAMS = {
     ),
     "an iterator": ("it = iter(range(9))\ndef f(x): return x * next(it)",),
     "a list that is used up": "todo = [1, 2, 3, 4, 5, 6]\ndef f(x): return x * todo.pop()\n",
-    "a view that is kept": ("s = {}\ndef f(x): s['v'] = x[1:]", "f(X)", "X[1] = 9; s['v']"),
+    "a view that is kept": ("s = {}\ndef f(x): s['v'] = x.view('i8')", "f(X)", "X[1] = 9; s['v']"),
     "arguments that overlap": ("def f(a, b): a += 1; return b.sum()", "f(X, X[1:])"),
     "a list that grows": ("def f(items): items.append(len(items))", "L = []; f(L)", "f(L)"),
     "a masked array": ("def f(x): return x.mean()", "f(np.ma.masked_less(X, 0))"),
@@ -130,7 +130,7 @@ def line_of(function, offset):
 
 def test_loops_array_statements_and_helpers_are_compiled():
     f, x = to.function(mixed), np.linspace(-1, 1, 5000)
-    with pytest.warns(to.FallbackWarning, match="heapq.nsmallest") as caught:
+    with pytest.warns(to.FallbackWarning, match="nsmallest") as caught:
         assert [f(x) for _ in range(3)] == pytest.approx([mixed(x)] * 3)
     assert [(each.filename, each.lineno) for each in caught] == [(__file__, line_of(mixed, 3))]
     compiled = [line for line in f.explain().splitlines() if line.endswith(": compiled")]
@@ -160,7 +160,7 @@ def test_what_needs_a_graph_raises(tmp_path):
         lambda: f.get_concrete_function(X),
         lambda: to.save(f, tmp_path / "f.tonce"),
     ):
-        with pytest.raises(to.TraceError, match="heapq.nsmallest") as caught:
+        with pytest.raises(to.TraceError, match="nsmallest") as caught:
             use()
         assert type(caught.value) is to.TraceError
 

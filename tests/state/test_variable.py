@@ -281,7 +281,7 @@ def test_variables_that_the_body_makes(method, traces):
 
 def test_a_variable_that_cannot_be_made_is_refused():
     with pytest.raises(to.TraceError, match="not known until"):
-        to.vectorized_map(lambda row: to.Variable(row) * 1, X)
+        to.vectorized_map(lambda row: to.Variable(row) * 1, X, fallback_to_while_loop=False)
     with pytest.raises(to.TraceError, match="does not outlive"):
         interpreted(lambda x: to.Variable(x) * 1)(X)
 

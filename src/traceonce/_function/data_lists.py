@@ -41,8 +41,8 @@ def is_data_list(value: Any) -> bool:
 class Lists:
     """Decides which of a function's lists are data, and which are constants.
 
-    Long ones and records are data from the first, and a few str once they change. If the body turns out to need
-    their values, they are constants after all.
+    Long ones and records are data from the first, and a few str once they change. If the body turns
+    out to need their values, they are constants after all.
     """
 
     def __init__(self) -> None:

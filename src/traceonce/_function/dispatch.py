@@ -80,7 +80,7 @@ def front(
     verdicts: list[Any],
     otherwise: Callable[[tuple[Any, ...], Undone | None], Any],
 ) -> FunctionType:
-    """A function with this signature that tries the `attempts`, the `verdicts`, and then `otherwise`.
+    """A function with this signature that tries `attempts`, `verdicts` and then `otherwise`.
 
     Python itself binds the arguments. Defaults are read from `fn` anew in each call.
     """

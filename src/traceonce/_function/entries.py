@@ -134,7 +134,7 @@ class Entry:
         `constants` are the inputs that the body needs the values of.
         """
         if self.side_effects and self.side_effects.changes(objection.subject):
-            return 3
+            return 4
         if objection.stage == VALUES or objection.subject in constants:
             return 16
         is_structure = objection.stage == ARGUMENTS and " the structure " in objection.text
@@ -155,13 +155,13 @@ class Entry:
         for leaf, pattern, name in zip(call.leaves, trace.patterns, call.names, strict=False):
             if not matches(leaf, pattern, sizes, name):
                 return _mismatch(ARGUMENTS, name, pattern_of(leaf, name), pattern)
-        now = _evaluation(call)
-        if failed := now.failed(self.guards):
-            text = _change(failed[0], now.value(failed[0].subject or failed[0].source))
+        found = _evaluation(call)
+        if failed := found.failed(self.guards):
+            text = _change(failed[0], found.value(failed[0].subject or failed[0].source))
             return Objection(SURROUNDINGS, failed[0].label, text, failed=tuple(failed))
         leaves = list(call.leaves)
         for source, pattern in zip(self.captured, trace.patterns[len(leaves) :], strict=True):
-            if (value := now.value(source)) is Evaluation.GONE:
+            if (value := found.value(source)) is Evaluation.GONE:
                 return Objection(SURROUNDINGS, source.label, f"{source.label} has gone")
             if not matches(value, pattern, sizes, source.label):
                 return _mismatch(

@@ -21,7 +21,7 @@ from traceonce._frontend.python.entry import converting
 from traceonce._frontend.python.statements.blocks import TOO_DEEP
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.protocols import Holder, Owner, Wrapper
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function import dispatch
@@ -54,6 +54,7 @@ from traceonce._graph.failures import user_line
 from traceonce._graph.graph import Graph
 from traceonce._locks import ForkSafeLock
 from traceonce._state.history import DETOURS, open_spans
+from traceonce._user_code import claim
 
 MAX_TRACES = 64
 _MAX_INLINED = 8
@@ -117,7 +118,7 @@ class Options(NamedTuple):
     strict: bool = False
 
 
-class Compiled:
+class Compiled(Wrapper):
     """What decorated and loaded functions share: a call tries each trace's generated code."""
 
     # The dict is left for what `functools.update_wrapper` copies, which is all that guards follow.
@@ -190,6 +191,7 @@ class Function(Compiled):
         "_mode",
         "_options",
         "_tracing",
+        "_unserved",
     )
 
     def __init__(
@@ -219,6 +221,8 @@ class Function(Compiled):
         self._lists = Lists()
         self._inlined: dict[object, tuple[Structure, list[Pattern]]] = {}
         """Its calls from other traces, by which it is saved if it never gets one of its own."""
+        self._unserved: dict[object, tuple[Structure, list[Pattern]]] = {}
+        """Its calls that ran as Python. Saving it must trace those too, or say why it cannot."""
         self._is_bound, self._is_debugged = is_bound, True
         self._binds = hasattr(type(fn), "__get__") and not isinstance(fn, MethodType)
         specs = options.input_signature or ()
@@ -318,7 +322,7 @@ class Function(Compiled):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """IPython's `%autoreload` gives new code to what it takes for functions, and nothing else."""
+        """IPython's `%autoreload` gives new code only to what it takes for a function."""
         is_reloading = sys._getframe(1).f_globals.get("__name__", "").startswith("IPython.ext")
         return (
             FunctionType
@@ -358,12 +362,23 @@ class Function(Compiled):
     def __repr__(self) -> str:
         return f"<to.function {self._name}{self._signature}>"
 
-    def _inline(self, values: Values) -> Any:
+    def _call_body(self, call: Any, args: Any, kwargs: Any) -> Any:
+        if self._declared:
+            return NotImplemented
+        self._note_inlining(self._bind(args, kwargs))
+        with converting(self._options.autograph):
+            return call(self.python_function)(*args, **kwargs)
+
+    def _note_inlining(self, values: Values) -> None:
+        fn = self.python_function
+        claim(getattr(fn, "__module__", None))
         if (capture := active_capture()) and not self._is_transient:
-            fn, label = self.python_function, self._name
-            capture.reads.see(capture.reads.pinned(fn, label), fn)
+            capture.reads.see(capture.reads.pinned(fn, self._name), fn)
         if not self._entries and len(self._inlined) < _MAX_INLINED:
             self._inlined.update(kind_of_call(values))
+
+    def _inline(self, values: Values) -> Any:
+        self._note_inlining(values)
         body = functools.partial(call_with, self.python_function, self._signature)
         with converting(self._options.autograph):
             return TracedCall(values, self._declared).run(body) if self._declared else body(values)
@@ -433,6 +448,8 @@ class Function(Compiled):
                 compile = functools.partial(_region_function, self._options)
                 fn = self.python_function
                 self._fallback = Fallback(self._name, fn, self._signature, self._verdicts, compile)
+            if len(self._unserved) < _MAX_INLINED and not isinstance(cause, Undone):
+                self._unserved.update(kind_of_call(values))
         fallback, run = self._fallback, self._fallback.run
         if self._declared or takes_derivatives(self.python_function, list(values.values())):
             names = list(values)
@@ -449,10 +466,6 @@ class Function(Compiled):
             return run_body(fn, lambda given: run(*given.values()), values, self._declared)
         body = functools.partial(call_with, fn, self._signature)
         return run_body(fn, body, values, self._declared)
-
-    def _expect_one_program(self) -> None:
-        if self._fallback is not None and self._verdicts:
-            raise Unsupported(self._fallback.reasons[0])
 
     def _traced_for(self, /, *args: Any, **kwargs: Any) -> tuple[FunctionTrace, list[Any]]:
         """The trace that would serve a call, and the arguments of its graph. Nothing runs."""
@@ -538,7 +551,7 @@ class Function(Compiled):
         if mode is Mode.GRAPH or self._options.strict or not self._options.reduce_retracing:
             return
         if mode is Mode.REGION:
-            count, limit = self._causes.total(), _RETRACES_BEFORE_WARNING
+            count, limit = self._causes.total(), float(_RETRACES_BEFORE_WARNING)
         else:
             count, limit = (
                 self._causes[cause.subject],
@@ -548,7 +561,7 @@ class Function(Compiled):
             self._entries.remove(nearest)
             self._attempts[:] = [each.attempt for each in self._entries]
             raise Unsupported(
-                f"it would be traced again for each call: {cause.text}. Keep what varies in an array"
+                f"it would be traced again for each call: {cause.text}. Keep that in an array"
             )
 
     def _warn(self, cause: Objection) -> None:

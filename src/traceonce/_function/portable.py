@@ -54,7 +54,6 @@ def export(function: Any) -> Portable:
         return inner._portable
     assert isinstance(inner, Function)
     with inner._lock, public_errors():
-        inner._expect_one_program()
         if not inner._entries and inner.input_signature is not None:
             inner.get_concrete_function()
         entries: list[Entry] = []
@@ -65,7 +64,8 @@ def export(function: Any) -> Portable:
                 entries.append(
                     _with_strings_as_data(inner, request) or _reopened(inner, entry, request)
                 )
-        for structure, inlined in () if entries else list(inner._inlined.values()):
+        others = ({} if entries else inner._inlined) | inner._unserved
+        for structure, inlined in others.values():
             if request := _request_again(structure, inlined, [UNKNOWN] * len(inlined)):
                 entries.append(_reopened(inner, None, request))
     if any(any(x is NEW_VARIABLE for x in entry.guards) for entry in entries):

@@ -10,7 +10,7 @@ from typing import Any
 from traceonce._frontend.capture.slots import UNBOUND, assign, slot_names
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer import nests
-from traceonce._function.side_effects import Built, Constant, Either, Recipe, Result, SideEffects
+from traceonce._function.side_effects import Applied, Built, Constant, Recipe, Result, SideEffects
 
 
 class Replay:
@@ -58,9 +58,8 @@ class Replay:
             return self._results[recipe.position]
         if type(recipe) is Constant:
             return f"{self._name(copy.deepcopy)}({self._name(recipe.value)})"
-        if type(recipe) is Either:
-            earlier, flag, own = map(self.build, (recipe.earlier, recipe.flag, recipe.own))
-            return f"{earlier} if {flag} else {own}"
+        if type(recipe) is Applied:
+            return f"{self._name(recipe.function)}({', '.join(map(self.build, recipe.arguments))})"
         items = "".join(f"{self.build(part)}, " for part in recipe.parts.values())
         if recipe.kind is tuple:
             return f"({items})"

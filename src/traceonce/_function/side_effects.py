@@ -7,7 +7,8 @@ from outer objects, keeping which of them are one and the same.
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any, NamedTuple, TypeAlias
@@ -15,13 +16,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from traceonce._frontend.capture.context import Capture, Mode
-from traceonce._frontend.capture.guards import is_atom
-from traceonce._frontend.capture.reach import Reach, is_plain
-from traceonce._frontend.capture.reads import memory_of
+from traceonce._frontend.capture.guards import Check, Guard, is_atom
+from traceonce._frontend.capture.reach import Reach, attributes_of
 from traceonce._frontend.capture.retracing import Hint
-from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict, slot_names
+from traceonce._frontend.capture.slots import UNBOUND, Slot
 from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.python import text
+from traceonce._frontend.python.arrays import made
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import OneOf, Partial
 from traceonce._frontend.python.containers.resolving import as_result
@@ -41,6 +42,8 @@ from traceonce._frontend.tracer.tracer import (
 )
 from traceonce._function.leaves import as_data
 from traceonce._graph.failures import Origin
+from traceonce._graph.leaves import from_size
+from traceonce._graph.node import Node
 from traceonce._user_code import is_ours
 
 
@@ -66,15 +69,14 @@ class Built:
 
 
 @dataclass(eq=False)
-class Either:
-    """An array that is an earlier one in the runs where a flag is set."""
+class Applied:
+    """What a function gives for some other objects, such as a view of an array."""
 
-    flag: Result
-    earlier: Recipe
-    own: Recipe
+    function: Callable[..., Any]
+    arguments: tuple[Recipe, ...]
 
 
-Recipe: TypeAlias = Result | Constant | Built | Either | Source
+Recipe: TypeAlias = Result | Constant | Built | Applied | Source
 
 
 class Store(NamedTuple):
@@ -87,7 +89,7 @@ class Store(NamedTuple):
 
 
 class SideEffects(NamedTuple):
-    """The writes that a traced body made to objects outside it, and its result if that is no nest."""
+    """The writes that a traced body made to objects outside it, and the recipe for its result."""
 
     result: Recipe
     stores: tuple[Store, ...] = ()
@@ -113,7 +115,7 @@ class SideEffects(NamedTuple):
                 if type(recipe) is Source:
                     yield recipe
                 pending += recipe.parts.values() if type(recipe) is Built else ()
-                pending += (recipe.earlier, recipe.own) if type(recipe) is Either else ()
+                pending += recipe.arguments if type(recipe) is Applied else ()
 
 
 class Recipes:
@@ -161,15 +163,22 @@ class Recipes:
             is_number = type(part) is Tracer and kind_of(part) is not Kind.ARRAY
             known = self._reads.origin(part)
             is_captured = known is not None and not _is_argument(known.source)
-            if not is_number and (id(part) in seen or is_captured):
-                if sees_identity or not isinstance(part, np.ndarray | tuple | list | dict):
-                    return True
+            is_captured = is_captured or self._is_view_of_captured(part)
+            is_seen = sees_identity or not isinstance(part, np.ndarray | tuple | list | dict)
+            if not is_number and is_seen and (id(part) in seen or is_captured):
+                return True
             seen.add(id(part))
             if (children := nests.children_of(part)) is not None:
                 pending += children.values()
-            elif known is None and _attributes_of(part) is not None:
+            elif known is None and attributes_of(part) is not None:
                 return True
         return False
+
+    def _is_view_of_captured(self, value: Any) -> bool:
+        if type(value) is np.ndarray:
+            return bool(self._reads.arrays_behind(value))
+        source = type(value) is Tracer and self._arrays.get(storage_of(value), (None, None))[1]
+        return type(source) is Source and not _is_argument(source)
 
     def _of_root(self, value: Any, name: str, line: Origin | None) -> Any:
         self._name, self._line = name, line  # type: ignore[assignment]
@@ -201,11 +210,9 @@ class Recipes:
                 return self._of(nests.ChosenOption(value.is_present, (UNBOUND, value.value)))
             return self._of(as_result(value))
         if type(value) is np.ndarray and as_data(value):
-            if self._is_exact and self._reads.arrays_behind(memory_of(value)):
-                raise self._view_refusal()
-            return self._result(value)
+            return self._of_real(value)
         if (parts := nests.children_of(value)) is None:
-            parts = _attributes_of(value)
+            parts = attributes_of(value)
         if parts is None:
             return self._of_constant(value)
         built = Built(nests.container_of(value))
@@ -234,12 +241,16 @@ class Recipes:
             return self._result(value)
         storage, record = storage_of(value), recording()
         holder, recipe = self._arrays.get(storage, (None, None))
+        if type(recipe) is Source and _is_argument(recipe) and not self._is_exact:
+            return self._result(value)
         if holder is value and recipe is not None:
-            is_argument = type(recipe) is Source and _is_argument(recipe)
-            return self._result(value) if is_argument and not self._is_exact else recipe
+            return recipe
+        if is_view(value) and (self._is_exact or holder is not None):
+            if (taken := self._of_view(value)) is not None:
+                return taken
+            if self._is_exact and holder is not None:
+                raise self._view_refusal()
         own: Recipe = self._result(value)
-        if self._is_exact and holder is not None:
-            raise self._view_refusal()
         for other, (when, is_whole) in record.aliases.of(storage).items() if self._is_exact else ():
             if isinstance(reason := record.aliases.keepers.get(other), BaseException):
                 raise reason
@@ -247,9 +258,36 @@ class Recipes:
                 earlier, recipe = self._arrays[other]
                 if not is_whole or is_view(value) or is_view(earlier):
                     raise self._view_refusal()
-                own = Either(self._result(wrap(when, Kind.PYTHON)), recipe, own)
+                own = Applied(_either, (self._result(wrap(when, Kind.PYTHON)), recipe, own))
         self._arrays.setdefault(storage, (value, own))
         return own
+
+    def _of_view(self, view: Tracer) -> Recipe | None:
+        if view._parent is None or (found := view._view.in_numpy()) is None:
+            return None
+        numbers = (x if isinstance(x, Node) else from_size(x) for x in found[1])
+        given = (self._of(made(wrap(node, Kind.PYTHON))) for node in numbers)
+        return Applied(found[0], (self._of(view._parent), *given))
+
+    def _of_real(self, array: Any) -> Recipe:
+        """A constant, which may be a view of an outer array."""
+        for source, base, _ in self._reads.arrays_behind(array)[:1]:
+            offset = array.ctypes.data - base.ctypes.data
+            if (
+                base.flags.c_contiguous
+                and np.lib.array_utils.byte_bounds(array)[0] >= base.ctypes.data
+            ):
+                self._reads.add(
+                    Guard(source, Check.HOLDS, (operator.attrgetter("flags.c_contiguous"),))
+                )
+                layout = map(
+                    Constant,
+                    (array.shape, array.dtype, offset, array.strides, array.flags.writeable),
+                )
+                return Applied(_window, (source, *layout))
+            if self._is_exact:
+                raise self._view_refusal()
+        return self._result(array)
 
     def _view_refusal(self) -> Exception:
         return self._refusal(
@@ -289,6 +327,18 @@ def require_exact_counters(capture: Capture) -> None:
             capture.require(Hint.STATE, slot.label)
 
 
+def _either(flag: bool, earlier: Any, own: Any) -> Any:
+    return earlier if flag else own
+
+
+def _window(
+    base: Any, shape: Any, dtype: Any, offset: int, strides: Any, is_writeable: bool
+) -> Any:
+    view = np.ndarray(shape, dtype, base, offset, strides)
+    view.flags.writeable &= is_writeable
+    return view
+
+
 def _is_argument(source: Source) -> bool:
     return source.step is Step.LEAF
 
@@ -309,15 +359,6 @@ def _in_order_of_keys(written: list[Slot]) -> list[Slot]:
         return orders[slot.address].get(slot.key, -1)
 
     return sorted(written, key=position)
-
-
-def _attributes_of(value: Any) -> dict[str, Any] | None:
-    """None unless the object is nothing but its attributes."""
-    kind = type(value)
-    if kind is object or is_ours(kind.__module__) or not all(map(is_plain, kind.__mro__[:-1])):
-        return None
-    named = {name: Slot(value, name, name).get() for name in slot_names(kind)}
-    return {k: x for k, x in named.items() if x is not UNBOUND} | (own_dict(value) or {})
 
 
 def _with_snapshots(result: Any) -> Any:

@@ -136,7 +136,7 @@ class Inputs:
 
     def _add(self, pattern: Pattern, example: Any, source: Source) -> Any:
         """What the body sees in the place of `example`."""
-        leaf = example
+        leaf: Any = example
         if isinstance(pattern, Data):
             shape = tuple(
                 self._size(size, axis, example) for axis, size in enumerate(pattern.shape)
@@ -152,11 +152,12 @@ class Inputs:
             self._parameters[len(self._patterns)], leaf = node, wrap(node, pattern.kind)
             storage_of(leaf).is_in_c_order = is_in_c_order(example)
             leaf = ListInput(node) if pattern.is_list else leaf
-            for array in leaf.arrays if pattern.is_list else [leaf]:
+            arrays: Any = leaf.arrays if pattern.is_list else [leaf]
+            for array in arrays:
                 storage_of(array).scope, storage_of(array).born = self._scope, -1
             if (Hint.READ_ONLY, source.label) in self._capture.hints and _is_read_only(example):
                 self._capture.reads.add(Guard(source, Check.HOLDS, (_is_read_only,)))
-                leaf = view_of(leaf, ReadOnly())
+                leaf = view_of(arrays[0], ReadOnly())
         self.sources.append(source)
         self.examples.append(example)
         self._patterns.append(pattern)

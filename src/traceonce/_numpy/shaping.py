@@ -87,7 +87,7 @@ implements(np.iterable)(lambda y: not isinstance(y, Tracer) or node_of(y).rank >
 attribute("device")(lambda self: "cpu")
 
 
-settable("shape", lambda self, shape: become_view(self, lambda array: _reshape(array, shape)))
+settable("shape", lambda self, shape: become_view(self, lambda array: array.reshape(shape)))
 
 
 def _viewed(a: Any, view: View) -> Any:

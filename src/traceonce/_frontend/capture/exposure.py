@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.guards import is_atom
@@ -69,7 +71,7 @@ def _guard(reads: Reads, reach: Reach, skipped: Any = ()) -> None:
         value = reach.objects[address]
         if type(value) is FunctionType and not isinstance(value.__globals__, _Globals):
             reads.pin(value.__globals__, "globals()")
-        elif isinstance(value, type | type(operator)):
+        elif isinstance(value, type | ModuleType):
             reads.pin(value, value.__name__)
         if reads.has_address(address) and address not in skipped:
             _guard_shape(reads, value, reach)
@@ -112,7 +114,7 @@ def contents(capture: Capture, value: Any, specials: frozenset[str] = AS_VALUE) 
     reads, copies = capture.reads, dict[int, Any]()
 
     def read(part: Any) -> Any:
-        kind = type(part)
+        kind: Any = type(part)
         if kind is Tracer or issubclass(kind, Stacked | Holder) or _is_flat(reads, part):
             return part
         if kind in (list, dict) or issubclass(kind, tuple):
@@ -131,9 +133,10 @@ def contents(capture: Capture, value: Any, specials: frozenset[str] = AS_VALUE) 
 
 
 def _is_flat(reads: Reads, value: Any) -> bool:
-    if reads.is_outer(value):
-        return reads.is_read_in_bulk(value) or getattr(value, "dtype", object) != object
-    return is_atom(value) or type(value).__name__ == "ndarray"
+    """Whether it holds nothing that still needs a guard."""
+    if issubclass(type(value), np.ndarray):
+        return not value.dtype.hasobject
+    return is_atom(value) or reads.is_read_in_bulk(value)
 
 
 def _has_any(kind: type[Any], specials: frozenset[str]) -> bool:
@@ -226,9 +229,9 @@ def hand_over(capture: Capture, values: Iterable[Any]) -> None:
         if reads.has_address(address):
             known[address] = reach.objects[address]
         for slot in slots:
-            if reads.is_outer(slot.holder) and not is_atom(part := slot.get()):
-                if part is not UNBOUND and not capture.journal.is_written(slot):
-                    reads.register(reads.source_of(slot), part)
+            is_object = not is_atom(part := slot.get()) and part is not UNBOUND
+            if is_object and reads.is_outer(slot.holder) and not capture.journal.is_written(slot):
+                reads.register(reads.source_of(slot), part)
 
 
 def _library_reach(reads: Reads, roots: Iterable[Any]) -> Reach:

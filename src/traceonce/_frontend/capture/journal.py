@@ -82,7 +82,7 @@ class Journal:
         return self._log[position:]
 
     def keep(self, made: Iterable[Slot]) -> None:
-        """Let some writes stand as they are. No checkpoint undoes them, and no call repeats them."""
+        """Let some writes stand. No checkpoint undoes them, and no call repeats them."""
         for slot in made:
             self.on_abandon.append(functools.partial(slot.set, self.writes.pop(slot).original))
             self._keys.pop(slot.address, None)

@@ -73,6 +73,15 @@ def is_plain(kind: type[Any]) -> bool:
     return kind is SimpleNamespace or issubclass(kind, Transparent) or is_users(kind.__module__)
 
 
+def attributes_of(value: Any) -> dict[str, Any] | None:
+    """None unless the object is nothing but its attributes."""
+    kind = type(value)
+    if kind is object or is_ours(kind.__module__) or not all(map(is_plain, kind.__mro__[:-1])):
+        return None
+    named = {name: Slot(value, name, name).get() for name in slot_names(kind)}
+    return {k: x for k, x in named.items() if x is not UNBOUND} | (own_dict(value) or {})
+
+
 def is_users_function(value: Any) -> bool:
     return type(value) is FunctionType and is_users(value.__globals__.get("__name__"))
 
@@ -86,7 +95,7 @@ def names_in(code: CodeType) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _library_names(kind: type[Any]) -> frozenset[str]:
+def _library_names(kind: Any) -> frozenset[str]:
     """The names that the methods of one of our classes use."""
     bases = (base for base in kind.__mro__ if is_ours(base.__module__))
     members = (getattr(x, "fget", x) for base in bases for x in vars(base).values())
@@ -215,7 +224,8 @@ class Reach:
                     yield Slot(base, name, f"{owner}.{name}")
 
     def _of_instance(self, value: Any, label: str) -> Iterator[Slot]:
-        kind, own = type(value), own_dict(value) or {}
+        kind: Any = type(value)
+        own = own_dict(value) or {}
         if is_plain(kind) or is_users(kind.__module__):
             is_nest = hasattr(kind, "__dataclass_fields__") and not issubclass(kind, Owner)
             used = own if is_nest or hasattr(kind, "__array__") else _library_names(kind)

@@ -177,9 +177,9 @@ class Reads:
             given = self.see(known.source, value, as_constant=as_constant)
             self.add(Guard(source, Check.IS, (known.source,), brief(value)))
             return self._seen[known.source] if as_constant else given
-        if source not in self.inputs and not as_constant:
-            if (lifted := self._lift(source, value)) is not None:
-                self.inputs[source], self._originals[id(lifted)] = lifted, Known(source, value)
+        may_lift = source not in self.inputs and not as_constant
+        if may_lift and (lifted := self._lift(source, value)) is not None:
+            self.inputs[source], self._originals[id(lifted)] = lifted, Known(source, value)
         if source in self.inputs:
             return self.inputs[source]
         self._guard(source, value)
@@ -406,7 +406,7 @@ def _goes_by_identity(value: Any) -> bool:
 
 def _is_compared_by_value(value: Any) -> bool:
     """Whether it is an immutable object of a library's, such as a fraction."""
-    kind = type(value)
+    kind: Any = type(value)
     has_equality = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
     is_special = kind in WRAPPERS or issubclass(kind, (Owner, Holder, *CONTAINERS))
     return has_equality and not is_special and not is_plain(kind)

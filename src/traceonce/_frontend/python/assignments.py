@@ -100,7 +100,7 @@ class Cell(_Names):
 
 
 def updating(target: Target, key: Any) -> Callable[[str, Any], None]:
-    """`target[key] += operand` or the like, in two steps, since the operand is evaluated between."""
+    """`target[key] += operand` or the like. The operand is evaluated between the two calls."""
     earlier = loads.value(arrays.made(target[key]))
 
     def update(operator: str, operand: Any) -> None:

@@ -36,6 +36,7 @@ from traceonce._frontend.python.members import class_member, part_of
 from traceonce._frontend.python.opaque_calls import call_opaque, passes_through
 from traceonce._frontend.python.session import is_known, session
 from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import Wrapper
 from traceonce._frontend.tracer.tracer import holds_tracer
 from traceonce._graph.failures import Origin
 from traceonce._numpy import registry
@@ -44,7 +45,6 @@ from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 BUILTINS: dict[Any, Callable[..., Any]] = {}
 """Rules for Python's own functions, which take any arguments."""
 
-_SEE_THEIR_CALLER = frozenset({super})
 _CALL_THEIR_FIRST = frozenset({map, filter, functools.reduce, itertools.starmap})
 _ONLY_MOVE_ITEMS = frozenset(
     {tuple, list, dict, zip, enumerate, reversed, iter, next, slice, functools.partial}
@@ -83,14 +83,27 @@ def callee(function: Any, *, takes_defaults: bool = True) -> Any:
         session().spend()
         if twin := members.converted(function, takes_defaults=takes_defaults):
             return twin
-    elif not isinstance(function, type) and is_users(kind.__module__):
-        if is_users_function(method := class_member(kind, "__call__")):
-            return functools.partial(callee(method, takes_defaults=takes_defaults), function)
-    if kind is type and function in _SEE_THEIR_CALLER:
+    elif not isinstance(function, type) and is_users_function(
+        method := class_member(kind, "__call__")
+    ):
+        return functools.partial(callee(method, takes_defaults=takes_defaults), function)
+    inner, bound = (
+        (function.__func__, [part_of(function, "__self__")])
+        if kind is MethodType
+        else (function, [])
+    )
+    if issubclass(type(inner), Wrapper):
+        return functools.partial(_through_wrapper, capture, inner, *bound)
+    if function is super:
         return function
     if function is isinstance:
         return BUILTINS[function]
     return functools.partial(_unconverted, capture, function)
+
+
+def _through_wrapper(capture: Capture, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = wrapper._call_body(callee, args, kwargs)
+    return _unconverted(capture, wrapper, *args, **kwargs) if result is NotImplemented else result
 
 
 def _unconverted(capture: Capture, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -131,9 +144,9 @@ def _call(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) ->
         return _construct(capture, function, args, kwargs)
     if kind in (type, BuiltinMethodType) and function in BUILTINS:
         return BUILTINS[function](*args, **kwargs)
-    if kind is MethodWrapperType and (rule := BUILTINS.get(getattr(object, function.__name__, 0))):
-        if function.__objclass__ is object:
-            return rule(owner, *args, **kwargs)
+    is_objects = kind is MethodWrapperType and function.__objclass__ is object
+    if is_objects and (rule := BUILTINS.get(getattr(object, function.__name__))):
+        return rule(owner, *args, **kwargs)
     if (issubclass(type(owner), CONTAINERS) and kind is not MethodType) or lists.is_traced(owner):
         return container_methods.call(capture, function, owner, *args, **kwargs)
     if rule := output.rule_for(function, owner):

@@ -14,7 +14,9 @@ from traceonce._frontend.capture.context import (
     current_capture,
 )
 from traceonce._frontend.capture.retracing import Hints
-from traceonce._frontend.python import hooks, text
+from traceonce._frontend.python import hooks, text  # noqa: F401
+from traceonce._frontend.python.arrays import made
+from traceonce._frontend.python.calls import callee
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.list_inputs import ListInput
 from traceonce._frontend.python.containers.resolving import as_plain, as_result, resolved
@@ -62,7 +64,7 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
     claim(getattr(getattr(fn, "__func__", fn), "__module__", None))
     is_outermost, current.has_begun = not current.has_begun, True
     try:
-        returned = hooks.made(hooks.callee(fn, takes_defaults=not is_outermost)(*args, **kwargs))
+        returned = made(callee(fn, takes_defaults=not is_outermost)(*args, **kwargs))
     except Unreachable:
         if is_outermost:
             return None

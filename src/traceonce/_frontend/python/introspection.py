@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import collections
+import copy
 import functools
 import operator
 import sys
 from typing import Any
 
-from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.context import active_capture, current_capture
+from traceonce._frontend.capture.reach import attributes_of
 from traceonce._frontend.capture.slots import UNBOUND
-from traceonce._frontend.python import attributes, blends, subscripts
+from traceonce._frontend.python import attributes, blends, iteration, members, subscripts
 from traceonce._frontend.python.calls import BUILTINS, callee
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import OneOf, Partial
+from traceonce._frontend.python.opaque_calls import call_opaque
 from traceonce._frontend.python.statements.branches import select
+from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Stacked
 from traceonce._frontend.tracer.tracer import Kind, Tracer, is_one_string, node_of, wrap
 from traceonce._graph.failures import user_frame
@@ -23,7 +28,7 @@ from traceonce._ops.strings import is_text
 
 def _class_of(value: Any) -> type[Any]:
     value = lists.current(value)
-    return value.__class__ if issubclass(type(value), Tracer | Stacked) else type(value)  # type: ignore[no-any-return]
+    return value.__class__ if issubclass(type(value), Tracer | Stacked) else type(value)
 
 
 def _type(*args: Any) -> Any:
@@ -85,6 +90,12 @@ def _globals() -> dict[str, Any]:
     return namespace
 
 
+def _namedtuple(*args: Any, **kwargs: Any) -> Any:
+    """The class belongs to the module that calls for it."""
+    options = {"module": _globals().get("__name__")} | kwargs
+    return collections.namedtuple(*iteration.read(args), **options)
+
+
 def _without_a_frame(builtin: Any, *args: Any) -> Any:
     """`vars` and `dir`. Without an argument they would show the variables of conversion."""
     capture = active_capture()
@@ -97,11 +108,29 @@ def _without_a_frame(builtin: Any, *args: Any) -> Any:
     return dir(*(_class_of(x) if type(x) is Tracer else x for x in args))
 
 
+def shallow_copy(value: Any, /) -> Any:
+    """`copy.copy`, which for an ordinary object reads its attributes and no more."""
+    kind, capture = type(value), current_capture()
+    if method := members.special(value, "__copy__"):
+        return method()
+    parts = attributes_of(value)
+    if (
+        parts is not None
+        and kind.__reduce_ex__ is object.__reduce_ex__
+        and not hasattr(kind, "__setstate__")
+    ):
+        parts = iteration.parts_read(value, parts)
+        return nests.assemble(kind, parts, parts.values())
+    if kind in (list, dict, set):
+        return copy.copy(capture.reads.items(value))
+    return call_opaque(capture, copy.copy, (lists.current(value),), {}, is_pure=True)
+
+
 def call_getter(getter: Any, value: Any) -> Any:
     """Call an `attrgetter`, an `itemgetter` or a `methodcaller`."""
     make, given = getter.__reduce__()
     if type(getter) is operator.methodcaller:
-        name, *args = (*getattr(make, "args", ()), *given)
+        name, *args = list(getattr(make, "args", ())) + list(given)
         return callee(attributes.attribute(value, name))(*args, **getattr(make, "keywords", {}))
     if type(getter) is operator.itemgetter:
         found = [subscripts.item(value, key) for key in given]
@@ -110,7 +139,7 @@ def call_getter(getter: Any, value: Any) -> Any:
     return found[0] if len(found) == 1 else tuple(found)
 
 
-BUILTINS |= {
+_RULES: dict[Any, Any] = {
     type: _type,
     isinstance: _isinstance,
     getattr: _getattr,
@@ -120,6 +149,8 @@ BUILTINS |= {
     callable: lambda value, /: callable(value) and type(value) is not Tracer,
     issubclass: issubclass,
     id: _id,
+    collections.namedtuple: _namedtuple,
+    copy.copy: shallow_copy,
     globals: _globals,
     vars: functools.partial(_without_a_frame, vars),
     dir: functools.partial(_without_a_frame, dir),
@@ -130,3 +161,4 @@ BUILTINS |= {
     **dict.fromkeys((operator.attrgetter.__call__, operator.itemgetter.__call__), call_getter),
     operator.methodcaller.__call__: call_getter,
 }
+BUILTINS.update(_RULES)

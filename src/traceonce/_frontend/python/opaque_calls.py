@@ -7,7 +7,6 @@ clock, a file or a generator, then its result is not a constant and Python has t
 from __future__ import annotations
 
 import functools
-import io
 from collections import deque
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -41,13 +40,16 @@ def call_opaque(
     copies: dict[int, Any] = {}
     if origin is not None:
         function, args, kwargs = exposure.with_inputs(capture, (function, args, kwargs), copies)
-    reach = exposure.expose(capture, [function, *args, *kwargs.values()])
+    reach = exposure.expose(capture, [function, *args, *kwargs.values()], takes_all=origin is None)
     is_watched = not is_pure or _may_reach_the_system(reach)
     for each in reach.objects.values():
-        if isinstance(each, Iterator | io.IOBase) and capture.reads.is_outer(each):
-            if not isinstance(each, io.IOBase) or snapshots.snapshot_of(each):
-                what = f"`{capture.reads.label(each)}`, an iterator,"
-                capture.unrepeatable(what, "Pass its items in a list or an array")
+        if (
+            isinstance(each, Iterator)
+            and capture.reads.is_outer(each)
+            and snapshots.snapshot_of(each)
+        ):
+            what = f"`{capture.reads.label(each)}`, an iterator,"
+            capture.unrepeatable(what, "Pass its items in a list or an array")
     effects = _Effects(capture, reach, copies, origin, sees_generators=is_watched)
 
     def call() -> Any:
@@ -111,14 +113,14 @@ class _Effects:
         """Undo the changes that no later call would make, and refuse them."""
         capture, checkpoint = self._capture, self._checkpoint
         reads, journal = capture.reads, capture.journal
-        for state, label in self._generators:
+        for state, name in self._generators:
             if state and state.has_changed():
                 for other, _ in self._generators:
                     if other and other.restore:
                         other.restore()
                 checkpoint.restore()
                 raise self._refusal(
-                    f"code that cannot be compiled draws from `{label}`, a random generator "
+                    f"code that cannot be compiled draws from `{name}`, a random generator "
                     "outside the function. Use to.random.Generator, or draw outside and pass the "
                     "values in"
                 )

@@ -37,7 +37,7 @@ _MOST_NODES = 6000
 _MOST_NODES_OF_A_GRAPH = 200_000
 """The same where Python cannot take over."""
 _MOST_STEPS = {Mode.REGION: 2000, Mode.CALL: 30_000, Mode.GRAPH: math.inf}
-"""How many calls and iterations Python may run for one trace, of which 30,000 take a second or two."""
+"""How many calls and iterations Python may run for one trace. 30,000 take a second or two."""
 
 
 class Staged(NamedTuple):

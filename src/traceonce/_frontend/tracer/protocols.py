@@ -39,5 +39,15 @@ class Owner:
     __slots__ = ()
 
 
+class Wrapper:
+    """A decorated function, whose body converted code can call as if it were not decorated."""
+
+    __slots__ = ()
+
+    def _call_body(self, call: Any, args: Any, kwargs: Any) -> Any:
+        """`call` gives what to call for a function. The result is NotImplemented if it declines."""
+        return NotImplemented
+
+
 def snapshot(leaf: Any) -> Any:
     return leaf._snapshot() if isinstance(leaf, Holder) else leaf

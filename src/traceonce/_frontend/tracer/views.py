@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from traceonce._graph.failures import located, user_line
 from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape
+from traceonce._graph.sizes import Shape, Size
 from traceonce._ops.indexing import Gather, Scatter
 from traceonce._ops.shaping import (
     Slice,
@@ -29,6 +32,10 @@ class View:
     def write(self, whole: Node, part: Node) -> Node:
         """The whole, once the view holds `part`."""
         raise ValueError(located("assignment destination is read-only", user_line()))
+
+    def in_numpy(self) -> tuple[Callable[..., Any], tuple[Size | Node, ...]] | None:
+        """A function that takes this view of a real array, and the integers that it also needs."""
+        return None
 
     def strides(self, shape: Shape, strides: Shape) -> Shape | None:
         """The strides that NumPy would give the view, in elements, or None if they are unknown."""
@@ -60,6 +67,14 @@ class Sliced(View):
     def write(self, whole: Node, part: Node) -> Node:
         return part if self._is_all_of(whole) else UpdateSlice(self.starts, self.steps)(whole, part)
 
+    def in_numpy(self) -> tuple[Callable[..., Any], tuple[Size | Node, ...]]:
+        def take(array: Any, *sizes: int) -> Any:
+            array = array[(*map(slice, sizes, itertools.repeat(None), steps), ...)]
+            return array[(*map(slice, sizes[len(steps) :]), ...)]
+
+        steps = self.steps
+        return take, (*self.starts, *self.shape)
+
     def strides(self, shape: Shape, strides: Shape) -> Shape:
         return tuple(stride * step for stride, step in zip(strides, self.steps, strict=True))
 
@@ -76,6 +91,14 @@ class Picked(View):
 
     def write(self, whole: Node, part: Node) -> Node:
         return Scatter(self.axes, "set")(whole, part, *self.positions)
+
+    def in_numpy(self) -> tuple[Callable[..., Any], tuple[Size | Node, ...]]:
+        def take(array: Any, *positions: int) -> Any:
+            picks = dict(zip(axes, positions, strict=True))
+            return array[(*(picks.get(axis, slice(None)) for axis in range(array.ndim)), ...)]
+
+        axes = self.axes
+        return take, self.positions
 
     def strides(self, shape: Shape, strides: Shape) -> Shape:
         return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
@@ -105,6 +128,9 @@ class Transposed(View):
     def write(self, whole: Node, part: Node) -> Node:
         return transpose(part, map(self.axes.index, range(whole.rank)))
 
+    def in_numpy(self) -> tuple[Callable[..., Any], tuple[Size | Node, ...]]:
+        return lambda array, *axes: array.transpose(axes), self.axes
+
     def strides(self, shape: Shape, strides: Shape) -> Shape:
         return tuple(strides[axis] for axis in self.axes)
 
@@ -120,6 +146,9 @@ class Reshaped(View):
 
     def write(self, whole: Node, part: Node) -> Node:
         return reshape(part, whole.shape)
+
+    def in_numpy(self) -> tuple[Callable[..., Any], tuple[Size | Node, ...]]:
+        return lambda array, *shape: array.reshape(shape), self.shape
 
     def strides(self, shape: Shape, strides: Shape) -> Shape:
         result = [*packed_strides(self.shape)]

@@ -148,7 +148,7 @@ class Partition:
         if (region := self._region(piece)) is None:
             return plain()
         outcome, values = self._builder.name("outcome"), self._builder.name("inputs")
-        text = ast.Constant(tuple(inputs))
+        text = self._builder.constant(tuple(inputs))
         variables = ast.Call(self._builder.constant(locals), [], [])
         unbound = [assign(values, self._method(region, "gather", first, text, variables))]
         gather = ast.Try(

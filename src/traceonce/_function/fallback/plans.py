@@ -67,7 +67,7 @@ class Plans:
 
 
 class Plan:
-    """Its code is written again whenever a region or a call site drops out, so that costs nothing."""
+    """Its code is written again when a region or a call site drops out, so those cost nothing."""
 
     def __init__(self, plans: Plans, code: CodeType, namespace: dict[str, Any]) -> None:
         self._plans, self._original, self._namespace = plans, code, namespace
@@ -149,7 +149,7 @@ class Plan:
         return site
 
     def _is_a_librarys(self, function: ast.expr) -> bool:
-        """Whether a callee is plainly a builtin, or a function of a module that is not the user's."""
+        """Whether a callee is plainly a builtin, or a function of a library's module."""
         while isinstance(function, ast.Attribute) and isinstance(function.value, ast.Attribute):
             function = function.value
         if isinstance(function, ast.Name):

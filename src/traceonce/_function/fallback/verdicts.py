@@ -19,6 +19,11 @@ from traceonce._function.fallback.plans import CallSite, Compile, Plans
 from traceonce._function.recovery import Undone, gives_up, public
 from traceonce._graph.failures import origin_in, user_line
 
+_PREFIXES: dict[object, str] = {
+    Parameter.VAR_POSITIONAL: "*",
+    Parameter.VAR_KEYWORD: "**",
+    Parameter.KEYWORD_ONLY: "{}=",
+}
 _MOST_VERDICTS = 4
 """After this many kinds of call have failed to trace, no other kind is tried."""
 
@@ -45,7 +50,7 @@ class Fallback:
         self._plans, self.reasons = Plans(compile), list[str]()
         self._has_warned = False
         self.run = self._runner()
-        inner = getattr(fn, "__func__", getattr(fn, "func", fn))
+        inner: Any = getattr(fn, "__func__", getattr(fn, "func", fn))
         inner = inner if is_users_function(inner) else type(fn).__call__
         if is_users_function(inner):
             self._plans.of(inner).is_whole_refused = True
@@ -53,8 +58,7 @@ class Fallback:
     def _runner(self) -> Callable[..., Any]:
         writer, passed = Writer(), []
         for position, each in enumerate(self._signature.parameters.values()):
-            prefix = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}.get(each.kind, "")
-            prefix = f"{each.name}=" if each.kind is Parameter.KEYWORD_ONLY else prefix
+            prefix = _PREFIXES.get(each.kind, "").format(each.name)
             passed.append(f"{prefix}value{position}")
         callee = writer.name(CallSite(self._plans, lambda: None, is_lasting=True).callee)
         writer.add(f"return {callee}({writer.name(self._fn)})({', '.join(passed)})")

@@ -1,4 +1,4 @@
-"""A list of strings or numbers that is an input of the graph, and whose length and items are traced."""
+"""A list of strings or numbers that is one input of the graph, whatever its length."""
 
 from __future__ import annotations
 

@@ -30,6 +30,7 @@ from traceonce._frontend.tracer.tracer import (
 )
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, counting, least, most
+from traceonce._numpy.placing import Flat
 from traceonce._numpy.strings import byte_count
 from traceonce._numpy.values import error, python_int, size_of
 from traceonce._ops.elementwise import Require
@@ -168,6 +169,8 @@ def rounds_of(iterable: Any) -> Rounds | None:
         if not node_of(iterable).rank:
             raise error(TypeError, f"{iterable!r} is not iterable")
         return Rounds(iterable.shape[0], iterable.__getitem__)
+    if kind is Flat:
+        return Rounds(iterable.base.size, iterable.__getitem__, (iterable.base,))
     if kind is np.ndarray and iterable.ndim and iterable.dtype.kind in "biufc":
         return Rounds(len(iterable), functools.partial(_row, iterable))
     if kind in (list, tuple) or issubclass(kind, lists.ListView):

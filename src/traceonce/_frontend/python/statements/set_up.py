@@ -56,7 +56,7 @@ def set_up(test: Callable[[], Any], body: Block, site: Site = _NOWHERE) -> Any:
 
 
 def let_all_stand(capture: Capture) -> None:
-    """Make every write while tracing, for a trace that no call with its surroundings will follow."""
+    """Make every write now, for a trace that will run without its surroundings."""
     journal = capture.journal
     for target, items, _ in journal.tails.values():
         journal.record(whole := Slot(target, None, capture.reads.label(target)))

@@ -98,7 +98,7 @@ class Expressions(ast.NodeTransformer):
         assert isinstance(node, ast.Name)
         is_free = node.id in self.free
         holder = ("Cell", node, thunk(load(node.id))) if is_free else ("Globals", node)
-        return self.hook(*holder), self.builder.spelled(node.id)  # type: ignore[arg-type]
+        return self.hook(*holder), self.builder.spelled(node.id)
 
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         inner = self.visit(node.value)
@@ -270,9 +270,8 @@ class Expressions(ast.NodeTransformer):
                     test = self.visit(at(node, ast.Compare(load(first), [op], [load(second)])))
                     links += [thunk(test, first, second), thunk(self.visit(other))]
                 return self.hook("chain", node, *links)
-        node.left, *node.comparators = (
-            self.hook("read", node, self.visit(each)) for each in (node.left, *node.comparators)
-        )
+        node.left = self.hook("read", node, self.visit(node.left))
+        node.comparators = [self.hook("read", node, self.visit(x)) for x in node.comparators]
         return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:

@@ -37,19 +37,15 @@ def bound(roots: Iterable[ast.AST]) -> set[str]:
 
 
 def declared_bindings(roots: Iterable[ast.AST]) -> set[str]:
-    """The names that are bound by something other than a target, such as `def`, `import` or `:=`."""
+    """The names that are bound by no ordinary target, but by `def`, `import`, `:=` or the like."""
     names = set()
     for node in in_scope(roots):
         if isinstance(node, ast.NamedExpr):
             names.add(node.target.id)
-        elif isinstance(
-            node, (*FUNCTIONS, ast.ClassDef, ast.alias, ast.pattern, ast.ExceptHandler)
-        ):
-            names |= (
-                {getattr(node, "name", None)}
-                if isinstance(node, ast.ExceptHandler)
-                else bound([node])
-            )
+        elif isinstance(node, ast.ExceptHandler):
+            names.add(node.name or "")
+        elif isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.alias, ast.pattern)):
+            names |= bound([node])
     return names
 
 

@@ -185,6 +185,6 @@ def _nearest(found: list[Any], code: CodeType) -> list[Any]:
 
     def covers(body: ast.expr) -> bool:
         first, last = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-        return all(first <= (x[0], x[2]) and (x[1], x[3]) <= last for x in spans)  # type: ignore[operator]
+        return all(first <= (x[0], x[2]) and (x[1], x[3]) <= last for x in spans)
 
     return [each for each in found if covers(each[0].body)][-1:] if spans else []

@@ -236,7 +236,11 @@ class _Function:
             case ast.ImportFrom(module, aliases, level):
                 out.append(node)
                 for alias in aliases:
-                    where = map(ast.Constant, (module or "", level, alias.name))
+                    where = (
+                        ast.Constant(module or ""),
+                        ast.Constant(level),
+                        ast.Constant(alias.name),
+                    )
                     found = self._hook("imported", node, *where)
                     out.append(at(node, assign(alias.asname or alias.name, found)))
             case ast.Assign([ast.Name(name)], value) if name in expressions.own:
