@@ -32,6 +32,12 @@ def survivors(x):
     return rows, sizes
 
 
+def grown(x):
+    while np.abs(x).sum() < 1e3:
+        x = np.concatenate([x, x[x > x.min()] / 2])
+    return x
+
+
 def ranks(x):
     return sorted(range(len(x)), key=lambda i: np.round(x[i]))
 
@@ -47,7 +53,8 @@ def pairs_by_size(x):
 
 
 @pytest.mark.parametrize(
-    "program", [clipped, clipped_from_the_whole, survivors, ranks, ranks_in_reverse, pairs_by_size]
+    "program",
+    [clipped, clipped_from_the_whole, survivors, grown, ranks, ranks_in_reverse, pairs_by_size],
 )
 def test_agrees_with_python(program):
     agree_on(program, CALLS)
@@ -60,14 +67,4 @@ def test_a_write_that_might_miss_its_array_is_refused():
         x[0] = 0
 
     with pytest.raises(to.TraceError, match="whose length"):
-        to.function(program, strict=True)(*CALLS[0])
-
-
-def test_growing_is_refused():
-    def program(x):
-        while x.sum() < 1e3:
-            x = np.concatenate([x, x[x > 0]])
-        return x
-
-    with pytest.raises(to.TraceError, match="greatest length"):
         to.function(program, strict=True)(*CALLS[0])

@@ -166,7 +166,24 @@ def plain_words(x, y):
     return count(chosen) + (chosen < chosen[:, ::-1]) + len(letters)
 
 
+def growing_list(x, y):
+    def total(x):
+        terms = [x[0, 0]]
+        while abs(terms[-1]) > 0.01:
+            terms.append(terms[-1] / 2 + 0 * np.sin(terms).sum())
+        return sum(terms)
+
+    return to.grad(total)(x)
+
+
+def plain_growing_list(x, y):
+    slopes, halvings = np.zeros_like(x), max(np.ceil(np.log2(abs(x[0, 0]) / 0.01)), 0)
+    slopes[0, 0] = 2 - 0.5**halvings
+    return slopes
+
+
 PROGRAMS = {
+    growing_list: plain_growing_list,
     words: plain_words,
     special: lambda x, y: scipy.special.gammaln(x) + scipy.special.jvp(1, y),
     searching: searching,

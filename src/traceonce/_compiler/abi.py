@@ -16,6 +16,8 @@ from traceonce._compiler.ir import I32, I64, PTR, VOID, Function, Operand, Type,
 
 ENTRY = "run"
 ALIGNMENT = 64
+BUFFER_HEADER = ALIGNMENT
+"""The bytes ahead of a growing buffer's rows. They start with how many there are, an i64."""
 MAX_DETAILS = 16
 """The most integers that one failure can report."""
 

@@ -13,8 +13,15 @@ from typing import TypeAlias
 from traceonce._compiler.access import storage
 from traceonce._compiler.costs import is_predictable, turn_cost
 from traceonce._compiler.frames import Frame
-from traceonce._compiler.ir import I8, I64, PTR, U8, Value
-from traceonce._compiler.scopes import Buffer, Destination, Scope, load_elements, store_elements
+from traceonce._compiler.ir import I8, PTR, U8, Value
+from traceonce._compiler.scopes import (
+    Buffer,
+    Destination,
+    Scope,
+    load_elements,
+    store_elements,
+    swap_slots,
+)
 from traceonce._compiler.survey import overwritten
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
@@ -92,9 +99,9 @@ class Control:
         captured, carried, sliced = op.split(self._node.inputs)
         lent, homes, length = self._lend(captured), self._carry(carried), scope.size(op.length)
         stacked = [scope.allocate(self._node, each) for each in range(len(homes), len(types))]
-        sources = [(scope.whole(node), self._row_bytes(node.array_type)) for node in sliced]
+        sources = [(scope.whole(node), scope.row_bytes(node.array_type)) for node in sliced]
         targets = [
-            (buffer.address, self._row_bytes(type))
+            (buffer.address, scope.row_bytes(type))
             for buffer, type in zip(stacked, types[len(homes) :], strict=True)
         ]
         turns = functools.partial(self._turns, op, lent, homes, sources, targets)
@@ -107,9 +114,6 @@ class Control:
             chunk = (length >> 8).minimum(256)
             self._frame.share(self._frame.task(turns), length, chunk, op.threads)
         return [*_current(homes), *stacked]
-
-    def _row_bytes(self, type: ArrayType) -> Value:
-        return self._scope.byte_count(ArrayType(type.dtype, type.shape[1:]))
 
     def _turns(
         self,
@@ -157,7 +161,7 @@ class Control:
             source = sources.pop(target)
             assert source is not None
             if source is not target:
-                _swap(source, target)
+                swap_slots(source, target)
                 sources = {to: source if at is target else at for to, at in sources.items()}
             self._frame.busy.add(target)
 
@@ -191,11 +195,3 @@ def _current(homes: Sequence[Buffer]) -> list[Buffer]:
     return [
         home if home.slot is None else Buffer(home.address.load(PTR), home.slot) for home in homes
     ]
-
-
-def _swap(first: Value, second: Value) -> None:
-    for position, type in enumerate((PTR, I64)):
-        one, other = first.at(I64, position), second.at(I64, position)
-        held = one.load(type)
-        one.store(other.load(type))
-        other.store(held)

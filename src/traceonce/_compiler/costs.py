@@ -10,6 +10,7 @@ from traceonce._graph.graph import Graph, subgraphs
 from traceonce._graph.leaves import Result
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
+from traceonce._ops.buffers import BufferLength, ReadBuffer, WriteBuffer
 from traceonce._ops.control import Control, Sweep, While
 from traceonce._ops.indexing import Gather, Scatter
 from traceonce._ops.shaping import Reshape, Slice, Transpose, UpdateSlice
@@ -72,12 +73,12 @@ def turn_cost(body: Graph, *, nested: bool = False) -> int:
 
 def _visited(node: Node) -> Sequence[Node]:
     """The arrays that a node goes all the way through."""
-    if isinstance(node.op, Scatter | UpdateSlice):
+    if isinstance(node.op, Scatter | UpdateSlice | WriteBuffer):
         return node.inputs[1:]
-    if isinstance(node.op, Gather):
+    if isinstance(node.op, Gather | ReadBuffer):
         return [node]
-    is_free = isinstance(node.op, Slice | Reshape | Transpose | Result | Control)
-    return () if is_free else (node, *node.inputs)
+    is_free = isinstance(node.op, Slice | Reshape | Transpose | Result | Control | BufferLength)
+    return () if is_free or node.is_buffer else (node, *node.inputs)
 
 
 def is_predictable(body: Graph) -> bool:

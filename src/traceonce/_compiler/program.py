@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from traceonce._compiler import abi, fourier, lapack, searching, spans  # noqa: F401 (routines)
 from traceonce._compiler.access import UPDATES, storage
+from traceonce._compiler.buffers import emit_empty, emit_write
 from traceonce._compiler.control import Control
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.fusion import plan
@@ -24,6 +25,8 @@ from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import is_small
 from traceonce._ops import control
+from traceonce._ops.buffers import WriteBuffer
+from traceonce._ops.shaping import EmptyBuffer
 
 
 def generate(manifest: Manifest, target: Target, stopwatch: Stopwatch | None = None) -> Module:
@@ -146,6 +149,10 @@ def _emit_step(scope: Scope, step: Step) -> None:
         scope.define(node, [buffer])
     elif isinstance(node.op, control.Control):
         scope.define(node, Control(scope, node, emit_graph).emit())
+    elif isinstance(node.op, EmptyBuffer):
+        scope.define(node, [emit_empty(scope)])
+    elif isinstance(node.op, WriteBuffer):
+        scope.define(node, [emit_write(scope, node, node.op)])
     else:
         buffers = scope.allocate_all(node)
         emit_routine(scope, node, [buffer.address for buffer in buffers])

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from traceonce._compiler import arithmetic, manifest
+from traceonce._compiler import abi, arithmetic, manifest
 from traceonce._compiler.access import size_symbols, storage
 from traceonce._compiler.dtypes import memory_type
 from traceonce._compiler.frames import Frame
@@ -187,6 +187,9 @@ class Scope:
     def byte_count(self, type: ArrayType) -> Value:
         return self.size(sizes.product(type.shape) * type.dtype.itemsize)
 
+    def row_bytes(self, type: ArrayType) -> Value:
+        return self.byte_count(ArrayType(type.dtype, type.shape[1:]))
+
     def temporary(self, type: ArrayType) -> Buffer:
         """Fresh memory. Whoever does not `define` a node with it must `release` it."""
         if is_small(type.shape):
@@ -250,14 +253,31 @@ class Scope:
         if is_small(type.shape):
             store_elements(target, load_elements(source, type))
         else:
-            arguments = (target, source, self.byte_count(type), self.code.constant(0, BOOL))
-            self.code.call("llvm.memcpy.p0.p0.i64", VOID, *arguments)
-            self.frame.owe(self.byte_count(type) >> 5)
+            self.copy_bytes(target, source, self.byte_count(type))
+
+    def copy_bytes(self, target: Value, source: Value, count: Value) -> None:
+        is_volatile = self.code.constant(0, BOOL)
+        self.code.call("llvm.memcpy.p0.p0.i64", VOID, target, source, count, is_volatile)
+        self.frame.owe(count >> 5)
 
     def duplicate(self, node: Node) -> Buffer:
+        if node.is_buffer:
+            source = self.whole(node)
+            count = source.load(I64) * self.row_bytes(node.array_type) + abi.BUFFER_HEADER
+            buffer = Buffer.of(self.frame.reserve(count))
+            self.copy_bytes(buffer.address, source, count)
+            return buffer
         buffer = self.temporary(node.array_type)
         self.copy(buffer.address, self.whole(node), node.array_type)
         return buffer
+
+
+def swap_slots(first: Value, second: Value) -> None:
+    for position, type in enumerate((PTR, I64)):
+        one, other = first.at(I64, position), second.at(I64, position)
+        held = one.load(type)
+        one.store(other.load(type))
+        other.store(held)
 
 
 def load_elements(address: Value, type: ArrayType) -> list[Value]:

@@ -9,6 +9,7 @@ from traceonce._compiler.costs import price, typical_count
 from traceonce._graph.graph import Graph, is_progression
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import is_small
+from traceonce._ops.buffers import WriteBuffer
 from traceonce._ops.control import Cond, Sweep, While
 from traceonce._ops.elementwise import Pointwise
 from traceonce._ops.indexing import Scatter
@@ -21,7 +22,7 @@ def overwritten(node: Node) -> list[Node]:
     if isinstance(node.op, Scatter):  # It needs memory even if it is small.
         return [storage(node.inputs[0])]
     inputs: Sequence[Node] = ()
-    if isinstance(node.op, UPDATES):
+    if isinstance(node.op, (*UPDATES, WriteBuffer)):
         inputs = node.inputs[:1]
     elif isinstance(node.op, While | Sweep):
         inputs = node.op.split(node.inputs)[1]

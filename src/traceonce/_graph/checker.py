@@ -37,3 +37,5 @@ def check_program(graph: Graph) -> None:
         raise GraphError("each symbolic size of an argument must be a dimension, and the reverse")
     if any(isinstance(size, int) and not 0 <= size < 2**63 for size in axes):
         raise GraphError("an argument has an impossible size")
+    if any(node.is_buffer for node in (*graph.parameters, *graph.results)):
+        raise GraphError("a buffer cannot enter or leave a program")

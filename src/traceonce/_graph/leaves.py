@@ -27,6 +27,7 @@ class Parameter(Op):
     """
 
     kind = "parameter"
+    takes_buffers = True
     type: ArrayType
     is_dimension: bool = False
 
@@ -95,6 +96,7 @@ class Result(Op):
     """One result of an op that has several."""
 
     kind = "result"
+    takes_buffers = True
     position: int
 
     def infer(self, *inputs: Node) -> ArrayType:
@@ -111,7 +113,7 @@ class Bundle(Op):
     """Stands for an op with several results, just until each `Result` has picked its own."""
 
     name = "bundle"
-    takes_strings = True
+    takes_strings = takes_buffers = True
 
     def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
         return tuple(node.array_type for node in inputs)

@@ -34,6 +34,8 @@ class Op:
 
     kind: ClassVar[str]
     has_effect: ClassVar[bool] = False
+    takes_buffers: ClassVar[bool] = False
+    """Whether its inputs and results may be buffers."""
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -86,6 +88,10 @@ class Op:
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         """The result for `count` elements at once. Batched values have a new leading axis."""
         raise NoRule(f"{self.name} has no batching rule")
+
+    def code_size(self, *inputs: Node) -> int:
+        """Roughly how much code it compiles to, where an elementwise op has 1."""
+        return 1
 
     def expect(self, condition: bool, what: str) -> None:
         if not condition:
@@ -190,6 +196,10 @@ class Node(sizes.Symbol):
         return len(self.shape)
 
     @property
+    def is_buffer(self) -> bool:
+        return not isinstance(self.type, tuple) and self.type.is_buffer
+
+    @property
     def nonnegative(self) -> bool:
         return bool(getattr(self.op, "is_dimension", False))
 
@@ -258,6 +268,8 @@ class Trace:
         self.scope = Scope(self)
         self.added = 0
         """How many nodes have been made, in any scope."""
+        self.code_size = 0
+        """The same, but each weighed by the code that it will compile to."""
         self._nodes: dict[tuple[Op, tuple[Node, ...]], Node] = {}
 
     def add(self, op: Op, inputs: tuple[Node, ...]) -> Node:
@@ -276,12 +288,16 @@ class Trace:
             raise GraphError(located(f"{error}, given ({given})", origin)) from None
         node = Node(op, inputs, type, self.scope, origin)
         op.expect(all(each.rank <= MAX_RANK for each in node.types), f"at most {MAX_RANK} axes")
+        types = (*(each.type for each in inputs), *node.types)
+        if not op.takes_buffers and any(isinstance(x, ArrayType) and x.is_buffer for x in types):
+            raise GraphError(located(f"{op.name}: expected arrays of a finite size", origin))
         for requirement in op.requirements(*inputs) if self.recording else ():
             if requirement.never_holds():
                 shown = [size if isinstance(size, int) else "?" for size in requirement.details]
                 raise requirement.failure.exception(shown, origin)
         self._nodes[op, inputs] = node
         self.added += 1
+        self.code_size += op.code_size(*inputs)
         if self.rewrite is not None:
             node = self._nodes[op, inputs] = self.rewrite(node)
         return node

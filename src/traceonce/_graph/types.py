@@ -27,6 +27,8 @@ STRING: DType = np.dtype(object)
 """Each element is bytes or a str. No op makes one from a number, so none can be forged."""
 ELEMENTS = DTYPES | {"string": STRING}
 MAX_RANK = 64
+UNBOUNDED = 2**62 + 1
+"""The leading size of a buffer, which grows as it is written. No real array is this long."""
 
 
 def as_dtype(given: Any) -> DType:
@@ -56,11 +58,17 @@ class ArrayType:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_buffer(self) -> bool:
+        return self.shape[:1] == (UNBOUNDED,)
+
     def map_sizes(self, function: Callable[[Size], Size]) -> ArrayType:
         return ArrayType(self.dtype, tuple(map(function, self.shape)))
 
     def show(self, name: Callable[[Any], str]) -> str:
-        shape = ", ".join(sizes.show(size, name) for size in self.shape)
+        shape = ", ".join(
+            "*" if size == UNBOUNDED else sizes.show(size, name) for size in self.shape
+        )
         return f"{dtype_name(self.dtype)}[{shape}]"
 
     def __str__(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer import stretched
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -59,6 +60,10 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
     if all(kind_of(each) is Kind.PYTHON for each in operands) and ufunc is not np.matmul:
         return numbers.compute(ufunc, *operands)
+    if any(map(stretched.is_stretched, operands)):
+        result = stretched.operate(_operate, ufunc, operands, in_place=bool(out))
+        if result is not None:
+            return result
     if all(is_one_string(each) or is_string(each) for each in operands):
         whole = (wrap(whole_node_of(each), Kind.SCALAR) for each in operands)
         return FUNCTIONS[ufunc](*whole).item()

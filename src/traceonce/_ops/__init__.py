@@ -2,6 +2,7 @@
 
 from traceonce._ops import (
     bits,
+    buffers,
     complex_numbers,
     contraction,
     control,
@@ -25,6 +26,7 @@ from traceonce._ops import (
 
 __all__ = [
     "bits",
+    "buffers",
     "complex_numbers",
     "contraction",
     "control",

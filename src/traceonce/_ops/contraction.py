@@ -54,6 +54,13 @@ class MatMul(Bilinear):
     def evaluate(self, *arrays: Any) -> Any:
         return np.matmul(*arrays)
 
+    def code_size(self, *inputs: Node) -> int:
+        """A small product is unrolled, and a complex one is four real ones."""
+        left, right = inputs
+        is_unrolled = sizes.is_small(left.shape) and sizes.is_small(right.shape)
+        terms = sizes.static_count((*left.shape, right.shape[-1])) if is_unrolled else None
+        return max(terms or 0, 1) * (4 if left.dtype.kind == "c" else 1)
+
     def decompose(self, *inputs: Node) -> Node | None:
         """A product that is too thin or too small for tiles is a plain sum, and fuses like one."""
         left, right = inputs

@@ -18,7 +18,7 @@ from traceonce._graph.interpreter import run
 from traceonce._graph.leaves import as_size, results
 from traceonce._graph.node import Node, Op, symbols_of
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import FLAG, ArrayType
+from traceonce._graph.types import FLAG, UNBOUNDED, ArrayType
 from traceonce._ops.shaping import ints, valid_shape
 
 Item = TypeVar("Item")
@@ -28,7 +28,7 @@ Nodes: TypeAlias = Sequence[Node]
 class Control(Op):
     """The base of the ops with sub-graphs."""
 
-    takes_strings = True
+    takes_strings = takes_buffers = True
 
     def signature(self, graph: Graph, captured: Nodes) -> tuple[list[ArrayType], list[ArrayType]]:
         """The types of a graph's own parameters and of its results, in the caller's sizes."""
@@ -41,6 +41,9 @@ class Control(Op):
         parameters, returned = (
             [outer.type(n.array_type) for n in each] for each in (own, graph.results)
         )
+        outside: list[Node | ArrayType] = [*captured, *parameters, *returned]
+        edges = zip(graph.parameters + graph.results, outside, strict=True)
+        self.expect(all(x.is_buffer == y.is_buffer for x, y in edges), "buffers to stay buffers")
         return parameters, returned
 
     def requirements(self, *inputs: Node) -> Iterator[Requirement]:
@@ -129,6 +132,9 @@ class Sweep(Control):
         types = [node.array_type for node in carried]
         self.expect(taken == types + [row_type(node) for node in sliced], "a body that fits")
         self.expect(returned[:carries] == types, "carries of fixed types")
+        rows = [*taken[carries:], *returned[carries:]]
+        is_finite = self.length != UNBOUNDED and not any(row.is_buffer for row in rows)
+        self.expect(is_finite, "buffers to be captured or carried")
         stacked = (ArrayType(row.dtype, (self.length, *row.shape)) for row in returned[carries:])
         return (*types, *stacked)
 

@@ -14,7 +14,7 @@ from traceonce._graph.failures import Failure, Requirement, equal, shape_templat
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, Op, Tangent
 from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import ELEMENTS, INT64, Array, ArrayType, DType
+from traceonce._graph.types import ELEMENTS, INT64, UNBOUNDED, Array, ArrayType, DType
 
 
 class Linear(Op):
@@ -55,6 +55,26 @@ class Zero(Op):
 
     def evaluate(self, *arrays: Any) -> Array:
         return np.full((), b"" if self.dtype.hasobject else 0, self.dtype)
+
+
+@dataclass(frozen=True)
+class EmptyBuffer(Op):
+    """A buffer of zeros, whose rows have the shape `row`. Its other ops are in `buffers.py`."""
+
+    kind = "empty_buffer"
+    takes_buffers = True
+    dtype: DType
+    row: Shape
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        self.expect(not inputs and self.dtype in ELEMENTS.values(), "a supported dtype")
+        return ArrayType(self.dtype, (UNBOUNDED, *self.row))
+
+    def requirements(self, *inputs: Node) -> Iterable[Requirement]:
+        return valid_shape(self.row)
+
+    def evaluate(self, *arrays: Any) -> Array:
+        return np.zeros((0, *ints(self.row)), self.dtype)
 
 
 @dataclass(frozen=True)
@@ -407,6 +427,8 @@ def full(shape: Shape, value: float, dtype: DType) -> Node:
 
 def zeros(type: ArrayType) -> Node:
     """A derivative that is zero throughout. The user's own zeros are `full`."""
+    if type.is_buffer:
+        return EmptyBuffer(type.dtype, type.shape[1:])()
     return broadcast(Zero(type.dtype)(), type.shape)
 
 

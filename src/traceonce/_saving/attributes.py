@@ -17,7 +17,16 @@ from traceonce._graph.graph import Graph
 from traceonce._graph.leaves import Constant, SizeValue
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import ELEMENTS, MAX_RANK, SIZE, Array, ArrayType, DType, dtype_name
+from traceonce._graph.types import (
+    ELEMENTS,
+    MAX_RANK,
+    SIZE,
+    UNBOUNDED,
+    Array,
+    ArrayType,
+    DType,
+    dtype_name,
+)
 from traceonce._saving import limits
 from traceonce._saving.records import Record, Refused, brief, choose, expect, field, pick
 
@@ -153,7 +162,9 @@ def _check_size(size: Size) -> None:
 def check_shape(shape: Shape) -> None:
     """Refuse a shape that no array can have, or that would take too long to reason about."""
     limits.within(len(shape), MAX_RANK, "the number of axes")
-    constants = [abs(size) for size in shape if isinstance(size, int) and size]
+    constants = [
+        abs(size) for size in shape if isinstance(size, int) and size not in (0, UNBOUNDED)
+    ]
     limits.within(math.prod(constants), limits.ELEMENTS, "the number of elements in an array")
     symbolic = [size for size in shape if isinstance(size, sizes.Polynomial)]
     terms = math.prod(len(size.terms) for size in symbolic)

@@ -11,13 +11,14 @@ from traceonce._graph.graph import Graph, subgraphs
 from traceonce._graph.leaves import Constant, Result
 from traceonce._graph.node import Node, Op
 from traceonce._graph.types import is_inexact
+from traceonce._ops.buffers import BufferAccess
 from traceonce._ops.complex_numbers import Complex
 from traceonce._ops.contraction import Bilinear
 from traceonce._ops.control import Cond, Control, Sweep, While
 from traceonce._ops.custom import Overridden
 from traceonce._ops.elementwise import DEFINITIONS, Elementwise, StopGradient, Where
 from traceonce._ops.indexing import Scatter
-from traceonce._ops.shaping import Linear, Zero
+from traceonce._ops.shaping import EmptyBuffer, Linear, Zero
 
 
 class Part(enum.Flag):
@@ -95,7 +96,7 @@ def _activity(follows_rules: bool, node: Node, parts: Sequence[Part]) -> Part:
 
 def _linearity(node: Node, parts: Sequence[Part]) -> Part:
     op = node.op
-    if isinstance(op, Zero) or (isinstance(op, Constant) and not op.value.any()):
+    if isinstance(op, Zero | EmptyBuffer) or (isinstance(op, Constant) and not op.value.any()):
         return Part.ZERO
     if isinstance(op, Overridden):
         return parts[op.position]
@@ -112,7 +113,11 @@ def _linear_slots(node: Node, parts: Sequence[Part]) -> list[Sequence[int]]:
         return []
     if getattr(op, "combine", "add") not in ("add", "set"):
         return []
-    if isinstance(op, Linear | Complex) or op.name in ("add", "subtract", "negative"):
+    if isinstance(op, Linear | Complex | BufferAccess) or op.name in (
+        "add",
+        "subtract",
+        "negative",
+    ):
         return [everything]
     if isinstance(op, Bilinear) or op.name == "multiply":
         return sorted(([at] for at in everything), key=lambda slots: bool(parts[slots[0]]))

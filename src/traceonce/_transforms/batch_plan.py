@@ -90,7 +90,8 @@ class Plan:
 
     def _is_ragged(self, node: Node) -> bool:
         shapes = (size for type in node.types for size in type.shape)
-        return not self.varying.isdisjoint(symbols_of(shapes))
+        has_buffer = any(type.is_buffer for type in node.types)
+        return has_buffer or not self.varying.isdisjoint(symbols_of(shapes))
 
     def _stays(self, node: Node, why: str) -> Place:
         self.reasons.append(located(f"{node.op.name} stays a loop: {why}", node.origin))
@@ -100,6 +101,8 @@ class Plan:
         op = node.op
         if isinstance(op, Result):
             return self._place[node.inputs[0]]
+        if any(type.is_buffer for type in node.types) and isinstance(op, Control):
+            return self._stays(node, "it appends to a list whose length is not known in advance")
         if any(map(self._is_ragged, node.inputs)):
             return Place.LOOP  # The op that made that input has given the reason.
         if self._is_ragged(node) or not self.varying.isdisjoint(op.symbols):

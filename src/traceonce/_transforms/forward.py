@@ -35,8 +35,13 @@ class Tangents:
         pairs = zip(found, node.types, strict=True)
         return [each if is_inexact(type.dtype) else None for each, type in pairs]
 
+    def tangent_type(self, primal: ArrayType) -> ArrayType:
+        """A buffer grows along its first axis, so its tangent has the leading axes last."""
+        shape = primal.shape + self.leading if primal.is_buffer else self.leading + primal.shape
+        return ArrayType(primal.dtype, shape)
+
     def zeros(self, primal: Node) -> Node:
-        return zeros(ArrayType(primal.dtype, self.leading + primal.shape))
+        return zeros(self.tangent_type(primal.array_type))
 
     def through_op(self, node: Node, tangents: Changes) -> Changes:
         if isinstance(node.op, Overridden):

@@ -82,9 +82,7 @@ def _trace(
     with current_trace().nested() as scope:
         own = [parameter(type) for type in types]
         taken = [
-            parameter(ArrayType(type.dtype, rules.leading + type.shape))
-            if isinstance(each, Node)
-            else each
+            parameter(rules.tangent_type(type)) if isinstance(each, Node) else each
             for type, each in zip(types, given, strict=True)
         ]
         results, found = rules.through_graph(graph, [*captured[0], *own], [*captured[1], *taken])

@@ -19,6 +19,7 @@ from traceonce._graph.graph import trace_body
 from traceonce._graph.leaves import from_size
 from traceonce._graph.node import Node, Tangent
 from traceonce._graph.sizes import Size
+from traceonce._ops.buffers import BufferAccess
 from traceonce._ops.control import row_type
 from traceonce._ops.elementwise import Pointwise, add_tangents, convert, equal
 from traceonce._ops.reductions import reduce
@@ -26,6 +27,7 @@ from traceonce._ops.shaping import (
     Concatenate,
     Iota,
     full,
+    move_axis,
     reshape,
     slice_axis,
     zeros,
@@ -76,6 +78,8 @@ class _Jets(Tangents):
         return slopes, None if summed is zeros(row) else summed
 
     def by_rule(self, node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
+        if isinstance(node.op, BufferAccess):
+            return [self._through_buffer(node, tangents)]
         slopes, summed = zip(*map(self.split, tangents), strict=True)
         new_slopes = self._along_each(slopes, functools.partial(FIRST_ORDER.by_rule, node))
         is_flat = all(each is None for each in summed)
@@ -84,6 +88,15 @@ class _Jets(Tangents):
             None if first is None else self.join(first, add_tangents(terms))
             for first, *terms in zip(new_slopes, carried, self._bends(node, slopes), strict=True)
         ]
+
+    def _through_buffer(self, node: Node, tangents: Sequence[Tangent]) -> Node:
+        """A read or a write is linear, and moves whole jets."""
+        jets = (
+            self.zeros(x) if jet is None else jet
+            for x, jet in zip(node.inputs, tangents, strict=True)
+        )
+        jet = node.op(*(x if x.is_buffer else move_axis(x, 0, x.rank - 1) for x in jets))
+        return jet if jet.is_buffer else move_axis(jet, jet.rank - 1, 0)
 
     def _bends(self, node: Node, slopes: Sequence[Tangent]) -> list[Tangent]:
         """What the op's own curvature adds to the summed second derivative of each result."""

@@ -18,6 +18,7 @@ from traceonce._graph.leaves import as_size, constant, parameter
 from traceonce._graph.node import Node, Op, Tangent, current_trace
 from traceonce._graph.sizes import SMALL
 from traceonce._graph.types import INT64
+from traceonce._ops.buffers import BufferLength, ReadBuffer, to_buffer
 from traceonce._ops.control import (
     Cond,
     Control,
@@ -32,7 +33,7 @@ from traceonce._ops.control import (
     scan,
     while_loop,
 )
-from traceonce._ops.elementwise import Extent
+from traceonce._ops.elementwise import Extent, maximum
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import or_zeros, zeros
 from traceonce._transforms.activity import active_slots
@@ -274,12 +275,34 @@ class _Loop:
         def copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
             return _copied(wanted, [*outer, *known], [*step.captured, *values])
 
-        def forward(state: list[Node], read: list[Node]) -> list[Node]:
+        def advance(wanted: Nodes, state: Nodes, read: Nodes) -> tuple[list[Node], list[Node]]:
             returned = inline(op.body, [*op.split(self.inputs)[0], *state, *read])
-            return [*returned[: len(state)], *copied(taped, [*carries, *rows], [*state, *read])]
+            return returned[: len(state)], copied(wanted, [*carries, *rows], [*state, *read])
+
+        # A buffer that is needed whole is taped as an array, at the greatest length that it has.
+        buffers = [node for node in taped if node.is_buffer]
+
+        def measure(state: list[Node], read: list[Node]) -> list[Node]:
+            following, found = advance(buffers, state[: len(carried)], read)
+            return [*following, *map(maximum, state[len(carried) :], map(BufferLength(), found))]
+
+        starts = [*carried, *(constant(0, INT64) for _ in buffers)]
+        most = scan(measure, starts, sliced, op.length, op.is_reversed) if buffers else []
+        as_array = {
+            node: ReadBuffer((0,), as_size(Extent()(length)))
+            for node, length in zip(buffers, most[len(carried) :], strict=True)
+        }
+
+        def forward(state: list[Node], read: list[Node]) -> list[Node]:
+            following, found = advance(taped, state, read)
+            pairs = zip(taped, found, strict=True)
+            return [*following, *(as_array[node](x) if node.is_buffer else x for node, x in pairs)]
 
         def backward(state: Nodes, read: Nodes) -> list[Node]:
-            return copied(graph.results, [*running, *taped, *rows, *given], [*state, *read])
+            known = [*running, *taped, *rows, *given]
+            pairs = zip(known, [*state, *read], strict=True)
+            values = [to_buffer(x) if node in as_array else x for node, x in pairs]
+            return copied(graph.results, known, values)
 
         tape = scan(forward, carried, sliced, op.length, op.is_reversed) if taped else []
         arrays = [*tape[len(carried) :], *sliced, *stacked]

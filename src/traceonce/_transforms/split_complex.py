@@ -1,8 +1,8 @@
 """Rewrites complex arithmetic as real arithmetic on the two parts, which fuses and vectorises.
 
 Each rule gives `make_complex(x, y)`, and the next takes that apart again. What stays whole is
-memory that others read or write: arguments, results, the rows of a sweep, and the operands of
-library calls and callbacks. There the parts alternate, as they do in NumPy.
+memory that others read or write: arguments, results, buffers, the rows of a sweep, and the
+operands of library calls and callbacks. There the parts alternate, as they do in NumPy.
 """
 
 from __future__ import annotations
@@ -57,7 +57,8 @@ def has_complex(graph: Graph) -> bool:
 
 
 def _is_complex(types: Iterable[ArrayType]) -> bool:
-    return any(type.dtype.kind == "c" for type in types)
+    """A buffer does not count, since it stays whole."""
+    return any(type.dtype.kind == "c" and not type.is_buffer for type in types)
 
 
 def _splits(*ops: type[Op] | Elementwise) -> Callable[[Rule], Rule]:
@@ -139,7 +140,7 @@ def _reduction_as_loop(node: Node) -> Node:
 
 
 def _apart(nodes: Iterable[Node]) -> list[Node]:
-    return [part for node in nodes for part in (parts(node) if node.dtype.kind == "c" else [node])]
+    return [part for node in nodes for part in (parts(node) if _is_complex(node.types) else [node])]
 
 
 def _joined(nodes: Iterable[Node], types: Sequence[ArrayType]) -> list[Node]:

@@ -20,12 +20,13 @@ from traceonce._graph.strings import Packed
 from traceonce._graph.types import BOOL, INT64, SIZE, Array, ArrayType
 from traceonce._ops import elementwise as ew
 from traceonce._ops import strings as ops
+from traceonce._ops.buffers import BufferLength
 from traceonce._ops.control import Cond, Control, Map, Scan, While, cond, map_rows, scan, while_loop
 from traceonce._ops.custom import Overridden
 from traceonce._ops.host import Effect
 from traceonce._ops.indexing import Sort
 from traceonce._ops.listed import HostCall
-from traceonce._ops.shaping import Zero, broadcast, concatenate, reshape, slice_axis
+from traceonce._ops.shaping import EmptyBuffer, Zero, broadcast, concatenate, reshape, slice_axis
 from traceonce._ops.spans import PLANES, CompareSpans, HashSpans, InPython, ReadSpans, planes_type
 
 Planes = list[Node]
@@ -138,6 +139,10 @@ class _Splitter:
                 return inputs[op.position]
             case Zero():
                 return [constant(0, INT64), constant(0, INT64), constant(False)]
+            case EmptyBuffer():
+                return [EmptyBuffer(dtype, op.row)() for dtype in (INT64, INT64, BOOL)]
+            case BufferLength():
+                return [op(inputs[0][0])]
             case ew.Elementwise():
                 return [_compared(op, *inputs)]
             case ew.Convert():

@@ -65,7 +65,7 @@ def _reached(roots: Iterable[Node], stops: set[Node]) -> set[Node]:
 
 
 def _can_be_stored(node: Node, captured: Collection[Node]) -> bool:
-    if isinstance(node.type, tuple) or node.nonnegative:
+    if isinstance(node.type, tuple) or node.nonnegative or node.is_buffer:
         return False
     return all(symbol in captured for symbol in symbols_of(node.shape))
 

@@ -15,6 +15,7 @@ from traceonce._graph.leaves import Result
 from traceonce._graph.node import Node, NoRule, Op, Tangent, current_trace
 from traceonce._graph.sizes import SMALL
 from traceonce._graph.types import BOOL, ArrayType
+from traceonce._ops.buffers import ReadBuffer, WriteBuffer, add_buffers
 from traceonce._ops.elementwise import (
     Pointwise,
     Where,
@@ -59,6 +60,7 @@ _VIEWS = (Reshape, Conform, Transpose, Slice, Gather)
 class Opaque(Op):
     """A linear map of which only the transpose is known. It never reaches a finished graph."""
 
+    takes_buffers = True
     types: tuple[ArrayType, ...]
     pull: Pull
 
@@ -102,6 +104,8 @@ class _Patch(NamedTuple):
             for read in self.reads:
                 positions = [read.op(each, *read.inputs[1:]) for each in positions]
             return Scatter(axes, "add")(start, self.value, *positions)
+        if isinstance(op, ReadBuffer):
+            return WriteBuffer(op.start, "add")(start, self.value)
         if isinstance(op, Gather):
             return Scatter(op.axes, "add")(start, self.value, *positions)
         assert isinstance(op, Slice)
@@ -174,6 +178,8 @@ class _Sums:
 
     def _pop(self, node: Node) -> Term | None:
         terms, patches = self._terms.pop(node, []), self._patches.pop(node, [])
+        if node.is_buffer and terms:
+            terms = [Term(functools.reduce(add_buffers, (term.cleared() for term in terms)))]
         masks = {term.mask for term in terms}
         if len(masks) == 1 and not patches:
             value = functools.reduce(operator.add, (term.value for term in terms))
@@ -253,7 +259,7 @@ class _Sums:
 
             return _moved_mask(term, move) if isinstance(op, Linear | Reduce | Indexed) else None
 
-        if isinstance(op, Slice | Gather):
+        if isinstance(op, Slice | Gather | ReadBuffer):
             selected = _selected_by(node) if term.mask is None else mask_for(0)
             self._patches[node.inputs[0]].append(_Patch((node,), term.cleared(), selected))
             return

@@ -23,11 +23,14 @@ from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._graph import sizes
-from traceonce._graph.leaves import constant, literal
-from traceonce._graph.node import Node
+from traceonce._graph.graph import Copy, subgraphs
+from traceonce._graph.leaves import Result, as_size, constant, from_size, literal
+from traceonce._graph.node import Node, symbols_of
 from traceonce._graph.sizes import Size
-from traceonce._graph.types import FLOAT64
-from traceonce._ops.control import cond, cond_of
+from traceonce._graph.types import FLOAT64, UNBOUNDED
+from traceonce._ops.buffers import ReadBuffer, to_buffer
+from traceonce._ops.control import Cond, cond, cond_of
+from traceonce._ops.elementwise import Extent
 from traceonce._ops.shaping import conform
 
 
@@ -72,18 +75,44 @@ def join(
             nodes = []
             for position, form in forms.items():
                 what = f"{names[position]} must have one shape in both branches"
-                node = conform(stage.values[position].node, form.shape, what)
-                nodes.append(cast(node, form.dtype, names[position]))
+                node = stage.values[position].node
+                shape = (node.shape[0], *form.shape[1:]) if form.type.is_buffer else form.shape
+                node = cast(conform(node, shape, what), form.dtype, names[position])
+                is_moved = form.type.is_buffer and not node.is_buffer
+                nodes += [from_size(shape[0]), to_buffer(node)] if is_moved else [node]
             nodes += [stage.written.get(storage, storage.node) for storage in storages]
             apart = Alias(constant(False), True)
             return nodes + [stage.shared.get(pair, apart).when for pair in pairs]
 
     made = iter(cond_of(choice, first.body((), results(first)), second.body((), results(second))))
-    fresh = {position: form.wrap(next(made)) for position, form in forms.items()}
+    fresh = {}
+    for position, form in forms.items():
+        node = next(made)
+        if form.type.is_buffer and not first.values[position].node.is_buffer:
+            node = ReadBuffer((0,), as_extent(node))(next(made))
+        fresh[position] = form.wrap(node)
     for storage in storages:
         store(storage, next(made))
     share_memory(fresh, {pair: Alias(next(made), is_whole) for pair, is_whole in pairs.items()})
     return [fresh.get(position, leaf) for position, leaf in enumerate(first.leaves)]
+
+
+def possible_sizes(size: Size) -> set[Size]:
+    """The sizes that branches have chosen this one from, or else just itself."""
+    node = sizes.as_factor(size)
+    if not isinstance(node, Node) or not isinstance(node.op, Extent):
+        return {size}
+    (chosen,) = node.inputs
+    if not isinstance(chosen.op, Result) or not isinstance(chosen.inputs[0].op, Cond):
+        return {size}
+    (choice,), found = chosen.inputs, set[Size]()
+    for graph in subgraphs(choice.op):
+        outer = Copy(zip(graph.parameters, choice.inputs, strict=False))
+        for each in possible_sizes(as_size(graph.results[chosen.op.position])):
+            if not all(symbol in outer for symbol in symbols_of([each])):
+                return {size}
+            found |= possible_sizes(outer.size(each))
+    return found
 
 
 def _common_form(
@@ -124,4 +153,10 @@ def _common_form(
         )
         return as_extent(size)
 
-    return left.promoted(right)._replace(shape=tuple(map(common_size, left.shape, right.shape)))
+    # Rows whose number is costly to find leave the branch in a buffer, along with that number.
+    is_buffered = bool(left.shape) and (
+        first.repeats_to_measure(left.shape[0]) or second.repeats_to_measure(right.shape[0])
+    )
+    leading = (UNBOUNDED,) if is_buffered else ()
+    others = map(common_size, left.shape[len(leading) :], right.shape[len(leading) :])
+    return left.promoted(right)._replace(shape=(*leading, *others))

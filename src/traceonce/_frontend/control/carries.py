@@ -8,7 +8,8 @@ shows nothing new. A body that writes nothing outside and keeps its types runs o
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -49,19 +50,32 @@ from traceonce._ops.control import Control, Nodes
 from traceonce._ops.elementwise import Pointwise
 from traceonce._ops.shaping import Broadcast, Conform, Reshape, broadcast, conform
 
+Key: TypeAlias = tuple[str, int]
+
 _KEEP_SHAPE = "A traced loop keeps each shape: start with the final one, and write into it"
+
+
+@dataclass
+class Hints:
+    """What a body is likely to show. Each that is right saves a run, and `Carries` updates them.
+
+    Variables go by their names, with a count to tell equal names apart.
+    """
+
+    written: Sequence[Storage] = ()
+    """The outer arrays that it writes."""
+    forms: dict[Key, Form] = field(default_factory=dict)
+    """All but their shapes are taken on trust, so they must come from the very same loop."""
+    pairs: dict[tuple[Key, Key | Storage], bool] = field(default_factory=dict)
 
 
 class Carries:
     """Call `run` until it returns True. The lists of nodes for that run then line up.
 
     `name` is for errors: that of the whole nest, or one for each leaf.
-    `written` are outer arrays that the body is likely to write, which saves a run if it does.
     """
 
-    def __init__(
-        self, initial: Any, name: str | list[str], written: Sequence[Storage] = ()
-    ) -> None:
+    def __init__(self, initial: Any, name: str | list[str], hints: Hints | None = None) -> None:
         leaves, self._structure = flatten(initial)
         self._name = name if isinstance(name, str) else ""
         paths = self._structure.paths(name) if isinstance(name, str) else name
@@ -81,7 +95,30 @@ class Carries:
         self._pairs = {pair: alias.is_whole for pair, alias in self._shared.items()}
         # The token is carried on trial, so that a print or a check costs no second run.
         self._token = storage_of(recording().token)
-        self._storages: dict[Storage, None] = dict.fromkeys([self._token, *written])
+        self._hints = hints or Hints()
+        self._storages: dict[Storage, None] = dict.fromkeys([self._token, *self._hints.written])
+        self._keys = {at: (x, self._names[:at].count(x)) for at, x in enumerate(self._names)}
+        self._follow_hints()
+
+    def _follow_hints(self) -> None:
+        positions = {self._keys[position]: position for position in self._forms}
+        for key, form in self._hints.forms.items():
+            if (position := positions.get(key)) is not None:
+                self._forms[position] = form._replace(shape=self._forms[position].shape)
+        for (key, other), is_whole in self._hints.pairs.items():
+            second = positions.get(other) if isinstance(other, tuple) else other
+            is_gone = isinstance(second, Storage) and not second.scope.is_visible
+            if key in positions and second is not None and not is_gone:
+                pair = positions[key], second
+                self._pairs[pair] = self._pairs.get(pair, True) and is_whole
+
+    def _update_hints(self) -> None:
+        keys = self._keys
+        self._hints.forms = {keys[position]: form for position, form in self._forms.items()}
+        self._hints.pairs = {
+            (keys[position], keys[other] if isinstance(other, int) else other): is_whole
+            for (position, other), is_whole in self._pairs.items()
+        }
 
     def run(self, step: Callable[[Any], Any]) -> bool:
         """Trace `step`, from variables to variables. Returns whether the trace fits every round."""
@@ -100,14 +137,19 @@ class Carries:
         self.written = [each for each in written if written[each] is not self._contents.get(each)]
         """The outer storages that the body wrote."""
         # All three get their say, since each run that is saved is saved at every depth of nesting.
-        return not any([self._find_writes(), self._find_forms(), self._find_sharing()])
+        if any([self._find_writes(), self._find_forms(), self._find_sharing()]):
+            return False
+        self._update_hints()
+        return True
 
     def _nest(self, boxes: dict[int, Tracer]) -> Any:
         leaves = (boxes.get(position, leaf) for position, leaf in enumerate(self._leaves))
         return unflatten(self._structure, leaves)
 
     def _is_unchanged(self, position: int) -> bool:
-        return self.stage.leaves[position] is self._boxes[position]
+        """A number that is held as an array has changed, even if it is only updated in place."""
+        is_stretched = self._values[position].form.shape != self._forms[position].shape
+        return self.stage.leaves[position] is self._boxes[position] and not is_stretched
 
     def _find_writes(self) -> bool:
         if self._storages.keys() >= set(self.written):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.control.carries import Carries
+from traceonce._frontend.control.carries import Carries, Hints
 from traceonce._frontend.control.values import truth
-from traceonce._frontend.tracer.tracer import Storage
 from traceonce._graph.leaves import literal, parameter
 from traceonce._graph.types import FLAG
 from traceonce._ops.control import while_of
@@ -18,7 +17,7 @@ def loop(
     step: Callable[[Any], tuple[Any, Any]],
     state: Any,
     name: str | list[str],
-    written: Sequence[Storage] = (),
+    hints: Hints | None = None,
 ) -> Any:
     """`while condition: condition, state = step(state)`, and then the state."""
     start = again = truth(condition)
@@ -33,7 +32,7 @@ def loop(
         again = truth(going_on)
         return variables
 
-    carries = Carries(state, name, written)
+    carries = Carries(state, name, hints)
     while not carries.run(one_round):
         pass
     body = carries.stage.body([flag, *carries.parameters()], [again, *carries.results([again])])

@@ -10,11 +10,11 @@ from traceonce._frontend.control.values import Pair, Value, shared_memory, value
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Storage, refusal, storage_of
-from traceonce._graph.graph import Body, close, inline
+from traceonce._graph.graph import Body, ancestors, close, inline, subgraphs
 from traceonce._graph.leaves import as_size, from_size, results
 from traceonce._graph.node import Node, Scope, current_trace, require_visible, symbols_of
 from traceonce._graph.sizes import Size
-from traceonce._ops.control import Nodes
+from traceonce._ops.control import Nodes, Sweep, While
 from traceonce._ops.elementwise import Extent
 
 
@@ -61,6 +61,11 @@ class Stage:
         """Whether a size is computed in the body, and so means nothing outside it."""
         return any(symbol.scope is self.scope for symbol in symbols_of([size]))
 
+    def repeats_to_measure(self, size: Size) -> bool:
+        """Whether `measure` would run one of the body's loops or effects a second time."""
+        own = (node for node in ancestors(symbols_of([size])) if node.scope is self.scope)
+        return any(map(_has_loop_or_effect, own))
+
     def measure(self, size: Size, arguments: Mapping[Node, Node], name: str) -> Node:
         """Compute a size outside the body, given a value for each of the body's parameters."""
         with self.reopened():
@@ -75,6 +80,11 @@ class Stage:
 
     def body(self, parameters: Nodes, results: Nodes) -> Body:
         return Body(self.scope, parameters, results)
+
+
+def _has_loop_or_effect(node: Node) -> bool:
+    inside = (each for graph in subgraphs(node.op) for each in graph.walk())
+    return any(isinstance(each.op, While | Sweep) or each.op.has_effect for each in (node, *inside))
 
 
 @contextmanager

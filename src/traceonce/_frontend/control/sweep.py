@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from traceonce._frontend.control.carries import Carries
+from traceonce._frontend.control.carries import Carries, Hints
 from traceonce._frontend.control.counters import Stride, stride_of
 from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.control.values import is_data, is_packed, show_shape
@@ -15,7 +15,6 @@ from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
-    Storage,
     Tracer,
     node_of,
     refusal,
@@ -32,11 +31,13 @@ from traceonce._graph.node import Node, require_visible
 from traceonce._graph.sizes import Size
 from traceonce._graph.strings import is_string
 from traceonce._graph.types import INT64
+from traceonce._ops import control
 from traceonce._ops.control import cond, row_type, scan_of
 from traceonce._ops.counters import COUNTER
 from traceonce._ops.reductions import reduce
 from traceonce._ops.shaping import Iota, conform, reshape, slice_axis
 from traceonce._transforms.batch import vectorize
+from traceonce._transforms.preallocate import inline_preallocated
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -48,11 +49,16 @@ def scan(
     name: str | list[str],
     *,
     reverse: bool,
-    written: Sequence[Storage] = (),
+    hints: Hints | None = None,
+    preallocate: Callable[[], Mapping[Node, Node]] = dict,
 ) -> tuple[Any, Any]:
-    """`state, y = step(state, row)` for each row. Gives the last state, and the stacked `y`s."""
-    sweep = _Sweep(step, Carries(state, name, written), rows, reverse)
-    return sweep.finish(sweep.in_order())
+    """`state, y = step(state, row)` for each row. Gives the last state, and the stacked `y`s.
+
+    Once the body is traced, `preallocate` may give arrays to carry in place of its buffers.
+    """
+    sweep = _Sweep(step, Carries(state, name, hints), rows, reverse)
+    arrays = preallocate()
+    return sweep.finish(sweep.preallocated(arrays) if arrays else sweep.in_order())
 
 
 def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[Any, list[str]]:
@@ -235,6 +241,17 @@ class _Sweep:
 
     def in_order(self) -> list[Node]:
         return scan_of(self._body, self._initial, self._sliced, self._rows.length, self._reverse)
+
+    def preallocated(self, arrays: Mapping[Node, Node]) -> list[Node]:
+        (graph,), captured = close(self._body)
+        pairs = zip(self._parameters, self._initial, strict=False)
+        return control.scan(
+            lambda carries, rows: inline_preallocated(graph, [*captured, *carries, *rows]),
+            [arrays.get(taken, first) for taken, first in pairs],
+            self._sliced,
+            self._rows.length,
+            self._reverse,
+        )
 
     def at_once(self, threads: int, first: Size = 0) -> tuple[list[Node], list[str]]:
         """Checks need no order among themselves: each row's start from the same token."""

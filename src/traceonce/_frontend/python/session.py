@@ -85,6 +85,10 @@ class Session:
         self.lists: list[TracedList] = []
         self.lessons: dict[int, tuple[set[str], set[str]]] = {}
         """For each loop, the names of the arrays that it has written, and that it has rebound."""
+        self.loop_memo: Any = None
+        """That of the innermost loop whose body is being traced."""
+        self.large_loops: set[Any] = set()
+        """The code of the short loops that have proved too large to unroll."""
         self.generators: dict[int, tuple[Any, Scope | None]] = {}
         """By id, each random generator that the body has made, and the loop that it was made in."""
         self.twins = Twins()

@@ -8,55 +8,33 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from traceonce._errors import TraceError
 from traceonce._frontend.capture.reach import Transparent
 from traceonce._frontend.python import iteration
 from traceonce._frontend.python.containers import columns
 from traceonce._frontend.python.containers.columns import Shape, Table
 from traceonce._frontend.python.containers.copies import member
+from traceonce._frontend.python.containers.entries import converted, entry, position_in, with_entry
 from traceonce._frontend.python.session import Keeper, is_known, session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Stacked
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wrap
 from traceonce._graph.node import Node
-from traceonce._graph.sizes import Size
 from traceonce._numpy.composing import checked
 from traceonce._numpy.values import python_int, size_of
+from traceonce._ops import buffers
 from traceonce._ops.elementwise import convert
-from traceonce._ops.shaping import concatenate, slice_axis
-
-RECENT = 16
-"""How many of its latest items a list keeps while a loop only counts them."""
+from traceonce._ops.shaping import concatenate
 
 _KEPT = (
     "this writes to an array that is also an item of a list which a traced branch or loop built. "
     "Append a copy of the array, or write to a copy of the item"
 )
-_NO_ROOM = (
-    "one round of a loop of unknown length appends more items than there was room for. "
-    "Fill an array of a fixed size instead"
-)
-
-
-@dataclass
-class Room:
-    """Space that a loop has set aside for its items, and how it has used the list."""
-
-    ring: Size | None = None
-    """From this position on, only the `RECENT` items are kept."""
-    is_tight: bool = False
-    """Whether it may turn out too small."""
-    appends: float = 0
-    """The most in one round."""
-    needs_all: bool = False
-    pops: bool = False
 
 
 class ListView(Transparent, Stacked):
@@ -223,7 +201,7 @@ class Row(ListView):
 
     def table(self) -> Table:
         own = range(self._first, self._first + columns.width(self._item))
-        nodes = [node_of(self.owner.arrays[at][self._path]) for at in own]
+        nodes = [entry(self.owner.arrays[at], self._path) for at in own]
         inner = (
             column._replace(form=column.form._replace(shape=node.shape[1:]))
             for column, node in zip(self.owner.shape.columns[self._first :], nodes, strict=False)
@@ -244,12 +222,11 @@ class TracedList(ListView):
         self.name, self.shape = name, table[0]
         self.arrays: tuple[Any, ...] = _wrapped(table[1])
         self.size: Any = None
-        """Its length while it has `room`, when the arrays are longer than that."""
+        """Its length while a loop changes that, when the arrays are buffers. Otherwise None."""
         self.first: Any = 0
         """How many items have been popped from its front meanwhile."""
-        self.room: Room | None = None
         self.is_read_only = False
-        self.keeper, self.stores = Keeper(_KEPT), Stamp()
+        self.keeper, self.stores, self.pops = Keeper(_KEPT), Stamp(), Stamp()
         self.home = [] if home is None else home
         self.keep(self.home)
         self.home[:] = [self]
@@ -262,20 +239,17 @@ class TracedList(ListView):
 
     @property
     def length(self) -> Any:
-        return self.arrays[0].shape[0] if self.room is None else self.size
+        return self.size if self.is_buffered else self.arrays[0].shape[0]
 
     @property
-    def used(self) -> Any:
-        return self.first + self.size
+    def is_buffered(self) -> bool:
+        return self.size is not None
 
     def table(self) -> Table:
         nodes = list(map(node_of, self.arrays))
-        if self.room is None:
-            return self.shape, nodes
-        self.room.needs_all = True
-        return self.shape, [
-            slice_axis(node, 0, size_of(self.first), size_of(self.size)) for node in nodes
-        ]
+        if self.is_buffered:
+            nodes = [buffers.read(x, (size_of(self.first),), size_of(self.size)) for x in nodes]
+        return self.shape, nodes
 
     def version(self) -> tuple[Any, ...]:
         return (self.arrays, self.size)
@@ -295,24 +269,15 @@ class TracedList(ListView):
     def refit(self, shape: Shape) -> None:
         if shape != self.shape:
             pairs = zip(self.arrays, shape.columns, strict=True)
-            self.arrays = _wrapped([convert(node_of(x), column.form.dtype) for x, column in pairs])
+            self.arrays = _wrapped(
+                [converted(node_of(x), column.form.dtype) for x, column in pairs]
+            )
             self.shape = shape
 
     def _place(self, index: Any) -> tuple[TracedList, Structure, int, tuple[Any, ...]]:
-        length = self.length
-        if self.room:
-            kept = self.room.ring if type(self.room.ring) is int else 0
-            self.room.needs_all |= not (type(index) is int and -RECENT <= index < kept)
-        elif not columns.has_lists(self.shape.item):
-            return self, self.shape.item, 0, (index,)
-        index = position_in(index, length, "list")
-        return self, self.shape.item, 0, (self._position(index),)
-
-    def _position(self, index: Any) -> Any:
-        if self.room is None or self.room.ring is None:
-            return self.first + index
-        start = python_int(self.room.ring)
-        return index + (index >= start) * ((index - start) % RECENT + start - index)
+        if self.is_buffered or columns.has_lists(self.shape.item):
+            index = self.first + position_in(index, self.length, "list")
+        return self, self.shape.item, 0, (index,)
 
     def _check_live(self) -> None:
         if not self.is_live:
@@ -321,7 +286,7 @@ class TracedList(ListView):
     def read(self, item: Structure, first: int, path: tuple[Any, ...]) -> Any:
         self._check_live()
         if item.container is None:
-            leaf = wrap(node_of(self.arrays[first][path]), self.shape.columns[first].form.kind)
+            leaf = wrap(entry(self.arrays[first], path), self.shape.columns[first].form.kind)
             return self.keeper.keep(leaf)
         if item.container is list:
             return Row(self, item.children[0], first, path)
@@ -349,29 +314,21 @@ class TracedList(ListView):
         self.refit(Shape(self.shape.item, tuple(known)))
         arrays = list(self.arrays)
         for at, (node, (form, _)) in enumerate(zip(nodes, wider, strict=True), first):
-            arrays[at] = arrays[at].copy()  # The compiler finds that it can write in place.
-            arrays[at][path] = wrap(
-                columns.fitted(node, form.dtype, form.shape, self.name), Kind.ARRAY
-            )
+            fitted = columns.fitted(node, form.dtype, form.shape, self.name)
+            arrays[at] = with_entry(arrays[at], path, fitted)
         self.arrays = tuple(arrays)
         self.keep(value)
 
     def append(self, value: Any) -> None:
-        if self.room is None:
-            self.extend([value])
-        else:
-            position = self._position(self.size)
-            if self.room.is_tight:
-                position = checked(
-                    position, position < self.arrays[0].shape[0], TraceError, _NO_ROOM
-                )
-            self._put(value, self.shape.item, 0, (position,))
+        if self.is_buffered:
+            self._put(value, self.shape.item, 0, (self.first + self.size,))
             self.size = self.size + 1
-            self.room.appends += 1
+        else:
+            self.extend([value])
 
     def extend(self, values: Any) -> None:
         values = current(values) if is_traced(values) else list(values)
-        if self.room is None:
+        if not self.is_buffered:
             self.become(_joined(self, values, self.name))
             for value in () if isinstance(values, ListView) else values:
                 self.keep(value)
@@ -384,7 +341,7 @@ class TracedList(ListView):
         return self
 
     def reverse(self) -> None:
-        if self.room or columns.has_lists(self.shape.item):
+        if self.is_buffered or columns.has_lists(self.shape.item):
             self.plain().reverse()
         else:
             self.become(self[::-1].table())
@@ -393,17 +350,17 @@ class TracedList(ListView):
         if type(index) is not int or index not in (0, -1):
             return self.plain().pop(index)
         item = _unshared(self[index])
-        if self.room is None:
+        if not self.is_buffered:
             self.become((self[:-1] if index else self[1:]).table())
         else:
             # It raises even if the item is never used.
             self.size = checked(self.size, self.size > 0, IndexError, "pop from empty list") - 1
             self.first = self.first if index else self.first + 1
-            self.room.pops = True
+            self.pops.latest = object()
         return item
 
     def become(self, table: Table) -> None:
-        if self.room:
+        if self.is_buffered:
             raise refusal(f"a traced loop cannot reorder {self.name} while it changes its length")
         if table[0] != self.shape:
             self.shape = table[0]
@@ -413,20 +370,16 @@ class TracedList(ListView):
         self.home[:] = [_unshared(item) for item in self.items()]
         return self.home
 
-    def reserve(self, spare: Size, room: Room) -> None:
-        extra = columns.blank(self.shape, spare)
-        self.size, self.room = self.length, room
-        pairs = zip(self.arrays, extra, strict=True)
-        self.arrays = _wrapped([concatenate([node_of(array), more], 0) for array, more in pairs])
+    def to_buffers(self) -> None:
+        self.size = self.length
+        self.arrays = _wrapped([buffers.to_buffer(node_of(array)) for array in self.arrays])
 
-    def trim(self, length: Size) -> None:
-        first = size_of(self.first)
-        self.arrays = _wrapped([slice_axis(node_of(x), 0, first, length) for x in self.arrays])
-        self.size, self.first, self.room = None, 0, None
+    def to_arrays(self) -> None:
+        self.arrays, self.size, self.first = _wrapped(self.table()[1]), None, 0
 
 
 class Stamp:
-    """Changes with each assignment to an item. No branch or loop undoes that."""
+    """Changes with each event of one kind, such as a pop. No branch or loop undoes that."""
 
     latest = object()
 
@@ -444,13 +397,6 @@ def _unshared(item: Any) -> Any:
     return nests.map_leaves(
         lambda x: TracedList(x.table(), x.name) if isinstance(x, Row) else x, item
     )
-
-
-def position_in(key: Any, length: Any, what: str) -> Any:
-    """An index counted from the start, which raises unless it is in range."""
-    index = python_int(size_of(key))
-    index = index + (index < 0) * length
-    return checked(index, (index >= 0) & (index < length), IndexError, f"{what} index out of range")
 
 
 def _index(key: Any) -> Any:

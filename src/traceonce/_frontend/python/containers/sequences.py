@@ -16,6 +16,7 @@ from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python import arrays, blends, iteration, members
 from traceonce._frontend.python.containers import columns, lists
+from traceonce._frontend.python.containers.entries import position_in
 from traceonce._frontend.python.session import is_known, real, session
 from traceonce._frontend.tracer.nests import LEAF
 from traceonce._frontend.tracer.protocols import Stacked, snapshot
@@ -100,7 +101,7 @@ class TracedRange(Rounds, Stacked):
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, slice):
-            return self.item(lists.position_in(key, self.count, "range object"))
+            return self.item(position_in(key, self.count, "range object"))
         if key == slice(None, None, -1):
             return TracedRange(self.item(self.count - 1), self.start - self.step, -self.step)
         return self.plain()[key]

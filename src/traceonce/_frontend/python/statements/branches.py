@@ -13,7 +13,7 @@ from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.capture.slots import UNBOUND, Slot
 from traceonce._frontend.control.branch import join
 from traceonce._frontend.control.stage import staging
-from traceonce._frontend.control.values import Value, is_traced_array, truth
+from traceonce._frontend.control.values import truth
 from traceonce._frontend.python import blends, iteration, members
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import DEAD, OneOf, Partial
@@ -32,9 +32,7 @@ from traceonce._frontend.python.statements.layouts import NOTHING, Layout
 from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, wrap
-from traceonce._numpy.values import cast
-from traceonce._ops.shaping import broadcast
+from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 
 _NOWHERE = Site()
 _CODE, _VALUE = (Slot(None, key, "the result") for key in ("code", "value"))
@@ -91,10 +89,18 @@ def if_(test: Any, body: Block | None, orelse: Block | None = None, site: Site =
     return choose(test, body, orelse, Context(site, (body, orelse)))
 
 
-def choose(test: Any, body: Block | None, orelse: Block | None, context: Context) -> Exit | None:
+def choose(
+    test: Any,
+    body: Block | None,
+    orelse: Block | None,
+    context: Context,
+    *,
+    is_peeling: bool = False,
+) -> Exit | None:
+    """`is_peeling` says that the choice is whether a loop has any iterations."""
     choice = decide(test)
     if type(choice) is not bool:
-        branch = _Branch(choice, (body, orelse), context)
+        branch = _Branch(choice, (body, orelse), context, is_peeling)
         if not branch.is_guess or branch.heap.can_restore:
             try:
                 return branch.stage(branch.attempt, node_of(choice))
@@ -220,20 +226,23 @@ class _Side:
 
 
 class _Branch(Statement):
-    def __init__(self, choice: Any, blocks: tuple[Any, Any], context: Context) -> None:
+    def __init__(
+        self, choice: Any, blocks: tuple[Any, Any], context: Context, is_peeling: bool
+    ) -> None:
         roots = (*context.functions, *blocks)
         super().__init__(Context(context.site, roots), is_guess=is_known(choice))
         self._choice, self._blocks = node_of(choice), blocks
+        self._is_peeling = is_peeling
         self._is_exact = is_at_hand(choice)
         """If so, a guard on the condition is better than a result whose type is a blend."""
 
     def attempt(self) -> Exit:
         sides = first, second = [_Side(self, block) for block in self._blocks]
         self._prepare_lists(first, second)
-        if not self._is_exact:
-            self._stretch_totals(first, second)
-            self._stretch_totals(second, first)
         plan = self._layouts(sides, [*(first.changes | second.changes), _CODE, _VALUE])
+        if not self._is_exact:
+            self._stretch_totals(plan, first, second)
+            self._stretch_totals(plan, second, first)
         packs = []
         for side in sides:
             packs.append(out := layouts.packed())
@@ -261,22 +270,13 @@ class _Branch(Statement):
             raise Unreachable
         return exits.exit_of(code, ways, value)
 
-    def _stretch_totals(self, side: _Side, other: _Side) -> None:
-        """A Python number may start a sum of arrays, as it may in a loop."""
-        for slot, name in self.variables.items():
-            start, total = other.value(slot), side.value(slot)
-            if (
-                name in self.site.updated
-                and kind_of(start) is Kind.PYTHON
-                and is_traced_array(total)
-            ):
-                with side.resumed():
-                    form = Value.of(total).form
-                if form.shape and not any(map(side.stage.makes, form.shape)):
-                    with other.resumed():
-                        other.changes[slot] = form.wrap(
-                            broadcast(cast(start, form.dtype), form.shape)
-                        )
+    def _stretch_totals(self, plan: dict[Slot, Layout], side: _Side, other: _Side) -> None:
+        """A Python number may start a sum of arrays, or any variable of a loop."""
+        with side.resumed():
+            for slot, layout in plan.items():
+                if self._is_peeling or self.variables.get(slot) in self.site.updated:
+                    start, total = other.value(slot), side.value(slot)
+                    plan[slot] = layouts.stretching(layout, start, total, side.stage.scope)
 
     def _prepare_lists(self, first: _Side, second: _Side) -> None:
         preparations = {}

@@ -13,19 +13,36 @@ import numpy as np
 
 from traceonce._frontend.capture.reach import is_plain
 from traceonce._frontend.capture.slots import Absence, slot_names
-from traceonce._frontend.control.values import Form, Value, describe, is_data, is_same
+from traceonce._frontend.control.values import (
+    Form,
+    Value,
+    describe,
+    is_data,
+    is_same,
+    is_traced_array,
+)
 from traceonce._frontend.python import arrays, iteration
 from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.containers.copies import Member, member
 from traceonce._frontend.python.containers.optionals import DEAD, LOST, OneOf, Partial
 from traceonce._frontend.python.session import session
-from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer import nests, stretched
 from traceonce._frontend.tracer.protocols import snapshot
-from traceonce._frontend.tracer.tracer import Kind, Tracer, is_one_string, node_of, refusal, wrap
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    is_one_string,
+    kind_of,
+    node_of,
+    refusal,
+    wrap,
+)
 from traceonce._graph.leaves import constant
-from traceonce._graph.node import symbols_of
+from traceonce._graph.node import Scope, symbols_of
 from traceonce._graph.strings import is_string
-from traceonce._ops.shaping import full
+from traceonce._numpy.values import cast
+from traceonce._ops import shaping
+from traceonce._ops.shaping import broadcast, full
 
 _MOST_OPTIONS = 8
 
@@ -66,6 +83,10 @@ class Layout:
     def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
         """`copies` gathers each new mutable container, by the identity of its layout."""
         return DEAD
+
+    def like(self, value: Any) -> Layout:
+        """A layout for `value` that carries the same parts, and keeps nothing else of this one."""
+        return NOTHING if value is DEAD else Same(value)
 
 
 NOTHING = Layout()
@@ -117,6 +138,8 @@ class Data(Whole):
     form: Form
 
     def _with(self, value: Any, name: str, older: Container[int]) -> Layout | None:
+        if stretched.is_stretched(value):
+            return _data(value)
         return self if is_data(value) or (is_string(value) and self.form.dtype.hasobject) else None
 
     def pack(self, value: Any, name: str, out: Packed) -> None:
@@ -131,6 +154,35 @@ class Data(Whole):
 
     def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
         return next(leaves)
+
+    def like(self, value: Any) -> Layout:
+        if value is DEAD and all(each.scope.is_visible for each in symbols_of(self.form.shape)):
+            return self
+        return _data(value) if is_data(value) and _fits(value) else super().like(value)
+
+
+@dataclass(eq=False)
+class Stretched(Data):
+    """An array that is still a Python number in some runs, and a flag for the others."""
+
+    def _with(self, value: Any, name: str, older: Container[int]) -> Layout | None:
+        return self if is_data(value) else None
+
+    def pack(self, value: Any, name: str, out: Packed) -> None:
+        is_array: Any = True
+        if value is not DEAD and kind_of(value) is Kind.PYTHON:
+            array = broadcast(cast(value, self.form.dtype), self.form.shape)
+            value = stretched.flagged(self.form.wrap(array), constant(False))
+        if stretched.is_stretched(value):
+            value, flag = stretched.parts_of(value)
+            is_array = wrap(flag, Kind.PYTHON)
+        out.leaves.append(is_array)
+        out.names.append(name)
+        super().pack(value, name, out)
+
+    def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
+        is_array = node_of(next(leaves))
+        return stretched.flagged(next(leaves), is_array)
 
 
 @dataclass(eq=False)
@@ -199,6 +251,9 @@ class Maybe(Layout):
             return self.otherwise
         return value if is_present is True else Partial(is_present, value, self.otherwise, name)
 
+    def like(self, value: Any) -> Layout:
+        return Maybe(self.inner.like(_split(value)[1]), self.otherwise)
+
 
 @dataclass(eq=False)
 class Nest(Whole):
@@ -240,6 +295,14 @@ class Nest(Whole):
             copies[id(self)] = copy
         return copy
 
+    def like(self, value: Any) -> Layout:
+        example = self.example if value is DEAD else value
+        parts = dict.fromkeys(self.children, DEAD) if value is DEAD else _parts(value) or {}
+        is_alike = type(example) is type(self.example) and list(parts) == list(self.children)
+        if not is_alike or lists.is_traced(value):
+            return super().like(value)
+        return Nest(example, {key: child.like(parts[key]) for key, child in self.children.items()})
+
 
 @dataclass(eq=False)
 class Listed(Whole):
@@ -273,10 +336,32 @@ def _listed(example: Any, name: str) -> Listed:
     return Listed(example, lists.shape_of(example, name))
 
 
+def _data(value: Any) -> Data:
+    return (Stretched if stretched.is_stretched(value) else Data)(value, Value.of(value).form)
+
+
+def stretching(layout: Layout, start: Any, total: Any, scope: Scope) -> Layout:
+    """The layout, with each Python number of `start` held as the array that it is in `total`.
+
+    That takes a shape which can be seen outside `scope`.
+    """
+    if type(layout) is Nest and (starts := _parts(start)) and (totals := _parts(total)):
+        children = {
+            key: stretching(child, starts.get(key), totals.get(key), scope)
+            for key, child in layout.children.items()
+        }
+        return layout if children == layout.children else Nest(layout.example, children)
+    if type(layout) is Data and kind_of(start) is Kind.PYTHON and is_traced_array(total):
+        form = Value.of(total).form
+        if form.shape and all(symbol.scope is not scope for symbol in symbols_of(form.shape)):
+            return Stretched(total, form)
+    return layout
+
+
 def seeded(value: Any) -> Layout:
     """The layout for a variable that a loop is likely to assign."""
     if isinstance(value, Tracer | int | float | complex | np.number | np.bool):
-        return Data(value, Value.of(value).form) if _fits(value) else Same(value)
+        return _data(value) if _fits(value) else Same(value)
     return NOTHING if value is DEAD else Same(value)
 
 
@@ -286,6 +371,8 @@ def zeros(form: Form) -> Any:
         size if all(each.scope.is_visible for each in symbols_of([size])) else 0
         for size in form.shape
     )
+    if form.type.is_buffer:
+        return form.wrap(shaping.zeros(form._replace(shape=shape).type))
     return (
         form.wrap(full(shape, 0, form.dtype)) if shape else wrap(constant(0, form.dtype), form.kind)
     )
@@ -322,7 +409,7 @@ def _opened(value: Any, older: Container[int] | None) -> Any:
     if type(value) is OneOf:
         return Options(value, value.options)
     if is_data(value):
-        return Data(value, Value.of(value).form)
+        return _data(value)
     if lists.is_traced(value):
         return _listed(value, "a list")
     if (parts := _parts(value)) is None:

@@ -15,7 +15,7 @@ from traceonce._errors import Unsupported
 from traceonce._frontend.capture.context import current_capture
 from traceonce._frontend.python import iteration
 from traceonce._frontend.python.containers.sequences import Rounds, rounds_of
-from traceonce._frontend.python.session import active_session, is_at_hand, is_known, real
+from traceonce._frontend.python.session import active_session, is_at_hand, is_known, real, session
 from traceonce._frontend.python.statements.blocks import Block, Context
 from traceonce._frontend.python.statements.branches import choose, decide, go_on
 from traceonce._frontend.python.statements.exits import BROKE, Exit, without_continue
@@ -24,12 +24,17 @@ from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._graph.failures import located, user_line
-from traceonce._graph.node import active_trace
+from traceonce._graph.node import active_trace, current_trace
 
 SHORT = 8
 """A loop of up to this many rounds is unrolled, so its arrays fuse and its items may differ."""
 _SMALL = 400
-"""The nodes that unrolling the rest of a short loop may add."""
+"""The code that unrolling the rest of a short loop may add, with all the loops inside it.
+
+A loop that has once exceeded it is not unrolled again, or the copies in a nest would multiply.
+"""
+_DEEP = 3
+"""A loop with so many levels inside it is taken to exceed that from the start."""
 _DEEPEST = 24
 """How many rounds a `while` that cannot be rolled may go on for after a traced `break`."""
 _MOST_GUARDED = 1000
@@ -115,6 +120,10 @@ def _added() -> int:
     return trace.added if trace else 0
 
 
+def _code_size() -> int:
+    return current_trace().code_size
+
+
 class _Loop:
     def __init__(self, context: Context) -> None:
         self._context, self._began = context, _added()
@@ -167,12 +176,19 @@ class _For(_Loop):
     def __init__(self, rounds: Rounds, body: Body, context: Context) -> None:
         super().__init__(context._replace(functions=(*context.functions, rounds.item)))
         self._rounds, self._body = rounds, body
+        function = body.func if isinstance(body, functools.partial) else body
+        self._code = getattr(function, "__code__", function)
 
     def _round(self, position: Any) -> Exit | None:
         return self._body(self._rounds.item(position))
 
     def _roll_rest(self, done: int, tries: int, count: Any) -> Exit | None:
-        plan = Plan(lambda at: self._round(at + done), count - done, watched=self._rounds.watched)
+        plan = Plan(
+            lambda at: self._round(at + done),
+            count - done,
+            watched=self._rounds.watched,
+            is_peeled=tries > 0,
+        )
         may_promote = tries > 0 or not is_at_hand(count)
         return self._roll(plan, is_guess=is_known(count), may_promote=may_promote)
 
@@ -183,7 +199,9 @@ class _For(_Loop):
         if (signal := self._roll_rest(done, tries, count)) is not None:
             return signal
         if tries == 0:
-            return choose(count > 0, self._first_round_and_rest, None, self._context)
+            return choose(
+                count > 0, self._first_round_and_rest, None, self._context, is_peeling=True
+            )
         if not is_known(count):
             raise self._failure  # type: ignore[misc]
         return self._counted(done, _TRIES, lambda: _real(self._rounds.count))
@@ -193,10 +211,12 @@ class _For(_Loop):
         return _next_round(first, lambda: self.run(1, 1), self._context)
 
     def _counted(self, done: int, tries: int, measure: Callable[[], Any]) -> Exit | None:
-        signal, cost = None, 0
+        signal, large = None, session().large_loops
+        if self._context.site.inner_depth >= _DEEP and not self._rounds.watched:
+            large.add(self._code)
         while done < (count := _real(measure())) and _stops(signal) is not True:
             left = 1 if self._context.site.may_stop else count - done
-            is_short = count - done == 1 or (count <= SHORT and cost * (count - done) <= _SMALL)
+            is_short = count - done == 1 or (count <= SHORT and self._code not in large)
             if not is_short and tries < _TRIES and not self._is_free(left):
                 if _stops(signal) is not False:
                     rest = functools.partial(self._rest_after_break, done, tries)
@@ -204,9 +224,11 @@ class _For(_Loop):
                 if (rolled := self._roll_rest(done, tries, count)) is not None:
                     return rolled
                 tries += 1
-            before = _added()
+            before = _code_size()
             signal = _next_round(signal, functools.partial(self._round, done), self._context)
-            done, cost = done + 1, _added() - before
+            done += 1
+            if (_code_size() - before) * (count - done) > _SMALL:
+                large.add(self._code)
             self._check_size()
         self._explain()
         return signal
@@ -230,7 +252,7 @@ class _While(_Loop):
         while (going := decide(self._test())) is not False:
             is_sure = is_known(going)
             if not is_sure or (tries < _TRIES and not (going is True and self._is_free())):
-                plan = Plan(lambda _: self._body(), None, self._test, going)
+                plan = Plan(lambda _: self._body(), None, self._test, going, is_peeled=tries > 0)
                 is_guess, may_promote = is_sure and not depth, tries > 0 or not is_at_hand(going)
                 if (
                     rolled := self._roll(plan, is_guess=is_guess, may_promote=may_promote)
@@ -241,7 +263,7 @@ class _While(_Loop):
                 tries += 1
             if not is_sure:
                 peeled = functools.partial(self._round_and_rest, tries, depth)
-                return choose(going, peeled, None, self._context)
+                return choose(going, peeled, None, self._context, is_peeling=True)
             if going is not True and not real(going, "a loop that cannot stay a loop"):
                 break
             signal = without_continue(self._body())

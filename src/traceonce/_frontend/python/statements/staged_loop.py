@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.capture.slots import Slot
 from traceonce._frontend.control import sweep
+from traceonce._frontend.control.branch import possible_sizes
+from traceonce._frontend.control.carries import Hints
 from traceonce._frontend.control.loop import loop
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.control.values import Form, Value, is_traced_array, show_shape
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.python.containers.optionals import DEAD, LOST
-from traceonce._frontend.python.session import equal_shapes, session
+from traceonce._frontend.python.containers.sequences import length_of
+from traceonce._frontend.python.session import equal_shapes, is_at_hand, session
 from traceonce._frontend.python.statements import exits, integers, layouts, selections
 from traceonce._frontend.python.statements.blocks import Again, Context, Statement
 from traceonce._frontend.python.statements.branches import all_hold, not_
 from traceonce._frontend.python.statements.exits import BROKE, CONTINUED, END, ENDED, Exit
 from traceonce._frontend.python.statements.growth import Growth
 from traceonce._frontend.python.statements.layouts import NOTHING, Layout, Same
+from traceonce._frontend.python.statements.solutions import LoopMemo
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Storage, Tracer, node_of, refusal, storage_of
+from traceonce._frontend.tracer.tracer import (
+    Storage,
+    Tracer,
+    node_of,
+    refusal,
+    storage_of,
+)
 from traceonce._graph import sizes
-from traceonce._graph.node import Scope, current_trace, symbols_of
+from traceonce._graph.node import Node, Scope, current_trace, symbols_of
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import INT64
 from traceonce._numpy.values import python_int, size_of
@@ -46,6 +55,8 @@ class Plan(NamedTuple):
     """Whether a loop with a test has a first round."""
     watched: tuple[Any, ...] = ()
     """The lists that it goes over, whose lengths must not change."""
+    is_peeled: bool = False
+    """Whether an iteration has been traced apart before it."""
 
 
 class _Wider(Exception):
@@ -59,36 +70,35 @@ class Rolled(Statement):
         super().__init__(context, is_guess=is_guess)
         self._written, self._rebound = session().lessons.setdefault(id(self.site), (set(), set()))
         self._is_stale = False
-        self._has_room: Callable[[], Any] | None = None
         self._plan, self._may_promote = plan, may_promote
-        self._growing: list[TracedList] = []
-        """The lists that it appends to, and that no loop around it has made room in."""
+        self._memo = LoopMemo.of_next(self.site)
+        self._start = self._memo.solution(self.heap, may_promote)
+        self._preparations, self._growing = self._start.recall_lists(self.heap)
+        """The lists whose length it changes, and that no loop around it has moved to buffers."""
 
     def attempt(self) -> Exit:
-        self._growing = []
-        shared = [x.room for x in self.heap.owners.values() if type(x) is TracedList and x.room]
-        appends = [room.appends for room in shared]
+        if self._preparations:
+            preparations, self._preparations = self._preparations, []
+            raise Again(*preparations)
         while True:
+            outer = self.heap
+            self._start.note_lists(self._original, self._growing)
+            self._growths = [Growth(lists.current(home)) for home in self._growing]
+            self.heap = self.survey() if self._growths else outer
             try:
-                growth = Growth(self._growing, self._roll_in_room, self.heap, self._plan.count)
-                signal = growth.run() if self._growing else self._roll()
-                break
+                signal = self._roll()
             except _Wider:
-                self.heap.restore()
-        for room, earlier in zip(shared, appends, strict=True):
-            room.appends = earlier if room.appends == earlier else math.inf
-        return signal
-
-    def _roll_in_room(self, has_room: Callable[[], Any] | None) -> Exit:
-        outer, self.heap, self._has_room = self.heap, self.survey(), has_room
-        try:
-            return self._roll()
-        finally:
-            self.heap, self._has_room = outer, None
+                outer.restore()
+                continue
+            finally:
+                self.heap = outer
+            for growth in self._growths:
+                growth.finish()
+            return signal
 
     @property
     def _exact_count(self) -> Any:
-        return None if self.site.may_stop or self._has_room else self._plan.count
+        return None if self.site.may_stop else self._plan.count
 
     def _roll(self) -> Exit:
         head = self.site.flow.after
@@ -97,23 +107,46 @@ class Rolled(Statement):
         code = layouts.seeded(ENDED) if self.site.may_stop else Same(ENDED)
         self._layouts: dict[Slot, Layout] = {_POSITION: layouts.seeded(0), _CODE: code}
         self._layouts[_VALUE] = NOTHING
-        self._rooms: list[Size] = []
+        self._has_selections = False
         for slot, name in self.variables.items():
             if name in live:
                 self._entry[slot] = slot.get() if name in head else DEAD
                 value = self._entry[slot]
-                is_in_place = is_traced_array(value) and name in self._written - self._rebound
-                self._layouts[slot] = Same(value) if is_in_place else layouts.seeded(value)
+                self._layouts[slot] = (
+                    Same(value) if self._is_in_place(slot) else layouts.seeded(value)
+                )
+        for growth in self._growths:
+            for slot, layout in growth.layouts().items():
+                self._entry[slot], self._layouts[slot] = slot.get(), layout
+        solution = self._memo.solution(self.heap, self._may_promote)
+        self._recall(solution.recall_layouts(self.heap))
         while True:
             known = dict(self._layouts)
             try:
-                return self._roll_once()
+                signal = self._roll_once(solution.hints)
             except _Wider:
                 self.heap.restore()
                 if known == self._layouts:
                     raise
+            else:
+                solution.note_layouts(self.heap, self._layouts)
+                return signal
 
-    def _roll_once(self) -> Exit:
+    def _recall(self, earlier: dict[Slot, Layout]) -> None:
+        """Carry what an earlier solution did, except for arrays that are now updated in place."""
+        for slot, layout in earlier.items():
+            if slot not in self.variables:
+                self._entry.setdefault(slot, slot.get())
+            elif slot not in self._entry or type(layout) is Same or self._is_in_place(slot):
+                continue
+            value = self._entry[slot]
+            self._layouts[slot] = layout.like(value).widen(value, slot.label, self.heap.objects)
+
+    def _is_in_place(self, slot: Slot) -> bool:
+        is_only_written = self.variables[slot] in self._written - self._rebound
+        return is_only_written and is_traced_array(self._entry[slot])
+
+    def _roll_once(self, hints: Hints) -> Exit:
         first = self._pack(self._entry)
         self._first, self._ways = first, {ENDED}
         state = first.leaves
@@ -121,21 +154,35 @@ class Rolled(Statement):
         before = {storage: storage.node for storage in hidden}
         aliases, count = recording().aliases, self._plan.count
         suspended = {other for others in hidden.values() for other in others}
-        written = self._arrays_written()
+        hints.written = self._arrays_written()
         aliases.suspended |= suspended
         try:
             if self._exact_count is None:
                 start = self._plan.start if count is None else count > 0
-                state = loop(start, self._round, state, first.names, written)
+                state = loop(start, self._iteration, state, first.names, hints)
             else:
                 rows = sweep.Rows(None, "", size_of(count))
                 state = sweep.scan(
-                    self._counted_round, state, rows, first.names, reverse=False, written=written
+                    self._counted_iteration,
+                    state,
+                    rows,
+                    first.names,
+                    reverse=False,
+                    hints=hints,
+                    preallocate=self._preallocated,
                 )[0]
         finally:
             aliases.suspended -= suspended
         _catch_up(hidden, before, [x for x in state if id(x) not in self.heap.objects])
         return self._finish(state)
+
+    def _preallocated(self) -> dict[Node, Node]:
+        count, position = size_of(self._exact_count), node_of(self._before[_POSITION])
+        each = (
+            growth.preallocated(count, position, self._before, self._after)
+            for growth in self._growths
+        )
+        return {buffer: array for arrays in each for buffer, array in arrays.items()}
 
     def _arrays_written(self) -> list[Storage]:
         """Those that the loop wrote when it last ran, which saves a run at each depth."""
@@ -182,14 +229,12 @@ class Rolled(Statement):
         }
         return values, copies
 
-    def _counted_round(self, taken: list[Any], row: None) -> tuple[list[Any], None]:
-        return self._round(taken)[1], None
+    def _counted_iteration(self, taken: list[Any], row: None) -> tuple[list[Any], None]:
+        return self._iteration(taken)[1], None
 
-    def _round(self, taken: list[Any]) -> tuple[Any, list[Any]]:
+    def _iteration(self, taken: list[Any]) -> tuple[Any, list[Any]]:
         self._scope, self._forms = current_trace().scope, [Value.of(x).form for x in taken]
         values, copies = self._unpack(taken)
-        for each in self._growing:
-            each.room.appends = 0  # type: ignore[union-attr]
         try:
             self._enter(values)
             layouts.link(self._first.sources, copies)
@@ -201,13 +246,15 @@ class Rolled(Statement):
                 going = self._goes_on(signal, values[_POSITION] + 1)
                 return signal
 
-            with recording().watching_writes() as writes:
+            with self._memo.tracing_body(), recording().watching_writes() as writes:
                 signal = self.run(body, can_guess=self.is_guess)
             self._note_writes(writes, values)
             is_endless = self._plan.count is None and going is True
             if is_endless and self.is_guess and storage_of(recording().token) not in writes:
                 raise Unsupported("nothing that is traced ends this loop")
-            given = self._pack(self._collect(signal, values))
+            self._before, self._after = values, self._collect(signal, values)
+            self._stretch_numbers()
+            given = self._pack(self._after)
         finally:
             self.heap.restore()
         sources = [id(each.value) for each in given.sources.values()]
@@ -230,7 +277,7 @@ class Rolled(Statement):
         if self._exact_count is not None:
             return True
         test = plan.test or (lambda: position < plan.count)
-        return all_hold(not_(signal.reaches(BROKE)), self._has_room or (lambda: True), test)
+        return all_hold(not_(signal.reaches(BROKE)), test)
 
     def _collect(self, signal: Exit | None, taken: dict[Slot, Any]) -> dict[Slot, Any]:
         """What a round has left in each slot. It raises if the layouts do not yet fit that."""
@@ -268,20 +315,42 @@ class Rolled(Statement):
             raise _Wider
 
     def _prepare_lists(self, changes: dict[Slot, Any]) -> None:
-        if needed := [each for slot in changes if (each := self.preparation(slot, changes[slot]))]:
+        needed = [each for slot in changes if (each := self.preparation(slot, changes[slot]))]
+        resized = [home for slot in changes if (home := self._resized(slot)) is not None]
+        for home in resized:
+            items = lists.current(home)
+            name = items.name if lists.is_traced(home) else "a list"
+            if any(lists.current(each) is items for each in self._plan.watched):
+                raise refusal(f"this changes the length of {name} while going through it")
+            if any(each is home for each in self._growing):
+                raise refusal(f"a traced loop can only append to and pop from {name}")
+            self._growing.append(home)
+        if needed:
             raise Again(*needed)
-        watched = [lists.current(each) for each in self._plan.watched]
-        for slot, now in changes.items():
-            owner = self.heap.owners.get(slot.address)
-            if type(owner) is not TracedList or slot.key != "arrays":
-                continue
-            if node_of(now[0]).shape[0] != node_of(self.heap.saved[slot][0]).shape[0]:
-                if any(each is owner for each in watched):
-                    raise refusal(f"this changes the length of {owner.name} while going through it")
-                if any(each is owner for each in self._growing) or owner.room:
-                    raise refusal(f"a traced loop can only append to and pop from {owner.name}")
-                self._growing.append(owner)
-                raise _Wider
+        if resized:
+            raise _Wider
+
+    def _resized(self, slot: Slot) -> list[Any] | None:
+        """The list that a changed slot belongs to, if its length has changed outside buffers."""
+        owner, earlier = self.heap.owners.get(slot.address), self.heap.saved[slot]
+        length: Size
+        if type(slot.holder) is list:
+            home, length = slot.holder, len(earlier)
+        elif type(owner) is TracedList and slot.key == "arrays" and not owner.is_buffered:
+            home, length = owner.home, node_of(earlier[0]).shape[0]
+        else:
+            return None
+        return None if size_of(length_of(home)) == length else home
+
+    def _stretch_numbers(self) -> None:
+        """Hold a number as an array, if it becomes one even after the first iteration."""
+        wider = {
+            slot: layouts.stretching(layout, self._entry[slot], self._after[slot], self._scope)
+            for slot, layout in self._layouts.items()
+        }
+        if self._plan.is_peeled and wider != self._layouts:
+            self._layouts = wider
+            raise _Wider
 
     def _check_forms(self, given: layouts.Packed) -> None:
         for at, (before, leaf) in enumerate(zip(self._forms, given.leaves, strict=True)):
@@ -290,6 +359,11 @@ class Rolled(Statement):
             may_wrap = after.dtype.kind in "iu" and after.dtype != INT64
             if began_weak and may_wrap and not self._may_promote:
                 raise Unsupported(f"the first round makes {name} a narrower integer")
+            if began_weak and after.shape:
+                raise refusal(
+                    f"{name} is a Python number before a traced loop, and an array after an "
+                    "iteration. Start it as an array, such as np.zeros(shape)"
+                )
             if at in given.blanks or (before.is_weak and at not in self._first.blanks):
                 continue
             is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
@@ -302,16 +376,17 @@ class Rolled(Statement):
                 f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
                 "with the final one, and write into it or mask it"
             )
-            for test in equal_shapes(before.shape, after.shape, message, can_guess=self.is_guess):
+            shape = tuple(map(_settled, before.shape, after.shape))
+            for test in equal_shapes(before.shape, shape, message, can_guess=self.is_guess):
                 in_order(Require(TraceError, message), test)
 
     def _carry_if_selected(self, name: str, before: Form, after: Form) -> None:
-        if (room := selections.room_for(before, after, self._scope, self._rooms)) is None:
+        if not selections.is_selected(before, after, self._scope, has_others=self._has_selections):
             return
         for slot, layout in self._layouts.items():
-            if (wider := selections.selecting(layout, slot.label, name, room)) is not layout:
+            if (wider := selections.selecting(layout, slot.label, name, before)) is not layout:
                 self._layouts[slot] = wider
-                self._rooms.append(room.shape[0])
+                self._has_selections = True
                 raise _Wider
 
     def _check_integers(self, writes: Iterable[Storage]) -> None:
@@ -357,6 +432,12 @@ class Rolled(Statement):
             size_of(given), lambda each: size_of(count) - 1 if each is position else sizes.of(each)
         )
         return python_int(last) if surely_runs and not _mentions(last, self._scope) else leaf
+
+
+def _settled(before: Size, after: Size) -> Size:
+    """`before`, if branches choose `after` from sizes that all equal it in this call."""
+    tests = [python_int(each) == python_int(before) for each in possible_sizes(after)]
+    return before if all(map(is_at_hand, tests)) and all(tests) else after
 
 
 def _mentions(size: Size, scope: Scope) -> bool:

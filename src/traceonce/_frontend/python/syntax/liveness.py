@@ -130,3 +130,5 @@ class Site(NamedTuple):
     """For a loop, whether its body has a `break` or a `return`."""
     owns_iterable: bool = True
     """For a loop, whether what it goes over was made just for it."""
+    inner_depth: int = 0
+    """For a loop, how deeply the loops in its body are nested."""

@@ -49,6 +49,15 @@ def declared_bindings(roots: Iterable[ast.AST]) -> set[str]:
     return names
 
 
+def loop_depth(nodes: Iterable[ast.AST]) -> int:
+    depths = (
+        isinstance(node, LOOPS) + loop_depth(ast.iter_child_nodes(node))
+        for node in nodes
+        if not isinstance(node, ast.expr)
+    )
+    return max(depths, default=0)
+
+
 def updated(roots: Iterable[ast.AST]) -> set[str]:
     """The names that are assigned the result of arithmetic on themselves."""
     found = set()

@@ -83,7 +83,7 @@ class _Function:
             return ast.Constant(None)
         return self._define(out, origin, names.bound(block), self._block(block))
 
-    def _site(self, nodes: Sequence[ast.AST], flow: Flow, *flags: bool) -> ast.expr:
+    def _site(self, nodes: Sequence[ast.AST], flow: Flow, *flags: Any) -> ast.expr:
         assigned = frozenset(names.bound(nodes) & self._locals)
         return self._builder.constant(Site(assigned, flow, assigned & names.updated(nodes), *flags))
 
@@ -198,7 +198,8 @@ class _Function:
         may_stop = bool(names.exits(node.body) - {ast.Continue})
         head = node.target if isinstance(node, ast.For) else node.test
         is_own = isinstance(getattr(node, "iter", None), ast.Call | ast.GeneratorExp)
-        site = self._site([head, *node.body], self._liveness.leaving_round(node), may_stop, is_own)
+        flow, depth = self._liveness.leaving_round(node), names.loop_depth(node.body)
+        site = self._site([head, *node.body], flow, may_stop, is_own, depth)
         if isinstance(node, ast.For):
             item, binds = self._builder.name("item"), names.bound([head, *node.body])
             given = self._expressions.unpacked(head, at(node, load(item)))

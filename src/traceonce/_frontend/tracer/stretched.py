@@ -1,0 +1,97 @@
+"""A total that starts as a Python number, and has become an array in some runs only.
+
+It is held as an array throughout, with a flag for whether it really is one. Arithmetic that would
+broadcast the number anyway looks past the flag. Any other use raises while it is still a number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.tracer.aliases import Alias
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    is_view,
+    node_of,
+    storage_of,
+    view_of,
+    wrap,
+    write,
+)
+from traceonce._frontend.tracer.views import View
+from traceonce._graph.leaves import literal
+from traceonce._graph.node import Node
+from traceonce._graph.sizes import Shape
+from traceonce._graph.types import is_inexact
+from traceonce._ops.elementwise import Require, where
+
+_IS_ARRAY = Require(
+    TraceError,
+    "a variable is still a Python number in this run, where other runs have added an array to it. "
+    "Start it as an array, such as np.zeros(shape)",
+)
+_SCALING = (np.add, np.subtract, np.multiply, np.negative)
+
+
+@dataclass(frozen=True)
+class _Flagged(View):
+    """The whole of an array, which may be read only where `is_array`."""
+
+    array: Tracer
+    is_array: Node
+
+    def read(self, whole: Node) -> Node:
+        return _IS_ARRAY(whole, self.is_array)
+
+    def write(self, whole: Node, part: Node) -> Node:
+        return self.read(part)
+
+    def strides(self, shape: Shape, strides: Shape) -> Shape:
+        return strides
+
+
+def is_stretched(value: Any) -> bool:
+    return type(value) is Tracer and is_view(value) and type(value._view) is _Flagged
+
+
+def flagged(array: Any, is_array: Node) -> Any:
+    """An array that stands for a number, unless `is_array`."""
+    return array if literal(is_array) is True else view_of(array, _Flagged(array, is_array))
+
+
+def parts_of(value: Tracer) -> tuple[Tracer, Node]:
+    """The array without its check, and the flag."""
+    assert type(value._view) is _Flagged
+    return value._view.array, value._view.is_array
+
+
+def operate(
+    apply: Callable[..., Any], ufunc: np.ufunc, operands: Sequence[Any], *, in_place: bool
+) -> Any:
+    """An operator on a stretched number. None if the result could tell it from the number."""
+    total = next(filter(is_stretched, operands))
+    held, is_array = parts_of(total)
+    array, others = node_of(held), [each for each in operands if each is not total]
+    meets_array = any(node_of(x).type == array.type and not is_stretched(x) for x in others)
+    is_scaled = ufunc in _SCALING and is_inexact(array.dtype)
+    is_scaled = is_scaled and not any(node_of(each).rank for each in others)
+    if ufunc.signature or not (meets_array or is_scaled):
+        return None
+    copy = wrap(array, Kind.ARRAY)
+    given = [copy if each is total else each for each in operands]
+    if in_place and operands[0] is not total:
+        return apply(ufunc, *given, out=given[0]) if meets_array else None
+    result = apply(ufunc, *given, **({"out": copy} if in_place else {}))
+    if in_place:  # A number is rebound, so its other names keep the old value.
+        write(held, where(is_array, node_of(result), array))
+        aliases, own = recording().aliases, storage_of(held)
+        for storage, (when, is_whole) in {own: Alias(is_array, True), **aliases.of(own)}.items():
+            aliases.add(storage_of(result), storage, Alias(is_array & when, is_whole))
+    return result if meets_array else flagged(result, is_array)
