@@ -5,7 +5,7 @@ import pytest
 from oracle import MODES, agree_on
 
 import traceonce as to
-from traceonce._frontend.python.statements.staged_loop import Rolled
+from traceonce._frontend.python.statements.staged_loop import StagedLoop
 
 CALLS = [(np.random.default_rng(n).normal(size=n) + 0.5,) for n in (12, 12, 15, 30)]
 
@@ -17,8 +17,8 @@ def by_name(fn):
 @pytest.fixture
 def body_runs(monkeypatch):
     """Each time that any loop's body is traced."""
-    runs, trace_body = [], Rolled._iteration
-    monkeypatch.setattr(Rolled, "_iteration", lambda *args: runs.append(1) or trace_body(*args))
+    runs, trace_body = [], StagedLoop._iteration
+    monkeypatch.setattr(StagedLoop, "_iteration", lambda *args: runs.append(1) or trace_body(*args))
     return runs
 
 
@@ -232,7 +232,9 @@ def test_a_number_is_never_taken_for_the_array_that_it_might_have_become(mode):
         return np.sum(total)
 
     with pytest.raises(to.TraceError, match="still a Python number"):
-        to.function(program, jit_compile=mode == "compiled")(*CALLS[0])
+        to.function(program, jit_compile=mode == "compiled", strict=True)(*CALLS[0])
+    with pytest.warns(to.FallbackWarning):
+        assert to.function(program, jit_compile=mode == "compiled")(*CALLS[0]) == 1
 
 
 def test_a_number_that_a_scan_updates_in_place():

@@ -1,4 +1,4 @@
-"""What a loop hands from each round to the next.
+"""What a loop hands from each iteration to the next.
 
 That is the loop's variables, the outer arrays that the body writes, and flags for the memory that
 they may share. None of it is known before the body has run, so the body runs again until a run
@@ -86,7 +86,7 @@ class Carries:
         self._values = values_among(leaves)
         self._forms = {position: value.form for position, value in self._values.items()}
         """The variables that are carried. The body is given the others as they are."""
-        # A to.Variable stays itself, and so can be assigned, unless a round gives something else.
+        # A to.Variable stays itself, and so can be assigned, unless the body gives something else.
         # So does a string, which may be a setting.
         holders = [at for at, x in enumerate(leaves) if isinstance(x, Holder) or is_string(x)]
         self._holders = {position: self._forms.pop(position) for position in holders}
@@ -121,7 +121,7 @@ class Carries:
         }
 
     def run(self, step: Callable[[Any], Any]) -> bool:
-        """Trace `step`, from variables to variables. Returns whether the trace fits every round."""
+        """Trace `step`, from variables to variables. Returns whether that fits every iteration."""
         with staging(repeats=True) as self.stage:
             self._taken = {at: parameter(form.type) for at, form in self._forms.items()}
             self._boxes = {at: form.wrap(self._taken[at]) for at, form in self._forms.items()}
@@ -183,7 +183,7 @@ class Carries:
             ):
                 raise refusal(
                     f"{self._names[position]} is {describe(first)} before the loop and "
-                    f"{describe(last)} after a round. Only arrays and numbers can change"
+                    f"{describe(last)} after an iteration. Only arrays and numbers can change"
                 )
         changes = {at: new for at, old in self._forms.items() if (new := self._widened(at)) != old}
         if not changes:
@@ -206,7 +206,7 @@ class Carries:
         return form.promoted(returned)
 
     def _narrows(self, position: int) -> bool:
-        """Whether every round leaves a smaller dtype than the one that the user began with."""
+        """Whether every iteration leaves a smaller dtype than the one that the user began with."""
         returned = self.stage.values[position].form
         is_strong = not returned.is_weak and not self._values[position].form.is_weak
         differs = returned.dtype != self._forms[position].dtype
@@ -214,8 +214,8 @@ class Carries:
 
     def _changes_shape(self, position: int, before: Form, after: Form) -> Exception:
         return refusal(
-            f"{self._names[position]} has shape {show_shape(before.shape)} before a round of the "
-            f"loop and {show_shape(after.shape)} after it. {_KEEP_SHAPE}"
+            f"{self._names[position]} has shape {show_shape(before.shape)} before an iteration "
+            f"of the loop and {show_shape(after.shape)} after it. {_KEEP_SHAPE}"
         )
 
     @property
@@ -239,7 +239,7 @@ class Carries:
         return [*self._taken.values(), *(self._contents[each] for each in self.storages), *flags]
 
     def results(self, others: Nodes) -> list[Node]:
-        """The next round's nodes. `others` is all else that the body gives."""
+        """The next iteration's nodes. `others` is all else that the body gives."""
         with self.stage.reopened():
             values = []
             for position, form in self._forms.items():
@@ -255,7 +255,7 @@ class Carries:
         return [shared[pair].when if pair in shared else constant(False) for pair in self._pairs]
 
     def _check_stretched(self, values: Nodes, others: Nodes) -> None:
-        """A Python number may start an array, if the first round would only have broadcast it."""
+        """A Python number may start an array, if the first iteration would only broadcast it."""
         stretched = {
             node: position
             for position, node in self._taken.items()

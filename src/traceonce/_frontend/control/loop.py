@@ -25,7 +25,7 @@ def loop(
         return state
     flag = start
 
-    def one_round(variables: Any) -> Any:
+    def one_iteration(variables: Any) -> Any:
         nonlocal flag, again
         flag = parameter(FLAG)
         going_on, variables = step(variables)
@@ -33,7 +33,7 @@ def loop(
         return variables
 
     carries = Carries(state, name, hints)
-    while not carries.run(one_round):
+    while not carries.run(one_iteration):
         pass
     body = carries.stage.body([flag, *carries.parameters()], [again, *carries.results([again])])
     return carries.finish(while_of(body, [start, *carries.initial()])[1:])

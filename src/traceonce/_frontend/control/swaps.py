@@ -1,7 +1,7 @@
 """Recognises an array that a loop only passes from one variable to another, as in `a, b = b, a`.
 
 Its contents after the loop are those of the variable that holds it then. So the loop need not
-keep it up to date as well, which would cost a pass over it in every round.
+keep it up to date as well, which would cost a pass over it in every iteration.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from traceonce._ops.elementwise import where
 
 
 def stays_held(before: set[Node], after: set[Node]) -> bool:
-    """Whether one of the flags `after` a round is sure to be set, if one of those `before` is."""
+    """Whether a flag `after` an iteration is sure to be set, if one of those `before` is."""
     if before <= after:
         return True
     latest = max(after, key=lambda node: node.serial)

@@ -129,7 +129,7 @@ class _Sweep:
         self._carries = carries
         self._uses_views = False
         while True:
-            is_settled = carries.run(self._one_round)
+            is_settled = carries.run(self._one_iteration)
             if not self._uses_views and self._shares_writes():
                 self._uses_views = True
             elif is_settled:
@@ -146,7 +146,7 @@ class _Sweep:
         stacked = [*self._changed.values(), *map(self._of_one_size, self._names, self._outputs)]
         self._body = carries.stage.body(self._parameters, [*carries.results(stacked), *stacked])
 
-    def _one_round(self, state: Any) -> Any:
+    def _one_iteration(self, state: Any) -> Any:
         arrays = self._rows.arrays
         if self._uses_views:
             self._taken = [parameter(row_type(Iota(self._rows.length)()))]
@@ -174,7 +174,7 @@ class _Sweep:
 
     @staticmethod
     def _hand_on(row: Tracer, array: Tracer) -> None:
-        """Whatever is or may be the row is a view of the array, should it outlive the round."""
+        """Whatever is or may be the row is a view of the array, should it outlive the iteration."""
         if node_of(row).rank:
             aliases, always = recording().aliases, Alias(constant(True), False)
             holders = {storage_of(row): always, **aliases.of(storage_of(row))}
@@ -203,7 +203,7 @@ class _Sweep:
         )
 
     def _of_one_size(self, name: str, output: Node) -> Node:
-        """An output whose size comes from data must have the size of the first round's."""
+        """An output whose size comes from data must have the size of the first iteration's."""
         stage, length = self._carries.stage, self._rows.length
 
         def first(size: Size) -> list[Node]:
@@ -225,7 +225,7 @@ class _Sweep:
             return conform(output, shape, f"{name} must have one shape for every element")
 
     def needs_order(self) -> str | None:
-        """Why the rounds cannot run at once, if they cannot."""
+        """Why the iterations cannot run at once, if they cannot."""
         if self._uses_views:
             return "it writes to an array that it maps over, and may read other rows of it"
         others = [

@@ -19,7 +19,7 @@ from traceonce._graph.node import Node, Scope, current_trace
 from traceonce._ops.control import Control
 from traceonce._ops.elementwise import Require
 
-MOST_ROUNDS = 256
+MOST_ITERATIONS = 256
 
 
 class _Outside:
@@ -47,7 +47,7 @@ def fail_within(
         if not (lost := {each for each in carried if following[each] not in known}):
             break
         carried -= lost
-    if len(carried) < 2 and not any(map(_is_limit, work)):  # One of them counts the rounds.
+    if len(carried) < 2 and not any(map(_is_limit, work)):  # One of them counts the iterations.
         return False
     values: dict[Node, Any] = constants | {each: np.int64(starts[each]) for each in carried}
     try:

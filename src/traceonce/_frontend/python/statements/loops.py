@@ -19,7 +19,7 @@ from traceonce._frontend.python.session import active_session, is_at_hand, is_kn
 from traceonce._frontend.python.statements.blocks import Block, Context
 from traceonce._frontend.python.statements.branches import choose, decide, go_on
 from traceonce._frontend.python.statements.exits import BROKE, Exit, without_continue
-from traceonce._frontend.python.statements.staged_loop import Plan, Rolled
+from traceonce._frontend.python.statements.staged_loop import Plan, StagedLoop
 from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
@@ -131,7 +131,7 @@ class _Loop:
 
     def _roll(self, plan: Plan, *, is_guess: bool, may_promote: bool) -> Exit | None:
         """None if the loop is to go on in some other way."""
-        rolled = Rolled(plan, self._context, is_guess=is_guess, may_promote=may_promote)
+        rolled = StagedLoop(plan, self._context, is_guess=is_guess, may_promote=may_promote)
         if is_guess and not rolled.heap.can_restore:
             return None
         try:

@@ -94,7 +94,7 @@ class Solution:
 
 def _prepare(home: list[Any], name: str, shape: columns.Shape) -> None:
     if lists.is_traced(home):
-        lists.current(home).refit(shape)
+        lists.current(home).refit(shape.including(lists.shape_of(home, name), name))
     else:
         lists.take_over(home, name, shape)
 
@@ -138,8 +138,9 @@ def _signature(value: Any) -> Any:
     """What the types of a body's results may depend on, besides the objects inside this one."""
     kind = type(value)
     if kind is Tracer:
-        stored = storage_of(value).node
-        return kind_of(value), own_dtype(value), stored.rank, stored.is_buffer
+        return kind_of(value), own_dtype(value), storage_of(value).node.rank
+    if kind is lists.TracedList:
+        return value.is_buffered, *((x.form.kind, x.form.dtype) for x in value.shape.columns)
     if issubclass(kind, np.ndarray):
         return value.dtype, value.shape
     if kind in (bool, int, str) or issubclass(kind, type | np.dtype):

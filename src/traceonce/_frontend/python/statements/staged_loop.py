@@ -1,4 +1,4 @@
-"""Traces a loop's body once for all its rounds."""
+"""Traces a loop's body once for all its iterations."""
 
 from __future__ import annotations
 
@@ -45,26 +45,26 @@ _POSITION, _CODE, _VALUE = (Slot(None, key, "the result") for key in ("position"
 
 
 class Plan(NamedTuple):
-    """A loop that has `count` rounds at most, or else goes on while `test` holds."""
+    """A loop that has `count` iterations at most, or else goes on while `test` holds."""
 
     body: Callable[[Any], Exit | None]
-    """It is given the number of rounds so far."""
+    """It is given the number of iterations so far."""
     count: Any = None
     test: Callable[[], Any] | None = None
     start: Any = True
-    """Whether a loop with a test has a first round."""
+    """Whether a loop with a test has a first iteration."""
     watched: tuple[Any, ...] = ()
     """The lists that it goes over, whose lengths must not change."""
     is_peeled: bool = False
     """Whether an iteration has been traced apart before it."""
 
 
-class _Wider(Exception):
-    """A round has shown that more must be carried."""
+class _Retrace(Exception):
+    """An iteration has shown that more must be carried."""
 
 
-class Rolled(Statement):
-    """With `may_promote`, a variable whose dtype a round changes has the wider one throughout."""
+class StagedLoop(Statement):
+    """With `may_promote`, a variable whose dtype the body changes has the wider one throughout."""
 
     def __init__(self, plan: Plan, context: Context, *, is_guess: bool, may_promote: bool) -> None:
         super().__init__(context, is_guess=is_guess)
@@ -86,8 +86,8 @@ class Rolled(Statement):
             self._growths = [Growth(lists.current(home)) for home in self._growing]
             self.heap = self.survey() if self._growths else outer
             try:
-                signal = self._roll()
-            except _Wider:
+                signal = self._solve()
+            except _Retrace:
                 outer.restore()
                 continue
             finally:
@@ -100,7 +100,7 @@ class Rolled(Statement):
     def _exact_count(self) -> Any:
         return None if self.site.may_stop else self._plan.count
 
-    def _roll(self) -> Exit:
+    def _solve(self) -> Exit:
         head = self.site.flow.after
         live = head.union(*self.site.flow)
         self._entry = {_POSITION: 0, _CODE: ENDED, _VALUE: DEAD}
@@ -123,8 +123,8 @@ class Rolled(Statement):
         while True:
             known = dict(self._layouts)
             try:
-                signal = self._roll_once(solution.hints)
-            except _Wider:
+                signal = self._trace(solution.hints)
+            except _Retrace:
                 self.heap.restore()
                 if known == self._layouts:
                     raise
@@ -146,7 +146,7 @@ class Rolled(Statement):
         is_only_written = self.variables[slot] in self._written - self._rebound
         return is_only_written and is_traced_array(self._entry[slot])
 
-    def _roll_once(self, hints: Hints) -> Exit:
+    def _trace(self, hints: Hints) -> Exit:
         first = self._pack(self._entry)
         self._first, self._ways = first, {ENDED}
         state = first.leaves
@@ -280,7 +280,7 @@ class Rolled(Statement):
         return all_hold(not_(signal.reaches(BROKE)), test)
 
     def _collect(self, signal: Exit | None, taken: dict[Slot, Any]) -> dict[Slot, Any]:
-        """What a round has left in each slot. It raises if the layouts do not yet fit that."""
+        """What an iteration has left in each slot. It raises if the layouts do not yet fit that."""
         if signal is None:
             return taken | {_POSITION: taken[_POSITION] + 1}
         changes, dead = self.changes(), signal.dead(self.site)
@@ -312,7 +312,7 @@ class Rolled(Statement):
                 slot: layout.widen(self._entry[slot], slot.label, self.heap.objects)
                 for slot, layout in wider.items()
             }
-            raise _Wider
+            raise _Retrace
 
     def _prepare_lists(self, changes: dict[Slot, Any]) -> None:
         needed = [each for slot in changes if (each := self.preparation(slot, changes[slot]))]
@@ -328,7 +328,7 @@ class Rolled(Statement):
         if needed:
             raise Again(*needed)
         if resized:
-            raise _Wider
+            raise _Retrace
 
     def _resized(self, slot: Slot) -> list[Any] | None:
         """The list that a changed slot belongs to, if its length has changed outside buffers."""
@@ -350,7 +350,7 @@ class Rolled(Statement):
         }
         if self._plan.is_peeled and wider != self._layouts:
             self._layouts = wider
-            raise _Wider
+            raise _Retrace
 
     def _check_forms(self, given: layouts.Packed) -> None:
         for at, (before, leaf) in enumerate(zip(self._forms, given.leaves, strict=True)):
@@ -358,7 +358,7 @@ class Rolled(Statement):
             began_weak = Value.of(self._first.leaves[at]).form.is_weak
             may_wrap = after.dtype.kind in "iu" and after.dtype != INT64
             if began_weak and may_wrap and not self._may_promote:
-                raise Unsupported(f"the first round makes {name} a narrower integer")
+                raise Unsupported(f"the first iteration makes {name} a narrower integer")
             if began_weak and after.shape:
                 raise refusal(
                     f"{name} is a Python number before a traced loop, and an array after an "
@@ -368,11 +368,11 @@ class Rolled(Statement):
                 continue
             is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
             if is_changed and not self._may_promote:
-                raise Unsupported(f"the first round changes the dtype of {name}")
+                raise Unsupported(f"the first iteration changes the dtype of {name}")
             if not self.is_guess:
                 self._carry_if_selected(name, before, after)
             message = (
-                f"{name} has shape {show_shape(before.shape)} before a round of the loop and "
+                f"{name} has shape {show_shape(before.shape)} before an iteration of the loop and "
                 f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
                 "with the final one, and write into it or mask it"
             )
@@ -387,11 +387,11 @@ class Rolled(Statement):
             if (wider := selections.selecting(layout, slot.label, name, before)) is not layout:
                 self._layouts[slot] = wider
                 self._has_selections = True
-                raise _Wider
+                raise _Retrace
 
     def _check_integers(self, writes: Iterable[Storage]) -> None:
         count = self._exact_count
-        if not self.is_guess or type(count) is not int or count > integers.MOST_ROUNDS:
+        if not self.is_guess or type(count) is not int or count > integers.MOST_ITERATIONS:
             return
         starts, following = {}, {}
         for first, taken, given in zip(
