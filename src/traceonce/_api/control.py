@@ -14,7 +14,7 @@ from traceonce._frontend.control.loop import loop
 from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.control.values import truth
 from traceonce._frontend.tracer.nests import flatten, unflatten
-from traceonce._frontend.tracer.protocols import Stacked
+from traceonce._frontend.tracer.protocols import Stacked, StandIn
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, holds_tracer, node_of, refusal, wrap
 from traceonce._frontend.tracer.user_calls import call_user
@@ -24,6 +24,7 @@ from traceonce._graph.sizes import Size
 from traceonce._graph.strings import as_strings
 from traceonce._graph.types import INT64
 from traceonce._ops.elementwise import convert
+from traceonce._pandas import as_plain
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
@@ -52,7 +53,7 @@ def while_loop(
     if not isinstance(loop_vars, tuple | list):
         kind = type(loop_vars).__name__
         raise TypeError(f"loop_vars must be a tuple or a list, such as (x,), not a {kind}")
-    return run_staged(_while_loop, cond, body, loop_vars, maximum_iterations)
+    return run_staged(_while_loop, cond, body, _without_labels(loop_vars), maximum_iterations)
 
 
 def _while_loop(
@@ -111,7 +112,7 @@ def scan(
     expect_callable(fn=fn)
     if xs is None and length is None:
         raise ValueError("scan needs xs or length")
-    carry, ys = run_staged(_scan, fn, init, as_arrays(xs), length, bool(reverse))
+    carry, ys = run_staged(_scan, fn, _without_labels(init), as_arrays(xs), length, bool(reverse))
     return carry, ys
 
 
@@ -162,5 +163,11 @@ def as_arrays(nest: Any) -> Any:
             return as_strings(numbers)
         return wrap(node_of(numbers), Kind.ARRAY) if holds_tracer(numbers) else np.array(numbers)
 
-    leaves, structure = flatten(nest, is_numbers)
-    return unflatten(structure, (as_array(leaf) if is_numbers(leaf) else leaf for leaf in leaves))
+    leaves, structure = flatten(nest, lambda part: isinstance(part, StandIn) or is_numbers(part))
+    return unflatten(structure, (as_array(x) if is_numbers(x) else as_plain(x) for x in leaves))
+
+
+def _without_labels(state: Any) -> Any:
+    """A loop's state has one structure throughout, which the name of a Series would not keep."""
+    leaves, structure = flatten(state, lambda part: isinstance(part, StandIn))
+    return unflatten(structure, map(as_plain, leaves))

@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from traceonce._errors import TraceError
-from traceonce._frontend.tracer.nests import Structure, flatten, flatten_like, map_leaves, unflatten
+from traceonce._frontend.tracer.nests import (
+    Structure,
+    flatten,
+    flatten_like,
+    map_leaves,
+    plain,
+    unflatten,
+)
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import (
@@ -98,7 +105,7 @@ class Variables:
         has_module = any(isinstance(leaf, Module) for leaf in flatten(self.primals)[0])
         with state.following() if has_module else contextlib.nullcontext():
             value = snapshots(call_user(fn, *self._arguments, **kwargs))
-            self.primals = with_variables(self.primals)
+            self.primals = with_variables(plain(self.primals))
             self.leaves, self.structure = flatten(self.primals)
             self.nodes = [
                 state.anchor(leaf) if isinstance(leaf, Holder) else node_of(leaf)

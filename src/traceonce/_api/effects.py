@@ -119,6 +119,8 @@ class _PythonCall:
         self._fn, self._label = fn, getattr(fn, "__name__", type(fn).__name__)
         is_live = active_recording() is not None
         leaves, self._layout = flatten(snapshots(tuple(args)) if is_live else tuple(args))
+        if self._layout.has_stand_ins:
+            raise refusal("to.numpy_function takes no Series or frame. Pass it .to_numpy()")
         traced = {at: x for at, x in enumerate(leaves) if is_live and isinstance(x, Tracer)}
         self._pending = _assigned_within_reach(fn)
         self._inputs = [*map(node_of, traced.values()), *(node for _, node in self._pending)]

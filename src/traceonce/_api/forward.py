@@ -18,7 +18,7 @@ from traceonce._api.differentiable import (
 )
 from traceonce._api.observers import Observer, Traced, dtype_of
 from traceonce._errors import TraceError
-from traceonce._frontend.tracer.nests import Structure, flatten, map_leaves
+from traceonce._frontend.tracer.nests import Structure, flatten, map_leaves, plain
 from traceonce._frontend.tracer.recording import active_recording, new_recording
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
@@ -153,7 +153,7 @@ def jvp(fn: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any])
 def _jvp(fn: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
     variables = Variables(primals, range(len(primals)), "primals")
     # The function may write to an array that is also among the tangents.
-    tangents = map_leaves(lambda x: wrap(node_of(x), kind_of(x)), tangents)
+    tangents = map_leaves(lambda x: wrap(node_of(x), kind_of(x)), plain(tangents))
     value = variables.call(fn, {})
     direction = _direction(variables.nodes, variables.structure, tangents)
     return value, _derivatives(value, direction.tangent)

@@ -20,6 +20,7 @@ from traceonce._frontend.tracer.nests import (
     children_of,
     flatten,
     flatten_like,
+    plain,
     unflatten,
 )
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
@@ -143,7 +144,7 @@ class _Backward:
     def __init__(self, primals: Any, variables: Sequence[Node], value: Any) -> None:
         inputs, self._primal_structure = flatten(primals)
         self._kinds = list(map(kind_of, inputs))
-        outputs, self._structure = flatten(value)
+        outputs, self._structure = flatten(plain(value))
         nodes = list(map(node_of, outputs))
         refuse_complex(nodes, "the result")
         self._is_float = [node.dtype.kind == "f" for node in nodes]

@@ -12,11 +12,12 @@ import numpy as np
 from traceonce._errors import ArgumentError, TraceError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import snapshot
+from traceonce._frontend.tracer.protocols import StandIn, snapshot
 from traceonce._function.leaves import Sizes, accept, cast, matches, pattern_of, show
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._graph.types import Array
+from traceonce._pandas import Given, Unboxer
 from traceonce._state.arraylike import ArrayLike
 from traceonce._state.watched import Watched
 
@@ -49,7 +50,9 @@ def data_lists(
     found: dict[str, list[Any]] = {}
     for name in values.keys() - declared.keys():
         with contextlib.suppress(RecursionError, ValueError):  # `Flat` reports these.
-            leaves, structure = nests.flatten(values[name], is_wanted)
+            leaves, structure = nests.flatten(
+                values[name], lambda part: is_wanted(part) or nests.is_frame(type(part))
+            )
             found |= {
                 k: x for k, x in zip(structure.paths(name), leaves, strict=True) if type(x) is list
             }
@@ -67,7 +70,13 @@ class Flat:
     `whole` has the ids of the lists that are leaves.
     """
 
-    def __init__(self, values: Values, declared: Declared, whole: Container[int] = ()) -> None:
+    def __init__(
+        self,
+        values: Values,
+        declared: Declared,
+        whole: Container[int] = (),
+        unbox: Unboxer | None = None,
+    ) -> None:
         self.values = values
         self.given: list[Any] = []
         self.declared: list[Pattern | None] = []
@@ -76,10 +85,10 @@ class Flat:
             try:
                 if name in declared:
                     child, patterns = declared[name]
-                    self.given += nests.flatten_like(child, value, name)
+                    self.given += nests.flatten_like(child, value, name, unbox)
                     self.declared += [None if isinstance(p, Outer) else p for p in patterns]
                 else:
-                    leaves, child = nests.flatten(value, lambda part: id(part) in whole)
+                    leaves, child = nests.flatten(value, lambda part: id(part) in whole, unbox)
                     self.given += leaves
                     self.declared += [None] * len(leaves)
             except RecursionError:
@@ -107,10 +116,13 @@ class Call(Flat):
         whole: Container[int] = (),
         *,
         converts: bool = True,
+        texts: Container[Given] | None = None,
     ) -> None:
-        super().__init__(values, declared, whole)
+        self._unboxer = Unboxer(texts)
+        super().__init__(values, declared, whole, self._unboxer)
         self.leaves: list[Any] = []
-        self._reshaped = set(declared)
+        parameters = zip(values, self.structure.children, strict=True)
+        self._reshaped = {name for name, x in parameters if name in declared or x.has_stand_ins}
         sizes = Sizes()
         for given, pattern, name in zip(self.given, self.declared, self.names, strict=True):
             is_data = isinstance(pattern, Data) or isinstance(given, Watched)
@@ -184,17 +196,17 @@ class Call(Flat):
         values = self.converted()
         if trace.replaced:
             check_apart(*_mutable_parts(self.values))
-        result = attempt(*values.values())
+        given = self._unboxer.given
+        result = attempt(*values.values(), **{"given": given} if given else {})
         if result is not NotImplemented:
             for position in copied:
                 _write_back(self.given[position], self.leaves[position], self.names[position])
-            after = nests.flatten_like(self.structure, values) if trace.replaced else []
             for position in trace.replaced:
-                if (
-                    values[name := nests.leaf_keys(self.structure)[position][0]]
-                    is not self.values[name]
-                ):
-                    self.replace(position, after[position])
+                keys = nests.holder_of(self.structure, position)
+                if values[keys[0]] is not self.values[keys[0]]:
+                    part = nests.part_at(values, keys)
+                    part = part._box(given) if isinstance(part, StandIn) else part
+                    nests.replace_leaf(self.values, keys, part)
         return result
 
 

@@ -36,11 +36,16 @@ def functions_run_eagerly() -> bool:
 
 def run_body(fn: Any, body: Callable[[Values], Any], values: Values, declared: Declared) -> Any:
     """Call `body` as a compiled function would be called, and pass its writes on."""
-    flat = Flat(values, declared)
+    parts = nests.flatten(values, _is_frame)[0]
+    flat = Flat(values, declared, {id(part) for part in parts if _is_frame(part)})
     leaves = list(flat.given)
     if declared:
-        triples = zip(flat.given, Call(values, declared).leaves, flat.declared, strict=True)
-        leaves = [x if p is None or isinstance(x, ArrayLike) else y for x, y, p in triples]
+        call = Call({name: values[name] for name in declared}, declared)
+        converted = dict(zip(call.names, call.leaves, strict=True))
+        triples = zip(flat.given, flat.names, flat.declared, strict=True)
+        leaves = [
+            x if p is None or isinstance(x, ArrayLike) else converted[n] for x, n, p in triples
+        ]
     if takes_derivatives(fn, leaves):
         leaves = list(map(_as_watched, leaves))
     if all(new is old for new, old in zip(leaves, flat.given, strict=True)):
@@ -57,6 +62,10 @@ def run_body(fn: Any, body: Callable[[Values], Any], values: Values, declared: D
         if now is not leaf:
             flat.replace(position, _delivered(now))
     return _delivered(result)
+
+
+def _is_frame(part: Any) -> bool:
+    return nests.is_frame(type(part))
 
 
 def _differs(converted: Any, original: Any) -> bool:

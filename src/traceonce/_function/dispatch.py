@@ -43,6 +43,7 @@ from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
 from traceonce._graph.strings import holds_strings, is_string
 from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
+from traceonce._pandas import Table
 from traceonce._state.history import DETOURS
 
 _FORMS = {Kind.ARRAY: "{}", Kind.SCALAR: "{}[()]", Kind.PYTHON: "{}.item()"}
@@ -137,12 +138,13 @@ def attempt(
     """A function of one value for each parameter. It gives NotImplemented unless `trace` serves.
 
     For the `loose` parameters Python's numbers pass for NumPy's, as in a signature.
-    The keyword `program` runs another program in the place of this one.
+    The keyword `program` runs another program in the place of this one, and `given` has what
+    stand-ins among the results need to become real.
     """
     writer = _Attempt(trace, loose)
     writer.test(guards, captured, side_effects)
     writer.run(side_effects, recovery)
-    default = f"program={writer.source.name(program)}"
+    default = f"program={writer.source.name(program)}, given={{}}"
     return writer.source.define(", ".join([*writer.parameters, default]))
 
 
@@ -208,7 +210,9 @@ class _Attempt:
         if container is None:
             self._leaves.append(variable)
             return
-        self._require(f"type({variable}) is {self._name(container)}")
+        # What can be done with a table means the same for a dict.
+        also = f" or type({variable}) is dict" if container is Table else ""
+        self._require(f"type({variable}) is {self._name(container)}{also}")
         parts = [f"part{self._parts + position}" for position in range(len(keys))]
         self._parts += len(keys)
         if not issubclass(container, tuple | NoneType):
@@ -382,11 +386,13 @@ class _Attempt:
         value = self._name(output.value)
         return f"{self._name(copy.deepcopy)}({value})" if isinstance(output, Made) else value
 
-    def _build(self, structure: Structure, reversed_leaves: list[str]) -> str:
+    def _build(self, structure: Structure, reversed_leaves: list[str], boxes: bool = True) -> str:
+        if boxes and structure.is_stand_in:
+            return f"{self._build(structure, reversed_leaves, False)}._box(given)"
         container = structure.container
         if container is None:
             return reversed_leaves.pop()
-        parts = [self._build(child, reversed_leaves) for child in structure.children]
+        parts = [self._build(child, reversed_leaves, boxes) for child in structure.children]
         items = "".join(f"{part}, " for part in parts)
         if container in (tuple, list):
             return f"({items})" if container is tuple else f"[{items}]"

@@ -53,6 +53,7 @@ from traceonce._function.tracing import Tracing, request_for
 from traceonce._graph.failures import user_line
 from traceonce._graph.graph import Graph
 from traceonce._locks import ForkSafeLock
+from traceonce._pandas import NeedsText
 from traceonce._state.history import DETOURS, open_spans
 from traceonce._user_code import claim
 
@@ -409,6 +410,9 @@ class Function(Compiled):
                 return self._trace_and_call(values)
             except Undone as undone:
                 failure = undone
+            except NeedsText as need:
+                self._tracing.texts.add(need.column)
+                failure = None
 
     def _recurse_deeper(self, failure: Undone) -> None:
         """Forget the traces that a deep recursion has outrun. Any other failure is raised."""
@@ -474,18 +478,23 @@ class Function(Compiled):
 
     def _one_trace(self, values: Values) -> tuple[Call, Entry]:
         with self._lock, public_errors():
-            call = self._call_with_lists(values, Mode.GRAPH)
-            return call, self._entry_for(call, Mode.GRAPH)
+            while True:
+                try:
+                    call = self._call_with_lists(values, Mode.GRAPH)
+                    return call, self._entry_for(call, Mode.GRAPH)
+                except NeedsText as need:
+                    self._tracing.texts.add(need.column)
 
     def _call_with_lists(self, values: Values, mode: Mode) -> Call:
         """The call, with as many of its lists for data as the body allows."""
         is_data = is_data_list if mode is Mode.CALL and self._is_debugged else is_string_list
         lists, failed = data_lists(values, self._declared, is_data), list[frozenset[str]]()
+        make = functools.partial(Call, values, self._declared, texts=self._tracing.texts)
         if not lists:
-            return Call(values, self._declared)
+            return make()
         with self._lock:
             for names in [*self._lists.choices(lists), frozenset[str]()]:
-                call = Call(values, self._declared, {id(lists[name]) for name in names})
+                call = make({id(lists[name]) for name in names})
                 try:
                     self._entry_for(call, mode)
                     break

@@ -40,6 +40,10 @@ class TracedCall(Flat):
 
     def __init__(self, values: Values, declared: Declared, *, converts: bool = True) -> None:
         super().__init__(values, declared)
+        for name, (structure, _) in declared.items():
+            if nests.plain(given := values[name]) is not given:  # The body gets what it declared.
+                bare = nests.unflatten(structure, nests.flatten_like(structure, given))
+                self.values = self.values | {name: bare}
         self._converts, self.sizes = converts, Sizes()
         self.leaves = list(map(self._fit, self.given, self.declared, self.names))
 

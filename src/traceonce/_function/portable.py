@@ -13,6 +13,7 @@ from traceonce._errors import ArgumentError, SaveError, Unsupported
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Kind
 from traceonce._function.arguments import (
     Call,
     Declared,
@@ -31,6 +32,7 @@ from traceonce._function.recovery import Undone, public_errors
 from traceonce._function.staging import UNKNOWN
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern, Static
 from traceonce._function.tracing import NEW_VARIABLE, Request, request_for
+from traceonce._graph.graph import Graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def export(function: Any) -> Portable:
                 entries.append(_reopened(inner, None, request))
     if any(any(x is NEW_VARIABLE for x in entry.guards) for entry in entries):
         raise SaveError(f"{inner._name} makes a to.Variable in every call. Make it once")
-    signature, traces = inner._signature, [_closed(entry.trace) for entry in entries]
+    signature, traces = inner._signature, [_plain(_closed(entry.trace)) for entry in entries]
     if inner._is_bound:
         signature = signature.replace(parameters=list(signature.parameters.values())[1:])
         traces = [_without_self(trace) for trace in traces]
@@ -169,6 +171,26 @@ def _closed(trace: FunctionTrace) -> FunctionTrace:
 
     patterns, outputs = tuple(map(fixed, trace.patterns)), tuple(map(fixed, trace.outputs))
     return dataclasses.replace(trace, patterns=patterns, outputs=outputs)
+
+
+def _plain(trace: FunctionTrace) -> FunctionTrace:
+    """With arrays and dicts for stand-ins, so that it runs where their library is missing."""
+    structure, kept = nests.plain_structure(trace.result_structure)
+    kept += range(len(trace.outputs) - len(trace.replaced), len(trace.outputs))
+    made = [at for at, output in enumerate(trace.outputs) if isinstance(output, Kind)]
+    dropped = {position for position, at in enumerate(made) if at not in kept}
+    results = [node for at, node in enumerate(trace.graph.results) if at not in dropped]
+    return dataclasses.replace(
+        trace,
+        structure=nests.plain_structure(trace.structure)[0],
+        result_structure=structure,
+        outputs=tuple(trace.outputs[at] for at in kept),
+        graph=Graph(trace.graph.parameters, results) if dropped else trace.graph,
+        widths=tuple(
+            width._replace(result=width.result - sum(at < width.result for at in dropped))
+            for width in trace.widths
+        ),
+    )
 
 
 def _without_self(trace: FunctionTrace) -> FunctionTrace:

@@ -10,7 +10,15 @@ from typing import Any
 from traceonce._frontend.capture.slots import UNBOUND, assign, slot_names
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer import nests
-from traceonce._function.side_effects import Applied, Built, Constant, Recipe, Result, SideEffects
+from traceonce._function.side_effects import (
+    Applied,
+    Boxed,
+    Built,
+    Constant,
+    Recipe,
+    Result,
+    SideEffects,
+)
 
 
 class Replay:
@@ -60,6 +68,10 @@ class Replay:
             return f"{self._name(copy.deepcopy)}({self._name(recipe.value)})"
         if type(recipe) is Applied:
             return f"{self._name(recipe.function)}({', '.join(map(self.build, recipe.arguments))})"
+        if type(recipe) is Boxed:
+            leaves = "".join(f"{self.build(leaf)}, " for leaf in recipe.leaves)
+            nest = f"{self._name(nests.unflatten)}({self._name(recipe.structure)}, ({leaves}))"
+            return f"{nest}._box(given)"
         items = "".join(f"{self.build(part)}, " for part in recipe.parts.values())
         if recipe.kind is tuple:
             return f"({items})"

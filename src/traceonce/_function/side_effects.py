@@ -27,7 +27,7 @@ from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import OneOf, Partial
 from traceonce._frontend.python.containers.resolving import as_result
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, snapshot
+from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, StandIn, snapshot
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -76,7 +76,15 @@ class Applied:
     arguments: tuple[Recipe, ...]
 
 
-Recipe: TypeAlias = Result | Constant | Built | Applied | Source
+@dataclass(eq=False)
+class Boxed:
+    """The real object that a stand-in stands for."""
+
+    structure: nests.Structure
+    leaves: list[Result]
+
+
+Recipe: TypeAlias = Result | Constant | Built | Applied | Boxed | Source
 
 
 class Store(NamedTuple):
@@ -168,6 +176,8 @@ class Recipes:
             if not is_number and is_seen and (id(part) in seen or is_captured):
                 return True
             seen.add(id(part))
+            if nests.is_frame(type(part)):
+                return True
             if (children := nests.children_of(part)) is not None:
                 pending += children.values()
             elif known is None and attributes_of(part) is not None:
@@ -204,7 +214,14 @@ class Recipes:
         if type(value) is Tracer:
             return self._of_traced(value)
         if known is not None and (self._is_exact or not _is_copied_argument(known.source)):
+            if _is_argument(known.source) and nests.flatten(value)[1].has_stand_ins:
+                raise self._refusal(f"{self._name} gets a Series or a frame that is an argument")
             return known.source
+        if isinstance(value, StandIn):
+            leaves, structure = nests.flatten(value)
+            return Boxed(structure, list(map(self._result, leaves)))
+        if nests.is_frame(type(value)):
+            return self._of_constant(value)
         if issubclass(type(value), Stacked | Partial | OneOf):
             if type(value) is Partial and value.otherwise is UNBOUND:
                 return self._of(nests.ChosenOption(value.is_present, (UNBOUND, value.value)))

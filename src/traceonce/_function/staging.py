@@ -18,7 +18,7 @@ from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.python.containers.list_inputs import ListInput
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Owner, snapshot
+from traceonce._frontend.tracer.protocols import Owner, StandIn, snapshot
 from traceonce._frontend.tracer.recording import Recording
 from traceonce._frontend.tracer.string_widths import sources_of
 from traceonce._frontend.tracer.tracer import (
@@ -117,6 +117,8 @@ class Inputs:
                 self.has_container_twice |= id(real) in seen
                 seen.add(id(real))
                 reads.add_argument(source, real, twin)
+            if isinstance(twin, StandIn):
+                continue
             has_items, own = (
                 isinstance(real, list | dict) or type(real) is tuple,
                 nests.children_of(real) or {},

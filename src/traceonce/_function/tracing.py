@@ -27,6 +27,7 @@ from traceonce._function.side_effects import Recipes, require_exact_counters
 from traceonce._function.specs import TensorSpec
 from traceonce._function.staging import UNKNOWN, Inputs
 from traceonce._function.traces import Data, FunctionTrace, Pattern
+from traceonce._pandas import Given
 from traceonce._runtime import counters
 
 _REMEMBERED = 100
@@ -79,6 +80,8 @@ class Tracing:
         self.changed: set[str] = set()
         """The labels of the sources that have changed between calls."""
         self.hints = Hints()
+        self.texts: set[Given] = set()
+        """The frames' columns of text that the body has read."""
         self.lifts_closures = False
         """For functions whose arguments are closures that are made anew for each call."""
         self.owner: Callable[[], Any] = lambda: None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.protocols import StandIn
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -24,12 +25,19 @@ from traceonce._graph.node import Node, not_for_strings
 from traceonce._graph.strings import is_string
 from traceonce._graph.types import BOOL, COMPLEX128, FLOAT64, INT64
 from traceonce._numpy import numbers
-from traceonce._numpy.registry import FUNCTIONS, implements, special, unsupported
+from traceonce._numpy.registry import (
+    FUNCTIONS,
+    call,
+    implements,
+    special,
+    stand_in_for,
+    unsupported,
+)
 from traceonce._numpy.values import as_objects, cast, error, python_int, require
 from traceonce._ops import elementwise as ops
 from traceonce._ops.shaping import conform, reshape
 
-_ARITHMETIC: dict[str, np.ufunc] = {
+ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -45,7 +53,7 @@ _ARITHMETIC: dict[str, np.ufunc] = {
     "lshift": np.left_shift,
     "rshift": np.right_shift,
 }
-_COMPARISONS: dict[str, np.ufunc] = {
+COMPARISONS: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -53,10 +61,12 @@ _COMPARISONS: dict[str, np.ufunc] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
 
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
+    if any(isinstance(stand_in_for(each), StandIn) for each in operands):
+        return call(ufunc, operands, out)
     if all(kind_of(each) is Kind.PYTHON for each in operands) and ufunc is not np.matmul:
         return numbers.compute(ufunc, *operands)
     if all(is_one_string(each) or is_string(each) for each in operands):
@@ -117,12 +127,14 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tracer], Any]:
     return lambda self: _operate(ufunc, self)
 
 
-for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
+# The operators of a Series leave the work to an operand with a higher priority.
+Tracer.__pandas_priority__ = 10_000  # type: ignore[attr-defined]
+for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
     special(f"__{_name}__")(_binary(_ufunc))
-for _name, _ufunc in _ARITHMETIC.items():
+for _name, _ufunc in ARITHMETIC.items():
     special(f"__r{_name}__")(_binary(_ufunc, reflected=True))
     special(f"__i{_name}__")(_in_place(_ufunc))
-for _name, _ufunc in _UNARY.items():
+for _name, _ufunc in UNARY.items():
     special(f"__{_name}__")(_unary(_ufunc))
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import Holder, StandIn
 from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._locks import ForkSafeLock
 
@@ -23,6 +23,8 @@ FUNCTIONS: dict[Any, Implementation] = {}
 """By the function that is stood for, whether or not NumPy dispatches it."""
 MEMBERS: dict[str, Callable[[Tracer], Any]] = {}
 """What reading each attribute or method of a traced value gives."""
+STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
+"""For a class of another library, what makes the stand-in for an instance that a body captured."""
 NAMES: list[str] = []
 """Every function that was registered by dotted name, whether or not it has been imported."""
 
@@ -71,6 +73,19 @@ def when_imported(function: Any, action: Callable[[Any], None]) -> None:
         _waiting.add(function, action)
     else:
         action(function)
+
+
+def stands_in(name: str, make: Callable[[Any], StandIn]) -> None:
+    """Register the stand-in for a class, which is given by dotted name."""
+    _waiting.add(name, lambda kind: STAND_INS.update({kind: make}))
+
+
+def stand_in_for(value: Any) -> Any:
+    """The value's stand-in, or the value itself if it has none."""
+    if type(value) in (Tracer, int, float):
+        return value
+    _waiting.catch_up()
+    return STAND_INS[type(value)](value) if type(value) in STAND_INS else value
 
 
 def implementation_of(function: Any) -> Implementation | None:
@@ -151,9 +166,10 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def invoke(
     name: str, implementation: Implementation, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    args = tuple(map(stand_in_for, args))
     for value in (*args, *kwargs.values()):
         for each in value if type(value) in (list, tuple) else (value,):
-            if issubclass(type(each), Holder):
+            if issubclass(type(each), Holder | StandIn):
                 again = functools.partial(_call_method, name, implementation)
                 return each._dispatch(again, name, args, kwargs)
     try:

@@ -64,7 +64,7 @@ class JointDistribution:
         """The model with data for its function's arguments. New data reuses the compiled code."""
         if not callable(self._model):
             raise error(TypeError, "a model that is a list or a dict takes no data")
-        args, kwargs = nests.map_leaves(_as_data, (args, kwargs))
+        args, kwargs = nests.map_leaves(_as_data, nests.plain((args, kwargs)))
         bound = changed(self, _args=(*self._args, *args), _kwargs=self._kwargs | kwargs)
         if (problem := bound._lacks_data(inspect.Signature.bind_partial)) is not None:
             raise error(TypeError, f"{self!r}: {problem}")
@@ -182,7 +182,9 @@ def _as_value(value: Any, what: str) -> Any:
 
 
 def _by_name(values: Any, where: str) -> dict[str, Any]:
-    children = dict(values) if isinstance(values, Mapping) else nests.children_of(values)
+    children = (
+        dict(values) if isinstance(values, Mapping) else nests.children_of(nests.plain(values))
+    )
     if children is None or not all(isinstance(name, str) for name in children):
         raise error(TypeError, f"{where} takes values by name, and not {values!r}")
     return children
@@ -192,7 +194,11 @@ def _gathered(values: tuple[Any, ...], named: dict[str, Any]) -> dict[str | int,
     """The arguments of `log_prob`, each under its name or its position."""
     found: Mapping[Any, Any] | None = None
     if len(values) == 1 and not isinstance(values[0], np.ndarray):
-        found = values[0] if isinstance(values[0], Mapping) else nests.children_of(values[0])
+        found = (
+            values[0]
+            if isinstance(values[0], Mapping)
+            else nests.children_of(nests.plain(values[0]))
+        )
     found = {**(dict(enumerate(values)) if found is None else found), **named}
     return {
         key: value if _is_ready(value) else _as_value(value, f"the value of {key!r}")

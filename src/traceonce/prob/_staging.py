@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import Holder, StandIn
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._function.function import Function, Options
@@ -56,6 +56,8 @@ def operand(value: Any, what: str) -> Any:
         return value
     if type(value) is int:
         return float(value)
+    if isinstance(value, StandIn):
+        value = value._array()
     if isinstance(value, list | tuple) and _is_followed(value):
         value = np.stack([operand(item, what) for item in value])
     if not isinstance(value, Tracer | Holder):
@@ -66,7 +68,7 @@ def operand(value: Any, what: str) -> Any:
 
 
 def _is_followed(value: Any) -> bool:
-    if isinstance(value, Tracer | Holder):
+    if isinstance(value, Tracer | Holder | StandIn):
         return True
     return isinstance(value, list | tuple) and any(map(_is_followed, value))
 

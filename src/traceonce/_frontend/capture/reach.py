@@ -28,7 +28,7 @@ from traceonce._frontend.capture.slots import (
     slot_names,
     variable,
 )
-from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.protocols import Holder, Owner, StandIn
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
@@ -250,6 +250,8 @@ def _is_setting(kind: type[Any], name: str, part: Any) -> bool:
     """Whether an attribute of a library's object may decide what its methods do."""
     if not is_ours(kind.__module__):
         return part is not None and name != "__doc__"  # A blank is taken for a cache.
+    if issubclass(kind, StandIn):
+        return True
     if kind.__module__.startswith("traceonce.nn") or hasattr(kind, "__dataclass_fields__"):
         return True
     return callable(part) or issubclass(type(part), Holder)

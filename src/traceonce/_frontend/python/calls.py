@@ -16,7 +16,7 @@ import numpy as np
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture import exposure
 from traceonce._frontend.capture.context import Capture, Mode, active_capture
-from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, is_users_function, tracers_in
+from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, Reach, is_users_function
 from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.python import (
     arrays,
@@ -36,8 +36,8 @@ from traceonce._frontend.python.members import class_member, part_of
 from traceonce._frontend.python.opaque_calls import call_opaque, passes_through
 from traceonce._frontend.python.session import is_known, session
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Wrapper
-from traceonce._frontend.tracer.tracer import holds_tracer
+from traceonce._frontend.tracer.protocols import StandIn, Wrapper
+from traceonce._frontend.tracer.tracer import Tracer, holds_tracer
 from traceonce._graph.failures import Origin
 from traceonce._numpy import registry
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
@@ -228,7 +228,12 @@ def _call_library(
 
     if package.lstrip("_") in _TAKE_TRACED_VALUES and not hasattr(function, "cache_info"):
         return opaque(*args, **kwargs)
-    traced = tracers_in((args, kwargs), lambda x: capture.reads.is_outer(x) or callable(x))
+    reach = Reach([((args, kwargs), "")], lambda x: capture.reads.is_outer(x) or callable(x))
+    traced = [each for each in reach.objects.values() if type(each) is Tracer]
+    if any(issubclass(type(each), StandIn) for each in reach.objects.values()):
+        if package == "pandas" or is_fixed(package) or not (twin := _converted_anyway(function)):
+            raise registry.unsupported(f"{registry.name_of(function)} of a Series or a frame")
+        return twin(*args, **kwargs)
     if not isinstance(owner, np.ufunc) and arrays.are_constant(traced):
         return arrays.call_on_values(opaque, args, kwargs)
     if not is_fixed(package) and (twin := _converted_anyway(function)):

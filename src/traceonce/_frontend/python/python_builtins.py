@@ -38,7 +38,7 @@ from traceonce._frontend.python.statements.branches import any_holds, decide, se
 from traceonce._frontend.python.statements.comprehensions import collect, consume, run
 from traceonce._frontend.python.statements.loops import SHORT
 from traceonce._frontend.python.statements.raising import raised
-from traceonce._frontend.tracer.protocols import Stacked, snapshot
+from traceonce._frontend.tracer.protocols import Stacked, StandIn, snapshot
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
@@ -100,7 +100,7 @@ for _builtin in (str, repr, format):
 def _kind_of_items(items: Any) -> Kind:
     if isinstance(items, lists.ListView):
         return items.table()[0].columns[0].form.kind
-    return Kind.PYTHON if isinstance(items, TracedRange) else Kind.SCALAR
+    return Kind.PYTHON if isinstance(items, TracedRange | StandIn) else Kind.SCALAR
 
 
 def _like_items(number: Any, items: Any) -> Any:
@@ -218,7 +218,7 @@ def _list(items: Any) -> Any:
     if isinstance(items, lists.ListView):
         return items.copy()
     if (vector := numbers_in(items)) is None or (length_of(vector) <= SHORT) is True:
-        return list(items)
+        return list(iter(items))  # Given the object, Python would ask for its length.
     return lists.TracedList(columns.of_rows(node_of(vector), _kind_of_items(items)), "a list")
 
 

@@ -1,4 +1,4 @@
-"""Nests: tuples, lists, dicts, named tuples, dataclasses and None, around leaves."""
+"""Nests: tuples, lists, dicts, named tuples, dataclasses, stand-ins and None, around leaves."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.tracer.protocols import Owner
+from traceonce._frontend.tracer.protocols import Owner, StandIn
 
 SEQUENCES = (tuple, list)
 MAPPINGS = (dict, OrderedDict)
+
+Unbox = Callable[[Any], Any]
+"""Gives the stand-in for a part of a nest, or the part itself if it has none."""
 
 
 class Structure(NamedTuple):
@@ -29,6 +32,14 @@ class Structure(NamedTuple):
     @property
     def has_fields(self) -> bool:
         return self.container not in (*SEQUENCES, *MAPPINGS, NoneType, None)
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.container is not None and issubclass(self.container, StandIn)
+
+    @property
+    def has_stand_ins(self) -> bool:
+        return self.is_stand_in or any(child.has_stand_ins for child in self.children)
 
     def step(self, key: Any) -> str:
         """What is written after a nest's name to reach one child."""
@@ -47,6 +58,9 @@ class Structure(NamedTuple):
             return next(leaves) if self.container is None else "None"
         parts = [child.show(leaves) for child in self.children]
         pairs = zip(self.keys, parts, strict=True)
+        if self.is_stand_in:
+            shown = (str(k) if c == "None" else f"{k}={c}" for k, c in pairs)
+            return f"{self.container.__name__}({', '.join(shown)})"
         if self.has_fields:
             return f"{self.container.__name__}({', '.join(f'{k}={c}' for k, c in pairs)})"
         if self.container in MAPPINGS:
@@ -96,11 +110,11 @@ _STAND_FOR: dict[str, Callable[..., Any]] = {
 
 
 def container_of(nest: Any) -> type[Any]:
-    """A nest's type, except that a DataFrame acts as a dict of columns."""
-    return dict if _is_frame(type(nest)) else type(nest)
+    """A nest's type, except that a DataFrame that was not unboxed acts as a dict of columns."""
+    return dict if is_frame(type(nest)) else type(nest)
 
 
-def _is_frame(kind: type[Any]) -> bool:
+def is_frame(kind: type[Any]) -> bool:
     return hasattr(kind, "__dataframe__") or (
         kind.__name__.endswith("DataFrame") and hasattr(kind, "columns")
     )
@@ -121,7 +135,9 @@ def children_of(nest: Any) -> dict[Any, Any] | None:
         names = [field.name for field in dataclasses.fields(nest) if hasattr(nest, field.name)]
         # `__post_init__` may have added attributes that are not fields.
         return {name: getattr(nest, name) for name in names} | getattr(nest, "__dict__", {})
-    if container is not np.ndarray and _is_frame(container):
+    if issubclass(container, StandIn):
+        return nest._parts()  # type: ignore[no-any-return]
+    if container is not np.ndarray and is_frame(container):
         names = list(nest.column_names if hasattr(container, "column_names") else nest.columns)
         if len(set(names)) != len(names):
             raise ValueError(f"the columns of a DataFrame need different names, not {names}")
@@ -141,16 +157,21 @@ def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any])
         return _STAND_FOR[container.__name__](*children)
     if issubclass(container, tuple):
         return tuple.__new__(container, children)
+    if issubclass(container, StandIn):
+        return container._from_parts(dict(zip(keys, children, strict=True)))
     instance = (container if issubclass(container, SimpleNamespace) else object).__new__(container)
     for name, child in zip(keys, children, strict=True):
         object.__setattr__(instance, name, child)
     return instance
 
 
-def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+def flatten(
+    nest: Any, is_leaf: Callable[[Any], bool] | None = None, unbox: Unbox | None = None
+) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
 
     def visit(part: Any) -> Structure:
+        part = unbox(part) if unbox else part
         children = None if is_leaf and is_leaf(part) else children_of(part)
         if children is None:
             leaves.append(part)
@@ -172,14 +193,27 @@ def _fill(structure: Structure, leaves: Iterator[Any]) -> Any:
     return assemble(structure.container, structure.keys, children)
 
 
-def flatten_like(structure: Structure, nest: Any, name: str = "the value") -> list[Any]:
+def flatten_like(
+    structure: Structure, nest: Any, name: str = "the value", unbox: Unbox | None = None
+) -> list[Any]:
     """What `nest` holds in the place of each leaf of `structure`, or ValueError.
 
     A dict may be in another order, and a list may stand for a tuple. Classes are matched by
-    name, since a loaded file has only the names.
+    name, since a loaded file has only the names. A stand-in and its plain form pass for
+    each other, and a frame may have more columns than are asked for.
     """
     if structure.container is None:
-        return [nest]
+        return [nest._array() if isinstance(nest, StandIn) else nest]
+    if structure.is_stand_in:
+        nest = unbox(nest) if unbox else nest
+        if type(nest) is not structure.container:
+            bare, kept = plain_structure(structure)
+            found = dict(zip(kept, flatten_like(bare, nest, name), strict=True))
+            return list(map(found.get, range(len(structure.paths()))))
+    elif isinstance(nest, StandIn) or is_frame(type(nest)):
+        columns = children_of(nest._plain() if isinstance(nest, StandIn) else nest) or {}
+        if columns.keys() >= set(structure.keys):
+            nest = {key: columns[key] for key in structure.keys}
     children = children_of(nest)
     kind = container_of(nest)
     alike = any({kind, structure.container} <= set(kin) for kin in (SEQUENCES, MAPPINGS))
@@ -188,12 +222,37 @@ def flatten_like(structure: Structure, nest: Any, name: str = "the value") -> li
         or not (alike or kind.__name__ == structure.container.__name__)
         or children.keys() != set(structure.keys)
     ):
-        raise ValueError(f"{name} has the structure {flatten(nest)[1]}, not {structure}")
+        raise ValueError(
+            f"{name} has the structure {flatten(nest, unbox=unbox)[1]}, not {structure}"
+        )
     return [
         leaf
         for key, child in zip(structure.keys, structure.children, strict=True)
-        for leaf in flatten_like(child, children[key], name + structure.step(key))
+        for leaf in flatten_like(child, children[key], name + structure.step(key), unbox)
     ]
+
+
+def plain(nest: Any) -> Any:
+    """The nest with each stand-in in its plain form."""
+    leaves, structure = flatten(nest, lambda part: isinstance(part, StandIn))
+    if not any(isinstance(leaf, StandIn) for leaf in leaves):
+        return nest
+    return unflatten(structure, (x._plain() if isinstance(x, StandIn) else x for x in leaves))
+
+
+def plain_structure(structure: Structure) -> tuple[Structure, list[int]]:
+    """The structure of a nest's plain form, and the positions of the leaves that are left in it."""
+    positions, kept = itertools.count(), []
+
+    def visit(part: Structure) -> Structure:
+        if part.container is None or part.is_stand_in:
+            # Positions are no arrays, so a stand-in takes its plain form.
+            leaves, bare = flatten(_fill(part, positions))
+            kept.extend(leaves)
+            return bare
+        return part._replace(children=tuple(map(visit, part.children)))
+
+    return visit(structure), kept
 
 
 def leaf_keys(structure: Structure) -> list[tuple[Any, ...]]:
@@ -202,6 +261,22 @@ def leaf_keys(structure: Structure) -> list[tuple[Any, ...]]:
         return [()]
     pairs = zip(structure.keys, structure.children, strict=True)
     return [(key, *rest) for key, child in pairs for rest in leaf_keys(child)]
+
+
+def holder_of(structure: Structure, position: int) -> tuple[Any, ...]:
+    """The keys that lead to a leaf, or to the stand-in that it is part of."""
+    keys = leaf_keys(structure)[position]
+    for depth, key in enumerate(keys):
+        if structure.is_stand_in:
+            return keys[:depth]
+        structure = structure.children[structure.keys.index(key)]
+    return keys
+
+
+def part_at(nest: Any, keys: tuple[Any, ...]) -> Any:
+    for key in keys:
+        nest = (children_of(nest) or {})[key]
+    return nest
 
 
 def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
@@ -213,7 +288,7 @@ def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
     if child is children[key]:
         return nest
     options = getattr(nest, "__dataclass_params__", None)
-    if isinstance(nest, tuple) or (options and options.frozen):
+    if isinstance(nest, tuple | StandIn) or (options and options.frozen):
         return assemble(type(nest), children, (children | {key: child}).values())
     if options:
         object.__setattr__(nest, key, child)

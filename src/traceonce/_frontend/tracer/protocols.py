@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -30,6 +31,50 @@ class Stacked:
     __slots__ = ()
 
     def stacked(self) -> Any:
+        raise NotImplementedError
+
+
+class StandIn:
+    """Stands for an object of another library, such as a Series, as a nest of arrays.
+
+    `isinstance` takes it for that object. What else it knows is in its keys, and so in the
+    nest's structure. Two nests with one structure therefore behave alike.
+    """
+
+    __slots__ = ()
+
+    def _parts(self) -> dict[Any, Any]:
+        """Its children by key."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_parts(cls, parts: dict[Any, Any]) -> Any:
+        """The reverse. It gives the plain form for children that do not fit, such as rows."""
+        raise NotImplementedError
+
+    def _plain(self) -> Any:
+        """An array or a dict of arrays, for code that knows no better."""
+        raise NotImplementedError
+
+    def _box(self, given: Mapping[Any, Any]) -> Any:
+        """The real object, once its arrays are real. `given` is what unboxing left out."""
+        raise NotImplementedError
+
+    def _array(self) -> Any:
+        """`np.asarray(self)`"""
+        raise NotImplementedError
+
+    def _length(self) -> Any:
+        """`len(self)`, which may be traced."""
+        raise NotImplementedError
+
+    def _items(self) -> Any:
+        """A vector of the Python numbers that iterating gives, or None if it gives other things."""
+        return None
+
+    @staticmethod
+    def _dispatch(function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """Make a call that has stand-ins among its arguments. `function` takes only arrays."""
         raise NotImplementedError
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.tracer.protocols import Holder, Stacked
+from traceonce._frontend.tracer.protocols import Holder, Stacked, StandIn
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.string_widths import common_width, sources_of
 from traceonce._frontend.tracer.view_updates import write_through
@@ -181,6 +181,8 @@ def node_of(value: Any) -> Node:
         return constant(value, PYTHON_DTYPES[type(value)])
     if isinstance(value, Stacked):
         return node_of(value.stacked())
+    if isinstance(value, StandIn):
+        return node_of(value._array())
     if isinstance(value, list | tuple) and holds_tracer(value):
         return _stack([whole_node_of(item) for item in value])
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
@@ -254,7 +256,7 @@ def strides_of(tracer: Tracer) -> Shape | None:
 
 def holds_tracer(value: Any) -> bool:
     """Whether a value is traced, or is a list or tuple with a traced value somewhere inside."""
-    if isinstance(value, Tracer | Stacked):
+    if isinstance(value, Tracer | Stacked | StandIn):
         return True
     if isinstance(value, Holder):
         return active_recording() is not None

@@ -18,7 +18,7 @@ from traceonce._frontend.python import arrays, blends, iteration, members
 from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.session import is_known, real, session
 from traceonce._frontend.tracer.nests import LEAF
-from traceonce._frontend.tracer.protocols import Stacked, snapshot
+from traceonce._frontend.tracer.protocols import Stacked, StandIn, snapshot
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
@@ -171,6 +171,8 @@ def rounds_of(iterable: Any) -> Rounds | None:
         return Rounds(iterable.shape[0], iterable.__getitem__)
     if kind is Flat:
         return Rounds(iterable.base.size, iterable.__getitem__, (iterable.base,))
+    if issubclass(kind, StandIn) and (numbers := iterable._items()) is not None:
+        return Rounds(numbers.shape[0], lambda position: numbers[position].item())
     if kind is np.ndarray and iterable.ndim and iterable.dtype.kind in "biufc":
         return Rounds(len(iterable), functools.partial(_row, iterable))
     if kind in (list, tuple) or issubclass(kind, lists.ListView):
@@ -185,6 +187,8 @@ def length_of(value: Any) -> Any:
         return value.length
     if isinstance(value, Rounds):
         return value.count
+    if isinstance(value, StandIn):
+        return value._length()
     if is_one_string(value):
         return byte_count(value)
     if isinstance(value, Tracer):
@@ -205,6 +209,8 @@ def numbers_in(items: Any) -> Any:
         return wrap(node, Kind.ARRAY) if shape.item == LEAF and node.rank == 1 else None
     if isinstance(items, TracedRange):
         return items.stacked()
+    if isinstance(items, StandIn):
+        return items._items()
     return items if isinstance(items, Tracer) and node_of(items).rank == 1 else None
 
 

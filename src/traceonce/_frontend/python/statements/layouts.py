@@ -332,7 +332,7 @@ def _opened(value: Any, older: Container[int] | None) -> Any:
 
 def _parts(value: Any) -> dict[Any, Any] | None:
     kind = type(value)
-    if value is None or kind is Tracer or isinstance(value, lists.ListView):
+    if value is None or kind is Tracer or isinstance(value, lists.ListView) or nests.is_frame(kind):
         return None
     if (children := nests.children_of(value)) is not None or not is_plain(kind):
         return children and iteration.parts_read(value, children)

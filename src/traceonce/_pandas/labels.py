@@ -1,0 +1,79 @@
+"""The indexes, names and dtypes of stand-ins. They are part of a nest's structure, so guarded."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+def pandas() -> Any:
+    return sys.modules["pandas"]
+
+
+class Given(NamedTuple):
+    """An index, a name or a column that each call brings along, and that the trace never sees."""
+
+    kind: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.number}"
+
+
+class NeedsText(BaseException):
+    """The body reads a column of text that the call left out, since passing text is slow.
+
+    The call must start again with it. This is no error, so no handler may take it.
+    """
+
+    def __init__(self, column: Given) -> None:
+        self.column = column
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    """An index that is the same in every call, such as the columns of a frame."""
+
+    index: Any
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Fixed and are_identical(self.index, other.index)
+
+    def __hash__(self) -> int:
+        return len(self.index)
+
+    def __str__(self) -> str:
+        return f"{len(self.index)} labels"
+
+
+def are_identical(first: Any, second: Any) -> bool:
+    return first is second or (type(first) is type(second) and first.identical(second))
+
+
+class Header(NamedTuple):
+    """All of a Series but its values."""
+
+    labels: Given | Fixed
+    """The index."""
+    is_default: bool
+    """Whether the index is 0, 1, 2 and so on, so that a label is a position."""
+    names: frozenset[Any]
+    """Those of the Series that it was computed from. It has their name if they all agree."""
+    dtype: Any = None
+    """pandas' own dtype, unless the values are NumPy's numbers."""
+    column: Given | None = None
+    """The values, if they are not traced."""
+
+    def __str__(self) -> str:
+        return str(self.labels) if self.dtype is None else f"{self.labels} of {self.dtype}"
+
+
+UNNAMED = frozenset({None})
+ROW_LABEL = frozenset({Given("row label", 0)})
+"""The name of a frame's row, which no call brings."""
+
+
+def common_name(names: list[Any]) -> Any:
+    first = names[0]
+    return first if all(each is first or (each == first) is True for each in names) else None
