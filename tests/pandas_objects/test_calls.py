@@ -4,6 +4,7 @@ import functools
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -274,8 +275,8 @@ def test_a_saved_function_takes_frames_and_gives_arrays(tmp_path):
     to.save(function, tmp_path / "f.tonce")
     df = frame(8)
     first, second, _ = body(df, S)
-    for loaded in (to.load(tmp_path / "f.tonce"),):
-        assert_same(loaded(df, S), (first.to_numpy(), second, {"b": df.b.to_numpy()}))
+    loaded = to.load(tmp_path / "f.tonce")
+    assert_same(loaded(df, S), (first.to_numpy(), second, {"b": df.b.to_numpy()}))
     assert pickle.loads(pickle.dumps(traced(by_position)))(DF) == by_position(DF)
 
 
@@ -335,6 +336,60 @@ def test_captured_objects():
     assert_same(function(x), body(x))
     df.index = list("abcde")
     assert_same(function(x), body(x))
+    df.rename(columns={"a": "b", "b": "a"}, inplace=True)
+    assert_same(function(x), body(x))
+
+
+def write_everywhere(df, captured, holder):
+    df["c"] = df.a.rolling(2).mean()
+    captured.loc[3, "b"] += 1
+    holder.frame = df
+
+
+def write_to_captured(df, captured, holder):
+    captured["a"] += 1
+    captured.loc[3, "b"] += 1
+    return df.a.sum()
+
+
+def keep_a_series(df, captured, holder):
+    holder.s = df.a * 2
+    return holder.s.sum(), captured[["a", "day"]]
+
+
+def align(df, captured, holder):
+    return df.a + df.b[::-1], df.a * captured.b
+
+
+@pytest.mark.filterwarnings("ignore::traceonce.FallbackWarning")
+@pytest.mark.parametrize("body", [write_everywhere, write_to_captured, keep_a_series, align])
+def test_every_effect_happens_once(body):
+    def outcomes(decorate):
+        captured, holder = frame(5), SimpleNamespace()
+        function = decorate(lambda df: body(df, captured, holder))
+        results = [(function(df := frame(5)), df) for _ in range(3)]
+        return *results, captured, vars(holder)
+
+    assert_same(outcomes(to.function(jit_compile=False)), outcomes(lambda fn: fn))
+
+
+@pytest.mark.filterwarnings("ignore::traceonce.FallbackWarning")
+def test_a_signature_leaves_other_frames_alone_in_python():
+    def body(x, df):
+        return x * df.b.rolling(1).sum().iloc[0] * len(df)
+
+    function = to.function(body, input_signature=[to.TensorSpec([None], float)])
+    assert_same(function([1.0], DF), body(np.ones(1), DF))
+
+
+def test_text_is_passed_only_if_it_is_read():
+    count = traced(lambda df: len(df))
+    assert count(DF) == count(DF.assign(city=pd.array([None] * 5, "str"))) == 5
+    assert count.trace_count == 1
+    in_oslo = traced(lambda df: (df.city == "Oslo").sum())
+    assert in_oslo(DF) == 3
+    with pytest.raises(to.TraceError, match="dtype str"):
+        in_oslo(DF.assign(city=DF.gaps))
 
 
 def test_pandas_is_not_imported():

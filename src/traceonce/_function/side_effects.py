@@ -214,7 +214,7 @@ class Recipes:
         if type(value) is Tracer:
             return self._of_traced(value)
         if known is not None and (self._is_exact or not _is_copied_argument(known.source)):
-            if _is_argument(known.source) and nests.flatten(value)[1].has_stand_ins:
+            if _is_copied_argument(known.source) and nests.flatten(value)[1].has_stand_ins:
                 raise self._refusal(f"{self._name} gets a Series or a frame that is an argument")
             return known.source
         if isinstance(value, StandIn):

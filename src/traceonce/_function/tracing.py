@@ -207,6 +207,9 @@ class Tracing:
             inputs.add_containers(request.values, values)
         result = call_with(fn, self.signature, dict(values))
         conversion.end(lets_writes_stand=request.is_portable)
+        for source, value, earlier in capture.reads.copies:
+            if not earlier(value):
+                raise refusal(f"the function changes `{source.label}`. Return a new one instead")
         exposure.guard_handed_over(capture)
         require_exact_counters(capture)
         recipes = Recipes(capture, inputs.leaves)

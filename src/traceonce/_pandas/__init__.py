@@ -4,10 +4,12 @@
 has no place in an array, such as the index, stays outside the trace, and `labels.py` refers to
 it. `series.py` has the methods, in NumPy, and `frame.py` applies them column by column. `base.py`
 leads operators and NumPy's functions to those methods, and refuses all that is not written here.
+`functions.py` says what each such function means, and `captured.py` serves outer objects.
 
 pandas is never imported: there are no such objects until the user has imported it.
 """
 
+from traceonce._pandas import captured  # noqa: F401
 from traceonce._pandas.labels import Given, NeedsText
 from traceonce._pandas.unboxing import Table, Unboxer, as_plain
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import numpy as np
 
 from traceonce._frontend.tracer.protocols import StandIn
+from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, view_of, wrap
 from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._numpy import operators, registry
@@ -143,6 +144,8 @@ class Labelled(StandIn):
         return self.round(decimals)
 
     def __repr__(self) -> str:
+        if active_recording():
+            raise unsupported(f"formatting a {self._class_name}")
         return f"<traced {self._class_name}>"
 
     def __getattr__(self, name: str) -> Any:

@@ -44,7 +44,7 @@ class Frame(Labelled):
         if not all(isinstance(each, pandas().Series) for each in columns):
             return self._plain()
         frame = pandas().DataFrame(dict(enumerate(columns)), copy=False)
-        frame.columns = self._labels
+        frame.columns = self._labels.view()
         return frame
 
     @property

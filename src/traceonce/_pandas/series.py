@@ -11,6 +11,7 @@ import numpy as np
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
 from traceonce._graph.node import active_trace
+from traceonce._graph.types import FLOAT64
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, conformed, counting, least
 from traceonce._numpy.values import as_array, common_dtype
@@ -56,7 +57,7 @@ class Series(Labelled):
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
         index, _, names, dtype, column = self._header
-        values = self._values if column is None else given.get(column)
+        values: Any = self._values if column is None else given.get(column)
         # A tape follows only arrays, and a concrete function may have been given no labels.
         has_labels = type(index) is Fixed or index in given
         if not (has_labels and (column or type(values) is np.ndarray)):
@@ -341,7 +342,7 @@ def _expect_numpy_rules(function: Any, kinds: list[str], operands: list[Any]) ->
         differs = len(set(kinds)) > 1 or kinds[0] not in "biu"
     elif set(kinds) == {"b"}:
         differs = function not in (operator.add, operator.mul)
-    elif function in (operator.floordiv, operator.mod) and common_dtype(*operands) != float:
+    elif function in (operator.floordiv, operator.mod) and common_dtype(*operands) != FLOAT64:
         # One division by zero may make the whole result float64.
         differs = np.ndim(operands[1]) > 0 or bool(operands[1] == 0)
     else:

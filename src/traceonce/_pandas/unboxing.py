@@ -12,10 +12,9 @@ import numpy as np
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import StandIn
 from traceonce._graph.types import DTYPES, STRING
-from traceonce._numpy import registry
 from traceonce._pandas.base import unsupported
 from traceonce._pandas.frame import Frame
-from traceonce._pandas.labels import UNNAMED, Fixed, Given, Header, are_identical, pandas
+from traceonce._pandas.labels import UNNAMED, Given, Header, are_identical, pandas
 from traceonce._pandas.series import Series
 
 _NUMBERS = frozenset(dtype for dtype in DTYPES.values() if dtype != STRING)
@@ -41,7 +40,7 @@ class Unboxer:
             return self._series(value, header, None)
         if module and kind is module.DataFrame:
             _expect_ordinary(value)
-            labels, header = value.columns, self._header(value.index, UNNAMED)
+            labels, header = value.columns.view(), self._header(value.index, UNNAMED)
             if not labels.is_unique or labels.nlevels > 1:
                 raise unsupported("a DataFrame with repeated or nested column labels")
             return Frame(labels, [self._series(x, header, self._texts) for _, x in value.items()])
@@ -89,13 +88,6 @@ def _expect_ordinary(value: Any) -> None:
         raise unsupported(f"a {type(value).__name__} that is a subclass, or has attrs or flags,")
 
 
-class _Captured(Unboxer):
-    """For an object from outside the function, which is a constant, labels and all."""
-
-    def _keep(self, kind: str, value: Any) -> Any:
-        return Fixed(value) if kind == "index" else value if kind == "name" else None
-
-
 class Table(StandIn):
     """A frame of another library. It is a dict of arrays that can only be indexed."""
 
@@ -135,7 +127,3 @@ class Table(StandIn):
         raise unsupported(f"{name} of a frame")
 
     _array = _length = __len__ = __iter__ = __setitem__ = __array__ = _refuse
-
-
-for _name in ("pandas.Series", "pandas.DataFrame"):
-    registry.stands_in(_name, _Captured())

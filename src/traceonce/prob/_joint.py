@@ -181,24 +181,22 @@ def _as_value(value: Any, what: str) -> Any:
     return np.int64(value) if type(value) is int else operand(value, what)
 
 
+def _parts_of(nest: Any) -> Mapping[Any, Any] | None:
+    return nest if isinstance(nest, Mapping) else nests.children_of(nests.plain(nest))
+
+
 def _by_name(values: Any, where: str) -> dict[str, Any]:
-    children = (
-        dict(values) if isinstance(values, Mapping) else nests.children_of(nests.plain(values))
-    )
+    children = _parts_of(values)
     if children is None or not all(isinstance(name, str) for name in children):
         raise error(TypeError, f"{where} takes values by name, and not {values!r}")
-    return children
+    return dict(children)
 
 
 def _gathered(values: tuple[Any, ...], named: dict[str, Any]) -> dict[str | int, Any]:
     """The arguments of `log_prob`, each under its name or its position."""
     found: Mapping[Any, Any] | None = None
     if len(values) == 1 and not isinstance(values[0], np.ndarray):
-        found = (
-            values[0]
-            if isinstance(values[0], Mapping)
-            else nests.children_of(nests.plain(values[0]))
-        )
+        found = _parts_of(values[0])
     found = {**(dict(enumerate(values)) if found is None else found), **named}
     return {
         key: value if _is_ready(value) else _as_value(value, f"the value of {key!r}")

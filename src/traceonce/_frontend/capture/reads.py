@@ -56,6 +56,8 @@ class Reads:
         self.guards: dict[object, Guard] = {}
         self.inputs: dict[Source, Any] = {}
         """What stands for each value that is an input of the graph."""
+        self.copies: list[tuple[Source, Any, snapshots.Copy]] = []
+        """The objects that the body must leave as they were, since no write to them is seen."""
         self.compares_identity = False
         """Whether the body could tell one outer object from two that look alike."""
         self._known: dict[int, Known] = {}
@@ -200,11 +202,19 @@ class Reads:
             self.add(Guard(source, Check.IS, (value,), shown))
         elif _goes_by_identity(value):
             self.add(guards.identity(source, value))
+            self._guard_by_copy(source, value)
         else:
             self.add(Guard(source, Check.TYPE, (kind,), shown))
             if kind is BuiltinMethodType:
                 name = Source(source, Step.ATTRIBUTE, "__name__", source.label)
                 self.add(Guard(name, Check.EQUAL, (value.__name__,), shown))
+
+    def _guard_by_copy(self, source: Source, value: Any) -> None:
+        for copier in snapshots.COPIERS:
+            if (source, Check.CONTENTS) not in self.guards and (earlier := copier(value)):
+                self.add(Guard(source, Check.CONTENTS, (earlier,), brief(value)))
+                self.copies.append((source, value, earlier))
+                self._journal.on_abandon.append(functools.partial(earlier.restore, value))
 
     def _guard_contents(self, source: Source, value: Any) -> None:
         if (source, Check.CONTENTS) not in self.guards:

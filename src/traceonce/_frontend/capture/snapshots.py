@@ -13,7 +13,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,6 +27,19 @@ class Snapshot(NamedTuple):
     has_changed: Callable[[], bool]
     restore: Callable[[], Any] | None
     """None for state that cannot be wound back."""
+
+
+class Copy(Protocol):
+    """Of a library's object whose state no walk could find, such as a DataFrame."""
+
+    def __call__(self, value: Any) -> bool:
+        """Whether an object is equal to it."""
+
+    def restore(self, value: Any) -> None: ...
+
+
+COPIERS: list[Callable[[Any], Copy | None]] = []
+"""The rules for such objects. Each gives None for those that it does not know."""
 
 
 def differ_in_items(now: Any, earlier: Any) -> bool:

@@ -17,6 +17,7 @@ from traceonce._frontend.python.members import class_member
 from traceonce._frontend.python.opaque_calls import call_opaque
 from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, kind_of, refusal
+from traceonce._numpy.registry import stand_in_for
 from traceonce._user_code import is_ours, is_users
 
 _NUMBERS = frozenset({Tracer, int, float, bool, complex, np.float64, np.int64})
@@ -123,6 +124,7 @@ def _by_library(name: str, left: Any, right: Any) -> Any:
     if not holds_tracer([left, right]):
         native = getattr(operator, f"__{name}__")
         return call_opaque(current_capture(), native, (left, right), {}, is_pure=True)
+    left, right = map(stand_in_for, (left, right))
     for owner, method, other in _attempts(name, left, right):
         if hasattr(type(owner), method):
             bound = getattr(owner, method)
