@@ -140,6 +140,15 @@ def test_indexes_are_compared_in_each_call():
     assert traced(lambda first, second: first.sum() + second.sum())(S, S[::-1]) == 24
 
 
+def test_a_default_index_lines_up_with_a_captured_one():
+    captured = S.reset_index(drop=True)
+    add = traced(lambda s: s + captured)
+    assert_same(add(captured * 2), captured * 3)
+    for other in (captured[:1], captured[:2], captured[::-1]):
+        with pytest.raises(to.TraceError, match="different indexes"):
+            add(other)
+
+
 def set_column(df):
     df["c"] = df.a
 
@@ -336,7 +345,7 @@ def test_captured_objects():
     assert_same(function(x), body(x))
     df.index = list("abcde")
     assert_same(function(x), body(x))
-    df.rename(columns={"a": "b", "b": "a"}, inplace=True)
+    df.columns = ["b", "a", *df.columns[2:]]
     assert_same(function(x), body(x))
 
 

@@ -57,7 +57,7 @@ class Header(NamedTuple):
     labels: Given | Fixed
     """The index."""
     is_default: bool
-    """Whether the index is 0, 1, 2 and so on, so that a label is a position."""
+    """Whether the index is 0, 1, 2 and so on with no name, so that a label is a position."""
     names: frozenset[Any]
     """Those of the Series that it was computed from. It has their name if they all agree."""
     dtype: Any = None

@@ -105,7 +105,11 @@ class Series(Labelled):
 
     def _expect_same_index(self, other: Series) -> None:
         first, second = (None if x._rows is None else node_of(x._rows) for x in (self, other))
-        if self._header.labels != other._header.labels or first is not second:
+        if self._header.labels == other._header.labels and first is second:
+            return
+        # A captured index cannot be compared with a given one, unless its length says it all.
+        are_default = self._header.is_default and other._header.is_default
+        if not (are_default and self._length() == other._length()):
             raise refusal(
                 "these Series may have different indexes, and aligning them cannot be traced. "
                 "Align them outside the function, or use .to_numpy() to go by position"

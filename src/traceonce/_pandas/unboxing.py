@@ -52,7 +52,8 @@ class Unboxer:
         return key
 
     def _header(self, index: Any, names: frozenset[Any]) -> Header:
-        is_default = isinstance(index, pandas().RangeIndex) and (index.start, index.step) == (0, 1)
+        is_range = isinstance(index, pandas().RangeIndex)
+        is_default = is_range and (index.start, index.step, index.name) == (0, 1, None)
         for key, other in self.given.items():
             if key.kind == "index" and are_identical(index, other):
                 return Header(key, is_default, names)
