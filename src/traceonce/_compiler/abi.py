@@ -85,3 +85,9 @@ check of its own only clears the byte at `succeeded`."""
 callback = Service("traceonce_callback", I32, {"call": PTR, "site": I64, "words": PTR})
 """Run Python with the GIL held: the program's handler gets `site` and the address `words`. An
 exception fails the call, and is raised to the caller."""
+
+LOG_DATA, LOG_LENGTH, LOG_CAPACITY, FIRST_STREAM = range(4)
+"""The words that a call's table of random streams starts with. `PyMem_RawRealloc` grows the log."""
+STREAM_BITS, STREAM_GAUSS, STREAM_WORDS = range(3)
+"""Each stream then has two addresses. One is of NumPy's `bitgen_t`, or of Python's
+`{i32 index, [624 x i32]}`. The other is of the cached gaussian, `{i32 is_set, double value}`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from traceonce._compiler import abi, fourier, lapack, searching, spans  # noqa: F401 (routines)
+from traceonce._compiler import abi, draws, fourier, lapack, searching, spans  # noqa: F401
 from traceonce._compiler.access import UPDATES, storage
 from traceonce._compiler.control import Control
 from traceonce._compiler.frames import Frame

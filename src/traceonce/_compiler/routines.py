@@ -44,7 +44,13 @@ def callback_operands(node: Node) -> list[Node]:
 
 
 def _call_python(scope: Scope, node: Node, op: Op, results: Sequence[Value]) -> None:
-    words = _table(scope, [*map(scope.whole, callback_operands(node)), *results])
+    call_python(scope, node, scope.whole, results)
+
+
+def call_python(
+    scope: Scope, node: Node, address_of: Callable[[Node], Value], results: Sequence[Value]
+) -> None:
+    words = _table(scope, [*map(address_of, callback_operands(node)), *results])
     frame = scope.frame
     frame.check(abi.callback(scope.code, frame.call, frame.manifest.site(node), words))
 

@@ -39,7 +39,7 @@ def _find(name: str) -> int | None:
     if name.startswith(("lapack_", "blas_")):
         library, _, routine = name.partition("_")
         capsule = getattr(scipy_linalg(), f"cython_{library}").__pyx_capi__.get(routine)
-        return capsule and _capsule_pointer(capsule)
+        return capsule and capsule_pointer(capsule)
     if sort := _SORT_NAME.fullmatch(name):
         find = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
         functions = find(_numpy_function("PyDataType_GetArrFuncs"))(np.dtype(sort["dtype"]))
@@ -47,6 +47,9 @@ def _find(name: str) -> int | None:
         return _table_entry(functions, first + (_STABLE if sort["stable"] else 0))
     if fft := _FFT_NAME.fullmatch(name):
         return ctypes.addressof(_fft_loop(fft["ufunc"], fft["dtype"]))
+    if name.startswith("numpy_random_"):
+        function = getattr(_distributions(), name.removeprefix("numpy_"), None)
+        return function and ctypes.cast(function, ctypes.c_void_p).value
     for system in _system_libraries():
         if hasattr(system, name):
             return ctypes.cast(system[name], ctypes.c_void_p).value
@@ -75,6 +78,12 @@ def _fft_loop(name: str, precision: str) -> ctypes.Array[ctypes.c_size_t]:
 
 
 @functools.cache
+def _distributions() -> ctypes.CDLL:
+    """NumPy's manual names this library as the one that exports them."""
+    return ctypes.CDLL(importlib.import_module("numpy.random._generator").__file__)
+
+
+@functools.cache
 def _system_libraries() -> list[ctypes.CDLL]:
     """Elsewhere than on Windows, `pythonapi` is the whole process, with its C library."""
     names = ("ucrtbase", "kernel32") if os.name == "nt" else ()
@@ -87,10 +96,10 @@ def _table_entry(table: int, position: int) -> int:
 
 def _numpy_function(name: str) -> int:
     capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    return _table_entry(_capsule_pointer(capsule), _NUMPY_FUNCTIONS[name])
+    return _table_entry(capsule_pointer(capsule), _NUMPY_FUNCTIONS[name])
 
 
-def _capsule_pointer(capsule: object) -> int:
+def capsule_pointer(capsule: object) -> int:
     name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
         ("PyCapsule_GetName", ctypes.pythonapi)
     )

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from traceonce._graph.graph import Graph, copy_node, inline, rebuild
 from traceonce._graph.leaves import Result, constant
 from traceonce._graph.node import Node, Op
 from traceonce._graph.types import FLAG
 from traceonce._ops.control import Control, Nodes
+from traceonce._ops.draws import StreamOp
 from traceonce._transforms.rewriting import map_subgraphs
 
 
 def without_effects(graph: Graph) -> Graph:
-    """The graph, less every effect whose only use was its token."""
+    """The graph, less every effect whose only use was its token. Its draws are replayed."""
 
     def quietly(op: Op, inputs: Nodes) -> Node:
+        if isinstance(op, StreamOp):
+            op = dataclasses.replace(op, is_replay=True)
         node = copy_node(
             map_subgraphs(op, without_effects) if isinstance(op, Control) else op, inputs
         )

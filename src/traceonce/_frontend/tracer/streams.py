@@ -1,0 +1,156 @@
+"""The NumPy and Python generators that one trace draws from.
+
+A generator that the body seeds with a constant is drawn from while tracing, for as long as the
+draws stay out of traced loops and branches. Each stream has a storage with the number of the state
+that tracing has reached, or `LIVE`. Being a storage, it follows branches and loops, and is undone
+with them. The first draw at run time restores that state, and leaves the stream live.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import Storage, refusal, storage_of
+from traceonce._graph.graph import Graph
+from traceonce._graph.leaves import Constant, Parameter, literal, results
+from traceonce._graph.node import Node, Scope, current_trace
+from traceonce._graph.types import SIZE
+from traceonce._ops.draws import (
+    GENERATOR,
+    LIVE,
+    PYTHON,
+    NewStream,
+    RestoreStream,
+    StreamOp,
+    has_replay,
+)
+from traceonce._runtime.generators import family_of, get_state, set_state, state_offset
+from traceonce._runtime.streams import StreamPlan
+
+
+@dataclass(eq=False)
+class State:
+    """A state that tracing has reached. Draws in the same scope move it on in place."""
+
+    generator: Any
+    scope: Scope
+    saved: Any = None
+    """A copy, once the program may start from it. Further draws then need a new state."""
+
+
+@dataclass(eq=False)
+class Stream:
+    number: int
+    generator: Any
+    """The object that the body holds. An outer one is never drawn from while tracing."""
+    family: str
+    is_outer: bool
+    pending: Storage
+    states: list[State] = field(default_factory=list)
+
+
+class Streams:
+    def __init__(self) -> None:
+        self._scope = current_trace().scope
+        self.address = Node(Parameter(SIZE), (), SIZE, self._scope, None)
+        """The hidden parameter, which is the address of the call's `StreamTable`."""
+        self._position = _storage(0, self._scope)
+        self.all: list[Stream] = []
+        self._states: list[State] = []
+
+    def add_outer(self, generator: Any) -> Stream:
+        return self._add(generator, is_outer=True)
+
+    def add_seeded(self, generator: Any) -> Stream:
+        """For a generator that the body has just made from a constant."""
+        stream = self._add(generator, is_outer=False)
+        stream.pending.node = self._new_state(stream, generator)
+        return stream
+
+    def add_unseeded(self, stand_in: Any, make: Callable[..., Any], *seed: Node) -> Stream:
+        """For a generator that only a call can make."""
+        stream = self._add(stand_in, is_outer=False)
+        self._emit(stream, NewStream(stream.number, make), *seed)
+        return stream
+
+    def _add(self, generator: Any, *, is_outer: bool) -> Stream:
+        family = family_of(generator)
+        assert family is not None
+        pending = _storage(LIVE, self._scope if is_outer else current_trace().scope)
+        self.all.append(Stream(len(self.all), generator, family, is_outer, pending))
+        return self.all[-1]
+
+    def reseed(self, stream: Stream, generator: Any) -> None:
+        """The stream goes on from the state of a generator that nothing else holds."""
+        recording().write(stream.pending, self._new_state(stream, generator))
+
+    def _new_state(self, stream: Stream, generator: Any) -> Node:
+        stream.states.append(state := State(generator, current_trace().scope))
+        self._states.append(state)
+        return _integer(len(self._states) - 1, state.scope)
+
+    def at_hand(self, stream: Stream) -> Any:
+        """A generator to draw from now, or None if the stream's state is not known here."""
+        if (number := literal(stream.pending.node)) in (None, LIVE):
+            return None
+        state = self._states[number]
+        if state.scope is not current_trace().scope:
+            return None
+        if state.saved is not None:
+            set_state(state.generator, get_state(state.saved))
+            self.reseed(stream, state.generator)
+        return state.generator
+
+    def draw(self, stream: Stream, op: StreamOp, *operands: Node) -> Node:
+        """The value of a draw at run time."""
+        self._go_live(stream)
+        return self._emit(stream, op, *operands)
+
+    def _go_live(self, stream: Stream) -> None:
+        if not stream.pending.scope.is_visible:
+            raise refusal("a random generator is used outside the branch or loop that made it")
+        if literal(stream.pending.node) != LIVE:
+            for state in stream.states:
+                state.saved = state.saved or copy.deepcopy(state.generator)
+            self._emit(stream, RestoreStream(stream.number), stream.pending.node)
+            recording().write(stream.pending, _integer(LIVE, stream.pending.scope))
+
+    def _emit(self, stream: Stream, op: StreamOp, *operands: Node) -> Node:
+        if stream.family != GENERATOR and state_offset(stream.family) is None:
+            owner = "Python" if stream.family == PYTHON else "NumPy"
+            raise refusal(f"a {stream.family} of this version of {owner} cannot be compiled")
+        record = recording()
+        token = storage_of(record.token)
+        after, position, value = results(op(token.node, self._position.node, self.address, *operands))
+        record.write(token, after)
+        record.write(self._position, position)
+        return value
+
+    def finish(self) -> None:
+        """Leave each outer generator that the body seeded in the state that it reached."""
+        for stream in self.all:
+            if stream.is_outer:
+                self._go_live(stream)
+
+    def plan(self, graph: Graph) -> StreamPlan:
+        outer = tuple(stream.number for stream in self.all if stream.is_outer)
+        # A loop's later rounds may start from a state that was made after its last draw.
+        states = tuple(state.saved or copy.deepcopy(state.generator) for state in self._states)
+        return StreamPlan(len(self.all), outer, states, has_replay(graph))
+
+
+def _integer(value: int, scope: Scope) -> Node:
+    """It bypasses the trace, where a loop that adds no nodes can still be left to Python."""
+    return Node(Constant(np.array(value, np.int64)), (), SIZE, scope, None)
+
+
+def _storage(value: int, scope: Scope) -> Storage:
+    storage = Storage(_integer(value, scope))
+    storage.scope = scope
+    return storage
