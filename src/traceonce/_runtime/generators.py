@@ -7,12 +7,14 @@ import functools
 import random
 import struct
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from traceonce._ops.draws import GENERATOR, LEGACY, PYTHON
 
+_Twister = ctypes.c_char * (4 * 625)
 _MARK = 0.8414709848078965
 
 
@@ -51,6 +53,19 @@ def set_state(generator: Any, state: Any) -> None:
         generator.set_state(state)
     else:
         generator.bit_generator.state = state
+
+
+def save(generator: Any) -> Callable[[], object]:
+    """A function that puts the present state back. For Python's that is a copy of its memory."""
+    if type(generator) is not random.Random or (offset := state_offset(PYTHON)) is None:
+        return functools.partial(set_state, generator, get_state(generator))
+    address, gaussian = id(generator) + offset, generator.gauss_next
+    twister = _Twister.from_address(address).raw
+
+    def restore() -> None:
+        _Twister.from_address(address).raw, generator.gauss_next = twister, gaussian
+
+    return restore
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from traceonce._runtime.generators import (
     bit_generator_of,
     family_of,
     get_state,
+    save,
     set_state,
     state_offset,
 )
@@ -40,6 +41,7 @@ class StreamPlan(NamedTuple):
     states: tuple[Any, ...]
     """Generators in the states that were reached while tracing."""
     replays: bool
+    can_fail: bool
 
 
 class StreamTable:
@@ -52,6 +54,7 @@ class StreamTable:
         self._gaussians = ctypes.create_string_buffer(plan.count * _GAUSS.size)
         self._locks: list[Any] = []
         self._pythons: list[int] = []
+        self._saved: list[Callable[[], object]] = []
         self.address = ctypes.addressof(self._words)
         self.log: dict[int, Any] | None = None
 
@@ -67,8 +70,15 @@ class StreamTable:
             # One order for all calls, so that two cannot wait for each other.
             self._locks = sorted(set(map(_lock_of, generators)), key=id)
         self._acquire()
+        if self._plan.can_fail:
+            self._saved = list(map(save, generators))
         self.log = {} if self._plan.replays else None
         RUNNING[self.address] = self
+
+    def rewind(self) -> None:
+        """Give the outer generators the states that they came with."""
+        for stream, restore in zip(self._plan.outer, self._saved, strict=False):
+            self.call(stream, lambda _, restore=restore: restore())  # type: ignore[misc]
 
     def close(self) -> None:
         del RUNNING[self.address]

@@ -16,6 +16,7 @@ from traceonce._graph.node import Node, Op, Scope, new_trace
 from traceonce._graph.types import DType, is_inexact
 
 if TYPE_CHECKING:
+    from traceonce._frontend.tracer.streams import Streams
     from traceonce._frontend.tracer.tracer import Storage, Tracer
 
 
@@ -56,6 +57,8 @@ class Recording:
         """The body of the innermost loop or map that is being traced."""
         self.aliases = Aliases()
         self.state = State()
+        self.streams: Streams | None = None
+        """The NumPy and Python generators, once the body has used one."""
         self.conversion: Any = None
         """What source conversion, which lies above this layer, keeps for one trace."""
         self.spell: Callable[[Tracer, str], str] | None = None

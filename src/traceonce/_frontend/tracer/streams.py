@@ -30,6 +30,7 @@ from traceonce._ops.draws import (
     StreamOp,
     has_replay,
 )
+from traceonce._ops.host import PythonOp
 from traceonce._runtime.generators import family_of, get_state, set_state, state_offset
 from traceonce._runtime.streams import StreamPlan
 
@@ -57,7 +58,7 @@ class Stream:
 
 class Streams:
     def __init__(self) -> None:
-        self._scope = current_trace().scope
+        self._scope = storage_of(recording().token).scope
         self.address = Node(Parameter(SIZE), (), SIZE, self._scope, None)
         """The hidden parameter, which is the address of the call's `StreamTable`."""
         self._position = _storage(0, self._scope)
@@ -142,7 +143,19 @@ class Streams:
         outer = tuple(stream.number for stream in self.all if stream.is_outer)
         # A loop's later rounds may start from a state that was made after its last draw.
         states = tuple(state.saved or copy.deepcopy(state.generator) for state in self._states)
-        return StreamPlan(len(self.all), outer, states, has_replay(graph))
+        can_fail = any(node.can_fail or _runs_users_code(node) for node in graph.walk())
+        return StreamPlan(len(self.all), outer, states, has_replay(graph), can_fail)
+
+
+def streams() -> Streams:
+    record = recording()
+    if record.streams is None:
+        record.streams = Streams()
+    return record.streams
+
+
+def _runs_users_code(node: Node) -> bool:
+    return isinstance(node.op, PythonOp) and not isinstance(node.op, StreamOp)
 
 
 def _integer(value: int, scope: Scope) -> Node:
