@@ -19,6 +19,7 @@ for family in (
     "nuts",
     "resnet",
     "draws",
+    "monte_carlo",
     "saving",
     "growth",
 ):

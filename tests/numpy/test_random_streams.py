@@ -188,7 +188,10 @@ def test_methods(family, jit_compile, tmp_path):
     for seed in range(2):
         ours, theirs = make(seed), make(seed)
         for _ in range(60 if jit_compile else 2):
-            found, expected = function(ours, X.copy(), P, M.copy()), plain(theirs, X.copy(), P, M.copy())
+            found, expected = (
+                function(ours, X.copy(), P, M.copy()),
+                plain(theirs, X.copy(), P, M.copy()),
+            )
             for row, one, other in zip(rows, found, expected, strict=True):
                 assert_same(one, other, row)
         assert state(ours) == state(theirs)

@@ -36,7 +36,7 @@ class Streams(Protocol):
 
     log: dict[int, Any] | None
 
-    def call(self, stream: int, function: Callable[[Any], Any]) -> Any: ...
+    def call(self, stream: int, function: Callable[..., Any], *operands: Any) -> Any: ...
 
     def replace(self, stream: int, generator: Any) -> None: ...
 
@@ -126,7 +126,7 @@ class Draw(StreamOp):
         return None if self.method in _SURE else Failure(ValueError, "a parameter is not valid")
 
     def act(self, streams: Streams, *operands: Any) -> Any:
-        return streams.call(self.stream, lambda generator: self.draw(generator, *operands))
+        return streams.call(self.stream, self.draw, *operands)
 
     def draw(self, generator: Any, *operands: Any) -> Any:
         if self.family == PYTHON and self.method in _OF_PYTHON:

@@ -10,6 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from traceonce._compiler.target import Target
 from traceonce._version import __version__
 
@@ -63,7 +65,8 @@ def fingerprint(target: Target) -> str:
     import llvmlite.binding as llvm
 
     python = (sys.implementation.cache_tag, getattr(sys, "abiflags", ""), object.__basicsize__)
-    facts = (target, llvm.llvm_version_info, python, __version__, _source_stamps())
+    versions = (llvm.llvm_version_info, np.__version__, __version__)
+    facts = (target, versions, python, _source_stamps())
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import random
-import struct
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -17,16 +17,16 @@ from typing import Any, NamedTuple
 from traceonce._compiler import abi
 from traceonce._ops.draws import LEGACY, PYTHON, RUNNING
 from traceonce._runtime.generators import (
+    GAUSS,
     bit_generator_of,
     family_of,
     get_state,
-    save,
+    saver,
     set_state,
-    state_offset,
+    state_address,
 )
 from traceonce._runtime.symbols import capsule_pointer
 
-_GAUSS = struct.Struct("id")
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 _python_locks: weakref.WeakKeyDictionary[random.Random, Any] = weakref.WeakKeyDictionary()
 """Python's generators rely on the GIL, which a long call lets go of."""
@@ -35,7 +35,7 @@ _python_locks: weakref.WeakKeyDictionary[random.Random, Any] = weakref.WeakKeyDi
 class StreamPlan(NamedTuple):
     """What a trace's program needs for its draws."""
 
-    count: int
+    total: int
     outer: tuple[int, ...]
     """The streams that each call is given a generator for. The program makes the others."""
     states: tuple[Any, ...]
@@ -48,37 +48,37 @@ class StreamTable:
     """One call's generators, with the table that `abi` describes. It is kept for later calls."""
 
     def __init__(self, plan: StreamPlan) -> None:
-        self._plan, self._generators = plan, list[Any]([None] * plan.count)
-        self._bit_generators = self._generators.copy()
-        self._words = (ctypes.c_size_t * (abi.FIRST_STREAM + plan.count * abi.STREAM_WORDS))()
-        self._gaussians = ctypes.create_string_buffer(plan.count * _GAUSS.size)
+        self._plan = plan
+        self._generators: dict[int, Any] = {}
+        self._words = (ctypes.c_size_t * (abi.FIRST_STREAM + plan.total * abi.STREAM_WORDS))()
+        self._gaussians: dict[int, Any] = {}
+        """The memory for each Python generator's `gauss_next`."""
+        self._outer: list[Any] | None = None
+        """The outer generators of the latest call, and then their bit generators."""
         self._locks: list[Any] = []
-        self._pythons: list[int] = []
-        self._saved: list[Callable[[], object]] = []
+        self._savers: list[Callable[[], Callable[[], object]]] = []
+        self._restorers: list[Callable[[], object]] = []
         self.address = ctypes.addressof(self._words)
         self.log: dict[int, Any] | None = None
 
     def open(self, generators: Sequence[Any]) -> None:
         """Take the outer generators, and their locks."""
-        is_stale = False
-        for stream, generator in zip(self._plan.outer, generators, strict=True):
-            is_same = generator is self._generators[stream]
-            if not is_same or bit_generator_of(generator) is not self._bit_generators[stream]:
+        if (outer := [*generators, *map(bit_generator_of, generators)]) != self._outer:
+            for stream, generator in zip(self._plan.outer, generators, strict=True):
                 self._bind(stream, generator)
-                is_stale = True
-        if is_stale:
             # One order for all calls, so that two cannot wait for each other.
-            self._locks = sorted(set(map(_lock_of, generators)), key=id)
+            self._outer, self._locks = outer, sorted(set(map(_lock_of, generators)), key=id)
+            self._savers = list(map(saver, generators)) if self._plan.can_fail else []
         self._acquire()
-        if self._plan.can_fail:
-            self._saved = list(map(save, generators))
-        self.log = {} if self._plan.replays else None
+        if self._savers:
+            self._restorers = [save() for save in self._savers]
+        if self._plan.replays:
+            self.log = {}
         RUNNING[self.address] = self
 
     def rewind(self) -> None:
         """Give the outer generators the states that they came with."""
-        for stream, restore in zip(self._plan.outer, self._saved, strict=False):
-            self.call(stream, lambda _, restore=restore: restore())  # type: ignore[misc]
+        self._unlocked(lambda: [restore() for restore in self._restorers])
 
     def close(self) -> None:
         del RUNNING[self.address]
@@ -87,61 +87,54 @@ class StreamTable:
             _free(self._words[abi.LOG_DATA])
             self._words[: abi.FIRST_STREAM], self.log = [0] * abi.FIRST_STREAM, None
 
-    def call(self, stream: int, function: Callable[[Any], Any]) -> Any:
-        """A method takes the lock itself, and before NumPy 2.4 that is not reentrant."""
+    def call(self, stream: int, function: Callable[..., Any], *operands: Any) -> Any:
+        return self._unlocked(function, self._generators[stream], *operands)
+
+    def replace(self, stream: int, generator: Any) -> None:
+        self._unlocked(self._bind, stream, generator)
+
+    def restore(self, stream: int, state: int) -> None:
+        if stream in self._generators:
+            self.call(stream, set_state, _state_of(self._plan.states[state]))
+        else:
+            self.replace(stream, copy.deepcopy(self._plan.states[state]))
+
+    def _unlocked(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A method takes the lock itself, which in older releases of NumPy is not reentrant."""
         self._release()
         try:
-            return function(self._generators[stream])
+            return function(*arguments)
         finally:
             self._acquire()
 
-    def replace(self, stream: int, generator: Any) -> None:
-        self._bind(stream, generator)
-        if stream in self._pythons:
-            self._read_gaussian(stream)
-
-    def restore(self, stream: int, state: int) -> None:
-        saved = self._plan.states[state]
-        if self._generators[stream] is None:
-            self.replace(stream, copy.deepcopy(saved))
-        else:
-            self.call(stream, lambda generator: set_state(generator, get_state(saved)))
-
     def _bind(self, stream: int, generator: Any) -> None:
-        family, first = family_of(generator), abi.FIRST_STREAM + stream * abi.STREAM_WORDS
-        if family == PYTHON:
-            bits = id(generator) + _offset(PYTHON)
-            gauss = ctypes.addressof(self._gaussians) + stream * _GAUSS.size
-            self._pythons = [*{*self._pythons, stream}]
+        if (family := family_of(generator)) == PYTHON:
+            memory = self._gaussians[stream] = ctypes.create_string_buffer(GAUSS.size)
+            bits, gauss = state_address(generator), ctypes.addressof(memory)
         else:
             bits = capsule_pointer(bit_generator_of(generator).capsule)
-            gauss = id(generator) + _offset(LEGACY) if family == LEGACY else 0
+            gauss = state_address(generator) if family == LEGACY else 0
+        first = abi.FIRST_STREAM + stream * abi.STREAM_WORDS
         self._words[first + abi.STREAM_BITS], self._words[first + abi.STREAM_GAUSS] = bits, gauss
         self._generators[stream] = generator
-        self._bit_generators[stream] = bit_generator_of(generator)
 
     def _acquire(self) -> None:
         for lock in self._locks:
             lock.acquire()
-        for stream in self._pythons:
-            self._read_gaussian(stream)
+        for stream, memory in self._gaussians.items():
+            value = self._generators[stream].gauss_next
+            GAUSS.pack_into(memory, 0, value is not None, value or 0.0)
 
     def _release(self) -> None:
-        for stream in self._pythons:
-            is_set, value = _GAUSS.unpack_from(self._gaussians, stream * _GAUSS.size)
+        for stream, memory in self._gaussians.items():
+            is_set, value = GAUSS.unpack(memory)
             self._generators[stream].gauss_next = value if is_set else None
         for lock in self._locks:
             lock.release()
 
-    def _read_gaussian(self, stream: int) -> None:
-        value = self._generators[stream].gauss_next
-        _GAUSS.pack_into(self._gaussians, stream * _GAUSS.size, value is not None, value or 0.0)
 
-
-def _offset(family: str) -> int:
-    offset = state_offset(family)
-    assert offset is not None, "tracing refuses such a generator"
-    return offset
+_state_of = functools.lru_cache(maxsize=64)(get_state)
+"""For a plan's generators, which never change."""
 
 
 def _lock_of(generator: Any) -> Any:

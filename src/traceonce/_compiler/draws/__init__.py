@@ -2,7 +2,8 @@
 
 Start at `routines.py`, which finds the sampler for a draw and falls back on the generator's own
 method. `samplers.py` has the table. `generator.py`, `legacy.py` and `python.py` fill it for each
-family, and `arrangements.py` with the draws that pick or order positions.
+family, and `arrangements.py` with the draws that pick or order positions. `ziggurat.py` makes
+the commonest draws quick.
 """
 
 from traceonce._compiler.draws import arrangements, generator, legacy, python, routines

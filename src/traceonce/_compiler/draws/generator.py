@@ -14,11 +14,13 @@ from traceonce._compiler.draws.samplers import (
     Sampler,
     Site,
     Stream,
+    Test,
     between,
     each,
     elementwise,
     libm,
 )
+from traceonce._compiler.draws.ziggurat import EXPONENTIAL, NORMAL
 from traceonce._compiler.dtypes import memory_type
 from traceonce._compiler.ir import F32, F64, I32, I64, U32, U64, VOID, Type, Value
 from traceonce._graph.types import FLOAT32, INT64
@@ -32,17 +34,16 @@ def _from_c(name: str, returns: Type = F64) -> Callable[..., Value]:
     return lambda stream, *values: stream.numpy(name, returns, *values)
 
 
-def _standard(name: str, test: Callable[..., Value] | None = None) -> Sampler:
+def _standard(name: str, double: Callable[..., Value], *tests: Test) -> Sampler:
     """A method that takes a dtype."""
 
     def write(site: Site) -> None:
         def single(stream: Stream, *values: Value) -> Value:
             return stream.numpy(f"{name}_f", F32, *(value.cast(F32) for value in values))
 
-        double = Stream.double if name == "standard_uniform" else _from_c(name)
         is_single = dict(site.op.options).get("dtype", INT64) == FLOAT32
         if dict(site.op.options).get("method", "zig") == "zig":
-            elementwise(single if is_single else double, test)(site)
+            elementwise(single if is_single else double, each(*tests))(site)
         else:
             elementwise(_by_inversion(F32 if is_single else F64))(site)
 
@@ -77,9 +78,11 @@ def _integers(site: Site) -> None:
     gap = 0 if dict(op.options).get("endpoint") else 1
     least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     site.require_each(
-        lambda low, high: (low >= least)
-        & (low < high if gap else low <= high)
-        & (high - gap <= min(most, 2**63 - 1))
+        lambda low, high: (
+            (low >= least)
+            & (low < high if gap else low <= high)
+            & (high - gap <= min(most, 2**63 - 1))
+        )
     )
     if dtype.itemsize == 8:
         site.fill(lambda stream, a, b: a + bounded(stream, b - gap - a, is_masked=is_masked))
@@ -114,7 +117,7 @@ def exponentiated(normal: Callable[[Stream], Value]) -> Callable[..., Value]:
 IS_BINOMIAL = each(between(0, 2**62), between(0, 1))
 
 _SHARED = {
-    "random": _standard("standard_uniform"),
+    "random": _standard("standard_uniform", Stream.double),
     "laplace": elementwise(_from_c("laplace"), each(FINITE, POSITIVE)),
     "gumbel": elementwise(_from_c("gumbel"), each(FINITE, POSITIVE)),
     "logistic": elementwise(_from_c("logistic"), each(FINITE, POSITIVE)),
@@ -137,7 +140,7 @@ _REAL = {
     "wald": each(POSITIVE, POSITIVE),
     "weibull": POSITIVE,
 }
-_COUNTS = {
+_COUNTS: dict[str, Callable[..., Value]] = {
     "geometric": between(1e-300, 1),
     "hypergeometric": _is_urn,
     "logseries": between(1e-300, 1 - 2**-53),
@@ -147,9 +150,9 @@ _COUNTS = {
 _OWN = {
     **{name: elementwise(_from_c(name), test) for name, test in _REAL.items()},
     **{name: elementwise(_from_c(name, I64), test) for name, test in _COUNTS.items()},
-    "standard_normal": _standard("standard_normal"),
-    "standard_exponential": _standard("standard_exponential"),
-    "standard_gamma": _standard("standard_gamma", POSITIVE),
+    "standard_normal": _standard("standard_normal", NORMAL),
+    "standard_exponential": _standard("standard_exponential", EXPONENTIAL),
+    "standard_gamma": _standard("standard_gamma", _from_c("standard_gamma"), POSITIVE),
     "binomial": elementwise(_binomial, IS_BINOMIAL),
     "integers": _integers,
 }

@@ -1,4 +1,4 @@
-"""Samplers for `np.random.RandomState`. NumPy has frozen these algorithms, and does not export them.
+"""Samplers for `np.random.RandomState`. NumPy has frozen these, and does not export them.
 
 Each operation is in the order that gives NumPy's bits.
 """

@@ -67,9 +67,12 @@ def _logged(scope: Scope, node: Node, op: StreamOp, results: Sequence[Value]) ->
         scope.whole(each).load(element)
         for each, element in zip(node.inputs, (U8, I64, PTR), strict=False)
     )
-    # The scope remembers sizes, so none may be met first in a branch.
-    for shape in (type.shape, *(each.shape for each in node.inputs)):
-        scope.size(sizes.product(shape))
+    # The scope remembers sizes and addresses, so none may be met first in a branch.
+    for operand in node.inputs:
+        scope.whole(operand)
+    for each in (type, *(operand.array_type for operand in node.inputs)):
+        scope.size(sizes.product(each.shape))
+        scope.byte_count(each)
     end = start + in_log(scope.byte_count(type))
     results[0].store(token)
     results[1].store(end)

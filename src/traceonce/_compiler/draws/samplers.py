@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from traceonce._compiler import abi
 from traceonce._compiler.dtypes import memory_type
-from traceonce._compiler.ir import F64, I32, I64, PTR, Function, Operand, Type, Value
+from traceonce._compiler.ir import F64, I32, I64, PTR, U64, Function, Operand, Type, Value
 from traceonce._compiler.scopes import Scope
 from traceonce._graph import sizes
 from traceonce._graph.node import Node
@@ -17,8 +18,8 @@ from traceonce._ops.draws import Draw
 
 WORK = 30
 """What one draw costs, in vector instructions."""
-_NEXT_DOUBLE = 3
-"""A position in `bitgen_t`, whose first word is the state."""
+NEXT_WORD, NEXT_DOUBLE = 1, 3
+"""Positions in `bitgen_t`, whose first word is the state."""
 
 
 class Stream(NamedTuple):
@@ -34,10 +35,15 @@ class Stream(NamedTuple):
     def bits(self) -> Value:
         return self.address.at(PTR, abi.STREAM_BITS).load(PTR)
 
+    def word(self) -> Value:
+        """A NumPy bit generator's next 64 bits."""
+        bits = self.bits
+        return self.code.call(bits.at(PTR, NEXT_WORD).load(PTR), U64, bits.load(PTR))
+
     def double(self) -> Value:
         """A NumPy bit generator's next number in [0, 1)."""
         bits = self.bits
-        return self.code.call(bits.at(PTR, _NEXT_DOUBLE).load(PTR), F64, bits.load(PTR))
+        return self.code.call(bits.at(PTR, NEXT_DOUBLE).load(PTR), F64, bits.load(PTR))
 
     def numpy(self, name: str, returns: Type, *arguments: Value) -> Value:
         """Call a function of `numpy/random/distributions.h`."""
@@ -84,7 +90,8 @@ def outlined(returns: Type) -> Callable[[Callable[..., None]], Callable[..., Val
     return decorate
 
 
-class Site(NamedTuple):
+@dataclass(frozen=True)
+class Site:
     """One draw in the program."""
 
     scope: Scope
@@ -151,7 +158,7 @@ def each(*tests: Test) -> Callable[..., Value]:
 
 
 def elementwise(sample: Callable[..., Value], test: Callable[..., Value] | None = None) -> Sampler:
-    """`sample(stream, *parameters)` draws one element. `test` may turn down valid parameters too."""
+    """`sample(stream, *parameters)` is one element. What fails `test` is left to Python."""
 
     def write(site: Site) -> None:
         site.require_each(test or each())

@@ -128,7 +128,9 @@ class Streams:
             raise refusal(f"a {stream.family} of this version of {owner} cannot be compiled")
         record = recording()
         token = storage_of(record.token)
-        after, position, value = results(op(token.node, self._position.node, self.address, *operands))
+        after, position, value = results(
+            op(token.node, self._position.node, self.address, *operands)
+        )
         record.write(token, after)
         record.write(self._position, position)
         return value

@@ -133,7 +133,9 @@ def _standard_exponential(
 
 
 @rule("standard_gamma", GENERATOR)
-def _standard_gamma(rng: TracedGenerator, shape: Any, size: Any = None, dtype: Any = FLOAT64) -> Any:
+def _standard_gamma(
+    rng: TracedGenerator, shape: Any, size: Any = None, dtype: Any = FLOAT64
+) -> Any:
     return _standard("standard_gamma", rng, size, dtype, operand(shape, FLOAT64))
 
 
@@ -141,7 +143,9 @@ def _distribution(method: str, parameters: str, *, is_count: bool = False) -> No
     """`parameters` has each name, with its default after `=`, or with `:int`."""
     words, kind = parameters.split(), inspect.Parameter.POSITIONAL_OR_KEYWORD
     declared = [
-        inspect.Parameter(name, kind, default=float(default) if default else inspect.Parameter.empty)
+        inspect.Parameter(
+            name, kind, default=float(default) if default else inspect.Parameter.empty
+        )
         for name, _, default in (word.removesuffix(":int").partition("=") for word in words)
     ]
     signature = inspect.Signature([*declared, inspect.Parameter("size", kind, default=None)])
@@ -195,7 +199,9 @@ def integers(
     rng: TracedGenerator, low: Any, high: Any, size: Any, dtype: Any, **options: Any
 ) -> Any:
     method = "integers" if rng.family == GENERATOR else "randint"
-    bounds = [int(x) if type(x) is float else x for x in ((0, low) if high is None else (low, high))]
+    bounds = [
+        int(x) if type(x) is float else x for x in ((0, low) if high is None else (low, high))
+    ]
     returns = _LONG if dtype is int and rng.family == LEGACY else supported_dtype(dtype)
     if returns.kind not in "biu" or not np.dtype(dtype).isnative:
         raise refusal(f"{method} cannot be traced with dtype {dtype}")

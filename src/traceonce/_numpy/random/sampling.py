@@ -8,7 +8,7 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
 from traceonce._graph import sizes
-from traceonce._graph.leaves import from_size
+from traceonce._graph.leaves import as_size, from_size
 from traceonce._graph.sizes import Size
 from traceonce._graph.types import FLOAT64, INT64, ArrayType
 from traceonce._numpy.composing import counting
@@ -87,7 +87,7 @@ def _choice(
     shape = None if size is None else shape_of(size)
     if shape == () or (rng.family == LEGACY and array.ndim > 1):
         raise refusal("choice cannot be traced with these shapes")
-    count = array.shape[axis_of(axis, array.ndim)] if array.ndim else wrap(scalar(a), Kind.PYTHON)
+    count = array.shape[axis_of(axis, array.ndim)] if array.ndim else python_int(as_size(scalar(a)))
     if replace and p is None:
         positions = integers(rng, 0, count, size, count_dtype(rng))
     elif rng.family == LEGACY and p is None:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from traceonce._frontend.python.containers import lists, sequences
-from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
 from traceonce._graph.types import FLOAT64, INT64, ArrayType
 from traceonce._numpy.random.python import below
 from traceonce._numpy.random.rules import TracedGenerator, check, rule, scalar
 from traceonce._numpy.random.sampling import permutation
-from traceonce._numpy.values import extent, size_of
+from traceonce._numpy.values import extent, size_of, writable
 from traceonce._ops.draws import PYTHON
 
 _LONGEST = 64
@@ -59,10 +59,10 @@ def _choices(
         if cum_weights is not None or type(_length(weights)) is not int or len(weights) > _LONGEST:
             raise refusal("choices cannot be traced with these weights. Use a NumPy generator")
         cum_weights = [*itertools.accumulate(weights)]  # A traced sum might be reordered.
-    drawn = wrap(rng.draw("random", ArrayType(FLOAT64, shape), size=shape), Kind.ARRAY)
+    drawn: Any = wrap(rng.draw("random", ArrayType(FLOAT64, shape), size=shape), Kind.ARRAY)
     if cum_weights is None:
         return _items(population, np.floor(drawn * count).astype(INT64))
-    totals = wrap(node_of(cum_weights), Kind.ARRAY)
+    totals: Any = wrap(node_of(cum_weights), Kind.ARRAY)
     if totals.ndim != 1 or totals.dtype not in (INT64, FLOAT64):
         raise refusal("choices cannot be traced with these weights")
     is_valid = (totals.shape[0] == count) & (totals[-1] > 0) & np.isfinite(totals[-1])
@@ -83,8 +83,8 @@ def _sample(rng: TracedGenerator, population: Any, k: Any) -> list[Any]:
 @rule("shuffle", PYTHON)
 def shuffle(rng: TracedGenerator, x: Any) -> None:
     """NumPy's generators shuffle a list in the same way."""
-    if type(x) is Tracer and x.ndim == 1:
-        x[...] = x[permutation(rng, node_of(x).shape[0])]
+    if isinstance(x, np.ndarray) and x.ndim == 1:
+        x[...] = cast(Any, writable(x))[permutation(rng, node_of(x).shape[0])]
     elif type(x) is list:
         x[:] = _items(x, permutation(rng, len(x)))
     else:
