@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from traceonce._compiler.draws.generator import bounded
+from traceonce._compiler.draws.generator import BINOMIAL_WORDS, bounded
 from traceonce._compiler.draws.python import below
-from traceonce._compiler.draws.samplers import SAMPLERS, WORK, Site
-from traceonce._compiler.ir import F64, I64, Value
+from traceonce._compiler.draws.samplers import SAMPLERS, WORK, Site, between
+from traceonce._compiler.ir import F64, I64, VOID, Value
 from traceonce._graph.types import FLOAT64
 from traceonce._ops.draws import GENERATOR, LEGACY, PYTHON
 
@@ -123,6 +123,23 @@ def _sample(site: Site) -> None:
             site.result.at(I64, at).store(drawn)
 
 
+def _multinomial(site: Site) -> None:
+    scope, code, (trials, chances) = site.scope, site.scope.code, site.operands
+    if chances.dtype != FLOAT64 or site.op.type.rank > 1:
+        code.jump(site.in_python)
+        return
+    total = code.variable(code.constant(0, F64))
+    with code.loop(0, site.count) as at:
+        site.require(between(0, 1)(chance := site.element(chances, at)))
+        total.set(total.get() + (at < site.count - 1).choose(chance, 0))
+        site.result.at(I64, at).store(at.like(0))
+    site.require((total.get() <= 1.0) & (site.count > 0) & (site.element(trials) >= 0))
+    arguments = site.element(trials), site.result, scope.whole(chances), site.count
+    site.stream.numpy("multinomial", VOID, *arguments, code.zeroed_stack(I64, BINOMIAL_WORDS))
+    scope.frame.owe(site.count * WORK)
+
+
+SAMPLERS[GENERATOR, "multinomial"] = _multinomial
 SAMPLERS.update({(family, "permutation"): _permutation for family in (GENERATOR, LEGACY, PYTHON)})
 SAMPLERS.update({(family, "choice"): _choice for family in (GENERATOR, LEGACY)})
 SAMPLERS[PYTHON, "sample"] = _sample

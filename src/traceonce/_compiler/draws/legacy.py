@@ -95,6 +95,10 @@ def _chisquare(stream: Stream, freedom: Value) -> Value:
     return 2.0 * _gamma(stream, freedom / 2.0)
 
 
+def _snedecor(stream: Stream, above: Value, below: Value) -> Value:
+    return _chisquare(stream, above) * below / (_chisquare(stream, below) * above)
+
+
 def _student(stream: Stream, freedom: Value) -> Value:
     normal, gamma = _normal(stream), _gamma(stream, freedom / 2.0)
     return sqrt(freedom / 2.0) * normal / sqrt(gamma)
@@ -158,6 +162,7 @@ _SAMPLERS = {
     "standard_t": elementwise(_student, POSITIVE),
     "beta": elementwise(_beta, each(POSITIVE, POSITIVE)),
     "chisquare": elementwise(_chisquare, POSITIVE),
+    "f": elementwise(_snedecor, each(POSITIVE, POSITIVE)),
     "lognormal": elementwise(exponentiated(_normal), each(FINITE, POSITIVE)),
     "pareto": elementwise(lambda stream, a: libm("exp", _exponential(stream) / a) - 1.0, POSITIVE),
     "weibull": elementwise(lambda stream, a: libm("pow", _exponential(stream), 1.0 / a), POSITIVE),

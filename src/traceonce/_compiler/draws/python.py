@@ -131,6 +131,17 @@ def _weibull(stream: Stream, scale: Value, shape: Value) -> Value:
     return scale * libm("pow", _exponential(stream), 1.0 / shape)
 
 
+def _triangular(stream: Stream, low: Value, high: Value, mode: Value | None = None) -> Value:
+    u = _random(stream)
+    peak = u.like(0.5) if mode is None else (mode - low) / (high - low)
+    rising = low + (high - low) * sqrt(u * peak)
+    return (u > peak).choose(high + (low - high) * sqrt((1.0 - u) * (1.0 - peak)), rising)
+
+
+def _is_triangle(low: Value, high: Value, mode: Value | None = None) -> Value:
+    return low < high if mode is None else (low < high) & (low <= mode) & (mode <= high)
+
+
 # Outside these ranges a power may overflow, for which Python raises.
 _SHAPE, _EXPONENT = between(1e-9, 1e9), between(0.1, 1e9)
 _SAMPLERS = {
@@ -146,6 +157,7 @@ _SAMPLERS = {
     "paretovariate": elementwise(
         lambda stream, shape: libm("pow", 1.0 - _random(stream), -1.0 / shape), _EXPONENT
     ),
+    "triangular": elementwise(_triangular, _is_triangle),
     "weibullvariate": elementwise(_weibull, each(between(0), _EXPONENT)),
 }
 SAMPLERS.update({(PYTHON, name): sampler for name, sampler in _SAMPLERS.items()})
