@@ -16,7 +16,7 @@ M = np.arange(8.0).reshape(4, 2)
 
 
 def compiled(fn, **options):
-    return to.function(fn, **options)
+    return to.function(fn, strict=True, **options)
 
 
 def assert_same(found, expected, what=""):

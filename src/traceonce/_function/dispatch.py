@@ -191,6 +191,7 @@ class _Attempt:
             self._match(self._leaves[-1], trace.patterns[len(self._leaves) - 1], source.label)
         for source in side_effects.sources() if side_effects else ():
             writer.load(source)
+        self._generators = "".join(f"{writer.load(source)}, " for source in trace.generators)
         if trace.expected:
             guard = ValueGuard(trace)
             known = [*self._sizes.values(), *self._data()]
@@ -329,6 +330,7 @@ class _Attempt:
         if recovery and is_copied:
             add(f"copies = {name(recovery.copies)}{arrays}")
         arguments = ", ".join(self._data() + ["True"] * trace.has_effects)
+        arguments += f", ({self._generators})" if trace.streams else ""
         add("try:")
         add(f"results = program.fast({arguments})", 2)
         add("if results is NotImplemented:", 2)

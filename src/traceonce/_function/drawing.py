@@ -5,20 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._function.programs import Runnable
-from traceonce._runtime.streams import StreamPlan, StreamTable
+from traceonce._function.programs import Runnable, Stateful
+from traceonce._function.traces import Data, FunctionTrace
+from traceonce._runtime.streams import StreamTable
+
+_RESTORERS = "_restorers"
+
+
+def take_restorers(error: Exception) -> list[Callable[[], object]] | None:
+    """What undoes the draws of the call that raised an error, or None if nothing can."""
+    return vars(error).pop(_RESTORERS, [])  # type: ignore[no-any-return]
+
+
+def runnable(program: Runnable, trace: FunctionTrace) -> Runnable:
+    """The program, with the trace's generators and variables supplied."""
+    program = Drawing(program, trace) if trace.streams else program
+    return Stateful(program, trace) if trace.variables else program
 
 
 class Drawing:
-    """It is passed the outer generators as a tuple, where the program takes the table's address.
-
-    A call that fails draws nothing.
-    """
+    """It is passed the outer generators as a tuple, where the program takes the table's address."""
 
     __slots__ = ("_idle", "_plan", "_position", "_program")
 
-    def __init__(self, program: Runnable, plan: StreamPlan, position: int) -> None:
-        self._program, self._plan, self._position = program, plan, position
+    def __init__(self, program: Runnable, trace: FunctionTrace) -> None:
+        assert trace.streams is not None
+        self._program, self._plan = program, trace.streams
+        self._position = sum(isinstance(each, Data) for each in trace.patterns) + 1
         self._idle: list[StreamTable] = []
 
     def fast(self, *arguments: Any) -> Any:
@@ -36,8 +49,8 @@ class Drawing:
         table.open(generators)
         try:
             return run(*arguments)
-        except Exception:
-            table.rewind()
+        except Exception as error:
+            vars(error)[_RESTORERS] = table.restorers
             raise
         finally:
             table.close()

@@ -17,9 +17,10 @@ from traceonce._frontend.capture.sources import Source
 from traceonce._function import dispatch
 from traceonce._function.arguments import Call, leaf_names
 from traceonce._function.data_lists import is_number_list, is_string_list
+from traceonce._function.drawing import runnable
 from traceonce._function.following import FollowedCall, GraphCall
 from traceonce._function.leaves import Sizes, as_data, matches, pattern_of, show
-from traceonce._function.programs import Program, Runnable, Stateful, ValueGuard
+from traceonce._function.programs import Program, Runnable, ValueGuard
 from traceonce._function.recovery import Recovery
 from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
@@ -72,7 +73,7 @@ class Entry:
         trace, program = self.trace, self._pure
         if trace.written:
             program = Program(trace.graph, trace.written_results, jit_compile=self.jit_compile)
-        return Stateful(program, trace) if trace.variables else program
+        return runnable(program, trace)
 
     @functools.cached_property
     def _as_step(self) -> GraphCall:
@@ -114,6 +115,11 @@ class Entry:
     def arguments(self, call: Call) -> list[Any]:
         """What the graph would be passed for a call that it serves."""
         trace, value = self.trace, _evaluation(call).value
+        if trace.streams:
+            raise TraceError(
+                "this function draws from a NumPy or Python generator, so it can only be called. "
+                "Use a to.random.Generator"
+            )
         leaves = zip([*call.leaves, *map(value, self.captured)], trace.patterns, strict=True)
         data = [leaf for leaf, pattern in leaves if isinstance(pattern, Data)]
         return [*data, *[True] * trace.has_effects, *Access(trace.variables).snapshot()]

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._errors import TraceError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._function.arguments import Call
-from traceonce._function.programs import Program, Stateful
+from traceonce._function.drawing import runnable
+from traceonce._function.programs import Program
 from traceonce._function.traces import Data, FunctionTrace
 from traceonce._graph import sizes
 from traceonce._graph.graph import Copy, Graph
 from traceonce._graph.leaves import from_size
+from traceonce._ops.draws import StreamOp
 from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import conform
 from traceonce._state import history
@@ -31,6 +34,11 @@ class GraphCall:
         self._graph = graph
 
     def __call__(self, *arrays: Any) -> list[Any]:
+        if any(isinstance(node.op, StreamOp) for node in self._graph.walk()):
+            raise TraceError(
+                "a tape outside to.function cannot go back through draws from a NumPy or Python "
+                "generator. Take the derivative inside the function, or use a to.random.Generator"
+            )
         graph, copy = without_effects(self._graph), Copy()
         for taken, node in zip(graph.arguments, map(node_of, arrays), strict=True):
             for size, actual in zip(taken.shape, node.shape, strict=True):
@@ -50,7 +58,7 @@ class FollowedCall:
         self._written: list[Any] = []
 
     def serve(self, attempt: Callable[..., Any]) -> Any:
-        program = Stateful(self, self._trace) if self._trace.variables else self
+        program = runnable(self, self._trace)
         result = self._call.run(self._trace, functools.partial(attempt, program=program))
         for position, contents in zip(self._trace.written, self._written, strict=False):
             given = self._given(position)
@@ -75,7 +83,7 @@ class FollowedCall:
             return results
         trace = self._trace
         origins = [self._given(at) for at, x in enumerate(trace.patterns) if isinstance(x, Data)]
-        origins += [*[None] * trace.has_effects, *trace.variables]
+        origins += [*[None] * (trace.has_effects + bool(trace.streams)), *trace.variables]
         followed = [
             origin._followed(argument) if isinstance(origin, ArrayLike) else None
             for origin, argument in zip(origins, arguments, strict=True)

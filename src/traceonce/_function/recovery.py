@@ -12,12 +12,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from traceonce._errors import Raised, TraceError, Unsupported
+from traceonce._function.drawing import take_restorers
 from traceonce._function.traces import FunctionTrace
 from traceonce._graph import sizes
 from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.leaves import SizeValue
 from traceonce._graph.node import Node
 from traceonce._graph.types import Array
+from traceonce._ops.draws import StreamOp
 from traceonce._ops.elementwise import Require
 
 SMALL = 1 << 14
@@ -65,7 +67,7 @@ class Recovery:
 
     def __init__(self, trace: FunctionTrace, *, has_stores: bool, is_always: bool) -> None:
         self._trace, self._is_always = trace, is_always
-        self._has_effects = has_stores or bool(trace.written or trace.replaced)
+        self._has_effects = has_stores or bool(trace.written or trace.replaced or trace.streams)
 
     @property
     def _nodes(self) -> Iterator[Node]:
@@ -90,13 +92,16 @@ class Recovery:
         """Raise `Undone` for the error of a call, if that is wanted and can be done."""
         is_wanted = self._has_effects and not self._trace.assigned and _are_small(written)
         is_wanted = is_wanted or self._is_always or gives_up(error)
-        has_acted = any(node.op.has_effect for node in self._nodes)
-        if not is_wanted or has_acted or isinstance(error, MemoryError):
+        has_acted = any(x.op.has_effect and not isinstance(x.op, StreamOp) for x in self._nodes)
+        restorers = take_restorers(error)
+        if not is_wanted or has_acted or restorers is None or isinstance(error, MemoryError):
             return
         if written and copies is None:
             return
         for array, earlier in zip(written, copies or (), strict=True):
             array[...] = earlier
+        for restore in restorers:
+            restore()
         raise Undone(error) from None
 
 

@@ -20,6 +20,7 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Owner, snapshot
 from traceonce._frontend.tracer.recording import Recording
+from traceonce._frontend.tracer.streams import Streams
 from traceonce._frontend.tracer.string_widths import sources_of
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -200,9 +201,13 @@ class Inputs:
         self._guard_writes(written)
         results += [node_of(self.leaves[position]) for position in written]
         parameters = [*self._dimensions.values(), *self._parameters.values()]
+        if streams := self._record.streams:
+            streams.finish()
         if has_effects := (token := node_of(self._record.token)) is not self._token:
             parameters.append(self._token)
             results.append(token)
+        streams = streams if streams and streams.address in ancestors([token]) else None
+        parameters += [streams.address] if streams else []
         slots, constants = self._record.state.conclude(self._record.set_up)
         parameters += [*(slot.parameter for slot in slots), *constants]
         results += [slot.storage.node for slot in slots if slot.is_assigned]
@@ -223,9 +228,17 @@ class Inputs:
             tuple(slots.values()),
             tuple(position for position, slot in enumerate(slots) if slot.is_assigned),
         )
-        trace = self._pinned(trace, constants)
+        trace = self._pinned(self._with_streams(trace, streams) if streams else trace, constants)
         widths = self._widths(results[: sum(isinstance(x, Kind) for x in outputs)], trace.patterns)
         return dataclasses.replace(trace, graph=simplify(trace.graph), widths=tuple(widths))
+
+    def _with_streams(self, trace: FunctionTrace, streams: Streams) -> FunctionTrace:
+        reads = self._capture.reads
+        known = (reads.origin(each.generator) for each in streams.all if each.is_outer)
+        found = tuple(each.source for each in known if each)
+        if len(found) > 1:
+            reads.add(Guard(found[0], Check.DISTINCT, found[1:], "a generator of its own"), found)
+        return dataclasses.replace(trace, streams=streams.plan(trace.graph), generators=found)
 
     def _guard_writes(self, written: list[int]) -> None:
         for position in self._parameters:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._graph.graph import Graph
 from traceonce._graph.types import Array, DType, dtype_name
+from traceonce._runtime.streams import StreamPlan
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,9 @@ class FunctionTrace:
     """Which calls a graph serves, and how its results get back to the caller.
 
     The graph's parameters are a dimension for each size name, in order of first appearance, then
-    one for each `Data` pattern, then the token if `has_effects`, then the `variables`. Its results
-    are one for each `Kind` in `outputs`, then the new contents of each `written` leaf, then the
+    one for each `Data` pattern, then the token if `has_effects`, then the address of the
+    `streams` if any, then the `variables`. Its results are
+    one for each `Kind` in `outputs`, then the new contents of each `written` leaf, then the
     token, then the new value of each `assigned` variable.
     """
 
@@ -109,6 +112,10 @@ class FunctionTrace:
     """Positions in `variables`."""
     widths: tuple[Width, ...] = ()
     """For the results of strings that need not be arrays of objects."""
+    streams: StreamPlan | None = None
+    """For a graph that draws from NumPy's or Python's generators."""
+    generators: tuple[Source, ...] = ()
+    """Where a call finds the outer ones."""
 
     @property
     def size_names(self) -> list[str]:

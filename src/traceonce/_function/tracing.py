@@ -11,12 +11,19 @@ from traceonce._errors import Unsupported
 from traceonce._frontend.capture import exposure, guards, sources
 from traceonce._frontend.capture.context import Capture, Mode, capturing
 from traceonce._frontend.capture.guards import Check, Guard
+from traceonce._frontend.capture.reach import Reach
 from traceonce._frontend.capture.retracing import Hint, Hints, Retrace
+from traceonce._frontend.capture.snapshots import is_generator
 from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.python import entry as conversion
 from traceonce._frontend.python.statements.raising import as_unsupported
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.recording import Recording, active_recording, new_recording
+from traceonce._frontend.tracer.recording import (
+    Recording,
+    active_recording,
+    new_recording,
+    recording,
+)
 from traceonce._frontend.tracer.tracer import FIXED_WIDTH, refusal
 from traceonce._function.arguments import Values, leaf_names
 from traceonce._function.data_lists import is_number_list
@@ -203,6 +210,7 @@ class Tracing:
         if request.values is not None:
             inputs.add_containers(request.values, values)
         result = call_with(fn, self.signature, dict(values))
+        _expect_no_stream_outlives(capture, (result, values))
         conversion.end(lets_writes_stand=request.is_portable)
         exposure.guard_handed_over(capture)
         require_exact_counters(capture)
@@ -249,6 +257,19 @@ def _other_guards(
             if getattr(example, "dtype", pattern.dtype).kind in "SU":
                 raise Unsupported(f"{source.label}: {FIXED_WIDTH}")
             yield Guard(source, Check.HOLDS, (_has_no_fixed_width,))
+
+
+def _expect_no_stream_outlives(capture: Capture, result: Any) -> None:
+    """A generator that the body made and keeps is copied for each call, with its state."""
+    if streams := recording().streams:
+        journal, is_outer = capture.journal, capture.reads.is_outer
+        kept = [
+            result,
+            *(x.get() for x in journal.writes),
+            *(x.items for x in journal.tails.values()),
+        ]
+        reached = Reach([(each, "") for each in kept], is_outer).objects.values()
+        streams.expect_current(x for x in reached if is_generator(x) and not is_outer(x))
 
 
 def _has_no_fixed_width(strings: Any) -> bool:

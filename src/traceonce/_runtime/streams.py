@@ -76,9 +76,10 @@ class StreamTable:
             self.log = {}
         RUNNING[self.address] = self
 
-    def rewind(self) -> None:
-        """Give the outer generators the states that they came with."""
-        self._unlocked(lambda: [restore() for restore in self._restorers])
+    @property
+    def restorers(self) -> list[Callable[[], object]] | None:
+        """What gives the outer generators the states that they came with, if those were kept."""
+        return self._restorers if self._savers or not self._plan.outer else None
 
     def close(self) -> None:
         del RUNNING[self.address]
@@ -135,6 +136,10 @@ class StreamTable:
 
 _state_of = functools.lru_cache(maxsize=64)(get_state)
 """For a plan's generators, which never change."""
+
+
+def is_reentrant(generator: Any) -> bool:
+    return isinstance(_lock_of(generator), type(threading.RLock()))
 
 
 def _lock_of(generator: Any) -> Any:

@@ -22,6 +22,7 @@ from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Holder, Owner
 from traceonce._frontend.tracer.tracer import Tracer
+from traceonce._runtime.generators import family_of
 from traceonce._user_code import is_fixed
 
 Lift = Callable[[Source, Any], Any]
@@ -398,6 +399,8 @@ def _goes_by_identity(value: Any) -> bool:
     kind = type(value)
     if kind is BuiltinMethodType:
         return isinstance(value.__self__, ModuleType | None)
+    if family_of(value):  # Each call is handed the generator that it draws from.
+        return False
     if kind in (FunctionType, CellType, *WRAPPERS) or issubclass(kind, (np.ndarray, *CONTAINERS)):
         return False
     is_bare = not any(base is object or is_plain(base) for base in kind.__mro__[-2:-1])

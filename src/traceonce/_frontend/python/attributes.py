@@ -14,6 +14,7 @@ from traceonce._frontend.capture import exposure
 from traceonce._frontend.capture.context import Capture, active_capture
 from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, is_plain, is_users_function
 from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict
+from traceonce._frontend.capture.snapshots import is_generator
 from traceonce._frontend.python import arrays, choices, iteration
 from traceonce._frontend.python.calls import callee
 from traceonce._frontend.python.containers.optionals import OneOf
@@ -22,10 +23,12 @@ from traceonce._frontend.python.opaque_calls import call_opaque
 from traceonce._frontend.python.session import is_constant, real
 from traceonce._frontend.python.statements.set_up import set_up
 from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.streams import streams
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
 _NATIVE = frozenset({int, float, complex, str, bytes, list, tuple, dict, set, np.ndarray, np.ufunc})
+_GENERATOR_STATE = frozenset({"bit_generator", "_bit_generator", "state", "gauss_next", "seed_seq"})
 _CONSTANT_PACKAGES = frozenset({"numpy", "scipy", "math", "cmath", "traceonce"})
 
 
@@ -38,6 +41,10 @@ def attribute(owner: Any, name: str) -> Any:
         return choices.among(owner, lambda option: attribute(option, name))
     if capture is None or kind in _NATIVE or _is_our_own(kind):
         return getattr(owner, name)
+    if is_generator(owner) and name in _GENERATOR_STATE:
+        if capture.reads.is_outer(owner):
+            raise refusal(f"this reads the {name} of a random generator. Do that outside")
+        streams().expect_current([owner])
     if issubclass(kind, ModuleType):
         return _of_module(capture, owner, name)
     if issubclass(kind, type):

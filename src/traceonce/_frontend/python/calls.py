@@ -149,7 +149,7 @@ def _call(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) ->
         return rule(owner, *args, **kwargs)
     if (issubclass(type(owner), CONTAINERS) and kind is not MethodType) or lists.is_traced(owner):
         return container_methods.call(capture, function, owner, *args, **kwargs)
-    if rule := output.rule_for(function, owner):
+    if rule := output.rule_for(function, owner) or generators.rule_for(function, owner):
         return rule(capture, *args, **kwargs)
     if (package := _package(function, owner)) == "traceonce":
         return _call_ours(capture, function, args, kwargs)
@@ -218,8 +218,6 @@ def _call_library(
     args, kwargs = resolved(
         (args, kwargs), as_array if is_traced and is_array_library else as_it_is
     )
-    if (drawn := generators.draw(capture, function, owner, args, kwargs)) is not NotImplemented:
-        return drawn
     is_pure = package.lstrip("_") in purity.PURE_PACKAGES
     is_pure &= getattr(function, "__name__", None) not in purity.IMPURE_NAMES
 

@@ -1,54 +1,196 @@
-"""NumPy's and Python's random generators, which draw while tracing and not when the code runs."""
+"""Calls that make NumPy's and Python's random generators, or draw from them."""
 
 from __future__ import annotations
 
+import functools
 import random
+import sys
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+import traceonce._numpy.random  # noqa: F401 (rules)
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.snapshots import global_generators, is_generator
-from traceonce._frontend.python import arrays
-from traceonce._frontend.python.session import session
+from traceonce._frontend.capture.sources import Step
+from traceonce._frontend.python import arrays, container_methods, iteration
+from traceonce._frontend.python.containers import lists, sampling
+from traceonce._frontend.python.containers.resolving import as_array, as_it_is, resolved
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Tracer, refusal
+from traceonce._frontend.tracer.streams import Stream, streams
+from traceonce._frontend.tracer.tracer import holds_tracer, refusal
+from traceonce._graph.types import INT64
+from traceonce._numpy import registry
+from traceonce._numpy.random.python import seed_of
+from traceonce._numpy.random.rules import RULES, TracedGenerator, operand
+from traceonce._ops.draws import GENERATOR, LEGACY, PYTHON
+from traceonce._runtime.generators import bit_generator_of, family_of
 
-_SEEDED_BY_FIRST_ARGUMENT = frozenset(
-    {"default_rng", "RandomState", "Random", "SeedSequence"}
-    | {"MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
-)
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+_MAKERS = ("default_rng", "Generator", "RandomState", *_BIT_GENERATORS)
+_GLOBAL_METHODS = {"seed": "seed", "ranf": "random", "sample": "random"}
+"""The functions of `np.random` that are not bound methods of its generator."""
+_TAKE_SEQUENCES = frozenset({"choice", "choices", "sample", "shuffle"})
 
 
-def _picks_rows(function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether a draw is of a traced array's rows, so that drawing their positions does as well."""
-    is_pick = is_generator(owner) and function.__name__ in ("choice", "permutation")
-    if not is_pick or isinstance(owner, random.Random) or "axis" in kwargs:
-        return False
-    has_axis = len(args) > (4 if function.__name__ == "choice" else 1)
-    return not has_axis and bool(args) and type(args[0]) is Tracer and args[0].ndim > 0
+def rule_for(function: Any, owner: Any) -> Callable[..., Any] | None:
+    """A rule takes the capture and the call's arguments. None for any other function."""
+    name = getattr(function, "__name__", "")
+    if is_generator(owner):
+        return functools.partial(_method, owner, name)
+    if function is random.Random:
+        return functools.partial(_make, function)
+    if "numpy.random" not in sys.modules:  # It takes long to import.
+        return None
+    if name == "spawn" and isinstance(owner, np.random.SeedSequence):
+        return functools.partial(_spawn_seeds, owner)
+    if type(name) is not str or vars(np.random).get(name) is not function:
+        return None
+    if name in _GLOBAL_METHODS:
+        return functools.partial(_method, np.random.mtrand._rand, _GLOBAL_METHODS[name])
+    if name == "SeedSequence":
+        return _seed_sequence
+    return functools.partial(_make, function) if name in _MAKERS else None
 
 
-def draw(capture: Capture, function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Make a generator or draw from one. It gives NotImplemented for any other call."""
-    record, homes, given = recording(), session().generators, [*args, *kwargs.values()]
-    name = getattr(function, "__name__", None)
-    if not is_generator(owner) and name not in _SEEDED_BY_FIRST_ARGUMENT and name != "Generator":
-        return NotImplemented
-    if is_generator(owner) and (
-        capture.reads.is_outer(owner) or any(owner is each for each, _ in global_generators())
-    ):
-        raise refusal("this draws from a random generator outside it. Use to.random.Generator")
-    is_unseeded = name in _SEEDED_BY_FIRST_ARGUMENT and all(each is None for each in given)
-    used = [homes[id(each)][1] for each in (owner, *given) if id(each) in homes]
-    if record.loop and (is_unseeded or any(home is not record.loop for home in used)):
+def _now(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    made = arrays.call_on_values(function, args, kwargs, "a seeded generator")
+    return arrays.new(made, [*args, *kwargs.values()])
+
+
+def _make(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = resolved(iteration.read((args, kwargs)), as_array)
+    seed, *others = [*args, *kwargs.values()] or [None]
+    if is_generator(seed) and not others:
+        return _wrap(function, seed)
+    is_seeded = any(x is not None for x in (*args[:1], *map(kwargs.get, ("seed", "key", "x"))))
+    is_plain = not others and kwargs.keys() <= {"seed", "x"}
+    if not is_seeded and not is_plain:
+        raise refusal("a generator without a seed cannot be traced with further arguments")
+    if not is_plain or (is_seeded and arrays.are_constant(seed)) or recording().is_setting_up:
+        made = _now(function, args, kwargs)
+        streams().add_seeded(_as_generator(made))
+        return made
+    as_node = seed_of if function is random.Random else functools.partial(operand, dtype=INT64)
+    seeds, stand_in = [] if seed is None else [as_node(seed)], function(0)
+    streams().add_unseeded(_as_generator(stand_in), _maker(function), *seeds)
+    return stand_in
+
+
+def _as_generator(made: Any) -> Any:
+    """A bit generator's stream is that of any `Generator` around it."""
+    return made if family_of(made) else np.random.Generator(made)
+
+
+@functools.cache
+def _maker(function: Any) -> Callable[..., Any]:
+    return lambda *seed: _as_generator(function(*seed))
+
+
+def _wrap(function: Any, inner: Any) -> Any:
+    if function is np.random.default_rng and family_of(inner) == GENERATOR:
+        return inner
+    stream = streams().made(inner)
+    if stream is None or stream.family != GENERATOR:
+        raise refusal("a generator can be traced only around a bit generator that is made here")
+    if family_of(made := function(inner)) == LEGACY:
+        streams().expect_current([inner])
+        streams().add_seeded(made)
+    return made
+
+
+def _seed_sequence(capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
+    if (args[0] if args else kwargs.get("entropy")) is None:
+        if recording().loop:
+            raise refusal("every round of this loop would draw the same numbers. Give a seed")
+        capture.unrepeatable("a SeedSequence without a seed", "Call default_rng() instead")
+    return _now(np.random.SeedSequence, *resolved(iteration.read((args, kwargs)), as_array))
+
+
+def _spawn_seeds(seeds: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
+    if capture.reads.is_outer(seeds) or capture.speculations or recording().loop:
+        raise refusal("spawning changes a SeedSequence, which cannot be traced here")
+    return _now(seeds.spawn, args, kwargs)
+
+
+def _stream_of(capture: Capture, generator: Any) -> Stream:
+    reads = capture.reads
+    for each, label in global_generators():
+        if generator is each:
+            reads.pin(generator, label)
+            if (known := reads.origin(generator)) and known.source.step is not Step.CONSTANT:
+                reads.fix_identity(generator)
+    stream = None
+    if not reads.is_outer(generator):
+        stream = streams().made(generator)
+    elif family_of(generator):
+        stream = streams().outer(generator)
+    if stream is None or (family_of(generator) or GENERATOR) != stream.family:
         raise refusal(
-            "every round of this traced loop or map would draw the same numbers. "
-            "Use a to.random.Generator, or draw them all before the loop"
+            f"a draw from this {type(generator).__name__} cannot be traced. "
+            "Use np.random.default_rng, np.random.RandomState or random.Random"
         )
-    if is_unseeded:
-        capture.unrepeatable("a random generator without a seed", "Use a to.random.Generator")
-    if _picks_rows(function, owner, args, kwargs):
-        return args[0][arrays.call_on_values(function, (len(args[0]), *args[1:]), kwargs, "a draw")]
-    made = arrays.call_on_values(function, args, kwargs, "a draw")
-    if is_generator(made):
-        homes.setdefault(id(made), (made, record.loop))
-    return arrays.new(made, given)
+    return stream
+
+
+def _method(owner: Any, name: str, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
+    stream = _stream_of(capture, owner)
+    if name == "shuffle" and len(args) == 1 and not kwargs:
+        if type(items := lists.current(args[0])) is list:
+            return _shuffle_list(capture, stream, items)
+    # Python's own methods only move the items of a sequence.
+    moved = args[:1] if stream.family == PYTHON and name in _TAKE_SEQUENCES else ()
+    moved = tuple(map(iteration.iterated, moved))
+    rest, kwargs = resolved(iteration.read((args[len(moved) :], kwargs)), as_array)
+    args = (*resolved(moved, as_it_is), *rest)
+    if name == "shuffle" and args and type(args[0]) is np.ndarray:
+        args = (arrays.boxed(args[0]), *args[1:])
+    traced = [x for at, x in enumerate(args) if at >= len(moved) or type(x) not in (list, tuple)]
+    is_constant = arrays.are_constant((traced, kwargs)) and not any(map(lists.is_traced, args))
+    if name == "seed" and family_of(owner):
+        if stream.family == LEGACY and type(bit_generator_of(owner)) is not np.random.MT19937:
+            raise refusal("only a generator with an MT19937 can be seeded again")
+        if (args[0] if args else kwargs.get("seed", kwargs.get("a"))) is None:
+            is_constant = False
+        elif is_constant and not recording().is_setting_up and streams().at_hand(stream) is None:
+            _now((fresh := type(owner)(0)).seed, args, kwargs)
+            return streams().reseed(stream, fresh)
+    rule = RULES.get((stream.family, name)) if family_of(owner) else None
+    if (is_constant or (rule is None and name != "seed")) and (held := _at_hand(stream)):
+        return _draw_now(capture, held if family_of(owner) else owner, name, args, kwargs, moved)
+    if rule is None:
+        raise refusal(f"{type(owner).__name__}.{name} cannot be traced here. Call it outside")
+    return registry.invoke(name, rule, (TracedGenerator(stream), *args), kwargs)
+
+
+def _at_hand(stream: Stream) -> Any:
+    """Work that is done only once, such as a layer's `build`, may draw from an outer generator."""
+    if stream.is_outer and recording().is_setting_up and not stream.is_used:
+        return stream.generator
+    return streams().at_hand(stream)
+
+
+def _draw_now(
+    capture: Capture, generator: Any, name: str, args: Any, kwargs: dict[str, Any], moved: Any
+) -> Any:
+    if name == "spawn" and capture.reads.is_outer(bit_generator_of(generator).seed_seq):
+        raise refusal("spawning changes a SeedSequence outside the function")
+    if type(kwargs.get("out")) is np.ndarray:
+        kwargs = kwargs | {"out": arrays.boxed(kwargs["out"])}
+    method = getattr(generator, name)
+    if moved and type(args[0]) in (list, tuple) and holds_tracer(args[0]):
+        method, args = functools.partial(method, args[0]), args[1:]
+    drawn = _now(method, args, kwargs)
+    for child in {"spawn": drawn, "jumped": [drawn]}.get(name, ()):
+        streams().add_seeded(_as_generator(child))
+    return drawn
+
+
+def _shuffle_list(capture: Capture, stream: Stream, items: list[Any]) -> None:
+    shuffled = [*iteration.iterated(items)]
+    if (generator := _at_hand(stream)) is not None:
+        generator.shuffle(shuffled)
+    else:
+        sampling.shuffle(TracedGenerator(stream), shuffled)
+    container_methods.call(capture, items.__setitem__, items, slice(None), shuffled)

@@ -20,6 +20,7 @@ from traceonce._frontend.capture.retracing import Hint
 from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._frontend.python import arrays, purity
 from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.streams import streams
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._graph.failures import Origin
 from traceonce._user_code import is_ours, is_users, package_of
@@ -41,6 +42,7 @@ def call_opaque(
     if origin is not None:
         function, args, kwargs = exposure.with_inputs(capture, (function, args, kwargs), copies)
     reach = exposure.expose(capture, [function, *args, *kwargs.values()], takes_all=origin is None)
+    _expect_known_states(capture, function, reach)
     is_watched = not is_pure or _may_reach_the_system(reach)
     for each in reach.objects.values():
         if (
@@ -63,6 +65,16 @@ def call_opaque(
     if hasattr(function, "cache_info"):  # It keeps its results.
         return result
     return arrays.new(result, reach.objects.values())
+
+
+def _expect_known_states(capture: Capture, function: Any, reach: Reach) -> None:
+    """A generator's state has no guard, and may not be known while tracing at all."""
+    found = list(filter(snapshots.is_generator, reach.objects.values()))
+    copies = package_of(getattr(function, "__module__", None)) in ("copy", "pickle", "_pickle")
+    if copies and any(map(capture.reads.is_outer, found)):
+        raise refusal(f"this copies a random generator from outside the function. {_OUTSIDE}")
+    if found:
+        streams().expect_current(x for x in found if not capture.reads.is_outer(x))
 
 
 def _may_reach_the_system(reach: Reach) -> bool:

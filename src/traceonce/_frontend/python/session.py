@@ -85,8 +85,6 @@ class Session:
         self.lists: list[TracedList] = []
         self.lessons: dict[int, tuple[set[str], set[str]]] = {}
         """For each loop, the names of the arrays that it has written, and that it has rebound."""
-        self.generators: dict[int, tuple[Any, Scope | None]] = {}
-        """By id, each random generator that the body has made, and the loop that it was made in."""
         self.twins = Twins()
         self.has_stand_ins = False
         """Whether any object has been made that only converted code understands."""

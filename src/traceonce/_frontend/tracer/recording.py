@@ -65,6 +65,7 @@ class Recording:
         """Formats traced values, while converted code makes text."""
         self.set_up: set[int] = set()
         """The ids of the variables that were made once, and that later calls will find."""
+        self.is_setting_up = False
         self.set_up_writes: set[Storage] = set()
         self._watchers: list[dict[Storage, Node]] = []
 
@@ -155,9 +156,12 @@ def setting_up() -> Iterator[None]:
     if (record := _state.recording) is None:
         yield
         return
-    known = len(record.state.slots)
-    with record.watching_writes() as written:
-        yield
+    known, outer, record.is_setting_up = len(record.state.slots), record.is_setting_up, True
+    try:
+        with record.watching_writes() as written:
+            yield
+    finally:
+        record.is_setting_up = outer
     record.set_up_writes.update(written)
     record.set_up.update(id(slot.holder()) for slot in record.state.slots[known:])
 

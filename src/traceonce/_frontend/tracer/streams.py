@@ -9,7 +9,7 @@ with them. The first draw at run time restores that state, and leaves the stream
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,8 +31,14 @@ from traceonce._ops.draws import (
     has_replay,
 )
 from traceonce._ops.host import PythonOp
-from traceonce._runtime.generators import family_of, get_state, set_state, state_offset
-from traceonce._runtime.streams import StreamPlan
+from traceonce._runtime.generators import (
+    bit_generator_of,
+    family_of,
+    get_state,
+    set_state,
+    state_offset,
+)
+from traceonce._runtime.streams import StreamPlan, is_reentrant
 
 
 @dataclass(eq=False)
@@ -54,6 +60,8 @@ class Stream:
     is_outer: bool
     pending: Storage
     states: list[State] = field(default_factory=list)
+    is_used: bool = False
+    """Whether the program draws from it or seeds it."""
 
 
 class Streams:
@@ -63,10 +71,25 @@ class Streams:
         """The hidden parameter, which is the address of the call's `StreamTable`."""
         self._position = _storage(0, self._scope)
         self.all: list[Stream] = []
+        self._made: dict[int, Stream] = {}
         self._states: list[State] = []
 
-    def add_outer(self, generator: Any) -> Stream:
-        return self._add(generator, is_outer=True)
+    def outer(self, generator: Any) -> Stream:
+        found = (each for each in self.all if each.is_outer and each.generator is generator)
+        return next(found, None) or self._add(generator, is_outer=True)
+
+    def made(self, generator: Any) -> Stream | None:
+        """That of a generator or a bit generator which the body has made."""
+        return self._made.get(id(bit_generator_of(generator)))
+
+    def expect_current(self, generators: Iterable[Any]) -> None:
+        """For the body's own generators, where code that is not traced will see their state."""
+        for stream in filter(None, map(self.made, generators)):
+            if self.at_hand(stream) is not stream.generator:
+                raise refusal(
+                    "the state of this random generator is not known until the function runs, so "
+                    "it can only be drawn from. Make it outside, and pass it in"
+                )
 
     def add_seeded(self, generator: Any) -> Stream:
         """For a generator that the body has just made from a constant."""
@@ -85,10 +108,13 @@ class Streams:
         assert family is not None
         pending = _storage(LIVE, self._scope if is_outer else current_trace().scope)
         self.all.append(Stream(len(self.all), generator, family, is_outer, pending))
+        if not is_outer:
+            self._made[id(bit_generator_of(generator))] = self.all[-1]
         return self.all[-1]
 
     def reseed(self, stream: Stream, generator: Any) -> None:
         """The stream goes on from the state of a generator that nothing else holds."""
+        stream.is_used = True
         recording().write(stream.pending, self._new_state(stream, generator))
 
     def _new_state(self, stream: Stream, generator: Any) -> Node:
@@ -126,7 +152,7 @@ class Streams:
         if stream.family != GENERATOR and state_offset(stream.family) is None:
             owner = "Python" if stream.family == PYTHON else "NumPy"
             raise refusal(f"a {stream.family} of this version of {owner} cannot be compiled")
-        record = recording()
+        record, stream.is_used = recording(), True
         token = storage_of(record.token)
         after, position, value = results(
             op(token.node, self._position.node, self.address, *operands)
@@ -145,8 +171,17 @@ class Streams:
         outer = tuple(stream.number for stream in self.all if stream.is_outer)
         # A loop's later rounds may start from a state that was made after its last draw.
         states = tuple(state.saved or copy.deepcopy(state.generator) for state in self._states)
-        can_fail = any(node.can_fail or _runs_users_code(node) for node in graph.walk())
+        if calls_back := any(map(_runs_users_code, graph.walk())):
+            self._expect_shareable(graph)
+        can_fail = calls_back or any(node.can_fail for node in graph.walk())
         return StreamPlan(len(self.all), outer, states, has_replay(graph), can_fail)
+
+    def _expect_shareable(self, graph: Graph) -> None:
+        """The user's callback may draw too, and must find each outer generator up to date."""
+        caching = {x.op.stream for x in graph.walk() if getattr(x.op, "method", "") == "gauss"}  # type: ignore[attr-defined]
+        for stream in (each for each in self.all if each.is_outer):
+            if stream.states or stream.number in caching or not is_reentrant(stream.generator):
+                raise refusal("to.numpy_function cannot be compiled beside these random draws")
 
 
 def streams() -> Streams:
@@ -167,5 +202,5 @@ def _integer(value: int, scope: Scope) -> Node:
 
 def _storage(value: int, scope: Scope) -> Storage:
     storage = Storage(_integer(value, scope))
-    storage.scope = scope
+    storage.scope, storage.born = scope, -1
     return storage

@@ -30,6 +30,7 @@ from traceonce._graph.sizes import Shape, Size
 from traceonce._numpy.composing import most
 from traceonce._numpy.values import extent, python_int, size_of
 from traceonce._ops.control import Control
+from traceonce._ops.draws import StreamOp
 from traceonce._ops.elementwise import Require
 from traceonce._ops.host import Callback
 
@@ -142,6 +143,11 @@ def _keep_checks(token: Node, began: int) -> None:
     own = (node for node in ancestors([token]) if node.serial > began)
     inside = (node for each in own for graph in subgraphs(each.op) for node in graph.walk())
     effects = [node.op for node in inside if node.op.has_effect]
+    if any(isinstance(op, StreamOp) for op in effects):
+        raise refusal(
+            "this loop appends to a list and draws random numbers, and would have to run twice. "
+            "Fill an array of a fixed size instead"
+        )
     if any(isinstance(op, Callback) for op in effects):
         raise refusal(
             "this loop appends to a list and calls to.numpy_function, which would have to run "
