@@ -17,15 +17,6 @@ def recursion(x):
     return x if x.sum() < 1 else recursion(x * 0.99)
 
 
-def one_generator_for_a_map(x):
-    rng = np.random.default_rng(0)
-    return to.map_fn(lambda value: value + rng.normal(), x)
-
-
-def unseeded_in_a_map(x):
-    return to.vectorized_map(lambda value: value + np.random.default_rng(None).normal(), x)
-
-
 def trapping(x):
     with np.errstate(divide="raise"):
         return 1 / x
@@ -47,8 +38,6 @@ def heap(x):
 
 REFUSED = {
     recursion: "as a loop",
-    one_generator_for_a_map: "same numbers",
-    unseeded_in_a_map: "same numbers",
     trapping: "np.isfinite",
     keeps_a_view: "Keep a copy",
     reads_the_clock: "pass the value in",

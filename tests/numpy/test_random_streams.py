@@ -1,5 +1,8 @@
 """Draws from NumPy's and Python's generators: the same bits, and the same state afterwards."""
 
+# ruff: noqa: NPY002
+
+import copy
 import pickle
 import random
 import threading
@@ -154,6 +157,7 @@ PYTHON = [
     "r.triangular(0, 2, 0.5)",
     "r.vonmisesvariate(1.0, 2.0)",
     "r.choice([-1, 1])",
+    "1.0 if r.choice('NSE') == 'N' else 2.0",
     "r.choice(range(3, 30, 4))",
     "r.choice([(0, 1), (1, 0), (-1, 0)])[0]",
     "r.choices([1.5, 2.5, 4.0], k=2)[1]",
@@ -197,6 +201,16 @@ def test_methods(family, jit_compile, tmp_path):
                 assert_same(one, other, row)
         assert state(ours) == state(theirs)
     assert function.trace_count == 1
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_the_rare_paths_of_samplers(make):
+    def plain(r):
+        count = 200_000
+        reals = r.standard_normal(count), r.standard_exponential(count), r.gamma(0.5, 1, count)
+        return *reals, r.gamma(1.5, 1, count), r.binomial(100, 0.25, count)
+
+    assert_same(compiled(plain)(make(0)), plain(make(0)))
 
 
 def walk(r, x):
@@ -433,6 +447,48 @@ def test_no_seed_gives_new_numbers_from_one_trace(make):
     function = compiled(lambda: summed(make(), 20))
     assert len({function() for _ in range(4)}) == 4
     assert function.trace_count == 1
+
+
+def test_generators_that_a_map_shares_or_makes():
+    def shared(x):
+        rng = np.random.default_rng(0)
+        return to.map_fn(lambda value: value + rng.normal(), x)
+
+    assert_same(compiled(shared)(X), X + np.random.default_rng(0).normal(size=4))
+    unseeded = compiled(lambda x: to.map_fn(lambda _: np.random.default_rng().random(), x))
+    assert len({*unseeded(X), *unseeded(X)}) == 8
+
+
+def kept(r):
+    made = np.random.default_rng(0)
+    summed(made, 6000)
+    return made.random(), made
+
+
+def outgrown(r):
+    product = 1
+    for _ in range(100):
+        product *= int(r.random() * 8) + 2
+    return product
+
+
+LEFT_TO_PYTHON = {
+    "a copy": lambda r: copy.deepcopy(r).random() + r.random(),
+    "the state": lambda r: (r.random(), r.bit_generator.state),
+    "bytes": lambda r: r.bytes(3),
+    "a generator as a result": kept,
+    "a call that is undone": outgrown,
+}
+
+
+@pytest.mark.filterwarnings("ignore::traceonce.FallbackWarning")
+@pytest.mark.parametrize("name", LEFT_TO_PYTHON)
+def test_each_draw_happens_once_where_python_takes_over(name):
+    plain, (ours, theirs) = LEFT_TO_PYTHON[name], map(np.random.default_rng, (0, 0))
+    function = to.function(plain)
+    for _ in range(3):
+        assert pickle.dumps(function(ours)) == pickle.dumps(plain(theirs))
+    assert state(ours) == state(theirs)
 
 
 def test_constants_can_be_saved(tmp_path):

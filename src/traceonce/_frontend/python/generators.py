@@ -136,9 +136,9 @@ def _stream_of(capture: Capture, generator: Any) -> Stream:
 
 def _method(owner: Any, name: str, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
     stream = _stream_of(capture, owner)
-    if name == "shuffle" and len(args) == 1 and not kwargs:
-        if type(items := lists.current(args[0])) is list:
-            return _shuffle_list(capture, stream, items)
+    only = lists.current(args[0]) if len(args) == 1 and not kwargs else None
+    if name == "shuffle" and type(only) is list:
+        return _shuffle_list(capture, stream, only)
     # Python's own methods only move the items of a sequence.
     moved = args[:1] if stream.family == PYTHON and name in _TAKE_SEQUENCES else ()
     moved = tuple(map(iteration.iterated, moved))

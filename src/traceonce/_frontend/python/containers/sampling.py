@@ -8,6 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from traceonce._frontend.python.containers import lists, sequences
+from traceonce._frontend.python.containers.optionals import OneOf
+from traceonce._frontend.python.session import is_known
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
 from traceonce._graph.types import FLOAT64, INT64, ArrayType
 from traceonce._numpy.random.python import below
@@ -21,12 +23,17 @@ _LONGEST = 64
 
 
 def _length(population: Any) -> Any:
-    if not isinstance(population, list | tuple | range | np.ndarray | lists.ListView):
+    if not isinstance(population, list | tuple | str | range | np.ndarray | lists.ListView):
         raise refusal(f"a draw from a {type(population).__name__} cannot be traced. Use a list")
     return sequences.length_of(population)
 
 
 def _item(population: Any, position: Any) -> Any:
+    is_short = type(population) in (list, tuple, str) and 0 < len(population) <= _LONGEST
+    if is_short and all(type(item) is str for item in population):
+        if is_known(position):
+            return population[position]
+        return OneOf(position, tuple(population), "the item that is drawn")
     rounds = sequences.rounds_of(population)
     if rounds is None:
         raise refusal("a draw from this sequence cannot be traced")
