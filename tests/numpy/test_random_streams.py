@@ -156,6 +156,7 @@ PYTHON = [
     "r.triangular(0, 2)",
     "r.triangular(0, 2, 0.5)",
     "r.vonmisesvariate(1.0, 2.0)",
+    "r.vonmisesvariate(1.0, 0.0)",
     "r.choice([-1, 1])",
     "1.0 if r.choice('NSE') == 'N' else 2.0",
     "r.choice(range(3, 30, 4))",
@@ -252,7 +253,7 @@ def filling(r, x):
 
 def appending(r, x):
     kept = []
-    while len(kept) < 50:
+    for _ in range(100):
         if (value := r.random()) < x[0]:
             kept.append(value)
     return np.array(kept)
@@ -465,6 +466,14 @@ def kept(r):
     return made.random(), made
 
 
+def until_full(r):
+    kept = []
+    while len(kept) < 50:
+        if (value := r.random()) < 0.5:
+            kept.append(value)
+    return np.array(kept).tolist()
+
+
 def outgrown(r):
     product = 1
     for _ in range(100):
@@ -477,6 +486,7 @@ LEFT_TO_PYTHON = {
     "the state": lambda r: (r.random(), r.bit_generator.state),
     "bytes": lambda r: r.bytes(3),
     "a generator as a result": kept,
+    "a list that ends its loop": until_full,
     "a call that is undone": outgrown,
 }
 

@@ -60,10 +60,7 @@ class StreamOp(PythonOp):
 
     @property
     def description(self) -> str:
-        return (
-            "a draw from a NumPy or Python generator, unlike one from a to.random.Generator, "
-            "depends on that object or"
-        )
+        return "a draw from a NumPy or Python generator"
 
     @property
     def value_type(self) -> ArrayType:

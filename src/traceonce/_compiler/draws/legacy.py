@@ -99,6 +99,21 @@ def _snedecor(stream: Stream, above: Value, below: Value) -> Value:
     return _chisquare(stream, above) * below / (_chisquare(stream, below) * above)
 
 
+def _wald(stream: Stream, mean: Value, scale: Value) -> Value:
+    normal = _normal(stream)
+    y = mean * normal * normal
+    x = mean + mean / (2.0 * scale) * (y - sqrt(4.0 * scale * y + y * y))
+    return (stream.double() <= mean / (mean + x)).choose(x, mean * mean / x)
+
+
+def _power(stream: Stream, a: Value) -> Value:
+    return libm("pow", 1.0 - libm("exp", -_exponential(stream)), 1.0 / a)
+
+
+def _negative_binomial(stream: Stream, count: Value, chance: Value) -> Value:
+    return stream.numpy("poisson", I64, (1.0 - chance) / chance * _gamma(stream, count))
+
+
 def _student(stream: Stream, freedom: Value) -> Value:
     normal, gamma = _normal(stream), _gamma(stream, freedom / 2.0)
     return sqrt(freedom / 2.0) * normal / sqrt(gamma)
@@ -163,6 +178,11 @@ _SAMPLERS = {
     "beta": elementwise(_beta, each(POSITIVE, POSITIVE)),
     "chisquare": elementwise(_chisquare, POSITIVE),
     "f": elementwise(_snedecor, each(POSITIVE, POSITIVE)),
+    "wald": elementwise(_wald, each(POSITIVE, POSITIVE)),
+    "power": elementwise(_power, POSITIVE),
+    "negative_binomial": elementwise(
+        _negative_binomial, each(between(1e-6, 1e6), between(0.01, 1))
+    ),
     "lognormal": elementwise(exponentiated(_normal), each(FINITE, POSITIVE)),
     "pareto": elementwise(lambda stream, a: libm("exp", _exponential(stream) / a) - 1.0, POSITIVE),
     "weibull": elementwise(lambda stream, a: libm("pow", _exponential(stream), 1.0 / a), POSITIVE),

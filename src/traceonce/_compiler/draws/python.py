@@ -142,6 +142,20 @@ def _is_triangle(low: Value, high: Value, mode: Value | None = None) -> Value:
     return low < high if mode is None else (low < high) & (low <= mode) & (mode <= high)
 
 
+def _von_mises(stream: Stream, mean: Value, kappa: Value) -> Value:
+    """Best and Fisher's method."""
+    code, s = stream.code, 0.5 / kappa
+    r = s + sqrt(1.0 + s * s)
+    with code.forever() as accepted:
+        z = libm("cos", math.pi * _random(stream))
+        d, u = z / (r + z), _random(stream)
+        code.jump_if((u < 1.0 - d * d) | (u <= (1.0 - d) * libm("exp", d)), accepted)
+    q = 1.0 / r
+    turn = libm("acos", (q + z) / (1.0 + q * z))
+    angle = libm("fmod", (_random(stream) > 0.5).choose(mean + turn, mean - turn), math.tau)
+    return (angle < 0.0).choose(angle + math.tau, angle + 0.0)
+
+
 # Outside these ranges a power may overflow, for which Python raises.
 _SHAPE, _EXPONENT = between(1e-9, 1e9), between(0.1, 1e9)
 _SAMPLERS = {
@@ -158,6 +172,7 @@ _SAMPLERS = {
         lambda stream, shape: libm("pow", 1.0 - _random(stream), -1.0 / shape), _EXPONENT
     ),
     "triangular": elementwise(_triangular, _is_triangle),
+    "vonmisesvariate": elementwise(_von_mises, each(between(-1e9, 1e9), between(1e-5, 1e6))),
     "weibullvariate": elementwise(_weibull, each(between(0), _EXPONENT)),
 }
 SAMPLERS.update({(PYTHON, name): sampler for name, sampler in _SAMPLERS.items()})
