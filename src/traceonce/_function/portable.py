@@ -70,6 +70,11 @@ def export(function: Any) -> Portable:
                 entries.append(_reopened(inner, None, request))
     if any(any(x is NEW_VARIABLE for x in entry.guards) for entry in entries):
         raise SaveError(f"{inner._name} makes a to.Variable in every call. Make it once")
+    if any(entry.trace.streams for entry in entries):
+        raise SaveError(
+            f"{inner._name} draws from a NumPy or Python generator when it runs. "
+            "Use a to.random.Generator"
+        )
     signature, traces = inner._signature, [_closed(entry.trace) for entry in entries]
     if inner._is_bound:
         signature = signature.replace(parameters=list(signature.parameters.values())[1:])

@@ -12,7 +12,6 @@ from traceonce._errors import GraphError
 from traceonce._graph.failures import Origin, located
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import Node, Op, new_trace
-from traceonce._ops.draws import StreamOp
 from traceonce._ops.host import PythonOp
 from traceonce._saving import container, limits
 from traceonce._saving.arrays import ArrayWriter, read_array
@@ -77,8 +76,6 @@ def read_graphs(file: container.Reader) -> list[Graph]:
 
 def _write_node(node: Node, writing: Writing) -> Record:
     op = node.op
-    if isinstance(op, StreamOp):
-        raise Refused(f"{op.description} cannot be put in a file. Use a to.random.Generator")
     if isinstance(op, PythonOp):
         raise Refused(f"{op.description} runs Python code, and a saved file holds no code")
     codecs = codecs_of(type(op)).items()
