@@ -89,8 +89,6 @@ class Session:
         """That of the innermost loop whose body is being traced."""
         self.large_loops: set[Any] = set()
         """The code of the short loops that have proved too large to unroll."""
-        self.generators: dict[int, tuple[Any, Scope | None]] = {}
-        """By id, each random generator that the body has made, and the loop that it was made in."""
         self.twins = Twins()
         self.has_stand_ins = False
         """Whether any object has been made that only converted code understands."""

@@ -16,6 +16,7 @@ from traceonce._graph.node import Node, Op, Scope, new_trace
 from traceonce._graph.types import DType, is_inexact
 
 if TYPE_CHECKING:
+    from traceonce._frontend.tracer.streams import Streams
     from traceonce._frontend.tracer.tracer import Storage, Tracer
 
 
@@ -56,12 +57,15 @@ class Recording:
         """The body of the innermost loop or map that is being traced."""
         self.aliases = Aliases()
         self.state = State()
+        self.streams: Streams | None = None
+        """The NumPy and Python generators, once the body has used one."""
         self.conversion: Any = None
         """What source conversion, which lies above this layer, keeps for one trace."""
         self.spell: Callable[[Tracer, str], str] | None = None
         """Formats traced values, while converted code makes text."""
         self.set_up: set[int] = set()
         """The ids of the variables that were made once, and that later calls will find."""
+        self.is_setting_up = False
         self.set_up_writes: set[Storage] = set()
         self._watchers: list[dict[Storage, Node]] = []
 
@@ -152,9 +156,12 @@ def setting_up() -> Iterator[None]:
     if (record := _state.recording) is None:
         yield
         return
-    known = len(record.state.slots)
-    with record.watching_writes() as written:
-        yield
+    known, outer, record.is_setting_up = len(record.state.slots), record.is_setting_up, True
+    try:
+        with record.watching_writes() as written:
+            yield
+    finally:
+        record.is_setting_up = outer
     record.set_up_writes.update(written)
     record.set_up.update(id(slot.holder()) for slot in record.state.slots[known:])
 
