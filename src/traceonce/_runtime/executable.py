@@ -12,11 +12,14 @@ from traceonce._graph.graph import Graph
 from traceonce._graph.interpreter import bind_arguments
 from traceonce._graph.types import Array
 from traceonce._runtime.strings import StringProgram
+from traceonce._transforms.layout import is_read_by_columns, transpose_parameters
 from traceonce._transforms.split_strings import has_strings
 from traceonce._transforms.unify import assume_equal_sizes
 
 if TYPE_CHECKING:
     from traceonce._runtime.programs import Loader
+
+_WORTH_A_PROGRAM = 1 << 12
 
 
 class Executable:
@@ -34,8 +37,10 @@ class Executable:
     ) -> None:
         self.graph, self._load = graph, load
         self._written = {at: to for at, to in (written or {}).items() if graph.results[at].rank}
-        self.fast: Callable[..., Any] = self.__call__
+        self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
         """The native entry. It returns NotImplemented for anything that needs `__call__`."""
+        self._transposing: dict[tuple[int, ...], Executable] = {}
+        """The programs that take the transposes of some arguments, by the positions of those."""
 
     @functools.cached_property
     def _usual(self) -> Callable[..., Any]:
@@ -46,7 +51,30 @@ class Executable:
     def _general(self) -> Callable[..., Any]:
         return _compile(self.graph, self._written, self._load)
 
+    @functools.cached_property
+    def _read_by_columns(self) -> list[int]:
+        return [
+            at
+            for at, node in enumerate(self.graph.arguments)
+            if node.rank > 1
+            and not node.is_string
+            and at not in self._written.values()
+            and is_read_by_columns(self.graph, node)
+        ]
+
+    def _call_transposing(self, positions: tuple[int, ...], *arguments: Any) -> tuple[Array, ...]:
+        if positions not in self._transposing:
+            places = [self.graph.parameters.index(self.graph.arguments[at]) for at in positions]
+            graph = transpose_parameters(self.graph, places)
+            self._transposing[positions] = Executable(graph, self._written, self._load)
+        given = (each.T if at in positions else each for at, each in enumerate(arguments))
+        return self._transposing[positions](*given)
+
     def __call__(self, *arguments: Any) -> tuple[Array, ...]:
+        if any(map(_is_fortran, arguments)) and (
+            positions := tuple(at for at in self._read_by_columns if _is_fortran(arguments[at]))
+        ):
+            return self._call_transposing(positions, *arguments)
         results: tuple[Array, ...] = self._usual(*arguments)
         if results is NotImplemented:
             values = bind_arguments(self.graph, arguments)
@@ -59,6 +87,11 @@ class Executable:
                 for at, result in enumerate(results)
             )
         return results
+
+
+def _is_fortran(argument: Any) -> bool:
+    """Whether an array is in Fortran order, and large enough for a copy of it to matter."""
+    return type(argument) is np.ndarray and argument.flags.fnc and argument.size >= _WORTH_A_PROGRAM
 
 
 def _compile(graph: Graph, written: Mapping[int, int], load: Loader | None) -> Callable[..., Any]:
