@@ -82,6 +82,15 @@ invoke = Service(
 """Run another program, given the addresses of its last `count` inputs and of its results. A failed
 check of its own only clears the byte at `succeeded`."""
 
+partition = Service(
+    "traceonce_partition",
+    I32,
+    {"call": PTR, "keys": PTR, "type_number": I32, "rows": I64, "width": I64}
+    | {"ranks": PTR, "count": I64, "positions": PTR},
+)
+"""Do NumPy's `partition` of each row of `keys` in place or, unless `positions` is null, write its
+`argpartition` there. It takes the GIL for a moment."""
+
 callback = Service("traceonce_callback", I32, {"call": PTR, "site": I64, "words": PTR})
 """Run Python with the GIL held: the program's handler gets `site` and the address `words`. An
 exception fails the call, and is raised to the caller."""

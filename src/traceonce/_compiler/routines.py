@@ -18,12 +18,15 @@ from traceonce._graph.node import Node, Op
 from traceonce._ops.elementwise import Extent
 from traceonce._ops.indexing import Nonzero, Sort
 from traceonce._ops.invoke import Invoke
+from traceonce._ops.searching import Partition
 
 Routine: TypeAlias = Callable[[Scope, Node, Any, Sequence[Value]], None]
 """Given a node and its op, writes code that fills the memory of each result."""
 
 _Routine = TypeVar("_Routine", bound=Routine)
 _ROUTINES: dict[type[Op], Routine] = {}
+_PARTITION_GRAIN = 1 << 14
+"""The fewest elements that are worth taking the GIL for on another thread."""
 
 
 def routine(kind: type[Op]) -> Callable[[_Routine], _Routine]:
@@ -118,3 +121,31 @@ def _sort(scope: Scope, node: Node, op: Sort, results: Sequence[Value]) -> None:
                 frame.fail(frame.manifest.site(node, manifest.EXHAUSTED))
 
     scope.frame.distribute(scope.frame.task(sort_rows), rows, width * (16 * 20))
+
+
+@routine(Partition)
+def _partition(scope: Scope, node: Node, op: Partition, results: Sequence[Value]) -> None:
+    code, (operand, chosen), element = scope.code, node.inputs, memory_type(node.inputs[0].dtype)
+    rows, width = scope.size(sizes.product(node.shape[:-1])), scope.size(node.shape[-1])
+    ranks, count = scope.whole(chosen), scope.size(chosen.shape[0])
+    keys = scope.whole(operand) if op.positions else results[0]
+    if not op.positions:
+        scope.copy(keys, scope.whole(operand), operand.array_type)
+
+    def partition_rows(frame: Frame, begin: Value, end: Value) -> None:
+        size = frame.bring(width)
+        block = frame.bring(keys).at(element, begin * size), operand.dtype.num, end - begin, size
+        order = frame.bring(results[0]).at(I64, begin * size) if op.positions else 0
+        kth = frame.bring(ranks), frame.bring(count)
+        with frame.code.when((end - begin) * size > 1 << 14):
+            frame.check(abi.poll(frame.code, frame.call))
+        frame.check(abi.partition(frame.code, frame.call, *block, *kth, order))
+
+    with code.when((rows > 0) & (width > 0)):
+        with code.loop(0, count) as position:
+            rank = ranks.at(I64, position).load(I64)
+            with code.when((rank >= width) | (rank + width < 0), rarely=True):
+                scope.frame.fail(scope.frame.manifest.site(node), [rank, width])
+        # Few chunks, since threads that meet at the GIL put each other to sleep.
+        chunk = (rows >> 5).maximum(width.like(_PARTITION_GRAIN) // width + 1)
+        scope.frame.share(scope.frame.task(partition_rows), rows, chunk)

@@ -14,7 +14,7 @@ from traceonce._compiler import abi
 from traceonce._compiler.module import Module
 from traceonce._compiler.target import host
 from traceonce._runtime import cache, link, symbols, threads
-from traceonce._runtime.native import calls, gateway, invoke, memory, pool
+from traceonce._runtime.native import calls, gateway, invoke, memory, partition, pool
 
 SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
 
@@ -33,7 +33,7 @@ def extra(name: str, write: Callable[[Module], None], exports: Sequence[str]) ->
 
 
 def generate(module: Module) -> None:
-    for part in (calls, memory, pool, invoke, gateway):
+    for part in (calls, memory, pool, invoke, partition, gateway):
         part.generate(module)
 
 

@@ -18,7 +18,13 @@ _SORT_NAME = re.compile(r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtyp
 _FFT_NAME = re.compile(r"numpy_fft_(?P<ufunc>\w+)_(?P<dtype>float\d+)")
 
 # Places in NumPy's table of C functions, and in a dtype's `PyArray_ArrFuncs`. Its ABI fixes them.
-_NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyDataType_GetArrFuncs": 365}
+_NUMPY_FUNCTIONS = {
+    "PyArray_New": 93,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_Partition": 296,
+    "PyArray_ArgPartition": 297,
+    "PyDataType_GetArrFuncs": 365,
+}
 _SORTS, _ARGSORTS, _STABLE = 33, 36, 2
 
 

@@ -74,7 +74,7 @@ class ResultType(Record):
 call_handler = abi.Service("traceonce_call_handler", I32, {"handler": PTR, "site": I64, "at": PTR})
 """Call a Python function with two integers. If it returns 1, an exception is set."""
 
-_capture_error = abi.Service("traceonce_capture_error", I32, {"call": PTR})
+capture_error = abi.Service("traceonce_capture_error", I32, {"call": PTR})
 """Make this thread's pending exception the failure of the call."""
 
 
@@ -86,9 +86,20 @@ def gil(code: Function) -> Iterator[None]:
     system.release_gil(code, state)
 
 
+@contextmanager
+def calling_python(code: Function, address: Value) -> Iterator[None]:
+    """Run the block with the GIL, unless the call has failed."""
+    call = Call(address)
+    # A daemon thread's workers can outlive the interpreter.
+    with code.when(call.is_elsewhere() & system.is_initialized(code).equals(0)):
+        call.fail(BROKEN)
+    with code.when(call.status().equals(0)), gil(code):
+        yield
+
+
 def generate(module: Module) -> None:
     _fail(define(module, abi.fail))
-    _capture(define(module, _capture_error))
+    _capture(define(module, capture_error))
     _poll(define(module, abi.poll))
     _pace(define(module, abi.pace))
     _result(define(module, abi.result))
@@ -109,7 +120,7 @@ def _fail(code: Function) -> None:
 
 def _capture(code: Function) -> None:
     call = Call(code.arguments[0])
-    call.defer_to_parent(_capture_error)
+    call.defer_to_parent(capture_error)
     with code.when(call.failed.exchange(1).equals(0)):
         call.site.set(RAISED)
         system.fetch_error(
@@ -133,7 +144,7 @@ def _poll(code: Function) -> None:
         call.released_state.set(system.save_thread(code))
     with code.when((now >= call.next_signal_time.get()) & call.status().equals(0)):
         with gil(code), code.when(system.check_signals(code) < 0):
-            _capture_error(code, call.address)
+            capture_error(code, call.address)
         call.next_signal_time.set(system.clock(code) + SIGNAL_INTERVAL)
     code.ret(call.status())
 
@@ -161,7 +172,7 @@ def _result(code: Function) -> None:
     system.increment_references(code, dtype)  # NumPy takes over one reference.
     array = system.new_array(code, external(code, "ndarray"), dtype, rank, shape, 0, 0, 0, 0)
     with code.when(array.equals(0), rarely=True):
-        _capture_error(code, address)
+        capture_error(code, address)
         code.ret(0)
     call.results.get().at(PTR, position).store(array)
     code.ret(system.contents(array).load(PTR))
@@ -184,11 +195,8 @@ def _call_handler(code: Function) -> None:
 def _callback(code: Function) -> None:
     address, site, words = code.arguments
     call = Call(address)
-    # A daemon thread's workers can outlive the interpreter.
-    with code.when(call.is_elsewhere() & system.is_initialized(code).equals(0)):
-        call.fail(BROKEN)
-    with code.when(call.status().equals(0)), gil(code):
+    with calling_python(code, address):
         raised = call_handler(code, call.on_callback.get(), site, words)
         with code.when(raised.differs(0)):
-            _capture_error(code, address)
+            capture_error(code, address)
     code.ret(call.status())

@@ -16,6 +16,7 @@ def _function(name: str, returns: Type, *arguments: Type) -> Service:
 
 malloc = _function("malloc", PTR, I64)
 free = _function("free", VOID, PTR)
+memcpy = _function("memcpy", PTR, PTR, PTR, I64)
 madvise = _function("madvise", I32, PTR, I64, I32)
 yield_processor = _function("SwitchToThread" if os.name == "nt" else "sched_yield", I32)
 
@@ -28,6 +29,9 @@ new_str = _function("PyUnicode_FromStringAndSize", PTR, PTR, I64)
 as_utf8 = _function("PyUnicode_AsUTF8AndSize", PTR, PTR, PTR)
 new_tuple = _function("PyTuple_New", PTR, I64)
 new_array = _function("PyArray_NewFromDescr", PTR, PTR, PTR, I32, PTR, PTR, PTR, I32, PTR)
+wrap_array = _function("PyArray_New", PTR, PTR, I32, PTR, I32, PTR, PTR, I32, I32, PTR)
+partition = _function("PyArray_Partition", I32, PTR, PTR, I32, I32)
+argpartition = _function("PyArray_ArgPartition", PTR, PTR, PTR, I32, I32)
 vectorcall = _function("PyObject_Vectorcall", PTR, PTR, PTR, I64, PTR)
 
 fetch_error = _function("PyErr_Fetch", VOID, PTR, PTR, PTR)
