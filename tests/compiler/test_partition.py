@@ -7,6 +7,9 @@ import pytest
 from oracle import agree_on
 
 import traceonce as to
+from traceonce._compiler.costs import contends_for_gil
+from traceonce._compiler.prepare import prepare
+from traceonce._ops.control import Map
 from traceonce._runtime import callbacks
 
 
@@ -48,6 +51,14 @@ def nearest(x, k):
 def test_each_row_in_a_loop():
     calls = [(with_ties((200, 300), "f4"), np.int64(k)) for k in (3, -1, 300)]
     agree_on(nearest, calls, modes=["compiled"])
+
+
+@pytest.mark.parametrize(("width", "is_shared"), [(300, False), (100_000, True)])
+def test_only_long_rows_are_shared_among_threads(width, is_shared):
+    spec = to.TensorSpec((200, width), np.float32)
+    graph = to.function(nearest).get_concrete_function(spec, 3).graph
+    (loop,) = (node.op for node in prepare(graph).nodes if isinstance(node.op, Map))
+    assert contends_for_gil(loop) != is_shared
 
 
 def test_no_array_is_leaked():

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from traceonce._compiler.access import storage
-from traceonce._compiler.costs import is_predictable, turn_cost
+from traceonce._compiler.costs import contends_for_gil, is_predictable, turn_cost
 from traceonce._compiler.frames import Frame
 from traceonce._compiler.ir import I8, I64, PTR, U8, Value
 from traceonce._compiler.scopes import Buffer, Destination, Scope, load_elements, store_elements
@@ -98,7 +98,8 @@ class Control:
             for buffer, type in zip(stacked, types[len(homes) :], strict=True)
         ]
         turns = functools.partial(self._turns, op, lent, homes, sources, targets)
-        if not isinstance(op, Map) or not self._frame.threaded or op.threads == 1:
+        threaded = self._frame.threaded
+        if not isinstance(op, Map) or not threaded or op.threads == 1 or contends_for_gil(op):
             turns(self._frame, length.like(0), length)
         elif is_predictable(op.body) and not op.threads:
             work = length.like(16 * turn_cost(op.body, nested=True))

@@ -10,8 +10,9 @@ from traceonce._graph.graph import Graph, subgraphs
 from traceonce._graph.leaves import Result
 from traceonce._graph.node import Node
 from traceonce._graph.sizes import Size
-from traceonce._ops.control import Control, Sweep, While
+from traceonce._ops.control import Control, Map, Sweep, While
 from traceonce._ops.indexing import Gather, Scatter
+from traceonce._ops.searching import Partition
 from traceonce._ops.shaping import Reshape, Slice, Transpose, UpdateSlice
 
 GRAIN = 8192
@@ -85,3 +86,10 @@ def is_predictable(body: Graph) -> bool:
     return not any(node.op.symbols or isinstance(node.op, While) for node in body.walk()) and all(
         sizes.static_count(node.shape) is not None for node in body.parameters
     )
+
+
+def contends_for_gil(op: Map) -> bool:
+    """Whether the threads of a map would mostly wait for one another, and none were asked for."""
+    kinds = {type(node.op) for node in op.body.walk()}
+    is_candidate = Partition in kinds and While not in kinds and not op.threads
+    return is_candidate and turn_cost(op.body, nested=True) < GRAIN

@@ -148,4 +148,6 @@ def _partition(scope: Scope, node: Node, op: Partition, results: Sequence[Value]
                 scope.frame.fail(scope.frame.manifest.site(node), [rank, width])
         # Few chunks, since threads that meet at the GIL put each other to sleep.
         chunk = (rows >> 5).maximum(width.like(_PARTITION_GRAIN) // width + 1)
-        scope.frame.share(scope.frame.task(partition_rows), rows, chunk)
+        task = scope.frame.task(partition_rows)
+        for is_short in code.cases(rows <= chunk):
+            scope.frame.run(task, rows) if is_short else scope.frame.share(task, rows, chunk)

@@ -57,7 +57,7 @@ class Search(Op):
 class Partition(Op):
     """`Partition(positions)(array, ranks)` is `np.partition` or `np.argpartition` of rows.
 
-    NumPy runs it even in compiled code, since no other algorithm would leave the same arrangement.
+    Compiled code calls NumPy too, since no other algorithm would leave the same arrangement.
     """
 
     kind = "partition"
