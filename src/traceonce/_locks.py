@@ -1,10 +1,16 @@
-"""A lock that a child process does not inherit in its held state."""
+"""Locks that a child process does not inherit in their held state."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class ForkSafeLock:
@@ -21,6 +27,14 @@ class ForkSafeLock:
 
     def __exit__(self, *failure: object) -> None:
         self._lock.release()
+
+
+class cached_property(functools.cached_property[T]):
+    """It goes without the lock that Python 3.11 holds, for all instances, while it computes."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        super().__init__(compute)
+        self.lock = contextlib.nullcontext()
 
 
 _all: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()

@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import traceonce as to
-from traceonce._function.function import MAX_TRACES
+from traceonce._function.cache import MAX_TRACES
 
 Point = collections.namedtuple("Point", "x y")
 

@@ -161,6 +161,15 @@ CLASSES = {
 }
 
 STATE = {
+    "a result that is stored in some runs": (
+        "s = types.SimpleNamespace(last=np.ones(4))\n"
+        "def f(x):\n u = x * 2\n if x[0] > 0: s.last = u\n return u",
+        *BOTH_SIGNS,
+    ),
+    "a result that is a global in some runs": (
+        "g = np.ones(4)\ndef f(x): g[0] += 1; return g if x[0] > 0 else x * 2",
+        *BOTH_SIGNS,
+    ),
     "a global": "total = 0.0\ndef f(x):\n global total\n total = total + x.sum()\n return total",
     "a cell": """
         def make(mean):

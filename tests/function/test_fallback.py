@@ -38,7 +38,18 @@ PROGRAMS = {
         "def f(r): r['a'] += 1; return r['a'].sum()",
         "f(np.ones(2, [('a', 'f8'), ('b', 'i4')]))",
     ),
-    "deep recursion": "def g(v): return 0 if v < 1 else 1 + g(v - 1)\ndef f(x): return g(x[0] * 99)",
+    "deep recursion": "def g(v): return 0 if v < 1 else 1 + g(v - 1)\ndef f(x): return g(x[0]*99)",
+    "an object that a loop may not have replaced": (
+        "a = types.SimpleNamespace(v=1.0)\n"
+        "def f(x):\n b = a\n while x[0] < b.v: b = types.SimpleNamespace(v=b.v - 1)\n b.v += 1",
+        "f(X)",
+        "f(-X)",
+    ),
+    "the type of a total of no items": (
+        "def f(x):\n t = 0\n for v in x[x > 0]: t += v\n return isinstance(t, int)",
+        "f(X)",
+        "f(-X * X)",
+    ),
     "text": "def f(x): return f'{x[0]:.2f}'",
     "a closure as a result": (
         "def f(x):\n n = []\n return lambda: n.append(1) or len(n)",
@@ -224,6 +235,18 @@ def test_a_frozen_distribution_goes_on_with_its_stream():
     first, second = (scipy.stats.multivariate_normal(seed=0) for _ in range(2))
     f = to.function(lambda x: x + first.rvs())
     assert [f(0.0) for _ in range(3)] == [second.rvs() for _ in range(3)]
+
+
+def test_a_method_warns_once_for_all_instances():
+    class Label:
+        @to.function
+        def of(self, x):
+            return f"{x[0]:.1f}"
+
+    labels = [Label(), Label()]
+    with pytest.warns(to.FallbackWarning) as caught:
+        assert [each.of(X) for each in labels] == ["3.0", "3.0"]
+    assert len(caught) == 1
 
 
 def test_a_function_without_source():

@@ -16,7 +16,8 @@ from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer.nests import Structure, flatten, unflatten
 from traceonce._frontend.tracer.tracer import kind_of, node_of, refusal, wrap
 from traceonce._function.following import GraphCall
-from traceonce._function.function import Function, Options
+from traceonce._function.function import Function
+from traceonce._function.options import Options
 from traceonce._graph.failures import Origin, located, user_line
 from traceonce._graph.graph import Graph
 from traceonce._graph.node import current_trace

@@ -6,7 +6,6 @@ number. Two graphs with the same `text` number them alike.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from traceonce._graph.graph import Graph
 from traceonce._graph.leaves import Constant
 from traceonce._graph.node import Node
 from traceonce._graph.printer import Printer
+from traceonce._locks import cached_property
 
 OWN, OVERFLOWED, DIVIDED_BY_ZERO, EXHAUSTED, FIRST_REQUIREMENT = range(5)
 """The ways in which a node can fail."""
@@ -47,11 +47,11 @@ class Manifest:
 
         self.text = Printer(show_constant, show_object).text(graph) + str([*homes])
 
-    @functools.cached_property
+    @cached_property
     def _nodes(self) -> list[Node]:
         return list(self.graph.walk())
 
-    @functools.cached_property
+    @cached_property
     def _positions(self) -> dict[Node, int]:
         return {node: position for position, node in enumerate(self._nodes)}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +16,7 @@ from traceonce._function.leaves import Sizes, accept, cast, matches, pattern_of,
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._graph.types import Array
+from traceonce._locks import cached_property
 from traceonce._pandas import Given, Unboxer
 from traceonce._state.arraylike import ArrayLike
 from traceonce._state.watched import Watched
@@ -98,7 +98,7 @@ class Flat:
             children.append(child)
         self.structure = Structure(dict, tuple(values), tuple(children))
 
-    @functools.cached_property
+    @cached_property
     def names(self) -> list[str]:
         return leaf_names(self.structure)
 

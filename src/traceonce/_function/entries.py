@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from traceonce._function.recovery import Recovery
 from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._graph.strings import holds_strings, is_string
+from traceonce._locks import cached_property
 from traceonce._state.access import Access
 from traceonce._state.history import open_spans
 
@@ -64,22 +64,22 @@ class Entry:
     is_declared: bool = False
     """Whether the user chose its sizes, with specs."""
 
-    @functools.cached_property
+    @cached_property
     def _pure(self) -> Program:
         return Program(self.trace.graph, {}, jit_compile=self.jit_compile)
 
-    @functools.cached_property
+    @cached_property
     def _program(self) -> Runnable:
         trace, program = self.trace, self._pure
         if trace.written:
             program = Program(trace.graph, trace.written_results, jit_compile=self.jit_compile)
         return runnable(program, trace)
 
-    @functools.cached_property
+    @cached_property
     def _as_step(self) -> GraphCall:
         return GraphCall(self.trace.graph)
 
-    @functools.cached_property
+    @cached_property
     def attempt(self) -> Callable[..., Any]:
         return self._attempt_with(self.guards)
 

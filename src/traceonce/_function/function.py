@@ -1,27 +1,25 @@
-"""The decorator, and the cache of traces behind it."""
+"""The decorator. A call that no kept trace takes is traced here, or else handed to Python."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import inspect
-import operator
 import pickle
 import sys
-import warnings
 import weakref
-from collections import Counter
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import Any, overload
 
-from traceonce._errors import ArgumentError, RetracingWarning, Unsupported
+from traceonce._errors import ArgumentError, Unsupported
 from traceonce._frontend.capture.context import Mode, active_capture
+from traceonce._frontend.capture.retracing import Hints
 from traceonce._frontend.python.entry import converting
 from traceonce._frontend.python.statements.blocks import TOO_DEEP
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Holder, Owner, Wrapper
+from traceonce._frontend.tracer.protocols import Holder, Owner
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function import dispatch
@@ -33,12 +31,14 @@ from traceonce._function.arguments import (
     declared_by,
     leaf_names,
 )
+from traceonce._function.cache import TraceCache, listed
+from traceonce._function.compiled import Compiled
 from traceonce._function.data_lists import Lists, is_data_list, is_string_list
 from traceonce._function.debugging import functions_run_eagerly, run_body, takes_derivatives
-from traceonce._function.entries import SURROUNDINGS, Entry, Objection
-from traceonce._function.fallback.verdicts import Fallback, Verdict
+from traceonce._function.entries import Entry
+from traceonce._function.fallback.verdicts import Fallback
 from traceonce._function.inlining import TracedCall, kind_of_call
-from traceonce._function.leaves import show
+from traceonce._function.options import Options
 from traceonce._function.parameters import (
     POSITIONAL,
     call_with,
@@ -49,17 +49,14 @@ from traceonce._function.parameters import (
 from traceonce._function.pickling import Packed, find, pack
 from traceonce._function.recovery import Undone, public_errors
 from traceonce._function.traces import FunctionTrace, Pattern, Static
-from traceonce._function.tracing import Tracing, request_for
-from traceonce._graph.failures import user_line
+from traceonce._function.tracing import Tracing
 from traceonce._graph.graph import Graph
 from traceonce._locks import ForkSafeLock
 from traceonce._pandas import NeedsText
 from traceonce._state.history import DETOURS, open_spans
 from traceonce._user_code import claim
 
-MAX_TRACES = 64
 _MAX_INLINED = 8
-_RETRACES_BEFORE_WARNING = 5
 _DEEPEST_RECURSION = 32
 
 
@@ -111,74 +108,12 @@ def function(
     return decorate if fn is None else decorate(fn)
 
 
-class Options(NamedTuple):
-    input_signature: tuple[Any, ...] | None = None
-    jit_compile: bool = True
-    autograph: bool = True
-    reduce_retracing: bool = True
-    strict: bool = False
-
-
-class Compiled(Wrapper):
-    """What decorated and loaded functions share: a call tries each trace's generated code."""
-
-    # The dict is left for what `functools.update_wrapper` copies, which is all that guards follow.
-    __slots__ = (
-        "__dict__",
-        "__weakref__",
-        "_attempts",
-        "_entries",
-        "_front",
-        "_name",
-        "_signature",
-        "_verdicts",
-    )
-
-    def __init__(
-        self, name: str, signature: inspect.Signature, fn: Callable[..., Any] | None = None
-    ) -> None:
-        self._name: str = name
-        self._signature = signature
-        self._entries: list[Entry] = []
-        self._attempts: list[Callable[..., Any]] = []
-        self._verdicts: list[Verdict] = []
-        self._front = dispatch.front(
-            name, fn, signature, self._attempts, self._verdicts, self._otherwise
-        )
-
-    if TYPE_CHECKING:
-
-        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
-
-    else:
-        # Python calls whatever the property gives, with no frame of ours in between.
-        __call__ = property(operator.attrgetter("_front"))
-
-    def _otherwise(self, values: tuple[Any, ...], failure: Undone | None) -> Any:
-        """Serves the calls that no attempt took as they came, or whose attempt has failed."""
-        named = dict(zip(self._signature.parameters, values, strict=True))
-        if active_recording():
-            return self._inline(named)
-        return self._convert_and_call(named, failure)
-
-    def _inline(self, values: Values) -> Any:
-        raise NotImplementedError
-
-    def _convert_and_call(self, values: Values, failure: Undone | None = None) -> Any:
-        raise NotImplementedError
-
-    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Values:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return dict(bound.arguments)
-
-
 class Function(Compiled):
     """A function that is traced when it is called, and then runs as compiled code."""
 
     __slots__ = (
         "_binds",
-        "_causes",
+        "_cache",
         "_declared",
         "_fallback",
         "_inlined",
@@ -188,11 +123,11 @@ class Function(Compiled):
         "_is_transient",
         "_lists",
         "_lock",
-        "_may_warn",
         "_mode",
         "_options",
         "_tracing",
         "_unserved",
+        "_warned",
     )
 
     def __init__(
@@ -209,6 +144,8 @@ class Function(Compiled):
         self._options, self._lock = options, ForkSafeLock()
         self._mode = Mode.CALL
         self._fallback: Fallback | None = None
+        self._warned = set[str]()
+        """The reasons for fallback that were warned of. A method's instances share them."""
         self._is_transient = active_recording() is not None
         """Whether a traced body has made it, so that it dies with that trace."""
         self._tracing = tracing or Tracing(
@@ -227,10 +164,12 @@ class Function(Compiled):
         self._is_bound, self._is_debugged = is_bound, True
         self._binds = hasattr(type(fn), "__get__") and not isinstance(fn, MethodType)
         specs = options.input_signature or ()
-        self._declared: Declared = declare(name, self._signature, specs, is_method=is_bound)
-        self._causes = Counter[str]()
-        """How often each argument or source has caused a trace."""
-        self._may_warn = True
+        self._declare(declare(name, self._signature, specs, is_method=is_bound))
+
+    def _declare(self, declared: Declared) -> None:
+        """Say which parameters have specs. It starts with no traces."""
+        self._declared = declared
+        self._cache = TraceCache(self._name, self._tracing, self._options, self._attempts, declared)
 
     @classmethod
     def _internal(
@@ -238,7 +177,7 @@ class Function(Compiled):
     ) -> Function:
         """One of our own, which gives no warning about retracing and never runs eagerly."""
         function = cls(fn, options)
-        function._may_warn, function._is_debugged, function._mode = False, False, mode
+        function._cache.may_warn, function._is_debugged, function._mode = False, False, mode
         return function
 
     @property
@@ -298,6 +237,7 @@ class Function(Compiled):
             key, reference = 0, None
         if key not in instances:
             method = Function(self.python_function, self._options, is_bound=True)
+            method._warned = self._warned
             if reference is not None:
                 method._tracing.owner = reference
             instances[key] = method
@@ -375,7 +315,7 @@ class Function(Compiled):
         claim(getattr(fn, "__module__", None))
         if (capture := active_capture()) and not self._is_transient:
             capture.reads.see(capture.reads.pinned(fn, self._name), fn)
-        if not self._entries and len(self._inlined) < _MAX_INLINED:
+        if not self._cache.entries and len(self._inlined) < _MAX_INLINED:
             self._inlined.update(kind_of_call(values))
 
     def _inline(self, values: Values) -> Any:
@@ -421,7 +361,7 @@ class Function(Compiled):
             raise failure
         with self._lock:
             hints.recursion *= 4
-            self._entries, self._attempts[:] = [], []
+            self._cache.replace(())
 
     def _trace_and_call(self, values: Values) -> Any:
         if DETOURS and not open_spans():  # The tape is another thread's.
@@ -438,20 +378,22 @@ class Function(Compiled):
             raise ArgumentError(
                 f"{self._name}() was given a TensorSpec. Only get_concrete_function takes those"
             )
-        for entry in list(self._entries):
+        for entry in self._cache.entries:
             if (result := entry.serve(call)) is not NotImplemented:
                 return result
         with self._lock:
-            entry = self._for_call(call, self._mode)
+            entry = self._cache.entry_for(call, self._mode)
         return entry.run_once(call)
 
     def _fall_back(self, values: Values, cause: Exception) -> Any:
         """Run a call as Python."""
         with self._lock:
             if self._fallback is None:
-                compile = functools.partial(_region_function, self._options)
+                compile = functools.partial(_region_function, self._options, self._tracing.hints)
                 fn = self.python_function
-                self._fallback = Fallback(self._name, fn, self._signature, self._verdicts, compile)
+                self._fallback = Fallback(
+                    self._name, fn, self._signature, self._verdicts, compile, self._warned
+                )
             if len(self._unserved) < _MAX_INLINED and not isinstance(cause, Undone):
                 self._unserved.update(kind_of_call(values))
         fallback, run = self._fallback, self._fallback.run
@@ -481,7 +423,7 @@ class Function(Compiled):
             while True:
                 try:
                     call = self._call_with_lists(values, Mode.GRAPH)
-                    return call, self._entry_for(call, Mode.GRAPH)
+                    return call, self._cache.entry_for(call, Mode.GRAPH)
                 except NeedsText as need:
                     self._tracing.texts.add(need.column)
 
@@ -496,7 +438,7 @@ class Function(Compiled):
             for names in [*self._lists.choices(lists), frozenset[str]()]:
                 call = make({id(lists[name]) for name in names})
                 try:
-                    self._entry_for(call, mode)
+                    self._cache.entry_for(call, mode)
                     break
                 except Unsupported:
                     if not names:
@@ -505,89 +447,13 @@ class Function(Compiled):
             self._lists.refused.update(failed)
         return call
 
-    def _entry_for(self, call: Call, mode: Mode) -> Entry:
-        return self._for_specs(call) if call.has_specs else self._for_call(call, mode)
 
-    def _for_call(self, call: Call, mode: Mode) -> Entry:
-        objections = {}
-        for entry in self._entries:
-            objection = entry.objection(call)
-            if objection is None:
-                return entry
-            objections[entry] = objection
-        request = request_for(call.structure, call.examples, call.declared)
-        request = request._replace(values=call.converted(), mode=mode)
-        # The trace that came nearest to serving tells best what is new.
-        nearest = max(objections, key=lambda e: (objections[e].stage, e.number), default=None)
-        cause = None if nearest is None else objections[nearest]
-        if cause and nearest:
-            self._tracing.changed.update(guard.label for guard in cause.failed)
-            self._count_retrace(nearest, cause, mode)
-        is_open = [pattern is None for pattern in call.declared]
-        text = cause.text if cause else f"first call, with {_listed(call.names, request.patterns)}"
-        entry = self._tracing.trace(request, is_open, text)
-        self._keep(entry, [e for e, o in objections.items() if e.is_outdated_by(o)], cause)
-        return entry
-
-    def _for_specs(self, call: Call) -> Entry:
-        request = request_for(call.structure, call.leaves, call.declared)
-        for entry in self._entries:
-            if entry.serves_specs(call, request.patterns):
-                return entry
-        cause = f"asked for, with {_listed(call.names, request.patterns)}"
-        entry = self._tracing.trace(request, [False] * len(call.leaves), cause)
-        entry.is_declared = True
-        self._keep(entry, [], None)
-        return entry
-
-    def _keep(self, entry: Entry, outdated: list[Entry], cause: Objection | None) -> None:
-        entry.loose = frozenset(self._declared)
-        entry.is_declared |= bool(self.input_signature)
-        kept = [each for each in self._entries if each not in outdated]
-        if len(kept) >= MAX_TRACES:
-            kept.remove(min(kept, key=lambda each: each.number))
-        # An older trace for other sizes is the more special one. One for other globals is stale.
-        is_newer_better = cause is not None and cause.stage == SURROUNDINGS
-        self._entries = [entry, *kept] if is_newer_better else [*kept, entry]
-        self._attempts[:] = [each.attempt for each in self._entries]
-        if cause and self._may_warn and self._causes[cause.subject] >= _RETRACES_BEFORE_WARNING:
-            self._may_warn = False
-            self._warn(cause)
-
-    def _count_retrace(self, nearest: Entry, cause: Objection, mode: Mode) -> None:
-        """Give up on tracing where Python may take over, and each call seems to need a trace."""
-        self._causes[cause.subject] += cause.is_endless
-        if mode is Mode.GRAPH or self._options.strict or not self._options.reduce_retracing:
-            return
-        if mode is Mode.REGION:
-            count, limit = self._causes.total(), float(_RETRACES_BEFORE_WARNING)
-        else:
-            count, limit = (
-                self._causes[cause.subject],
-                nearest.patience(cause, self._tracing.refused),
-            )
-        if count >= limit:
-            self._entries.remove(nearest)
-            self._attempts[:] = [each.attempt for each in self._entries]
-            raise Unsupported(
-                f"it would be traced again for each call: {cause.text}. Keep that in an array"
-            )
-
-    def _warn(self, cause: Objection) -> None:
-        message = (
-            f"{self._name} has been traced {self.trace_count} times, most recently because "
-            f"{cause.text}. Pass what varies as an array, or see {self._name}.explain()"
-        )
-        line = user_line()
-        file, number = line or (__file__, 0)
-        warnings.warn_explicit(message, RetracingWarning, file, number)
-
-
-def _region_function(options: Options) -> Function:
+def _region_function(options: Options, hints: Hints) -> Function:
     """Compiles the closures of one code object, with all their variables for inputs."""
     options = Options(jit_compile=options.jit_compile, autograph=options.autograph)
     function = Function._internal(_run_region, options, Mode.REGION)
     function._tracing.lifts_closures = True
+    function._tracing.hints.minds_types = hints.minds_types
     return function
 
 
@@ -601,11 +467,6 @@ def _found_or_blank(name: str | None) -> Function:
     return found if isinstance(found, Function) else object.__new__(Function)
 
 
-def _listed(names: Sequence[str], patterns: Sequence[Any]) -> str:
-    pairs = zip(names, patterns, strict=False)
-    return ", ".join(f"{name}: {show(pattern)}" for name, pattern in pairs) or "no arguments"
-
-
 class ConcreteFunction(Function):
     """One trace. It takes only arguments that fit, and those that are constant may be left out.
 
@@ -617,17 +478,17 @@ class ConcreteFunction(Function):
     def __init__(self, source: Function, entry: Entry, owner: list[Any]) -> None:
         super().__init__(source.python_function, source._options, source._tracing)
         self._lock, self._is_bound, self._binds = source._lock, source._is_bound, False
-        self._declared, self._is_debugged, self._mode = declared_by(entry.trace), False, Mode.GRAPH
+        self._is_debugged, self._mode = False, Mode.GRAPH
         self._is_transient = source._is_transient
-        self._entries.append(entry)
-        self._attempts.append(entry.attempt)
+        self._declare(declared_by(entry.trace))
+        self._cache.replace([entry])
         signature = _with_constants(self._signature, entry.trace)
         front = dispatch.front(self._name, None, signature, self._attempts, [], self._otherwise)
         self._front = MethodType(front, *owner) if owner else front  # type: ignore[assignment]
 
     @property
     def graph(self) -> Graph:
-        return max(self._entries, key=lambda entry: entry.number).trace.graph
+        return max(self._cache.entries, key=lambda entry: entry.number).trace.graph
 
     def __reduce__(self) -> tuple[Any, ...]:
         from traceonce._function.portable import export, restore  # They are built on this module.
@@ -635,8 +496,8 @@ class ConcreteFunction(Function):
         return restore, (export(self),)
 
     def __repr__(self) -> str:
-        trace = self._entries[0].trace
-        return f"<concrete {self._name}({_listed(leaf_names(trace.structure), trace.patterns)})>"
+        trace = self._cache.entries[0].trace
+        return f"<concrete {self._name}({listed(leaf_names(trace.structure), trace.patterns)})>"
 
 
 def _with_constants(signature: inspect.Signature, trace: FunctionTrace) -> inspect.Signature:

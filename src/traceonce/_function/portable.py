@@ -23,9 +23,10 @@ from traceonce._function.arguments import (
     declared_by,
     leaf_names,
 )
+from traceonce._function.compiled import Compiled
 from traceonce._function.data_lists import is_string_list
 from traceonce._function.entries import Entry
-from traceonce._function.function import Compiled, ConcreteFunction, Function
+from traceonce._function.function import ConcreteFunction, Function
 from traceonce._function.inlining import TracedCall, describe
 from traceonce._function.leaves import show, size_name
 from traceonce._function.recovery import Undone, public_errors
@@ -56,10 +57,10 @@ def export(function: Any) -> Portable:
         return inner._portable
     assert isinstance(inner, Function)
     with inner._lock, public_errors():
-        if not inner._entries and inner.input_signature is not None:
+        if not inner._cache.entries and inner.input_signature is not None:
             inner.get_concrete_function()
         entries: list[Entry] = []
-        for entry in sorted(inner._entries, key=lambda each: each.number):
+        for entry in sorted(inner._cache.entries, key=lambda each: each.number):
             patterns = entry.trace.patterns[: len(entry.examples)]
             request = _request_again(entry.trace.structure, patterns, entry.examples)
             if request and not _is_served(request, entries):
@@ -226,7 +227,7 @@ class Restored(Compiled):
         self.__name__, self.__signature__ = portable.name, portable.signature
         # With one trace, no exact match could come before a conversion.
         loose = frozenset(portable.signature.parameters if len(portable.traces) == 1 else ())
-        self._entries += [Entry(each, jit_compile=True, loose=loose) for each in portable.traces]
+        self._entries = [Entry(each, jit_compile=True, loose=loose) for each in portable.traces]
         self._attempts += [entry.attempt for entry in self._entries]
 
     trace_count = 0

@@ -7,7 +7,6 @@ is also wanted if the program raised after some effects, which only Python can l
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.leaves import SizeValue
 from traceonce._graph.node import Node
 from traceonce._graph.types import Array
+from traceonce._locks import cached_property
 from traceonce._ops.draws import StreamOp
 from traceonce._ops.elementwise import Require
 
@@ -73,7 +73,7 @@ class Recovery:
     def _nodes(self) -> Iterator[Node]:
         return self._trace.graph.walk()
 
-    @functools.cached_property
+    @cached_property
     def _may_give_up(self) -> bool:
         return any(map(_may_give_up, self._nodes))
 

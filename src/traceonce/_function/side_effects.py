@@ -18,14 +18,15 @@ import numpy as np
 from traceonce._frontend.capture.context import Capture, Mode
 from traceonce._frontend.capture.guards import Check, Guard, is_atom
 from traceonce._frontend.capture.reach import Reach, attributes_of
-from traceonce._frontend.capture.retracing import Hint
+from traceonce._frontend.capture.retracing import Hint, Retrace
 from traceonce._frontend.capture.slots import UNBOUND, Slot
 from traceonce._frontend.capture.sources import Source, Step
-from traceonce._frontend.python import text
+from traceonce._frontend.python import blends, text
 from traceonce._frontend.python.arrays import made
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import OneOf, Partial
 from traceonce._frontend.python.containers.resolving import as_result
+from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, StandIn, snapshot
 from traceonce._frontend.tracer.recording import recording
@@ -158,7 +159,17 @@ class Recipes:
             return None
         self._is_exact = self._capture.mode is Mode.REGION
         result = result if self._is_exact else _with_snapshots(result)
-        return SideEffects(self._of_root(result, "the result", None), (*stores,), (*extensions,))
+        recipe = self._of_root(result, "the result", None)
+        if self._is_exact:
+            self._expect_no_copies()
+        return SideEffects(recipe, (*stores,), (*extensions,))
+
+    def _expect_no_copies(self) -> None:
+        """The Python after a region would change a copy, and miss the object that it stands for."""
+        for value, _ in self._known.values():
+            for original in () if isinstance(value, tuple) else session().twins.originals(value):
+                if self._reads.is_outer(original.value) or id(original.value) in self._known:
+                    raise refusal(f"a traced branch or loop has copied a {type(value).__name__}")
 
     def _needs_recipe(self, result: Any) -> bool:
         """Whether a result has objects in it, or parts whose identity the caller could see."""
@@ -187,8 +198,11 @@ class Recipes:
     def _is_view_of_captured(self, value: Any) -> bool:
         if type(value) is np.ndarray:
             return bool(self._reads.arrays_behind(value))
-        source = type(value) is Tracer and self._arrays.get(storage_of(value), (None, None))[1]
-        return type(source) is Source and not _is_argument(source)
+        if type(value) is not Tracer:
+            return False
+        storages = [storage_of(value), *recording().aliases.of(storage_of(value))]
+        sources = (self._arrays[each][1] for each in storages if each in self._arrays)
+        return any(type(each) is Source and not _is_argument(each) for each in sources)
 
     def _of_root(self, value: Any, name: str, line: Origin | None) -> Any:
         self._name, self._line = name, line  # type: ignore[assignment]
@@ -255,10 +269,12 @@ class Recipes:
 
     def _of_traced(self, value: Tracer) -> Recipe:
         if kind_of(value) is not Kind.ARRAY:
+            if self._capture.mode is Mode.REGION and self._capture.hints.minds_types:
+                blends.answer(value, lambda kind: kind)
             return self._result(value)
         storage, record = storage_of(value), recording()
         holder, recipe = self._arrays.get(storage, (None, None))
-        if type(recipe) is Source and _is_argument(recipe) and not self._is_exact:
+        if self._may_be_copied(recipe):
             return self._result(value)
         if holder is value and recipe is not None:
             return recipe
@@ -268,16 +284,22 @@ class Recipes:
             if self._is_exact and holder is not None:
                 raise self._view_refusal()
         own: Recipe = self._result(value)
-        for other, (when, is_whole) in record.aliases.of(storage).items() if self._is_exact else ():
-            if isinstance(reason := record.aliases.keepers.get(other), BaseException):
-                raise reason
-            if other in self._arrays:
-                earlier, recipe = self._arrays[other]
-                if not is_whole or is_view(value) or is_view(earlier):
-                    raise self._view_refusal()
+        for other, (when, is_whole) in record.aliases.of(storage).items():
+            if self._is_exact and isinstance(why := record.aliases.keepers.get(other), Retrace):
+                raise why
+            earlier, recipe = self._arrays.get(other, (None, None))
+            if earlier is None or recipe is None or self._may_be_copied(recipe):
+                continue
+            if is_whole and not is_view(value) and not is_view(earlier):
                 own = Applied(_either, (self._result(wrap(when, Kind.PYTHON)), recipe, own))
+            elif self._is_exact:
+                raise self._view_refusal()
         self._arrays.setdefault(storage, (value, own))
         return own
+
+    def _may_be_copied(self, recipe: Recipe | None) -> bool:
+        """A result does not share memory with an argument."""
+        return type(recipe) is Source and _is_argument(recipe) and not self._is_exact
 
     def _of_view(self, view: Tracer) -> Recipe | None:
         if view._parent is None or (found := view._view.in_numpy()) is None:

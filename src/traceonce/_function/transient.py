@@ -13,7 +13,8 @@ from typing import Any
 
 from traceonce._frontend.capture.context import Mode
 from traceonce._frontend.tracer.recording import active_recording
-from traceonce._function.function import Function, Options
+from traceonce._function.function import Function
+from traceonce._function.options import Options
 from traceonce._function.traces import FunctionTrace
 
 _MAX_FUNCTIONS = 256

@@ -11,6 +11,7 @@ import numpy as np
 from traceonce._graph.graph import Graph
 from traceonce._graph.interpreter import bind_arguments
 from traceonce._graph.types import Array
+from traceonce._locks import cached_property
 from traceonce._runtime.strings import StringProgram
 from traceonce._transforms.layout import is_read_by_columns, transpose_parameters
 from traceonce._transforms.split_strings import has_strings
@@ -42,16 +43,16 @@ class Executable:
         self._transposing: dict[tuple[int, ...], Executable] = {}
         """The programs that take the transposes of some arguments, by the positions of those."""
 
-    @functools.cached_property
+    @cached_property
     def _usual(self) -> Callable[..., Any]:
         self.fast = _compile(assume_equal_sizes(self.graph), self._written, self._load)
         return self.fast
 
-    @functools.cached_property
+    @cached_property
     def _general(self) -> Callable[..., Any]:
         return _compile(self.graph, self._written, self._load)
 
-    @functools.cached_property
+    @cached_property
     def _read_by_columns(self) -> list[int]:
         return [
             at

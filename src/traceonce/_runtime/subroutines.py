@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from traceonce._graph.graph import Graph
 from traceonce._graph.interpreter import run
+from traceonce._locks import cached_property
 from traceonce._ops.invoke import CALLEES
 from traceonce._runtime.strings import Keeper, StringProgram
 from traceonce._transforms.split_strings import has_strings
@@ -26,7 +26,7 @@ class Subroutine:
         self._kept: list[object] = []
         """What the addresses point at. Threads that ask at once may each be given their own."""
 
-    @functools.cached_property
+    @cached_property
     def address(self) -> np.int64:
         """For `Invoke`, which must be given the graph's types. It is valid while this lives."""
         from traceonce._runtime.programs import compile_callee  # LLVM is slow to import.
@@ -53,7 +53,7 @@ class Subroutine:
         except self._failures:
             return None
 
-    @functools.cached_property
+    @cached_property
     def _failures(self) -> tuple[type[Exception], ...]:
         nodes = list(self.graph.walk())
         checks = [each.failure for node in nodes for each in node.requirements]

@@ -9,7 +9,7 @@ from types import MethodType, SimpleNamespace
 from typing import Any
 
 from traceonce._frontend.tracer import nests
-from traceonce._function.function import Compiled
+from traceonce._function.compiled import Compiled
 from traceonce._function.portable import is_function
 from traceonce._saving.restored import Signatures
 from traceonce._state.kinds import NAMES

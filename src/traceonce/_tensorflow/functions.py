@@ -15,9 +15,11 @@ import numpy as np
 from traceonce._errors import Error, LoadError
 from traceonce._frontend.tracer import nests
 from traceonce._function.arguments import Call, Declaration, Declared, Values
-from traceonce._function.function import Compiled, Function, Options
+from traceonce._function.compiled import Compiled
+from traceonce._function.function import Function
 from traceonce._function.inlining import TracedCall
 from traceonce._function.leaves import pattern_of
+from traceonce._function.options import Options
 from traceonce._function.portable import Portable, Restored, export
 from traceonce._function.recovery import Undone
 from traceonce._function.specs import TensorSpec
@@ -190,7 +192,7 @@ class Converted(Restored):
         return reasons[0] if reasons else "it was saved without a trace"
 
     def _has_trace(self, overload: Overload) -> bool:
-        return any(key[0] is overload and each._entries for key, each in self._functions.items())
+        return any(key[0] is overload and each._attempts for key, each in self._functions.items())
 
     def _trace_ahead(self, overload: Overload) -> Iterator[Exception]:
         """Trace without a call, and yield what goes wrong.
@@ -228,7 +230,7 @@ class Converted(Restored):
                 function = Function._internal(
                     _Conversion(self._name, self._signature, overload), Options(())
                 )
-                function._declared = overload.declared(ranks)
+                function._declare(overload.declared(ranks))
                 self._functions[overload, ranks] = function
             return self._functions[overload, ranks]
 

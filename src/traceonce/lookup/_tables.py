@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import holds_tracer
-from traceonce._function.function import Function, Options
+from traceonce._function.function import Function
+from traceonce._function.options import Options
 from traceonce._graph.strings import encoded, holds_strings
 from traceonce._graph.types import DTYPES, INT64, STRING, Array, DType
 from traceonce._state.kinds import saved_as

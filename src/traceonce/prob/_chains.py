@@ -18,7 +18,8 @@ import numpy as np
 from traceonce._api.control import scan
 from traceonce._api.maps import map_fn
 from traceonce._frontend.tracer.nests import flatten, unflatten
-from traceonce._function.function import Function, Options
+from traceonce._function.function import Function
+from traceonce._function.options import Options
 from traceonce._function.specs import TensorSpec
 from traceonce._graph.types import Array
 from traceonce._runtime.subroutines import Subroutine

@@ -14,7 +14,7 @@ from traceonce._api.maps import vectorized_map
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Holder, Owner
 from traceonce._frontend.tracer.tracer import Tracer
-from traceonce._function.function import Compiled
+from traceonce._function.compiled import Compiled
 from traceonce._function.leaves import accept
 from traceonce._function.pickling import pack
 from traceonce._numpy.composing import counting, filled

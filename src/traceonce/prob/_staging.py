@@ -12,7 +12,8 @@ import numpy as np
 from traceonce._frontend.tracer.protocols import Holder, StandIn
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer
-from traceonce._function.function import Function, Options
+from traceonce._function.function import Function
+from traceonce._function.options import Options
 from traceonce._numpy.values import error
 from traceonce.random import Generator
 from traceonce.random._source import key_for

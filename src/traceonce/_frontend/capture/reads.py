@@ -84,8 +84,10 @@ class Reads:
         return self._originals.get(id(value)) or self._known.get(id(value))
 
     def label(self, value: Any) -> str:
-        known = self.origin(value)
-        return known.source.label if known else brief(value)
+        if known := self.origin(value):
+            return known.source.label
+        is_method = type(value) is BuiltinMethodType and self.is_outer(value.__self__)
+        return self.label(value.__self__) if is_method else brief(value)
 
     def pin(self, value: Any, label: str) -> None:
         """Take an object for outer that every call will find in the same way."""

@@ -33,3 +33,5 @@ class Hints(set[tuple[Hint, Any]]):
 
     recursion = 2
     """How deep a function may call itself under a traced condition."""
+    minds_types = False
+    """Whether the body has asked for the type of a number that has no one type."""

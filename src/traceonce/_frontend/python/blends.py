@@ -46,6 +46,7 @@ def blend(value: Any, types: Iterable[frozenset[type[Any]]]) -> Any:
 def answer(value: Any, question: Callable[[type[Any]], Any]) -> Any:
     """Ask something of a value's type. All that it may have must agree."""
     if len(set(map(question, types_of(value)))) > 1 and (capture := active_capture()):
+        capture.hints.minds_types = True
         capture.inexact(
             "the type of this number depends on a traced condition or position. "
             "Give it one type, as with float()"

@@ -92,7 +92,7 @@ def _globals() -> dict[str, Any]:
 
 def _namedtuple(*args: Any, **kwargs: Any) -> Any:
     """The class belongs to the module that calls for it."""
-    options = {"module": _globals().get("__name__")} | kwargs
+    options: dict[str, Any] = {"module": _globals().get("__name__")} | kwargs
     return collections.namedtuple(*iteration.read(args), **options)
 
 
@@ -110,7 +110,8 @@ def _without_a_frame(builtin: Any, *args: Any) -> Any:
 
 def shallow_copy(value: Any, /) -> Any:
     """`copy.copy`, which for an ordinary object reads its attributes and no more."""
-    kind, capture = type(value), current_capture()
+    kind: Any = type(value)
+    capture = current_capture()
     if method := members.special(value, "__copy__"):
         return method()
     parts = attributes_of(value)

@@ -45,10 +45,11 @@ class Fallback:
         signature: Signature,
         verdicts: list[Verdict],
         compile: Compile,
+        warned: set[str],
     ) -> None:
         self._name, self._fn, self._signature, self.verdicts = name, fn, signature, verdicts
         self._plans, self.reasons = Plans(compile), list[str]()
-        self._has_warned = False
+        self._warned = warned
         self.run = self._runner()
         inner: Any = getattr(fn, "__func__", getattr(fn, "func", fn))
         inner = inner if is_users_function(inner) else type(fn).__call__
@@ -103,14 +104,14 @@ class Fallback:
     def _warn(self, reason: str) -> None:
         if reason not in self.reasons and len(self.reasons) <= _MOST_VERDICTS:
             self.reasons.append(reason)
-        if not self._has_warned:
+        if not self._warned:
             message = (
                 f"{self._name} runs as Python, with only its parts compiled, because {reason}\n"
                 f"See {self._name}.explain(), or pass strict=True to make this an error"
             )
             file, line = origin_in(reason) or user_line() or (__file__, 0)
             warnings.warn_explicit(message, FallbackWarning, file, line)
-            self._has_warned = True
+            self._warned.add(reason)
 
     def describe(self) -> Iterator[str]:
         yield from (f"It runs as Python because {reason}" for reason in self.reasons)

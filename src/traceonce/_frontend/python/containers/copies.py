@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from traceonce._frontend.tracer.tracer import refusal
+from traceonce._graph.failures import Origin, user_line
 
 Contents = Callable[[Any], tuple[Any, ...]]
 
@@ -32,7 +33,7 @@ def member(value: Any, contents: Contents) -> Member:
 class Twins:
     def __init__(self) -> None:
         self._partners: dict[int, list[tuple[Member, Member]]] = {}
-        self._suspects: dict[int, list[Member]] = {}
+        self._suspects: dict[int, list[tuple[Member, Origin | None]]] = {}
         """For each object, its partners that the code has had in hand since they were linked."""
         self._log: list[tuple[Member, Member]] = []
         self._linked = set[int]()
@@ -46,6 +47,12 @@ class Twins:
         for own, other in ((first, second), (second, first)):
             self._partners.setdefault(id(own.value), []).append((own, other))
 
+    def originals(self, value: Any) -> list[Member]:
+        """What a copy may really be. A copy of it may be any of those too."""
+        pairs = (pair for pair in self._log if pair[1].value is value)
+        found = {id(x.value): x for x, _ in pairs} if id(value) in self._linked else {}
+        return [member(each.value, each.contents) for each in found.values()]
+
     def truncate(self, count: int) -> None:
         """Forget the links from work that has been thrown away."""
         dropped = {id(each) for pair in self._log[count:] for each in pair}
@@ -53,7 +60,9 @@ class Twins:
             self._partners[key] = [
                 x for x in self._partners.get(key, ()) if id(x[0]) not in dropped
             ]
-            self._suspects[key] = [x for x in self._suspects.get(key, ()) if id(x) not in dropped]
+            self._suspects[key] = [
+                x for x in self._suspects.get(key, ()) if id(x[0]) not in dropped
+            ]
         del self._log[count:]
 
     def tell_apart(self, first: Any, second: Any) -> None:
@@ -80,9 +89,12 @@ class Twins:
 
     def look_at(self, value: Any) -> None:
         for own, other in self._partners.pop(id(value), ()):
-            self._suspects.setdefault(id(other.value), []).append(own)
-        if any(each.has_changed for each in self._suspects.get(id(value), ())):
-            raise refusal(
-                f"this {value.__class__.__name__} may be the same object as one that passed "
-                "through a traced branch or loop and then changed. Change a copy, or use an array"
-            )
+            self._suspects.setdefault(id(other.value), []).append((own, user_line()))
+        for partner, line in self._suspects.get(id(value), ()):
+            if partner.has_changed:
+                raise refusal(
+                    f"this {value.__class__.__name__} may be the same object as one that passed "
+                    "through a traced branch or loop and then changed. Change a copy, or use an "
+                    "array",
+                    line,
+                )

@@ -390,7 +390,9 @@ def link(sources: dict[int, Member], copies: dict[int, Any]) -> None:
     twins = session().twins
     groups: dict[int, list[Member]] = {}
     for key, source in sources.items():
-        group = groups.setdefault(id(source.value), [member(source.value, contents)])
+        if (group := groups.get(id(source.value))) is None:
+            group = [member(source.value, contents), *twins.originals(source.value)]
+            groups[id(source.value)] = group
         copy = member(copies[key], contents)
         session().has_stand_ins = True
         for other in group:

@@ -13,6 +13,7 @@ from traceonce._frontend.control.carries import Hints
 from traceonce._frontend.control.loop import loop
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.control.values import Form, Value, is_traced_array, show_shape
+from traceonce._frontend.python import blends
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.python.containers.optionals import DEAD, LOST
@@ -99,6 +100,10 @@ class StagedLoop(Statement):
     @property
     def _exact_count(self) -> Any:
         return None if self.site.may_stop else self._plan.count
+
+    @property
+    def _surely_runs(self) -> bool:
+        return (self._plan.start if self._plan.count is None else self._plan.count > 0) is True
 
     def _solve(self) -> Exit:
         head = self.site.flow.after
@@ -405,6 +410,10 @@ class StagedLoop(Statement):
 
     def _finish(self, leaves: list[Any]) -> Exit:
         leaves = [self._closed_form(at, leaf) for at, leaf in enumerate(leaves)]
+        for at, leaf in enumerate(leaves):
+            sides = [self._last] if self._surely_runs else [self._first, self._last]
+            known = (side.leaves[at] for side in sides if at not in side.blanks)
+            blends.blend(leaf, map(blends.types_of, known))
         values, copies = self._unpack(leaves)
         code, value = values.pop(_CODE), values.pop(_VALUE)
         del values[_POSITION]
@@ -416,10 +425,7 @@ class StagedLoop(Statement):
     def _closed_form(self, at: int, leaf: Any) -> Any:
         """A count or a flag whose last value can be told without running the loop."""
         first, taken, given = self._first.leaves[at], self._taken[at], self._last.leaves[at]
-        count = self._exact_count
-        surely_runs = (
-            self._plan.start if self._plan.count is None else self._plan.count > 0
-        ) is True
+        count, surely_runs = self._exact_count, self._surely_runs
         if type(given) is bool and leaf.__class__ is bool and (surely_runs or first is given):
             return given
         if count is None or any(each.__class__ is not int for each in (first, taken, given)):

@@ -1,0 +1,13 @@
+"""The arguments of the decorator."""
+
+from typing import Any, NamedTuple
+
+
+class Options(NamedTuple):
+    """Pickles hold these by position, so a new one goes last."""
+
+    input_signature: tuple[Any, ...] | None = None
+    jit_compile: bool = True
+    autograph: bool = True
+    reduce_retracing: bool = True
+    strict: bool = False
