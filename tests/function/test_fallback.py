@@ -50,6 +50,11 @@ PROGRAMS = {
         "f(X)",
         "f(-X * X)",
     ),
+    "the bytes of an argument in another order": (
+        "def f(x): return x.view(np.uint8).copy()",
+        "f(np.arange(3, dtype='<u2'))",
+        "f(np.arange(3, dtype='>u2'))",
+    ),
     "text": "def f(x): return f'{x[0]:.2f}'",
     "a closure as a result": (
         "def f(x):\n n = []\n return lambda: n.append(1) or len(n)",

@@ -309,4 +309,4 @@ def test_a_density_must_not_have_state():
     with pytest.raises(to.TraceError, match="cannot assign a variable, draw from a generator"):
         prob.sample_chain(lambda x: -((x - rng.normal()) ** 2), 0.0)
     with pytest.raises(to.TraceError, match="cannot run inside a traced function"):
-        to.function(lambda x: prob.sample_chain(correlated, x).draws)(np.zeros(2))
+        to.function(lambda x: prob.sample_chain(correlated, x).draws, strict=True)(np.zeros(2))

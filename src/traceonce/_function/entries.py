@@ -226,7 +226,7 @@ def _change(guard: Guard, value: Any) -> str:
         return f"{label} has appeared"
     if guard.check is Check.LACKS_ALL:
         return f"{label} changed: {label}.{min(guard.operands[0] & value.keys())} has appeared"
-    if guard.source.key == "__dict__":
+    if guard.source.is_attribute("__dict__"):
         return f"{label} changed"
     if guard.shown and brief(value) != guard.shown and guard.check is not Check.DISTINCT:
         return f"{label} is {brief(value)}, not {guard.shown}"

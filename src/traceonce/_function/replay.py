@@ -40,7 +40,7 @@ class Replay:
             place = f"{self._load(store.holder)}, {self._name(store.key)}"
             if store.moves_to_end:
                 self._emit(f"{self._name(assign)}({place}, {self._name(UNBOUND)})")
-            if store.holder.key == "__dict__" and type(store.value) is Result:
+            if store.holder.is_attribute("__dict__") and type(store.value) is Result:
                 self._emit(f"{self._load(store.holder)}[{self._name(store.key)}] = {value}")
             else:
                 self._emit(f"{self._name(assign)}({place}, {value})")

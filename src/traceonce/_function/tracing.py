@@ -159,7 +159,7 @@ class Tracing:
 
     def _is_in_fresh_closure(self, source: Source, mode: Mode) -> bool:
         path = list(source.lineage())
-        is_attribute = any(each.key == "__dict__" for each in path if each.step is Step.ATTRIBUTE)
+        is_attribute = any(each.is_attribute("__dict__") for each in path)
         is_from_arguments = path[-1].step in (Step.LEAF, Step.PARAMETER)
         return (
             self.lifts_closures and is_from_arguments and (mode is Mode.REGION or not is_attribute)
@@ -259,6 +259,10 @@ def _other_guards(
             continue
         if record.has_asked_for_strides and inputs.has_writes:
             yield Guard(source, Check.ORDER, (is_in_c_order, is_in_c_order(example)))
+        if record.has_reinterpreted_bytes and not pattern.dtype.hasobject:
+            if not _has_native_order(example):
+                raise Unsupported(f"{source.label} has another byte order. Convert it outside")
+            yield Guard(source, Check.HOLDS, (_has_native_order,))
         if record.writes_given_strings and pattern.dtype.hasobject:
             if getattr(example, "dtype", pattern.dtype).kind in "SU":
                 raise Unsupported(f"{source.label}: {FIXED_WIDTH}")
@@ -276,6 +280,10 @@ def _expect_no_stream_outlives(capture: Capture, result: Any) -> None:
         ]
         reached = Reach([(each, "") for each in kept], is_outer).objects.values()
         streams.expect_current(x for x in reached if is_generator(x) and not is_outer(x))
+
+
+def _has_native_order(array: Any) -> bool:
+    return getattr(getattr(array, "dtype", None), "isnative", True)
 
 
 def _has_no_fixed_width(strings: Any) -> bool:

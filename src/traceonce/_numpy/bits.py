@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, supported_dtype, view_of
 from traceonce._frontend.tracer.views import View
 from traceonce._graph.node import Node
@@ -77,6 +78,7 @@ class _Reinterpreted(View):
 
 @implements(method="view")
 def _view(self: Any, dtype: Any = None) -> Any:
+    recording().has_reinterpreted_bytes |= dtype is not None
     array = as_array(self)
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == array.dtype:
         return array[...] if kind_of(self) is Kind.ARRAY else self

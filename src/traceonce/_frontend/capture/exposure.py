@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -255,22 +255,18 @@ def guard_handed_over(capture: Capture) -> None:
     pending = {*journal.counts, *journal.tails, *journal.logs}
     reach = _library_reach(reads, capture.handed_over.values())
     _guard(reads, reach, pending)
-    roots = [
-        each
-        for value in reach.objects.values()
-        for method in _overrides(value)
-        if id(method) not in capture.converted
-        for each in (method, value)
-    ]
-    if roots:
-        labelled = [(root, reads.label(root)) for root in roots]
-        _guard(reads, Reach(labelled, by_name=True, specials=frozenset()), pending)
+    for value in reach.objects.values():
+        if names := frozenset(_overrides(value, capture)):
+            roots = [(value, reads.label(value))]
+            _guard(reads, Reach(roots, by_name=True, specials=names, names=names), pending)
 
 
-def _overrides(value: Any) -> list[Any]:
+def _overrides(value: Any, capture: Capture) -> Iterator[str]:
     """The user's methods that one of our classes may have called without converting them."""
     kind = type(value)
     ours = {name for base in kind.__mro__ if is_ours(base.__module__) for name in vars(base)}
     names = ours - {"__init__", "evaluate", *slot_names(kind)} if is_users(kind.__module__) else ()
-    methods = (getattr(member := getattr(kind, name, None), "fget", member) for name in names)
-    return list(filter(is_users_function, methods))
+    for name in names:
+        method = getattr(member := getattr(kind, name, None), "fget", member)
+        if is_users_function(method) and id(method) not in capture.converted:
+            yield name

@@ -110,7 +110,7 @@ class Reach:
     nor is such a cell read.
     With `by_name`, it finds what code that is not converted might read: it also enters globals,
     classes and modules, and takes only those attributes whose names appear in the code on the way.
-    `specials` are then the only special methods that can run, if that is known.
+    It takes `names` as well. `specials` are the only special methods that can run, if known.
     `is_for_library` takes only the attributes that our own code uses.
     """
 
@@ -123,10 +123,11 @@ class Reach:
         specials: frozenset[str] | None = None,
         is_for_library: bool = False,
         takes_all: bool = False,
+        names: Iterable[str] = (),
     ) -> None:
         self._roots, self._stops, self.by_name = list(roots), stops, by_name
         self._specials, self._is_for_library = specials, is_for_library
-        self.names: set[str] = set()
+        self.names = set(names)
         self.is_reflective = takes_all
         """Whether attributes may be read under names that no code spells out."""
         # Code that is found late may use attributes of objects that were passed early.

@@ -433,5 +433,5 @@ def _is_mutable(value: Any) -> bool:
 
 def _may_hold_data(source: Source, value: tuple[Any, ...]) -> bool:
     """Whether a tuple of atoms needs a source for each, so that it can become an input."""
-    is_bound = source.key in ("__defaults__", "args")
+    is_bound = source.is_attribute("__defaults__", "args")
     return 0 < len(value) <= SHORT and (is_bound or float in map(type, value))

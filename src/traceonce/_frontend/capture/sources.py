@@ -31,6 +31,9 @@ class Source:
     label: str
     """What the user would write, such as `self.config['rate']`."""
 
+    def is_attribute(self, *names: str) -> bool:
+        return self.step is Step.ATTRIBUTE and self.key in names
+
     def lineage(self) -> Iterator[Source]:
         """This source, then those that lead to it."""
         source: Source | None = self

@@ -274,7 +274,8 @@ def _trace(
         return TAKE_LISTS[function](lists.current(args[0]).stacked(), *args[1:], **kwargs)
     args, kwargs = resolved((args, kwargs), as_array)
     args = _boxed_outputs(function, args, kwargs)
-    _expect_native_order(capture, args, kwargs)
+    if function is not np.frombuffer:  # Its rule swaps the bytes.
+        _expect_native_order(capture, args, kwargs)
     try:
         if isinstance(function, np.ufunc) and len(args) > function.nin:
             return function(*args, **kwargs)  # NumPy sorts out a positional `out`.

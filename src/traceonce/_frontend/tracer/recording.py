@@ -41,6 +41,8 @@ class Recording:
         """It is kept in case a library's handler takes it."""
         self.has_asked_for_strides = False
         """If so, which writes a reshaped array sees may depend on the layout of the arguments."""
+        self.has_reinterpreted_bytes = False
+        """If so, the byte order of the arguments matters, which a graph does not know."""
         self.notes: list[str] = []
         """Lines for `explain`."""
         self.promotions: list[DType] = []
