@@ -174,28 +174,38 @@ class Call(Flat):
         changed = {keys[0] for keys, leaf, given in triples if leaf is not given} | self._reshaped
         return {name: x if name in changed else self.values[name] for name, x in values.items()}
 
-    def run(self, trace: FunctionTrace, attempt: Callable[..., Any]) -> Any:
-        """Call `attempt` on the converted arguments, and pass its writes on to the given ones."""
-        if trace.structure != self.structure:
-            return NotImplemented
-        copied = [
+    @property
+    def is_converted(self) -> bool:
+        """Whether any list, dict or dataclass is passed on as a copy."""
+        pairs = zip(self.converted().values(), self.values.values(), strict=True)
+        return any(new is not old and nests.children_of(new) for new, old in pairs)
+
+    def _copied(self, trace: FunctionTrace) -> list[int]:
+        return [
             position
             for position in trace.written
             if position < len(self.given) and self.leaves[position] is not self.given[position]
         ]
-        if copied:
+
+    def check(self, trace: FunctionTrace) -> None:
+        """Raise if the arguments overlap in a way that their conversion would hide."""
+        if trace.replaced:
+            check_apart(*_mutable_parts(self.values))
+        if self._copied(trace):
             arrays = [at for at, x in enumerate(self.given) if issubclass(type(x), np.ndarray)]
             check_writes(
                 [self.given[position] for position in arrays],
                 [self.names[position] for position in arrays],
                 [arrays.index(position) for position in trace.written if position in arrays],
             )
+
+    def run(self, trace: FunctionTrace, attempt: Callable[..., Any]) -> Any:
+        """Call `attempt` on the converted arguments, and pass its writes on to the given ones."""
+        copied = self._copied(trace)
         for position in copied:
             if isinstance(self.given[position], ArrayLike):
                 self.leaves[position] = self.leaves[position].copy()
         values = self.converted()
-        if trace.replaced:
-            check_apart(*_mutable_parts(self.values))
         given = self._unboxer.given
         result = attempt(*values.values(), **{"given": given} if given else {})
         if result is not NotImplemented:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._errors import TraceError
+from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.capture.context import Mode
 from traceonce._frontend.capture.guards import Check, Evaluation, Guard, brief, same_value
 from traceonce._frontend.capture.sources import Source
+from traceonce._frontend.tracer.nests import Structure
 from traceonce._function import dispatch
 from traceonce._function.arguments import Call, leaf_names
 from traceonce._function.data_lists import is_number_list, is_string_list
@@ -20,7 +21,7 @@ from traceonce._function.drawing import runnable
 from traceonce._function.following import FollowedCall, GraphCall
 from traceonce._function.leaves import Sizes, as_data, matches, pattern_of, show
 from traceonce._function.programs import Program, Runnable, ValueGuard
-from traceonce._function.recovery import Recovery
+from traceonce._function.recovery import Recovery, Undone
 from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
 from traceonce._graph.strings import holds_strings, is_string
@@ -96,7 +97,19 @@ class Entry:
 
     def serve(self, call: Call, attempt: Callable[..., Any] | None = None) -> Any:
         """The result, which any open tapes see being made, or NotImplemented."""
-        attempt = attempt or self.attempt
+        attempt, effects = attempt or self.attempt, self.side_effects
+        if self.trace.structure != call.structure:
+            return NotImplemented
+        try:
+            call.check(self.trace)
+            if effects and effects.changes_containers and call.is_converted:
+                raise TraceError(
+                    "the function changes an argument that is converted. Pass ndarrays"
+                )
+        except TraceError as error:
+            if self.mode is None:
+                raise
+            raise Undone(error) from None
         if open_spans():
             return FollowedCall(call, self.trace, self._pure, self._as_step).serve(attempt)
         return call.run(self.trace, attempt)
@@ -109,7 +122,7 @@ class Entry:
             kept = [x for x in arrays if not _evaluation(call).failed([x])]
             result = self.serve(call, self._attempt_with(kept))
         if result is NotImplemented:
-            raise TraceError("data that the function captured was replaced while it was traced")
+            raise Unsupported("data that the function captured was replaced while it was traced")
         return result
 
     def arguments(self, call: Call) -> list[Any]:
@@ -145,18 +158,16 @@ class Entry:
             return 16
         is_structure = objection.stage == ARGUMENTS and " the structure " in objection.text
         is_made_anew = any(guard.check is Check.NEVER for guard in objection.failed)
-        return (
-            64
-            if is_structure or (objection.stage == SURROUNDINGS and not is_made_anew)
-            else math.inf
-        )
+        if is_made_anew:
+            return math.inf
+        return 64 if is_structure or objection.stage == SURROUNDINGS else 100
 
     def objection(self, call: Call) -> Objection | None:
         trace, sizes = self.trace, Sizes()
         for name, was, now in zip(
             trace.structure.keys, trace.structure.children, call.structure.children, strict=True
         ):
-            if was != now:
+            if was != now or not _same_keys(was, now):
                 return Objection(ARGUMENTS, name, f"{name} has the structure {now}, not {was}")
         for leaf, pattern, name in zip(call.leaves, trace.patterns, call.names, strict=False):
             if not matches(leaf, pattern, sizes, name):
@@ -199,6 +210,12 @@ class Entry:
 
 def _evaluation(call: Call) -> Evaluation:
     return Evaluation(call.examples, call.converted().values())
+
+
+def _same_keys(first: Structure, second: Structure) -> bool:
+    """Equal structures can still differ in the types of their keys."""
+    inner = map(_same_keys, first.children, second.children)
+    return same_value(first.keys, second.keys) and all(inner)
 
 
 def _same_pattern(first: Pattern, second: Pattern) -> bool:

@@ -14,7 +14,6 @@ from traceonce._errors import Raised, TraceError, Unsupported
 from traceonce._function.drawing import take_restorers
 from traceonce._function.traces import FunctionTrace
 from traceonce._graph import sizes
-from traceonce._graph.failures import OVERFLOW
 from traceonce._graph.leaves import SizeValue
 from traceonce._graph.node import Node
 from traceonce._graph.types import Array
@@ -35,9 +34,8 @@ class Undone(Exception):
 
 
 def gives_up(error: Exception) -> bool:
-    """Whether an error is the compiled program's own, which Python would not have raised."""
-    is_overflow = type(error) is OVERFLOW.error and str(error).startswith(OVERFLOW.message)
-    return is_overflow or isinstance(error, TraceError)
+    """Whether an error may be the compiled program's own, which Python would not have raised."""
+    return isinstance(error, OverflowError | TraceError)
 
 
 def public(error: BaseException) -> BaseException:

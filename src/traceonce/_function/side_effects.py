@@ -42,6 +42,7 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._function.leaves import as_data
+from traceonce._function.staging import Inputs
 from traceonce._graph.failures import Origin
 from traceonce._graph.leaves import from_size
 from traceonce._graph.node import Node
@@ -109,6 +110,11 @@ class SideEffects(NamedTuple):
     def has_writes(self) -> bool:
         return bool(self.stores or self.extensions)
 
+    @property
+    def changes_containers(self) -> bool:
+        """Whether it stores into a list, dict or dataclass among the arguments."""
+        return any(_is_copied_argument(each.holder) for each in self.stores)
+
     def changes(self, label: str) -> bool:
         """Whether a store is to a source, or to a part of it."""
         return any(x.label == label or x.label.startswith(f"{label}[") for x in self.stores)
@@ -130,13 +136,13 @@ class SideEffects(NamedTuple):
 class Recipes:
     """Writes the recipes of one trace. `leaves` gathers the traced values that they need."""
 
-    def __init__(self, capture: Capture, inputs: list[Any]) -> None:
-        self._capture, self._reads = capture, capture.reads
+    def __init__(self, capture: Capture, inputs: Inputs) -> None:
+        self._capture, self._reads, self._inputs = capture, capture.reads, inputs
         self.leaves: list[Any] = []
         self._known: dict[int, tuple[Any, Recipe]] = {}
         self._arrays: dict[Storage, tuple[Tracer, Recipe]] = {}
         """The arrays that the caller will hold, by their memory."""
-        for each in inputs:
+        for each in inputs.leaves:
             if type(each) is Tracer and (known := self._reads.origin(each)):
                 self._arrays[storage_of(each)] = each, known.source
         self._name, self._line, self._is_exact = "", None, True
@@ -151,6 +157,10 @@ class Recipes:
             holder = self._reads.source_of(slot).parent
             assert holder is not None
             stores.append(Store(holder, slot.key, recipe, slot in journal.removed, slot.label))
+        for holder, key, value, label in self._inputs.take_rebindings(self._is_captured):
+            stores.append(
+                Store(holder, key, self._of_root(value, f"`{label}`", None), False, label)
+            )
         for target, items, line in journal.tails.values():
             known = origin(target)
             assert known is not None
@@ -166,9 +176,15 @@ class Recipes:
 
     def _expect_no_copies(self) -> None:
         """The Python after a region would change a copy, and miss the object that it stands for."""
+        twins = session().twins
         for value, _ in self._known.values():
-            for original in () if isinstance(value, tuple) else session().twins.originals(value):
-                if self._reads.is_outer(original.value) or id(original.value) in self._known:
+            for original in () if isinstance(value, tuple) else twins.originals(value):
+                is_outer = self._reads.is_outer(original.value)
+                if (
+                    id(value) not in twins.identities
+                    if is_outer
+                    else id(original.value) in self._known
+                ):
                     raise refusal(f"a traced branch or loop has copied a {type(value).__name__}")
 
     def _needs_recipe(self, result: Any) -> bool:
@@ -181,13 +197,13 @@ class Recipes:
                 continue
             is_number = type(part) is Tracer and kind_of(part) is not Kind.ARRAY
             known = self._reads.origin(part)
-            is_captured = known is not None and not _is_argument(known.source)
-            is_captured = is_captured or self._is_view_of_captured(part)
             is_seen = sees_identity or not isinstance(part, np.ndarray | tuple | list | dict)
-            if not is_number and is_seen and (id(part) in seen or is_captured):
+            if not is_number and is_seen and (id(part) in seen or self._is_captured(part)):
                 return True
             seen.add(id(part))
-            if nests.is_frame(type(part)):
+            if nests.is_frame(type(part)) or id(part) in session().twins.identities:
+                return True
+            if sees_identity and self._is_returned_as_it_is(part):
                 return True
             if (children := nests.children_of(part)) is not None:
                 pending += children.values()
@@ -195,7 +211,17 @@ class Recipes:
                 return True
         return False
 
-    def _is_view_of_captured(self, value: Any) -> bool:
+    def _is_returned_as_it_is(self, value: Any) -> bool:
+        """A container among the arguments is copied only to keep its arrays out of the result."""
+        if self._capture.mode is not Mode.CALL or not self._inputs.is_container(value):
+            return False
+        has_arrays = any(isinstance(x, np.ndarray) for x in nests.flatten(value)[0])
+        return not has_arrays or self._inputs.has_changed(value)
+
+    def _is_captured(self, value: Any) -> bool:
+        """Whether it is an outer object other than a leaf of the arguments, or a view of one."""
+        if (known := self._reads.origin(value)) is not None and not _is_argument(known.source):
+            return True
         if type(value) is np.ndarray:
             return bool(self._reads.arrays_behind(value))
         if type(value) is not Tracer:
@@ -227,7 +253,11 @@ class Recipes:
         known = self._reads.origin(value)
         if type(value) is Tracer:
             return self._of_traced(value)
-        if known is not None and (self._is_exact or not _is_copied_argument(known.source)):
+        if known is not None and (
+            self._is_exact
+            or not _is_copied_argument(known.source)
+            or self._is_returned_as_it_is(value)
+        ):
             if _is_copied_argument(known.source) and nests.flatten(value)[1].has_stand_ins:
                 raise self._refusal(f"{self._name} gets a Series or a frame that is an argument")
             return known.source
@@ -252,7 +282,10 @@ class Recipes:
         if not all(map(is_atom, parts)):
             self._of_constant([key for key in parts if not self._is_fixed(key)])
         built.parts.update((key, self._of(part)) for key, part in parts.items())
-        return built
+        if (identity := session().twins.identities.get(id(value))) is None:
+            return built
+        options = map(self._of, (identity.position, *identity.outers))
+        return Applied(_chosen, (*options, built))
 
     def _is_fixed(self, key: Any) -> bool:
         self._reads.fix_identity(key)
@@ -292,7 +325,7 @@ class Recipes:
                 continue
             if is_whole and not is_view(value) and not is_view(earlier):
                 own = Applied(_either, (self._result(wrap(when, Kind.PYTHON)), recipe, own))
-            elif self._is_exact:
+            elif self._capture.mode is not Mode.GRAPH or self._is_exact:
                 raise self._view_refusal()
         self._arrays.setdefault(storage, (value, own))
         return own
@@ -324,7 +357,7 @@ class Recipes:
                     (array.shape, array.dtype, offset, array.strides, array.flags.writeable),
                 )
                 return Applied(_window, (source, *layout))
-            if self._is_exact:
+            if self._capture.mode is not Mode.GRAPH or self._is_exact:
                 raise self._view_refusal()
         return self._result(array)
 
@@ -368,6 +401,10 @@ def require_exact_counters(capture: Capture) -> None:
 
 def _either(flag: bool, earlier: Any, own: Any) -> Any:
     return earlier if flag else own
+
+
+def _chosen(position: int, *options: Any) -> Any:
+    return options[position]
 
 
 def _window(

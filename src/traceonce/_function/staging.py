@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from textwrap import shorten
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.capture.context import Capture
+from traceonce._frontend.capture.context import Capture, Mode
 from traceonce._frontend.capture.guards import Check, Guard, is_atom
 from traceonce._frontend.capture.reach import tracers_in
 from traceonce._frontend.capture.retracing import Hint
+from traceonce._frontend.capture.slots import assign
 from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.python.containers.list_inputs import ListInput
 from traceonce._frontend.tracer import nests
@@ -58,6 +60,14 @@ UNKNOWN: Any = object()
 """The example for a leaf that was given as a spec."""
 
 
+class _Copy(NamedTuple):
+    """The body's copy of a list, dict or dataclass among the arguments, and what that held."""
+
+    source: Source
+    container: Any
+    parts: dict[Any, Any]
+
+
 class Inputs:
     """The inputs and outputs of one trace while its body runs.
 
@@ -71,6 +81,7 @@ class Inputs:
         self.examples: list[Any] = []
         self.captured: list[Source] = []
         self.has_container_twice = False
+        self._containers: dict[int, _Copy] = {}
         self._record, self._writes, self._scope = record, writes, current_trace().scope
         self._patterns: list[Pattern] = []
         self.leaves: list[Any] = []
@@ -120,6 +131,8 @@ class Inputs:
                 reads.add_argument(source, real, twin)
             if isinstance(twin, StandIn):
                 continue
+            if not isinstance(real, tuple) and not nests.flatten(twin)[1].has_stand_ins:
+                self._containers[id(twin)] = _Copy(source, twin, parts)
             has_items, own = (
                 isinstance(real, list | dict) or type(real) is tuple,
                 nests.children_of(real) or {},
@@ -128,6 +141,36 @@ class Inputs:
                 label = f"{source.label}[{key!r}]" if has_items else f"{source.label}.{key}"
                 step = Source(source, Step.ITEM if has_items else Step.ATTRIBUTE, key, label)
                 pending.append((step, own[key], part))
+
+    def is_container(self, value: Any) -> bool:
+        return id(value) in self._containers
+
+    def has_changed(self, container: Any) -> bool:
+        """Whether the body has assigned to a part of it, or written to an array in it."""
+        if type(container) is Tracer:
+            return storage_of(container) in self._writes
+        parts, known = nests.children_of(container) or {}, self._containers.get(id(container))
+        if known and any(known.parts.get(key) is not part for key, part in parts.items()):
+            return True
+        return any(map(self.has_changed, parts.values()))
+
+    def take_rebindings(
+        self, is_captured: Callable[[Any], bool]
+    ) -> Iterator[tuple[Source, Any, Any, str]]:
+        """Each place in an argument that has been given another object, with that and its label.
+
+        They are put back, since replacing leaf by leaf would overwrite the object that was there.
+        """
+        if self._capture.mode is Mode.GRAPH:
+            return
+        for source, container, parts in self._containers.values():
+            now = nests.children_of(container) or {}
+            for key, old in parts.items() if now.keys() == parts.keys() else ():
+                is_shared = isinstance(new := now[key], np.ndarray) and is_captured(new)
+                if new is not old and (is_shared or _has_containers(old)):
+                    step = Structure(type(container)).step(key)
+                    yield source, key, new, source.label + step
+                    assign(container, key, old)
 
     def add_captured(self, pattern: Data, example: Any, source: Source) -> Any:
         # Two sources can have one label, and their sizes must still be free to differ.
@@ -330,6 +373,13 @@ class Inputs:
         )
 
 
+def _has_containers(nest: Any) -> bool:
+    """Whether it is, or holds, one that can be changed."""
+    if isinstance(nest, tuple):
+        return any(map(_has_containers, nest))
+    return nest is not None and nests.children_of(nest) is not None
+
+
 def _is_read_only(value: Any) -> bool:
     return isinstance(value, np.ndarray) and not value.flags.writeable
 
@@ -348,8 +398,8 @@ def _leaves_after(structure: Structure, values: Values) -> Sequence[Any]:
         own, now = nests.flatten(values[name])
         if now != before:
             raise Unsupported(
-                f"the function changes the structure of its argument {name}, from {before} to "
-                f"{now}. Return the new value instead"
+                f"the function changes the structure of its argument {name}, from "
+                f"{shorten(str(before), 80)} to {shorten(str(now), 80)}. Return the new value"
             )
         leaves += own
     return leaves

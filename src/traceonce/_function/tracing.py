@@ -220,7 +220,7 @@ class Tracing:
                 raise refusal(f"the function changes `{source.label}`. Return a new one instead")
         exposure.guard_handed_over(capture)
         require_exact_counters(capture)
-        recipes = Recipes(capture, inputs.leaves)
+        recipes = Recipes(capture, inputs)
         effects = None if request.is_portable else recipes.side_effects(result)
         if effects is not None:
             result = recipes.leaves

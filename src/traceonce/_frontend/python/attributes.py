@@ -192,12 +192,12 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         choices.among(owner, lambda option: set_attribute(option, name, value))
     elif capture is None or kind is Tracer or _is_our_own(kind):
         getattr(kind, method)(owner, name, *iteration.read(given))
-    elif (member := class_member(kind, method)) is vars(object)[method] or not isinstance(
-        member, FunctionType
-    ):
-        set_on_instance(owner, name, value)
-    else:
+    elif isinstance(member := class_member(kind, method), FunctionType):
         callee(MethodType(member, owner))(name, *given)
+    elif getattr(member, "__name__", None) == method:
+        set_on_instance(owner, name, value)
+    else:  # Such as `__setattr__ = dict.__setitem__`.
+        callee(member.__get__(owner, kind))(name, *given)
 
 
 def slot_for(capture: Capture, owner: Any, name: str) -> Slot | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -57,6 +58,7 @@ _TAKE_TRACED_VALUES = frozenset(
     | {"dataclasses", "typing", "contextlib", "heapq", "bisect", "types"}
 )
 """These use a value only through its special methods, each of which is traced or refused."""
+_MANAGER_CODE = contextlib.contextmanager(lambda: iter(())).__code__
 _CREATORS = frozenset(
     {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange}
     | {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
@@ -79,6 +81,11 @@ def callee(function: Any, *, takes_defaults: bool = True) -> Any:
     if kind is MethodType and is_users_function(function.__func__):
         inner = callee(part_of(function, "__func__"), takes_defaults=takes_defaults)
         return functools.partial(inner, part_of(function, "__self__"))
+    if _makes_a_manager(function.__func__ if kind is MethodType else function):
+        if kind is MethodType:
+            inner = callee(part_of(function, "__func__"))
+            return functools.partial(inner, part_of(function, "__self__"))
+        return contextlib.contextmanager(callee(members.load(vars(function), "__wrapped__", "")))
     if is_users_function(function):
         session().spend()
         if twin := members.converted(function, takes_defaults=takes_defaults):
@@ -99,6 +106,12 @@ def callee(function: Any, *, takes_defaults: bool = True) -> Any:
     if function is isinstance:
         return BUILTINS[function]
     return functools.partial(_unconverted, capture, function)
+
+
+def _makes_a_manager(function: Any) -> bool:
+    """Whether it is a generator of the user's under `contextlib.contextmanager`."""
+    is_wrapper = type(function) is FunctionType and function.__code__ is _MANAGER_CODE
+    return is_wrapper and is_users_function(function.__wrapped__)
 
 
 def _through_wrapper(capture: Capture, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -30,8 +30,19 @@ def member(value: Any, contents: Contents) -> Member:
     return Member(value, contents, contents(value))
 
 
+class Identity(NamedTuple):
+    """Which outer object a copy really is in a given run."""
+
+    copy: Any
+    position: Any
+    """Among `outers`, or -1 for none of them."""
+    outers: tuple[Any, ...]
+
+
 class Twins:
     def __init__(self) -> None:
+        self.identities: dict[int, Identity] = {}
+        """By the id of the copy."""
         self._partners: dict[int, list[tuple[Member, Member]]] = {}
         self._suspects: dict[int, list[tuple[Member, Origin | None]]] = {}
         """For each object, its partners that the code has had in hand since they were linked."""

@@ -36,7 +36,7 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, refusal, wrap
 from traceonce._graph.node import Node, current_trace
 from traceonce._ops.elementwise import Require
-from traceonce._user_code import is_fixed
+from traceonce._user_code import package_of
 
 _MOST_FORKS = 8
 """Each costs two more runs of the statement, and more code."""
@@ -216,6 +216,13 @@ def _refuse_traps(manager: np.errstate) -> None:
             )
 
 
+_SAFE_MANAGERS = frozenset(
+    {"traceonce", "numpy", "contextlib", "warnings", "_thread", "threading", "_pytest"}
+)
+"""The packages whose context managers leave the user's objects alone."""
+_REDIRECTS = (contextlib.redirect_stdout, contextlib.redirect_stderr)
+
+
 class _Manager:
     def __init__(self, manager: Any) -> None:
         self._manager, self._watch = manager, contextlib.ExitStack()
@@ -231,7 +238,12 @@ class _Manager:
     def _method(self, name: str) -> Any:
         kind = type(self._manager)
         bound = class_member(kind, name).__get__(self._manager, kind)
-        return bound if is_fixed(kind.__module__) else callee(bound)
+        capture = current_capture()
+        if kind in _REDIRECTS:
+            capture.inexact("this redirects output. Do that outside the function")
+        is_safe = package_of(kind.__module__) in _SAFE_MANAGERS
+        is_outer_generator = hasattr(self._manager, "gen") and capture.reads.is_outer(self._manager)
+        return bound if is_safe and not is_outer_generator else callee(bound)
 
     def __exit__(self, *failure: Any) -> bool:
         self._watch.close()

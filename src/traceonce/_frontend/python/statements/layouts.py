@@ -6,11 +6,12 @@ A layout starts as narrow as it can be, and is widened by each value that it mee
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._frontend.capture.context import Mode, current_capture
 from traceonce._frontend.capture.reach import is_plain
 from traceonce._frontend.capture.slots import Absence, slot_names
 from traceonce._frontend.control.values import (
@@ -23,7 +24,7 @@ from traceonce._frontend.control.values import (
 )
 from traceonce._frontend.python import arrays, iteration
 from traceonce._frontend.python.containers import columns, lists
-from traceonce._frontend.python.containers.copies import Member, member
+from traceonce._frontend.python.containers.copies import Identity, Member, member
 from traceonce._frontend.python.containers.optionals import DEAD, LOST, OneOf, Partial
 from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer import nests, stretched
@@ -259,6 +260,8 @@ class Maybe(Layout):
 class Nest(Whole):
     example: Any
     children: dict[Any, Layout] = field(default_factory=dict)
+    outers: tuple[Any, ...] = ()
+    """The outer objects that it may be. A further leaf then says which."""
 
     def name_of(self, name: str, key: Any) -> str:
         return (
@@ -276,12 +279,21 @@ class Nest(Whole):
             for key, child in self.children.items()
         }
         is_same = all(wider[key] is child for key, child in self.children.items())
-        return self if is_same else Nest(self.example, wider)
+        new = tuple(each for each in _identity(value).outers if self._position(each) < 0)
+        return self if is_same and not new else Nest(self.example, wider, self.outers + new)
+
+    def _position(self, outer: Any) -> int:
+        return next((at for at, each in enumerate(self.outers) if each is outer), -1)
 
     def pack(self, value: Any, name: str, out: Packed) -> None:
         parts = dict.fromkeys(self.children, DEAD) if value is DEAD else _parts(value) or {}
         for key, child in self.children.items():
             child.pack(parts[key], self.name_of(name, key), out)
+        if self.outers:
+            _, position, outers = _identity(value)
+            moves = enumerate(map(self._position, outers))
+            out.leaves.append(sum((position == old) * (new + 1) for old, new in moves) - 1)
+            out.names.append(name)
         if value is not DEAD and not isinstance(value, tuple):
             out.sources[id(self)] = member(value, contents)
 
@@ -293,6 +305,8 @@ class Nest(Whole):
         copy = nests.assemble(type(self.example), self.children, parts)
         if not isinstance(copy, tuple):
             copies[id(self)] = copy
+        if self.outers:
+            session().twins.identities[id(copy)] = Identity(copy, next(leaves), self.outers)
         return copy
 
     def like(self, value: Any) -> Layout:
@@ -301,7 +315,17 @@ class Nest(Whole):
         is_alike = type(example) is type(self.example) and list(parts) == list(self.children)
         if not is_alike or lists.is_traced(value):
             return super().like(value)
-        return Nest(example, {key: child.like(parts[key]) for key, child in self.children.items()})
+        children = {key: child.like(parts[key]) for key, child in self.children.items()}
+        return Nest(example, children, _identity(value).outers)
+
+
+def _identity(value: Any) -> Identity:
+    capture = current_capture()
+    if capture.mode is Mode.GRAPH or isinstance(value, tuple) or value is DEAD:
+        return Identity(value, -1, ())
+    if capture.reads.is_outer(value):
+        return Identity(value, 0, (value,))
+    return session().twins.identities.get(id(value)) or Identity(value, -1, ())
 
 
 @dataclass(eq=False)
@@ -350,7 +374,7 @@ def stretching(layout: Layout, start: Any, total: Any, scope: Scope) -> Layout:
             key: stretching(child, starts.get(key), totals.get(key), scope)
             for key, child in layout.children.items()
         }
-        return layout if children == layout.children else Nest(layout.example, children)
+        return layout if children == layout.children else replace(layout, children=children)
     if type(layout) is Data and kind_of(start) is Kind.PYTHON and is_traced_array(total):
         form = Value.of(total).form
         if form.shape and all(symbol.scope is not scope for symbol in symbols_of(form.shape)):
@@ -416,7 +440,7 @@ def _opened(value: Any, older: Container[int] | None) -> Any:
         return _listed(value, "a list")
     if (parts := _parts(value)) is None:
         return None
-    return Nest(value, {key: inner(part) for key, part in parts.items()})
+    return Nest(value, {key: inner(part) for key, part in parts.items()}, _identity(value).outers)
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture.context import current_capture
 from traceonce._frontend.python import iteration
+from traceonce._frontend.python.containers.copies import member
 from traceonce._frontend.python.containers.sequences import Rounds, rounds_of
 from traceonce._frontend.python.session import active_session, is_at_hand, is_known, real, session
 from traceonce._frontend.python.statements.blocks import Block, Context
@@ -45,10 +47,16 @@ Body = Callable[[Any], Exit | None]
 
 def for_(iterable: Any, body: Body, site: Site) -> Exit | None:
     with _running() as is_converted:
-        iterable = iteration.iterated(iterable)
-        if is_converted and (rounds := rounds_of(iterable)) is not None:
-            return _For(rounds, body, Context(site, (body, *rounds.watched))).run(0, 0)
-        return _one_by_one(iterable, body, Context(site, (body,)))
+        items = iteration.iterated(iterable)
+        is_copy = type(iterable) is list and type(items) is list and items is not iterable
+        earlier = member(iterable, tuple) if is_copy else None
+        if is_converted and (rounds := rounds_of(items)) is not None:
+            signal = _For(rounds, body, Context(site, (body, *rounds.watched))).run(0, 0)
+        else:
+            signal = _one_by_one(items, body, Context(site, (body,)))
+        if earlier and earlier.has_changed and any(map(operator.is_not, iterable, items)):
+            current_capture().inexact("this loop changes the list that it goes over. Use a copy")
+        return signal
 
 
 def while_(test: Callable[[], Any], body: Block, site: Site) -> Exit | None:
