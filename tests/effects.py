@@ -41,7 +41,7 @@ def described(value, seen):
     if isinstance(value, list | collections.deque):
         return type(value).__name__, [described(part, seen) for part in value]
     own = getattr(value, "__dict__", {}) | {
-        name: getattr(value, name, None) for name in getattr(value, "__slots__", ())
+        name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())
     }
     parts = value if isinstance(value, dict) else own
     return type(value).__name__, [

@@ -161,6 +161,69 @@ CLASSES = {
 }
 
 STATE = {
+    "a loop that reverses its list": (
+        "w = [1.0, 2.0, 4.0]\n"
+        "def f(x):\n t = x[0]\n for v in w: w.reverse(); t = 2 * t + v\n return t",
+        *["f(X)"] * 4,
+    ),
+    "a context manager that is a generator": """
+        config = {"g": 9.8, "t": 0.0}
+        @contextlib.contextmanager
+        def gravity(g, dt):
+            old, config["g"] = config["g"], g
+            try: yield
+            finally: config["g"], config["t"] = old, config["t"] + dt
+        def f(x):
+            with gravity(1.6, x[0]): return x * config["g"]
+    """,
+    "a list in an argument is replaced, and not overwritten": (
+        "s = {'at': [0.0]}; first = s['at']\ndef f(s): s['at'] = [v + 1 for v in s['at']]",
+        *["f(s)"] * 3,
+    ),
+    "objects in an argument are swapped": (
+        "@dataclasses.dataclass\nclass P: x: float\na, b = P(1.0), P(2.0); pair = [a, b]\n"
+        "def f(pair): pair[0].x += 1; pair[0], pair[1] = pair[1], pair[0]",
+        *["f(pair)"] * 3,
+    ),
+    "an argument that is changed and returned": (
+        "@dataclasses.dataclass\nclass P: x: np.ndarray\np = P(np.ones(2))\n"
+        "def f(p): p.x += 1; return p",
+        "f(f(f(p)))",
+    ),
+    "an outer object that a traced condition picks": (
+        "a, b = types.SimpleNamespace(v=1.0), types.SimpleNamespace(v=2.0)\n"
+        "def f(x): return a if x[0] > 0 else b",
+        *BOTH_SIGNS,
+    ),
+    "an outer object that a loop may replace": (
+        "s = types.SimpleNamespace(at=types.SimpleNamespace(v=1.0)); first = s.at\n"
+        "def f(x):\n while s.at.v < x[0]: s.at = types.SimpleNamespace(v=s.at.v + 1)",
+        "f(-X)",
+        "f(X)",
+        "first = s.at; f(X)",
+    ),
+    "a row of an outer array": (
+        "grid = np.zeros((3, 2))\ndef f(i): return grid[i]",
+        *(f"f({row}).fill({row} + 1)" for row in range(3)),
+    ),
+    "attributes that are items": """
+        class Bunch(dict):
+            __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+        s = Bunch(t=0.0)
+        def f(x): s.t = s.t + x[0]
+    """,
+    "a flag that only some runs set": (
+        "s = types.SimpleNamespace(seen=False)\n"
+        "def mark():\n if not s.seen: s.seen = True\n"
+        "def f(x):\n if x[0] < 0: mark()",
+        *BOTH_SIGNS,
+    ),
+    "keys that are equal, but of another type": (
+        "def f(d): return [k * v for k, v in d.items()]",
+        "f({1: 2})",
+        "repr(f({1.0: 2}))",
+    ),
+    "a column of a list of lists": ("def f(m): return [r[0] for r in m]", "f(np.eye(9).tolist())"),
     "a result that is stored in some runs": (
         "s = types.SimpleNamespace(last=np.ones(4))\n"
         "def f(x):\n u = x * 2\n if x[0] > 0: s.last = u\n return u",

@@ -55,6 +55,27 @@ PROGRAMS = {
         "f(np.arange(3, dtype='<u2'))",
         "f(np.arange(3, dtype='>u2'))",
     ),
+    "a lock": "import threading; lock = threading.Lock()\ndef f(x):\n with lock: return x * 2",
+    "a patch": (
+        "from unittest import mock\nconfig = {'g': 1.0}\n"
+        "def f(x):\n with mock.patch.dict(config, g=2.0): return x * config['g']"
+    ),
+    "an int of a large float": "def f(x): return int(x[0] * 6e23)",
+    "a counter and a log before an overflow": (
+        "calls, log = 0, []\n"
+        "def f(x):\n global calls\n calls += 1; log.append('a'); k = 3\n"
+        " for _ in range(int(x[0]) + 4): k *= k\n return k",
+        "f(X)",
+    ),
+    "one dataclass twice, later": (
+        "@dataclasses.dataclass\nclass P: x: float\na, b = P(1.0), P(2.0)\n"
+        "def f(a, b): a.x += 1; b.x *= 2",
+        "f(a, b)",
+        "f(a, a)",
+    ),
+    "the lengths of ragged items": (
+        "def f(x): parts = [x[:n] for n in range(int(x[0]))]; return sum(len(v) for v in parts)"
+    ),
     "text": "def f(x): return f'{x[0]:.2f}'",
     "a closure as a result": (
         "def f(x):\n n = []\n return lambda: n.append(1) or len(n)",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,10 @@ class Entry:
     """What asked for the values that are guarded."""
     is_declared: bool = False
     """Whether the user chose its sizes, with specs."""
+    reads_bytes: bool = False
+    """Whether the byte order of the arguments matters, which converting them would change."""
+    output: list[Callable[[], None]] = field(default_factory=list)
+    """What tracing printed and counted. It waits for the first call, which Python may yet redo."""
 
     @cached_property
     def _pure(self) -> Program:
@@ -97,11 +101,29 @@ class Entry:
 
     def serve(self, call: Call, attempt: Callable[..., Any] | None = None) -> Any:
         """The result, which any open tapes see being made, or NotImplemented."""
-        attempt, effects = attempt or self.attempt, self.side_effects
+        output, self.output = self.output, []
+        try:
+            return self._serve(call, attempt or self.attempt)
+        except Undone:
+            output = []
+            raise
+        finally:
+            for flush in output:
+                flush()
+
+    def _serve(self, call: Call, attempt: Callable[..., Any]) -> Any:
+        effects = self.side_effects
         if self.trace.structure != call.structure:
             return NotImplemented
         try:
             call.check(self.trace)
+            arrays = (each for each in call.given if isinstance(each, np.ndarray))
+            if (
+                self.reads_bytes
+                and self.mode is Mode.CALL
+                and not all(x.dtype.isnative for x in arrays)
+            ):
+                raise TraceError("the function views bytes of another order. Convert them outside")
             if effects and effects.changes_containers and call.is_converted:
                 raise TraceError(
                     "the function changes an argument that is converted. Pass ndarrays"

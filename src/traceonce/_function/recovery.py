@@ -90,7 +90,7 @@ class Recovery:
         """Raise `Undone` for the error of a call, if that is wanted and can be done."""
         is_wanted = self._has_effects and not self._trace.assigned and _are_small(written)
         is_wanted = is_wanted or self._is_always or gives_up(error)
-        has_acted = any(x.op.has_effect and not isinstance(x.op, StreamOp) for x in self._nodes)
+        has_acted = has_acts(self._trace)
         restorers = take_restorers(error)
         if not is_wanted or has_acted or restorers is None or isinstance(error, MemoryError):
             return
@@ -101,6 +101,12 @@ class Recovery:
         for restore in restorers:
             restore()
         raise Undone(error) from None
+
+
+def has_acts(trace: FunctionTrace) -> bool:
+    """Whether it prints or calls back, which cannot be undone."""
+    nodes = trace.graph.walk() if trace.has_effects else ()
+    return any(x.op.has_effect and not isinstance(x.op, StreamOp) for x in nodes)
 
 
 def _are_small(arrays: Sequence[Array]) -> bool:

@@ -227,6 +227,8 @@ class Recipes:
         if type(value) is not Tracer:
             return False
         storages = [storage_of(value), *recording().aliases.of(storage_of(value))]
+        if is_view(value) and self._capture.mode is Mode.CALL:
+            self._expect_inputs(storages)
         sources = (self._arrays[each][1] for each in storages if each in self._arrays)
         return any(type(each) is Source and not _is_argument(each) for each in sources)
 
@@ -318,8 +320,7 @@ class Recipes:
                 raise self._view_refusal()
         own: Recipe = self._result(value)
         for other, (when, is_whole) in record.aliases.of(storage).items():
-            if self._is_exact and isinstance(why := record.aliases.keepers.get(other), Retrace):
-                raise why
+            self._expect_inputs([other] if self._is_exact else [])
             earlier, recipe = self._arrays.get(other, (None, None))
             if earlier is None or recipe is None or self._may_be_copied(recipe):
                 continue
@@ -329,6 +330,13 @@ class Recipes:
                 raise self._view_refusal()
         self._arrays.setdefault(storage, (value, own))
         return own
+
+    @staticmethod
+    def _expect_inputs(storages: list[Storage]) -> None:
+        """Start again if one stands for an outer array that was taken for a constant."""
+        for reason in map(recording().aliases.keepers.get, storages):
+            if isinstance(reason, Retrace):
+                raise reason
 
     def _may_be_copied(self, recipe: Recipe | None) -> bool:
         """A result does not share memory with an argument."""

@@ -30,6 +30,7 @@ from traceonce._function.data_lists import is_number_list
 from traceonce._function.entries import Entry, example_of
 from traceonce._function.leaves import History, as_argument, as_data, is_in_c_order, pattern_of
 from traceonce._function.parameters import call_with
+from traceonce._function.recovery import has_acts
 from traceonce._function.side_effects import Recipes, require_exact_counters
 from traceonce._function.specs import TensorSpec
 from traceonce._function.staging import UNKNOWN, Inputs
@@ -188,7 +189,9 @@ class Tracing:
                 raise as_unsupported(error)  # noqa: B904
             finally:
                 capture.journal.undo() if is_kept else capture.journal.abandon()
-        capture.journal.flush()
+        may_be_undone = request.mode is Mode.CALL and not lost and not has_acts(trace)
+        if not may_be_undone:
+            capture.journal.flush()
         if lost:
             return self._run(request, symbols, _MADE_IN_A_BODY)
         return Entry(
@@ -201,6 +204,8 @@ class Tracing:
             examples=[each if each is UNKNOWN else example_of(each) for each in request.examples],
             needs=next(iter(record.needs), ""),
             mode=request.mode,
+            reads_bytes=record.has_reinterpreted_bytes,
+            output=[capture.journal.flush] * may_be_undone,
         )
 
     def _trace_body(self, request: Request, capture: Capture, inputs: Inputs) -> Any:
@@ -259,10 +264,6 @@ def _other_guards(
             continue
         if record.has_asked_for_strides and inputs.has_writes:
             yield Guard(source, Check.ORDER, (is_in_c_order, is_in_c_order(example)))
-        if record.has_reinterpreted_bytes and not pattern.dtype.hasobject:
-            if not _has_native_order(example):
-                raise Unsupported(f"{source.label} has another byte order. Convert it outside")
-            yield Guard(source, Check.HOLDS, (_has_native_order,))
         if record.writes_given_strings and pattern.dtype.hasobject:
             if getattr(example, "dtype", pattern.dtype).kind in "SU":
                 raise Unsupported(f"{source.label}: {FIXED_WIDTH}")
@@ -280,10 +281,6 @@ def _expect_no_stream_outlives(capture: Capture, result: Any) -> None:
         ]
         reached = Reach([(each, "") for each in kept], is_outer).objects.values()
         streams.expect_current(x for x in reached if is_generator(x) and not is_outer(x))
-
-
-def _has_native_order(array: Any) -> bool:
-    return getattr(getattr(array, "dtype", None), "isnative", True)
 
 
 def _has_no_fixed_width(strings: Any) -> bool:

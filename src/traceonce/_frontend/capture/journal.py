@@ -90,7 +90,7 @@ class Journal:
             self._log = [(each, each.get() if each == slot else old) for each, old in self._log]
 
     def undo(self) -> None:
-        """Put back what is to be replayed."""
+        """Give each written slot the value that it had before the trace."""
         for slot, write in self.writes.items():
             slot.set(write.original)
         for address in {slot.address for slot in self.removed} & self._keys.keys():

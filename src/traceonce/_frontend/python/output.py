@@ -46,7 +46,8 @@ def rule_for(function: Any, owner: Any) -> Callable[..., Any] | None:
     return None
 
 
-def _expect_leave(capture: Capture) -> None:
+def _refuse_in_a_region(capture: Capture) -> None:
+    """Python writes the output of a function that falls back, in every call."""
     if capture.mode is Mode.REGION:
         raise refusal("this writes output")
 
@@ -56,7 +57,7 @@ def _now(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _later(function: Any, capture: Capture, /, *args: Any) -> Any:
-    _expect_leave(capture)
+    _refuse_in_a_region(capture)
     if function.__name__ not in ("write", "flush"):
         return function(*args)
     capture.journal.output.append(functools.partial(function, *args))
@@ -64,7 +65,7 @@ def _later(function: Any, capture: Capture, /, *args: Any) -> Any:
 
 
 def _print(capture: Capture, /, *values: Any, file: Any = None, **options: Any) -> None:
-    _expect_leave(capture)
+    _refuse_in_a_region(capture)
     buffer, stream = io.StringIO(), file or sys.stdout
     text.formatting(print, *iteration.read(values), is_message=True, file=buffer, **options)
     if stream is sys.stdout or stream is sys.stderr:
@@ -79,7 +80,7 @@ def _print(capture: Capture, /, *values: Any, file: Any = None, **options: Any) 
 def _warn(
     capture: Capture, /, message: Any, category: Any = None, *args: Any, **kwargs: Any
 ) -> None:
-    _expect_leave(capture)
+    _refuse_in_a_region(capture)
     if session().staged:
         capture.inexact("this warns under a traced condition. Use to.check, or return a flag")
     frame = user_frame()
@@ -94,7 +95,7 @@ def _warn(
 
 
 def _log(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> None:
-    _expect_leave(capture)
+    _refuse_in_a_region(capture)
     owner = getattr(function, "__self__", None) or logging.getLogger()
     logger, thread = getattr(owner, "logger", owner), recording()
 

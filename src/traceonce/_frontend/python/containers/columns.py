@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.control.values import Form, Value, can_be_equal, is_data
 from traceonce._frontend.python.session import equal_shapes, session
 from traceonce._frontend.tracer import nests
@@ -126,7 +127,7 @@ def as_row(nodes: Sequence[Node], shape: Shape, name: str) -> list[Node]:
 def fitted(node: Node, dtype: DType, shape: sizes.Shape, name: str) -> Node:
     message = _UNEVEN.format(name=name)
     for test in equal_shapes(node.shape, shape, message, can_guess=bool(session().guesses)):
-        node = Require(TraceError, message)(node, test)
+        in_order(Require(TraceError, message), test)  # Even if only the sizes are ever read.
     return conform(convert(node, dtype), shape, message)
 
 

@@ -130,7 +130,7 @@ def is_choosable(items: Any, key: Any) -> bool:
 def look_up(table: Any, key: Any, name: str = "a list") -> Any:
     """An item or a slice of a plain sequence, at a traced position."""
     reads = current_capture().reads
-    is_outer, table = reads.is_outer(table), reads.items(table)
+    is_outer, table = reads.origin(table) is not None, reads.items(table)
     if is_choosable(table, key) or (type(key) is slice and type(table) is not list):
         return table[key]
     if type(table) is range:

@@ -216,9 +216,7 @@ def _refuse_traps(manager: np.errstate) -> None:
             )
 
 
-_SAFE_MANAGERS = frozenset(
-    {"traceonce", "numpy", "contextlib", "warnings", "_thread", "threading", "_pytest"}
-)
+_SAFE_MANAGERS = frozenset({"traceonce", "numpy", "contextlib", "warnings", "_pytest"})
 """The packages whose context managers leave the user's objects alone."""
 _REDIRECTS = (contextlib.redirect_stdout, contextlib.redirect_stderr)
 
@@ -241,6 +239,8 @@ class _Manager:
         capture = current_capture()
         if kind in _REDIRECTS:
             capture.inexact("this redirects output. Do that outside the function")
+        if package_of(kind.__module__) in ("_thread", "threading", "multiprocessing"):
+            capture.inexact("compiled code cannot hold a lock. Take it outside the function")
         is_safe = package_of(kind.__module__) in _SAFE_MANAGERS
         is_outer_generator = hasattr(self._manager, "gen") and capture.reads.is_outer(self._manager)
         return bound if is_safe and not is_outer_generator else callee(bound)

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture.context import Capture, active_capture
+from traceonce._frontend.capture.context import Capture, Mode, active_capture
+from traceonce._frontend.capture.guards import is_atom
 from traceonce._frontend.capture.reach import Reach
-from traceonce._frontend.capture.slots import Slot
+from traceonce._frontend.capture.slots import UNBOUND, Slot
 from traceonce._frontend.python.session import real, session
 from traceonce._frontend.python.statements.blocks import Block
 from traceonce._frontend.python.statements.branches import decide, if_
@@ -46,6 +47,9 @@ def set_up(test: Callable[[], Any], body: Block, site: Site = _NOWHERE) -> Any:
         return None
     if any(reads.was_read_before(mark, slot) for slot in made) or not _can_stand(capture, made):
         return None
+    has_built = len(record.state.slots) > born
+    if capture.speculations and not (has_built or _fills_caches(capture, made)):
+        return None
     if decide(test()) is not False:
         return None
     _let_stand(capture, made)
@@ -53,6 +57,13 @@ def set_up(test: Callable[[], Any], body: Block, site: Site = _NOWHERE) -> Any:
     test()
     record.set_up.update(id(slot.holder()) for slot in record.state.slots[born:])
     return None
+
+
+def _fills_caches(capture: Capture, made: list[Slot]) -> bool:
+    """Whether the writes would do no harm in a run that does not reach them."""
+    writes = capture.journal.writes
+    is_blank = (writes[x].original is None or writes[x].original is UNBOUND for x in made)
+    return capture.mode is Mode.GRAPH or (all(is_blank) and not all(is_atom(x.get()) for x in made))
 
 
 def let_all_stand(capture: Capture) -> None:
