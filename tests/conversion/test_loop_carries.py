@@ -237,6 +237,63 @@ def test_a_number_is_never_taken_for_the_array_that_it_might_have_become(mode):
         assert to.function(program, jit_compile=mode == "compiled")(*CALLS[0]) == 1
 
 
+def by_match(total):
+    match total:
+        case float():
+            return 1
+    return 2
+
+
+QUESTIONS = [
+    lambda total: isinstance(total, np.ndarray),
+    lambda total: type(total) is float,
+    lambda total: total.__class__ is float,
+    lambda total: hasattr(total, "shape"),
+    lambda total: len(getattr(total, "shape", ())),
+    lambda total: np.ndim(total),
+    lambda total: np.size(total),
+    lambda total: np.isscalar(total),
+    lambda total: np.ndim(total / 2),
+    lambda total: np.ones_like(total).sum(),
+    by_match,
+]
+
+
+@pytest.mark.filterwarnings("ignore::traceonce.FallbackWarning")
+@pytest.mark.parametrize("ask", QUESTIONS)
+def test_a_question_about_a_number_that_may_have_become_an_array(ask):
+    def after(rows):
+        total = 0.0
+        for row in rows:
+            if row[0] > 0:
+                total = total + row
+        return ask(total)
+
+    def inside(rows):
+        total, answers = 0.0, 0.0
+        for row in rows:
+            answers += ask(total)
+            if row[0] > 0:
+                total = total + row
+        return answers
+
+    for program in (after, inside):
+        function = to.function(program, jit_compile=False)
+        for rows in (np.ones((12, 3)), -np.ones((12, 3)), np.arange(36.0).reshape(12, 3) - 9):
+            assert function(rows) == program(rows)
+    assert to.function(after, strict=True)(np.ones((12, 3))) == after(np.ones((12, 3)))
+
+
+def test_a_derivative_of_a_loop_that_asks_whether_it_has_begun():
+    def program(rows):
+        total = 0.0
+        for row in rows:
+            total = total + row * (2.0 if np.ndim(total) else 1.0)
+        return total.sum() * total.shape[0]
+
+    assert to.grad(program)(np.ones((12, 3)))[:, 0].tolist() == [3] + [6] * 11
+
+
 def test_a_number_that_a_scan_updates_in_place():
     def add(total, row):
         total += row

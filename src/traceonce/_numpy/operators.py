@@ -74,6 +74,8 @@ def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
         result = stretched.operate(_operate, ufunc, operands, in_place=bool(out))
         if result is not None:
             return result
+        for each in operands:
+            stretched.expect_array(each)
     if all(is_one_string(each) or is_string(each) for each in operands):
         whole = (wrap(whole_node_of(each), Kind.SCALAR) for each in operands)
         return FUNCTIONS[ufunc](*whole).item()
@@ -215,6 +217,7 @@ def _format(self: Tracer, spec: str = "") -> str:
 
 @special("__len__")
 def _len(self: Tracer) -> int:
+    stretched.expect_array_to_ask(self)
     if not (shape := node_of(self).shape):
         raise TypeError("len() of unsized object")
     return operator.index(python_int(shape[0]))

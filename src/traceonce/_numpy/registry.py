@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
+from traceonce._frontend.tracer import stretched
 from traceonce._frontend.tracer.protocols import Holder, StandIn
 from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._locks import ForkSafeLock
@@ -27,6 +28,7 @@ STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
 """For a class of another library, what makes the stand-in for an instance that a body captured."""
 NAMES: list[str] = []
 """Every function that was registered by dotted name, whether or not it has been imported."""
+_QUESTIONS = frozenset({"ndim", "shape", "size", "isscalar", "iterable"})
 
 
 class _Waiting:
@@ -172,6 +174,9 @@ def invoke(
             if issubclass(type(each), Holder | StandIn):
                 again = functools.partial(_call_method, name, implementation)
                 return each._dispatch(again, name, args, kwargs)
+            if stretched.is_stretched(each):
+                is_question = name.removeprefix("numpy.") in _QUESTIONS
+                (stretched.expect_array_to_ask if is_question else stretched.expect_array)(each)
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:
@@ -193,6 +198,8 @@ def _array_function(self: Tracer, function: Any, types: Any, args: Any, kwargs: 
 
 @special("__getattr__")
 def _member(self: Tracer, name: str) -> Any:
+    if not name.startswith("_"):
+        (stretched.expect_array_to_ask if name in _QUESTIONS else stretched.expect_array)(self)
     # NumPy and Python probe for private protocols, and expect an AttributeError.
     if name.startswith("_") or not hasattr(self.__class__, name):
         owner = "Tracer" if name.startswith("_") else self.__class__.__name__

@@ -22,6 +22,7 @@ from traceonce._frontend.python.members import class_member, part_of
 from traceonce._frontend.python.opaque_calls import call_opaque
 from traceonce._frontend.python.session import is_constant, real
 from traceonce._frontend.python.statements.set_up import set_up
+from traceonce._frontend.tracer import stretched
 from traceonce._frontend.tracer.protocols import Holder, Owner
 from traceonce._frontend.tracer.streams import streams
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
@@ -81,6 +82,8 @@ def _overridden(kind: type[Any]) -> set[str]:
 
 
 def _of_tracer(owner: Tracer, name: str) -> Any:
+    if name == "__class__":
+        stretched.expect_array_to_ask(owner)
     if name[:2] == "__" and name != "__class__" and not hasattr(owner.__class__, name):
         raise AttributeError(f"'{owner.__class__.__name__}' object has no attribute '{name}'")
     try:

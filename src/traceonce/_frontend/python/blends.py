@@ -16,7 +16,8 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._frontend.capture.context import Mode, active_capture
 from traceonce._frontend.python.session import session
-from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of
+from traceonce._frontend.tracer import stretched
+from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, Tracer, kind_of, node_of
 from traceonce._graph.node import Node
 from traceonce._numpy.composing import checked
 
@@ -45,6 +46,8 @@ def blend(value: Any, types: Iterable[frozenset[type[Any]]]) -> Any:
 
 def answer(value: Any, question: Callable[[type[Any]], Any]) -> Any:
     """Ask something of a value's type. All that it may have must agree."""
+    if stretched.is_stretched(value) and len(set(map(question, (np.ndarray, *PYTHON_DTYPES)))) > 1:
+        stretched.expect_array_to_ask(value)
     if len(set(map(question, types_of(value)))) > 1 and (capture := active_capture()):
         capture.hints.minds_types = True
         capture.inexact(

@@ -21,7 +21,7 @@ from traceonce._frontend.python.containers import columns, lists, sequences
 from traceonce._frontend.python.containers.optionals import LOST, Partial, lost
 from traceonce._frontend.python.containers.resolving import as_plain, resolved
 from traceonce._frontend.python.session import active_session, real
-from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer import nests, stretched
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._numpy.composing import most
 from traceonce._numpy.values import python_int, size_of
@@ -117,6 +117,7 @@ def matched(subject: Any) -> Any:
     exposure.expose(capture, [subject], exposure.AS_VALUE, takes_all=True)
 
     def plain(leaf: Any) -> Any:
+        stretched.expect_array_to_ask(leaf)
         return real(leaf, "`match`") if type(leaf) is Tracer and leaf.__class__ is bool else leaf
 
     subject = resolved(subject, as_plain)

@@ -20,6 +20,7 @@ from traceonce._frontend.tracer.tracer import (
     Tracer,
     is_view,
     node_of,
+    refusal,
     storage_of,
     view_of,
     wrap,
@@ -70,6 +71,27 @@ def parts_of(value: Tracer) -> tuple[Tracer, Node]:
     """The array without its check, and the flag."""
     assert type(value._view) is _Flagged
     return value._view.array, value._view.is_array
+
+
+def expect_array(value: Any) -> None:
+    """For a use that may need only the shape, and so would lose the check that a read has."""
+    if is_stretched(value):
+        record = recording()
+        token = storage_of(record.token)
+        record.write(token, _IS_ARRAY(token.node, parts_of(value)[1]))
+
+
+def expect_array_to_ask(value: Any) -> None:
+    """For a question about the type or the shape, which a program asks of a number too."""
+    if is_stretched(value):
+        loop = recording().loop
+        # With its first round taken apart, the loop may know the answer.
+        if loop is not None and parts_of(value)[1].scope.depth >= loop.depth:
+            raise refusal(
+                "this asks about a variable that is a Python number in some rounds and an array "
+                "in others. Start it as an array, such as np.zeros(shape)"
+            )
+        expect_array(value)
 
 
 def operate(
