@@ -509,6 +509,58 @@ def test_constants_can_be_saved(tmp_path):
     np.testing.assert_array_equal(to.load(tmp_path / "f")(X), noisy(X))
 
 
+def seeded_loop(x):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        x = x * rng.normal(size=x.shape)
+    return x.sum()
+
+
+def seeded_by_length(x):
+    rng, total = random.Random(0), 0.0
+    for i in range(5 * len(x)):
+        total = total + rng.random() * x[i % 4]
+    return total
+
+
+def seeded_globally(x):
+    np.random.seed(0)
+    for _ in range(20):
+        x = x * np.random.rand(4)
+    return x.sum()
+
+
+EACH_SEEDED_LOOP = pytest.mark.parametrize("body", [seeded_loop, seeded_by_length, seeded_globally])
+
+
+@EACH_SEEDED_LOOP
+def test_a_seeded_loop_can_be_saved_and_profiled(body, tmp_path):
+    (function := compiled(body))(X)
+    to.save(function, tmp_path / "f")
+    concrete = pickle.loads(pickle.dumps(function.get_concrete_function(X)))
+    for loaded in (to.load(tmp_path / "f"), concrete):
+        assert loaded(2 * X) == pytest.approx(body(2 * X), rel=1e-12, abs=0)
+    assert to.profile(function, X).kernels
+    assert to.profile(body, X).kernels
+
+
+@EACH_SEEDED_LOOP
+def test_a_tape_goes_back_through_a_seeded_loop(body):
+    function, x, counts = compiled(body), to.Variable(X), []
+    slopes = [body(unit) for unit in np.eye(4)]
+    for _ in range(2):
+        np.random.seed(5)
+        body(X)
+        following = np.random.rand()
+        np.random.seed(5)
+        with to.GradientTape() as tape:
+            total = function(x)
+        np.testing.assert_allclose(tape.gradient(total, x), slopes)
+        assert np.random.rand() == following
+        counts.append(function.trace_count)
+    assert counts[0] == counts[1]
+
+
 def test_a_stream_cannot_be_saved(tmp_path):
     function = compiled(lambda x: x + RNG.random())
     function(X)

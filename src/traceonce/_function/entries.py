@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from traceonce._frontend.capture.context import Mode
 from traceonce._frontend.capture.guards import Check, Evaluation, Guard, brief, same_value
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.recording import Draws
 from traceonce._function import dispatch
 from traceonce._function.arguments import Call, leaf_names
 from traceonce._function.data_lists import is_number_list, is_string_list
@@ -64,6 +65,10 @@ class Entry:
     """What asked for the values that are guarded."""
     is_declared: bool = False
     """Whether the user chose its sizes, with specs."""
+    twins: dict[Draws, list[Entry]] = field(default_factory=dict)
+    """Traces of the same body in which its seeded draws are constants."""
+    without_twin: Sequence[Pattern] | None = None
+    """The last arguments for which there could be no such trace."""
 
     @cached_property
     def _pure(self) -> Program:

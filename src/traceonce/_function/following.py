@@ -18,7 +18,7 @@ from traceonce._function.traces import Data, FunctionTrace
 from traceonce._graph import sizes
 from traceonce._graph.graph import Copy, Graph
 from traceonce._graph.leaves import from_size
-from traceonce._ops.draws import StreamOp
+from traceonce._ops.draws import RestoreStream, StreamOp
 from traceonce._ops.elementwise import convert
 from traceonce._ops.shaping import conform
 from traceonce._state import history
@@ -34,7 +34,8 @@ class GraphCall:
         self._graph = graph
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        if any(isinstance(node.op, StreamOp) for node in self._graph.walk()):
+        ops = (node.op for node in self._graph.walk())
+        if any(isinstance(op, StreamOp) and not isinstance(op, RestoreStream) for op in ops):
             raise TraceError(
                 "a tape outside to.function cannot go back through draws from a NumPy or Python "
                 "generator. Take the derivative inside the function, or use a to.random.Generator"

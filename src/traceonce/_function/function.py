@@ -20,7 +20,7 @@ from traceonce._frontend.python.statements.blocks import TOO_DEEP
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Holder, Owner
-from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.recording import Draws, active_recording
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function import dispatch
 from traceonce._function.arguments import (
@@ -378,11 +378,14 @@ class Function(Compiled):
             raise ArgumentError(
                 f"{self._name}() was given a TensorSpec. Only get_concrete_function takes those"
             )
-        for entry in self._cache.entries:
+        is_taped = bool(open_spans())
+        for entry in [each for each in self._cache.entries if not (is_taped and each.trace.streams)]:
             if (result := entry.serve(call)) is not NotImplemented:
                 return result
         with self._lock:
             entry = self._cache.entry_for(call, self._mode)
+            if is_taped:
+                entry = self._tracing.with_constant_draws(entry, call, Draws.CONSTANT)
         return entry.run_once(call)
 
     def _fall_back(self, values: Values, cause: Exception) -> Any:
@@ -416,6 +419,8 @@ class Function(Compiled):
     def _traced_for(self, /, *args: Any, **kwargs: Any) -> tuple[FunctionTrace, list[Any]]:
         """The trace that would serve a call, and the arguments of its graph. Nothing runs."""
         call, entry = self._one_trace(self._bind(args, kwargs))
+        with self._lock, public_errors():
+            entry = self._tracing.with_constant_draws(entry, call, Draws.DETACHED)
         return entry.trace, entry.arguments(call)
 
     def _one_trace(self, values: Values) -> tuple[Call, Entry]:

@@ -13,6 +13,7 @@ from traceonce._errors import ArgumentError, SaveError, Unsupported
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.streams import NOT_CONSTANT
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._function.arguments import (
     Call,
@@ -73,11 +74,6 @@ def export(function: Any) -> Portable:
                 entries.append(_reopened(inner, None, request))
     if any(any(x is NEW_VARIABLE for x in entry.guards) for entry in entries):
         raise SaveError(f"{inner._name} makes a to.Variable in every call. Make it once")
-    if any(entry.trace.streams for entry in entries):
-        raise SaveError(
-            f"{inner._name} draws from a NumPy or Python generator when it runs. "
-            "Use a to.random.Generator"
-        )
     signature, traces = inner._signature, [_plain(_closed(entry.trace)) for entry in entries]
     if inner._is_bound:
         signature = signature.replace(parameters=list(signature.parameters.values())[1:])
@@ -154,11 +150,15 @@ def _reopened(function: Function, entry: Entry | None, request: Request) -> Entr
                 return function._tracing.trace_to_save(request._replace(patterns=patterns))
             except Unsupported:  # The body needs some of these sizes to be constants.
                 continue
-    if entry and not (
-        entry.captured or entry.side_effects or entry.failed_guards(_call_for(request))
-    ):
+    is_closed = entry and not (entry.captured or entry.side_effects or entry.trace.streams)
+    if entry and is_closed and not entry.failed_guards(_call_for(request)):
         return entry
-    return function._tracing.trace_to_save(request)
+    try:
+        return function._tracing.trace_to_save(request)
+    except Unsupported as error:
+        if NOT_CONSTANT in str(error):
+            raise SaveError(f"{function._name} cannot be saved: {error}") from None
+        raise
 
 
 def _opened(pattern: Pattern, name: str, axes: slice) -> Pattern:

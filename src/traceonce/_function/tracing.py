@@ -19,13 +19,14 @@ from traceonce._frontend.python import entry as conversion
 from traceonce._frontend.python.statements.raising import as_unsupported
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import (
+    Draws,
     Recording,
     active_recording,
     new_recording,
     recording,
 )
 from traceonce._frontend.tracer.tracer import FIXED_WIDTH, refusal
-from traceonce._function.arguments import Values, leaf_names
+from traceonce._function.arguments import Call, Values, leaf_names
 from traceonce._function.data_lists import is_number_list
 from traceonce._function.entries import Entry, example_of
 from traceonce._function.leaves import History, as_argument, as_data, is_in_c_order, pattern_of
@@ -38,6 +39,7 @@ from traceonce._pandas import Given
 from traceonce._runtime import counters
 
 _REMEMBERED = 100
+_MOST_TWINS = 16
 _LARGE = 1 << 14
 """From this many bytes, a captured array is not worth comparing in each call."""
 _MOST_LEAVES = 1000
@@ -60,6 +62,7 @@ class Request(NamedTuple):
     mode: Mode = Mode.GRAPH
     is_portable: bool = False
     """Whether the trace must do without its surroundings, as in a file."""
+    draws: Draws = Draws.LIVE
 
 
 class Run(NamedTuple):
@@ -122,7 +125,28 @@ class Tracing:
 
     def trace_to_save(self, request: Request) -> Entry:
         """Trace for these very patterns, with all that the body captures as constants."""
-        return self._runs(request._replace(is_portable=True), None, "to save it")
+        request = request._replace(is_portable=True, draws=Draws.DETACHED)
+        return self._runs(request, None, "to save it")
+
+    def with_constant_draws(self, entry: Entry, call: Call, draws: Draws) -> Entry:
+        """An entry's twin for a tape or a profile, which need a pure graph. Else the entry."""
+        if not (entry.trace.streams and entry.trace.streams.states):
+            return entry
+        twins = entry.twins.setdefault(draws, [])
+        if twin := next((each for each in twins if each.objection(call) is None), None):
+            return twin
+        request = request_for(call.structure, call.examples, call.declared)._replace(
+            values=call.converted(), mode=entry.mode or Mode.GRAPH, draws=draws
+        )
+        if request.patterns == entry.without_twin:
+            return entry
+        try:
+            twin = self.trace(request, [x is None for x in call.declared], "for constant draws")
+        except Unsupported:
+            entry.without_twin = request.patterns
+            return entry
+        twins[:] = [twin, *twins][:_MOST_TWINS]
+        return twin
 
     def _widen(self, pattern: Pattern, name: str) -> Pattern:
         return self._history.widen(pattern, name) if self._history else pattern
@@ -173,6 +197,7 @@ class Tracing:
 
         capture = Capture(request.mode, self.hints, lift)
         with new_recording() as record, record.watching_writes() as writes, capturing(capture):
+            record.draws = request.draws
             number = self._note(Run(cause, record.notes))
             inputs = Inputs(record, capture, writes)
             is_kept = False

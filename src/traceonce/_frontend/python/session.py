@@ -11,7 +11,7 @@ from traceonce._frontend.capture.context import Mode, active_capture, current_ca
 from traceonce._frontend.python.containers.copies import Twins
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.partial_eval import Needs
-from traceonce._frontend.tracer.recording import active_recording, recording
+from traceonce._frontend.tracer.recording import Draws, active_recording, recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Storage,
@@ -98,7 +98,7 @@ class Session:
         """Count a call or an iteration that is unrolled. Each guard costs about as much."""
         self.steps += steps
         capture = current_capture()
-        if self.steps + 5 * len(capture.reads.guards) > _MOST_STEPS[capture.mode]:
+        if self.steps + 5 * len(capture.reads.guards) > _MOST_STEPS[_budget()]:
             raise refusal(
                 "this unrolls to too many calls, iterations and reads of outer objects. "
                 "Loop over a range or an array, and keep each variable's shape"
@@ -106,12 +106,18 @@ class Session:
 
     def check_size(self, began: int) -> None:
         """Refuse to go on with what has been unrolled since the trace had `began` nodes."""
-        is_needed = (capture := active_capture()) is None or capture.mode is Mode.GRAPH
+        is_needed = _budget() is Mode.GRAPH
         if current_trace().added - began > (_MOST_NODES_OF_A_GRAPH if is_needed else _MOST_NODES):
             raise refusal(
                 "this unrolls to too much code to compile. Loop over a range or an array, "
                 "and keep each variable's shape"
             )
+
+
+def _budget() -> Mode:
+    """The mode whose limits on unrolling hold."""
+    capture = active_capture()
+    return capture.mode if capture and recording().draws is Draws.LIVE else Mode.GRAPH
 
 
 def session() -> Session:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,17 @@ from traceonce._graph.types import DType, is_inexact
 if TYPE_CHECKING:
     from traceonce._frontend.tracer.streams import Streams
     from traceonce._frontend.tracer.tracer import Storage, Tracer
+
+
+class Draws(enum.Enum):
+    """What a trace may do with NumPy's and Python's generators."""
+
+    LIVE = enum.auto()
+    """The program may draw from them."""
+    CONSTANT = enum.auto()
+    """Every draw is made while tracing, even if that unrolls a loop."""
+    DETACHED = enum.auto()
+    """The same, and the program does not even set an outer generator that the body seeds."""
 
 
 class Recording:
@@ -61,6 +73,7 @@ class Recording:
         self.state = State()
         self.streams: Streams | None = None
         """The NumPy and Python generators, once the body has used one."""
+        self.draws = Draws.LIVE
         self.conversion: Any = None
         """What source conversion, which lies above this layer, keeps for one trace."""
         self.spell: Callable[[Tracer, str], str] | None = None

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.recording import Draws, recording
 from traceonce._frontend.tracer.tracer import Storage, refusal, storage_of
 from traceonce._graph.graph import Graph
 from traceonce._graph.leaves import Constant, Parameter, literal, results
@@ -39,6 +39,8 @@ from traceonce._runtime.generators import (
     state_offset,
 )
 from traceonce._runtime.streams import StreamPlan, is_reentrant
+
+NOT_CONSTANT = "this draws from a NumPy or Python generator when it runs. Use a to.random.Generator"
 
 
 @dataclass(eq=False)
@@ -136,6 +138,8 @@ class Streams:
 
     def draw(self, stream: Stream, op: StreamOp, *operands: Node) -> Node:
         """The value of a draw at run time."""
+        if recording().draws is not Draws.LIVE:
+            raise refusal(NOT_CONSTANT)
         self._go_live(stream)
         return self._emit(stream, op, *operands)
 
@@ -164,7 +168,7 @@ class Streams:
     def finish(self) -> None:
         """Leave each outer generator that the body seeded in the state that it reached."""
         for stream in self.all:
-            if stream.is_outer:
+            if stream.is_outer and recording().draws is not Draws.DETACHED:
                 self._go_live(stream)
 
     def plan(self, graph: Graph) -> StreamPlan:
