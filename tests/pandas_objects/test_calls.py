@@ -278,7 +278,7 @@ def test_a_concrete_function():
 
 def test_a_saved_function_takes_frames_and_gives_arrays(tmp_path):
     def body(df, s):
-        return df.a[df.city == "Oslo"], s.std() * len(df), df[["b", "day"]]
+        return df.a[df.city == "Oslo"], s.std() * len(df), df[["b"]]
 
     (function := to.function(body))(DF, S)
     to.save(function, tmp_path / "f.tonce")

@@ -16,7 +16,7 @@ from traceonce._errors import CheckError
 from traceonce._frontend.capture.reach import Reach
 from traceonce._frontend.control.stage import as_extent, in_order
 from traceonce._frontend.tracer.nests import flatten, flatten_like, map_leaves, unflatten
-from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.protocols import Holder, Owner, StandIn
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -119,8 +119,10 @@ class _PythonCall:
         self._fn, self._label = fn, getattr(fn, "__name__", type(fn).__name__)
         is_live = active_recording() is not None
         leaves, self._layout = flatten(snapshots(tuple(args)) if is_live else tuple(args))
-        if self._layout.has_stand_ins:
-            raise refusal("to.numpy_function takes no Series or frame. Pass it .to_numpy()")
+        self._has_stand_ins = self._layout.has_stand_ins
+        if self._has_stand_ins:
+            given = _map_stand_ins(lambda x: x._for_callback(), unflatten(self._layout, leaves))
+            leaves, self._layout = flatten(given)
         traced = {at: x for at, x in enumerate(leaves) if is_live and isinstance(x, Tracer)}
         self._pending = _assigned_within_reach(fn)
         self._inputs = [*map(node_of, traced.values()), *(node for _, node in self._pending)]
@@ -136,7 +138,10 @@ class _PythonCall:
         leaves = {at: _copy(leaf) for at, leaf in self._fixed.items()}
         leaves |= {at: form(x) for (at, form), x in zip(self._forms.items(), arrays, strict=False)}
         with showing((holder for holder, _ in self._pending), arrays[len(self._forms) :]):
-            returned = self._fn(*unflatten(self._layout, (leaves[at] for at in sorted(leaves))))
+            args = unflatten(self._layout, (leaves[at] for at in sorted(leaves)))
+            if self._has_stand_ins:
+                args = _map_stand_ins(lambda x: x._in_callback(), args)
+            returned = self._fn(*args)
             returned = map_leaves(_copy, returned) if self._pending and self._specs else returned
         if not self._specs:
             return []
@@ -193,6 +198,11 @@ def _assigned_within_reach(fn: Callable[..., Any]) -> list[tuple[Holder, Node]]:
     ids = set(map(id, reached + held))
     holders = [x for slot in slots if (x := slot.holder()) is not None and id(x) in ids]
     return [(holder, record.state.contents(holder)) for holder in holders]
+
+
+def _map_stand_ins(function: Callable[[StandIn], Any], nest: Any) -> Any:
+    leaves, structure = flatten(nest, lambda part: isinstance(part, StandIn))
+    return unflatten(structure, (function(x) if isinstance(x, StandIn) else x for x in leaves))
 
 
 def _copy(leaf: Any) -> Any:

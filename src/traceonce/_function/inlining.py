@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 
-from traceonce._errors import ArgumentError
+from traceonce._errors import ArgumentError, Unsupported
 from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
@@ -33,6 +33,7 @@ from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._ops.elementwise import Elementwise, Require, convert
 from traceonce._ops.shaping import conform
+from traceonce._pandas import Given, Unboxer
 
 
 class TracedCall(Flat):
@@ -181,11 +182,13 @@ def _pattern_of_traced(leaf: Any, name: str) -> Pattern:
     return Data(kind_of(leaf), node.dtype, tuple(shape))
 
 
-def kind_of_call(values: Values) -> dict[object, tuple[Structure, list[Pattern]]]:
+def kind_of_call(
+    values: Values, texts: Container[Given] = ()
+) -> dict[object, tuple[Structure, list[Pattern]]]:
     """The patterns of a call, under a key that equal ones share. It is empty if there are none."""
     try:
-        flat = Flat(values, {})
-    except ArgumentError:
+        flat = Flat(values, {}, unbox=Unboxer(texts))
+    except (ArgumentError, Unsupported):
         return {}
     patterns = list(map(_pattern_of_traced, flat.given, flat.names))
     return {(flat.structure, *map(str, patterns)): (flat.structure, patterns)}

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from traceonce._errors import ArgumentError, SaveError, Unsupported
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
@@ -35,6 +37,7 @@ from traceonce._function.staging import UNKNOWN
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern, Static
 from traceonce._function.tracing import NEW_VARIABLE, Request, request_for
 from traceonce._graph.graph import Graph
+from traceonce._pandas import NeedsText, left_out, with_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +140,43 @@ def _with_strings_as_data(function: Function, request: Request) -> Entry | None:
 
 
 def _reopened(function: Function, entry: Entry | None, request: Request) -> Entry:
+    """A file cannot pass a column through, so each one that is read or returned is an argument."""
+    while True:
+        try:
+            found = _most_open(function, entry, request)
+        except NeedsText as need:
+            column = need.column
+        else:
+            name, header = next(left_out(found.trace.result_structure), ("", None))
+            if header is None or header.column is None:
+                return found
+            if (column := header.column).kind != "text":
+                raise SaveError(
+                    f"{function._name} returns the column {name} of dtype {header.dtype}, which a "
+                    "saved function cannot hold with these values. Leave it out of the result"
+                )
+        if (wider := with_column(request.structure, column)) is None:
+            raise SaveError(f"{function._name} needs the {column.kind} of a Series. Call it first")
+        request = _with_leaf(request, *wider)
+
+
+def _with_leaf(request: Request, structure: Structure, position: int, dtype: Any) -> Request:
+    """The request with one more column, which has the length of the others in its frame."""
+    patterns, examples = list(request.patterns), list(request.examples)
+    frame = nests.holder_of(structure, position)
+    beside = (at for at in range(len(patterns)) if nests.holder_of(request.structure, at) == frame)
+    shape: tuple[Any, ...] = (size_name(leaf_names(structure)[position], 0),)
+    example: Any = UNKNOWN
+    if (at := next(beside, None)) is not None and isinstance(other := patterns[at], Data):
+        shape = other.shape
+        if examples[at] is not UNKNOWN:
+            example = np.full(len(examples[at]), b"" if dtype.hasobject else 0, dtype)
+    patterns.insert(position, Data(Kind.ARRAY, dtype, shape))
+    examples.insert(position, example)
+    return Request(structure, patterns, examples)
+
+
+def _most_open(function: Function, entry: Entry | None, request: Request) -> Entry:
     names = leaf_names(request.structure)
     tried = list(request.patterns)
     keeps_sizes = (entry and entry.is_declared) or isinstance(function, ConcreteFunction)
@@ -150,8 +190,12 @@ def _reopened(function: Function, entry: Entry | None, request: Request) -> Entr
                 return function._tracing.trace_to_save(request._replace(patterns=patterns))
             except Unsupported:  # The body needs some of these sizes to be constants.
                 continue
-    is_closed = entry and not (entry.captured or entry.side_effects or entry.trace.streams)
-    if entry and is_closed and not entry.failed_guards(_call_for(request)):
+    if (
+        entry
+        and entry.trace.structure == request.structure
+        and not (entry.captured or entry.side_effects or entry.trace.streams)
+        and not entry.failed_guards(_call_for(request))
+    ):
         return entry
     try:
         return function._tracing.trace_to_save(request)

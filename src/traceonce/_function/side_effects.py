@@ -263,6 +263,7 @@ class Recipes:
             return known.source
         if isinstance(value, StandIn):
             leaves, structure = nests.flatten(value)
+            structure.expect_boxes()
             return Boxed(structure, list(map(self._result, leaves)))
         if nests.is_frame(type(value)):
             return self._of_constant(value)

@@ -258,6 +258,7 @@ class Inputs:
         results += [slot.storage.node for slot in slots if slot.is_assigned]
         for node in results:
             require_visible(node)
+        result_structure.expect_boxes()
         guards = self._record.guards
         trace = FunctionTrace(
             structure,

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
+from traceonce._frontend.capture.context import active_capture
 from traceonce._frontend.tracer.protocols import StandIn
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, view_of, wrap
@@ -19,13 +20,17 @@ from traceonce._pandas.labels import pandas
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPERATORS = {
+OPERATORS = {
     ufunc: getattr(operator, f"__{symbol}__")
     for symbol, ufunc in (operators.ARITHMETIC | operators.COMPARISONS).items()
     if symbol not in ("divmod", "lshift", "rshift")
 }
 """pandas takes these ufuncs for its operators."""
-COMPARISONS = frozenset(map(_OPERATORS.get, operators.COMPARISONS.values()))
+COMPARISONS = frozenset(map(OPERATORS.get, operators.COMPARISONS.values()))
+_WAY_OUT = (
+    "cannot be traced. Do it outside the function, or compute with the arrays that "
+    ".to_numpy() gives"
+)
 
 
 def numeric(values: Any, what: str, kinds: str = "biuf") -> Any:
@@ -36,10 +41,13 @@ def numeric(values: Any, what: str, kinds: str = "biuf") -> Any:
 
 
 def unsupported(what: str) -> Exception:
-    return refusal(
-        f"{what} cannot be traced. Do it outside the function, or compute with the arrays that "
-        ".to_numpy() gives"
-    )
+    return refusal(f"{what} {_WAY_OUT}")
+
+
+def inexact(what: str) -> None:
+    """For the right values in another type, which will do only where a graph is needed."""
+    if capture := active_capture():
+        capture.inexact(f"{what} {_WAY_OUT}")
 
 
 def method(function: F) -> F:
@@ -52,12 +60,14 @@ def method(function: F) -> F:
             signature.bind(self, *args, **kwargs)
         except TypeError as error:
             raise unsupported(f"{self._class_name}.{function.__name__}, which {error},") from None
+        if isinstance(self, Labelled) and function.__name__ in self._overridden():
+            raise unsupported(f"{function.__name__} of a subclass that overrides it")
         return function(self, *args, **kwargs)
 
     return checked  # type: ignore[return-value]
 
 
-class _Unwritable(ReadOnly):
+class Unwritable(ReadOnly):
     def write(self, *_: Any) -> NoReturn:
         # Whether pandas gives a copy, a view or a read-only one depends on its version and blocks.
         raise unsupported("writing to the array of a Series or a DataFrame without a .copy()")
@@ -91,6 +101,10 @@ class Labelled(StandIn):
     def __class__(self) -> Any:
         return getattr(pandas(), self._class_name)
 
+    def _overridden(self) -> frozenset[str]:
+        """The methods that mean something else in the subclass that it stands for."""
+        return frozenset()
+
     def _at(self, key: Any) -> Any:
         """`self.iloc[key]`"""
         raise NotImplementedError
@@ -116,7 +130,7 @@ class Labelled(StandIn):
         return self._array()
 
     def _array(self) -> Any:
-        return view_of(wrap(node_of(self._numbers()), Kind.ARRAY), _Unwritable())
+        return view_of(wrap(node_of(self._numbers()), Kind.ARRAY), Unwritable())
 
     def _numbers(self) -> Any:
         raise NotImplementedError
@@ -177,7 +191,7 @@ def apply(ufunc: np.ufunc, *operands: Any) -> Any:
         return leader._product(*given)
     if ufunc.nout != 1 or ufunc.signature:
         raise unsupported(f"{ufunc.__name__} of a {leader._class_name}")
-    return leader._combine(_OPERATORS.get(ufunc, ufunc), given)
+    return leader._combine(OPERATORS.get(ufunc, ufunc), given)
 
 
 def _define_operator(symbol: str, ufunc: np.ufunc) -> None:
@@ -200,7 +214,7 @@ def _define_refusal(special: str, what: str) -> None:
 
 
 for _symbol, _ufunc in (operators.ARITHMETIC | operators.COMPARISONS | operators.UNARY).items():
-    if _ufunc.nin == 1 or _ufunc in _OPERATORS:
+    if _ufunc.nin == 1 or _ufunc in OPERATORS:
         _define_operator(_symbol, _ufunc)
 for _specials, _what in {
     "array": "making a plain ndarray of",

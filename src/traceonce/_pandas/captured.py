@@ -9,7 +9,7 @@ from typing import Any
 from traceonce._frontend.capture import snapshots
 from traceonce._frontend.capture.guards import same_value
 from traceonce._numpy import registry
-from traceonce._pandas.base import unsupported
+from traceonce._pandas.base import inexact, unsupported
 from traceonce._pandas.labels import Fixed, are_identical, pandas
 from traceonce._pandas.unboxing import Unboxer
 
@@ -20,6 +20,8 @@ class _ConstantUnboxer(Unboxer):
 
     def _series(self, series: Any, header: Any, texts: Any) -> Any:
         made = super()._series(series, header, texts)
+        if made._header.caveat:
+            inexact(made._header.caveat)
         if made._values is None:
             raise unsupported(f"combining traced values with captured data of dtype {series.dtype}")
         return made

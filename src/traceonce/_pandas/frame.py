@@ -47,6 +47,9 @@ class Frame(Labelled):
         frame.columns = self._labels.view()
         return frame
 
+    def _for_callback(self) -> Any:
+        return {label: column._for_callback() for label, column in self.items()}
+
     @property
     def _first(self) -> Series:
         """A column that knows the number of rows."""
@@ -151,6 +154,11 @@ class Frame(Labelled):
         return self._take(rows)
 
     def _position(self, label: Any) -> int:
+        if (levels := self._labels.nlevels) > 1:
+            is_whole = type(label) is tuple and len(label) == levels
+            if not is_whole or any(type(each) not in (str, int) for each in label):
+                raise unsupported("taking nested columns by anything but one whole label")
+            return int(self._labels.get_loc(label))
         if not (type(label) is str or is_integer(label)):
             raise unsupported(f"indexing a DataFrame with this {label.__class__.__name__}")
         return int(self._labels.get_loc(label if type(label) is str else int(label)))
@@ -169,10 +177,13 @@ class Frame(Labelled):
     def __setitem__(self, label: Any, value: Any) -> None:
         if self._scope is not current_scope() or type(label) is not str:
             raise unsupported("changing a DataFrame in place, unless it is a .copy() just made,")
+        if self._labels.nlevels > 1:
+            raise unsupported("assigning to a DataFrame with nested column labels")
         values = self._first._aligned(value)
         numbers = numeric(as_array(values), "a new column", "biufc")
         numbers = numbers if numbers.ndim else np.broadcast_to(numbers, (self._length(),))
-        column = self._first._like(numbers, names=UNNAMED)
+        has_gaps = value._header.has_gaps if isinstance(value, Series) else None
+        column = self._first._like(numbers, names=UNNAMED, has_gaps=has_gaps)
         if label in self._labels:
             self._columns[self._position(label)] = column
         else:

@@ -45,8 +45,7 @@ def dispatch(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any
     """Make a call that has stand-ins among its arguments. `function` is its form for arrays."""
     if name in TAKE_ARRAYS or name.startswith(_MODULES_THAT_TAKE_ARRAYS):
         return function(*map(_as_array, args), **{k: _as_array(x) for k, x in kwargs.items()})
-    ufuncs = (each for each in list(registry.FUNCTIONS) if isinstance(each, np.ufunc))
-    if ufunc := next((each for each in ufuncs if registry.name_of(each) == name), None):
+    if ufunc := ufunc_named(name):
         return _call_ufunc(ufunc, args, kwargs)
     short = name.removeprefix("numpy.")
     own = short if short in _CALL_THE_METHOD else _SPELLINGS.get(short)
@@ -55,6 +54,11 @@ def dispatch(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any
     given = zip(_parameters(short)[1:], args[1:], strict=False)
     options = {_SPELLINGS.get(key, key): value for key, value in (*given, *kwargs.items())}
     return getattr(args[0], own)(**_CALL_THE_METHOD[own] | options)
+
+
+def ufunc_named(name: str) -> np.ufunc | None:
+    ufuncs = (each for each in list(registry.FUNCTIONS) if isinstance(each, np.ufunc))
+    return next((each for each in ufuncs if registry.name_of(each) == name), None)
 
 
 @functools.cache

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+_NEUTRAL = {*vars(type("Empty", (), {})), "__firstlineno__", "__static_attributes__"}
+_NEUTRAL |= {"__annotations__", "__slots__", "__init__", "__repr__"}
+"""What a subclass may define without changing any operation."""
 
 
 def pandas() -> Any:
@@ -22,7 +27,9 @@ class Given(NamedTuple):
 
 
 class NeedsText(BaseException):
-    """The body reads a column of text that the call left out, since passing text is slow.
+    """The body needs a column, an index or a name that the call left out.
+
+    Converting a column of text or of a nullable type is slow, and fixed labels cost traces.
 
     The call must start again with it. This is no error, so no handler may take it.
     """
@@ -64,6 +71,11 @@ class Header(NamedTuple):
     """pandas' own dtype, unless the values are NumPy's numbers."""
     column: Given | None = None
     """The values, if they are not traced."""
+    caveat: str = ""
+    """What it came from, if pandas would pass more of that on to results than the labels."""
+    subclass: type[Any] | None = None
+    has_gaps: bool | None = None
+    """For numbers of a nullable type, whether any may be NA. The array has NaN there."""
 
     def __str__(self) -> str:
         return str(self.labels) if self.dtype is None else f"{self.labels} of {self.dtype}"
@@ -72,6 +84,14 @@ class Header(NamedTuple):
 UNNAMED = frozenset({None})
 ROW_LABEL = frozenset({Given("row label", 0)})
 """The name of a frame's row, which no call brings."""
+
+
+@functools.cache
+def overridden(subclass: type[Any]) -> frozenset[str]:
+    """The names that a subclass of pandas' Series or DataFrame defines."""
+    theirs = {*pandas().Series.__mro__, *pandas().DataFrame.__mro__}
+    names = {name for base in subclass.__mro__ if base not in theirs for name in vars(base)}
+    return frozenset(names - _NEUTRAL)
 
 
 def common_name(names: list[Any]) -> Any:

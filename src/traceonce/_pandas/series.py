@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.capture.context import Mode, active_capture
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
 from traceonce._graph.node import active_trace
@@ -16,8 +17,17 @@ from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, conformed, counting, least
 from traceonce._numpy.values import as_array, common_dtype
 from traceonce._pandas import functions
-from traceonce._pandas.base import COMPARISONS, Labelled, method, numeric, unsupported
-from traceonce._pandas.labels import Fixed, Given, Header, NeedsText, common_name, pandas
+from traceonce._pandas.base import COMPARISONS, Labelled, inexact, method, numeric, unsupported
+from traceonce._pandas.labels import (
+    ROW_LABEL,
+    Fixed,
+    Given,
+    Header,
+    NeedsText,
+    common_name,
+    overridden,
+    pandas,
+)
 from traceonce._pandas.reductions import REDUCTIONS, reduce
 
 _LENGTHS = "the length of the values does not match that of the index"
@@ -49,14 +59,39 @@ class Series(Labelled):
         values = parts.get("values")
         if values is not None and getattr(values, "ndim", None) != 1:
             return values
-        return cls(next(iter(parts)), values, parts.get("rows"))
+        header = next(iter(parts))
+        if header.caveat:
+            inexact(header.caveat)
+        return cls(header, values, parts.get("rows"))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._header.subclass or pandas().Series
+
+    def _overridden(self) -> frozenset[str]:
+        return overridden(self._header.subclass) if self._header.subclass else frozenset()
+
+    def _for_callback(self) -> Any:
+        header = self._header
+        if header.names & ROW_LABEL or header.has_gaps or self._overridden() & {*dir(Series)}:
+            raise unsupported("passing this Series to to.numpy_function")
+        self._numbers()
+        for each in (*header.names, *([] if header.is_default else [header.labels])):
+            if type(each) is Given:
+                raise NeedsText(each)
+        return self
+
+    def _in_callback(self) -> Any:
+        return self._box({self._header.labels: pandas().RangeIndex(len(self._values))})
 
     def _plain(self) -> Any:
         is_text = (column := self._header.column) and column.kind == "text" and active_trace()
+        if is_text and self.dtype not in (object, "str") and (capture := active_capture()):
+            is_text = capture.mode is Mode.GRAPH  # Elsewhere it would make the whole call Python's.
         return self._array() if is_text or isinstance(self._values, Tracer) else self._values
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
-        index, _, names, dtype, column = self._header
+        index, _, names, dtype, column, *_ = self._header
         values: Any = self._values if column is None else given.get(column)
         # A tape follows only arrays, and a concrete function may have been given no labels.
         has_labels = type(index) is Fixed or index in given
@@ -88,6 +123,8 @@ class Series(Labelled):
     def _like(self, values: Any, **changes: Any) -> Series:
         """A new Series with these labels. It shares no box with any other."""
         header = self._header._replace(dtype=None, column=None)._replace(**changes)
+        if "_constructor" not in self._overridden():
+            header = header._replace(subclass=None)
         return fresh(header, conformed(values, [self._length()], _LENGTHS), self._rows)
 
     def _aligned(self, other: Any) -> Any:
@@ -107,8 +144,11 @@ class Series(Labelled):
         first, second = (None if x._rows is None else node_of(x._rows) for x in (self, other))
         if self._header.labels == other._header.labels and first is second:
             return
-        # A captured index cannot be compared with a given one, unless its length says it all.
+        # To be compared with a captured index, a given one is fixed, unless its length says all.
         are_default = self._header.is_default and other._header.is_default
+        given = [x._header.labels for x in (self, other) if type(x._header.labels) is Given]
+        if len(given) == 1 and first is second and not are_default:
+            raise NeedsText(given[0])
         if not (are_default and self._length() == other._length()):
             raise refusal(
                 "these Series may have different indexes, and aligning them cannot be traced. "
@@ -129,7 +169,13 @@ class Series(Labelled):
         elif function in (np.negative, np.positive) and kinds == ["b"]:
             raise unsupported("the sign of a Series of bools")
         names = (each._header.names for each in operands if isinstance(each, Series))
-        return self._like(function(*arrays), names=frozenset().union(*names))
+        values = function(*arrays)
+        nullable = [x for x in operands if isinstance(x, Series) and x._header.has_gaps is not None]
+        gaps = [each for each in nullable if each._header.has_gaps and each.dtype.kind != "b"]
+        if gaps and values.dtype == bool:  # pandas gives NA there, and not False.
+            raise unsupported(f"{function.__name__} of a nullable column with missing values")
+        has_gaps = bool(gaps) if nullable else None
+        return self._like(values, names=frozenset().union(*names), has_gaps=has_gaps)
 
     def _product(self, first: Any, second: Any) -> Any:
         if isinstance(first, Series) and isinstance(second, Series):
@@ -141,6 +187,8 @@ class Series(Labelled):
         is_own = self._scope is not None and registry.is_at_least("pandas", 3, 0)
         if not (is_own and isinstance(other, Series)):
             raise unsupported("changing a Series in place, unless the function has just made it,")
+        if other._header.has_gaps and not self._header.has_gaps:
+            raise unsupported("changing a Series in place by a nullable one with missing values")
         if self._scope is current_scope():
             self._values = other._values
         elif self._values.dtype == other._values.dtype:
@@ -166,7 +214,7 @@ class Series(Labelled):
             return None
         if not isinstance(key, Series | np.ndarray) or key.ndim != 1:
             return None
-        if key.dtype == bool:
+        if key.dtype.kind == "b":
             return as_array(self._aligned(key))
         return as_array(key) if by_position and key.dtype.kind in "iu" else None
 
@@ -188,7 +236,7 @@ class Series(Labelled):
             ]
         if isinstance(index, Fixed) and self._rows is None and type(key) in (str, int):
             position = index.index.get_loc(key)
-            if type(position) is int:
+            if type(position) is int and index.index.nlevels == 1:
                 return self._numbers()[position]
         raise unsupported("looking up a label in the index of a Series")
 
@@ -221,6 +269,8 @@ class Series(Labelled):
 
     @property
     def values(self) -> Any:
+        if self._header.has_gaps is not None:
+            raise unsupported("Series.values of a nullable type")
         return numeric(self._array(), "Series.values", "biufc")
 
     def _reduce(self, name: str, axis: Any, options: dict[str, Any]) -> Any:

@@ -16,7 +16,7 @@ from traceonce._frontend.capture.reach import SHORT, Reach, is_plain, is_users_f
 from traceonce._frontend.capture.reads import CONTAINERS, Reads
 from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict, slot_names, variable
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked
+from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, StandIn
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._user_code import is_ours, is_users
 
@@ -115,7 +115,7 @@ def contents(capture: Capture, value: Any, specials: frozenset[str] = AS_VALUE) 
 
     def read(part: Any) -> Any:
         kind: Any = type(part)
-        if kind is Tracer or issubclass(kind, Stacked | Holder) or _is_flat(reads, part):
+        if kind is Tracer or issubclass(kind, Stacked | Holder | StandIn) or _is_flat(reads, part):
             return part
         if kind in (list, dict) or issubclass(kind, tuple):
             if id(part) not in copies:

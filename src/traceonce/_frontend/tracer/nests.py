@@ -41,6 +41,13 @@ class Structure(NamedTuple):
     def has_stand_ins(self) -> bool:
         return self.is_stand_in or any(child.has_stand_ins for child in self.children)
 
+    def expect_boxes(self) -> None:
+        """For a nest that leaves the trace."""
+        if self.container is not None and issubclass(self.container, StandIn):
+            self.container._expect_box()
+        for child in self.children:
+            child.expect_boxes()
+
     def step(self, key: Any) -> str:
         """What is written after a nest's name to reach one child."""
         return f".{key}" if self.has_fields else f"[{key!r}]"

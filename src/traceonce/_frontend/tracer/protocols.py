@@ -60,6 +60,18 @@ class StandIn:
         """The real object, once its arrays are real. `given` is what unboxing left out."""
         raise NotImplementedError
 
+    @classmethod
+    def _expect_box(cls) -> None:
+        """The body hands one out. Refuse that if `_box` cannot make the real object."""
+
+    def _for_callback(self) -> Any:
+        """A nest of stand-ins from which `_in_callback` can make what Python code is to get."""
+        raise NotImplementedError
+
+    def _in_callback(self) -> Any:
+        """Like `_box`, while the program runs and nothing is `given`."""
+        raise NotImplementedError
+
     def _array(self) -> Any:
         """`np.asarray(self)`"""
         raise NotImplementedError
