@@ -379,7 +379,9 @@ class Function(Compiled):
                 f"{self._name}() was given a TensorSpec. Only get_concrete_function takes those"
             )
         is_taped = bool(open_spans())
-        for entry in [each for each in self._cache.entries if not (is_taped and each.trace.streams)]:
+        for entry in self._cache.entries:
+            if is_taped and entry.trace.streams:
+                continue
             if (result := entry.serve(call)) is not NotImplemented:
                 return result
         with self._lock:

@@ -12,15 +12,17 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import StandIn
-from traceonce._frontend.tracer.tracer import Kind, node_of, view_of, wrap
+from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, view_of, wrap
 from traceonce._numpy import operators, registry
 from traceonce._numpy.composing import checked
 from traceonce._pandas.base import OPERATORS, Unwritable, inexact, method, numeric, unsupported
 from traceonce._pandas.functions import ufunc_named
 from traceonce._pandas.series import is_integer
+from traceonce._user_code import package_of
 
-_COLUMNS = {("polars", "Series"), ("pyarrow", "ChunkedArray"), ("pyarrow", "Array")}
+_COLUMNS = {"polars": ("Series",), "pyarrow": ("ChunkedArray", "Array")}
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.true_divide, np.power)
+_HAS_NAN = "a comparison with NaN cannot be traced unless the column is on its left"
 _TOO_FEW = "the column has too few values, so polars would give None"
 
 
@@ -82,7 +84,7 @@ class Origin(NamedTuple):
 
     @property
     def library(self) -> str:
-        return self.kind.__module__.partition(".")[0]
+        return package_of(self.kind.__module__)
 
     def __str__(self) -> str:
         return self.library + ("" if self.is_exact else " with nulls")
@@ -91,8 +93,8 @@ class Origin(NamedTuple):
 def column_for(value: Any) -> Any:
     """The stand-in for a column of polars or pyarrow. Any other value is left as it is."""
     kind = type(value)
-    library = kind.__module__.partition(".")[0]
-    if not any((library, base.__name__) in _COLUMNS for base in kind.__mro__):
+    library = package_of(kind.__module__)
+    if library not in _COLUMNS or not any(x.__name__ in _COLUMNS[library] for x in kind.__mro__):
         return value
     if (values := np.asarray(value)).ndim != 1:
         raise unsupported(f"a nested column of {library}")
@@ -240,7 +242,12 @@ def _apply(ufunc: np.ufunc, operands: Any, options: dict[str, Any], *, is_operat
     if options or ufunc.nout != 1 or ufunc.signature or any(np.ndim(x) > 1 for x in arrays):
         inexact(f"this use of {ufunc.__name__} on a column")
     elif ufunc in operators.COMPARISONS.values() and leader._is_polars:
-        return leader._like(_compared(ufunc, *arrays))
+        if is_operator:
+            return leader._like(_compared(ufunc, *arrays))
+        if type(arrays[0]) is Tracer and kind_of(arrays[0]) is Kind.PYTHON:
+            # A traced number's operator comes here too, and only NaN could tell the two apart.
+            agree = _compared(ufunc, *arrays) == ufunc(*arrays)
+            return leader._like(checked(ufunc(*arrays), agree, TraceError, _HAS_NAN))
     elif (
         ufunc in OPERATORS
         and ufunc not in _ARITHMETIC

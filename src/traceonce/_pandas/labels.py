@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -86,7 +85,6 @@ ROW_LABEL = frozenset({Given("row label", 0)})
 """The name of a frame's row, which no call brings."""
 
 
-@functools.cache
 def overridden(subclass: type[Any]) -> frozenset[str]:
     """The names that a subclass of pandas' Series or DataFrame defines."""
     theirs = {*pandas().Series.__mro__, *pandas().DataFrame.__mro__}

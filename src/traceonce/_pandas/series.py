@@ -85,7 +85,7 @@ class Series(Labelled):
         return self._box({self._header.labels: pandas().RangeIndex(len(self._values))})
 
     def _plain(self) -> Any:
-        is_text = (column := self._header.column) and column.kind == "text" and active_trace()
+        is_text = bool((column := self._header.column) and column.kind == "text" and active_trace())
         if is_text and self.dtype not in (object, "str") and (capture := active_capture()):
             is_text = capture.mode is Mode.GRAPH  # Elsewhere it would make the whole call Python's.
         return self._array() if is_text or isinstance(self._values, Tracer) else self._values
