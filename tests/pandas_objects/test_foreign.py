@@ -80,6 +80,19 @@ def test_results_and_callbacks_get_the_librarys_objects():
     assert slope(1.0, df["a"]) == pytest.approx(df["a"].std())
 
 
+def test_a_captured_column():
+    column = pl.Series(DATA["a"])
+
+    def body(x):
+        return (x * column).std()
+
+    function = to.function(body)
+    assert function(X) == pytest.approx(body(X))
+    column[0] = 20.0
+    assert function(X) == pytest.approx(body(X))
+    assert to.grad(lambda x: np.dot(x, column) + (x * column).sum())(X).tolist() == [40, 6, 16]
+
+
 def test_pyarrow_has_no_methods_of_arrays():
     with pytest.raises(AttributeError):
         to.function(lambda table: table["a"].std())(pa.table(DATA))

@@ -51,6 +51,7 @@ def saved(function, tmp_path):
     return to.load(tmp_path / "f")
 
 
+PRICES = Prices(S)
 CASES = {
     "nullable": (lambda w, df: (w * df["f"] * df["i"])[df["b"]].std(), NULLABLE),
     "nullable series": (lambda w, s: (w * s).mean(), NULLABLE.f),
@@ -58,6 +59,7 @@ CASES = {
     "text": (lambda w, df: w * ((df["text"] == "u").sum() + (df["kind"] == "u").sum()), NULLABLE),
     "captured nullable": (lambda w, s: (w * s * NULLABLE.f).sum(), NULLABLE.i.astype(float)),
     "subclass": (lambda w, s: (w * s).std() * isinstance(s, Prices), Prices(S)),
+    "captured subclass": (lambda w, s: (w * s * PRICES).std(), S),
     "frame subclass": (lambda w, df: w * sum(df[x].std() for x in df), Sheet({"a": S})),
     "attrs": (lambda w, s: (w * s).std(), with_attrs(S)),
     "frame attrs": (lambda w, df: (w * df["s"]).std(), with_attrs(S.to_frame())),

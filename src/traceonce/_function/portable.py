@@ -156,7 +156,10 @@ def _reopened(function: Function, entry: Entry | None, request: Request) -> Entr
                     "saved function cannot hold with these values. Leave it out of the result"
                 )
         if (wider := with_column(request.structure, column)) is None:
-            raise SaveError(f"{function._name} needs the {column.kind} of a Series. Call it first")
+            raise SaveError(
+                f"{function._name} needs the {column.kind} of a Series, which its calls did not "
+                "keep. Save the result of its get_concrete_function"
+            )
         request = _with_leaf(request, *wider)
 
 

@@ -87,7 +87,10 @@ def stand_in_for(value: Any) -> Any:
     if type(value) in (Tracer, int, float):
         return value
     _waiting.catch_up()
-    return STAND_INS[type(value)](value) if type(value) in STAND_INS else value
+    for kind in type(value).__mro__ if STAND_INS else ():
+        if kind in STAND_INS:
+            return STAND_INS[kind](value)
+    return value
 
 
 def implementation_of(function: Any) -> Implementation | None:

@@ -10,6 +10,7 @@ from traceonce._frontend.capture import snapshots
 from traceonce._frontend.capture.guards import same_value
 from traceonce._numpy import registry
 from traceonce._pandas.base import inexact, unsupported
+from traceonce._pandas.foreign import column_for
 from traceonce._pandas.labels import Fixed, are_identical, pandas
 from traceonce._pandas.unboxing import Unboxer
 
@@ -52,3 +53,4 @@ def _copy_of(value: Any) -> _Copy | None:
 snapshots.COPIERS.append(_copy_of)
 for _name in ("pandas.Series", "pandas.DataFrame"):
     registry.stands_in(_name, _ConstantUnboxer())
+registry.stands_in("polars.Series", column_for)
