@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 _NEUTRAL = {*vars(type("Empty", (), {})), "__firstlineno__", "__static_attributes__"}
@@ -57,6 +57,13 @@ def are_identical(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) and first.identical(second))
 
 
+@dataclass(frozen=True)
+class Seen:
+    """What one call had. It equals any other, and so causes no trace."""
+
+    value: bool = field(compare=False)
+
+
 class Header(NamedTuple):
     """All of a Series but its values."""
 
@@ -75,6 +82,8 @@ class Header(NamedTuple):
     subclass: type[Any] | None = None
     has_gaps: bool | None = None
     """For numbers of a nullable type, whether any may be NA. The array has NaN there."""
+    had_gaps: Seen | None = None
+    """The same while the values are not traced, in case saving comes to need them."""
 
     def __str__(self) -> str:
         return str(self.labels) if self.dtype is None else f"{self.labels} of {self.dtype}"

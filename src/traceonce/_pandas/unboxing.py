@@ -21,6 +21,7 @@ from traceonce._pandas.labels import (
     Fixed,
     Given,
     Header,
+    Seen,
     are_identical,
     overridden,
     pandas,
@@ -86,16 +87,17 @@ class Unboxer:
         if isinstance(dtype := series.dtype, np.dtype) and dtype in _NUMBERS:
             return Series(header, series.to_numpy())
         header = header._replace(dtype=dtype)
-        if (numbers := _nullable_numbers(dtype)) is not None:
-            header = header._replace(has_gaps=bool(series.hasnans))
-        has_numbers = numbers is not None and not (header.has_gaps and numbers.kind == "b")
+        numbers = _nullable_numbers(dtype)
+        has_gaps = numbers is not None and bool(series.hasnans)
+        has_numbers = numbers is not None and not (has_gaps and numbers.kind == "b")
+        header = header._replace(had_gaps=Seen(has_gaps)) if has_numbers else header
         if has_numbers or _is_text(dtype):
             column = self._keep("text", series.array)
             if texts is not None and column not in texts:
                 return Series(header._replace(column=column), None)
             if has_numbers:
-                gaps = {"na_value": np.nan} if header.has_gaps else {}
-                return Series(_traced_header(header), series.to_numpy(_array_dtype(header), **gaps))
+                header, gaps = _traced_header(header), {"na_value": np.nan} if has_gaps else {}
+                return Series(header, series.to_numpy(_array_dtype(header), **gaps))
             items = np.asarray(series, object)
             if pandas().api.types.infer_dtype(items, skipna=False) in ("string", "bytes", "empty"):
                 return Series(_traced_header(header), items)
@@ -134,7 +136,8 @@ def _traced_header(header: Header) -> Header:
     """That of a column of text or of a nullable type, once it is an array."""
     is_exact = header.dtype in (STRING, "str")
     caveat = header.caveat or ("" if is_exact else f"a column of dtype {header.dtype}")
-    return header._replace(column=None, caveat=caveat)
+    has_gaps = header.had_gaps.value if header.had_gaps else None
+    return header._replace(column=None, caveat=caveat, has_gaps=has_gaps, had_gaps=None)
 
 
 def _array_dtype(header: Header) -> Any:
@@ -147,7 +150,7 @@ def with_column(structure: Structure, column: Given) -> tuple[Structure, int, An
     """The structure with a column that was left out as an array, its position, and its dtype."""
     header = structure.keys[0] if structure.container is Series else None
     if header is not None and header.column == column:
-        keys = (_traced_header(header), "values")
+        keys = (header := _traced_header(header), "values")
         return Structure(Series, keys, (structure.children[0], nests.LEAF)), 0, _array_dtype(header)
     before = 0
     for at, child in enumerate(structure.children):
