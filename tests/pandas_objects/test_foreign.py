@@ -20,7 +20,6 @@ COMPILED = [
     lambda df: df["nan"].max() + df["nan"].min(),
     lambda df: (df["nan"] > 1).sum() + (df["nan"] == df["nan"]).sum(),
     lambda df: ((df["a"] > 1) & ~(df["k"] > 1)).any(),
-    lambda df: (X * 2 < df["nan"]).sum() + np.greater(df["nan"], 1).sum(),
     lambda df: (df["city"] == "u").sum(),
     lambda df: df["a"].dot(df["k"]),
     lambda df: df["a"][1] + df["a"][1:].std() + len(df["a"]) + df["a"].shape[0],

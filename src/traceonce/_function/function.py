@@ -400,7 +400,7 @@ class Function(Compiled):
                     self._name, fn, self._signature, self._verdicts, compile, self._warned
                 )
             if len(self._unserved) < _MAX_INLINED and not isinstance(cause, Undone):
-                self._unserved.update(kind_of_call(values, self._tracing.texts))
+                self._unserved.update(kind_of_call(values))
         fallback, run = self._fallback, self._fallback.run
         if self._declared or takes_derivatives(self.python_function, list(values.values())):
             names = list(values)

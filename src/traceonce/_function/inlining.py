@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from traceonce._graph.node import Node
 from traceonce._graph.sizes import Shape
 from traceonce._ops.elementwise import Elementwise, Require, convert
 from traceonce._ops.shaping import conform
-from traceonce._pandas import Given, Unboxer
+from traceonce._pandas import Unboxer
 
 
 class TracedCall(Flat):
@@ -182,12 +182,10 @@ def _pattern_of_traced(leaf: Any, name: str) -> Pattern:
     return Data(kind_of(leaf), node.dtype, tuple(shape))
 
 
-def kind_of_call(
-    values: Values, texts: Container[Given] = ()
-) -> dict[object, tuple[Structure, list[Pattern]]]:
+def kind_of_call(values: Values) -> dict[object, tuple[Structure, list[Pattern]]]:
     """The patterns of a call, under a key that equal ones share. It is empty if there are none."""
     try:
-        flat = Flat(values, {}, unbox=Unboxer(texts))
+        flat = Flat(values, {}, unbox=Unboxer((), remembers=True))
     except (ArgumentError, Unsupported):
         return {}
     patterns = list(map(_pattern_of_traced, flat.given, flat.names))

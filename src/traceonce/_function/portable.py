@@ -37,7 +37,7 @@ from traceonce._function.staging import UNKNOWN
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern, Static
 from traceonce._function.tracing import NEW_VARIABLE, Request, request_for
 from traceonce._graph.graph import Graph
-from traceonce._pandas import NeedsText, left_out, with_column
+from traceonce._pandas import NeedsText, left_out, with_column, with_index
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +155,9 @@ def _reopened(function: Function, entry: Entry | None, request: Request) -> Entr
                     f"{function._name} returns the column {name} of dtype {header.dtype}, which a "
                     "saved function cannot hold with these values. Leave it out of the result"
                 )
+        if (fixed := with_index(request.structure, column)) != request.structure:
+            request = request._replace(structure=fixed)
+            continue
         if (wider := with_column(request.structure, column)) is None:
             raise SaveError(
                 f"{function._name} needs the {column.kind} of a Series, which its calls did not "

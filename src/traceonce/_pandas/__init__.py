@@ -13,6 +13,15 @@ pandas is never imported: there are no such objects until the user has imported 
 from traceonce._pandas import captured  # noqa: F401
 from traceonce._pandas.foreign import Table
 from traceonce._pandas.labels import Given, NeedsText
-from traceonce._pandas.unboxing import Unboxer, as_plain, left_out, with_column
+from traceonce._pandas.unboxing import Unboxer, as_plain, left_out, with_column, with_index
 
-__all__ = ["Given", "NeedsText", "Table", "Unboxer", "as_plain", "left_out", "with_column"]
+__all__ = [
+    "Given",
+    "NeedsText",
+    "Table",
+    "Unboxer",
+    "as_plain",
+    "left_out",
+    "with_column",
+    "with_index",
+]

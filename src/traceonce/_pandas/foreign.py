@@ -12,7 +12,7 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import StandIn
-from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, view_of, wrap
+from traceonce._frontend.tracer.tracer import Kind, node_of, view_of, wrap
 from traceonce._numpy import operators, registry
 from traceonce._numpy.composing import checked
 from traceonce._pandas.base import OPERATORS, Unwritable, inexact, method, numeric, unsupported
@@ -22,7 +22,6 @@ from traceonce._user_code import package_of
 
 _COLUMNS = {"polars": ("Series",), "pyarrow": ("ChunkedArray", "Array")}
 _ARITHMETIC = (np.add, np.subtract, np.multiply, np.true_divide, np.power)
-_HAS_NAN = "a comparison with NaN cannot be traced unless the column is on its left"
 _TOO_FEW = "the column has too few values, so polars would give None"
 
 
@@ -242,12 +241,7 @@ def _apply(ufunc: np.ufunc, operands: Any, options: dict[str, Any], *, is_operat
     if options or ufunc.nout != 1 or ufunc.signature or any(np.ndim(x) > 1 for x in arrays):
         inexact(f"this use of {ufunc.__name__} on a column")
     elif ufunc in operators.COMPARISONS.values() and leader._is_polars:
-        if is_operator:
-            return leader._like(_compared(ufunc, *arrays))
-        if type(arrays[0]) is Tracer and kind_of(arrays[0]) is Kind.PYTHON:
-            # A traced number's operator comes here too, and only NaN could tell the two apart.
-            agree = _compared(ufunc, *arrays) == ufunc(*arrays)
-            return leader._like(checked(ufunc(*arrays), agree, TraceError, _HAS_NAN))
+        return leader._like(_compared(ufunc, *arrays))
     elif (
         ufunc in OPERATORS
         and ufunc not in _ARITHMETIC

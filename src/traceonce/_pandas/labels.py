@@ -61,7 +61,7 @@ def are_identical(first: Any, second: Any) -> bool:
 class Seen:
     """What one call had. It equals any other, and so causes no trace."""
 
-    value: bool = field(compare=False)
+    value: Any = field(compare=False)
 
 
 class Header(NamedTuple):
@@ -84,6 +84,8 @@ class Header(NamedTuple):
     """For numbers of a nullable type, whether any may be NA. The array has NaN there."""
     had_gaps: Seen | None = None
     """The same while the values are not traced, in case saving comes to need them."""
+    had_index: Seen | None = None
+    """The index of a call that is remembered in order to be saved."""
 
     def __str__(self) -> str:
         return str(self.labels) if self.dtype is None else f"{self.labels} of {self.dtype}"

@@ -106,6 +106,8 @@ class Series(Labelled):
 
     def _numbers(self) -> Any:
         if (column := self._header.column) and column.kind == "text":
+            if self.dtype not in (object, "str"):
+                inexact(f"a column of dtype {self.dtype}")
             raise NeedsText(column)
         if self._values is None:
             raise unsupported(f"a column of dtype {self._header.dtype}, with these values,")

@@ -44,7 +44,8 @@ class Unboxer:
     The indexes and names in `texts` become part of the structure.
     """
 
-    def __init__(self, texts: Container[Given] | None = None) -> None:
+    def __init__(self, texts: Container[Given] | None = None, *, remembers: bool = False) -> None:
+        self._remembers = remembers
         self.given: dict[Given, Any] = {}
         self._texts, self._counts = texts, Counter[str]()
 
@@ -81,7 +82,8 @@ class Unboxer:
         same = (k for k, x in self.given.items() if k.kind == "index" and are_identical(index, x))
         key = next(same, None) or self._keep("index", index)
         labels = Fixed(index.view()) if self._is_needed(key) else key
-        return Header(labels, is_default, names, caveat=_caveat_of(value))
+        seen = Seen(index.view()) if self._remembers else None
+        return Header(labels, is_default, names, caveat=_caveat_of(value), had_index=seen)
 
     def _series(self, series: Any, header: Header, texts: Container[Given] | None) -> Series:
         if isinstance(dtype := series.dtype, np.dtype) and dtype in _NUMBERS:
@@ -159,6 +161,15 @@ def with_column(structure: Structure, column: Given) -> tuple[Structure, int, An
             return structure._replace(children=children), before + found[1], found[2]
         before += len(child.paths())
     return None
+
+
+def with_index(structure: Structure, index: Given) -> Structure:
+    """The structure with an index fixed to the one that was remembered, if any."""
+    header = structure.keys[0] if structure.container is Series else None
+    if header is not None and header.labels == index and header.had_index:
+        header = header._replace(labels=Fixed(header.had_index.value))
+        return structure._replace(keys=(header, *structure.keys[1:]))
+    return structure._replace(children=tuple(with_index(x, index) for x in structure.children))
 
 
 def left_out(structure: Structure, name: str = "") -> Iterator[tuple[str, Header]]:
