@@ -14,6 +14,7 @@ from traceonce._frontend.capture.context import Mode
 from traceonce._frontend.capture.guards import Check, Evaluation, Guard, brief, same_value
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.recording import Draws
 from traceonce._function import dispatch
 from traceonce._function.arguments import Call, leaf_names
 from traceonce._function.data_lists import is_number_list, is_string_list
@@ -68,6 +69,10 @@ class Entry:
     """Whether the byte order of the arguments matters, which converting them would change."""
     output: list[Callable[[], None]] = field(default_factory=list)
     """What tracing printed and counted. It waits for the first call, which Python may yet redo."""
+    twins: dict[Draws, list[Entry]] = field(default_factory=dict)
+    """Traces of the same body in which its seeded draws are constants."""
+    without_twin: Sequence[Pattern] | None = None
+    """The last arguments for which there could be no such trace."""
 
     @cached_property
     def _pure(self) -> Program:
