@@ -161,6 +161,11 @@ CLASSES = {
 }
 
 STATE = {
+    "draws in a try are made once": (
+        "rng = np.random.default_rng(4)\n"
+        "def f(x):\n try:\n  for v in np.tile(x, 9):\n   if rng.random() > v + 9: return 0\n"
+        "  if rng.random() > 2: raise NameError\n except NameError: return 1\n return 2"
+    ),
     "a loop that reverses its list": (
         "w = [1.0, 2.0, 4.0]\n"
         "def f(x):\n t = x[0]\n for v in w: w.reverse(); t = 2 * t + v\n return t",

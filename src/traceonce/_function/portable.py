@@ -269,7 +269,7 @@ def _without_self(trace: FunctionTrace) -> FunctionTrace:
 class Restored(Compiled):
     """A function that has traces and no source."""
 
-    __slots__ = ("_declared", "_portable")
+    __slots__ = ("_declared", "_entries", "_portable")
 
     def __init__(self, portable: Portable) -> None:
         super().__init__(portable.name, portable.signature)

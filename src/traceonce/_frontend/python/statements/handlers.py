@@ -34,6 +34,7 @@ from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, refusal, wrap
+from traceonce._graph.graph import ancestors
 from traceonce._graph.node import Node, current_trace
 from traceonce._ops.elementwise import Require
 from traceonce._user_code import package_of
@@ -136,7 +137,7 @@ class _Watch:
         if not is_direct:
             inside = current.staged[self._depth : self._depth + 1]
             flag = inside[0].choice if inside and inside[0].scope is self._scope else None  # type: ignore[assignment]
-        if self.statement and self.statement.forks_left and flag is not None:
+        if self.statement and self.statement.forks_left and flag is not None and not _draws(flag):
             raise _Fork(self.statement, flag)
         if outcome is not None and current.guesses and current.staged[-1].is_guess:
             raise Unsupported("an `except` would catch what this raises")
@@ -160,6 +161,12 @@ class _Watch:
             return node
         first, *others = node.inputs
         return node.op(check(first, hazard.passes), *others)
+
+
+def _draws(flag: Node) -> bool:
+    """Whether it depends on random draws, which starting again would make a second time."""
+    streams = recording().streams
+    return streams is not None and streams.address in ancestors([flag])
 
 
 @contextlib.contextmanager
