@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import enum
 import keyword
 import marshal
@@ -20,6 +21,10 @@ from traceonce._graph.types import Array
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, NoneType, EllipsisType})
 _MARSHALLED = _ATOMS - {range}
+_SPELLED = (float, complex, np.inexact, frozenset, range, np.datetime64, np.timedelta64)
+"""Their `repr` says all there is to them."""
+_EXACT = (int, str, bytes, bytearray, np.generic, np.dtype)
+"""Their `==` does."""
 
 
 class Check(enum.Enum):
@@ -98,14 +103,26 @@ def same_value(first: Any, second: Any) -> bool:
     """Equality that tells 1 from True and 0.0 from -0.0, and finds NaN equal to itself."""
     if first is second:
         return True
-    if type(first) is not type(second) or isinstance(first, Holder):
+    if (kind := type(first)) is not type(second):
+        return False
+    if kind is int or kind is str:
+        return first == second  # type: ignore[no-any-return]
+    if isinstance(first, Holder):
         return False
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(same_value, first, second))
-    if isinstance(first, float | complex | np.inexact | frozenset | range):
+    if isinstance(first, _SPELLED):
         return repr(first) == repr(second)
+    if isinstance(first, array.array):
+        return (first.typecode, first.tobytes()) == (second.typecode, second.tobytes())
     equal = first == second
-    return isinstance(equal, bool | np.bool_) and bool(equal)
+    if not (isinstance(equal, bool | np.bool_) and equal):
+        return False
+    if isinstance(first, _EXACT) or kind.__repr__ is object.__repr__:
+        return True
+    # One instant in two zones is equal, as is a decimal with more zeros. pandas prints no unit.
+    has_same_unit = not hasattr(kind, "as_unit") or first.unit == second.unit
+    return has_same_unit and repr(first) == repr(second)
 
 
 def same_items(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:

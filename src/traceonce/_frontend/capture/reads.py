@@ -274,7 +274,10 @@ class Reads:
         if not self.is_outer(container) or self._is_own_list(container):
             return container
         source = self._known[id(container)].source
-        if issubclass(kind, set | bytearray | array.array):
+        if issubclass(kind, set):  # Equal sets may differ in their items' types and order.
+            self.add(Guard(source, Check.KEYS, (tuple(container),), brief(container)))
+            return container
+        if issubclass(kind, bytearray | array.array):
             self.add(Guard(source, Check.EQUAL, (copy.copy(container),), brief(container)))
             return container
         if not issubclass(kind, CONTAINERS):
