@@ -197,6 +197,8 @@ class Reads:
         if issubclass(kind, np.ndarray):
             self.add(Guard(source, Check.TYPE, (kind,), shown))
             self._guard_contents(source, value)
+            if kind is not np.ndarray:
+                self._guard_by_copy(source, value, key=(source, snapshots.Copy))
         elif id(value) not in self._known or _is_compared_by_value(value):
             self.add(Guard(source, Check.EQUAL, (value,), shown))
         elif kind is FunctionType and (value.__closure__ or not is_fixed(value.__module__)):
@@ -212,10 +214,11 @@ class Reads:
                 name = Source(source, Step.ATTRIBUTE, "__name__", source.label)
                 self.add(Guard(name, Check.EQUAL, (value.__name__,), shown))
 
-    def _guard_by_copy(self, source: Source, value: Any) -> None:
+    def _guard_by_copy(self, source: Source, value: Any, key: object = None) -> None:
+        key = key or (source, Check.CONTENTS)
         for copier in snapshots.COPIERS:
-            if (source, Check.CONTENTS) not in self.guards and (earlier := copier(value)):
-                self.add(Guard(source, Check.CONTENTS, (earlier,), brief(value)))
+            if key not in self.guards and (earlier := copier(value)):
+                self.add(Guard(source, Check.CONTENTS, (earlier,), brief(value)), key)
                 self.copies.append((source, value, earlier))
                 self._journal.on_abandon.append(functools.partial(earlier.restore, value))
 

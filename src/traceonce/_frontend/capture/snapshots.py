@@ -38,7 +38,35 @@ class Copy(Protocol):
     def restore(self, value: Any) -> None: ...
 
 
-COPIERS: list[Callable[[Any], Copy | None]] = []
+class _Mask:
+    """What a masked array has besides its data."""
+
+    def __init__(self, value: Any) -> None:
+        self._mask, self._fill = value._mask.copy(), value.fill_value
+        self._is_hard = value.hardmask
+        self._same_mask = Contents(np.asarray(self._mask))
+        self._same_fill = Contents(np.asarray(self._fill))
+
+    def __call__(self, value: Any) -> bool:
+        is_alike = value.hardmask == self._is_hard and self._same_fill(value.fill_value)
+        return is_alike and self._same_mask(value._mask)
+
+    def restore(self, value: Any) -> None:
+        if self(value):
+            return
+        if self._mask.ndim and value._mask.shape == self._mask.shape:
+            value._mask[...] = self._mask  # Views share it.
+        else:
+            value._mask = self._mask.copy()
+        value.fill_value, value._hardmask = self._fill, self._is_hard
+
+
+def _copy_mask(value: Any) -> Copy | None:
+    is_masked = "numpy.ma" in sys.modules and issubclass(type(value), np.ma.MaskedArray)
+    return _Mask(value) if is_masked and value is not np.ma.masked else None
+
+
+COPIERS: list[Callable[[Any], Copy | None]] = [_copy_mask]
 """The rules for such objects. Each gives None for those that it does not know."""
 
 
