@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import functools
 import operator
+import weakref
 from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.capture import snapshots
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.guards import is_atom
-from traceonce._frontend.capture.reach import SHORT, Reach, is_plain, is_users_function, names_in
+from traceonce._frontend.capture.reach import SHORT, WRAPPERS, Reach, is_plain, is_users_function, names_in
 from traceonce._frontend.capture.reads import CONTAINERS, Reads
 from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict, slot_names, variable
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, StandIn
 from traceonce._frontend.tracer.tracer import Tracer
-from traceonce._user_code import is_ours, is_users
+from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
 AS_KEY = frozenset({"__eq__", "__hash__"})
 AS_VALUE = AS_KEY | {
@@ -62,8 +64,31 @@ def expose(
     labelled = [(root, reads.label(root)) for root in roots]
     reach = Reach(labelled, stops, by_name=True, specials=specials, takes_all=takes_all)
     _guard(reads, reach)
+    if specials != AS_KEY:
+        for each in _with_hidden_state(reads, reach, [root for root, _ in labelled]):
+            what = f"`{reads.label(each)}`, a {type(each).__name__} whose state cannot be seen,"
+            capture.unrepeatable(what, "Use it outside the function, and pass the value in")
     hand_over(capture, [each for each in reach.objects.values() if stops(each)])
     return reach
+
+
+def _with_hidden_state(reads: Reads, reach: Reach, roots: list[Any]) -> Iterator[Any]:
+    """The outer objects within reach for which no guard can answer."""
+    direct = {id(x.__self__ if "__self__" in WRAPPERS.get(type(x), ()) else x) for x in roots}
+    settled: set[int] = set()
+    for address, value in reach.objects.items():
+        kind = type(value)
+        if address in settled or (
+            is_fixed(value.__globals__.get("__name__"))
+            if kind is FunctionType
+            else package_of(kind.__module__) in snapshots.SETTLED_PACKAGES
+        ):
+            settled.update(id(slot.get()) for slot in reach.slots.get(address, ()))
+        # A lock on the way to something else changes no result, nor does a registry of classes.
+        is_idle = address in settled or kind.__module__ == "_thread"
+        is_idle |= kind is weakref.ref and isinstance(value(), type)
+        if (address in direct or not is_idle) and reads.is_outer(value):
+            yield from filter(snapshots.hides_state, [value])
 
 
 def _guard(reads: Reads, reach: Reach, skipped: Any = ()) -> None:

@@ -10,6 +10,7 @@ import io
 import operator
 import pickle
 import random
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from types import GeneratorType
@@ -19,8 +20,19 @@ import numpy as np
 
 from traceonce._frontend.capture import slots
 from traceonce._frontend.capture.guards import Contents
+from traceonce._user_code import package_of
 
 COLLECTIONS = (set, collections.deque, bytearray, array.array)
+SETTLED_PACKAGES = frozenset({"numpy", "scipy", "pandas", "traceonce"})
+"""What their objects keep in C is fixed when they are made, is a cache, or has a copier."""
+_UNDERSTOOD_PACKAGES = frozenset(
+    {"builtins", "types", "typing", "collections", "array", "functools", "operator", "re"}
+    | {"struct", "datetime", "zoneinfo", "abc", "json"}
+)
+"""Their types in C are immutable, or hold nothing but slots."""
+_UNDERSTOOD = frozenset({"Decimal", "_local", "cython_function_or_method", "fused_cython_function"})
+_CHANGING = frozenset({"memoryview", "SeedSequence", "Rotation", "RigidTransform", "Method"})
+"""The exceptions in all those packages. `Method` is the base of SciPy's samplers."""
 
 
 class Snapshot(NamedTuple):
@@ -86,6 +98,34 @@ def snapshot_of(value: Any) -> Snapshot | None:
     if issubclass(kind, Iterator):
         return _of_iterator(value)
     return _of_generator(value) if is_generator(value) else None
+
+
+def hides_state(value: Any) -> bool:
+    """Whether an object keeps state in C that may change, and that nothing here can see."""
+    if not any(map(_adds_hidden_state, type(value).__mro__[:-1])):
+        return False
+    if issubclass(type(value), (Iterator, io.IOBase)) or is_generator(value):
+        return False
+    return not any(copier(value) for copier in COPIERS)
+
+
+def _adds_hidden_state(kind: Any) -> bool:
+    """Whether a class makes its instances larger than its attributes account for."""
+    package = package_of(kind.__module__).lstrip("_")
+    is_known = package in _UNDERSTOOD_PACKAGES or package in SETTLED_PACKAGES
+    if is_known and kind.__name__ not in _CHANGING:
+        return False
+    base, declared = kind.__base__, vars(kind).get("__slots__", ())
+    pointers = len({declared} if type(declared) is str else {*declared} - _SPECIAL_SLOTS)
+    pointers += kind.__weakrefoffset__ > 0 and not base.__weakrefoffset__
+    pointers += bool(kind.__dictoffset__) and not base.__dictoffset__ and not kind.__flags__ & _APART
+    is_larger = kind.__basicsize__ > base.__basicsize__ + pointers * struct.calcsize("P")
+    return is_larger and kind.__name__ not in _UNDERSTOOD
+
+
+_SPECIAL_SLOTS = {"__dict__", "__weakref__"}
+_APART = 1 << 4
+"""The flag of a class whose instances have their `__dict__` outside their own memory."""
 
 
 def _of_array(value: Any) -> Snapshot:
