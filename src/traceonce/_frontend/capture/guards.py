@@ -182,6 +182,19 @@ class SameLiteral:
         return marshal.dumps(nest, self._VERSION) == self._bytes
 
 
+def decimal_context() -> Guard:
+    """All arithmetic on decimals depends on the context of the running thread."""
+    import decimal
+
+    def settings() -> tuple[Any, ...]:
+        now = decimal.getcontext()
+        return now.prec, now.rounding, now.Emin, now.Emax, now.capitals, now.clamp, {**now.traps}
+
+    earlier = settings()
+    source = constant(settings, "the decimal context")
+    return Guard(source, Check.HOLDS, (lambda read: read() == earlier,))
+
+
 class Contents:
     """An array's bits at one time."""
 

@@ -194,6 +194,7 @@ class Reads:
 
     def _guard(self, source: Source, value: Any) -> None:
         kind, shown = type(value), brief(value)
+        self.note_decimal(kind)
         if issubclass(kind, np.ndarray):
             self.add(Guard(source, Check.TYPE, (kind,), shown))
             self._guard_contents(source, value)
@@ -213,6 +214,11 @@ class Reads:
             if kind is BuiltinMethodType:
                 name = Source(source, Step.ATTRIBUTE, "__name__", source.label)
                 self.add(Guard(name, Check.EQUAL, (value.__name__,), shown))
+
+    def note_decimal(self, code: Any) -> None:
+        """Guard the decimal context, if a class or a function is one that uses it."""
+        if getattr(code, "__module__", None) == "decimal":
+            self.add(guards.decimal_context(), "decimal")
 
     def _guard_by_copy(self, source: Source, value: Any, key: object = None) -> None:
         key = key or (source, Check.CONTENTS)

@@ -6,10 +6,9 @@ clock, a file or a generator, then its result is not a constant and Python has t
 
 from __future__ import annotations
 
-import functools
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from traceonce._frontend.capture import exposure, guards, snapshots
@@ -43,6 +42,7 @@ def call_opaque(
         function, args, kwargs = exposure.with_inputs(capture, (function, args, kwargs), copies)
     reach = exposure.expose(capture, [function, *args, *kwargs.values()], takes_all=origin is None)
     _expect_known_states(capture, function, reach)
+    _expect_no_ambient_state(capture, function, [*args, *kwargs.values()], reach)
     is_watched = not is_pure or _may_reach_the_system(reach)
     for each in reach.objects.values():
         if (
@@ -57,14 +57,29 @@ def call_opaque(
     def call() -> Any:
         return function(*args, **kwargs)
 
+    def report(what: str) -> None:
+        # Where the user's own code is run, the cause may lie in that and not in the library.
+        is_direct = what != "os.environ" and not any(map(is_users_function, reach.objects.values()))
+        capture.unrepeatable(purity.spelled(function) if is_direct else what, _OUTSIDE)
+
     try:
-        report = functools.partial(capture.unrepeatable, way_out=_OUTSIDE)
         result = purity.watching(call, report) if is_watched else call()
     finally:
         effects.settle()
     if hasattr(function, "cache_info"):  # It keeps its results.
         return result
     return arrays.new(result, reach.objects.values())
+
+
+def _expect_no_ambient_state(capture: Capture, function: Any, args: Any, reach: Reach) -> None:
+    for each in reach.objects.values():
+        if type(each) is ModuleType and each.__name__ == "decimal":
+            capture.reads.note_decimal(each.Decimal)
+        is_code = type(each) in (type, BuiltinFunctionType)
+        capture.reads.note_decimal(each if is_code else type(each))
+    what = purity.ambient_use(reach.objects.values(), reach.names)
+    if what := what or purity.present_date(function, args):
+        capture.unrepeatable(what, _OUTSIDE)
 
 
 def _expect_known_states(capture: Capture, function: Any, reach: Reach) -> None:

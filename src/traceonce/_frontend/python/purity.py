@@ -5,9 +5,11 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from traceonce._user_code import is_ours, package_of
 
@@ -21,7 +23,22 @@ IMPURE_NAMES = frozenset(
     {"open", "input", "breakpoint", "fromfile", "tofile", "memmap", "load", "loadtxt", "genfromtxt"}
     | {"save", "savez", "savez_compressed", "savetxt", "now", "utcnow", "today", "start_new_thread"}
     | {"default_rng", "RandomState", "Random", "SeedSequence", "start_joinable_thread"}
+    | {"fromregex", "open_memmap"}
 )
+_AMBIENT = {
+    "numpy": {"set_printoptions", "get_printoptions", "setbufsize", "getbufsize"},
+    "decimal": {"getcontext", "setcontext"},
+    "thread": {"get_ident", "get_native_id"},
+    "threading": {"get_ident", "get_native_id", "current_thread", "active_count"},
+    "contextvars": {"copy_context"},
+    "linecache": {"getline", "getlines", "checkcache", "clearcache"},
+}
+"""These use the state of the thread or the process. A library does so for its own ends only."""
+_READ_DATES = frozenset(
+    {"datetime64", "Timestamp", "Period", "to_datetime", "date_range", "busday_count", "is_busday"}
+)
+_PRESENT = frozenset({"now", "today"})
+_SPELLINGS = {"numpy": "np", "pandas": "pd", "posix": "os", "nt": "os", "thread": "threading"}
 _SYSTEM = frozenset({"time", "posix", "nt", "_socket", "_posixsubprocess", "select", "_sqlite3"})
 _HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "sched_getaffinity", "_path_normpath"})
 _OWN_BUSINESS = frozenset({"importlib", "_frozen_importlib", "linecache", "logging", "warnings"})
@@ -30,6 +47,44 @@ _OWN_BUSINESS = frozenset({"importlib", "_frozen_importlib", "linecache", "loggi
 
 class _Impure(BaseException):
     """No handler of the library's may take it."""
+
+
+def spelled(function: Any) -> str:
+    """A library's function, as the user would write it."""
+    name = getattr(function, "__qualname__", None) or type(function).__name__
+    package = package_of(getattr(function, "__module__", None)).lstrip("_")
+    if "." in name or package in ("", "builtins", "io"):
+        return f"{name}()"
+    if not hasattr(sys.modules.get(package), name) and package not in _SPELLINGS:
+        return f"{name}()"
+    return f"{_SPELLINGS.get(package, package)}.{name}()"
+
+
+def ambient_use(objects: Iterable[Any], names: set[str]) -> str | None:
+    """What no watching would show, among the objects and names that the user's code reaches."""
+    for each in objects:
+        if type(each) in (FunctionType, BuiltinFunctionType):
+            if each.__name__ in _AMBIENT.get(package_of(each.__module__).lstrip("_"), ()):
+                return spelled(each)
+        elif type(each) is ModuleType and (used := names & _AMBIENT.get(each.__name__, set())):
+            return spelled(getattr(each, min(used)))
+    is_dated = not (names.isdisjoint(_READ_DATES) or names.isdisjoint(_PRESENT))
+    return "the present date" if is_dated else None
+
+
+def present_date(function: Any, args: Iterable[Any]) -> str | None:
+    """NumPy and pandas read the clock in C, where they parse "now" or "today" as a date."""
+    given = [x for each in args for x in (each if type(each) in (list, tuple) else [each])]
+    words = {each.lower() for each in given if type(each) is str}
+    if words.isdisjoint(_PRESENT):
+        return None
+    is_dated = getattr(function, "__name__", None) in _READ_DATES or any(
+        each is np.datetime64
+        or (isinstance(each, np.dtype) and each.kind == "M")
+        or (type(each) is str and each.lstrip("<=").startswith(("datetime64", "M8")))
+        for each in given
+    )
+    return f"{spelled(function)[:-2]}({min(words & _PRESENT)!r})" if is_dated else None
 
 
 def watching(call: Callable[[], Any], report: Callable[[str], None]) -> Any:
