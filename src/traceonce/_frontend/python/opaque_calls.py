@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-from traceonce._frontend.capture import exposure, guards, snapshots
+from traceonce._frontend.capture import exposure, guards, snapshots, sources
 from traceonce._frontend.capture.checkpoints import Checkpoint
 from traceonce._frontend.capture.context import Capture, Mode
 from traceonce._frontend.capture.reach import Reach, is_users_function, tracers_in
@@ -67,8 +67,29 @@ def call_opaque(
     finally:
         effects.settle()
     if hasattr(function, "cache_info"):  # It keeps its results.
+        _guard_cached(capture, function, args, kwargs, result)
         return result
     return arrays.new(result, reach.objects.values())
+
+
+def _guard_cached(capture: Capture, function: Any, args: Any, kwargs: Any, result: Any) -> None:
+    """Ask the cache again in each call, since nothing else shows that it has been cleared."""
+    if not is_users_function(getattr(function, "__wrapped__", None)):
+        return
+    inner = getattr(function, "__func__", function)
+    given = (*args,) if inner is function else (function.__self__, *args)
+    if not capture.reads.is_outer(inner) or tracers_in((given, kwargs), capture.reads.is_outer):
+        return
+
+    def holds(cached: Any) -> bool:
+        try:
+            return guards.same_value(cached(*given, **kwargs), result)
+        except Exception:  # The next trace raises it where the body can catch it.
+            return False
+
+    label = f"{inner.__name__}({', '.join(map(guards.brief, given))})"
+    guard = guards.Guard(sources.constant(inner, label), guards.Check.HOLDS, (holds,))
+    capture.reads.add(guard, (id(inner), label, id(result)))
 
 
 def _expect_no_ambient_state(capture: Capture, function: Any, args: Any, reach: Reach) -> None:

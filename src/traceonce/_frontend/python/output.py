@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture.context import Capture, Mode
+from traceonce._frontend.capture.context import Capture, Mode, assume
 from traceonce._frontend.capture.guards import is_atom
 from traceonce._frontend.capture.journal import Tail
 from traceonce._frontend.capture.retracing import Hint
@@ -28,6 +28,7 @@ from traceonce._graph.graph import ancestors
 from traceonce._graph.leaves import Parameter
 
 _LEVELS = frozenset({"debug", "info", "warning", "error", "exception", "critical", "log"})
+_QUERIES = frozenset({"isEnabledFor", "getEffectiveLevel", "hasHandlers"})
 
 
 def rule_for(function: Any, owner: Any) -> Callable[..., Any] | None:
@@ -42,6 +43,8 @@ def rule_for(function: Any, owner: Any) -> Callable[..., Any] | None:
     if isinstance(owner, logging.Logger | logging.LoggerAdapter) or (
         getattr(function, "__module__", None) == "logging"
     ):
+        if name in _QUERIES:
+            return functools.partial(_query, function)
         return functools.partial(_log if name in _LEVELS else _now, function)
     return None
 
@@ -53,7 +56,18 @@ def _refuse_in_a_region(capture: Capture) -> None:
 
 
 def _now(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
+    if getattr(function, "__name__", None) in ("setLevel", "disable"):
+        capture.inexact("this sets the level of logging. Do that outside the function")
     return function(*args, **kwargs)
+
+
+def _query(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
+    """A logger's answer depends on its parents and on the module, so it is asked in each call."""
+    levels = [real(x, "a level") if type(x) is Tracer else x for x in (*args, *kwargs.values())]
+    answer, owner = function(*levels), function.__self__
+    label = f"{capture.reads.label(owner)}.{function.__name__}({', '.join(map(str, levels))})"
+    assume(owner, label, lambda _: function(*levels) == answer)
+    return answer
 
 
 def _later(function: Any, capture: Capture, /, *args: Any) -> Any:
