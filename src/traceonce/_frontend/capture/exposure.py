@@ -14,7 +14,7 @@ import numpy as np
 from traceonce._frontend.capture import snapshots
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.guards import is_atom
-from traceonce._frontend.capture.reach import SHORT, WRAPPERS, Reach, is_plain, is_users_function, names_in
+from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, SHORT, WRAPPERS, Reach, is_foreign, is_plain, is_users_function, names_in
 from traceonce._frontend.capture.reads import CONTAINERS, Reads
 from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict, slot_names, variable
 from traceonce._frontend.tracer import nests
@@ -117,6 +117,8 @@ def _guard_shape(reads: Reads, value: Any, reach: Reach) -> None:
     is_layer = issubclass(kind, Owner)
     absent = frozenset(name for name in members if is_layer or name in reach.names)
     reads.whole(value, absent)
+    if is_foreign(kind) and package_of(kind.__module__) not in OUTPUT_PACKAGES:
+        reads.blanks(value)
     if reach.is_reflective and is_plain(kind) and (own := own_dict(value)) is not None:
         reads.keys(own)
 

@@ -169,6 +169,13 @@ def _values(container: Any) -> tuple[Any, ...]:
     return tuple(container.values() if hasattr(container, "values") else container)
 
 
+class Blanks(set[str]):
+    """Whether these attributes in a `__dict__` are still None."""
+
+    def __call__(self, own: dict[str, Any]) -> bool:
+        return all(own[name] is None for name in self)
+
+
 class SameLiteral:
     """Whether a nest that `is_literal` is the same to the last bit, at the speed of C."""
 

@@ -150,9 +150,9 @@ class Reach:
             self.objects[id(value)], self.labels[id(value)] = value, label
             if type(value) is Tracer or self._stops(value):
                 continue
-            if depth := depth + _is_foreign(type(value)):
+            if depth := depth + is_foreign(type(value)):
                 self.foreign[id(value)] = depth
-            if depth <= _LIBRARY_DEPTH or not _is_foreign(type(value)):
+            if depth <= _LIBRARY_DEPTH or not is_foreign(type(value)):
                 slots = [
                     x
                     for x in self._slots_of(value, label)
@@ -250,7 +250,7 @@ def _own_slots(kind: type[Any]) -> list[str]:
 def _is_setting(kind: type[Any], name: str, part: Any) -> bool:
     """Whether an attribute of a library's object may decide what its methods do."""
     if not is_ours(kind.__module__):
-        return part is not None and name != "__doc__"  # A blank is taken for a cache.
+        return part is not None and name != "__doc__"  # See `Reads.blanks`.
     if issubclass(kind, StandIn):
         return True
     if kind.__module__.startswith("traceonce.nn") or hasattr(kind, "__dataclass_fields__"):
@@ -258,7 +258,7 @@ def _is_setting(kind: type[Any], name: str, part: Any) -> bool:
     return callable(part) or issubclass(type(part), Holder)
 
 
-def _is_foreign(kind: type[Any]) -> bool:
+def is_foreign(kind: type[Any]) -> bool:
     """Whether its instances are a library's, with state that only the library understands."""
     if kind in WRAPPERS or issubclass(kind, dict | list | tuple | collections.deque | np.ndarray):
         return False

@@ -70,6 +70,7 @@ class Reads:
         self._arrays: dict[int, list[OuterArray]] = {}
         """By the id of the array that owns their memory."""
         self._in_bulk: set[int] = set()
+        self._blanks: list[tuple[dict[str, Any], guards.Blanks]] = []
 
     # Which objects are outer.
 
@@ -335,6 +336,24 @@ class Reads:
         if (own := own_dict(value)) is not None and (absent := absent.difference(own)):
             guard = Guard(self._known[id(own)].source, Check.LACKS_ALL, (absent,), brief(value))
             self.add(guard, (guard.source, absent))
+
+    def blanks(self, value: Any) -> None:
+        """Guard that what is None in a library's object stays so."""
+        if (own := own_dict(value)) is None or id(own) not in self._known:
+            return
+        source = self._known[id(own)].source
+        names = guards.Blanks(
+            name for name, x in own.items() if x is None and not self._is_own(Slot(own, name, ""))
+        )
+        if names and (source, guards.Blanks) not in self.guards:
+            self.add(Guard(source, Check.HOLDS, (names,), brief(value)), (source, guards.Blanks))
+            self._blanks.append((own, names))
+
+    def accept_caches(self) -> None:
+        """A blank that the library has just filled is a cache, and no reason to trace again."""
+        for own, names in self._blanks:
+            filled = [name for name in names if own.get(name) is not None]
+            names -= {x for x in filled if not self._journal.is_written(Slot(own, x, ""))}
 
     # Identity.
 

@@ -41,7 +41,13 @@ def in_namespace(namespace: dict[str, Any], name: str) -> Any:
     if capture := active_capture():
         capture.reads.pin(namespace, "globals()")
     found = capture.reads.load(slot) if capture else slot.get()
-    if found is UNBOUND and (found := vars(builtins).get(name, UNBOUND)) is UNBOUND:
+    if found is UNBOUND:
+        found = (slot := Slot(vars(builtins), name, name)).get()
+        # Python's own have no guard, since every call of every function would pay for them.
+        if capture and not (type(found) in (type, type(len)) and found.__name__ == name):
+            capture.reads.pin(slot.holder, "builtins")
+            found = capture.reads.load(slot)
+    if found is UNBOUND:
         raise NameError(f"name '{name}' is not defined", name=name)
     return found
 

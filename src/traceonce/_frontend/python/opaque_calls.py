@@ -65,6 +65,7 @@ def call_opaque(
     try:
         result = purity.watching(call, report) if is_watched else call()
     finally:
+        capture.reads.accept_caches()
         effects.settle()
     if hasattr(function, "cache_info"):  # It keeps its results.
         _guard_cached(capture, function, args, kwargs, result)
