@@ -14,7 +14,16 @@ import numpy as np
 from traceonce._frontend.capture import snapshots
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.guards import is_atom
-from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, SHORT, WRAPPERS, Reach, is_foreign, is_plain, is_users_function, names_in
+from traceonce._frontend.capture.reach import (
+    OUTPUT_PACKAGES,
+    SHORT,
+    WRAPPERS,
+    Reach,
+    is_foreign,
+    is_plain,
+    is_users_function,
+    names_in,
+)
 from traceonce._frontend.capture.reads import CONTAINERS, Reads
 from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict, slot_names, variable
 from traceonce._frontend.tracer import nests

@@ -212,10 +212,10 @@ class Contents:
         self._objects = array.copy() if array.dtype.hasobject else None
 
     def __call__(self, value: Any) -> bool:
-        array = value if isinstance(value, np.ndarray) else np.asarray(value)
+        array = value if type(value) is np.ndarray else np.asarray(value)
         if array.shape != self._shape or array.dtype != self._dtype:
             return False
-        if self._is_numeric and type(array) is np.ndarray and array.flags.c_contiguous:
+        if self._is_numeric and array.flags.c_contiguous:
             return self._bits.startswith(array)  # type: ignore[arg-type]  # This makes no copy.
         if self._bits == array.tobytes():
             return True
@@ -225,7 +225,7 @@ class Contents:
     def restore(self, array: Array) -> None:
         is_raw = self._objects is None
         earlier = np.ndarray(self._shape, self._dtype, self._bits) if is_raw else self._objects
-        array[...] = earlier
+        np.asarray(array)[...] = earlier  # A masked array would lose its mask.
 
 
 HELPERS = {each.__name__: each for each in (same_value, same_items, are_distinct)}

@@ -238,6 +238,10 @@ class Reach:
             for name, part in list(own.items()):
                 if name in self.names or _is_setting(kind, name, part):
                     yield Slot(own, name, f"{label}.{name}")
+            for name in _library_slots(kind):
+                slot = Slot(value, name, f"{label}.{name}")
+                if slot.get() is not UNBOUND and slot.get() is not None:
+                    yield slot
 
 
 def _own_slots(kind: type[Any]) -> list[str]:
@@ -245,6 +249,14 @@ def _own_slots(kind: type[Any]) -> list[str]:
     ours = next((base for base in kind.__mro__ if issubclass(base, Owner | Holder)), None)
     ours = ours and next(base for base in kind.__mro__ if is_ours(base.__module__))
     return [name for name in slot_names(kind) if not (ours and hasattr(ours, name))]
+
+
+def _library_slots(kind: Any) -> list[str]:
+    """Those that a library declared, unless its objects hash by value and so do not change."""
+    if is_ours(kind.__module__) or kind.__hash__ not in (None, object.__hash__):
+        return []
+    declared = {name for base in kind.__mro__ for name in vars(base).get("__slots__", ())}
+    return [name for name in slot_names(kind) if name in declared]
 
 
 def _is_setting(kind: type[Any], name: str, part: Any) -> bool:

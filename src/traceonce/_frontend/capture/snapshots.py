@@ -118,7 +118,9 @@ def _adds_hidden_state(kind: Any) -> bool:
     base, declared = kind.__base__, vars(kind).get("__slots__", ())
     pointers = len({declared} if type(declared) is str else {*declared} - _SPECIAL_SLOTS)
     pointers += kind.__weakrefoffset__ > 0 and not base.__weakrefoffset__
-    pointers += bool(kind.__dictoffset__) and not base.__dictoffset__ and not kind.__flags__ & _APART
+    pointers += (
+        bool(kind.__dictoffset__) and not base.__dictoffset__ and not kind.__flags__ & _APART
+    )
     is_larger = kind.__basicsize__ > base.__basicsize__ + pointers * struct.calcsize("P")
     return is_larger and kind.__name__ not in _UNDERSTOOD
 
