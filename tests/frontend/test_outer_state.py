@@ -170,3 +170,13 @@ def test_a_graph_accepts_hidden_state_and_follows_it():
     assert slope(1.0) == 2
     view[0] = 5
     assert slope(1.0) == 5
+
+
+def test_a_graph_accepts_a_write_to_a_mask():
+    masked = np.ma.array([1.0, 2.0])
+
+    def f(x):
+        masked[0] = np.ma.masked
+        return x * float(masked.sum())
+
+    assert to.grad(f)(1.0) == 2

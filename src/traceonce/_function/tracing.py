@@ -7,6 +7,8 @@ from inspect import Signature
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture import exposure, guards, sources
 from traceonce._frontend.capture.context import Capture, Mode, capturing
@@ -247,7 +249,10 @@ class Tracing:
         conversion.end(lets_writes_stand=request.is_portable)
         for source, value, earlier in capture.reads.copies:
             if not earlier(value):
-                raise refusal(f"the function changes `{source.label}`. Return a new one instead")
+                message = f"the function changes `{source.label}`. Return a new one instead"
+                if not isinstance(value, np.ndarray):  # A graph may change a mask while tracing.
+                    raise refusal(message)
+                capture.inexact(message)
         exposure.guard_handed_over(capture)
         require_exact_counters(capture)
         recipes = Recipes(capture, inputs)

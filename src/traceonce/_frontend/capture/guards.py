@@ -11,7 +11,7 @@ import reprlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType, NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -118,7 +118,7 @@ def same_value(first: Any, second: Any) -> bool:
     equal = first == second
     if not (isinstance(equal, bool | np.bool_) and equal):
         return False
-    if isinstance(first, _EXACT) or kind.__repr__ is object.__repr__:
+    if isinstance(first, _EXACT) or cast(Any, kind).__repr__ is object.__repr__:
         return True
     # One instant in two zones is equal, as is a decimal with more zeros. pandas prints no unit.
     has_same_unit = not hasattr(kind, "as_unit") or first.unit == second.unit

@@ -31,7 +31,7 @@ _UNDERSTOOD_PACKAGES = frozenset(
 )
 """Their types in C are immutable, or hold nothing but slots."""
 _UNDERSTOOD = frozenset({"Decimal", "_local", "cython_function_or_method", "fused_cython_function"})
-_CHANGING = frozenset({"memoryview", "SeedSequence", "Rotation", "RigidTransform", "Method"})
+_CHANGING = frozenset({"memoryview", "Rotation", "RigidTransform", "Method"})
 """The exceptions in all those packages. `Method` is the base of SciPy's samplers."""
 
 
