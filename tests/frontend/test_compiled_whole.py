@@ -279,6 +279,7 @@ STATE = {
 }
 
 READS = {
+    "a polynomial of a constant": "p = np.polynomial.Polynomial([1, 2])\ndef f(x): return x * p(2.0)",
     "getattr of a module": (
         "m = types.ModuleType('m'); m.gain = 2\ndef f(x): return x * getattr(m, 'ga' + 'in')",
         "f(X)",

@@ -224,7 +224,7 @@ def _call_library(
     is_traced = holds_tracer([*args, *kwargs.values()])
     if is_traced and type(owner) is np.ndarray:
         return getattr(arrays.boxed(owner), function.__name__)(*args, **kwargs)
-    if implementation and (is_traced or (package == "numpy" and function in _CREATORS)):
+    if implementation and (is_traced or any(function is each for each in _CREATORS)):
         exposure.contents(capture, function if owner is None else owner)
         return _trace(capture, function, implementation, args, kwargs)
     is_array_library = package in ("numpy", "scipy") or not is_fixed(package)

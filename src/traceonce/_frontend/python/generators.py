@@ -109,8 +109,10 @@ def _seed_sequence(capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _spawn_seeds(seeds: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
-    if capture.reads.is_outer(seeds) or capture.speculations or recording().loop:
-        raise refusal("spawning changes a SeedSequence, which cannot be traced here")
+    if capture.speculations or recording().loop:
+        capture.inexact("this spawns seeds in a traced branch or loop. Spawn them all before it")
+    if capture.reads.is_outer(seeds):
+        capture.unrepeatable("spawning from an outer SeedSequence", "Spawn outside the function")
     return _now(seeds.spawn, args, kwargs)
 
 
@@ -175,7 +177,7 @@ def _draw_now(
     capture: Capture, generator: Any, name: str, args: Any, kwargs: dict[str, Any], moved: Any
 ) -> Any:
     if name == "spawn" and capture.reads.is_outer(bit_generator_of(generator).seed_seq):
-        raise refusal("spawning changes a SeedSequence outside the function")
+        capture.unrepeatable("spawning from an outer SeedSequence", "Spawn outside the function")
     if type(kwargs.get("out")) is np.ndarray:
         kwargs = kwargs | {"out": arrays.boxed(kwargs["out"])}
     method = getattr(generator, name)
