@@ -16,7 +16,6 @@ from traceonce._errors import ArgumentError, Unsupported
 from traceonce._frontend.capture.context import Mode, active_capture
 from traceonce._frontend.capture.retracing import Hints
 from traceonce._frontend.python.entry import converting
-from traceonce._frontend.python.statements.blocks import TOO_DEEP
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Holder, Owner
@@ -36,7 +35,8 @@ from traceonce._function.compiled import Compiled
 from traceonce._function.data_lists import Lists, is_data_list, is_string_list
 from traceonce._function.debugging import functions_run_eagerly, run_body, takes_derivatives
 from traceonce._function.entries import Entry
-from traceonce._function.fallback.verdicts import Fallback
+from traceonce._function.fallback import blame
+from traceonce._function.fallback.verdicts import Fallback, is_too_deep
 from traceonce._function.inlining import TracedCall, kind_of_call
 from traceonce._function.options import Options
 from traceonce._function.parameters import (
@@ -335,7 +335,11 @@ class Function(Compiled):
         for verdict in () if failure else self._verdicts:
             if verdict.applies(*values.values()):
                 return verdict.run(*values.values())
+        if self._fallback and (run := self._fallback.running()):
+            return run(*values.values())
         try:
+            if not self._cache.entries and type(self.python_function) is FunctionType:
+                blame.check(self.python_function.__code__)
             return self._compiled_call(values, failure)
         except (Unsupported, Undone) as error:
             cause: Exception = error
@@ -357,9 +361,13 @@ class Function(Compiled):
     def _recurse_deeper(self, failure: Undone) -> None:
         """Forget the traces that a deep recursion has outrun. Any other failure is raised."""
         hints = self._tracing.hints
-        if not str(failure.error).startswith(TOO_DEEP) or hints.recursion >= _DEEPEST_RECURSION:
+        if not is_too_deep(failure):
             raise failure
         with self._lock:
+            if hints.recursion >= _DEEPEST_RECURSION:
+                if self._mode is Mode.CALL and not self._options.strict:
+                    self._cache.replace(())  # Or they would be tried ahead of the verdict.
+                raise failure
             hints.recursion *= 4
             self._cache.replace(())
 
@@ -395,9 +403,9 @@ class Function(Compiled):
         with self._lock:
             if self._fallback is None:
                 compile = functools.partial(_region_function, self._options, self._tracing.hints)
-                fn = self.python_function
+                fn, own = self.python_function, None if self._declared else self
                 self._fallback = Fallback(
-                    self._name, fn, self._signature, self._verdicts, compile, self._warned
+                    self._name, fn, self._signature, self._verdicts, compile, self._warned, own
                 )
             if len(self._unserved) < _MAX_INLINED and not isinstance(cause, Undone):
                 self._unserved.update(kind_of_call(values))

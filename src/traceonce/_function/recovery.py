@@ -7,6 +7,7 @@ is also wanted if the program raised after some effects, which only Python can l
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,6 +32,16 @@ class Undone(Exception):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+class _Catching(threading.local):
+    is_on = False
+    """Whether the running region stands where the program could catch its exception."""
+    copied = 0
+    """How many bytes were last copied for that reason alone."""
+
+
+catching = _Catching()
 
 
 def gives_up(error: Exception) -> bool:
@@ -66,6 +77,8 @@ class Recovery:
     def __init__(self, trace: FunctionTrace, *, has_stores: bool, is_always: bool) -> None:
         self._trace, self._is_always = trace, is_always
         self._has_effects = has_stores or bool(trace.written or trace.replaced or trace.streams)
+        if is_always and catching.is_on and has_acts(trace) and self._may_fail:
+            raise Unsupported("it could not be undone for the `try` or `with` around it")
 
     @property
     def _nodes(self) -> Iterator[Node]:
@@ -76,15 +89,20 @@ class Recovery:
         return any(map(_may_give_up, self._nodes))
 
     @property
+    def _may_fail(self) -> bool:
+        return any(node.can_fail or isinstance(node.op, SizeValue) for node in self._nodes)
+
+    @property
     def needs_copies(self) -> bool:
-        may_fail = any(node.can_fail or isinstance(node.op, SizeValue) for node in self._nodes)
-        return bool(self._trace.written) and may_fail
+        return bool(self._trace.written) and self._may_fail
 
     def copies(self, *written: Array) -> list[Array] | None:
         """What the written arrays hold before the call, if that is worth keeping."""
-        if self._may_give_up or _are_small(written):
-            return [array.copy() for array in written]
-        return None
+        if not (self._may_give_up or _are_small(written)):
+            if not (self._is_always and catching.is_on):
+                return None
+            catching.copied = sum([array.nbytes for array in written])
+        return [array.copy() for array in written]
 
     def undo(self, error: Exception, written: Sequence[Array], copies: Any) -> None:
         """Raise `Undone` for the error of a call, if that is wanted and can be done."""

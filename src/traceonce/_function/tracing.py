@@ -18,6 +18,7 @@ from traceonce._frontend.capture.retracing import Hint, Hints, Retrace
 from traceonce._frontend.capture.snapshots import is_generator
 from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.python import entry as conversion
+from traceonce._frontend.python.session import TooLarge
 from traceonce._frontend.python.statements.raising import as_unsupported
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import (
@@ -118,7 +119,9 @@ class Tracing:
         try:
             return self._runs(request._replace(patterns=patterns), symbols, cause)
         except Unsupported as error:
-            if not symbols or request.mode is Mode.REGION:
+            # Values would seldom shrink it, and each new one would cost such a trace again.
+            is_hopeless = isinstance(error, TooLarge) and request.mode is Mode.CALL
+            if not symbols or is_hopeless or request.mode is Mode.REGION:
                 raise
             reason = str(error).partition("\n")[0]
         cause = f"{', '.join(sorted(symbols))} had to be constant ({reason})"

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import sys
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from traceonce._errors import Unsupported
 from traceonce._frontend.capture.context import Mode, active_capture, current_capture
 from traceonce._frontend.python.containers.copies import Twins
 from traceonce._frontend.tracer.aliases import Alias
@@ -22,6 +26,7 @@ from traceonce._frontend.tracer.tracer import (
     storage_of,
     wrap,
 )
+from traceonce._graph.failures import user_frame
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, Scope, current_trace
 from traceonce._graph.sizes import Shape
@@ -34,10 +39,27 @@ if TYPE_CHECKING:
 _FREE_ROUNDS = 5000
 _MOST_NODES = 6000
 """How many nodes unrolling may make, which take a few seconds to compile."""
+MOST_RECURSIVE_NODES = 2000
+"""The same for a recursion, which is all branches and may be traced once for each depth."""
+_MOST_NESTED_NODES = 15_000
+"""How many the nests of branches and loops may make in all, since each traces its inside anew."""
 _MOST_NODES_OF_A_GRAPH = 200_000
 """The same where Python cannot take over."""
 _MOST_STEPS = {Mode.REGION: 2000, Mode.CALL: 30_000, Mode.GRAPH: math.inf}
 """How many calls and iterations Python may run for one trace. 30,000 take a second or two."""
+_SAMPLE = 7
+"""The stack is searched for a recursion once in so many steps."""
+_RECURSIVE = 5
+"""Code that is running so many times over is taken for a recursion, and not for nested layers."""
+_RECURSIVE_STEP = 10
+"""What a step costs there besides, since each level tests its arguments under a guard."""
+
+
+class TooLarge(Unsupported):
+    """A trace has run out of budget."""
+
+    lines: frozenset[tuple[str, int]] = frozenset()
+    """Those that were running and had each cost too much, by file and number."""
 
 
 class Staged(NamedTuple):
@@ -61,6 +83,12 @@ class Session:
         self.loops = 0
         """How many loops of the user's are running."""
         self.steps = 0
+        self._spendings = self._recursive_nodes = 0
+        self._sampled: int | None = None
+        """How many nodes there were at the last sample, if that found a recursion."""
+        self._blamed = frozenset[tuple[str, int]]()
+        self.nested_nodes = 0
+        """How many nodes were made in the statements that have been staged inside others."""
         self.blends: dict[Node, frozenset[type[Any]]] = {}
         """The types that each number may have in Python, where there are several."""
         self.newest: tuple[Any, list[Any]] | None = None
@@ -97,21 +125,51 @@ class Session:
     def spend(self, steps: int = 1) -> None:
         """Count a call or an iteration that is unrolled. Each guard costs about as much."""
         self.steps += steps
+        self._spendings += 1
         capture = current_capture()
+        if not self._spendings % _SAMPLE and _budget() is not Mode.GRAPH:
+            self._sample_recursion()
         if self.steps + 5 * len(capture.reads.guards) > _MOST_STEPS[_budget()]:
-            raise refusal(
-                "this unrolls to too many calls, iterations and reads of outer objects. "
-                "Loop over a range or an array, and keep each variable's shape"
+            raise self._too_large(
+                "many calls, iterations and reads of outer objects", self._culprit()
             )
 
-    def check_size(self, began: int) -> None:
+    def check_size(self, began: int, most: int = _MOST_NODES) -> None:
         """Refuse to go on with what has been unrolled since the trace had `began` nodes."""
-        is_needed = _budget() is Mode.GRAPH
-        if current_trace().added - began > (_MOST_NODES_OF_A_GRAPH if is_needed else _MOST_NODES):
-            raise refusal(
-                "this unrolls to too much code to compile. Loop over a range or an array, "
-                "and keep each variable's shape"
-            )
+        most = _MOST_NODES_OF_A_GRAPH if _budget() is Mode.GRAPH else most
+        if current_trace().added - began > most:
+            raise self._too_large("much code to compile", id(sys._getframe()))
+
+    def check_nesting(self) -> None:
+        """Refuse to stage one more statement inside others, once such nests have cost too much."""
+        if len(self.staged) > 1 and _budget() is not Mode.GRAPH:
+            running = current_trace().added - self.staged[1].began
+            if self.nested_nodes + running > _MOST_NESTED_NODES:
+                raise self._too_large("much code to compile", self._culprit())
+
+    def _sample_recursion(self) -> None:
+        """Charge the latest steps to a recursion, if one is running. No loop's budget sees it."""
+        began, self._sampled, now = self._sampled, None, current_trace().added
+        frame = user_frame()
+        if frame and sum(x.f_code is frame.f_code for x, _ in walk_stack(frame)) >= _RECURSIVE:
+            self.steps += _SAMPLE * _RECURSIVE_STEP
+            self._sampled = now
+            self._recursive_nodes += 0 if began is None else now - began
+            self.check_size(now - self._recursive_nodes, MOST_RECURSIVE_NODES)
+
+    def _too_large(self, what: str, culprit: int | None) -> TooLarge:
+        """`culprit` is the id of a frame. It is to blame, and so are all its callers."""
+        advice = "Loop over a range or an array, and keep each variable's shape"
+        error = TooLarge(*refusal(f"this unrolls to too {what}. {advice}").args)
+        stack = itertools.dropwhile(lambda x: id(x[0]) != culprit, walk_stack(sys._getframe()))
+        self._blamed |= {(frame.f_code.co_filename, line) for frame, line in stack}
+        error.lines, recording().last_refusal = self._blamed, error
+        return error
+
+    def _culprit(self) -> int | None:
+        """The frame of the innermost staged statement that is too large by itself."""
+        since = current_trace().added - _MOST_NODES
+        return next((each.frame for each in reversed(self.staged) if each.began < since), None)
 
 
 def _budget() -> Mode:

@@ -2,5 +2,6 @@
 
 Start at `plans.py`. `partition.py` rewrites a function so that each loop and each run of array
 statements first offers itself to a `Region` from `regions.py`, which compiles it if that pays.
-`verdicts.py` remembers which calls fall back, and tells the user why.
+`verdicts.py` remembers which calls fall back, and tells the user why. `blame.py` keeps the
+parts of a call from running out of budget on the same lines as the whole did.
 """

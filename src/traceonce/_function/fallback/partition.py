@@ -49,7 +49,8 @@ class Partition:
     """`region` gives the object that stands for a piece, and `site` that for a call.
 
     Each gives None to leave the source alone. No run of statements includes one of the `barriers`,
-    which are lines.
+    which are lines. No region calls the function itself, which goes by `own_name`: it would be
+    traced for as deep as the recursion goes.
     """
 
     def __init__(
@@ -60,9 +61,11 @@ class Partition:
         region: Callable[[Piece], Any],
         site: Callable[[Span, ast.expr], Any],
         barriers: set[int],
+        own_name: str,
     ) -> None:
         self._tree, self._builder, self._region, self._site = tree, builder, region, site
         self._barriers, self._liveness = barriers, Liveness(tree.body)
+        self._own_name = own_name
         self._globals = names.declared(tree.body, ast.Global)
         own = names.bound(tree.body).union(names.parameters(tree.args)) - self._globals
         inner = (node for node in names.in_scope(tree.body) if isinstance(node, _SCOPES))
@@ -78,7 +81,7 @@ class Partition:
         head: Block = [at(tree, kind(sorted(declared))) for kind, declared in kinds if declared]
         statements = [x for x in tree.body if not isinstance(x, ast.Global | ast.Nonlocal)]
         is_one = len(statements) == 1 and isinstance(statements[0], names.LOOPS)
-        if is_one or not _can_move(statements) or not _operations(statements):
+        if is_one or not self._can_offer(statements) or not _operations(statements):
             return head + self._block(statements)
         return head + self._offered(statements, lambda: self._block(statements), is_whole=True)
 
@@ -92,7 +95,7 @@ class Partition:
             def plain(run: Block = run) -> Block:
                 return list(map(self._statement, run))
 
-            out += self._offered(run, plain) if is_worthy and _can_move(run) else plain()
+            out += self._offered(run, plain) if is_worthy and self._can_offer(run) else plain()
         return out
 
     def _runs(self, block: Block) -> Iterator[Block]:
@@ -107,7 +110,12 @@ class Partition:
 
     def _is_simple(self, node: ast.stmt) -> bool:
         lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-        return isinstance(node, _SIMPLE) and self._barriers.isdisjoint(lines) and _can_move([node])
+        is_free = isinstance(node, _SIMPLE) and self._barriers.isdisjoint(lines)
+        return is_free and self._can_offer([node])
+
+    def _can_offer(self, run: Block) -> bool:
+        called = (x.func for node in run for x in ast.walk(node) if isinstance(x, ast.Call))
+        return _can_move(run) and self._own_name not in map(ast.unparse, called)
 
     def _statement(self, node: Any) -> Any:
         """A statement that Python runs. Its blocks are cut up, and its calls are offered."""
@@ -206,6 +214,13 @@ def _delivery(run: Block, outcome: str, outputs: list[str]) -> Block:
     forget = ast.Delete([ast.Name(outcome, ast.Del())])
     delivered: Block = [ast.Assign([_tuple(outputs, ast.Store())], part(0)), forget]
     return [returns, *delivered] if names.exits(run) else delivered
+
+
+def handled_lines(tree: ast.FunctionDef) -> set[int]:
+    """Those after whose exception more of the function may run."""
+    kinds = ast.Try | ast.TryStar | ast.With
+    found = (node for node in names.in_scope(tree.body) if isinstance(node, kinds))
+    return {line for x in found for line in range(x.lineno, (x.end_lineno or x.lineno) + 1)}
 
 
 def _tuple(variables: list[str], context: ast.expr_context) -> ast.Tuple:

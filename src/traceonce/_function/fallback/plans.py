@@ -13,9 +13,10 @@ from typing import Any
 from traceonce._frontend.capture.reach import is_users_function
 from traceonce._frontend.python.syntax import sources
 from traceonce._frontend.python.syntax.building import Builder
-from traceonce._frontend.python.syntax.converter import cells_of, finished, rewritable_source
+from traceonce._frontend.python.syntax.converter import finished, rewritable_source
 from traceonce._frontend.python.syntax.sources import Source
-from traceonce._function.fallback.partition import Partition, Piece, Span
+from traceonce._function.fallback import blame
+from traceonce._function.fallback.partition import Partition, Piece, Span, handled_lines
 from traceonce._function.fallback.regions import Region, State
 from traceonce._user_code import is_users
 
@@ -28,8 +29,8 @@ Compile = Callable[[], Callable[[FunctionType], Any]]
 class Plans:
     """The plans of one decorated function, and of all that it calls as Python."""
 
-    def __init__(self, compile: Compile) -> None:
-        self.compile = compile
+    def __init__(self, compile: Compile, decorated: object, fn: Callable[..., Any]) -> None:
+        self.compile, self.decorated, self.fn = compile, decorated, fn
         self._plans: dict[tuple[CodeType, int], Plan] = {}
         self.barriers: dict[str, set[int]] = {}
         """By file, the lines on which tracing has stopped."""
@@ -42,6 +43,7 @@ class Plans:
 
     def learn(self, error: BaseException | None) -> None:
         """Note the lines that were running when tracing failed."""
+        blame.note(error)
         while error is not None:
             entry = error.__traceback__
             lines: dict[tuple[str, str], int] = {}
@@ -77,7 +79,15 @@ class Plan:
         self._live: list[Region | CallSite] = []
         self.code: CodeType | None = None
         """None while it is out of date."""
-        self.is_whole_refused = False
+        self.is_whole_refused = self._is_caught = False
+        self._handled: set[int] = set()
+
+    def expect_handler(self) -> None:
+        """It is called from a `try` or a `with`, and so is all that it calls."""
+        if not self._is_caught:
+            self._is_caught = True
+            for part in [*self.regions.values(), *self._sites.values()]:
+                part.expect_handler()
 
     def invalidate(self, error: Exception | None = None) -> None:
         self._plans.learn(error)
@@ -103,10 +113,11 @@ class Plan:
         if isinstance(tree, ast.Lambda):
             tree = self._as_definition(tree)
         builder, barriers = Builder(None), self._plans.barriers.get(original.co_filename, set())
-        free = set(original.co_freevars)
-        tree.body = (
-            Partition(tree, free, builder, self._region, self._site, barriers).body() or tree.body
-        )
+        free, self._handled = set(original.co_freevars), handled_lines(tree)
+        is_method = "." in self.name.rpartition("<locals>.")[2] and original.co_argcount > 0
+        name = f"{original.co_varnames[0]}.{original.co_name}" if is_method else original.co_name
+        partition = Partition(tree, free, builder, self._region, self._site, barriers, name)
+        tree.body = partition.body() or tree.body
         if not self._live:
             return original
         code = sources.compile_like(original, source._replace(tree=tree))
@@ -130,6 +141,8 @@ class Plan:
             )
         if (region := self.regions[key]).state is State.PYTHON:
             return None
+        if self._is_caught or (piece.span[0] in self._handled and not piece.is_whole):
+            region.expect_handler()
         self._live.append(region)
         return region
 
@@ -145,6 +158,8 @@ class Plan:
             self._sites[span] = CallSite(self._plans, self.invalidate)
         if (site := self._sites.get(span)) is None or not site.is_live:
             return None
+        if self._is_caught or span[0] in self._handled:
+            site.expect_handler()
         self._live.append(site)
         return site
 
@@ -170,19 +185,27 @@ class CallSite:
         self._plans, self._report, self._is_lasting = plans, report, is_lasting
         self.plan: Plan | None = None
         self.is_live, self._calls = True, 0
-        self._latest: tuple[Any, ...] = (None,) * 4
+        self._is_caught = False
+        self._latest: tuple[Any, ...] = (None,) * 5
+
+    def expect_handler(self) -> None:
+        self._is_caught = True
+        if self.plan:
+            self.plan.expect_handler()
 
     def callee(self, function: Any) -> Any:
         if not self.is_live:
             return function
         self._calls += 1
-        plan = self.plan
+        plan, plans = self.plan, self._plans
+        if function is plans.decorated and function is not None:
+            function, self._is_lasting = plans.fn, True
         if plan and not (self._calls % _PROBATION or self._is_lasting or plan.has_prospects()):
             return self._drop(function)
-        known, original, code, twin = self._latest
-        if function is known and function.__code__ is original and plan and plan.code is code:
-            twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-            return twin
+        original, namespace, code, _, _ = latest = self._latest
+        is_known = type(function) is FunctionType and function.__code__ is original
+        if is_known and function.__globals__ is namespace and plan and plan.code is code:
+            return _twin(function, *latest[2:])
         return self._swapped(function)
 
     def _swapped(self, function: Any) -> Any:
@@ -200,16 +223,27 @@ class CallSite:
         if not is_users_function(function):
             return self._drop(function)
         self.plan = self._plans.of(function)
-        code, cells = self.plan.written(), cells_of(function)
-        if code is function.__code__:
+        if self._is_caught:
+            self.plan.expect_handler()
+        original, namespace, code = function.__code__, function.__globals__, self.plan.written()
+        if code is original:
             return self._drop(function)
-        closure = tuple(cells[name] for name in code.co_freevars)
-        twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-        twin.__kwdefaults__ = function.__kwdefaults__
-        self._latest = function, function.__code__, code, twin
-        return twin
+        order = [original.co_freevars.index(name) for name in code.co_freevars]
+        # Cells and defaults are not kept, since they would keep a callback's objects alive.
+        bare = None if order else FunctionType(code, namespace)
+        self._latest = original, namespace, code, order, bare
+        return _twin(function, code, order, bare)
 
     def _drop(self, function: Any) -> Any:
-        self.is_live, self._latest = False, (None,) * 4
+        self.is_live, self._latest = False, (None,) * 5
         self._report()
         return function
+
+
+def _twin(function: Any, code: CodeType, order: list[int], bare: FunctionType | None) -> Any:
+    if bare and not function.__defaults__ and not function.__kwdefaults__:
+        return bare
+    closure = tuple([function.__closure__[position] for position in order])
+    twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

@@ -13,8 +13,9 @@ import numpy as np
 
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture.slots import UNBOUND
+from traceonce._function.fallback import blame
 from traceonce._function.fallback.partition import Piece
-from traceonce._function.recovery import Undone
+from traceonce._function.recovery import Undone, catching
 from traceonce._state.history import DETOURS
 
 _LARGE = 4096
@@ -26,6 +27,8 @@ _CALL = 4e-6
 """What a compiled call costs. Statements that take less stay Python."""
 _BRIEF = 2e-4
 """A compiled call that takes longer does so for its work, in which Python cannot be quicker."""
+_COPY = 1e-9
+"""The most that it takes to copy a byte."""
 
 
 class State(enum.Enum):
@@ -56,7 +59,12 @@ class Region:
         self._code: CodeType | None = None
         self._python: list[float] = []
         self._compiled: list[float] = []
-        self.has_run = False
+        self.has_run = self._is_caught = False
+
+    def expect_handler(self) -> None:
+        """The program may catch what it raises, so each compiled call must be one to undo."""
+        if not self._is_caught:
+            self._is_caught, self._code = True, None
 
     @staticmethod
     def gather(names: tuple[str, ...], variables: dict[str, Any]) -> tuple[Any, ...]:
@@ -103,12 +111,20 @@ class Region:
     def _run(self, inputs: tuple[Any, ...], sharing: FunctionType | None) -> Any:
         if self._code is None:
             self._call, code = self._compile(), self._make(self.piece)
+            blame.check(code, self.piece.span[0], self.piece.span[2])
             names = (*self.piece.inputs, *self.piece.shared)
             self._order, self._code = list(map(names.index, code.co_freevars)), code
         cells = [CellType() if each is UNBOUND else CellType(each) for each in inputs]
         cells += (sharing and sharing.__closure__) or ()
         closure = tuple([cells[position] for position in self._order])
-        return self._call(FunctionType(self._code, self._namespace, None, None, closure))
+        statements = FunctionType(self._code, self._namespace, None, None, closure)
+        if not self._is_caught:
+            return self._call(statements)
+        outer, catching.is_on, catching.copied = catching.is_on, True, 0
+        try:
+            return self._call(statements)
+        finally:
+            catching.is_on = outer
 
     def _time(self, seconds: float, inputs: tuple[Any, ...]) -> None:
         self._compiled.append(seconds)
@@ -117,7 +133,8 @@ class Region:
         elif self.state is State.TRIED and len(self._compiled) >= _SAMPLES:
             # A list or a dict costs time to test, however little of it is used.
             has_containers = any(isinstance(each, list | dict | set) for each in inputs)
-            is_safe = statistics.median(self._compiled) > _BRIEF and not has_containers
+            brief = _BRIEF + _COPY * catching.copied * self._is_caught
+            is_safe = statistics.median(self._compiled) > brief and not has_containers
             self.state = State.COMPILED if is_safe else State.RACING
             self._compiled = [statistics.median(self._compiled)]
 

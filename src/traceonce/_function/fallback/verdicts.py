@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from inspect import Parameter, Signature
@@ -13,8 +14,11 @@ import numpy as np
 
 from traceonce._errors import FallbackWarning, NeedsValue, TraceError, Unsupported
 from traceonce._frontend.capture.reach import is_users_function
+from traceonce._frontend.python.session import TooLarge
+from traceonce._frontend.python.statements.blocks import TOO_DEEP
 from traceonce._function.arguments import Values
 from traceonce._function.dispatch import Writer
+from traceonce._function.fallback import blame
 from traceonce._function.fallback.plans import CallSite, Compile, Plans
 from traceonce._function.recovery import Undone, gives_up, public
 from traceonce._graph.failures import origin_in, user_line
@@ -36,7 +40,10 @@ class Verdict(NamedTuple):
 
 
 class Fallback:
-    """`verdicts` is the list that the function's front goes through."""
+    """`verdicts` is the list that the function's front goes through.
+
+    A call of `decorated` from its own body skips that front, and so takes no more of the stack.
+    """
 
     def __init__(
         self,
@@ -46,9 +53,11 @@ class Fallback:
         verdicts: list[Verdict],
         compile: Compile,
         warned: set[str],
+        decorated: object,
     ) -> None:
         self._name, self._fn, self._signature, self.verdicts = name, fn, signature, verdicts
-        self._plans, self.reasons = Plans(compile), list[str]()
+        self._plans, self.reasons = Plans(compile, decorated, fn), list[str]()
+        self._serving: dict[int, Callable[..., Any]] = {}
         self._warned = warned
         self.run = self._runner()
         inner: Any = getattr(fn, "__func__", getattr(fn, "func", fn))
@@ -65,15 +74,28 @@ class Fallback:
         writer.add(f"return {callee}({writer.name(self._fn)})({', '.join(passed)})")
         return writer.define(", ".join(f"value{at}" for at in range(len(passed))))
 
+    def running(self) -> Callable[..., Any] | None:
+        """What runs the call that this thread is serving. Its recursive calls would fail alike."""
+        return self._serving.get(threading.get_ident())
+
     def serve(self, values: Values, run: Callable[..., Any], cause: Exception) -> Any:
         """Run a call that could not be compiled, or whose compiled code has failed.
 
         Python may raise as well. It is then the program that is at fault, and there is no warning.
         """
+        self._serving[thread := threading.get_ident()] = run
+        try:
+            with blame.remembering():
+                return self._serve(values, run, cause)
+        finally:
+            self._serving.pop(thread, None)
+
+    def _serve(self, values: Values, run: Callable[..., Any], cause: Exception) -> Any:
         error = cause.error if isinstance(cause, Undone) else cause
         is_ours = isinstance(error, Unsupported) or gives_up(error)
         reason = str(error) if is_ours else f"compiled code raises {error!r}"
-        is_certain = type(cause) in (Unsupported, NeedsValue) and not _is_from_the_api(cause)
+        is_refused = type(cause) in (Unsupported, NeedsValue, TooLarge)
+        is_certain = is_too_deep(cause) or (is_refused and not _is_from_the_api(cause))
         self._plans.learn(error)
         if is_certain:
             self._warn(reason)
@@ -117,6 +139,11 @@ class Fallback:
         yield from (f"It runs as Python because {reason}" for reason in self.reasons)
         regions = [f"   {line}" for line in self._plans.describe()]
         yield from ["Its regions:", *regions] if regions else ["No region is compiled."]
+
+
+def is_too_deep(cause: Exception) -> bool:
+    """Whether a recursion has outrun its compiled code."""
+    return isinstance(cause, Undone) and str(cause.error).startswith(TOO_DEEP)
 
 
 def _is_from_the_api(error: Exception) -> bool:

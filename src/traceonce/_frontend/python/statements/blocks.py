@@ -13,7 +13,7 @@ from traceonce._frontend.capture.slots import UNBOUND, Slot, variable
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import DEAD, LOST, Partial
-from traceonce._frontend.python.session import Staged, session
+from traceonce._frontend.python.session import MOST_RECURSIVE_NODES, Staged, session
 from traceonce._frontend.python.statements import raising
 from traceonce._frontend.python.statements.exits import END, Exit, Unreachable
 from traceonce._frontend.python.syntax.converter import cells_of
@@ -30,6 +30,8 @@ Block = Callable[[], Exit | None]
 
 _FAILURE_COST = 50
 """How many steps of the budget an attempt costs that has to be undone."""
+_OVERFLOW_COST = 30_000
+"""The same if it ran out of stack, which each level around it would do again."""
 TOO_DEEP = (
     "this function calls itself under a traced condition, and went deeper than it was traced for. "
     "Write the recursion as a loop"
@@ -88,7 +90,9 @@ class Statement:
             in_order(Require(TraceError, TOO_DEEP), constant(False))
             raise Unreachable
         if callers:
-            current.check_size(current.staged[0].began)
+            first = next(each for each in current.staged if each.frame in callers)
+            current.check_size(first.began, MOST_RECURSIVE_NODES)
+        current.check_nesting()
         current.staged.append(
             Staged(place, id(frame), current_trace().scope, choice, self.is_guess, self._began)
         )
@@ -106,11 +110,13 @@ class Statement:
         except Exception as error:
             self.undo()
             self._drop_guards()
-            current.steps += _FAILURE_COST
+            current.steps += _OVERFLOW_COST if type(error) is RecursionError else _FAILURE_COST
             raise raising.as_unsupported(error)  # noqa: B904
         finally:
             capture.speculations -= 1
             current.staged.pop()
+            if len(current.staged) == 1:
+                current.nested_nodes += current_trace().added - self._began
             current.guesses -= self.is_guess
 
     def undo(self) -> None:

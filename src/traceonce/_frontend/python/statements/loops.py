@@ -116,6 +116,7 @@ def _one_by_one(iterable: Iterable[Any], body: Body, context: Context) -> Exit |
             break
         if item is items:
             return signal
+        _spend(began)
         signal = _next_round(signal, functools.partial(body, item), context)
     raise refusal(
         "this loop over an iterator ends on a traced condition, so there is no telling how many "
