@@ -43,9 +43,9 @@ def test_a_recursion_that_outruns_its_deepest_trace_is_remembered():
     def halvings(x):
         return 0 if x < 1 else 1 + halvings(x / 2)
 
-    assert halvings(np.float64(2.0**50)) == 51
+    assert halvings(np.array(2.0**50)) == 51
     before = traces()
-    assert halvings(np.float64(2.0**60)) == 61
+    assert halvings(np.array(2.0**60)) == 61
     assert traces() == before
 
 
@@ -57,7 +57,7 @@ def test_mutual_recursion_is_not_traced_at_each_level():
     def odd(x):
         return False if x < 1 else even(x - 1)
 
-    assert even(np.float64(120))
+    assert even(np.array(120.0))
     assert even.trace_count <= 3
 
 

@@ -86,7 +86,8 @@ class Plan:
         """It is called from a `try` or a `with`, and so is all that it calls."""
         if not self._is_caught:
             self._is_caught = True
-            for part in [*self.regions.values(), *self._sites.values()]:
+            parts: list[Region | CallSite] = [*self.regions.values(), *self._sites.values()]
+            for part in parts:
                 part.expect_handler()
 
     def invalidate(self, error: Exception | None = None) -> None:
