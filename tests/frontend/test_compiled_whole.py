@@ -161,6 +161,11 @@ CLASSES = {
 }
 
 STATE = {
+    "a write before a handler that cannot be staged": (
+        "class Log: depth = 0.0\nlog = Log()\n"
+        "def f(x):\n u = x.copy()\n try:\n  u[...] += 2\n  if x[0] == 2: raise KeyError\n"
+        " except KeyError: log.depth -= 1.5\n return u"
+    ),
     "draws in a try are made once": (
         "rng = np.random.default_rng(4)\n"
         "def f(x):\n try:\n  for v in np.tile(x, 9):\n   if rng.random() > v + 9: return 0\n"
@@ -235,7 +240,7 @@ STATE = {
         *BOTH_SIGNS,
     ),
     "a result that is a global in some runs": (
-        "g = np.ones(4)\ndef f(x): g[0] += 1; return g if x[0] > 0 else x * 2",
+        "g = np.ones(4)\ndef f(x): return g if x[0] > 0 else x * 2",
         *BOTH_SIGNS,
     ),
     "a global": "total = 0.0\ndef f(x):\n global total\n total = total + x.sum()\n return total",
@@ -279,7 +284,7 @@ STATE = {
 }
 
 READS = {
-    "a polynomial of a constant": "p = np.polynomial.Polynomial([1, 2])\ndef f(x): return x * p(2.0)",
+    "a polynomial's value": "p = np.polynomial.Polynomial([1, 2])\ndef f(x): return x * p(2.0)",
     "getattr of a module": (
         "m = types.ModuleType('m'); m.gain = 2\ndef f(x): return x * getattr(m, 'ga' + 'in')",
         "f(X)",

@@ -76,6 +76,16 @@ PROGRAMS = {
     "the lengths of ragged items": (
         "def f(x): parts = [x[:n] for n in range(int(x[0]))]; return sum(len(v) for v in parts)"
     ),
+    "a view of an outer array in some runs": (
+        "g = np.ones(5)\ndef f(x): return g[1:] if x[0] > 0 else x * 2",
+        "f(-X)",
+        "f(X).fill(7)",
+    ),
+    "a default that only some runs make": (
+        "groups = collections.defaultdict(list)\ndef f(x):\n if x[0] < 0: groups[2].append(x[0])",
+        "f(X)",
+        "f(-X)",
+    ),
     "text": "def f(x): return f'{x[0]:.2f}'",
     "a closure as a result": (
         "def f(x):\n n = []\n return lambda: n.append(1) or len(n)",
@@ -273,6 +283,15 @@ def test_a_method_warns_once_for_all_instances():
     with pytest.warns(to.FallbackWarning) as caught:
         assert [each.of(X) for each in labels] == ["3.0", "3.0"]
     assert len(caught) == 1
+
+
+def test_code_without_source_sees_real_types_and_identities():
+    text = "def name(x): return type(x).__name__\ndef is_first(x): return x is lists[0]"
+    script = run(text, {"lists": [[1.0], [1.0]]}, has_source=False)
+    name, is_first = to.function(script["name"]), to.function(script["is_first"])
+    with pytest.warns(to.FallbackWarning):
+        assert name(X) == "ndarray"
+        assert list(map(is_first, [[1.0], *script["lists"]])) == [False, True, False]
 
 
 def test_a_function_without_source():

@@ -14,7 +14,7 @@ from typing import Any, overload
 
 from traceonce._errors import ArgumentError, Unsupported
 from traceonce._frontend.capture.context import Mode, active_capture
-from traceonce._frontend.capture.retracing import Hints
+from traceonce._frontend.capture.retracing import TraceHints
 from traceonce._frontend.python.entry import converting
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
@@ -463,7 +463,7 @@ class Function(Compiled):
         return call
 
 
-def _region_function(options: Options, hints: Hints) -> Function:
+def _region_function(options: Options, hints: TraceHints) -> Function:
     """Compiles the closures of one code object, with all their variables for inputs."""
     options = Options(jit_compile=options.jit_compile, autograph=options.autograph)
     function = Function._internal(_run_region, options, Mode.REGION)

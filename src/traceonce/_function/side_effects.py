@@ -15,12 +15,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from traceonce._errors import TraceError
 from traceonce._frontend.capture.context import Capture, Mode
 from traceonce._frontend.capture.guards import Check, Guard, is_atom
 from traceonce._frontend.capture.reach import Reach, attributes_of
 from traceonce._frontend.capture.retracing import Hint, Retrace
 from traceonce._frontend.capture.slots import UNBOUND, Slot
 from traceonce._frontend.capture.sources import Source, Step
+from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python import blends, text
 from traceonce._frontend.python.arrays import made
 from traceonce._frontend.python.containers import lists
@@ -44,8 +46,9 @@ from traceonce._frontend.tracer.tracer import (
 from traceonce._function.leaves import as_data
 from traceonce._function.staging import Inputs
 from traceonce._graph.failures import Origin
-from traceonce._graph.leaves import from_size
+from traceonce._graph.leaves import from_size, literal
 from traceonce._graph.node import Node
+from traceonce._ops.elementwise import Require
 from traceonce._user_code import is_ours
 
 
@@ -227,7 +230,7 @@ class Recipes:
         if type(value) is not Tracer:
             return False
         storages = [storage_of(value), *recording().aliases.of(storage_of(value))]
-        if is_view(value) and self._capture.mode is Mode.CALL:
+        if kind_of(value) is Kind.ARRAY and self._capture.mode is Mode.CALL:
             self._expect_inputs(storages)
         sources = (self._arrays[each][1] for each in storages if each in self._arrays)
         return any(type(each) is Source and not _is_argument(each) for each in sources)
@@ -320,15 +323,18 @@ class Recipes:
             if self._is_exact and holder is not None:
                 raise self._view_refusal()
         own: Recipe = self._result(value)
+        is_faithful = self._is_exact or self._capture.mode is not Mode.GRAPH
         for other, (when, is_whole) in record.aliases.of(storage).items():
-            self._expect_inputs([other] if self._is_exact else [])
+            self._expect_inputs([other] if is_faithful else [])
             earlier, recipe = self._arrays.get(other, (None, None))
             if earlier is None or recipe is None or self._may_be_copied(recipe):
                 continue
             if is_whole and not is_view(value) and not is_view(earlier):
                 own = Applied(_either, (self._result(wrap(when, Kind.PYTHON)), recipe, own))
-            elif self._capture.mode is not Mode.GRAPH or self._is_exact:
-                raise self._view_refusal()
+            elif is_faithful:
+                if literal(when):
+                    raise self._view_refusal()
+                in_order(Require(TraceError, self._view_message()), ~when)
         self._arrays.setdefault(storage, (value, own))
         return own
 
@@ -371,9 +377,10 @@ class Recipes:
         return self._result(array)
 
     def _view_refusal(self) -> Exception:
-        return self._refusal(
-            f"{self._name} gets a view of an array that also outlives the function. Keep a copy"
-        )
+        return self._refusal(self._view_message())
+
+    def _view_message(self) -> str:
+        return f"{self._name} gets a view of an array that also outlives the function. Keep a copy"
 
     def _of_constant(self, value: Any) -> Constant:
         """An object that cannot be taken apart, and so must have nothing traced in it."""

@@ -14,7 +14,7 @@ from traceonce._frontend.capture import exposure, guards, sources
 from traceonce._frontend.capture.context import Capture, Mode, capturing
 from traceonce._frontend.capture.guards import Check, Guard
 from traceonce._frontend.capture.reach import Reach
-from traceonce._frontend.capture.retracing import Hint, Hints, Retrace
+from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.snapshots import is_generator
 from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.python import entry as conversion
@@ -93,7 +93,7 @@ class Tracing:
         self._history = History() if reduce_retracing else None
         self.changed: set[str] = set()
         """The labels of the sources that have changed between calls."""
-        self.hints = Hints()
+        self.hints = TraceHints()
         self.texts: set[Given] = set()
         """The frames' columns of text that the body has read."""
         self.lifts_closures = False

@@ -14,7 +14,7 @@ from traceonce._frontend.capture.guards import Check, Guard
 from traceonce._frontend.capture.journal import Journal
 from traceonce._frontend.capture.reach import Reach
 from traceonce._frontend.capture.reads import Lift, Reads
-from traceonce._frontend.capture.retracing import Hint, Hints, Retrace
+from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.slots import UNBOUND, Slot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
@@ -32,7 +32,7 @@ class Mode(enum.Enum):
 
 
 class Capture:
-    def __init__(self, mode: Mode, hints: Hints, lift: Lift) -> None:
+    def __init__(self, mode: Mode, hints: TraceHints, lift: Lift) -> None:
         self.mode, self.hints = mode, hints
         self.journal = Journal()
         self.reads = Reads(self.journal, lift)

@@ -1,4 +1,4 @@
-"""The one walk over Python's objects: everything that some values lead to."""
+"""Walks Python's objects, to find everything that some values lead to."""
 
 from __future__ import annotations
 

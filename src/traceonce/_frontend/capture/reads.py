@@ -38,7 +38,7 @@ class Known(NamedTuple):
 
 
 class OuterArray(NamedTuple):
-    """One whose contents are a constant of the trace."""
+    """An outer array whose contents are a constant of the trace."""
 
     source: Source
     array: Any

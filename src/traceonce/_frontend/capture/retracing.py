@@ -28,7 +28,7 @@ class Retrace(BaseException):
         self.hint, self.label, self.line = hint, label, user_line()
 
 
-class Hints(set[tuple[Hint, Any]]):
+class TraceHints(set[tuple[Hint, Any]]):
     """All that the earlier runs of one function have found, by label."""
 
     recursion = 2

@@ -4,7 +4,7 @@
 `loads.py`, `attributes.py`, `subscripts.py` and `assignments.py` read and write, `operators.py`
 and `comparing.py` compute, and `statements` has branches, loops and handlers. `calls.py` gives each
 callee one of three treatments. It has a rule (`python_builtins.py`, `introspection.py`,
-`container_methods.py`, `generators.py`, `output.py`), is converted in turn, or is opaque
+`container_methods.py`, `random_calls.py`, `output.py`), is converted in turn, or is opaque
 (`opaque_calls.py`, `purity.py`). `containers` has what stands for a list or an optional value that
 differs from run to run. The rest of the library comes in through `entry.py`.
 """

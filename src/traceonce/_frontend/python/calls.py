@@ -22,11 +22,11 @@ from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.python import (
     arrays,
     container_methods,
-    generators,
     iteration,
     members,
     output,
     purity,
+    random_calls,
 )
 from traceonce._frontend.python.choices import among
 from traceonce._frontend.python.containers import lists
@@ -162,7 +162,7 @@ def _call(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) ->
         return rule(owner, *args, **kwargs)
     if (issubclass(type(owner), CONTAINERS) and kind is not MethodType) or lists.is_traced(owner):
         return container_methods.call(capture, function, owner, *args, **kwargs)
-    if rule := output.rule_for(function, owner) or generators.rule_for(function, owner):
+    if rule := output.rule_for(function, owner) or random_calls.rule_for(function, owner):
         return rule(capture, *args, **kwargs)
     if (package := _package(function, owner)) == "traceonce":
         return _call_ours(capture, function, args, kwargs)

@@ -13,7 +13,7 @@ from traceonce._frontend.capture.context import (
     capturing,
     current_capture,
 )
-from traceonce._frontend.capture.retracing import Hints
+from traceonce._frontend.capture.retracing import TraceHints
 from traceonce._frontend.python import hooks, text  # noqa: F401
 from traceonce._frontend.python.arrays import made
 from traceonce._frontend.python.calls import callee
@@ -56,7 +56,7 @@ def end(*, lets_writes_stand: bool) -> None:
 @calls_users
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if active_capture() is None:  # A rule of the user's is traced apart from any function.
-        with capturing(Capture(Mode.GRAPH, Hints(), lambda source, value: None)) as capture:
+        with capturing(Capture(Mode.GRAPH, TraceHints(), lambda source, value: None)) as capture:
             returned = _call(fn, args, kwargs)
         capture.journal.flush()
         return returned

@@ -20,7 +20,7 @@ from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._frontend.python import arrays, purity
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.streams import streams
-from traceonce._frontend.tracer.tracer import refusal
+from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._graph.failures import Origin
 from traceonce._user_code import is_ours, is_users, package_of
 
@@ -42,6 +42,8 @@ def call_opaque(
         function, args, kwargs = exposure.with_inputs(capture, (function, args, kwargs), copies)
     reach = exposure.expose(capture, [function, *args, *kwargs.values()], takes_all=origin is None)
     _expect_known_states(capture, function, reach)
+    if origin is not None:
+        _expect_stand_ins_to_pass(capture, reach)
     _expect_no_ambient_state(capture, function, [*args, *kwargs.values()], reach)
     is_watched = not is_pure or _may_reach_the_system(reach)
     for each in reach.objects.values():
@@ -102,6 +104,19 @@ def _expect_no_ambient_state(capture: Capture, function: Any, args: Any, reach: 
     what = purity.ambient_use(reach.objects.values(), reach.names)
     if what := what or purity.present_date(function, args):
         capture.unrepeatable(what, _OUTSIDE)
+
+
+def _expect_stand_ins_to_pass(capture: Capture, reach: Reach) -> None:
+    """Code without source could tell a traced value, or an argument's copy, from the real one."""
+    reads, reached = capture.reads, reach.objects
+    reads.compares_identity = True
+    if "type" in reach.names and any(type(each) is Tracer for each in reached.values()):
+        capture.inexact("code without source calls type(). Use isinstance, or put it in a file")
+    for each in reached.values():
+        known = reads.origin(each)
+        is_copy = known and known.value is not each and type(each) is not Tracer
+        if known and is_copy and id(known.value) in reached:
+            capture.inexact(f"code without source reaches {known.source.label} in two ways")
 
 
 def _expect_known_states(capture: Capture, function: Any, reach: Reach) -> None:

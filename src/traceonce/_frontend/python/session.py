@@ -65,7 +65,8 @@ class TooLarge(Unsupported):
 class Staged(NamedTuple):
     """A branch or a loop whose body is being traced apart."""
 
-    instruction: object
+    place: object
+    """Its code and line."""
     frame: int
     scope: Scope
     """The one around it."""

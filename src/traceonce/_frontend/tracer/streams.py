@@ -44,7 +44,7 @@ NOT_CONSTANT = "this draws from a NumPy or Python generator when it runs. Use a 
 
 
 @dataclass(eq=False)
-class State:
+class StreamState:
     """A state that tracing has reached. Draws in the same scope move it on in place."""
 
     generator: Any
@@ -61,7 +61,7 @@ class Stream:
     family: str
     is_outer: bool
     pending: Storage
-    states: list[State] = field(default_factory=list)
+    states: list[StreamState] = field(default_factory=list)
     is_used: bool = False
     """Whether the program draws from it or seeds it."""
 
@@ -74,7 +74,7 @@ class Streams:
         self._position = _storage(0, self._scope)
         self.all: list[Stream] = []
         self._made: dict[int, Stream] = {}
-        self._states: list[State] = []
+        self._states: list[StreamState] = []
 
     def outer(self, generator: Any) -> Stream:
         found = (each for each in self.all if each.is_outer and each.generator is generator)
@@ -120,7 +120,7 @@ class Streams:
         recording().write(stream.pending, self._new_state(stream, generator))
 
     def _new_state(self, stream: Stream, generator: Any) -> Node:
-        stream.states.append(state := State(generator, current_trace().scope))
+        stream.states.append(state := StreamState(generator, current_trace().scope))
         self._states.append(state)
         return _integer(len(self._states) - 1, state.scope)
 

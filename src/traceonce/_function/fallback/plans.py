@@ -17,7 +17,7 @@ from traceonce._frontend.python.syntax.converter import finished, rewritable_sou
 from traceonce._frontend.python.syntax.sources import Source
 from traceonce._function.fallback import blame
 from traceonce._function.fallback.partition import Partition, Piece, Span, handled_lines
-from traceonce._function.fallback.regions import Region, State
+from traceonce._function.fallback.regions import Region, RegionState
 from traceonce._user_code import is_users
 
 _PROBATION = 32
@@ -60,10 +60,10 @@ class Plans:
         for plan in list(self._plans.values()):
             for (first, _, last, _), region in sorted(plan.regions.items(), key=lambda x: x[0][:2]):
                 if region.has_run and (
-                    region.state is not State.WAITING or not region.piece.is_whole
+                    region.state is not RegionState.WAITING or not region.piece.is_whole
                 ):
                     lines = f"line {first}" if first == last else f"lines {first}-{last}"
-                    is_python = region.state in (State.PYTHON, State.WAITING)
+                    is_python = region.state in (RegionState.PYTHON, RegionState.WAITING)
                     verdict = f"Python, since {region.reason or 'it has taken little time'}"
                     yield f"{plan.name}, {lines}: {verdict if is_python else 'compiled'}"
 
@@ -101,7 +101,7 @@ class Plan:
 
     def has_prospects(self, seen: frozenset[Plan] = frozenset()) -> bool:
         """Whether anything that has run is compiled or may yet be, here or in what it calls."""
-        if any(x.has_run and x.state is not State.PYTHON for x in self.regions.values()):
+        if any(x.has_run and x.state is not RegionState.PYTHON for x in self.regions.values()):
             return True
         callees = {site.plan for site in self._sites.values() if site.is_live} - seen - {self}
         return any(plan and plan.has_prospects(seen | {self}) for plan in callees)
@@ -140,7 +140,7 @@ class Plan:
             self.regions[key] = Region(
                 piece, self._namespace, self._code_of, compile, self.invalidate
             )
-        if (region := self.regions[key]).state is State.PYTHON:
+        if (region := self.regions[key]).state is RegionState.PYTHON:
             return None
         if self._is_caught or (piece.span[0] in self._handled and not piece.is_whole):
             region.expect_handler()

@@ -31,7 +31,7 @@ _COPY = 1e-9
 """The most that it takes to copy a byte."""
 
 
-class State(enum.Enum):
+class RegionState(enum.Enum):
     WAITING = "has not run often enough to be compiled"
     TRIED = "is compiled"
     RACING = "is compiled, and is being timed against Python"
@@ -54,7 +54,7 @@ class Region:
         compile: Callable[[], Callable[[FunctionType], Any]],
         report: Callable[[Exception | None], None],
     ) -> None:
-        self.piece, self.state, self.reason = piece, State.WAITING, ""
+        self.piece, self.state, self.reason = piece, RegionState.WAITING, ""
         self._namespace, self._make, self._compile, self._report = namespace, make, compile, report
         self._code: CodeType | None = None
         self._python: list[float] = []
@@ -74,12 +74,12 @@ class Region:
     def enter(self, inputs: tuple[Any, ...], sharing: FunctionType | None) -> Any:
         """What the compiled statements give, or else the time at which Python begins on them."""
         state = self.state
-        if state is State.PYTHON or DETOURS:
+        if state is RegionState.PYTHON or DETOURS:
             return 0.0
         self.has_run = True
-        if state is State.WAITING and not self._is_due(inputs, sharing):
+        if state is RegionState.WAITING and not self._is_due(inputs, sharing):
             return perf_counter()
-        if state is State.RACING and len(self._python) < len(self._compiled):
+        if state is RegionState.RACING and len(self._python) < len(self._compiled):
             return perf_counter()
         began = perf_counter()
         try:
@@ -90,15 +90,15 @@ class Region:
         except (Undone, RecursionError):
             self._stop("it failed where Python may not", None)
             return 0.0
-        if state is not State.COMPILED:
+        if state is not RegionState.COMPILED:
             self._time(perf_counter() - began, inputs)
         return outcome
 
     def leave(self, began: float) -> None:
         """Python has run the statements."""
-        if began and self.state in (State.WAITING, State.RACING):
+        if began and self.state in (RegionState.WAITING, RegionState.RACING):
             self._python.append(perf_counter() - began)
-            if self.state is State.RACING:
+            if self.state is RegionState.RACING:
                 self._judge()
             elif len(self._python) >= _SAMPLES and statistics.median(self._python) < _CALL:
                 self._stop("it is too small to repay a call", None)
@@ -128,24 +128,24 @@ class Region:
 
     def _time(self, seconds: float, inputs: tuple[Any, ...]) -> None:
         self._compiled.append(seconds)
-        if self.state is State.WAITING:
-            self.state, self._python = State.TRIED, []
-        elif self.state is State.TRIED and len(self._compiled) >= _SAMPLES:
+        if self.state is RegionState.WAITING:
+            self.state, self._python = RegionState.TRIED, []
+        elif self.state is RegionState.TRIED and len(self._compiled) >= _SAMPLES:
             # A list or a dict costs time to test, however little of it is used.
             has_containers = any(isinstance(each, list | dict | set) for each in inputs)
             brief = _BRIEF + _COPY * catching.copied * self._is_caught
             is_safe = statistics.median(self._compiled) > brief and not has_containers
-            self.state = State.COMPILED if is_safe else State.RACING
+            self.state = RegionState.COMPILED if is_safe else RegionState.RACING
             self._compiled = [statistics.median(self._compiled)]
 
     def _judge(self) -> None:
         python, compiled = map(statistics.median, (self._python, self._compiled))
         is_over = len(self._python) >= _SAMPLES
         if python > (1.25 if is_over else 5) * compiled:
-            self.state = State.COMPILED
+            self.state = RegionState.COMPILED
         elif is_over:
             self._stop("it is no quicker compiled", None)
 
     def _stop(self, reason: str, error: Exception | None) -> None:
-        self.state, self.reason = State.PYTHON, reason
+        self.state, self.reason = RegionState.PYTHON, reason
         self._report(error)

@@ -19,7 +19,7 @@ from traceonce._frontend.python.statements.exits import END, Exit, Unreachable
 from traceonce._frontend.python.syntax.converter import cells_of
 from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import refusal
+from traceonce._frontend.tracer.tracer import Storage, refusal
 from traceonce._graph.failures import user_frame
 from traceonce._graph.leaves import constant
 from traceonce._graph.node import Node, current_trace, symbols_of
@@ -81,8 +81,8 @@ class Statement:
     def stage(self, attempt: Callable[[], Exit], choice: Node | None = None) -> Exit:
         """If it fails, everything is as it was."""
         current, frame = session(), user_frame()
-        place = (frame.f_code, frame.f_lasti) if frame else None
-        callers = {each.frame for each in current.staged if each.instruction == place} - {id(frame)}
+        place = (frame.f_code, frame.f_lineno) if frame else None
+        callers = {each.frame for each in current.staged if each.place == place} - {id(frame)}
         capture = current_capture()
         if callers and self.is_guess:
             raise refusal(TOO_DEEP)
@@ -98,16 +98,20 @@ class Statement:
         )
         current.guesses += self.is_guess
         capture.speculations += 1
+        written: dict[Storage, Node] = {}
         try:
             while True:
                 try:
-                    return attempt()
+                    with recording().watching_writes() as written:
+                        return attempt()
                 except Again as again:
                     self.heap.restore()
                     for prepare in again.preparations:
                         prepare()
                     self.heap = self.survey()
         except Exception as error:
+            for storage, node in written.items():  # It may fail after its results are stored.
+                storage.node = node
             self.undo()
             self._drop_guards()
             current.steps += _OVERFLOW_COST if type(error) is RecursionError else _FAILURE_COST

@@ -22,6 +22,7 @@ from traceonce._graph.node import Node, current_trace
 from traceonce._graph.types import FLOAT64, INT64
 from traceonce._ops.bits import Reinterpret
 from traceonce._ops.elementwise import Require, convert
+from traceonce._user_code import is_ours
 
 _MAX_DETAILS = 8
 
@@ -116,9 +117,7 @@ def as_unsupported(error: Exception) -> Exception:
 
     A fault of our own stays as it is, so that no slow path hides it.
     """
-    is_ours = not is_users_frame(_frames(error)[-1].tb_frame)
-    is_fault = isinstance(error, GraphError) or (type(error) is AssertionError and is_ours)
-    if is_fault or isinstance(error, Unsupported):
+    if isinstance(error, Unsupported) or _is_our_fault(error):
         return error
     text = str(error).partition("\n")[0]
     if not isinstance(error, TraceError):
@@ -126,6 +125,18 @@ def as_unsupported(error: Exception) -> Exception:
     raised = Raised(located(text, _origin(error) or user_line()))
     raised.__cause__ = error
     return raised
+
+
+def _is_our_fault(error: Exception) -> bool:
+    frame = _frames(error)[-1].tb_frame
+    module = frame.f_globals.get("__name__")
+    is_spelled = getattr(error, "name", None) in frame.f_code.co_names
+    if not is_ours(module):
+        return False
+    # Elsewhere an attribute that our code asks for may be missing from the user's own object.
+    is_internal = str(module).startswith(("traceonce._frontend.capture", "traceonce._function"))
+    is_typo = type(error) is NameError or (type(error) is AttributeError and is_internal)
+    return isinstance(error, GraphError | AssertionError) or (is_typo and is_spelled)
 
 
 def _origin(error: BaseException) -> Origin | None:

@@ -6,6 +6,7 @@ the one that later calls would make. So the writes stand, and the test is guarde
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -63,7 +64,8 @@ def _fills_caches(capture: Capture, made: list[Slot]) -> bool:
     """Whether the writes would do no harm in a run that does not reach them."""
     writes = capture.journal.writes
     is_blank = (writes[x].original is None or writes[x].original is UNBOUND for x in made)
-    return capture.mode is Mode.GRAPH or (all(is_blank) and not all(is_atom(x.get()) for x in made))
+    is_state = (is_atom(x.get()) or isinstance(x.holder, defaultdict) for x in made)
+    return capture.mode is Mode.GRAPH or (all(is_blank) and not all(is_state))
 
 
 def let_all_stand(capture: Capture) -> None:
