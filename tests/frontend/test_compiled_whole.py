@@ -161,6 +161,11 @@ CLASSES = {
 }
 
 STATE = {
+    "an argument that a branch changes as a global": (
+        "w = [1.0, 2.0]\ndef f(x, given):\n if x[0] < 0: w[0], w[1] = w[1], w[0]",
+        "f(X, w)",
+        "f(-X, w)",
+    ),
     "a write before a handler that cannot be staged": (
         "class Log: depth = 0.0\nlog = Log()\n"
         "def f(x):\n u = x.copy()\n try:\n  u[...] += 2\n  if x[0] == 2: raise KeyError\n"

@@ -35,7 +35,7 @@ class Capture:
     def __init__(self, mode: Mode, hints: TraceHints, lift: Lift) -> None:
         self.mode, self.hints = mode, hints
         self.journal = Journal()
-        self.reads = Reads(self.journal, lift)
+        self.reads = Reads(self.journal, lift, hints)
         self.handed_over: dict[int, Any] = {}
         """What our own libraries were given. It is guarded as they leave it."""
         self.converted: set[int] = set()
@@ -87,7 +87,7 @@ class Capture:
         held = [(each.get(), each.label) for each in log.writes]
         held += [(each.items, reads.label(each.target)) for each in log.tails.values()]
         held += [(value, source.label) for source, value in reads.inputs.items()]
-        reach = Reach([*((root, "") for root in roots), *held], reads.is_outer)
+        reach = Reach([*((root, "") for root in roots), *held, *reads.shared], reads.is_outer)
         return Checkpoint(reach, log, reads.has_address)
 
 

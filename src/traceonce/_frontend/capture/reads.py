@@ -16,7 +16,7 @@ from traceonce._frontend.capture import guards, snapshots, sources
 from traceonce._frontend.capture.guards import Check, Contents, Guard, SameLiteral, brief, is_atom
 from traceonce._frontend.capture.journal import Journal
 from traceonce._frontend.capture.reach import SHORT, WRAPPERS, is_plain, items_of
-from traceonce._frontend.capture.retracing import Hint, Retrace
+from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.slots import FROZEN_MAPPINGS, UNBOUND, Slot, own_dict
 from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.tracer import nests
@@ -52,8 +52,10 @@ class Reads:
     read, so one lookup in a huge dict costs one guard.
     """
 
-    def __init__(self, journal: Journal, lift: Lift) -> None:
-        self._journal, self._lift = journal, lift
+    def __init__(self, journal: Journal, lift: Lift, hints: TraceHints) -> None:
+        self._journal, self._lift, self._hints = journal, lift, hints
+        self.shared: list[tuple[Any, str]] = []
+        """The copies of arguments that a global or the like also leads to, with their labels."""
         self.guards: dict[object, Guard] = {}
         self.inputs: dict[Source, Any] = {}
         """What stands for each value that is an input of the graph."""
@@ -125,6 +127,8 @@ class Reads:
         """The body is `given` a traced value or a copy of a container, in the place of `value`."""
         self._originals[id(given)] = Known(source, value)
         self._seen[source] = given
+        if (Hint.SHARED, source.label) in self._hints:
+            self.shared.append((given, source.label))
         if not issubclass(type(value), np.ndarray) and type(given) is not Tracer:
             self._known.setdefault(id(value), Known(source, value))
 
@@ -181,6 +185,9 @@ class Reads:
         known = self.register(source, value) if is_object else None
         if known and known.source is not source and not _goes_by_identity(value):
             given = self.see(known.source, value, as_constant=as_constant)
+            is_copy = id(given) in self._originals and nests.children_of(given) is not None
+            if is_copy and (Hint.SHARED, known.source.label) not in self._hints:
+                raise Retrace(Hint.SHARED, known.source.label)
             self.add(Guard(source, Check.IS, (known.source,), brief(value)))
             return self._seen[known.source] if as_constant else given
         may_lift = source not in self.inputs and not as_constant

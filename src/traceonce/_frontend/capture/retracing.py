@@ -11,8 +11,10 @@ from traceonce._graph.failures import user_line
 class Hint(enum.Enum):
     """How something is to be treated. The values are for `explain`."""
 
-    INPUT = "the body writes to {}"
+    INPUT = "the body writes to {}, or keeps it"
     """An outer array is an input of the graph, and not a constant."""
+    SHARED = "{} is also reached from outside"
+    """A branch or a loop may change the copy of an argument without naming it."""
     STATE = "the body also reads {}"
     """A counter or a list is state like any other, and not a log of the calls."""
     REPLAY = "the body appends traced values to {}"
