@@ -161,6 +161,11 @@ CLASSES = {
 }
 
 STATE = {
+    "a default after a check that fails": (
+        "d = {}\ndef f(x): assert x[0] > 0; d.setdefault('k', 2.0)",
+        "f(-X)",
+        "f(X)",
+    ),
     "an argument that a branch changes as a global": (
         "w = [1.0, 2.0]\ndef f(x, given):\n if x[0] < 0: w[0], w[1] = w[1], w[0]",
         "f(X, w)",

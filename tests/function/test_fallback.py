@@ -86,6 +86,8 @@ PROGRAMS = {
         "f(X)",
         "f(-X)",
     ),
+    "a number from text": "out = []\ndef f(x): out.append(float('{}.5'.format(int(x[1]))))",
+    "the length of text": "out = []\ndef f(x): out.append(x[0] + len(f'{x[1]}'))",
     "text": "def f(x): return f'{x[0]:.2f}'",
     "a closure as a result": (
         "def f(x):\n n = []\n return lambda: n.append(1) or len(n)",
@@ -292,6 +294,15 @@ def test_code_without_source_sees_real_types_and_identities():
     with pytest.warns(to.FallbackWarning):
         assert name(X) == "ndarray"
         assert list(map(is_first, [[1.0], *script["lists"]])) == [False, True, False]
+
+
+def test_code_without_source_sees_a_class_attribute_appear():
+    text = "class Box: pass\nbox = Box()\ndef f(x): return x * getattr(box, 'scale', 1.0)"
+    script = run(text, {"__name__": "script"}, has_source=False)
+    f = to.function(script["f"], strict=True)
+    assert f(2.0) == 2
+    script["Box"].scale = 3.0
+    assert f(2.0) == 6
 
 
 def test_a_function_without_source():

@@ -13,7 +13,7 @@ import numpy as np
 
 from traceonce._frontend.capture import snapshots
 from traceonce._frontend.capture.context import Capture
-from traceonce._frontend.capture.guards import is_atom
+from traceonce._frontend.capture.guards import Check, Guard, is_atom
 from traceonce._frontend.capture.reach import (
     OUTPUT_PACKAGES,
     SHORT,
@@ -26,6 +26,7 @@ from traceonce._frontend.capture.reach import (
 )
 from traceonce._frontend.capture.reads import CONTAINERS, Reads
 from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict, slot_names, variable
+from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, StandIn
 from traceonce._frontend.tracer.tracer import Tracer
@@ -122,14 +123,22 @@ def _guard_shape(reads: Reads, value: Any, reach: Reach) -> None:
     kind = type(value)
     if kind is FunctionType or issubclass(kind, type | Holder):
         return
-    members = (name for base in kind.__mro__[:-1] for name in vars(base) if name[:2] != "__")
+    names = (name for base in kind.__mro__[:-1] for name in vars(base) if name[:2] != "__")
     is_layer = issubclass(kind, Owner)
-    absent = frozenset(name for name in members if is_layer or name in reach.names)
+    absent = frozenset(name for name in names if is_layer or name in reach.names)
     reads.whole(value, absent)
     if is_foreign(kind) and package_of(kind.__module__) not in OUTPUT_PACKAGES:
         reads.blanks(value)
     if reach.is_reflective and is_plain(kind) and (own := own_dict(value)) is not None:
         reads.keys(own)
+    if is_plain(kind) and not reach.names.isdisjoint({"getattr", "hasattr"}):
+        for base in (each for each in kind.__mro__ if is_users(each.__module__)):
+            members = Source(
+                reads.pinned(base, base.__name__), Step.ATTRIBUTE, "__dict__", base.__name__
+            )
+            reads.add(
+                Guard(members, Check.LACKS_ALL, (frozenset(reach.names - vars(base).keys()),))
+            )
 
 
 def _guard_inheritance(reads: Reads, value: Any, member: Slot) -> None:

@@ -62,5 +62,5 @@ ANYTHING = BaseException
 CONVERTER = Converter(sys.modules[__name__])
 
 return_ = functools.partial(exits.certain, exits.RETURNED)
-message = functools.partial(text.formatted, is_message=True)
+message = text.message
 words = functools.partial(text.formatted, is_message=False)

@@ -74,6 +74,7 @@ def _later(function: Any, capture: Capture, /, *args: Any) -> Any:
     _refuse_in_a_region(capture)
     if function.__name__ not in ("write", "flush"):
         return function(*args)
+    args = tuple(map(text.plain, args))
     capture.journal.output.append(functools.partial(function, *args))
     return len(args[0]) if args else None
 
@@ -103,7 +104,7 @@ def _warn(
     registry = frame.f_globals.setdefault("__warningregistry__", {})
     capture.journal.output.append(
         functools.partial(
-            warnings.warn_explicit, message, category or UserWarning, *where, registry
+            warnings.warn_explicit, text.plain(message), category or UserWarning, *where, registry
         )
     )
 
@@ -127,7 +128,7 @@ def _log(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> None:
 
     logger.filters.insert(0, hold_back)
     try:
-        function(*iteration.read(args), **kwargs)
+        function(*map(text.plain, iteration.read(args)), **kwargs)
     finally:
         logger.filters.remove(hold_back)
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from traceonce._frontend.capture.context import Mode, active_capture
 from traceonce._frontend.python import iteration
 from traceonce._frontend.python.session import active_session, is_constant, is_known, real, session
 from traceonce._frontend.tracer.recording import recording
@@ -53,6 +54,18 @@ def formatted(make: Callable[[], Any], *, is_message: bool) -> Any:
     finally:
         record.spell, current.is_in_message = outer
     return Draft(made) if not is_message and type(made) is str and MARK.search(made) else made
+
+
+def message(make: Callable[[], Any]) -> Any:
+    """Text in a place where it is likely to be shown. Nothing says that it will only be shown."""
+    made, capture = formatted(make, is_message=True), active_capture()
+    has_mark = type(made) is str and MARK.search(made)
+    return Draft(made) if has_mark and capture and capture.mode is not Mode.GRAPH else made
+
+
+def plain(value: Any) -> Any:
+    """For text that is shown with its marks."""
+    return str.__str__(value) if type(value) is Draft else value
 
 
 def formatting(function: Callable[..., Any], /, *args: Any, is_message: bool, **kwargs: Any) -> Any:

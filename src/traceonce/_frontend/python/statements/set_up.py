@@ -22,6 +22,7 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.partial_eval import Needs
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of, now, refusal
+from traceonce._graph.leaves import Parameter
 
 _NOWHERE = Site()
 
@@ -49,7 +50,9 @@ def set_up(test: Callable[[], Any], body: Block, site: Site = _NOWHERE) -> Any:
     if any(reads.was_read_before(mark, slot) for slot in made) or not _can_stand(capture, made):
         return None
     has_built = len(record.state.slots) > born
-    if capture.speculations and not (has_built or _fills_caches(capture, made)):
+    # An earlier check may end the call before it gets here.
+    is_conditional = capture.speculations or not isinstance(node_of(record.token).op, Parameter)
+    if is_conditional and not (has_built or _fills_caches(capture, made)):
         return None
     if decide(test()) is not False:
         return None
