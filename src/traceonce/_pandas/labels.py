@@ -61,7 +61,7 @@ def are_identical(first: Any, second: Any) -> bool:
 class Seen:
     """What one call had. It equals any other, and so causes no trace."""
 
-    value: Any = field(compare=False)
+    value: Any = field(compare=False, repr=False)
 
 
 class Header(NamedTuple):
