@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from mpmath import mp, mpf
 
-OUTPUT = Path(__file__).parents[1] / "src/traceonce/_compiler/maths/coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "src/traceonce/_backends/llvm/maths/coefficients.py"
 NODES = 160
 REWEIGHTINGS = 25
 mp.dps = 100

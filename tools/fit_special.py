@@ -1,4 +1,4 @@
-"""Fit the polynomials of the special functions, and write them to `_special/coefficients.py`.
+"""Fit the polynomials of the special functions, and write their `coefficients.py`.
 
 Run `python tools/fit_special.py [NAME ...]`: all of them take minutes. It prints each fit's worst
 error, before any rounding in its evaluation, as a multiple of half the machine epsilon.
@@ -13,7 +13,7 @@ from pathlib import Path
 from fit_coefficients import Fit, solve
 from mpmath import mp
 
-OUTPUT = Path(__file__).parents[1] / "src/traceonce/_special/coefficients.py"
+OUTPUT = Path(__file__).parents[1] / "src/traceonce/_scipy/special/ops/coefficients.py"
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 
 

@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import maths_oracle as oracle
 
-from traceonce._compiler.maths import FUNCTIONS
+from traceonce._backends.llvm.maths import FUNCTIONS
 
 
 def worst_errors(name, dtype, count):

@@ -12,7 +12,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from special_functions import ROWS
+from support.special_functions import ROWS
 
 import traceonce as to
 

@@ -11,7 +11,7 @@ import textwrap
 import traceonce as to
 from traceonce._api.profiles import KernelProfile, Profile
 from traceonce._function.function import ConcreteFunction, Function
-from traceonce._tensorflow import loading, support, table  # noqa: F401
+from traceonce._io.tensorflow import loading, support, table  # noqa: F401
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 MARK = "<!-- `make docs` writes everything below this line. -->\n"

@@ -1,4 +1,4 @@
-"""Ordinary programs from the tests, decorated and otherwise unchanged.
+"""Ordinary programs, decorated and otherwise unchanged.
 
 They are those that Numba compiles as they stand, and that take long enough to time.
 """
@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.programs import PROGRAMS
 from benchmarks.workload import OURS, Faster, Workload
-from tests.programs import PROGRAMS
 
 SIZES = {
     "wave": 2000,
@@ -63,7 +63,7 @@ def in_traceonce(program, *inputs):
 def add(program, size):
     workload = Workload(
         f"program_{program.__name__}",
-        f"`{program.__name__}` in `tests/programs`, at size {size:,}.",
+        f"`{program.__name__}` in `benchmarks/programs`, at size {size:,}.",
         inputs=lambda: PROGRAMS[program](np.random.default_rng(0), size),
         expected=lambda *inputs: flat(in_numpy(program, *inputs)()),
         target=Faster(1, "NumPy"),

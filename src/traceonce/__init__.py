@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from traceonce import _numpy, _old_paths  # noqa: F401
+from traceonce import _numpy, _old_paths, _scipy  # noqa: F401
 from traceonce._api.control import cond, scan, while_loop
 from traceonce._api.custom import custom_gradient, custom_jvp
 from traceonce._api.effects import check, numpy_function, print
@@ -22,6 +22,7 @@ from traceonce._api.observers import watch
 from traceonce._api.primitive import Primitive
 from traceonce._api.profiles import profile
 from traceonce._api.reverse import grad, value_and_grad, vjp
+from traceonce._backends.cpu.runtime.threads import get_num_threads, set_num_threads
 from traceonce._errors import (
     ArgumentError,
     CheckError,
@@ -35,10 +36,9 @@ from traceonce._function.debugging import functions_run_eagerly, run_functions_e
 from traceonce._function.function import function
 from traceonce._function.specs import TensorSpec
 from traceonce._function.stats import stats
-from traceonce._loading import load
+from traceonce._io.loading import load
+from traceonce._io.tonce.files import save
 from traceonce._numpy.supported import supported
-from traceonce._runtime.threads import get_num_threads, set_num_threads
-from traceonce._saving.files import save
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
 

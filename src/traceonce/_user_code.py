@@ -7,6 +7,7 @@ import os
 import sys
 import sysconfig
 
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib")})
 _claimed: set[str] = set()
 

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from python_control import agree_with_python, compiled_and_interpreted
+from support.python_control import agree_with_python, compiled_and_interpreted
 
 import traceonce as to
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from python_control import agree_with_python
+from support.python_control import agree_with_python
 
 import traceonce as to
 

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from derivatives import check_derivatives
+from support.derivatives import check_derivatives
 
 import traceonce as to
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from derivatives import check_derivatives
+from support.derivatives import check_derivatives
 
 import traceonce as to
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from python_control import Python, agree_with_python, assert_same, compiled_and_interpreted
+from support.python_control import Python, agree_with_python, assert_same, compiled_and_interpreted
 
 import traceonce as to
 

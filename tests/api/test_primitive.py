@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from python_control import assert_same, compiled_and_interpreted
+from support.python_control import assert_same, compiled_and_interpreted
 
 import traceonce as to
 

@@ -5,8 +5,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from clusters import cluster_that_loses_a_worker
 from numpy.testing import assert_allclose, assert_array_equal
+from support.clusters import cluster_that_loses_a_worker
 
 import traceonce as to
 

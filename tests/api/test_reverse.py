@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
-from derivatives import check_derivatives
+from support.derivatives import check_derivatives
 
 import traceonce as to
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import saved_models
+from support import saved_models
 
 import traceonce as to
 

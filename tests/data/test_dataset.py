@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import assert_same
+from support.oracle import assert_same
 
 import traceonce as to
 from traceonce.data import Dataset

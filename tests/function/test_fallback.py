@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
-from effects import check
-from scripts import run
+from support.effects import check
+from support.scripts import run
 
 import traceonce as to
 

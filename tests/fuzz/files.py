@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import saved_models
+from support import saved_models
 
 import traceonce as to
 from fuzz import mutations
@@ -25,10 +25,10 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._function.portable import export, is_function
 from traceonce._function.traces import Data
-from traceonce._saving import container
-from traceonce._tensorflow import bundle, schema
+from traceonce._io.tensorflow import bundle, schema
+from traceonce._io.tonce import container
 
-KEPT = Path(__file__).parents[1] / "saving" / "kept"
+KEPT = Path(__file__).parents[1] / "io" / "tonce" / "kept"
 MODELS = ["ops"] * 8 + ["objects", "objects", "session", "keras3_vision", "keras3_recurrent"]
 CLEAR_ERRORS = (Error, ValueError, IndexError, ArithmeticError, MemoryError)
 LOAD_SECONDS, RUN_SECONDS = 5, 10

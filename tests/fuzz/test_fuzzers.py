@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fuzz import differential, files, programs, reduction, sandbox
 from fuzz.cases import Case, Input
-from traceonce._ops import reductions
+from traceonce._ir.ops import reductions
 
 
 def check_programs(count, modes):

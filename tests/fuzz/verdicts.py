@@ -4,7 +4,7 @@ import traceback
 from typing import NamedTuple
 
 import numpy as np
-from oracle import TOLERANCES
+from support.oracle import TOLERANCES
 
 
 class Verdict(NamedTuple):

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from primitives import sample
+from support.primitives import sample
 
 import traceonce as to
 from traceonce import nn

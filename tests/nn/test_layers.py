@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from derivatives import check_derivatives
-from primitives import sample
 from scipy import special, stats
+from support.derivatives import check_derivatives
+from support.primitives import sample
 
 import traceonce as to
 from traceonce import nn

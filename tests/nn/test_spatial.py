@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 import pytest
-from derivatives import check_derivatives
-from primitives import sample
+from support.derivatives import check_derivatives
+from support.primitives import sample
 
 import traceonce as to
 from traceonce import nn
-from traceonce._compiler.fusion import plan
-from traceonce._compiler.prepare import prepare
+from traceonce._schedule.fusion import plan
+from traceonce._schedule.prepare import prepare
 
 
 def padded_windows(x, widths, strides=1, padding="valid", dilation_rate=1, fill=0.0):

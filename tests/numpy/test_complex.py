@@ -5,9 +5,9 @@ import operator
 
 import numpy as np
 import pytest
-from derivatives import check_derivatives
-from oracle import agree, agree_on, assert_same
-from primitives import STRUCTURAL, sample
+from support.derivatives import check_derivatives
+from support.oracle import agree, agree_on, assert_same
+from support.primitives import STRUCTURAL, sample
 
 import traceonce as to
 

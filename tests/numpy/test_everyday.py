@@ -4,8 +4,9 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from derivatives import check_derivatives
-from everyday import (
+from optree import tree_leaves
+from support.derivatives import check_derivatives
+from support.everyday import (
     NOT_FOR_EMPTY,
     ON_MATRICES,
     ON_VECTORS,
@@ -13,9 +14,8 @@ from everyday import (
     SMOOTH_ON_VECTORS,
     UNDISPATCHED,
 )
-from optree import tree_leaves
-from oracle import agree_on, assert_same
-from primitives import sample
+from support.oracle import agree_on, assert_same
+from support.primitives import sample
 
 import traceonce as to
 

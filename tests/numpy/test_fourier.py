@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.fft
-from derivatives import check_derivatives
-from oracle import agree, agree_on, assert_same
-from primitives import sample
+from support.derivatives import check_derivatives
+from support.oracle import agree, agree_on, assert_same
+from support.primitives import sample
 
 import traceonce as to
 

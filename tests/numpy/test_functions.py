@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from oracle import agree_on
-from primitives import sample
+from support.oracle import agree_on
+from support.primitives import sample
 
 ROWS = {
     "sums": lambda x: (x.sum(), np.sum(x, (0, 1), keepdims=True), x.prod(-1), x.sum(0, "f4")),

@@ -2,8 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
-from oracle import agree, agree_on
-from primitives import sample
+from support.oracle import agree, agree_on
+from support.primitives import sample
 
 s = np.s_
 KEYS = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from oracle import agree_on
-from primitives import sample
+from support.oracle import agree_on
+from support.primitives import sample
 
 import traceonce as to
 

@@ -7,11 +7,11 @@ import operator
 
 import numpy as np
 import pytest
-from oracle import agree, agree_on, assert_same
-from primitives import sample
+from support.oracle import agree, agree_on, assert_same
+from support.primitives import sample
 
 import traceonce as to
-from traceonce._graph.types import DTYPES
+from traceonce._ir.graph.types import DTYPES
 from traceonce._numpy.ufuncs import FORMULAS
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import traceonce as to
-from traceonce._runtime.generators import get_state
+from traceonce._backends.cpu.runtime.generators import get_state
 
 X = np.array([0.5, 1.5, 2.0, 4.25])
 P = np.array([0.1, 0.2, 0.3, 0.4])

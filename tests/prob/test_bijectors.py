@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from derivatives import check_derivatives
 from numpy.testing import assert_allclose
 from scipy import special
+from support.derivatives import check_derivatives
 
 import traceonce as to
 from traceonce import prob

@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from derivatives import check_derivatives
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
+from support.derivatives import check_derivatives
 
 import traceonce as to
 from traceonce import prob

@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from clusters import cluster_that_loses_a_worker
+from support.clusters import cluster_that_loses_a_worker
 
 from traceonce import prob
 

@@ -4,8 +4,8 @@ import inspect
 
 import numpy as np
 import pytest
-from oracle import assert_same
 from scipy import stats
+from support.oracle import assert_same
 
 import traceonce as to
 

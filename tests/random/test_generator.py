@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import agree, assert_same
+from support.oracle import agree, assert_same
 
 import traceonce as to
-from traceonce._ops.counters import threefry
+from traceonce._ir.ops.counters import threefry
 from traceonce.random import Generator
 
 VECTOR = [to.TensorSpec((None,), np.float64)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import assert_same
+from support.oracle import assert_same
 
 import traceonce as to
 from traceonce import nn

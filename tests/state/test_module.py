@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import safetensors.numpy
-from oracle import assert_same
+from support.oracle import assert_same
 
 import traceonce as to
 

@@ -9,7 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
-from oracle import assert_same
+from support.oracle import assert_same
 
 import traceonce as to
 

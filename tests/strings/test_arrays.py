@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import agree
+from support.oracle import agree
 
 BYTES = np.array([b"ab\0", b"", b"ab", b"\xff\x00z", b"b" * 40, b"b" * 39 + b"a"], object)
 TEXT = np.array(["é", "", "ab", "ab\0", "zebra", "\U0001f600"], object)

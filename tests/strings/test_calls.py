@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import agree, agree_on, assert_same
+from support.oracle import agree, agree_on, assert_same
 
 import traceonce as to
 

@@ -3,7 +3,7 @@
 import farmhash
 import numpy as np
 import pytest
-from oracle import MODES, assert_same
+from support.oracle import MODES, assert_same
 
 import traceonce as to
 

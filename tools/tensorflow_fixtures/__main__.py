@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from traceonce._tensorflow import ops as _converters  # noqa: F401
-from traceonce._tensorflow.table import CONVERTERS
+from traceonce._io.tensorflow import ops as _converters  # noqa: F401
+from traceonce._io.tensorflow.table import CONVERTERS
 
 from . import keras_models, objects, ops, sessions
 
-ARCHIVE = Path(__file__).parents[2] / "tests" / "tensorflow_models" / "fixtures.tar.xz"
+ARCHIVE = Path(__file__).parents[2] / "tests" / "io" / "tensorflow" / "fixtures.tar.xz"
 MODELS = {
     "ops": ops.write,
     "objects": objects.write,

@@ -20,10 +20,10 @@ from traceonce._frontend.tracer.tracer import Kind, holds_tracer, node_of, refus
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.data_lists import is_string_list
 from traceonce._function.transient import run_staged
-from traceonce._graph.sizes import Size
-from traceonce._graph.strings import as_strings
-from traceonce._graph.types import INT64
-from traceonce._ops.elementwise import convert
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.strings import as_strings
+from traceonce._ir.graph.types import INT64
+from traceonce._ir.ops.elementwise import convert
 from traceonce._pandas import as_plain
 
 

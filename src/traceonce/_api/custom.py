@@ -16,10 +16,10 @@ from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.transient import run_staged
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.node import Node, Tangent
-from traceonce._ops.reductions import reduce
-from traceonce._ops.shaping import broadcast
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.ops.reductions import reduce
+from traceonce._ir.ops.shaping import broadcast
 from traceonce._state.history import open_spans
 
 

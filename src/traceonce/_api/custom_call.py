@@ -16,18 +16,18 @@ from traceonce._frontend.control.stage import staging, store
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, rebind, storage_of, wrap
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.graph import Graph, close
-from traceonce._graph.leaves import Constant, constant, parameter
-from traceonce._graph.node import Node, Tangent
-from traceonce._graph.types import is_inexact
-from traceonce._ops.control import Nodes
-from traceonce._ops.custom import Custom, Overridden, Recurrence
-from traceonce._ops.elementwise import Fresh, Require
-from traceonce._ops.shaping import or_zeros
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.graph import Graph, close
+from traceonce._ir.graph.leaves import Constant, constant, parameter
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.types import is_inexact
+from traceonce._ir.ops.control import Nodes
+from traceonce._ir.ops.custom import Custom, Overridden, Recurrence
+from traceonce._ir.ops.elementwise import Fresh, Require
+from traceonce._ir.ops.shaping import or_zeros
+from traceonce._passes.autodiff.vjp import float_ancestors
 from traceonce._state.arraylike import snapshots
 from traceonce._state.variable import Variable
-from traceonce._transforms.reverse import float_ancestors
 
 DEEPEST = 4
 """How far a rule is followed when it calls its function with ever new shapes or constants."""

@@ -28,12 +28,12 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.graph import ancestors
-from traceonce._graph.node import Node, Tangent
-from traceonce._graph.types import DType
-from traceonce._ops.elementwise import Fresh, convert
-from traceonce._ops.shaping import conform, full
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.types import DType
+from traceonce._ir.ops.elementwise import Fresh, convert
+from traceonce._ir.ops.shaping import conform, full
 from traceonce._state.arraylike import snapshots
 from traceonce._state.module import Module
 

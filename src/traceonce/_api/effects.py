@@ -27,13 +27,13 @@ from traceonce._frontend.tracer.tracer import (
     supported_dtype,
     wrap,
 )
-from traceonce._graph.leaves import as_size, literal
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Size
-from traceonce._graph.types import BOOL, SIZE, ArrayType, DType, as_dtype
-from traceonce._ops.elementwise import Require, convert
-from traceonce._ops.host import FORMS, STREAMS, Callback, Print, as_promised
-from traceonce._ops.reductions import reduce
+from traceonce._ir.graph.leaves import as_size, literal
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import BOOL, SIZE, ArrayType, DType, as_dtype
+from traceonce._ir.ops.effects.host import FORMS, STREAMS, Callback, Print, as_promised
+from traceonce._ir.ops.elementwise import Require, convert
+from traceonce._ir.ops.reductions import reduce
 from traceonce._state.access import showing
 from traceonce._state.arraylike import snapshots
 from traceonce._state.census import Census

@@ -12,7 +12,7 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
-from traceonce._graph.failures import located, user_line
+from traceonce._ir.graph.failures import located, user_line
 from traceonce._state import history
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable

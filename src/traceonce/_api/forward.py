@@ -22,15 +22,15 @@ from traceonce._frontend.tracer.nests import Structure, flatten, map_leaves, pla
 from traceonce._frontend.tracer.recording import active_recording, new_recording
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.node import Node, Tangent
-from traceonce._ops.elementwise import StopGradient
-from traceonce._ops.shaping import full
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.ops.elementwise import StopGradient
+from traceonce._ir.ops.shaping import full
+from traceonce._passes.autodiff.jvp import Direction
+from traceonce._passes.autodiff.laplacian import laplacian_by
 from traceonce._state import history
 from traceonce._state.arraylike import snapshots
 from traceonce._state.watched import Watched, as_data_value
-from traceonce._transforms.forward import Direction
-from traceonce._transforms.laplacian import laplacian_by
 
 Nest = TypeVar("Nest")
 

@@ -12,11 +12,11 @@ from traceonce._api.observers import Eager, Observer
 from traceonce._api.reverse import optional_nodes
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.node import Node
-from traceonce._ops.shaping import full
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.shaping import full
+from traceonce._passes.autodiff.vjp import Pullback
 from traceonce._state.variable import Variable
-from traceonce._transforms.reverse import Pullback
 
 
 class GradientTape:

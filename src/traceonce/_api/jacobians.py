@@ -10,16 +10,16 @@ from traceonce._api.reverse import first_of_pair, transformed
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
-from traceonce._graph import sizes
-from traceonce._graph.graph import trace_body
-from traceonce._graph.node import Node, Tangent
-from traceonce._ops.control import Nodes
-from traceonce._ops.elementwise import convert, equal
-from traceonce._ops.shaping import full, iota, move_axis, reshape
-from traceonce._transforms.batch import vectorize
-from traceonce._transforms.forward import Direction
-from traceonce._transforms.reverse import Pullback
-from traceonce._transforms.tape import elements
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.graph import trace_body
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.ops.control import Nodes
+from traceonce._ir.ops.elementwise import convert, equal
+from traceonce._ir.ops.shaping import full, iota, move_axis, reshape
+from traceonce._passes.autodiff.jvp import Direction
+from traceonce._passes.autodiff.residuals import elements
+from traceonce._passes.autodiff.vjp import Pullback
+from traceonce._passes.batching.batch import vectorize
 
 Blocks: TypeAlias = list[list[Tangent]]
 """For each target, its derivative by each source."""

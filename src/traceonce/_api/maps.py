@@ -17,7 +17,7 @@ from traceonce._frontend.tracer.nests import children_of, flatten, flatten_like,
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.transient import run_or_loop, run_staged
-from traceonce._graph.types import as_dtype
+from traceonce._ir.graph.types import as_dtype
 
 
 def vectorized_map(

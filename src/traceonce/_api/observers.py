@@ -21,16 +21,16 @@ from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import Recording, active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
 from traceonce._frontend.tracer.variables import Follower
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.leaves import Parameter
-from traceonce._graph.node import Node, current_trace
-from traceonce._ops.elementwise import Fresh
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.leaves import Parameter
+from traceonce._ir.graph.node import Node, current_trace
+from traceonce._ir.ops.elementwise import Fresh
+from traceonce._passes.autodiff.vjp import float_ancestors
 from traceonce._state import history
 from traceonce._state.arraylike import ArrayLike
 from traceonce._state.history import Value
 from traceonce._state.variable import Variable
 from traceonce._state.watched import Watched
-from traceonce._transforms.reverse import float_ancestors
 
 
 def watch(x: Any) -> Any:

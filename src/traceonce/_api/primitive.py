@@ -15,15 +15,15 @@ from traceonce._frontend.tracer.recording import active_recording, new_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, supported_dtype, wrap
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.transient import run_staged
-from traceonce._graph.failures import Requirement, located, user_line
-from traceonce._graph.graph import Copy, Graph, inline
-from traceonce._graph.leaves import as_size, parameter
-from traceonce._graph.node import Node, NoRule, Tangent, symbols_of
-from traceonce._graph.sizes import Size
-from traceonce._graph.types import INT64, ArrayType, is_inexact
-from traceonce._ops.elementwise import convert
-from traceonce._ops.host import PythonOp, as_promised, private_copy
-from traceonce._ops.shaping import conform, ints, or_zeros, valid_shape
+from traceonce._ir.graph.failures import Requirement, located, user_line
+from traceonce._ir.graph.graph import Copy, Graph, inline
+from traceonce._ir.graph.leaves import as_size, parameter
+from traceonce._ir.graph.node import Node, NoRule, Tangent, symbols_of
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import INT64, ArrayType, is_inexact
+from traceonce._ir.ops.effects.host import PythonOp, as_promised, private_copy
+from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.shaping import conform, ints, or_zeros, valid_shape
 from traceonce._state.history import open_spans
 
 

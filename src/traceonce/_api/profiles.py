@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.function import Function
 from traceonce._function.transient import trace_staged
-from traceonce._graph.failures import Origin
-from traceonce._runtime.executable import Executable
+from traceonce._ir.graph.failures import Origin
 
 _SHOWN_KERNELS, _SHOWN_LINES = 15, 6
 
@@ -68,7 +68,7 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     `fn` is compiled with a clock between its kernels, and runs twice: the second run is reported.
     Arguments and variables are left as they were, but prints and callbacks happen both times.
     """
-    from traceonce._runtime.timing import Timer  # LLVM is slow to import.
+    from traceonce._backends.cpu.runtime.timing import Timer  # LLVM is slow to import.
 
     if active_recording():
         raise refusal("to.profile cannot be used inside a traced function. Call it outside")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._api import executors
+from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._errors import TraceError
 from traceonce._frontend.control import sweep
 from traceonce._frontend.control.stage import as_extent
@@ -23,9 +24,8 @@ from traceonce._function.data_lists import with_width
 from traceonce._function.leaves import accept
 from traceonce._function.traces import FunctionTrace
 from traceonce._function.transient import trace_staged
-from traceonce._graph.graph import Graph
-from traceonce._graph.types import Array
-from traceonce._runtime.executable import Executable
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.types import Array
 from traceonce._state.access import Access
 from traceonce._state.history import open_spans
 

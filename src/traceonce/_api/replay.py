@@ -18,12 +18,12 @@ from traceonce._frontend.tracer.tracer import kind_of, node_of, refusal, wrap
 from traceonce._function.following import GraphCall
 from traceonce._function.function import Function
 from traceonce._function.options import Options
-from traceonce._graph.failures import Origin, located, user_line
-from traceonce._graph.graph import Graph
-from traceonce._graph.node import current_trace
-from traceonce._ops.elementwise import Fresh
-from traceonce._ops.shaping import conform, zeros_like
-from traceonce._ops.state import Tied
+from traceonce._ir.graph.failures import Origin, located, user_line
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.node import current_trace
+from traceonce._ir.ops.effects.state import Tied
+from traceonce._ir.ops.elementwise import Fresh
+from traceonce._ir.ops.shaping import conform, zeros_like
 from traceonce._state import history
 from traceonce._state.history import Span, Value
 from traceonce._state.watched import Watched, as_data_value

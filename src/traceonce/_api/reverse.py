@@ -25,13 +25,13 @@ from traceonce._frontend.tracer.nests import (
 )
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.graph import Copy, close, trace_body
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, Tangent
-from traceonce._ops.elementwise import Extent
-from traceonce._ops.shaping import conform, or_zeros, zeros
-from traceonce._transforms.reverse import Pullback
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.graph import Copy, close, trace_body
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.ops.elementwise import Extent
+from traceonce._ir.ops.shaping import conform, or_zeros, zeros
+from traceonce._passes.autodiff.vjp import Pullback
 
 
 def grad(fn: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:

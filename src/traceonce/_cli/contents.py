@@ -7,9 +7,9 @@ from typing import Any
 
 from traceonce._cli import BadInput
 from traceonce._function.portable import Restored
-from traceonce._saving.files import DEFAULT_SIGNATURE
-from traceonce._saving.members import as_nest, attributes_of, has_attributes
-from traceonce._saving.restored import Signature
+from traceonce._io.tonce.files import DEFAULT_SIGNATURE
+from traceonce._io.tonce.members import as_nest, attributes_of, has_attributes
+from traceonce._io.tonce.restored import Signature
 
 
 def children_of(value: Any) -> dict[str, Any]:

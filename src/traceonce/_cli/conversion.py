@@ -10,7 +10,7 @@ import numpy as np
 from traceonce._cli import BadInput
 from traceonce._cli.prototypes import describe
 from traceonce._function.specs import TensorSpec
-from traceonce._graph.types import Array, DType, dtype_name, is_inexact
+from traceonce._ir.graph.types import Array, DType, dtype_name, is_inexact
 
 
 def as_spec(value: Any, spec: TensorSpec, name: str) -> tuple[Array, bool]:

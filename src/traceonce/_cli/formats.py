@@ -16,7 +16,7 @@ import numpy as np
 from traceonce._cli import BadInput
 from traceonce._files import replacing
 from traceonce._foreign_files import LFS_ADVICE, is_lfs_pointer
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 
 SUFFIXES = (".json", ".npy", ".npz")
 

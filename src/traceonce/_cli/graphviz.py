@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from traceonce._graph.graph import Graph
-from traceonce._graph.leaves import Constant
-from traceonce._graph.node import Node
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.leaves import Constant
+from traceonce._ir.graph.node import Node
 
 
 def dot_lines(graphs: Sequence[Graph]) -> Iterator[str]:

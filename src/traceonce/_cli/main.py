@@ -15,8 +15,8 @@ from traceonce._cli import BadInput, formats, run, show
 from traceonce._cli.contents import choose_function, is_incidental
 from traceonce._cli.graphviz import dot_lines
 from traceonce._errors import Error, LoadError
-from traceonce._loading import load
-from traceonce._saving.files import save
+from traceonce._io.loading import load
+from traceonce._io.tonce.files import save
 from traceonce._version import __version__
 
 _INPUTS = """\

@@ -13,9 +13,9 @@ from traceonce._frontend.tracer.nests import Structure
 from traceonce._function.portable import Restored, export
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import Data, FunctionTrace, Static
-from traceonce._graph import sizes
-from traceonce._graph.node import Node
-from traceonce._graph.types import dtype_name
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import dtype_name
 
 
 class Prototype(NamedTuple):

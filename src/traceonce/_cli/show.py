@@ -10,8 +10,8 @@ from traceonce._cli.contents import children_of, is_incidental, paths_in, signat
 from traceonce._cli.prototypes import describe, input_names, output_names, prototypes_of
 from traceonce._errors import LoadError
 from traceonce._function.portable import Restored, export
-from traceonce._graph.graph import Graph
-from traceonce._saving.members import as_nest, has_attributes
+from traceonce._io.tonce.members import as_nest, has_attributes
+from traceonce._ir.graph.graph import Graph
 from traceonce._state.kinds import NAMES
 from traceonce._state.variable import Variable
 

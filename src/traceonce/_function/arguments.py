@@ -15,7 +15,7 @@ from traceonce._frontend.tracer.protocols import StandIn, snapshot
 from traceonce._function.leaves import Sizes, accept, cast, matches, pattern_of, show
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 from traceonce._locks import cached_property
 from traceonce._pandas import Given, Unboxer
 from traceonce._state.arraylike import ArrayLike

@@ -17,7 +17,7 @@ from traceonce._function.entries import SURROUNDINGS, Entry, Objection
 from traceonce._function.leaves import show
 from traceonce._function.options import Options
 from traceonce._function.tracing import Tracing, request_for
-from traceonce._graph.failures import user_line
+from traceonce._ir.graph.failures import user_line
 
 MAX_TRACES = 64
 _RETRACES_BEFORE_WARNING = 5

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.string_widths import common_width
-from traceonce._graph.strings import is_string
-from traceonce._graph.types import Array, DType
+from traceonce._ir.graph.strings import is_string
+from traceonce._ir.graph.types import Array, DType
 
 _FEW = 16
 """A list of no more str than this may well be settings, which the body needs as they are."""

@@ -41,8 +41,8 @@ from traceonce._function.recovery import Recovery, Undone
 from traceonce._function.replay import Replay
 from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Made, Outer, Output, Pattern, Static
-from traceonce._graph.strings import holds_strings, is_string
-from traceonce._graph.types import COMPLEX128, FLOAT64, INT64
+from traceonce._ir.graph.strings import holds_strings, is_string
+from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._pandas import Table
 from traceonce._state.history import DETOURS
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from traceonce._backends.cpu.runtime.streams import StreamTable
 from traceonce._function.programs import Runnable, Stateful
 from traceonce._function.traces import Data, FunctionTrace
-from traceonce._runtime.streams import StreamTable
 
 _RESTORERS = "_restorers"
 

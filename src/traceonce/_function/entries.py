@@ -25,7 +25,7 @@ from traceonce._function.programs import Program, Runnable, ValueGuard
 from traceonce._function.recovery import Recovery, Undone
 from traceonce._function.side_effects import SideEffects
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern
-from traceonce._graph.strings import holds_strings, is_string
+from traceonce._ir.graph.strings import holds_strings, is_string
 from traceonce._locks import cached_property
 from traceonce._state.access import Access
 from traceonce._state.history import open_spans

@@ -15,16 +15,16 @@ from traceonce._function.arguments import Call
 from traceonce._function.drawing import runnable
 from traceonce._function.programs import Program
 from traceonce._function.traces import Data, FunctionTrace
-from traceonce._graph import sizes
-from traceonce._graph.graph import Copy, Graph
-from traceonce._graph.leaves import from_size
-from traceonce._ops.draws import RestoreStream, StreamOp
-from traceonce._ops.elementwise import convert
-from traceonce._ops.shaping import conform
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.graph import Copy, Graph
+from traceonce._ir.graph.leaves import from_size
+from traceonce._ir.ops.effects.draws import RestoreStream, StreamOp
+from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.shaping import conform
+from traceonce._passes.autodiff.effects import without_effects
 from traceonce._state import history
 from traceonce._state.arraylike import ArrayLike
 from traceonce._state.watched import Watched, result_of
-from traceonce._transforms.effects import without_effects
 
 
 class GraphCall:

@@ -50,7 +50,7 @@ from traceonce._function.pickling import Packed, find, pack
 from traceonce._function.recovery import Undone, public_errors
 from traceonce._function.traces import FunctionTrace, Pattern, Static
 from traceonce._function.tracing import Tracing
-from traceonce._graph.graph import Graph
+from traceonce._ir.graph.graph import Graph
 from traceonce._locks import ForkSafeLock
 from traceonce._pandas import NeedsText
 from traceonce._state.history import DETOURS, open_spans

@@ -27,12 +27,12 @@ from traceonce._function.arguments import Declared, Flat, Values
 from traceonce._function.leaves import Sizes, accept, cast, may_cast, pattern_of, show, size_name
 from traceonce._function.programs import same_bits
 from traceonce._function.traces import Data, FunctionTrace, Made, Pattern, Static
-from traceonce._graph.graph import inline
-from traceonce._graph.leaves import constant, from_size
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape
-from traceonce._ops.elementwise import Elementwise, Require, convert
-from traceonce._ops.shaping import conform
+from traceonce._ir.graph.graph import inline
+from traceonce._ir.graph.leaves import constant, from_size
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.ops.elementwise import Elementwise, Require, convert
+from traceonce._ir.ops.shaping import conform
 from traceonce._pandas import Unboxer
 
 

@@ -15,8 +15,8 @@ from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, Tracer
 from traceonce._function.data_lists import is_number_list, is_string_list
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import Data, Outer, Pattern, Static
-from traceonce._graph.strings import as_strings, holds_strings, is_string
-from traceonce._graph.types import (
+from traceonce._ir.graph.strings import as_strings, holds_strings, is_string
+from traceonce._ir.graph.types import (
     DTYPES,
     ELEMENTS,
     INT64,

@@ -36,7 +36,7 @@ from traceonce._function.recovery import Undone, public_errors
 from traceonce._function.staging import UNKNOWN
 from traceonce._function.traces import Data, FunctionTrace, Outer, Pattern, Static
 from traceonce._function.tracing import NEW_VARIABLE, Request, request_for
-from traceonce._graph.graph import Graph
+from traceonce._ir.graph.graph import Graph
 from traceonce._pandas import NeedsText, left_out, with_column, with_index
 
 

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._function.traces import FunctionTrace
-from traceonce._graph.graph import Graph, ancestors
-from traceonce._graph.interpreter import interpret, run
-from traceonce._graph.types import Array
-from traceonce._runtime.executable import Executable
+from traceonce._ir.graph.graph import Graph, ancestors
+from traceonce._ir.graph.interpreter import interpret, run
+from traceonce._ir.graph.types import Array
 from traceonce._state.access import Access
 
 _VERDICTS = 256

@@ -14,13 +14,13 @@ from typing import Any
 from traceonce._errors import Raised, TraceError, Unsupported
 from traceonce._function.drawing import take_restorers
 from traceonce._function.traces import FunctionTrace
-from traceonce._graph import sizes
-from traceonce._graph.leaves import SizeValue
-from traceonce._graph.node import Node
-from traceonce._graph.types import Array
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import SizeValue
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import Array
+from traceonce._ir.ops.effects.draws import StreamOp
+from traceonce._ir.ops.elementwise import Require
 from traceonce._locks import cached_property
-from traceonce._ops.draws import StreamOp
-from traceonce._ops.elementwise import Require
 
 SMALL = 1 << 14
 """Written arrays of up to this many bytes are quick enough to copy before every call."""

@@ -45,10 +45,10 @@ from traceonce._frontend.tracer.tracer import (
 )
 from traceonce._function.leaves import as_data
 from traceonce._function.staging import Inputs
-from traceonce._graph.failures import Origin
-from traceonce._graph.leaves import from_size, literal
-from traceonce._graph.node import Node
-from traceonce._ops.elementwise import Require
+from traceonce._ir.graph.failures import Origin
+from traceonce._ir.graph.leaves import from_size, literal
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.elementwise import Require
 from traceonce._user_code import is_ours
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from traceonce._graph.types import ELEMENTS, DType, as_dtype, dtype_name
+from traceonce._ir.graph.types import ELEMENTS, DType, as_dtype, dtype_name
 
 
 class TensorSpec:

@@ -48,12 +48,12 @@ from traceonce._function.traces import (
     Static,
     Width,
 )
-from traceonce._graph import sizes
-from traceonce._graph.graph import Copy, Graph, ancestors
-from traceonce._graph.leaves import Parameter, constant
-from traceonce._graph.node import Node, current_trace, new_trace, require_visible
-from traceonce._graph.types import FLAG, SIZE, ArrayType
-from traceonce._transforms.simplify import simplify
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.graph import Copy, Graph, ancestors
+from traceonce._ir.graph.leaves import Parameter, constant
+from traceonce._ir.graph.node import Node, current_trace, new_trace, require_visible
+from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
+from traceonce._passes.simplify.simplify import simplify
 from traceonce._user_code import is_ours
 
 UNKNOWN: Any = object()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from traceonce._runtime import counters
+from traceonce._backends.cpu.runtime import counters
 
 
 @dataclass(frozen=True)

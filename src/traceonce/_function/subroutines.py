@@ -8,17 +8,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime.subroutines import Subroutine
 from traceonce._errors import TraceError
 from traceonce._function.function import Function
 from traceonce._function.traces import FunctionTrace
-from traceonce._graph.graph import Copy, Graph, close, trace_body
-from traceonce._graph.interpreter import bind_arguments, run
-from traceonce._graph.node import Node, new_trace
-from traceonce._ops.elementwise import where
-from traceonce._ops.shaping import zeros_like
-from traceonce._runtime.subroutines import Subroutine
-from traceonce._transforms.simplify_control import worth_hoisting
-from traceonce._transforms.unify import assume_equal_sizes
+from traceonce._ir.graph.graph import Copy, Graph, close, trace_body
+from traceonce._ir.graph.interpreter import bind_arguments, run
+from traceonce._ir.graph.node import Node, new_trace
+from traceonce._ir.ops.elementwise import where
+from traceonce._ir.ops.shaping import zeros_like
+from traceonce._passes.lower.unify import assume_equal_sizes
+from traceonce._passes.simplify.control import worth_hoisting
 
 _splits: WeakKeyDictionary[FunctionTrace, dict[bool, tuple[Graph, Graph]]] = WeakKeyDictionary()
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from traceonce._backends.cpu.runtime.streams import StreamPlan
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.tracer import Kind
-from traceonce._graph.graph import Graph
-from traceonce._graph.types import Array, DType, dtype_name
-from traceonce._runtime.streams import StreamPlan
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.types import Array, DType, dtype_name
 
 
 @dataclass(frozen=True)

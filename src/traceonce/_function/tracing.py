@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime import counters
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture import exposure, guards, sources
 from traceonce._frontend.capture.context import Capture, Mode, capturing
@@ -40,7 +41,6 @@ from traceonce._function.specs import TensorSpec
 from traceonce._function.staging import UNKNOWN, Inputs
 from traceonce._function.traces import Data, FunctionTrace, Pattern
 from traceonce._pandas import Given
-from traceonce._runtime import counters
 
 _REMEMBERED = 100
 _MOST_TWINS = 16

@@ -12,8 +12,10 @@ from traceonce._errors import TraceError
 from traceonce._frontend.control.sweep import Rows, scan
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
-from traceonce._graph import sizes
-from traceonce._graph.types import DType
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.types import DType
+from traceonce._ir.ops.elementwise import maximum
+from traceonce._ir.ops.shaping import Iota, conform, reshape, transpose
 from traceonce._numpy.values import (
     as_array,
     axes_of,
@@ -28,8 +30,6 @@ from traceonce._numpy.values import (
     shape_of,
     size_of,
 )
-from traceonce._ops.elementwise import maximum
-from traceonce._ops.shaping import Iota, conform, reshape, transpose
 
 _LONGEST_UNROLLED = 32
 

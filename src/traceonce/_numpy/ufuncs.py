@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Tracer, node_of, supported_dtype
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, not_for_strings
-from traceonce._graph.types import BOOL, INT64, DType
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node, not_for_strings
+from traceonce._ir.graph.types import BOOL, INT64, DType
+from traceonce._ir.ops.elementwise import equal
+from traceonce._ir.ops.shaping import broadcast, broadcast_together
+from traceonce._ir.ops.strings import is_text
 from traceonce._numpy import registry
 from traceonce._numpy.values import (
     cast,
@@ -24,9 +27,6 @@ from traceonce._numpy.values import (
     result,
     writable,
 )
-from traceonce._ops.elementwise import equal
-from traceonce._ops.shaping import broadcast, broadcast_together
-from traceonce._ops.strings import is_text
 
 FORMULAS: dict[np.ufunc, Callable[..., Any]] = {}
 """Each elementwise ufunc, on nodes that have the dtypes of its loop and broadcast."""

@@ -26,14 +26,22 @@ from traceonce._frontend.tracer.tracer import (
     write,
 )
 from traceonce._frontend.tracer.views import Diagonal, Transposed
-from traceonce._graph import sizes
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.leaves import as_size, constant, from_size, literal
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import BOOL, INT64, STRING, DType
-from traceonce._ops.elementwise import Extent, Fresh, Require, common_shape, convert, equal, where
-from traceonce._ops.shaping import broadcast, broadcast_together, conform, reshape
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.leaves import as_size, constant, from_size, literal
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape, Size
+from traceonce._ir.graph.types import BOOL, INT64, STRING, DType
+from traceonce._ir.ops.elementwise import (
+    Extent,
+    Fresh,
+    Require,
+    common_shape,
+    convert,
+    equal,
+    where,
+)
+from traceonce._ir.ops.shaping import broadcast, broadcast_together, conform, reshape
 
 MISSING: Any = np._NoValue
 """NumPy's own default, for keywords where None has a meaning."""

@@ -15,7 +15,8 @@ from traceonce._frontend.tracer.protocols import StandIn
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, view_of, wrap
 from traceonce._frontend.tracer.views import ReadOnly
-from traceonce._numpy import operators, registry
+from traceonce._numpy import registry
+from traceonce._numpy.python import operators
 from traceonce._pandas.labels import pandas
 
 F = TypeVar("F", bound=Callable[..., Any])

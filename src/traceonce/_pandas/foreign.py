@@ -13,8 +13,9 @@ from traceonce._errors import TraceError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import StandIn
 from traceonce._frontend.tracer.tracer import Kind, node_of, view_of, wrap
-from traceonce._numpy import operators, registry
+from traceonce._numpy import registry
 from traceonce._numpy.composing import checked
+from traceonce._numpy.python import operators
 from traceonce._pandas.base import OPERATORS, Unwritable, inexact, method, numeric, unsupported
 from traceonce._pandas.functions import ufunc_named
 from traceonce._pandas.series import is_integer

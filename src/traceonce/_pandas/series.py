@@ -11,8 +11,8 @@ import numpy as np
 from traceonce._frontend.capture.context import Mode, active_capture
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
-from traceonce._graph.node import active_trace
-from traceonce._graph.types import FLOAT64
+from traceonce._ir.graph.node import active_trace
+from traceonce._ir.graph.types import FLOAT64
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, conformed, counting, least
 from traceonce._numpy.values import as_array, common_dtype

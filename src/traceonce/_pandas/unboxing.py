@@ -12,7 +12,7 @@ import numpy as np
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import StandIn
-from traceonce._graph.types import DTYPES, FLOAT64, STRING
+from traceonce._ir.graph.types import DTYPES, FLOAT64, STRING
 from traceonce._pandas.base import unsupported
 from traceonce._pandas.foreign import Table, column_for
 from traceonce._pandas.frame import Frame

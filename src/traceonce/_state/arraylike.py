@@ -14,7 +14,7 @@ from traceonce._frontend.tracer.protocols import Holder, snapshot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, view_of, wrap
 from traceonce._frontend.tracer.views import ReadOnly
-from traceonce._graph.types import DType
+from traceonce._ir.graph.types import DType
 from traceonce._numpy.registry import name_of
 from traceonce._state import history
 from traceonce._state.access import value_of

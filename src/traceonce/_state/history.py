@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Holder
-from traceonce._graph.failures import Origin, located, user_line
+from traceonce._ir.graph.failures import Origin, located, user_line
 
 _serials = itertools.count()
 

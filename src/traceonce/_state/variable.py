@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike
 from traceonce._frontend.capture.context import assume
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, wrap
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.types import DTYPES, Array
-from traceonce._ops.shaping import conform
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.types import DTYPES, Array
+from traceonce._ir.ops.shaping import conform
 from traceonce._state import history
 from traceonce._state.access import Access, value_of
 from traceonce._state.arraylike import ArrayLike, snapshots, written

@@ -12,7 +12,7 @@ from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._graph.failures import located, user_line
+from traceonce._ir.graph.failures import located, user_line
 from traceonce._state import arraylike, history
 from traceonce._state.arraylike import ArrayLike, written
 from traceonce._state.history import Step, Value

@@ -11,8 +11,8 @@ from traceonce._errors import ArgumentError, TraceError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._function.leaves import accept
-from traceonce._graph.strings import as_strings, holds_strings, is_string
-from traceonce._graph.types import STRING, Array, DType, dtype_name
+from traceonce._ir.graph.strings import as_strings, holds_strings, is_string
+from traceonce._ir.graph.types import STRING, Array, DType, dtype_name
 
 _PLAIN = frozenset({bytes, str})
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._graph.types import INT64, Array
+from traceonce._ir.graph.types import INT64, Array
+from traceonce._ir.ops.strings import as_bytes, fingerprint
 from traceonce._numpy.values import as_array, new_array
-from traceonce._ops.strings import as_bytes, fingerprint
 
 
 class Index:

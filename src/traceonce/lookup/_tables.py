@@ -9,8 +9,8 @@ import numpy as np
 from traceonce._frontend.tracer.tracer import holds_tracer
 from traceonce._function.function import Function
 from traceonce._function.options import Options
-from traceonce._graph.strings import encoded, holds_strings
-from traceonce._graph.types import DTYPES, INT64, STRING, Array, DType
+from traceonce._ir.graph.strings import encoded, holds_strings
+from traceonce._ir.graph.types import DTYPES, INT64, STRING, Array, DType
 from traceonce._state.kinds import saved_as
 from traceonce.lookup._index import Index
 from traceonce.strings._operands import as_integer_array, as_string_array

@@ -14,7 +14,7 @@ from traceonce._errors import TraceError
 from traceonce._frontend.tracer.protocols import Holder, snapshot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import holds_tracer, node_of
-from traceonce._numpy.sliding import Slide
+from traceonce._numpy.math.sliding import Slide
 from traceonce._numpy.values import as_array, new_array, require
 
 Choice = TypeVar("Choice")

@@ -9,8 +9,8 @@ import numpy as np
 
 from traceonce._frontend.tracer.nests import map_leaves
 from traceonce._function.transient import run_staged
-from traceonce._numpy import sliding
-from traceonce._numpy.sliding import Slide
+from traceonce._numpy.math import sliding
+from traceonce._numpy.math.sliding import Slide
 from traceonce._numpy.values import as_array
 from traceonce.nn._options import for_each_axis, pinned, slides
 

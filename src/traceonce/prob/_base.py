@@ -8,8 +8,8 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 
 from traceonce._numpy.composing import checked, filled
-from traceonce._numpy.scipy.stats import Frozen
 from traceonce._numpy.values import as_array, error
+from traceonce._scipy.stats.methods import Frozen
 from traceonce.prob._bijectors import Bijector
 from traceonce.prob._maths import (
     Shape,

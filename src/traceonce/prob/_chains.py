@@ -17,13 +17,13 @@ import numpy as np
 
 from traceonce._api.control import scan
 from traceonce._api.maps import map_fn
+from traceonce._backends.cpu.runtime.subroutines import Subroutine
+from traceonce._backends.cpu.runtime.threads import MAX_THREADS
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._function.function import Function
 from traceonce._function.options import Options
 from traceonce._function.specs import TensorSpec
-from traceonce._graph.types import Array
-from traceonce._runtime.subroutines import Subroutine
-from traceonce._runtime.threads import MAX_THREADS
+from traceonce._ir.graph.types import Array
 from traceonce.prob import _kernels as kernels
 from traceonce.prob._kernels import Dynamics, Point
 from traceonce.prob._metric import Metric, learned, unit_metric, windows

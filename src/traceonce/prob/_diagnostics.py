@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 
 _BLOCK = 1 << 20
 """How many draws are worked on at once, over all elements."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from traceonce._frontend.tracer.nests import map_leaves
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 from traceonce.prob import _diagnostics as diagnostics
 from traceonce.prob._chains import Samples, Settings
 from traceonce.prob._summary import summarize

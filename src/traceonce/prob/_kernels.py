@@ -13,11 +13,11 @@ import numpy as np
 
 from traceonce._api.control import cond, while_loop
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._graph.leaves import results
-from traceonce._graph.types import FLOAT64, ArrayType
+from traceonce._ir.graph.leaves import results
+from traceonce._ir.graph.types import FLOAT64, ArrayType
+from traceonce._ir.ops.effects.invoke import Invoke
 from traceonce._numpy.composing import counting, filled
 from traceonce._numpy.values import result
-from traceonce._ops.invoke import Invoke
 from traceonce.prob._metric import Metric
 from traceonce.random._stream import gaussian, open_unit
 

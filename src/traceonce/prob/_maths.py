@@ -12,12 +12,12 @@ import numpy as np
 
 from traceonce._api.forward import stop_gradient
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, kind_of, node_of, wrap
-from traceonce._graph.failures import shape_template
-from traceonce._graph.leaves import from_size
+from traceonce._ir.graph.failures import shape_template
+from traceonce._ir.graph.leaves import from_size
 from traceonce._numpy import registry
-from traceonce._numpy.scipy.special import on_arrays
 from traceonce._numpy.values import error, require, size_of
-from traceonce._special import gamma, logarithmic
+from traceonce._scipy.special.functions import on_arrays
+from traceonce._scipy.special.ops import gamma, logarithmic
 
 Shape = tuple[Any, ...]
 """A size is an int, or a traced int."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 
 KINDS = ("auto", "diagonal", "dense")
 

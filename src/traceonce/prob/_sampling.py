@@ -14,7 +14,7 @@ from traceonce._api.control import expect_callable
 from traceonce._api.executors import check_executor, progress, spread
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 from traceonce.prob._chains import METHODS, Chains, Settings, joined
 from traceonce.prob._fit import DivergenceWarning, Fit
 from traceonce.prob._joint import JointDistribution

@@ -12,13 +12,13 @@ import numpy as np
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of
-from traceonce._graph.graph import ancestors
-from traceonce._graph.leaves import Parameter
-from traceonce._graph.node import Node
-from traceonce._graph.types import ArrayType
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.leaves import Parameter
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy.composing import filled
 from traceonce._numpy.values import as_array, error, new_array, shape_of
-from traceonce._ops.elementwise import Require
 from traceonce.prob._base import Distribution
 from traceonce.prob._definitions import Steps
 from traceonce.prob._improper import Deterministic, Factor

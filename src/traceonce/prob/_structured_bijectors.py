@@ -14,8 +14,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from traceonce._numpy.composing import counting
-from traceonce._numpy.linalg.scipy_solves import solve_triangular
 from traceonce._numpy.values import error
+from traceonce._scipy.linalg.solves import solve_triangular
 from traceonce.prob._bijectors import Bijector
 from traceonce.prob._maths import Shape, ending_in, log_expit, log_softmax
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 from traceonce.prob import _diagnostics as diagnostics
 from traceonce.prob._chains import Settings
 

@@ -13,13 +13,13 @@ import numpy as np
 from traceonce._api.control import as_arrays
 from traceonce._api.maps import vectorized_map
 from traceonce._api.reverse import value_and_grad
+from traceonce._backends.cpu.runtime.subroutines import Subroutine
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.subroutines import subroutine
 from traceonce._function.transient import codes_of
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 from traceonce._numpy.values import as_array, error
-from traceonce._runtime.subroutines import Subroutine
 from traceonce.prob import _unconstrained as unconstrained
 from traceonce.prob._bijectors import Bijector
 from traceonce.prob._joint import JointDistribution

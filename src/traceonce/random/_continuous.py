@@ -13,9 +13,9 @@ import numpy as np
 
 from traceonce._api.forward import stop_gradient
 from traceonce._numpy.composing import checked, conformed
-from traceonce._numpy.scipy.special import on_arrays
 from traceonce._numpy.values import error
-from traceonce._special.incomplete_gamma import gamma_draw
+from traceonce._scipy.special.functions import on_arrays
+from traceonce._scipy.special.ops.incomplete_gamma import gamma_draw
 from traceonce.random._stream import (
     Bits,
     Shape,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.control import scan
-from traceonce._numpy.scipy.special import on_arrays
 from traceonce._numpy.values import error
-from traceonce._special.gamma import gammaln, log_poisson
+from traceonce._scipy.special.functions import on_arrays
+from traceonce._scipy.special.ops.gamma import gammaln, log_poisson
 from traceonce.random._continuous import chisquare, standard_exponential, standard_gamma
 from traceonce.random._stream import (
     Bits,

@@ -16,9 +16,9 @@ from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
 from traceonce._function.transient import run_staged
+from traceonce._ir.ops.counters import COUNTER, threefry
 from traceonce._numpy.composing import filled
 from traceonce._numpy.values import as_array, error
-from traceonce._ops.counters import COUNTER, threefry
 from traceonce._state.access import Access
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable

@@ -14,10 +14,10 @@ import numpy as np
 
 from traceonce._api.control import cond, while_loop
 from traceonce._frontend.tracer.tracer import node_of, write
+from traceonce._ir.ops.counters import Advance, Threefry
+from traceonce._ir.ops.shaping import broadcast_together
 from traceonce._numpy.composing import checked, counting, filled
 from traceonce._numpy.values import joint_shape, new_array, python_int, result, shape_of
-from traceonce._ops.counters import Advance, Threefry
-from traceonce._ops.shaping import broadcast_together
 
 Shape = tuple[Any, ...]
 Attempt = Callable[..., tuple[Any, Any]]

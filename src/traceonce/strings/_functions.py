@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._function.transient import run_staged
-from traceonce._graph.leaves import as_size
-from traceonce._graph.node import Node
-from traceonce._graph.types import DTYPES, INT64, DType
+from traceonce._ir.graph.leaves import as_size
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import DTYPES, INT64, DType
+from traceonce._ir.ops import strings as ops
+from traceonce._ir.ops.elementwise import equal, where
+from traceonce._ir.ops.shaping import broadcast_together
 from traceonce._numpy.composing import checked, counting
-from traceonce._numpy.strings import decoded
+from traceonce._numpy.python.strings import decoded
 from traceonce._numpy.values import cast, error, extent, new_array, require, result
-from traceonce._ops import strings as ops
-from traceonce._ops.elementwise import equal, where
-from traceonce._ops.shaping import broadcast_together
 from traceonce.strings._operands import as_integer_array, as_string_array
 
 _OUT_OF_RANGE = "pos {} out of range for a string of length {}"

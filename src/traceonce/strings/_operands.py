@@ -9,7 +9,7 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.tracer import holds_tracer, node_of
-from traceonce._graph.strings import as_strings, holds_strings, is_string
+from traceonce._ir.graph.strings import as_strings, holds_strings, is_string
 from traceonce._numpy.values import as_array, as_objects, error, new_array
 
 

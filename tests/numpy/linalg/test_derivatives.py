@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import scipy.linalg as sl
-from derivatives import check_derivatives
-from matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random
 from numpy import linalg as la
-from oracle import assert_same
+from support.derivatives import check_derivatives
+from support.matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random
+from support.oracle import assert_same
 
 import traceonce as to
 from traceonce._frontend.tracer.nests import flatten

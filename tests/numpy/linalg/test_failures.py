@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.linalg as sl
-from matrices import conditioned, positive, random
 from numpy import linalg as la
-from oracle import agree_on
+from support.matrices import conditioned, positive, random
+from support.oracle import agree_on
 
 import traceonce as to
 from traceonce._numpy.registry import is_at_least

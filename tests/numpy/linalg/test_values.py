@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import scipy.linalg as sl
-from matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random
 from numpy import linalg as la
-from oracle import agree, agree_on, assert_same
+from support.matrices import RECTANGULAR, SQUARE, UNSTACKED, conditioned, dominant, positive, random
+from support.oracle import agree, agree_on, assert_same
 
 import traceonce as to
-from traceonce._transforms.lower import lower
+from traceonce._passes.lower.lower import lower
 
 SQUARES = [(2, 6, 6), (1, 1, 1), (1, 30, 30)]
 SHAPES = (

@@ -17,7 +17,7 @@ import numpy as np
 
 from traceonce._frontend.capture.sources import Source, Step, constant
 from traceonce._frontend.tracer.protocols import Holder
-from traceonce._graph.types import Array
+from traceonce._ir.graph.types import Array
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, NoneType, EllipsisType})
 _MARSHALLED = _ATOMS - {range}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime.generators import family_of
 from traceonce._frontend.capture import guards, snapshots, sources
 from traceonce._frontend.capture.guards import Check, Contents, Guard, SameLiteral, brief, is_atom
 from traceonce._frontend.capture.journal import Journal
@@ -22,7 +23,6 @@ from traceonce._frontend.capture.sources import Source, Step
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Holder, Owner
 from traceonce._frontend.tracer.tracer import Tracer
-from traceonce._runtime.generators import family_of
 from traceonce._user_code import is_fixed
 
 Lift = Callable[[Source, Any], Any]

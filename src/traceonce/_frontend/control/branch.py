@@ -22,16 +22,16 @@ from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._graph import sizes
-from traceonce._graph.graph import Copy, subgraphs
-from traceonce._graph.leaves import Result, as_size, constant, from_size, literal
-from traceonce._graph.node import Node, symbols_of
-from traceonce._graph.sizes import Size
-from traceonce._graph.types import FLOAT64, UNBOUNDED
-from traceonce._ops.buffers import ReadBuffer, to_buffer
-from traceonce._ops.control import Cond, cond, cond_of
-from traceonce._ops.elementwise import Extent
-from traceonce._ops.shaping import conform
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.graph import Copy, subgraphs
+from traceonce._ir.graph.leaves import Result, as_size, constant, from_size, literal
+from traceonce._ir.graph.node import Node, symbols_of
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import FLOAT64, UNBOUNDED
+from traceonce._ir.ops.buffers import ReadBuffer, to_buffer
+from traceonce._ir.ops.control import Cond, cond, cond_of
+from traceonce._ir.ops.elementwise import Extent
+from traceonce._ir.ops.shaping import conform
 
 
 def branch(

@@ -41,14 +41,14 @@ from traceonce._frontend.tracer.tracer import (
     storage_of,
     wrap,
 )
-from traceonce._graph.graph import ancestors
-from traceonce._graph.leaves import Result, constant, literal, parameter
-from traceonce._graph.node import Node
-from traceonce._graph.strings import is_string
-from traceonce._graph.types import FLAG
-from traceonce._ops.control import Control, Nodes
-from traceonce._ops.elementwise import Pointwise
-from traceonce._ops.shaping import Broadcast, Conform, Reshape, broadcast, conform
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.leaves import Result, constant, literal, parameter
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.strings import is_string
+from traceonce._ir.graph.types import FLAG
+from traceonce._ir.ops.control import Control, Nodes
+from traceonce._ir.ops.elementwise import Pointwise
+from traceonce._ir.ops.shaping import Broadcast, Conform, Reshape, broadcast, conform
 
 Key: TypeAlias = tuple[str, int]
 

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from traceonce._graph.graph import Copy, Graph, subgraphs
-from traceonce._graph.leaves import Result, from_size
-from traceonce._graph.node import Node, symbols_of
-from traceonce._graph.sizes import Size
-from traceonce._graph.types import ArrayType
-from traceonce._ops.control import Cond, Nodes, Scan, While
-from traceonce._ops.counters import COUNTER, Advance
-from traceonce._ops.elementwise import convert
-from traceonce._ops.shaping import Iota
+from traceonce._ir.graph.graph import Copy, Graph, subgraphs
+from traceonce._ir.graph.leaves import Result, from_size
+from traceonce._ir.graph.node import Node, symbols_of
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.control import Cond, Nodes, Scan, While
+from traceonce._ir.ops.counters import COUNTER, Advance
+from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.shaping import Iota
 
 
 class Stride(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 
 from traceonce._frontend.control.carries import Carries, Hints
 from traceonce._frontend.control.values import truth
-from traceonce._graph.leaves import literal, parameter
-from traceonce._graph.types import FLAG
-from traceonce._ops.control import while_of
+from traceonce._ir.graph.leaves import literal, parameter
+from traceonce._ir.graph.types import FLAG
+from traceonce._ir.ops.control import while_of
 
 
 def loop(

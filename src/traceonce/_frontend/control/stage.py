@@ -10,12 +10,12 @@ from traceonce._frontend.control.values import Pair, Value, shared_memory, value
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Storage, refusal, storage_of
-from traceonce._graph.graph import Body, ancestors, close, inline, subgraphs
-from traceonce._graph.leaves import as_size, from_size, results
-from traceonce._graph.node import Node, Scope, current_trace, require_visible, symbols_of
-from traceonce._graph.sizes import Size
-from traceonce._ops.control import Nodes, Sweep, While
-from traceonce._ops.elementwise import Extent
+from traceonce._ir.graph.graph import Body, ancestors, close, inline, subgraphs
+from traceonce._ir.graph.leaves import as_size, from_size, results
+from traceonce._ir.graph.node import Node, Scope, current_trace, require_visible, symbols_of
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.ops.control import Nodes, Sweep, While
+from traceonce._ir.ops.elementwise import Extent
 
 
 class Stage:

@@ -6,11 +6,11 @@ keep it up to date as well, which would cost a pass over it in every iteration.
 
 from __future__ import annotations
 
-from traceonce._graph.graph import subgraphs
-from traceonce._graph.leaves import Result
-from traceonce._graph.node import Node
-from traceonce._ops.control import Cond
-from traceonce._ops.elementwise import where
+from traceonce._ir.graph.graph import subgraphs
+from traceonce._ir.graph.leaves import Result
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.control import Cond
+from traceonce._ir.ops.elementwise import where
 
 
 def stays_held(before: set[Node], after: set[Node]) -> bool:

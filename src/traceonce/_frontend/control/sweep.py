@@ -23,21 +23,21 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
     write,
 )
-from traceonce._graph import sizes
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.graph import ancestors, close, inline, subgraphs, trace_body
-from traceonce._graph.leaves import constant, from_size, parameter
-from traceonce._graph.node import Node, require_visible
-from traceonce._graph.sizes import Size
-from traceonce._graph.strings import is_string
-from traceonce._graph.types import INT64
-from traceonce._ops import control
-from traceonce._ops.control import cond, row_type, scan_of
-from traceonce._ops.counters import COUNTER
-from traceonce._ops.reductions import reduce
-from traceonce._ops.shaping import Iota, conform, reshape, slice_axis
-from traceonce._transforms.batch import vectorize
-from traceonce._transforms.preallocate import inline_preallocated
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.graph import ancestors, close, inline, subgraphs, trace_body
+from traceonce._ir.graph.leaves import constant, from_size, parameter
+from traceonce._ir.graph.node import Node, require_visible
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.strings import is_string
+from traceonce._ir.graph.types import INT64
+from traceonce._ir.ops import control
+from traceonce._ir.ops.control import cond, row_type, scan_of
+from traceonce._ir.ops.counters import COUNTER
+from traceonce._ir.ops.reductions import reduce
+from traceonce._ir.ops.shaping import Iota, conform, reshape, slice_axis
+from traceonce._passes.batching.batch import vectorize
+from traceonce._passes.loops.preallocate import inline_preallocated
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
 

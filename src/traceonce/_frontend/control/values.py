@@ -28,15 +28,15 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._frontend.tracer.views import packed_strides
-from traceonce._graph import sizes
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape
-from traceonce._graph.strings import is_string
-from traceonce._graph.types import BOOL, ArrayType, DType
-from traceonce._ops.elementwise import Require, convert, equal
-from traceonce._ops.shaping import conform, reshape
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.strings import is_string
+from traceonce._ir.graph.types import BOOL, ArrayType, DType
+from traceonce._ir.ops.elementwise import Require, convert, equal
+from traceonce._ir.ops.shaping import conform, reshape
 
 Pair: TypeAlias = tuple[int, int | Storage]
 """The position of a value, and either that of a later one or a storage from outside."""

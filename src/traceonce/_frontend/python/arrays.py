@@ -18,8 +18,8 @@ from traceonce._frontend.capture.retracing import Hint, Retrace
 from traceonce._frontend.python.session import Keeper, active_session, is_constant, real, session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, refusal, storage_of, wrap
-from traceonce._graph.leaves import constant
-from traceonce._graph.types import DTYPES
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.types import DTYPES
 
 _SUPPORTED = frozenset(DTYPES.values())
 _MOST_PARTS = 64

@@ -18,7 +18,7 @@ from traceonce._frontend.capture.context import Mode, active_capture
 from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer import stretched
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, Tracer, kind_of, node_of
-from traceonce._graph.node import Node
+from traceonce._ir.graph.node import Node
 from traceonce._numpy.composing import checked
 
 _WRAPS = (

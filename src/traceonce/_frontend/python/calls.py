@@ -39,7 +39,7 @@ from traceonce._frontend.python.session import is_known, session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import StandIn, Wrapper
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer
-from traceonce._graph.failures import Origin
+from traceonce._ir.graph.failures import Origin
 from traceonce._numpy import registry
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 

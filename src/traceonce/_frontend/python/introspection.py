@@ -21,9 +21,9 @@ from traceonce._frontend.python.statements.branches import select
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import Stacked
 from traceonce._frontend.tracer.tracer import Kind, Tracer, is_one_string, node_of, wrap
-from traceonce._graph.failures import user_frame
-from traceonce._graph.node import not_for_strings
-from traceonce._ops.strings import is_text
+from traceonce._ir.graph.failures import user_frame
+from traceonce._ir.graph.node import not_for_strings
+from traceonce._ir.ops.strings import is_text
 
 
 def _class_of(value: Any) -> type[Any]:

@@ -23,9 +23,9 @@ from traceonce._frontend.python.containers.resolving import as_plain, resolved
 from traceonce._frontend.python.session import active_session, real
 from traceonce._frontend.tracer import nests, stretched
 from traceonce._frontend.tracer.tracer import Tracer
+from traceonce._ir.ops.shaping import broadcast
 from traceonce._numpy.composing import most
 from traceonce._numpy.values import python_int, size_of
-from traceonce._ops.shaping import broadcast
 
 _PLAIN = frozenset(
     {Tracer, int, float, bool, str, type(None), type(np), type(len), np.ufunc, np.float64}

@@ -21,7 +21,7 @@ from traceonce._frontend.python import arrays, purity
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.streams import streams
 from traceonce._frontend.tracer.tracer import Tracer, refusal
-from traceonce._graph.failures import Origin
+from traceonce._ir.graph.failures import Origin
 from traceonce._user_code import is_ours, is_users, package_of
 
 _OUTSIDE = "Do that outside the function, and pass the value in"

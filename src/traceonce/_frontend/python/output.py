@@ -23,9 +23,9 @@ from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.session import is_constant, real, session
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal
-from traceonce._graph.failures import user_frame, user_line
-from traceonce._graph.graph import ancestors
-from traceonce._graph.leaves import Parameter
+from traceonce._ir.graph.failures import user_frame, user_line
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.leaves import Parameter
 
 _LEVELS = frozenset({"debug", "info", "warning", "error", "exception", "critical", "log"})
 _QUERIES = frozenset({"isEnabledFor", "getEffectiveLevel", "hasHandlers"})

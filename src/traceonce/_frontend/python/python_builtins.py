@@ -46,9 +46,9 @@ from traceonce._frontend.tracer.tracer import (
     node_of,
     wrap,
 )
+from traceonce._ir.ops.elementwise import where
 from traceonce._numpy.composing import checked, least, most
 from traceonce._numpy.values import cast, error
-from traceonce._ops.elementwise import where
 
 F = Callable[..., Any]
 

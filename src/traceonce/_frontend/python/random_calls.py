@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import traceonce._numpy.random  # noqa: F401 (rules)
+from traceonce._backends.cpu.runtime.generators import bit_generator_of, family_of
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.snapshots import global_generators, is_generator
 from traceonce._frontend.capture.sources import Step
@@ -20,12 +21,11 @@ from traceonce._frontend.python.containers.resolving import as_array, as_it_is, 
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.streams import Stream, streams
 from traceonce._frontend.tracer.tracer import holds_tracer, refusal
-from traceonce._graph.types import INT64
+from traceonce._ir.graph.types import INT64
+from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY, PYTHON
 from traceonce._numpy import registry
 from traceonce._numpy.random.python import seed_of
 from traceonce._numpy.random.rules import RULES, TracedGenerator, operand
-from traceonce._ops.draws import GENERATOR, LEGACY, PYTHON
-from traceonce._runtime.generators import bit_generator_of, family_of
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _MAKERS = ("default_rng", "Generator", "RandomState", *_BIT_GENERATORS)

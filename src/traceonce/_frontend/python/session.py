@@ -26,15 +26,15 @@ from traceonce._frontend.tracer.tracer import (
     storage_of,
     wrap,
 )
-from traceonce._graph.failures import user_frame
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, Scope, current_trace
-from traceonce._graph.sizes import Shape
+from traceonce._ir.graph.failures import user_frame
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node, Scope, current_trace
+from traceonce._ir.graph.sizes import Shape
 from traceonce._numpy.values import python_int
 
 if TYPE_CHECKING:
     from traceonce._frontend.python.containers.lists import TracedList
-    from traceonce._graph.failures import Origin
+    from traceonce._ir.graph.failures import Origin
 
 _FREE_ROUNDS = 5000
 _MOST_NODES = 6000

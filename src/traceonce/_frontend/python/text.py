@@ -11,7 +11,7 @@ from traceonce._frontend.python import iteration
 from traceonce._frontend.python.session import active_session, is_constant, is_known, real, session
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
-from traceonce._graph.node import not_for_strings
+from traceonce._ir.graph.node import not_for_strings
 
 MARK = re.compile(r"<traced [^<>]* #(\d+)>")
 _FIELD = re.compile(r"%(?:\((\w+)\))?([-+ #0]*)(\d*(?:\.\d+)?)([a-zA-Z%])")

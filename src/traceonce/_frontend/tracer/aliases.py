@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from traceonce._errors import TraceError, Unsupported
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.leaves import literal
-from traceonce._graph.node import Node
-from traceonce._ops.control import cond
-from traceonce._ops.elementwise import Require, where
-from traceonce._ops.shaping import conform
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.leaves import literal
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.control import cond
+from traceonce._ir.ops.elementwise import Require, where
+from traceonce._ir.ops.shaping import conform
 
 if TYPE_CHECKING:
     from traceonce._frontend.tracer.tracer import Storage

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._graph.graph import Graph, ancestors, inline
-from traceonce._graph.interpreter import evaluate
-from traceonce._graph.leaves import Parameter
-from traceonce._graph.node import Node
-from traceonce._graph.types import is_inexact
-from traceonce._ops.control import Sweep, While
-from traceonce._ops.elementwise import Fresh
-from traceonce._transforms.prune import prune
+from traceonce._ir.graph.graph import Graph, ancestors, inline
+from traceonce._ir.graph.interpreter import evaluate
+from traceonce._ir.graph.leaves import Parameter
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import is_inexact
+from traceonce._ir.ops.control import Sweep, While
+from traceonce._ir.ops.elementwise import Fresh
+from traceonce._passes.simplify.prune import prune
 
 _REMEMBERED_BYTES = 1 << 16
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from traceonce._errors import NeedsValue, Unsupported
 from traceonce._frontend.tracer.aliases import Aliases
 from traceonce._frontend.tracer.partial_eval import Certainty, Needs
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, Op, Scope, new_trace
-from traceonce._graph.types import DType, is_inexact
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node, Op, Scope, new_trace
+from traceonce._ir.graph.types import DType, is_inexact
 
 if TYPE_CHECKING:
     from traceonce._frontend.tracer.streams import Streams

@@ -15,13 +15,21 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime.generators import (
+    bit_generator_of,
+    family_of,
+    get_state,
+    set_state,
+    state_offset,
+)
+from traceonce._backends.cpu.runtime.streams import StreamPlan, is_reentrant
 from traceonce._frontend.tracer.recording import Draws, recording
 from traceonce._frontend.tracer.tracer import Storage, refusal, storage_of
-from traceonce._graph.graph import Graph
-from traceonce._graph.leaves import Constant, Parameter, literal, results
-from traceonce._graph.node import Node, Scope, current_trace
-from traceonce._graph.types import SIZE
-from traceonce._ops.draws import (
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.leaves import Constant, Parameter, literal, results
+from traceonce._ir.graph.node import Node, Scope, current_trace
+from traceonce._ir.graph.types import SIZE
+from traceonce._ir.ops.effects.draws import (
     GENERATOR,
     LIVE,
     PYTHON,
@@ -30,15 +38,7 @@ from traceonce._ops.draws import (
     StreamOp,
     has_replay,
 )
-from traceonce._ops.host import PythonOp
-from traceonce._runtime.generators import (
-    bit_generator_of,
-    family_of,
-    get_state,
-    set_state,
-    state_offset,
-)
-from traceonce._runtime.streams import StreamPlan, is_reentrant
+from traceonce._ir.ops.effects.host import PythonOp
 
 NOT_CONSTANT = "this draws from a NumPy or Python generator when it runs. Use a to.random.Generator"
 

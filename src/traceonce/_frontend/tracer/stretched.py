@@ -27,11 +27,11 @@ from traceonce._frontend.tracer.tracer import (
     write,
 )
 from traceonce._frontend.tracer.views import View
-from traceonce._graph.leaves import literal
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape
-from traceonce._graph.types import is_inexact
-from traceonce._ops.elementwise import Require, where
+from traceonce._ir.graph.leaves import literal
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.types import is_inexact
+from traceonce._ir.ops.elementwise import Require, where
 
 _IS_ARRAY = Require(
     TraceError,

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from traceonce._frontend.tracer.recording import recording
-from traceonce._graph.graph import subgraphs
-from traceonce._graph.leaves import Constant, Parameter, Result
-from traceonce._graph.node import Node
-from traceonce._graph.types import STRING, DType
-from traceonce._ops.control import Control, Sweep, While
-from traceonce._ops.elementwise import Fresh
-from traceonce._ops.host import Effect
-from traceonce._ops.listed import HostCall
-from traceonce._ops.strings import Substring
+from traceonce._ir.graph.graph import subgraphs
+from traceonce._ir.graph.leaves import Constant, Parameter, Result
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import STRING, DType
+from traceonce._ir.ops.control import Control, Sweep, While
+from traceonce._ir.ops.effects.host import Effect
+from traceonce._ir.ops.effects.listed import HostCall
+from traceonce._ir.ops.elementwise import Fresh
+from traceonce._ir.ops.strings import Substring
 
 _NARROWEST = np.dtype("S1")
 

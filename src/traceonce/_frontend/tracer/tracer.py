@@ -19,14 +19,14 @@ from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.string_widths import common_width, sources_of
 from traceonce._frontend.tracer.view_updates import write_through
 from traceonce._frontend.tracer.views import View, packed_strides
-from traceonce._graph.failures import Origin, located, user_line
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, current_trace
-from traceonce._graph.sizes import Shape
-from traceonce._graph.strings import holds_strings, is_string
-from traceonce._graph.types import BOOL, COMPLEX128, ELEMENTS, FLOAT64, INT64, STRING, DType
-from traceonce._ops.elementwise import convert
-from traceonce._ops.shaping import concatenate, reshape
+from traceonce._ir.graph.failures import Origin, located, user_line
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node, current_trace
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.strings import holds_strings, is_string
+from traceonce._ir.graph.types import BOOL, COMPLEX128, ELEMENTS, FLOAT64, INT64, STRING, DType
+from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.shaping import concatenate, reshape
 
 
 class Kind(enum.Enum):

@@ -15,14 +15,14 @@ from traceonce._errors import Unsupported
 from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Storage, Tracer, refusal
-from traceonce._graph.failures import Origin, located, user_line
-from traceonce._graph.graph import ancestors
-from traceonce._graph.interpreter import evaluate
-from traceonce._graph.leaves import Parameter
-from traceonce._graph.node import Node, Op, current_trace
-from traceonce._graph.types import Array, ArrayType, is_inexact
-from traceonce._ops.elementwise import Fresh, stop_gradient
-from traceonce._ops.state import Tied
+from traceonce._ir.graph.failures import Origin, located, user_line
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.interpreter import evaluate
+from traceonce._ir.graph.leaves import Parameter
+from traceonce._ir.graph.node import Node, Op, current_trace
+from traceonce._ir.graph.types import Array, ArrayType, is_inexact
+from traceonce._ir.ops.effects.state import Tied
+from traceonce._ir.ops.elementwise import Fresh, stop_gradient
 
 
 class Birth(NamedTuple):

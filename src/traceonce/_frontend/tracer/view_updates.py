@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from traceonce._frontend.tracer.views import Picked, Reshaped, Sliced, Transposed, View
-from traceonce._graph.leaves import from_size
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape, Size
-from traceonce._ops.indexing import Gather, Scatter
-from traceonce._ops.shaping import Iota, iota, reshape, transpose
+from traceonce._ir.graph.leaves import from_size
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape, Size
+from traceonce._ir.ops.indexing import Gather, Scatter
+from traceonce._ir.ops.shaping import Iota, iota, reshape, transpose
 
 
 class _Run(NamedTuple):

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape, Size
-from traceonce._ops.indexing import Gather, Scatter
-from traceonce._ops.shaping import (
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape, Size
+from traceonce._ir.ops.indexing import Gather, Scatter
+from traceonce._ir.ops.shaping import (
     Slice,
     UpdateSlice,
     broadcast,

@@ -21,7 +21,7 @@ from traceonce._function.dispatch import Writer
 from traceonce._function.fallback import blame
 from traceonce._function.fallback.plans import CallSite, Compile, Plans
 from traceonce._function.recovery import Undone, gives_up, public
-from traceonce._graph.failures import origin_in, user_line
+from traceonce._ir.graph.failures import origin_in, user_line
 
 _PREFIXES: dict[object, str] = {
     Parameter.VAR_POSITIONAL: "*",

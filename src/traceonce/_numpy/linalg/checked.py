@@ -8,27 +8,27 @@ from typing import Any
 from numpy.linalg import LinAlgError
 
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._graph import sizes
-from traceonce._graph.leaves import constant, results
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Size
-from traceonce._graph.types import INT64
-from traceonce._numpy.values import error, require, same_size, stretch
-from traceonce._ops import elementwise as ew
-from traceonce._ops.complex_numbers import real_dtype, squared_size
-from traceonce._ops.contraction import matmul, swap
-from traceonce._ops.linalg import functions
-from traceonce._ops.linalg.factors import Cholesky
-from traceonce._ops.linalg.matrices import (
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import constant, results
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import INT64
+from traceonce._ir.ops import elementwise as ew
+from traceonce._ir.ops.complex_numbers import real_dtype, squared_size
+from traceonce._ir.ops.contraction import matmul, swap
+from traceonce._ir.ops.linalg import functions
+from traceonce._ir.ops.linalg.factors import Cholesky
+from traceonce._ir.ops.linalg.matrices import (
     column_sums,
     diagonal,
     largest,
     over_matrix,
     stack_type,
 )
-from traceonce._ops.linalg.solves import Solve, Solver
-from traceonce._ops.linalg.spectra import SVD, Eig, Eigh
-from traceonce._ops.shaping import Zero, conform, reshape, with_item, with_rank
+from traceonce._ir.ops.linalg.solves import Solve, Solver
+from traceonce._ir.ops.linalg.spectra import SVD, Eig, Eigh
+from traceonce._ir.ops.shaping import Zero, conform, reshape, with_item, with_rank
+from traceonce._numpy.values import error, require, same_size, stretch
 
 
 def matrices(node: Node, kind: type[Exception] = LinAlgError) -> Node:

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._graph import sizes
-from traceonce._graph.types import FLOAT64
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.types import FLOAT64
+from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.linalg.functions import inverse_of
 from traceonce._numpy.linalg import checked
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, at_least, axes_of, error, new_array, require
-from traceonce._ops.elementwise import convert
-from traceonce._ops.linalg.functions import inverse_of
 
 
 def _inexact(x: Any) -> Any:

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._graph.sizes import Size
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.ops.linalg.matrices import identity_like
+from traceonce._ir.ops.shaping import conform, with_item
 from traceonce._numpy.linalg import checked
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, axis_of, error, new_array
-from traceonce._ops.linalg.matrices import identity_like
-from traceonce._ops.shaping import conform, with_item
 
 _OPEN_SIZE = 1000
 """What a size that is not known yet is taken to be, in choosing the order of a product."""

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, supported_dtype, wrap
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape
-from traceonce._graph.types import FLAG, FLOAT32, FLOAT64, INT64, ArrayType, DType
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.types import FLAG, FLOAT32, FLOAT64, INT64, ArrayType, DType
+from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY
 from traceonce._numpy.composing import unfused
 from traceonce._numpy.random.rules import TracedGenerator, check, operand, rule, scalar
 from traceonce._numpy.values import as_array, joint_shape, shape_of, stretch
-from traceonce._ops.draws import GENERATOR, LEGACY
 
 BOTH = GENERATOR, LEGACY
 _LONG = supported_dtype("long")

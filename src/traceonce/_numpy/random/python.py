@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, refusal, wrap
-from traceonce._graph.types import FLAG, FLOAT64, INT64, SIZE, ArrayType
+from traceonce._ir.graph.types import FLAG, FLOAT64, INT64, SIZE, ArrayType
+from traceonce._ir.ops.effects.draws import PYTHON
 from traceonce._numpy.composing import unfused
 from traceonce._numpy.random.rules import TracedGenerator, rule, scalar
-from traceonce._ops.draws import PYTHON
 
 _REAL = ArrayType(FLOAT64)
 

@@ -12,14 +12,14 @@ from traceonce._frontend.tracer.partial_eval import Needs
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.streams import Stream, streams
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
-from traceonce._graph import sizes
-from traceonce._graph.leaves import constant, from_size
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape, Size
-from traceonce._graph.types import INT64, ArrayType, DType
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import constant, from_size
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape, Size
+from traceonce._ir.graph.types import INT64, ArrayType, DType
+from traceonce._ir.ops.effects.draws import Draw
+from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._numpy.values import error
-from traceonce._ops.draws import Draw
-from traceonce._ops.elementwise import Require, convert
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[tuple[str, str], Callable[..., Any]] = {}

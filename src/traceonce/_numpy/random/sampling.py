@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
-from traceonce._graph import sizes
-from traceonce._graph.leaves import as_size, from_size
-from traceonce._graph.sizes import Size
-from traceonce._graph.types import FLOAT64, INT64, ArrayType
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import as_size, from_size
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import FLOAT64, INT64, ArrayType
+from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY
 from traceonce._numpy.composing import counting
 from traceonce._numpy.random.distributions import count_dtype, integers
 from traceonce._numpy.random.rules import TracedGenerator, check, operand, rule, scalar
@@ -23,7 +24,6 @@ from traceonce._numpy.values import (
     size_of,
     writable,
 )
-from traceonce._ops.draws import GENERATOR, LEGACY
 
 
 def permutation(rng: TracedGenerator, count: Size) -> Any:

@@ -14,12 +14,12 @@ from traceonce._frontend.python.session import equal_shapes, session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import LEAF, Structure
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, node_of, refusal
-from traceonce._graph import sizes
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node
-from traceonce._graph.types import DType
-from traceonce._ops.elementwise import Require, convert
-from traceonce._ops.shaping import concatenate, conform, full, reshape
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import DType
+from traceonce._ir.ops.elementwise import Require, convert
+from traceonce._ir.ops.shaping import concatenate, conform, full, reshape
 
 _UNEVEN = (
     "the items of {name} differ in structure or shape, so a traced branch, loop or index cannot "

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._graph.failures import Origin, user_line
+from traceonce._ir.graph.failures import Origin, user_line
 
 Contents = Callable[[Any], tuple[Any, ...]]
 

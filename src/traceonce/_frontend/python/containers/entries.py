@@ -9,14 +9,14 @@ from __future__ import annotations
 from typing import Any
 
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
-from traceonce._graph.node import Node
-from traceonce._graph.sizes import Shape
-from traceonce._graph.types import DType
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.types import DType
+from traceonce._ir.ops import buffers
+from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.shaping import reshape
 from traceonce._numpy.composing import checked
 from traceonce._numpy.values import python_int, size_of
-from traceonce._ops import buffers
-from traceonce._ops.elementwise import convert
-from traceonce._ops.shaping import reshape
 
 
 def position_in(key: Any, length: Any, what: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from traceonce._frontend.python.containers import columns
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.tracer.tracer import Kind
-from traceonce._graph.node import Node
+from traceonce._ir.graph.node import Node
 
 
 class ListInput(TracedList):

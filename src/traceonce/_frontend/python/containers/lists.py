@@ -24,12 +24,12 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Stacked
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wrap
-from traceonce._graph.node import Node
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops import buffers
+from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.shaping import concatenate
 from traceonce._numpy.composing import checked
 from traceonce._numpy.values import python_int, size_of
-from traceonce._ops import buffers
-from traceonce._ops.elementwise import convert
-from traceonce._ops.shaping import concatenate
 
 _KEPT = (
     "this writes to an array that is also an item of a list which a traced branch or loop built. "

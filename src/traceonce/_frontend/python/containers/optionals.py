@@ -13,8 +13,8 @@ from traceonce._frontend.capture.slots import UNBOUND, Absence
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python.session import session
 from traceonce._frontend.tracer.tracer import node_of, refusal
-from traceonce._graph.node import Scope, current_trace
-from traceonce._ops.elementwise import Require
+from traceonce._ir.graph.node import Scope, current_trace
+from traceonce._ir.ops.elementwise import Require
 
 DEAD = Absence("never read")
 """Stands for a value on a path that goes on without it. Anything may take its place."""

@@ -11,12 +11,12 @@ from traceonce._frontend.python.containers import lists, sequences
 from traceonce._frontend.python.containers.optionals import OneOf
 from traceonce._frontend.python.session import is_known
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
-from traceonce._graph.types import FLOAT64, INT64, ArrayType
+from traceonce._ir.graph.types import FLOAT64, INT64, ArrayType
+from traceonce._ir.ops.effects.draws import PYTHON
 from traceonce._numpy.random.python import below
 from traceonce._numpy.random.rules import TracedGenerator, check, rule, scalar
 from traceonce._numpy.random.sampling import permutation
 from traceonce._numpy.values import extent, size_of, writable
-from traceonce._ops.draws import PYTHON
 
 _LONGEST = 64
 """The most items of a list that is made or rewritten item by item."""

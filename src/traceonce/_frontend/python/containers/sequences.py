@@ -29,12 +29,12 @@ from traceonce._frontend.tracer.tracer import (
     refusal,
     wrap,
 )
+from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, counting, least, most
-from traceonce._numpy.placing import Flat
-from traceonce._numpy.strings import byte_count
+from traceonce._numpy.indexing.take_put import Flat
+from traceonce._numpy.python.strings import byte_count
 from traceonce._numpy.values import error, python_int, size_of
-from traceonce._ops.elementwise import Require
 
 ENDLESS = 2**62
 _MOST_UNLIKE = 64

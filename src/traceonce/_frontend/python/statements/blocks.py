@@ -20,10 +20,10 @@ from traceonce._frontend.python.syntax.converter import cells_of
 from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Storage, refusal
-from traceonce._graph.failures import user_frame
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, current_trace, symbols_of
-from traceonce._ops.elementwise import Require
+from traceonce._ir.graph.failures import user_frame
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node, current_trace, symbols_of
+from traceonce._ir.ops.elementwise import Require
 from traceonce._user_code import is_ours
 
 Block = Callable[[], Exit | None]

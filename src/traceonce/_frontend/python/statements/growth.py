@@ -10,13 +10,13 @@ from traceonce._frontend.python.containers import columns
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.python.statements import layouts
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._graph import sizes
-from traceonce._graph.leaves import as_size, from_size
-from traceonce._graph.node import Node, symbols_of
-from traceonce._graph.sizes import Size
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import as_size, from_size
+from traceonce._ir.graph.node import Node, symbols_of
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.ops.control import scan
+from traceonce._ir.ops.shaping import Iota, concatenate
 from traceonce._numpy.values import extent, size_of
-from traceonce._ops.control import scan
-from traceonce._ops.shaping import Iota, concatenate
 
 
 def _sum_over(position: Node, count: Size, term: Size) -> Size:

@@ -34,9 +34,9 @@ from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, refusal, wrap
-from traceonce._graph.graph import ancestors
-from traceonce._graph.node import Node, current_trace
-from traceonce._ops.elementwise import Require
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.node import Node, current_trace
+from traceonce._ir.ops.elementwise import Require
 from traceonce._user_code import package_of
 
 _MOST_FORKS = 8

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._graph import sizes
-from traceonce._graph.failures import OVERFLOW, ZERO_DIVISION, Failure, Origin
-from traceonce._graph.leaves import SizeValue, constant, from_size
-from traceonce._graph.node import Node
-from traceonce._ops.elementwise import Require, not_equal
-from traceonce._ops.indexing import Indexed, Nonzero
-from traceonce._ops.reductions import reduce
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.failures import OVERFLOW, ZERO_DIVISION, Failure, Origin
+from traceonce._ir.graph.leaves import SizeValue, constant, from_size
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.elementwise import Require, not_equal
+from traceonce._ir.ops.indexing import Indexed, Nonzero
+from traceonce._ir.ops.reductions import reduce
 
 
 class Hazard(NamedTuple):

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._graph.failures import OVERFLOW
-from traceonce._graph.graph import ancestors
-from traceonce._graph.interpreter import evaluate
-from traceonce._graph.leaves import Parameter, literal
-from traceonce._graph.node import Node, Scope, current_trace
-from traceonce._ops.control import Control
-from traceonce._ops.elementwise import Require
+from traceonce._ir.graph.failures import OVERFLOW
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.interpreter import evaluate
+from traceonce._ir.graph.leaves import Parameter, literal
+from traceonce._ir.graph.node import Node, Scope, current_trace
+from traceonce._ir.ops.control import Control
+from traceonce._ir.ops.elementwise import Require
 
 MOST_ITERATIONS = 256
 

@@ -38,12 +38,12 @@ from traceonce._frontend.tracer.tracer import (
     refusal,
     wrap,
 )
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Scope, symbols_of
-from traceonce._graph.strings import is_string
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Scope, symbols_of
+from traceonce._ir.graph.strings import is_string
+from traceonce._ir.ops import shaping
+from traceonce._ir.ops.shaping import broadcast, full
 from traceonce._numpy.values import cast
-from traceonce._ops import shaping
-from traceonce._ops.shaping import broadcast, full
 
 _MOST_OPTIONS = 8
 

@@ -25,8 +25,8 @@ from traceonce._frontend.python.statements.staged_loop import Plan, StagedLoop
 from traceonce._frontend.python.syntax.liveness import Site
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._graph.failures import located, user_line
-from traceonce._graph.node import active_trace, current_trace
+from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.node import active_trace, current_trace
 
 SHORT = 8
 """A loop of up to this many rounds is unrolled, so its arrays fuse and its items may differ."""

@@ -15,13 +15,13 @@ from traceonce._frontend.python import text
 from traceonce._frontend.python.session import active_session, session
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of
-from traceonce._graph import spelling
-from traceonce._graph.failures import Origin, is_users_frame, located, user_line
-from traceonce._graph.leaves import constant
-from traceonce._graph.node import Node, current_trace
-from traceonce._graph.types import FLOAT64, INT64
-from traceonce._ops.bits import Reinterpret
-from traceonce._ops.elementwise import Require, convert
+from traceonce._ir.graph import spelling
+from traceonce._ir.graph.failures import Origin, is_users_frame, located, user_line
+from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.node import Node, current_trace
+from traceonce._ir.graph.types import FLOAT64, INT64
+from traceonce._ir.ops.bits import Reinterpret
+from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._user_code import is_ours
 
 _MAX_DETAILS = 8

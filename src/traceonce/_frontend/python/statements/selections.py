@@ -13,12 +13,12 @@ from traceonce._frontend.python.containers.optionals import DEAD
 from traceonce._frontend.python.session import Keeper
 from traceonce._frontend.python.statements.layouts import Data, Layout, Nest, Packed, Whole, zeros
 from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
-from traceonce._graph.graph import ancestors, subgraphs
-from traceonce._graph.node import Node, Scope, symbols_of
-from traceonce._graph.types import UNBOUNDED
+from traceonce._ir.graph.graph import ancestors, subgraphs
+from traceonce._ir.graph.node import Node, Scope, symbols_of
+from traceonce._ir.graph.types import UNBOUNDED
+from traceonce._ir.ops.buffers import read, to_buffer
+from traceonce._ir.ops.reductions import Reduce
 from traceonce._numpy.values import extent, size_of
-from traceonce._ops.buffers import read, to_buffer
-from traceonce._ops.reductions import Reduce
 
 _NO_WRITES = (
     "this writes to an array whose length a traced loop changes, or to one that it may be part "

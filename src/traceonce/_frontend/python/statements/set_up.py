@@ -22,7 +22,7 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.partial_eval import Needs
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of, now, refusal
-from traceonce._graph.leaves import Parameter
+from traceonce._ir.graph.leaves import Parameter
 
 _NOWHERE = Site()
 

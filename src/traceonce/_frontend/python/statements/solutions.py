@@ -25,7 +25,7 @@ from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.session import session
 from traceonce._frontend.python.statements.layouts import Layout
 from traceonce._frontend.tracer.tracer import Tracer, kind_of, own_dtype, storage_of
-from traceonce._graph.node import symbols_of
+from traceonce._ir.graph.node import symbols_of
 
 
 class _List(NamedTuple):

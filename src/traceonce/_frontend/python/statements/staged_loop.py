@@ -35,12 +35,12 @@ from traceonce._frontend.tracer.tracer import (
     refusal,
     storage_of,
 )
-from traceonce._graph import sizes
-from traceonce._graph.node import Node, Scope, current_trace, symbols_of
-from traceonce._graph.sizes import Size
-from traceonce._graph.types import INT64
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.node import Node, Scope, current_trace, symbols_of
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import INT64
+from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy.values import python_int, size_of
-from traceonce._ops.elementwise import Require
 
 _POSITION, _CODE, _VALUE = (Slot(None, key, "the result") for key in ("position", "code", "value"))
 

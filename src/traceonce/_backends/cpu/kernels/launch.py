@@ -1,0 +1,123 @@
+"""Starts a kernel: in line, as a call, on threads, or on one block of a product."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+
+from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.kernels.scalarize import scalarize
+from traceonce._backends.cpu.kernels.vectorize import body_price, choose_vectors
+from traceonce._backends.cpu.kernels.writer import Ranges, Writer
+from traceonce._backends.cpu.scopes import Scope
+from traceonce._backends.llvm.builder import Value
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
+from traceonce._schedule.affine import Progressions
+from traceonce._schedule.costs import GRAIN
+from traceonce._schedule.loops import Index, Kernel, Lookup, Loop
+from traceonce._schedule.terms import Term
+
+_INLINE_LINES = 1500
+"""LLVM's time grows faster than a function does, so beyond this size its parts become calls."""
+_WORTH_A_CALL = 24
+
+
+def emit_kernel(scope: Scope, kernel: Kernel) -> None:
+    allocate_targets(scope, kernel)
+    progressions = Progressions(kernel)
+    direct = KernelCode(scope, kernel, progressions=progressions).launcher()
+    if not progressions.margins:
+        direct()
+        return
+    # This is for a position that wraps around or raises, so it is kept short rather than fast.
+    checked = KernelCode(scope, kernel, is_scalar=True).launcher()
+    margins = functools.reduce(operator.or_, map(scope.size, dict.fromkeys(progressions.margins)))
+    for is_inside in scope.code.cases(margins >= 0):
+        direct() if is_inside else checked()
+
+
+def allocate_targets(scope: Scope, kernel: Kernel) -> None:
+    # Scalars come last, or one could be taken for a size that is already known.
+    for target in sorted(kernel.targets, key=lambda node: not node.rank):
+        scope.allocate_once(target)
+
+
+class KernelCode:
+    """A kernel, with the sizes and the addresses that it takes from its scope."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        kernel: Kernel,
+        block: int | None = None,
+        *,
+        progressions: Progressions | None = None,
+        is_scalar: bool = False,
+    ) -> None:
+        progressions, target = progressions or Progressions(), scope.code.module.target
+        self._scope, self._nest = scope, scalarize(kernel, progressions)
+        self._places = [progressions.index(write.at) for write in kernel.writes]
+        self._vectors = {} if is_scalar else choose_vectors(self._nest, target, block)
+        self._given: dict[Term, Value] = {}
+        for term in self._nest.bodies[self._nest.root]:
+            if isinstance(term, Term) and term.kind == "size":
+                self._given[term] = scope.size(term.detail)
+            elif isinstance(term, Term) and term.kind == "buffer":
+                self._given[term] = scope.buffer(term.detail).address
+
+    def launcher(self) -> Callable[[], None]:
+        """What writes the kernel. It asks the scope for nothing, so it may do that in a branch."""
+        nest, frame = self._nest, self._scope.frame
+        works = {
+            loop: self._scope.size(work)
+            for loop in nest.children(nest.root)
+            if frame.threaded and (work := self._shareable_work(loop)) is not None
+        }
+
+        def write(frame: Frame, *_: Value) -> None:
+            Writer(frame, nest, self._vectors, self._given).write_root(works)
+
+        if len(frame.code) > _INLINE_LINES and sum(map(len, nest.bodies.values())) > _WORTH_A_CALL:
+            return lambda: frame.run(frame.task(write, threaded=frame.threaded))
+        return lambda: write(frame)
+
+    def write_part(
+        self, frame: Frame, ranges: Ranges, buffers: Mapping[Node, Value] | None = None
+    ) -> None:
+        """Write the kernel with some loops cut short, and some buffers replaced."""
+        given = {
+            term: buffers.get(term.detail, value) if buffers else value
+            for term, value in self._given.items()
+        }
+        Writer(frame, self._nest, self._vectors, given, ranges).write_root({})
+
+    def _shareable_work(self, outer: Loop) -> Size | None:
+        """Sixteen times the work in one turn of an outer loop, unless threads would not help."""
+        nest = self._nest
+        for term in nest.terms(outer):
+            if term.kind == "accumulate" and outer in term.detail.loops:
+                return None
+        if nest.is_ordered and not all(_tells_apart(outer, at) for at in self._places):
+            return None
+
+        def work(loop: Loop, lanes: int) -> Size:
+            lanes = self._vectors[loop].native if loop in self._vectors else lanes
+            inner = (child.longest * work(child, lanes) for child in nest.children(loop))
+            return sum(inner, max(16 * (body_price(nest, loop) + 2) // lanes, 1))
+
+        turn = work(outer, 1)
+        whole = turn * outer.extent
+        return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else turn
+
+
+def _tells_apart(loop: Loop, index: Index) -> bool:
+    """Whether no two turns of a loop can have the same index."""
+    for position in index:
+        stride = sizes.terms(position).get((loop,), 0)
+        rest = sizes.symbols(position - stride * loop.counter)
+        if stride and not any(isinstance(symbol, Loop | Lookup) for symbol in rest):
+            return True
+    return False

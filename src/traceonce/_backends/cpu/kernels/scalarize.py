@@ -1,0 +1,238 @@
+"""Turns a kernel's elements into terms, and lists the statements of each of its loops."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from traceonce._backends.cpu.kernels.slp import Packs, pack
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import Constant
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import BOOL, DTYPES, INT64
+from traceonce._ir.ops.elementwise import Require
+from traceonce._ir.ops.indexing import Gather
+from traceonce._ir.ops.reductions import Reduce, neutral
+from traceonce._ir.ops.shaping import Iota, Zero
+from traceonce._schedule.access import VIEWS
+from traceonce._schedule.affine import Progressions
+from traceonce._schedule.loops import Element, Index, Kernel, Lookup, Loop, flat_offset, lookups_in
+from traceonce._schedule.manifest import is_literal
+from traceonce._schedule.ordering import needs_first
+from traceonce._schedule.terms import Reduction, Term, Terms, Walk
+
+
+class Nest(NamedTuple):
+    """A kernel that is ready to be written out."""
+
+    root: Loop
+    bodies: dict[Loop, list[Term | Loop]]
+    """What each loop runs, in order."""
+    extents: dict[Loop, Term]
+    is_ordered: bool
+    packs: Packs
+
+    def terms(self, loop: Loop) -> Iterator[Term]:
+        """Those in a loop and in the loops inside it."""
+        for item in self.bodies[loop]:
+            if isinstance(item, Loop):
+                yield from self.terms(item)
+            else:
+                yield item
+
+    def children(self, loop: Loop) -> list[Loop]:
+        return [item for item in self.bodies[loop] if isinstance(item, Loop)]
+
+
+def scalarize(kernel: Kernel, progressions: Progressions) -> Nest:
+    return _Scalarizer(kernel, progressions).nest()
+
+
+class _Scalarizer:
+    def __init__(self, kernel: Kernel, progressions: Progressions) -> None:
+        self._index, self._resolved = progressions.index, progressions.positions
+        self._kernel, self._terms = kernel, Terms(kernel.root)
+        self._values: dict[Element | Lookup, Term] = {}
+        self._effects: list[Term] = []
+
+    def nest(self) -> Nest:
+        writes = self._kernel.writes
+        wanted: list[Element | Lookup] = []
+        for write in writes:
+            wanted += [write.value, *lookups_in(self._index(write.at))]
+        for item in needs_first(wanted, self._needs):
+            term = self._lookup(item) if isinstance(item, Lookup) else self._element(item)
+            self._values[item] = term
+        for write in writes:
+            place, walk = self._place(write.target, write.at)
+            value, walk = self._values[write.value], walk._replace(combine=write.combine)
+            store = self._terms.make(
+                "store", value.dtype, *place, value, detail=walk, loop=write.loop
+            )
+            store.counters |= frozenset(write.loop.nest)
+            self._effects.append(store)
+        return self._schedule()
+
+    def _needs(self, item: Element | Lookup) -> list[Element | Lookup]:
+        if isinstance(item, Lookup):
+            return [item.element]
+        recipe = self._kernel.recipes.get(item)
+        if recipe is None or isinstance(item.node.op, Iota):
+            return [*lookups_in(self._index(item.at))]
+        return [*(each for each in recipe.lookups if each not in self._resolved), *recipe.operands]
+
+    def _lookup(self, lookup: Lookup) -> Term:
+        operands = self._values[lookup.element], self._size(lookup.size)
+        self._effects.append(self._terms.make("lookup", INT64, *operands, detail=lookup.user))
+        return self._effects[-1]
+
+    def _element(self, element: Element) -> Term:
+        node, index = element
+        op, dtype, terms = node.op, node.dtype, self._terms
+        if isinstance(op, Constant) and is_literal(op):
+            return terms.literal(op.value.item(), dtype)
+        if isinstance(op, Zero) or 0 in node.shape:
+            return terms.make("zero", dtype)
+        recipe = self._kernel.recipes.get(element)
+        if recipe is None:
+            place, walk = self._place(self._kernel.aliases.get(node, node), index)
+            return terms.make("load", dtype, *place, detail=walk)
+        if isinstance(op, Iota):
+            offset, looked_up, walk = self._offset(self._index(index)[0])
+            return terms.apply(
+                "add", INT64, terms.make("position", INT64, offset, detail=walk), looked_up
+            )
+        operands = [self._values[each] for each in recipe.operands]
+        if isinstance(op, Reduce):
+            return self._reduce(node, op.combine, operands, tuple(recipe.loops))
+        if isinstance(op, Require):
+            loop = self._kernel.innermost(index)
+            self._effects.append(terms.make("require", BOOL, *operands[1:], detail=node, loop=loop))
+        if isinstance(op, (*VIEWS, Gather, Require)):
+            return operands[0]
+        return terms.apply(op.name, dtype, *operands)
+
+    def _reduce(self, node: Node, combine: str, parts: list[Term], loops: tuple[Loop, ...]) -> Term:
+        terms, dtype = self._terms, node.dtype
+        if combine == "add" and parts:
+            parts = [part for part in parts if part.kind != "zero"]
+            if not parts:
+                return terms.make("zero", dtype)
+        if not parts:
+            return terms.literal(neutral(combine, dtype), dtype)
+        # Other kernels load a product that this one writes, and must get the same sum from it.
+        may_fuse = (
+            combine == "add" and dtype.kind == "f" and node.inputs[0] not in self._kernel.targets
+        )
+        if not loops:
+
+            def join(total: Term, part: Term) -> Term:
+                if may_fuse and part.kind == node.inputs[0].op.name == "multiply":
+                    return terms.apply("multiply_add", dtype, *part.operands, total)
+                return terms.apply(combine, dtype, total, part)
+
+            return functools.reduce(join, parts)
+        is_dot = may_fuse and all(part.kind == "multiply" for part in parts)
+        if is_dot:
+            parts = [factor for part in parts for factor in part.operands]
+        elif combine == "add" and dtype == np.int64 and all(map(_is_flag, parts)):
+            # A count goes by short blocks, so narrow lanes are enough, and twice as many fit.
+            parts = [terms.apply("convert", DTYPES["int32"], *part.operands) for part in parts]
+        return terms.reduce(Reduction(combine, loops, is_dot), dtype, parts)
+
+    def _place(self, node: Node, index: Index) -> tuple[tuple[Term, Term, Term], Walk]:
+        offset, looked_up, walk = self._offset(flat_offset(node.shape, self._index(index)))
+        return (self._terms.make("buffer", INT64, detail=node), offset, looked_up), walk
+
+    def _offset(self, size: Size) -> tuple[Term, Term, Walk]:
+        """Split an offset into the part that follows the loops and the part that is looked up."""
+        terms = self._terms
+        parts: dict[Loop | Lookup | None, list[tuple[sizes.Monomial, int]]] = {None: []}
+        for product, count in sizes.terms(size).items():
+            mover = next((each for each in product if isinstance(each, Loop | Lookup)), None)
+            rest = tuple(each for each in product if each is not mover)
+            parts.setdefault(mover, []).append((rest, count))
+        shift = sizes.terms(size).get((), 0)
+        offset, looked_up = self._size(sizes.from_terms(parts.pop(None)) - shift), terms.literal(0)
+        strides = []
+        for mover, pairs in parts.items():
+            stride = self._size(sizes.from_terms(pairs))
+            if isinstance(mover, Loop):
+                strides.append((mover, stride))
+            elif isinstance(mover, Lookup):
+                step = terms.apply("multiply", INT64, self._values[mover], stride)
+                looked_up = terms.apply("add", INT64, looked_up, step)
+        strides.sort(key=lambda pair: len(pair[0].nest))
+        for loop, stride in strides:
+            offset = terms.make("advance", INT64, offset, terms.counter(loop), stride)
+        return offset, looked_up, Walk(tuple(strides), shift)
+
+    def _size(self, size: Size) -> Term:
+        terms = self._terms
+        if not any(isinstance(symbol, Loop) for symbol in sizes.symbols(size)):
+            is_plain = isinstance(size, int) and abs(size) < 2**63
+            return terms.literal(size) if is_plain else terms.make("size", INT64, detail=size)
+        total = terms.literal(0)
+        for factors, count in sizes.terms(size).items():
+            product = terms.literal(count)
+            for factor in factors:
+                product = terms.apply("multiply", INT64, product, self._factor(factor))
+            total = terms.apply("add", INT64, total, product)
+        return total
+
+    def _factor(self, factor: sizes.Factor) -> Term:
+        if isinstance(factor, Loop):
+            return self._terms.counter(factor)
+        if isinstance(factor, sizes.Call) and factor.name in ("min", "max"):
+            choose = functools.partial(self._terms.apply, f"{factor.name}imum", INT64)
+            return functools.reduce(choose, map(self._size, factor.arguments))
+        return self._size(sizes.of(factor))
+
+    def _schedule(self) -> Nest:
+        """Order each loop's terms and inner loops. To those around it, a loop is one statement."""
+        extents: dict[Loop, Term] = {}
+
+        def operands(term: Term) -> list[Term]:
+            fresh = [loop for loop in term.loop.nest if loop not in extents]
+            extents.update({loop: self._size(loop.extent) for loop in fresh})
+            return [*term.operands, *(extents[loop] for loop in fresh)]
+
+        live = set(needs_first(self._effects, operands))
+        items: dict[Loop, dict[Term | Loop, list[Term | Loop]]] = collections.defaultdict(dict)
+
+        def depend(user: Term | Loop, home: Loop, needed: Term) -> None:
+            depth = len(needed.loop.nest)
+            if depth > len(home.nest):
+                items[home][user].append(needed.loop.nest[len(home.nest)])
+            else:
+                items[needed.loop][user if needed.loop is home else home.nest[depth]].append(needed)
+
+        for term in self._terms.in_order():
+            if term in live:
+                for loop in term.loop.nest:
+                    assert loop.parent is not None
+                    if loop not in items[loop.parent]:
+                        items[loop.parent][loop] = []
+                        depend(loop, loop.parent, extents[loop])
+                items[term.loop][term] = []
+                for operand in term.operands:
+                    depend(term, term.loop, operand)
+        root = self._kernel.root
+        packs = pack(items[root])
+        bodies = {loop: _in_order(needs) for loop, needs in items.items()}
+        return Nest(root, bodies, extents, self._kernel.is_ordered, packs)
+
+
+def _in_order(needs: dict[Term | Loop, list[Term | Loop]]) -> list[Term | Loop]:
+    """Starting from the statements that nothing needs keeps few values alive at once."""
+    needed = {each for wanted in needs.values() for each in wanted}
+    return needs_first((item for item in needs if item not in needed), needs.__getitem__)
+
+
+def _is_flag(term: Term) -> bool:
+    return term.kind == "convert" and term.operands[0].dtype == BOOL

@@ -1,0 +1,371 @@
+"""Writes out the loops and terms of a kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+from traceonce._backends.cpu import abi
+from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.kernels.scalarize import Nest
+from traceonce._backends.cpu.kernels.slp import LANES
+from traceonce._backends.cpu.kernels.vectorize import Vectors, column_walk, is_probably_one
+from traceonce._backends.llvm import arithmetic, dtypes
+from traceonce._backends.llvm.builder import F64, I8, I64, U64, Value, Variable
+from traceonce._backends.llvm.lanes import (
+    LINE_BYTES,
+    Lanes,
+    Places,
+    first_true,
+    fold,
+    interleave,
+    prefetch,
+)
+from traceonce._ir.ops.reductions import neutral
+from traceonce._schedule.costs import BAND, STRIP, typical_count
+from traceonce._schedule.loops import Loop
+from traceonce._schedule.terms import Term
+
+_BLOCK = 128
+"""A sum is moved to its total after this many turns, which keeps it as accurate as NumPy's."""
+_UNCACHED, _AHEAD = 1 << 19, 2048
+"""A sum over an array of so many elements asks for its memory so many bytes ahead."""
+_INLINE_MATHS = 32
+"""A kernel with more long functions than this calls them."""
+
+
+Ranges: TypeAlias = Mapping[Loop, tuple[Value, Value]]
+"""The first turn and the end of loops that run only in part."""
+
+
+class _Band(NamedTuple):
+    """The rows of a reduction that are being read, in a strip of columns that starts at `left`."""
+
+    rows: Loop
+    left: Value
+    top: Value
+    height: Value
+    saved: dict[Term, Value]
+    """Where each column's total waits for the next band."""
+
+
+class Writer:
+    def __init__(
+        self,
+        frame: Frame,
+        nest: Nest,
+        vectors: dict[Loop, Vectors],
+        values: dict[Term, Value],
+        ranges: Ranges | None = None,
+    ) -> None:
+        self._ranges = ranges or {}
+        self._frame, self._code, self._nest = frame, frame.code, nest
+        self._vectors, self._values = vectors, values
+        self._along: Loop | None = None
+        self._lanes = Lanes()
+        self._band: _Band | None = None
+        self._partials: dict[Term, Variable] = {}
+        self._totals: dict[Term, Variable] = {}
+        terms = list(nest.terms(nest.root))
+        self._inline = sum(arithmetic.is_long(t.kind, t.dtype) for t in terms) <= _INLINE_MATHS
+        self._reductions = {term.operands[0]: term for term in terms if term.kind == "total"}
+        self._partners = {} if nest.is_ordered else _partners(terms)
+        self._halves: dict[Term, Value] = {}
+        """What one of two partners has loaded for the other, or left for it to store."""
+        self._packed: dict[Term, Value] = {}
+        """What the first member of a pack has computed for the others."""
+
+    def write_root(self, works: dict[Loop, Value]) -> None:
+        for item in self._nest.bodies[self._nest.root]:
+            if isinstance(item, Loop) and item in works:
+                task = self._frame.task(functools.partial(self._write_share, item))
+                count, work = self._get(self._nest.extents[item]), self._frame.bring(works[item])
+                self._frame.distribute(task, count, work, self._least_share(item, count))
+            else:
+                self._write(item)
+
+    def _least_share(self, loop: Loop, count: Value) -> Value:
+        vectors = self._vectors.get(loop)
+        if vectors is None or not column_walk(self._nest, loop, vectors):
+            return count.like(vectors.step if vectors else 1)
+        # The wider the strips, the longer the runs in which memory is read.
+        width = (count // abi.threads(self._code)).minimum(STRIP)
+        return (width + vectors.step - 1).maximum(vectors.step) & -vectors.step
+
+    def _write_share(self, loop: Loop, frame: Frame, begin: Value, end: Value) -> None:
+        Writer(frame, self._nest, self._vectors, self._values)._write_loop(loop, begin, end)
+
+    def _get(self, term: Term) -> Value:
+        return self._frame.bring(self._values[term])
+
+    def _write(self, item: Term | Loop) -> None:
+        if isinstance(item, Loop):
+            whole = self._code.constant(0, I64), self._get(self._nest.extents[item])
+            self._write_loop(item, *self._ranges.get(item, whole))
+        elif item.kind not in ("size", "buffer", "counter"):
+            self._values[item] = self._compute(item)
+
+    def _write_loop(self, loop: Loop, begin: Value, end: Value) -> None:
+        for partial, total in self._reductions.items():
+            if total.detail.loops[0] is loop:
+                self._totals[partial] = self._code.variable(self._empty_total(total))
+        if self._band is not None and loop is self._band.rows:
+            self._write_band(self._band)
+        elif (vectors := self._vectors.get(loop)) is None:
+            self._write_turns(loop, begin, end, 1, masked=False)
+        elif (rows := column_walk(self._nest, loop, vectors)) is None:
+            self._write_vectors(loop, begin, end)
+        else:
+            self._write_by_bands(loop, rows, begin, end)
+
+    def _empty_total(self, total: Term) -> Value:
+        is_sum = total.detail.combine == "add" and total.dtype.kind == "f"
+        return self._neutral(total).cast(F64) if is_sum else self._neutral(total)
+
+    def _write_vectors(self, loop: Loop, begin: Value, end: Value) -> None:
+        vectors, self._along, was_inline = self._vectors[loop], loop, self._inline
+        if vectors.lanes:
+            rest = end - ((end - begin) & (vectors.lanes - 1)) if vectors.masked_lanes else end
+            self._write_turns(loop, begin, rest, vectors.lanes, masked=False)
+            begin, self._inline = rest, self._inline and bool(self._nest.children(loop))
+        if vectors.masked_lanes:
+            self._write_turns(loop, begin, end, vectors.masked_lanes, masked=True)
+        self._along, self._lanes, self._inline = None, Lanes(), was_inline
+
+    def _write_by_bands(self, columns: Loop, rows: Loop, begin: Value, end: Value) -> None:
+        """Reduce down columns a few rows at a time, so that memory is still read along the rows."""
+        code, height = self._code, self._get(self._nest.extents[rows])
+        saved = {
+            partial: code.stack(I64, STRIP) for partial in self._reductions if partial.loop is rows
+        }
+        with code.loop(begin, end, STRIP) as left, code.loop(0, height.maximum(1), BAND) as top:
+            self._band = _Band(rows, left, top, height, saved)
+            self._write_vectors(columns, left, (left + STRIP).minimum(end))
+        self._band = None
+
+    def _write_band(self, band: _Band) -> None:
+        """Take up the totals where the band above left them, and go on only after the last."""
+        code, column = self._code, self._turn - band.left
+        with code.when(band.top > 0):
+            for partial, strip in band.saved.items():
+                total = self._totals[partial]
+                total.set(strip.at(I64, column).load(total.type))
+        bottom, following = (band.top + BAND).minimum(band.height), self._next_turn
+        self._write_turns(band.rows, band.top, bottom, 1, masked=False)
+        with code.when(bottom < band.height):
+            for partial, strip in band.saved.items():
+                strip.at(I64, column).store(self._totals[partial].get())
+            code.jump(following)
+
+    def _write_turns(
+        self, loop: Loop, begin: Value, end: Value, step: int, *, masked: bool
+    ) -> None:
+        if loop is self._along:
+            self._lanes = Lanes(step)
+        with self._blocks(loop, begin, end, step) as bounds, self._code.loop(*bounds, step) as turn:
+            if masked:
+                self._lanes = Lanes.limited(step, end - turn)
+            self._turn, self._next_turn = turn, (following := self._code.label("next"))
+            for item in self._nest.bodies[loop]:
+                if isinstance(item, Term) and item.kind == "counter":
+                    self._values[item] = turn
+                self._write(item)
+            self._code.place(following)
+
+    @contextmanager
+    def _blocks(
+        self, loop: Loop, begin: Value, end: Value, step: int
+    ) -> Iterator[tuple[Value, Value]]:
+        """Run a loop in stretches, and add each stretch's partial results to the totals."""
+        partials = [partial for partial in self._reductions if partial.loop is loop]
+        if not partials:
+            yield begin, end
+            return
+        length = _BLOCK * step
+        with self._code.loop(begin, end, length) as first:
+            for partial in partials:
+                self._partials[partial] = self._code.variable(self._neutral(partial))
+            yield first, (first + length).minimum(end)
+            for partial in partials:
+                combine = functools.partial(arithmetic.apply, partial.detail.combine, partial.dtype)
+                value, total = self._partials[partial].get(), self._totals[partial]
+                if self._along in partial.detail.loops:
+                    value = fold(value, combine)
+                total.set(combine(total.get(), value.cast(total.type.scalar)))
+
+    def _neutral(self, term: Term) -> Value:
+        lanes = self._lanes.count if term.is_vector(self._along) else 1
+        type = dtypes.register_type(term.dtype).times(lanes)
+        return self._code.constant(neutral(term.detail.combine, term.dtype), type)
+
+    def _compute(self, term: Term) -> Value:
+        code, type = self._code, dtypes.register_type(term.dtype)
+        if term.kind == "total":
+            return self._totals[term.operands[0]].get().cast(type)
+        if term in self._nest.packs:
+            return self._from_pack(term)
+        operands = [self._get(each) for each in term.operands]
+        match term.kind:
+            case "literal" | "zero":
+                return code.constant(0 if term.kind == "zero" else term.number, type)
+            case "advance":
+                return operands[0] + operands[1] * operands[2]
+            case "position":
+                first: Value = operands[0] + term.detail.shift
+                if not term.is_vector(self._along):
+                    return first
+                return first + code.vector(range(self._lanes.count), I64) * self._stride(term)
+            case "load":
+                return dtypes.from_memory(self._load(term, operands), term.dtype)
+            case "store":
+                self._store(term, operands)
+                return operands[-1]
+            case "lookup":
+                return self._look_up(term, *operands)
+            case "require":
+                self._fail_where(~operands[0], term, operands[1:])
+                return operands[0]
+            case "accumulate":
+                return self._accumulate(term, operands)
+            case "where":
+                return operands[0].choose(*operands[1:])
+            case "reinterpret":
+                bits = dtypes.to_memory(operands[0], term.operands[0].dtype)
+                return dtypes.from_memory(bits.bitcast(dtypes.memory_type(term.dtype)), term.dtype)
+            case "convert":
+                return dtypes.convert(operands[0], term.dtype)
+        inline = self._inline and term.loop is not self._nest.root
+        return arithmetic.apply(term.kind, term.dtype, *operands, inline=inline)
+
+    def _from_pack(self, term: Term) -> Value:
+        if term not in self._packed:
+            members, vectors = self._nest.packs[term], []
+            for first, *others in zip(*(each.operands for each in members), strict=True):
+                vectors.append(self._get(first).spread(LANES))
+                for lane, other in enumerate(others, 1):
+                    vectors[-1] = vectors[-1].with_lane(lane, self._get(other))
+            results = arithmetic.apply(term.kind, term.dtype, *vectors, inline=False)
+            self._packed |= {each: results.lane(lane) for lane, each in enumerate(members)}
+        return self._packed.pop(term)
+
+    def _look_up(self, term: Term, position: Value, size: Value) -> Value:
+        def checked(wrapped: Value) -> Value:
+            self._fail_where(wrapped.cast(U64) >= size.cast(U64), term, [position, size])
+            return wrapped
+
+        if position.type.lanes > 1:
+            return checked((position < 0).choose(position + size, position))
+        # Negative positions are rare, so the others pay for one comparison only.
+        found = self._code.variable(position)
+        with self._code.when(position.cast(U64) >= size.cast(U64), rarely=True):
+            found.set(checked(position + size))
+        return found.get()
+
+    def _fail_where(self, condition: Value, term: Term, details: list[Value]) -> None:
+        condition = self._lanes.only_active(condition)
+        with self._code.when(condition.any(), rarely=True):
+            lane = first_true(condition)
+            site = self._frame.manifest.site(term.detail)
+            self._frame.fail(site, [detail.lane(lane) for detail in details])
+
+    def _accumulate(self, term: Term, operands: list[Value]) -> Value:
+        partial = self._partials[term]
+        total = before = partial.get()
+        if term.detail.is_dot:
+            for left, right in zip(operands[::2], operands[1::2], strict=True):
+                total = self._code.multiply_add(left, right, total)
+        else:
+            combine = functools.partial(arithmetic.apply, term.detail.combine, term.dtype)
+            total = combine(total, functools.reduce(combine, operands))
+        if self._lanes.mask is not None and self._along in term.detail.loops:
+            total = self._lanes.mask.choose(total, before)
+        partial.set(total)
+        return total
+
+    def _stride(self, term: Term) -> Value:
+        stride = term.detail.stride(self._along)
+        return self._code.constant(0, I64) if stride is None else self._get(stride)
+
+    def _places(self, term: Term, operands: list[Value]) -> Places:
+        buffer, offset, looked_up = operands[:3]
+        element = dtypes.memory_type(term.dtype)
+        first = buffer.at(element, offset).at(element, term.detail.shift)
+        if not term.is_vector(self._along):
+            return Places(element, Lanes(), first.at(element, looked_up), offset.like(1))
+        if looked_up.type.lanes > 1:
+            return Places(element, self._lanes, first, self._stride(term), looked_up)
+        return Places(element, self._lanes, first.at(element, looked_up), self._stride(term))
+
+    def _pair(self, term: Term, places: Places) -> tuple[Places, Term, Term] | None:
+        """The places of two accesses that alternate in memory, then the even one and the odd."""
+        pair = self._partners.get(term)
+        if pair is None or places.stride.name != "2" or places.offsets is not None:
+            return None
+        first = places.first.at(places.element, -pair.index(term))
+        return dataclasses.replace(places, first=first).with_next(), *pair
+
+    def _load(self, term: Term, operands: list[Value]) -> Value:
+        places, stride = self._places(term, operands), term.detail.stride(self._along)
+        if stride is not None and stride.number == 1:
+            self._fetch_ahead(term, places)
+        if term in self._halves:
+            return self._halves.pop(term)
+        if pair := self._pair(term, places):
+            both = pair[0].load()
+            for start, each in enumerate(pair[1:]):
+                self._halves[each] = both.shuffle(range(start, both.type.lanes, 2))
+            return self._halves.pop(term)
+        if stride is None or not is_probably_one(stride):
+            return places.load()
+        loaded = self._code.variable(
+            self._code.constant(0, places.element.times(self._lanes.count))
+        )
+        for is_one in self._code.cases(places.stride.equals(1)):
+            if is_one:
+                loaded.set(dataclasses.replace(places, stride=places.stride.like(1)).load())
+            elif places.offsets is None:
+                loaded.set(places.first.load(places.element))
+            else:
+                loaded.set(places.load())
+        return loaded.get()
+
+    def _fetch_ahead(self, load: Term, places: Places) -> None:
+        """The processor's own fetching stops at each page, which stalls a loop that only reads."""
+        is_summing = self._along is not None and self._along.is_reduction
+        is_plain = places.lanes.mask is None and places.offsets is None
+        if is_summing and is_plain and typical_count(load.operands[0].detail.shape) >= _UNCACHED:
+            for offset in range(0, places.lanes.count * load.dtype.itemsize, LINE_BYTES):
+                prefetch(places.first.at(I8, _AHEAD + offset))
+
+    def _store(self, term: Term, operands: list[Value]) -> None:
+        def combine(*stored: Value) -> Value:
+            values = (dtypes.from_memory(each, term.dtype) for each in stored)
+            joined = arithmetic.apply(term.detail.combine, term.dtype, *values)
+            return dtypes.to_memory(joined, term.dtype)
+
+        value = dtypes.to_memory(operands[-1], term.dtype)
+        places = self._places(term, operands)
+        if pair := self._pair(term, places):
+            self._halves[term] = value.spread(self._lanes.count)
+            if self._halves.keys() >= set(pair[1:]):
+                pair[0].store(interleave(*map(self._halves.pop, pair[1:])))
+        else:
+            places.store(value, None if term.detail.combine == "set" else combine)
+
+
+def _partners(terms: list[Term]) -> dict[Term, tuple[Term, Term]]:
+    """The loads and stores of neighbours in memory, such as the parts of a complex number."""
+    accesses = {
+        (term.kind, term.loop, term.operands[:3], term.detail): term
+        for term in terms
+        if term.kind in ("load", "store")
+    }
+    pairs = {}
+    for (*place, walk), term in accesses.items():
+        odd = accesses.get((*place, walk._replace(shift=walk.shift + 1)))  # type: ignore[arg-type]
+        if odd is not None and walk.shift % 2 == 0 and walk.combine == "set":
+            pairs[term] = pairs[odd] = (term, odd)
+    return pairs

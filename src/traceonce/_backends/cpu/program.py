@@ -1,0 +1,161 @@
+"""Writes out a whole program: each graph is planned, and then written step by step."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from traceonce._backends.cpu import abi
+from traceonce._backends.cpu.control import Control
+from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.kernels.launch import emit_kernel
+from traceonce._backends.cpu.matmul.fused import emit_product
+from traceonce._backends.cpu.routines import draws, fourier, lapack, searching  # noqa: F401
+from traceonce._backends.cpu.routines.buffers import emit_empty, emit_write
+from traceonce._backends.cpu.routines.registry import emit_routine
+from traceonce._backends.cpu.scopes import Buffer, Destination, Scope
+from traceonce._backends.cpu.stopwatch import Stopwatch
+from traceonce._backends.cpu.strings import routines  # noqa: F401
+from traceonce._backends.llvm.builder import I32, I64, PTR, Value
+from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.target import Target
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import is_small
+from traceonce._ir.ops import control
+from traceonce._ir.ops.buffers import WriteBuffer
+from traceonce._ir.ops.shaping import EmptyBuffer
+from traceonce._schedule.access import UPDATES, storage
+from traceonce._schedule.fusion import plan
+from traceonce._schedule.loops import Claim, Kernel, Product, Step
+from traceonce._schedule.manifest import Manifest
+
+
+def generate(manifest: Manifest, target: Target, stopwatch: Stopwatch | None = None) -> Module:
+    """The module that exports `abi.ENTRY` for a prepared graph."""
+    module, graph = Module(target, stopwatch), manifest.graph
+    code = module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
+    frame = Frame(code, manifest, threaded=True)
+    operands = [
+        Buffer(code.arguments[1].at(PTR, i).load(PTR)) for i in range(len(graph.parameters))
+    ]
+    for position in manifest.homes:
+        operands[position] = Buffer.of(frame.borrow(operands[position].address))
+    count = len(graph.results) - len(manifest.homes)
+    results = [Destination(functools.partial(_new_result, i)) for i in range(count)]
+    if stopwatch:
+        stopwatch.start(code)
+    if written := emit_graph(frame, graph, operands, results):
+        _bring_home(frame, [Buffer(each.address) for each in operands], written)
+    if stopwatch:
+        stopwatch.finish(code)
+    frame.finish()
+    return module
+
+
+def _bring_home(frame: Frame, operands: Sequence[Buffer], written: Sequence[Buffer]) -> None:
+    """Copy the new contents of each argument into it, unless they were computed there."""
+    code, parameters = frame.code, frame.manifest.graph.parameters
+    scope = Scope(frame, Graph(parameters, ()), [Step(parameters[0], 0)], operands)
+    moves = []
+    for position, buffer in zip(frame.manifest.homes, written, strict=True):
+        home, type = operands[position].address, parameters[position].array_type
+        source = code.variable(buffer.address)
+        scope.byte_count(type)  # The scope remembers sizes, so this must not be in a branch.
+        assert buffer.slot is not None
+        # A loop that swaps two arguments leaves each in the other's memory.
+        with code.when(frame.is_borrowed(buffer.slot) & buffer.address.differs(home), rarely=True):
+            source.set(scope.temporary(type).address)
+            scope.copy(source.get(), buffer.address, type)
+        moves.append((home, source.get(), type))
+    for home, address, type in moves:
+        with code.when(address.differs(home)):
+            scope.copy(home, address, type)
+
+
+def _new_result(position: int, scope: Scope, node: Node) -> Value:
+    shape = scope.code.stack(I64, node.rank)
+    for axis, size in enumerate(node.shape):
+        shape.at(I64, axis).store(scope.size(size))
+    address = abi.result(scope.code, scope.frame.call, position, shape)
+    scope.frame.stop_if(address.equals(0))
+    return address
+
+
+def emit_graph(
+    frame: Frame, graph: Graph, operands: Sequence[Buffer], destinations: Sequence[Destination]
+) -> list[Buffer]:
+    """Write a graph's code. It takes over any operand that has a slot.
+
+    The last results go to the destinations. The others are returned: each large one in a slot of
+    its own.
+    """
+    if not graph.results:
+        frame.busy.difference_update(buffer.slot for buffer in operands)
+        return []
+    *steps, end = all_steps = plan(graph)
+    scope = Scope(frame, graph, all_steps, operands)
+    kept = len(graph.results) - len(destinations)
+    delivered = list(zip(destinations, graph.results[kept:], strict=True))
+    _offer_destinations(scope, graph, delivered)
+    for step in steps:
+        scope.begin(step.node)
+        if stopwatch := frame.code.module.stopwatch:
+            with stopwatch.timing(frame.code, step, is_alone=frame.threaded):
+                _emit_step(scope, step)
+        else:
+            _emit_step(scope, step)
+        scope.end(step)
+    scope.begin(end.node, last=True)
+    for destination, node in delivered:
+        if destination.open(scope, node) is not scope.whole(node):
+            scope.copy(destination.open(scope, node), scope.whole(node), node.array_type)
+    returned = [_own(scope, node) for node in graph.results[:kept]]
+    scope.end(end)
+    return returned
+
+
+def _offer_destinations(
+    scope: Scope, graph: Graph, delivered: list[tuple[Destination, Node]]
+) -> None:
+    """Have each large result, and the arrays that it updates, computed where it belongs."""
+    results = {storage(node) for node in graph.results}
+    for destination, result in delivered:
+        node = storage(result)
+        while not is_small(node.shape) and node not in scope.destinations:
+            scope.destinations[node] = (destination, result)
+            if not isinstance(node.op, UPDATES) or storage(node.inputs[0]) in results:
+                break
+            node = storage(node.inputs[0])
+
+
+def _own(scope: Scope, node: Node) -> Buffer:
+    buffer = scope.buffer(storage(node))
+    if is_small(node.shape):
+        return Buffer(buffer.address)
+    taken = scope.surrender(node, node) if buffer.slot is not None else None
+    return taken or scope.duplicate(node)
+
+
+def _emit_step(scope: Scope, step: Step) -> None:
+    node = step.node
+    if isinstance(step, Kernel):
+        emit_kernel(scope, step)
+    elif isinstance(step, Product):
+        emit_product(scope, step)
+    elif isinstance(step, Claim):
+        buffer = scope.surrender(node.inputs[0], node)
+        if buffer is None:
+            buffer = scope.allocate(node)
+            scope.copy(buffer.address, scope.whole(node.inputs[0]), node.array_type)
+        scope.define(node, [buffer])
+    elif isinstance(node.op, control.Control):
+        scope.define(node, Control(scope, node, emit_graph).emit())
+    elif isinstance(node.op, EmptyBuffer):
+        scope.define(node, [emit_empty(scope)])
+    elif isinstance(node.op, WriteBuffer):
+        scope.define(node, [emit_write(scope, node, node.op)])
+    else:
+        buffers = scope.allocate_all(node)
+        emit_routine(scope, node, [buffer.address for buffer in buffers])
+        scope.define(node, buffers)

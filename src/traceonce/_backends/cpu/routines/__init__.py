@@ -1,0 +1,1 @@
+"""Ops that do not fuse."""

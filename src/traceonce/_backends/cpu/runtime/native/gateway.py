@@ -1,0 +1,224 @@
+"""The one `METH_FASTCALL` function through which Python enters every program.
+
+A table says what to accept and what to return: a `Header`, a `ResultType` for each result, and for
+each Python argument an `Argument` followed by one `Axis` for each of its axes.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from traceonce._backends.cpu.runtime.native import calls, system
+from traceonce._backends.cpu.runtime.native.calls import Call, ResultType
+from traceonce._backends.cpu.runtime.native.records import Field, Record, external
+from traceonce._backends.llvm.builder import I8, I32, I64, PTR, U32, U64, Function, Value
+from traceonce._backends.llvm.module import Module
+
+METHOD = "traceonce_method"
+"""The `PyMethodDef`. The builtin's `self` is a tuple that starts with the fields of `_Owner`."""
+
+# What an axis does with its size: compare it with a number, or store it in an input, or compare it
+# with an input that an earlier axis stored.
+FIXED, BINDS, MATCHES = range(3)
+
+_METH_FASTCALL = 0x80
+_CONTIGUOUS_AND_ALIGNED = 0x101
+_SWAPPED = ord(">" if sys.byteorder == "little" else "<")
+_BYTE_ORDER_OFFSET, _TYPE_NUMBER_OFFSET = 10, 12  # In the contents of a dtype.
+
+
+class Header(Record):
+    run = Field(PTR)
+    constants = Field(PTR)
+    inputs = Field(I64)
+    arguments = Field(I64)
+    results = Field(I64)
+
+
+class Argument(Record):
+    input = Field(I64)
+    rank = Field(I64)
+    type_numbers = Field(U64)
+    """One bit for each of NumPy's type numbers that is accepted."""
+    scalar_type = Field(PTR)
+    other_scalar_type = Field(PTR)
+    """Instances of these two hold the value just after their header."""
+    integer_type = Field(PTR)
+    """Python's `int` or `bool`, whose values must be converted."""
+
+
+class Axis(Record):
+    rule = Field(I64)
+    operand = Field(I64)
+
+
+class _Owner(Record):
+    table = Field(PTR)
+    raise_failure = Field(PTR)
+    on_callback = Field(PTR)
+
+
+class _Array(Record):
+    """The contents of an `ndarray`."""
+
+    data = Field(PTR)
+    rank = Field(I32)
+    shape = Field(PTR)
+    strides = Field(PTR)
+    base = Field(PTR)
+    dtype = Field(PTR)
+    flags = Field(I32)
+
+
+def generate(module: Module) -> None:
+    module.data("traceonce_name", r'private constant [9 x i8] c"compiled\00"')
+    module.data(
+        METHOD,
+        "global {ptr, ptr, i32, ptr} "
+        f"{{ptr @traceonce_name, ptr @traceonce_enter, i32 {_METH_FASTCALL}, ptr null}}",
+    )
+    _enter(module.function("traceonce_enter", PTR, owner=PTR, arguments=PTR, count=I64))
+
+
+def _enter(code: Function) -> None:
+    owner_tuple, arguments, count = code.arguments
+    owner = _Owner(system.tuple_items(owner_tuple))
+    header = Header(system.bytes_data(owner.table.get()))
+    result_types, result_count = ResultType(header[1].address), header.results.get()
+    input_count = header.inputs.get()
+    inputs = code.emit(PTR, f"alloca i64, {input_count * 2 + result_count}")
+    reader = _ArgumentReader(code, inputs, numbers=inputs.at(PTR, input_count))
+    results = inputs.at(PTR, input_count * 2)
+
+    reader.require(count.equals(header.arguments.get()))
+    cursor = code.variable(result_types[result_count].address)
+    with code.loop(0, count) as position:
+        argument = Argument(cursor.get())
+        reader.read(arguments.at(PTR, position).load(PTR), argument)
+        cursor.set(Axis(argument[1].address)[argument.rank.get()].address)
+
+    with code.loop(0, result_count) as position:
+        results.at(PTR, position).store(code.constant(0, PTR))
+    call = Call.on_stack(code)
+    call.fill(
+        constants=header.constants.get(),
+        thread=system.this_thread(code),
+        failed=0,
+        parent=0,
+        on_callback=owner.on_callback.get(),
+        result_types=result_types.address,
+        results=results,
+        released_state=0,
+        first_chunk_time=0,
+        next_signal_time=0,
+    )
+    system.increment_references(code, owner_tuple)
+    status = code.call(header.run.get(), I32, call.address, inputs)
+    call.hold_gil()
+    returned = _conclude(code, call, status, result_count, owner)
+    system.decrement_references(code, owner_tuple)
+    code.ret(returned)
+
+    code.place(reader.mismatch)
+    not_implemented = external(code, "not_implemented")
+    system.increment_references(code, not_implemented)
+    code.ret(not_implemented)
+
+
+class _ArgumentReader:
+    """Fills `inputs` from Python's arguments, or jumps to `mismatch`."""
+
+    def __init__(self, code: Function, inputs: Value, numbers: Value) -> None:
+        self.code, self.inputs, self.numbers = code, inputs, numbers
+        self.mismatch = code.label("mismatch")
+
+    def require(self, *conditions: Value) -> None:
+        for condition in conditions:
+            self.code.jump_if(~condition, self.mismatch, rarely=True)
+
+    def read(self, instance: Value, argument: Argument) -> None:
+        kind = system.type_of(instance)
+        for is_array in self.code.cases(kind.equals(external(self.code, "ndarray"))):
+            if is_array:
+                self._read_array(_Array(system.contents(instance)), argument)
+            else:
+                self._read_scalar(instance, kind, argument)
+
+    def _read_array(self, array: _Array, argument: Argument) -> None:
+        code, rank = self.code, argument.rank.get()
+        dtype = system.contents(array.dtype.get())
+        type_number = dtype.at(I8, _TYPE_NUMBER_OFFSET).load(U32).cast(U64).minimum(63)
+        self.require(
+            array.rank.get().cast(I64).equals(rank),
+            (array.flags.get() & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED),
+            (argument.type_numbers.get() >> type_number & 1).differs(0),
+            dtype.at(I8, _BYTE_ORDER_OFFSET).load(I8).differs(_SWAPPED),
+        )
+        self._point(argument.input.get(), array.data.get())
+        with code.loop(0, rank) as position:
+            axis = Axis(argument[1].address)[position]
+            rule, operand = axis.rule.get(), axis.operand.get()
+            size = array.shape.get().at(I64, position).load(I64)
+            with code.when(rule.equals(BINDS)):
+                self._store(operand, size)
+            expected = rule.equals(FIXED).choose(
+                axis.operand.address, self.numbers.at(I64, operand)
+            )
+            self.require(size.equals(expected.load(I64)))
+
+    def _read_scalar(self, instance: Value, kind: Value, argument: Argument) -> None:
+        code = self.code
+        for is_integer in code.cases(kind.equals(argument.integer_type.get())):
+            if is_integer:
+                overflow = code.stack(I32)
+                number = system.read_integer(code, instance, overflow)
+                self.require(overflow.load(I32).equals(0))
+                # A bool is read from the first byte, which is the low one on every target.
+                self._store(argument.input.get(), number)
+            else:
+                self.require(
+                    kind.equals(argument.scalar_type.get())
+                    | kind.equals(argument.other_scalar_type.get())
+                )
+                self._point(argument.input.get(), system.contents(instance))
+
+    def _point(self, input: Value, address: Value) -> None:
+        self.inputs.at(PTR, input).store(address)
+
+    def _store(self, input: Value, number: Value) -> None:
+        address = self.numbers.at(I64, input)
+        address.store(number)
+        self._point(input, address)
+
+
+def _conclude(code: Function, call: Call, status: Value, count: Value, owner: _Owner) -> Value:
+    """The tuple of results, or null with the call's exception set."""
+    results = call.results.get()
+    failed, done = code.label("failed"), code.label("done")
+    returned = code.variable(code.constant(0, PTR))
+    code.jump_if((status | call.status()).differs(0), failed, rarely=True)
+    with code.loop(0, count) as position:
+        code.jump_if(results.at(PTR, position).load(PTR).equals(0), failed, rarely=True)
+    # The tuple is made last, so that the garbage collector never sees it half filled.
+    returned.set(system.new_tuple(code, count))
+    code.jump_if(returned.get().equals(0), failed, rarely=True)
+    with code.loop(0, count) as position:
+        array = results.at(PTR, position).load(PTR)
+        system.tuple_items(returned.get()).at(PTR, position).store(array)
+    code.jump(done)
+
+    code.place(failed)
+    with code.loop(0, count) as position:
+        system.decrement_references(code, results.at(PTR, position).load(PTR))
+    call.fail(calls.BROKEN)  # This counts only if no failure was recorded.
+    system.clear_error(code)
+    for raised in code.cases(call.site.get().equals(calls.RAISED)):
+        if raised:
+            system.restore_error(
+                code, call.error_type.get(), call.error.get(), call.traceback.get()
+            )
+        else:
+            handler = owner.raise_failure.get()
+            calls.call_handler(code, handler, call.site.get(), call.details.address)
+    code.place(done)
+    return returned.get()

@@ -1,0 +1,69 @@
+"""Between an object array of strings and its planes. Python calls these, with the GIL held."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from traceonce._backends.cpu.runtime.native import system
+from traceonce._backends.llvm.builder import I64, PTR, Function, Value
+from traceonce._backends.llvm.module import Module
+
+TO_PLANES, TO_OBJECTS = "traceonce_to_planes", "traceonce_to_objects"
+"""Each takes the two arrays and their count of strings. It gives 1 if it could not finish."""
+TUPLE_TO_PLANES = "traceonce_tuple_to_planes"
+EXPORTS = [TO_PLANES, TUPLE_TO_PLANES, TO_OBJECTS]
+
+
+def generate(module: Module) -> None:
+    arrays = {"strings": PTR, "planes": PTR, "count": I64}
+    for name, items in ((TO_PLANES, _data), (TUPLE_TO_PLANES, system.tuple_items)):
+        code = module.function(name, I64, **arrays, bytes=PTR, str=PTR)
+        _to_planes(code, _columns(code, items))
+    _to_objects(module.function(TO_OBJECTS, I64, **arrays))
+
+
+def _data(array: Value) -> Value:
+    return system.contents(array).load(PTR)
+
+
+def _columns(code: Function, items: Callable[[Value], Value]) -> list[Value]:
+    """Where the objects, the addresses, the lengths and the flags start."""
+    strings, planes = items(code.arguments[0]), _data(code.arguments[1])
+    return [strings, *(planes.at(I64, code.arguments[2] * plane) for plane in range(3))]
+
+
+def _to_planes(code: Function, columns: list[Value]) -> None:
+    count, bytes_type, str_type = code.arguments[2:]
+    with code.loop(0, count) as position:
+        slot, address, length, is_text = (column.at(I64, position) for column in columns)
+        item = slot.load(PTR)
+        with code.when(item.equals(0), rarely=True):
+            code.ret(1)
+        kind = system.type_of(item)
+        is_text.store(kind.differs(bytes_type).cast(I64))
+        for is_bytes in code.cases(kind.equals(bytes_type)):
+            if is_bytes:
+                address.store(system.bytes_data(item))
+                length.store(system.contents(item).load(I64))
+                continue
+            with code.when(kind.differs(str_type), rarely=True):
+                code.ret(1)
+            # The str keeps these bytes for as long as it lives.
+            address.store(encoded := system.as_utf8(code, item, length))
+            with code.when(encoded.equals(0), rarely=True):
+                code.ret(1)
+    code.ret(0)
+
+
+def _to_objects(code: Function) -> None:
+    columns = _columns(code, _data)
+    with code.loop(0, code.arguments[2]) as position:
+        slot, address, length, is_text = (column.at(I64, position) for column in columns)
+        span, made = (address.load(PTR), length.load(I64)), code.variable(slot)
+        for is_bytes in code.cases(is_text.load(I64).equals(0)):
+            made.set((system.new_bytes if is_bytes else system.new_str)(code, *span))
+        with code.when(made.get().equals(0), rarely=True):
+            code.ret(1)
+        system.decrement_references(code, slot.load(PTR))
+        slot.store(made.get())
+    code.ret(0)

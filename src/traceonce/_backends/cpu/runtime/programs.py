@@ -1,0 +1,131 @@
+"""From a graph to a native function, compiling only what no cache holds."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import hashlib
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from traceonce._backends.cpu import abi
+from traceonce._backends.cpu.runtime import cache, counters, entry, link
+from traceonce._backends.cpu.runtime.native.invoke import Callee
+from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.target import host
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.types import Array
+from traceonce._schedule.in_place import write_in_place
+from traceonce._schedule.manifest import Manifest, is_in_pool
+from traceonce._schedule.prepare import prepare
+
+Loader: TypeAlias = Callable[[Manifest], link.Library]
+"""What gives a program's machine code. The usual one asks the caches first."""
+
+_MAX_LIBRARIES = 256
+_MOST_LINES_OPTIMIZED = 6_000
+"""LLVM's passes pay off in loops over scalars, but their time grows faster than a program does."""
+_libraries: collections.OrderedDict[str, link.Library] = collections.OrderedDict()
+_callees: weakref.WeakKeyDictionary[Graph, Manifest] = weakref.WeakKeyDictionary()
+"""One graph is bound to many values in turn."""
+
+
+def compile_graph(
+    graph: Graph, written: Mapping[int, int], load: Loader | None = None
+) -> Callable[..., Any]:
+    """See `entry.native_function` for what the result takes and gives."""
+    manifest = Manifest(*write_in_place(prepare(graph), written))
+    pool, results = _constant_pool(manifest), manifest.graph.results[len(manifest.homes) :]
+    return entry.native_function(
+        (load or _library)(manifest),
+        _parameters(graph),
+        [entry.Result(node.dtype, node.rank) for node in results],
+        pool.ctypes.data,
+        manifest.exception,
+        functools.partial(_serve_callback, manifest),
+        keep_alive=pool,
+    )
+
+
+def compile_callee(graph: Graph, bound: Sequence[Array]) -> tuple[int, object]:
+    """The address that `abi.invoke` takes, and what must live for as long as that is used."""
+    if (manifest := _callees.get(graph)) is None:
+        manifest = _callees[graph] = Manifest(prepare(graph))
+    library, pool = _library(manifest), _constant_pool(manifest)
+    on_callback = functools.partial(_serve_callback, manifest)
+    words = Callee.pack(
+        run=library[abi.ENTRY],
+        constants=pool.ctypes.data,
+        on_callback=id(on_callback),
+        bound=len(bound),
+    )
+    record = np.array(words + [array.ctypes.data for array in bound], np.uint64)
+    return record.ctypes.data, (record, library, pool, on_callback, bound)
+
+
+def _library(manifest: Manifest) -> link.Library:
+    key = hashlib.sha256(manifest.text.encode(errors="surrogatepass")).hexdigest()
+    key += cache.fingerprint(host())
+    with link.lock():  # Threads that want one program at once compile it once.
+        if key in _libraries:
+            counters.count("cache_hits")
+            _libraries.move_to_end(key)
+            return _libraries[key]
+        imports, _, object_code = _machine_code(manifest, key).partition(b"\n")
+        library = _libraries[key] = link.load(object_code, [abi.ENTRY], imports.decode().split())
+        if len(_libraries) > _MAX_LIBRARIES:
+            _libraries.popitem(last=False)
+        return library
+
+
+def _machine_code(manifest: Manifest, key: str) -> bytes:
+    """A line with the names that the code imports, and then its object file."""
+    payload = cache.read(key)
+    counters.count("compiles" if payload is None else "cache_hits")
+    if payload is None:
+        from traceonce._backends.cpu.program import generate  # A warm start never needs this.
+
+        module = generate(manifest, host())
+        payload = " ".join(module.imports()).encode() + b"\n" + assemble(module)
+        cache.write(key, payload)
+    return payload
+
+
+def assemble(module: Module) -> bytes:
+    text = str(module)
+    optimize = module.has_tight_loop and text.count("\n") < _MOST_LINES_OPTIMIZED
+    return link.compile_object(text, host(), optimize=optimize)
+
+
+def _constant_pool(manifest: Manifest) -> Array:
+    pool = np.zeros(len(manifest.constants), np.uint64)
+    for op, position in manifest.constants.items():
+        if is_in_pool(op):
+            pool[position] = np.frombuffer(op.value.tobytes().ljust(8, b"\0"), np.uint64)[0]
+        else:
+            pool[position] = op.value.ctypes.data
+    return pool
+
+
+def _parameters(graph: Graph) -> list[entry.Dimension | entry.ArrayParameter]:
+    positions: dict[Any, int] = {node: position for position, node in enumerate(graph.parameters)}
+
+    def axis(size: sizes.Size) -> int | entry.SizeOf:
+        return size if isinstance(size, int) else entry.SizeOf(positions[sizes.as_factor(size)])
+
+    return [
+        entry.Dimension()
+        if node.nonnegative
+        else entry.ArrayParameter(node.dtype, tuple(map(axis, node.shape)))
+        for node in graph.parameters
+    ]
+
+
+def _serve_callback(manifest: Manifest, site: int, words: int) -> None:
+    from traceonce._backends.cpu.runtime.callbacks import run_in_python
+
+    run_in_python(manifest.node(site), words)

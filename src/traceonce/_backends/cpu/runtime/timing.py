@@ -1,0 +1,35 @@
+"""Programs compiled with a stopwatch. They are never cached, since their rows hold the nodes."""
+
+from __future__ import annotations
+
+import ctypes
+
+from traceonce._backends.cpu import abi
+from traceonce._backends.cpu.program import generate
+from traceonce._backends.cpu.runtime import counters, link
+from traceonce._backends.cpu.runtime.native import system
+from traceonce._backends.cpu.runtime.programs import assemble
+from traceonce._backends.cpu.stopwatch import LAPS, Row, Stopwatch
+from traceonce._backends.llvm.target import host
+from traceonce._schedule.manifest import Manifest
+
+
+class Timer:
+    def __init__(self) -> None:
+        self._programs: list[tuple[link.Library, list[Row]]] = []
+
+    def load(self, manifest: Manifest) -> link.Library:
+        counters.count("compiles")
+        module = generate(manifest, host(), stopwatch := Stopwatch(system.clock))
+        library = link.load(assemble(module), [abi.ENTRY, LAPS], module.imports())
+        self._programs.append((library, stopwatch.rows))
+        return library
+
+    def take_laps(self) -> list[tuple[Row, float, int]]:
+        """The seconds and runs of each row since this was last called."""
+        taken: list[tuple[Row, float, int]] = []
+        for library, rows in self._programs:
+            words = (ctypes.c_int64 * (1 + 2 * len(rows))).from_address(library[LAPS])
+            taken += zip(rows, [each / 1e9 for each in words[1::2]], words[2::2], strict=True)
+            ctypes.memset(words, 0, ctypes.sizeof(words))
+        return taken

@@ -1,0 +1,141 @@
+"""NumPy's elementwise functions as instructions, for any number of lanes.
+
+Whatever LLVM leaves undefined, such as division by zero or a long shift, is guarded here.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from traceonce._backends.llvm import maths
+from traceonce._backends.llvm.builder import Type, Value
+from traceonce._backends.llvm.dtypes import round_to_half
+from traceonce._backends.llvm.maths import floats
+from traceonce._ir.graph.types import DType
+
+Rule = Callable[..., Value]
+
+
+def apply(name: str, dtype: DType, *operands: Value, inline: bool = True) -> Value:
+    """The function `name`, whose result has `dtype`. Long ones are called unless `inline`."""
+    operands = tuple(operands[0].code.match(*operands))
+    type = operands[0].type
+    rule = (_FLOAT if type.kind == "float" else _BOOL if type.bits == 1 else _INTEGER)[name]
+    if not inline and is_long(name, dtype):
+        result = floats.out_of_line(name, rule, *operands)
+    else:
+        result = rule(*operands)
+    return round_to_half(result) if dtype == np.float16 else result
+
+
+def is_long(name: str, dtype: DType) -> bool:
+    return dtype.kind == "f" and (name in maths.FUNCTIONS or name in ("floor_divide", "remainder"))
+
+
+def _intrinsic(name: str) -> Rule:
+    return lambda *operands: operands[0].code.intrinsic(name, *operands)
+
+
+def _unsigned(x: Value) -> Value:
+    return x.cast(Type("uint", x.type.bits))
+
+
+def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """Python's `divmod`, which keeps the two results consistent where `floor(x / y)` would not."""
+    left = maths.FUNCTIONS["fmod"](x, y)
+    crossed = left.differs(0) & ((y < 0) ^ (left < 0))
+    modulus = left.equals(0).choose(floats.with_sign_of(y, y.like(0)), left)
+    nearly = (x - left) / y - crossed.choose(y.like(1), 0)
+    below = x.code.intrinsic("floor", nearly)
+    whole = (nearly - below > 0.5).choose(below + 1, below)
+    whole = nearly.equals(0).choose(floats.with_sign_of(x / y, y.like(0)), whole)
+    return y.equals(0).choose(x / y, whole), crossed.choose(left + y, modulus)
+
+
+def _truncated_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """Dividing by 0 gives 0, and dividing the lowest integer by -1 wraps around."""
+    flips = y.equals(-1) & (y < 0)
+    safe = (y.equals(0) | flips).choose(1, y)
+    quotient = x // safe
+    return y.equals(0).choose(0, flips.choose(-x, quotient)), x - quotient * safe
+
+
+def _integer_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    quotient, left = _truncated_divmod(x, y)
+    crossed = left.differs(0) & ((left ^ y) < 0)
+    return quotient - crossed.cast(x.type.scalar), crossed.choose(left + y, left)
+
+
+def _integer_power(x: Value, y: Value) -> Value:
+    code = x.code
+    total, square, bits = code.variable(x.like(1)), code.variable(x), code.variable(_unsigned(y))
+    with code.forever() as done:
+        code.jump_if(~bits.get().differs(0).any(), done)
+        total.set((bits.get() & 1).equals(1).choose(total.get() * square.get(), total.get()))
+        square.set(square.get() * square.get())
+        bits.set(bits.get() >> 1)
+    return total.get()
+
+
+def _right_shift(x: Value, y: Value) -> Value:
+    fits = _unsigned(y) < x.type.bits
+    if x.type.kind == "int":
+        return x >> fits.choose(y, x.type.bits - 1)
+    return fits.choose(x >> y, 0)
+
+
+def _sign(x: Value) -> Value:
+    return (x > 0).choose(1, (x < 0).choose(-1, x.equals(0).choose(0, x)))
+
+
+_ANY: dict[str, Rule] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "sign": _sign,
+    "equal": Value.equals,
+    "not_equal": Value.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+}
+_BOOL: dict[str, Rule] = {
+    **_ANY,
+    "add": operator.or_,
+    "maximum": operator.or_,
+    "multiply": operator.and_,
+    "minimum": operator.and_,
+    "absolute": lambda x: x,
+}
+_INTEGER: dict[str, Rule] = {
+    **_ANY,
+    "absolute": lambda x: (x < 0).choose(-x, x),
+    "maximum": Value.maximum,
+    "minimum": Value.minimum,
+    "floor_divide": lambda x, y: _integer_divmod(x, y)[0],
+    "remainder": lambda x, y: _integer_divmod(x, y)[1],
+    "fmod": lambda x, y: _truncated_divmod(x, y)[1],
+    "power": _integer_power,
+    "left_shift": lambda x, y: (_unsigned(y) < x.type.bits).choose(x << y, 0),
+    "right_shift": _right_shift,
+}
+_FLOAT: dict[str, Rule] = {
+    **_ANY,
+    **maths.FUNCTIONS,
+    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
+    "absolute": floats.absolute,
+    "divide": operator.truediv,
+    "multiply_add": floats.multiply_add,
+    "maximum": lambda x, y: x.differs(x).choose(x, x.maximum(y)),
+    "minimum": lambda x, y: x.differs(x).choose(x, x.minimum(y)),
+    "floor_divide": lambda x, y: _float_divmod(x, y)[0],
+    "remainder": lambda x, y: _float_divmod(x, y)[1],
+    "signbit": lambda x: x.bitcast(Type("int", x.type.bits)) < 0,
+}

@@ -1,0 +1,170 @@
+"""Loads and stores for the lanes of a vector loop, of which only the first few may be active."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from traceonce._backends.llvm.builder import BOOL, I32, I64, VOID, Type, Value
+
+LINE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Lanes:
+    count: int = 1
+    active: Value | None = None
+    """How many are in use, at least one. None if all are."""
+    mask: Value | None = None
+
+    @staticmethod
+    def limited(count: int, wanted: Value) -> Lanes:
+        active = wanted.minimum(count)
+        return Lanes(count, active, wanted.code.vector(range(count), I32) < active.cast(I32))
+
+    def only_active(self, condition: Value) -> Value:
+        return (
+            condition if self.mask is None or condition.type.lanes == 1 else condition & self.mask
+        )
+
+
+@dataclass(frozen=True)
+class Places:
+    """One element for each lane: `stride` apart from `first`, and moved by `offsets` if given."""
+
+    element: Type
+    lanes: Lanes
+    first: Value
+    stride: Value
+    offsets: Value | None = None
+
+    def _is_adjacent(self, direction: int) -> bool:
+        is_possible = self.lanes.mask is None or (
+            direction == 1 and self.first.code.module.target.can_mask(self.element.bits)
+        )
+        return self.offsets is None and self.stride.name == str(direction) and is_possible
+
+    def with_next(self) -> Places:
+        """With a stride of 2, these places and those between them, which makes them adjacent."""
+        count, active = 2 * self.lanes.count, self.lanes.active
+        lanes = Lanes(count) if active is None else Lanes.limited(count, active * 2)
+        return Places(self.element, lanes, self.first, self.stride.like(1))
+
+    def _alternates(self, *, needs_mask: bool) -> bool:
+        """Whether every other element is wanted, as it is for one part of complex numbers."""
+        is_possible = not needs_mask or self.first.code.module.target.can_mask(self.element.bits)
+        is_vector = self.offsets is None and self.lanes.count > 1
+        return is_vector and self.stride.name == "2" and is_possible
+
+    def _even_mask(self) -> Value:
+        """The lanes' places among twice as many adjacent elements."""
+        every = self.first.code.constant(1, BOOL.times(self.lanes.count))
+        return interleave(every if self.lanes.mask is None else self.lanes.mask, every.like(0))
+
+    def _load_adjacent(self, count: int, mask: Value | None) -> Value:
+        code, vector = self.first.code, self.element.times(count)
+        if mask is None:
+            return self.first.load(vector)
+        alignment, nothing = code.constant(self.element.bits // 8, I32), code.constant(0, vector)
+        name = f"llvm.masked.load.{vector.suffix}.p0"
+        return code.call(name, vector, self.first, alignment, mask, nothing)
+
+    def _store_adjacent(self, value: Value, mask: Value | None) -> None:
+        if mask is None:
+            self.first.store(value)
+            return
+        code, name = self.first.code, f"llvm.masked.store.{value.type.suffix}.p0"
+        code.call(name, VOID, value, self.first, code.constant(self.element.bits // 8, I32), mask)
+
+    def load(self) -> Value:
+        code, (count, mask) = self.first.code, (self.lanes.count, self.lanes.mask)
+        vector = self.element.times(count)
+        alignment, nothing = code.constant(self.element.bits // 8, I32), code.constant(0, vector)
+        if self._is_adjacent(1):
+            return self._load_adjacent(count, mask)
+        if self._alternates(needs_mask=mask is not None):
+            if mask is not None:
+                return self._load_adjacent(2 * count, self._even_mask()).shuffle(
+                    range(0, 2 * count, 2)
+                )
+            # The halves overlap by one, so that nothing beyond the last lane is read.
+            rest = self.first.at(self.element, count - 1).load(vector)
+            picks = [at + (at >= count) for at in range(0, 2 * count, 2)]
+            return self.first.load(vector).shuffle(picks, rest)
+        if self._is_adjacent(-1):
+            return _reverse(self.first.at(self.element, 1 - count).load(vector))
+        if self.offsets is not None:
+            offsets = self.offsets + code.vector(range(count), I64) * self.stride
+            # Reading the first lane again is quicker than a gather that is masked.
+            offsets = offsets if mask is None else mask.choose(offsets, offsets.lane(0))
+            addresses, every = self.first.at(self.element, offsets), BOOL.times(count)
+            name = f"llvm.masked.gather.{vector.suffix}.{addresses.type.suffix}"
+            return code.call(name, vector, addresses, alignment, code.constant(1, every), nothing)
+        loaded = nothing
+        for lane in range(count):
+            position = code.constant(lane, I64)
+            if self.lanes.active is not None and lane:
+                position = position.minimum(self.lanes.active - 1)
+            loaded = loaded.with_lane(lane, self._address(position).load(self.element))
+        return loaded
+
+    def store(self, value: Value, combine: Callable[[Value, Value], Value] | None = None) -> None:
+        """Write the lanes in order. `combine` joins what is there with each lane's value."""
+        code, (count, mask) = self.first.code, (self.lanes.count, self.lanes.mask)
+        if self._is_adjacent(1) or self._alternates(needs_mask=True):
+            value = (combine(self.load(), value) if combine else value).spread(count)
+            if not self._is_adjacent(1):
+                value, mask = interleave(value, value), self._even_mask()
+            self._store_adjacent(value, mask)
+            return
+        if self._is_adjacent(-1) and not combine:
+            self.first.at(self.element, 1 - count).store(_reverse(value.spread(count)))
+            return
+
+        def store_lane(lane: Value) -> None:
+            address, new = self._address(lane), value.lane(lane)
+            address.store(combine(address.load(self.element), new) if combine else new)
+
+        if self.lanes.active is None:
+            for lane in range(count):
+                store_lane(code.constant(lane, I64))
+        else:
+            with code.loop(0, self.lanes.active) as position:
+                store_lane(position)
+
+    def _address(self, lane: Value) -> Value:
+        address = self.first.at(self.element, lane * self.stride)
+        return (
+            address if self.offsets is None else address.at(self.element, self.offsets.lane(lane))
+        )
+
+
+def _reverse(vector: Value) -> Value:
+    return vector.shuffle(range(vector.type.lanes - 1, -1, -1))
+
+
+def interleave(even: Value, odd: Value) -> Value:
+    count = even.type.lanes
+    return even.shuffle([at // 2 + at % 2 * count for at in range(2 * count)], odd)
+
+
+def prefetch(address: Value) -> None:
+    """Start to bring a line into the first cache. Any address will do."""
+    hints = (address.code.constant(hint, I32) for hint in (0, 3, 1))
+    address.code.call("llvm.prefetch.p0", VOID, address, *hints)
+
+
+def fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine all the lanes, by halves."""
+    while (half := vector.type.lanes // 2) > 0:
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector
+
+
+def first_true(condition: Value) -> Value | int:
+    """The position of the first lane in which a condition holds."""
+    code, bits = condition.code, Type("uint", condition.type.lanes)
+    if condition.type.lanes == 1:
+        return 0
+    packed = code.emit(bits, f"bitcast {condition} to {bits}")
+    return code.call(f"llvm.cttz.{bits.suffix}", bits, packed, code.constant(0, BOOL)).cast(I64)

@@ -1,0 +1,30 @@
+"""`load`, which tells our own files from TensorFlow's folders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from traceonce._errors import LoadError
+from traceonce._foreign_files import recognise
+from traceonce._io.tonce import files
+
+
+def load(path: str | os.PathLike[str], tags: str | Iterable[str] | None = None) -> Any:
+    """Load what `save` wrote, or a TensorFlow SavedModel folder.
+
+    The result also has `.signatures`, a dict of functions by name. `tags` chooses among the graphs
+    of a SavedModel that has several. What is damaged or of another kind raises `LoadError`.
+    """
+    path = os.fsdecode(path)
+    if os.path.isdir(path):
+        from traceonce._io.tensorflow.loading import load_saved_model
+
+        return load_saved_model(path, tags)
+    try:
+        return files.load(path)
+    except LoadError:
+        if kind := recognise(path):
+            raise LoadError(f"cannot load {path}: it is {kind}") from None
+        raise

@@ -1,0 +1,41 @@
+"""The converters, by family. Importing this fills the table."""
+
+from traceonce._io.tensorflow.ops import (
+    control,
+    effects,
+    elementwise,
+    encodings,
+    examples,
+    hashes,
+    images,
+    indexing,
+    lists,
+    matrices,
+    networks,
+    reductions,
+    shapes,
+    sparse,
+    tables,
+    text,
+    variables,
+)
+
+__all__ = [
+    "control",
+    "effects",
+    "elementwise",
+    "encodings",
+    "examples",
+    "hashes",
+    "images",
+    "indexing",
+    "lists",
+    "matrices",
+    "networks",
+    "reductions",
+    "shapes",
+    "sparse",
+    "tables",
+    "text",
+    "variables",
+]

@@ -1,0 +1,63 @@
+"""Which objects a file can hold, and which others each of them leads to."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+from collections.abc import Iterator
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+from traceonce._frontend.tracer import nests
+from traceonce._function.compiled import Compiled
+from traceonce._function.portable import is_function
+from traceonce._io.tonce.restored import Signatures
+from traceonce._state.kinds import NAMES
+from traceonce._state.module import Module
+
+
+def identity(value: Any) -> object:
+    """A method is a new object each time that it is looked up."""
+    return (id(value.__func__), id(value.__self__)) if type(value) is MethodType else id(value)
+
+
+def has_attributes(value: Any) -> bool:
+    return isinstance(value, Module | SimpleNamespace) or type(value) in NAMES
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those of the instance, and the compiled methods of the user's classes."""
+    found = {name: each for name, each in vars(value).items() if not isinstance(each, Signatures)}
+    for base in type(value).__mro__:
+        for name, member in () if base.__module__.startswith("traceonce.") else vars(base).items():
+            inner = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+            if isinstance(inner, Compiled) and inspect.getattr_static(value, name) is member:
+                found[name] = getattr(value, name)
+    return found
+
+
+def as_nest(value: Any) -> tuple[type[Any], dict[Any, Any]] | None:
+    """The container that it comes back as, and its children."""
+    if isinstance(value, dict) and type(value) not in nests.MAPPINGS:
+        return dict, dict(dict.items(value))
+    if isinstance(value, list | collections.deque):
+        return list, dict(enumerate(value))
+    if nests.container_of(value) is not type(value):  # A DataFrame.
+        return None
+    children = nests.children_of(value)
+    return None if children is None else (type(value), children)
+
+
+def reachable(*roots: Any) -> Iterator[Any]:
+    """The roots, and all that they hold. A function holds nothing."""
+    pending, seen = collections.deque(roots), dict[object, Any]()
+    while pending:
+        value = pending.popleft()
+        if identity(value) in seen:
+            continue
+        seen[identity(value)] = value
+        yield value
+        if has_attributes(value):
+            pending += attributes_of(value).values()
+        elif not is_function(value) and (nest := as_nest(value)):
+            pending += nest[1].values()

@@ -1,0 +1,376 @@
+"""Nodes, the op protocol, and the trace in which equal nodes are one node."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self, TypeAlias, cast
+
+from traceonce._errors import GraphError, TraceError, Unsupported
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.failures import Failure, Origin, Requirement, located, user_line
+from traceonce._ir.graph.sizes import Polynomial, Shape, Size
+from traceonce._ir.graph.types import MAX_RANK, ArrayType, DType, Type
+
+Tangent: TypeAlias = "Node | None"
+"""A tangent or a cotangent. None is a zero that costs nothing."""
+
+
+class NoRule(Exception):
+    """An op cannot be differentiated, transposed or batched as asked."""
+
+
+class Op:
+    """An operation and its attributes: each subclass is a frozen dataclass.
+
+    Calling an op on nodes gives a node. The rules build nodes in the current trace.
+    """
+
+    kinds: ClassVar[dict[str, type[Op]]] = {}
+    """Every class that has a `kind` of its own. Saved files name ops by it."""
+
+    kind: ClassVar[str]
+    has_effect: ClassVar[bool] = False
+    takes_buffers: ClassVar[bool] = False
+    """Whether its inputs and results may be buffers."""
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            Op.kinds[cls.kind] = cls
+
+    def __call__(self, *inputs: Node) -> Node:
+        return current_trace().add(self, inputs)
+
+    @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
+    def takes_strings(self) -> bool:
+        """Whether its inputs may be strings. `split_strings` must then have a rule for it."""
+        return False
+
+    def infer(self, *inputs: Node) -> Type:
+        """The result's type. It checks everything that native code will rely on."""
+        raise NotImplementedError
+
+    def requirements(self, *inputs: Node) -> Iterable[Requirement]:
+        """What the sizes must satisfy when the program runs."""
+        return ()
+
+    @property
+    def failure(self) -> Failure | None:
+        """What the op raises, if some data can make it fail."""
+        return None
+
+    def evaluate(self, *arrays: Any) -> Any:
+        """The op's meaning in NumPy. Its sizes are ints by now, and it changes no argument."""
+        raise NotImplementedError
+
+    def decompose(self, *inputs: Node) -> Node | None:
+        """The same value from other ops, for the compiler and for transforms that lack a rule."""
+        return None
+
+    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
+        """The tangent of a floating-point `node`. At least one input has one."""
+        raise NoRule(f"{self.name} has no derivative")
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
+        """Cotangents for the inputs. Only those for the `linear` ones are read.
+
+        Where an input was broadcast, the caller sums its cotangent back to the input's shape.
+        """
+        raise NoRule(f"{self.name} is not linear")
+
+    def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+        """The result for `count` elements at once. Batched values have a new leading axis."""
+        raise NoRule(f"{self.name} has no batching rule")
+
+    def code_size(self, *inputs: Node) -> int:
+        """Roughly how much code it compiles to, where an elementwise op has 1."""
+        return 1
+
+    def expect(self, condition: bool, what: str) -> None:
+        if not condition:
+            raise GraphError(f"{self.name}: expected {what}")
+
+    @functools.cached_property
+    def attributes(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def symbols(self) -> tuple[Node, ...]:
+        """The nodes that the sizes among the attributes refer to."""
+        found: list[Size] = []
+
+        def note(size: Size) -> Size:
+            found.append(size)
+            return size
+
+        _map_sizes(tuple(self.attributes.values()), note)
+        return symbols_of(found)
+
+    def map_sizes(self, function: Callable[[Size], Size]) -> Self:
+        if not self.symbols:
+            return self
+        changes = {name: _map_sizes(value, function) for name, value in self.attributes.items()}
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def _map_sizes(attribute: Any, function: Callable[[Size], Size]) -> Any:
+    if isinstance(attribute, Polynomial):
+        return function(attribute)
+    if isinstance(attribute, ArrayType):
+        return attribute.map_sizes(function)
+    if type(attribute) is tuple:
+        return tuple(_map_sizes(item, function) for item in attribute)
+    return attribute
+
+
+def symbols_of(shape: Iterable[Size]) -> tuple[Node, ...]:
+    return cast("tuple[Node, ...]", tuple(sizes.symbols(*shape)))
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
+    def method(self: Node, other: Node | float) -> Node:
+        return _elementwise(name)(*((other, self) if reflected else (self, other)))
+
+    return method
+
+
+@functools.cache
+def _elementwise(name: str) -> Callable[..., Node]:
+    return cast("Callable[[str], Op]", Op.kinds["elementwise"])(name)
+
+
+class Node(sizes.Symbol):
+    """An immutable value. A node is always younger than those it depends on.
+
+    Operators build elementwise nodes, without promotion, so that rules read as formulas.
+    `==` is identity. A scalar int64 node can be a symbol in other nodes' sizes.
+    """
+
+    __slots__ = (
+        "_requirements",
+        "dependencies",
+        "inputs",
+        "is_string",
+        "op",
+        "origin",
+        "scope",
+        "type",
+    )
+
+    def __init__(
+        self, op: Op, inputs: tuple[Node, ...], type: Type, scope: Scope, origin: Origin | None
+    ) -> None:
+        super().__init__()
+        self.op, self.inputs, self.type, self.scope, self.origin = op, inputs, type, scope, origin
+        self.dependencies = inputs + op.symbols
+        self.is_string = isinstance(type, ArrayType) and type.dtype.hasobject
+        self._requirements: tuple[Requirement, ...] | None = None
+
+    @property
+    def array_type(self) -> ArrayType:
+        if isinstance(self.type, tuple):
+            raise GraphError(f"{self.op.name} has several results, and none was chosen")
+        return self.type
+
+    @property
+    def types(self) -> tuple[ArrayType, ...]:
+        return self.type if isinstance(self.type, tuple) else (self.type,)
+
+    @property
+    def dtype(self) -> DType:
+        return self.array_type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.array_type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_buffer(self) -> bool:
+        return not isinstance(self.type, tuple) and self.type.is_buffer
+
+    @property
+    def nonnegative(self) -> bool:
+        return bool(getattr(self.op, "is_dimension", False))
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """The op's requirements that could not be proved."""
+        if self._requirements is None:
+            stated = self.op.requirements(*self.inputs)
+            self._requirements = tuple(each for each in stated if not each.always_holds())
+        return self._requirements
+
+    @property
+    def can_fail(self) -> bool:
+        return self.op.failure is not None or bool(self.requirements)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a node has no truth value")
+
+    def __repr__(self) -> str:
+        return f"<s{self.serial} = {self.op.name}: {', '.join(map(str, self.types))}>"
+
+    def __neg__(self) -> Node:
+        return _elementwise("negative")(self)
+
+    def __invert__(self) -> Node:
+        return _elementwise("invert")(self)
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __xor__ = _operator("bitwise_xor")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+
+
+class Scope:
+    """A stretch of a trace, such as a loop's body. Its nodes are visible only while it is open."""
+
+    __slots__ = ("depth", "trace")
+
+    def __init__(self, trace: Trace, depth: int = 0) -> None:
+        self.trace: Trace | None = trace
+        self.depth = depth
+
+    @property
+    def is_visible(self) -> bool:
+        return self.trace is not None and self.trace is _state.trace
+
+
+class Trace:
+    """The nodes built so far, by content.
+
+    While it records the user's code, sizes that can never fit raise at once, as in NumPy.
+    In a transform they wait for run time, since the code may be on a branch that is never taken.
+    """
+
+    def __init__(self, *, recording: bool) -> None:
+        self.recording = recording
+        self.origin: Origin | None = None
+        """The line that new nodes are credited to, in place of the one that is running."""
+        self.rewrite: Callable[[Node], Node] | None = None
+        """Gives the node that is to stand for each new one."""
+        self.scope = Scope(self)
+        self.added = 0
+        """How many nodes have been made, in any scope."""
+        self.code_size = 0
+        """The same, but each weighed by the code that it will compile to."""
+        self._nodes: dict[tuple[Op, tuple[Node, ...]], Node] = {}
+
+    def add(self, op: Op, inputs: tuple[Node, ...]) -> Node:
+        node = self._nodes.get((op, inputs))
+        if node is not None:
+            return node
+        origin = self.origin or (user_line() if self.recording else None)
+        for dependency in inputs + op.symbols:
+            require_visible(dependency)
+            if dependency.is_string and not op.takes_strings:
+                raise not_for_strings(op.name)
+        try:
+            type = op.infer(*inputs)
+        except GraphError as error:
+            given = ", ".join(str(each) for node in inputs for each in node.types)
+            raise GraphError(located(f"{error}, given ({given})", origin)) from None
+        node = Node(op, inputs, type, self.scope, origin)
+        op.expect(all(each.rank <= MAX_RANK for each in node.types), f"at most {MAX_RANK} axes")
+        types = (*(each.type for each in inputs), *node.types)
+        if not op.takes_buffers and any(isinstance(x, ArrayType) and x.is_buffer for x in types):
+            raise GraphError(located(f"{op.name}: expected arrays of a finite size", origin))
+        for requirement in op.requirements(*inputs) if self.recording else ():
+            if requirement.never_holds():
+                shown = [size if isinstance(size, int) else "?" for size in requirement.details]
+                raise requirement.failure.exception(shown, origin)
+        self._nodes[op, inputs] = node
+        self.added += 1
+        self.code_size += op.code_size(*inputs)
+        if self.rewrite is not None:
+            node = self._nodes[op, inputs] = self.rewrite(node)
+        return node
+
+    @contextmanager
+    def nested(self, resumed: Scope | None = None) -> Iterator[Scope]:
+        """Open a scope inside the current one, or open again one that was closed here."""
+        outer, known = self.scope, len(self._nodes)
+        inner = self.scope = resumed or Scope(self, outer.depth + 1)
+        inner.trace = self
+        try:
+            yield inner
+        finally:
+            self.scope, inner.trace = outer, None
+            while len(self._nodes) > known:
+                self._nodes.popitem()
+
+    @contextmanager
+    def crediting(self, origin: Origin | None) -> Iterator[None]:
+        previous = self.origin
+        self.origin = origin or previous
+        try:
+            yield
+        finally:
+            self.origin = previous
+
+
+class _State(threading.local):
+    trace: Trace | None = None
+
+
+_state = _State()
+
+
+@contextmanager
+def new_trace(*, recording: bool = False) -> Iterator[Trace]:
+    """Build nodes apart from those of any trace that is under way."""
+    outer = _state.trace
+    trace = _state.trace = Trace(recording=recording)
+    try:
+        with trace.nested():
+            yield trace
+    finally:
+        _state.trace = outer
+
+
+def active_trace() -> Trace | None:
+    return _state.trace
+
+
+def current_trace() -> Trace:
+    if _state.trace is None:
+        raise _escaped(None)
+    return _state.trace
+
+
+def require_visible(node: Node) -> None:
+    if not node.scope.is_visible:
+        raise _escaped(node.origin)
+
+
+def not_for_strings(what: str) -> TraceError:
+    message = (
+        f"{what} cannot be traced for strings. They can be moved, chosen and compared, and "
+        "to.strings and to.lookup make numbers of them"
+    )
+    return Unsupported(located(message, user_line()))
+
+
+def _escaped(origin: Origin | None) -> TraceError:
+    message = (
+        "a traced value was used outside the function, branch, loop or thread that made it. "
+        "Return it from there instead of keeping it"
+    )
+    made = f"\nIt was made at\n  {origin}" if origin else ""
+    return Unsupported(located(message, user_line()) + made)

@@ -1,0 +1,247 @@
+"""Ops that hold graphs. Their inputs are the captured outer values first, then their own.
+
+Their derivative and batching rules transform those graphs, and so live with the transforms.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.failures import Requirement
+from traceonce._ir.graph.graph import Body, Copy, Graph, close, subgraphs, trace_body
+from traceonce._ir.graph.interpreter import run
+from traceonce._ir.graph.leaves import as_size, results
+from traceonce._ir.graph.node import Node, Op, symbols_of
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import FLAG, UNBOUNDED, ArrayType
+from traceonce._ir.ops.shaping import ints, valid_shape
+
+Item = TypeVar("Item")
+Nodes: TypeAlias = Sequence[Node]
+
+
+class Control(Op):
+    """The base of the ops with sub-graphs."""
+
+    takes_strings = takes_buffers = True
+
+    def signature(self, graph: Graph, captured: Nodes) -> tuple[list[ArrayType], list[ArrayType]]:
+        """The types of a graph's own parameters and of its results, in the caller's sizes."""
+        outer = Copy()
+        outer.bind(graph.parameters[: len(captured)], captured)
+        own = graph.parameters[len(captured) :]
+        self.expect(not any(node.nonnegative for node in own), "dimensions to be captured")
+        used = symbols_of(size for node in (*own, *graph.results) for size in node.shape)
+        self.expect(all(symbol in outer for symbol in used), "sizes that are known outside it")
+        parameters, returned = (
+            [outer.type(n.array_type) for n in each] for each in (own, graph.results)
+        )
+        outside: list[Node | ArrayType] = [*captured, *parameters, *returned]
+        edges = zip(graph.parameters + graph.results, outside, strict=True)
+        self.expect(all(x.is_buffer == y.is_buffer for x, y in edges), "buffers to stay buffers")
+        return parameters, returned
+
+    def requirements(self, *inputs: Node) -> Iterator[Requirement]:
+        for graph in subgraphs(self):
+            pairs = zip(graph.parameters, inputs, strict=False)
+            yield from valid_shape(
+                tuple(as_size(value) for node, value in pairs if node.nonnegative)
+            )
+
+
+@dataclass(frozen=True)
+class Cond(Control):
+    """Runs one of two graphs on the captured values. The last input chooses."""
+
+    kind = "cond"
+    if_true: Graph
+    if_false: Graph
+
+    def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
+        self.expect(bool(inputs) and inputs[-1].type == FLAG, "a scalar bool to choose by")
+        first, second = (self.signature(graph, inputs[:-1]) for graph in subgraphs(self))
+        self.expect(first == second and not first[0], "branches of one type")
+        return tuple(first[1])
+
+    def evaluate(self, *arrays: Any) -> list[Any]:
+        return run(self.if_true if arrays[-1] else self.if_false, arrays[:-1])
+
+
+@dataclass(frozen=True)
+class While(Control):
+    """Feeds the body's results back to it for as long as the first of them, a bool, is true."""
+
+    kind = "while"
+    body: Graph
+
+    def split(self, items: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item]]:
+        """Divide anything that lines up with the inputs into captured and carried."""
+        captured = len(items) - len(self.body.results)
+        return items[:captured], items[captured:]
+
+    def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
+        self.expect(0 < len(self.body.results) <= len(inputs), "an input for each carry")
+        captured, carried = self.split(inputs)
+        types = [node.array_type for node in carried]
+        self.expect(types[0] == FLAG, "a scalar bool as the first carry")
+        self.expect(self.signature(self.body, captured) == (types, types), "carries of fixed types")
+        return tuple(types)
+
+    def evaluate(self, *arrays: Any) -> Sequence[Any]:
+        captured, carried = self.split(arrays)
+        while carried[0]:
+            carried = run(self.body, [*captured, *carried])
+        return carried
+
+
+@dataclass(frozen=True)
+class Sweep(Control):
+    """Runs the body once for each row of the sliced inputs, and stacks what it does not carry.
+
+    Inputs are captured, carried, then sliced. Results are carried, then stacked.
+    """
+
+    body: Graph
+    length: Size
+    captured: int
+
+    @property
+    def carry_count(self) -> int:
+        return 0
+
+    @property
+    def is_reversed(self) -> bool:
+        return False
+
+    def split(self, items: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item], Sequence[Item]]:
+        """Divide anything that lines up with the inputs into captured, carried and sliced."""
+        end = self.captured + self.carry_count
+        return items[: self.captured], items[self.captured : end], items[end:]
+
+    def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
+        carries = self.carry_count
+        self.expect(0 <= self.captured <= self.captured + carries <= len(inputs), "more inputs")
+        captured, carried, sliced = self.split(inputs)
+        self.expect(all(node.shape[:1] == (self.length,) for node in sliced), "one leading size")
+        taken, returned = self.signature(self.body, captured)
+        types = [node.array_type for node in carried]
+        self.expect(taken == types + [row_type(node) for node in sliced], "a body that fits")
+        self.expect(returned[:carries] == types, "carries of fixed types")
+        rows = [*taken[carries:], *returned[carries:]]
+        is_finite = self.length != UNBOUNDED and not any(row.is_buffer for row in rows)
+        self.expect(is_finite, "buffers to be captured or carried")
+        stacked = (ArrayType(row.dtype, (self.length, *row.shape)) for row in returned[carries:])
+        return (*types, *stacked)
+
+    def requirements(self, *inputs: Node) -> Iterator[Requirement]:
+        yield from super().requirements(*inputs)
+        for type in self.infer(*inputs):
+            yield from valid_shape(type.shape)
+        yield from valid_shape((self.length,))
+
+    def evaluate(self, *arrays: Any) -> list[Any]:
+        captured, carried, sliced = self.split(arrays)
+        (length,) = ints([self.length])
+        known = dict(zip(self.body.parameters, captured, strict=False))
+        stacked = []
+        for row in self.body.results[self.carry_count :]:
+            shape = (
+                sizes.substitute(size, lambda symbol: int(known[symbol])) for size in row.shape
+            )
+            stacked.append(np.empty((length, *ints(shape)), row.dtype))
+        for step in reversed(range(length)) if self.is_reversed else range(length):
+            returned = run(self.body, [*captured, *carried, *(array[step] for array in sliced)])
+            carried = returned[: self.carry_count]
+            for array, value in zip(stacked, returned[self.carry_count :], strict=True):
+                array[step, ...] = value
+        return [*carried, *stacked]
+
+
+@dataclass(frozen=True)
+class Scan(Sweep):
+    """A sweep in order, from the last row to the first if `reverse` is set."""
+
+    kind = "scan"
+    carries: int
+    reverse: bool
+
+    @property
+    def carry_count(self) -> int:
+        return self.carries
+
+    @property
+    def is_reversed(self) -> bool:
+        return self.reverse
+
+
+@dataclass(frozen=True)
+class Map(Sweep):
+    """A sweep whose rows are independent, so any number of threads (0 for no cap) may share it."""
+
+    kind = "map"
+    threads: int = 0
+
+
+def row_type(node: Node) -> ArrayType:
+    return ArrayType(node.dtype, node.shape[1:])
+
+
+def _types(nodes: Iterable[Node]) -> list[ArrayType]:
+    return [node.array_type for node in nodes]
+
+
+def cond_of(choice: Node, if_true: Body, if_false: Body) -> list[Node]:
+    graphs, captured = close(if_true, if_false)
+    return results(Cond(*graphs)(*captured, choice))
+
+
+def while_of(body: Body, initial: Nodes) -> list[Node]:
+    (graph,), captured = close(body)
+    return results(While(graph)(*captured, *initial))
+
+
+def scan_of(body: Body, initial: Nodes, sliced: Nodes, length: Size, reverse: bool) -> list[Node]:
+    (graph,), captured = close(body)
+    op = Scan(graph, length, len(captured), len(initial), reverse)
+    return results(op(*captured, *initial, *sliced))
+
+
+def map_of(body: Body, sliced: Nodes, length: Size, threads: int = 0) -> list[Node]:
+    (graph,), captured = close(body)
+    return results(Map(graph, length, len(captured), threads)(*captured, *sliced))
+
+
+def cond(choice: Node, if_true: Callable[[], Nodes], if_false: Callable[[], Nodes]) -> list[Node]:
+    return cond_of(
+        choice, trace_body((), lambda _: if_true()), trace_body((), lambda _: if_false())
+    )
+
+
+def while_loop(step: Callable[[list[Node]], Nodes], initial: Nodes) -> list[Node]:
+    """`step` maps the carries to the next ones. The first carry says whether to go on."""
+    return while_of(trace_body(_types(initial), step), initial)
+
+
+def scan(
+    step: Callable[[list[Node], list[Node]], Nodes],
+    initial: Nodes,
+    sliced: Nodes,
+    length: Size,
+    reverse: bool = False,
+) -> list[Node]:
+    """`step(carries, rows)` gives the next carries, then the rows to stack. So does the scan."""
+    carries = len(initial)
+    types = [*_types(initial), *map(row_type, sliced)]
+    body = trace_body(types, lambda nodes: step(nodes[:carries], nodes[carries:]))
+    return scan_of(body, initial, sliced, length, reverse)
+
+
+def map_rows(
+    function: Callable[[list[Node]], Nodes], sliced: Nodes, length: Size, threads: int = 0
+) -> list[Node]:
+    return map_of(trace_body(map(row_type, sliced), function), sliced, length, threads)

@@ -1,0 +1,3 @@
+"""Ops with effects."""
+
+from traceonce._ir.ops.effects import draws, host, listed, state  # noqa: F401

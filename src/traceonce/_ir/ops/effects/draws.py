@@ -1,0 +1,178 @@
+"""Draws from NumPy's and Python's own generators, which live outside the graph.
+
+Each op takes the token, a position and the address of the call's streams, and gives the token,
+the next position and a value. A position counts the bytes that the call has drawn so far. When a
+derivative runs a loop again, the call logs its draws, and a position that was drawn before gives
+the logged value.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from traceonce._ir.graph.failures import Failure, Requirement
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
+from traceonce._ir.ops.effects.host import PythonOp
+from traceonce._ir.ops.shaping import ints, valid_shape
+
+GENERATOR, LEGACY, PYTHON = "Generator", "RandomState", "Random"
+"""The families of generator. Each has algorithms of its own for the same distributions."""
+
+LIVE = -1
+"""In place of the number of a saved state: the stream goes on from where it is."""
+
+
+class Streams(Protocol):
+    """The generators of one running call, by number."""
+
+    log: dict[int, Any] | None
+
+    def call(self, stream: int, function: Callable[..., Any], *operands: Any) -> Any: ...
+
+    def replace(self, stream: int, generator: Any) -> None: ...
+
+    def restore(self, stream: int, state: int) -> None: ...
+
+
+RUNNING: dict[int, Streams] = {}
+"""By address."""
+
+
+@dataclass(frozen=True)
+class StreamOp(PythonOp):
+    """A replay is the copy in a derivative, which finds its value in the log."""
+
+    stream: int
+    is_replay: bool = field(default=False, kw_only=True)
+
+    @property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        return not self.is_replay
+
+    @property
+    def description(self) -> str:
+        return "a draw from a NumPy or Python generator"
+
+    @property
+    def value_type(self) -> ArrayType:
+        return FLAG
+
+    def infer(self, *inputs: Node) -> tuple[ArrayType, ...]:
+        types = [node.type for node in inputs]
+        self.expect(types[:3] == [FLAG, SIZE, SIZE], "a token, a position and an address first")
+        return FLAG, SIZE, self.value_type
+
+    def requirements(self, *inputs: Node) -> list[Requirement]:
+        return list(valid_shape(self.value_type.shape))
+
+    def act(self, streams: Streams, *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def evaluate(self, *arrays: Any) -> list[Any]:
+        token, position, address, *operands = arrays
+        streams, type = RUNNING[int(address)], self.value_type
+        log = {} if streams.log is None else streams.log
+        if (at := int(position)) not in log:
+            value = self.act(streams, *map(as_argument, operands))
+            log[at] = np.asarray(value if value is not None else False, type.dtype)
+        length = math.prod(ints(type.shape)) * type.dtype.itemsize
+        return [token, np.int64(at + in_log(length)), log[at]]
+
+
+def in_log(byte_count: Any) -> Any:
+    """The room that a value takes: whole words, and never none."""
+    return (byte_count | 7) + 1
+
+
+def has_replay(graph: Graph) -> bool:
+    return any(isinstance(node.op, StreamOp) and node.op.is_replay for node in graph.walk())
+
+
+def as_argument(array: Any) -> Any:
+    return np.asarray(array) if np.ndim(array) else np.asarray(array).item()
+
+
+@dataclass(frozen=True)
+class Draw(StreamOp):
+    """`generator.method(*operands, size=size, **options)`. `keywords` name the last operands."""
+
+    kind = "draw"
+    family: str
+    method: str
+    type: ArrayType
+    size: Shape | None = None
+    keywords: tuple[str, ...] = ()
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def value_type(self) -> ArrayType:
+        return self.type
+
+    @property
+    def failure(self) -> Failure | None:
+        """The generator itself raises, for a parameter that it does not take."""
+        return None if self.method in _SURE else Failure(ValueError, "a parameter is not valid")
+
+    def act(self, streams: Streams, *operands: Any) -> Any:
+        return streams.call(self.stream, self.draw, *operands)
+
+    def draw(self, generator: Any, *operands: Any) -> Any:
+        if self.family == PYTHON and self.method in _OF_PYTHON:
+            return _OF_PYTHON[self.method](generator, *operands)
+        split = len(operands) - len(self.keywords)
+        named = dict(zip(self.keywords, operands[split:], strict=True)) | dict(self.options)
+        method = getattr(generator, self.method)
+        if self.size is None:
+            return method(*operands[:split], **named)
+        if self.family == PYTHON:
+            return [method(*operands[:split], **named) for _ in range(*ints(self.size))]
+        return method(*operands[:split], size=self.size, **named)
+
+
+def _permutation(generator: random.Random, count: int) -> list[int]:
+    generator.shuffle(positions := list(range(count)))
+    return positions
+
+
+_SURE = frozenset({"random", "standard_normal", "standard_exponential", "gauss", "normalvariate"})
+_OF_PYTHON: dict[str, Callable[..., Any]] = {
+    "permutation": _permutation,
+    "sample": lambda generator, count, chosen: generator.sample(range(count), chosen),
+    "gauss": lambda generator: generator.gauss(0.0, 1.0),
+    "normalvariate": lambda generator: generator.normalvariate(0.0, 1.0),
+}
+
+
+@dataclass(frozen=True)
+class NewStream(StreamOp):
+    """The stream becomes `make(*operands)`: a generator whose seed is data, or entropy."""
+
+    kind = "new_stream"
+    make: Callable[..., Any]
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(ValueError, "a seed is not valid")
+
+    def act(self, streams: Streams, *operands: Any) -> None:
+        streams.replace(self.stream, self.make(*operands))
+
+
+@dataclass(frozen=True)
+class RestoreStream(StreamOp):
+    """Gives the stream a state that was reached while tracing, unless its operand is `LIVE`."""
+
+    kind = "restore_stream"
+
+    def act(self, streams: Streams, *operands: Any) -> None:
+        if operands[0] != LIVE:
+            streams.restore(self.stream, operands[0])

@@ -1,0 +1,3 @@
+"""Array creation routines."""
+
+from traceonce._numpy.creation import constructors, conversions, diagonals, grids, ranges  # noqa: F401

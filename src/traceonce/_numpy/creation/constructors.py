@@ -1,0 +1,177 @@
+"""The functions that make arrays from sizes, numbers and lists. NumPy dispatches none of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._frontend.control.values import is_packed
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    holds_tracer,
+    kind_of,
+    node_of,
+    refusal,
+    strides_of,
+    supported_dtype,
+    whole_node_of,
+    wrap,
+)
+from traceonce._ir.graph.strings import is_string
+from traceonce._ir.graph.types import DTYPES, FLOAT64
+from traceonce._numpy.composing import checked, counting, filled, most, unfused, with_axes
+from traceonce._numpy.registry import implements
+from traceonce._numpy.values import (
+    as_objects,
+    cast,
+    error,
+    new_array,
+    ordered,
+    shape_of,
+)
+
+
+@implements(np.full)
+def _full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+) -> Any:
+    if dtype is not None and np.dtype(dtype).hasobject:
+        fill_value = _array(fill_value, dtype)
+    dtype = node_of(fill_value).dtype if dtype is None else dtype
+    return new_array(node_of(filled(shape, fill_value, dtype)), ordered(order))
+
+
+def _filled_with(value: int) -> Callable[..., Any]:
+    def function(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
+        return _full(shape, value, np.dtype(dtype), order)
+
+    return function
+
+
+implements(np.zeros, np.empty)(_filled_with(0))
+implements(np.ones)(_filled_with(1))
+
+
+@implements(np.eye)
+def _eye(
+    N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", *, device: Any = None
+) -> Any:
+    columns = N if M is None else M
+    shape_of((N, columns))
+    is_set = counting(N)[:, None] + k == counting(columns)
+    return new_array(cast(is_set, supported_dtype(dtype)), ordered(order))
+
+
+implements(np.identity)(lambda n, dtype=None: _eye(n, dtype=dtype))
+
+
+@implements(np.arange)
+def _arange(
+    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+) -> Any:
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    ends = [start, stop, 1 if step is None else step]
+    if not all(isinstance(end, int | float | np.integer | np.floating | Tracer) for end in ends):
+        raise refusal("np.arange can be traced only for real numbers")
+    own = np.result_type(np.intp, *(node_of(end).dtype for end in ends))
+    dtype = own if dtype is None else supported_dtype(dtype)
+    if own.kind == "c" or dtype.kind in "bc":
+        raise refusal("np.arange can be traced only for real numbers")
+    start, stop, step = (_python_number(end) if own.kind == "i" else end for end in ends)
+    step = checked(step, step != 0, ZeroDivisionError, "division by zero")
+    if own.kind == "i":
+        count = (
+            (stop - start + step - 1) // step if (step > 0) is True else -((start - stop) // step)
+        )
+    else:
+        exact = np.ceil(np.divide(stop - start, step), dtype=FLOAT64)
+        count = math.ceil(
+            checked(exact, np.isfinite(exact), ValueError, "arange: cannot compute length")
+        )
+    positions = counting(most(count, 0))
+    if own == dtype and own.kind == "i":
+        return positions if (start == 0) is (step == 1) is True else start + positions * step
+    # NumPy takes the step from the first two values, as they are once cast.
+    first, second = (wrap(cast(end, dtype), Kind.SCALAR) for end in (start, start + step))
+    return first + unfused(positions.astype(dtype) * (second - first))  # type: ignore[operator]
+
+
+def _python_number(number: Any) -> Any:
+    return number if kind_of(number) is Kind.PYTHON else number.item()
+
+
+@implements(np.array)
+def _array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
+    is_array = isinstance(object, Tracer) and kind_of(object) is Kind.ARRAY
+    wanted = None if dtype is None else supported_dtype(dtype)
+    if wanted is not None and wanted.hasobject:
+        return with_axes(new_array(as_objects(_cast_parts(object, wanted))), ndmin)
+    may_stay = is_array and not copy and (wanted is None or wanted == object.dtype)
+    if may_stay and (order in ("K", "A", None) or (order == "C" and _is_contiguous(object))):
+        return with_axes(object, ndmin) if ndmin > object.ndim else object
+    if copy is False:
+        raise error(ValueError, "Unable to avoid copy while creating an array as requested.")
+    node = node_of(object) if wanted is None else _cast_parts(object, wanted)
+    array = new_array(node, ordered(order, *[object] * is_array))
+    return with_axes(array, ndmin) if ndmin > node.rank else array
+
+
+def _is_contiguous(array: Any) -> bool:
+    return is_packed(array) and (array.ndim != 1 or strides_of(array) == (1,))
+
+
+def _cast_parts(value: Any, dtype: Any) -> Any:
+    """Each number goes straight to the dtype, and not by way of a common one."""
+    if dtype.hasobject and is_string(value):
+        return whole_node_of(value)
+    if not isinstance(value, list | tuple) or not holds_tracer(value):
+        return cast(value, dtype)
+    return node_of([wrap(_cast_parts(part, dtype), Kind.ARRAY) for part in value])
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: bool | None = None
+) -> Any:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+implements(np.ascontiguousarray)(
+    lambda a, dtype=None: _array(a, dtype, copy=None, order="C", ndmin=1)
+)
+implements(np.asfortranarray)(lambda a, dtype=None: _array(a, dtype, copy=None, order="F", ndmin=1))
+
+
+@implements(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    array = _asarray(a, dtype, order)
+    return checked(array, np.isfinite(array), ValueError, "array must not contain infs or NaNs")
+
+
+@implements(np.isscalar)
+def _isscalar(element: Any) -> bool:
+    return isinstance(element, Tracer) and kind_of(element) is not Kind.ARRAY
+
+
+def _scalar_type(dtype: Any) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        node = _cast_parts(value, dtype)
+        return _asarray(value, dtype) if node.rank else wrap(node, Kind.SCALAR)
+
+    return convert
+
+
+for _dtype in DTYPES.values():
+    implements(_dtype.type)(_scalar_type(_dtype))

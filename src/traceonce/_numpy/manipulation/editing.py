@@ -1,0 +1,174 @@
+"""New arrays from the pieces of old ones: insertions, deletions, blocks and turns."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from traceonce._frontend.tracer.tracer import node_of
+from traceonce._numpy.composing import (
+    checked,
+    conformed,
+    counting,
+    filled,
+    most,
+    on_axis,
+    vector,
+    with_axes,
+)
+from traceonce._numpy.indexing.take_put import cycled
+from traceonce._numpy.registry import implements
+from traceonce._numpy.values import (
+    along,
+    as_array,
+    axes_of,
+    axis_of,
+    cast,
+    error,
+    new_array,
+    python_int,
+    shape_of,
+    size_of,
+)
+
+
+def _array_and_axis(arr: Any, axis: Any) -> tuple[Any, int]:
+    node, line = along(node_of(arr), axis if axis is None else axis_of(axis, np.ndim(arr)))
+    return new_array(node, [arr]), line
+
+
+def _positions(obj: Any, size: Any) -> Any:
+    """What a slice, a mask, or one or more integers point at."""
+    if isinstance(obj, slice):
+        return counting(size)[obj]
+    if isinstance(obj, int | np.integer) and not isinstance(obj, bool):
+        return python_int(size_of(obj))  # A constant one keeps the sizes of the pieces known.
+    places = as_array(np.zeros(0, int) if isinstance(obj, list | tuple) and not obj else obj)
+    if places.dtype.kind not in "biu":
+        raise error(IndexError, "arrays used as indices must be of integer (or boolean) type")
+    if places.dtype == bool and places.ndim != 1:
+        raise error(ValueError, "a boolean array of positions must be one dimensional")
+    return places if places.dtype == bool else places.astype(np.int64)
+
+
+def _from_start(places: Any, size: Any, limit: Any) -> Any:
+    is_inside = (places >= -size) & (places < limit)
+    return checked(places + size * (places < 0), is_inside, IndexError, "index is out of bounds")
+
+
+def _spliced(array: Any, axis: int, start: Any, stop: Any, new: list[Any], length: Any) -> Any:
+    """With the new parts in place of `start:stop`. The length is the same wherever that is."""
+    parts = [array[on_axis(axis, slice(start))], *new, array[on_axis(axis, slice(stop, None))]]
+    return conformed(np.concatenate(parts, axis), _resized(array, axis, length), "the edited array")
+
+
+def _resized(array: Any, axis: int, length: Any) -> tuple[Any, ...]:
+    return (*array.shape[:axis], length, *array.shape[axis + 1 :])
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    array, axis = _array_and_axis(arr, axis)
+    size = array.shape[axis]
+    places = _positions(obj, size)
+    if not np.ndim(places):
+        at = _from_start(places, size, size)
+        return _spliced(array, axis, at, at + 1, [], most(size - 1, 0))
+    if places.dtype == bool:
+        return array[on_axis(axis, ~conformed(places, [size], "the mask must match the axis"))]
+    is_kept = filled(size, True, bool)
+    is_kept[places] = False
+    return array[on_axis(axis, is_kept)]
+
+
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    array, axis = _array_and_axis(arr, axis)
+    size = array.shape[axis]
+    places = _positions(obj, size)
+    if np.ndim(places) > 1:
+        raise error(ValueError, "the positions to insert at must be one dimensional or scalar")
+    new = with_axes(new_array(cast(values, array.dtype)), array.ndim)
+    if not np.ndim(places):
+        at, new = _from_start(places, size, size + 1), np.moveaxis(new, 0, axis)
+        block = filled(_resized(array, axis, new.shape[axis]), new, array.dtype)
+        return _spliced(array, axis, at, at, [block], size + new.shape[axis])
+    places = np.flatnonzero(places) if places.dtype == bool else places
+    # A single position takes all the values that there are.
+    places = np.broadcast_arrays(_from_start(places, size, size + 1), counting(new.shape[axis]))[0]
+    count = places.size
+    # Each new element moves on by the number of new ones before it, and so does each old one.
+    order = np.argsort(places, stable=True)
+    targets = np.empty_like(order)
+    targets[order] = places[order] + counting(count)
+    grown = filled(_resized(array, axis, size + count), 0, array.dtype)
+    old = counting(size)
+    grown[on_axis(axis, old + np.searchsorted(places[order], old, "right"))] = array
+    grown[on_axis(axis, targets)] = new
+    return grown
+
+
+@implements(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    shape, values = [python_int(size) for size in shape_of(new_shape)], vector(a)
+    pool = np.pad(values, (0, most(1 - values.size, 0)))  # An empty array gives zeros.
+    return cycled(pool, math.prod(shape), values.dtype).reshape(shape)
+
+
+@implements(np.trim_zeros)
+def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    np.trim_zeros([0], trim)  # type: ignore[arg-type]  # Checks the keyword.
+    array = as_array(filt)
+    key = [slice(None)] * array.ndim
+    for line in axes_of(axis, array.ndim):
+        is_used = np.any(array, tuple(each for each in range(array.ndim) if each != line))
+        places = counting(is_used.size)
+        start = places.min(initial=places.size, where=is_used) if "f" in trim.lower() else None
+        stop = places.max(initial=-1, where=is_used) + 1 if "b" in trim.lower() else None
+        key[line] = slice(start, stop)
+    return array[tuple(key)]
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Any:
+    def measure(item: Any) -> tuple[int, int]:
+        """How deep the lists go, and the highest rank inside them."""
+        if isinstance(item, tuple):
+            raise error(TypeError, "only lists can be used to arrange blocks")
+        if not isinstance(item, list):
+            return 0, as_array(item).ndim
+        depths, ranks = zip(*map(measure, item), strict=True) if item else ((), ())
+        if len(set(depths)) != 1:
+            raise error(ValueError, "the lists of blocks must be equally deep, and not empty")
+        return depths[0] + 1, max(ranks)
+
+    def join(item: Any, depth: int) -> Any:
+        if not depth:
+            return with_axes(item, rank).copy()
+        return np.concatenate([join(each, depth - 1) for each in item], -depth)
+
+    depth, highest = measure(arrays)
+    rank = max(depth, highest)
+    return join(arrays, depth)
+
+
+@implements(np.rot90)
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    array = as_array(m)
+    if len(axes) != 2:
+        raise error(ValueError, "len(axes) must be 2.")
+    first, second = axes_of(axes, array.ndim)
+    for _ in range(operator.index(k % 4)):
+        array = np.flip(array, second).swapaxes(first, second)
+    return array[...]
+
+
+@implements(np.rollaxis)
+def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    axis, start = axis_of(axis, a.ndim), start + a.ndim * (start < 0)
+    if start < 0:
+        raise np.exceptions.AxisError(start - a.ndim, a.ndim)
+    return np.moveaxis(a, axis, start - (axis < start))

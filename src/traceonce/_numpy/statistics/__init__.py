@@ -1,0 +1,3 @@
+"""Statistics."""
+
+from traceonce._numpy.statistics import averages, histograms, quantiles  # noqa: F401

@@ -1,0 +1,167 @@
+"""Medians and quantiles. NumPy's vectorised sort is quicker than its selection of several ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of
+from traceonce._numpy.composing import checked, dtype_of, filled, has_nans, lines, unfused, vector
+from traceonce._numpy.registry import implements
+from traceonce._numpy.sorting.sort import search
+from traceonce._numpy.statistics.averages import weights_for
+from traceonce._numpy.values import MISSING, as_array, axes_of, deliver, error
+
+_PLOTTING_POSITIONS = {
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (1 / 2, 1 / 2),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+"""The constants alpha and beta of Hyndman and Fan's continuous definitions."""
+
+
+def _rank(method: str, count: Any, q: Any) -> tuple[Any, bool]:
+    """Where a quantile lies among sorted values, and whether that may be between two of them."""
+    if method in _PLOTTING_POSITIONS:
+        alpha, beta = _PLOTTING_POSITIONS[method]
+        return unfused(count * q) + (alpha + unfused(q * (1 - alpha - beta))) - 1, True
+    share, spread = unfused(count * q), unfused((count - 1) * q)
+    match method:
+        case "linear":
+            return spread, spread.dtype.kind == "f"
+        case "midpoint":
+            return (np.floor(spread) + np.ceil(spread)) / 2, True
+        case "averaged_inverted_cdf":
+            return share - 1, True
+        case "inverted_cdf":
+            return np.ceil(share) - 1, False
+        case "closest_observation":
+            return np.rint(share) - 1, False
+    roundings: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
+    return roundings[method](spread), False
+
+
+def _at_rank(ordered: Any, rank: Any, count: Any) -> Any:
+    """The values at whole ranks, which lie along the last axis and are kept below `count`."""
+    places = np.maximum(np.minimum(rank.astype(np.int64), count - 1), 0)
+    return ordered[..., places] if places.ndim == 1 else np.take_along_axis(ordered, places, -1)
+
+
+def _in_order(values: Any, *, skips_nans: bool) -> tuple[Any, Any]:
+    """Each line sorted, and how many of its values count."""
+    if not (skips_nans and has_nans(values)):
+        return np.sort(values), values.shape[-1]
+    # One more NaN gives an empty line its answer.
+    padded = np.concatenate([values, filled((*values.shape[:-1], 1), np.nan, values.dtype)], -1)
+    return np.sort(padded), np.sum(~np.isnan(values), -1, keepdims=True)
+
+
+def _spoilt(found: Any, ordered: Any, *, skips_nans: bool) -> Any:
+    """NaN for each line that holds one. It would have been sorted last."""
+    if skips_nans or not has_nans(ordered):
+        return found
+    return np.where(np.isnan(ordered[..., -1:]).any(-1, keepdims=True), np.nan, found)
+
+
+def _finish(found: Any, shape: Any, a: Any, axis: Any, out: Any, keepdims: Any) -> Any:
+    """From results along the last axis to results of this shape, ahead of the remaining axes."""
+    axes, keeps = axes_of(axis, np.ndim(a)), keepdims is not MISSING and keepdims
+    rest = [1 if at in axes else n for at, n in enumerate(np.shape(a)) if keeps or at not in axes]
+    return deliver(node_of(np.moveaxis(found, -1, 0).reshape((*shape, *rest))), out)
+
+
+def _median(*, skips_nans: bool) -> Callable[..., Any]:
+    def function(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        overwrite_input: bool = False,
+        keepdims: Any = False,
+    ) -> Any:
+        ordered, count = _in_order(lines(a, axis), skips_nans=skips_nans)
+        if kind_of(count) is Kind.PYTHON:
+            found = ordered[..., (count - 1) // 2 : count // 2 + 1].mean(-1, keepdims=True)
+        else:
+            middle = _at_rank(ordered, np.concatenate([count - 1, count], -1) // 2, count)
+            found = np.where(count % 2, middle[..., :1], middle.mean(-1, keepdims=True))
+        return _finish(_spoilt(found, ordered, skips_nans=skips_nans), (), a, axis, out, keepdims)
+
+    return function
+
+
+def _unweighted(values: Any, q: Any, method: str, dtype: Any, *, skips_nans: bool) -> Any:
+    ordered, count = _in_order(values, skips_nans=skips_nans)
+    is_float = q.dtype.kind == "f" and kind_of(count) is not Kind.PYTHON
+    rank, is_between = _rank(method, count.astype(q.dtype) if is_float else count, q)
+    below = np.floor(rank)
+    found = _at_rank(ordered, below, count)
+    if is_between:
+        part = (rank - below).astype(dtype)
+        if method == "averaged_inverted_cdf":
+            part = np.where(part == 0, 0.5, 1.0).astype(dtype)
+        above = _at_rank(ordered, below + 1, count)
+        gap = above - found
+        # Going from the nearer end keeps both ends exact.
+        found = np.where(part < 0.5, found + gap * part, above - gap * (1 - part))
+    return _spoilt(found, ordered, skips_nans=skips_nans)
+
+
+def _weighted(values: Any, q: Any, weights: Any, *, skips_nans: bool) -> Any:
+    weights = checked(weights, ~(weights < 0), ValueError, "Weights must be non-negative.")
+    count, is_void = values.shape[-1], np.False_
+    if skips_nans and has_nans(values):
+        weights, is_void = np.where(np.isnan(values), 0, weights), np.isnan(values).all(-1)
+    order = np.argsort(values)
+    ordered = np.take_along_axis(values, order, -1)
+    totals = np.take_along_axis(weights, order, -1).cumsum(-1, np.float64)
+    shares = (totals / totals[..., -1:]).astype(q.dtype if q.dtype.kind == "f" else np.float64)
+    message = "Weights included NaN, inf or were all zero."
+    shares = checked(shares, ~np.isnan(shares[..., -1]) | is_void, ValueError, message)
+    # Leading values of no weight are passed over, even by the quantile 0.
+    shares = np.where(shares == 0, -1, shares)
+    ranks = search(shares, np.broadcast_to(q, (*values.shape[:-1], q.size)), "left")
+    return _spoilt(_at_rank(ordered, ranks, count), ordered, skips_nans=skips_nans)
+
+
+def _quantile(own: Callable[..., Any], whole: int, *, skips_nans: bool) -> Callable[..., Any]:
+    def function(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        out: Any = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: Any = False,
+        *,
+        weights: Any = None,
+    ) -> Any:
+        a = as_array(a)
+        dtype, values = dtype_of(own, a, q, method=method), lines(a, axis)
+        levels = vector(q) if whole == 1 else vector(q) / whole
+        message = (
+            f"{'Quantiles' if whole == 1 else 'Percentiles'} must be in the range [0, {whole}]"
+        )
+        levels = checked(levels, (levels >= 0) & (levels <= 1), ValueError, message)
+        if weights is None:
+            found = _unweighted(values, levels, method, dtype, skips_nans=skips_nans)
+        elif method == "inverted_cdf":
+            spread = lines(np.broadcast_to(weights_for(a, weights, axis), a.shape), axis)
+            found = _weighted(values, levels, spread, skips_nans=skips_nans)
+        else:
+            raise error(ValueError, f"Only method 'inverted_cdf' supports weights. Got: {method}.")
+        found = _finish(found.astype(dtype), as_array(q).shape, a, axis, out, keepdims)
+        return found if weights is None else as_array(found)  # As in NumPy, even without axes.
+
+    return function
+
+
+implements(np.median)(_median(skips_nans=False))
+implements(np.nanmedian)(_median(skips_nans=True))
+implements(np.quantile)(_quantile(np.quantile, 1, skips_nans=False))
+implements(np.nanquantile)(_quantile(np.nanquantile, 1, skips_nans=True))
+implements(np.percentile)(_quantile(np.percentile, 100, skips_nans=False))
+implements(np.nanpercentile)(_quantile(np.nanpercentile, 100, skips_nans=True))

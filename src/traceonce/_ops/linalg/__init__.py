@@ -1,5 +1,0 @@
-"""Linear algebra on stacks of matrices. Importing this registers its ops."""
-
-from traceonce._ops.linalg import factors, functions, solves, spectra
-
-__all__ = ["factors", "functions", "solves", "spectra"]

@@ -1,0 +1,166 @@
+"""Forward derivatives of the control ops: one branch or loop gives both values and tangents."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from traceonce._ir.graph.failures import Origin
+from traceonce._ir.graph.graph import Body, Graph
+from traceonce._ir.graph.leaves import parameter
+from traceonce._ir.graph.node import Node, current_trace
+from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.control import (
+    Cond,
+    Control,
+    Map,
+    Nodes,
+    Sweep,
+    While,
+    cond_of,
+    map_of,
+    row_type,
+    scan_of,
+    while_of,
+)
+from traceonce._ir.ops.shaping import move_axis
+from traceonce._passes.simplify.merge import merged
+
+if TYPE_CHECKING:
+    from traceonce._passes.autodiff.jvp import Tangents
+
+
+@dataclasses.dataclass(frozen=True)
+class Undefined:
+    """A tangent that cannot be had. It spreads like any other, and raises only if asked for."""
+
+    reason: str
+    origin: Origin | None
+
+
+Change: TypeAlias = Node | Undefined | None
+"""A tangent as it is propagated. None is zero."""
+Changes: TypeAlias = Sequence[Change]
+Dual: TypeAlias = tuple[list[Node], Changes]
+"""Values, and the tangent of each."""
+
+
+def control_jvp(op: Control, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
+    """The op's results and their tangents."""
+    if isinstance(op, Cond):
+        return _cond(op, inputs, tangents, rules)
+    assert isinstance(op, While | Sweep)
+    return _loop(op, inputs, tangents, rules)
+
+
+@dataclasses.dataclass(frozen=True)
+class _DualBody:
+    """A body traced with tangents. Which of them it returns can be chosen afterwards."""
+
+    primal: Body
+    taken: Changes
+    found: Changes
+    filled: Nodes
+    """The tangents that were found, with zeros in the gaps."""
+
+    def body(self, wanted: Changes, carries: int = 0) -> Body:
+        returned = [
+            node if isinstance(each, Node) else None
+            for node, each in zip(self.filled, wanted, strict=True)
+        ]
+        return Body(
+            self.primal.scope,
+            _pack(self.primal.parameters, self.taken, carries),
+            _pack(self.primal.results, returned, carries),
+        )
+
+
+def _trace(
+    graph: Graph, captured: Dual, types: Sequence[ArrayType], given: Changes, rules: Tangents
+) -> _DualBody:
+    with current_trace().nested() as scope:
+        own = [parameter(type) for type in types]
+        taken = [
+            parameter(rules.tangent_type(type)) if isinstance(each, Node) else each
+            for type, each in zip(types, given, strict=True)
+        ]
+        results, found = rules.through_graph(graph, [*captured[0], *own], [*captured[1], *taken])
+        filled = [
+            each if isinstance(each, Node) else rules.zeros(result)
+            for result, each in zip(results, found, strict=True)
+        ]
+    return _DualBody(Body(scope, own, results), taken, found, filled)
+
+
+def _pack(values: Nodes, tangents: Changes, carries: int) -> list[Node]:
+    """The carries and their tangents, then the other values and theirs."""
+    ordered = [*values[:carries], *tangents[:carries], *values[carries:], *tangents[carries:]]
+    return [each for each in ordered if isinstance(each, Node)]
+
+
+def _unpack(packed: Nodes, pattern: Changes, carries: int) -> Dual:
+    """The reverse of `_pack`, for the results of a new control op."""
+    if packed:  # Repeating a direction would otherwise double the results every time.
+        (control,) = packed[0].inputs
+        (packed,) = merged([(control.op, control.inputs)])
+    remaining = iter(packed)
+    values: list[Node] = []
+    tangents: list[Change] = []
+    for part in (pattern[:carries], pattern[carries:]):
+        values += [next(remaining) for _ in part]
+        tangents += [next(remaining) if isinstance(each, Node) else each for each in part]
+    return values, tangents
+
+
+def _join(first: Change, second: Change) -> Change:
+    """Whichever says more: undefined outranks present, which outranks zero."""
+    outranked = first is None or (isinstance(first, Node) and isinstance(second, Undefined))
+    return second if outranked else first
+
+
+def _cond(op: Cond, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
+    captured = list(inputs[:-1]), list(tangents[:-1])
+    if_true, if_false = (
+        _trace(graph, captured, (), (), rules) for graph in (op.if_true, op.if_false)
+    )
+    wanted = list(map(_join, if_true.found, if_false.found))
+    return _unpack(cond_of(inputs[-1], if_true.body(wanted), if_false.body(wanted)), wanted, 0)
+
+
+def _loop(op: While | Sweep, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
+    start, carries = len(op.split(inputs)[0]), len(op.split(inputs)[1])
+    captured = list(inputs[:start]), list(tangents[:start])
+    own, given = inputs[start:], list(tangents[start:])
+    types = [*(node.array_type for node in own[:carries]), *map(row_type, own[carries:])]
+    # A carry has a tangent if it starts with one, or gains one on any round.
+    while True:
+        dual = _trace(op.body, captured, types, given, rules)
+        joined = list(map(_join, given[:carries], dual.found))
+        gained = [index for index, each in enumerate(joined) if each is not given[index]]
+        if not gained:
+            break
+        for index in gained:
+            is_present = isinstance(joined[index], Node)
+            given[index] = rules.zeros(own[index]) if is_present else joined[index]
+
+    wanted = [*given[:carries], *dual.found[carries:]]
+    body = dual.body(wanted, carries)
+    initial = _pack(own[:carries], given[:carries], 0)
+    sliced = _pack(own[carries:], _moved(given[carries:], len(rules.leading), 0), 0)
+    if isinstance(op, While):
+        packed = while_of(body, initial)
+    elif isinstance(op, Map):
+        packed = map_of(body, sliced, op.length, op.threads)
+    else:
+        packed = scan_of(body, initial, sliced, op.length, op.is_reversed)
+    values, found = _unpack(packed, wanted, carries)
+    return values, [*found[:carries], *_moved(found[carries:], 0, len(rules.leading))]
+
+
+def _moved(tangents: Changes, source: int, destination: int) -> Changes:
+    """Move the axis that a loop runs along past a tangent's leading axes."""
+    return [
+        move_axis(each, source, destination) if isinstance(each, Node) else each
+        for each in tangents
+    ]

@@ -1,0 +1,325 @@
+"""Reverse derivatives of the control ops. Each recomputes its body beside the body's transpose.
+
+The cotangent of a captured array goes into the op and comes out increased, so that a body which
+reads a few elements adds to a few.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar
+
+from traceonce._errors import TraceError
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.failures import located
+from traceonce._ir.graph.graph import Body, Copy, Graph, ancestors, close, inline, subgraphs
+from traceonce._ir.graph.leaves import as_size, constant, parameter
+from traceonce._ir.graph.node import Node, Op, Tangent, current_trace
+from traceonce._ir.graph.sizes import SMALL
+from traceonce._ir.graph.types import INT64
+from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, to_buffer
+from traceonce._ir.ops.control import (
+    Cond,
+    Control,
+    Map,
+    Nodes,
+    Scan,
+    Sweep,
+    While,
+    cond,
+    map_rows,
+    row_type,
+    scan,
+    while_loop,
+)
+from traceonce._ir.ops.elementwise import Extent, maximum
+from traceonce._ir.ops.reductions import reduce
+from traceonce._ir.ops.shaping import or_zeros, zeros
+from traceonce._passes.autodiff.activity import active_slots
+from traceonce._passes.autodiff.effects import without_effects
+from traceonce._passes.autodiff.residuals import choose_tape, elements
+from traceonce._passes.autodiff.transpose import Pull, Pulled, Take, Tangents, Term
+from traceonce._passes.rewriting import map_subgraphs
+
+STACKED_AT_MOST = 64
+"""A map stays parallel if its shared cotangents have few enough elements to stack and then sum."""
+
+Item = TypeVar("Item")
+
+
+class Mode(Protocol):
+    """How to differentiate a body."""
+
+    @property
+    def follows_rules(self) -> bool: ...
+
+    def in_loop(self) -> Mode: ...
+
+    def is_transient(self, node: Node) -> bool:
+        """Whether a value may be gone when an enclosing loop runs backwards, unless it is taped."""
+
+    def through(
+        self,
+        graph: Graph,
+        operands: Nodes,
+        active: Sequence[bool],
+        cotangents: Tangents,
+        totals: Tangents,
+    ) -> list[Tangent]: ...
+
+
+def control_pull(node: Node, active: Sequence[bool], mode: Mode) -> tuple[Pull, list[bool]]:
+    """The transpose of a control op's derivative, and which of its results have a tangent."""
+    assert isinstance(node.op, Control)
+    inside, moving = active_slots(node.op, active, mode.follows_rules)
+
+    def pull(cotangents: Tangents, take: Take) -> Pulled:
+        op, inputs = map_subgraphs(node.op, without_effects), node.inputs
+        if isinstance(op, While):
+            op = _as_scan(op, inputs)
+        if isinstance(op, Cond):
+            found = _cond(op, inputs, inside, cotangents, take, mode)
+        else:
+            assert isinstance(op, Sweep)
+            found = _Loop(op, inputs, inside, mode).pull(cotangents, take)
+        _refuse_repeated_effects(node, op, found)
+        return found
+
+    return pull, moving
+
+
+def _refuse_repeated_effects(node: Node, op: Op, found: Pulled) -> None:
+    effects = {each.op for graph in subgraphs(op) for each in _run(graph.nodes)}
+    if not any(each.has_effect for each in effects):
+        return
+    values = _present([each.value if isinstance(each, Term) else each for each in found])
+    made = (each for each in ancestors(values) if each.serial > node.serial)
+    if any(each.op.has_effect and each.op in effects for each in _run(made)):
+        reason = (
+            f"the derivative of this {node.op.name} would run the callback in it a second time. "
+            "Call it outside, and pass its result in"
+        )
+        raise TraceError(located(reason, node.origin))
+
+
+def _run(nodes: Iterable[Node]) -> Iterable[Node]:
+    """The nodes, with those in their branches and loops."""
+    for node in nodes:
+        yield node
+        if isinstance(node.op, Control):
+            yield from _run(each for graph in subgraphs(node.op) for each in graph.nodes)
+
+
+def _as_scan(op: While, inputs: Nodes) -> Scan:
+    """A scan over the same inputs, whose length comes from counting the loop's rounds."""
+    captured, carried = op.split(inputs)
+
+    def counting(state: list[Node]) -> list[Node]:
+        return [*inline(op.body, [*captured, *state[:-1]]), state[-1] + 1]
+
+    rounds = Extent()(while_loop(counting, [*carried, constant(0, INT64)])[-1])
+    return Scan(op.body, as_size(rounds), len(captured), len(carried), reverse=False)
+
+
+def _cond(
+    op: Cond, inputs: Nodes, active: Sequence[bool], cotangents: Tangents, take: Take, mode: Mode
+) -> Pulled:
+    *captured, choice = inputs
+    totals = [take(position) if flag else None for position, flag in enumerate(active[:-1])]
+    sides = []
+    for graph in (op.if_true, op.if_false):
+        with current_trace().nested() as scope:
+            found = mode.through(graph, captured, active[:-1], cotangents, totals)
+            sides.append((scope, found, list(map(or_zeros, found, captured))))
+    changed = [
+        any(found[position] is not total for _, found, _ in sides)
+        for position, total in enumerate(totals)
+    ]
+    if not any(changed):
+        return [*totals, None]
+    graphs, outer = close(*(Body(scope, (), _kept(filled, changed)) for scope, _, filled in sides))
+    late = {*_present(cotangents), *_present(totals)}
+    made = _spread(_branch_on_parts(choice, graphs, outer, late, mode), changed, totals)
+    # What only one side uses gets exactly zero from the other, as with `where`.
+    masks = {(False, True): choice, (True, False): ~choice}
+    return [
+        None if value is None else Term(value, masks.get((first is None, second is None)), True)
+        for value, first, second in zip(made, sides[0][1], sides[1][1], strict=True)
+    ] + [None]
+
+
+def _branch_on_parts(
+    choice: Node, graphs: Sequence[Graph], outer: Nodes, late: set[Node], mode: Mode
+) -> list[Node]:
+    """Run the chosen graph. Its reads from transient arrays go in a branch of their own, ahead of
+    the `late` values, so that a loop around it can tape what was read in place of the arrays."""
+    parts = []
+    for graph in graphs:
+        given = _kept(graph.parameters, [node in late for node in outer])
+        wholes = [node for node in _transient(graph, outer, mode) if node not in given]
+        taped = choose_tape(graph, set(graph.parameters), wholes, given)
+        parts.append([node for node in taped if node not in wholes])
+
+    def read(side: int) -> list[Node]:
+        made: list[Node] = []
+        for index, (graph, nodes) in enumerate(zip(graphs, parts, strict=True)):
+            copy = Copy(zip(graph.parameters, outer, strict=True))
+            blanks = (zeros(copy.type(node.array_type)) for node in nodes)
+            made += _copied(nodes, graph.parameters, outer) if index == side else blanks
+        return made
+
+    def finish(side: int, values: Nodes) -> list[Node]:
+        graph = graphs[side]
+        return _copied(graph.results, [*graph.parameters, *parts[side]], [*outer, *values])
+
+    values = cond(choice, lambda: read(0), lambda: read(1)) if any(parts) else []
+    split = len(parts[0])
+    return cond(choice, lambda: finish(0, values[:split]), lambda: finish(1, values[split:]))
+
+
+def _transient(graph: Graph, outer: Nodes, mode: Mode) -> list[Node]:
+    """The parameters for the large captured arrays that an enclosing loop would have to tape."""
+    flags = [mode.is_transient(node) and elements(node) > SMALL for node in outer]
+    return _kept(graph.parameters, flags)
+
+
+def _copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
+    """Some nodes of a graph in the current trace, given values for enough of the others."""
+    copy = Copy(zip(known, values, strict=True))
+    copy.add(ancestors(wanted, known=copy))
+    return [copy[node] for node in wanted]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Step:
+    """One backward step, which still reads the carries of the forward one."""
+
+    graph: Graph
+    """From captured values, carries, rows, carried cotangents and the cotangents of stacked rows,
+    to carried cotangents and the cotangents of sliced rows."""
+    captured: Nodes
+    reached: list[bool]
+    """Which of the loop's inputs get a cotangent."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Loop:
+    op: Sweep
+    inputs: Nodes
+    active: Sequence[bool]
+    mode: Mode
+
+    def pull(self, cotangents: Tangents, take: Take) -> Tangents:
+        op = self.op
+        final, stacked = cotangents[: op.carry_count], cotangents[op.carry_count :]
+        captured, carried, sliced = op.split(self.inputs)
+        summed = sizes.static_count(
+            (sum(sizes.product(n.shape) for n in _kept(captured, op.split(self.active)[0])),)
+        )
+        is_parallel = isinstance(op, Map) and summed is not None and summed <= STACKED_AT_MOST
+        step = self._trace_step([each is not None for each in final], stacked, not is_parallel)
+        if not any(step.reached):
+            return [None] * len(self.inputs)
+        shared = op.split(step.reached)[0]
+        totals = [take(at) if flag and not is_parallel else None for at, flag in enumerate(shared)]
+        starts = list(map(or_zeros, [*totals, *final], [*captured, *carried]))
+        initial = [] if is_parallel else _kept(starts, step.reached)
+        made = self._run_backwards(step, initial, _present(stacked), is_parallel)
+        if is_parallel:
+            made[: sum(shared)] = [reduce(each, "add", [0]) for each in made[: sum(shared)]]
+        return _spread(made, step.reached, [None] * (len(starts) + len(sliced)))
+
+    def _trace_step(self, live: list[bool], stacked: Tangents, accumulates: bool) -> _Step:
+        """A carry's cotangent is `live` if it starts so, or becomes so on any round."""
+        op = self.op
+        captured, carried, sliced = op.split(self.inputs)
+        shared = [flag and accumulates for flag in op.split(self.active)[0]]
+        while True:
+            with current_trace().nested() as scope:
+                own = [parameter(node.array_type) for node in carried]
+                own += [parameter(row_type(node)) for node in sliced]
+                running = [
+                    parameter(node.array_type) if flag else None
+                    for node, flag in zip([*captured, *carried], [*shared, *live], strict=True)
+                ]
+                rows = [None if each is None else parameter(row_type(each)) for each in stacked]
+                totals = [*running[: len(captured)], *[None] * len(own)]
+                operands, given = [*captured, *own], [*running[len(captured) :], *rows]
+                found = self.mode.in_loop().through(op.body, operands, self.active, given, totals)
+                filled = list(map(or_zeros, found, operands))
+            reached = [each is not total for each, total in zip(found, totals, strict=True)]
+            gained = list(map(bool.__or__, live, op.split(reached)[1]))
+            if gained == live:
+                break
+            live = gained
+        reached[len(captured) : len(running)] = live
+        taken = [*own, *_present(_kept(running, reached)), *_present(rows)]
+        (graph,), outer = close(Body(scope, taken, _kept(filled, reached)))
+        return _Step(graph, outer, reached)
+
+    def _run_backwards(
+        self, step: _Step, initial: Nodes, stacked: Nodes, is_parallel: bool
+    ) -> list[Node]:
+        op, graph = self.op, step.graph
+        _, carried, sliced = op.split(self.inputs)
+        remaining = iter(graph.parameters)
+        outer, carries, rows, running, given = (
+            [next(remaining) for _ in group]
+            for group in (step.captured, carried, sliced, initial, stacked)
+        )
+        wholes = _transient(graph, step.captured, self.mode)
+        taped = choose_tape(graph, set(outer), [*wholes, *carries], [*running, *given])
+        taped = [node for node in taped if node not in wholes]
+
+        def copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
+            return _copied(wanted, [*outer, *known], [*step.captured, *values])
+
+        def advance(wanted: Nodes, state: Nodes, read: Nodes) -> tuple[list[Node], list[Node]]:
+            returned = inline(op.body, [*op.split(self.inputs)[0], *state, *read])
+            return returned[: len(state)], copied(wanted, [*carries, *rows], [*state, *read])
+
+        # A buffer that is needed whole is taped as an array, at the greatest length that it has.
+        buffers = [node for node in taped if node.is_buffer]
+
+        def measure(state: list[Node], read: list[Node]) -> list[Node]:
+            following, found = advance(buffers, state[: len(carried)], read)
+            return [*following, *map(maximum, state[len(carried) :], map(BufferLength(), found))]
+
+        starts = [*carried, *(constant(0, INT64) for _ in buffers)]
+        most = scan(measure, starts, sliced, op.length, op.is_reversed) if buffers else []
+        as_array = {
+            node: ReadBuffer((0,), as_size(Extent()(length)))
+            for node, length in zip(buffers, most[len(carried) :], strict=True)
+        }
+
+        def forward(state: list[Node], read: list[Node]) -> list[Node]:
+            following, found = advance(taped, state, read)
+            pairs = zip(taped, found, strict=True)
+            return [*following, *(as_array[node](x) if node.is_buffer else x for node, x in pairs)]
+
+        def backward(state: Nodes, read: Nodes) -> list[Node]:
+            known = [*running, *taped, *rows, *given]
+            pairs = zip(known, [*state, *read], strict=True)
+            values = [to_buffer(x) if node in as_array else x for node, x in pairs]
+            return copied(graph.results, known, values)
+
+        tape = scan(forward, carried, sliced, op.length, op.is_reversed) if taped else []
+        arrays = [*tape[len(carried) :], *sliced, *stacked]
+        if isinstance(op, Map) and is_parallel:
+            return map_rows(lambda read: backward((), read), arrays, op.length, op.threads)
+        return scan(backward, initial, arrays, op.length, not op.is_reversed)
+
+
+def _present(tangents: Tangents) -> list[Node]:
+    return [each for each in tangents if each is not None]
+
+
+def _kept(items: Sequence[Item], flags: Sequence[bool]) -> list[Item]:
+    return [item for item, flag in zip(items, flags, strict=False) if flag]
+
+
+def _spread(made: Nodes, flags: Sequence[bool], otherwise: Tangents) -> list[Tangent]:
+    """The reverse of `_kept`."""
+    remaining = iter(made)
+    return [next(remaining) if flag else each for flag, each in zip(flags, otherwise, strict=True)]

@@ -1,0 +1,1 @@
+"""Fusion and loop nests, free of any target."""

@@ -1,0 +1,91 @@
+"""What fusion needs to know about each node, gathered from the parameters forward."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from traceonce._ir.graph.graph import Graph, is_progression
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import is_small
+from traceonce._ir.ops.buffers import WriteBuffer
+from traceonce._ir.ops.control import Cond, Sweep, While
+from traceonce._ir.ops.elementwise import Pointwise
+from traceonce._ir.ops.indexing import Scatter
+from traceonce._ir.ops.reductions import Reduce
+from traceonce._ir.ops.shaping import Slice
+from traceonce._schedule.access import UPDATES, VIEWS, is_fusable, joinable_axes, storage
+from traceonce._schedule.costs import price, typical_count
+
+
+def overwritten(node: Node) -> list[Node]:
+    """The buffers that a node's step can change in place, if nothing later reads them."""
+    if isinstance(node.op, Scatter):  # It needs memory even if it is small.
+        return [storage(node.inputs[0])]
+    inputs: Sequence[Node] = ()
+    if isinstance(node.op, (*UPDATES, WriteBuffer)):
+        inputs = node.inputs[:1]
+    elif isinstance(node.op, While | Sweep):
+        inputs = node.op.split(node.inputs)[1]
+    elif isinstance(node.op, Cond):
+        inputs = [each for each in node.inputs if each.type in node.types]
+    return [storage(each) for each in inputs if not is_small(each.shape)]
+
+
+class Survey:
+    """Each figure supposes that everything which can be fused into the node is."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.joins: dict[Node, frozenset[int]] = {}
+        self.count: dict[Node, int] = {}
+        """The typical number of elements."""
+        self.cost: dict[Node, float] = {}
+        """The work for one element."""
+        self.footprint: dict[Node, int] = {}
+        """The size of the largest array that the elements are computed from."""
+        self.streams: dict[Node, list[Node]] = {}
+        """Up to two of the arrays, as large as the node, that it is computed from."""
+        self.exposure: dict[Node, dict[Node, Slice | None]] = {}
+        """The buffers that it reads and some step would overwrite. A slice says that each element
+        reads just its own position in that window."""
+        self._at_risk = {buffer for node in graph.nodes for buffer in overwritten(node)}
+        for node in (*graph.parameters, *graph.nodes):
+            self._add(node)
+
+    def is_expanded(self, node: Node) -> bool:
+        """Whether a node is far larger than its sources, as a table of all pairs is."""
+        return self.count[node] >= max(16 * self.footprint[node], 1 << 14)
+
+    def _add(self, node: Node) -> None:
+        self.joins[node] = joinable_axes(node, self.joins)
+        count = self.count[node] = sum(typical_count(type.shape) for type in node.types)
+        self.cost[node], self.footprint[node], self.exposure[node] = 0, count, {}
+        self.streams[node] = [node]
+        if not is_fusable(node):
+            return
+        inputs = list(dict.fromkeys(node.inputs))
+        # The cost of an input that is stretched is spread over the elements that share it.
+        shares = [self.cost[each] * min(1, self.count[each] / count) for each in inputs]
+        if isinstance(node.op, Reduce):
+            self.cost[node] = (self.cost[inputs[0]] + 1) * self.count[inputs[0]] / count
+        else:
+            own = 0 if isinstance(node.op, VIEWS) else price(node.op.name)
+            # Inputs often share their work, and a sum would count it once for every path.
+            self.cost[node] = 0 if is_progression(node) else own + max(shares, default=0)
+        self.footprint[node] = max((self.footprint[each] for each in inputs), default=1)
+        streams = (s for each in inputs if self.count[each] == count for s in self.streams[each])
+        self.streams[node] = list(dict.fromkeys(streams))[:2]
+        if self._at_risk:
+            self._add_exposure(node)
+
+    def _add_exposure(self, node: Node) -> None:
+        exposure = self.exposure[node]
+        for operand in node.inputs:
+            seen = self.exposure[operand]
+            if operand in self._at_risk:
+                seen = {operand: Slice((0,) * operand.rank, (1,) * operand.rank, operand.shape)}
+            if operand in self._at_risk and isinstance(node.op, Slice):
+                seen = {operand: node.op}
+            elif not (isinstance(node.op, Pointwise) and operand.shape == node.shape):
+                seen = dict.fromkeys(seen)
+            for buffer, window in seen.items():
+                exposure[buffer] = window if exposure.get(buffer, window) == window else None

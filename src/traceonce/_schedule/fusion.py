@@ -1,0 +1,380 @@
+"""Decides which nodes get a buffer, and which kernel computes what.
+
+One pass goes from the results back to the parameters. By the time it reaches a node, it knows
+every element of it that any kernel wants. The node is either computed on the spot in each of those
+places, or stored once by a kernel, which it shares with other nodes that loop over the same sizes.
+Either way it then wants elements of its own inputs.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.leaves import Constant, Parameter, Result
+from traceonce._ir.graph.node import Node, symbols_of
+from traceonce._ir.graph.sizes import Shape, is_small
+from traceonce._ir.ops.contraction import MatMul
+from traceonce._ir.ops.elementwise import Require
+from traceonce._ir.ops.reductions import Reduce
+from traceonce._ir.ops.shaping import (
+    Concatenate,
+    Conform,
+    Reshape,
+    Slice,
+    UpdateSlice,
+    Window,
+    with_item,
+)
+from traceonce._ir.ops.windows import OverlapAdd, Windows
+from traceonce._passes.lower.split_complex import Pairs
+from traceonce._schedule import access
+from traceonce._schedule.access import storage
+from traceonce._schedule.analysis import Survey, overwritten
+from traceonce._schedule.costs import price
+from traceonce._schedule.loops import (
+    WRITING,
+    Claim,
+    Domain,
+    Element,
+    Index,
+    Kernel,
+    Loop,
+    Product,
+    Step,
+    Write,
+    lookups_in,
+    previous_axis,
+)
+from traceonce._schedule.matmul_fusion import packing, with_epilogues
+from traceonce._schedule.ordering import needs_first
+from traceonce._schedule.prepare import BlockReduce
+
+_STORE_COST = 24
+"""Writing an element and reading it back costs about this much arithmetic."""
+_KERNEL_LIMIT = 500
+"""LLVM's time grows faster than a basic block does, so kernels stop growing here."""
+_EXPANDED_FACTOR = 40
+"""How much further both of those go to keep a table of all pairs out of memory."""
+
+
+@dataclass
+class _Wants:
+    """Who needs a node."""
+
+    elements: dict[Kernel, dict[Index, None]] = field(default_factory=dict)
+    phases: dict[Kernel, int] = field(default_factory=dict)
+    whole: list[Step] = field(default_factory=list)
+    """Steps that need its buffer."""
+
+    def steps(self) -> list[Step]:
+        return [*self.elements, *self.whole]
+
+
+def plan(graph: Graph) -> list[Step]:
+    """The steps that compute a graph, in order. The last is the return, and only reads."""
+    return _Planner(graph).steps()
+
+
+class _Planner:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._survey = graph, Survey(graph)
+        self._wants: dict[Node, _Wants] = collections.defaultdict(_Wants)
+        self._makers: dict[Node, list[Step]] = collections.defaultdict(list)
+        self._open: dict[Shape, list[Kernel]] = collections.defaultdict(list)
+        self._weight: collections.Counter[Kernel] = collections.Counter()
+        self._overwriters: dict[Node, Step] = {}
+        self._uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
+        self._uses.update(graph.results)
+
+    def steps(self) -> list[Step]:
+        end = Step(max(self._graph.results, key=lambda node: node.serial), stage=0)
+        for node in self._graph.results:
+            self._want_whole(node, end)
+        for node in self._graph.nodes:
+            if node.requirements:
+                self._want_symbols(node, end)
+        for node in reversed(self._graph.parameters + self._graph.nodes):
+            if node in self._wants:
+                self._visit(node, self._wants[node])
+                del self._wants[node]
+        # As near to program order as fusion allows, so that the first error is the one raised.
+        steps = dict.fromkeys(step for makers in self._makers.values() for step in makers)
+        ordered = sorted(steps, key=lambda step: step.node.serial)
+        return with_epilogues(needs_first([*ordered, end], self._needs), self._needs)
+
+    def _needs(self, step: Step) -> list[Step]:
+        return [*step.after, *(maker for node in step.reads for maker in self._makers[node])]
+
+    def _visit(self, node: Node, wants: _Wants) -> None:
+        if access.is_fusable(node) and not self._must_store(node, wants):
+            for kernel, indices in wants.elements.items():
+                self._compute(kernel, node, indices, wants.phases[kernel])
+            return
+        if not self._store_in_passing(node, wants):
+            stage = self._earliest_stage(node, wants.steps())
+            if isinstance(node.op, Concatenate):
+                self._store_pieces(node, node.op, stage)
+            elif isinstance(node.op, access.UPDATES):
+                self._update(node, stage)
+            elif isinstance(node.op, MatMul):
+                self._multiply(node, stage)
+            elif access.is_fusable(node):
+                self._store(node, stage)
+            elif isinstance(node.op, Pairs):
+                for step in wants.steps():
+                    self._want_whole(node, step)
+            elif isinstance(node.op, Result):
+                self._makers[node] = self._makers[node.inputs[0]]
+                self._wants[node.inputs[0]].whole += wants.steps()
+            elif not isinstance(node.op, Constant | Parameter):
+                self._run_alone(Step(node, stage), node.inputs)
+        for step in wants.steps():
+            is_aliased = isinstance(step, Kernel) and node in step.aliases
+            if not is_aliased and step not in self._makers[node]:
+                step.reads[node] = None
+        for kernel, indices in wants.elements.items():
+            kernel.loads[node] = indices
+
+    def _must_store(self, node: Node, wants: _Wants) -> bool:
+        if wants.whole or isinstance(node.op, BlockReduce) or self._is_exposed(node, wants):
+            return True
+        if isinstance(node.op, Require) and not node.rank and node.inputs[0] is node.inputs[1]:
+            return True
+        elements = [Element(node, at) for indices in wants.elements.values() for at in indices]
+        if isinstance(node.op, Concatenate) and not all(map(access.concatenated_element, elements)):
+            return True
+        if isinstance(node.op, Reshape | Conform):
+            return False  # Its input's buffer would serve as well.
+        if isinstance(node.op, Windows):
+            return False  # Its input is smaller.
+        survey = self._survey
+        runs = sum(k.innermost(at).trips for k, indices in wants.elements.items() for at in indices)
+        repeats = runs / survey.count[node] - 1
+        if (
+            isinstance(node.op, Reduce)
+            and access.reduced_domain(elements[0], survey.joins)[0].extents
+        ):
+            # The order of a sum depends on its kernel, so each must be computed in one place.
+            if len(wants.elements) > 1 or repeats > 0.25 or any(lookups_in(e.at) for e in elements):
+                return True
+            # Inside another reduction, it would be hidden from the threads.
+            (kernel,) = wants.elements
+            is_nested = any(loop.is_reduction for loop in kernel.innermost(elements[0].at).nest)
+            return kernel.is_packing or (is_nested and not survey.is_expanded(node))
+        # Packing waits for memory, and one array is quicker to read again than several.
+        if (
+            repeats > 0.2
+            and len(survey.streams[node]) > 1
+            and any(k.is_packing for k in wants.elements)
+        ):
+            return True
+        patience = _EXPANDED_FACTOR if survey.is_expanded(node) else 1
+        if any(self._weight[kernel] > _KERNEL_LIMIT * patience for kernel in wants.elements):
+            return survey.cost[node] > 0
+        return repeats * survey.cost[node] > (0 if is_small(node.shape) else _STORE_COST * patience)
+
+    def _is_exposed(self, node: Node, wants: _Wants) -> bool:
+        """Whether a kernel would compute this from a buffer that has been overwritten by then."""
+        for buffer, window in self._survey.exposure[node].items():
+            if (overwriter := self._overwriters.get(buffer)) is not None:
+                for kernel in wants.elements:
+                    if kernel.stage <= overwriter.stage and not (
+                        buffer in kernel.aliases and _is_same_window(window, kernel.node)
+                    ):
+                        return True
+        return False
+
+    def _earliest_stage(self, node: Node, users: Iterable[Step]) -> int:
+        return 1 + max(step.stage for step in [*users, *self._overwriters_of(node)])
+
+    def _overwriters_of(self, node: Node) -> list[Step]:
+        """The steps that change a buffer which computing this node may read."""
+        exposure = self._survey.exposure
+        buffers = [b for each in node.inputs for b in (storage(each), *exposure[each])]
+        return [self._overwriters[buffer] for buffer in buffers if buffer in self._overwriters]
+
+    def _made_by(self, node: Node, step: Step) -> None:
+        self._makers[node].append(step)
+        for overwriter in self._overwriters_of(node):
+            if overwriter.node is not node:
+                overwriter.after.append(step)
+
+    def _want_whole(self, node: Node, step: Step) -> None:
+        while node is not storage(node):
+            self._want_symbols(node, step)
+            node = node.inputs[0]
+        self._wants[node].whole.append(step)
+
+    def _want_symbols(self, node: Node, step: Step) -> None:
+        for symbol in access.size_symbols(node):
+            self._want_whole(symbol, step)
+
+    def _want(self, kernel: Kernel, element: Element, phase: int) -> None:
+        wants = self._wants[element.node]
+        wants.elements.setdefault(kernel, {})[element.at] = None
+        wants.phases[kernel] = max(phase, wants.phases.get(kernel, 0))
+
+    def _compute(self, kernel: Kernel, node: Node, indices: Iterable[Index], phase: int) -> None:
+        self._want_symbols(node, kernel)
+        if isinstance(node.op, Reshape) and not access.reshapes_in_place(node, self._survey.joins):
+            self._wants[node.inputs[0]].whole.append(kernel)
+        for index in indices:
+            element = Element(node, index)
+            recipe = kernel.recipes[element] = access.recipe(
+                kernel, element, phase, self._survey.joins
+            )
+            for operand in [*recipe.operands, *(lookup.element for lookup in recipe.lookups)]:
+                self._want(kernel, operand, phase + bool(recipe.loops))
+            if not isinstance(node.op, access.VIEWS):
+                self._weight[kernel] += min(price(node.op.name), 4)
+
+    def _domain(self, node: Node) -> Domain:
+        blocks = [0] if isinstance(node.op, BlockReduce) else []
+        return Domain(node.shape, range(node.rank), self._survey.joins[node], rolled=blocks)
+
+    def _store_in_passing(self, node: Node, wants: _Wants) -> bool:
+        """Have the first kernel that needs a node write it too, if that visits all of it."""
+        if not wants.elements or not access.is_fusable(node) or isinstance(node.op, Concatenate):
+            return False
+        kernel = max(wants.elements, key=lambda kernel: kernel.stage)
+        others = [step for step in wants.elements if step is not kernel] + wants.whole
+        if not others or kernel.stage < self._earliest_stage(node, others):
+            return False
+        indices, domain = wants.elements[kernel], self._domain(node)
+        loop = kernel.innermost(next(iter(indices)))
+        if tuple(each.extent for each in loop.nest) != domain.extents or not self._has_room(kernel):
+            return False
+        own = domain.indices(loop.nest, (0,) * node.rank)
+        if kernel.is_ordered or kernel.is_packing or not set(indices) <= set(own):
+            return False
+        self._write_own(kernel, node, own, loop, wants.phases[kernel])
+        return True
+
+    def _store(self, node: Node, stage: int) -> None:
+        domain = self._domain(node)
+        # A check keeps to itself, or it could be put off until after later work.
+        is_check = isinstance(node.op, Require) and not domain.extents
+        kernel = Kernel(node, stage) if is_check else self._kernel(node, domain, stage)
+        loops = kernel.root.descend(domain.extents, WRITING)
+        indices = domain.indices(loops, (0,) * node.rank)
+        self._write_own(kernel, node, indices, [kernel.root, *loops][-1], phase=0)
+
+    def _write_own(
+        self, kernel: Kernel, node: Node, indices: list[Index], loop: Loop, phase: int
+    ) -> None:
+        kernel.writes += [Write(node, index, Element(node, index), loop) for index in indices]
+        kernel.targets.append(node)
+        self._made_by(node, kernel)
+        self._compute(kernel, node, indices, phase)
+
+    def _has_room(self, kernel: Kernel) -> bool:
+        return self._weight[kernel] <= _KERNEL_LIMIT
+
+    def _kernel(self, node: Node, domain: Domain, stage: int) -> Kernel:
+        """A kernel over these extents that runs early enough. It is as late as can be."""
+        kernels = self._open[domain.extents]
+        fitting = [each for each in kernels[-16:] if each.stage >= stage and self._has_room(each)]
+        if not fitting:
+            kernels.append(Kernel(node, stage))
+        return min(fitting or kernels[-1:], key=lambda kernel: kernel.stage)
+
+    def _write(
+        self,
+        kernel: Kernel,
+        target: Node,
+        value: Node,
+        domain: Domain,
+        place: Callable[[Index], Index],
+    ) -> None:
+        """Copy all of `value` into part of `target`."""
+        loops = kernel.root.descend(domain.extents, WRITING)
+        combine = getattr(target.op, "combine", "set")
+        for index in domain.indices(loops, (0,) * value.rank):
+            write = Write(
+                target, place(index), Element(value, index), [kernel.root, *loops][-1], combine
+            )
+            kernel.writes.append(write)
+            for element in [write.value, *(lookup.element for lookup in lookups_in(write.at))]:
+                self._want(kernel, element, phase=0)
+        self._want_symbols(target, kernel)
+        kernel.targets.append(target)
+        self._made_by(target, kernel)
+
+    def _window_domain(self, target: Node, value: Node, steps: tuple[int, ...]) -> Domain:
+        joins = {
+            axis
+            for axis in self._survey.joins[value]
+            if value.shape[axis] == target.shape[axis]
+            and (previous := previous_axis(value.shape, axis)) == previous_axis(target.shape, axis)
+            and steps[axis] == steps[previous] == 1
+        }
+        return Domain(value.shape, range(value.rank), joins)
+
+    def _pieces(self, node: Node, op: Concatenate, corner: Shape) -> Iterator[tuple[Node, Shape]]:
+        """Each piece and its place. A join that nothing else needs is written piece by piece."""
+        for piece, start in zip(node.inputs, op.starts(node.inputs), strict=True):
+            place = with_item(corner, op.axis, corner[op.axis] + start)
+            if isinstance(piece.op, Concatenate) and self._uses[piece] == 1:
+                yield from self._pieces(piece, piece.op, place)
+            else:
+                yield piece, place
+
+    def _store_pieces(self, node: Node, op: Concatenate, stage: int) -> None:
+        steps = (1,) * node.rank
+        for piece, place in self._pieces(node, op, (0,) * node.rank):
+            window = Window(place, steps)
+            domain = self._window_domain(node, piece, steps)
+            kernel = self._kernel(node, domain, stage)
+            self._write(kernel, node, piece, domain, functools.partial(access.window_index, window))
+            for symbol in symbols_of([*place, *piece.shape]):
+                self._want_whole(symbol, kernel)
+
+    def _update(self, node: Node, stage: int) -> None:
+        op, (base, value, *positions) = node.op, node.inputs
+        kernel = Kernel(node, stage)
+        claim = Claim(node, stage + 1)
+        kernel.after.append(claim)
+        self._run_alone(claim, [base])
+        if isinstance(op, UpdateSlice):
+            if _is_same_window(self._survey.exposure[value].get(base), node):
+                kernel.aliases[base] = node
+            domain = self._window_domain(node, value, op.steps)
+            self._write(kernel, node, value, domain, functools.partial(access.window_index, op))
+        else:
+            kernel.is_ordered = True
+            domain = Domain(value.shape, range(value.rank), (), rolled=range(value.rank))
+
+            def place(index: Index) -> Index:
+                if isinstance(op, OverlapAdd):
+                    return op.source(index)
+                return access.selected_index(kernel, node, positions, index)[0]
+
+            self._write(kernel, node, value, domain, place)
+
+    def _multiply(self, node: Node, stage: int) -> None:
+        product = Product(node, stage)
+        for operand in node.inputs:
+            kernel = Kernel(node, stage, product.reads, is_packing=True)
+            product.operands.append(packing(kernel, operand, self._survey.joins))
+            self._want(kernel, product.operands[-1].element, phase=0)
+        self._run_alone(product, [])
+
+    def _run_alone(self, step: Step, inputs: Iterable[Node]) -> None:
+        self._made_by(step.node, step)
+        for buffer in overwritten(step.node):
+            if buffer not in self._wants:  # Nothing later reads it.
+                self._overwriters[buffer] = step
+        for each in inputs:
+            self._want_whole(each, step)
+        self._want_symbols(step.node, step)
+
+
+def _is_same_window(window: Slice | None, update: Node) -> bool:
+    op = update.op
+    return isinstance(op, UpdateSlice) and window == Slice(
+        op.starts, op.steps, update.inputs[1].shape
+    )

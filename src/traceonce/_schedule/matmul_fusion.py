@@ -1,0 +1,122 @@
+"""Plans the kernels on either side of a matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.elementwise import Pointwise
+from traceonce._ir.ops.shaping import Reshape, Slice, Transpose
+from traceonce._schedule.access import Joins, reshape_groups, reshapes_in_place
+from traceonce._schedule.loops import (
+    WRITING,
+    Claim,
+    Domain,
+    Element,
+    Index,
+    Kernel,
+    Loop,
+    Packing,
+    Product,
+    Step,
+    flat_offset,
+)
+
+
+def packing(kernel: Kernel, operand: Node, joins: Joins) -> Packing:
+    """Loops over an operand, in the order in which its source probably lies in memory."""
+    source, groups = _unmerged(operand, joins)
+    is_transposed = _fastest_axis(source) in groups[-2]
+    order = list(range(operand.rank))
+    if is_transposed:
+        order[-2:] = order[:-3:-1]
+    loops: list[list[Loop]] = [[] for _ in order]
+    index: Index = (0,) * source.rank
+    outer = kernel.root
+    for axis in order:
+        domain = Domain(source.shape, groups[axis], joins[source], rolled=groups[axis])
+        loops[axis] = outer.descend(domain.extents, WRITING)
+        (index,), outer = domain.indices(loops[axis], index), [outer, *loops[axis]][-1]
+    return Packing(kernel, Element(source, index), loops, is_transposed)
+
+
+def _unmerged(operand: Node, joins: Joins) -> tuple[Node, list[list[int]]]:
+    """The array before a reshape merged its axes, and which of those make each of the operand's.
+
+    To merge axes that are not adjacent in memory, as those of windows are not, would take a copy.
+    """
+    node, order = operand, tuple(range(operand.rank))
+    if isinstance(node.op, Transpose):
+        order, node = node.op.axes, node.inputs[0]
+    if (
+        isinstance(node.op, Reshape)
+        and not node.requirements
+        and not reshapes_in_place(node, joins)
+    ):
+        groups = reshape_groups(node.inputs[0].shape, node.shape)
+        if all(len(given) == 1 for _, given in groups):
+            merged = {given[0]: taken for taken, given in groups}
+            return node.inputs[0], [merged.get(axis, []) for axis in order]
+    return operand, [[axis] for axis in range(operand.rank)]
+
+
+def _fastest_axis(node: Node) -> int | None:
+    """The axis along which the array that a node is computed from is contiguous."""
+    places = {axis: axis for axis, size in enumerate(node.shape) if size != 1}
+    while places:
+        op, inputs = node.op, node.inputs
+        if isinstance(op, Transpose):
+            places = {op.axes[place]: axis for place, axis in places.items()}
+        elif isinstance(op, Pointwise):
+            inputs = tuple(each for each in inputs if each.shape == node.shape)
+        elif isinstance(op, Reshape):
+            groups = reshape_groups(inputs[0].shape, node.shape)
+            places = {a[-1]: places[b[-1]] for a, b in groups if a and b and b[-1] in places}
+        if not inputs or not isinstance(op, Transpose | Pointwise | Reshape | Slice):
+            return places[max(places)]
+        node = inputs[0]
+    return None
+
+
+def with_epilogues(steps: list[Step], needs: Callable[[Step], Iterable[Step]]) -> list[Step]:
+    """Fold each kernel that can go block by block into the product that it is first to wait for.
+
+    The steps between the two, such as one that prepares a scale, move ahead of the product.
+    """
+    kept: list[Step] = []
+    product: Product | None = None
+    for step in steps:
+        if product is not None and (isinstance(step, Product) or product in needs(step)):
+            kept.append(product)
+            waiting, product = product, None
+            if isinstance(step, Kernel) and _follows(step, waiting.node):
+                waiting.epilogue = step
+                waiting.reads.update(step.reads)
+                continue
+        if isinstance(step, Product):
+            product = step
+            continue
+        if product is not None and not isinstance(step, Kernel | Claim):
+            kept.append(product)
+            product = None
+        kept.append(step)
+    return kept
+
+
+def _follows(kernel: Kernel, product: Node) -> bool:
+    """Whether each turn of a kernel's only loops reads just its own element of the product."""
+    if product not in kernel.loads or kernel.is_ordered or kernel.after:
+        return False
+    nest: list[Loop] = [kernel.root]
+    while len(nest[-1].children) == 1:
+        nest += nest[-1].children
+    if nest[-1].children or any(write.loop is not nest[-1] for write in kernel.writes):
+        return False
+    loops = nest[1:]
+    extents, rows = tuple(loop.extent for loop in loops), sizes.product(product.shape[:-1])
+    if extents not in ((rows, product.shape[-1]), (rows * product.shape[-1],)):
+        return False
+    own = flat_offset(extents, tuple(loop.counter for loop in loops))
+    is_plain = not any(loop.is_reduction for loop in loops)
+    return is_plain and all(flat_offset(product.shape, at) == own for at in kernel.loads[product])

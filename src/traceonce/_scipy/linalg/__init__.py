@@ -1,0 +1,3 @@
+"""`scipy.linalg`."""
+
+from traceonce._scipy.linalg import solves, special_matrices, spectra  # noqa: F401

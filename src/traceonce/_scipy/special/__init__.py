@@ -1,0 +1,3 @@
+"""`scipy.special`."""
+
+from traceonce._scipy.special import exponentials, functions  # noqa: F401

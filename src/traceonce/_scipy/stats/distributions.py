@@ -1,0 +1,374 @@
+"""The common distributions of `scipy.stats`, in standard form: without `loc` and `scale`.
+
+A formula takes a point inside the support, or a probability strictly between 0 and 1, and then
+valid shape parameters. What lies outside is dealt with once, in `stats.py`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.elementwise import (
+    absolute,
+    arctan,
+    arctan2,
+    equal,
+    erf,
+    erfc,
+    exp,
+    expm1,
+    hypot,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    power,
+    sin,
+    sqrt,
+    where,
+)
+from traceonce._scipy.special.functions import Formula, f_lower_tail, f_upper_tail
+from traceonce._scipy.special.ops.bessel import i0e
+from traceonce._scipy.special.ops.gamma import betaln, cospi, gammaln, is_whole, log_poisson, sinpi
+from traceonce._scipy.special.ops.gaussian import erfcinv, erfinv, log_ndtr, ndtr, ndtri
+from traceonce._scipy.special.ops.incomplete_beta import (
+    betainc,
+    betaincc,
+    betainccinv,
+    betaincinv,
+    log_student_density,
+    stdtr,
+    stdtrit,
+)
+from traceonce._scipy.special.ops.incomplete_gamma import (
+    gammainc,
+    gammaincc,
+    gammainccinv,
+    gammaincinv,
+)
+from traceonce._scipy.special.ops.logarithmic import expit, log_expit, logit, xlog1py, xlogy
+
+INF, PI = math.inf, math.pi
+LOG_TWO, ROOT_TWO, LOG_ROOT_TWO_PI = math.log(2), math.sqrt(2), math.log(2 * PI) / 2
+
+Ends = tuple[Node | float, Node | float]
+
+
+def _all_positive(first: Node, *others: Node) -> Node:
+    return (first > 0) & _all_positive(*others) if others else first > 0
+
+
+class Law(NamedTuple):
+    shapes: str
+    """The names of the shape parameters."""
+    support: Ends | Callable[..., Ends]
+    logpdf: Formula
+    """For a discrete law, the log of the mass."""
+    cdf: Formula | None = None
+    sf: Formula | None = None
+    ppf: Formula | None = None
+    isf: Formula | None = None
+    logcdf: Formula | None = None
+    logsf: Formula | None = None
+    is_valid: Formula = _all_positive
+    is_open: bool = False
+    """Whether the density is zero at the ends of the support, whatever its formula gives."""
+
+
+def _symmetric(
+    shapes: str, logpdf: Formula, cdf: Formula, ppf: Formula, logcdf: Formula | None = None
+) -> Law:
+    def mirrored(formula: Formula) -> Formula:
+        return lambda x, *shapes: formula(-x, *shapes)
+
+    def isf(q: Node, *shapes: Node) -> Node:
+        return 0 - ppf(q, *shapes)
+
+    logsf = logcdf and mirrored(logcdf)
+    return Law(shapes, (-INF, INF), logpdf, cdf, mirrored(cdf), ppf, isf, logcdf, logsf)
+
+
+def _by_hazard(shapes: str, low: float, logpdf: Formula, hazard: Formula, inverse: Formula) -> Law:
+    """The law whose survival function is `exp(-hazard(x))`."""
+    return Law(
+        shapes,
+        (low, INF),
+        logpdf,
+        cdf=lambda *given: -expm1(-hazard(*given)),
+        sf=lambda *given: exp(-hazard(*given)),
+        ppf=lambda p, *shapes: inverse(-log1p(-p), *shapes),
+        isf=lambda q, *shapes: inverse(-log(q), *shapes),
+        logsf=lambda *given: -hazard(*given),
+    )
+
+
+def _log_normal_density(x: Node) -> Node:
+    return -0.5 * x * x - LOG_ROOT_TWO_PI
+
+
+def _log_gamma_density(x: Node, a: Node) -> Node:
+    return xlogy(a - 1, x) - x - gammaln(a)
+
+
+def _log_f_density(x: Node, above: Node, below: Node) -> Node:
+    ratio = above / below
+    powers = xlogy(above / 2 - 1, x) - (above + below) / 2 * log1p(ratio * x)
+    return powers + (above / 2 * log(ratio) - betaln(above / 2, below / 2))
+
+
+def _f_quantile(inverse: Formula, mirror: Formula) -> Formula:
+    return lambda p, m, n: n * inverse(m / 2, n / 2, p) / (m * mirror(n / 2, m / 2, p))
+
+
+def _log_normal_mass(low: Node, high: Node) -> Node:
+    """Of an interval, from the side where the distribution function is small."""
+    low, high = where(low > 0, -high, low), where(low > 0, -low, high)
+    return log_ndtr(high) + log(-expm1(log_ndtr(low) - log_ndtr(high)))
+
+
+def _log_binomial(k: Node, n: Node, p: Node) -> Node:
+    inside = log_poisson(k, n * p) + log_poisson(n - k, n * (1 - p)) - log_poisson(n, n)
+    # At the ends, the plain form keeps the digits of a logarithm that is near zero.
+    return where(equal(k, 0) | equal(k, n), xlogy(k, p) + xlog1py(n - k, -p), inside)
+
+
+def _log_choose(n: Node, k: Node) -> Node:
+    return -log1p(n) - betaln(n - k + 1, k + 1)
+
+
+def _is_probability(p: Node) -> Node:
+    return (p >= 0) & (p <= 1)
+
+
+def _is_count(n: Node) -> Node:
+    return (n >= 0) & is_whole(n)
+
+
+CONTINUOUS = {
+    "norm": _symmetric("", _log_normal_density, ndtr, ndtri, log_ndtr),
+    "t": _symmetric(
+        "df",
+        lambda x, df: log_student_density(df, x),
+        lambda x, df: stdtr(df, x),
+        lambda p, df: stdtrit(df, p),
+    ),
+    "cauchy": _symmetric(
+        "",
+        lambda x: -2 * log(hypot(x, 1)) - math.log(PI),
+        lambda x: arctan2(1, -x) / PI,
+        lambda p: -cospi(p) / sinpi(p),
+    ),
+    "laplace": _symmetric(
+        "",
+        lambda x: -absolute(x) - LOG_TWO,
+        lambda x: where(x > 0, 1 - 0.5 * exp(-x), 0.5 * exp(x)),
+        lambda p: where(p > 0.5, -log(2 * (1 - p)), log(2 * p)),
+    ),
+    "logistic": _symmetric("", lambda x: log_expit(x) + log_expit(-x), expit, logit, log_expit),
+    "uniform": Law(
+        "", (0, 1), lambda x: 0 * x, lambda x: x, lambda x: 1 - x, lambda p: p, lambda q: 1 - q
+    ),
+    "expon": _by_hazard("", 0, lambda x: -x, lambda x: x, lambda h: h),
+    "rayleigh": _by_hazard(
+        "", 0, lambda x: log(x) - x * x / 2, lambda x: x * x / 2, lambda h: sqrt(2 * h)
+    )._replace(is_open=True),
+    "weibull_min": _by_hazard(
+        "c",
+        0,
+        lambda x, c: log(c) + xlogy(c - 1, x) - power(x, c),
+        power,
+        lambda h, c: power(h, 1 / c),
+    ),
+    "pareto": _by_hazard(
+        "b",
+        1,
+        lambda x, b: log(b) - (b + 1) * log(x),
+        lambda x, b: b * log(x),
+        lambda h, b: exp(h / b),
+    ),
+    "lomax": _by_hazard(
+        "c",
+        0,
+        lambda x, c: log(c) - (c + 1) * log1p(x),
+        lambda x, c: c * log1p(x),
+        lambda h, c: expm1(h / c),
+    ),
+    "gumbel_l": _by_hazard("", -INF, lambda x: x - exp(x), exp, log),
+    "gumbel_r": Law(
+        "",
+        (-INF, INF),
+        lambda x: -x - exp(-x),
+        cdf=lambda x: exp(-exp(-x)),
+        sf=lambda x: -expm1(-exp(-x)),
+        ppf=lambda p: -log(-log(p)),
+        isf=lambda q: -log(-log1p(-q)),
+        logcdf=lambda x: -exp(-x),
+    ),
+    "halfnorm": Law(
+        "",
+        (0, INF),
+        lambda x: _log_normal_density(x) + LOG_TWO,
+        cdf=lambda x: erf(x / ROOT_TWO),
+        sf=lambda x: erfc(x / ROOT_TWO),
+        ppf=lambda p: ROOT_TWO * erfinv(p),
+        isf=lambda q: ROOT_TWO * erfcinv(q),
+    ),
+    "halfcauchy": Law(
+        "",
+        (0, INF),
+        lambda x: math.log(2 / PI) - 2 * log(hypot(x, 1)),
+        cdf=lambda x: 2 / PI * arctan(x),
+        sf=lambda x: 2 / PI * arctan2(1, x),
+        ppf=lambda p: sinpi(p / 2) / cospi(p / 2),
+        isf=lambda q: cospi(q / 2) / sinpi(q / 2),
+    ),
+    "lognorm": Law(
+        "s",
+        (0, INF),
+        lambda x, s: _log_normal_density(log(x) / s) - log(x) - log(s),
+        cdf=lambda x, s: ndtr(log(x) / s),
+        sf=lambda x, s: ndtr(-log(x) / s),
+        ppf=lambda p, s: exp(s * ndtri(p)),
+        isf=lambda q, s: exp(-s * ndtri(q)),
+        logcdf=lambda x, s: log_ndtr(log(x) / s),
+        logsf=lambda x, s: log_ndtr(-log(x) / s),
+        is_open=True,
+    ),
+    "truncnorm": Law(
+        "a b",
+        lambda a, b: (a, b),
+        lambda x, a, b: _log_normal_density(x) - _log_normal_mass(a, b),
+        cdf=lambda x, a, b: exp(_log_normal_mass(a, x) - _log_normal_mass(a, b)),
+        sf=lambda x, a, b: exp(_log_normal_mass(x, b) - _log_normal_mass(a, b)),
+        logcdf=lambda x, a, b: _log_normal_mass(a, x) - _log_normal_mass(a, b),
+        logsf=lambda x, a, b: _log_normal_mass(x, b) - _log_normal_mass(a, b),
+        is_valid=lambda a, b: a < b,
+    ),
+    "gamma": Law(
+        "a",
+        (0, INF),
+        _log_gamma_density,
+        cdf=lambda x, a: gammainc(a, x),
+        sf=lambda x, a: gammaincc(a, x),
+        ppf=lambda p, a: gammaincinv(a, p),
+        isf=lambda q, a: gammainccinv(a, q),
+    ),
+    "chi2": Law(
+        "df",
+        (0, INF),
+        lambda x, df: _log_gamma_density(x / 2, df / 2) - LOG_TWO,
+        cdf=lambda x, df: gammainc(df / 2, x / 2),
+        sf=lambda x, df: gammaincc(df / 2, x / 2),
+        ppf=lambda p, df: 2 * gammaincinv(df / 2, p),
+        isf=lambda q, df: 2 * gammainccinv(df / 2, q),
+    ),
+    "invgamma": Law(
+        "a",
+        (0, INF),
+        lambda x, a: -(a + 1) * log(x) - 1 / x - gammaln(a),
+        cdf=lambda x, a: gammaincc(a, 1 / x),
+        sf=lambda x, a: gammainc(a, 1 / x),
+        ppf=lambda p, a: 1 / gammainccinv(a, p),
+        isf=lambda q, a: 1 / gammaincinv(a, q),
+        is_open=True,
+    ),
+    "beta": Law(
+        "a b",
+        (0, 1),
+        lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b),
+        cdf=lambda x, a, b: betainc(a, b, x),
+        sf=lambda x, a, b: betaincc(a, b, x),
+        ppf=lambda p, a, b: betaincinv(a, b, p),
+        isf=lambda q, a, b: betainccinv(a, b, q),
+    ),
+    "f": Law(
+        "dfn dfd",
+        (0, INF),
+        _log_f_density,
+        cdf=lambda x, m, n: f_lower_tail(m, n, x),
+        sf=lambda x, m, n: f_upper_tail(m, n, x),
+        ppf=_f_quantile(betaincinv, betainccinv),
+        isf=_f_quantile(betainccinv, betaincinv),
+    ),
+    "vonmises": Law(
+        "kappa",
+        (-INF, INF),
+        lambda x, kappa: -2 * kappa * sin(x / 2) * sin(x / 2) - log(2 * PI * i0e(kappa)),
+        is_valid=lambda kappa: kappa >= 0,
+    ),
+}
+
+DISCRETE = {
+    "poisson": Law(
+        "mu",
+        (0, INF),
+        log_poisson,
+        cdf=lambda k, mu: gammaincc(k + 1, mu),
+        sf=lambda k, mu: gammainc(k + 1, mu),
+        is_valid=lambda mu: mu >= 0,
+    ),
+    "bernoulli": Law(
+        "p",
+        (0, 1),
+        lambda k, p: where(equal(k, 0), log1p(-p), log(p)),
+        cdf=lambda k, p: 1 - p,
+        sf=lambda k, p: p,
+        is_valid=_is_probability,
+    ),
+    "binom": Law(
+        "n p",
+        lambda n, p: (0, n),
+        _log_binomial,
+        cdf=lambda k, n, p: betaincc(k + 1, n - k, p),
+        sf=lambda k, n, p: betainc(k + 1, n - k, p),
+        is_valid=lambda n, p: _is_count(n) & _is_probability(p),
+    ),
+    "nbinom": Law(
+        "n p",
+        (0, INF),
+        lambda k, n, p: n * log(p) + xlog1py(k, -p) - log(n + k) - betaln(n, k + 1),
+        cdf=lambda k, n, p: betainc(n, k + 1, p),
+        sf=lambda k, n, p: betaincc(n, k + 1, p),
+        is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
+    ),
+    "geom": Law(
+        "p",
+        (1, INF),
+        lambda k, p: xlog1py(k - 1, -p) + log(p),
+        cdf=lambda k, p: -expm1(k * log1p(-p)),
+        sf=lambda k, p: exp(k * log1p(-p)),
+        logsf=lambda k, p: k * log1p(-p),
+        is_valid=lambda p: (p > 0) & (p <= 1),
+    ),
+    "randint": Law(
+        "low high",
+        lambda low, high: (low, high - 1),
+        lambda k, low, high: -log(high - low),
+        cdf=lambda k, low, high: (k + 1 - low) / (high - low),
+        sf=lambda k, low, high: (high - k - 1) / (high - low),
+        is_valid=lambda low, high: (high > low) & is_whole(low) & is_whole(high),
+    ),
+    "betabinom": Law(
+        "n a b",
+        lambda n, a, b: (0, n),
+        lambda k, n, a, b: _log_choose(n, k) + betaln(k + a, n - k + b) - betaln(a, b),
+        is_valid=lambda n, a, b: _is_count(n) & _all_positive(a, b),
+    ),
+    "hypergeom": Law(
+        "M n N",
+        lambda total, good, taken: (maximum(taken + good - total, 0), minimum(good, taken)),
+        lambda k, total, good, taken: (
+            _log_choose(good, k) + _log_choose(total - good, taken - k) - _log_choose(total, taken)
+        ),
+        is_valid=lambda total, good, taken: (
+            _is_count(total)
+            & _is_count(good)
+            & _is_count(taken)
+            & (total > 0)
+            & (maximum(good, taken) <= total)
+        ),
+    ),
+}

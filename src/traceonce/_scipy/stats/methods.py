@@ -1,0 +1,164 @@
+"""The methods of `scipy.stats` distributions, frozen or not: shifting, scaling and the edges."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.elementwise import equal, exp, floor, log, log1p, where
+from traceonce._numpy.registry import implements, unsupported
+from traceonce._numpy.values import error
+from traceonce._scipy.special.functions import Formula, on_arrays, wide
+from traceonce._scipy.special.ops.gamma import is_whole
+from traceonce._scipy.stats.distributions import CONTINUOUS, DISCRETE, Ends, Law
+
+_LAWS = CONTINUOUS | DISCRETE
+_FROZEN = "scipy.stats._distn_infrastructure.rv_{}_frozen.{}"
+_SHARED = ("cdf", "sf", "logcdf", "logsf", "ppf", "isf")
+
+
+class _Placed:
+    """A law with nodes for its parameters. A discrete one has no scale."""
+
+    def __init__(self, name: str, *parameters: Node) -> None:
+        self._law: Law = _LAWS[name]
+        count = len(self._law.shapes.split())
+        self._shapes, self._loc = parameters[:count], parameters[count]
+        self._scale = None if name in DISCRETE else parameters[-1]
+        support = self._law.support
+        self._ends: Ends = support(*self._shapes) if callable(support) else support
+
+    def _standard(self, x: Node) -> Node:
+        return x - self._loc if self._scale is None else (x - self._loc) / self._scale
+
+    def _if_valid(self, x: Node, value: Node) -> Node:
+        is_valid = equal(x, x) if self._scale is None else equal(x, x) & (self._scale > 0)
+        if self._shapes:
+            is_valid = is_valid & self._law.is_valid(*self._shapes)
+        return where(is_valid, value, math.nan)
+
+    def log_density(self, x: Node) -> Node:
+        z, (low, high) = self._standard(x), self._ends
+        value = self._law.logpdf(z, *self._shapes)
+        if self._scale is None:
+            value = where(is_whole(z), value, -math.inf)
+        else:
+            value = value - log(self._scale)
+        is_inside = (z > low) & (z < high) if self._law.is_open else (z >= low) & (z <= high)
+        return self._if_valid(z, where(is_inside, value, -math.inf))
+
+    def tail(self, x: Node, formula: Formula, below: float, above: float) -> Node:
+        z, (low, high) = self._standard(x), self._ends
+        is_below = z < low if self._scale is None else z <= low
+        value = formula(floor(z) if self._scale is None else z, *self._shapes)
+        return self._if_valid(z, where(z >= high, above, where(is_below, below, value)))
+
+    def quantile(self, p: Node, formula: Formula, *, upper: bool) -> Node:
+        assert self._scale is not None
+        first, last = self._ends[::-1] if upper else self._ends
+        z = where(equal(p, 0), first, where(equal(p, 1), last, formula(p, *self._shapes)))
+        return self._if_valid(p, where((p >= 0) & (p <= 1), z * self._scale + self._loc, math.nan))
+
+
+def _log_tail(own: Formula, other: Formula) -> Formula:
+    """Near one, a tail has the digits that its logarithm needs only in the other tail."""
+    return lambda *given: where(own(*given) < 0.5, log(own(*given)), log1p(-other(*given)))
+
+
+def _methods(name: str) -> dict[str, Callable[[_Placed, Node], Node]]:
+    law, density = _LAWS[name], "pmf" if name in DISCRETE else "pdf"
+    methods: dict[str, Callable[[_Placed, Node], Node]] = {
+        density: lambda placed, x: exp(placed.log_density(x)),
+        f"log{density}": _Placed.log_density,
+    }
+    if law.cdf and law.sf:
+        tails = {
+            "cdf": (law.cdf, 0.0, 1.0),
+            "sf": (law.sf, 1.0, 0.0),
+            "logcdf": (law.logcdf or _log_tail(law.cdf, law.sf), -math.inf, 0.0),
+            "logsf": (law.logsf or _log_tail(law.sf, law.cdf), 0.0, -math.inf),
+        }
+        for method, (formula, below, above) in tails.items():
+            methods[method] = functools.partial(
+                _Placed.tail, formula=formula, below=below, above=above
+            )
+    if law.ppf and law.isf:
+        methods["ppf"] = functools.partial(_Placed.quantile, formula=law.ppf, upper=False)
+        methods["isf"] = functools.partial(_Placed.quantile, formula=law.isf, upper=True)
+    return methods
+
+
+@functools.cache
+def _signature(name: str) -> inspect.Signature:
+    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    defaults: dict[str, Any] = dict.fromkeys(_LAWS[name].shapes.split(), empty)
+    defaults |= {"loc": 0.0} if name in DISCRETE else {"loc": 0.0, "scale": 1.0}
+    return inspect.Signature(
+        [inspect.Parameter(key, kind, default=x) for key, x in defaults.items()]
+    )
+
+
+def _parameters(name: str, args: Any, kwargs: Any) -> list[Any]:
+    try:
+        bound = _signature(name).bind(*args, **kwargs)
+    except TypeError as reason:
+        raise error(TypeError, f"scipy.stats.{name}: {reason}") from None
+    bound.apply_defaults()
+    return list(bound.args)
+
+
+def _evaluate(name: str, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    formula = _methods(name).get(method) if name in _LAWS else None
+    if formula is None:
+        raise unsupported(f"scipy.stats.{name}.{method}")
+    keyword = "q" if method in ("ppf", "isf") else "k" if name in DISCRETE else "x"
+    if not args and keyword not in kwargs:
+        raise error(TypeError, f"scipy.stats.{name}.{method} needs its argument {keyword}")
+    x = args[0] if args else kwargs.pop(keyword)
+    values = map(wide, [x, *_parameters(name, args[1:], kwargs)])
+    return on_arrays(lambda x, *parameters: formula(_Placed(name, *parameters), x))(*values)
+
+
+@dataclass(eq=False)
+class Frozen:
+    """Stands for a frozen distribution whose parameters are traced."""
+
+    _name: str
+    args: tuple[Any, ...]
+    kwds: dict[str, Any]
+
+    def __getattr__(self, method: str) -> Any:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        return lambda *x, **named: _evaluate(
+            self._name, method, *x, *named.values(), *self.args, **self.kwds
+        )
+
+
+def _freeze(name: str, /, *args: Any, **kwargs: Any) -> Frozen:
+    _parameters(name, args, kwargs)
+    return Frozen(name, args, kwargs)
+
+
+def _of_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
+    import scipy.stats
+
+    # A subclass of the user's may have taken any name, and changed any method.
+    name = str(frozen.dist.name)
+    if type(frozen.dist) is not type(getattr(scipy.stats, name, None)):
+        raise unsupported(f"{type(frozen.dist).__name__}.{method}")
+    return getattr(Frozen(name, frozen.args, frozen.kwds), method)(*args, **kwargs)
+
+
+for _name in _LAWS:
+    implements(f"scipy.stats.{_name}")(functools.partial(_freeze, _name))
+    for _method in _methods(_name):
+        implements(f"scipy.stats.{_name}.{_method}")(functools.partial(_evaluate, _name, _method))
+for _kind, _own in (("continuous", ("pdf", "logpdf")), ("discrete", ("pmf", "logpmf"))):
+    for _method in (*_own, *_SHARED):
+        implements(_FROZEN.format(_kind, _method))(functools.partial(_of_frozen, _method))

@@ -1,0 +1,111 @@
+import ctypes
+import math
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.native_programs import load, resident_megabytes, run_script
+
+from traceonce._backends.cpu.runtime import link, support, symbols
+from traceonce._backends.llvm.builder import F64
+from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.target import Target, host
+
+UNARY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+ADDRESS = ctypes.c_void_p
+
+
+def scaled(callee, factor, target=None):
+    module = Module(target or host())
+    code = module.function("f", F64, x=F64)
+    code.ret(code.call(callee, F64, *code.arguments) * factor)
+    return module
+
+
+def test_threads_compile_and_load_at_once():
+    with ThreadPoolExecutor(4) as executor:
+        libraries = list(executor.map(lambda i: load(scaled("sin", i), "f"), range(40)))
+    assert [UNARY(each["f"])(1.0) for each in libraries] == [math.sin(1) * i for i in range(40)]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+def test_a_child_can_compile_though_it_forked_during_a_compile():
+    script = """
+        import os, threading
+        from support.native_programs import *
+
+        def compile_until(stop):
+            while not stop.is_set():
+                Program().finish()
+
+        function, stop = wrap(Program().finish()), threading.Event()
+        threading.Thread(target=compile_until, args=[stop]).start()
+        for _ in range(5):
+            if os.fork() == 0:
+                os._exit(function() != wrap(Program().finish())())
+            print(os.wait()[1], flush=True)
+        stop.set()
+    """
+    assert run_script(script).split() == ["0"] * 5
+
+
+@pytest.mark.parametrize("name", ["no_such_function", "lapack_no_such_routine"])
+def test_a_missing_symbol_is_an_error(name):
+    module = scaled(name, 1)
+    with pytest.raises(RuntimeError, match=name):
+        load(module, "f")
+    with pytest.raises(RuntimeError):
+        link.load(link.compile_object(str(module), host()), ["f"])
+
+
+@pytest.mark.parametrize("text", ["nonsense", "define i32 @f() {\n%a = add i32 %a, 1\nret i32 %a}"])
+def test_bad_text_is_an_error(text):
+    with pytest.raises(RuntimeError):
+        link.compile_object(text, host())
+
+
+def test_the_support_module_compiles_for_arm():
+    target = Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",))
+    support.generate(module := Module(target))
+    object_code = link.compile_object(str(module), target, level=0)
+    assert int.from_bytes(object_code[18:20], "little") == 183  # ELF's number for AArch64.
+
+
+@pytest.mark.parametrize(("features", "calls_libm"), [((), True), (("sse4.1",), False)])
+def test_a_cpus_name_turns_no_feature_on(features, calls_libm):
+    target = Target("x86_64-unknown-linux-gnu", "skylake", features)
+    object_code = link.compile_object(str(scaled("llvm.floor.f64", 2, target)), target)
+    assert (b"floor" in object_code) == calls_libm
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
+def test_dropped_libraries_are_unloaded_and_kept_ones_are_not():
+    object_code = link.compile_object(str(scaled("cos", 3)), host())
+    kept, before = link.load(object_code, ["f"]), resident_megabytes()
+    for _ in range(1000):
+        link.load(object_code, ["f"])
+    assert resident_megabytes() - before < 3
+    assert UNARY(kept["f"])(0.0) == 3
+
+
+@pytest.mark.parametrize("stable", ["", "stable_"])
+@pytest.mark.parametrize("dtype", [np.dtype(code).name for code in "?bBhHiIqQefdFD"])
+def test_numpys_sorts_run_without_the_gil(stable, dtype):
+    values = np.random.default_rng(0).integers(0, 100, 500).astype(dtype)
+    if values.dtype.kind in "fc":
+        values[::50] = np.nan
+    names = [f"numpy_{stable}sort_{dtype}", f"numpy_{stable}argsort_{dtype}"]
+    sort, argsort = symbols.resolve(names).values()
+    ordered, order = values.copy(), np.arange(500)
+    ctypes.CFUNCTYPE(ctypes.c_int, *[ADDRESS] * 3)(sort)(ordered.ctypes.data, 500, None)
+    argsort = ctypes.CFUNCTYPE(ctypes.c_int, *[ADDRESS] * 4)(argsort)
+    argsort(values.ctypes.data, order.ctypes.data, 500, None)
+    np.testing.assert_array_equal(ordered, np.sort(values))
+    np.testing.assert_array_equal(order, np.argsort(values, stable=bool(stable)))
+
+
+def test_lapack_is_found():
+    (address,) = symbols.resolve(["lapack_dlamch"]).values()
+    assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_char_p)(address)(b"O") == sys.float_info.max

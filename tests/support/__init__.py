@@ -1,0 +1,1 @@
+"""Oracles, tables of cases and other helpers that several tests share."""

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+from support.oracle import agree_on
+
+from benchmarks.programs import PROGRAMS
+
+SIZES = (5, 12, 41)
+
+each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
+
+
+def calls(program):
+    return [PROGRAMS[program](np.random.default_rng(size), size) for size in SIZES]
+
+
+@each_program
+def test_decorating_changes_nothing(program):
+    outcomes = agree_on(program, calls(program), modes=["compiled"])
+    assert not any(isinstance(outcome, Exception) for outcome in outcomes)
+
+
+@pytest.mark.slow
+@each_program
+def test_the_graph_means_the_same_on_numpy(program):
+    agree_on(program, calls(program), modes=["interpreted"])
