@@ -119,7 +119,7 @@ def test_the_fingerprint_follows_features_and_source(tmp_path, monkeypatch):
 
 def test_the_support_module_is_compiled_once_unless_damaged(folder):
     script = """
-        from traceonce._runtime import cache, link, support
+        from traceonce._backends.cpu.runtime import cache, link, support
         cache.fingerprint = lambda target: "unchanged"
         compile_object = link.compile_object
         link.compile_object = lambda *given, level: print("compiled") or compile_object(*given)
