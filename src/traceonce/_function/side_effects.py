@@ -206,7 +206,7 @@ class Recipes:
             seen.add(id(part))
             if nests.is_frame(type(part)) or id(part) in session().twins.identities:
                 return True
-            if sees_identity and self._is_returned_as_it_is(part):
+            if sees_identity and (self._is_returned_as_it_is(part) or _is_from_list(part)):
                 return True
             if (children := nests.children_of(part)) is not None:
                 pending += children.values()
@@ -324,6 +324,8 @@ class Recipes:
                 raise self._view_refusal()
         own: Recipe = self._result(value)
         is_faithful = self._is_exact or self._capture.mode is not Mode.GRAPH
+        if is_faithful and _is_from_list(value):
+            own = Applied(_untyped_if_empty, (own,))
         for other, (when, is_whole) in record.aliases.of(storage).items():
             self._expect_inputs([other] if is_faithful else [])
             earlier, recipe = self._arrays.get(other, (None, None))
@@ -413,6 +415,14 @@ def require_exact_counters(capture: Capture) -> None:
     for slot in capture.journal.counts:
         if slot.address in updated and "." in slot.label:
             capture.require(Hint.STATE, slot.label)
+
+
+def _is_from_list(value: Any) -> bool:
+    return type(value) is Tracer and storage_of(value).is_from_list and not is_view(value)
+
+
+def _untyped_if_empty(array: Any) -> Any:
+    return array if len(array) else np.array([])
 
 
 def _either(flag: bool, earlier: Any, own: Any) -> Any:

@@ -224,3 +224,41 @@ def test_the_loop_runs_once():
 
 def test_a_count_that_follows_from_the_sizes_needs_no_buffer():
     assert not any("buffer" in name for name in ops_of(counted))
+
+
+def positions(x):
+    return np.array([i for i in range(len(x)) if x[i] > 0])
+
+
+def points(x):
+    found = []
+    for i in range(len(x)):
+        if x[i] > 0:
+            found.append((i, x[i]))
+    return {"points": np.asarray(found)}
+
+
+def typed_positions(x):
+    return np.asarray(positions(x), int), positions(x).astype(int, copy=False)
+
+
+@pytest.mark.parametrize("program", [positions, points, typed_positions])
+def test_the_array_of_an_empty_list_is_numpys(program, tmp_path):
+    compiled, x = to.function(program, strict=True), np.arange(20.0)
+    for each in (-x, x, -x):
+        assert_same(compiled(each), program(each))
+    assert compiled.trace_count == 1
+    to.save(compiled, tmp_path / "saved.tonce")
+    assert_same(to.load(tmp_path / "saved.tonce")(x), program(x))
+
+
+def test_a_loop_over_a_long_list_of_arrays_stays_a_loop():
+    def chain(x, matrices):
+        for k in range(len(matrices)):
+            x = np.tanh(np.linalg.inv(matrices[k]) @ x)
+        return x
+
+    compiled = to.function(chain, strict=True)
+    matrices = list(np.random.default_rng(0).normal(size=(60, 5, 5)) + 3 * np.eye(5))
+    assert_same(compiled(np.ones(5), matrices), chain(np.ones(5), matrices))
+    assert "unrolled" not in compiled.explain()

@@ -285,6 +285,8 @@ def _trace(
 ) -> Any:
     if args and lists.is_traced(args[0]) and function in TAKE_LISTS:
         return TAKE_LISTS[function](lists.current(args[0]).stacked(), *args[1:], **kwargs)
+    if function in (np.array, np.asarray) and not (kwargs or args[1:]) and lists.is_traced(*args):
+        return lists.current(*args).as_array()
     args, kwargs = resolved((args, kwargs), as_array)
     args = _boxed_outputs(function, args, kwargs)
     if function is not np.frombuffer:  # Its rule swaps the bytes.

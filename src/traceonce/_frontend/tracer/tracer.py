@@ -59,7 +59,7 @@ def now() -> int:
 class Storage:
     """The memory that an array and its views share."""
 
-    __slots__ = ("__weakref__", "born", "is_in_c_order", "node", "scope", "views")
+    __slots__ = ("__weakref__", "born", "is_from_list", "is_in_c_order", "node", "scope", "views")
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -68,6 +68,8 @@ class Storage:
         self.views: list[weakref.ref[Tracer]] = []
         self.is_in_c_order = True
         """False if NumPy might have laid it out otherwise, which decides whether reshapes copy."""
+        self.is_from_list = False
+        """Whether its items decided its dtype and rank, which NumPy cannot if there are none."""
 
 
 class Tracer:

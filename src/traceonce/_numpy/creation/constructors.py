@@ -16,6 +16,7 @@ from traceonce._frontend.tracer.tracer import (
     kind_of,
     node_of,
     refusal,
+    storage_of,
     strides_of,
     supported_dtype,
     whole_node_of,
@@ -120,6 +121,7 @@ def _array(
         return with_axes(new_array(as_objects(_cast_parts(object, wanted))), ndmin)
     may_stay = is_array and not copy and (wanted is None or wanted == object.dtype)
     if may_stay and (order in ("K", "A", None) or (order == "C" and _is_contiguous(object))):
+        storage_of(object).is_from_list &= wanted is None
         return with_axes(object, ndmin) if ndmin > object.ndim else object
     if copy is False:
         raise error(ValueError, "Unable to avoid copy while creating an array as requested.")

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
+from traceonce._frontend.tracer.tracer import (
+    Kind,
+    Tracer,
+    kind_of,
+    node_of,
+    storage_of,
+    supported_dtype,
+    wrap,
+)
 from traceonce._ir.ops.elementwise import convert
 from traceonce._numpy.registry import implements, special
 from traceonce._numpy.values import (
@@ -53,6 +61,7 @@ def _astype(
     check_cast(node.dtype, dtype, casting)
     node = as_objects(node) if dtype.hasobject else node
     if not copy and dtype == node.dtype and order == "K" and not dtype.hasobject:
+        storage_of(self).is_from_list = False
         return self
     if kind_of(self) is not Kind.ARRAY:
         return wrap(convert(node, dtype), Kind.SCALAR)

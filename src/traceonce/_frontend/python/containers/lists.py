@@ -23,7 +23,7 @@ from traceonce._frontend.python.session import Keeper, is_known, session
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Stacked
-from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, storage_of, wrap
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops import buffers
 from traceonce._ir.ops.elementwise import convert
@@ -73,6 +73,13 @@ class ListView(Transparent, Stacked):
             return np.stack([gather(child, axis) for child in item.children], axis)
 
         return gather(shape.item, 1)
+
+    def as_array(self) -> Any:
+        """`np.array(self)`"""
+        array = wrap(node := node_of(self.stacked()), Kind.ARRAY)
+        is_like_empty = node.rank == 1 and node.dtype == np.float64
+        storage_of(array).is_from_list = not is_like_empty and (self.length > 0) is not True
+        return array
 
     def as_result(self) -> nests.UnstackedList:
         shape, nodes = self.table()

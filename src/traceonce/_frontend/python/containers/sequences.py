@@ -17,7 +17,7 @@ from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.python import arrays, blends, iteration, members
 from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.containers.entries import position_in
-from traceonce._frontend.python.session import is_known, real, session
+from traceonce._frontend.python.session import is_at_hand, is_known, real, session
 from traceonce._frontend.tracer.nests import LEAF
 from traceonce._frontend.tracer.protocols import Stacked, StandIn, snapshot
 from traceonce._frontend.tracer.tracer import (
@@ -29,6 +29,7 @@ from traceonce._frontend.tracer.tracer import (
     refusal,
     wrap,
 )
+from traceonce._ir.graph.sizes import Shape, product
 from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, counting, least, most
@@ -39,6 +40,8 @@ from traceonce._numpy.values import error, python_int, size_of
 ENDLESS = 2**62
 _MOST_UNLIKE = 64
 """Up to this many items of unlike types are gone through one by one."""
+_FEW_ARRAYS, _LARGE_ARRAY = 16, 4096
+"""So are few arrays or large ones, such as a network's weights, which stacking would copy."""
 
 
 class Rounds:
@@ -144,11 +147,17 @@ def look_up(table: Any, key: Any, name: str = "a list") -> Any:
     if len(types) > 1 and session().guesses and len(table) <= _MOST_UNLIKE:
         raise refusal("these items differ in type, which one loop over them would lose")
     shape, nodes = columns.of_items(table, name, lists.table_of)
-    if session().guesses and any(form.kind is Kind.ARRAY for form, _ in shape.columns):
+    shapes = [form.shape for form, _ in shape.columns if form.kind is Kind.ARRAY]
+    if session().guesses and shapes and (len(table) <= _FEW_ARRAYS or any(map(_is_large, shapes))):
         raise refusal("stacking these arrays to pick one would cost more than unrolling the loop")
     copy = lists.TracedList((shape, nodes), name)
     copy.is_read_only = True
     return blends.blend(copy[key], [types])
+
+
+def _is_large(shape: Shape) -> bool:
+    is_large = python_int(product(shape)) > _LARGE_ARRAY
+    return is_at_hand(is_large) and bool(is_large)
 
 
 def real_key(key: Any) -> Any:
