@@ -92,6 +92,7 @@ __all__ = [
 
 _LIBRARIES = (
     "data",
+    "extend",
     "lookup",
     "nn",
     "prob",

@@ -26,6 +26,8 @@ MEMBERS: dict[str, Callable[[Tracer], Any]] = {}
 """What reading each attribute or method of a traced value gives."""
 STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
 """For a class of another library, what makes the stand-in for an instance that a body captured."""
+BY_NAME: dict[str, Implementation] = {}
+"""Those that were registered by dotted name."""
 NAMES: list[str] = []
 """Every function that was registered by dotted name, whether or not it has been imported."""
 _QUESTIONS = frozenset({"ndim", "shape", "size", "isscalar", "iterable"})
@@ -113,6 +115,8 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
 
     def register(implementation: F) -> F:
         for function in functions:
+            if isinstance(function, str):
+                BY_NAME[function] = implementation
             when_imported(function, lambda found: FUNCTIONS.update({found: implementation}))
         if method is not None:
             MEMBERS[method] = lambda self: functools.partial(

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._api.control import expect_callable
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import refusal
+from traceonce import TraceError
 from traceonce.data import _streams as streams
 from traceonce.data._elements import Table, stack
 from traceonce.data._mapping import BatchFunction, ElementFunction
+from traceonce.extend import error, is_tracing
 
 AUTOTUNE = -1
 """Leaves a buffer's size, or a number of threads, to the library."""
@@ -94,7 +93,7 @@ class Dataset:
     @staticmethod
     def from_generator(generator: Callable[[], Iterable[Any]]) -> Dataset:
         """What `generator()` yields. It is plain Python, and is called again for each pass."""
-        expect_callable(generator=generator)
+        _expect_callable(generator, "generator")
         return Dataset(_Plan(generator, None).then(streams.generated))
 
     def map(
@@ -108,7 +107,7 @@ class Dataset:
         An element that is a tuple is passed as several arguments. The other two parameters are
         TensorFlow's and change nothing: the order is always kept, and threads work within a call.
         """
-        expect_callable(map_func=map_func)
+        _expect_callable(map_func, "map_func")
         plan, each = self._plan, ElementFunction(map_func, self._plan.is_batched)
         if plan.table:
             return Dataset(plan._replace(maps=(*plan.maps, each)))
@@ -116,7 +115,7 @@ class Dataset:
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
         """The elements for which `predicate` is true. It is compiled and called as for `map`."""
-        expect_callable(predicate=predicate)
+        _expect_callable(predicate, "predicate")
         accepts = ElementFunction(predicate, self._plan.is_batched).accepts
         return Dataset(self._plan.of_elements().then(streams.filtered, accepts, length=None))
 
@@ -225,11 +224,17 @@ class _Pass(Iterator[Any]):
 
 def _expect_no_trace() -> None:
     """A trace would keep the elements of one pass for all its calls."""
-    if active_recording():
-        raise refusal(
+    if is_tracing():
+        raise error(
+            TraceError,
             "a Dataset cannot be made or iterated in a traced function. Loop over it outside, "
-            "and pass each element in"
+            "and pass each element in",
         )
+
+
+def _expect_callable(function: Any, name: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, not a {type(function).__name__}")
 
 
 def _count(value: Any, name: str, least: int) -> int:

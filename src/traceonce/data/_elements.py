@@ -3,33 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from traceonce._errors import ArgumentError, TraceError
-from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.nests import Structure
-from traceonce._function.leaves import accept
-from traceonce._ir.graph.strings import as_strings, holds_strings, is_string
-from traceonce._ir.graph.types import STRING, Array, DType, dtype_name
+from traceonce import ArgumentError
+from traceonce.extend import as_argument, as_strings, flatten, unflatten
 
 _PLAIN = frozenset({bytes, str})
 
 
-def as_array(value: Any, name: str) -> Array:
-    """It may share memory with `value`."""
-    if is_string(value):
-        return as_strings(value)
+def as_array(value: Any, name: str) -> np.ndarray:
+    """An array of numbers or of string objects, which may share memory with the value."""
+    if isinstance(value, bytes | str):
+        return cast(np.ndarray, as_strings(value, name))
     try:
-        array: Array = accept(np.asarray(accept(value, name)), name)
-        return (
-            as_strings(value if type(value) is list else array) if holds_strings(array) else array
-        )
+        array: np.ndarray = as_argument(np.asarray(as_argument(value, name)), name)
+        if array.dtype.kind not in "OSUT":
+            return array
+        items = value if type(value) is list else array.tolist()
+        return cast(np.ndarray, as_strings(items, name).reshape(array.shape))
     except ArgumentError:
         if isinstance(value, np.ndarray):
             raise
-    except (TraceError, ValueError):
+    except (TypeError, ValueError):
         pass
     raise ArgumentError(
         f"{name} must be an array of numbers or of strings, with rows of one length, "
@@ -41,24 +38,24 @@ def as_element(nest: Any, name: str) -> Any:
     """What a function gave, in NumPy's types. As in TensorFlow, a list becomes a tuple."""
     if isinstance(nest, np.number) or type(nest) in _PLAIN:
         return nest
-    leaves, structure = nests.flatten(tuple(nest) if type(nest) is list else nest)
+    leaves, structure = flatten(tuple(nest) if type(nest) is list else nest)
     arrays = map(as_array, leaves, structure.paths(name))
-    return nests.unflatten(structure, (each if each.ndim else each[()] for each in arrays))
+    return unflatten(structure, (each if each.ndim else each[()] for each in arrays))
 
 
 def as_arguments(element: Any) -> tuple[Any, ...]:
     return element if type(element) is tuple else (element,)
 
 
-def type_of(leaf: Any) -> tuple[DType, tuple[int, ...]]:
-    return (STRING, ()) if type(leaf) in _PLAIN else (leaf.dtype, leaf.shape)
+def type_of(leaf: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    return (np.dtype(object), ()) if type(leaf) in _PLAIN else (leaf.dtype, leaf.shape)
 
 
 class Table:
     """A nest of arrays of one length. An element is a row of each, and is always a copy."""
 
     def __init__(self, nest: Any, name: str) -> None:
-        leaves, self._structure = nests.flatten(nest, lambda part: type(part) is list)
+        leaves, self._structure = flatten(nest, lambda part: type(part) is list)
         names = self._structure.paths(name)
         if not leaves:
             raise ValueError(f"{name} holds no array to slice")
@@ -73,14 +70,14 @@ class Table:
 
     def row(self, position: int) -> Any:
         rows = (x[position].copy() if x.ndim > 1 else x[position] for x in self._columns)
-        return nests.unflatten(self._structure, rows)
+        return unflatten(self._structure, rows)
 
     def rows(self, positions: Sequence[int]) -> Any:
         index = np.array(positions, np.intp)
-        return nests.unflatten(self._structure, (column[index] for column in self._columns))
+        return unflatten(self._structure, (column[index] for column in self._columns))
 
 
-def _column(value: Any, name: str) -> Array:
+def _column(value: Any, name: str) -> np.ndarray:
     array = as_array(value, name)
     if not array.ndim:
         raise ValueError(f"{name} is a scalar, but must be an array with an axis to slice")
@@ -90,19 +87,24 @@ def _column(value: Any, name: str) -> Array:
 
 def stack(elements: Sequence[Any]) -> Any:
     """One batch. Unlike `np.stack`, it refuses to promote."""
-    rows, structures = zip(*map(nests.flatten, elements), strict=True)
-    structure: Structure = structures[0]
-    for position, other in enumerate(structures):
+    rows, structures = zip(*map(flatten, elements), strict=True)
+    structure = structures[0]
+    for row, other in zip(rows, structures, strict=True):
         if other != structure:  # A dict may be in another order.
-            rows[position][:] = nests.flatten_like(structure, elements[position], "an element")
+            by_path = dict(zip(other.paths(), row, strict=True))
+            if by_path.keys() != set(structure.paths()):
+                raise ValueError(f"an element has the structure {other}, not {structure}")
+            row[:] = map(by_path.get, structure.paths())
     columns = map(_stack_leaves, zip(*rows, strict=True), structure.paths("element"))
-    return nests.unflatten(structure, columns)
+    return unflatten(structure, columns)
 
 
-def _stack_leaves(leaves: Sequence[Any], name: str) -> Array:
+def _stack_leaves(leaves: Sequence[Any], name: str) -> np.ndarray:
     (dtype, _), *others = types = list(dict.fromkeys(map(type_of, leaves)))
     if others:
-        first, second = (f"{dtype_name(each)}{list(shape)}" for each, shape in types[:2])
+        first, second = (
+            f"{'string' if each.hasobject else each}{list(shape)}" for each, shape in types[:2]
+        )
         raise ValueError(
             f"a batch needs elements of one dtype and shape, but {name} is {first} and then "
             f"{second}. Pad or cast them in a map"

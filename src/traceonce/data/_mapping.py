@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.maps import vectorized_map
-from traceonce._errors import TraceError
-from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.tracer import Kind, whole_node_of, wrap
-from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._function.debugging import functions_run_eagerly
-from traceonce._function.function import Function, function
-from traceonce._function.specs import TensorSpec
+from traceonce import (
+    TensorSpec,
+    TraceError,
+    extend,
+    function,
+    functions_run_eagerly,
+    vectorized_map,
+)
 from traceonce.data._elements import as_arguments, as_element, type_of
+from traceonce.extend import as_array, as_strings, flatten, map_leaves, unflatten
 
 Shape = tuple[int | None, ...]
 
@@ -30,7 +31,7 @@ class ElementFunction:
 
     def __init__(self, fn: Callable[..., Any], is_batched: bool) -> None:
         self.fn, self._is_batched = fn, is_batched
-        is_decorated = isinstance(getattr(fn, "__func__", fn), Function)
+        is_decorated = hasattr(fn, "get_concrete_function") and hasattr(fn, "python_function")
         self._function: Any = fn if is_decorated else function(fn)
         self._traces: dict[Hashable, tuple[list[Shape], Callable[..., Any] | None]] = {}
         """By structure, dtypes and ranks: the shapes that were asked for, and their trace."""
@@ -47,7 +48,7 @@ class ElementFunction:
         """None if the body needs more than their types, and must be called in the ordinary way."""
         if functions_run_eagerly():
             return None
-        leaves, structure = nests.flatten(arguments)
+        leaves, structure = flatten(arguments)
         types = tuple(map(type_of, leaves))
         if (last := self._last)[0] == (structure, types):
             return last[1]
@@ -59,7 +60,7 @@ class ElementFunction:
         shapes = list(map(_widened, known or shapes, shapes))
         if shapes != known:
             specs = map(TensorSpec, shapes, (dtype for dtype, _ in types))
-            trace = self._trace(nests.unflatten(structure, specs))
+            trace = self._trace(unflatten(structure, specs))
             self._traces[kind] = shapes, trace
         self._last = (structure, types), trace
         return trace
@@ -81,7 +82,7 @@ class ElementFunction:
         return as_element(self(element), "the result of map")
 
     def accepts(self, element: Any) -> bool:
-        verdict = self(nests.map_leaves(_copy, element))
+        verdict = self(map_leaves(_copy, element))
         if type(verdict) not in (bool, np.bool_):
             array = np.asarray(verdict)
             if array.dtype != bool or array.ndim:
@@ -111,8 +112,8 @@ class BatchFunction(ElementFunction):
 def _map_rows(fns: Sequence[Callable[..., Any]], rows: Any) -> Any:
     def one(element: Any) -> Any:
         for fn in fns:
-            made = call_user(fn, *as_arguments(element))
-            element = nests.map_leaves(_as_delivered, tuple(made) if type(made) is list else made)
+            made = extend.call(fn, *as_arguments(element))
+            element = map_leaves(_as_delivered, tuple(made) if type(made) is list else made)
         return element
 
     return vectorized_map(one, rows)
@@ -120,8 +121,8 @@ def _map_rows(fns: Sequence[Callable[..., Any]], rows: Any) -> Any:
 
 def _as_delivered(leaf: Any) -> Any:
     """As the next map would get it from a call: not weakly typed, and a view of nothing."""
-    node = whole_node_of(leaf)
-    return wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR)
+    is_constant_string = type(leaf) in (bytes, str)
+    return as_array(as_strings(leaf, "a result") if is_constant_string else leaf).copy()[()]
 
 
 def _copy(leaf: Any) -> Any:

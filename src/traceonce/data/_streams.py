@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from traceonce._frontend.tracer import nests
 from traceonce.data._elements import Table, as_array, as_element, stack
 from traceonce.data._mapping import BatchFunction
+from traceonce.extend import flatten, unflatten
 
 Stream: TypeAlias = Callable[[], Iterable[Any]]
 
@@ -24,11 +24,11 @@ def generated(source: Stream) -> Iterator[Any]:
     """A generator may fill one buffer again and again, so each element is a copy."""
     name = "what the generator gave"
     for item in source():
-        leaves, structure = nests.flatten(item, lambda part: type(part) is list)
+        leaves, structure = flatten(item, lambda part: type(part) is list)
         arrays = (
             as_array(*pair).copy() for pair in zip(leaves, structure.paths(name), strict=True)
         )
-        yield as_element(nests.unflatten(structure, arrays), name)
+        yield as_element(unflatten(structure, arrays), name)
 
 
 def mapped(source: Stream, function: Callable[[Any], Any]) -> Iterator[Any]:

@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.tracer import node_of
-from traceonce._ir.graph.types import INT64, Array
-from traceonce._ir.ops.strings import as_bytes, fingerprint
-from traceonce._numpy.values import as_array, new_array
+from traceonce.extend import as_array, primitive
 
 
 class Index:
     """Raises ValueError unless the arrays make a table. Any strings among them are bytes."""
 
-    def __init__(self, keys: Array, values: Array, default: Array) -> None:
+    def __init__(self, keys: np.ndarray, values: np.ndarray, default: np.ndarray) -> None:
         if keys.ndim != 1 or values.shape[:1] != keys.shape:
             raise ValueError(
                 "a table needs a vector of keys and a value for each, "
@@ -28,9 +25,7 @@ class Index:
         if keys.dtype.kind not in "iuO":
             raise ValueError(f"keys are integers or strings, and not of dtype {keys.dtype}")
         rows = _distinct(keys, values)
-        codes = (fingerprint.evaluate(keys[rows]) if keys.dtype.hasobject else keys[rows]).astype(
-            INT64
-        )
+        codes = _codes(keys[rows])
         order = np.argsort(codes)
         self.size, self._codes, rows = len(rows), codes[order], rows[order]
         self._depth = np.unique_counts(codes).counts.max(initial=0)
@@ -41,10 +36,10 @@ class Index:
 
     def find(self, keys: Any) -> Any:
         """The values of some keys, in a trace."""
-        keys = codes = as_array(keys)
-        if keys.dtype.hasobject:
-            keys, codes = (new_array(op(node_of(keys))) for op in (as_bytes, fingerprint))
-        first = np.searchsorted(as_array(self._codes), codes.astype(INT64))
+        keys = as_array(keys)
+        first = np.searchsorted(as_array(self._codes), _codes(keys))
+        if keys.dtype.hasobject:  # A substring is bytes, as the stored keys are.
+            keys = primitive("substring", keys, 0, primitive("string_length", keys))
         stored, rows = as_array(self._keys), np.full_like(first, self.size)
         for step in range(self._depth):
             row = np.minimum(first + step, self.size) if step else first
@@ -52,7 +47,11 @@ class Index:
         return as_array(self._values)[rows]
 
 
-def _distinct(keys: Array, values: Array) -> Array:
+def _codes(keys: Any) -> Any:
+    return (primitive("fingerprint", keys) if keys.dtype.hasobject else keys).astype(np.int64)
+
+
+def _distinct(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     """One position for each key. A key may be given again only with the same value."""
     listed = keys.tolist()
     last = dict(zip(listed, range(len(listed)), strict=True))
@@ -63,4 +62,4 @@ def _distinct(keys: Array, values: Array) -> Array:
             raise ValueError(
                 f"the key {listed[clashes[0]]!r} is given twice, with different values"
             )
-    return np.fromiter(last.values(), INT64, len(last))
+    return np.fromiter(last.values(), np.int64, len(last))

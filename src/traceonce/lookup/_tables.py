@@ -6,16 +6,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from traceonce._frontend.tracer.tracer import holds_tracer
-from traceonce._function.function import Function
-from traceonce._function.options import Options
-from traceonce._ir.graph.strings import encoded, holds_strings
-from traceonce._ir.graph.types import DTYPES, INT64, STRING, Array, DType
 from traceonce._state.kinds import saved_as
+from traceonce.extend import as_array, as_strings, compiled, is_traced
 from traceonce.lookup._index import Index
-from traceonce.strings._operands import as_integer_array, as_string_array
 
 _MISSING: Any = object()
+_NUMBERS = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 
 
 class KeyValueTensorInitializer(NamedTuple):
@@ -50,7 +46,7 @@ class StaticHashTable:
         keys, values, default = map(_copied, parts, ("keys", "values", "the default"))
         if keys.dtype.kind not in "iuO" and keys.size:
             raise TypeError(f"keys must be integers or strings, and are of dtype {keys.dtype}")
-        self._keys = keys if keys.dtype.kind in "iuO" else keys.astype(INT64)
+        self._keys = keys if keys.dtype.kind in "iuO" else keys.astype(np.int64)
         self._values = (
             values.astype(default.dtype) if isinstance(parts[1], list) and not parts[1] else values
         )
@@ -62,7 +58,7 @@ class StaticHashTable:
         if not all(type(each) is np.ndarray for each in arrays):
             raise ValueError("a table has keys, values and a default")
         self._index = Index(*arrays)
-        self._find = Function._internal(self._index.find, Options())
+        self._find = compiled(self._index.find)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
@@ -72,11 +68,11 @@ class StaticHashTable:
         self._check_loaded()
 
     @property
-    def key_dtype(self) -> DType:
+    def key_dtype(self) -> np.dtype[Any]:
         return cast(np.dtype[Any], self._keys.dtype)
 
     @property
-    def value_dtype(self) -> DType:
+    def value_dtype(self) -> np.dtype[Any]:
         return cast(np.dtype[Any], self._values.dtype)
 
     @property
@@ -87,20 +83,18 @@ class StaticHashTable:
         """The number of distinct keys."""
         return np.int64(self._index.size)
 
-    def export(self) -> tuple[Array, Array]:
+    def export(self) -> tuple[np.ndarray, np.ndarray]:
         """Copies of the keys and the values, in the order in which they were given."""
         return self._keys.copy(), self._values.copy()
 
     def lookup(self, keys: Any) -> Any:
         """The value of each key. The result has the shape of `keys`, and then that of a value."""
         try:
-            array = (as_string_array if self.key_dtype.hasobject else as_integer_array)(
-                keys, "keys"
-            )
+            array = (as_strings if self.key_dtype.hasobject else _as_integers)(keys, "keys")
         except TypeError:
             if self._index.size:
                 raise
-            array = as_string_array(keys, "keys")  # An empty list did not say what it would hold.
+            array = as_strings(keys, "keys")  # An empty list did not say what it would hold.
         return self._find(array)
 
     __getitem__ = lookup
@@ -110,19 +104,29 @@ class StaticHashTable:
         return f"<to.lookup.StaticHashTable with {self.size()} keys>"
 
 
-def _copied(value: Any, name: str) -> Array:
+def _copied(value: Any, name: str) -> np.ndarray:
     """A plain array, with any strings as bytes."""
-    value = np.asarray(value) if holds_tracer(value) else value
+    value = np.asarray(value) if is_traced(value) else value
     array = np.array(value)
-    if array.dtype.name in DTYPES:
-        return array.astype(DTYPES[array.dtype.name], copy=False)
-    if not holds_strings(array):
+    if array.dtype.name in _NUMBERS:
+        return array.astype(array.dtype.name, copy=False)
+    if array.dtype.kind not in "OSUT":
         raise TypeError(f"{name} must hold numbers or strings, and is of dtype {array.dtype}")
-    strings = as_string_array(value if type(value) is not np.ndarray else array.tolist(), name)
-    return np.fromiter(map(encoded, strings.flat), STRING, array.size).reshape(array.shape)
+    strings = as_strings(value if type(value) is not np.ndarray else array.tolist(), name)
+    encoded = (each.encode() if type(each) is str else each for each in strings.flat)
+    return np.fromiter(encoded, object, array.size).reshape(array.shape)
 
 
-def _like_a_value(default: Array, values: Array) -> Array:
+def _as_integers(keys: Any, name: str) -> Any:
+    array = as_array(keys) if is_traced(keys) else np.asarray(keys)
+    if array.dtype.kind in "iu":
+        return array
+    if is_traced(keys) or array.size:
+        raise TypeError(f"{name} must hold integers, and is of dtype {array.dtype}")
+    return array.astype(np.int64)
+
+
+def _like_a_value(default: np.ndarray, values: np.ndarray) -> np.ndarray:
     kinds = default.dtype.kind + values.dtype.kind
     fits = kinds == "OO" or (
         kinds[1] in "fc" and np.can_cast(default.dtype, values.dtype, "same_kind")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from traceonce._numpy.math.sliding import Slide
+from traceonce.extend import Slide
 from traceonce.nn import _spatial
 from traceonce.nn._core import Affine
 from traceonce.nn._layer import InputShape, Layer

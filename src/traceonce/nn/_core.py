@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.user_calls import call_user
+from traceonce import extend
 from traceonce.nn import activations, initializers
 from traceonce.nn._layer import InputShape, Layer
 from traceonce.nn._options import array, by_flag, cast, floats, positions, whole_number
@@ -49,7 +49,7 @@ class Affine(Layer):
         return inputs
 
     def _finish(self, product: Any) -> Any:
-        return call_user(self.activation, product if self.bias is None else product + self.bias)
+        return extend.call(self.activation, product if self.bias is None else product + self.bias)
 
 
 class Dense(Affine):
@@ -156,7 +156,7 @@ class Activation(KeepsShape):
         self.activation = activations.get(activation)
 
     def call(self, inputs: Any) -> Any:
-        return call_user(self.activation, inputs)
+        return extend.call(self.activation, inputs)
 
 
 class ReLU(KeepsShape):

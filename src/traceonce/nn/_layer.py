@@ -12,13 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from traceonce._frontend.capture.context import assume
-from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.recording import active_recording, setting_up
-from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._state.census import census_of
-from traceonce._state.module import Module
-from traceonce._state.variable import Variable
+from traceonce import Module, Variable, extend
+from traceonce.extend import assume, flatten, map_leaves, named_variables, setting_up, used_entropy
 from traceonce.nn import initializers
 from traceonce.nn._options import array, cast, snake_case, whole_number
 from traceonce.nn.initializers import Constant, Initializer
@@ -108,18 +103,18 @@ class Layer(Module):
         return None
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(inputs) is list and {*map(type, nests.flatten(inputs)[0])} <= {bool, int, float}:
+        if type(inputs) is list and {*map(type, flatten(inputs)[0])} <= {bool, int, float}:
             inputs = np.array(inputs) if inputs else inputs  # Other lists are several inputs.
         if self._is_casting:
-            inputs = nests.map_leaves(self._in_own_dtype, inputs)
+            inputs = map_leaves(self._in_own_dtype, inputs)
         flag = _enclosing.training
         assume(_enclosing, "`training`", lambda now: now.training is flag)
         with self._handing_down(self._settle_training(args, kwargs)):
             if is_first := not self.built:
                 self._build_for(inputs)
-            outputs = call_user(self.call, inputs, *args, **kwargs)
+            outputs = extend.call(self.call, inputs, *args, **kwargs)
         if is_first:
-            self.output_shape = nests.map_leaves(_shape_of, outputs)
+            self.output_shape = map_leaves(_shape_of, outputs)
         return outputs
 
     def _in_own_dtype(self, leaf: Any) -> Any:
@@ -150,12 +145,12 @@ class Layer(Module):
         return training
 
     def _build_for(self, inputs: Any) -> None:
-        given = [array(leaf) for leaf in nests.flatten(inputs)[0] if _shape_of(leaf) is not None]
+        given = [array(leaf) for leaf in flatten(inputs)[0] if _shape_of(leaf) is not None]
         dtype = self.dtype
         if dtype is None:
             self.dtype = next((each.dtype for each in given if each.dtype.kind in "fc"), None)
         try:
-            self.build(nests.map_leaves(_shape_of, inputs))
+            self.build(map_leaves(_shape_of, inputs))
         except BaseException:
             self.dtype = dtype
             raise
@@ -186,8 +181,8 @@ class Layer(Module):
             raise ValueError(f"an initializer gave shape {np.shape(value)} for {tuple(shape)}")
         variable = Variable(value, trainable, name, dtype)
         is_random = isinstance(initializer, Initializer) and not isinstance(initializer, Constant)
-        if is_random and initializer.seed is None and (record := active_recording()):
-            record.state.insist_on_keeping(variable)
+        if is_random and initializer.seed is None:
+            used_entropy(variable)
         return variable
 
     @property
@@ -202,10 +197,9 @@ class Layer(Module):
                 layer._set_trainable(bool(flag))
 
     def _set_trainable(self, flag: bool) -> None:
-        census = census_of(self)
         concerned = [
             (path, variable)
-            for path, variable in zip(census.paths, census.variables, strict=True)
+            for path, variable in named_variables(self).items()
             if variable.trainable or path in self._frozen
         ]
         for _, variable in concerned:

@@ -6,8 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._state.variable import Variable
+from traceonce import Variable, extend
 from traceonce.nn._layer import Derived, InputShape, Layer
 
 
@@ -89,7 +88,7 @@ class Sequential(Model):
     def call(self, inputs: Any, training: Any = False) -> Any:
         with self._handing_down(training):
             for layer in self.layers:
-                inputs = layer(inputs) if isinstance(layer, Layer) else call_user(layer, inputs)
+                inputs = layer(inputs) if isinstance(layer, Layer) else extend.call(layer, inputs)
         return inputs
 
     def compute_output_shape(self, input_shape: Any) -> Any:

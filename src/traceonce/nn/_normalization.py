@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from traceonce._api.forward import stop_gradient
-from traceonce._state.variable import Variable
+from traceonce import Variable, stop_gradient
 from traceonce.nn import initializers
 from traceonce.nn._core import KeepsShape
 from traceonce.nn._layer import InputShape

@@ -9,13 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from traceonce._api.control import cond
-from traceonce._errors import TraceError
-from traceonce._frontend.tracer.protocols import Holder, snapshot
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import holds_tracer, node_of
-from traceonce._numpy.math.sliding import Slide
-from traceonce._numpy.values import as_array, new_array, require
+from traceonce import TraceError, cond
+from traceonce.extend import Slide, as_array, is_traced, is_tracing, is_variable, require
 
 Choice = TypeVar("Choice")
 
@@ -76,9 +71,9 @@ def pinned(size: Any) -> Any:
 
 def array(value: Any) -> Any:
     """Arrays and traced values as they are, which keeps them on any tape. Others as arrays."""
-    if isinstance(value, np.ndarray | np.generic | Holder):
+    if isinstance(value, np.ndarray | np.generic) or is_variable(value):
         return value
-    return as_array(value) if active_recording() and holds_tracer(value) else np.asarray(value)
+    return as_array(value) if is_tracing() and is_traced(value) else np.asarray(value)
 
 
 def floats(value: Any) -> Any:
@@ -94,17 +89,11 @@ def cast(value: Any, dtype: Any) -> Any:
 
 def positions(value: Any, count: Any, what: str) -> Any:
     """Integers from 0 up to `count`. Unlike an index, a negative one is a mistake."""
-    ids = snapshot(array(value))
+    ids = as_array(value) if is_tracing() else np.asarray(value)
     if ids.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers, not {ids.dtype}")
     is_inside, message = (ids >= 0) & (ids < count), f"{what} must lie in [0, {{}}), not at {{}}"
-    if active_recording():
-        node = node_of(ids.astype(np.int64))
-        checked = require(node, node_of(is_inside), IndexError, message, node_of(count), node)
-        return new_array(checked)
-    if not is_inside.all():
-        raise IndexError(message.format(count, ids[~is_inside][0]))
-    return ids
+    return require(ids.astype(np.int64, copy=False), is_inside, IndexError, message, count, ids)
 
 
 def snake_case(name: str) -> str:
@@ -113,6 +102,6 @@ def snake_case(name: str) -> str:
 
 def by_flag(flag: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     """Branch on `training`, which may be traced."""
-    if active_recording() and holds_tracer(flag):
+    if is_tracing() and is_traced(flag):
         return cond(flag, if_true, if_false)
     return if_true() if flag else if_false()

@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.nests import map_leaves
-from traceonce._function.transient import run_staged
-from traceonce._numpy.math import sliding
-from traceonce._numpy.math.sliding import Slide
-from traceonce._numpy.values import as_array
+from traceonce import extend
+from traceonce.extend import Slide, as_array, map_leaves, stage
 from traceonce.nn._options import for_each_axis, pinned, slides
 
 
@@ -113,7 +110,7 @@ def _upsampled(slide: Slide, count: Any, width: Any, extra: int | None) -> Any:
 
 def _run(body: Callable[..., Any], *data: Any, **settings: Any) -> Any:
     """Trace `body`, or outside `function`, compile it once for each choice of settings."""
-    return run_staged(_with_constants, body, data, settings)
+    return stage(_with_constants, body, data, settings)
 
 
 def _with_constants(body: Callable[..., Any], data: Any, settings: dict[str, Any]) -> Any:
@@ -145,19 +142,19 @@ def _conv(inputs: Any, kernel: Any, slides: Sequence[Slide]) -> Any:
     *_, each, filters = map(pinned, np.shape(kernel))
     groups = _groups(pinned(np.shape(inputs)[-1]), each, filters)
     image, kernel = _split(inputs, groups, each), _split(kernel, groups, filters // groups)
-    return _joined(sliding.convolve(image, kernel, slides))
+    return _joined(extend.convolve(image, kernel, slides))
 
 
 def _depthwise(inputs: Any, kernel: Any, slides: Sequence[Slide]) -> Any:
     kernel = as_array(kernel).reshape([pinned(size) for size in np.shape(kernel)])
     image, kernel = as_array(inputs)[..., None], kernel[..., None, :, :]
-    return _joined(sliding.convolve(image, kernel, slides))
+    return _joined(extend.convolve(image, kernel, slides))
 
 
 def _conv_transpose(inputs: Any, kernel: Any, extents: Any, slides: Sequence[Slide]) -> Any:
     kernel = as_array(kernel).reshape([pinned(size) for size in np.shape(kernel)])
     output, kernel = as_array(inputs)[..., None, :], kernel[..., None, :]
-    return _joined(sliding.convolve_back(output, kernel, slides, extents))
+    return _joined(extend.convolve_back(output, kernel, slides, extents))
 
 
 def _pool(inputs: Any, size: Any, strides: Any, padding: Any) -> dict[str, Any]:
@@ -171,7 +168,7 @@ def _pool(inputs: Any, size: Any, strides: Any, padding: Any) -> dict[str, Any]:
 
 def _windows(inputs: Any, widths: Any, slides: Sequence[Slide], fill: float) -> tuple[Any, Any]:
     """The windows, and their own axes."""
-    windows = sliding.windows(inputs, widths, slides, fill)
+    windows = extend.windows(inputs, widths, slides, fill)
     return windows, tuple(range(1 + len(widths), 1 + 2 * len(widths)))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.forward import stop_gradient
+from traceonce import stop_gradient
 from traceonce.nn._options import floats, named
 
 __all__ = [

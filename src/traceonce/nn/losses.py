@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.user_calls import call_user
+from traceonce import extend
 from traceonce.nn import activations
 from traceonce.nn._options import array, cast, floats, fraction, named, positions
 
@@ -153,7 +153,7 @@ class Loss:
         raise NotImplementedError(f"{type(self).__name__} must define call(self, y_true, y_pred)")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        losses = call_user(self.call, y_true, y_pred)
+        losses = extend.call(self.call, y_true, y_pred)
         if sample_weight is not None:
             weights = cast(sample_weight, losses.dtype)
             weights = weights.squeeze(-1) if weights.ndim == losses.ndim + 1 else weights

@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.recording import setting_up
-from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._function.transient import run_staged
+from traceonce import Module, Variable, extend
 from traceonce._state.kinds import saved_as
-from traceonce._state.module import Module
-from traceonce._state.variable import Variable
+from traceonce.extend import setting_up, stage
 from traceonce.nn._options import cast, fraction
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
@@ -67,7 +64,7 @@ class Optimizer(Module):
         """The variable that holds it, or a schedule's value. Setting it causes no new trace."""
         if isinstance(self._rate, Variable):
             return self._rate
-        return call_user(self._rate, self.iterations.numpy())
+        return extend.call(self._rate, self.iterations.numpy())
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
@@ -98,7 +95,7 @@ class Optimizer(Module):
                 "trainable_variables was read after the model's first call"
             )
         self.build(variables)
-        run_staged(self._step, *zip(*used, strict=True))
+        stage(self._step, *zip(*used, strict=True))
 
     def _step(self, gradients: Sequence[Any], variables: Sequence[Variable]) -> None:
         rate, positions = self.learning_rate, self._targets.positions()

@@ -7,9 +7,7 @@ from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
-from traceonce._numpy.composing import checked, filled
-from traceonce._numpy.values import as_array, error
-from traceonce._scipy.stats.methods import Frozen
+from traceonce.extend import as_array, error, require, rule_for
 from traceonce.prob._bijectors import Bijector
 from traceonce.prob._maths import (
     Shape,
@@ -18,6 +16,7 @@ from traceonce.prob._maths import (
     as_shape,
     broadcast_shapes,
     ending_in,
+    filled,
     split,
     sum_last,
 )
@@ -205,7 +204,7 @@ class Distribution(Parameterized):
 
     def _unless(self, flaws: list[Breach], value: Any) -> Any:
         for where, text in flaws:
-            value = checked(value, ~where, ValueError, f"{self._label}: {text}")
+            value = require(value, ~where, ValueError, f"{self._label}: {text}")
         return value
 
     def _sample(self, rng: Generator, shape: Shape) -> Any:
@@ -250,7 +249,7 @@ def _log_prob(distribution: Distribution, value: Any) -> Any:
 def _tail(distribution: Distribution, value: Any, method: str) -> Any:
     traced, x = distribution._at(value)
     name, *arguments = traced._in_scipy()
-    tail = getattr(Frozen(name, tuple(arguments), {}), method)(x)
+    tail = rule_for(f"scipy.stats.{name}.{method}")(x, *arguments)
     return traced._if_valid(tail.astype(x.dtype))[()]
 
 
@@ -263,5 +262,5 @@ def _statistic(distribution: Distribution, which: str) -> Any:
     value = traced._if_valid(value, len(event))
     if not traced.allow_nan_stats:
         message = f"the {which} of {traced._label} does not exist"
-        value = checked(value, ~np.isnan(value), ValueError, message)
+        value = require(value, ~np.isnan(value), ValueError, message)
     return value[()]

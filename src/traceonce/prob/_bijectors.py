@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from traceonce._numpy.values import error
+from traceonce.extend import error
 from traceonce.prob._maths import (
     Shape,
     any_last,

@@ -7,6 +7,7 @@ depends on another, or on where its run is cut into stretches.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,21 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._api.control import scan
-from traceonce._api.maps import map_fn
-from traceonce._backends.cpu.runtime.subroutines import Subroutine
-from traceonce._backends.cpu.runtime.threads import MAX_THREADS
-from traceonce._frontend.tracer.nests import flatten, unflatten
-from traceonce._function.function import Function
-from traceonce._function.options import Options
-from traceonce._function.specs import TensorSpec
-from traceonce._ir.graph.types import Array
+from traceonce import TensorSpec, map_fn, scan
+from traceonce.extend import Objective, compiled, flatten, unflatten
 from traceonce.prob import _kernels as kernels
 from traceonce.prob._kernels import Dynamics, Point
 from traceonce.prob._metric import Metric, learned, unit_metric, windows
 
 METHODS = {"nuts": kernels.nuts, "hmc": kernels.hmc}
 
+_ALL_THREADS = 1024
 _JITTER = 0.7
 """The most by which HMC shortens a step. One fixed length could be a whole period of the motion."""
 _STRETCH_SECONDS = 0.2
@@ -58,7 +53,7 @@ class _Averaging(NamedTuple):
     count: Any
 
     @staticmethod
-    def around(step: Array) -> _Averaging:
+    def around(step: np.ndarray) -> _Averaging:
         return _Averaging(step, np.log(10 * step), np.log(step), *np.zeros((2, len(step))))
 
     def after(self, acceptance: Any, target: Any) -> _Averaging:
@@ -108,28 +103,33 @@ def _stretch(method: str, states: _State, seeds: Any, plan: _Plan) -> Any:
         (end, averaging), history = scan(transition, start, own_seeds)
         return end, averaging, *history
 
-    return map_fn(run_chain, (states, seeds), parallel_iterations=MAX_THREADS)
+    return map_fn(run_chain, (states, seeds), parallel_iterations=_ALL_THREADS)
 
 
 @functools.cache
-def _compiled(method: str) -> Function:
+def _compiled(method: str, handle: Any) -> Callable[..., Any]:
+    """`handle` is the structure of an objective's."""
+
     def each(dtype: Any, *shape: Any) -> TensorSpec:
         return TensorSpec(("chains", *shape), dtype)
 
     averaging = _Averaging(*[each(float)] * len(_Averaging._fields))
     metric = Metric(each(float, "size"), each(float, "entries"), each(bool))
     state = _State(each(float, "size"), averaging, metric)
-    kinds = (np.int64, np.int64, float, bool, float)
-    plan = _Plan(*(TensorSpec((), kind) for kind in kinds))
+    kinds = (np.int64, float, bool, float)
+    plan = _Plan(
+        unflatten(handle, itertools.repeat(TensorSpec((), np.int64))),
+        *(TensorSpec((), kind) for kind in kinds),
+    )
     signature = (state, each(np.uint64, "length"), plan)
-    return Function._internal(functools.partial(_stretch, method), Options(signature))
+    return compiled(functools.partial(_stretch, method), signature)
 
 
 class Samples(NamedTuple):
     """Each array starts with the axes (chains, draws)."""
 
-    positions: Array
-    statistics: dict[str, Array]
+    positions: np.ndarray
+    statistics: dict[str, np.ndarray]
 
 
 def joined(parts: Sequence[Any], axis: int) -> Any:
@@ -142,16 +142,15 @@ def joined(parts: Sequence[Any], axis: int) -> Any:
 class Chains:
     """A unit of work, which pickles and needs none of the user's source."""
 
-    density: Subroutine
-    """It gives the log density and its gradient."""
+    density: Objective
     settings: Settings
-    starts: Array
-    keys: Array
+    starts: np.ndarray
+    keys: np.ndarray
 
     def run_one(self, chain: int) -> Samples:
         return replace(self, starts=self.starts[[chain]], keys=self.keys[[chain]]).run()
 
-    def are_finite_at_start(self) -> Array:
+    def are_finite_at_start(self) -> np.ndarray:
         """For each chain, whether the density and its gradient are."""
         return _Run(self, None).are_finite()
 
@@ -169,7 +168,9 @@ class Chains:
 
 class _Run:
     def __init__(self, chains: Chains, progress: Callable[[int], object] | None) -> None:
-        self._density, self._settings, self._progress = chains.density, chains.settings, progress
+        self._settings, self._progress = chains.settings, progress
+        self._density = chains.density.handle
+        self._stretch = _compiled(chains.settings.method, flatten(self._density)[1])
         count, size = chains.starts.shape
         self._state = _State(
             chains.starts,
@@ -180,9 +181,9 @@ class _Run:
         self._longest = max(_STRETCH_ELEMENTS // chains.starts.size, 1)
         self._length = 1 if progress else self._longest
 
-    def are_finite(self) -> Array:
+    def are_finite(self) -> np.ndarray:
         end = self._advance(0, is_adapting=False)[0]
-        are_finite: Array = np.isfinite(end.log_density) & np.isfinite(end.force).all(1)
+        are_finite: np.ndarray = np.isfinite(end.log_density) & np.isfinite(end.force).all(1)
         return are_finite
 
     def warm_up(self) -> None:
@@ -218,13 +219,13 @@ class _Run:
     def _advance(self, length: int, *, is_adapting: bool) -> tuple[Point, Point, dict[str, Any]]:
         settings, state = self._settings, self._state
         plan = _Plan(
-            self._density.address,
+            self._density,
             settings.limit,
             settings.target_accept,
             np.bool_(is_adapting),
             _JITTER * settings.adapt,
         )
         seeds = np.stack([source.random_raw(length) for source in self._sources])
-        end, averaging, points, statistics = _compiled(settings.method)(state, seeds, plan)
+        end, averaging, points, statistics = self._stretch(state, seeds, plan)
         self._state = state._replace(position=end.position, averaging=averaging)
         return end, points, statistics

@@ -8,8 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from traceonce._numpy.composing import filled
-from traceonce._numpy.values import error
+from traceonce.extend import error
 from traceonce.prob._base import Distribution, Options, Terms
 from traceonce.prob._bijectors import Bijector, Invert, expect_bijector
 from traceonce.prob._discrete import Categorical, pick
@@ -18,6 +17,7 @@ from traceonce.prob._maths import (
     as_shape,
     broadcast_shapes,
     ending_in,
+    filled,
     log_sum_exp,
     split,
     sum_last,

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._numpy.values import error
+from traceonce import extend
+from traceonce.extend import error
 from traceonce.prob._base import Distribution
 from traceonce.prob._improper import Factor
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 
 def steps_of(definition: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps:
-    made = call_user(definition, *args, **kwargs) if callable(definition) else definition
+    made = extend.call(definition, *args, **kwargs) if callable(definition) else definition
     if isinstance(made, dict):
         return _of_dict(made)
     if isinstance(made, list | tuple):
@@ -64,10 +64,10 @@ def _of_list(entries: Sequence[Any]) -> Steps:
                 message = f"takes {len(wanted)} values, and only {len(earlier)} come before it"
                 raise error(ValueError, f"entry {position} of the model {message}")
             if named.keys() >= set(wanted):
-                entry = call_user(entry, **{name: named[name] for name in wanted})
+                entry = extend.call(entry, **{name: named[name] for name in wanted})
             else:
                 latest = [value for _, value in earlier[::-1]]
-                entry = call_user(entry, *latest[: None if "*" in wanted else len(wanted)])
+                entry = extend.call(entry, *latest[: None if "*" in wanted else len(wanted)])
         value = yield None, entry
         if not isinstance(entry, Factor):
             earlier.append(Step(entry.name, value))
@@ -78,7 +78,7 @@ def _of_dict(entries: Mapping[str, Any]) -> Steps:
     for name, wanted in _in_order(entries).items():
         entry = entries[name]
         if not isinstance(entry, Part):
-            entry = call_user(entry, **{each: values[each] for each in wanted})
+            entry = extend.call(entry, **{each: values[each] for each in wanted})
         values[name] = yield name, entry
 
 

@@ -14,13 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._ir.graph.types import Array
-
 _BLOCK = 1 << 20
 """How many draws are worked on at once, over all elements."""
 
 
-def _for_each_element(diagnostic: Callable[[Array], Array]) -> Callable[[Any], Any]:
+def _for_each_element(diagnostic: Callable[[np.ndarray], np.ndarray]) -> Callable[[Any], Any]:
     """The diagnostic gets an array of (elements, halves of chains, draws)."""
 
     @functools.wraps(diagnostic)
@@ -40,7 +38,7 @@ def _for_each_element(diagnostic: Callable[[Array], Array]) -> Callable[[Any], A
 
 
 @_for_each_element
-def r_hat(halves: Array) -> Array:
+def r_hat(halves: np.ndarray) -> np.ndarray:
     """How much wider the chains are together than alone, in location or in spread."""
     folded = np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
     ratios = (np.divide(*_variances(_normal_scores(each))) for each in (halves, folded))
@@ -48,25 +46,25 @@ def r_hat(halves: Array) -> Array:
 
 
 @_for_each_element
-def ess_bulk(halves: Array) -> Array:
+def ess_bulk(halves: np.ndarray) -> np.ndarray:
     """How many independent draws would tell as much about the centre."""
     return _effective_size(_normal_scores(halves))
 
 
 @_for_each_element
-def ess_tail(halves: Array) -> Array:
+def ess_tail(halves: np.ndarray) -> np.ndarray:
     """The same for the 5% or the 95% quantile, whichever is less."""
     bounds = np.quantile(halves, [0.05, 0.95], axis=(1, 2), keepdims=True)
     return np.asarray(np.fmin(*(_effective_size(1.0 * (halves <= bound)) for bound in bounds)))
 
 
 @_for_each_element
-def mcse(halves: Array) -> Array:
+def mcse(halves: np.ndarray) -> np.ndarray:
     """The standard error of the mean."""
     return np.asarray(halves.std((1, 2), ddof=1) / np.sqrt(_effective_size(halves)))
 
 
-def _normal_scores(halves: Array) -> Array:
+def _normal_scores(halves: np.ndarray) -> np.ndarray:
     from scipy.special import ndtri
     from scipy.stats import rankdata
 
@@ -74,13 +72,13 @@ def _normal_scores(halves: Array) -> Array:
     return np.reshape(ndtri((ranks - 3 / 8) / (ranks.shape[1] + 1 / 4)), halves.shape)
 
 
-def _variances(halves: Array) -> tuple[Array, Array]:
+def _variances(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of all the chains together, and within one."""
     count, within = halves.shape[2], halves.var(2, ddof=1).mean(1)
     return within * (count - 1) / count + halves.mean(2).var(1, ddof=1), within
 
 
-def _effective_size(halves: Array) -> Array:
+def _effective_size(halves: np.ndarray) -> np.ndarray:
     """Autocorrelations are summed in pairs, for as long as those are positive, and made to fall."""
     _, chains, count = halves.shape
     spectrum = np.fft.rfft(halves - halves.mean(2, keepdims=True), 2 * count)

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from traceonce._numpy.composing import counting
 from traceonce.prob._base import Distribution, Options, Terms
 from traceonce.prob._maths import (
     Shape,
     betaln,
+    counting,
     expit,
     gammaln,
     log_softmax,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from traceonce._frontend.tracer.nests import map_leaves
-from traceonce._ir.graph.types import Array
+import numpy as np
+
+from traceonce.extend import map_leaves
 from traceonce.prob import _diagnostics as diagnostics
 from traceonce.prob._chains import Samples, Settings
 from traceonce.prob._summary import summarize
@@ -26,7 +27,7 @@ class Fit:
         self._positions, self._settings, self._observed = samples.positions, settings, observed
         self.draws: Any = target.values(samples.positions)
         """By name, or shaped like the state. Each array starts with the axes (chains, draws)."""
-        self.stats: dict[str, Array] = samples.statistics
+        self.stats: dict[str, np.ndarray] = samples.statistics
         """For each draw: lp, acceptance_rate, diverging, energy, n_steps, tree_depth, step_size."""
 
     @property
@@ -50,11 +51,11 @@ class Fit:
         """A table with a row for each element, and then whatever the diagnostics find wrong."""
         return summarize(named(self.draws), self.stats, self._settings)
 
-    def posterior_predictive(self, seed: Any = None) -> dict[str, Array]:
+    def posterior_predictive(self, seed: Any = None) -> dict[str, np.ndarray]:
         """For each draw, a fresh value of each pinned variable."""
         return dict(self._of_model("posterior_predictive").predictions(self._positions, seed))
 
-    def log_likelihood(self) -> dict[str, Array]:
+    def log_likelihood(self) -> dict[str, np.ndarray]:
         """For each draw, the log density of each observation of each pinned variable."""
         return dict(self._of_model("log_likelihood").log_likelihoods(self._positions))
 

@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.maps import vectorized_map
-from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Holder, Owner
-from traceonce._frontend.tracer.tracer import Tracer
-from traceonce._function.compiled import Compiled
-from traceonce._function.leaves import accept
-from traceonce._function.pickling import pack
-from traceonce._numpy.composing import counting, filled
-from traceonce._numpy.values import as_array, error
+from traceonce import vectorized_map
+from traceonce.extend import as_argument, as_array, children, error, is_traced, map_leaves, pack
 from traceonce.prob._base import Distribution
 from traceonce.prob._definitions import steps_of
-from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, either, ending_in, split
+from traceonce.prob._maths import (
+    Shape,
+    as_shape,
+    broadcast_shapes,
+    counting,
+    either,
+    ending_in,
+    filled,
+    split,
+)
 from traceonce.prob._parameterized import changed
 from traceonce.prob._sites import (
     Choose,
@@ -64,7 +66,7 @@ class JointDistribution:
         """The model with data for its function's arguments. New data reuses the compiled code."""
         if not callable(self._model):
             raise error(TypeError, "a model that is a list or a dict takes no data")
-        args, kwargs = nests.map_leaves(_as_data, nests.plain((args, kwargs)))
+        args, kwargs = map_leaves(_as_data, (args, kwargs), _is_traced_whole)
         bound = changed(self, _args=(*self._args, *args), _kwargs=self._kwargs | kwargs)
         if (problem := bound._lacks_data(inspect.Signature.bind_partial)) is not None:
             raise error(TypeError, f"{self!r}: {problem}")
@@ -126,7 +128,7 @@ class JointDistribution:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With the code of its functions, whose names lead to the model or to nothing."""
-        packed = pack(self._model, (Compiled, Holder, Owner))
+        packed = pack(self._model)
         return _unpickled, (packed, self._args, self._kwargs, self._pins)
 
     def _run(self, choose: Choose) -> list[Site]:
@@ -173,7 +175,12 @@ def _unpickled(packed: Any, args: Any, kwargs: Any, pins: Any) -> JointDistribut
 
 def _as_data(leaf: Any) -> Any:
     """A column becomes an array now, so that later calls take the fast way in."""
-    return leaf if isinstance(leaf, Tracer) else accept(leaf, "the model's data")
+    return as_argument(leaf, "the model's data")
+
+
+def _is_traced_whole(value: Any) -> bool:
+    """Whether it is a traced array or frame, and not a list that holds one."""
+    return not isinstance(value, list | tuple) and is_traced(value)
 
 
 def _as_value(value: Any, what: str) -> Any:
@@ -182,14 +189,16 @@ def _as_value(value: Any, what: str) -> Any:
 
 
 def _parts_of(nest: Any) -> Mapping[Any, Any] | None:
-    return nest if isinstance(nest, Mapping) else nests.children_of(nests.plain(nest))
+    if isinstance(nest, Mapping):
+        return nest
+    return children(_as_data(nest) if _is_traced_whole(nest) else nest)
 
 
 def _by_name(values: Any, where: str) -> dict[str, Any]:
-    children = _parts_of(values)
-    if children is None or not all(isinstance(name, str) for name in children):
+    parts = _parts_of(values)
+    if parts is None or not all(isinstance(name, str) for name in parts):
         raise error(TypeError, f"{where} takes values by name, and not {values!r}")
-    return dict(children)
+    return dict(parts)
 
 
 def _gathered(values: tuple[Any, ...], named: dict[str, Any]) -> dict[str | int, Any]:
@@ -235,7 +244,7 @@ def _over(shape: Shape, function: Callable[[Any], Any], arrays: dict[str, Any]) 
     count = math.prod(shape)
     rows = {name: x.reshape(count, *x.shape[len(shape) :]) for name, x in arrays.items()}
     stacked = vectorized_map(lambda each: function(each[1]), (counting(count), rows))
-    return nests.map_leaves(lambda x: x.reshape(*shape, *x.shape[1:]), stacked)
+    return map_leaves(lambda x: x.reshape(*shape, *x.shape[1:]), stacked)
 
 
 def _log_prob_parts(model: JointDistribution, given: dict[str | int, Any]) -> dict[str, Any]:

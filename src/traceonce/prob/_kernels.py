@@ -11,15 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._api.control import cond, while_loop
-from traceonce._frontend.tracer.tracer import node_of
-from traceonce._ir.graph.leaves import results
-from traceonce._ir.graph.types import FLOAT64, ArrayType
-from traceonce._ir.ops.effects.invoke import Invoke
-from traceonce._numpy.composing import counting, filled
-from traceonce._numpy.values import result
+from traceonce import cond, while_loop
+from traceonce.prob._maths import counting, filled
 from traceonce.prob._metric import Metric
-from traceonce.random._stream import gaussian, open_unit
 
 _DIVERGENCE = 1000.0
 """A trajectory whose energy has grown by this much has left the true one for good."""
@@ -44,16 +38,14 @@ class Statistics(NamedTuple):
 
 
 class Dynamics(NamedTuple):
-    """The motion under a density, which is known only by the address of its compiled code."""
+    """The motion under a density, which is the handle of an `Objective`."""
 
     density: Any
     metric: Metric
 
     def at(self, position: Any) -> Point:
         """Where a check in the density fails, there is no density."""
-        node = node_of(position)
-        call = Invoke((ArrayType(FLOAT64, ()), node.array_type))(node_of(self.density), node)
-        succeeded, log_density, gradient = map(result, results(call))
+        succeeded, log_density, gradient = self.density(position)
         force = self._by_metric(lambda mixed: mixed(self.metric.scale * gradient))
         return Point(position, np.where(succeeded, log_density, -np.inf)[()], force)
 
@@ -80,13 +72,15 @@ def uniform(seed: Any, place: Any) -> Any:
     word = seed + np.uint64(0x9E3779B97F4A7C15) * place.astype(np.uint64)
     word = (word ^ (word >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> 27)) * np.uint64(0x94D049BB133111EB)
-    return open_unit(word ^ (word >> 31))
+    word = word ^ (word >> 31)
+    return ((word >> 11) | 1).astype(np.int64) * 2.0**-53  # Neither 0 nor 1.
 
 
 def _fresh_momentum(seed: Any, size: Any) -> Any:
     """It takes the negative places, and leaves the others to the transition."""
     places = -2 * counting(size)
-    return gaussian(uniform(seed, places - 1), uniform(seed, places - 2))
+    radial, angular = uniform(seed, places - 1), uniform(seed, places - 2)
+    return np.sqrt(-2 * np.log(radial)) * np.sin(np.pi * (angular - 0.5))  # Box and Muller.
 
 
 def _energy(point: Point, momentum: Any) -> Any:
@@ -184,7 +178,9 @@ def nuts(
     """
     momentum = _fresh_momentum(seed, start.position.shape[0])
     at_start = _energy(start, momentum)
-    marks = _Marks(*(filled((max_depth + 1, *momentum.shape), 0, FLOAT64) for _ in _Marks._fields))
+    marks = _Marks(
+        *(filled((max_depth + 1, *momentum.shape), 0, np.float64) for _ in _Marks._fields)
+    )
     marks.momentum[0] = momentum
 
     def extend(

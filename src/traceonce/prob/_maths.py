@@ -10,21 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.forward import stop_gradient
-from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, kind_of, node_of, wrap
-from traceonce._ir.graph.failures import shape_template
-from traceonce._ir.graph.leaves import from_size
-from traceonce._numpy import registry
-from traceonce._numpy.values import error, require, size_of
-from traceonce._scipy.special.functions import on_arrays
-from traceonce._scipy.special.ops import gamma, logarithmic
+from traceonce import stop_gradient
+from traceonce.extend import as_array, error, is_traced, primitive, require, rule_for
 
 Shape = tuple[Any, ...]
 """A size is an int, or a traced int."""
 
-gammaln, betaln = on_arrays(gamma.gammaln), on_arrays(gamma.betaln)
-expit, log_expit = on_arrays(logarithmic.expit), on_arrays(logarithmic.log_expit)
-xlogy, xlog1py = on_arrays(logarithmic.xlogy), on_arrays(logarithmic.xlog1py)
+counting, filled = rule_for(np.arange), rule_for(np.full)
+
+
+def _special(function: str, *values: Any) -> Any:
+    """A function of `scipy.special`, with no import of SciPy. Integers count as float64."""
+    dtype = np.result_type(*values)
+    floats = (as_array(each).astype(dtype if dtype.kind == "f" else float) for each in values)
+    return primitive("special", *floats, function=function)
+
+
+gammaln, betaln, expit, log_expit, xlogy, xlog1py = (
+    functools.partial(_special, name)
+    for name in ("gammaln", "betaln", "expit", "log_expit", "xlogy", "xlog1py")
+)
 
 
 def times(count: Any, logarithm: Any) -> Any:
@@ -60,8 +65,8 @@ def either(masks: Iterable[Any]) -> Any:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     if len(shapes := tuple(filter(None, shapes))) < 2:
         return shapes[0] if shapes else ()
-    if holds_tracer(shapes):
-        return tuple(registry.call(np.broadcast_shapes, shapes, {}))
+    if is_traced(shapes):
+        return tuple(rule_for(np.broadcast_shapes)(*shapes))
     return np.broadcast_shapes(*shapes)
 
 
@@ -94,7 +99,7 @@ def as_shape(sizes: Any, what: str) -> Shape:
     is_sequence = getattr(sizes, "ndim", isinstance(sizes, list | tuple | range))
     shape = []
     for size in sizes if is_sequence else (sizes,):
-        if isinstance(size, Tracer):
+        if is_traced(size):
             shape.append(size if size.__class__ is int else size.item())
         elif not hasattr(size, "__index__"):
             raise error(TypeError, f"{what} must be an integer or a sequence of them: {sizes!r}")
@@ -110,10 +115,11 @@ def ending_in(value: Any, shape: Shape, what: str, *, stretches: bool = False) -
     fits: Any = value.ndim >= len(shape)
     for size, actual in zip(shape[::-1], value.shape[::-1], strict=False):
         fits = fits & (((size == actual) | (size == 1)) if stretches else size == actual)
-    (given, first), (wanted, second) = (
-        shape_template(tuple(map(size_of, each))) for each in (value.shape, shape)
-    )
-    message = f"{what} has shape {given}, which does not end in {wanted}"
-    condition = node_of(fits) if isinstance(fits, Tracer) else bool(fits)
-    details = map(from_size, (*first, *second))
-    return wrap(require(node_of(value), condition, ValueError, message, *details), kind_of(value))
+    message = f"{what} has shape {_template(value.shape)}, which does not end in {_template(shape)}"
+    return require(value, fits, ValueError, message, *filter(is_traced, (*value.shape, *shape)))
+
+
+def _template(shape: Shape) -> str:
+    """A shape as text, with a gap for each size that is traced."""
+    shown = ["{}" if is_traced(size) else str(size) for size in shape]
+    return f"({', '.join(shown)}{',' * (len(shown) == 1)})"

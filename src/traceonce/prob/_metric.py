@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._ir.graph.types import Array
-
 KINDS = ("auto", "diagonal", "dense")
 
 _MAX_AUTO_DENSE = 64
@@ -38,7 +36,7 @@ def unit_metric(chains: int, size: int) -> Metric:
     return _diagonal(np.ones((chains, size)))
 
 
-def _diagonal(scale: Array) -> Metric:
+def _diagonal(scale: np.ndarray) -> Metric:
     return Metric(scale, np.empty((len(scale), 0)), np.zeros(len(scale), bool))
 
 
@@ -51,7 +49,7 @@ def windows(warmup: int) -> list[int]:
     return lengths
 
 
-def learned(kind: str, old: Metric, positions: Array, forces: Array) -> Metric:
+def learned(kind: str, old: Metric, positions: np.ndarray, forces: np.ndarray) -> Metric:
     """The metric for each chain's window, of shape (chains, draws, size), that ran under `old`."""
     _, count, size = positions.shape
     for chain in np.flatnonzero(old.is_mixed):
@@ -86,12 +84,14 @@ def learned(kind: str, old: Metric, positions: Array, forces: Array) -> Metric:
     return Metric(metric.scale, mixing.reshape(-1, size * size), is_mixed)
 
 
-def _covariance(centred: Array) -> Array:
-    covariance: Array = centred.mT @ centred / centred.shape[1]
-    return covariance + _RIDGE * np.eye(centred.shape[2])
+def _covariance(centred: np.ndarray) -> np.ndarray:
+    covariance: np.ndarray = centred.mT @ centred / centred.shape[1]
+    return np.asarray(covariance + _RIDGE * np.eye(centred.shape[2]))
 
 
-def _geometric_mean(of_draws: Array, of_gradients: Array) -> tuple[Array, Array]:
+def _geometric_mean(
+    of_draws: np.ndarray, of_gradients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues and axes of the S with `S @ of_gradients @ S == of_draws`."""
     values, axes = np.linalg.eigh(of_gradients)
     roots = np.sqrt(np.maximum(values, _RIDGE))
@@ -100,6 +100,6 @@ def _geometric_mean(of_draws: Array, of_gradients: Array) -> tuple[Array, Array]
     return np.linalg.eigh(inverse_root @ _assembled(np.sqrt(np.abs(values)), axes) @ inverse_root)
 
 
-def _assembled(values: Array, axes: Array) -> Array:
-    matrix: Array = (axes * values[:, None]) @ axes.mT
+def _assembled(values: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    matrix: np.ndarray = (axes * values[:, None]) @ axes.mT
     return matrix

@@ -8,9 +8,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from traceonce._frontend.tracer.tracer import Kind, kind_of
-from traceonce._numpy.values import as_array, error
-from traceonce._state.variable import Variable
+from traceonce import Variable
+from traceonce.extend import as_array, error
 from traceonce.prob._maths import Shape, broadcast_shapes, split
 from traceonce.prob._staging import operand
 
@@ -65,7 +64,7 @@ class Parameterized:
         dtypes = [
             each.dtype
             for each in (*self._arrays(), *values)
-            if kind_of(each) is not Kind.PYTHON and each.dtype.kind == "f"
+            if each.__class__ not in (bool, int, float, complex) and each.dtype.kind == "f"
         ]
         return np.result_type(np.float32, *dtypes) if dtypes else np.dtype(np.float64)
 

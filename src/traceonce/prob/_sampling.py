@@ -10,11 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.control import expect_callable
-from traceonce._api.executors import check_executor, progress, spread
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import refusal
-from traceonce._ir.graph.types import Array
+from traceonce import TraceError, extend
+from traceonce.extend import error, is_tracing, spread
 from traceonce.prob._chains import METHODS, Chains, Settings, joined
 from traceonce.prob._fit import DivergenceWarning, Fit
 from traceonce.prob._joint import JointDistribution
@@ -57,7 +54,7 @@ def sample_posterior(
     """
     settings = _settings(
         method, warmup, draws, max_tree_depth, num_leapfrog_steps, step_size, target_accept,
-        mass_matrix, adapt, executor,
+        mass_matrix, adapt,
     )  # fmt: skip
     keys, description = _keys(seed, chains), describe(model)
     if not isinstance(initial_state, Mapping | None):
@@ -68,7 +65,7 @@ def sample_posterior(
         for name, value in (initial_state or {}).items()
     }
 
-    def start(chain: int) -> Array:
+    def start(chain: int) -> np.ndarray:
         position = rngs[chain].uniform(-_START_RADIUS, _START_RADIUS, description.size)
         return target.with_values(given, position) if given else position
 
@@ -104,9 +101,11 @@ def sample_chain(
     """
     settings = _settings(
         method, warmup, draws, max_tree_depth, num_leapfrog_steps, step_size, target_accept,
-        mass_matrix, adapt, executor,
+        mass_matrix, adapt,
     )  # fmt: skip
-    expect_callable(target_log_prob_fn=target_log_prob_fn)
+    if not callable(target_log_prob_fn):
+        found = type(target_log_prob_fn).__name__
+        raise TypeError(f"target_log_prob_fn must be a function, not a {found}")
     keys = _keys(seed, chains)
     target = FunctionTarget.of(target_log_prob_fn, initial_state, bijectors)
     position = target.start()
@@ -124,12 +123,11 @@ def _settings(
     target_accept: Any,
     mass_matrix: Any,
     adapt: Any,
-    executor: Any,
 ) -> Settings:
-    if executor is not None:
-        check_executor(executor)
-    if active_recording():
-        raise refusal("a sampler cannot run inside a traced function. Call it from plain Python")
+    if is_tracing():
+        raise error(
+            TraceError, "a sampler cannot run inside a traced function. Call it from plain Python"
+        )
     for name, value, choices in (("method", method, METHODS), ("mass_matrix", mass_matrix, KINDS)):
         if not isinstance(value, str) or value not in choices:
             raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
@@ -168,14 +166,18 @@ def _positive(value: Any, name: str, bound: float) -> float:
     return float(value)
 
 
-def _keys(seed: Any, chains: Any) -> Array:
+def _keys(seed: Any, chains: Any) -> np.ndarray:
     """A chain's key does not depend on how many others there are."""
     source = np.random.PCG64(np.asarray(key_from(seed)))
     return source.random_raw((_count(chains, "chains", 1), 2))
 
 
 def _started(
-    target: Target, settings: Settings, keys: Array, start: Callable[[int], Array], attempts: int
+    target: Target,
+    settings: Settings,
+    keys: np.ndarray,
+    start: Callable[[int], np.ndarray],
+    attempts: int,
 ) -> Chains:
     """Chains, each at the first of its starts that has a finite density and gradient."""
     starts = np.stack([start(chain) for chain in range(len(keys))])
@@ -189,7 +191,7 @@ def _started(
     tried = f"any of {attempts} random starts" if attempts > 1 else "the initial state"
     problem, position = f"there is no finite density at {tried}", starts[stuck[0]]
     try:
-        gradient = work.density.interpret(position)[1] if np.isfinite(position).all() else position
+        gradient = work.density.evaluate(position)[1] if np.isfinite(position).all() else position
     except Exception as error:
         error.add_note(f"So {problem}.")
         raise
@@ -202,7 +204,7 @@ def _fit(
 ) -> Fit:
     settings, count = work.settings, len(work.keys)
     length = settings.warmup + settings.draws
-    with progress(count * length, progress_bar, "Sampling", "draw") as advance:
+    with extend.progress_bar(count * length, progress_bar, "Sampling", "draw") as advance:
         if executor is None:
             samples = work.run(advance)
         else:

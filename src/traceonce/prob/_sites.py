@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Tracer, node_of
-from traceonce._ir.graph.graph import ancestors
-from traceonce._ir.graph.leaves import Parameter
-from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.types import ArrayType
-from traceonce._ir.ops.elementwise import Require
-from traceonce._numpy.composing import filled
-from traceonce._numpy.values import as_array, error, new_array, shape_of
+from traceonce.extend import (
+    as_array,
+    depends_on,
+    error,
+    is_traced,
+    placeholder,
+    require,
+    without_effects,
+)
 from traceonce.prob._base import Distribution
 from traceonce.prob._definitions import Steps
 from traceonce.prob._improper import Deterministic, Factor
-from traceonce.prob._maths import Shape, ending_in
+from traceonce.prob._maths import Shape, ending_in, filled
 from traceonce.prob._supports import Breach
 
 
@@ -132,20 +131,19 @@ class Rehearsal:
     """A run on latent values that are never computed, to learn what does not depend on them."""
 
     def __init__(self, steps: Steps, pins: Mapping[str, Any]) -> None:
-        self._unknown: set[Node] = set()
-        with _without_effects():
+        self._unknown: list[Any] = []
+        with without_effects():
             self.sites = run(steps, pins, self._placeholder)
 
     def _placeholder(self, name: str, distribution: Distribution) -> Any:
         shape = shape_of_draw(distribution)
-        if any(isinstance(size, Tracer) and not self.is_settled(size) for size in shape):
+        if any(is_traced(size) and not self.is_settled(size) for size in shape):
             raise error(ValueError, f"the shape of {name!r} depends on the value of a variable")
-        node = Parameter(ArrayType(distribution.dtype, shape_of(shape)))()
-        self._unknown.add(node)
-        return new_array(node)
+        self._unknown.append(placeholder(shape, distribution.dtype))
+        return self._unknown[-1].copy()
 
     def is_settled(self, value: Any) -> bool:
-        return is_apart(value, self._unknown)
+        return not depends_on(value, *self._unknown)
 
     def with_role(self, *roles: Role) -> list[Site]:
         return [site for site in self.sites if site.role in roles]
@@ -167,25 +165,9 @@ class Rehearsal:
             return
         where = as_array(where)
         first = np.argmax(np.append(where.ravel(), True))
-        places: list[Node] = []
+        places: list[Any] = []
         for size in where.shape[::-1]:
             first, place = np.divmod(first, np.maximum(size, 1))
-            places.insert(0, node_of(place))
+            places.insert(0, place)
         at = f" at [{', '.join(['{}'] * where.ndim)}]" if where.ndim else ""
-        in_order(Require(ValueError, f"{subject}{at} {text}"), node_of(~where.any()), *places)
-
-
-def is_apart(value: Any, nodes: set[Node]) -> bool:
-    """Whether a traced value is computed without any of these nodes."""
-    return nodes.isdisjoint(ancestors([node_of(value)]))
-
-
-@contextlib.contextmanager
-def _without_effects() -> Iterator[None]:
-    """Undo all that a model does on the side: prints, checks, draws and writes to variables."""
-    with recording().watching_writes(alone=True) as before:
-        try:
-            yield
-        finally:
-            for storage, node in before.items():
-                storage.node = node
+        require(None, ~where.any(), ValueError, f"{subject}{at} {text}", *places)

@@ -9,16 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.protocols import Holder, StandIn
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import Tracer
-from traceonce._function.function import Function
-from traceonce._function.options import Options
-from traceonce._numpy.values import error
-from traceonce.random import Generator
-from traceonce.random._source import key_for
+from traceonce.extend import as_array, compiled, error, is_traced, is_tracing, is_variable
+from traceonce.random import Generator, key_for
 
 _MAX_FUNCTIONS = 1024
+_NUMERIC = (np.ndarray, np.generic, int, float, complex)
 
 _UNSEEDED = Generator()
 """Being state, it gives fresh draws in each call and in each element of a map, with no trace."""
@@ -31,16 +26,14 @@ def staged(body: Callable[..., Any], owner: Any, /, *args: Any, jit_compile: boo
 
     The owner is a nest, so its arrays are inputs, and all owners of one `_family` share traces.
     """
-    if active_recording():
+    if is_tracing():
         return body(owner, *args)
-    return compiled(body, owner._family, jit_compile)(owner, *args)
+    return _function_for(body, owner._family, jit_compile)(owner, *args)
 
 
 @functools.lru_cache(maxsize=_MAX_FUNCTIONS)
-def compiled(body: Callable[..., Any], family: Hashable, jit_compile: bool) -> Function:
-    function = Function._internal(body, Options(jit_compile=jit_compile))
-    function._tracing.lifts_closures = True
-    return function
+def _function_for(body: Callable[..., Any], family: Hashable, jit_compile: bool) -> Any:
+    return compiled(body, jit_compile=jit_compile)
 
 
 def key_from(seed: Any) -> Any:
@@ -57,19 +50,19 @@ def operand(value: Any, what: str) -> Any:
         return value
     if type(value) is int:
         return float(value)
-    if isinstance(value, StandIn):
-        value = value._array()
     if isinstance(value, list | tuple) and _is_followed(value):
         value = np.stack([operand(item, what) for item in value])
-    if not isinstance(value, Tracer | Holder):
+    if not _is_followed(value):
         value = _plain(value, what)
+    elif not is_variable(value) and not isinstance(value, _NUMERIC):  # A Series, say.
+        value = as_array(value)
     if value.__class__ is complex or (hasattr(value, "dtype") and value.dtype.kind not in "biuf"):
         raise error(TypeError, f"{what} must be real numbers, and is {value!r}")
     return value
 
 
 def _is_followed(value: Any) -> bool:
-    if isinstance(value, Tracer | Holder | StandIn):
+    if is_variable(value) or is_traced(value):
         return True
     return isinstance(value, list | tuple) and any(map(_is_followed, value))
 
@@ -77,7 +70,7 @@ def _is_followed(value: Any) -> bool:
 def _plain(value: Any, what: str) -> Any:
     if isinstance(value, np.generic):
         return value
-    if type(value).__name__ == "MaskedArray":
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
         raise error(TypeError, f"{what} is a masked array. Leave out what is masked")
     try:
         array = np.asarray(value)

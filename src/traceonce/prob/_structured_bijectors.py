@@ -13,11 +13,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from traceonce._numpy.composing import counting
-from traceonce._numpy.values import error
-from traceonce._scipy.linalg.solves import solve_triangular
+from traceonce.extend import error, rule_for
 from traceonce.prob._bijectors import Bijector
-from traceonce.prob._maths import Shape, ending_in, log_expit, log_softmax
+from traceonce.prob._maths import Shape, counting, ending_in, log_expit, log_softmax
+
+_solve_triangular = rule_for("scipy.linalg.solve_triangular")
 
 
 class _OfVectors(Bijector):
@@ -193,9 +193,11 @@ class ScaleMatvecTriL(_OfVectors):
         factor = np.where(is_singular[..., None, None], 1, factor)
         if factor.ndim == 2:  # One solve serves all the vectors.
             columns = y.reshape(math.prod(y.shape[:-1]), y.shape[-1]).T
-            x = solve_triangular(factor, columns, lower=True, check_finite=False).T.reshape(y.shape)
+            x = _solve_triangular(factor, columns, lower=True, check_finite=False).T.reshape(
+                y.shape
+            )
         else:
-            x = solve_triangular(factor, y[..., None], lower=True, check_finite=False)[..., 0]
+            x = _solve_triangular(factor, y[..., None], lower=True, check_finite=False)[..., 0]
         return np.where(is_singular[..., None], np.nan, x)
 
     def _log_det(self, x: Any) -> Any:

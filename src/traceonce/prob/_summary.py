@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from traceonce._ir.graph.types import Array
 from traceonce.prob import _diagnostics as diagnostics
 from traceonce.prob._chains import Settings
 
@@ -30,7 +29,7 @@ class Summary(str):
 
 
 def summarize(
-    draws: Mapping[str, Array], stats: Mapping[str, Array], settings: Settings
+    draws: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], settings: Settings
 ) -> Summary:
     rows = dict(row for name, values in draws.items() for row in _rows(name, values))
     cells = [["", *_COLUMNS]]
@@ -48,7 +47,7 @@ def summarize(
     return Summary("\n".join([heading, "", *table, "", *notes]))
 
 
-def _rows(name: str, values: Array) -> Iterator[tuple[str, dict[str, float]]]:
+def _rows(name: str, values: np.ndarray) -> Iterator[tuple[str, dict[str, float]]]:
     values = values.astype(float)
     with np.errstate(all="ignore"):
         columns = [values.mean((0, 1)), values.std((0, 1))]
@@ -60,7 +59,7 @@ def _rows(name: str, values: Array) -> Iterator[tuple[str, dict[str, float]]]:
 
 
 def _concerns(
-    rows: Mapping[str, Mapping[str, float]], stats: Mapping[str, Array], settings: Settings
+    rows: Mapping[str, Mapping[str, float]], stats: Mapping[str, np.ndarray], settings: Settings
 ) -> Iterator[str]:
     chains, count = stats["lp"].shape
     if count < 4:
@@ -93,7 +92,7 @@ def _some(badness: Mapping[str, float]) -> str:
     return f"{worst} and {others} more" if others else worst
 
 
-def divergence_note(diverging: Array, settings: Settings) -> str:
+def divergence_note(diverging: np.ndarray, settings: Settings) -> str:
     is_tuned = settings.adapt and settings.warmup
     advice = (
         f"Raise target_accept above {settings.target_accept}" if is_tuned else "Lower step_size"

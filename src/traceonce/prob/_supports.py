@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._numpy.values import error
+from traceonce.extend import error
 from traceonce.prob._bijectors import Bijector, Chain, Identity
 from traceonce.prob._maths import any_last, broadcast_shapes, either, split
 from traceonce.prob._parameterized import Parameterized

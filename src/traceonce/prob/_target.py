@@ -4,26 +4,18 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from traceonce._api.control import as_arrays
-from traceonce._api.maps import vectorized_map
-from traceonce._api.reverse import value_and_grad
-from traceonce._backends.cpu.runtime.subroutines import Subroutine
-from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._function.subroutines import subroutine
-from traceonce._function.transient import codes_of
-from traceonce._ir.graph.types import Array
-from traceonce._numpy.values import as_array, error
+from traceonce import extend, vectorized_map
+from traceonce.extend import Objective, as_array, children, error, flatten, map_leaves, unflatten
 from traceonce.prob import _unconstrained as unconstrained
 from traceonce.prob._bijectors import Bijector
 from traceonce.prob._joint import JointDistribution
-from traceonce.prob._staging import compiled, key_from, operand, staged
+from traceonce.prob._staging import key_from, operand, staged
 from traceonce.random import Generator
 
 
@@ -44,21 +36,20 @@ class Target:
     def _values(self, position: Any) -> Any:
         raise NotImplementedError
 
-    def density(self, size: int) -> Subroutine:
+    def density(self, size: int) -> Objective:
         """The log density and its gradient, for the data and the variables as they are now."""
-        function = compiled(_with_gradient, self._family, True)
-        return subroutine(function, np.zeros(size), self, what="a density")
+        return Objective(_log_density, size, self, key=self._family, name="a density")
 
-    def values(self, positions: Array) -> Any:
+    def values(self, positions: np.ndarray) -> Any:
         """What the user sees of each position."""
         return self._for_each(type(self)._values, positions)
 
-    def _for_each(self, method: Callable[..., Any], positions: Array, *key: Any) -> Any:
+    def _for_each(self, method: Callable[..., Any], positions: np.ndarray, *key: Any) -> Any:
         *leading, size = positions.shape
         rows = staged(_mapped, self, method, positions.reshape(-1, size), *key)
-        return nests.map_leaves(lambda each: each.reshape(*leading, *each.shape[1:]), rows)
+        return map_leaves(lambda each: each.reshape(*leading, *each.shape[1:]), rows)
 
-    def fault(self, position: Array, gradient: Array) -> str:
+    def fault(self, position: np.ndarray, gradient: np.ndarray) -> str:
         """Which variable keeps a chain from starting here."""
         if np.isfinite(position).all():
             for name, part in staged(type(self)._parts, self, position, jit_compile=False).items():
@@ -73,8 +64,8 @@ class Target:
         return f"{next(names, 'the density')!r} {problem}"
 
 
-def _with_gradient(position: Any, target: Target) -> Any:
-    return value_and_grad(target._log_density)(position)
+def _log_density(position: Any, target: Target) -> Any:
+    return target._log_density(position)
 
 
 def _mapped(target: Target, method: Callable[..., Any], positions: Any, *key: Any) -> Any:
@@ -84,12 +75,24 @@ def _mapped(target: Target, method: Callable[..., Any], positions: Any, *key: An
 
 def named(nest: Any) -> dict[str, Any]:
     """Each leaf under the keys that lead to it. A state that has no names is called `x`."""
-    leaves, structure = nests.flatten(nest)
-    paths = (
-        keys if keys and type(keys[0]) is str else ("x", *keys)
-        for keys in nests.leaf_keys(structure)
-    )
-    return {".".join(map(str, keys)): leaf for keys, leaf in zip(paths, leaves, strict=True)}
+    found = {}
+    for keys, leaf in _keyed_leaves(nest):
+        found[".".join(map(str, keys if keys and type(keys[0]) is str else ("x", *keys)))] = leaf
+    return found
+
+
+def _keyed_leaves(nest: Any, *keys: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if (parts := children(nest)) is None:
+        yield keys, nest
+    for key, part in (parts or {}).items():
+        yield from _keyed_leaves(part, *keys, key)
+
+
+def _is_numbers(part: Any) -> bool:
+    """Whether a part of a state stands for one array, as a list of numbers does."""
+    if type(part) is not list:
+        return type(part) is range
+    return all(isinstance(x, int | float | complex | np.generic) or _is_numbers(x) for x in part)
 
 
 @dataclass(eq=False)
@@ -116,14 +119,14 @@ class ModelTarget(Target):
     def _prediction(self, position: Any, rng: Generator) -> Any:
         return unconstrained.predict(self.model, position, rng)
 
-    def with_values(self, values: dict[str, Any], position: Array) -> Any:
+    def with_values(self, values: dict[str, Any], position: np.ndarray) -> Any:
         """The position, with some variables moved to these values."""
         return staged(unconstrained.unconstrain, self.model, values, position, jit_compile=False)
 
-    def log_likelihoods(self, positions: Array) -> Any:
+    def log_likelihoods(self, positions: np.ndarray) -> Any:
         return self._for_each(ModelTarget._log_likelihood, positions)
 
-    def predictions(self, positions: Array, seed: Any) -> Any:
+    def predictions(self, positions: np.ndarray, seed: Any) -> Any:
         return self._for_each(ModelTarget._prediction, positions, key_from(seed))
 
 
@@ -139,20 +142,18 @@ class FunctionTarget(Target):
     @staticmethod
     def of(function: Callable[..., Any], state: Any, bijectors: Any) -> FunctionTarget:
         is_unpacked = _takes_parts(function, state)
-        parts = nests.children_of(state) or {}
-        if is_unpacked:
-            state = nests.assemble(type(state), parts, map(as_arrays, parts.values()))
-        leaves, structure = nests.flatten(state if is_unpacked else as_arrays(state))
+        whole = state if is_unpacked else None
+        leaves, structure = flatten(state, lambda part: part is not whole and _is_numbers(part))
         names = structure.paths("initial_state")
         arrays = [np.array(operand(*pair), float) for pair in zip(leaves, names, strict=True)]
         if not sum(array.size for array in arrays):
             raise ValueError("initial_state holds no numbers, so there is nothing to sample")
-        state = nests.unflatten(structure, arrays)
+        state = unflatten(structure, arrays)
         return FunctionTarget(function, state, _for_leaves(bijectors, state), is_unpacked)
 
     @property
     def _family(self) -> Hashable:
-        return tuple(codes_of(self.function))
+        return getattr(self.function, "__code__", None)
 
     def start(self) -> Any:
         return staged(FunctionTarget._start, self, jit_compile=False)
@@ -162,7 +163,7 @@ class FunctionTarget(Target):
         return np.concatenate([np.ravel(x) for x in free])
 
     def _leaves(self) -> list[tuple[Any, Bijector | None]]:
-        return list(zip(nests.flatten(self.state)[0], self.bijectors, strict=True))
+        return list(zip(flatten(self.state)[0], self.bijectors, strict=True))
 
     def _constrained(self, position: Any) -> tuple[Any, Any]:
         """The state, and the log of the Jacobian's determinant."""
@@ -173,7 +174,7 @@ class FunctionTarget(Target):
             if bijector is not None:
                 log_volume += bijector.forward_log_det_jacobian(value, value.ndim)
             leaves.append((value if bijector is None else bijector.forward(value))[()])
-        return nests.unflatten(nests.flatten(self.state)[1], leaves), log_volume
+        return unflatten(flatten(self.state)[1], leaves), log_volume
 
     def _values(self, position: Any) -> Any:
         return self._constrained(position)[0]
@@ -184,12 +185,12 @@ class FunctionTarget(Target):
     def _log_density(self, position: Any) -> Any:
         state, log_volume = self._constrained(position)
         if not self.is_unpacked:
-            value = call_user(self.function, state)
+            value = extend.call(self.function, state)
         elif isinstance(state, dict):
-            value = call_user(self.function, **state)
+            value = extend.call(self.function, **state)
         else:
-            value = call_user(self.function, *state)
-        if nests.children_of(value) is not None or (value := as_array(value)).dtype.kind == "c":
+            value = extend.call(self.function, *state)
+        if children(value) is not None or (value := as_array(value)).dtype.kind == "c":
             raise error(TypeError, f"target_log_prob_fn must return a real number, not {value!r}")
         if value.ndim and not all(size == 1 for size in value.shape):
             message = "target_log_prob_fn must return one number for one state"
@@ -217,14 +218,14 @@ def _takes_parts(function: Callable[..., Any], state: Any) -> bool:
 def _for_leaves(bijectors: Any, state: Any) -> list[Bijector | None]:
     """A bijector or None serves all the leaves under it. A dict may leave keys out."""
     if bijectors is None or isinstance(bijectors, Bijector):
-        return [bijectors] * len(nests.flatten(state)[0])
-    given, parts = nests.children_of(bijectors), nests.children_of(state)
+        return [bijectors] * len(flatten(state)[0])
+    given, parts = children(bijectors), children(state)
     if given is not None and parts is None and list(given) == [0]:
         return _for_leaves(given[0], state)
     if given is None:
         raise TypeError(f"bijectors must hold bijectors and None, not {bijectors!r}")
     is_partial = isinstance(bijectors, dict) and given.keys() <= (parts or {}).keys()
     if parts is None or not (is_partial or given.keys() == parts.keys()):
-        structure = nests.flatten(state)[1]
+        structure = flatten(state)[1]
         raise ValueError(f"bijectors has {list(given)} for a state with the structure {structure}")
     return [each for key, part in parts.items() for each in _for_leaves(given.get(key), part)]

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.tracer.tracer import node_of
-from traceonce._numpy.values import as_array, error
+from traceonce.extend import as_array, depends_on, error
 from traceonce.prob._base import Distribution
 from traceonce.prob._improper import Flat
 from traceonce.prob._joint import JointDistribution
 from traceonce.prob._maths import Shape, added, ending_in
-from traceonce.prob._sites import Role, Site, expect_known, is_apart, shape_of_draw, spread
+from traceonce.prob._sites import Role, Site, expect_known, shape_of_draw, spread
 from traceonce.prob._staging import staged
 from traceonce.random import Generator
 
@@ -124,7 +123,7 @@ def _log_likelihood(site: Site, position: Any) -> Any:
     """`describe` has checked the observations, except against bounds that move."""
     total = site.distribution._total(site.distribution._terms(site.x), site.x)
     for where, _ in site.distribution.support._breaches(site.x):
-        if not is_apart(where, {node_of(position)}):
+        if depends_on(where, position):
             total = np.where(np.any(where), -np.inf, total)
     return total
 

@@ -11,11 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.forward import stop_gradient
-from traceonce._numpy.composing import checked, conformed
-from traceonce._numpy.values import error
-from traceonce._scipy.special.functions import on_arrays
-from traceonce._scipy.special.ops.incomplete_gamma import gamma_draw
+from traceonce import stop_gradient
+from traceonce.extend import error, primitive, require
 from traceonce.random._stream import (
     Bits,
     Shape,
@@ -25,6 +22,7 @@ from traceonce.random._stream import (
     open_unit,
     positive,
     result_shape,
+    special,
     unit,
     valid,
 )
@@ -36,7 +34,7 @@ def random(stream: Stream, shape: Shape, *, dtype: Any = np.float64) -> Any:
 
 def uniform(stream: Stream, shape: Shape, low: Any, high: Any) -> Any:
     width = not_negative(high - low, "high - low")
-    width = checked(width, np.isfinite(width), OverflowError, "Range exceeds valid bounds")
+    width = require(width, np.isfinite(width), OverflowError, "Range exceeds valid bounds")
     return low + width * random(stream, shape)
 
 
@@ -148,7 +146,7 @@ def _gamma_factors(stream: Stream, shape: Shape, a: Any) -> tuple[Any, Any]:
     d = stop_gradient(raised) - 1 / 3
     core = stream.until_accepted(shape, attempt, d, 1 / np.sqrt(9 * d))
     shrink = stream.only_if(is_small, shape, lambda bits: np.log(open_unit(bits.first)) / a)
-    return on_arrays(gamma_draw)(raised, core), shrink
+    return special("gamma_draw", raised, core), shrink
 
 
 def standard_gamma(stream: Stream, shape: Shape, a: Any, *, dtype: Any = np.float64) -> Any:
@@ -213,7 +211,10 @@ def multivariate_normal(
     if cov.ndim != 2:
         raise error(ValueError, "cov must be 2 dimensional and square")
     count = mean.shape[0]
-    cov = conformed(cov, (count, count), "cov must be square, and as long as mean")
+    message = "cov must be square, and as long as mean"
+    if cov.ndim != 2:
+        raise error(ValueError, f"{message}: got {cov.ndim} dimensions, and not 2")
+    cov = primitive("conform", cov, shape=(count, count), what=message)
     if method == "cholesky":
         root = np.linalg.cholesky(cov)
     else:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from traceonce._api.control import scan
-from traceonce._numpy.values import error
-from traceonce._scipy.special.functions import on_arrays
-from traceonce._scipy.special.ops.gamma import gammaln, log_poisson
+from traceonce import scan
+from traceonce.extend import error
 from traceonce.random._continuous import chisquare, standard_exponential, standard_gamma
 from traceonce.random._stream import (
     Bits,
@@ -22,10 +21,11 @@ from traceonce.random._stream import (
     positive,
     probability,
     result_shape,
+    special,
     valid,
 )
 
-_log_poisson = on_arrays(log_poisson)
+_log_poisson = functools.partial(special, "log_poisson")
 
 _SMALL_MEAN = 10.0
 _TERMS = 48
@@ -167,7 +167,7 @@ def hypergeometric(stream: Stream, shape: Shape, ngood: Any, nbad: Any, nsample:
 
     def log_mass(k: Any, few: Any, many: Any, taken: Any) -> Any:
         cells = (k, few - k, taken - k, many - taken + k)
-        return -sum(on_arrays(gammaln)(cell + 1) for cell in cells)
+        return -sum(special("gammaln", cell + 1) for cell in cells)
 
     def attempt(bits: Bits, centre: Any, width: Any, top: Any, *urn: Any) -> tuple[Any, Any]:
         u, v = map(open_unit, bits)

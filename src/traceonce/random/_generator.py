@@ -10,12 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
-from traceonce._numpy.composing import conformed, most
-from traceonce._numpy.values import as_array, error, writable
+from traceonce import TraceError
 from traceonce._state.kinds import saved_as
+from traceonce.extend import as_array, error, is_traced, is_tracing, is_variable, primitive
 from traceonce.random import _continuous as continuous
 from traceonce.random import _discrete as discrete
 from traceonce.random import _positions as positions
@@ -235,12 +232,12 @@ class Generator(Source):
         shuffle: bool = True,
     ) -> Any:
         """Items along an axis of `a`, or numbers below an integer. The order is always random."""
-        items = _array(a)
+        items = as_array(a)
         if not items.ndim and items.dtype.kind not in "iu":
             raise error(ValueError, f"a must be a sequence or an integer, not {a!r}")
         axis = normalize_axis_index(axis, items.ndim) if items.ndim else 0
         (total,) = _counts(items.shape[axis] if items.ndim else items)
-        p = None if p is None else _array(p)
+        p = None if p is None else as_array(p)
         chosen = self._run(positions.choice, size, total, p, replace=bool(replace))
         if items.ndim:
             return np.take(items, chosen, axis)
@@ -249,17 +246,19 @@ class Generator(Source):
     def permutation(self, x: Any, axis: int = 0) -> Any:
         """A shuffled copy of an array, or of the numbers below an integer."""
         if isinstance(x, int | np.integer):
-            return self._run(positions.permutation, (most(x, 0),))
-        items = _array(x)
+            return self._run(positions.permutation, (x if (x >= 0) is True else np.maximum(x, 0),))
+        items = as_array(x)
         axis = normalize_axis_index(axis, items.ndim)
         return np.take(items, self._run(positions.permutation, (items.shape[axis],)), axis)
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Shuffle an array along an axis in place, or a list outside `to.function`."""
-        if isinstance(x, np.ndarray | Holder):
+        if isinstance(x, np.ndarray) or is_variable(x):
             _target(x)[...] = self.permutation(x, axis)
-        elif active_recording():
-            raise refusal("only an array can be shuffled in a traced function. Use np.array(x)")
+        elif is_tracing():
+            raise error(
+                TraceError, "only an array can be shuffled in a traced function. Use np.array(x)"
+            )
         elif operator.index(axis):
             raise NotImplementedError("Axis argument is only supported on ndarray objects")
         else:
@@ -268,7 +267,7 @@ class Generator(Source):
 
     def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
         """Each line along an axis shuffled by itself, or all the elements together."""
-        items = _array(x)
+        items = as_array(x)
         if axis is None:
             return _delivered(self.permutation(items.reshape(-1)).reshape(items.shape), out)
         axis = normalize_axis_index(axis, items.ndim)
@@ -288,28 +287,21 @@ class Generator(Source):
 
 def _is_followed(value: Any) -> bool:
     """Whether a trace or a tape would lose sight of the value as a plain array."""
-    return isinstance(value, Holder) or holds_tracer(value)
-
-
-def _array(value: Any) -> Any:
-    """An array that traces and tapes can still follow."""
-    if active_recording():
-        return as_array(value)
-    return value if isinstance(value, Holder) else np.asarray(value)
+    return is_variable(value) or is_traced(value)
 
 
 def _floats(*values: Any) -> list[Any]:
     def floats(value: Any) -> Any:
         if not _is_followed(value):
             return np.asarray(value).astype(np.float64, casting="safe", copy=False)
-        return _array(value).astype(np.float64, casting="safe")
+        return as_array(value).astype(np.float64, casting="safe")
 
     return list(map(floats, values))
 
 
 def _integers(*values: Any) -> list[Any]:
     """Of any width. A float is truncated, as in NumPy."""
-    arrays = [_array(value) if _is_followed(value) else np.asarray(value) for value in values]
+    arrays = [as_array(value) if _is_followed(value) else np.asarray(value) for value in values]
     if any(array.dtype.kind not in "biuf" for array in arrays):
         raise error(ValueError, f"expected integers that fit in 64 bits, not {values!r}")
     return [each if each.dtype == np.uint64 else each.astype(np.int64) for each in arrays]
@@ -320,15 +312,18 @@ def _counts(*values: Any) -> list[Any]:
 
 
 def _target(array: Any) -> Any:
-    return writable(array) if active_recording() and not isinstance(array, Holder) else array
+    if is_tracing() and isinstance(array, np.ndarray) and not is_traced(array):
+        message = "a draw cannot be written into a plain ndarray. Pass the array as an argument"
+        raise error(TraceError, message)
+    return array
 
 
 def _delivered(drawn: Any, out: Any) -> Any:
     if out is None:
         return drawn
     message = "the result must have the shape of `out`"
-    if isinstance(drawn, Tracer):
-        drawn = conformed(drawn, out.shape, message)
+    if is_traced(drawn) and drawn.ndim == out.ndim:
+        drawn = primitive("conform", drawn, shape=out.shape, what=message)
     elif drawn.shape != out.shape:
         raise error(ValueError, f"{message}: {drawn.shape} is not {out.shape}")
     _target(out)[...] = drawn

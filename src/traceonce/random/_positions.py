@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.control import cond, scan
-from traceonce._numpy.composing import counting
-from traceonce._numpy.values import error
+from traceonce import cond, scan
+from traceonce.extend import error
 from traceonce.random._continuous import random, standard_exponential
 from traceonce.random._discrete import up_to
-from traceonce.random._stream import Shape, Stream, result_shape, valid
+from traceonce.random._stream import Shape, Stream, counting, result_shape, valid
 
 
 def _swaps(stream: Stream, total: Any, count: Any) -> tuple[Any, Any]:

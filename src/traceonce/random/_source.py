@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import functools
 import operator
-import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from traceonce._frontend.capture import guards
-from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
-from traceonce._function.transient import run_staged
-from traceonce._ir.ops.counters import COUNTER, threefry
-from traceonce._numpy.composing import filled
-from traceonce._numpy.values import as_array, error
-from traceonce._state.access import Access
-from traceonce._state.module import Module
-from traceonce._state.variable import Variable
-from traceonce.random._stream import Stream, enciphered, result_shape, valid
+from traceonce import Module, TraceError, Variable
+from traceonce.extend import (
+    as_array,
+    error,
+    is_traced,
+    is_tracing,
+    is_variable,
+    stage,
+    transact,
+    used_entropy,
+)
+from traceonce.random._stream import Stream, enciphered, filled, result_shape, valid
 
 Sampler = Callable[..., Any]
 
-_UNSEEDED = guards.never("a random generator without a seed")
 _WORD = 2**64
 _MIXING = _WORD - 1
 """A position that no draw has, so that a key made of several words is no other's output."""
@@ -37,14 +34,13 @@ class Source(Module):
 
     def __init__(self, seed: Any = None) -> None:
         self._start(key_for(seed))
-        if seed is None and (capture := active_capture()):
-            # One that dies with the body has to be seeded anew for each call.
-            weakref.finalize(self, capture.reads.add, _UNSEEDED).atexit = False
+        if seed is None:
+            used_entropy(self)
 
     def _start(self, key: Any) -> None:
         self._key: Any
         self._counter: Any
-        if isinstance(key, Tracer):  # It lives and dies with the call.
+        if is_traced(key):  # It lives and dies with the call.
             self._key, self._counter = key.copy(), filled((), 0, np.uint64)
         else:
             self._key = Variable(key, name="key")
@@ -54,8 +50,8 @@ class Source(Module):
         """Go back to the state of a new `Generator(seed)`. Compiled functions follow."""
         self._key[...] = key_for(seed)
         self._counter[...] = 0
-        if seed is None and (capture := active_capture()):
-            capture.reads.add(_UNSEEDED)
+        if seed is None:
+            used_entropy()
 
     def spawn(self, n_children: int) -> list[Self]:
         """New generators, independent of this one and of each other. It counts as one draw."""
@@ -67,44 +63,38 @@ class Source(Module):
 
     def _run(self, sampler: Sampler, size: Any, *parameters: Any, **options: Any) -> Any:
         """`sampler(stream, size, *parameters, **options)`: traced, or else as compiled code."""
-        if active_recording():
+        if is_tracing():
             drawn, counter = _sample(sampler, self._key, self._counter, size, parameters, options)
             self._counter[...] = counter
             return drawn
-        if isinstance(self._key, Tracer):
-            raise refusal("a generator with a traced seed was used after its function returned")
+        if not is_variable(self._key):
+            raise error(
+                TraceError, "a generator with a traced seed was used after its function returned"
+            )
         # As NumPy scalars, sizes are data from the start, and so one compilation serves them all.
         size = None if size is None else tuple(np.int64(operator.index(n)) for n in _axes(size))
-        while True:
+
+        def draw(key: Any, counter: Any) -> tuple[Any, Any, Any]:
             # The state goes in as plain arrays, so that all generators share their traces.
-            before = self._key._value, self._counter._value
-            drawn, counter = run_staged(_sample, sampler, *before, size, parameters, options)
-            if self._replace(before, counter):
-                return drawn
+            drawn, counter = stage(_sample, sampler, key, counter, size, parameters, options)
+            return drawn, key, counter
 
-    def _replace(self, before: tuple[Any, Any], counter: Any) -> bool:
-        """Store the counter, unless another thread has moved the state meanwhile."""
-        is_unmoved = False
-
-        def update(*arrays: Any) -> list[Any]:
-            nonlocal is_unmoved
-            is_unmoved = all(map(operator.is_, (self._key._value, self._counter._value), before))
-            return [counter if is_unmoved else self._counter._value]
-
-        Access([self._key, self._counter], [self._counter]).run(update)
-        return is_unmoved
+        return transact([self._key, self._counter], draw)
 
     def _draw(self, sampler: Sampler, size: Any, *parameters: Any, **options: Any) -> Any:
         """Run a sampler that makes each element from its own element of each parameter."""
         drawn = self._run(_elementwise(sampler), size, *parameters, **options)
         # As in NumPy, a single draw is a Python number. A tape could not follow one.
-        is_single = size is None and not drawn.ndim and not isinstance(drawn, Holder)
+        is_single = size is None and not drawn.ndim and not is_variable(drawn)
         return drawn.item() if is_single else drawn
 
     def _check_loaded(self) -> None:
         for name, shape in (("_key", (2,)), ("_counter", ())):
             part = getattr(self, name, None)
-            if not isinstance(part, Variable) or (part.dtype, part.shape) != (COUNTER, shape):
+            if not isinstance(part, Variable) or (part.dtype, part.shape) != (
+                np.dtype("u8"),
+                shape,
+            ):
                 raise ValueError(f"a generator's {name} is a uint64 variable of shape {shape}")
 
 
@@ -135,7 +125,7 @@ def _keys(stream: Stream, size: Any) -> Any:
 
 
 def key_for(seed: Any) -> Any:
-    """Two uint64s. A seed gives the same key whether or not it is traced."""
+    """The two uint64s that a seed stands for, traced or not. They can seed a generator as data."""
     if seed is None:
         seed = np.random.SeedSequence()
     if isinstance(seed, np.random.SeedSequence):
@@ -146,7 +136,7 @@ def key_for(seed: Any) -> Any:
     key = (words[0], np.array([len(words)], np.uint64))
     for word in words[1:]:
         block = word, np.array([_MIXING], np.uint64)
-        key = enciphered(key, *block) if holds_tracer([key, word]) else threefry(*key, *block)
+        key = enciphered(key, *block)
     return np.concatenate(key)
 
 
@@ -154,12 +144,12 @@ def _words(seed: Any) -> list[Any]:
     """Each integer in the seed as arrays of one uint64, which wrap around without a warning."""
     if isinstance(seed, list | tuple | range) or getattr(seed, "ndim", 0) > 0:
         return [word for part in seed for word in _words(part)]
-    is_traced = active_recording() is not None and holds_tracer(seed)
-    if not (as_array(seed).dtype.kind in "biu" if is_traced else hasattr(seed, "__index__")):
+    is_data = is_tracing() and is_traced(seed)
+    if not (as_array(seed).dtype.kind in "biu" if is_data else hasattr(seed, "__index__")):
         raise error(TypeError, f"a seed is None, an integer or a sequence of them, not {seed!r}")
-    number = as_array(seed) if is_traced else operator.index(seed)
+    number = as_array(seed) if is_data else operator.index(seed)
     number = valid(number, number >= 0, "a seed must not be negative")
-    if is_traced:
+    if is_data:
         return [number.astype(np.uint64).reshape(1)]
     shifts = range(0, max(number.bit_length(), 1), 64)
     return [np.array([(number >> shift) % _WORD], np.uint64) for shift in shifts]

@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._api.control import cond, while_loop
-from traceonce._frontend.tracer.tracer import node_of, write
-from traceonce._ir.ops.counters import Advance, Threefry
-from traceonce._ir.ops.shaping import broadcast_together
-from traceonce._numpy.composing import checked, counting, filled
-from traceonce._numpy.values import joint_shape, new_array, python_int, result, shape_of
+from traceonce import cond, while_loop
+from traceonce.extend import as_array, primitive, require, rule_for
 
 Shape = tuple[Any, ...]
 Attempt = Callable[..., tuple[Any, Any]]
+
+counting, filled = rule_for(np.arange), rule_for(np.full)
 
 _NEXT_ATTEMPT = 1 << 48
 """No array has this many elements, so positions beyond it are free for further attempts."""
@@ -38,7 +36,7 @@ class Stream:
 
     def __init__(self, key: Any, counter: Any) -> None:
         self._key = key
-        self.counter = new_array(node_of(counter))
+        self.counter = as_array(counter).copy()
 
     def bits(self, shape: Shape) -> Bits:
         return self._next_block()(_positions(shape))
@@ -97,13 +95,12 @@ class Stream:
 
     def _next_block(self) -> Callable[[Any], Bits]:
         counter = self.counter.copy()
-        write(self.counter, Advance(1)(node_of(counter)))
+        self.counter[...] = primitive("advance", counter, steps=1)
         return lambda at: enciphered(self._key, counter, at)
 
 
 def enciphered(key: Any, first: Any, second: Any) -> Bits:
-    nodes = broadcast_together(*map(node_of, (*key, first, second)))
-    return Bits(result(Threefry(0)(*nodes)), result(Threefry(1)(*nodes)))
+    return Bits(*(primitive("threefry", *key, first, second, word=word) for word in (0, 1)))
 
 
 def _positions(shape: Shape) -> Any:
@@ -114,8 +111,14 @@ def _positions(shape: Shape) -> Any:
 def result_shape(size: Any, *parameters: Any) -> Shape:
     """`size`, which the parameters must broadcast to, or else the shape that they make together."""
     if size is None:
-        return tuple(map(python_int, joint_shape(*map(node_of, parameters)))) if parameters else ()
-    return tuple(map(python_int, shape_of(size)))
+        return np.broadcast_arrays(*parameters)[0].shape if parameters else ()
+    return filled(size, 0, bool).shape  # type: ignore[no-any-return]
+
+
+def special(function: str, *values: Any) -> Any:
+    """One of the special functions that are ops, in float64."""
+    floats = (as_array(each).astype(np.float64) for each in values)
+    return primitive("special", *floats, function=function)
 
 
 def unit(word: Any, dtype: Any = np.float64) -> Any:
@@ -135,7 +138,7 @@ def gaussian(radial: Any, angular: Any) -> Any:
 
 
 def valid(value: Any, condition: Any, message: str) -> Any:
-    return checked(value, condition, ValueError, message)
+    return require(value, condition, ValueError, message)
 
 
 def not_negative(value: Any, name: str) -> Any:

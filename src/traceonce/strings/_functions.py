@@ -8,32 +8,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from traceonce._frontend.tracer.tracer import node_of
-from traceonce._function.transient import run_staged
-from traceonce._ir.graph.leaves import as_size
-from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.types import DTYPES, INT64, DType
-from traceonce._ir.ops import strings as ops
-from traceonce._ir.ops.elementwise import equal, where
-from traceonce._ir.ops.shaping import broadcast_together
-from traceonce._numpy.composing import checked, counting
-from traceonce._numpy.python.strings import decoded
-from traceonce._numpy.values import cast, error, extent, new_array, require, result
-from traceonce.strings._operands import as_integer_array, as_string_array
+from traceonce.extend import (
+    as_array,
+    as_strings,
+    error,
+    is_traced,
+    primitive,
+    require,
+    rule_for,
+    stage,
+)
 
+_DTYPES = [np.dtype(code).name for code in "?bhiqBHIQefdFD"]
 _OUT_OF_RANGE = "pos {} out of range for a string of length {}"
 _UNEVEN = "decode_raw needs strings of one length, and got {} and {} bytes. Give fixed_length"
 
 
 def length(input: Any, unit: str = "BYTE") -> Any:
     """The length of each string as int32, in bytes or with `unit="UTF8_CHAR"` in characters."""
-    return run_staged(_length, as_string_array(input, "input"), _counts_characters(unit))
+    return stage(_length, as_strings(input, "input"), _counts_characters(unit))
 
 
 def _length(strings: Any, by_character: bool) -> Any:
-    node = node_of(strings)
-    counts = _character_starts(node).sum(-1) if by_character else result(ops.length(node))
-    return counts.astype(np.int32)
+    return _size(as_array(strings), by_character).astype(np.int32)
+
+
+def _size(strings: Any, by_character: bool = False) -> Any:
+    if by_character:
+        return _character_starts(strings).sum(-1)
+    return primitive("string_length", strings)
 
 
 def substr(input: Any, pos: Any, len: Any = None, unit: str = "BYTE", *, length: Any = None) -> Any:
@@ -45,22 +48,22 @@ def substr(input: Any, pos: Any, len: Any = None, unit: str = "BYTE", *, length:
     """
     if (len is None) == (length is None):
         raise TypeError("substr() needs one of `len` and `length`")
-    numbers = as_integer_array(pos, "pos"), as_integer_array(length if len is None else len, "len")
-    return run_staged(_substr, as_string_array(input, "input"), *numbers, _counts_characters(unit))
+    numbers = _as_integers(pos, "pos"), _as_integers(length if len is None else len, "len")
+    return stage(_substr, as_strings(input, "input"), *numbers, _counts_characters(unit))
 
 
 def _substr(strings: Any, pos: Any, count: Any, by_character: bool) -> Any:
-    node, start, most = broadcast_together(node_of(strings), cast(pos, INT64), cast(count, INT64))
-    size = node_of(_character_starts(node).sum(-1)) if by_character else ops.length(node)
-    start = require(
-        start, (start >= -size) & (start <= size), ValueError, _OUT_OF_RANGE, start, size
-    )
-    start = where(start < 0, start + size, start)
-    most = where((most < 0) | (most > size), size, most)
+    numbers = (as_array(each).astype(np.int64) for each in (pos, count))
+    strings, start, most = np.broadcast_arrays(as_array(strings), *numbers)
+    size = _size(strings, by_character)
+    is_inside = (start >= -size) & (start <= size)
+    start = require(start, is_inside, ValueError, _OUT_OF_RANGE, start, size)
+    start = np.where(start < 0, start + size, start)
+    most = np.where((most < 0) | (most > size), size, most)
     if by_character:
-        start, end = _byte_position(node, start), _byte_position(node, start + most)
+        start, end = _byte_position(strings, start), _byte_position(strings, start + most)
         most = end - start
-    return result(ops.substring(node, start, most))
+    return primitive("substring", strings, start, most)
 
 
 def _counts_characters(unit: str) -> bool:
@@ -69,22 +72,27 @@ def _counts_characters(unit: str) -> bool:
     return unit == "UTF8_CHAR"
 
 
-def _longest(strings: Node) -> Node:
-    lengths = ops.length(strings)
-    return node_of(new_array(lengths).max(initial=0)) if lengths.rank else lengths
+def _as_integers(value: Any, name: str) -> Any:
+    array = as_array(value) if is_traced(value) else np.asarray(value)
+    if array.dtype.kind not in "iu" and (is_traced(value) or array.size):
+        raise error(TypeError, f"{name} must hold integers, and is of dtype {array.dtype}")
+    return array if array.dtype.kind in "iu" else array.astype(np.int64)
 
 
-def _character_starts(strings: Node) -> Any:
+def _longest(strings: Any) -> Any:
+    return _size(strings).max(initial=0) if strings.ndim else _size(strings)
+
+
+def _character_starts(strings: Any) -> Any:
     """Along a new last axis, whether a character starts at each byte."""
-    octets = new_array(ops.Octets(extent(as_size(_longest(strings))))(strings))
-    is_inside = counting(octets.shape[-1]) < new_array(ops.length(strings))[..., None]
+    octets = primitive("octets", strings, width=_longest(strings))
+    is_inside = rule_for(np.arange)(octets.shape[-1]) < _size(strings)[..., None]
     return is_inside & (octets & 0xC0 != 0x80)
 
 
-def _byte_position(strings: Node, character: Node) -> Node:
+def _byte_position(strings: Any, character: Any) -> Any:
     """Where a character starts. For one that is not there, it is the end or beyond."""
-    before = _character_starts(strings).cumsum(-1) <= new_array(character)[..., None]
-    return node_of(before.sum(-1))
+    return (_character_starts(strings).cumsum(-1) <= character[..., None]).sum(-1)
 
 
 def decode_raw(
@@ -103,43 +111,39 @@ def decode_raw(
     if (dtype is None) == (out_type is None):
         raise TypeError("decode_raw() needs one of `dtype` and `out_type`")
     given = np.dtype(out_type if dtype is None else dtype)
-    if given.name not in DTYPES:
-        raise TypeError(f"decode_raw() makes one of {', '.join(DTYPES)}, not {given}")
+    if given.name not in _DTYPES:
+        raise TypeError(f"decode_raw() makes one of {', '.join(_DTYPES)}, not {given}")
     if fixed_length is not None:
-        fixed_length = as_integer_array(fixed_length, "fixed_length")[()]
+        fixed_length = _as_integers(fixed_length, "fixed_length")[()]
     strings, is_swapped = (
-        as_string_array(input_bytes, "input_bytes"),
+        as_strings(input_bytes, "input_bytes"),
         not little_endian or not given.isnative,
     )
-    return run_staged(_decode_raw, strings, DTYPES[given.name], is_swapped, fixed_length)
+    return stage(_decode_raw, strings, np.dtype(given.name), is_swapped, fixed_length)
 
 
-def _decode_raw(strings: Any, dtype: DType, is_swapped: bool, fixed_length: Any) -> Any:
-    node = node_of(strings)
+def _decode_raw(strings: Any, dtype: np.dtype[Any], is_swapped: bool, fixed_length: Any) -> Any:
+    strings = as_array(strings)
     if fixed_length is not None:
-        width = cast(
-            checked(
-                fixed_length, fixed_length > 0, ValueError, "fixed_length must be greater than zero"
-            ),
-            INT64,
-        )
+        message = "fixed_length must be greater than zero"
+        width = as_array(require(fixed_length, fixed_length > 0, ValueError, message))
     else:
-        width, each = _longest(node), ops.length(node)
-        node = (
-            require(node, equal(each, width), ValueError, _UNEVEN, each, width)
-            if node.rank
-            else node
-        )
-    octets = new_array(ops.Octets(extent(as_size(width)))(node))
-    return decoded(octets, dtype, is_swapped=is_swapped).copy()
+        width, each = _longest(strings), _size(strings)
+        if strings.ndim:
+            strings = require(strings, each == width, ValueError, _UNEVEN, each, width)
+    octets = primitive("octets", strings, width=width)
+    message = f"the length of a string is not a multiple of {dtype.itemsize}, the size of {dtype}"
+    octets = require(octets, octets.shape[-1] % dtype.itemsize == 0, ValueError, message)
+    numbers = octets != 0 if dtype.kind == "b" else octets.view(dtype)
+    return numbers.byteswap() if is_swapped and dtype.itemsize > 1 else numbers.copy()
 
 
 def to_hash_bucket_fast(input: Any, num_buckets: int) -> Any:
     """Each string's FarmHash fingerprint modulo `num_buckets`, as int64. It is TensorFlow's."""
     if not 0 < (count := operator.index(num_buckets)) < 2**63:
         raise error(ValueError, f"num_buckets must be positive and fit in int64, and is {count}")
-    return run_staged(_bucket, as_string_array(input, "input"), np.uint64(count))
+    return stage(_bucket, as_strings(input, "input"), np.uint64(count))
 
 
 def _bucket(strings: Any, count: Any) -> Any:
-    return (result(ops.fingerprint(node_of(strings))) % count).astype(np.int64)
+    return (primitive("fingerprint", as_array(strings)) % count).astype(np.int64)

@@ -1,0 +1,97 @@
+"""Adding rules for functions, and calling the rules and the ops that exist."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from traceonce._errors import GraphError
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, node_of
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.interpreter import run
+from traceonce._ir.graph.leaves import parameter
+from traceonce._ir.graph.node import Node, Op, new_trace
+from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.elementwise import Pointwise
+from traceonce._ir.ops.shaping import broadcast_together
+from traceonce._numpy import registry
+from traceonce._numpy.values import error, extent, result, size_of
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
+    """A decorator for the rule of some functions: what is traced in their place.
+
+    The rule takes the same arguments, and is written in whatever can be traced. It is used when
+    an argument is traced, and replaces any earlier rule. A dotted name stands for a function
+    without importing it.
+    """
+    for function in functions:
+        if not (callable(function) or (isinstance(function, str) and "." in function)):
+            raise TypeError(f"implements takes functions and dotted names, not {function!r}")
+    if not functions:
+        raise TypeError("implements needs the function that the rule is for")
+
+    def register(rule: Rule) -> Rule:
+        for function in functions:
+            # A rule that is still waiting for its module must not replace this one later.
+            registry.implementation_of(function)
+        registry.implements(*functions)(functools.partial(call_user, rule))
+        return rule
+
+    return register
+
+
+def rule_for(function: Callable[..., Any] | str) -> Callable[..., Any]:
+    """The traced form of a function, for use in a trace.
+
+    Code that is not converted needs it for what NumPy does not dispatch, such as `np.arange` of
+    a traced size. A rule that was added by dotted name is found by that name, with no import.
+    """
+    if isinstance(function, str):
+        name, rule = function, registry.BY_NAME.get(function)
+    else:
+        name, rule = registry.name_of(function), registry.implementation_of(function)
+    if rule is None:
+        raise LookupError(f"{name} has no rule. to.supported() lists the functions that have one")
+    return lambda *args, **kwargs: registry.invoke(name, rule, args, kwargs)
+
+
+def primitive(kind: str, /, *inputs: Any, **attributes: Any) -> Any:
+    """Apply an op that gives one array, by the name and the attributes that it has in saved files.
+
+    Nothing is cast, but the inputs of an elementwise op broadcast. A size may be traced. With
+    nothing traced, the op runs on NumPy at once.
+    """
+    if kind not in Op.kinds:
+        raise error(ValueError, f"there is no op called {kind!r}")
+    if active_recording() and holds_tracer([*inputs, *attributes.values()]):
+        return result(_apply(kind, attributes, list(map(node_of, inputs))))
+    arrays = list(map(np.asarray, inputs))
+    with new_trace():
+        parameters = [parameter(ArrayType(each.dtype, each.shape)) for each in arrays]
+        graph = Graph(parameters, [_apply(kind, attributes, parameters)])
+    return run(graph, arrays)[0]
+
+
+def _apply(kind: str, attributes: dict[str, Any], nodes: list[Node]) -> Node:
+    op = Op.kinds[kind](**{name: _as_attribute(value) for name, value in attributes.items()})
+    try:
+        node = op(*(broadcast_together(*nodes) if isinstance(op, Pointwise) else nodes))
+    except GraphError as misuse:
+        raise error(TypeError, str(misuse)) from None
+    if op.has_effect or not isinstance(node.type, ArrayType):
+        raise error(TypeError, f"{kind} has an effect, or gives several arrays")
+    return node
+
+
+def _as_attribute(value: Any) -> Any:
+    if isinstance(value, Tracer):
+        return extent(size_of(value))
+    return tuple(map(_as_attribute, value)) if type(value) is tuple else value

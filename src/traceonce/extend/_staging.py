@@ -1,0 +1,81 @@
+"""Running a library's own code, and the user's, in a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from traceonce._frontend.tracer import recording as recordings
+from traceonce._frontend.tracer.recording import active_recording, recording
+from traceonce._frontend.tracer.tracer import node_of, supported_dtype
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.function import Function
+from traceonce._function.options import Options
+from traceonce._function.transient import run_staged
+from traceonce._ir.graph.graph import ancestors
+from traceonce._ir.graph.leaves import Parameter
+from traceonce._ir.graph.types import ArrayType
+from traceonce._numpy.values import new_array, shape_of
+
+
+def is_tracing() -> bool:
+    """Whether this thread is tracing a function."""
+    return active_recording() is not None
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function of the user's. In a trace it is converted, and what it reads is guarded."""
+    return call_user(function, *args, **kwargs)
+
+
+def stage(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`body(*args, **kwargs)`, as part of the running trace, or else as compiled code.
+
+    A function is known by its code, so a fresh lambda finds the traces of the one before it.
+    """
+    return run_staged(body, *args, **kwargs)
+
+
+def compiled(
+    body: Callable[..., Any],
+    input_signature: Sequence[Any] | None = None,
+    *,
+    jit_compile: bool = True,
+) -> Callable[..., Any]:
+    """`to.function` for a library's own code: it never falls back, runs eagerly or warns.
+
+    What a function among its arguments captures is data, so a new closure costs no trace.
+    """
+    signature = None if input_signature is None else tuple(input_signature)
+    function = Function._internal(body, Options(signature, jit_compile))
+    function._tracing.lifts_closures = True
+    return function
+
+
+def setting_up() -> AbstractContextManager[None]:
+    """A block for work that later calls skip, such as making weights. It costs no second trace."""
+    return recordings.setting_up()
+
+
+@contextmanager
+def without_effects() -> Iterator[None]:
+    """A block of a trace whose prints, checks, draws and writes to arrays are left out."""
+    with recording().watching_writes(alone=True) as before:
+        try:
+            yield
+        finally:
+            for storage, node in before.items():
+                storage.node = node
+
+
+def placeholder(shape: Any, dtype: DTypeLike) -> Any:
+    """A traced array with no value, for finding out shapes. No result may depend on it."""
+    return new_array(Parameter(ArrayType(supported_dtype(dtype), shape_of(shape)))())
+
+
+def depends_on(value: Any, *others: Any) -> bool:
+    """Whether a traced value is computed from any of some others."""
+    return not set(map(node_of, others)).isdisjoint(ancestors([node_of(value)]))

@@ -1,0 +1,79 @@
+"""A library's own state: guards on it, and its variables."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._errors import TraceError
+from traceonce._frontend.capture import context, guards
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._state.access import Access
+from traceonce._state.census import census_of
+from traceonce._state.module import Module
+from traceonce._state.variable import Variable
+from traceonce.extend._values import error
+
+_UNSEEDED = guards.never("a random generator without a seed")
+
+
+def assume(subject: Any, label: str, holds: Callable[[Any], bool]) -> None:
+    """Let the running trace serve only the calls in which `holds(subject)`.
+
+    `label` names what has changed when there is a new trace. Outside a trace this does nothing.
+    """
+    context.assume(subject, label, holds)
+
+
+def used_entropy(owner: Any = None) -> None:
+    """Say that the running trace has taken unseeded randomness, which a later call must not repeat.
+
+    If it went into an `owner` that outlives the call, the trace stays valid. An owner that is a
+    variable has to. Otherwise each call is traced anew.
+    """
+    if isinstance(owner, Variable):
+        if record := active_recording():
+            record.state.insist_on_keeping(owner)
+    elif capture := active_capture():
+        if owner is None:
+            capture.reads.add(_UNSEEDED)
+        else:
+            weakref.finalize(owner, capture.reads.add, _UNSEEDED).atexit = False
+
+
+def named_variables(module: Module) -> dict[str, Variable]:
+    """A module's variables by their paths, as its saved weights name them."""
+    census = census_of(module)
+    return dict(zip(census.paths, census.variables, strict=True))
+
+
+def transact(variables: Sequence[Variable], work: Callable[..., Sequence[Any]]) -> Any:
+    """Update variables in one step, outside a trace, and return the first of what `work` gives.
+
+    `work` reads their arrays and gives `(result, *new_arrays)`. It holds no lock, and runs again
+    if another thread has assigned to one of them meanwhile.
+    """
+    if active_recording():
+        raise error(TraceError, "transact cannot be traced. In a trace, assign to the variables")
+    access = Access(variables, variables)
+    while True:
+        before = access.snapshot()
+        result, *arrays = work(*before)
+        after = [_like(old, new) for old, new in zip(before, arrays, strict=True)]
+        if access.run(_if_unchanged, before, after) is not NotImplemented:
+            return result
+
+
+def _like(old: Any, new: Any) -> Any:
+    if np.shape(new) != old.shape:
+        raise ValueError(f"a variable of shape {old.shape} cannot take shape {np.shape(new)}")
+    return old if new is old else np.array(new, old.dtype, order="C")
+
+
+def _if_unchanged(before: list[Any], after: list[Any], *now: Any) -> Any:
+    return after if all(map(operator.is_, before, now)) else NotImplemented
