@@ -15,7 +15,8 @@ from traceonce._io.tensorflow import loading, support, table  # noqa: F401
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 MARK = "<!-- `make docs` writes everything below this line. -->\n"
-PACKAGES = ("", ".nn", ".nn.initializers", ".prob", ".random", ".data", ".strings", ".lookup")
+LIBRARIES = ("nn", "nn.initializers", "prob", "random", "data", "strings", "lookup", "extend")
+PACKAGES = ("", *(f".{name}" for name in LIBRARIES))
 RETURNED = (Function, ConcreteFunction, Profile, KernelProfile)
 
 

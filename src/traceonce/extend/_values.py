@@ -86,6 +86,9 @@ def require(value: Any, condition: Any, kind: type[Exception], message: str, *de
         return value
     nodes = [values.cast(each, INT64) for each in details]
     if value is None:
+        if details and np.ndim(condition):  # Only an elementwise check knows which one failed.
+            condition = require(condition, condition, kind, message, *details)
+            nodes = [node_of(0)] * len(details)
         in_order(Require(kind, message), node_of(np.all(condition)), *nodes)
         return None
     if not details:

@@ -109,11 +109,11 @@ def _unstack(item: Any, are_python: Any) -> list[Any]:
     return [tuple.__new__(type(item), row) for row in zip(*parts, strict=True)]
 
 
-_STAND_FOR: dict[str, Callable[..., Any]] = {
-    UnstackedList.__name__: _unstack,
-    ChosenOption.__name__: lambda position, options: options[position],
+DEFERRED: dict[type[Any], Callable[..., Any]] = {
+    UnstackedList: _unstack,
+    ChosenOption: lambda position, options: options[position],
 }
-"""By name, which is all that a loaded file has of a class."""
+"""The results whose form is known only after a run, each with the function that gives it."""
 
 
 def container_of(nest: Any) -> type[Any]:
@@ -160,8 +160,8 @@ def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any])
         return container(zip(keys, children, strict=True))
     if container is NoneType:
         return None
-    if container.__name__ in _STAND_FOR:
-        return _STAND_FOR[container.__name__](*children)
+    if container in DEFERRED:
+        return DEFERRED[container](*children)
     if issubclass(container, tuple):
         return tuple.__new__(container, children)
     if issubclass(container, StandIn):

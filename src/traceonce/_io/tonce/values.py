@@ -123,9 +123,10 @@ def write_container(part: Structure, arrays: ArrayWriter) -> Record:
     assert part.container is not None
     if part.has_fields:
         is_tuple, name = issubclass(part.container, tuple), part.container.__name__
-        stand_in(is_tuple, name, part.keys)  # What cannot load is refused now.
+        loaded = stand_in(is_tuple, name, part.keys)  # What cannot load is refused now.
         kind = "named_tuple" if is_tuple else "dataclass"
-        return {"container": kind, "name": name, "fields": list(part.keys)}
+        mark = {"plain": True} if loaded in nests.DEFERRED and loaded is not part.container else {}
+        return {"container": kind, "name": name, "fields": list(part.keys), **mark}
     kind = next(name for name, known in _CONTAINERS.items() if known is part.container)
     if part.container in nests.MAPPINGS:
         return {"container": kind, "keys": [write_nest(key, arrays) for key in part.keys]}
@@ -147,7 +148,8 @@ def _type_and_keys(
 ) -> tuple[type[Any], tuple[Any, ...]]:
     if (name := field(record, "container", str)) in _IS_TUPLE:
         fields = tuple(field(record, "fields", list))
-        return stand_in(_IS_TUPLE[name], field(record, "name", str), fields), fields
+        is_plain = record.get("plain") is True
+        return stand_in(_IS_TUPLE[name], field(record, "name", str), fields, is_plain), fields
     kind = choose(_CONTAINERS, name, "container")
     if kind in nests.MAPPINGS:
         return kind, tuple(read_nest(key, file) for key in field(record, "keys", list))

@@ -1,0 +1,84 @@
+"""What a library is written with. `nn`, `prob` and the others test the rest by using it."""
+
+import gc
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import traceonce as to
+from traceonce import extend
+
+X = np.array([1, 5, 2])
+
+
+@pytest.mark.parametrize("wrap", [lambda body: body, extend.compiled])
+@pytest.mark.parametrize("is_attached", [True, False])
+def test_a_requirement_names_what_failed(wrap, is_attached):
+    def body(x, limit):
+        message = "{} is not under {}"
+        if is_attached:
+            return extend.require(x, x < limit, IndexError, message, x, limit)
+        extend.require(None, x < limit, IndexError, message, x, limit)
+        return x
+
+    assert wrap(body)(X, np.int64(6)).tolist() == [1, 5, 2]
+    with pytest.raises(IndexError, match="5 is not under 3"):
+        wrap(body)(X, np.int64(3))
+
+
+def test_a_refusal_lets_python_run_the_call():
+    def body(x):
+        if extend.is_traced(x):
+            raise extend.error(to.TraceError, "this needs real numbers")
+        return x + 1
+
+    with pytest.warns(to.FallbackWarning, match="this needs real numbers"):
+        assert to.function(body)(X).tolist() == [2, 6, 3]
+
+
+def test_no_transaction_is_lost():
+    count = to.Variable(0)
+    with ThreadPoolExecutor(4) as pool:
+        seen = pool.map(lambda _: extend.transact([count], lambda n: (n, n + 1)), range(400))
+        assert sorted(seen) == list(range(400))
+    with pytest.raises(ValueError, match="shape"):
+        extend.transact([count], lambda n: (None, [1, 2]))
+    assert count.numpy() == 400
+
+
+def test_a_solver_is_traced_once_for_all_objectives():
+    descend = to.function(lambda handle, x: x - 0.5 * handle(x)[2], strict=True)
+    square = extend.Objective(lambda x, centre: ((x - centre) ** 2).sum(), 3, X)
+    assert_allclose(descend(pickle.loads(pickle.dumps(square)).handle, np.zeros(3)), X)
+    handle = extend.Objective(lambda x: np.sin(x).sum(), 3).handle
+    gc.collect()
+    assert_allclose(descend(handle, np.zeros(3)), -0.5)
+    assert descend.trace_count == 1
+    assert_allclose(square.evaluate(np.zeros(3))[0], 30)
+    with pytest.raises(ValueError, match="takes 3 numbers, and got 4"):
+        descend(handle, np.zeros(4))
+
+
+def test_a_dry_run_leaves_nothing_behind():
+    runs = to.Variable(0)
+
+    def model(x, weight):
+        runs.assign_add(1)
+        return x * weight, x + 1
+
+    def body(x):
+        weight = extend.placeholder(x.shape, float)
+        with extend.without_effects():
+            results = extend.call(model, x, weight)
+        return [extend.depends_on(each, weight) for each in results]
+
+    assert extend.stage(body, X) == [True, False]
+    assert runs.numpy() == 0
+
+
+def test_a_result_may_not_depend_on_a_placeholder():
+    with pytest.raises(to.TraceError, match="placeholder"):
+        extend.stage(lambda x: x + extend.placeholder((), int), X)

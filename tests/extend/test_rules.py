@@ -1,0 +1,85 @@
+"""Rules for the functions of other libraries, and the ops by their saved names."""
+
+import colorsys
+import statistics
+import sys
+import types
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import traceonce as to
+from traceonce import extend
+
+X = np.array([0.5, 2.0, 4.0])
+SETTINGS = {"power": 2}
+
+
+def opaque(function):
+    """Like a function of a compiled library, it takes only real arrays."""
+    return np.frompyfunc(function, 1, 1).__call__
+
+
+def test_a_rule_gives_a_function_maps_derivatives_and_saving(tmp_path):
+    @extend.implements(statistics.geometric_mean)
+    def _(data):
+        return np.exp(np.log(data).mean())
+
+    function = to.function(lambda x: statistics.geometric_mean(x), strict=True)
+    expected = statistics.geometric_mean(X)
+    assert_allclose(function(X), expected)
+    assert_allclose(to.grad(function)(X), expected / X / 3)
+    assert_allclose(to.vmap(function)(np.stack([X, 2 * X])), [expected, 2 * expected])
+    to.save(function, tmp_path / "saved.tonce")
+    assert_allclose(to.load(tmp_path / "saved.tonce")(X), expected)
+
+
+def test_a_rule_is_converted_and_guarded(monkeypatch):
+    plain = opaque(lambda x: x ** SETTINGS["power"] if x > 1 else 0.0)
+    extend.implements(plain)(lambda x: x ** SETTINGS["power"] if x > 1 else 0.0)
+    function = to.function(lambda x: plain(x[0]) + plain(x[2]), strict=True)
+    assert function(X) == 16
+    monkeypatch.setitem(SETTINGS, "power", 3)
+    assert function(X) == 64
+
+
+def test_a_rule_by_name_waits_for_its_module(monkeypatch):
+    extend.implements("later_library.double")(lambda x: 2 * x)
+    library = types.ModuleType("later_library")
+    library.double = opaque(lambda x: 2 * x)
+    monkeypatch.setitem(sys.modules, "later_library", library)
+    assert_array_equal(to.function(lambda x: library.double(x), strict=True)(X), 2 * X)
+
+
+@pytest.mark.parametrize("functions", [(), (3,), ("undotted",)])
+def test_a_rule_needs_functions(functions):
+    with pytest.raises(TypeError, match="implements"):
+        extend.implements(*functions)
+
+
+def test_rules_serve_code_that_is_not_converted():
+    def body(x):
+        return extend.rule_for("scipy.stats.norm.cdf")(extend.rule_for(np.arange)(x.shape[0]))
+
+    function = to.function(body, autograph=False, input_signature=[to.TensorSpec([None], float)])
+    assert_allclose(function(X), [statistics.NormalDist().cdf(x) for x in range(3)])
+    with pytest.raises(LookupError, match=r"colorsys\.rgb_to_hls has no rule"):
+        extend.rule_for(colorsys.rgb_to_hls)
+
+
+def test_an_op_runs_traced_or_at_once():
+    def body(texts):
+        return extend.primitive("substring", texts, 1, extend.primitive("string_length", texts))
+
+    texts = np.array([b"abc", "de"], object)
+    assert body(texts).tolist() == extend.stage(body, texts).tolist() == [b"bc", b"e"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "error", "message"),
+    [("nothing", ValueError, "no op called"), ("string_length", TypeError, "strings")],
+)
+def test_a_misused_op_is_refused(kind, error, message):
+    with pytest.raises(error, match=message):
+        extend.primitive(kind, X)
