@@ -64,15 +64,16 @@ def transact(variables: Sequence[Variable], work: Callable[..., Sequence[Any]]) 
     while True:
         before = access.snapshot()
         result, *arrays = work(*before)
-        after = [_like(old, new) for old, new in zip(before, arrays, strict=True)]
+        after = [x if y is x else _like(x, y) for x, y in zip(before, arrays, strict=True)]
         if access.run(_if_unchanged, before, after) is not NotImplemented:
             return result
 
 
 def _like(old: Any, new: Any) -> Any:
-    if np.shape(new) != old.shape:
-        raise ValueError(f"a variable of shape {old.shape} cannot take shape {np.shape(new)}")
-    return old if new is old else np.array(new, old.dtype, order="C")
+    array = np.array(new, old.dtype, order="C")
+    if array.shape != old.shape:
+        raise ValueError(f"a variable of shape {old.shape} cannot take shape {array.shape}")
+    return array
 
 
 def _if_unchanged(before: list[Any], after: list[Any], *now: Any) -> Any:
