@@ -2,19 +2,12 @@
 
 import numpy as np
 import pytest
+from support.node_programs import planned, prepared
 from support.oracle import agree_on
 
 import traceonce as to
 from traceonce._schedule.costs import typical_count
-from traceonce._schedule.fusion import plan
-from traceonce._schedule.loops import Kernel, Product
-from traceonce._schedule.prepare import prepare
-
-MATRIX = to.TensorSpec(("n", "n"), np.float64)
-
-
-def steps_of(fn, spec=MATRIX):
-    return plan(prepare(to.function(fn).get_concrete_function(spec).graph))[:-1]
+from traceonce._schedule.steps import CopyOnWrite, Kernel, Step
 
 
 def softmax(x):
@@ -38,20 +31,60 @@ def attraction(points):
     ],
 )
 def test_one_kernel_is_enough(fn):
-    assert [type(step) for step in steps_of(fn, to.TensorSpec((300, 300), np.float64))] == [Kernel]
+    assert [type(step) for step in planned(fn, (300, 300))] == [Kernel]
 
 
-def test_a_product_takes_in_its_neighbours():
-    (step,) = steps_of(
-        lambda x: np.tanh(np.abs(x) @ x.T + x[0]), to.TensorSpec((96, 96), "float32")
-    )
-    assert isinstance(step, Product)
-    assert step.epilogue is not None
+def updated(x):
+    y = np.sort(x)
+    y[1:, 1:] = x[:-1, :-1] * 2
+    return y
+
+
+@pytest.mark.parametrize(
+    ("fn", "kinds"),
+    [
+        (lambda x: np.sort(x * 2) + 1, [Kernel, Step, Kernel]),
+        (lambda x: (x + 1, x * 2), [Kernel]),
+        (lambda x: (x + 1, x[1:] * 2), [Kernel, Kernel]),
+        (lambda x: x - x.sum(axis=0), [Kernel, Kernel]),
+        (lambda x: np.sort(x).reshape(-1), [Step]),
+        (updated, [Step, CopyOnWrite, Kernel]),
+    ],
+)
+def test_where_a_plan_is_cut_into_steps(fn, kinds):
+    assert [type(step) for step in planned(fn, (300, 300))] == kinds
+
+
+@pytest.mark.parametrize(
+    ("fn", "stored"),
+    [
+        (lambda x: (y := x + 1)[1:] - y[:-1], ["subtract"]),
+        (lambda x: (y := x**x)[1:] - y[:-1], ["power", "subtract"]),
+    ],
+)
+def test_a_value_with_two_uses_is_stored_only_if_it_is_costly(fn, stored):
+    assert [node.op.name for step in planned(fn, (1000,)) for node in step.targets] == stored
+
+
+@pytest.mark.parametrize(
+    ("fn", "shape", "extents", "writes"),
+    [
+        (lambda x: x + 1, (20, 30, 40), [24000], 1),
+        (lambda x: x + x[0, 0], (20, 30, 40), [600, 40], 1),
+        (lambda x: x.T + 1, (20, 30), [30, 20], 1),
+        (lambda x: x + x[0], (100, 3), [100], 3),
+        (lambda x: x + 1, (4, 4), [], 16),
+    ],
+)
+def test_axes_are_collapsed_or_unrolled(fn, shape, extents, writes):
+    (kernel,) = planned(fn, shape)
+    assert [loop.extent for loop in kernel.writes[0].loop.nest] == extents
+    assert len(kernel.writes) == writes
 
 
 @pytest.mark.parametrize("fn", [attraction, to.grad(attraction)])
 def test_no_table_of_all_pairs_is_stored(fn):
-    steps = steps_of(fn, to.TensorSpec((2000, 3), np.float64))
+    steps = planned(fn, (2000, 3))
     stored = [typical_count(node.shape) for step in steps for node in step.targets]
     assert max(stored) <= 2000 * 3
 
@@ -71,5 +104,5 @@ def test_a_short_sum_of_long_sums_goes_by_blocks(open_sizes):
     rng = np.random.default_rng(0)
     calls = [(rng.normal(size=(n, n)), rng.normal(size=n)) for n in (300, 17, 1)]
     agree_on(form, calls, open_sizes=open_sizes)
-    graph = to.function(form).get_concrete_function(*calls[0]).graph
-    assert [node.op.name for node in prepare(graph).nodes].count("block_reduce") == 2
+    names = [node.op.name for node in prepared(form, (300, 300), (300,)).nodes]
+    assert names.count("block_reduce") == 2

@@ -4,8 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from support.node_programs import prepared
 
 import traceonce as to
+from traceonce._schedule.in_place import write_in_place
 
 
 def leapfrog(x, v, n):
@@ -127,6 +129,36 @@ def test_agrees_with_numpy(program):
         if expected is not None:
             np.testing.assert_allclose(got, expected, rtol=1e-12)
             assert not np.shares_memory(got, ours)
+
+
+def with_an_element_set(x):
+    y = x.copy()
+    y[3] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    ("new_contents", "names"),
+    [
+        (lambda x: x * 2, ["multiply", "update_slice"]),
+        (with_an_element_set, ["update_slice"]),
+    ],
+)
+def test_new_contents_become_one_update_of_the_parameter(new_contents, names):
+    before = prepared(lambda other, x: (other, new_contents(x)), (100,), (100,))
+    graph, parameters = write_in_place(before, {1: 1})
+    assert parameters == (1,)
+    assert [node.shape for node in graph.results] == [(100,), (100,), ()]
+    assert graph.results[0].inputs[0] is graph.parameters[1]
+    assert [node.op.name for node in graph.nodes if node.shape == (100,)] == names
+
+
+@pytest.mark.parametrize(
+    ("fn", "shape"), [(lambda x: x * 2, (4,)), (lambda x: x.astype(np.float32), (100,))]
+)
+def test_a_small_or_retyped_argument_is_left_to_be_copied(fn, shape):
+    graph = prepared(fn, shape)
+    assert write_in_place(graph, {0: 0}) == (graph, ())
 
 
 def test_no_copy_of_the_argument_is_made():

@@ -9,9 +9,8 @@ import numpy as np
 import scipy.special
 
 from traceonce._backends.cpu.runtime import link
-from traceonce._backends.llvm.builder import I64, PTR, VOID, Type
+from traceonce._backends.llvm.builder import I64, PTR, VOID, ModuleBuilder, Type
 from traceonce._backends.llvm.maths import FUNCTIONS
-from traceonce._backends.llvm.module import Module
 from traceonce._backends.llvm.target import Target, host
 
 MOST_LANES = 64
@@ -35,7 +34,7 @@ def build_module(name, dtype, target, lanes=None):
     """A module whose function `apply` maps the named function over arrays."""
     bits = np.finfo(dtype).bits
     vector = Type("float", bits, lanes or target.vector_bits // bits)
-    module = Module(target)
+    module = ModuleBuilder(target)
     code = module.function("apply", VOID, count=I64, out=PTR, first=PTR, second=PTR)
     count, out, *inputs = code.arguments
     with code.loop(0, count, vector.lanes) as i:

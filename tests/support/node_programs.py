@@ -1,10 +1,12 @@
 """Small programs over nodes that between them use every op, and random compositions of them.
 
-Each step maps two float64 vectors of one size, at least 2, to a third.
+Each step maps two float64 vectors of one size, at least 2, to a third. The tests of the compiler's
+stages also get their graphs, plans and kernels here.
 """
 
 import numpy as np
 
+import traceonce as to
 from traceonce._ir.graph.checker import check
 from traceonce._ir.graph.graph import Graph, trace_body
 from traceonce._ir.graph.interpreter import interpret
@@ -19,6 +21,8 @@ from traceonce._ir.ops.indexing import Gather, Scatter, Sort, nonzero
 from traceonce._ir.ops.reductions import COMBINERS, Cumulate, reduce
 from traceonce._ir.ops.unbroadcast import Unbroadcast
 from traceonce._passes.batching.batch import vectorize
+from traceonce._schedule.fusion import plan
+from traceonce._schedule.prepare import prepare
 
 
 def run(build, *arrays, symbolic=False):
@@ -34,6 +38,17 @@ def run(build, *arrays, symbolic=False):
         graph = Graph([*dimensions.values(), *parameters], build(*parameters))
     check(graph)
     return interpret(graph, *arrays)
+
+
+def prepared(fn, *arguments):
+    """The graph that the compiler plans for `fn`. A shape stands for an array of float64."""
+    specs = (to.TensorSpec(x, FLOAT64) if isinstance(x, tuple) else x for x in arguments)
+    return prepare(to.function(fn).get_concrete_function(*specs).graph)
+
+
+def planned(fn, *arguments):
+    """The steps of `fn`, without the return."""
+    return plan(prepared(fn, *arguments))[:-1]
 
 
 def mapped(function, *sliced):
@@ -115,16 +130,16 @@ def branch(step, other):
 
 
 def repeat(step, other):
-    """As many rounds as `a` says. The carries swap, so what one gains reaches the other late."""
+    """As many iterations as `a` says. The carries swap, so each affects the other late."""
 
     def loop(a, b):
         def body(carries):
             _, left, x, y = carries
             return [left > 1, left - 1, y, e.sin(step(x, b))]
 
-        rounds = first(places(a)) + 1
+        iterations = first(places(a)) + 1
         start = s.full(a.shape, 0.5, FLOAT64) + e.convert(s.Iota(a.shape[0])(), FLOAT64)
-        return other(*while_loop(body, [rounds > 0, rounds, start, a])[2:])
+        return other(*while_loop(body, [iterations > 0, iterations, start, a])[2:])
 
     return loop
 

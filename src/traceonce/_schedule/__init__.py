@@ -1,1 +1,14 @@
-"""Fusion and loop nests, free of any target."""
+"""From a graph to a plan of fused kernels, and from each kernel to a loop nest. It knows no target.
+
+Start at `fusion.py`. The stages, in order:
+
+    prepare.py        lowers the graph, chooses multiply-adds and cuts long reductions into blocks
+    in_place.py       turns writes to arguments into updates of their own memory
+    fusion.py         the graph to a list of steps, using the facts that `analysis.py` gathers
+    matmul_fusion.py  fuses producers and consumers into matrix products
+    affine.py         finds a kernel's indirect indices that are affine in its loops
+    scalarize.py      a kernel to a nest of loops over scalar terms
+
+They pass on the forms in `ops.py`, `steps.py`, `loops.py` and `terms.py`. `access.py` has each op's
+indexing map, `costs.py` the cost model, and `toposort.py` the order in which things are emitted.
+"""

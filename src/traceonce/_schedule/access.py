@@ -1,4 +1,4 @@
-"""Which elements of its inputs an op reads for one element of its result."""
+"""Indexing maps: which elements of its inputs an op reads for one element of its result."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.leaves import Constant
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.ops.elementwise import Extent, Pointwise, common_shape
@@ -27,17 +28,9 @@ from traceonce._ir.ops.shaping import (
 )
 from traceonce._ir.ops.windows import OverlapAdd, Windows
 from traceonce._passes.lower.split_complex import Pairs
-from traceonce._schedule.loops import (
-    Domain,
-    Element,
-    Index,
-    Kernel,
-    Lookup,
-    Recipe,
-    flat_offset,
-    previous_axis,
-)
-from traceonce._schedule.prepare import BlockReduce
+from traceonce._schedule.loops import Domain, Element, Index, Lookup, flat_offset, previous_axis
+from traceonce._schedule.ops import BlockReduce
+from traceonce._schedule.steps import Kernel, Recipe
 
 VIEWS = (Broadcast, Transpose, Reshape, Conform, Slice, Concatenate, Windows)
 """The ops whose element is one element of an input."""
@@ -45,15 +38,23 @@ VIEWS = (Broadcast, Transpose, Reshape, Conform, Slice, Concatenate, Windows)
 UPDATES = (UpdateSlice, Scatter, OverlapAdd)
 """The ops that change part of their first input."""
 
-Joins: TypeAlias = Mapping[Node, frozenset[int]]
+Collapsible: TypeAlias = Mapping[Node, frozenset[int]]
 """For each node, the axes that can share a loop with the axis before. See `Domain`."""
 
 _UNUSED, _IRREGULAR = -2, -3
+"""In place of an input's axis: its index does not move, or does not move one for one."""
 
 
 def is_fusable(node: Node) -> bool:
+    """Whether a kernel can compute any one element of a node without computing the others."""
     fusable = isinstance(node.op, (Pointwise, Reduce, Gather, Iota, Zero, *VIEWS))
     return fusable and not isinstance(node.op, Extent)
+
+
+def is_literal(op: Constant) -> bool:
+    """Whether a constant is written into the code. Others are data, so changing them is free."""
+    value = op.value
+    return value.size == 1 and (value.dtype.kind != "f" or value.item() in (0, 1, -1))
 
 
 def storage(node: Node) -> Node:
@@ -73,11 +74,12 @@ def size_symbols(node: Node) -> tuple[Node, ...]:
     return tuple(sorted(found, key=lambda symbol: symbol.serial))
 
 
-def recipe(kernel: Kernel, element: Element, phase: int, joins: Joins) -> Recipe:
+def recipe(kernel: Kernel, element: Element, phase: int, collapsible: Collapsible) -> Recipe:
+    """How a kernel computes an element. A reduction's loops are added to the kernel in `phase`."""
     node, index = element
     op, inputs = node.op, node.inputs
     if isinstance(op, Reduce):
-        domain, start = reduced_domain(element, joins)
+        domain, start = reduced_domain(element, collapsible)
         loops = kernel.innermost(index).descend(domain.extents, phase)
         return Recipe([Element(inputs[0], at) for at in domain.indices(loops, start)], loops)
     if isinstance(op, Gather):
@@ -108,20 +110,20 @@ def _operand_index(element: Element, operand: Node) -> Index:
                 if taken:
                     source[taken[-1]] = flat_offset(shape, at)
             return tuple(source)
-    return _stretched_index(operand.shape, node.shape, index)
+    return _broadcast_index(operand.shape, node.shape, index)
 
 
-def _stretched_index(source: Shape, target: Shape, index: Index) -> Index:
+def _broadcast_index(source: Shape, target: Shape, index: Index) -> Index:
     if source == target:
         return index
     return tuple(
-        position if own == size else position * _stretched_step(own)
+        position if own == size else position * _broadcast_stride(own)
         for own, size, position in zip(source, target, index, strict=False)
     )
 
 
-def _stretched_step(size: Size) -> Size:
-    """0 along an axis that turns out to have one element, and 1 along a longer one."""
+def _broadcast_stride(size: Size) -> Size:
+    """0 along an axis that iterations out to have one element, and 1 along a longer one."""
     step = sizes.minimum(sizes.maximum(size - 1, 0), 1)
     # A constant 0 lets the load move out of its loop, which is safe only if there is an element.
     return 1 - size if step == 0 else step
@@ -141,7 +143,7 @@ def selected_index(
     at = dict(zip(node.op.other_axes(array.rank), index[len(shape) :], strict=True))
     lookups = []
     for axis, each in zip(node.op.axes, positions, strict=True):
-        element = Element(each, _stretched_index(each.shape, shape, index[: len(shape)]))
+        element = Element(each, _broadcast_index(each.shape, shape, index[: len(shape)]))
         if storage(each).op == Iota(array.shape[axis]):  # Every position, so nothing to check.
             at[axis] = flat_offset(each.shape, element.at)
         else:
@@ -151,7 +153,7 @@ def selected_index(
 
 
 def concatenated_element(element: Element) -> Element | None:
-    """The element of an input that this is, if that is known before the program runs."""
+    """The input's element that a concatenation's element is, if that is known at compile time."""
     node, index = element
     assert isinstance(node.op, Concatenate)
     axis = node.op.axis
@@ -166,19 +168,21 @@ def concatenated_element(element: Element) -> Element | None:
     return None
 
 
-def reduced_domain(element: Element, joins: Joins) -> tuple[Domain, Index]:
+def reduced_domain(element: Element, collapsible: Collapsible) -> tuple[Domain, Index]:
     """What one element of a reduction combines, and the index at which that starts."""
     (operand,), op, start = element.node.inputs, element.node.op, element.at
     assert isinstance(op, Reduce)
-    shape, joined = operand.shape, joins[operand]
+    shape, collapsed = operand.shape, collapsible[operand]
     if isinstance(op, BlockReduce):
         first = start[0] * op.block
         start = with_item(start[1:], op.axis, first)
         shape = with_item(shape, op.axis, sizes.minimum(op.block, shape[op.axis] - first))
-        if shape[op.axis] == 1:  # Its neighbours must not take each other for adjacent.
-            joined = frozenset(axis for axis in joined if previous_axis(shape, axis) > op.axis)
-        joined -= {op.axis}
-    return Domain(shape, op.axes, joined), start
+        if shape[op.axis] == 1:  # The axes on either side of it are not adjacent in memory.
+            collapsed = frozenset(
+                axis for axis in collapsed if previous_axis(shape, axis) > op.axis
+            )
+        collapsed -= {op.axis}
+    return Domain(shape, op.axes, collapsed), start
 
 
 def reshape_groups(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
@@ -200,28 +204,30 @@ def reshape_groups(source: Shape, target: Shape) -> list[tuple[list[int], list[i
     return [(taken, given)] if rest[0] or rest[1] else groups
 
 
-def reshapes_in_place(node: Node, joins: Joins) -> bool:
+def is_fusable_reshape(node: Node, collapsible: Collapsible) -> bool:
     """Whether a reshape's input can be computed at a flat position along the axes that merge."""
     (operand,) = node.inputs
     groups = reshape_groups(operand.shape, node.shape)
-    return all(joins[operand].issuperset(taken[1:]) for taken, _ in groups)
+    return all(collapsible[operand].issuperset(taken[1:]) for taken, _ in groups)
 
 
-def joinable_axes(node: Node, joins: Joins) -> frozenset[int]:
-    """The axes along which a flat position does as well as a position for each."""
+def collapsible_axes(node: Node, collapsible: Collapsible) -> frozenset[int]:
+    """The axes that can share a loop with the axis before, because a flat position serves both."""
     if isinstance(node.type, tuple):
         return frozenset()
     axes = frozenset([axis for axis, size in enumerate(node.shape) if size != 1][1:])
     if not axes or not is_fusable(node):
         return axes
     if isinstance(node.op, Reshape):
-        if not reshapes_in_place(node, joins):
+        if not is_fusable_reshape(node, collapsible):
             return axes
         groups = reshape_groups(node.inputs[0].shape, node.shape)[1:]
-        return axes - {given[0] for taken, given in groups if taken[0] not in joins[node.inputs[0]]}
+        return axes - {
+            given[0] for taken, given in groups if taken[0] not in collapsible[node.inputs[0]]
+        }
     if isinstance(node.op, Conform):
         return (
-            axes & joins[node.inputs[0]]
+            axes & collapsible[node.inputs[0]]
             if 1 not in node.shape + node.inputs[0].shape
             else frozenset()
         )
@@ -229,15 +235,19 @@ def joinable_axes(node: Node, joins: Joins) -> frozenset[int]:
         if operand.rank:
             source = _source_axes(node, position)
             axes = frozenset(
-                axis for axis in axes if _stays_joined(node, axis, operand, source, joins)
+                axis
+                for axis in axes
+                if _stays_collapsible(node, axis, operand, source, collapsible)
             )
     return axes
 
 
-def _stays_joined(node: Node, axis: int, operand: Node, source: list[int], joins: Joins) -> bool:
+def _stays_collapsible(
+    node: Node, axis: int, operand: Node, source: list[int], collapsible: Collapsible
+) -> bool:
     outer, inner = source[previous_axis(node.shape, axis)], source[axis]
     return outer == inner == _UNUSED or (
-        inner in joins[operand]
+        inner in collapsible[operand]
         and previous_axis(operand.shape, inner) == outer
         and operand.shape[inner] == node.shape[axis]
     )

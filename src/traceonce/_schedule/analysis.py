@@ -13,8 +13,8 @@ from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Slice
-from traceonce._schedule.access import UPDATES, VIEWS, is_fusable, joinable_axes, storage
-from traceonce._schedule.costs import price, typical_count
+from traceonce._schedule.access import UPDATES, VIEWS, collapsible_axes, is_fusable, storage
+from traceonce._schedule.costs import op_cost, typical_count
 
 
 def overwritten(node: Node) -> list[Node]:
@@ -31,22 +31,23 @@ def overwritten(node: Node) -> list[Node]:
     return [storage(each) for each in inputs if not is_small(each.shape)]
 
 
-class Survey:
-    """Each figure supposes that everything which can be fused into the node is."""
+class FusionAnalysis:
+    """Estimates and facts for each node, supposing that all its fusable producers are fused."""
 
     def __init__(self, graph: Graph) -> None:
-        self.joins: dict[Node, frozenset[int]] = {}
+        self.collapsible: dict[Node, frozenset[int]] = {}
+        """The axes that can share a loop with the axis before."""
         self.count: dict[Node, int] = {}
         """The typical number of elements."""
         self.cost: dict[Node, float] = {}
         """The work for one element."""
         self.footprint: dict[Node, int] = {}
         """The size of the largest array that the elements are computed from."""
-        self.streams: dict[Node, list[Node]] = {}
-        """Up to two of the arrays, as large as the node, that it is computed from."""
-        self.exposure: dict[Node, dict[Node, Slice | None]] = {}
-        """The buffers that it reads and some step would overwrite. A slice says that each element
-        reads just its own position in that window."""
+        self.large_sources: dict[Node, list[Node]] = {}
+        """Up to two of the arrays, as large as the node, that the node is computed from."""
+        self.hazards: dict[Node, dict[Node, Slice | None]] = {}
+        """Write-after-read hazards: the buffers that the node reads and some step would overwrite.
+        A slice says that each element reads just its own position in that window."""
         self._at_risk = {buffer for node in graph.nodes for buffer in overwritten(node)}
         for node in (*graph.parameters, *graph.nodes):
             self._add(node)
@@ -56,31 +57,32 @@ class Survey:
         return self.count[node] >= max(16 * self.footprint[node], 1 << 14)
 
     def _add(self, node: Node) -> None:
-        self.joins[node] = joinable_axes(node, self.joins)
+        self.collapsible[node] = collapsible_axes(node, self.collapsible)
         count = self.count[node] = sum(typical_count(type.shape) for type in node.types)
-        self.cost[node], self.footprint[node], self.exposure[node] = 0, count, {}
-        self.streams[node] = [node]
+        self.cost[node], self.footprint[node], self.hazards[node] = 0, count, {}
+        self.large_sources[node] = [node]
         if not is_fusable(node):
             return
         inputs = list(dict.fromkeys(node.inputs))
-        # The cost of an input that is stretched is spread over the elements that share it.
+        # The cost of an input that is broadcast is spread over the elements that share it.
         shares = [self.cost[each] * min(1, self.count[each] / count) for each in inputs]
         if isinstance(node.op, Reduce):
             self.cost[node] = (self.cost[inputs[0]] + 1) * self.count[inputs[0]] / count
         else:
-            own = 0 if isinstance(node.op, VIEWS) else price(node.op.name)
+            own = 0 if isinstance(node.op, VIEWS) else op_cost(node.op.name)
             # Inputs often share their work, and a sum would count it once for every path.
             self.cost[node] = 0 if is_progression(node) else own + max(shares, default=0)
         self.footprint[node] = max((self.footprint[each] for each in inputs), default=1)
-        streams = (s for each in inputs if self.count[each] == count for s in self.streams[each])
-        self.streams[node] = list(dict.fromkeys(streams))[:2]
+        large = (each for each in inputs if self.count[each] == count)
+        sources = (source for each in large for source in self.large_sources[each])
+        self.large_sources[node] = list(dict.fromkeys(sources))[:2]
         if self._at_risk:
-            self._add_exposure(node)
+            self._add_hazards(node)
 
-    def _add_exposure(self, node: Node) -> None:
-        exposure = self.exposure[node]
+    def _add_hazards(self, node: Node) -> None:
+        hazards = self.hazards[node]
         for operand in node.inputs:
-            seen = self.exposure[operand]
+            seen = self.hazards[operand]
             if operand in self._at_risk:
                 seen = {operand: Slice((0,) * operand.rank, (1,) * operand.rank, operand.shape)}
             if operand in self._at_risk and isinstance(node.op, Slice):
@@ -88,4 +90,4 @@ class Survey:
             elif not (isinstance(node.op, Pointwise) and operand.shape == node.shape):
                 seen = dict.fromkeys(seen)
             for buffer, window in seen.items():
-                exposure[buffer] = window if exposure.get(buffer, window) == window else None
+                hazards[buffer] = window if hazards.get(buffer, window) == window else None

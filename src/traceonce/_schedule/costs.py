@@ -1,4 +1,4 @@
-"""Rough prices of work, in vector instructions. They steer choices and never change a result."""
+"""The cost model: rough costs in vector instructions, and typical values for unknown sizes."""
 
 from __future__ import annotations
 
@@ -11,23 +11,15 @@ from traceonce._ir.graph.leaves import Result
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, WriteBuffer
-from traceonce._ir.ops.control import Control, Map, Sweep, While
+from traceonce._ir.ops.control import Control, Sweep, While
 from traceonce._ir.ops.indexing import Gather, Scatter
-from traceonce._ir.ops.searching import Partition
 from traceonce._ir.ops.shaping import Reshape, Slice, Transpose, UpdateSlice
 
 GRAIN = 8192
 """The least work that is worth handing to a thread: a few microseconds."""
 
-
-BAND = 8
-"""How many rows of an array can be read side by side, with the processor fetching ahead in each."""
-
-STRIP = 1024
-"""How many columns of such a band are read at once. Their totals stay in the first cache."""
-
 _TYPICAL_SIZE = 1000
-_PRICES = {
+_COSTS = {
     **dict.fromkeys(("expm1", "sinh", "cosh", "tanh", "log2", "log10", "log1p", "cbrt"), 30),
     **dict.fromkeys(("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"), 30),
     **dict.fromkeys(("arcsinh", "arccosh", "arctanh", "erf", "erfc", "fmod"), 40),
@@ -42,9 +34,9 @@ _PRICES = {
 }
 
 
-def price(name: str) -> int:
+def op_cost(name: str) -> int:
     """The cost of the elementwise function of this name."""
-    return _PRICES.get(name, 1)
+    return _COSTS.get(name, 1)
 
 
 def typical_count(shape: Iterable[Size]) -> int:
@@ -60,20 +52,22 @@ def _typical(size: Size) -> int:
     return _TYPICAL_SIZE if len(sizes.symbols(size)) > 1 else 1  # Two unknowns seldom cancel.
 
 
-def turn_cost(body: Graph, *, nested: bool = False) -> int:
+def iteration_cost(body: Graph, *, nested: bool = False) -> int:
     """The work in one run of a graph. The graphs inside it count only if `nested`."""
     total = 2
     for node in body.nodes:
         counts = (typical_count(type.shape) for each in _visited(node) for type in each.types)
-        total += price(node.op.name) * (max(counts, default=0) // 4 + 1)
+        total += op_cost(node.op.name) * (max(counts, default=0) // 4 + 1)
         if nested:
-            turns = _typical(node.op.length) if isinstance(node.op, Sweep) else 1
-            total += turns * sum(turn_cost(inner, nested=True) for inner in subgraphs(node.op))
+            iterations = _typical(node.op.length) if isinstance(node.op, Sweep) else 1
+            total += iterations * sum(
+                iteration_cost(inner, nested=True) for inner in subgraphs(node.op)
+            )
     return min(total, 1 << 40)
 
 
 def _visited(node: Node) -> Sequence[Node]:
-    """The arrays that a node goes all the way through."""
+    """The arrays that a node reads or writes in full."""
     if isinstance(node.op, Scatter | UpdateSlice | WriteBuffer):
         return node.inputs[1:]
     if isinstance(node.op, Gather | ReadBuffer):
@@ -87,10 +81,3 @@ def is_predictable(body: Graph) -> bool:
     return not any(node.op.symbols or isinstance(node.op, While) for node in body.walk()) and all(
         sizes.static_count(node.shape) is not None for node in body.parameters
     )
-
-
-def contends_for_gil(op: Map) -> bool:
-    """Whether the threads of a map would mostly wait for one another, and none were asked for."""
-    kinds = {type(node.op) for node in op.body.walk()}
-    is_candidate = Partition in kinds and While not in kinds and not op.threads
-    return is_candidate and turn_cost(op.body, nested=True) < GRAIN

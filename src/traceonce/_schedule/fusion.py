@@ -33,42 +33,37 @@ from traceonce._ir.ops.windows import OverlapAdd, Windows
 from traceonce._passes.lower.split_complex import Pairs
 from traceonce._schedule import access
 from traceonce._schedule.access import storage
-from traceonce._schedule.analysis import Survey, overwritten
-from traceonce._schedule.costs import price
+from traceonce._schedule.analysis import FusionAnalysis, overwritten
+from traceonce._schedule.costs import op_cost
 from traceonce._schedule.loops import (
     WRITING,
-    Claim,
     Domain,
     Element,
     Index,
-    Kernel,
     Loop,
-    Product,
-    Step,
-    Write,
     lookups_in,
     previous_axis,
 )
-from traceonce._schedule.matmul_fusion import packing, with_epilogues
-from traceonce._schedule.ordering import needs_first
-from traceonce._schedule.prepare import BlockReduce
+from traceonce._schedule.matmul_fusion import fuse_epilogues, packing
+from traceonce._schedule.ops import BlockReduce
+from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step, Write
+from traceonce._schedule.toposort import topological_order
 
 _STORE_COST = 24
 """Writing an element and reading it back costs about this much arithmetic."""
 _KERNEL_LIMIT = 500
-"""LLVM's time grows faster than a basic block does, so kernels stop growing here."""
+"""Compile time grows faster than a basic block does, so kernels stop growing here."""
 _EXPANDED_FACTOR = 40
-"""How much further both of those go to keep a table of all pairs out of memory."""
+"""Both limits are this much higher for a table of all pairs, to keep that out of memory."""
 
 
 @dataclass
 class _Wants:
-    """Who needs a node."""
+    """The consumers of a node: kernels that need some elements, and steps that need its buffer."""
 
     elements: dict[Kernel, dict[Index, None]] = field(default_factory=dict)
     phases: dict[Kernel, int] = field(default_factory=dict)
     whole: list[Step] = field(default_factory=list)
-    """Steps that need its buffer."""
 
     def steps(self) -> list[Step]:
         return [*self.elements, *self.whole]
@@ -80,10 +75,12 @@ def plan(graph: Graph) -> list[Step]:
 
 
 class _Planner:
+    """The state of the backward pass over one graph."""
+
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._survey = graph, Survey(graph)
+        self._graph, self._analysis = graph, FusionAnalysis(graph)
         self._wants: dict[Node, _Wants] = collections.defaultdict(_Wants)
-        self._makers: dict[Node, list[Step]] = collections.defaultdict(list)
+        self._producers: dict[Node, list[Step]] = collections.defaultdict(list)
         self._open: dict[Shape, list[Kernel]] = collections.defaultdict(list)
         self._weight: collections.Counter[Kernel] = collections.Counter()
         self._overwriters: dict[Node, Step] = {}
@@ -102,19 +99,22 @@ class _Planner:
                 self._visit(node, self._wants[node])
                 del self._wants[node]
         # As near to program order as fusion allows, so that the first error is the one raised.
-        steps = dict.fromkeys(step for makers in self._makers.values() for step in makers)
+        steps = dict.fromkeys(step for producers in self._producers.values() for step in producers)
         ordered = sorted(steps, key=lambda step: step.node.serial)
-        return with_epilogues(needs_first([*ordered, end], self._needs), self._needs)
+        return fuse_epilogues(topological_order([*ordered, end], self._needs), self._needs)
 
     def _needs(self, step: Step) -> list[Step]:
-        return [*step.after, *(maker for node in step.reads for maker in self._makers[node])]
+        return [
+            *step.after,
+            *(producer for node in step.reads for producer in self._producers[node]),
+        ]
 
     def _visit(self, node: Node, wants: _Wants) -> None:
         if access.is_fusable(node) and not self._must_store(node, wants):
             for kernel, indices in wants.elements.items():
                 self._compute(kernel, node, indices, wants.phases[kernel])
             return
-        if not self._store_in_passing(node, wants):
+        if not self._store_as_side_output(node, wants):
             stage = self._earliest_stage(node, wants.steps())
             if isinstance(node.op, Concatenate):
                 self._store_pieces(node, node.op, stage)
@@ -128,19 +128,20 @@ class _Planner:
                 for step in wants.steps():
                     self._want_whole(node, step)
             elif isinstance(node.op, Result):
-                self._makers[node] = self._makers[node.inputs[0]]
+                self._producers[node] = self._producers[node.inputs[0]]
                 self._wants[node.inputs[0]].whole += wants.steps()
             elif not isinstance(node.op, Constant | Parameter):
                 self._run_alone(Step(node, stage), node.inputs)
         for step in wants.steps():
             is_aliased = isinstance(step, Kernel) and node in step.aliases
-            if not is_aliased and step not in self._makers[node]:
+            if not is_aliased and step not in self._producers[node]:
                 step.reads[node] = None
         for kernel, indices in wants.elements.items():
             kernel.loads[node] = indices
 
     def _must_store(self, node: Node, wants: _Wants) -> bool:
-        if wants.whole or isinstance(node.op, BlockReduce) or self._is_exposed(node, wants):
+        """Whether a fusable node gets a buffer, and is not recomputed by each consumer."""
+        if wants.whole or isinstance(node.op, BlockReduce) or self._has_hazard(node, wants):
             return True
         if isinstance(node.op, Require) and not node.rank and node.inputs[0] is node.inputs[1]:
             return True
@@ -151,12 +152,12 @@ class _Planner:
             return False  # Its input's buffer would serve as well.
         if isinstance(node.op, Windows):
             return False  # Its input is smaller.
-        survey = self._survey
+        analysis = self._analysis
         runs = sum(k.innermost(at).trips for k, indices in wants.elements.items() for at in indices)
-        repeats = runs / survey.count[node] - 1
+        repeats = runs / analysis.count[node] - 1
         if (
             isinstance(node.op, Reduce)
-            and access.reduced_domain(elements[0], survey.joins)[0].extents
+            and access.reduced_domain(elements[0], analysis.collapsible)[0].extents
         ):
             # The order of a sum depends on its kernel, so each must be computed in one place.
             if len(wants.elements) > 1 or repeats > 0.25 or any(lookups_in(e.at) for e in elements):
@@ -164,22 +165,24 @@ class _Planner:
             # Inside another reduction, it would be hidden from the threads.
             (kernel,) = wants.elements
             is_nested = any(loop.is_reduction for loop in kernel.innermost(elements[0].at).nest)
-            return kernel.is_packing or (is_nested and not survey.is_expanded(node))
+            return kernel.is_packing or (is_nested and not analysis.is_expanded(node))
         # Packing waits for memory, and one array is quicker to read again than several.
         if (
             repeats > 0.2
-            and len(survey.streams[node]) > 1
+            and len(analysis.large_sources[node]) > 1
             and any(k.is_packing for k in wants.elements)
         ):
             return True
-        patience = _EXPANDED_FACTOR if survey.is_expanded(node) else 1
-        if any(self._weight[kernel] > _KERNEL_LIMIT * patience for kernel in wants.elements):
-            return survey.cost[node] > 0
-        return repeats * survey.cost[node] > (0 if is_small(node.shape) else _STORE_COST * patience)
+        allowance = _EXPANDED_FACTOR if analysis.is_expanded(node) else 1
+        if any(self._weight[kernel] > _KERNEL_LIMIT * allowance for kernel in wants.elements):
+            return analysis.cost[node] > 0
+        return repeats * analysis.cost[node] > (
+            0 if is_small(node.shape) else _STORE_COST * allowance
+        )
 
-    def _is_exposed(self, node: Node, wants: _Wants) -> bool:
-        """Whether a kernel would compute this from a buffer that has been overwritten by then."""
-        for buffer, window in self._survey.exposure[node].items():
+    def _has_hazard(self, node: Node, wants: _Wants) -> bool:
+        """Whether a kernel would compute the node from a buffer that is overwritten by then."""
+        for buffer, window in self._analysis.hazards[node].items():
             if (overwriter := self._overwriters.get(buffer)) is not None:
                 for kernel in wants.elements:
                     if kernel.stage <= overwriter.stage and not (
@@ -193,12 +196,12 @@ class _Planner:
 
     def _overwriters_of(self, node: Node) -> list[Step]:
         """The steps that change a buffer which computing this node may read."""
-        exposure = self._survey.exposure
-        buffers = [b for each in node.inputs for b in (storage(each), *exposure[each])]
+        hazards = self._analysis.hazards
+        buffers = [b for each in node.inputs for b in (storage(each), *hazards[each])]
         return [self._overwriters[buffer] for buffer in buffers if buffer in self._overwriters]
 
-    def _made_by(self, node: Node, step: Step) -> None:
-        self._makers[node].append(step)
+    def _add_producer(self, node: Node, step: Step) -> None:
+        self._producers[node].append(step)
         for overwriter in self._overwriters_of(node):
             if overwriter.node is not node:
                 overwriter.after.append(step)
@@ -219,24 +222,27 @@ class _Planner:
         wants.phases[kernel] = max(phase, wants.phases.get(kernel, 0))
 
     def _compute(self, kernel: Kernel, node: Node, indices: Iterable[Index], phase: int) -> None:
+        """Fuse some elements of a node into a kernel, which then wants their operands."""
         self._want_symbols(node, kernel)
-        if isinstance(node.op, Reshape) and not access.reshapes_in_place(node, self._survey.joins):
+        if isinstance(node.op, Reshape) and not access.is_fusable_reshape(
+            node, self._analysis.collapsible
+        ):
             self._wants[node.inputs[0]].whole.append(kernel)
         for index in indices:
             element = Element(node, index)
             recipe = kernel.recipes[element] = access.recipe(
-                kernel, element, phase, self._survey.joins
+                kernel, element, phase, self._analysis.collapsible
             )
             for operand in [*recipe.operands, *(lookup.element for lookup in recipe.lookups)]:
                 self._want(kernel, operand, phase + bool(recipe.loops))
             if not isinstance(node.op, access.VIEWS):
-                self._weight[kernel] += min(price(node.op.name), 4)
+                self._weight[kernel] += min(op_cost(node.op.name), 4)
 
     def _domain(self, node: Node) -> Domain:
         blocks = [0] if isinstance(node.op, BlockReduce) else []
-        return Domain(node.shape, range(node.rank), self._survey.joins[node], rolled=blocks)
+        return Domain(node.shape, range(node.rank), self._analysis.collapsible[node], rolled=blocks)
 
-    def _store_in_passing(self, node: Node, wants: _Wants) -> bool:
+    def _store_as_side_output(self, node: Node, wants: _Wants) -> bool:
         """Have the first kernel that needs a node write it too, if that visits all of it."""
         if not wants.elements or not access.is_fusable(node) or isinstance(node.op, Concatenate):
             return False
@@ -256,7 +262,7 @@ class _Planner:
 
     def _store(self, node: Node, stage: int) -> None:
         domain = self._domain(node)
-        # A check keeps to itself, or it could be put off until after later work.
+        # A check gets its own kernel, or it could be put off until after later work.
         is_check = isinstance(node.op, Require) and not domain.extents
         kernel = Kernel(node, stage) if is_check else self._kernel(node, domain, stage)
         loops = kernel.root.descend(domain.extents, WRITING)
@@ -268,14 +274,14 @@ class _Planner:
     ) -> None:
         kernel.writes += [Write(node, index, Element(node, index), loop) for index in indices]
         kernel.targets.append(node)
-        self._made_by(node, kernel)
+        self._add_producer(node, kernel)
         self._compute(kernel, node, indices, phase)
 
     def _has_room(self, kernel: Kernel) -> bool:
         return self._weight[kernel] <= _KERNEL_LIMIT
 
     def _kernel(self, node: Node, domain: Domain, stage: int) -> Kernel:
-        """A kernel over these extents that runs early enough. It is as late as can be."""
+        """The latest kernel over these extents that runs early enough, or else a new one."""
         kernels = self._open[domain.extents]
         fitting = [each for each in kernels[-16:] if each.stage >= stage and self._has_room(each)]
         if not fitting:
@@ -302,20 +308,20 @@ class _Planner:
                 self._want(kernel, element, phase=0)
         self._want_symbols(target, kernel)
         kernel.targets.append(target)
-        self._made_by(target, kernel)
+        self._add_producer(target, kernel)
 
     def _window_domain(self, target: Node, value: Node, steps: tuple[int, ...]) -> Domain:
-        joins = {
+        collapsible = {
             axis
-            for axis in self._survey.joins[value]
+            for axis in self._analysis.collapsible[value]
             if value.shape[axis] == target.shape[axis]
             and (previous := previous_axis(value.shape, axis)) == previous_axis(target.shape, axis)
             and steps[axis] == steps[previous] == 1
         }
-        return Domain(value.shape, range(value.rank), joins)
+        return Domain(value.shape, range(value.rank), collapsible)
 
     def _pieces(self, node: Node, op: Concatenate, corner: Shape) -> Iterator[tuple[Node, Shape]]:
-        """Each piece and its place. A join that nothing else needs is written piece by piece."""
+        """Each piece and its place. A nested concatenation with no other use is flattened."""
         for piece, start in zip(node.inputs, op.starts(node.inputs), strict=True):
             place = with_item(corner, op.axis, corner[op.axis] + start)
             if isinstance(piece.op, Concatenate) and self._uses[piece] == 1:
@@ -334,13 +340,14 @@ class _Planner:
                 self._want_whole(symbol, kernel)
 
     def _update(self, node: Node, stage: int) -> None:
+        """Plan an update as two steps: one gets the buffer, and a kernel writes into it."""
         op, (base, value, *positions) = node.op, node.inputs
         kernel = Kernel(node, stage)
-        claim = Claim(node, stage + 1)
-        kernel.after.append(claim)
-        self._run_alone(claim, [base])
+        copy_on_write = CopyOnWrite(node, stage + 1)
+        kernel.after.append(copy_on_write)
+        self._run_alone(copy_on_write, [base])
         if isinstance(op, UpdateSlice):
-            if _is_same_window(self._survey.exposure[value].get(base), node):
+            if _is_same_window(self._analysis.hazards[value].get(base), node):
                 kernel.aliases[base] = node
             domain = self._window_domain(node, value, op.steps)
             self._write(kernel, node, value, domain, functools.partial(access.window_index, op))
@@ -356,15 +363,16 @@ class _Planner:
             self._write(kernel, node, value, domain, place)
 
     def _multiply(self, node: Node, stage: int) -> None:
-        product = Product(node, stage)
+        product = MatMulStep(node, stage)
         for operand in node.inputs:
             kernel = Kernel(node, stage, product.reads, is_packing=True)
-            product.operands.append(packing(kernel, operand, self._survey.joins))
+            product.operands.append(packing(kernel, operand, self._analysis.collapsible))
             self._want(kernel, product.operands[-1].element, phase=0)
         self._run_alone(product, [])
 
     def _run_alone(self, step: Step, inputs: Iterable[Node]) -> None:
-        self._made_by(step.node, step)
+        """Add a step that fuses with nothing, and so needs the buffers of `inputs`."""
+        self._add_producer(step.node, step)
         for buffer in overwritten(step.node):
             if buffer not in self._wants:  # Nothing later reads it.
                 self._overwriters[buffer] = step

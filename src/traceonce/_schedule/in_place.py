@@ -1,4 +1,4 @@
-"""Arranges for the arguments that a function writes to be changed where they lie."""
+"""Input-output aliasing: an argument that a function writes is updated in its own memory."""
 
 from __future__ import annotations
 
@@ -16,51 +16,51 @@ from traceonce._schedule.analysis import overwritten
 
 
 def write_in_place(graph: Graph, written: Mapping[int, int]) -> tuple[Graph, tuple[int, ...]]:
-    """`written` gives the argument, by position, whose new contents a result is.
+    """The graph with its large written arguments updated in place, and their parameters' positions.
 
-    Those that are worth it move to the front of the results, and a scalar takes their place.
-    The positions of their parameters come back with the new graph.
+    `written` maps the position of a result to that of the argument whose new contents it is. Each
+    result that is updated in place moves to the front of the results, and leaves a scalar behind.
     """
     pairs = ((position, graph.arguments[argument]) for position, argument in written.items())
-    homes = {
-        position: home
-        for position, home in pairs
-        if home.type == graph.results[position].type
-        and home.dtype.kind != "c"
-        and not is_small(home.shape)
+    targets = {
+        position: target
+        for position, target in pairs
+        if target.type == graph.results[position].type
+        and target.dtype.kind != "c"
+        and not is_small(target.shape)
     }
-    if not homes:
+    if not targets:
         return graph, ()
-    wanted = {graph.results[position]: home for position, home in homes.items()}
+    wanted = {graph.results[position]: target for position, target in targets.items()}
 
     def results(parameters: list[Node]) -> list[Node]:
         copy = Copy(zip(graph.parameters, parameters, strict=True))
 
-        def contents(node: Node, home: Node) -> Node:
-            if _descends(copy[node], copy[home]):
+        def contents(node: Node, target: Node) -> Node:
+            if _is_updated_from(copy[node], copy[target]):
                 return copy[node]
-            return UpdateSlice((0,) * home.rank, (1,) * home.rank)(copy[home], copy[node])
+            return UpdateSlice((0,) * target.rank, (1,) * target.rank)(copy[target], copy[node])
 
         for node in graph.nodes:
             copy.add([node])
             if node in wanted:  # Later work reads the argument, so nothing else has to be stored.
                 copy[node] = contents(node, wanted[node])
-        new = [contents(graph.results[position], home) for position, home in homes.items()]
+        new = [contents(graph.results[position], target) for position, target in targets.items()]
         others = (
-            constant(False, BOOL) if position in homes else copy[node]
+            constant(False, BOOL) if position in targets else copy[node]
             for position, node in enumerate(graph.results)
         )
         return [*new, *others]
 
-    return rebuild(graph, results), tuple(map(graph.parameters.index, homes.values()))
+    return rebuild(graph, results), tuple(map(graph.parameters.index, targets.values()))
 
 
-def _descends(node: Node, home: Node) -> bool:
-    """Whether updates, branches and loops can hand one buffer on from `home` to `node`."""
+def _is_updated_from(node: Node, target: Node) -> bool:
+    """Whether updates, branches and loops can hand one buffer on from `target` to `node`."""
     pending, seen = [node], set()
     while pending:
         node = storage(pending.pop())
-        if node is home:
+        if node is target:
             return True
         if node in seen:
             continue
@@ -68,9 +68,9 @@ def _descends(node: Node, home: Node) -> bool:
         if isinstance(node.op, UPDATES):
             pending.append(node.inputs[0])
         elif isinstance(node.op, Result):
-            (maker,), position = node.inputs, node.op.position
-            if isinstance(maker.op, While | Sweep):
-                pending += maker.op.split(maker.inputs)[1][position : position + 1]
-            elif isinstance(maker.op, Cond):
-                pending += overwritten(maker)
+            (producer,), position = node.inputs, node.op.position
+            if isinstance(producer.op, While | Sweep):
+                pending += producer.op.split(producer.inputs)[1][position : position + 1]
+            elif isinstance(producer.op, Cond):
+                pending += overwritten(producer)
     return False

@@ -1,4 +1,4 @@
-"""Plans the kernels on either side of a matrix product."""
+"""Fuses producers into a matmul's packing, and consumers into its epilogue."""
 
 from __future__ import annotations
 
@@ -8,25 +8,14 @@ from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.shaping import Reshape, Slice, Transpose
-from traceonce._schedule.access import Joins, reshape_groups, reshapes_in_place
-from traceonce._schedule.loops import (
-    WRITING,
-    Claim,
-    Domain,
-    Element,
-    Index,
-    Kernel,
-    Loop,
-    Packing,
-    Product,
-    Step,
-    flat_offset,
-)
+from traceonce._schedule.access import Collapsible, is_fusable_reshape, reshape_groups
+from traceonce._schedule.loops import WRITING, Domain, Element, Index, Loop, flat_offset
+from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Packing, Step
 
 
-def packing(kernel: Kernel, operand: Node, joins: Joins) -> Packing:
+def packing(kernel: Kernel, operand: Node, collapsible: Collapsible) -> Packing:
     """Loops over an operand, in the order in which its source probably lies in memory."""
-    source, groups = _unmerged(operand, joins)
+    source, groups = _unmerged(operand, collapsible)
     is_transposed = _fastest_axis(source) in groups[-2]
     order = list(range(operand.rank))
     if is_transposed:
@@ -35,13 +24,13 @@ def packing(kernel: Kernel, operand: Node, joins: Joins) -> Packing:
     index: Index = (0,) * source.rank
     outer = kernel.root
     for axis in order:
-        domain = Domain(source.shape, groups[axis], joins[source], rolled=groups[axis])
+        domain = Domain(source.shape, groups[axis], collapsible[source], rolled=groups[axis])
         loops[axis] = outer.descend(domain.extents, WRITING)
         (index,), outer = domain.indices(loops[axis], index), [outer, *loops[axis]][-1]
     return Packing(kernel, Element(source, index), loops, is_transposed)
 
 
-def _unmerged(operand: Node, joins: Joins) -> tuple[Node, list[list[int]]]:
+def _unmerged(operand: Node, collapsible: Collapsible) -> tuple[Node, list[list[int]]]:
     """The array before a reshape merged its axes, and which of those make each of the operand's.
 
     To merge axes that are not adjacent in memory, as those of windows are not, would take a copy.
@@ -52,7 +41,7 @@ def _unmerged(operand: Node, joins: Joins) -> tuple[Node, list[list[int]]]:
     if (
         isinstance(node.op, Reshape)
         and not node.requirements
-        and not reshapes_in_place(node, joins)
+        and not is_fusable_reshape(node, collapsible)
     ):
         groups = reshape_groups(node.inputs[0].shape, node.shape)
         if all(len(given) == 1 for _, given in groups):
@@ -79,33 +68,33 @@ def _fastest_axis(node: Node) -> int | None:
     return None
 
 
-def with_epilogues(steps: list[Step], needs: Callable[[Step], Iterable[Step]]) -> list[Step]:
-    """Fold each kernel that can go block by block into the product that it is first to wait for.
+def fuse_epilogues(steps: list[Step], needs: Callable[[Step], Iterable[Step]]) -> list[Step]:
+    """Make a product's first consumer its epilogue, if that is a kernel that can go by blocks.
 
     The steps between the two, such as one that prepares a scale, move ahead of the product.
     """
     kept: list[Step] = []
-    product: Product | None = None
+    product: MatMulStep | None = None
     for step in steps:
-        if product is not None and (isinstance(step, Product) or product in needs(step)):
+        if product is not None and (isinstance(step, MatMulStep) or product in needs(step)):
             kept.append(product)
             waiting, product = product, None
-            if isinstance(step, Kernel) and _follows(step, waiting.node):
+            if isinstance(step, Kernel) and _can_be_epilogue(step, waiting.node):
                 waiting.epilogue = step
                 waiting.reads.update(step.reads)
                 continue
-        if isinstance(step, Product):
+        if isinstance(step, MatMulStep):
             product = step
             continue
-        if product is not None and not isinstance(step, Kernel | Claim):
+        if product is not None and not isinstance(step, Kernel | CopyOnWrite):
             kept.append(product)
             product = None
         kept.append(step)
     return kept
 
 
-def _follows(kernel: Kernel, product: Node) -> bool:
-    """Whether each turn of a kernel's only loops reads just its own element of the product."""
+def _can_be_epilogue(kernel: Kernel, product: Node) -> bool:
+    """Whether a kernel is one perfect nest, and reads the product element for element."""
     if product not in kernel.loads or kernel.is_ordered or kernel.after:
         return False
     nest: list[Loop] = [kernel.root]

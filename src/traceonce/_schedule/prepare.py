@@ -1,12 +1,10 @@
-"""The last rewrites before fusion, and the two ops that exist only for the compiler."""
+"""The last rewrites before fusion: lowering, multiply-adds, and long reductions by blocks."""
 
 from __future__ import annotations
 
 import collections
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,55 +12,21 @@ from traceonce._ir.graph import sizes
 from traceonce._ir.graph.graph import Copy, Graph, copy_node, rebuild
 from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.graph.sizes import Size
-from traceonce._ir.graph.types import FLOAT32, ArrayType
+from traceonce._ir.graph.types import FLOAT32
 from traceonce._ir.ops.control import Map
-from traceonce._ir.ops.elementwise import Pointwise, add, common_shape, convert, multiply, subtract
+from traceonce._ir.ops.elementwise import Pointwise, add, convert, multiply, subtract
 from traceonce._ir.ops.reductions import Reduce, reduce
-from traceonce._ir.ops.shaping import Conform, Reshape, ints, with_item
+from traceonce._ir.ops.shaping import Conform, Reshape, with_item
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.costs import GRAIN, typical_count
+from traceonce._schedule.ops import BlockReduce, MultiplyAdd
 
 _MAX_BLOCKS = 64
 _LANES = 16
 """Blocks of costly elements are short, so they are made of whole vectors."""
 _FEW_RESULTS = 256
 """With more results than this, a reduction has enough of them to share among threads."""
-
-
-@dataclass(frozen=True)
-class MultiplyAdd(Pointwise):
-    """`x * y + z`, rounded once where the processor can.
-
-    The graph decides what fuses, not LLVM, so a value that is computed twice is the same twice.
-    """
-
-    name = "multiply_add"
-
-    def infer(self, *inputs: Node) -> ArrayType:
-        return ArrayType(inputs[0].dtype, common_shape(self, inputs))
-
-    def evaluate(self, *arrays: Any) -> Any:
-        return arrays[0] * arrays[1] + arrays[2]
-
-
-@dataclass(frozen=True)
-class BlockReduce(Reduce):
-    """Reduces each run of `block` positions along `axis` apart, onto a new leading axis."""
-
-    name = "block_reduce"
-    axis: int
-    block: Size
-
-    def infer(self, *inputs: Node) -> ArrayType:
-        reduced = super().infer(*inputs)
-        blocks = (inputs[0].shape[self.axis] + self.block - 1) // self.block
-        return ArrayType(reduced.dtype, (blocks, *reduced.shape))
-
-    def evaluate(self, *arrays: Any) -> Any:
-        (block,), length = ints([self.block]), arrays[0].shape[self.axis]
-        parts = np.split(arrays[0], range(block, length, block), self.axis)
-        return np.stack([Reduce.evaluate(self, part) for part in parts])[: -(-length // block)]
 
 
 def prepare(graph: Graph) -> Graph:
@@ -73,7 +37,7 @@ def prepare(graph: Graph) -> Graph:
 def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
     uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
     uses.update(graph.results)
-    weights = _weights(graph)
+    weights = _terms_per_element(graph)
 
     def results(parameters: list[Node]) -> list[Node]:
         copy = Copy(zip(graph.parameters, parameters, strict=True))
@@ -93,8 +57,8 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
     return rebuild(graph, results)
 
 
-def _weights(graph: Graph) -> dict[Node, Size]:
-    """For what is made from a reduction, the terms behind each element, which may fuse with it."""
+def _terms_per_element(graph: Graph) -> dict[Node, Size]:
+    """For each node that is computed from a reduction, how many terms one element sums."""
     weights: dict[Node, Size] = {}
     for node in graph.nodes:
         if isinstance(node.op, Reduce) and node.rank:
@@ -110,7 +74,7 @@ def _weights(graph: Graph) -> dict[Node, Size]:
 
 
 def _fusable_product(node: Node, uses: collections.Counter[Node]) -> int | None:
-    """Which term of a sum is a product that nothing else needs."""
+    """The position of a sum's operand that is a product with no other use, if there is one."""
     if node.op in (add, subtract) and node.dtype.name in ("float32", "float64"):
         for side in (1, 0):
             term = node.inputs[side]
@@ -127,7 +91,7 @@ def _multiply_add(op: Op, terms: Sequence[Node], side: int) -> Node:
 
 
 def _reduction(op: Reduce, operand: Node, weight: Size, *, threaded: bool) -> Node:
-    """A long reduction to few results goes by blocks, which the sizes alone determine."""
+    """The reduction, by blocks if it is long and has few results. Sizes alone fix the blocks."""
     if operand.dtype == np.float16:
         wide = _reduction(op, convert(operand, FLOAT32), weight, threaded=threaded)
         return convert(wide, operand.dtype)

@@ -1,4 +1,4 @@
-"""A kernel's work as scalar terms. Equal terms are one term, placed as far out as it can go."""
+"""A kernel's scalar operations. Equal terms are shared, and each is hoisted as far as it can be."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class Term:
     size, buffer        the value of a size, or the address of a node's elements
     counter             the counter of `loop`
     advance             offset + counter * stride
-    position            an offset as a value, with a `Walk`
-    load, store         buffer, offset, looked-up offset and perhaps a value, with a `Walk`
+    position            an offset as a value, with an `AccessPattern`
+    load, store         buffer, offset, looked-up offset and any value, with an `AccessPattern`
     lookup, require     checks, with the node to blame
     accumulate, total   the two halves of a `Reduction`: inside its loops, and after them
     where, convert      as in the graph
@@ -47,27 +47,29 @@ class Term:
         return along in self.counters and self.kind not in ADDRESSING
 
 
-class Walk(NamedTuple):
-    """How an offset moves with the loops, and a constant that is added to it last."""
+class AccessPattern(NamedTuple):
+    """An offset's stride along each loop, and the constant `shift` that is added to it last."""
 
     strides: tuple[tuple[Loop, Term], ...]
     shift: int
     combine: str = "set"
-    """How a store joins its value to the one in memory."""
+    """How a store combines its value with the one in memory."""
 
     def stride(self, loop: Loop | None) -> Term | None:
         return next((stride for each, stride in self.strides if each is loop), None)
 
 
 class Reduction(NamedTuple):
+    """The function that a reduction combines by, and the loops that it runs over."""
+
     combine: str
     loops: tuple[Loop, ...]
     is_dot: bool
     """Whether the operands come in pairs, to be multiplied."""
 
 
-class Terms:
-    """Makes terms, and does the algebra that unrolling has made possible."""
+class TermBuilder:
+    """Makes terms, with value numbering and the algebra that unrolling has made possible."""
 
     def __init__(self, root: Loop) -> None:
         self._root = root

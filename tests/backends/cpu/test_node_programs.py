@@ -9,12 +9,12 @@ from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.runtime import link
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.llvm.target import Target, host
+from traceonce._backends.manifest import Manifest
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import interpret
 from traceonce._ir.graph.leaves import as_size, dimension, parameter
 from traceonce._ir.graph.node import new_trace
 from traceonce._ir.graph.types import FLOAT64, ArrayType
-from traceonce._schedule.manifest import Manifest
 from traceonce._schedule.prepare import prepare
 
 PROGRAMS = programs(random=12)
@@ -27,6 +27,8 @@ TARGETS = {
         ("avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"),
     ),
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", ("neon",)),
+    "macos": Target("arm64-apple-darwin", "apple-m1", ("neon",)),
+    "windows": Target("x86_64-pc-windows-msvc", "haswell", ("avx2", "fma")),
 }
 
 
@@ -73,7 +75,7 @@ def test_code_for_other_processors(name):
     assert abi.ENTRY.encode() in link.compile_object(str(module), target)
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", ["sse2", "avx2", "avx512"])
 def test_other_widths_give_the_same_answers(name, monkeypatch):
     target = TARGETS[name]
     if not set(target.features) <= set(host().features):

@@ -12,7 +12,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from traceonce._backends.llvm.builder import I32, I64, PTR, VOID, Function, Operand, Type, Value
+from traceonce._backends.llvm.builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    Operand,
+    Type,
+    Value,
+)
 
 ENTRY = "run"
 ALIGNMENT = 64
@@ -31,7 +40,7 @@ class Service(NamedTuple):
     spares_arrays: bool = False
     """Whether what is known of the program's memory still holds after a call."""
 
-    def __call__(self, code: Function, *operands: Operand) -> Value:
+    def __call__(self, code: FunctionBuilder, *operands: Operand) -> Value:
         types = self.arguments.values()
         values = (code.operand(value, type) for value, type in zip(operands, types, strict=True))
         if self.spares_arrays:

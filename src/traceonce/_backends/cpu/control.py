@@ -14,34 +14,35 @@ from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.scopes import (
     Buffer,
     Destination,
-    Scope,
+    GraphScope,
     load_elements,
     store_elements,
-    swap_slots,
 )
+from traceonce._backends.cpu.slots import swap_slots
 from traceonce._backends.llvm.builder import I8, PTR, U8, Value
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Cond, Map, Sweep, While
+from traceonce._ir.ops.searching import Partition
 from traceonce._schedule.access import storage
 from traceonce._schedule.analysis import overwritten
-from traceonce._schedule.costs import contends_for_gil, is_predictable, turn_cost
+from traceonce._schedule.costs import GRAIN, is_predictable, iteration_cost
 
-GraphWriter: TypeAlias = Callable[
+GraphEmitter: TypeAlias = Callable[
     [Frame, Graph, Sequence[Buffer], Sequence[Destination]], list[Buffer]
 ]
 Rows: TypeAlias = list[tuple[Value, Value]]
 """The address of each array that a sweep goes through, and the bytes in one of its rows."""
 _TIGHT = 200
-"""In a turn with less work than this, the checks and the counting matter."""
+"""In an iteration with less work than this, the checks and the counting matter."""
 
 
-class Control:
-    """Writes one control op."""
+class ControlWriter:
+    """Emits one control op, using `emit_graph` for the graphs inside it."""
 
-    def __init__(self, scope: Scope, node: Node, emit_graph: GraphWriter) -> None:
+    def __init__(self, scope: GraphScope, node: Node, emit_graph: GraphEmitter) -> None:
         self._scope, self._node, self._emit_graph = scope, node, emit_graph
         self._frame, self._code = scope.frame, scope.code
 
@@ -50,77 +51,80 @@ class Control:
         if isinstance(op, Cond):
             return self._cond(op)
         assert isinstance(op, While | Sweep)
-        self._code.module.has_tight_loop |= turn_cost(op.body) < _TIGHT
+        self._code.module.has_tight_loop |= iteration_cost(op.body) < _TIGHT
         if isinstance(op, While):
             return self._while(op)
         return self._sweep(op)
 
-    def _lend(self, nodes: Sequence[Node]) -> list[Buffer]:
-        return [Buffer(self._scope.whole(node)) for node in nodes]
+    def _borrow(self, nodes: Sequence[Node]) -> list[Buffer]:
+        return [Buffer(self._scope.address(node)) for node in nodes]
 
     def _take(self, node: Node) -> Buffer | None:
-        return None if is_small(node.shape) else self._scope.surrender(node, self._node)
+        """A large operand's buffer, if nothing after this op reads it."""
+        return None if is_small(node.shape) else self._scope.donate(node, self._node)
 
     def _carry(self, nodes: Sequence[Node]) -> list[Buffer]:
-        return [_home(self._take(node) or self._scope.duplicate(node)) for node in nodes]
+        return [_carry_cell(self._take(node) or self._scope.duplicate(node)) for node in nodes]
 
     def _cond(self, op: Cond) -> list[Buffer]:
         *captured, choice = self._node.inputs
         changed, types = overwritten(self._node), self._node.types
         operands = [
-            (self._take(node) if storage(node) in changed else None) or lent
-            for node, lent in zip(captured, self._lend(captured), strict=True)
+            (self._take(node) if storage(node) in changed else None) or borrowed
+            for node, borrowed in zip(captured, self._borrow(captured), strict=True)
         ]
-        busy, homes = set(self._frame.busy), []
-        for is_true in self._code.cases(self._scope.whole(choice).load(U8).differs(0)):
-            self._frame.busy = set(busy)
+        live, cells = set(self._frame.slots.live), []
+        for is_true in self._code.cases(self._scope.address(choice).load(U8).differs(0)):
+            self._frame.slots.live = set(live)
             graph = op.if_true if is_true else op.if_false
             results = self._emit_graph(self._frame, graph, operands, ())
             if is_true:
-                homes = [
-                    self._scope.temporary(type) if is_small(type.shape) else _home(result)
+                cells = [
+                    self._scope.temporary(type) if is_small(type.shape) else _carry_cell(result)
                     for type, result in zip(types, results, strict=True)
                 ]
-            self._settle(results, homes, types)
-        return _current(homes)
+            self._assign(results, cells, types)
+        return _current(cells)
 
     def _while(self, op: While) -> list[Buffer]:
         captured, carried = op.split(self._node.inputs)
-        lent, homes = _held(self._frame, captured, self._lend(captured)), self._carry(carried)
-        with self._code.when(homes[0].address.load(U8).differs(0)), self._code.forever() as done:
-            self._frame.spend(turn_cost(op.body))
-            results = self._emit_graph(self._frame, op.body, [*lent, *_current(homes)], ())
-            self._settle(results, homes, self._node.types)
-            self._code.jump_if(homes[0].address.load(U8).equals(0), done)
-        return _current(homes)
+        borrowed = _hoist_captures(self._frame, captured, self._borrow(captured))
+        cells = self._carry(carried)
+        with self._code.when(cells[0].address.load(U8).differs(0)), self._code.forever() as done:
+            self._frame.charge_and_poll(iteration_cost(op.body))
+            results = self._emit_graph(self._frame, op.body, [*borrowed, *_current(cells)], ())
+            self._assign(results, cells, self._node.types)
+            self._code.jump_if(cells[0].address.load(U8).equals(0), done)
+        return _current(cells)
 
     def _sweep(self, op: Sweep) -> list[Buffer]:
         scope, types = self._scope, self._node.types
         captured, carried, sliced = op.split(self._node.inputs)
-        lent, homes, length = self._lend(captured), self._carry(carried), scope.size(op.length)
-        stacked = [scope.allocate(self._node, each) for each in range(len(homes), len(types))]
-        sources = [(scope.whole(node), scope.row_bytes(node.array_type)) for node in sliced]
+        borrowed, cells = self._borrow(captured), self._carry(carried)
+        length = scope.size(op.length)
+        stacked = [scope.allocate(self._node, each) for each in range(len(cells), len(types))]
+        sources = [(scope.address(node), scope.row_bytes(node.array_type)) for node in sliced]
         targets = [
             (buffer.address, scope.row_bytes(type))
-            for buffer, type in zip(stacked, types[len(homes) :], strict=True)
+            for buffer, type in zip(stacked, types[len(cells) :], strict=True)
         ]
-        turns = functools.partial(self._turns, op, lent, homes, sources, targets)
+        iterations = functools.partial(self._iterations, op, borrowed, cells, sources, targets)
         threaded = self._frame.threaded
         if not isinstance(op, Map) or not threaded or op.threads == 1 or contends_for_gil(op):
-            turns(self._frame, length.like(0), length)
+            iterations(self._frame, length.like(0), length)
         elif is_predictable(op.body) and not op.threads:
-            work = length.like(16 * turn_cost(op.body, nested=True))
-            self._frame.distribute(self._frame.task(turns), length, work)
+            work = length.like(16 * iteration_cost(op.body, nested=True))
+            self._frame.run_by_cost(self._frame.task(iterations), length, work)
         else:
             chunk = (length >> 8).minimum(256)
-            self._frame.share(self._frame.task(turns), length, chunk, op.threads)
-        return [*_current(homes), *stacked]
+            self._frame.run_parallel(self._frame.task(iterations), length, chunk, op.threads)
+        return [*_current(cells), *stacked]
 
-    def _turns(
+    def _iterations(
         self,
         op: Sweep,
-        lent: list[Buffer],
-        homes: list[Buffer],
+        borrowed: list[Buffer],
+        cells: list[Buffer],
         sources: Rows,
         targets: Rows,
         frame: Frame,
@@ -129,61 +133,71 @@ class Control:
     ) -> None:
         was_threaded = frame.threaded
         frame.threaded &= not isinstance(op, Map)
-        captured = _held(frame, op.split(self._node.inputs)[0], lent)
-        with frame.polling_loop(begin, end, turn_cost(op.body)) as turn:
-            position = end - 1 - turn if op.is_reversed else turn
+        captured = _hoist_captures(frame, op.split(self._node.inputs)[0], borrowed)
+        with frame.polling_loop(begin, end, iteration_cost(op.body)) as iteration:
+            position = end - 1 - iteration if op.is_reversed else iteration
             read, written = (
-                [frame.bring(array).at(I8, position * frame.bring(row)) for array, row in rows]
+                [frame.capture(array).at(I8, position * frame.capture(row)) for array, row in rows]
                 for rows in (sources, targets)
             )
-            operands = [*captured, *_current(homes), *map(Buffer, read)]
+            operands = [*captured, *_current(cells), *map(Buffer, read)]
             results = self._emit_graph(frame, op.body, operands, [*map(_fixed, written)])
-            self._settle(results, homes, self._node.types)
+            self._assign(results, cells, self._node.types)
         frame.threaded = was_threaded
 
-    def _settle(
-        self, results: Sequence[Buffer], homes: Sequence[Buffer], types: Sequence[ArrayType]
+    def _assign(
+        self, results: Sequence[Buffer], cells: Sequence[Buffer], types: Sequence[ArrayType]
     ) -> None:
-        """Move each result to its home, all at once: one may be in another's home."""
-        moves = list(zip(results, homes, types, strict=False))
+        """Move each result to its cell. It is a parallel move: one may be in another's cell."""
+        moves = list(zip(results, cells, types, strict=False))
         small = [
-            (home, load_elements(result.address, type))
-            for result, home, type in moves
-            if home.slot is None and result.address is not home.address
+            (cell, load_elements(result.address, type))
+            for result, cell, type in moves
+            if cell.slot is None and result.address is not cell.address
         ]
-        for home, elements in small:
-            store_elements(home.address, elements)
-        for result, home, _ in moves:
-            if home.slot is not None:
-                home.address.store(result.address)
+        for cell, elements in small:
+            store_elements(cell.address, elements)
+        for result, cell, _ in moves:
+            if cell.slot is not None:
+                cell.address.store(result.address)
         self._scope.release(*results)
-        sources = {home.slot: result.slot for result, home, _ in moves if home.slot is not None}
+        sources = {cell.slot: result.slot for result, cell, _ in moves if cell.slot is not None}
         for target in list(sources):
             source = sources.pop(target)
             assert source is not None
             if source is not target:
                 swap_slots(source, target)
                 sources = {to: source if at is target else at for to, at in sources.items()}
-            self._frame.busy.add(target)
+            self._frame.slots.live.add(target)
 
 
-def _held(frame: Frame, nodes: Sequence[Node], buffers: Sequence[Buffer]) -> list[Buffer]:
-    """What a loop captures. Scalars are read once, since any store might otherwise change them."""
-    held = []
+def contends_for_gil(op: Map) -> bool:
+    """Whether the threads of a map would mostly wait for one another, and none were asked for."""
+    kinds = {type(node.op) for node in op.body.walk()}
+    is_candidate = Partition in kinds and While not in kinds and not op.threads
+    return is_candidate and iteration_cost(op.body, nested=True) < GRAIN
+
+
+def _hoist_captures(frame: Frame, nodes: Sequence[Node], buffers: Sequence[Buffer]) -> list[Buffer]:
+    """A loop's captures. Scalars are read once, since any store might otherwise change them."""
+    hoisted = []
     for node, buffer in zip(nodes, buffers, strict=True):
-        address = frame.bring(buffer.address)
+        address = frame.capture(buffer.address)
         if not node.rank:
             address = frame.code.variable(*load_elements(address, node.array_type)).address
-        held.append(Buffer(address))
-    return held
+        hoisted.append(Buffer(address))
+    return hoisted
 
 
 def _fixed(address: Value) -> Destination:
     return Destination(lambda scope, node: address)
 
 
-def _home(buffer: Buffer) -> Buffer:
-    """A slot's address is kept in a variable too, where LLVM can see that no store changes it."""
+def _carry_cell(buffer: Buffer) -> Buffer:
+    """The cell that holds a carry, or a branch's result.
+
+    A slot's address is kept in a variable too, where LLVM can see that no store changes it.
+    """
     address, slot = buffer.address, buffer.slot
     return (
         Buffer(address, is_small_carry=True)
@@ -192,7 +206,8 @@ def _home(buffer: Buffer) -> Buffer:
     )
 
 
-def _current(homes: Sequence[Buffer]) -> list[Buffer]:
+def _current(cells: Sequence[Buffer]) -> list[Buffer]:
+    """The buffers that the cells hold at this point in the code."""
     return [
-        home if home.slot is None else Buffer(home.address.load(PTR), home.slot) for home in homes
+        cell if cell.slot is None else Buffer(cell.address.load(PTR), cell.slot) for cell in cells
     ]

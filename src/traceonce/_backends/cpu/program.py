@@ -1,4 +1,4 @@
-"""Writes out a whole program: each graph is planned, and then written step by step."""
+"""Generates a whole program: each graph is planned, and then emitted step by step."""
 
 from __future__ import annotations
 
@@ -6,74 +6,76 @@ import functools
 from collections.abc import Sequence
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.control import Control
+from traceonce._backends.cpu.control import ControlWriter
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.kernels.launch import emit_kernel
 from traceonce._backends.cpu.matmul.fused import emit_product
-from traceonce._backends.cpu.routines import draws, fourier, lapack, searching  # noqa: F401
 from traceonce._backends.cpu.routines.buffers import emit_empty, emit_write
 from traceonce._backends.cpu.routines.registry import emit_routine
-from traceonce._backends.cpu.scopes import Buffer, Destination, Scope
+from traceonce._backends.cpu.scopes import Buffer, Destination, GraphScope
+from traceonce._backends.cpu.slots import is_borrowed
 from traceonce._backends.cpu.stopwatch import Stopwatch
-from traceonce._backends.cpu.strings import routines  # noqa: F401
-from traceonce._backends.llvm.builder import I32, I64, PTR, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.cpu.strings import routines  # noqa: F401 (registers them)
+from traceonce._backends.llvm.builder import I32, I64, PTR, ModuleBuilder, Value
 from traceonce._backends.llvm.target import Target
+from traceonce._backends.manifest import Manifest
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
-from traceonce._ir.ops import control
 from traceonce._ir.ops.buffers import WriteBuffer
+from traceonce._ir.ops.control import Control
 from traceonce._ir.ops.shaping import EmptyBuffer
 from traceonce._schedule.access import UPDATES, storage
 from traceonce._schedule.fusion import plan
-from traceonce._schedule.loops import Claim, Kernel, Product, Step
-from traceonce._schedule.manifest import Manifest
+from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
 
 
-def generate(manifest: Manifest, target: Target, stopwatch: Stopwatch | None = None) -> Module:
+def generate(
+    manifest: Manifest, target: Target, stopwatch: Stopwatch | None = None
+) -> ModuleBuilder:
     """The module that exports `abi.ENTRY` for a prepared graph."""
-    module, graph = Module(target, stopwatch), manifest.graph
+    module, graph = ModuleBuilder(target), manifest.graph
     code = module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
     frame = Frame(code, manifest, threaded=True)
     operands = [
         Buffer(code.arguments[1].at(PTR, i).load(PTR)) for i in range(len(graph.parameters))
     ]
-    for position in manifest.homes:
-        operands[position] = Buffer.of(frame.borrow(operands[position].address))
-    count = len(graph.results) - len(manifest.homes)
+    for position in manifest.aliased:
+        operands[position] = Buffer.of(frame.slots.borrow(operands[position].address))
+    count = len(graph.results) - len(manifest.aliased)
     results = [Destination(functools.partial(_new_result, i)) for i in range(count)]
     if stopwatch:
         stopwatch.start(code)
-    if written := emit_graph(frame, graph, operands, results):
-        _bring_home(frame, [Buffer(each.address) for each in operands], written)
+    if written := emit_graph(frame, graph, operands, results, stopwatch):
+        _write_back(frame, [Buffer(each.address) for each in operands], written)
     if stopwatch:
         stopwatch.finish(code)
     frame.finish()
     return module
 
 
-def _bring_home(frame: Frame, operands: Sequence[Buffer], written: Sequence[Buffer]) -> None:
+def _write_back(frame: Frame, operands: Sequence[Buffer], written: Sequence[Buffer]) -> None:
     """Copy the new contents of each argument into it, unless they were computed there."""
     code, parameters = frame.code, frame.manifest.graph.parameters
-    scope = Scope(frame, Graph(parameters, ()), [Step(parameters[0], 0)], operands)
+    scope = GraphScope(frame, Graph(parameters, ()), [Step(parameters[0], 0)], operands)
     moves = []
-    for position, buffer in zip(frame.manifest.homes, written, strict=True):
-        home, type = operands[position].address, parameters[position].array_type
+    for position, buffer in zip(frame.manifest.aliased, written, strict=True):
+        target, type = operands[position].address, parameters[position].array_type
         source = code.variable(buffer.address)
         scope.byte_count(type)  # The scope remembers sizes, so this must not be in a branch.
         assert buffer.slot is not None
         # A loop that swaps two arguments leaves each in the other's memory.
-        with code.when(frame.is_borrowed(buffer.slot) & buffer.address.differs(home), rarely=True):
+        with code.when(is_borrowed(buffer.slot) & buffer.address.differs(target), rarely=True):
             source.set(scope.temporary(type).address)
             scope.copy(source.get(), buffer.address, type)
-        moves.append((home, source.get(), type))
-    for home, address, type in moves:
-        with code.when(address.differs(home)):
-            scope.copy(home, address, type)
+        moves.append((target, source.get(), type))
+    for target, address, type in moves:
+        with code.when(address.differs(target)):
+            scope.copy(target, address, type)
 
 
-def _new_result(position: int, scope: Scope, node: Node) -> Value:
+def _new_result(position: int, scope: GraphScope, node: Node) -> Value:
+    """Have the runtime create the array for one of the program's results."""
     shape = scope.code.stack(I64, node.rank)
     for axis, size in enumerate(node.shape):
         shape.at(I64, axis).store(scope.size(size))
@@ -83,40 +85,44 @@ def _new_result(position: int, scope: Scope, node: Node) -> Value:
 
 
 def emit_graph(
-    frame: Frame, graph: Graph, operands: Sequence[Buffer], destinations: Sequence[Destination]
+    frame: Frame,
+    graph: Graph,
+    operands: Sequence[Buffer],
+    destinations: Sequence[Destination],
+    stopwatch: Stopwatch | None,
 ) -> list[Buffer]:
-    """Write a graph's code. It takes over any operand that has a slot.
+    """Emit a graph's code, which owns and may overwrite any operand that has a slot.
 
     The last results go to the destinations. The others are returned: each large one in a slot of
     its own.
     """
     if not graph.results:
-        frame.busy.difference_update(buffer.slot for buffer in operands)
+        frame.slots.release(*(buffer.slot for buffer in operands))
         return []
     *steps, end = all_steps = plan(graph)
-    scope = Scope(frame, graph, all_steps, operands)
+    scope = GraphScope(frame, graph, all_steps, operands)
     kept = len(graph.results) - len(destinations)
     delivered = list(zip(destinations, graph.results[kept:], strict=True))
     _offer_destinations(scope, graph, delivered)
     for step in steps:
-        scope.begin(step.node)
-        if stopwatch := frame.code.module.stopwatch:
+        scope.begin_step(step.node)
+        if stopwatch:
             with stopwatch.timing(frame.code, step, is_alone=frame.threaded):
-                _emit_step(scope, step)
+                _emit_step(scope, step, stopwatch)
         else:
-            _emit_step(scope, step)
-        scope.end(step)
-    scope.begin(end.node, last=True)
+            _emit_step(scope, step, stopwatch)
+        scope.end_step(step)
+    scope.begin_step(end.node, last=True)
     for destination, node in delivered:
-        if destination.open(scope, node) is not scope.whole(node):
-            scope.copy(destination.open(scope, node), scope.whole(node), node.array_type)
-    returned = [_own(scope, node) for node in graph.results[:kept]]
-    scope.end(end)
+        if destination.open(scope, node) is not scope.address(node):
+            scope.copy(destination.open(scope, node), scope.address(node), node.array_type)
+    returned = [_owned_result(scope, node) for node in graph.results[:kept]]
+    scope.end_step(end)
     return returned
 
 
 def _offer_destinations(
-    scope: Scope, graph: Graph, delivered: list[tuple[Destination, Node]]
+    scope: GraphScope, graph: Graph, delivered: list[tuple[Destination, Node]]
 ) -> None:
     """Have each large result, and the arrays that it updates, computed where it belongs."""
     results = {storage(node) for node in graph.results}
@@ -129,28 +135,30 @@ def _offer_destinations(
             node = storage(node.inputs[0])
 
 
-def _own(scope: Scope, node: Node) -> Buffer:
+def _owned_result(scope: GraphScope, node: Node) -> Buffer:
+    """A result in memory that the graph's caller may keep, which may take a copy."""
     buffer = scope.buffer(storage(node))
     if is_small(node.shape):
         return Buffer(buffer.address)
-    taken = scope.surrender(node, node) if buffer.slot is not None else None
+    taken = scope.donate(node, node) if buffer.slot is not None else None
     return taken or scope.duplicate(node)
 
 
-def _emit_step(scope: Scope, step: Step) -> None:
+def _emit_step(scope: GraphScope, step: Step, stopwatch: Stopwatch | None) -> None:
     node = step.node
     if isinstance(step, Kernel):
         emit_kernel(scope, step)
-    elif isinstance(step, Product):
+    elif isinstance(step, MatMulStep):
         emit_product(scope, step)
-    elif isinstance(step, Claim):
-        buffer = scope.surrender(node.inputs[0], node)
+    elif isinstance(step, CopyOnWrite):
+        buffer = scope.donate(node.inputs[0], node)
         if buffer is None:
             buffer = scope.allocate(node)
-            scope.copy(buffer.address, scope.whole(node.inputs[0]), node.array_type)
+            scope.copy(buffer.address, scope.address(node.inputs[0]), node.array_type)
         scope.define(node, [buffer])
-    elif isinstance(node.op, control.Control):
-        scope.define(node, Control(scope, node, emit_graph).emit())
+    elif isinstance(node.op, Control):
+        emit_body = functools.partial(emit_graph, stopwatch=stopwatch)
+        scope.define(node, ControlWriter(scope, node, emit_body).emit())
     elif isinstance(node.op, EmptyBuffer):
         scope.define(node, [emit_empty(scope)])
     elif isinstance(node.op, WriteBuffer):

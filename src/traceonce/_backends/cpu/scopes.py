@@ -1,4 +1,4 @@
-"""The values of one graph while its code is written: its sizes, and who owns each buffer."""
+"""The values of one graph while its code is emitted: its sizes, and who owns each buffer."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from traceonce._backends import manifest
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.llvm import arithmetic
-from traceonce._backends.llvm.builder import BOOL, I64, PTR, VOID, Value
+from traceonce._backends.llvm.builder import I64, PTR, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.graph import Graph
@@ -20,9 +21,8 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size, is_small
 from traceonce._ir.graph.types import INT64, ArrayType
 from traceonce._ir.ops.indexing import Scatter
-from traceonce._schedule import manifest
-from traceonce._schedule.access import size_symbols, storage
-from traceonce._schedule.loops import Step
+from traceonce._schedule.access import is_literal, size_symbols, storage
+from traceonce._schedule.steps import Step
 
 
 class Buffer(NamedTuple):
@@ -32,7 +32,9 @@ class Buffer(NamedTuple):
     slot: Value | None = None
     """The heap memory that it owns, if any. Small arrays are on the stack."""
     is_destination: bool = False
+    """Whether the memory is that of a `Destination`."""
     is_small_carry: bool = False
+    """Whether the memory is a loop's carry on the stack, which a scatter may update in place."""
 
     @staticmethod
     def of(slot: Value) -> Buffer:
@@ -40,19 +42,25 @@ class Buffer(NamedTuple):
 
 
 class Destination:
-    """The place where a graph's caller wants one result. It is asked for at most once."""
+    """The memory in which a graph's caller wants one result, created when first opened."""
 
-    def __init__(self, create: Callable[[Scope, Node], Value]) -> None:
+    def __init__(self, create: Callable[[GraphScope, Node], Value]) -> None:
         self._create = create
         self.address: Value | None = None
 
-    def open(self, scope: Scope, result: Node) -> Value:
+    def open(self, scope: GraphScope, result: Node) -> Value:
         if self.address is None:
             self.address = self._create(scope, result)
         return self.address
 
 
-class Scope:
+class GraphScope:
+    """Maps one graph's sizes and nodes to generated values, and tracks each buffer's liveness.
+
+    A size or a constant is emitted where it is first asked for, and remembered. So code in a branch
+    may ask only for those that were asked for before the branch.
+    """
+
     def __init__(
         self, frame: Frame, graph: Graph, steps: Sequence[Step], operands: Sequence[Buffer]
     ) -> None:
@@ -60,7 +68,7 @@ class Scope:
         self.destinations: dict[Node, tuple[Destination, Node]] = {}
         """For nodes that can be computed where a result belongs: that place, and the result."""
         self.node: Node = steps[-1].node
-        """What is being computed, and is blamed if a size overflows."""
+        """The node being computed, which is blamed if a size overflows."""
         self._buffers = dict(zip(graph.parameters, operands, strict=True))
         self._readers = collections.Counter(node for step in steps for node in step.reads)
         self._sizes: dict[Size, Value] = {}
@@ -78,12 +86,14 @@ class Scope:
         if size not in self._sizes:
             products = [
                 functools.reduce(
-                    functools.partial(self._exactly, "smul"),
+                    functools.partial(self._checked_arithmetic, "smul"),
                     [*map(self._factor, factors), *([count] if count != 1 or not factors else [])],
                 )
                 for factors, count in sizes.terms(size).items()
             ]
-            total = functools.reduce(functools.partial(self._exactly, "sadd"), products or [0])
+            total = functools.reduce(
+                functools.partial(self._checked_arithmetic, "sadd"), products or [0]
+            )
             self._sizes[size] = self._integer(total)
         return self._sizes[size]
 
@@ -92,7 +102,7 @@ class Scope:
             self.frame.fail(self.frame.manifest.site(self.node, manifest.OVERFLOWED))
         return self.code.operand(number, I64)
 
-    def _exactly(self, operation: str, left: Value | int, right: Value | int) -> Value:
+    def _checked_arithmetic(self, operation: str, left: Value | int, right: Value | int) -> Value:
         result, overflowed = self.code.checked(operation, self._integer(left), self._integer(right))
         self.fail_if(overflowed, manifest.OVERFLOWED)
         return result
@@ -101,13 +111,13 @@ class Scope:
         size = sizes.of(factor)
         if size not in self._sizes:
             is_call = isinstance(factor, sizes.Call)
-            self._sizes[size] = self._call(factor) if is_call else self.whole(factor).load(I64)  # type: ignore[arg-type]
+            self._sizes[size] = self._call(factor) if is_call else self.address(factor).load(I64)  # type: ignore[arg-type]
         return self._sizes[size]
 
     def _call(self, call: sizes.Call) -> Value:
         values = [self.size(argument) for argument in call.arguments]
         if call.name == "broadcast":
-            return functools.reduce(lambda size, other: size.equals(1).choose(other, size), values)
+            return functools.reduce(lambda size, other: size.equals(1).select(other, size), values)
         if call.name != "floordiv":
             return functools.reduce(Value.maximum if call.name == "max" else Value.minimum, values)
         dividend, divisor = values
@@ -117,11 +127,12 @@ class Scope:
         return arithmetic.apply("floor_divide", INT64, dividend, divisor)
 
     def fail_if(self, condition: Value, reason: int, details: Iterable[Size] = ()) -> None:
+        """Fail the call for one of the manifest's reasons, blaming the current node."""
         values = [self.size(size) for size in details]
         with self.code.when(condition, rarely=True):
             self.frame.fail(self.frame.manifest.site(self.node, reason), values)
 
-    def begin(self, node: Node, *, last: bool = False) -> None:
+    def begin_step(self, node: Node, *, last: bool = False) -> None:
         """Check what the nodes up to `node` require of the sizes that are known by now."""
         waiting = []
         while self._unchecked and (last or self._unchecked[-1].serial <= node.serial):
@@ -132,6 +143,7 @@ class Scope:
         self.node = node
 
     def _check(self, node: Node) -> bool:
+        """Emit a node's size checks, or return False if its sizes are not computed yet."""
         stored = map(storage, size_symbols(node))
         if not all(each in self._buffers or isinstance(each.op, Constant) for each in stored):
             return False
@@ -148,7 +160,8 @@ class Scope:
         doubtful = [self.size(size) for size in alternative if not sizes.is_nonnegative(size)]
         return functools.reduce(operator.or_, doubtful or [self.size(0)]) < 0
 
-    def end(self, step: Step) -> None:
+    def end_step(self, step: Step) -> None:
+        """Release the buffers that this step was the last to read."""
         self._readers.subtract(step.reads.keys())
         self._free_unread(step.reads)
 
@@ -156,23 +169,23 @@ class Scope:
         for node in nodes:
             buffer = self._buffers.get(node)
             if buffer is not None and buffer.slot is not None and not self._readers[node]:
-                self.frame.busy.discard(buffer.slot)
+                self.frame.slots.release(buffer.slot)
                 self._buffers[node] = Buffer(buffer.address)
 
     def buffer(self, node: Node) -> Buffer:
         if node not in self._buffers:
             if node is not storage(node):  # Unless it was stored in its own right.
-                return Buffer(self.whole(node))
+                return Buffer(self.address(node))
             assert isinstance(node.op, Constant)
             self._buffers[node] = Buffer(self._constant(node.op))
         return self._buffers[node]
 
-    def whole(self, node: Node) -> Value:
+    def address(self, node: Node) -> Value:
         """The address of a node's elements, for a step that asked for all of them."""
         return self.buffer(storage(node)).address
 
     def _constant(self, op: Constant) -> Value:
-        if manifest.is_literal(op):
+        if is_literal(op):
             type = memory_type(op.value.dtype)
             number = (
                 op.value.item()
@@ -193,14 +206,14 @@ class Scope:
         return self.byte_count(ArrayType(type.dtype, type.shape[1:]))
 
     def temporary(self, type: ArrayType) -> Buffer:
-        """Fresh memory. Whoever does not `define` a node with it must `release` it."""
+        """Fresh memory, which the caller must `release` unless it `define`s a node with it."""
         if is_small(type.shape):
             count = sizes.static_count(type.shape) or 0
             return Buffer(self.code.stack(memory_type(type.dtype), count))
         return Buffer.of(self.frame.reserve(self.byte_count(type)))
 
     def release(self, *buffers: Buffer) -> None:
-        self.frame.busy.difference_update(buffer.slot for buffer in buffers)
+        self.frame.slots.release(*(buffer.slot for buffer in buffers))
 
     def allocate(self, node: Node, position: int = 0) -> Buffer:
         """Memory for a node, or for one member of its tuple: its destination, if that is ready."""
@@ -224,7 +237,7 @@ class Scope:
         return [self.allocate(node, position) for position in range(len(node.types))]
 
     def define(self, node: Node, buffers: Sequence[Buffer]) -> None:
-        """Say where a step left a node, or each member of its tuple."""
+        """Record where a step left a node, or each member of its tuple."""
         if not isinstance(node.type, tuple):
             (self._buffers[node],) = buffers
             return
@@ -235,16 +248,16 @@ class Scope:
             else:
                 self._buffers[member] = buffer
 
-    def surrender(self, node: Node, user: Node) -> Buffer | None:
-        """Give up a node's buffer for `user` to change, if nothing else will read it."""
+    def donate(self, node: Node, user: Node) -> Buffer | None:
+        """A node's buffer for `user` to overwrite, or None if it is borrowed or still needed."""
         node = storage(node)
         buffer = self.buffer(node)
         is_shared = isinstance(user.type, tuple) and [*map(storage, user.inputs)].count(node) > 1
         # A destination's memory is for the updates that lead to its own result.
-        is_heir = node in self.destinations and self.destinations[node] == self.destinations.get(
-            user
-        )
-        is_free = buffer.slot is not None or (buffer.is_destination and is_heir)
+        is_same_destination = node in self.destinations and self.destinations[
+            node
+        ] == self.destinations.get(user)
+        is_free = buffer.slot is not None or (buffer.is_destination and is_same_destination)
         is_free |= buffer.is_small_carry and isinstance(user.op, Scatter)
         if not is_free or is_shared or not self.has_one_reader(node):
             return None
@@ -258,28 +271,20 @@ class Scope:
             self.copy_bytes(target, source, self.byte_count(type))
 
     def copy_bytes(self, target: Value, source: Value, count: Value) -> None:
-        is_volatile = self.code.constant(0, BOOL)
-        self.code.call("llvm.memcpy.p0.p0.i64", VOID, target, source, count, is_volatile)
-        self.frame.owe(count >> 5)
+        self.code.memcpy(target, source, count)
+        self.frame.charge(count >> 5)
 
     def duplicate(self, node: Node) -> Buffer:
+        """A copy of a node in fresh memory."""
         if node.is_buffer:
-            source = self.whole(node)
+            source = self.address(node)
             count = source.load(I64) * self.row_bytes(node.array_type) + abi.BUFFER_HEADER
             buffer = Buffer.of(self.frame.reserve(count))
             self.copy_bytes(buffer.address, source, count)
             return buffer
         buffer = self.temporary(node.array_type)
-        self.copy(buffer.address, self.whole(node), node.array_type)
+        self.copy(buffer.address, self.address(node), node.array_type)
         return buffer
-
-
-def swap_slots(first: Value, second: Value) -> None:
-    for position, type in enumerate((PTR, I64)):
-        one, other = first.at(I64, position), second.at(I64, position)
-        held = one.load(type)
-        one.store(other.load(type))
-        other.store(held)
 
 
 def load_elements(address: Value, type: ArrayType) -> list[Value]:

@@ -6,52 +6,54 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from traceonce._backends.llvm.builder import I64, Function, Value
+from traceonce._backends.llvm.builder import I64, FunctionBuilder, Value
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Control
-from traceonce._schedule.loops import Claim, Kernel, Product, Step
+from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
 
 LAPS = "laps"
 """The exported i64s: the clock's last reading, and then the nanoseconds and runs of each row."""
 
 
 @dataclass
-class Row:
+class ProfileRow:
+    """One row of a profile: the kind of step, and the nodes whose time it counts."""
+
     kind: str
     nodes: list[Node] = field(default_factory=list)
 
 
 class Stopwatch:
-    """Gives a row to each step that is worth reading the clock for. Others count for their loop."""
+    """Emits timers around the steps that are worth one. Other steps count towards their loop."""
 
-    def __init__(self, clock: Callable[[Function], Value]) -> None:
-        self.rows, self._open, self._clock = [Row("scalars")], [0], clock
+    def __init__(self, clock: Callable[[FunctionBuilder], Value]) -> None:
+        self.rows, self._open, self._clock = [ProfileRow("scalars")], [0], clock
 
-    def start(self, code: Function) -> None:
+    def start(self, code: FunctionBuilder) -> None:
         code.address_of(LAPS).store(self._clock(code))
 
-    def finish(self, code: Function) -> None:
+    def finish(self, code: FunctionBuilder) -> None:
         self._lap(code, runs=1)
         code.module.data(LAPS, f"global [{1 + 2 * len(self.rows)} x i64] zeroinitializer")
 
     @contextmanager
-    def timing(self, code: Function, step: Step, *, is_alone: bool) -> Iterator[None]:
-        """`is_alone` says that no other thread runs this step at the same time."""
+    def timing(self, code: FunctionBuilder, step: Step, *, is_alone: bool) -> Iterator[None]:
+        """Time the block as `step`. `is_alone` says that no other thread runs it meanwhile."""
         is_outer_control = isinstance(step.node.op, Control) and len(self._open) == 1
         has_row = is_alone and (is_outer_control or _touches_large_array(step))
         if has_row:
             self._lap(code, runs=0)
             self._open.append(len(self.rows))
-            self.rows.append(Row(_kind(step)))
+            self.rows.append(ProfileRow(_kind(step)))
         self.rows[self._open[-1]].nodes += _computed(step)
         yield
         if has_row:
             self._lap(code, runs=1)
             self._open.pop()
 
-    def _lap(self, code: Function, runs: int) -> None:
+    def _lap(self, code: FunctionBuilder, runs: int) -> None:
         laps, now = code.address_of(LAPS), self._clock(code)
         time, count = (laps.at(I64, 2 * self._open[-1] + offset) for offset in (1, 2))
         time.store(time.load(I64) + now - laps.load(I64))
@@ -67,14 +69,14 @@ def _touches_large_array(step: Step) -> bool:
 
 
 def _kind(step: Step) -> str:
-    names = {Kernel: "kernel", Product: "matmul", Claim: "copy"}
+    names = {Kernel: "kernel", MatMulStep: "matmul", CopyOnWrite: "copy"}
     return names.get(type(step), step.node.op.name)
 
 
 def _computed(step: Step) -> list[Node]:
     if isinstance(step, Kernel):
         return [*step.targets, *(element.node for element in step.recipes)]
-    if isinstance(step, Product):
+    if isinstance(step, MatMulStep):
         parts = [*(each.kernel for each in step.operands), step.epilogue]
         return [step.node, *(node for part in parts if part for node in _computed(part))]
     return [step.node]

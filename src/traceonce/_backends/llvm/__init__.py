@@ -1,1 +1,6 @@
-"""Writing LLVM text."""
+"""Builds LLVM text. It knows dtypes and processors, but no graph, schedule or runtime.
+
+Start at `builder.py`, the IR builder, and `target.py`, which describes a processor. On those,
+`dtypes.py` holds and converts NumPy's types, `arithmetic.py` has the elementwise functions, with
+the elementary ones in `maths/`, and `vectors.py` has masked, strided and gathered accesses.
+"""

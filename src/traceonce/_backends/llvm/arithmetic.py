@@ -20,18 +20,19 @@ Rule = Callable[..., Value]
 
 
 def apply(name: str, dtype: DType, *operands: Value, inline: bool = True) -> Value:
-    """The function `name`, whose result has `dtype`. Long ones are called unless `inline`."""
+    """The function `name`, whose result has `dtype`. An expensive one is called unless `inline`."""
     operands = tuple(operands[0].code.match(*operands))
     type = operands[0].type
     rule = (_FLOAT if type.kind == "float" else _BOOL if type.bits == 1 else _INTEGER)[name]
-    if not inline and is_long(name, dtype):
+    if not inline and is_expensive(name, dtype):
         result = floats.out_of_line(name, rule, *operands)
     else:
         result = rule(*operands)
     return round_to_half(result) if dtype == np.float16 else result
 
 
-def is_long(name: str, dtype: DType) -> bool:
+def is_expensive(name: str, dtype: DType) -> bool:
+    """Whether a function takes dozens of instructions, so that inlining it has a cost."""
     return dtype.kind == "f" and (name in maths.FUNCTIONS or name in ("floor_divide", "remainder"))
 
 
@@ -47,26 +48,26 @@ def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """Python's `divmod`, which keeps the two results consistent where `floor(x / y)` would not."""
     left = maths.FUNCTIONS["fmod"](x, y)
     crossed = left.differs(0) & ((y < 0) ^ (left < 0))
-    modulus = left.equals(0).choose(floats.with_sign_of(y, y.like(0)), left)
-    nearly = (x - left) / y - crossed.choose(y.like(1), 0)
+    modulus = left.equals(0).select(floats.with_sign_of(y, y.like(0)), left)
+    nearly = (x - left) / y - crossed.select(y.like(1), 0)
     below = x.code.intrinsic("floor", nearly)
-    whole = (nearly - below > 0.5).choose(below + 1, below)
-    whole = nearly.equals(0).choose(floats.with_sign_of(x / y, y.like(0)), whole)
-    return y.equals(0).choose(x / y, whole), crossed.choose(left + y, modulus)
+    whole = (nearly - below > 0.5).select(below + 1, below)
+    whole = nearly.equals(0).select(floats.with_sign_of(x / y, y.like(0)), whole)
+    return y.equals(0).select(x / y, whole), crossed.select(left + y, modulus)
 
 
 def _truncated_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """Dividing by 0 gives 0, and dividing the lowest integer by -1 wraps around."""
     flips = y.equals(-1) & (y < 0)
-    safe = (y.equals(0) | flips).choose(1, y)
+    safe = (y.equals(0) | flips).select(1, y)
     quotient = x // safe
-    return y.equals(0).choose(0, flips.choose(-x, quotient)), x - quotient * safe
+    return y.equals(0).select(0, flips.select(-x, quotient)), x - quotient * safe
 
 
 def _integer_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     quotient, left = _truncated_divmod(x, y)
     crossed = left.differs(0) & ((left ^ y) < 0)
-    return quotient - crossed.cast(x.type.scalar), crossed.choose(left + y, left)
+    return quotient - crossed.cast(x.type.scalar), crossed.select(left + y, left)
 
 
 def _integer_power(x: Value, y: Value) -> Value:
@@ -74,7 +75,7 @@ def _integer_power(x: Value, y: Value) -> Value:
     total, square, bits = code.variable(x.like(1)), code.variable(x), code.variable(_unsigned(y))
     with code.forever() as done:
         code.jump_if(~bits.get().differs(0).any(), done)
-        total.set((bits.get() & 1).equals(1).choose(total.get() * square.get(), total.get()))
+        total.set((bits.get() & 1).equals(1).select(total.get() * square.get(), total.get()))
         square.set(square.get() * square.get())
         bits.set(bits.get() >> 1)
     return total.get()
@@ -83,12 +84,12 @@ def _integer_power(x: Value, y: Value) -> Value:
 def _right_shift(x: Value, y: Value) -> Value:
     fits = _unsigned(y) < x.type.bits
     if x.type.kind == "int":
-        return x >> fits.choose(y, x.type.bits - 1)
-    return fits.choose(x >> y, 0)
+        return x >> fits.select(y, x.type.bits - 1)
+    return fits.select(x >> y, 0)
 
 
 def _sign(x: Value) -> Value:
-    return (x > 0).choose(1, (x < 0).choose(-1, x.equals(0).choose(0, x)))
+    return (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x)))
 
 
 _ANY: dict[str, Rule] = {
@@ -116,14 +117,14 @@ _BOOL: dict[str, Rule] = {
 }
 _INTEGER: dict[str, Rule] = {
     **_ANY,
-    "absolute": lambda x: (x < 0).choose(-x, x),
+    "absolute": lambda x: (x < 0).select(-x, x),
     "maximum": Value.maximum,
     "minimum": Value.minimum,
     "floor_divide": lambda x, y: _integer_divmod(x, y)[0],
     "remainder": lambda x, y: _integer_divmod(x, y)[1],
     "fmod": lambda x, y: _truncated_divmod(x, y)[1],
     "power": _integer_power,
-    "left_shift": lambda x, y: (_unsigned(y) < x.type.bits).choose(x << y, 0),
+    "left_shift": lambda x, y: (_unsigned(y) < x.type.bits).select(x << y, 0),
     "right_shift": _right_shift,
 }
 _FLOAT: dict[str, Rule] = {
@@ -133,8 +134,8 @@ _FLOAT: dict[str, Rule] = {
     "absolute": floats.absolute,
     "divide": operator.truediv,
     "multiply_add": floats.multiply_add,
-    "maximum": lambda x, y: x.differs(x).choose(x, x.maximum(y)),
-    "minimum": lambda x, y: x.differs(x).choose(x, x.minimum(y)),
+    "maximum": lambda x, y: x.differs(x).select(x, x.maximum(y)),
+    "minimum": lambda x, y: x.differs(x).select(x, x.minimum(y)),
     "floor_divide": lambda x, y: _float_divmod(x, y)[0],
     "remainder": lambda x, y: _float_divmod(x, y)[1],
     "signbit": lambda x: x.bitcast(Type("int", x.type.bits)) < 0,

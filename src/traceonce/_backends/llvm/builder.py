@@ -1,4 +1,4 @@
-"""Typed values and structured control flow, written out as LLVM text.
+"""An IR builder: modules, functions, typed values and structured control flow, as LLVM text.
 
     code = module.function("total", F64, data=PTR, count=I64)
     data, count = code.arguments
@@ -13,13 +13,12 @@ Variables are stack cells, which LLVM turns into registers.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-if TYPE_CHECKING:
-    from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.target import Target
 
 
 class Type(NamedTuple):
@@ -44,9 +43,9 @@ class Type(NamedTuple):
 
     @property
     def scalar(self) -> Type:
-        return self.times(1)
+        return self.with_lanes(1)
 
-    def times(self, lanes: int) -> Type:
+    def with_lanes(self, lanes: int) -> Type:
         return Type(self.kind, self.bits, lanes)
 
 
@@ -61,14 +60,14 @@ Operand: TypeAlias = "Value | int | float"
 
 
 class Value:
-    """A register or a constant. Operators emit instructions, and spread a scalar over a vector.
+    """A register or a constant. Operators emit instructions, and splat a scalar to match a vector.
 
     Nothing is guarded: `//` and `%` truncate, and are undefined wherever LLVM's are.
     """
 
     __slots__ = ("code", "name", "type")
 
-    def __init__(self, code: Function, type: Type, name: str) -> None:
+    def __init__(self, code: FunctionBuilder, type: Type, name: str) -> None:
         self.code, self.type, self.name = code, type, name
 
     def __str__(self) -> str:
@@ -88,7 +87,7 @@ class Value:
         test = (
             f"fcmp {real}" if kind == "float" else f"icmp {signed if kind == 'int' else unsigned}"
         )
-        return self.code.emit(BOOL.times(left.type.lanes), f"{test} {left}, {right.name}")
+        return self.code.emit(BOOL.with_lanes(left.type.lanes), f"{test} {left}, {right.name}")
 
     def like(self, number: float) -> Value:
         """A constant of this value's type."""
@@ -159,22 +158,22 @@ class Value:
     def differs(self, other: Operand) -> Value:
         return self._compare(other, "ne", "ne", "une")
 
-    def choose(self, if_true: Operand, if_false: Operand) -> Value:
-        """Select by this condition, lane by lane, and never with a branch."""
+    def select(self, if_true: Operand, if_false: Operand) -> Value:
+        """Choose by this condition, lane by lane, and never with a branch."""
         first, second = self.code.match(if_true, if_false, lanes=self.type.lanes)
         return self.code.emit(first.type, f"select {self}, {first}, {second}, !unpredictable !1")
 
     def minimum(self, other: Operand) -> Value:
         """The lesser value, or `other` if either is NaN."""
-        return (self < other).choose(self, other)
+        return (self < other).select(self, other)
 
     def maximum(self, other: Operand) -> Value:
         """The greater value, or `other` if either is NaN."""
-        return (self > other).choose(self, other)
+        return (self > other).select(self, other)
 
     def cast(self, scalar: Type) -> Value:
         """Convert each lane's value as C does. A float must fit the integer that it becomes."""
-        source, target = self.type, scalar.times(self.type.lanes)
+        source, target = self.type, scalar.with_lanes(self.type.lanes)
         if source.kind == "float" and target.kind != "float":
             name = "fptosi" if target.kind == "int" else "fptoui"
         elif source.kind != "float" and target.kind == "float":
@@ -189,19 +188,20 @@ class Value:
 
     def bitcast(self, scalar: Type) -> Value:
         """Read each lane's bits as another type of the same width."""
-        target = scalar.times(self.type.lanes)
+        target = scalar.with_lanes(self.type.lanes)
         return self.code.emit(target, f"bitcast {self} to {target}")
 
-    def spread(self, lanes: int) -> Value:
+    def splat(self, lanes: int) -> Value:
         """A scalar in every lane. A vector is returned as it is."""
         if self.type.lanes > 1 or lanes == 1:
             return self
-        vector = self.type.times(lanes)
+        vector = self.type.with_lanes(lanes)
         if not self.name.startswith("%"):
             return Value(self.code, vector, f"splat ({self})")
         first = self.code.emit(vector, f"insertelement {vector} poison, {self}, i32 0")
         return self.code.emit(
-            vector, f"shufflevector {first}, {vector} poison, {I32.times(lanes)} zeroinitializer"
+            vector,
+            f"shufflevector {first}, {vector} poison, {I32.with_lanes(lanes)} zeroinitializer",
         )
 
     def lane(self, index: Value | int) -> Value:
@@ -223,7 +223,7 @@ class Value:
         picks = self.code.vector(lanes, I32)
         second = f"{self.type} poison" if other is None else other
         return self.code.emit(
-            self.type.times(len(lanes)), f"shufflevector {self}, {second}, {picks}"
+            self.type.with_lanes(len(lanes)), f"shufflevector {self}, {second}, {picks}"
         )
 
     def any(self) -> Value:
@@ -238,7 +238,7 @@ class Value:
         if offset.name == "0":
             return self
         return self.code.emit(
-            PTR.times(offset.type.lanes), f"getelementptr {element}, {self}, {offset}"
+            PTR.with_lanes(offset.type.lanes), f"getelementptr {element}, {self}, {offset}"
         )
 
     def load(self, type: Type) -> Value:
@@ -249,8 +249,8 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Variable:
-    """A mutable local."""
+class Local:
+    """A mutable local variable: a stack cell that LLVM promotes to a register."""
 
     address: Value
     type: Type
@@ -260,13 +260,13 @@ class Variable:
 
     def set(self, value: Operand) -> None:
         code = self.address.code
-        code.do(f"store {code.operand(value, self.type).spread(self.type.lanes)}, {self.address}")
+        code.do(f"store {code.operand(value, self.type).splat(self.type.lanes)}, {self.address}")
 
 
-class Function:
-    """A function under construction."""
+class FunctionBuilder:
+    """A function under construction. Instructions are appended at its end."""
 
-    def __init__(self, module: Module, returns: Type, arguments: dict[str, Type]) -> None:
+    def __init__(self, module: ModuleBuilder, returns: Type, arguments: dict[str, Type]) -> None:
         self.module, self.returns = module, returns
         self.arguments = [Value(self, type, f"%{name}") for name, type in arguments.items()]
         self._prologue: list[str] = []
@@ -287,9 +287,11 @@ class Function:
         return f"{stem}.{self._names}"
 
     def do(self, instruction: str) -> None:
+        """Append an instruction that has no result."""
         self._lines.append(f"  {instruction}")
 
     def emit(self, type: Type, instruction: str) -> Value:
+        """Append an instruction, and return its result."""
         name = self._fresh("%v")
         self._lines.append(f"  {name} = {instruction}")
         return Value(self, type, name)
@@ -309,20 +311,21 @@ class Function:
         else:
             half = 1 << (type.bits - 1)
             text = str((int(number) + half) % (2 * half) - half)
-        return Value(self, type.scalar, text).spread(type.lanes)
+        return Value(self, type.scalar, text).splat(type.lanes)
 
     def vector(self, numbers: Sequence[float], scalar: Type) -> Value:
         lanes = ", ".join(str(self.constant(number, scalar)) for number in numbers)
-        return Value(self, scalar.times(len(numbers)), f"<{lanes}>")
+        return Value(self, scalar.with_lanes(len(numbers)), f"<{lanes}>")
 
     def operand(self, value: Operand, type: Type) -> Value:
+        """A value as it is, or a number as a constant of `type`."""
         return value if isinstance(value, Value) else self.constant(value, type)
 
     def match(self, *operands: Operand, lanes: int = 1) -> list[Value]:
         """Give numbers the type of the values beside them, and everything one lane count."""
         types = [operand.type for operand in operands if isinstance(operand, Value)]
         lanes = max(lanes, *(type.lanes for type in types))
-        return [self.operand(operand, types[0].scalar).spread(lanes) for operand in operands]
+        return [self.operand(operand, types[0].scalar).splat(lanes) for operand in operands]
 
     def stack(self, element: Type, count: int = 1) -> Value:
         """The address of uninitialised memory that lasts until the function returns."""
@@ -336,8 +339,15 @@ class Function:
         self._prologue.append(f"  store [{count} x {element}] zeroinitializer, {address}")
         return address
 
-    def variable(self, initial: Value) -> Variable:
-        variable = Variable(self.stack(initial.type), initial.type)
+    def stack_array(self, element: Type, values: Sequence[Value]) -> Value:
+        """The address of a new array on the stack, each of whose elements holds one value."""
+        address = self.stack(element, len(values))
+        for position, value in enumerate(values):
+            address.at(element, position).store(value)
+        return address
+
+    def variable(self, initial: Value) -> Local:
+        variable = Local(self.stack(initial.type), initial.type)
         variable.set(initial)
         return variable
 
@@ -356,6 +366,15 @@ class Function:
         """An LLVM intrinsic whose operands and result all have one type, such as `sqrt`."""
         values = self.match(*operands)
         return self.call(f"llvm.{name}.{values[0].type.suffix}", values[0].type, *values)
+
+    def memcpy(self, target: Value, source: Value, size: Value) -> None:
+        """Copy `size` bytes between places that do not overlap."""
+        self.call("llvm.memcpy.p0.p0.i64", VOID, target, source, size, self.constant(0, BOOL))
+
+    def memzero(self, address: Value, size: Value) -> None:
+        """Set `size` bytes to zero."""
+        zero, is_volatile = self.constant(0, I8), self.constant(0, BOOL)
+        self.call("llvm.memset.p0.i64", VOID, address, zero, size, is_volatile)
 
     def checked(self, operation: str, left: Value, right: Value) -> tuple[Value, Value]:
         """The result of `sadd` or `smul` on two integers, and whether it overflowed."""
@@ -401,6 +420,7 @@ class Function:
 
     @contextmanager
     def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
+        """Run the block if the condition holds. `rarely` marks it as cold."""
         body, end = self.label("then"), self.label("end")
         hint = ", !prof !0" if rarely else ""
         self._lines.append(f"  br {condition}, label %{body}, label %{end}{hint}\n{body}:")
@@ -430,7 +450,7 @@ class Function:
         """`for i in range(start, stop, step)`, with a positive step."""
         first = self.operand(start, I64)
         counter = self.variable(first)
-        # Testing at the bottom costs one branch a turn, and no pass would move the test there.
+        # Testing at the bottom costs one branch an iteration, and no pass would move it there.
         with self.when(first < stop):
             head = self.label("loop")
             self.place(head)
@@ -439,6 +459,75 @@ class Function:
             following = self.emit(I64, f"add nsw {index}, {self.operand(step, I64).name}")
             counter.set(following)
             self.jump_if(following < stop, head)
+
+
+class ModuleBuilder:
+    """Functions and data that are compiled together. `str` gives the LLVM text."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._functions: dict[str, FunctionBuilder] = {}
+        self._shared: dict[tuple[Type, str], str] = {}
+        self._declarations: dict[str, str] = {}
+        self._data: dict[str, str] = {}
+        self._helpers: dict[Hashable, str] = {}
+        self.has_tight_loop = False
+        """Whether there is a loop over a few scalars, for which LLVM's optimiser pays off."""
+
+    def function(self, name: str, returns: Type, /, **arguments: Type) -> FunctionBuilder:
+        """Start a function that can be called from outside the module."""
+        self._functions[name] = FunctionBuilder(self, returns, arguments)
+        return self._functions[name]
+
+    def add_private(self, stem: str, function: FunctionBuilder) -> str:
+        """Add a finished private function and return its name. Equal functions are kept once."""
+        key = (function.returns, function.text())
+        return self._shared.setdefault(key, f"{stem}.{len(self._shared)}")
+
+    def helper(self, stem: str, key: Hashable, build: Callable[[], FunctionBuilder]) -> str:
+        """The name of a private function, which is built only on the first call with this key."""
+        if (stem, key) not in self._helpers:
+            self._helpers[stem, key] = self.add_private(stem, build())
+        return self._helpers[stem, key]
+
+    def declare(
+        self, name: str, returns: Type | str, arguments: Sequence[Type], attributes: str = ""
+    ) -> None:
+        if name not in self._declarations:
+            self._declarations[name] = (
+                f"declare {returns} @{name}({', '.join(map(str, arguments))}) {attributes}"
+            )
+
+    def data(self, name: str, definition: str) -> None:
+        """Add a global, such as `data("count", "global i64 0")`."""
+        self._data[name] = f"@{name} = {definition}"
+
+    def imports(self) -> list[str]:
+        """The functions that the module calls and the linker must find."""
+        defined = {*self._functions, *self._shared.values()}
+        return [name for name in self._declarations if name not in defined and name[:5] != "llvm."]
+
+    def __str__(self) -> str:
+        defined = {*self._functions, *self._shared.values()}
+        return "\n".join(
+            [
+                f'target triple = "{self.target.triple}"',
+                *self._data.values(),
+                *(text for name, text in self._declarations.items() if name not in defined),
+                *(
+                    f"define internal {returns} @{name}{text}"
+                    for (returns, text), name in self._shared.items()
+                ),
+                *(
+                    f"define {function.returns} @{name}{function.text()}"
+                    for name, function in self._functions.items()
+                ),
+                f'attributes #0 = {{ nounwind "tune-cpu"="{self.target.cpu}" '
+                f'"prefer-vector-width"="{self.target.vector_bits}" }}',
+                '!0 = !{!"branch_weights", i32 1, i32 2000}',
+                "!1 = !{}",
+            ]
+        )
 
 
 def _float_text(number: float, bits: int) -> str:

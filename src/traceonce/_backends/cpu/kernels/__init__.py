@@ -1,1 +1,6 @@
-"""Fused kernels."""
+"""Code for fused kernels.
+
+Start at `launch.py`, which scalarizes a kernel and decides whether it runs on threads.
+`vectorize.py` chooses the loops that run on vectors, `slp.py` packs scalar calls outside all loops
+into vectors, and `writer.py` emits the result.
+"""

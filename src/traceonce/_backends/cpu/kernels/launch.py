@@ -1,4 +1,4 @@
-"""Starts a kernel: in line, as a call, on threads, or on one block of a product."""
+"""Launches a kernel: inline, as a call, on threads, or on one block of a matrix product."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ import operator
 from collections.abc import Callable, Mapping
 
 from traceonce._backends.cpu.frames import Frame
-from traceonce._backends.cpu.kernels.scalarize import scalarize
-from traceonce._backends.cpu.kernels.vectorize import body_price, choose_vectors
-from traceonce._backends.cpu.kernels.writer import Ranges, Writer
-from traceonce._backends.cpu.scopes import Scope
+from traceonce._backends.cpu.kernels.slp import pack
+from traceonce._backends.cpu.kernels.vectorize import body_cost, choose_vectors
+from traceonce._backends.cpu.kernels.writer import KernelWriter, Ranges
+from traceonce._backends.cpu.scopes import GraphScope
 from traceonce._backends.llvm.builder import Value
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
-from traceonce._schedule.affine import Progressions
+from traceonce._schedule.affine import AffinePositions
 from traceonce._schedule.costs import GRAIN
-from traceonce._schedule.loops import Index, Kernel, Lookup, Loop
+from traceonce._schedule.loops import Index, Lookup, Loop
+from traceonce._schedule.scalarize import scalarize
+from traceonce._schedule.steps import Kernel
 from traceonce._schedule.terms import Term
 
 _INLINE_LINES = 1500
@@ -25,41 +27,42 @@ _INLINE_LINES = 1500
 _WORTH_A_CALL = 24
 
 
-def emit_kernel(scope: Scope, kernel: Kernel) -> None:
+def emit_kernel(scope: GraphScope, kernel: Kernel) -> None:
+    """Emit a kernel: in two versions, if only a test at run time shows its indices in bounds."""
     allocate_targets(scope, kernel)
-    progressions = Progressions(kernel)
-    direct = KernelCode(scope, kernel, progressions=progressions).launcher()
-    if not progressions.margins:
+    affine = AffinePositions(kernel)
+    direct = KernelCode(scope, kernel, affine=affine).launcher()
+    if not affine.margins:
         direct()
         return
     # This is for a position that wraps around or raises, so it is kept short rather than fast.
     checked = KernelCode(scope, kernel, is_scalar=True).launcher()
-    margins = functools.reduce(operator.or_, map(scope.size, dict.fromkeys(progressions.margins)))
+    margins = functools.reduce(operator.or_, map(scope.size, dict.fromkeys(affine.margins)))
     for is_inside in scope.code.cases(margins >= 0):
         direct() if is_inside else checked()
 
 
-def allocate_targets(scope: Scope, kernel: Kernel) -> None:
+def allocate_targets(scope: GraphScope, kernel: Kernel) -> None:
     # Scalars come last, or one could be taken for a size that is already known.
     for target in sorted(kernel.targets, key=lambda node: not node.rank):
         scope.allocate_once(target)
 
 
 class KernelCode:
-    """A kernel, with the sizes and the addresses that it takes from its scope."""
+    """A kernel's vectorized loop nest, with the sizes and addresses taken from its scope."""
 
     def __init__(
         self,
-        scope: Scope,
+        scope: GraphScope,
         kernel: Kernel,
         block: int | None = None,
         *,
-        progressions: Progressions | None = None,
+        affine: AffinePositions | None = None,
         is_scalar: bool = False,
     ) -> None:
-        progressions, target = progressions or Progressions(), scope.code.module.target
-        self._scope, self._nest = scope, scalarize(kernel, progressions)
-        self._places = [progressions.index(write.at) for write in kernel.writes]
+        affine, target = affine or AffinePositions(), scope.code.module.target
+        self._scope, self._nest = scope, scalarize(kernel, affine, pack)
+        self._places = [affine.index(write.at) for write in kernel.writes]
         self._vectors = {} if is_scalar else choose_vectors(self._nest, target, block)
         self._given: dict[Term, Value] = {}
         for term in self._nest.bodies[self._nest.root]:
@@ -69,16 +72,16 @@ class KernelCode:
                 self._given[term] = scope.buffer(term.detail).address
 
     def launcher(self) -> Callable[[], None]:
-        """What writes the kernel. It asks the scope for nothing, so it may do that in a branch."""
+        """A function that emits the kernel. It needs no scope, so it may be called in a branch."""
         nest, frame = self._nest, self._scope.frame
         works = {
             loop: self._scope.size(work)
             for loop in nest.children(nest.root)
-            if frame.threaded and (work := self._shareable_work(loop)) is not None
+            if frame.threaded and (work := self._parallel_work(loop)) is not None
         }
 
         def write(frame: Frame, *_: Value) -> None:
-            Writer(frame, nest, self._vectors, self._given).write_root(works)
+            KernelWriter(frame, nest, self._vectors, self._given).write_root(works)
 
         if len(frame.code) > _INLINE_LINES and sum(map(len, nest.bodies.values())) > _WORTH_A_CALL:
             return lambda: frame.run(frame.task(write, threaded=frame.threaded))
@@ -92,29 +95,29 @@ class KernelCode:
             term: buffers.get(term.detail, value) if buffers else value
             for term, value in self._given.items()
         }
-        Writer(frame, self._nest, self._vectors, given, ranges).write_root({})
+        KernelWriter(frame, self._nest, self._vectors, given, ranges).write_root({})
 
-    def _shareable_work(self, outer: Loop) -> Size | None:
-        """Sixteen times the work in one turn of an outer loop, unless threads would not help."""
+    def _parallel_work(self, outer: Loop) -> Size | None:
+        """Sixteen times the work in an outer loop's iteration, or None if it is to run serially."""
         nest = self._nest
         for term in nest.terms(outer):
             if term.kind == "accumulate" and outer in term.detail.loops:
                 return None
-        if nest.is_ordered and not all(_tells_apart(outer, at) for at in self._places):
+        if nest.is_ordered and not all(_has_distinct_indices(outer, at) for at in self._places):
             return None
 
         def work(loop: Loop, lanes: int) -> Size:
             lanes = self._vectors[loop].native if loop in self._vectors else lanes
             inner = (child.longest * work(child, lanes) for child in nest.children(loop))
-            return sum(inner, max(16 * (body_price(nest, loop) + 2) // lanes, 1))
+            return sum(inner, max(16 * (body_cost(nest, loop) + 2) // lanes, 1))
 
-        turn = work(outer, 1)
-        whole = turn * outer.extent
-        return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else turn
+        iteration = work(outer, 1)
+        whole = iteration * outer.extent
+        return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else iteration
 
 
-def _tells_apart(loop: Loop, index: Index) -> bool:
-    """Whether no two turns of a loop can have the same index."""
+def _has_distinct_indices(loop: Loop, index: Index) -> bool:
+    """Whether no two iterations of a loop can have the same index."""
     for position in index:
         stride = sizes.terms(position).get((loop,), 0)
         rest = sizes.symbols(position - stride * loop.counter)

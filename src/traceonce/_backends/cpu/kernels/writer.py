@@ -1,4 +1,4 @@
-"""Writes out the loops and terms of a kernel."""
+"""Emits a kernel's loops and terms as LLVM instructions, on scalars or on vectors."""
 
 from __future__ import annotations
 
@@ -10,35 +10,41 @@ from typing import NamedTuple, TypeAlias
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.frames import Frame
-from traceonce._backends.cpu.kernels.scalarize import Nest
 from traceonce._backends.cpu.kernels.slp import LANES
-from traceonce._backends.cpu.kernels.vectorize import Vectors, column_walk, is_probably_one
+from traceonce._backends.cpu.kernels.vectorize import (
+    BAND_ROWS,
+    STRIP_COLUMNS,
+    Vectorization,
+    column_reduction,
+    is_probably_one,
+)
 from traceonce._backends.llvm import arithmetic, dtypes
-from traceonce._backends.llvm.builder import F64, I8, I64, U64, Value, Variable
-from traceonce._backends.llvm.lanes import (
+from traceonce._backends.llvm.builder import F64, I8, I64, U64, Local, Value
+from traceonce._backends.llvm.vectors import (
     LINE_BYTES,
     Lanes,
-    Places,
+    VectorAccess,
     first_true,
     fold,
     interleave,
     prefetch,
 )
 from traceonce._ir.ops.reductions import neutral
-from traceonce._schedule.costs import BAND, STRIP, typical_count
+from traceonce._schedule.costs import typical_count
 from traceonce._schedule.loops import Loop
+from traceonce._schedule.scalarize import LoopNest
 from traceonce._schedule.terms import Term
 
 _BLOCK = 128
-"""A sum is moved to its total after this many turns, which keeps it as accurate as NumPy's."""
+"""A sum is moved to its total after this many iterations, which keeps it as accurate as NumPy's."""
 _UNCACHED, _AHEAD = 1 << 19, 2048
-"""A sum over an array of so many elements asks for its memory so many bytes ahead."""
+"""A reduction over an array of so many elements prefetches so many bytes ahead."""
 _INLINE_MATHS = 32
-"""A kernel with more long functions than this calls them."""
+"""A kernel with more expensive functions than this calls them, and inlines none."""
 
 
 Ranges: TypeAlias = Mapping[Loop, tuple[Value, Value]]
-"""The first turn and the end of loops that run only in part."""
+"""The first iteration and the end of loops that run only in part."""
 
 
 class _Band(NamedTuple):
@@ -52,12 +58,14 @@ class _Band(NamedTuple):
     """Where each column's total waits for the next band."""
 
 
-class Writer:
+class KernelWriter:
+    """Emits one loop nest into one function. `values` starts with its sizes and addresses."""
+
     def __init__(
         self,
         frame: Frame,
-        nest: Nest,
-        vectors: dict[Loop, Vectors],
+        nest: LoopNest,
+        vectors: dict[Loop, Vectorization],
         values: dict[Term, Value],
         ranges: Ranges | None = None,
     ) -> None:
@@ -67,39 +75,41 @@ class Writer:
         self._along: Loop | None = None
         self._lanes = Lanes()
         self._band: _Band | None = None
-        self._partials: dict[Term, Variable] = {}
-        self._totals: dict[Term, Variable] = {}
+        self._partials: dict[Term, Local] = {}
+        self._totals: dict[Term, Local] = {}
         terms = list(nest.terms(nest.root))
-        self._inline = sum(arithmetic.is_long(t.kind, t.dtype) for t in terms) <= _INLINE_MATHS
+        self._inline = sum(arithmetic.is_expensive(t.kind, t.dtype) for t in terms) <= _INLINE_MATHS
         self._reductions = {term.operands[0]: term for term in terms if term.kind == "total"}
-        self._partners = {} if nest.is_ordered else _partners(terms)
+        self._interleaved = {} if nest.is_ordered else _interleaved_pairs(terms)
         self._halves: dict[Term, Value] = {}
-        """What one of two partners has loaded for the other, or left for it to store."""
+        """What one access of an interleaved pair loaded for the other, or left for it to store."""
         self._packed: dict[Term, Value] = {}
         """What the first member of a pack has computed for the others."""
 
     def write_root(self, works: dict[Loop, Value]) -> None:
+        """Emit the nest. The outer loops in `works` may run on threads, and have those costs."""
         for item in self._nest.bodies[self._nest.root]:
             if isinstance(item, Loop) and item in works:
-                task = self._frame.task(functools.partial(self._write_share, item))
-                count, work = self._get(self._nest.extents[item]), self._frame.bring(works[item])
-                self._frame.distribute(task, count, work, self._least_share(item, count))
+                task = self._frame.task(functools.partial(self._write_chunk, item))
+                count, work = self._get(self._nest.extents[item]), self._frame.capture(works[item])
+                self._frame.run_by_cost(task, count, work, self._chunk_multiple(item, count))
             else:
                 self._write(item)
 
-    def _least_share(self, loop: Loop, count: Value) -> Value:
+    def _chunk_multiple(self, loop: Loop, count: Value) -> Value:
+        """What the length of each thread's chunk of a loop must be a multiple of."""
         vectors = self._vectors.get(loop)
-        if vectors is None or not column_walk(self._nest, loop, vectors):
+        if vectors is None or not column_reduction(self._nest, loop, vectors):
             return count.like(vectors.step if vectors else 1)
         # The wider the strips, the longer the runs in which memory is read.
-        width = (count // abi.threads(self._code)).minimum(STRIP)
+        width = (count // abi.threads(self._code)).minimum(STRIP_COLUMNS)
         return (width + vectors.step - 1).maximum(vectors.step) & -vectors.step
 
-    def _write_share(self, loop: Loop, frame: Frame, begin: Value, end: Value) -> None:
-        Writer(frame, self._nest, self._vectors, self._values)._write_loop(loop, begin, end)
+    def _write_chunk(self, loop: Loop, frame: Frame, begin: Value, end: Value) -> None:
+        KernelWriter(frame, self._nest, self._vectors, self._values)._write_loop(loop, begin, end)
 
     def _get(self, term: Term) -> Value:
-        return self._frame.bring(self._values[term])
+        return self._frame.capture(self._values[term])
 
     def _write(self, item: Term | Loop) -> None:
         if isinstance(item, Loop):
@@ -115,8 +125,8 @@ class Writer:
         if self._band is not None and loop is self._band.rows:
             self._write_band(self._band)
         elif (vectors := self._vectors.get(loop)) is None:
-            self._write_turns(loop, begin, end, 1, masked=False)
-        elif (rows := column_walk(self._nest, loop, vectors)) is None:
+            self._write_iterations(loop, begin, end, 1, masked=False)
+        elif (rows := column_reduction(self._nest, loop, vectors)) is None:
             self._write_vectors(loop, begin, end)
         else:
             self._write_by_bands(loop, rows, begin, end)
@@ -129,49 +139,60 @@ class Writer:
         vectors, self._along, was_inline = self._vectors[loop], loop, self._inline
         if vectors.lanes:
             rest = end - ((end - begin) & (vectors.lanes - 1)) if vectors.masked_lanes else end
-            self._write_turns(loop, begin, rest, vectors.lanes, masked=False)
+            self._write_iterations(loop, begin, rest, vectors.lanes, masked=False)
             begin, self._inline = rest, self._inline and bool(self._nest.children(loop))
         if vectors.masked_lanes:
-            self._write_turns(loop, begin, end, vectors.masked_lanes, masked=True)
+            self._write_iterations(loop, begin, end, vectors.masked_lanes, masked=True)
         self._along, self._lanes, self._inline = None, Lanes(), was_inline
 
     def _write_by_bands(self, columns: Loop, rows: Loop, begin: Value, end: Value) -> None:
         """Reduce down columns a few rows at a time, so that memory is still read along the rows."""
         code, height = self._code, self._get(self._nest.extents[rows])
         saved = {
-            partial: code.stack(I64, STRIP) for partial in self._reductions if partial.loop is rows
+            partial: code.stack(I64, STRIP_COLUMNS)
+            for partial in self._reductions
+            if partial.loop is rows
         }
-        with code.loop(begin, end, STRIP) as left, code.loop(0, height.maximum(1), BAND) as top:
+        with (
+            code.loop(begin, end, STRIP_COLUMNS) as left,
+            code.loop(0, height.maximum(1), BAND_ROWS) as top,
+        ):
             self._band = _Band(rows, left, top, height, saved)
-            self._write_vectors(columns, left, (left + STRIP).minimum(end))
+            self._write_vectors(columns, left, (left + STRIP_COLUMNS).minimum(end))
         self._band = None
 
     def _write_band(self, band: _Band) -> None:
         """Take up the totals where the band above left them, and go on only after the last."""
-        code, column = self._code, self._turn - band.left
+        code, column = self._code, self._iteration - band.left
         with code.when(band.top > 0):
             for partial, strip in band.saved.items():
                 total = self._totals[partial]
                 total.set(strip.at(I64, column).load(total.type))
-        bottom, following = (band.top + BAND).minimum(band.height), self._next_turn
-        self._write_turns(band.rows, band.top, bottom, 1, masked=False)
+        bottom, following = (band.top + BAND_ROWS).minimum(band.height), self._next_iteration
+        self._write_iterations(band.rows, band.top, bottom, 1, masked=False)
         with code.when(bottom < band.height):
             for partial, strip in band.saved.items():
                 strip.at(I64, column).store(self._totals[partial].get())
             code.jump(following)
 
-    def _write_turns(
+    def _write_iterations(
         self, loop: Loop, begin: Value, end: Value, step: int, *, masked: bool
     ) -> None:
         if loop is self._along:
             self._lanes = Lanes(step)
-        with self._blocks(loop, begin, end, step) as bounds, self._code.loop(*bounds, step) as turn:
+        with (
+            self._blocks(loop, begin, end, step) as bounds,
+            self._code.loop(*bounds, step) as iteration,
+        ):
             if masked:
-                self._lanes = Lanes.limited(step, end - turn)
-            self._turn, self._next_turn = turn, (following := self._code.label("next"))
+                self._lanes = Lanes.limited(step, end - iteration)
+            self._iteration, self._next_iteration = (
+                iteration,
+                (following := self._code.label("next")),
+            )
             for item in self._nest.bodies[loop]:
                 if isinstance(item, Term) and item.kind == "counter":
-                    self._values[item] = turn
+                    self._values[item] = iteration
                 self._write(item)
             self._code.place(following)
 
@@ -179,7 +200,7 @@ class Writer:
     def _blocks(
         self, loop: Loop, begin: Value, end: Value, step: int
     ) -> Iterator[tuple[Value, Value]]:
-        """Run a loop in stretches, and add each stretch's partial results to the totals."""
+        """Run a loop in blocks, and add each block's partial results to the totals."""
         partials = [partial for partial in self._reductions if partial.loop is loop]
         if not partials:
             yield begin, end
@@ -198,7 +219,7 @@ class Writer:
 
     def _neutral(self, term: Term) -> Value:
         lanes = self._lanes.count if term.is_vector(self._along) else 1
-        type = dtypes.register_type(term.dtype).times(lanes)
+        type = dtypes.register_type(term.dtype).with_lanes(lanes)
         return self._code.constant(neutral(term.detail.combine, term.dtype), type)
 
     def _compute(self, term: Term) -> Value:
@@ -231,7 +252,7 @@ class Writer:
             case "accumulate":
                 return self._accumulate(term, operands)
             case "where":
-                return operands[0].choose(*operands[1:])
+                return operands[0].select(*operands[1:])
             case "reinterpret":
                 bits = dtypes.to_memory(operands[0], term.operands[0].dtype)
                 return dtypes.from_memory(bits.bitcast(dtypes.memory_type(term.dtype)), term.dtype)
@@ -244,7 +265,7 @@ class Writer:
         if term not in self._packed:
             members, vectors = self._nest.packs[term], []
             for first, *others in zip(*(each.operands for each in members), strict=True):
-                vectors.append(self._get(first).spread(LANES))
+                vectors.append(self._get(first).splat(LANES))
                 for lane, other in enumerate(others, 1):
                     vectors[-1] = vectors[-1].with_lane(lane, self._get(other))
             results = arithmetic.apply(term.kind, term.dtype, *vectors, inline=False)
@@ -257,7 +278,7 @@ class Writer:
             return wrapped
 
         if position.type.lanes > 1:
-            return checked((position < 0).choose(position + size, position))
+            return checked((position < 0).select(position + size, position))
         # Negative positions are rare, so the others pay for one comparison only.
         found = self._code.variable(position)
         with self._code.when(position.cast(U64) >= size.cast(U64), rarely=True):
@@ -281,7 +302,7 @@ class Writer:
             combine = functools.partial(arithmetic.apply, term.detail.combine, term.dtype)
             total = combine(total, functools.reduce(combine, operands))
         if self._lanes.mask is not None and self._along in term.detail.loops:
-            total = self._lanes.mask.choose(total, before)
+            total = self._lanes.mask.select(total, before)
         partial.set(total)
         return total
 
@@ -289,56 +310,56 @@ class Writer:
         stride = term.detail.stride(self._along)
         return self._code.constant(0, I64) if stride is None else self._get(stride)
 
-    def _places(self, term: Term, operands: list[Value]) -> Places:
+    def _access(self, term: Term, operands: list[Value]) -> VectorAccess:
         buffer, offset, looked_up = operands[:3]
         element = dtypes.memory_type(term.dtype)
         first = buffer.at(element, offset).at(element, term.detail.shift)
         if not term.is_vector(self._along):
-            return Places(element, Lanes(), first.at(element, looked_up), offset.like(1))
+            return VectorAccess(element, Lanes(), first.at(element, looked_up), offset.like(1))
         if looked_up.type.lanes > 1:
-            return Places(element, self._lanes, first, self._stride(term), looked_up)
-        return Places(element, self._lanes, first.at(element, looked_up), self._stride(term))
+            return VectorAccess(element, self._lanes, first, self._stride(term), looked_up)
+        return VectorAccess(element, self._lanes, first.at(element, looked_up), self._stride(term))
 
-    def _pair(self, term: Term, places: Places) -> tuple[Places, Term, Term] | None:
-        """The places of two accesses that alternate in memory, then the even one and the odd."""
-        pair = self._partners.get(term)
-        if pair is None or places.stride.name != "2" or places.offsets is not None:
+    def _pair(self, term: Term, access: VectorAccess) -> tuple[VectorAccess, Term, Term] | None:
+        """One access that covers an interleaved pair, and then the pair's even and odd terms."""
+        pair = self._interleaved.get(term)
+        if pair is None or access.stride.name != "2" or access.offsets is not None:
             return None
-        first = places.first.at(places.element, -pair.index(term))
-        return dataclasses.replace(places, first=first).with_next(), *pair
+        first = access.first.at(access.element, -pair.index(term))
+        return dataclasses.replace(access, first=first).with_next(), *pair
 
     def _load(self, term: Term, operands: list[Value]) -> Value:
-        places, stride = self._places(term, operands), term.detail.stride(self._along)
+        access, stride = self._access(term, operands), term.detail.stride(self._along)
         if stride is not None and stride.number == 1:
-            self._fetch_ahead(term, places)
+            self._prefetch(term, access)
         if term in self._halves:
             return self._halves.pop(term)
-        if pair := self._pair(term, places):
+        if pair := self._pair(term, access):
             both = pair[0].load()
             for start, each in enumerate(pair[1:]):
                 self._halves[each] = both.shuffle(range(start, both.type.lanes, 2))
             return self._halves.pop(term)
         if stride is None or not is_probably_one(stride):
-            return places.load()
+            return access.load()
         loaded = self._code.variable(
-            self._code.constant(0, places.element.times(self._lanes.count))
+            self._code.constant(0, access.element.with_lanes(self._lanes.count))
         )
-        for is_one in self._code.cases(places.stride.equals(1)):
+        for is_one in self._code.cases(access.stride.equals(1)):
             if is_one:
-                loaded.set(dataclasses.replace(places, stride=places.stride.like(1)).load())
-            elif places.offsets is None:
-                loaded.set(places.first.load(places.element))
+                loaded.set(dataclasses.replace(access, stride=access.stride.like(1)).load())
+            elif access.offsets is None:
+                loaded.set(access.first.load(access.element))
             else:
-                loaded.set(places.load())
+                loaded.set(access.load())
         return loaded.get()
 
-    def _fetch_ahead(self, load: Term, places: Places) -> None:
-        """The processor's own fetching stops at each page, which stalls a loop that only reads."""
+    def _prefetch(self, load: Term, access: VectorAccess) -> None:
+        """Prefetch for a long reduction, since the hardware prefetcher stops at each page."""
         is_summing = self._along is not None and self._along.is_reduction
-        is_plain = places.lanes.mask is None and places.offsets is None
+        is_plain = access.lanes.mask is None and access.offsets is None
         if is_summing and is_plain and typical_count(load.operands[0].detail.shape) >= _UNCACHED:
-            for offset in range(0, places.lanes.count * load.dtype.itemsize, LINE_BYTES):
-                prefetch(places.first.at(I8, _AHEAD + offset))
+            for offset in range(0, access.lanes.count * load.dtype.itemsize, LINE_BYTES):
+                prefetch(access.first.at(I8, _AHEAD + offset))
 
     def _store(self, term: Term, operands: list[Value]) -> None:
         def combine(*stored: Value) -> Value:
@@ -347,16 +368,16 @@ class Writer:
             return dtypes.to_memory(joined, term.dtype)
 
         value = dtypes.to_memory(operands[-1], term.dtype)
-        places = self._places(term, operands)
-        if pair := self._pair(term, places):
-            self._halves[term] = value.spread(self._lanes.count)
+        access = self._access(term, operands)
+        if pair := self._pair(term, access):
+            self._halves[term] = value.splat(self._lanes.count)
             if self._halves.keys() >= set(pair[1:]):
                 pair[0].store(interleave(*map(self._halves.pop, pair[1:])))
         else:
-            places.store(value, None if term.detail.combine == "set" else combine)
+            access.store(value, None if term.detail.combine == "set" else combine)
 
 
-def _partners(terms: list[Term]) -> dict[Term, tuple[Term, Term]]:
+def _interleaved_pairs(terms: list[Term]) -> dict[Term, tuple[Term, Term]]:
     """The loads and stores of neighbours in memory, such as the parts of a complex number."""
     accesses = {
         (term.kind, term.loop, term.operands[:3], term.detail): term
@@ -364,8 +385,8 @@ def _partners(terms: list[Term]) -> dict[Term, tuple[Term, Term]]:
         if term.kind in ("load", "store")
     }
     pairs = {}
-    for (*place, walk), term in accesses.items():
-        odd = accesses.get((*place, walk._replace(shift=walk.shift + 1)))  # type: ignore[arg-type]
-        if odd is not None and walk.shift % 2 == 0 and walk.combine == "set":
+    for (*place, pattern), term in accesses.items():
+        odd = accesses.get((*place, pattern._replace(shift=pattern.shift + 1)))  # type: ignore[arg-type]
+        if odd is not None and pattern.shift % 2 == 0 and pattern.combine == "set":
             pairs[term] = pairs[odd] = (term, odd)
     return pairs

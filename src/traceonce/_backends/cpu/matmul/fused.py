@@ -1,7 +1,7 @@
-"""A matrix product with its neighbours fused in.
+"""Emits a matrix product with its producers and its epilogue fused in.
 
 Whatever computes an operand runs as its blocks are packed, so a transpose, an activation or
-an image's windows cost no pass and no buffer of their own. A kernel that follows runs on each block
+an image's windows (im2col) cost no pass and no buffer of their own. The epilogue runs on each block
 of the result while that is in cache.
 """
 
@@ -13,38 +13,39 @@ from contextlib import contextmanager
 from traceonce._backends.cpu.frames import Frame, Task
 from traceonce._backends.cpu.kernels.launch import KernelCode, allocate_targets
 from traceonce._backends.cpu.matmul import tiling
-from traceonce._backends.cpu.matmul.microkernels import Layout
+from traceonce._backends.cpu.matmul.microkernels import Blocking
 from traceonce._backends.cpu.matmul.tiling import Range
-from traceonce._backends.cpu.scopes import Buffer, Scope
+from traceonce._backends.cpu.scopes import Buffer, GraphScope
 from traceonce._backends.llvm.builder import Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
-from traceonce._schedule.loops import Kernel, Loop, Packing, Product, Write, flat_offset
+from traceonce._schedule.loops import Loop, flat_offset
+from traceonce._schedule.steps import Kernel, MatMulStep, Packing, Write
 
 
-def emit_product(scope: Scope, product: Product) -> None:
+def emit_product(scope: GraphScope, product: MatMulStep) -> None:
     node, (left, right), epilogue = product.node, product.operands, product.epilogue
     if epilogue is not None:
-        scope.begin(epilogue.node)
+        scope.begin_step(epilogue.node)
         allocate_targets(scope, epilogue)
     target = _overwritten_by(epilogue, node) if epilogue and scope.has_one_reader(node) else None
     buffer = scope.allocate(node) if target is None else Buffer(scope.buffer(target).address)
     scope.define(node, [buffer])
     *stack, rows, columns = node.shape
     machine, element = scope.code.module.target, memory_type(node.dtype)
-    layout = Layout.choose(
+    blocking = Blocking.for_sizes(
         machine, element, rows, columns, (left.is_transposed, right.is_transposed)
     )
     blocks = [
-        _packer(scope, node, left, layout.left_strides, layout.columns),
-        _packer(scope, node, right, layout.right_strides, layout.columns),
+        _packing_task(scope, node, left, blocking.left_strides, blocking.columns),
+        _packing_task(scope, node, right, blocking.right_strides, blocking.columns),
     ]
     if epilogue is not None:
-        blocks.append(_finisher(scope, node, epilogue, 2 * layout.columns))
+        blocks.append(_epilogue_task(scope, node, epilogue, 2 * blocking.columns))
     extents = (sizes.product(stack), rows, columns, node.inputs[0].shape[-1])
-    problem = tiling.Problem(scope.whole(node), *map(scope.size, extents))
-    tiling.multiply(scope.frame, layout, problem, blocks)
+    problem = tiling.Problem(scope.address(node), *map(scope.size, extents))
+    tiling.multiply(scope.frame, blocking, problem, blocks)
 
 
 def _overwritten_by(epilogue: Kernel, node: Node) -> Node | None:
@@ -55,9 +56,10 @@ def _overwritten_by(epilogue: Kernel, node: Node) -> Node | None:
     return write.target if len(epilogue.writes) == 1 and is_in_step and is_alike else None
 
 
-def _packer(
-    scope: Scope, product: Node, packing: Packing, strides: tuple[int, int], block: int
+def _packing_task(
+    scope: GraphScope, product: Node, packing: Packing, strides: tuple[int, int], block: int
 ) -> Task:
+    """The function that computes a block of one operand into a buffer with these strides."""
     kernel, element = packing.kernel, packing.element
     row, column = (
         flat_offset(tuple(loop.extent for loop in loops), tuple(loop.counter for loop in loops))
@@ -71,8 +73,8 @@ def _packer(
 
     def build(frame: Frame, buffer: Value, batch: Value, *bounds: Value) -> None:
         limits: dict[Loop, Range] = {}
-        for size, loops in zip(map(frame.bring, reversed(stack)), axes[-3::-1], strict=True):
-            limits |= _single_turns(frame, loops, batch % size)
+        for size, loops in zip(map(frame.capture, reversed(stack)), axes[-3::-1], strict=True):
+            limits |= _single_iterations(frame, loops, batch % size)
             batch //= size
         sides = [(axes[-2], bounds[0], bounds[1]), (axes[-1], bounds[2], bounds[3])]
         outer, inner = reversed(sides) if packing.is_transposed else sides
@@ -82,14 +84,16 @@ def _packer(
     return scope.frame.task(build, arguments=tiling.BLOCK)
 
 
-def _single_turns(frame: Frame, extents: Mapping[Loop, Value], flat: Value) -> dict[Loop, Range]:
-    """The turn of each of some nested loops at a flat position."""
-    turns = {}
+def _single_iterations(
+    frame: Frame, extents: Mapping[Loop, Value], flat: Value
+) -> dict[Loop, Range]:
+    """The iteration of each of some nested loops at a flat position."""
+    iterations = {}
     for loop in reversed(list(extents)):
-        extent = frame.bring(extents[loop])
-        turn, flat = flat % extent, flat // extent
-        turns[loop] = turn, turn + 1
-    return turns
+        extent = frame.capture(extents[loop])
+        iteration, flat = flat % extent, flat // extent
+        iterations[loop] = iteration, iteration + 1
+    return iterations
 
 
 @contextmanager
@@ -104,25 +108,26 @@ def _runs(
     position = code.variable(begin)
     with code.forever() as done:
         code.jump_if(position.get() >= end, done)
-        turns = _single_turns(frame, extents, position.get())
-        first = turns[innermost][0]
-        length = (frame.bring(extents[innermost]) - first).minimum(end - position.get())
-        yield turns | {innermost: (first, first + length)}
+        iterations = _single_iterations(frame, extents, position.get())
+        first = iterations[innermost][0]
+        length = (frame.capture(extents[innermost]) - first).minimum(end - position.get())
+        yield iterations | {innermost: (first, first + length)}
         position.set(position.get() + length)
 
 
-def _finisher(scope: Scope, product: Node, kernel: Kernel, block: int) -> Task:
+def _epilogue_task(scope: GraphScope, product: Node, kernel: Kernel, block: int) -> Task:
+    """The function that runs the epilogue on a block of the product."""
     code = KernelCode(scope, kernel, block)
     loops: tuple[Loop, ...] = kernel.innermost(next(iter(kernel.loads[product]))).nest
     height, width = (scope.size(size) for size in product.shape[-2:])
 
     def build(frame: Frame, buffer: Value, batch: Value, *bounds: Value) -> None:
-        top, bottom = (batch * frame.bring(height) + row for row in bounds[:2])
+        top, bottom = (batch * frame.capture(height) + row for row in bounds[:2])
         if len(loops) == 2:
             code.write_part(frame, {loops[0]: (top, bottom), loops[1]: (bounds[2], bounds[3])})
             return
-        columns = frame.bring(width)
-        together = (bounds[3] - bounds[2]).equals(columns).choose(bottom - top, 1)
+        columns = frame.capture(width)
+        together = (bounds[3] - bounds[2]).equals(columns).select(bottom - top, 1)
         with frame.code.loop(top, bottom, together) as row:
             stop = (row + together - 1) * columns + bounds[3]
             code.write_part(frame, {loops[0]: (row * columns + bounds[2], stop)})

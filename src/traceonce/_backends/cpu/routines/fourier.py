@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.routines.registry import routine
-from traceonce._backends.cpu.scopes import Scope
-from traceonce._backends.llvm.builder import F64, I8, I64, PTR, VOID, Function, Value
+from traceonce._backends.cpu.scopes import GraphScope
+from traceonce._backends.llvm.builder import F64, I8, I64, PTR, VOID, FunctionBuilder, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
@@ -24,12 +24,12 @@ _WORKSPACE = 128
 
 
 @routine(Fourier)
-def _fourier(scope: Scope, node: Node, op: Fourier, results: Sequence[Value]) -> None:
+def _fourier(scope: GraphScope, node: Node, op: Fourier, results: Sequence[Value]) -> None:
     (operand,), code = node.inputs, scope.code
     precision, length = real_dtype(node.dtype), scope.size(op.length)
     lines = scope.size(sizes.product(node.shape[: op.axis] + node.shape[op.axis + 1 :]))
     width = scope.size(sizes.product(node.shape[op.axis + 1 :]))
-    arrays = [scope.whole(operand), results[0]]
+    arrays = [scope.address(operand), results[0]]
     counts = [scope.size(count) for count in op.counts]
     itemsizes = [operand.dtype.itemsize, node.dtype.itemsize]
     points = length.cast(memory_type(precision))
@@ -38,34 +38,38 @@ def _fourier(scope: Scope, node: Node, op: Fourier, results: Sequence[Value]) ->
 
     def call(frame: Frame, first: Value, count: Value) -> None:
         """Transform lines that are evenly spaced."""
-        code, across = frame.code, frame.bring(width)
+        code, across = frame.code, frame.capture(width)
         block, column = first // across, first % across
         starts, between, along = [], [], []
-        for array, size, itemsize in zip(arrays, map(frame.bring, counts), itemsizes, strict=True):
-            starts.append(frame.bring(array).at(I8, (block * size * across + column) * itemsize))
-            between.append(across.equals(1).choose(size, 1) * itemsize)
+        for array, size, itemsize in zip(
+            arrays, map(frame.capture, counts), itemsizes, strict=True
+        ):
+            starts.append(frame.capture(array).at(I8, (block * size * across + column) * itemsize))
+            between.append(across.equals(1).select(size, 1) * itemsize)
             along.append(across * itemsize)
         arguments = (
-            _words(code, starts[0], code.variable(frame.bring(scale)).address, starts[1]),
-            _words(code, count, *map(frame.bring, counts)),
-            _words(code, between[0], count.like(0), between[1], *along),
+            code.stack_array(
+                I64, [starts[0], code.variable(frame.capture(scale)).address, starts[1]]
+            ),
+            code.stack_array(I64, [count, *map(frame.capture, counts)]),
+            code.stack_array(I64, [between[0], count.like(0), between[1], *along]),
         )
         if op.form != "rfft":
             _run_loop(code, f"numpy_fft_{op.form}_{precision}", *arguments)
             return
-        for is_even in code.cases((frame.bring(length) & 1).equals(0)):
+        for is_even in code.cases((frame.capture(length) & 1).equals(0)):
             parity = "even" if is_even else "odd"
             _run_loop(code, f"numpy_fft_rfft_n_{parity}_{precision}", *arguments)
 
     def transform(frame: Frame, begin: Value, end: Value) -> None:
-        code, across, first = frame.code, frame.bring(width), frame.code.variable(begin)
-        with code.when(frame.bring(length) > _LONG, rarely=True):
+        code, across, first = frame.code, frame.capture(width), frame.code.variable(begin)
+        with code.when(frame.capture(length) > _LONG, rarely=True):
             # The library cannot report that memory ran out, so see first that there is enough.
-            abi.release(code, frame.reserve(frame.bring(length) * _WORKSPACE))
+            abi.release(code, frame.reserve(frame.capture(length) * _WORKSPACE))
         with code.forever() as done:
             code.jump_if((start := first.get()) >= end, done)
-            stop = across.equals(1).choose(end, (start - start % across + across).minimum(end))
-            with code.when(frame.bring(is_long)):
+            stop = across.equals(1).select(end, (start - start % across + across).minimum(end))
+            with code.when(frame.capture(is_long)):
                 frame.check(abi.poll(code, frame.call))
             call(frame, start, stop - start)
             first.set(stop)
@@ -79,20 +83,15 @@ def _fourier(scope: Scope, node: Node, op: Fourier, results: Sequence[Value]) ->
     share = ((lines - 1) // abi.threads(code) + _LINES) & -_LINES
     for is_shared in code.cases(is_long & (share < lines)):
         if is_shared:
-            scope.frame.share(task, lines, share)
+            scope.frame.run_parallel(task, lines, share)
         else:
             scope.frame.run(task, lines)
 
 
-def _run_loop(code: Function, name: str, arrays: Value, counts: Value, strides: Value) -> None:
-    """The symbol is that of two words: a ufunc's loop, and the data that it is to be passed."""
+def _run_loop(
+    code: FunctionBuilder, name: str, arrays: Value, counts: Value, strides: Value
+) -> None:
+    """Call a ufunc's inner loop. The symbol `name` is two words: the loop, and its data."""
     code.module.declare(name, VOID, [])
     loop, data = (code.address_of(name).at(PTR, position).load(PTR) for position in range(2))
     code.call(loop, VOID, arrays, counts, strides, data)
-
-
-def _words(code: Function, *values: Value) -> Value:
-    words = code.stack(I64, len(values))
-    for position, value in enumerate(values):
-        words.at(I64, position).store(value)
-    return words

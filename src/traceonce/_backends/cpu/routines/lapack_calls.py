@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.routines.registry import routine
-from traceonce._backends.cpu.scopes import Scope
-from traceonce._backends.llvm.builder import BOOL, F64, I8, I32, I64, PTR, VOID, Type, Value
+from traceonce._backends.cpu.scopes import GraphScope
+from traceonce._backends.llvm.builder import F64, I8, I32, I64, PTR, VOID, Type, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node, Op
@@ -58,17 +58,17 @@ class Matrix(NamedTuple):
         return self.address.at(self.element, self.columns * row + column)
 
 
-class Library:
-    """Calls in one precision, and the memory that they work in."""
+class Lapack:
+    """Emits calls of LAPACK and BLAS for one dtype, and allocates their workspaces."""
 
-    def __init__(self, outer: Scope, frame: Frame, dtype: DType) -> None:
+    def __init__(self, outer: GraphScope, frame: Frame, dtype: DType) -> None:
         self._outer, self._frame, self.code = outer, frame, frame.code
         self._prefix, self.is_complex = _PREFIXES[dtype.char], dtype.kind == "c"
         self.element = memory_type(dtype)
         self.real = self.element.scalar
 
     def size(self, size: Size) -> Value:
-        return self._frame.bring(self._outer.size(size))
+        return self._frame.capture(self._outer.size(size))
 
     def number(self, value: float, element: Type | None = None) -> Value:
         """A constant with no imaginary part."""
@@ -78,6 +78,7 @@ class Library:
         return self.code.vector([value, 0], element.scalar)
 
     def _reference(self, argument: Argument) -> Value:
+        """An argument by reference. SciPy's Cython interface takes each integer as a C `int`."""
         if isinstance(argument, str):
             value = self.code.constant(ord(argument), I8)
         elif not isinstance(argument, Value):
@@ -95,7 +96,7 @@ class Library:
         self.code.call(symbol, VOID, *map(self._reference, arguments))
 
     def status(self, name: str, *arguments: Argument) -> Value:
-        """Call a routine whose last argument reports how it went."""
+        """Call a routine, and return its last argument, `info`."""
         info = self._reference(0)
         self.call(name, *arguments, info)
         return info.load(I32).cast(I64)
@@ -103,7 +104,7 @@ class Library:
     def with_workspace(
         self, name: str, *arguments: Argument, after: Sequence[Argument] = ()
     ) -> Value:
-        """Call a routine that takes a workspace and its length, which it is asked for only once."""
+        """Like `status`, with a workspace whose best length is queried on the first call."""
         code, length = self.code, self.code.zeroed_stack(I64)
         with code.when(length.load(I64).equals(0)):
             answer = self._reference(self.number(0))
@@ -124,8 +125,7 @@ class Library:
         return [self.scratch(count, self.real), *[count] * with_length]
 
     def copy(self, target: Matrix, source: Value) -> None:
-        arguments = (target.length * _bytes(target.element), self.code.constant(0, BOOL))
-        self.code.call("llvm.memcpy.p0.p0.i64", VOID, target.address, source, *arguments)
+        self.code.memcpy(target.address, source, target.length * _bytes(target.element))
 
     def fill(self, matrix: Matrix, number: float) -> None:
         with self.code.loop(0, matrix.length) as position:
@@ -139,7 +139,9 @@ class Library:
             with code.loop(0, matrix.columns) as column, code.loop(first, last) as row:
                 yield row, column
 
-    def by_columns(self, matrix: Matrix, into: Value | None = None, height: Any = None) -> Value:
+    def to_column_major(
+        self, matrix: Matrix, into: Value | None = None, height: Value | None = None
+    ) -> Value:
         """A copy in column order, for LAPACK to overwrite."""
         columns = self.scratch(matrix.length) if into is None else into
         height = matrix.rows if height is None else height
@@ -148,7 +150,7 @@ class Library:
             columns.at(self.element, column * height + row).store(value)
         return columns
 
-    def deliver(
+    def from_column_major(
         self,
         matrix: Matrix,
         columns: Value,
@@ -159,9 +161,9 @@ class Library:
         height = matrix.rows if height is None else height
         with self.elements(matrix) as (row, column):
             value = columns.at(self.element, column * height + row).load(self.element)
-            matrix.at(row, column).store(kept(row, column).choose(value, 0) if kept else value)
+            matrix.at(row, column).store(kept(row, column).select(value, 0) if kept else value)
 
-    def spoil_if(self, status: Value, *matrices: Matrix) -> None:
+    def fill_nan_if(self, status: Value, *matrices: Matrix) -> None:
         with self.code.when(status.differs(0), rarely=True):
             for matrix in matrices:
                 self.fill(matrix, math.nan)
@@ -192,16 +194,16 @@ _Body: TypeAlias = Callable[..., None]
 
 
 def for_each_matrix(kind: type[Op], passes: int, subject: int = 0) -> Callable[[_Body], _Body]:
-    """Register `body(library, op, *inputs, *results)`, which is given one matrix of each.
+    """Register `body(lapack, op, *inputs, *results)`, which is given one matrix of each.
 
-    It takes about `passes` times the work of multiplying input number `subject` by a square.
+    The body takes about `passes` times the work of multiplying input number `subject` by a square.
     """
 
     def register(body: _Body) -> _Body:
         @routine(kind)
-        def emit(scope: Scope, node: Node, op: Op, results: Sequence[Value]) -> None:
+        def emit(scope: GraphScope, node: Node, op: Op, results: Sequence[Value]) -> None:
             types = [*(each.array_type for each in node.inputs), *node.types]
-            addresses = [*map(scope.whole, node.inputs), *results]
+            addresses = [*map(scope.address, node.inputs), *results]
             sides = [[scope.size(size) for size in type.shape[-2:]] for type in types]
             rows, columns = sides[subject]
             # In floats, since the sizes of an empty stack are not bounded by memory.
@@ -210,23 +212,26 @@ def for_each_matrix(kind: type[Op], passes: int, subject: int = 0) -> Callable[[
             work = volume * passes + _CALL * passes
 
             def run(frame: Frame, begin: Value, end: Value) -> None:
-                library = Library(scope, frame, types[subject].dtype)
+                lapack = Lapack(scope, frame, types[subject].dtype)
                 with frame.code.loop(begin, end) as index:
-                    with frame.code.when(frame.bring(work) > _LONG):
+                    with frame.code.when(frame.capture(work) > _LONG):
                         frame.check(abi.poll(frame.code, frame.call))
                     matrices = []
                     for type, address, shape in zip(types, addresses, sides, strict=True):
-                        (height, width), element = map(frame.bring, shape), memory_type(type.dtype)
-                        start = frame.bring(address).at(element, index * height * width)
+                        (height, width), element = (
+                            map(frame.capture, shape),
+                            memory_type(type.dtype),
+                        )
+                        start = frame.capture(address).at(element, index * height * width)
                         matrices.append(Matrix(start, height, width, element))
-                    body(library, op, *matrices)
+                    body(lapack, op, *matrices)
 
             task, count = scope.frame.task(run), scope.size(sizes.product(types[0].shape[:-2]))
             for is_threaded in scope.code.cases(volume > _THREADED):
                 if is_threaded:
                     scope.frame.run(task, count)
                 else:
-                    scope.frame.distribute(task, count, work * 16)
+                    scope.frame.run_by_cost(task, count, work * 16)
 
         return body
 

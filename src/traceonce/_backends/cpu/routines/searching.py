@@ -1,4 +1,4 @@
-"""Binary search for many keys at once, with no branch that depends on one of them."""
+"""Searches for positions: a branchless binary search for many keys at once, and `nonzero`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 
+from traceonce._backends import manifest
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.routines.registry import routine
-from traceonce._backends.cpu.scopes import Scope
-from traceonce._backends.llvm.builder import I64, Type, Value
+from traceonce._backends.cpu.scopes import GraphScope
+from traceonce._backends.llvm.builder import I64, U8, Type, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
+from traceonce._ir.ops.indexing import Nonzero
 from traceonce._ir.ops.searching import Search
 
 _GROUP = 8
@@ -24,7 +26,7 @@ They are scalars, since a vector gather took three times as long.
 _WORK = 16 * 20
 
 
-class _Table:
+class _SortedTable:
     """A sorted vector that is not empty."""
 
     def __init__(self, address: Value, element: Type, size: Value, after_equal: bool) -> None:
@@ -49,7 +51,7 @@ class _Table:
             half = span.get() >> 1
             for first, key in zip(firsts, keys, strict=True):
                 middle = first.get() + half
-                first.set(self._precedes(middle, key).choose(middle, first.get()))
+                first.set(self._precedes(middle, key).select(middle, first.get()))
             span.set(span.get() - half)
         ends = zip((first.get() for first in firsts), keys, strict=True)
         return [end + self._precedes(end, key).cast(I64) for end, key in ends]
@@ -58,7 +60,7 @@ class _Table:
         if self._after_equal:
             return self._size
         infinity = self._size.code.constant(math.inf, self._element)
-        after = _Table(self._address, self._element, self._size, after_equal=True)
+        after = _SortedTable(self._address, self._element, self._size, after_equal=True)
         return after.places([infinity], self._size.like(0), self._size)[0]
 
     def search(self, keys: Value, results: Value, start: Value, stop: Value, group: int) -> None:
@@ -83,7 +85,7 @@ class _Table:
                 with code.when(has_nan, rarely=True):
                     last = self._place_of_nan()
                     for position, key, place in zip(positions, some, found, strict=True):
-                        results.at(I64, position).store(key.differs(key).choose(last, place))
+                        results.at(I64, position).store(key.differs(key).select(last, place))
 
 
 def _any(conditions: Iterable[Value]) -> Value:
@@ -91,27 +93,42 @@ def _any(conditions: Iterable[Value]) -> Value:
 
 
 @routine(Search)
-def _search(scope: Scope, node: Node, op: Search, results: Sequence[Value]) -> None:
+def _search(scope: GraphScope, node: Node, op: Search, results: Sequence[Value]) -> None:
     tables, keys = node.inputs
     element, width = memory_type(keys.dtype), keys.shape[-1]
     group = max(min(width, _GROUP), 1) if isinstance(width, int) else _GROUP
     shared = [
-        *map(scope.whole, node.inputs),
+        *map(scope.address, node.inputs),
         results[0],
         *map(scope.size, (tables.shape[-1], width)),
     ]
 
     def search_range(frame: Frame, begin: Value, end: Value) -> None:
-        code, (entries, sought, found, size, count) = frame.code, map(frame.bring, shared)
+        code, (entries, sought, found, size, count) = frame.code, map(frame.capture, shared)
         with code.when(begin < end), code.loop(begin // count, (end - 1) // count + 1) as row:
             start, stop = begin.maximum(row * count), end.minimum((row + 1) * count)
             for has_entries in code.cases(size > 0):
                 if has_entries:
-                    table = _Table(entries.at(element, row * size), element, size, op.after_equal)
+                    table = _SortedTable(
+                        entries.at(element, row * size), element, size, op.after_equal
+                    )
                     table.search(sought, found, start, stop, group)
                 else:
                     with code.loop(start, stop) as at:
                         found.at(I64, at).store(size)
 
     total = scope.size(sizes.product(keys.shape))
-    scope.frame.distribute(scope.frame.task(search_range), total, total.like(_WORK), group)
+    scope.frame.run_by_cost(scope.frame.task(search_range), total, total.like(_WORK), group)
+
+
+@routine(Nonzero)
+def _nonzero(scope: GraphScope, node: Node, op: Nonzero, results: Sequence[Value]) -> None:
+    code, mask, count = scope.code, scope.address(node.inputs[0]), scope.size(op.count)
+    found, full = code.variable(count.like(0)), code.label("full")
+    with code.loop(0, scope.size(node.inputs[0].shape[0])) as position:
+        code.jump_if(found.get() >= count, full)
+        # Writing every position, and keeping only some, leaves no branch to mispredict.
+        results[0].at(I64, found.get()).store(position)
+        found.set(found.get() + mask.at(U8, position).load(U8).differs(0).cast(I64))
+    code.place(full)
+    scope.fail_if(found.get() < count, manifest.OWN, [op.count])

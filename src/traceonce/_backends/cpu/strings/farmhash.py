@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from traceonce._backends.llvm.builder import I64, PTR, U8, U32, U64, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import (
+    I64,
+    PTR,
+    U8,
+    U32,
+    U64,
+    FunctionBuilder,
+    ModuleBuilder,
+    Value,
+)
 
 _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 _SEED, _BLOCK = 81, 64
 
 
 def fingerprint(address: Value, length: Value) -> Value:
+    """The hash of the `length` bytes at `address`."""
     module = address.code.module
-    if fingerprint not in module.made:
-        module.made[fingerprint] = module.share("fingerprint", _function(module))
-    return address.code.call(module.made[fingerprint], U64, address, length)
+    name = module.helper("fingerprint", (), lambda: _function(module))
+    return address.code.call(name, U64, address, length)
 
 
 class _Bytes:
@@ -32,8 +40,8 @@ class _Bytes:
         return self.address.at(U8, position).load(U8).cast(U64)
 
 
-def _function(module: Module) -> Function:
-    code = Function(module, U64, {"address": PTR, "length": I64})
+def _function(module: ModuleBuilder) -> FunctionBuilder:
+    code = FunctionBuilder(module, U64, {"address": PTR, "length": I64})
     text = _Bytes(*code.arguments)
     with code.when(text.length.equals(0)):
         code.ret(_K2)

@@ -24,7 +24,7 @@ PLANES = 3
 
 
 class OnSpans(Op):
-    """Its inputs are addresses and lengths in turn. Each is a scalar or has the common shape.
+    """An op whose inputs are addresses and lengths in turn: scalars, or of the common shape.
 
     It is not `Pointwise`, since the idle lanes of a vector would have no address to read.
     """
@@ -39,7 +39,7 @@ class OnSpans(Op):
 
 @dataclass(frozen=True)
 class CompareSpans(OnSpans):
-    """Zero where two are equal. With `ordered`, it is negative where the first is the lesser."""
+    """Compares strings: zero where equal, and with `ordered`, negative where the first is less."""
 
     name = "compare_spans"
     ordered: bool
@@ -50,6 +50,8 @@ class CompareSpans(OnSpans):
 
 @dataclass(frozen=True)
 class HashSpans(OnSpans):
+    """The FarmHash fingerprint of each string."""
+
     name = "hash_spans"
 
     def infer(self, *inputs: Node) -> ArrayType:
@@ -58,6 +60,8 @@ class HashSpans(OnSpans):
 
 @dataclass(frozen=True)
 class ReadSpans(OnSpans):
+    """The first `width` bytes of each string, padded with zeros, along a new last axis."""
+
     name = "read_spans"
     width: Size
 
@@ -72,26 +76,26 @@ def planes_type(shape: Shape) -> ArrayType:
     return ArrayType(INT64, (PLANES, *shape))
 
 
-class Keeper(Protocol):
-    """Holds the objects whose bytes one call of a program may read."""
+class SupportsPlanes(Protocol):
+    """The owner of one call's strings, which converts them and keeps their bytes alive."""
 
     def planes(self, strings: Any) -> Array: ...
 
     def strings(self, planes: Array) -> Array: ...
 
 
-KEEPERS: weakref.WeakValueDictionary[int, Keeper] = weakref.WeakValueDictionary()
-"""Those of the calls that are under way, by the number that each call was given."""
+OWNERS: weakref.WeakValueDictionary[int, SupportsPlanes] = weakref.WeakValueDictionary()
+"""The owners of the calls that are under way, by the number that each call was given."""
 
 
 @dataclass(frozen=True)
 class InPython(Op):
-    """Runs an op on real strings. It takes a keeper's number, and then that op's inputs."""
+    """Runs an op on real strings. It takes an owner's number, and then that op's inputs."""
 
     inner: Op
     are_strings: tuple[bool, ...]
     types: tuple[ArrayType, ...]
-    """Those of the inner op's results."""
+    """The types of the inner op's results."""
 
     @property
     def name(self) -> str:
@@ -113,7 +117,7 @@ class InPython(Op):
         return [each for type in self.types for each in valid_shape(type.shape)]
 
     def evaluate(self, *arrays: Any) -> list[Any]:
-        keeper, pairs = KEEPERS[int(arrays[0])], zip(arrays[1:], self.are_strings, strict=True)
-        made = self.inner.evaluate(*(keeper.strings(x) if flag else x for x, flag in pairs))
+        owner, pairs = OWNERS[int(arrays[0])], zip(arrays[1:], self.are_strings, strict=True)
+        made = self.inner.evaluate(*(owner.strings(x) if flag else x for x, flag in pairs))
         typed = zip(made if isinstance(made, list) else [made], self.types, strict=True)
-        return [keeper.planes(x) if type.dtype.hasobject else x for x, type in typed]
+        return [owner.planes(x) if type.dtype.hasobject else x for x, type in typed]

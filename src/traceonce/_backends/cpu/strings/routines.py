@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.routines.registry import routine
-from traceonce._backends.cpu.scopes import Scope
+from traceonce._backends.cpu.scopes import GraphScope
 from traceonce._backends.cpu.strings.farmhash import fingerprint
 from traceonce._backends.cpu.strings.ops import CompareSpans, HashSpans, ReadSpans
-from traceonce._backends.llvm.builder import BOOL, I8, I32, I64, PTR, U8, U64, VOID, Value
+from traceonce._backends.llvm.builder import I8, I32, I64, PTR, U8, U64, Value
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import common_shape
@@ -19,13 +19,13 @@ _SHORT = 16
 """Fewer bytes than this are quicker to go through than to hand to the C library."""
 
 
-def _for_each(scope: Scope, node: Node, write: Callable[..., None], work: Value | int) -> None:
+def _for_each(scope: GraphScope, node: Node, write: Callable[..., None], work: Value | int) -> None:
     """Emit `write(frame, position, address, length, ...)` for every element."""
-    arrays = list(map(scope.whole, node.inputs))
+    arrays = list(map(scope.address, node.inputs))
 
     def one(frame: Frame, position: Value) -> None:
         places = (
-            frame.bring(array).at(I64, position if each.rank else 0)
+            frame.capture(array).at(I64, position if each.rank else 0)
             for array, each in zip(arrays, node.inputs, strict=True)
         )
         write(frame, position, *(at.load(I64 if i % 2 else PTR) for i, at in enumerate(places)))
@@ -38,11 +38,11 @@ def _for_each(scope: Scope, node: Node, write: Callable[..., None], work: Value 
     if count == 1:
         one(frame, scope.size(0))
     else:
-        frame.distribute(frame.task(some), scope.size(count), scope.code.operand(work, I64))
+        frame.run_by_cost(frame.task(some), scope.size(count), scope.code.operand(work, I64))
 
 
 def _first_difference(first: Value, second: Value, count: Value) -> Value:
-    """As `memcmp` gives it."""
+    """`memcmp`, inline for a few bytes."""
     code = first.code
     found, done = code.variable(code.constant(0, I32)), code.label("done")
     with code.when(count >= _SHORT):
@@ -57,49 +57,45 @@ def _first_difference(first: Value, second: Value, count: Value) -> Value:
 
 
 @routine(CompareSpans)
-def _compare(scope: Scope, node: Node, op: CompareSpans, results: Sequence[Value]) -> None:
+def _compare(scope: GraphScope, node: Node, op: CompareSpans, results: Sequence[Value]) -> None:
     def write(frame: Frame, position: Value, *spans: Value) -> None:
         first, length, second, other_length = spans
         gap = length - other_length
-        shared = length.minimum(other_length) if op.ordered else gap.equals(0).choose(length, 0)
+        shared = length.minimum(other_length) if op.ordered else gap.equals(0).select(length, 0)
         difference = _first_difference(first, second, shared).cast(I64)
-        sign = difference.equals(0).choose(gap, difference).maximum(-1).minimum(1)
-        frame.bring(results[0]).at(I8, position).store(sign.cast(I8))
+        sign = difference.equals(0).select(gap, difference).maximum(-1).minimum(1)
+        frame.capture(results[0]).at(I8, position).store(sign.cast(I8))
 
     _for_each(scope, node, write, _WORK)
 
 
 @routine(HashSpans)
-def _hash(scope: Scope, node: Node, op: HashSpans, results: Sequence[Value]) -> None:
+def _hash(scope: GraphScope, node: Node, op: HashSpans, results: Sequence[Value]) -> None:
     def write(frame: Frame, position: Value, address: Value, length: Value) -> None:
-        frame.bring(results[0]).at(U64, position).store(fingerprint(address, length))
+        frame.capture(results[0]).at(U64, position).store(fingerprint(address, length))
 
     _for_each(scope, node, write, 3 * _WORK)
 
 
 @routine(ReadSpans)
-def _read(scope: Scope, node: Node, op: ReadSpans, results: Sequence[Value]) -> None:
+def _read(scope: GraphScope, node: Node, op: ReadSpans, results: Sequence[Value]) -> None:
     whole_width = scope.size(op.width)
 
     def write(frame: Frame, position: Value, address: Value, length: Value) -> None:
-        code, width = frame.code, frame.bring(whole_width)
-        row, is_volatile = frame.bring(results[0]).at(U8, position * width), code.constant(0, BOOL)
-
-        def copy(count: Value) -> None:
-            code.call("llvm.memcpy.p0.p0.i64", VOID, row, address, count, is_volatile)
-
+        code, width = frame.code, frame.capture(whole_width)
+        row = frame.capture(results[0]).at(U8, position * width)
         with code.when(length < width, rarely=True):
-            code.call("llvm.memset.p0.i64", VOID, row, code.constant(0, U8), width, is_volatile)
-            copy(length)
+            code.memzero(row, width)
+            code.memcpy(row, address, length)
         with code.when(length >= width):
             if isinstance(op.width, int):  # LLVM copies a short constant count in place.
-                copy(width)
+                code.memcpy(row, address, width)
             else:
                 for is_short in code.cases(width < _SHORT):
                     if is_short:
                         with code.loop(0, width) as at:
                             row.at(U8, at).store(address.at(U8, at).load(U8))
                     else:
-                        copy(width)
+                        code.memcpy(row, address, width)
 
     _for_each(scope, node, write, whole_width + _WORK // 2)

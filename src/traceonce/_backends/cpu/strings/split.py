@@ -51,8 +51,10 @@ Planes = list[Node]
 
 
 class Split(NamedTuple):
+    """A graph on integers, and the bytes of the constant strings that it refers to."""
+
     graph: Graph
-    """It first takes the address of `constants` and a keeper's number. Planes come stacked."""
+    """It first takes the address of `constants` and an owner's number. Planes come stacked."""
     constants: Array
 
 
@@ -61,6 +63,7 @@ def has_strings(graph: Graph) -> bool:
 
 
 def split_strings(graph: Graph) -> Split:
+    """The graph with each array of strings replaced by its planes."""
     with new_trace():
         parameters, copy = [parameter(SIZE), parameter(SIZE)], Copy()
         splitter, operands = _Splitter(*parameters), list[Node]()
@@ -109,8 +112,10 @@ def _involves_strings(node: Node) -> bool:
 
 
 class _Splitter:
-    def __init__(self, base: Node, keeper: Node) -> None:
-        self._base, self._keeper = base, keeper
+    """Copies graphs plane by plane, and gathers the bytes of their constant strings."""
+
+    def __init__(self, base: Node, owner: Node) -> None:
+        self._base, self._owner = base, owner
         self.constants = bytearray()
         self._placed: dict[Constant, tuple[Array, Packed]] = {}
 
@@ -149,7 +154,7 @@ class _Splitter:
             case Effect() | HostCall() | Sort():
                 wrapped = InPython(op, tuple(len(each) > 1 for each in inputs), tuple(types))
                 made = zip(
-                    results(wrapped(self._keeper, *map(_stacked, inputs))), types, strict=True
+                    results(wrapped(self._owner, *map(_stacked, inputs))), types, strict=True
                 )
                 return _flat(_unstacked(x) if t.dtype.hasobject else [x] for x, t in made)
             case Overridden():

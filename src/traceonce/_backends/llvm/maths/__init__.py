@@ -2,6 +2,9 @@
 
 Each takes float32 or float64 operands of one type, with any number of lanes, and is within 4 ULP.
 A lane's result depends on its own operands alone: never on its neighbours or on how many there are.
+
+There is a module for each family. Start at `exponential.py`. `floats.py` has what the families
+share, `coefficients.py` the fitted polynomials, and `avx512.py` shortcuts for one instruction set.
 """
 
 from __future__ import annotations

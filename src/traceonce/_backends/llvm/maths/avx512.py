@@ -11,7 +11,8 @@ _CURRENT_ROUNDING = 4
 _NAN_IF_NEGATIVE = 0b1100
 
 
-def serves(x: Value) -> bool:
+def is_available(x: Value) -> bool:
+    """Whether the target has these instructions, and `x` fills whole registers."""
     bits = x.type.bits * x.type.lanes
     return x.code.module.target.has_exponent_instructions and bits in (512, 1024, 2048)
 

@@ -20,7 +20,7 @@ def erf(x: Value) -> Value:
     size = at_most(by_width(x, 4, 6), absolute(x))
     inner = multiply_add(size, polynomial(size * size, coefficients.ERF[x.type.bits]), size)
     outer = 1 - exp(polynomial(size - 1, coefficients.ERF_TAIL[x.type.bits]))
-    return with_sign_of(x, (size < 1).choose(inner, outer))
+    return with_sign_of(x, (size < 1).select(inner, outer))
 
 
 def erfc(x: Value) -> Value:
@@ -37,4 +37,4 @@ def erfc(x: Value) -> Value:
     first, second = quotient.maximum(product), quotient.minimum(product)
     residual = ((1 - first) - second + excess) - error
     tail = scale(multiply_add(gaussian, quotient, gaussian * (residual * reciprocal)), n)
-    return (x < 0).choose(2 - tail, tail)
+    return (x < 0).select(2 - tail, tail)

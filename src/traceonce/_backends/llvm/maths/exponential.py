@@ -8,7 +8,7 @@ from traceonce._backends.llvm.builder import Value
 from traceonce._backends.llvm.maths import avx512, coefficients
 from traceonce._backends.llvm.maths.floats import (
     LOG_OF_2,
-    Whole,
+    Rounded,
     absolute,
     at_most,
     by_width,
@@ -19,10 +19,10 @@ from traceonce._backends.llvm.maths.floats import (
     has_fma,
     horner,
     multiply_add,
-    nearest_whole,
     odd_series,
     pieces,
     polynomial,
+    round_to_integer,
     subtract_multiple,
     with_sign_of,
 )
@@ -39,27 +39,27 @@ def exp(x: Value) -> Value:
 
 def exp2(x: Value) -> Value:
     x = _clamp(x, 1)
-    n = nearest_whole(x, offset=2 * exponent_bias(x))
+    n = round_to_integer(x, offset=2 * exponent_bias(x))
     return scale(polynomial(x - n.value, [1, *coefficients.EXP2[x.type.bits]]), n)
 
 
-def exp_of_sum(high: Value, low: Value) -> tuple[Value, Whole]:
+def exp_of_sum(high: Value, low: Value) -> tuple[Value, Rounded]:
     """`exp(high + low)` for a tiny `low`, almost correctly rounded, as operands for `scale`."""
     log2_high, log2_low = LOG_OF_2_PIECES[high.type.bits]
     clamped = _clamp(high, math.log(2))
-    n = nearest_whole(clamped, _LOG2_OF_E, 2 * exponent_bias(high))
+    n = round_to_integer(clamped, _LOG2_OF_E, 2 * exponent_bias(high))
     r, r_error = exact_sum(
         multiply_add(n.value, -log2_high, clamped),
-        multiply_add(n.value, -log2_low, clamped.equals(high).choose(low, 0)),
+        multiply_add(n.value, -log2_low, clamped.equals(high).select(low, 0)),
     )
     head, head_error = exact_sum(r.like(1), r)
     series = polynomial(r, coefficients.EXP[r.type.bits])
     return head + multiply_add(r * r, series, multiply_add(r_error, head, head_error)), n
 
 
-def scale(x: Value, n: Whole) -> Value:
+def scale(x: Value, n: Rounded) -> Value:
     """`x * 2^n`, rounded once. The bits of `n` are offset by twice the exponent's bias."""
-    if avx512.serves(x):
+    if avx512.is_available(x):
         return avx512.scale(x, n.value)
     # Two factors reach the subnormals and infinity, where one would not be a float.
     half = n.bits >> 1
@@ -88,7 +88,7 @@ def cosh(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     """The addition formula, with `tanh(n log(2) / 2) = (2^n - 1) / (2^n + 1)`."""
     size = at_most(by_width(x, 10, 20), absolute(x))
-    n = nearest_whole(size, 2 * _LOG2_OF_E, exponent_bias(x))
+    n = round_to_integer(size, 2 * _LOG2_OF_E, exponent_bias(x))
     # The function flattens faster than the error in a one-piece logarithm grows.
     parts = [math.log(2)] if has_fma(x) else LOG_OF_2_PIECES[x.type.bits]
     r = subtract_multiple(size, n.value, [part / 2 for part in parts])
@@ -106,12 +106,12 @@ def _clamp(x: Value, doubling: float) -> Value:
     """
     bias = exponent_bias(x)
     vanishes = x < -(bias + fraction_bits(x)) * doubling
-    exact_zero = -math.inf if avx512.serves(x) else -2 * bias * doubling
-    return vanishes.choose(exact_zero, at_most((bias + 2) * doubling, x))
+    exact_zero = -math.inf if avx512.is_available(x) else -2 * bias * doubling
+    return vanishes.select(exact_zero, at_most((bias + 2) * doubling, x))
 
 
-def _reduce(x: Value, offset: int) -> tuple[Whole, Value]:
-    n = nearest_whole(x, _LOG2_OF_E, offset)
+def _reduce(x: Value, offset: int) -> tuple[Rounded, Value]:
+    n = round_to_integer(x, _LOG2_OF_E, offset)
     return n, subtract_multiple(x, n.value, LOG_OF_2_PIECES[x.type.bits])
 
 
@@ -119,7 +119,7 @@ def _hyperbolic_parts(x: Value) -> tuple[Value, Value, Value, Value]:
     """`2^n / 4`, `2^-n / 4`, `cosh(r) - 1` and `sinh(r)`, for the magnitude of `x`."""
     n, r = _reduce(at_most(by_width(x, 89.6, 710.6), absolute(x)), exponent_bias(x) - 2)
     rising = from_exponent(n.bits)
-    falling = (n.value < 40).choose(from_exponent(2 * (exponent_bias(x) - 2) - n.bits), 0)
+    falling = (n.value < 40).select(from_exponent(2 * (exponent_bias(x) - 2) - n.bits), 0)
     square, series = r * r, coefficients.EXP[x.type.bits]
     even = square * horner(square, series[::2])
     return rising, falling, even, multiply_add(r * square, horner(square, series[1::2]), r)
@@ -131,4 +131,4 @@ def _combine(first: Value, even: Value, second: Value, odd: Value) -> Value:
 
 def _unless_tiny(x: Value, result: Value) -> Value:
     """Halving loses a subnormal's last bit, and adding loses the sign of zero."""
-    return (absolute(x) < 2.0**-60).choose(x, result)
+    return (absolute(x) < 2.0**-60).select(x, result)

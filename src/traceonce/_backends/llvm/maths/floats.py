@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from traceonce._backends.llvm.builder import F64, Function, Operand, Type, Value
+from traceonce._backends.llvm.builder import F64, FunctionBuilder, Operand, Type, Value
 
 LOG_OF_2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 LOG_OF_10 = Fraction("2.302585092994045684017991454684364207601101488628772976033328")
@@ -15,6 +15,7 @@ HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874
 
 
 def by_width(x: Value, single: float, double: float) -> float:
+    """The constant for the precision of `x`."""
     return single if x.type.bits == 32 else double
 
 
@@ -82,19 +83,19 @@ def odd_series(x: Value, square: Value, coefficients: dict[int, list[float]]) ->
     return multiply_add(x * square, polynomial(square, coefficients[x.type.bits]), x)
 
 
-class Whole(NamedTuple):
-    """A whole number in two forms."""
+class Rounded(NamedTuple):
+    """The result of rounding, as a float and in the bits of an integer."""
 
     value: Value
     bits: Value
     """An integer whose low bits hold the number, plus the offset that was asked for."""
 
 
-def nearest_whole(x: Value, factor: float = 1, offset: int = 0) -> Whole:
+def round_to_integer(x: Value, factor: float = 1, offset: int = 0) -> Rounded:
     """Round `x * factor`, by adding a number so large that no bits are left for a fraction."""
     shifter = 1.5 * 2 ** fraction_bits(x) + offset
     shifted = x + shifter if factor == 1 else multiply_add(x, factor, shifter)
-    return Whole(shifted - shifter, to_bits(shifted))
+    return Rounded(shifted - shifter, to_bits(shifted))
 
 
 def from_exponent(biased: Value) -> Value:
@@ -150,16 +151,16 @@ def out_of_line(stem: str, build: Callable[..., Value], *operands: Value) -> Val
     """`build(*operands)`, as a call to a function that a module holds only once."""
     code, returns = operands[0].code, operands[0].type
     types = {f"operand{index}": operand.type for index, operand in enumerate(operands)}
-    function = Function(code.module, returns, types)
+    function = FunctionBuilder(code.module, returns, types)
     function.ret(build(*function.arguments))
-    return code.call(code.module.share(stem, function), returns, *operands)
+    return code.call(code.module.add_private(stem, function), returns, *operands)
 
 
 def replace_rare(rare: Value, usual: Value, replacement: Callable[[], Value]) -> Value:
     """`replacement()` in the `rare` lanes, run only if there are any, and `usual` elsewhere."""
     result = usual.code.variable(usual)
     with usual.code.when(rare.any(), rarely=True):
-        result.set(rare.choose(replacement(), usual))
+        result.set(rare.select(replacement(), usual))
     return result.get()
 
 

@@ -59,7 +59,7 @@ def arcsinh(x: Value) -> Value:
 
 
 def arccosh(x: Value) -> Value:
-    excess = (x < 1).choose(math.nan, x - 1)
+    excess = (x < 1).select(math.nan, x - 1)
     return _inverse_hyperbolic(excess, square_root(multiply_add(excess, excess, excess + excess)))
 
 
@@ -68,8 +68,8 @@ def arctanh(x: Value) -> Value:
     twice = size + size
     # For a small argument the exact term leads, which hides the quotient's rounding.
     small = size < 0.5
-    quotient = small.choose(twice * size, twice) / (1 - size)
-    return with_sign_of(x, _log1p(small.choose(twice + quotient, quotient)) * 0.5)
+    quotient = small.select(twice * size, twice) / (1 - size)
+    return with_sign_of(x, _log1p(small.select(twice + quotient, quotient)) * 0.5)
 
 
 def log_as_sum(x: Value) -> tuple[Value, Value]:
@@ -101,19 +101,19 @@ def log_as_sum(x: Value) -> tuple[Value, Value]:
 
 def _decompose(x: Value) -> tuple[Value, Value]:
     """`n` and `f`. Where the logarithm is infinite or NaN, so is `n + f`."""
-    if avx512.serves(x):
+    if avx512.is_available(x):
         n, significand = avx512.exponent(x), avx512.significand(x)
         over = significand >= math.sqrt(2)
-        return over.choose(n + 1, n), over.choose(significand * 0.5, significand) - 1
+        return over.select(n + 1, n), over.select(significand * 0.5, significand) - 1
     code = x.code
     exponent, fraction = (code.variable(part) for part in _decompose_normal(x))
     smallest = 1 << fraction_bits(x)
     unusual = to_bits(x) - smallest >= 2 * exponent_bias(x) * smallest
     with code.when(unusual.any(), rarely=True):
         tiny = x < 2.0 ** (1 - exponent_bias(x))
-        n, f = _decompose_normal(tiny.choose(x * 2.0**60, x))
-        n = (x < math.inf).choose(tiny.choose(n - 60, n), x)
-        exponent.set((x > 0).choose(n, x.equals(0).choose(x.like(-math.inf), math.nan)))
+        n, f = _decompose_normal(tiny.select(x * 2.0**60, x))
+        n = (x < math.inf).select(tiny.select(n - 60, n), x)
+        exponent.set((x > 0).select(n, x.equals(0).select(x.like(-math.inf), math.nan)))
         fraction.set(f)
     return exponent.get(), fraction.get()
 
@@ -151,5 +151,5 @@ def _log1p(x: Value) -> Value:
 def _inverse_hyperbolic(leading: Value, rest: Value) -> Value:
     """`log1p(leading + rest)`, where `rest` tends to `leading` but may overflow on the way."""
     huge = leading > by_width(leading, 2.0**24, 2.0**53)
-    result = _log1p(huge.choose(leading, leading + rest))
-    return huge.choose(result + math.log(2), result)
+    result = _log1p(huge.select(leading, leading + rest))
+    return huge.select(result + math.log(2), result)

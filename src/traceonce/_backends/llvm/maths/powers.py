@@ -40,13 +40,13 @@ def _special_power(x: Value, y: Value, magnitude: Value) -> Value:
     """C's rules for signs, zeros and infinities. `magnitude` is `|x|^y` if neither is special."""
     size = absolute(x)
     extreme_base = size.equals(0) | size.equals(math.inf)
-    limit = ((size > 1) ^ (y > 0)).choose(x.like(0), math.inf)
-    result = (extreme_base | absolute(y).equals(math.inf)).choose(limit, magnitude)
-    result = size.equals(1).choose(1, result)
+    limit = ((size > 1) ^ (y > 0)).select(x.like(0), math.inf)
+    result = (extreme_base | absolute(y).equals(math.inf)).select(limit, magnitude)
+    result = size.equals(1).select(1, result)
     whole = _is_whole(y)
-    result = (whole & ~_is_whole(y * 0.5)).choose(with_sign_of(x, result), result)
+    result = (whole & ~_is_whole(y * 0.5)).select(with_sign_of(x, result), result)
     undefined = ((x < 0) & ~whole & ~extreme_base) | x.differs(x) | y.differs(y)
-    return (x.equals(1) | y.equals(0)).choose(1, undefined.choose(math.nan, result))
+    return (x.equals(1) | y.equals(0)).select(1, undefined.select(math.nan, result))
 
 
 def _is_whole(x: Value) -> Value:
@@ -61,7 +61,7 @@ def cbrt(x: Value) -> Value:
     quotient = size / (root * root)
     halley_step = (quotient - root) / (root + root + quotient)
     ordinary = (size > 0) & (size < math.inf)
-    return ordinary.choose(with_sign_of(x, multiply_add(root, halley_step, root)), x)
+    return ordinary.select(with_sign_of(x, multiply_add(root, halley_step, root)), x)
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -72,10 +72,10 @@ def hypot(x: Value, y: Value) -> Value:
         greater, lesser = x.maximum(y), y.minimum(x)
         huge, tiny = greater > 2.0**500, greater < 2.0**-450
         down, up = x.like(2.0**-600), x.like(2.0**700)
-        factor = huge.choose(down, tiny.choose(up, 1))
-        inverse = huge.choose(2.0**600, tiny.choose(x.like(2.0**-700), 1))
+        factor = huge.select(down, tiny.select(up, 1))
+        inverse = huge.select(2.0**600, tiny.select(x.like(2.0**-700), 1))
         length = _length(greater * factor, lesser * factor) * inverse
-    return (x.equals(math.inf) | y.equals(math.inf)).choose(math.inf, length)
+    return (x.equals(math.inf) | y.equals(math.inf)).select(math.inf, length)
 
 
 def _length(x: Value, y: Value) -> Value:
@@ -89,6 +89,6 @@ def fmod(x: Value, y: Value) -> Value:
     # The rounded quotient is right or one too many, and either way the remainder is a float.
     quotient = x.code.intrinsic("trunc", dividend / divisor)
     rest = multiply_add(-quotient, divisor, dividend)
-    result = with_sign_of(x, (rest < 0).choose(rest + divisor, rest))
+    result = with_sign_of(x, (rest < 0).select(rest + divisor, rest))
     hard = (quotient >= 2.0 ** fraction_bits(x)) | divisor.equals(math.inf)
     return replace_rare(hard, result, lambda: c_library("fmod", x, y))

@@ -15,10 +15,10 @@ from traceonce._backends.llvm.maths.floats import (
     has_fma,
     horner,
     multiply_add,
-    nearest_whole,
     odd_series,
     pieces,
     replace_rare,
+    round_to_integer,
     square_root,
     subtract_multiple,
     to_bits,
@@ -34,48 +34,48 @@ _HALF_PI_PIECES = pieces(HALF_PI, single=[24], double=[53])
 
 def sin(x: Value) -> Value:
     quadrant, sine, cosine = _reduce(x)
-    return _unless_huge("sin", x, _negate_if(quadrant, _is_odd(quadrant).choose(cosine, sine)))
+    return _unless_huge("sin", x, _negate_if(quadrant, _is_odd(quadrant).select(cosine, sine)))
 
 
 def cos(x: Value) -> Value:
     quadrant, sine, cosine = _reduce(x)
-    return _unless_huge("cos", x, _negate_if(quadrant + 1, _is_odd(quadrant).choose(sine, cosine)))
+    return _unless_huge("cos", x, _negate_if(quadrant + 1, _is_odd(quadrant).select(sine, cosine)))
 
 
 def tan(x: Value) -> Value:
     quadrant, sine, cosine = _reduce(x)
     odd = _is_odd(quadrant)
-    return _unless_huge("tan", x, odd.choose(-cosine, sine) / odd.choose(sine, cosine))
+    return _unless_huge("tan", x, odd.select(-cosine, sine) / odd.select(sine, cosine))
 
 
 def arcsin(x: Value) -> Value:
     outer, angle = _folded_arcsin(x)
-    return with_sign_of(x, outer.choose(_add_right_angles(x.like(1), angle * -2), angle))
+    return with_sign_of(x, outer.select(_add_right_angles(x.like(1), angle * -2), angle))
 
 
 def arccos(x: Value) -> Value:
     outer, angle = _folded_arcsin(x)
-    right_angles = outer.choose((x < 0).choose(x.like(2), 0), 1)
-    return _add_right_angles(right_angles, with_sign_of(x, angle) * outer.choose(x.like(2), -1))
+    right_angles = outer.select((x < 0).select(x.like(2), 0), 1)
+    return _add_right_angles(right_angles, with_sign_of(x, angle) * outer.select(x.like(2), -1))
 
 
 def arctan(x: Value) -> Value:
     size = absolute(x)
     steep = size > 1
-    right_angles, angle = _folded_arctan(steep.choose(1, size), steep.choose(size, 1))
+    right_angles, angle = _folded_arctan(steep.select(1, size), steep.select(size, 1))
     return with_sign_of(x, _add_right_angles(*_reflect(steep, 1, right_angles, angle)))
 
 
 def arctan2(y: Value, x: Value) -> Value:
     rise, run = absolute(y), absolute(x)
     steep = rise > run
-    lesser, greater = steep.choose(run, rise), steep.choose(rise, run)
+    lesser, greater = steep.select(run, rise), steep.select(rise, run)
     # Two zeros make the angle of (1, 0), and two infinities that of (1, 1).
     equal = rise.equals(run)
-    lesser = (equal & (run > 0)).choose(1, lesser)
-    greater = equal.choose(1, greater)
+    lesser = (equal & (run > 0)).select(1, lesser)
+    greater = equal.select(1, greater)
     # The sum of the two must not overflow.
-    shrink = (lesser > 1).choose(x.like(0.5), 1)
+    shrink = (lesser > 1).select(x.like(0.5), 1)
     parts = _reflect(steep, 1, *_folded_arctan(lesser * shrink, greater * shrink))
     leftward = x.bitcast(Type("int", x.type.bits)) < 0
     return with_sign_of(y, _add_right_angles(*_reflect(leftward, 2, *parts)))
@@ -84,7 +84,7 @@ def arctan2(y: Value, x: Value) -> Value:
 def _reduce(x: Value) -> tuple[Value, Value, Value]:
     """For `x = n pi/2 + r`: an integer that ends in the bits of `n`, `sin(r)` and `cos(r)`."""
     width = x.type.bits
-    n = nearest_whole(x, 2 / math.pi)
+    n = round_to_integer(x, 2 / math.pi)
     if has_fma(x):
         r = subtract_multiple(x, n.value, _FUSED_PIECES[width])
     else:
@@ -118,20 +118,20 @@ def _add_right_angles(count: Value, angle: Value) -> Value:
 
 def _reflect(where: Value, total: int, right_angles: Value, angle: Value) -> tuple[Value, Value]:
     """Subtract an angle, in its two parts, from `total` right angles."""
-    return where.choose(total - right_angles, right_angles), where.choose(-angle, angle)
+    return where.select(total - right_angles, right_angles), where.select(-angle, angle)
 
 
 def _folded_arcsin(x: Value) -> tuple[Value, Value]:
     """Whether `|x| > 1/2`. If so `arccos(|x|) / 2`, and if not `arcsin(|x|)`."""
     size = absolute(x)
     outer = size > 0.5
-    square = outer.choose(multiply_add(size, -0.5, 0.5), size * size)
-    return outer, odd_series(outer.choose(square_root(square), size), square, coefficients.ARCSIN)
+    square = outer.select(multiply_add(size, -0.5, 0.5), size * size)
+    return outer, odd_series(outer.select(square_root(square), size), square, coefficients.ARCSIN)
 
 
 def _folded_arctan(lesser: Value, greater: Value) -> tuple[Value, Value]:
     """`arctan(lesser / greater)`, as a number of right angles and a small angle."""
     diagonal = lesser + lesser > greater
-    ratio = diagonal.choose(lesser - greater, lesser) / diagonal.choose(lesser + greater, greater)
+    ratio = diagonal.select(lesser - greater, lesser) / diagonal.select(lesser + greater, greater)
     angle = odd_series(ratio, ratio * ratio, coefficients.ARCTAN)
-    return diagonal.choose(ratio.like(0.5), 0), angle
+    return diagonal.select(ratio.like(0.5), 0), angle

@@ -11,9 +11,9 @@ from traceonce._backends.cpu.routines.draws.samplers import (
     POSITIVE,
     SAMPLERS,
     WORK,
+    DrawSite,
+    NativeStream,
     Sampler,
-    Site,
-    Stream,
     Test,
     between,
     each,
@@ -35,10 +35,10 @@ def _from_c(name: str, returns: Type = F64) -> Callable[..., Value]:
 
 
 def _standard(name: str, double: Callable[..., Value], *tests: Test) -> Sampler:
-    """A method that takes a dtype."""
+    """The sampler for a `standard_*` method, which takes a dtype."""
 
-    def write(site: Site) -> None:
-        def single(stream: Stream, *values: Value) -> Value:
+    def write(site: DrawSite) -> None:
+        def single(stream: NativeStream, *values: Value) -> Value:
             return stream.numpy(f"{name}_f", F32, *(value.cast(F32) for value in values))
 
         is_single = dict(site.op.options).get("dtype", INT64) == FLOAT32
@@ -50,8 +50,8 @@ def _standard(name: str, double: Callable[..., Value], *tests: Test) -> Sampler:
     return write
 
 
-def _by_inversion(type: Type) -> Callable[[Stream], Value]:
-    def sample(stream: Stream) -> Value:
+def _by_inversion(type: Type) -> Callable[[NativeStream], Value]:
+    def sample(stream: NativeStream) -> Value:
         name = f"standard_exponential_inv_fill{'_f' * (type == F32)}"
         stream.numpy(name, VOID, stream.code.constant(1, I64), cell := stream.code.stack(type))
         return cell.load(type)
@@ -59,7 +59,7 @@ def _by_inversion(type: Type) -> Callable[[Stream], Value]:
     return sample
 
 
-def bounded(stream: Stream, last: Value, *, is_masked: bool) -> Value:
+def bounded(stream: NativeStream, last: Value, *, is_masked: bool) -> Value:
     """An int64 from 0 to `last`. The legacy methods reject by a mask, and the new by Lemire's."""
     code, last = stream.code, last.cast(U64)
     if is_masked:
@@ -68,7 +68,7 @@ def bounded(stream: Stream, last: Value, *, is_masked: bool) -> Value:
     return stream.numpy("bounded_uint64", U64, zero, last, zero, code.constant(0, I32)).cast(I64)
 
 
-def _integers(site: Site) -> None:
+def _integers(site: DrawSite) -> None:
     """NumPy draws narrow integers several to a word, so only one call can fill their array."""
     op, code = site.op, site.scope.code
     dtype, is_masked = np.dtype(dict(op.options)["dtype"]), op.family == LEGACY
@@ -93,10 +93,10 @@ def _integers(site: Site) -> None:
     offset, span = (x.cast(Type("uint", type.bits)).cast(U32) for x in (low, high - gap - low))
     arguments = offset, span, site.count, code.constant(is_masked, I32), site.result
     site.stream.numpy(f"bounded_{name}_fill", VOID, *arguments)
-    site.scope.frame.owe(site.count * WORK)
+    site.scope.frame.charge(site.count * WORK)
 
 
-def _binomial(stream: Stream, count: Value, chance: Value) -> Value:
+def _binomial(stream: NativeStream, count: Value, chance: Value) -> Value:
     cache = stream.code.zeroed_stack(I64, BINOMIAL_WORDS)
     return stream.numpy("binomial", I64, chance, count, cache)
 
@@ -110,14 +110,12 @@ def _is_urn(good: Value, bad: Value, sample: Value) -> Value:
     return each(modest, modest)(good, bad) & (sample >= 0) & (sample <= good + bad)
 
 
-def exponentiated(normal: Callable[[Stream], Value]) -> Callable[..., Value]:
+def exponentiated(normal: Callable[[NativeStream], Value]) -> Callable[..., Value]:
     return lambda stream, mean, sigma: libm("exp", mean + sigma * normal(stream))
 
 
-IS_BINOMIAL = each(between(0, 2**62), between(0, 1))
-
 _SHARED = {
-    "random": _standard("standard_uniform", Stream.double),
+    "random": _standard("standard_uniform", NativeStream.double),
     "laplace": elementwise(_from_c("laplace"), each(FINITE, POSITIVE)),
     "gumbel": elementwise(_from_c("gumbel"), each(FINITE, POSITIVE)),
     "logistic": elementwise(_from_c("logistic"), each(FINITE, POSITIVE)),
@@ -153,7 +151,7 @@ _OWN = {
     "standard_normal": _standard("standard_normal", NORMAL),
     "standard_exponential": _standard("standard_exponential", EXPONENTIAL),
     "standard_gamma": _standard("standard_gamma", _from_c("standard_gamma"), POSITIVE),
-    "binomial": elementwise(_binomial, IS_BINOMIAL),
+    "binomial": elementwise(_binomial, each(between(0, 2**62), between(0, 1))),
     "integers": _integers,
 }
 SAMPLERS.update({(GENERATOR, name): sampler for name, sampler in (_SHARED | _OWN).items()})

@@ -7,16 +7,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from traceonce._backends.cpu.routines.draws.generator import (
-    BINOMIAL_WORDS,
-    IS_BINOMIAL,
-    exponentiated,
-)
+from traceonce._backends.cpu.routines.draws.generator import BINOMIAL_WORDS, exponentiated
 from traceonce._backends.cpu.routines.draws.samplers import (
     FINITE,
     POSITIVE,
     SAMPLERS,
-    Stream,
+    NativeStream,
     between,
     each,
     elementwise,
@@ -29,11 +25,13 @@ from traceonce._ir.ops.effects.draws import LEGACY
 
 _INVERTS_UP_TO = 30.0
 """The largest mean of a binomial that is drawn by inversion."""
+_MOST_TRIALS = min(2**62, np.iinfo("long").max)
+"""`RandomState` counts in a C `long`, which has 32 bits on Windows."""
 _SHARES_BTPE = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
-"""Whether the exported BTPE sampler is known to be the one that `RandomState` uses."""
+"""Whether `Generator`'s BTPE sampler is known to be the one that `RandomState` uses."""
 
 
-def _polar(stream: Stream) -> tuple[Value, Value]:
+def _polar(stream: NativeStream) -> tuple[Value, Value]:
     """Marsaglia's polar method."""
     with stream.code.forever() as accepted:
         x, y = (2.0 * stream.double() - 1.0 for _ in range(2))
@@ -44,16 +42,16 @@ def _polar(stream: Stream) -> tuple[Value, Value]:
 
 
 @outlined(F64)
-def _normal(stream: Stream) -> None:
+def _normal(stream: NativeStream) -> None:
     stream.code.ret(stream.paired(_polar))
 
 
-def _exponential(stream: Stream) -> Value:
+def _exponential(stream: NativeStream) -> Value:
     return -libm("log", 1.0 - stream.double())
 
 
 @outlined(F64)
-def _gamma(stream: Stream, shape: Value) -> None:
+def _gamma(stream: NativeStream, shape: Value) -> None:
     code = stream.code
     with code.when(shape.equals(1.0)):
         code.ret(_exponential(stream))
@@ -79,7 +77,7 @@ def _gamma(stream: Stream, shape: Value) -> None:
 
 
 @outlined(F64)
-def _beta(stream: Stream, a: Value, b: Value) -> None:
+def _beta(stream: NativeStream, a: Value, b: Value) -> None:
     code = stream.code
     with code.when((a > 1.0) | (b > 1.0)):
         x, y = _gamma(stream, a), _gamma(stream, b)
@@ -95,36 +93,36 @@ def _beta(stream: Stream, a: Value, b: Value) -> None:
             code.ret(libm("exp", x - libm("log", libm("exp", x) + libm("exp", y))))
 
 
-def _chisquare(stream: Stream, freedom: Value) -> Value:
+def _chisquare(stream: NativeStream, freedom: Value) -> Value:
     return 2.0 * _gamma(stream, freedom / 2.0)
 
 
-def _snedecor(stream: Stream, above: Value, below: Value) -> Value:
+def _snedecor(stream: NativeStream, above: Value, below: Value) -> Value:
     return _chisquare(stream, above) * below / (_chisquare(stream, below) * above)
 
 
-def _wald(stream: Stream, mean: Value, scale: Value) -> Value:
+def _wald(stream: NativeStream, mean: Value, scale: Value) -> Value:
     normal = _normal(stream)
     y = mean * normal * normal
     x = mean + mean / (2.0 * scale) * (y - sqrt(4.0 * scale * y + y * y))
-    return (stream.double() <= mean / (mean + x)).choose(x, mean * mean / x)
+    return (stream.double() <= mean / (mean + x)).select(x, mean * mean / x)
 
 
-def _power(stream: Stream, a: Value) -> Value:
+def _power(stream: NativeStream, a: Value) -> Value:
     return libm("pow", 1.0 - libm("exp", -_exponential(stream)), 1.0 / a)
 
 
-def _negative_binomial(stream: Stream, count: Value, chance: Value) -> Value:
+def _negative_binomial(stream: NativeStream, count: Value, chance: Value) -> Value:
     return stream.numpy("poisson", I64, (1.0 - chance) / chance * _gamma(stream, count))
 
 
-def _student(stream: Stream, freedom: Value) -> Value:
+def _student(stream: NativeStream, freedom: Value) -> Value:
     normal, gamma = _normal(stream), _gamma(stream, freedom / 2.0)
     return sqrt(freedom / 2.0) * normal / sqrt(gamma)
 
 
 @outlined(I64)
-def _inverted_binomial(stream: Stream, count: Value, chance: Value) -> None:
+def _inverted_binomial(stream: NativeStream, count: Value, chance: Value) -> None:
     code, trials, failure = stream.code, count.cast(F64), 1.0 - chance
     none, mean = libm("exp", trials * libm("log", failure)), trials * chance
     bound = trials.minimum(mean + 10.0 * sqrt(mean * failure + 1.0)).cast(I64)
@@ -141,31 +139,31 @@ def _inverted_binomial(stream: Stream, count: Value, chance: Value) -> None:
 
 
 def _rarer(chance: Value) -> Value:
-    return (chance <= 0.5).choose(chance, 1.0 - chance)
+    return (chance <= 0.5).select(chance, 1.0 - chance)
 
 
 def _is_inverted(count: Value, chance: Value) -> Value:
     return _rarer(chance) * count.cast(F64) <= _INVERTS_UP_TO
 
 
-def _binomial(stream: Stream, count: Value, chance: Value) -> Value:
+def _binomial(stream: NativeStream, count: Value, chance: Value) -> Value:
     code, drawn = stream.code, stream.code.variable(count)
     for is_inverted in code.cases(_is_inverted(count, chance)):
         if is_inverted:
             drawn.set(_inverted_binomial(stream, count, _rarer(chance)))
-        elif _SHARES_BTPE:
+        elif _SHARES_BTPE:  # `random_binomial` goes on to BTPE, which Windows does not export.
             cache = code.zeroed_stack(I64, BINOMIAL_WORDS)
-            drawn.set(stream.numpy("binomial_btpe", I64, count, _rarer(chance), cache))
-    return (chance <= 0.5).choose(drawn.get(), count - drawn.get())
+            drawn.set(stream.numpy("binomial", I64, _rarer(chance), count, cache))
+    return (chance <= 0.5).select(drawn.get(), count - drawn.get())
 
 
 def _is_binomial(count: Value, chance: Value) -> Value:
-    is_valid = IS_BINOMIAL(count, chance)
+    is_valid = each(between(0, _MOST_TRIALS), between(0, 1))(count, chance)
     return is_valid if _SHARES_BTPE else is_valid & _is_inverted(count, chance)
 
 
 @outlined(I64)
-def _geometric(stream: Stream, chance: Value) -> None:
+def _geometric(stream: NativeStream, chance: Value) -> None:
     code = stream.code
     with code.when(chance >= 1 / 3):
         code.ret(stream.numpy("geometric_search", I64, chance))

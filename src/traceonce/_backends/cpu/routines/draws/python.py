@@ -10,7 +10,7 @@ import math
 from traceonce._backends.cpu.routines.draws.generator import exponentiated
 from traceonce._backends.cpu.routines.draws.samplers import (
     SAMPLERS,
-    Stream,
+    NativeStream,
     between,
     each,
     elementwise,
@@ -26,7 +26,7 @@ _WORDS, _SHIFT, _MATRIX = 624, 397, 0x9908B0DF
 
 
 @outlined(VOID)
-def _twist(stream: Stream) -> None:
+def _twist(stream: NativeStream) -> None:
     words = stream.bits.at(U32, 1)
     turn = _WORDS - _SHIFT
     # Three stretches, within each of which no index wraps around.
@@ -38,7 +38,7 @@ def _twist(stream: Stream) -> None:
             words.at(U32, at).store(far ^ joined >> 1 ^ -(joined & 1) & _MATRIX)
 
 
-def _word(stream: Stream) -> Value:
+def _word(stream: NativeStream) -> Value:
     code, state = stream.code, stream.bits
     index = code.variable(state.load(U32))
     with code.when(index.get() >= _WORDS, rarely=True):
@@ -53,20 +53,21 @@ def _word(stream: Stream) -> Value:
 
 
 @outlined(F64)
-def _random(stream: Stream) -> None:
+def _random(stream: NativeStream) -> None:
     high, low = _word(stream) >> 5, _word(stream) >> 6
     stream.code.ret((high << 26 | low).cast(I64).cast(F64) * 2.0**-53)
 
 
 @outlined(I64)
-def _bits(stream: Stream, count: Value) -> None:
+def _bits(stream: NativeStream, count: Value) -> None:
     code, first, count = stream.code, _word(stream), count.cast(U64)
     with code.when(count <= 32):
         code.ret((first >> 32 - count).cast(I64))
     code.ret((first | _word(stream) >> 64 - count << 32).cast(I64))
 
 
-def below(stream: Stream, bound: Value) -> Value:
+def below(stream: NativeStream, bound: Value) -> Value:
+    """An integer in [0, bound), by rejection, as `random.randrange` draws it."""
     code = stream.code
     length = 64 - code.call("llvm.ctlz.i64", I64, bound, code.constant(0, BOOL))
     with code.forever() as accepted:
@@ -75,14 +76,14 @@ def below(stream: Stream, bound: Value) -> Value:
     return drawn
 
 
-def _box_muller(stream: Stream) -> tuple[Value, Value]:
+def _box_muller(stream: NativeStream) -> tuple[Value, Value]:
     angle = _random(stream) * math.tau
     radius = sqrt(-2.0 * libm("log", 1.0 - _random(stream)))
     return libm("cos", angle) * radius, libm("sin", angle) * radius
 
 
 @outlined(F64)
-def _normal(stream: Stream) -> None:
+def _normal(stream: NativeStream) -> None:
     """Kinderman and Monahan's ratio of uniforms."""
     with stream.code.forever():
         u, v = _random(stream), 1.0 - _random(stream)
@@ -91,12 +92,12 @@ def _normal(stream: Stream) -> None:
             stream.code.ret(z)
 
 
-def _exponential(stream: Stream) -> Value:
+def _exponential(stream: NativeStream) -> Value:
     return -libm("log", 1.0 - _random(stream))
 
 
 @outlined(F64)
-def _gamma(stream: Stream, shape: Value) -> None:
+def _gamma(stream: NativeStream, shape: Value) -> None:
     code = stream.code
     with code.when(shape.equals(1.0)):
         code.ret(_exponential(stream))
@@ -120,29 +121,29 @@ def _gamma(stream: Stream, shape: Value) -> None:
 
 
 @outlined(F64)
-def _beta(stream: Stream, a: Value, b: Value) -> None:
+def _beta(stream: NativeStream, a: Value, b: Value) -> None:
     x = _gamma(stream, a)
     with stream.code.when(x.equals(0.0)):
         stream.code.ret(0.0)
     stream.code.ret(x / (x + _gamma(stream, b)))
 
 
-def _weibull(stream: Stream, scale: Value, shape: Value) -> Value:
+def _weibull(stream: NativeStream, scale: Value, shape: Value) -> Value:
     return scale * libm("pow", _exponential(stream), 1.0 / shape)
 
 
-def _triangular(stream: Stream, low: Value, high: Value, mode: Value | None = None) -> Value:
+def _triangular(stream: NativeStream, low: Value, high: Value, mode: Value | None = None) -> Value:
     u = _random(stream)
     peak = u.like(0.5) if mode is None else (mode - low) / (high - low)
     rising = low + (high - low) * sqrt(u * peak)
-    return (u > peak).choose(high + (low - high) * sqrt((1.0 - u) * (1.0 - peak)), rising)
+    return (u > peak).select(high + (low - high) * sqrt((1.0 - u) * (1.0 - peak)), rising)
 
 
 def _is_triangle(low: Value, high: Value, mode: Value | None = None) -> Value:
     return low < high if mode is None else (low < high) & (low <= mode) & (mode <= high)
 
 
-def _von_mises(stream: Stream, mean: Value, kappa: Value) -> Value:
+def _von_mises(stream: NativeStream, mean: Value, kappa: Value) -> Value:
     """Best and Fisher's method."""
     code, s = stream.code, 0.5 / kappa
     r = s + sqrt(1.0 + s * s)
@@ -152,8 +153,8 @@ def _von_mises(stream: Stream, mean: Value, kappa: Value) -> Value:
         code.jump_if((u < 1.0 - d * d) | (u <= (1.0 - d) * libm("exp", d)), accepted)
     q = 1.0 / r
     turn = libm("acos", (q + z) / (1.0 + q * z))
-    angle = libm("fmod", (_random(stream) > 0.5).choose(mean + turn, mean - turn), math.tau)
-    return (angle < 0.0).choose(angle + math.tau, angle + 0.0)
+    angle = libm("fmod", (_random(stream) > 0.5).select(mean + turn, mean - turn), math.tau)
+    return (angle < 0.0).select(angle + math.tau, angle + 0.0)
 
 
 # Outside these ranges a power may overflow, for which Python raises.

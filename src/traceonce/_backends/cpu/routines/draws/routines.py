@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from traceonce._backends import manifest
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.routines.draws.samplers import SAMPLERS, Site, Stream
+from traceonce._backends.cpu.routines.draws.samplers import SAMPLERS, DrawSite, NativeStream
 from traceonce._backends.cpu.routines.registry import call_python, routine
-from traceonce._backends.cpu.scopes import Scope
+from traceonce._backends.cpu.scopes import GraphScope
 from traceonce._backends.llvm.builder import I8, I64, PTR, U8, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
@@ -22,17 +23,16 @@ from traceonce._ir.ops.effects.draws import (
     has_replay,
     in_log,
 )
-from traceonce._schedule import manifest
 
 
 @routine(Draw)
-def _draw(scope: Scope, node: Node, op: Draw, results: Sequence[Value]) -> None:
+def _draw(scope: GraphScope, node: Node, op: Draw, results: Sequence[Value]) -> None:
     code, operands = scope.code, node.inputs[3:]
     with _logged(scope, node, op, results) as table:
         in_python, done = code.label("python"), code.label("drawn")
         if sampler := SAMPLERS.get((op.family, op.method)):
-            stream = Stream(table.at(I64, abi.FIRST_STREAM + op.stream * abi.STREAM_WORDS))
-            sampler(Site(scope, op, operands, stream, results[2], in_python))
+            stream = NativeStream(table.at(I64, abi.FIRST_STREAM + op.stream * abi.STREAM_WORDS))
+            sampler(DrawSite(scope, op, operands, stream, results[2], in_python))
             code.jump(done)
         code.place(in_python)
         _call_python(scope, node, results[2])
@@ -40,24 +40,24 @@ def _draw(scope: Scope, node: Node, op: Draw, results: Sequence[Value]) -> None:
 
 
 @routine(NewStream)
-def _new(scope: Scope, node: Node, op: NewStream, results: Sequence[Value]) -> None:
+def _new(scope: GraphScope, node: Node, op: NewStream, results: Sequence[Value]) -> None:
     with _logged(scope, node, op, results):
         _call_python(scope, node, results[2])
 
 
 @routine(RestoreStream)
-def _restore(scope: Scope, node: Node, op: RestoreStream, results: Sequence[Value]) -> None:
-    is_due = scope.whole(node.inputs[3]).load(I64).differs(LIVE)
+def _restore(scope: GraphScope, node: Node, op: RestoreStream, results: Sequence[Value]) -> None:
+    is_due = scope.address(node.inputs[3]).load(I64).differs(LIVE)
     with _logged(scope, node, op, results), scope.code.when(is_due, rarely=True):
         _call_python(scope, node, results[2])
 
 
-def _call_python(scope: Scope, node: Node, result: Value) -> None:
+def _call_python(scope: GraphScope, node: Node, result: Value) -> None:
     """Python is given copies of the scalars, so that the loop's own can stay in registers."""
     code, type = scope.code, node.types[2]
 
     def address_of(operand: Node) -> Value:
-        address = scope.whole(operand)
+        address = scope.address(operand)
         if operand.rank:
             return address
         return code.variable(address.load(memory_type(operand.dtype))).address
@@ -69,16 +69,18 @@ def _call_python(scope: Scope, node: Node, result: Value) -> None:
 
 
 @contextmanager
-def _logged(scope: Scope, node: Node, op: StreamOp, results: Sequence[Value]) -> Iterator[Value]:
+def _logged(
+    scope: GraphScope, node: Node, op: StreamOp, results: Sequence[Value]
+) -> Iterator[Value]:
     """Yields the table of streams. The block is skipped for a position that is in the log."""
     code, type = scope.code, op.value_type
     token, start, table = (
-        scope.whole(each).load(element)
+        scope.address(each).load(element)
         for each, element in zip(node.inputs, (U8, I64, PTR), strict=False)
     )
     # The scope remembers sizes and addresses, so none may be met first in a branch.
     for operand in node.inputs:
-        scope.whole(operand)
+        scope.address(operand)
     for each in (type, *(operand.array_type for operand in node.inputs)):
         scope.size(sizes.product(each.shape))
         scope.byte_count(each)

@@ -1,4 +1,4 @@
-"""The table of native samplers, and what they are written with."""
+"""The table of native samplers, and the helpers that they are written with."""
 
 from __future__ import annotations
 
@@ -9,8 +9,18 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.scopes import Scope
-from traceonce._backends.llvm.builder import F64, I32, I64, PTR, U64, Function, Operand, Type, Value
+from traceonce._backends.cpu.scopes import GraphScope
+from traceonce._backends.llvm.builder import (
+    F64,
+    I32,
+    I64,
+    PTR,
+    U64,
+    FunctionBuilder,
+    Operand,
+    Type,
+    Value,
+)
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
@@ -22,13 +32,13 @@ NEXT_WORD, NEXT_DOUBLE = 1, 3
 """Positions in `bitgen_t`, whose first word is the state."""
 
 
-class Stream(NamedTuple):
-    """A stream's words in the call's table."""
+class NativeStream(NamedTuple):
+    """Emits draws from one generator, given the address of its words in the call's table."""
 
     address: Value
 
     @property
-    def code(self) -> Function:
+    def code(self) -> FunctionBuilder:
         return self.address.code
 
     @property
@@ -49,7 +59,7 @@ class Stream(NamedTuple):
         """Call a function of `numpy/random/distributions.h`."""
         return self.code.call(f"numpy_random_{name}", returns, self.bits, *arguments)
 
-    def paired(self, pair: Callable[[Stream], tuple[Value, Value]]) -> Value:
+    def paired(self, pair: Callable[[NativeStream], tuple[Value, Value]]) -> Value:
         """The cached gaussian, or else the first of a new pair, whose second is then cached."""
         cache = self.address.at(PTR, abi.STREAM_GAUSS).load(PTR)
         code, cached = self.code, cache.at(F64, 1)
@@ -76,14 +86,17 @@ def outlined(returns: Type) -> Callable[[Callable[..., None]], Callable[..., Val
     """Makes `write(stream, *values)` a function of the module, which it leaves by `code.ret`."""
 
     def decorate(write: Callable[..., None]) -> Callable[..., Value]:
-        def call(stream: Stream, *values: Value) -> Value:
+        def call(stream: NativeStream, *values: Value) -> Value:
             module = stream.code.module
-            if write not in module.made:
+
+            def build() -> FunctionBuilder:
                 types = {f"x{at}": value.type for at, value in enumerate(values)}
-                code = Function(module, returns, {"stream": PTR, **types})
-                write(Stream(code.arguments[0]), *code.arguments[1:])
-                module.made[write] = module.share("sampler", code)
-            return stream.code.call(module.made[write], returns, stream.address, *values)
+                code = FunctionBuilder(module, returns, {"stream": PTR, **types})
+                write(NativeStream(code.arguments[0]), *code.arguments[1:])
+                return code
+
+            name = module.helper("sampler", write, build)
+            return stream.code.call(name, returns, stream.address, *values)
 
         return call
 
@@ -91,13 +104,13 @@ def outlined(returns: Type) -> Callable[[Callable[..., None]], Callable[..., Val
 
 
 @dataclass(frozen=True)
-class Site:
-    """One draw in the program."""
+class DrawSite:
+    """One draw in the program, with what its sampler needs to emit it."""
 
-    scope: Scope
+    scope: GraphScope
     op: Draw
     operands: Sequence[Node]
-    stream: Stream
+    stream: NativeStream
     result: Value
     in_python: str
     """Where to jump, before anything is drawn, to leave the draw to the generator's own method."""
@@ -107,11 +120,12 @@ class Site:
         return self.scope.size(sizes.product(self.op.type.shape))
 
     def element(self, node: Node, position: Value | int = 0) -> Value:
-        """An operand has no axes, or those of the result."""
+        """An operand's element for a position in the result. A scalar serves every position."""
         type = memory_type(node.dtype)
-        return self.scope.whole(node).at(type, position if node.rank else 0).load(type)
+        return self.scope.address(node).at(type, position if node.rank else 0).load(type)
 
     def require(self, condition: Value) -> None:
+        """Leave the draw to Python unless the condition holds."""
         self.scope.code.jump_if(~condition, self.in_python, rarely=True)
 
     def for_each(self, nodes: Sequence[Node], work: int, body: Callable[..., None]) -> None:
@@ -130,6 +144,7 @@ class Site:
             self.require(test(*map(self.element, self.operands)))
 
     def fill(self, sample: Callable[..., Value]) -> None:
+        """Set each element of the result to `sample(stream, *parameters)`."""
         type = memory_type(self.op.type.dtype)
 
         def store(position: Value, *values: Value) -> None:
@@ -138,7 +153,7 @@ class Site:
         self.for_each(self.operands, WORK, store)
 
 
-Sampler: TypeAlias = Callable[[Site], None]
+Sampler: TypeAlias = Callable[[DrawSite], None]
 SAMPLERS: dict[tuple[str, str], Sampler] = {}
 """By family and method."""
 
@@ -158,9 +173,9 @@ def each(*tests: Test) -> Callable[..., Value]:
 
 
 def elementwise(sample: Callable[..., Value], test: Callable[..., Value] | None = None) -> Sampler:
-    """`sample(stream, *parameters)` is one element. What fails `test` is left to Python."""
+    """A sampler from code for one element. Parameters that fail `test` are left to Python."""
 
-    def write(site: Site) -> None:
+    def write(site: DrawSite) -> None:
         site.require_each(test or each())
         site.fill(sample)
 

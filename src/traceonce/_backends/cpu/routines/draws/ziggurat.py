@@ -12,8 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceonce._backends.cpu.routines.draws.samplers import NEXT_DOUBLE, NEXT_WORD, Stream, outlined
-from traceonce._backends.llvm.builder import F64, I64, PTR, U64, Function, Value
+from traceonce._backends.cpu.routines.draws.samplers import (
+    NEXT_DOUBLE,
+    NEXT_WORD,
+    NativeStream,
+    outlined,
+)
+from traceonce._backends.llvm.builder import F64, I64, PTR, U64, FunctionBuilder, Value
 
 _LAYERS = 256
 _MARGIN = 1 - 2**-30
@@ -22,7 +27,7 @@ _MARGIN = 1 - 2**-30
 
 @dataclass(frozen=True)
 class Ziggurat:
-    """The positions of the fields in a word, by their lowest bit."""
+    """One of NumPy's ziggurat samplers, by the lowest bit of each field in its random word."""
 
     method: str
     layer: int
@@ -30,7 +35,7 @@ class Ziggurat:
     magnitude_bits: int
     sign: int | None
 
-    def __call__(self, stream: Stream) -> Value:
+    def __call__(self, stream: NativeStream) -> Value:
         code, word, name = stream.code, stream.word(), f"ziggurat_{self.method}"
         entries = ", ".join(f"i64 {each}" for each in _table(self))
         code.module.data(name, f"private constant [{2 * _LAYERS} x i64] [{entries}]")
@@ -78,19 +83,19 @@ def _table(ziggurat: Ziggurat) -> list[int]:
 
 
 @outlined(F64)
-def _starting_from(stream: Stream, word: Value, sampler: Value) -> None:
+def _starting_from(stream: NativeStream, word: Value, sampler: Value) -> None:
     """Call a sampler on a `bitgen_t` that gives this word first, and then the stream's own."""
     code, module = stream.code, stream.code.module
     state, shim = code.stack(I64, 3), code.zeroed_stack(PTR, 5)
     for position, value in enumerate((stream.address, word, word.like(1))):
         state.at(I64, position).store(value)
-    words, doubles = (Function(module, type, {"state": PTR}) for type in (U64, F64))
+    words, doubles = (FunctionBuilder(module, type, {"state": PTR}) for type in (U64, F64))
     with words.when((is_unread := words.arguments[0].at(I64, 2)).load(I64).differs(0)):
         is_unread.store(words.constant(0, I64))
         words.ret(words.arguments[0].at(I64, 1).load(U64))
-    words.ret(Stream(words.arguments[0].load(PTR)).word())
-    doubles.ret(Stream(doubles.arguments[0].load(PTR)).double())
+    words.ret(NativeStream(words.arguments[0].load(PTR)).word())
+    doubles.ret(NativeStream(doubles.arguments[0].load(PTR)).double())
     shim.store(state)
     for position, function in ((NEXT_WORD, words), (NEXT_DOUBLE, doubles)):
-        shim.at(PTR, position).store(code.address_of(module.share("shim", function)))
+        shim.at(PTR, position).store(code.address_of(module.add_private("shim", function)))
     code.ret(code.call(sampler, F64, shim))

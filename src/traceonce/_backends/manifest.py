@@ -15,26 +15,24 @@ from traceonce._ir.graph.leaves import Constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.printer import Printer
 from traceonce._locks import cached_property
+from traceonce._schedule.access import is_literal, size_symbols
 
 OWN, OVERFLOWED, DIVIDED_BY_ZERO, EXHAUSTED, FIRST_REQUIREMENT = range(5)
-"""The ways in which a node can fail."""
+"""The reasons for which a node can fail: its op's own check, three general ones, and then each of
+its requirements."""
 
 _REASON_BITS = 16
 _OUT_OF_MEMORY = Failure(MemoryError, "cannot allocate working memory")
 
 
-def is_literal(op: Constant) -> bool:
-    """Whether a constant is written into the code. Others are data, so changing them is free."""
-    value = op.value
-    return value.size == 1 and (value.dtype.kind != "f" or value.item() in (0, 1, -1))
-
-
 class Manifest:
-    def __init__(self, graph: Graph, homes: Sequence[int] = ()) -> None:
-        self.graph, self.homes = graph, homes
-        """The first results are left in the memory of the parameters at `homes`."""
+    """A prepared graph, its cache key `text`, and the numbers of its constants and checks."""
+
+    def __init__(self, graph: Graph, aliased: Sequence[int] = ()) -> None:
+        self.graph, self.aliased = graph, aliased
+        """The first results are left in the memory of the parameters at `aliased`."""
         self.constants: dict[Constant, int] = {}
-        """The position of each in the pool, whose words hold a constant or else its address."""
+        """Each constant's position in the pool, whose words hold a value or else its address."""
         objects: dict[int, int] = {}
 
         def show_constant(op: Constant) -> str:
@@ -45,7 +43,7 @@ class Manifest:
         def show_object(value: Any) -> str:
             return f"&{objects.setdefault(id(value), len(objects))}"
 
-        self.text = Printer(show_constant, show_object).text(graph) + str([*homes])
+        self.text = Printer(show_constant, show_object).text(graph) + str([*aliased])
 
     @cached_property
     def _nodes(self) -> list[Node]:
@@ -56,12 +54,14 @@ class Manifest:
         return {node: position for position, node in enumerate(self._nodes)}
 
     def site(self, node: Node, reason: int = OWN) -> int:
+        """The number by which code reports a failure of a node, or asks Python to run it."""
         return self._positions.get(node, 0) << _REASON_BITS | reason
 
     def node(self, site: int) -> Node:
         return self._nodes[site >> _REASON_BITS]
 
     def exception(self, site: int, details: Sequence[int]) -> Exception:
+        """The exception for a failure that the code has reported."""
         node, reason = self.node(site), site % (1 << _REASON_BITS)
         general = [node.op.failure, OVERFLOW, ZERO_DIVISION, _OUT_OF_MEMORY]
         failure = [*general, *(each.failure for each in node.requirements)][reason]
@@ -70,4 +70,10 @@ class Manifest:
 
 
 def is_in_pool(op: Constant) -> bool:
+    """Whether a constant's word in the pool holds its value, and not its address."""
     return op.value.nbytes <= 8
+
+
+def callback_operands(node: Node) -> list[Node]:
+    """The nodes whose addresses a callback is given, ahead of those of its results."""
+    return [*size_symbols(node), *node.inputs]

@@ -1,4 +1,4 @@
-"""Matrix products, with and without neighbours, against NumPy."""
+"""Matrix products, with and without fused producers and epilogues, against NumPy."""
 
 import numpy as np
 import pytest

@@ -1,15 +1,14 @@
-"""Turns a kernel's elements into terms, and lists the statements of each of its loops."""
+"""Turns a kernel's elements into scalar terms, and orders the statements of each of its loops."""
 
 from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from traceonce._backends.cpu.kernels.slp import Packs, pack
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.leaves import Constant
 from traceonce._ir.graph.node import Node
@@ -19,16 +18,23 @@ from traceonce._ir.ops.elementwise import Require
 from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.reductions import Reduce, neutral
 from traceonce._ir.ops.shaping import Iota, Zero
-from traceonce._schedule.access import VIEWS
-from traceonce._schedule.affine import Progressions
-from traceonce._schedule.loops import Element, Index, Kernel, Lookup, Loop, flat_offset, lookups_in
-from traceonce._schedule.manifest import is_literal
-from traceonce._schedule.ordering import needs_first
-from traceonce._schedule.terms import Reduction, Term, Terms, Walk
+from traceonce._schedule.access import VIEWS, is_literal
+from traceonce._schedule.affine import AffinePositions
+from traceonce._schedule.loops import Element, Index, Lookup, Loop, flat_offset, lookups_in
+from traceonce._schedule.steps import Kernel
+from traceonce._schedule.terms import AccessPattern, Reduction, Term, TermBuilder
+from traceonce._schedule.toposort import topological_order
+
+Dependences: TypeAlias = dict[Term | Loop, list[Term | Loop]]
+"""For each statement of one loop's body, the statements that must come before it."""
+Packs: TypeAlias = dict[Term, list[Term]]
+"""For a term that is computed in one vector with others, all the members of that vector."""
+Packer: TypeAlias = Callable[[Dependences], Packs]
+"""A backend's choice of packs among the statements outside all loops. It may add dependences."""
 
 
-class Nest(NamedTuple):
-    """A kernel that is ready to be written out."""
+class LoopNest(NamedTuple):
+    """A kernel as loops over scalar terms, ready for a backend to write out."""
 
     root: Loop
     bodies: dict[Loop, list[Term | Loop]]
@@ -38,7 +44,7 @@ class Nest(NamedTuple):
     packs: Packs
 
     def terms(self, loop: Loop) -> Iterator[Term]:
-        """Those in a loop and in the loops inside it."""
+        """The terms in a loop and in the loops inside it."""
         for item in self.bodies[loop]:
             if isinstance(item, Loop):
                 yield from self.terms(item)
@@ -49,34 +55,37 @@ class Nest(NamedTuple):
         return [item for item in self.bodies[loop] if isinstance(item, Loop)]
 
 
-def scalarize(kernel: Kernel, progressions: Progressions) -> Nest:
-    return _Scalarizer(kernel, progressions).nest()
+def scalarize(kernel: Kernel, affine: AffinePositions, pack: Packer | None = None) -> LoopNest:
+    """The kernel's loop nest, in which the lookups that `affine` resolves are not checked."""
+    return _Scalarizer(kernel, affine).nest(pack)
 
 
 class _Scalarizer:
-    def __init__(self, kernel: Kernel, progressions: Progressions) -> None:
-        self._index, self._resolved = progressions.index, progressions.positions
-        self._kernel, self._terms = kernel, Terms(kernel.root)
+    """Makes a term for each element that one kernel's writes need."""
+
+    def __init__(self, kernel: Kernel, affine: AffinePositions) -> None:
+        self._index, self._resolved = affine.index, affine.positions
+        self._kernel, self._terms = kernel, TermBuilder(kernel.root)
         self._values: dict[Element | Lookup, Term] = {}
         self._effects: list[Term] = []
 
-    def nest(self) -> Nest:
+    def nest(self, pack: Packer | None) -> LoopNest:
         writes = self._kernel.writes
         wanted: list[Element | Lookup] = []
         for write in writes:
             wanted += [write.value, *lookups_in(self._index(write.at))]
-        for item in needs_first(wanted, self._needs):
+        for item in topological_order(wanted, self._needs):
             term = self._lookup(item) if isinstance(item, Lookup) else self._element(item)
             self._values[item] = term
         for write in writes:
-            place, walk = self._place(write.target, write.at)
-            value, walk = self._values[write.value], walk._replace(combine=write.combine)
+            place, pattern = self._address(write.target, write.at)
+            value, pattern = self._values[write.value], pattern._replace(combine=write.combine)
             store = self._terms.make(
-                "store", value.dtype, *place, value, detail=walk, loop=write.loop
+                "store", value.dtype, *place, value, detail=pattern, loop=write.loop
             )
             store.counters |= frozenset(write.loop.nest)
             self._effects.append(store)
-        return self._schedule()
+        return self._order(pack)
 
     def _needs(self, item: Element | Lookup) -> list[Element | Lookup]:
         if isinstance(item, Lookup):
@@ -100,12 +109,12 @@ class _Scalarizer:
             return terms.make("zero", dtype)
         recipe = self._kernel.recipes.get(element)
         if recipe is None:
-            place, walk = self._place(self._kernel.aliases.get(node, node), index)
-            return terms.make("load", dtype, *place, detail=walk)
+            place, pattern = self._address(self._kernel.aliases.get(node, node), index)
+            return terms.make("load", dtype, *place, detail=pattern)
         if isinstance(op, Iota):
-            offset, looked_up, walk = self._offset(self._index(index)[0])
+            offset, looked_up, pattern = self._offset(self._index(index)[0])
             return terms.apply(
-                "add", INT64, terms.make("position", INT64, offset, detail=walk), looked_up
+                "add", INT64, terms.make("position", INT64, offset, detail=pattern), looked_up
             )
         operands = [self._values[each] for each in recipe.operands]
         if isinstance(op, Reduce):
@@ -145,32 +154,32 @@ class _Scalarizer:
             parts = [terms.apply("convert", DTYPES["int32"], *part.operands) for part in parts]
         return terms.reduce(Reduction(combine, loops, is_dot), dtype, parts)
 
-    def _place(self, node: Node, index: Index) -> tuple[tuple[Term, Term, Term], Walk]:
-        offset, looked_up, walk = self._offset(flat_offset(node.shape, self._index(index)))
-        return (self._terms.make("buffer", INT64, detail=node), offset, looked_up), walk
+    def _address(self, node: Node, index: Index) -> tuple[tuple[Term, Term, Term], AccessPattern]:
+        offset, looked_up, pattern = self._offset(flat_offset(node.shape, self._index(index)))
+        return (self._terms.make("buffer", INT64, detail=node), offset, looked_up), pattern
 
-    def _offset(self, size: Size) -> tuple[Term, Term, Walk]:
+    def _offset(self, size: Size) -> tuple[Term, Term, AccessPattern]:
         """Split an offset into the part that follows the loops and the part that is looked up."""
         terms = self._terms
         parts: dict[Loop | Lookup | None, list[tuple[sizes.Monomial, int]]] = {None: []}
         for product, count in sizes.terms(size).items():
-            mover = next((each for each in product if isinstance(each, Loop | Lookup)), None)
-            rest = tuple(each for each in product if each is not mover)
-            parts.setdefault(mover, []).append((rest, count))
+            variable = next((each for each in product if isinstance(each, Loop | Lookup)), None)
+            rest = tuple(each for each in product if each is not variable)
+            parts.setdefault(variable, []).append((rest, count))
         shift = sizes.terms(size).get((), 0)
         offset, looked_up = self._size(sizes.from_terms(parts.pop(None)) - shift), terms.literal(0)
         strides = []
-        for mover, pairs in parts.items():
+        for variable, pairs in parts.items():
             stride = self._size(sizes.from_terms(pairs))
-            if isinstance(mover, Loop):
-                strides.append((mover, stride))
-            elif isinstance(mover, Lookup):
-                step = terms.apply("multiply", INT64, self._values[mover], stride)
+            if isinstance(variable, Loop):
+                strides.append((variable, stride))
+            elif isinstance(variable, Lookup):
+                step = terms.apply("multiply", INT64, self._values[variable], stride)
                 looked_up = terms.apply("add", INT64, looked_up, step)
         strides.sort(key=lambda pair: len(pair[0].nest))
         for loop, stride in strides:
             offset = terms.make("advance", INT64, offset, terms.counter(loop), stride)
-        return offset, looked_up, Walk(tuple(strides), shift)
+        return offset, looked_up, AccessPattern(tuple(strides), shift)
 
     def _size(self, size: Size) -> Term:
         terms = self._terms
@@ -193,7 +202,7 @@ class _Scalarizer:
             return functools.reduce(choose, map(self._size, factor.arguments))
         return self._size(sizes.of(factor))
 
-    def _schedule(self) -> Nest:
+    def _order(self, pack: Packer | None) -> LoopNest:
         """Order each loop's terms and inner loops. To those around it, a loop is one statement."""
         extents: dict[Loop, Term] = {}
 
@@ -202,15 +211,15 @@ class _Scalarizer:
             extents.update({loop: self._size(loop.extent) for loop in fresh})
             return [*term.operands, *(extents[loop] for loop in fresh)]
 
-        live = set(needs_first(self._effects, operands))
-        items: dict[Loop, dict[Term | Loop, list[Term | Loop]]] = collections.defaultdict(dict)
+        live = set(topological_order(self._effects, operands))
+        items: dict[Loop, Dependences] = collections.defaultdict(dict)
 
-        def depend(user: Term | Loop, home: Loop, needed: Term) -> None:
+        def depend(user: Term | Loop, loop: Loop, needed: Term) -> None:
             depth = len(needed.loop.nest)
-            if depth > len(home.nest):
-                items[home][user].append(needed.loop.nest[len(home.nest)])
+            if depth > len(loop.nest):
+                items[loop][user].append(needed.loop.nest[len(loop.nest)])
             else:
-                items[needed.loop][user if needed.loop is home else home.nest[depth]].append(needed)
+                items[needed.loop][user if needed.loop is loop else loop.nest[depth]].append(needed)
 
         for term in self._terms.in_order():
             if term in live:
@@ -223,15 +232,16 @@ class _Scalarizer:
                 for operand in term.operands:
                     depend(term, term.loop, operand)
         root = self._kernel.root
-        packs = pack(items[root])
+        outermost = items[root]  # This gives even an empty kernel a body.
+        packs = pack(outermost) if pack else {}
         bodies = {loop: _in_order(needs) for loop, needs in items.items()}
-        return Nest(root, bodies, extents, self._kernel.is_ordered, packs)
+        return LoopNest(root, bodies, extents, self._kernel.is_ordered, packs)
 
 
-def _in_order(needs: dict[Term | Loop, list[Term | Loop]]) -> list[Term | Loop]:
-    """Starting from the statements that nothing needs keeps few values alive at once."""
+def _in_order(needs: Dependences) -> list[Term | Loop]:
+    """One body's statements, depth first from those that nothing needs, so that few are live."""
     needed = {each for wanted in needs.values() for each in wanted}
-    return needs_first((item for item in needs if item not in needed), needs.__getitem__)
+    return topological_order((item for item in needs if item not in needed), needs.__getitem__)
 
 
 def _is_flag(term: Term) -> bool:

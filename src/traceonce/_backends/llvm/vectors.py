@@ -1,4 +1,4 @@
-"""Loads and stores for the lanes of a vector loop, of which only the first few may be active."""
+"""Vector loads and stores that may be masked, strided or gathered, and helpers across lanes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ LINE_BYTES = 64
 
 @dataclass(frozen=True)
 class Lanes:
+    """The lanes of a vector loop's iteration, of which only the first few may be active."""
+
     count: int = 1
     active: Value | None = None
     """How many are in use, at least one. None if all are."""
@@ -19,6 +21,7 @@ class Lanes:
 
     @staticmethod
     def limited(count: int, wanted: Value) -> Lanes:
+        """`count` lanes, of which at most the first `wanted` are active."""
         active = wanted.minimum(count)
         return Lanes(count, active, wanted.code.vector(range(count), I32) < active.cast(I32))
 
@@ -29,7 +32,7 @@ class Lanes:
 
 
 @dataclass(frozen=True)
-class Places:
+class VectorAccess:
     """One element for each lane: `stride` apart from `first`, and moved by `offsets` if given."""
 
     element: Type
@@ -44,11 +47,11 @@ class Places:
         )
         return self.offsets is None and self.stride.name == str(direction) and is_possible
 
-    def with_next(self) -> Places:
+    def with_next(self) -> VectorAccess:
         """With a stride of 2, these places and those between them, which makes them adjacent."""
         count, active = 2 * self.lanes.count, self.lanes.active
         lanes = Lanes(count) if active is None else Lanes.limited(count, active * 2)
-        return Places(self.element, lanes, self.first, self.stride.like(1))
+        return VectorAccess(self.element, lanes, self.first, self.stride.like(1))
 
     def _alternates(self, *, needs_mask: bool) -> bool:
         """Whether every other element is wanted, as it is for one part of complex numbers."""
@@ -58,11 +61,11 @@ class Places:
 
     def _even_mask(self) -> Value:
         """The lanes' places among twice as many adjacent elements."""
-        every = self.first.code.constant(1, BOOL.times(self.lanes.count))
+        every = self.first.code.constant(1, BOOL.with_lanes(self.lanes.count))
         return interleave(every if self.lanes.mask is None else self.lanes.mask, every.like(0))
 
     def _load_adjacent(self, count: int, mask: Value | None) -> Value:
-        code, vector = self.first.code, self.element.times(count)
+        code, vector = self.first.code, self.element.with_lanes(count)
         if mask is None:
             return self.first.load(vector)
         alignment, nothing = code.constant(self.element.bits // 8, I32), code.constant(0, vector)
@@ -78,7 +81,7 @@ class Places:
 
     def load(self) -> Value:
         code, (count, mask) = self.first.code, (self.lanes.count, self.lanes.mask)
-        vector = self.element.times(count)
+        vector = self.element.with_lanes(count)
         alignment, nothing = code.constant(self.element.bits // 8, I32), code.constant(0, vector)
         if self._is_adjacent(1):
             return self._load_adjacent(count, mask)
@@ -96,8 +99,8 @@ class Places:
         if self.offsets is not None:
             offsets = self.offsets + code.vector(range(count), I64) * self.stride
             # Reading the first lane again is quicker than a gather that is masked.
-            offsets = offsets if mask is None else mask.choose(offsets, offsets.lane(0))
-            addresses, every = self.first.at(self.element, offsets), BOOL.times(count)
+            offsets = offsets if mask is None else mask.select(offsets, offsets.lane(0))
+            addresses, every = self.first.at(self.element, offsets), BOOL.with_lanes(count)
             name = f"llvm.masked.gather.{vector.suffix}.{addresses.type.suffix}"
             return code.call(name, vector, addresses, alignment, code.constant(1, every), nothing)
         loaded = nothing
@@ -109,16 +112,16 @@ class Places:
         return loaded
 
     def store(self, value: Value, combine: Callable[[Value, Value], Value] | None = None) -> None:
-        """Write the lanes in order. `combine` joins what is there with each lane's value."""
+        """Write the lanes in order. `combine` takes what is in memory and each lane's value."""
         code, (count, mask) = self.first.code, (self.lanes.count, self.lanes.mask)
         if self._is_adjacent(1) or self._alternates(needs_mask=True):
-            value = (combine(self.load(), value) if combine else value).spread(count)
+            value = (combine(self.load(), value) if combine else value).splat(count)
             if not self._is_adjacent(1):
                 value, mask = interleave(value, value), self._even_mask()
             self._store_adjacent(value, mask)
             return
         if self._is_adjacent(-1) and not combine:
-            self.first.at(self.element, 1 - count).store(_reverse(value.spread(count)))
+            self.first.at(self.element, 1 - count).store(_reverse(value.splat(count)))
             return
 
         def store_lane(lane: Value) -> None:
@@ -149,7 +152,7 @@ def interleave(even: Value, odd: Value) -> Value:
 
 
 def prefetch(address: Value) -> None:
-    """Start to bring a line into the first cache. Any address will do."""
+    """Start to bring a line into the L1 cache. Any address will do."""
     hints = (address.code.constant(hint, I32) for hint in (0, 3, 1))
     address.code.call("llvm.prefetch.p0", VOID, address, *hints)
 

@@ -7,9 +7,9 @@ import pytest
 from support.oracle import agree_on
 
 import traceonce as to
+from traceonce._backends.cpu.control import contends_for_gil
 from traceonce._backends.cpu.runtime import callbacks
 from traceonce._ir.ops.control import Map
-from traceonce._schedule.costs import contends_for_gil
 from traceonce._schedule.prepare import prepare
 
 

@@ -1,4 +1,4 @@
-"""Dependency order, without recursion."""
+"""Topological sorting, without recursion."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def needs_first(roots: Iterable[Item], needs: Callable[[Item], Iterable[Item]]) -> list[Item]:
+def topological_order(roots: Iterable[Item], needs: Callable[[Item], Iterable[Item]]) -> list[Item]:
     """The roots and all that they need, depth first, with each item after what it needs."""
     order: list[Item] = []
     seen: set[Item] = set()

@@ -1,4 +1,4 @@
-"""Long functions of a few scalars, which share a vector."""
+"""Expensive functions of a few scalars, which are packed into one vector."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,50 @@
+"""The ops that `prepare` introduces. They exist only inside the compiler, and are never saved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.elementwise import Pointwise, common_shape
+from traceonce._ir.ops.reductions import Reduce
+from traceonce._ir.ops.shaping import ints
+
+
+@dataclass(frozen=True)
+class MultiplyAdd(Pointwise):
+    """`x * y + z`, rounded once where the processor can.
+
+    The graph, not the backend, decides what fuses, so a value computed twice is the same twice.
+    """
+
+    name = "multiply_add"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        return ArrayType(inputs[0].dtype, common_shape(self, inputs))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return arrays[0] * arrays[1] + arrays[2]
+
+
+@dataclass(frozen=True)
+class BlockReduce(Reduce):
+    """Reduces each run of `block` positions along `axis` separately, onto a new leading axis."""
+
+    name = "block_reduce"
+    axis: int
+    block: Size
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        reduced = super().infer(*inputs)
+        blocks = (inputs[0].shape[self.axis] + self.block - 1) // self.block
+        return ArrayType(reduced.dtype, (blocks, *reduced.shape))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        (block,), length = ints([self.block]), arrays[0].shape[self.axis]
+        parts = np.split(arrays[0], range(block, length, block), self.axis)
+        return np.stack([Reduce.evaluate(self, part) for part in parts])[: -(-length // block)]
