@@ -3,9 +3,10 @@
 import numpy as np
 
 from traceonce._ir.graph.checker import check
-from traceonce._ir.graph.graph import Graph, inline, rebuild
+from traceonce._ir.graph.cloning import inline, rebuild
+from traceonce._ir.graph.core_ops import as_size, dimension, parameter
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import interpret
-from traceonce._ir.graph.leaves import as_size, dimension, parameter
 from traceonce._ir.graph.node import Node, new_trace
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.elementwise import cos

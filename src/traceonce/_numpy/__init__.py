@@ -1,6 +1,14 @@
-"""NumPy's functions in terms of ops. Importing this teaches traced values all of them."""
+"""Tracing rules for NumPy: each function, operator and method, written in terms of ops.
+
+Start at `registry.py`, the table that maps a function to its rule, and `ufuncs.py`, which applies
+NumPy's promotion and broadcasting. Rules are written with the helpers in `values.py`, on nodes, or
+in `composing.py`, on traced arrays. `supported.py` lists what is registered. `python/` has Python's
+own operators and `math`. Every other file and folder is one section of NumPy's reference manual.
+Importing this package registers all the rules but those in `random/`.
+"""
 
 from traceonce._numpy import (  # noqa: F401
+    bitwise,
     creation,
     fft,
     functional,
@@ -11,6 +19,8 @@ from traceonce._numpy import (  # noqa: F401
     math,
     polynomial,
     python,
+    sets,
     sorting,
     statistics,
+    windows,
 )

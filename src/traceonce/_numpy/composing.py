@@ -1,4 +1,4 @@
-"""Pieces for functions that are written in NumPy itself, on traced values of any size."""
+"""Helpers for rules that are written in NumPy itself, on traced arrays of any size."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ from traceonce._ir.ops.shaping import Iota, conform, reshape, transpose
 from traceonce._numpy.values import (
     as_array,
     axes_of,
+    broadcast_assigned,
     cast,
     error,
     extent,
-    fit,
     new_array,
     promotion_type,
     python_int,
@@ -45,10 +45,11 @@ def checked(value: Any, condition: Any, kind: type[Exception], message: str) -> 
     return value
 
 
-def decided(rarity: Any, value: Any, what: str) -> tuple[bool, Any]:
-    """Whether a rare condition on sizes holds, on which the form of a result depends.
+def decide_rare(rarity: Any, value: Any, what: str) -> tuple[bool, Any]:
+    """Decide a rare condition on sizes, on which the rank or structure of a result depends.
 
-    Where a signature leaves the sizes open it is taken not to, and the value checks that.
+    Returns the answer and the value. If a signature leaves the sizes open, the answer is False, and
+    the value checks that at run time.
     """
     if not isinstance(rarity, Tracer) or recording().is_concrete(node_of(rarity)):
         return bool(rarity), value
@@ -57,37 +58,40 @@ def decided(rarity: Any, value: Any, what: str) -> tuple[bool, Any]:
 
 
 def conformed(array: Any, shape: Iterable[Any], what: str) -> Any:
-    """The same elements, which must turn out to have this shape. `what` begins the error if not."""
+    """The array, checked at run time to have this shape. `what` begins the error message."""
     node, wanted = node_of(array), tuple(map(size_of, shape))
     if node.rank != len(wanted):
         raise error(ValueError, f"{what}: got {node.rank} dimensions, and not {len(wanted)}")
     return new_array(conform(node, wanted, what))
 
 
-def counting(count: Any) -> Any:
-    """`np.arange(count)`, for a count that may not be negative."""
+def arange(count: Any) -> Any:
+    """`np.arange(count)` as a traced array. A negative count raises."""
     return new_array(Iota(extent(size_of(count)))())
 
 
 def filled(shape: Any, value: Any, dtype: Any) -> Any:
-    return new_array(fit(cast(value, supported_dtype(dtype)), shape_of(shape)))
+    """`np.full` as a traced array, even if no argument is traced."""
+    return new_array(broadcast_assigned(cast(value, supported_dtype(dtype)), shape_of(shape)))
 
 
-def least(*counts: Any) -> Any:
+def min_size(*counts: Any) -> Any:
+    """`min` of integers that may be traced, without a branch."""
     return python_int(sizes.minimum(*map(size_of, counts)))
 
 
-def most(*counts: Any) -> Any:
+def max_size(*counts: Any) -> Any:
+    """`max` of integers that may be traced, without a branch."""
     return python_int(sizes.maximum(*map(size_of, counts)))
 
 
-def vector(array: Any) -> Any:
-    """A flat copy, which no write to the array reaches."""
-    return lines(array, None)
+def flat_copy(array: Any) -> Any:
+    """A flattened copy of an array."""
+    return merge_axes(array, None)
 
 
-def lines(array: Any, axis: Any) -> Any:
-    """A copy in which some axes, or all for None, have become a single last one."""
+def merge_axes(array: Any, axis: Any) -> Any:
+    """A copy in which some axes, or all for None, are merged into a single last one."""
     node = node_of(array)
     axes = axes_of(axis, node.rank)
     others = [each for each in range(node.rank) if each not in axes]
@@ -96,8 +100,8 @@ def lines(array: Any, axis: Any) -> Any:
     return new_array(reshape(moved, (*moved.shape[: len(others)], merged)))
 
 
-def with_axes(array: Any, rank: int) -> Any:
-    """A view with axes of size 1 in front, if it takes any to reach this rank."""
+def at_least_rank(array: Any, rank: int) -> Any:
+    """A view with axes of size 1 added in front, as needed to reach this rank."""
     array = as_array(array)
     return array[(*[None] * (rank - array.ndim), ...)]
 
@@ -107,7 +111,7 @@ def on_axis(axis: int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, key)
 
 
-def has_nans(array: Any) -> bool:
+def can_hold_nan(array: Any) -> bool:
     """Whether an array's dtype could hold NaN."""
     return array.dtype.kind in "fc"
 
@@ -122,9 +126,9 @@ def unfused(product: Any) -> Any:
 
 
 def dtype_of(function: Callable[..., Any], *values: Any, **options: Any) -> DType:
-    """The dtype that NumPy's own function gives for ones in place of the values.
+    """The dtype that NumPy's own function returns, found by calling it on arrays of ones.
 
-    It also raises what NumPy would for such dtypes, ranks and options.
+    This also raises what NumPy would for such dtypes, ranks and options.
     """
 
     def ones(value: Any) -> Any:

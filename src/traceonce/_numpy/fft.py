@@ -1,4 +1,4 @@
-"""`np.fft`, and the functions of the same names in `scipy.fft`."""
+"""`numpy.fft`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import from_size
+from traceonce._ir.graph.core_ops import from_size
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.complex_numbers import complex_dtype, conjugate, real_dtype
@@ -19,13 +19,12 @@ from traceonce._ir.ops.shaping import Iota, concatenate, full, slice_axis, with_
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import (
     as_array,
-    axes_of,
     axis_of,
-    deliver,
     error,
     extent,
     new_array,
     python_int,
+    result_or_out,
     size_of,
 )
 
@@ -35,13 +34,13 @@ _SCALINGS = {
     "ortho": ("root", "root"),
     "forward": ("length", "none"),
 }
-"""For each `norm`, that of a transform and that of its inverse."""
-_FORMS = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+"""For each `norm`, the scaling of a forward transform and that of its inverse."""
+FORMS = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 _FROM_HALF, _TO_HALF = ("irfft", "hfft"), ("rfft", "ihfft")
 
 
 def _resized(node: Node, axis: int, count: Size) -> Node:
-    """Cut short or padded with zeros."""
+    """A node cropped or padded with zeros to `count` elements along an axis."""
     kept = sizes.minimum(node.shape[axis], count)
     start = slice_axis(node, axis, 0, kept)
     if kept == count:
@@ -51,7 +50,8 @@ def _resized(node: Node, axis: int, count: Size) -> Node:
     )
 
 
-def _along(form: str, node: Node, n: Any, axis: int, norm: Any) -> Node:
+def transform(form: str, node: Node, n: Any, axis: int, norm: Any) -> Node:
+    """A one-dimensional transform. `form` is the name of NumPy's function."""
     if norm not in _SCALINGS:
         message = f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".'
         raise error(ValueError, message)
@@ -69,8 +69,8 @@ def _along(form: str, node: Node, n: Any, axis: int, norm: Any) -> Node:
     return conjugate(node) if form == "ihfft" else node
 
 
-def _over(form: str, node: Node, s: Any, axes: Any, norm: Any) -> Node:
-    """The last axis takes this form, and the others the complex transform in its direction."""
+def transform_axes(form: str, node: Node, s: Any, axes: Any, norm: Any) -> Node:
+    """A transform over several axes: `form` along the last, and a complex one along the others."""
     if axes is None:
         axes = range(node.rank) if s is None else range(-len(s), 0)
     axes = [axis_of(axis, node.rank) for axis in axes]
@@ -87,7 +87,7 @@ def _over(form: str, node: Node, s: Any, axes: Any, norm: Any) -> Node:
     ]
     steps[-1] = (form, *steps[-1][1:])
     for each, n, axis in steps if form in _FROM_HALF else steps[::-1]:
-        node = _along(each, node, n, axis, norm)
+        node = transform(each, node, n, axis, norm)
     return node
 
 
@@ -101,10 +101,10 @@ def _own_if_negative(n: Any, own: Size) -> Any:
 def _numpy_function(form: str) -> Callable[..., Any]:
     def function(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
         node = node_of(a)
-        found = _along(form, node, n, axis_of(axis, node.rank), norm)
+        found = transform(form, node, n, axis_of(axis, node.rank), norm)
         if form in _FROM_HALF and node.dtype == np.float16:
             found = convert(found, node.dtype)
-        return deliver(found, out, [a], "same_kind")
+        return result_or_out(found, out, [a], "same_kind")
 
     return function
 
@@ -114,58 +114,20 @@ def _numpy_function_over(form: str, default: tuple[int, int] | None) -> Callable
         a: Any, s: Any = None, axes: Any = default, norm: Any = None, out: Any = None
     ) -> Any:
         node = node_of(a)
-        found = _over(form, node, s, axes, norm)
-        return as_array(a) if found is node else deliver(found, out, [a], "same_kind")
+        found = transform_axes(form, node, s, axes, norm)
+        return as_array(a) if found is node else result_or_out(found, out, [a], "same_kind")
 
     return function
 
 
-# SciPy's `overwrite_x` only permits what we need not do, and `workers` changes no result.
-def _scipy_function(form: str) -> Callable[..., Any]:
-    def function(
-        x: Any,
-        n: Any = None,
-        axis: Any = -1,
-        norm: Any = None,
-        overwrite_x: Any = False,
-        workers: Any = None,
-    ) -> Any:
-        node = node_of(x)
-        return new_array(_along(form, node, n, axis_of(axis, node.rank), norm))
-
-    return function
-
-
-def _scipy_function_over(form: str, default: tuple[int, int] | None) -> Callable[..., Any]:
-    def function(
-        x: Any,
-        s: Any = None,
-        axes: Any = default,
-        norm: Any = None,
-        overwrite_x: Any = False,
-        workers: Any = None,
-    ) -> Any:
-        node = node_of(x)
-        s = s if s is None or np.ndim(s) else [s]
-        try:
-            found = _over(form, node, s, axes if axes is None else axes_of(axes, node.rank), norm)
-        except IndexError as invalid:
-            raise ValueError(*invalid.args) from None
-        return x if found is node else new_array(found)
-
-    return function
-
-
-for _form in _FORMS:
+for _form in FORMS:
     implements(f"numpy.fft.{_form}")(_numpy_function(_form))
-    implements(f"scipy.fft.{_form}")(_scipy_function(_form))
     for _suffix, _axes in (("2", (-2, -1)), ("n", None)):
         if "h" not in _form:
             implements(f"numpy.fft.{_form}{_suffix}")(_numpy_function_over(_form, _axes))
-        implements(f"scipy.fft.{_form}{_suffix}")(_scipy_function_over(_form, _axes))
 
 
-def _shift(direction: int) -> Callable[..., Any]:
+def shift_rule(direction: int) -> Callable[..., Any]:
     def function(x: Any, axes: Any = None) -> Any:
         array = as_array(x)
         axes = range(array.ndim) if axes is None else axes if np.iterable(axes) else [axes]
@@ -174,11 +136,11 @@ def _shift(direction: int) -> Callable[..., Any]:
     return function
 
 
-implements("numpy.fft.fftshift", "scipy.fft.fftshift")(_shift(1))
-implements("numpy.fft.ifftshift", "scipy.fft.ifftshift")(_shift(-1))
+implements("numpy.fft.fftshift")(shift_rule(1))
+implements("numpy.fft.ifftshift")(shift_rule(-1))
 
 
-def _frequencies(*, is_half: bool) -> Callable[..., Any]:
+def frequencies_rule(*, is_half: bool) -> Callable[..., Any]:
     def function(n: Any, d: Any = 1.0, device: Any = None) -> Any:
         if not isinstance(n, int | np.integer):
             raise error(ValueError, "n should be an integer")
@@ -191,5 +153,5 @@ def _frequencies(*, is_half: bool) -> Callable[..., Any]:
     return function
 
 
-implements("numpy.fft.fftfreq", "scipy.fft.fftfreq")(_frequencies(is_half=False))
-implements("numpy.fft.rfftfreq", "scipy.fft.rfftfreq")(_frequencies(is_half=True))
+implements("numpy.fft.fftfreq")(frequencies_rule(is_half=False))
+implements("numpy.fft.rfftfreq")(frequencies_rule(is_half=True))

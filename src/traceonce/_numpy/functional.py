@@ -1,4 +1,4 @@
-"""NumPy's own ways of looping a Python function over an array. They become maps."""
+"""Functional programming: `vectorize`, `apply_along_axis` and `reduceat`, traced as maps."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from traceonce._numpy.composing import checked, conformed
 from traceonce._numpy.indexing.take_put import bounded
 from traceonce._numpy.registry import implements
 from traceonce._numpy.ufuncs import ufunc_method
-from traceonce._numpy.values import as_array, axis_of, deliver, error
+from traceonce._numpy.values import as_array, axis_of, error, result_or_out
 
 
 def _mapped(function: Callable[..., Any], arrays: Sequence[Any], depth: int) -> Any:
@@ -56,7 +56,7 @@ def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
 
 
 def _core_axes(signature: str | None, count: int) -> list[list[str]]:
-    """The names of the axes that each argument keeps."""
+    """The names of each argument's core axes, from a gufunc signature."""
     if signature is None:
         return [[]] * count
     cores = [re.findall(r"\w+", core) for core in re.findall(r"\(.*?\)", signature.split("->")[0])]
@@ -66,7 +66,7 @@ def _core_axes(signature: str | None, count: int) -> list[list[str]]:
 
 
 def _broadcast_outside(arrays: list[Any], cores: list[list[str]]) -> tuple[list[Any], int]:
-    """The arrays with the same axes ahead of their cores, and how many those are."""
+    """The arrays with their loop axes broadcast together, and the number of those axes."""
     known: dict[str, Any] = {}
     fitted, outsides = [], []
     for array, core in zip(arrays, cores, strict=True):
@@ -123,4 +123,4 @@ def _reduceat(
     def reduce(start: Any, stop: Any) -> Any:
         return ufunc.reduce(rows[start : np.maximum(stop, start + 1)], 0, dtype)
 
-    return deliver(node_of(np.moveaxis(_mapped(reduce, [starts, stops], 1), 0, axis)), out)
+    return result_or_out(node_of(np.moveaxis(_mapped(reduce, [starts, stops], 1), 0, axis)), out)

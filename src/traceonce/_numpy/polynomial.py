@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._numpy.composing import (
+    arange,
+    can_hold_nan,
     checked,
     conformed,
-    counting,
     filled,
     fold,
-    has_nans,
-    most,
+    max_size,
 )
 from traceonce._numpy.registry import call, implements, unsupported
 from traceonce._numpy.values import as_array, error
@@ -27,7 +27,7 @@ def _coefficients(p: Any) -> Any:
 
 def _inexact(values: Any) -> Any:
     array = as_array(values)
-    return array if has_nans(array) else array.astype(np.float64)
+    return array if can_hold_nan(array) else array.astype(np.float64)
 
 
 def _zeros_for(x: Any, coefficients: Any) -> Any:
@@ -47,7 +47,7 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = as_array(x)
     if x.ndim != 1:
         raise error(ValueError, "x must be a one-dimensional array or sequence.")
-    is_first = counting(x.size if N is None else N) == 0
+    is_first = arange(x.size if N is None else N) == 0
     powers = np.where(is_first, 1, x.astype(np.promote_types(x.dtype, int))[:, None]).cumprod(1)
     return powers if increasing else powers[:, ::-1].copy()
 
@@ -62,7 +62,7 @@ def _order(m: Any) -> range:
 def _polyder(p: Any, m: Any = 1) -> Any:
     p = as_array(p)
     for _ in _order(m):
-        p = p[:-1] * (counting(most(p.size - 1, 0))[::-1] + 1)
+        p = p[:-1] * (arange(max_size(p.size - 1, 0))[::-1] + 1)
     return p
 
 
@@ -73,14 +73,14 @@ def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
         constants = constants * np.ones(m)
     for turn in _order(m):
         constants = checked(constants, constants.size > turn, ValueError, "k has too few entries")
-        p = np.append(p / (counting(p.size)[::-1] + 1), constants[turn])
+        p = np.append(p / (arange(p.size)[::-1] + 1), constants[turn])
     return p
 
 
 def _termwise(combine: np.ufunc) -> Callable[..., Any]:
     def function(a1: Any, a2: Any) -> Any:
         terms = _coefficients(a1), _coefficients(a2)
-        length = most(*(each.size for each in terms))
+        length = max_size(*(each.size for each in terms))
         return combine(*(np.pad(each, (length - each.size, 0)) for each in terms))
 
     return function
@@ -91,7 +91,7 @@ implements(np.polysub)(_termwise(np.subtract))
 
 
 def _without_leading(p: Any, is_zero: Any) -> Any:
-    """At least one coefficient stays."""
+    """The coefficients without their leading zeros. At least one stays."""
     return p[np.cumprod(is_zero[:-1]).sum() :]
 
 
@@ -102,7 +102,10 @@ def _poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> Any:
     if coefficients.ndim > 1:
         raise error(ValueError, "Polynomial must be 1d only.")
     polynomial: Any = np.poly1d([1], variable=variable)
-    polynomial._coeffs = _without_leading(coefficients, coefficients == 0)
+    # The constructor would convert a traced array, and there is no public way to set one.
+    polynomial._coeffs = kept = _without_leading(coefficients, coefficients == 0)
+    if polynomial.coeffs is not kept:
+        raise unsupported("np.poly1d in this version of NumPy")
     return polynomial
 
 
@@ -114,14 +117,14 @@ def _polymul(a1: Any, a2: Any) -> Any:
 @implements(np.polydiv)
 def _polydiv(u: Any, v: Any) -> tuple[Any, Any]:
     u, v = _inexact(_coefficients(u)), _inexact(_coefficients(v))
-    dtype, turns = np.result_type(u, v), most(u.size - v.size + 1, 0)
-    quotient, rest = filled(most(turns, 1), 0, dtype), u.astype(dtype)
+    dtype, turns = np.result_type(u, v), max_size(u.size - v.size + 1, 0)
+    quotient, rest = filled(max_size(turns, 1), 0, dtype), u.astype(dtype)
 
     def divide(_: None, at: Any) -> None:
         quotient[at] = rest[at] * (1 / v[0])
-        rest[at + counting(v.size)] -= quotient[at] * v
+        rest[at + arange(v.size)] -= quotient[at] * v
 
-    fold(divide, None, counting(turns))
+    fold(divide, None, arange(turns))
     return quotient, _without_leading(rest, np.isclose(rest, 0))
 
 
@@ -134,7 +137,7 @@ def _poly(seq_of_zeros: Any) -> Any:
     def multiply(p: Any, zero: Any) -> Any:
         return p - np.pad(zero * p[:-1], (1, 0)).reshape(p.shape)
 
-    return fold(multiply, (counting(zeros.size + 1) == 0).astype(zeros.dtype), zeros)
+    return fold(multiply, (arange(zeros.size + 1) == 0).astype(zeros.dtype), zeros)
 
 
 @implements(np.roots)
@@ -145,7 +148,7 @@ def _roots(p: Any) -> Any:
         raise error(ValueError, "Input must be a rank-1 array.")
     p = np.trim_zeros(p, "f")
     core = np.trim_zeros(p, "b")
-    places = counting(most(core.size - 1, 0))
+    places = arange(max_size(core.size - 1, 0))
     top = (-core[1:] / core[:1]).reshape(places.size)
     companion = np.where(places[:, None] == 0, top, places[:, None] == places + 1)
     return np.pad(np.linalg.eigvals(companion), (0, p.size - core.size))
@@ -199,13 +202,13 @@ class _Family(NamedTuple):
         return [filled(degrees.shape, each, dtype) for each in self.recurrence(degrees)]
 
     def value(self, x: Any, c: Any, tensor: bool = True) -> Any:
-        """By Clenshaw's recurrence, which for powers is Horner's."""
+        """Evaluate a series by Clenshaw's recurrence, which for plain powers is Horner's rule."""
         c = _inexact(_coefficients(c))
         x = as_array(x) if isinstance(x, list | tuple) else x
         if tensor and c.ndim > 1:
             c = c[(..., *[None] * np.ndim(x))]
         zeros = checked(_zeros_for(x, c), c.shape[0] > 0, IndexError, "there are no coefficients")
-        degrees = counting(c.shape[0])[::-1]
+        degrees = arange(c.shape[0])[::-1]
         if self.module == "polynomial":
             return fold(lambda total, term: as_array(total * x + term), zeros, c[::-1])[()]
 
@@ -265,10 +268,14 @@ for _prefix, _family in _FAMILIES.items():
     implements(f"{_stem}fit")(_family.fit)
 
 
-@implements("numpy.polynomial._polybase.ABCPolyBase.__call__")
+@implements("numpy.polynomial.Polynomial.__call__")
 def _call_series(self: Any, arg: Any) -> Any:
+    """Call a series of any class, since all inherit this method."""
+    # Only this private attribute says which basis a subclass has.
+    if (evaluate := getattr(self, "_val", None)) is None:
+        raise unsupported(f"calling a {type(self).__name__} in this version of NumPy")
     offset, scale = self.mapparms()
-    return call(self._val, (offset + scale * as_array(arg), self.coef), {})
+    return call(evaluate, (offset + scale * as_array(arg), self.coef), {})
 
 
 @implements("numpy.polynomial.polynomial.polyder")
@@ -276,6 +283,6 @@ def _series_derivative(c: Any, m: Any = 1, scl: Any = 1, axis: Any = 0) -> Any:
     terms = np.moveaxis(_inexact(_coefficients(c)), axis, -1).copy()
     for _ in _order(m):
         # A constant's derivative is one zero, and not nothing.
-        raised = np.roll(terms * scl * counting(terms.shape[-1]).astype(terms.dtype), -1, -1)
-        terms = raised[..., : most(terms.shape[-1] - 1, 1)].astype(terms.dtype)
+        raised = np.roll(terms * scl * arange(terms.shape[-1]).astype(terms.dtype), -1, -1)
+        terms = raised[..., : max_size(terms.shape[-1] - 1, 1)].astype(terms.dtype)
     return np.moveaxis(terms, -1, axis)

@@ -1,4 +1,4 @@
-"""The table of what can be traced. Each family of functions fills it by decorator.
+"""The table of tracing rules, which the other modules fill by decorator.
 
 An implementation takes the arguments of the function that it stands for, under the same names, and
 leaves out the keywords that it cannot honour. It may be written in public NumPy.
@@ -21,17 +21,17 @@ Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
 
 FUNCTIONS: dict[Any, Implementation] = {}
-"""By the function that is stood for, whether or not NumPy dispatches it."""
+"""The implementation of each function, whether or not NumPy dispatches it."""
 MEMBERS: dict[str, Callable[[Tracer], Any]] = {}
-"""What reading each attribute or method of a traced value gives."""
+"""A getter for each attribute and method of a traced value."""
 STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
 """For a class of another library, what makes the stand-in for an instance that a body captured."""
 NAMES: list[str] = []
 """Every function that was registered by dotted name, whether or not it has been imported."""
-_QUESTIONS = frozenset({"ndim", "shape", "size", "isscalar", "iterable"})
+_SHAPE_QUERIES = frozenset({"ndim", "shape", "size", "isscalar", "iterable"})
 
 
-class _Waiting:
+class _PendingImports:
     """Registrations for functions whose modules the user has not imported, and may never."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class _Waiting:
             self._actions.append((name, action))
             self._modules_seen = 0
 
-    def catch_up(self) -> None:
+    def resolve(self) -> None:
         with self._lock:
             if self._modules_seen != len(sys.modules):
                 self._modules_seen = len(sys.modules)
@@ -56,7 +56,7 @@ class _Waiting:
                         action(function)
 
 
-_waiting = _Waiting()
+_pending = _PendingImports()
 
 
 def _imported(name: str) -> Any:
@@ -72,21 +72,21 @@ def when_imported(function: Any, action: Callable[[Any], None]) -> None:
     """Act on a function. One given by dotted name waits until its module has been imported."""
     if isinstance(function, str):
         NAMES.append(function)
-        _waiting.add(function, action)
+        _pending.add(function, action)
     else:
         action(function)
 
 
 def stands_in(name: str, make: Callable[[Any], StandIn]) -> None:
     """Register the stand-in for a class, which is given by dotted name."""
-    _waiting.add(name, lambda kind: STAND_INS.update({kind: make}))
+    _pending.add(name, lambda kind: STAND_INS.update({kind: make}))
 
 
 def stand_in_for(value: Any) -> Any:
     """The value's stand-in, or the value itself if it has none."""
     if type(value) in (Tracer, int, float):
         return value
-    _waiting.catch_up()
+    _pending.resolve()
     for kind in type(value).__mro__ if STAND_INS else ():
         if kind in STAND_INS:
             return STAND_INS[kind](value)
@@ -95,7 +95,7 @@ def stand_in_for(value: Any) -> Any:
 
 def implementation_of(function: Any) -> Implementation | None:
     """The traced form of any callable, if it has one. A method may be registered on its class."""
-    _waiting.catch_up()
+    _pending.resolve()
     try:
         found = FUNCTIONS.get(function)
     except TypeError:  # It is not hashable.
@@ -124,6 +124,8 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
 
 
 def attribute(*names: str) -> Callable[[F], F]:
+    """Register the getter of some attributes of traced values."""
+
     def register(getter: F) -> F:
         MEMBERS.update(dict.fromkeys(names, getter))
         return getter
@@ -131,7 +133,7 @@ def attribute(*names: str) -> Callable[[F], F]:
     return register
 
 
-def special(*names: str) -> Callable[[F], F]:
+def special_method(*names: str) -> Callable[[F], F]:
     """Register special methods, which Python looks up on the class."""
 
     def register(implementation: F) -> F:
@@ -171,6 +173,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def invoke(
     name: str, implementation: Implementation, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    """Call an implementation, unless an argument dispatches the call itself."""
     args = tuple(map(stand_in_for, args))
     for value in (*args, *kwargs.values()):
         for each in value if type(value) in (list, tuple) else (value,):
@@ -178,8 +181,8 @@ def invoke(
                 again = functools.partial(_call_method, name, implementation)
                 return each._dispatch(again, name, args, kwargs)
             if stretched.is_stretched(each):
-                is_question = name.removeprefix("numpy.") in _QUESTIONS
-                (stretched.expect_array_to_ask if is_question else stretched.expect_array)(each)
+                is_query = name.removeprefix("numpy.") in _SHAPE_QUERIES
+                (stretched.expect_array_to_ask if is_query else stretched.expect_array)(each)
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:
@@ -194,15 +197,15 @@ def _call_method(name: str, implementation: Implementation, /, *args: Any, **kwa
     return invoke(name, implementation, args, kwargs)
 
 
-@special("__array_function__")
+@special_method("__array_function__")
 def _array_function(self: Tracer, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     return call(function, args, kwargs)
 
 
-@special("__getattr__")
+@special_method("__getattr__")
 def _member(self: Tracer, name: str) -> Any:
     if not name.startswith("_"):
-        (stretched.expect_array_to_ask if name in _QUESTIONS else stretched.expect_array)(self)
+        (stretched.expect_array_to_ask if name in _SHAPE_QUERIES else stretched.expect_array)(self)
     # NumPy and Python probe for private protocols, and expect an AttributeError.
     if name.startswith("_") or not hasattr(self.__class__, name):
         owner = "Tracer" if name.startswith("_") else self.__class__.__name__
@@ -213,6 +216,6 @@ def _member(self: Tracer, name: str) -> Any:
 
 
 def is_at_least(package: str, major: int, minor: int) -> bool:
-    """Where releases of NumPy or SciPy differ, the installed one is the specification."""
+    """Whether the imported NumPy or SciPy is at least this version, for rules that follow it."""
     version = sys.modules[package].__version__
     return tuple(map(int, version.split(".")[:2])) >= (major, minor)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Tracer, node_of, supported_dtype
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node, not_for_strings
 from traceonce._ir.graph.types import BOOL, INT64, DType
 from traceonce._ir.ops.elementwise import equal
@@ -17,10 +17,11 @@ from traceonce._ir.ops.shaping import broadcast, broadcast_together
 from traceonce._ir.ops.strings import is_text
 from traceonce._numpy import registry
 from traceonce._numpy.values import (
+    as_array,
     cast,
     check_cast,
     joint_shape,
-    ordered,
+    layout_for,
     overwrite,
     promotion_type,
     require,
@@ -31,13 +32,13 @@ from traceonce._numpy.values import (
 FORMULAS: dict[np.ufunc, Callable[..., Any]] = {}
 """Each elementwise ufunc, on nodes that have the dtypes of its loop and broadcast."""
 METHODS: dict[str, registry.Implementation] = {}
-"""`reduce` and its kin, which take the ufunc first."""
+"""The implementations of `reduce`, `outer` and the like, which take the ufunc first."""
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def define_ufunc(ufunc: np.ufunc | str, formula: Callable[..., Any]) -> None:
-    """SciPy's ufuncs are given by dotted name, so that defining them does not import it."""
+    """Register a ufunc's formula. SciPy's are given by dotted name, to avoid importing it."""
 
     def define(found: np.ufunc) -> None:
         FORMULAS[found] = formula
@@ -47,6 +48,8 @@ def define_ufunc(ufunc: np.ufunc | str, formula: Callable[..., Any]) -> None:
 
 
 def ufunc_method(name: str) -> Callable[[registry.F], registry.F]:
+    """Register a method that every ufunc has, such as `reduce`."""
+
     def register(implementation: registry.F) -> registry.F:
         METHODS[name] = implementation
         return implementation
@@ -54,7 +57,7 @@ def ufunc_method(name: str) -> Callable[[registry.F], registry.F]:
     return register
 
 
-@registry.special("__array_ufunc__")
+@registry.special_method("__array_ufunc__")
 def _array_ufunc(self: Tracer, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if ufunc.nout == 1 and "out" in kwargs:
         (kwargs["out"],) = kwargs["out"]
@@ -100,7 +103,7 @@ def _strings(ufunc: np.ufunc, nodes: list[Node]) -> list[Node]:
 
 
 def _compared(value: Any, dtype: DType) -> Node:
-    """An integer to compare with. A Python int need not fit the other side's dtype."""
+    """An integer operand of a comparison. A Python int need not fit the other side's dtype."""
     if value.__class__ is not int:
         return cast(value, dtype)
     if isinstance(value, Tracer):
@@ -121,9 +124,10 @@ def apply(
     order: str = "K",
     subok: bool = True,
 ) -> Any:
+    """Trace a call of an elementwise ufunc."""
     nodes = broadcast_together(*operands(ufunc, inputs, dtype, casting))
     computed = FORMULAS[ufunc](*nodes)
-    like = ordered(order, *inputs)
+    like = layout_for(order, *inputs)
     if ufunc.nout == 1:
         return _finish(computed, out, where, casting, like)
     outs = out or (None,) * ufunc.nout
@@ -138,3 +142,9 @@ def _finish(node: Node, out: Any, mask: Any, casting: Any, like: Sequence[Any]) 
     if mask is not True:  # NumPy leaves the other elements uninitialised, so any value will do.
         node = broadcast(node, joint_shape(node, node_of(mask)))
     return result(node, like)
+
+
+@ufunc_method("outer")
+def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    left, right = as_array(a), as_array(b)
+    return apply(ufunc, left[(..., *[None] * right.ndim)], right, **options)

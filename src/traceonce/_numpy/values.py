@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,10 @@ from traceonce._frontend.tracer.tracer import (
 )
 from traceonce._frontend.tracer.views import Diagonal, Transposed
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import located, user_line
-from traceonce._ir.graph.leaves import as_size, constant, from_size, literal
+from traceonce._ir.graph.core_ops import as_size, constant, from_size, literal
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import BOOL, INT64, STRING, DType
 from traceonce._ir.ops.elementwise import (
     Extent,
@@ -43,12 +44,23 @@ from traceonce._ir.ops.elementwise import (
 )
 from traceonce._ir.ops.shaping import broadcast, broadcast_together, conform, reshape
 
-MISSING: Any = np._NoValue
-"""NumPy's own default, for keywords where None has a meaning."""
+
+def _numpys_sentinel() -> object:
+    """NumPy's `<no value>`, which has no public name, or an object of our own in its absence."""
+    try:
+        default = inspect.signature(np.diff).parameters["prepend"].default
+    except (KeyError, ValueError):
+        return object()
+    return object() if default is None else default
+
+
+MISSING: Any = _numpys_sentinel()
+"""The default of keywords where None has a meaning. NumPy's wrappers pass the same object."""
 _FORTRAN = np.empty((2, 2), order="F")
 
 
 def error(kind: type[Exception], message: str) -> Exception:
+    """An exception whose message ends with the user's line."""
     return kind(located(message, user_line()))
 
 
@@ -72,8 +84,8 @@ def result(node: Node, like: Iterable[Any] = ()) -> Any:
     return new_array(node, like) if node.rank else wrap(node, Kind.SCALAR)
 
 
-def ordered(order: str | None, *sources: Any) -> tuple[Any, ...]:
-    """What a new array is laid out like, given an `order` keyword."""
+def layout_for(order: str | None, *sources: Any) -> tuple[Any, ...]:
+    """The `like` argument of `new_array` for an `order` keyword."""
     return {"C": (), "F": (_FORTRAN,)}.get(order or "K", sources)
 
 
@@ -89,6 +101,7 @@ def is_in_c_order(value: Any) -> bool:
 
 
 def writable(target: Any) -> Tracer:
+    """The target of a write, which must be a traced array."""
     if isinstance(target, Tracer):
         if kind_of(target) is Kind.ARRAY:
             return target
@@ -100,8 +113,8 @@ def writable(target: Any) -> Tracer:
     raise error(TypeError, f"only an array can be written to, not a {target.__class__.__name__}")
 
 
-def deliver(node: Node, out: Any, like: Iterable[Any] = (), casting: Any = "unsafe") -> Any:
-    """The result of a function whose `out`, if there is one, must have just the right shape."""
+def result_or_out(node: Node, out: Any, like: Iterable[Any] = (), casting: Any = "unsafe") -> Any:
+    """A function's result: a new value, or written into `out`, which must have just its shape."""
     if out is None:
         return result(node, like)
     old = node_of(writable(out))
@@ -115,7 +128,7 @@ def deliver(node: Node, out: Any, like: Iterable[Any] = (), casting: Any = "unsa
 def overwrite(target: Any, node: Node, mask: Any = True) -> None:
     """Broadcast a node over an array, wherever the mask is true."""
     old = node_of(writable(target))
-    node = stretch(convert(node, old.dtype), old.shape)
+    node = broadcast_to(convert(node, old.dtype), old.shape)
     write(target, node if mask is True else where(mask_for(mask, old.shape), node, old))
 
 
@@ -124,10 +137,11 @@ def mask_for(mask: Any, shape: Shape) -> Node:
     node = node_of(mask)
     if isinstance(mask, np.ndarray):
         check_cast(node.dtype, BOOL, "safe")
-    return stretch(convert(node, BOOL), shape)
+    return broadcast_to(convert(node, BOOL), shape)
 
 
-def stretch(node: Node, shape: Shape) -> Node:
+def broadcast_to(node: Node, shape: Shape) -> Node:
+    """`np.broadcast_to` for a node."""
     if node.rank > len(shape):
         message = f"could not broadcast an array with {node.rank} dimensions into {len(shape)}"
         raise error(ValueError, message)
@@ -139,7 +153,7 @@ def joint_shape(*nodes: Node) -> Shape:
     return common_shape(where, broadcast_together(*nodes))
 
 
-def fit(node: Node, shape: Shape) -> Node:
+def broadcast_assigned(node: Node, shape: Shape) -> Node:
     """Broadcast as assignment does, which also drops leading axes of size 1."""
     if (extra := node.rank - len(shape)) > 0:
         kept = node.shape[extra:]
@@ -149,7 +163,7 @@ def fit(node: Node, shape: Shape) -> Node:
 
 
 def as_objects(node: Node) -> Node:
-    """`astype(object)`. The strings are the same, but no longer have a fixed width."""
+    """`astype(object)`: the same strings, which no longer have a fixed width."""
     return Fresh()(convert(node, STRING))
 
 
@@ -204,7 +218,7 @@ def cast(value: Any, dtype: DType) -> Node:
 def require(
     node: Node, condition: Node | bool, kind: type[Exception], message: str, *details: Node
 ) -> Node:
-    """The same node, which raises unless the condition holds: now, if that is already known."""
+    """The same node, which raises unless the condition holds: while tracing, if that is known."""
     if isinstance(condition, Node):
         if node.rank and not any(each.rank for each in (condition, *details)):
             # On its own, the check is made even for no elements, and ahead of checks on sizes.
@@ -223,12 +237,13 @@ def at_least(size: Size, bound: Size) -> Node | bool:
 
 
 def same_size(first: Size, second: Size) -> Node | bool:
+    """Whether two sizes are equal: a bool if that can be proved or disproved."""
     gap = first - second
     return gap == 0 if isinstance(gap, int) else equal(from_size(first), from_size(second))
 
 
 def size_of(value: Any) -> Size:
-    """An integer argument, which may be traced."""
+    """An integer argument, which may be traced, as a size."""
     if not isinstance(value := snapshot(value), Tracer):
         return operator.index(value)
     node = node_of(value)
@@ -238,14 +253,14 @@ def size_of(value: Any) -> Size:
 
 
 def extent(size: Size) -> Size:
-    """A size that is to be an axis's length, and so is checked not to be negative."""
+    """A size, checked not to be negative so that it can be the length of an axis."""
     if isinstance(size, int) and size < 0:
         raise error(ValueError, "negative dimensions are not allowed")
     return size if sizes.is_nonnegative(size) else as_size(Extent()(from_size(size)))
 
 
 def sizes_of(shape: Any) -> Shape:
-    """An integer, or a sequence of them."""
+    """An integer or a sequence of them, as a tuple of sizes."""
     is_sequence = node_of(shape).rank if isinstance(shape, Tracer) else np.iterable(shape)
     return tuple(map(size_of, shape)) if is_sequence else (size_of(shape),)
 
@@ -255,7 +270,7 @@ def shape_of(shape: Any) -> Shape:
 
 
 def python_int(size: Size) -> Any:
-    """A size as the user sees it."""
+    """A size as the user sees it: an int, or a traced Python int."""
     return size if isinstance(size, int) else wrap(from_size(size), Kind.PYTHON)
 
 
@@ -264,7 +279,7 @@ def axis_of(axis: Any, rank: int) -> int:
 
 
 def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
-    """An axis, several, or None for all."""
+    """An `axis` argument as a tuple of axes. None stands for all."""
     return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
 
 
@@ -272,8 +287,17 @@ def flat(node: Node) -> Node:
     return reshape(node, (sizes.product(node.shape),))
 
 
-def along(node: Node, axis: Any) -> tuple[Node, int]:
+def node_and_axis(node: Node, axis: Any) -> tuple[Node, int]:
     """An array and one of its axes, for the functions that flatten it when the axis is None."""
     if axis is None or not node.rank:
         return flat(node), axis_of(axis or 0, 1)
     return node, axis_of(axis, node.rank)
+
+
+def promoted(values: Sequence[Any], dtype: Any = None, casting: Any = "same_kind") -> list[Node]:
+    """The values as nodes of one dtype: their common one, or else `dtype`."""
+    nodes = [node_of(value) for value in values]
+    common = np.result_type(*(n.dtype for n in nodes)) if dtype is None else supported_dtype(dtype)
+    for node in nodes:
+        check_cast(node.dtype, common, casting)
+    return [convert(node, common) for node in nodes]

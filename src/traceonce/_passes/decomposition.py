@@ -1,18 +1,19 @@
-"""What a transform works on when an op has no rule for it."""
+"""An op's decomposition as a graph, for a pass that has no rule for the op itself."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from traceonce._ir.graph.graph import Graph, close, trace_body
-from traceonce._ir.graph.leaves import results
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import results
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.custom import Overridden
 
 
 def decomposition(op: Op, types: Sequence[ArrayType]) -> tuple[Graph, list[Node]] | None:
-    """The op as a graph of other ops, and the sizes that this takes ahead of the inputs."""
+    """A graph of other ops and the sizes that it captures, or None if the op is irreducible."""
 
     def build(parameters: list[Node]) -> list[Node]:
         node = op.decompose(*parameters)

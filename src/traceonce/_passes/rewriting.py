@@ -11,20 +11,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from traceonce._ir.graph.graph import Graph, inline, rebuild
-from traceonce._ir.graph.leaves import literal
+from traceonce._ir.graph.cloning import inline, rebuild
+from traceonce._ir.graph.core_ops import literal
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.ops.control import Cond, Map, Scan, While
 from traceonce._ir.ops.elementwise import Elementwise
 from traceonce._ir.ops.shaping import Broadcast, Zero, broadcast
 
 Rule: TypeAlias = Callable[[Node], Node | None]
-"""Gives a node of the same value, or one that broadcasts to it, or None if it does not apply."""
+"""Returns an equivalent node, or one that broadcasts to it, or None if the rule does not apply."""
 
 LOOPS_AND_BRANCHES = (Cond, While, Scan, Map)
 
 
-class _Entry(NamedTuple):
+class _RuleEntry(NamedTuple):
     ops: tuple[type[Op] | Elementwise, ...]
     rule: Rule
     despite_checks: bool
@@ -34,16 +35,16 @@ class Rules:
     """A table of rules. The first that applies to a node wins."""
 
     def __init__(self, *tables: Rules) -> None:
-        self._entries: list[_Entry] = [entry for table in tables for entry in table._entries]
-        self._by_op: dict[str | type[Op], list[_Entry]] = {}
+        self._entries: list[_RuleEntry] = [entry for table in tables for entry in table._entries]
+        self._by_op: dict[str | type[Op], list[_RuleEntry]] = {}
 
     def on(
         self, *ops: type[Op] | Elementwise, despite_checks: bool = False
     ) -> Callable[[Rule], Rule]:
-        """Add a rule. It is not offered nodes that check their sizes, unless it asks for them."""
+        """Add a rule for some ops. Only `despite_checks` does it see nodes that check sizes."""
 
         def add(rule: Rule) -> Rule:
-            self._entries.append(_Entry(ops, rule, despite_checks))
+            self._entries.append(_RuleEntry(ops, rule, despite_checks))
             return rule
 
         return add
@@ -54,7 +55,7 @@ class Rules:
                 return new if new.type == node.type else broadcast(new, node.shape)
         return node
 
-    def _entries_for(self, op: Op) -> list[_Entry]:
+    def _entries_for(self, op: Op) -> list[_RuleEntry]:
         key = op.function if isinstance(op, Elementwise) else type(op)
         if key not in self._by_op:
             self._by_op[key] = [
@@ -67,7 +68,7 @@ class Rules:
 
 @contextmanager
 def applying(rules: Callable[[Node], Node] | None) -> Iterator[None]:
-    """Rewrite the nodes that are built meanwhile by these rules, or by none."""
+    """Rewrite the nodes that are built in the block by these rules, or by none."""
     trace = current_trace()
     previous, trace.rewrite = trace.rewrite, rules
     try:
@@ -77,6 +78,8 @@ def applying(rules: Callable[[Node], Node] | None) -> Iterator[None]:
 
 
 def rewrite(graph: Graph, rules: Callable[[Node], Node] | None) -> Graph:
+    """A clone of the graph, with the rules applied to each node."""
+
     def results(parameters: list[Node]) -> list[Node]:
         with applying(rules):
             return inline(graph, parameters)
@@ -92,7 +95,7 @@ def map_subgraphs(op: Op, function: Callable[[Graph], Graph]) -> Op:
 
 
 def unstretched(node: Node) -> Node:
-    """What a node is broadcast from, if only along axes of the constant size 1. Else the node."""
+    """The input of a broadcast that needs no run-time check, or else the node itself."""
     if isinstance(node.op, Broadcast) and not node.requirements:
         (source,) = node.inputs
         if all(own in (1, size) for own, size in zip(source.shape, node.shape, strict=False)):
@@ -101,11 +104,11 @@ def unstretched(node: Node) -> Node:
 
 
 def number(node: Node) -> float | None:
-    """The constant that every element is, if there is one."""
+    """The constant that fills a node, or None if it is not filled with one."""
     value: float | None = literal(unstretched(node))
     return value
 
 
 def is_zero(node: Node) -> bool:
-    """Whether this is the zero of a derivative, throughout."""
+    """Whether a node is filled with the symbolic `Zero`."""
     return isinstance(unstretched(node).op, Zero)

@@ -1,3 +1,7 @@
-"""SciPy's functions in terms of ops. None of this imports SciPy."""
+"""Tracing rules for SciPy, in files and folders named after its subpackages.
 
-from traceonce._scipy import linalg, spatial, special, stats  # noqa: F401
+The rules are registered by dotted name in `_numpy/registry.py`, and take effect once the user has
+imported the subpackage, so importing this package does not import SciPy.
+"""
+
+from traceonce._scipy import fft, linalg, spatial, special, stats  # noqa: F401

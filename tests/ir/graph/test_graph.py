@@ -8,9 +8,11 @@ from support.rewrites import graph_of
 
 from traceonce._errors import GraphError, TraceError
 from traceonce._ir.graph.checker import check, check_program
-from traceonce._ir.graph.graph import Graph, close, inline, rebuild, trace_body
+from traceonce._ir.graph.cloning import inline, rebuild
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import as_size, constant, dimension, from_size, parameter
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import interpret
-from traceonce._ir.graph.leaves import as_size, constant, dimension, from_size, parameter
 from traceonce._ir.graph.node import new_trace
 from traceonce._ir.graph.types import FLOAT32, FLOAT64, ArrayType
 from traceonce._ir.ops.control import cond
@@ -165,13 +167,14 @@ def test_a_failure_names_the_line_that_was_recorded():
         interpret(copied, X)
 
 
-def test_a_chain_of_100_000_nodes_meets_no_recursion_limit():
+@pytest.mark.parametrize("length", [5_000, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_a_long_chain_meets_no_recursion_limit(length):
     def build(x):
-        for _ in range(100_000):
+        for _ in range(length):
             x = -x
         return x
 
     graph = graph_of(build, X)
     check(graph)
-    assert len(repr(graph).splitlines()) == 100_002
+    assert len(repr(graph).splitlines()) == length + 2
     assert interpret(graph, X)[0].tolist() == X.tolist()

@@ -8,8 +8,8 @@ import traceonce as to
 from traceonce._errors import GraphError
 from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._ir.graph.checker import check_program
+from traceonce._ir.graph.core_ops import parameter
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import parameter
 from traceonce._ir.graph.node import new_trace
 from traceonce._ir.graph.types import FLOAT64, UNBOUNDED, ArrayType
 from traceonce._ir.ops.buffers import ReadBuffer, WriteBuffer, add_buffers, to_buffer

@@ -1,3 +1,5 @@
+"""Sliding windows and their transpose."""
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view

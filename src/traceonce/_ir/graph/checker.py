@@ -1,11 +1,11 @@
-"""Checks that a graph is one that the interpreter and the compiler can trust."""
+"""The verifier: checks that a graph is well formed, so that it is safe to run or compile."""
 
 from __future__ import annotations
 
 from traceonce._errors import GraphError
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import Graph, subgraphs
-from traceonce._ir.graph.leaves import Parameter
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import SIZE, ArrayType
 
@@ -29,7 +29,7 @@ def check(graph: Graph) -> None:
 
 
 def check_program(graph: Graph) -> None:
-    """Also check that a call's arguments determine the dimensions, and nothing else is needed."""
+    """`check`, and also that the arguments' shapes determine every dimension parameter."""
     check(graph)
     axes = [size for node in graph.arguments for size in node.shape]
     named = {sizes.as_factor(size) for size in axes if not isinstance(size, int)}

@@ -1,72 +1,27 @@
-"""How a program that is well typed can still fail, and where in the user's code it did."""
+"""Errors that a well-typed graph can raise at run time, and conditions on sizes that cause them."""
 
 from __future__ import annotations
 
-import linecache
-import re
-import sys
 from collections.abc import Sequence
-from types import FrameType
 from typing import NamedTuple
 
-from traceonce._ir.graph import sizes, spelling
+from traceonce._ir.graph import sizes, user_exceptions
 from traceonce._ir.graph.sizes import Size
-from traceonce._user_code import PACKAGE_FOLDER, is_users
-
-
-class Origin(NamedTuple):
-    """A line of the user's code."""
-
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        source = linecache.getline(self.file, self.line).strip()
-        return f'File "{self.file}", line {self.line}' + (f"\n    {source}" if source else "")
-
-
-def user_line() -> Origin | None:
-    """The innermost running line of the user's code."""
-    frame = user_frame()
-    return frame and Origin(frame.f_code.co_filename, frame.f_lineno)
-
-
-def user_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_users_frame(frame):
-        frame = frame.f_back
-    return frame
-
-
-def is_users_frame(frame: FrameType) -> bool:
-    is_ours = frame.f_code.co_filename.startswith(
-        PACKAGE_FOLDER
-    )  # It is by far the commonest case.
-    return not is_ours and is_users(frame.f_globals.get("__name__"))
-
-
-def located(message: str, origin: Origin | None) -> str:
-    return f"{message}\n  {origin}" if origin else message
-
-
-def origin_in(message: str) -> Origin | None:
-    """The line that `located` has added to a message."""
-    found = re.search(r'^  File "(.*)", line (\d+)$', message, re.MULTILINE)
-    return found and Origin(found[1], int(found[2]))
+from traceonce._ir.graph.source_info import Origin, located
 
 
 class Failure(NamedTuple):
-    """An exception in waiting. Each `{}` in the message takes one integer from the run.
+    """An exception class and a message template. Each `{}` takes an integer known at run time.
 
-    For the user's own `raise`, the message is one that `spelling` wrote.
+    For the user's own `raise`, the message is encoded by `user_exceptions.py`.
     """
 
     error: type[Exception]
     message: str
 
     def exception(self, details: Sequence[object], origin: Origin | None) -> Exception:
-        if self.message.startswith(spelling.OWN):
-            error = spelling.rebuild(self.error, self.message, details)
+        if self.message.startswith(user_exceptions.PREFIX):
+            error = user_exceptions.decode(self.error, self.message, details)
             if origin:
                 error.add_note(f"It was raised at\n  {origin}")
             return error
@@ -81,11 +36,11 @@ ZERO_DIVISION = Failure(ZeroDivisionError, "integer division or modulo by zero")
 
 
 class Failed(Exception):
-    """Raised by `Op.evaluate` with the details of the op's own failure."""
+    """Raised by `Op.evaluate`. Its arguments fill in the message of the op's `failure`."""
 
 
 class Requirement(NamedTuple):
-    """A condition on sizes: in at least one of the alternatives, every size is 0 or more."""
+    """A run-time condition on sizes: in at least one alternative, every size is 0 or more."""
 
     alternatives: tuple[tuple[Size, ...], ...]
     failure: Failure
@@ -102,7 +57,7 @@ class Requirement(NamedTuple):
 
 
 def equal(left: Size, right: Size) -> tuple[Size, ...]:
-    """An alternative that holds when two sizes are equal."""
+    """An alternative for a `Requirement` that holds when two sizes are equal."""
     return () if left == right else (left - right, right - left)
 
 

@@ -1,31 +1,22 @@
-"""Closed graphs, and how to copy one into a trace or close one out of it."""
+"""Closed graphs, and their text, which serves both for reading and to decide equality."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
 
-from traceonce._errors import GraphError
+import numpy as np
+
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import Constant, Parameter, SizeValue, as_size, from_size, parameter
-from traceonce._ir.graph.node import (
-    Node,
-    Op,
-    Scope,
-    current_trace,
-    new_trace,
-    require_visible,
-    symbols_of,
-)
-from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.core_ops import Constant
+from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.types import ArrayType
 
 
 def ancestors(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
-    """The roots and all they depend on, oldest first. The search stops short of `known` nodes."""
+    """The roots and all they depend on, in topological order. The search stops at `known` nodes."""
     pending = [root for root in roots if root not in known]
     seen = set(pending)
     while pending:
@@ -45,7 +36,7 @@ class Graph:
     def __init__(self, parameters: Iterable[Node], results: Iterable[Node]) -> None:
         self.parameters, self.results = tuple(parameters), tuple(results)
         self.nodes = tuple(ancestors(self.results, known=set(self.parameters)))
-        """What the results need, in the order in which it was traced. Parameters are left out."""
+        """The nodes that the results depend on, in the order of tracing, without the parameters."""
 
     @property
     def arguments(self) -> tuple[Node, ...]:
@@ -75,168 +66,97 @@ class Graph:
 
     @functools.cached_property
     def digest(self) -> bytes:
-        from traceonce._ir.graph.printer import exact_text
-
-        return hashlib.sha256(exact_text(self).encode()).digest()
+        """A hash of the exact text, which decides equality."""
+        return hashlib.sha256(_exact_text(self).encode()).digest()
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Graph) and self.digest == other.digest)
 
     def __hash__(self) -> int:
-        return self._outline
+        return self._cheap_hash
 
     @functools.cached_property
-    def _outline(self) -> int:
-        """A hash that is far cheaper than the digest, which only equal outlines then need."""
+    def _cheap_hash(self) -> int:
+        """A cheap hash of the ops' names. The digest is computed only when these collide."""
         ops = (node.op if isinstance(node.op, Constant) else node.op.name for node in self.nodes)
         return hash((len(self.parameters), len(self.results), *ops))
 
     def __getstate__(self) -> dict[str, object]:
-        # With the oldest nodes first, pickling a long chain needs no deep recursion.
+        # With the nodes in topological order, pickling a long chain needs no deep recursion.
         return {"parameters": self.parameters, "nodes": self.nodes, "results": self.results}
 
     def __len__(self) -> int:
         return len(self._all_nodes)
 
     def __repr__(self) -> str:
-        from traceonce._ir.graph.printer import readable_text
-
-        return readable_text(self)
+        return _readable_text(self)
 
 
 def subgraphs(op: Op) -> list[Graph]:
+    """The graphs among an op's attributes, such as a loop's body."""
     return [value for value in op.attributes.values() if isinstance(value, Graph)]
 
 
-Rule: TypeAlias = Callable[[Op, Sequence[Node]], Node]
-"""Makes the new node for an op, whose sizes and inputs are already the new ones."""
+def _readable_text(graph: Graph) -> str:
+    """Text for people, with large constants left out."""
+
+    def show_constant(op: Constant) -> str:
+        return str(op.value.tolist()) if op.value.size <= 6 else "..."
+
+    return Printer(show_constant, lambda value: getattr(value, "__name__", repr(value))).text(graph)
 
 
-def copy_node(op: Op, inputs: Sequence[Node]) -> Node:
-    return from_size(op.size) if isinstance(op, SizeValue) else op(*inputs)
+def _exact_text(graph: Graph) -> str:
+    """Text that two graphs share only if they compute the same thing."""
+    return Printer(lambda op: op.content[2].hex(), lambda value: str(id(value))).text(graph)
 
 
-class Copy(dict[Node, Node]):
-    """Maps old nodes to their counterparts in the current trace."""
+class Printer:
+    """Prints graphs, given how to spell constants and the Python objects that ops hold."""
 
-    def size(self, size: Size) -> Size:
-        return sizes.substitute(size, lambda symbol: as_size(self[symbol]))
+    def __init__(
+        self, show_constant: Callable[[Constant], str], show_object: Callable[[Any], str]
+    ) -> None:
+        self._show_constant, self._show_object = show_constant, show_object
+        self._names: dict[Node, str] = {}
+        self._count = 0
 
-    def type(self, type: ArrayType) -> ArrayType:
-        return type.map_sizes(self.size)
+    def text(self, graph: Graph) -> str:
+        return "\n".join(self._lines("graph", graph))
 
-    def op(self, node: Node) -> Op:
-        op = node.op
-        if not op.symbols:
-            return op
-        key: tuple[Op | Node, ...] = (op, *(self[symbol] for symbol in op.symbols))
-        if key not in self._ops:
-            self._ops[key] = op.map_sizes(self.size)
-        return self._ops[key]
+    def _define(self, node: Node) -> str:
+        self._names[node] = f"{'n' if node.nonnegative else 'v'}{self._count}"
+        self._count += 1
+        return f"{self._names[node]}: {self._show(node.type)}"
 
-    @functools.cached_property
-    def _ops(self) -> dict[tuple[Op | Node, ...], Op]:
-        """A graph uses few distinct ops, and rewriting their sizes is slow."""
-        return {}
+    def _lines(self, title: str, graph: Graph) -> Iterator[str]:
+        yield f"{title}({', '.join(map(self._define, graph.parameters))}):"
+        for node in graph.nodes:
+            arguments = [self._names[each] for each in node.inputs] + self._attributes(node.op)
+            yield f"    {self._define(node)} = {node.op.name}({', '.join(arguments)})"
+            for name, value in node.op.attributes.items():
+                if isinstance(value, Graph):
+                    yield from (f"        {line}" for line in self._lines(name, value))
+        yield f"    return {', '.join(self._names[node] for node in graph.results)}"
 
-    def add_parameters(self, nodes: Iterable[Node]) -> list[Node]:
-        """Stand a fresh parameter in for each node."""
-        fresh = []
-        for node in nodes:
-            self[node] = Parameter(self.type(node.array_type), node.nonnegative)()
-            fresh.append(self[node])
-        return fresh
+    def _attributes(self, op: Op) -> list[str]:
+        if isinstance(op, Constant):
+            return [self._show_constant(op)]
+        return [
+            f"{name}={self._show(value)}"
+            for name, value in op.attributes.items()
+            if not isinstance(value, Graph) and value is not op.name
+        ]
 
-    def bind(self, parameters: Sequence[Node], operands: Sequence[Node]) -> None:
-        if len(parameters) != len(operands):
-            raise GraphError(f"expected {len(parameters)} operands for a graph")
-        for node, operand in zip(parameters, operands, strict=True):
-            if operand.type != (expected := self.type(node.array_type)):
-                raise GraphError(f"expected {expected} for a graph, not {operand.array_type}")
-            self[node] = operand
-
-    def add(self, nodes: Iterable[Node], rule: Rule = copy_node) -> None:
-        trace = current_trace()
-        with trace.crediting(None):
-            fallback = trace.origin
-            for node in nodes:
-                trace.origin = node.origin or fallback
-                self[node] = rule(self.op(node), [self[each] for each in node.inputs])
-
-
-def inline(graph: Graph, operands: Sequence[Node], rule: Rule = copy_node) -> list[Node]:
-    """Apply a graph to one node for each parameter, in the current trace."""
-    copy = Copy()
-    copy.bind(graph.parameters, operands)
-    copy.add(graph.nodes, rule)
-    return [copy[node] for node in graph.results]
-
-
-def rebuild(graph: Graph, results: Callable[[list[Node]], Iterable[Node]]) -> Graph:
-    """A graph with parameters like those of `graph`, and the results that are built from them."""
-    with new_trace():
-        parameters = Copy().add_parameters(graph.parameters)
-        return Graph(parameters, results(parameters))
-
-
-@dataclass(frozen=True)
-class Body:
-    """A traced branch or loop body that still refers to the nodes around it."""
-
-    scope: Scope
-    parameters: Sequence[Node]
-    results: Sequence[Node]
-
-
-def trace_body(types: Iterable[ArrayType], build: Callable[[list[Node]], Iterable[Node]]) -> Body:
-    with current_trace().nested() as scope:
-        parameters = [parameter(type) for type in types]
-        results = list(build(parameters))
-        for node in results:
-            require_visible(node)
-        return Body(scope, parameters, results)
-
-
-def _is_literal(node: Node) -> bool:
-    return not (node.dependencies or isinstance(node.op, Parameter) or node.rank)
-
-
-def is_progression(node: Node, depth: int = 4) -> bool:
-    """Evenly spaced integers. As positions they cost nothing, if the compiler can see that."""
-    arrays = [each for each in node.inputs if any(type.rank for type in each.types)]
-    if depth and node.op.name in ("add", "multiply", "reshape") and len(arrays) == 1:
-        return is_progression(arrays[0], depth - 1)
-    return node.op.name == "iota"
-
-
-def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
-    """Graphs for the bodies, and the outer nodes that they capture.
-
-    Every graph takes all the captured nodes first, and then its own parameters.
-    """
-    captured: set[Node] = set()
-    insides = []
-    for body in bodies:
-        inside: set[Node] = set()
-        pending = [*body.results, *body.parameters]
-        while pending:
-            node = pending.pop()
-            if node in inside or node in captured:
-                continue
-            # Literals are copied in, so that the body can still be simplified with them.
-            if node.scope is body.scope or _is_literal(node) or is_progression(node):
-                inside.add(node)
-                pending.extend(node.dependencies)
-            else:
-                captured.add(node)
-                pending.extend(symbols_of(node.shape))
-        insides.append(sorted(inside.difference(body.parameters), key=lambda node: node.serial))
-    operands = sorted(captured, key=lambda node: node.serial)
-    graphs = []
-    for body, nodes in zip(bodies, insides, strict=True):
-        with new_trace():
-            copy = Copy()
-            parameters = copy.add_parameters([*operands, *body.parameters])
-            copy.add(nodes)
-            graphs.append(Graph(parameters, [copy[node] for node in body.results]))
-    return graphs, operands
+    def _show(self, value: Any) -> str:
+        if isinstance(value, ArrayType):
+            return value.show(self._names.__getitem__)
+        if isinstance(value, sizes.Polynomial):
+            return sizes.show(value, self._names.__getitem__)
+        if type(value) is tuple:
+            return f"({', '.join(map(self._show, value))})"
+        if isinstance(value, np.dtype):
+            return value.name
+        if value is None or isinstance(value, bool | int | float | str):
+            return repr(value)
+        return self._show_object(value)

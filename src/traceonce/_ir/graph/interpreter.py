@@ -1,4 +1,4 @@
-"""Runs a graph on NumPy. This is what a graph means, and what compiled code is tested against."""
+"""Runs a graph on NumPy. This defines its meaning, and compiled code is tested against it."""
 
 from __future__ import annotations
 

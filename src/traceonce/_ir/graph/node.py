@@ -1,4 +1,8 @@
-"""Nodes, the op protocol, and the trace in which equal nodes are one node."""
+"""Ops, nodes, and the trace that interns nodes by content (hash-consing).
+
+These refer to each other, so they share a file: calling an `Op` on nodes asks the current `Trace`
+for a `Node`, which belongs to a `Scope`.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +15,13 @@ from typing import Any, ClassVar, Self, TypeAlias, cast
 
 from traceonce._errors import GraphError, TraceError, Unsupported
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import Failure, Origin, Requirement, located, user_line
+from traceonce._ir.graph.failures import Failure, Requirement
 from traceonce._ir.graph.sizes import Polynomial, Shape, Size
+from traceonce._ir.graph.source_info import Origin, located, user_line
 from traceonce._ir.graph.types import MAX_RANK, ArrayType, DType, Type
 
 Tangent: TypeAlias = "Node | None"
-"""A tangent or a cotangent. None is a zero that costs nothing."""
+"""A tangent or a cotangent. None is a symbolic zero."""
 
 
 class NoRule(Exception):
@@ -35,7 +40,7 @@ class Op:
     kind: ClassVar[str]
     has_effect: ClassVar[bool] = False
     takes_buffers: ClassVar[bool] = False
-    """Whether its inputs and results may be buffers."""
+    """Whether the inputs and results may be growing buffers (see `ops/buffers.py`)."""
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -50,11 +55,11 @@ class Op:
 
     @property
     def takes_strings(self) -> bool:
-        """Whether its inputs may be strings. `split_strings` must then have a rule for it."""
+        """Whether the inputs may be strings. `split_strings` must then have a rule for the op."""
         return False
 
     def infer(self, *inputs: Node) -> Type:
-        """The result's type. It checks everything that native code will rely on."""
+        """The result's type. This must check everything that native code will rely on."""
         raise NotImplementedError
 
     def requirements(self, *inputs: Node) -> Iterable[Requirement]:
@@ -67,15 +72,15 @@ class Op:
         return None
 
     def evaluate(self, *arrays: Any) -> Any:
-        """The op's meaning in NumPy. Its sizes are ints by now, and it changes no argument."""
+        """Compute the result with NumPy, changing no argument. All sizes are ints by now."""
         raise NotImplementedError
 
     def decompose(self, *inputs: Node) -> Node | None:
-        """The same value from other ops, for the compiler and for transforms that lack a rule."""
+        """The same value from other ops, or None. For lowering, and for passes with no rule."""
         return None
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
-        """The tangent of a floating-point `node`. At least one input has one."""
+        """The tangent of a floating-point `node`, given that at least one input has a tangent."""
         raise NoRule(f"{self.name} has no derivative")
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Sequence[Tangent]:
@@ -90,10 +95,11 @@ class Op:
         raise NoRule(f"{self.name} has no batching rule")
 
     def code_size(self, *inputs: Node) -> int:
-        """Roughly how much code it compiles to, where an elementwise op has 1."""
+        """Roughly how much code the op compiles to, where an elementwise op counts as 1."""
         return 1
 
     def expect(self, condition: bool, what: str) -> None:
+        """Raise GraphError unless the condition holds."""
         if not condition:
             raise GraphError(f"{self.name}: expected {what}")
 
@@ -114,6 +120,7 @@ class Op:
         return symbols_of(found)
 
     def map_sizes(self, function: Callable[[Size], Size]) -> Self:
+        """The same op, with `function` applied to each symbolic size in its attributes."""
         if not self.symbols:
             return self
         changes = {name: _map_sizes(value, function) for name, value in self.attributes.items()}
@@ -131,6 +138,7 @@ def _map_sizes(attribute: Any, function: Callable[[Size], Size]) -> Any:
 
 
 def symbols_of(shape: Iterable[Size]) -> tuple[Node, ...]:
+    """The nodes that some sizes depend on."""
     return cast("tuple[Node, ...]", tuple(sizes.symbols(*shape)))
 
 
@@ -143,14 +151,15 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, Node | f
 
 @functools.cache
 def _elementwise(name: str) -> Callable[..., Node]:
+    """The op behind an operator. It is defined in `ops/`, and so looked up by its kind."""
     return cast("Callable[[str], Op]", Op.kinds["elementwise"])(name)
 
 
 class Node(sizes.Symbol):
-    """An immutable value. A node is always younger than those it depends on.
+    """An immutable value: an op applied to inputs. Sorting by `serial` is a topological order.
 
-    Operators build elementwise nodes, without promotion, so that rules read as formulas.
-    `==` is identity. A scalar int64 node can be a symbol in other nodes' sizes.
+    Operators build elementwise nodes, without promotion, so that rules read as formulas. `==` is
+    identity. A scalar int64 node can be a symbol in other nodes' sizes.
     """
 
     __slots__ = (
@@ -201,6 +210,7 @@ class Node(sizes.Symbol):
 
     @property
     def nonnegative(self) -> bool:
+        """Whether this is a dimension: an int64 scalar that is known not to be negative."""
         return bool(getattr(self.op, "is_dimension", False))
 
     @property
@@ -239,7 +249,7 @@ class Node(sizes.Symbol):
 
 
 class Scope:
-    """A stretch of a trace, such as a loop's body. Its nodes are visible only while it is open."""
+    """A region of a trace, such as a loop's body. Its nodes may be used only while it is open."""
 
     __slots__ = ("depth", "trace")
 
@@ -253,23 +263,23 @@ class Scope:
 
 
 class Trace:
-    """The nodes built so far, by content.
+    """Builds nodes, and interns them so that equal ops on equal inputs give the same node.
 
-    While it records the user's code, sizes that can never fit raise at once, as in NumPy.
-    In a transform they wait for run time, since the code may be on a branch that is never taken.
+    While `recording` the user's code, sizes that can never fit raise at once, as in NumPy. In a
+    pass they raise at run time, since the code may be on a branch that is never taken.
     """
 
     def __init__(self, *, recording: bool) -> None:
         self.recording = recording
         self.origin: Origin | None = None
-        """The line that new nodes are credited to, in place of the one that is running."""
+        """The source location of new nodes. With None, it is the user's line that is running."""
         self.rewrite: Callable[[Node], Node] | None = None
-        """Gives the node that is to stand for each new one."""
+        """Called on each new node, and returns the node to use in its place."""
         self.scope = Scope(self)
         self.added = 0
         """How many nodes have been made, in any scope."""
         self.code_size = 0
-        """The same, but each weighed by the code that it will compile to."""
+        """The sum of `Op.code_size` over those nodes."""
         self._nodes: dict[tuple[Op, tuple[Node, ...]], Node] = {}
 
     def add(self, op: Op, inputs: tuple[Node, ...]) -> Node:
@@ -304,7 +314,7 @@ class Trace:
 
     @contextmanager
     def nested(self, resumed: Scope | None = None) -> Iterator[Scope]:
-        """Open a scope inside the current one, or open again one that was closed here."""
+        """Open a new scope inside the current one, or reopen the `resumed` one."""
         outer, known = self.scope, len(self._nodes)
         inner = self.scope = resumed or Scope(self, outer.depth + 1)
         inner.trace = self
@@ -316,7 +326,8 @@ class Trace:
                 self._nodes.popitem()
 
     @contextmanager
-    def crediting(self, origin: Origin | None) -> Iterator[None]:
+    def at_origin(self, origin: Origin | None) -> Iterator[None]:
+        """Give this source location to the nodes built in the block. None changes nothing."""
         previous = self.origin
         self.origin = origin or previous
         try:
@@ -325,16 +336,16 @@ class Trace:
             self.origin = previous
 
 
-class _State(threading.local):
+class _ThreadState(threading.local):
     trace: Trace | None = None
 
 
-_state = _State()
+_state = _ThreadState()
 
 
 @contextmanager
 def new_trace(*, recording: bool = False) -> Iterator[Trace]:
-    """Build nodes apart from those of any trace that is under way."""
+    """Make an empty trace the current one, for the duration of the block."""
     outer = _state.trace
     trace = _state.trace = Trace(recording=recording)
     try:
@@ -355,6 +366,7 @@ def current_trace() -> Trace:
 
 
 def require_visible(node: Node) -> None:
+    """Raise if a node has escaped from its scope, its trace or its thread."""
     if not node.scope.is_visible:
         raise _escaped(node.origin)
 

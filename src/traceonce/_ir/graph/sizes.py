@@ -15,6 +15,9 @@ from typing import Any, Literal, TypeAlias
 SMALL = 16
 """An array with at most this many elements is unrolled, and lives in registers."""
 
+TYPICAL_SIZE = 1000
+"""What cost estimates take a symbolic size to be."""
+
 _serials = itertools.count()
 
 
@@ -39,7 +42,10 @@ CallName: TypeAlias = Literal["floordiv", "max", "min", "broadcast"]
 
 
 class Call:
-    """A factor that is not a polynomial. Build one with `call`, which simplifies."""
+    """A factor such as `max(a, b)` or `a
+
+    b`. Build one with `call`, which simplifies.
+    """
 
     __slots__ = ("arguments", "key", "name")
 
@@ -129,6 +135,7 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def of(factor: Factor) -> Polynomial:
+    """The size that consists of one factor."""
     return Polynomial({(factor,): 1})
 
 
@@ -177,7 +184,7 @@ def symbols(*sizes: Size) -> list[Symbol]:
 
 
 def replace(size: Size, replacement: Callable[[Factor], Size]) -> Size:
-    """The same polynomial over other factors."""
+    """Replace each factor of a polynomial, without looking inside calls."""
     if isinstance(size, int):
         return size
     if (factor := as_factor(size)) is not None:
@@ -211,7 +218,7 @@ def minimum(*sizes: Size) -> Size:
 
 
 def broadcast(*sizes: Size) -> Size:
-    """The first size that is not 1. Whether the others agree is for the op to check."""
+    """The size that these broadcast to. The op must still check that they are compatible."""
     candidates: set[Size] = set()
     for size in sizes:
         factor = as_factor(size)
@@ -263,7 +270,7 @@ def _linear_calls(size: Size) -> list[tuple[Call, int]]:
 
 
 def is_nonnegative(size: Size, effort: int = 4) -> bool:
-    """Whether `size >= 0` can be proved. False says nothing."""
+    """Whether `size >= 0` can be proved. False does not prove the opposite."""
     if isinstance(size, int):
         return size >= 0
     if all(
@@ -289,7 +296,7 @@ def is_nonnegative(size: Size, effort: int = 4) -> bool:
 
 
 def complexity(size: Size) -> int:
-    """How many factors it takes to write a size down."""
+    """The number of factors in a size, including those inside calls."""
     return sum(
         1 + (sum(map(complexity, factor.arguments)) if isinstance(factor, Call) else 0)
         for term in terms(size)
@@ -304,6 +311,7 @@ def static_count(shape: Shape) -> int | None:
 
 
 def is_small(shape: Shape, limit: int = SMALL) -> bool:
+    """Whether a shape is constant, and has at most `limit` elements."""
     count = static_count(shape)
     return count is not None and count <= limit
 

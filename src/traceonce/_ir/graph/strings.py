@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._errors import Unsupported
-from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import BOOL, INT64, STRING, Array
 
 _PLAIN = {bytes, str}
 
 
 def is_string(value: Any) -> bool:
-    """Whether a value is one real string. A traced one would pass `isinstance`."""
+    """Whether a value is a real bytes or str. `isinstance` would also accept a traced one."""
     return issubclass(type(value), bytes | str)
 
 
 def holds_strings(array: Array) -> bool:
-    """An object array is judged by its first element, and `as_strings` checks the rest."""
+    """Whether an array holds strings. An object array is judged by its first element."""
     if array.dtype.kind != "O":
         return array.dtype.kind in "SUT"
     return not array.size or is_string(array.flat[0])
@@ -48,16 +48,16 @@ def encoded(item: bytes | str) -> bytes:
     return item.encode() if isinstance(item, str) else item
 
 
-class Packed(NamedTuple):
-    """Strings as numbers. The last two have the array's shape."""
+class PackedStrings(NamedTuple):
+    """An array of strings as three numeric arrays. `lengths` and `is_text` have its shape."""
 
     octets: Array
-    """The bytes of one after another, in UTF-8 for a str."""
+    """The bytes of all the strings, concatenated. A str is in UTF-8."""
     lengths: Array
     is_text: Array
 
     @classmethod
-    def of(cls, strings: Array) -> Packed:
+    def of(cls, strings: Array) -> PackedStrings:
         items = list(map(encoded, strings.flat))
         is_text = map(isinstance, strings.flat, itertools.repeat(str))
         return cls(
@@ -67,7 +67,7 @@ class Packed(NamedTuple):
         )
 
     def strings(self) -> Array:
-        """Raises ValueError if the parts do not agree."""
+        """The object array of strings. Raises ValueError if the three arrays do not agree."""
         lengths, whole = self.lengths.ravel().tolist(), self.octets.tobytes()
         fits = min(lengths, default=0) >= 0 and sum(lengths) == len(whole)
         if not fits or self.lengths.shape != self.is_text.shape:

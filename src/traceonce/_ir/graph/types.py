@@ -24,7 +24,7 @@ DTYPES: dict[str, DType] = {
 BOOL, INT64, FLOAT32, FLOAT64 = (DTYPES[name] for name in ("bool", "int64", "float32", "float64"))
 COMPLEX128 = DTYPES["complex128"]
 STRING: DType = np.dtype(object)
-"""Each element is bytes or a str. No op makes one from a number, so none can be forged."""
+"""Each element is bytes or a str. No op converts a number to one, so no pointer can be forged."""
 ELEMENTS = DTYPES | {"string": STRING}
 MAX_RANK = 64
 UNBOUNDED = 2**62 + 1
@@ -38,12 +38,12 @@ def as_dtype(given: Any) -> DType:
 
 
 def dtype_name(dtype: DType) -> str:
-    """Its key in `ELEMENTS`."""
+    """A dtype's key in `ELEMENTS`."""
     return "string" if dtype.hasobject else dtype.name
 
 
 def is_inexact(dtype: DType) -> bool:
-    """Whether values of a dtype are rounded, and have derivatives."""
+    """Whether a dtype is floating-point or complex, and so has derivatives."""
     return dtype.kind in "fc"
 
 

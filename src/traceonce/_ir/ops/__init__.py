@@ -1,19 +1,25 @@
-"""The primitives, each with its rules side by side. Importing this registers all of them."""
+"""The primitives, each with its typing, evaluation, derivative and batching rules side by side.
+
+Start at `shaping.py` and `elementwise.py`, which have the base classes and the helpers that the
+other files use. `control.py` has branches and loops, `linalg/` the LAPACK routines, and `effects/`
+the ops that reach outside the graph. Every other file holds one family of ops. Importing this
+package registers every op under its `kind`.
+"""
 
 from traceonce._ir.ops import (  # noqa: F401
-    bits,
+    bitcast,
     buffers,
     complex_numbers,
     contraction,
     control,
     convolution,
-    counters,
     custom,
     effects,
     elementwise,
     fourier,
     indexing,
     linalg,
+    prng,
     reductions,
     searching,
     shaping,

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._ir.graph.core_ops import as_size, from_size
 from traceonce._ir.graph.failures import Failure, Requirement
-from traceonce._ir.graph.leaves import as_size, from_size
 from traceonce._ir.graph.node import Node, Op, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import SIZE, UNBOUNDED, Array, ArrayType
@@ -35,12 +35,13 @@ _OUTSIDE = Failure(TraceError, "a position lies outside its buffer")
 
 @dataclass(frozen=True)
 class BufferAccess(Op):
-    """Reaches a run of consecutive entries. `start` indexes the first along the leading axes."""
+    """The base of the ops on a *run*: consecutive entries, the first of which is at `start`."""
 
     takes_strings = takes_buffers = True
     start: Shape
 
     def run_type(self, buffer: Node, count: Size) -> ArrayType:
+        """The type of a run of `count` entries of a buffer."""
         self.expect(buffer.is_buffer and count != UNBOUNDED, "a buffer and a finite run")
         self.expect(0 < len(self.start) <= buffer.rank, "a position for some leading axes")
         return ArrayType(buffer.dtype, (count, *buffer.shape[len(self.start) :]))
@@ -49,6 +50,7 @@ class BufferAccess(Op):
         return (*(at + 1 for at in self.start[:-1]), self.start[-1] + count)
 
     def rows_reached(self, count: Size) -> Size:
+        """How many rows the buffer must hold for a run of `count` entries."""
         return self._ends(count)[0]
 
     def _bounds(self, buffer: Node, count: Size) -> Iterator[Requirement]:
@@ -62,6 +64,8 @@ class BufferAccess(Op):
 
 @dataclass(frozen=True)
 class ReadBuffer(BufferAccess):
+    """`ReadBuffer(start, count)(buffer)` is a run of `count` entries, as an array."""
+
     kind = "read_buffer"
     count: Size
 
@@ -127,7 +131,7 @@ class WriteBuffer(BufferAccess):
 
 @dataclass(frozen=True)
 class BufferLength(Op):
-    """A number of rows beyond which a buffer is zero. It need not be the least such number."""
+    """An upper bound on the number of rows of a buffer that are not zero."""
 
     kind = "buffer_length"
     takes_strings = takes_buffers = is_dimension = True
@@ -152,7 +156,7 @@ def to_buffer(array: Node) -> Node:
 
 
 def to_array(buffer: Node) -> Node:
-    """Rows that include all those which were written."""
+    """A buffer's leading rows as an array, including all that were written."""
     return ReadBuffer((0,), as_size(BufferLength()(buffer)))(buffer)
 
 
@@ -161,7 +165,7 @@ def add_buffers(first: Node, second: Node) -> Node:
 
 
 def read(source: Node, start: Shape, count: Size) -> Node:
-    """A run from a buffer, or from an array that is long enough to stand for one."""
+    """Read a run from a buffer, or from a preallocated array that replaces one."""
     if source.is_buffer:
         return ReadBuffer(start, count)(source)
     shape = (count, *source.shape[len(start) :])
@@ -172,7 +176,7 @@ def read(source: Node, start: Shape, count: Size) -> Node:
 
 
 def write(target: Node, start: Shape, run: Node, combine: str = "set") -> Node:
-    """Put a run into a buffer, or into an array that is long enough to stand for one."""
+    """Write a run to a buffer, or to a preallocated array that replaces one."""
     if target.is_buffer:
         return WriteBuffer(start, combine)(target, run)
     if run.shape[0] == 1:

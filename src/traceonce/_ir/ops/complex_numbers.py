@@ -1,4 +1,4 @@
-"""Between complex numbers and their parts.
+"""Ops that take complex numbers apart, and make them from their parts.
 
 A cotangent `c` of a complex value acts on its tangent `t` as `real(c * t)`. So the rules of
 products and of analytic functions are those of the reals, and only these two ops conjugate.
@@ -30,6 +30,8 @@ def complex_dtype(dtype: DType) -> DType:
 
 @dataclass(frozen=True)
 class Part(Pointwise):
+    """The real or the imaginary part."""
+
     kind = "part"
     imaginary: bool
 
@@ -84,7 +86,7 @@ def parts(node: Node) -> tuple[Node, Node]:
 
 
 def conjugate(node: Node) -> Node:
-    """A real array is its own conjugate."""
+    """The complex conjugate. A real array is returned as it is."""
     return make_complex(real(node), -imag(node)) if node.dtype.kind == "c" else node
 
 
@@ -93,7 +95,7 @@ def real_part(node: Node) -> Node:
 
 
 def squared_size(node: Node) -> Node:
-    """`abs(node) ** 2`, without the root."""
+    """`abs(node) ** 2`, without taking a square root."""
     if node.dtype.kind != "c":
         return node * node
     x, y = parts(node)

@@ -17,8 +17,9 @@ from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import move_axis, reshape
 
 _THIN = (4, 8, 1)
-"""The rows, the inner size and the columns up to which a product is thin."""
+"""A product is too thin to tile if its rows, inner size or columns are at most these."""
 _TINY = 1 << 13
+"""A product with fewer multiply-adds is too small to tile."""
 
 
 class Bilinear(Op):
@@ -62,7 +63,7 @@ class MatMul(Bilinear):
         return max(terms or 0, 1) * (4 if left.dtype.kind == "c" else 1)
 
     def decompose(self, *inputs: Node) -> Node | None:
-        """A product that is too thin or too small for tiles is a plain sum, and fuses like one."""
+        """A product too thin or too small to tile becomes a multiply and a sum, which fuse."""
         left, right = inputs
         if left.dtype == np.float16:
             return convert(self(convert(left, FLOAT32), convert(right, FLOAT32)), left.dtype)
@@ -96,7 +97,7 @@ def is_tiled(dtype: DType, rows: Size, inner: Size, columns: Size) -> bool:
 
 
 def matmul(left: Node, right: Node) -> Node:
-    """A `MatMul`, arranged as one large product where a single matrix meets a stack."""
+    """A `MatMul`. A single matrix times a stack of matrices becomes one large product."""
     shape = MatMul().infer(left, right).shape
     if left.rank > 2 and _is_one_matrix(right):
         return reshape(MatMul()(_rows(left), _rows(right)), shape)

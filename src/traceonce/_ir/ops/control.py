@@ -1,6 +1,8 @@
-"""Ops that hold graphs. Their inputs are the captured outer values first, then their own.
+"""Branches and loops: the ops that hold sub-graphs.
 
-Their derivative and batching rules transform those graphs, and so live with the transforms.
+Their inputs are the captured outer values first, and then their own. Their derivative and batching
+rules transform the sub-graphs, and so are in `_passes`. The functions at the end build these ops
+from Python callables, or (`*_of`) from bodies that are traced already.
 """
 
 from __future__ import annotations
@@ -12,10 +14,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.closures import Body, close, trace_body
+from traceonce._ir.graph.core_ops import as_size, results
 from traceonce._ir.graph.failures import Requirement
-from traceonce._ir.graph.graph import Body, Copy, Graph, close, subgraphs, trace_body
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.interpreter import run
-from traceonce._ir.graph.leaves import as_size, results
 from traceonce._ir.graph.node import Node, Op, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLAG, UNBOUNDED, ArrayType
@@ -32,7 +36,7 @@ class Control(Op):
 
     def signature(self, graph: Graph, captured: Nodes) -> tuple[list[ArrayType], list[ArrayType]]:
         """The types of a graph's own parameters and of its results, in the caller's sizes."""
-        outer = Copy()
+        outer = NodeMap()
         outer.bind(graph.parameters[: len(captured)], captured)
         own = graph.parameters[len(captured) :]
         self.expect(not any(node.nonnegative for node in own), "dimensions to be captured")
@@ -74,13 +78,13 @@ class Cond(Control):
 
 @dataclass(frozen=True)
 class While(Control):
-    """Feeds the body's results back to it for as long as the first of them, a bool, is true."""
+    """A while loop. The body maps carries to carries, of which the first is the condition."""
 
     kind = "while"
     body: Graph
 
     def split(self, items: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item]]:
-        """Divide anything that lines up with the inputs into captured and carried."""
+        """Split a sequence with one item for each input into captured and carried."""
         captured = len(items) - len(self.body.results)
         return items[:captured], items[captured:]
 
@@ -101,9 +105,10 @@ class While(Control):
 
 @dataclass(frozen=True)
 class Sweep(Control):
-    """Runs the body once for each row of the sliced inputs, and stacks what it does not carry.
+    """The base of the counted loops, which run the body on each row of the sliced inputs.
 
-    Inputs are captured, carried, then sliced. Results are carried, then stacked.
+    Inputs are captured, carried, then sliced. Results are the final carries, then the body's other
+    results stacked over the iterations.
     """
 
     body: Graph
@@ -119,7 +124,7 @@ class Sweep(Control):
         return False
 
     def split(self, items: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item], Sequence[Item]]:
-        """Divide anything that lines up with the inputs into captured, carried and sliced."""
+        """Split a sequence with one item for each input into captured, carried and sliced."""
         end = self.captured + self.carry_count
         return items[: self.captured], items[self.captured : end], items[end:]
 
@@ -164,7 +169,7 @@ class Sweep(Control):
 
 @dataclass(frozen=True)
 class Scan(Sweep):
-    """A sweep in order, from the last row to the first if `reverse` is set."""
+    """A sequential loop with carries. With `reverse`, it runs from the last row to the first."""
 
     kind = "scan"
     carries: int
@@ -181,7 +186,7 @@ class Scan(Sweep):
 
 @dataclass(frozen=True)
 class Map(Sweep):
-    """A sweep whose rows are independent, so any number of threads (0 for no cap) may share it."""
+    """A loop with independent iterations, which up to `threads` threads share (0 for no limit)."""
 
     kind = "map"
     threads: int = 0
@@ -234,7 +239,7 @@ def scan(
     length: Size,
     reverse: bool = False,
 ) -> list[Node]:
-    """`step(carries, rows)` gives the next carries, then the rows to stack. So does the scan."""
+    """`step(carries, rows)` returns the next carries, then the rows to stack, as does the scan."""
     carries = len(initial)
     types = [*_types(initial), *map(row_type, sliced)]
     body = trace_body(types, lambda nodes: step(nodes[:carries], nodes[carries:]))

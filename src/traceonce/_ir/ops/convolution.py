@@ -1,4 +1,4 @@
-"""Convolution, and its two gradients, as three faces of one sum."""
+"""Convolution and its two transposes, as one op."""
 
 from __future__ import annotations
 
@@ -139,11 +139,11 @@ class Convolution(Bilinear):
         return move_axis(reshape(self(*joined), (*row[:at], count, *row[at:])), at, 0)
 
     def decompose(self, *inputs: Node) -> Node:
-        """A product with the image's windows, which the compiler reads where they lie."""
+        """im2col and a matrix product. The compiler reads the windows in place."""
         if inputs[0].dtype == np.float16:
             return convert(self(*(convert(each, FLOAT32) for each in inputs)), inputs[0].dtype)
         if self.makes == "image":
-            return self._spread(*inputs)
+            return self._transposed(*inputs)
         (image, other), rank = inputs, len(self.steps)
         shapes = self._shapes([image.shape, other.shape])
         (n, *_, g, c), o = image.shape, other.shape[-1]
@@ -168,18 +168,18 @@ class Convolution(Bilinear):
         return spans(self.counts, self.widths, self.steps, self.dilations)
 
     def _windows(self, image: Node) -> Node:
-        """The axes are `n, p, q, g, c`."""
+        """The im2col view of an image, with the axes `n, p, q, g, c`."""
         padded, (n, *_, g, c) = framed(image, 1, self.before, self._spans), image.shape
         if any(width != 1 for width in self.widths):
             return Windows(1, self.counts, self.widths, self.steps, self.dilations)(padded)
         taken = Slice((0,) * image.rank, (1, *self.steps, 1, 1), (n, *self.counts, g, c))(padded)
         return reshape(taken, (n, *self.counts, *self.widths, g, c))
 
-    def _spread(self, kernel: Node, output: Node) -> Node:
-        """The image, as a convolution of the output with the kernel turned around.
+    def _transposed(self, kernel: Node, output: Node) -> Node:
+        """The transposed convolution, as a convolution of the output with the flipped kernel.
 
-        With steps, only every so many taps reach a pixel. Each such phase of the kernel gets
-        channels of its own, which are then dealt out to the pixels: no zero goes between outputs.
+        With strides, only every so many taps reach a pixel. Each such phase of the kernel gets its
+        own channels, which are then interleaved (sub-pixel convolution), so no zeros are inserted.
         """
         rank, n, (c, g, o) = len(self.steps), output.shape[0], kernel.shape[-3:]
         shared = list(map(math.gcd, self.steps, self.dilations))

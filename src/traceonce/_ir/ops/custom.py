@@ -42,7 +42,7 @@ class Overridden(Op):
     """
 
     def split(self, items: Sequence[Item]) -> list[Sequence[Item]]:
-        """Divide anything that lines up with the inputs into their four groups."""
+        """Split a sequence with one item for each input into the four groups above."""
         first, second = self.outputs, self.outputs + self.arguments
         third = second + self.hidden
         return [items[:first], items[first:second], items[second:third], items[third:]]
@@ -76,9 +76,10 @@ class Overridden(Op):
 
 @dataclass(frozen=True)
 class Custom(Overridden):
-    """The rule takes the captured values, the arguments and the outputs, and then its variables.
+    """An output with a custom derivative, whose `rule` is a graph.
 
-    Those are the arguments' tangents, or the outputs' cotangents if `reverse` is set.
+    The rule takes the captured values, the arguments, the outputs, and then the arguments'
+    tangents, or the outputs' cotangents if `reverse` is set.
     """
 
     kind = "custom"
@@ -88,7 +89,7 @@ class Custom(Overridden):
 
 @dataclass(frozen=True)
 class Recurrence(Overridden):
-    """Inside a rule, stands for the nearest `Custom` around it that has the same label."""
+    """A recursive call inside a rule: it refers to the enclosing `Custom` with the same label."""
 
     kind = "recurrence"
 

@@ -1,4 +1,4 @@
-"""Ops that work on each element alone.
+"""Elementwise ops, and the table of ufuncs with their derivatives.
 
 Inputs are scalars or have one rank, and along each axis they agree or have the constant size 1.
 Nothing is promoted here: the NumPy layer converts first.
@@ -16,15 +16,17 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._ir.graph.failures import Failed, Failure, Requirement, located, user_line
-from traceonce._ir.graph.leaves import as_size, constant, literal
+from traceonce._ir.graph.core_ops import as_size, constant, literal
+from traceonce._ir.graph.failures import Failed, Failure, Requirement
 from traceonce._ir.graph.node import Node, NoRule, Op, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import BOOL, DTYPES, INT64, SIZE, ArrayType, DType
 from traceonce._ir.ops.shaping import Zero, align_batched, broadcast, only, valid_shape, with_rank
 
 
 def common_shape(op: Op, inputs: Sequence[Node]) -> Shape:
+    """The shape that the inputs of an elementwise op broadcast to."""
     shapes = {node.shape for node in inputs} - {()}
     if len(shapes) <= 1:
         return next(iter(shapes), ())
@@ -54,18 +56,21 @@ class Pointwise(Op):
         return self(*align_batch(inputs, batched))
 
 
-Slope = Callable[..., Node | float]
-"""A partial derivative, from the inputs and then the result."""
+Partial = Callable[..., Node | float]
+"""A partial derivative, as a function of the inputs and then the result."""
 
 
 class Definition(NamedTuple):
+    """The signature and the derivatives of one elementwise function."""
+
     arity: int
     kinds: str
     """The kinds of dtype accepted, in NumPy's letters."""
-    slopes: tuple[Slope, ...] = ()
-    """One for each input, or none if the result is piecewise constant."""
+    partials: tuple[Partial, ...] = ()
+    """A partial derivative for each input, or none if the function is piecewise constant."""
     commutes: bool = False
-    is_test: bool = False
+    is_predicate: bool = False
+    """Whether the result is a bool."""
 
 
 DEFINITIONS: dict[str, Definition] = {}
@@ -107,19 +112,19 @@ class Elementwise(Pointwise):
         dtype = inputs[0].dtype
         self.expect(all(node.dtype == dtype for node in inputs), "one dtype")
         self.expect(dtype.kind in definition.kinds, "another kind of dtype")
-        return ArrayType(BOOL if definition.is_test else dtype, common_shape(self, inputs))
+        return ArrayType(BOOL if definition.is_predicate else dtype, common_shape(self, inputs))
 
     def evaluate(self, *arrays: Any) -> Any:
-        dtype = BOOL if DEFINITIONS[self.function].is_test else np.result_type(arrays[0])
+        dtype = BOOL if DEFINITIONS[self.function].is_predicate else np.result_type(arrays[0])
         return self.ufunc(*arrays).astype(dtype, copy=False)
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
-        # Slopes are functions of primal values alone, so every direction and order shares them.
-        slopes = DEFINITIONS[self.function].slopes
-        scale = _gate if self in (maximum, minimum) else _scale
+        # Partials depend on primal values alone, so every direction and order shares them.
+        partials = DEFINITIONS[self.function].partials
+        scale = _scale_or_zero if self in (maximum, minimum) else _scale
         total = add_tangents(
-            scale(tangent, slope(*node.inputs, node))
-            for tangent, slope in zip(tangents, slopes, strict=False)
+            scale(tangent, partial(*node.inputs, node))
+            for tangent, partial in zip(tangents, partials, strict=False)
             if tangent is not None
         )
         return None if total is None else broadcast(total, node.shape)
@@ -132,10 +137,10 @@ class Elementwise(Pointwise):
             raise NoRule(f"{self.name} is not linear")
         if self == divide:
             return [cotangent / node.inputs[1], None]
-        slopes = DEFINITIONS[self.function].slopes
+        partials = DEFINITIONS[self.function].partials
         return [
-            _scale(cotangent, slope(*node.inputs, node)) if wanted else None
-            for slope, wanted in zip(slopes, linear, strict=True)
+            _scale(cotangent, partial(*node.inputs, node)) if wanted else None
+            for partial, wanted in zip(partials, linear, strict=True)
         ]
 
 
@@ -166,6 +171,8 @@ class Where(Pointwise):
 
 @dataclass(frozen=True)
 class Convert(Pointwise):
+    """A cast to another dtype, as by `astype`."""
+
     kind = "convert"
     dtype: DType
 
@@ -216,7 +223,7 @@ class PassThrough(Pointwise):
 
 @dataclass(frozen=True, eq=False)
 class Fresh(PassThrough):
-    """A node that interning never merges with an equal value: a variable to differentiate by."""
+    """An identity that is never interned, so that a derivative can be taken by this node alone."""
 
     kind = "fresh"
 
@@ -231,7 +238,7 @@ class StopGradient(PassThrough):
 
 @dataclass(frozen=True)
 class Extent(PassThrough):
-    """An int64 scalar that is checked, and from then on known, not to be negative."""
+    """Checks that an int64 scalar is not negative, so that it can be used as a dimension."""
 
     kind = "extent"
     is_dimension = True
@@ -295,34 +302,39 @@ def add_tangents(tangents: Iterable[Tangent]) -> Tangent:
     return functools.reduce(operator.add, present) if present else None
 
 
-def _scale(tangent: Node, slope: Node | float) -> Node:
-    number = literal(slope) if isinstance(slope, Node) else slope
-    return tangent if number == 1 else -tangent if number == -1 else tangent * slope
+def _scale(tangent: Node, partial: Node | float) -> Node:
+    number = literal(partial) if isinstance(partial, Node) else partial
+    return tangent if number == 1 else -tangent if number == -1 else tangent * partial
 
 
-def _gate(tangent: Node, slope: Node | float) -> Node:
-    """Like `_scale`, but a slope of zero shuts out an infinite or NaN tangent."""
-    return where(equal(slope, 0), Zero(tangent.dtype)(), tangent * slope)
+def _scale_or_zero(tangent: Node, partial: Node | float) -> Node:
+    """Like `_scale`, but a zero factor gives zero even for an infinite or NaN tangent."""
+    return where(equal(partial, 0), Zero(tangent.dtype)(), tangent * partial)
 
 
 def _define(
-    name: str, arity: int, kinds: str, *slopes: Slope, commutes: bool = False, test: bool = False
+    name: str,
+    arity: int,
+    kinds: str,
+    *partials: Partial,
+    commutes: bool = False,
+    predicate: bool = False,
 ) -> Elementwise:
-    DEFINITIONS[name] = Definition(arity, kinds, slopes, commutes, test)
+    DEFINITIONS[name] = Definition(arity, kinds, partials, commutes, predicate)
     return Elementwise(name)
 
 
-def _real(name: str, *slopes: Slope) -> Elementwise:
-    return _define(name, len(slopes), "f", *slopes)
+def _real(name: str, *partials: Partial) -> Elementwise:
+    return _define(name, len(partials), "f", *partials)
 
 
-def _analytic(name: str, *slopes: Slope) -> Elementwise:
-    """A function that extends to complex numbers, with the same formulas for its slopes."""
-    return _define(name, len(slopes), "fc", *slopes)
+def _analytic(name: str, *partials: Partial) -> Elementwise:
+    """Define a function of real or complex numbers, with the same derivatives for both."""
+    return _define(name, len(partials), "fc", *partials)
 
 
-def _share(own: Node, other: Node, result: Node) -> Node:
-    """The slope of a maximum or minimum: a tie is split evenly."""
+def _extremum_partial(own: Node, other: Node, result: Node) -> Node:
+    """A partial derivative of a maximum or minimum. A tie is split evenly."""
     return convert(equal(own, result), own.dtype) - 0.5 * convert(equal(own, other), own.dtype)
 
 
@@ -335,7 +347,7 @@ def _power_by_base(x: Node, y: Node, z: Node) -> Node | float:
 
 
 def _over_length(side: Node, length: Node) -> Node:
-    """A slope of `hypot`. At the origin it is 0, as that of `absolute` is."""
+    """A partial derivative of `hypot`. At the origin it is 0, as that of `absolute` is."""
     return side / where(equal(length, 0), math.inf, length)
 
 
@@ -355,8 +367,8 @@ negative = _define("negative", 1, NUMBERS, lambda x, y: -1)
 absolute = _define("absolute", 1, "b" + REALS, lambda x, y: sign(x))
 sign: Elementwise = _define("sign", 1, REALS)
 copysign = _define("copysign", 2, "f", lambda x, y, z: sign(x) * sign(z))
-maximum = _define("maximum", 2, ANY, _share, lambda x, y, z: _share(y, x, z))
-minimum = _define("minimum", 2, ANY, _share, lambda x, y, z: _share(y, x, z))
+maximum = _define("maximum", 2, ANY, _extremum_partial, lambda x, y, z: _extremum_partial(y, x, z))
+minimum = _define("minimum", 2, ANY, _extremum_partial, lambda x, y, z: _extremum_partial(y, x, z))
 floor_divide = _define("floor_divide", 2, REALS)
 remainder = _define("remainder", 2, REALS, lambda x, y, z: 1, lambda x, y, z: -floor_divide(x, y))
 fmod = _define("fmod", 2, REALS, lambda x, y, z: 1, lambda x, y, z: rint((z - x) / y))
@@ -398,11 +410,11 @@ arctanh = _analytic("arctanh", lambda x, y: 1 / ((1 - x) * (1 + x)))
 erf = _real("erf", lambda x, y: 2 / math.sqrt(math.pi) * exp(-x * x))
 erfc = _real("erfc", lambda x, y: -2 / math.sqrt(math.pi) * exp(-x * x))
 
-equal: Elementwise = _define("equal", 2, ORDERED, commutes=True, test=True)
-not_equal = _define("not_equal", 2, ORDERED, commutes=True, test=True)
-less = _define("less", 2, ORDERED, test=True)
-less_equal = _define("less_equal", 2, ORDERED, test=True)
-signbit = _define("signbit", 1, "f", test=True)
+equal: Elementwise = _define("equal", 2, ORDERED, commutes=True, predicate=True)
+not_equal = _define("not_equal", 2, ORDERED, commutes=True, predicate=True)
+less = _define("less", 2, ORDERED, predicate=True)
+less_equal = _define("less_equal", 2, ORDERED, predicate=True)
+signbit = _define("signbit", 1, "f", predicate=True)
 
 bitwise_and = _define("bitwise_and", 2, BITS, commutes=True)
 bitwise_or = _define("bitwise_or", 2, BITS, commutes=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._ir.graph.core_ops import from_size
 from traceonce._ir.graph.failures import Failure, Requirement
-from traceonce._ir.graph.leaves import from_size
 from traceonce._ir.graph.node import Node, Op, Tangent
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT32, FLOAT64, ArrayType
@@ -74,7 +74,7 @@ class Fourier(Op):
         return [self(cotangent)]  # Its matrix is symmetric.
 
     def _weighted(self, spectrum: Node, weight: float) -> Node:
-        """The conjugate, times a weight at each frequency that also stands for its negative."""
+        """The conjugate spectrum, times `weight` at each frequency whose negative is left out."""
         (x, y), frequency = parts(spectrum), iota(spectrum.shape, self.axis)
         is_single = equal(frequency, 0) | equal(frequency * 2, from_size(self.length))
         weights = convert(where(is_single, 1.0, float(weight)), x.dtype)

@@ -1,4 +1,4 @@
-"""Ops whose positions come from data."""
+"""Ops whose positions come from data: gather, scatter, nonzero and sort."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import as_size, from_size
 from traceonce._ir.graph.failures import Failed, Failure, Requirement
-from traceonce._ir.graph.leaves import as_size, from_size
 from traceonce._ir.graph.node import Node, NoRule, Op, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import BOOL, INT64, ArrayType
@@ -34,7 +34,7 @@ from traceonce._ir.ops.shaping import (
 )
 
 _FEW_POSITIONS = 64
-"""Up to this many are compared in pairs, which takes no work of the array's size."""
+"""Up to this many positions, duplicates are found by comparing all pairs, with no scratch array."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Indexed(Op):
         return [axis for axis in range(rank) if axis not in self.axes]
 
     def selection(self, array: Node, positions: Sequence[Node]) -> ArrayType:
+        """The type of the selected elements."""
         others = self.other_axes(array.rank)
         self.expect(0 < len(positions) == len(self.axes), "positions for each of the axes")
         self.expect(len(self.axes) + len(others) == array.rank, "distinct axes of the array")
@@ -79,7 +80,7 @@ class Indexed(Op):
 
 @dataclass(frozen=True)
 class Gather(Indexed):
-    """`Gather(axes)(array, *positions)`"""
+    """`Gather(axes)(array, *positions)` reads the selected elements."""
 
     kind = "gather"
     takes_strings = True
@@ -165,10 +166,10 @@ class Scatter(Indexed):
         read, write = Gather(self.axes), Scatter(self.axes, "set")
 
         def step(carries: list[Node], rows: list[Node]) -> list[Node]:
-            (value, tangent), (factor, change, *place) = carries, rows
+            (value, tangent), (factor, factor_tangent, *place) = carries, rows
             before = read(value, *place)
-            slope = read(tangent, *place) * factor + change * before
-            return [write(value, before * factor, *place), write(tangent, slope, *place)]
+            updated = read(tangent, *place) * factor + factor_tangent * before
+            return [write(value, before * factor, *place), write(tangent, updated, *place)]
 
         sliced = [updates, new, *(broadcast(each, shape) for each in positions)]
         rows = [reshape(each, (count, *each.shape[len(shape) :])) for each in sliced]
@@ -186,7 +187,7 @@ class Scatter(Indexed):
         return [cotangent, selected, *[None] * len(positions)]
 
     def _survives(self, node: Node) -> Node:
-        """Which updates no later one overwrites."""
+        """A mask of the updates that no later update overwrites."""
         array, updates, *positions = node.inputs
         shape = common_shape(self, positions)
         count, limits = sizes.product(shape), tuple(array.shape[axis] for axis in self.axes)
@@ -214,7 +215,7 @@ class Scatter(Indexed):
 
 @dataclass(frozen=True)
 class Nonzero(Op):
-    """The positions at which a vector of bools is true. There must be `count` of them."""
+    """The positions at which a vector of bools is true. `count` must be their number."""
 
     kind = "nonzero"
     count: Size
@@ -266,12 +267,12 @@ class Sort(Op):
 
 
 def nonzero(mask: Node) -> Node:
-    """Where a vector of bools is true. Every selection by one mask has one size."""
+    """The positions at which a vector of bools is true. One mask always gives one size symbol."""
     return Nonzero(as_size(Extent()(reduce(convert(mask, INT64), "add", [0]))))(mask)
 
 
 def take_along_axis(array: Node, positions: Node, axis: int) -> Node:
-    """`positions` has the array's rank, and its sizes or 1 along the other axes."""
+    """As in NumPy. Along the other axes, `positions` has the array's sizes or 1."""
     shape: Shape = array.shape
     each = [positions if own == axis else iota(shape, own) for own in range(array.rank)]
     return Gather(tuple(range(array.rank)))(array, *each)

@@ -1,4 +1,4 @@
-"""Ops that combine elements along axes."""
+"""Reductions and cumulative reductions along axes."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ COMBINERS = ("add", "multiply", "maximum", "minimum")
 
 
 def neutral(combine: str, dtype: DType) -> Any:
-    """The value that `combine` leaves any other unchanged by."""
+    """The identity element of `combine`."""
     if combine in ("add", "multiply"):
         return int(combine == "multiply")
     if dtype.kind in "fc":
@@ -48,7 +48,7 @@ def neutral(combine: str, dtype: DType) -> Any:
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Combines along some axes, in any order, and leaves them with size 1."""
+    """Reduces along some axes, in any order, and keeps them with size 1."""
 
     kind = "reduce"
     combine: str
@@ -96,7 +96,7 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Cumulate(Op):
-    """Every partial result of combining along an axis, from its start."""
+    """An inclusive prefix scan along an axis, such as `cumsum`."""
 
     kind = "cumulate"
     combine: str

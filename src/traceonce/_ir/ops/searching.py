@@ -1,4 +1,4 @@
-"""Ops that place values in an order without a full sort. As in `Sort`, NaN comes last."""
+"""Binary search and partitioning. As in `Sort`, NaN comes last."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Ops that move elements and compute nothing. The compiler turns them into index arithmetic."""
+"""Ops that only move elements, which the compiler turns into index arithmetic.
+
+Zeros and `Iota` are here too, and the helpers for shapes and batches that all other ops use.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.failures import Failure, Requirement, equal, shape_template
-from traceonce._ir.graph.leaves import constant
 from traceonce._ir.graph.node import Node, Op, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import ELEMENTS, INT64, UNBOUNDED, Array, ArrayType, DType
@@ -25,18 +28,20 @@ class Linear(Op):
 
 
 def only(op: Op, inputs: Sequence[Node]) -> ArrayType:
+    """The type of an op's single input."""
     op.expect(len(inputs) == 1, "one input")
     return inputs[0].array_type
 
 
 def valid_shape(shape: Shape) -> Iterator[Requirement]:
+    """The requirement that no size is negative."""
     yield Requirement((shape,), Failure(ValueError, "negative dimensions are not allowed"))
 
 
 def shape_requirement(
     alternatives: Iterable[tuple[Size, ...]], message: str, *shapes: Shape
 ) -> Requirement:
-    """A ValueError whose message has a `%s` for each shape."""
+    """A requirement that raises ValueError, with a `%s` in the message for each shape."""
     texts, details = zip(*map(shape_template, shapes), strict=True)
     failure = Failure(ValueError, message % texts)
     return Requirement(tuple(alternatives), failure, tuple(itertools.chain(*details)))
@@ -44,7 +49,7 @@ def shape_requirement(
 
 @dataclass(frozen=True)
 class Zero(Op):
-    """The zero of a derivative. Unlike 0.0, it may absorb an infinity or NaN that multiplies it."""
+    """A symbolic zero in a derivative. Unlike 0.0, it may absorb an inf or NaN factor."""
 
     kind = "zero"
     dtype: DType
@@ -183,7 +188,10 @@ class Reshape(Linear):
 
 @dataclass(frozen=True)
 class Conform(Linear):
-    """Gives an array a shape that it must turn out to have. `what` begins the error if not."""
+    """Asserts at run time that an array has this shape, and gives it that shape in its type.
+
+    `what` begins the error message.
+    """
 
     kind = "conform"
     takes_strings = True
@@ -213,7 +221,7 @@ class Conform(Linear):
 
 @dataclass(frozen=True)
 class Window(Linear):
-    """The elements at `start + step * i` along each axis, for every `i` in some shape."""
+    """The base of the strided slices: the elements at `start + step * i` along each axis."""
 
     starts: Shape
     steps: tuple[int, ...]
@@ -223,6 +231,7 @@ class Window(Linear):
         self.expect(all(0 < abs(step) < 2**63 for step in self.steps), "steps other than 0")
 
     def inside(self, whole: Shape, part: Shape) -> Iterator[Requirement]:
+        """The requirement that a slice of shape `part` lies inside an array of shape `whole`."""
         for size, count, start, step in zip(whole, part, self.starts, self.steps, strict=True):
             ends = (start, start + (count - 1) * step)
             low, high = ends if step > 0 else ends[::-1]
@@ -265,7 +274,7 @@ class Slice(Window):
 
 @dataclass(frozen=True)
 class UpdateSlice(Window):
-    """The first input, with the second written over a window of it."""
+    """The first input, with the second written over a slice of it."""
 
     kind = "update_slice"
     takes_strings = True
@@ -310,6 +319,7 @@ class Concatenate(Linear):
         return types.pop()
 
     def starts(self, inputs: Sequence[Node]) -> list[Size]:
+        """Where each input begins along the axis."""
         return [0, *itertools.accumulate(node.shape[self.axis] for node in inputs[:-1])]
 
     def evaluate(self, *arrays: Any) -> Array:
@@ -333,6 +343,7 @@ def ints(shape: Iterable[Size]) -> tuple[int, ...]:
 
 
 def with_item(shape: Shape, axis: int, size: Size) -> Shape:
+    """A shape with one size replaced."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
@@ -363,9 +374,9 @@ def broadcast(node: Node, shape: Iterable[Size]) -> Node:
 
 
 def broadcast_together(*nodes: Node) -> list[Node]:
-    """Make any arrays fit to be an elementwise op's inputs, by NumPy's rules.
+    """Give arrays the ranks and sizes that an elementwise op needs, by NumPy's broadcasting.
 
-    Scalars and axes of size 1 stay as they are, since elementwise ops stretch those themselves.
+    Scalars and axes of size 1 stay as they are, since elementwise ops broadcast those themselves.
     """
     if len({node.shape for node in nodes} - {()}) <= 1:
         return list(nodes)
@@ -421,12 +432,12 @@ def iota(shape: Shape, axis: int) -> Node:
 
 
 def full(shape: Shape, value: float, dtype: DType) -> Node:
-    """For strings, which are filled only as placeholders, any value gives empty ones."""
+    """An array filled with one value. Strings are filled only as placeholders, and so are empty."""
     return broadcast(constant(b"" if dtype.hasobject else value, dtype), shape)
 
 
 def zeros(type: ArrayType) -> Node:
-    """A derivative that is zero throughout. The user's own zeros are `full`."""
+    """A symbolic zero of some type, for derivatives. The user's own zeros are `full`."""
     if type.is_buffer:
         return EmptyBuffer(type.dtype, type.shape[1:])()
     return broadcast(Zero(type.dtype)(), type.shape)
@@ -437,6 +448,7 @@ def zeros_like(node: Node) -> Node:
 
 
 def or_zeros(tangent: Tangent, primal: Node) -> Node:
+    """A tangent, with None instantiated as zeros."""
     return zeros_like(primal) if tangent is None else tangent
 
 
@@ -446,6 +458,7 @@ def align_batched(node: Node, rank: int) -> Node:
 
 
 def batch_all(count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
+    """Give every input the batch axis, by broadcasting those that lack it."""
     return [
         node if is_batched else broadcast(node, (count, *node.shape))
         for node, is_batched in zip(inputs, batched, strict=True)

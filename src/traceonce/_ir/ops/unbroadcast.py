@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from traceonce._ir.graph.core_ops import from_size
 from traceonce._ir.graph.failures import Requirement
-from traceonce._ir.graph.leaves import from_size
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import INT64, ArrayType

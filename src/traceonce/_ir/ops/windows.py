@@ -48,6 +48,7 @@ class Sliding(Linear):
         return self.first_axis + len(self.counts)
 
     def windows_of(self, array: Node) -> ArrayType:
+        """The type of an array's windows."""
         lengths = set(map(len, (self.counts, self.widths, self.steps, self.dilations)))
         self.expect(len(lengths) == 1, "equally many of each attribute")
         self.expect(0 <= self.first_axis < self.end_axis <= array.rank, "axes of the array")
@@ -83,6 +84,8 @@ class Sliding(Linear):
 
 @dataclass(frozen=True)
 class Windows(Sliding):
+    """Extracts the windows of an array (im2col)."""
+
     kind = "windows"
     takes_strings = True
 
@@ -103,7 +106,7 @@ class Windows(Sliding):
 
 @dataclass(frozen=True)
 class OverlapAdd(Sliding):
-    """The first input, with each window of the second added to the elements that it covers."""
+    """The first input, with each window of the second added to the elements it covers (col2im)."""
 
     kind = "overlap_add"
     combine = "add"
@@ -126,7 +129,7 @@ class OverlapAdd(Sliding):
 
 
 def spans(counts: Shape, widths: Shape, steps: Sequence[int], dilations: Sequence[int]) -> Shape:
-    """How far windows reach along each axis."""
+    """The length that the windows cover along each axis."""
     return tuple(
         sizes.maximum((count - 1) * step + (width - 1) * dilation + 1, 0)
         for count, width, step, dilation in zip(counts, widths, steps, dilations, strict=True)
@@ -134,7 +137,7 @@ def spans(counts: Shape, widths: Shape, steps: Sequence[int], dilations: Sequenc
 
 
 def framed(node: Node, first_axis: int, before: Shape, lengths: Shape, fill: float = 0) -> Node:
-    """Pad or crop some adjacent axes to these lengths, moving the elements on by `before`."""
+    """Pad or crop some adjacent axes to these lengths, shifting the elements by `before`."""
     origin, ones = [0] * node.rank, (1,) * node.rank
     taken: list[Size] = [*origin]
     placed: list[Size] = [*origin]

@@ -1,8 +1,10 @@
-"""The functions that make arrays from sizes, numbers and lists. NumPy dispatches none of them."""
+"""Arrays from shapes, numbers and lists.
+
+NumPy dispatches none of these functions, so they trace only when converted code calls them.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +17,6 @@ from traceonce._frontend.tracer.tracer import (
     holds_tracer,
     kind_of,
     node_of,
-    refusal,
     storage_of,
     strides_of,
     supported_dtype,
@@ -23,17 +24,10 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._ir.graph.strings import is_string
-from traceonce._ir.graph.types import DTYPES, FLOAT64
-from traceonce._numpy.composing import checked, counting, filled, most, unfused, with_axes
+from traceonce._ir.graph.types import DTYPES
+from traceonce._numpy.composing import arange, at_least_rank, checked, filled
 from traceonce._numpy.registry import implements
-from traceonce._numpy.values import (
-    as_objects,
-    cast,
-    error,
-    new_array,
-    ordered,
-    shape_of,
-)
+from traceonce._numpy.values import as_objects, cast, error, layout_for, new_array, shape_of
 
 
 @implements(np.full)
@@ -43,7 +37,7 @@ def _full(
     if dtype is not None and np.dtype(dtype).hasobject:
         fill_value = _array(fill_value, dtype)
     dtype = node_of(fill_value).dtype if dtype is None else dtype
-    return new_array(node_of(filled(shape, fill_value, dtype)), ordered(order))
+    return new_array(node_of(filled(shape, fill_value, dtype)), layout_for(order))
 
 
 def _filled_with(value: int) -> Callable[..., Any]:
@@ -63,46 +57,11 @@ def _eye(
 ) -> Any:
     columns = N if M is None else M
     shape_of((N, columns))
-    is_set = counting(N)[:, None] + k == counting(columns)
-    return new_array(cast(is_set, supported_dtype(dtype)), ordered(order))
+    is_set = arange(N)[:, None] + k == arange(columns)
+    return new_array(cast(is_set, supported_dtype(dtype)), layout_for(order))
 
 
 implements(np.identity)(lambda n, dtype=None: _eye(n, dtype=dtype))
-
-
-@implements(np.arange)
-def _arange(
-    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
-) -> Any:
-    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
-    ends = [start, stop, 1 if step is None else step]
-    if not all(isinstance(end, int | float | np.integer | np.floating | Tracer) for end in ends):
-        raise refusal("np.arange can be traced only for real numbers")
-    own = np.result_type(np.intp, *(node_of(end).dtype for end in ends))
-    dtype = own if dtype is None else supported_dtype(dtype)
-    if own.kind == "c" or dtype.kind in "bc":
-        raise refusal("np.arange can be traced only for real numbers")
-    start, stop, step = (_python_number(end) if own.kind == "i" else end for end in ends)
-    step = checked(step, step != 0, ZeroDivisionError, "division by zero")
-    if own.kind == "i":
-        count = (
-            (stop - start + step - 1) // step if (step > 0) is True else -((start - stop) // step)
-        )
-    else:
-        exact = np.ceil(np.divide(stop - start, step), dtype=FLOAT64)
-        count = math.ceil(
-            checked(exact, np.isfinite(exact), ValueError, "arange: cannot compute length")
-        )
-    positions = counting(most(count, 0))
-    if own == dtype and own.kind == "i":
-        return positions if (start == 0) is (step == 1) is True else start + positions * step
-    # NumPy takes the step from the first two values, as they are once cast.
-    first, second = (wrap(cast(end, dtype), Kind.SCALAR) for end in (start, start + step))
-    return first + unfused(positions.astype(dtype) * (second - first))  # type: ignore[operator]
-
-
-def _python_number(number: Any) -> Any:
-    return number if kind_of(number) is Kind.PYTHON else number.item()
 
 
 @implements(np.array)
@@ -118,16 +77,16 @@ def _array(
     is_array = isinstance(object, Tracer) and kind_of(object) is Kind.ARRAY
     wanted = None if dtype is None else supported_dtype(dtype)
     if wanted is not None and wanted.hasobject:
-        return with_axes(new_array(as_objects(_cast_parts(object, wanted))), ndmin)
+        return at_least_rank(new_array(as_objects(_cast_parts(object, wanted))), ndmin)
     may_stay = is_array and not copy and (wanted is None or wanted == object.dtype)
     if may_stay and (order in ("K", "A", None) or (order == "C" and _is_contiguous(object))):
         storage_of(object).is_from_list &= wanted is None
-        return with_axes(object, ndmin) if ndmin > object.ndim else object
+        return at_least_rank(object, ndmin) if ndmin > object.ndim else object
     if copy is False:
         raise error(ValueError, "Unable to avoid copy while creating an array as requested.")
     node = node_of(object) if wanted is None else _cast_parts(object, wanted)
-    array = new_array(node, ordered(order, *[object] * is_array))
-    return with_axes(array, ndmin) if ndmin > node.rank else array
+    array = new_array(node, layout_for(order, *[object] * is_array))
+    return at_least_rank(array, ndmin) if ndmin > node.rank else array
 
 
 def _is_contiguous(array: Any) -> bool:
@@ -135,7 +94,7 @@ def _is_contiguous(array: Any) -> bool:
 
 
 def _cast_parts(value: Any, dtype: Any) -> Any:
-    """Each number goes straight to the dtype, and not by way of a common one."""
+    """Cast each number in a nested list straight to the dtype, and not by way of a common one."""
     if dtype.hasobject and is_string(value):
         return whole_node_of(value)
     if not isinstance(value, list | tuple) or not holds_tracer(value):

@@ -1,4 +1,4 @@
-"""New arrays from old ones: copies, casts, and arrays of the same shape."""
+"""Arrays from other arrays: copies, casts and `*_like`, and the queries about their dtypes."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._ir.ops.elementwise import convert
-from traceonce._numpy.registry import implements, special
+from traceonce._numpy.registry import implements, special_method
 from traceonce._numpy.values import (
     as_objects,
+    broadcast_assigned,
     cast,
     check_cast,
     common_dtype,
     error,
-    fit,
+    layout_for,
     new_array,
-    ordered,
     overwrite,
     promotion_type,
     shape_of,
@@ -35,7 +35,7 @@ from traceonce._numpy.values import (
 
 @implements(np.copy)
 def _copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
-    return new_array(node_of(a), ordered(order, a))
+    return new_array(node_of(a), layout_for(order, a))
 
 
 @implements(method="copy")
@@ -43,7 +43,7 @@ def _copy_method(self: Any, order: Any = "C") -> Any:
     return _copy(self, order) if kind_of(self) is Kind.ARRAY else wrap(node_of(self), kind_of(self))
 
 
-@special("__copy__", "__deepcopy__")
+@special_method("__copy__", "__deepcopy__")
 def _copy_object(self: Any, memo: Any = None) -> Any:
     return _copy_method(self, "K")
 
@@ -65,7 +65,7 @@ def _astype(
         return self
     if kind_of(self) is not Kind.ARRAY:
         return wrap(convert(node, dtype), Kind.SCALAR)
-    return new_array(convert(node, dtype), ordered(order, self))
+    return new_array(convert(node, dtype), layout_for(order, self))
 
 
 @implements(np.astype)
@@ -87,7 +87,8 @@ def _full_like(
     node = node_of(a)
     value = cast(fill_value, node.dtype if dtype is None else supported_dtype(dtype))
     return new_array(
-        fit(value, node.shape if shape is None else shape_of(shape)), ordered(order, a)
+        broadcast_assigned(value, node.shape if shape is None else shape_of(shape)),
+        layout_for(order, a),
     )
 
 
@@ -121,7 +122,7 @@ def _fill(self: Any, value: Any) -> None:
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target, is_weak = node_of(dst), kind_of(src) is Kind.PYTHON
     check_cast(common_dtype(src, dst) if is_weak else node_of(src).dtype, target.dtype, casting)
-    overwrite(dst, fit(cast(src, target.dtype), target.shape), where)
+    overwrite(dst, broadcast_assigned(cast(src, target.dtype), target.shape), where)
 
 
 @implements(np.result_type)
@@ -149,6 +150,6 @@ def _to_device(self: Any, device: Any, *, stream: Any = None) -> Any:
     return self
 
 
-@special("__array_namespace__")
+@special_method("__array_namespace__")
 def _array_namespace(self: Any, *, api_version: Any = None) -> Any:
     return np.empty(0).__array_namespace__(api_version=api_version)

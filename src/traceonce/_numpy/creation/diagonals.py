@@ -9,7 +9,7 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of, view_of
 from traceonce._frontend.tracer.views import Diagonal, Sliced, Stretched
-from traceonce._numpy.composing import checked, counting, filled, least, most, vector
+from traceonce._numpy.composing import arange, checked, filled, flat_copy, max_size, min_size
 from traceonce._numpy.indexing.take_put import cycled
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, axes_of, error, sizes_of, writable
@@ -22,8 +22,8 @@ def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
         raise error(ValueError, "diag requires an array of at least two dimensions")
     matrices = np.moveaxis(array, axes_of((axis1, axis2), array.ndim), (-2, -1))
     *stack, rows, columns = matrices.shape
-    top, left = most(-offset, 0), most(offset, 0)
-    length = most(least(rows - top, columns - left), 0)
+    top, left = max_size(-offset, 0), max_size(offset, 0)
+    length = max_size(min_size(rows - top, columns - left), 0)
     starts, shape = sizes_of((*[0] * len(stack), top, left)), sizes_of((*stack, length, length))
     square = view_of(matrices, Sliced(starts, (1,) * array.ndim, shape))
     diagonal = view_of(square, Diagonal((*range(len(stack) + 1), len(stack))))
@@ -48,8 +48,8 @@ def _diag(v: Any, k: Any = 0) -> Any:
 @implements(np.diagflat)
 def _diagflat(v: Any, k: Any = 0) -> Any:
     # Choosing by column fuses with whatever uses the matrix, which writing a diagonal would not.
-    values = np.pad(vector(v), (most(k, 0), most(-k, 0)))
-    places = counting(values.size)
+    values = np.pad(flat_copy(v), (max_size(k, 0), max_size(-k, 0)))
+    places = arange(values.size)
     return np.where(places[:, None] + k == places, values, filled((), 0, values.dtype))
 
 
@@ -60,9 +60,9 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         raise error(ValueError, "array must be at least 2-d")
     rows, columns = array.shape[0], array.shape[-1]
     if wrap and array.ndim == 2:
-        array.flat[counting((rows * columns + columns) // (columns + 1)) * (columns + 1)] = val
+        array.flat[arange((rows * columns + columns) // (columns + 1)) * (columns + 1)] = val
         return
-    places = counting(least(rows, columns))
+    places = arange(min_size(rows, columns))
     for size in array.shape[1:] if array.ndim > 2 else ():
         places = checked(places, size == rows, ValueError, "All dimensions must be of equal length")
     a[(places,) * array.ndim] = cycled(val, places.size, array.dtype)
@@ -70,7 +70,7 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 @implements(np.tri)
 def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    rows, columns = counting(most(N, 0)), counting(most(N if M is None else M, 0))
+    rows, columns = arange(max_size(N, 0)), arange(max_size(N if M is None else M, 0))
     return (rows[:, None] + k >= columns).astype(dtype)
 
 
@@ -127,14 +127,14 @@ def _mask_indices(n: Any, mask_func: Any, k: Any = 0) -> Any:
 
 @implements(np.diag_indices)
 def _diag_indices(n: Any, ndim: Any = 2) -> tuple[Any, ...]:
-    return (counting(most(n, 0)),) * int(ndim)
+    return (arange(max_size(n, 0)),) * int(ndim)
 
 
 @implements(np.diag_indices_from)
 def _diag_indices_from(arr: Any) -> tuple[Any, ...]:
     if arr.ndim < 2:
         raise error(ValueError, "input array must be at least 2-d")
-    places = counting(arr.shape[0])
+    places = arange(arr.shape[0])
     for size in arr.shape[1:]:
         places = checked(places, size == places.size, ValueError, "All sizes must be equal")
     return (places,) * int(arr.ndim)

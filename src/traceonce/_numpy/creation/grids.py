@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._numpy.composing import checked, counting, most
+from traceonce._numpy.composing import arange, checked, max_size
 from traceonce._numpy.creation.ranges import linspace
 from traceonce._numpy.indexing.take_put import bounded
 from traceonce._numpy.registry import call, implements, unsupported
@@ -20,6 +20,7 @@ def _sizes(shape: Any) -> list[Any]:
 
 
 def _on_own_axes(vectors: list[Any]) -> list[Any]:
+    """The vectors, each along its own axis of an open grid."""
     last = len(vectors) - 1
     return [each[(*[None] * at, ..., *[None] * (last - at))] for at, each in enumerate(vectors)]
 
@@ -45,7 +46,7 @@ def _ix(*args: Any) -> tuple[Any, ...]:
 
 @implements(np.indices)
 def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
-    grids = _on_own_axes([counting(size).astype(dtype) for size in dimensions])
+    grids = _on_own_axes([arange(size).astype(dtype) for size in dimensions])
     return tuple(grids) if sparse else np.stack(np.broadcast_arrays(*grids))
 
 
@@ -60,7 +61,7 @@ def _broadcast_shapes(*args: Any) -> Any:
 
 
 def _in_order(items: list[Any], order: str) -> list[Any]:
-    """The axes from the slowest to the fastest."""
+    """Items for each axis, ordered from the slowest axis to the fastest."""
     if order not in ("C", "F"):
         raise error(ValueError, "only 'C' or 'F' order is permitted")
     return items if order == "C" else items[::-1]
@@ -95,7 +96,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
 
 
 def _from_slice(item: slice) -> Any:
-    """An imaginary step is a number of points, and then the end is included."""
+    """The range for a slice in `np.mgrid` or `np.r_`. An imaginary step is a number of points."""
     start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
     if np.iscomplexobj(step):
         count = (
@@ -129,7 +130,7 @@ def _join(self: Any, key: Any) -> Any:
 
     def widened(item: Any) -> Any:
         array = as_array(item)
-        added = most(rank - array.ndim, 0)
+        added = max_size(rank - array.ndim, 0)
         before = place if place >= 0 else place + added + 1
         if not added or not array.ndim:
             before = added

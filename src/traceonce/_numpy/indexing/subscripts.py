@@ -1,4 +1,4 @@
-"""`x[key]` and `x[key] = value`. The basic part of a key is a view, and the rest is a selection."""
+"""`x[key]` and `x[key] = value`. Basic indexing is a view, and advanced indexing a gather."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from traceonce._frontend.tracer.tracer import (
 )
 from traceonce._frontend.tracer.views import Picked, Reshaped, Sliced, Stepped, View
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import as_size, constant, from_size
+from traceonce._ir.graph.core_ops import as_size, constant, from_size
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.strings import is_string
@@ -31,14 +31,14 @@ from traceonce._ir.graph.types import BOOL, INT64
 from traceonce._ir.ops.elementwise import absolute, convert, not_equal, where
 from traceonce._ir.ops.indexing import Gather, Scatter, nonzero
 from traceonce._ir.ops.shaping import Iota, broadcast_together, conform, reshape, transpose
-from traceonce._numpy.registry import special
+from traceonce._numpy.registry import special_method
 from traceonce._numpy.values import (
     as_array,
+    broadcast_assigned,
     cast,
     error,
-    fit,
+    layout_for,
     new_array,
-    ordered,
     require,
     result,
     same_size,
@@ -52,16 +52,18 @@ _INVALID = (
 )
 
 
-class Selection(NamedTuple):
-    """Integer arrays and masks, applied to an array whose masked axes are merged into one each."""
+class AdvancedIndex(NamedTuple):
+    """The advanced part of a key: integer arrays and masks."""
 
     merged: Shape
+    """The shape of the indexed array, once the axes under each mask are merged into one."""
     axes: tuple[int, ...]
     keys: tuple[Node, ...]
     place: int
     """How many of the other axes come before the selected ones in the result."""
 
     def positions(self) -> list[Node]:
+        """An array of positions for each indexed axis, broadcast together."""
         nodes = [nonzero(key) if key.dtype == BOOL else key for key in self.keys]
         message = "shape mismatch: indexing arrays could not be broadcast together"
         for axis in itertools.zip_longest(*(node.shape[::-1] for node in nodes), fillvalue=1):
@@ -89,25 +91,30 @@ class Selection(NamedTuple):
         if is_masked and combine == "set" and value.rank <= after and self.place == self.axes[0]:
             # Every selected place gets the same value, so there is no need to find them.
             mask = reshape(self.keys[0], (1,) * self.place + self.keys[0].shape + (1,) * after)
-            return reshape(where(mask, fit(value, merged.shape), merged), array.shape)
+            return reshape(
+                where(mask, broadcast_assigned(value, merged.shape), merged), array.shape
+            )
         positions = self.positions()
         shape = Gather(self.axes).selection(merged, positions).shape
         order = self._order(len(shape))
-        value = fit(value, tuple(shape[axis] for axis in order))
+        value = broadcast_assigned(value, tuple(shape[axis] for axis in order))
         value = transpose(value, map(order.index, range(len(order))))
         return reshape(Scatter(self.axes, combine)(merged, value, *positions), array.shape)
 
 
-class Index(NamedTuple):
+class ParsedIndex(NamedTuple):
+    """A key, as views for its basic part and a selection for any advanced part."""
+
     views: list[View]
-    selection: Selection | None
+    selection: AdvancedIndex | None
     is_view: bool
 
     def view(self, array: Tracer) -> Tracer:
         return functools.reduce(view_of, self.views, array)
 
 
-def parse(shape: Shape, key: Any) -> Index:
+def parse(shape: Shape, key: Any) -> ParsedIndex:
+    """Parse a key for an array of this shape, and raise as NumPy would if it is invalid."""
     given = list(map(snapshot, key if isinstance(key, tuple) else (key,)))
     items = [_item(item) for item in given]
     spare = len(shape) - sum(map(_axes_used, items))
@@ -155,14 +162,16 @@ def parse(shape: Shape, key: Any) -> Index:
     views: list[View] = [Sliced(starts, steps, counts), *stepped]
     if is_advanced:
         place = min(keys) if is_adjacent else 0
-        return Index(views, Selection(tuple(merged), (*keys,), (*keys.values(),), place), False)
+        return ParsedIndex(
+            views, AdvancedIndex(tuple(merged), (*keys,), (*keys.values(),), place), False
+        )
     if tuple(merged) != counts:
         views.append(Reshaped(tuple(merged)))
     if keys:
         views.append(Picked((*keys,), (*keys.values(),)))
     # An array without axes is an integer, except that it makes the result a copy.
     is_copy = any(isinstance(item, np.ndarray) for item in given)
-    return Index(views, None, not is_copy and (bool(ellipses) or len(merged) > len(keys)))
+    return ParsedIndex(views, None, not is_copy and (bool(ellipses) or len(merged) > len(keys)))
 
 
 def _item(item: Any) -> Any:
@@ -225,11 +234,12 @@ def window(item: slice, size: Size) -> tuple[Size, int, Size]:
 
 
 def _is_data(step: Any) -> bool:
+    """Whether a slice's step is known only at run time."""
     return isinstance(step, Tracer) and not recording().is_concrete(node_of(step))
 
 
 def _stepping(item: slice, size: Size) -> Node:
-    """The positions that a slice takes, if not even the sign of its step is known."""
+    """The positions that a slice takes, when not even the sign of its step is known."""
     step = from_size(size_of(item.step))
     step = require(step, not_equal(step, 0), ValueError, "slice step cannot be zero")
     ahead, back = (window(slice(item.start, item.stop, way), size) for way in (1, -1))
@@ -250,7 +260,7 @@ def _from_start(end: Size, size: Size, lowest: int = 0) -> Size:
     return as_size(where(node < 0, node + from_size(size), node))
 
 
-@special("__getitem__")
+@special_method("__getitem__")
 def get_item(self: Any, key: Any) -> Any:
     if kind_of(self) is Kind.PYTHON:
         raise error(TypeError, f"'{self.__class__.__name__}' object is not subscriptable")
@@ -263,10 +273,10 @@ def get_item(self: Any, key: Any) -> Any:
         is_array = isinstance(key, tuple) and any(item is Ellipsis for item in key)
         return (new_array if is_array else result)(node_of(view), [view])
     order = "F" if index.selection.place else "K"
-    return new_array(index.selection.read(node_of(view)), ordered(order, view))
+    return new_array(index.selection.read(node_of(view)), layout_for(order, view))
 
 
-@special("__setitem__")
+@special_method("__setitem__")
 def set_item(self: Any, key: Any, value: Any) -> None:
     array = node_of(writable(self))
     index = parse(array.shape, key)
@@ -277,7 +287,10 @@ def set_item(self: Any, key: Any, value: Any) -> None:
     old = node_of(view)
     if isinstance(value, list | tuple) and new.rank > old.rank and not index.selection:
         raise error(ValueError, "setting an array element with a sequence.")
-    write(view, index.selection.update(old, new) if index.selection else fit(new, old.shape))
+    write(
+        view,
+        index.selection.update(old, new) if index.selection else broadcast_assigned(new, old.shape),
+    )
 
 
 def _is_same_view(value: Any, array: Tracer, views: Sequence[View]) -> bool:

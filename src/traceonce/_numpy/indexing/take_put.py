@@ -1,4 +1,4 @@
-"""Reading and writing by flat position, and choosing among several arrays."""
+"""Reading and writing by position or by mask, and choosing among several arrays."""
 
 from __future__ import annotations
 
@@ -7,33 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.tracer import Tracer, node_of
+from traceonce._frontend.tracer.tracer import Tracer, node_of, write
 from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._ir.ops.shaping import reshape
-from traceonce._numpy.composing import checked, counting, filled, on_axis, vector
+from traceonce._ir.ops.shaping import iota, reshape
+from traceonce._numpy.composing import arange, checked, filled, flat_copy, on_axis
 from traceonce._numpy.registry import attribute, implements, settable
 from traceonce._numpy.values import (
-    along,
     as_array,
+    axis_of,
     cast,
     common_dtype,
-    deliver,
     error,
     new_array,
+    node_and_axis,
     overwrite,
+    result_or_out,
     writable,
 )
 
 
 def cycled(values: Any, count: Any, dtype: Any) -> Any:
-    """A vector of `count` values, which start over as often as they run out."""
-    pool = vector(new_array(cast(values, dtype)))
-    if node_of(pool).shape in ((1,), node_of(counting(count)).shape):
+    """A vector of `count` elements, made by repeating the values."""
+    pool = flat_copy(new_array(cast(values, dtype)))
+    if node_of(pool).shape in ((1,), node_of(arange(count)).shape):
         return filled(count, pool, dtype)
-    return pool[counting(count) % pool.size]
+    return pool[arange(count) % pool.size]
 
 
 def _refill(array: Any, elements: Any) -> None:
+    """Overwrite an array with the elements of a flat one."""
     overwrite(array, reshape(node_of(elements), node_of(array).shape))
 
 
@@ -49,14 +51,14 @@ def bounded(indices: Any, size: Any, mode: str) -> Any:
     return as_array(places % size if mode == "wrap" else np.clip(places, 0, size - 1))
 
 
-class Flat:
+class FlatIterator:
     """`array.flat`: the elements in C order, whatever the layout."""
 
     def __init__(self, base: Any) -> None:
         self.base = base
 
     def copy(self) -> Any:
-        return vector(self.base)
+        return flat_copy(self.base)
 
     def __getitem__(self, key: Any) -> Any:
         return self.copy()[key]
@@ -92,26 +94,28 @@ class Flat:
 def _unflat(argument: Any) -> Any:
     if type(argument) in (list, tuple):
         return type(argument)(map(_unflat, argument))
-    if not isinstance(argument, Flat):
+    if not isinstance(argument, FlatIterator):
         return argument
     elements = argument.copy()
     return np.broadcast_to(elements, elements.shape)  # Read-only, since a write would be lost.
 
 
-attribute("flat")(lambda self: Flat(as_array(self)))
-settable("flat", lambda self, values: Flat(self).__setitem__(slice(None), values))
+attribute("flat")(lambda self: FlatIterator(as_array(self)))
+settable("flat", lambda self, values: FlatIterator(self).__setitem__(slice(None), values))
 
 
 @implements(np.take, method="take")
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    node, axis = along(node_of(a), axis)
+    node, axis = node_and_axis(node_of(a), axis)
     array = new_array(node)
-    return deliver(node_of(array[on_axis(axis, bounded(indices, array.shape[axis], mode))]), out)
+    return result_or_out(
+        node_of(array[on_axis(axis, bounded(indices, array.shape[axis], mode))]), out
+    )
 
 
 @implements(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    Flat(writable(a))[vector(bounded(ind, a.size, mode))] = v
+    FlatIterator(writable(a))[flat_copy(bounded(ind, a.size, mode))] = v
 
 
 @implements(method="put")
@@ -121,7 +125,7 @@ def _put_method(self: Any, indices: Any, values: Any, mode: str = "raise") -> No
 
 def _flat_mask(array: Any, mask: Any) -> Any:
     message = "mask and data must be the same size"
-    flags = vector(mask).astype(bool)
+    flags = flat_copy(mask).astype(bool)
     return checked(flags, flags.size == writable(array).size, ValueError, message).reshape(
         array.size
     )
@@ -133,13 +137,13 @@ def _safely_cast(values: Any, dtype: Any) -> Any:
 
 @implements(np.place)
 def _place(arr: Any, mask: Any, vals: Any) -> None:
-    Flat(arr)[_flat_mask(arr, mask)] = _safely_cast(vals, arr.dtype)
+    FlatIterator(arr)[_flat_mask(arr, mask)] = _safely_cast(vals, arr.dtype)
 
 
 @implements(np.putmask)
 def _putmask(a: Any, mask: Any, values: Any) -> None:
     flags, values = _flat_mask(a, mask), _safely_cast(values, a.dtype)
-    _refill(a, np.where(flags, cycled(values, a.size, a.dtype), vector(a)))
+    _refill(a, np.where(flags, cycled(values, a.size, a.dtype), flat_copy(a)))
 
 
 @implements(np.compress)
@@ -156,7 +160,7 @@ def _compress_method(self: Any, condition: Any, axis: Any = None, out: Any = Non
 
 @implements(np.extract)
 def _extract(condition: Any, arr: Any) -> Any:
-    return _compress(vector(condition), arr)
+    return _compress(flat_copy(condition), arr)
 
 
 @implements(np.select)
@@ -181,8 +185,10 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
         which, (which >= 0) & (which < count), ValueError, "invalid entry in choice array"
     )
     if not is_stacked:
-        return deliver(node_of(_select([which == at for at in range(count)], choices, False)), out)
-    return deliver(node_of(choices[(which, *np.ix_(*map(counting, choices.shape[1:])))]), out)
+        return result_or_out(
+            node_of(_select([which == at for at in range(count)], choices, False)), out
+        )
+    return result_or_out(node_of(choices[(which, *np.ix_(*map(arange, choices.shape[1:])))]), out)
 
 
 @implements(method="choose")
@@ -202,3 +208,27 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
     for mask, piece in zip(conditions, funclist, strict=True):
         pieces[mask] = call_user(piece, x[mask], *args, **kw) if callable(piece) else piece
     return pieces
+
+
+def _along_axis(array: Any, indices: Any, axis: Any) -> tuple[Any, ...]:
+    """The key that takes `indices` along one axis, and every position along the others."""
+    shape = node_of(array).shape
+    if node_of(indices).dtype.kind not in "iu":
+        raise error(IndexError, "`indices` must be an integer array")
+    if np.ndim(indices) != len(shape):
+        raise error(ValueError, "`indices` and `arr` must have the same number of dimensions")
+    axis = axis_of(axis, len(shape))
+    return tuple(indices if at == axis else new_array(iota(shape, at)) for at in range(len(shape)))
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    array, axis = (as_array(arr).flatten(), 0) if axis is None else (as_array(arr), axis)
+    return array[_along_axis(array, indices, axis)]
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    array, axis = (writable(arr).flatten(), 0) if axis is None else (writable(arr).copy(), axis)
+    array[_along_axis(array, indices, axis)] = values
+    write(arr, reshape(node_of(array), node_of(arr).shape))

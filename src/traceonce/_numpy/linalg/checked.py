@@ -1,4 +1,4 @@
-"""What NumPy's and SciPy's linear algebra share: ops with their operands and status checked."""
+"""The ops of linear algebra, with the checks of operands and status that NumPy and SciPy share."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import constant, results
+from traceonce._ir.graph.core_ops import constant, results
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import INT64
@@ -17,7 +17,7 @@ from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.complex_numbers import real_dtype, squared_size
 from traceonce._ir.ops.contraction import matmul, swap
 from traceonce._ir.ops.linalg import functions
-from traceonce._ir.ops.linalg.factors import Cholesky
+from traceonce._ir.ops.linalg.factorizations import Cholesky
 from traceonce._ir.ops.linalg.matrices import (
     column_sums,
     diagonal,
@@ -26,12 +26,13 @@ from traceonce._ir.ops.linalg.matrices import (
     stack_type,
 )
 from traceonce._ir.ops.linalg.solves import Solve, Solver
-from traceonce._ir.ops.linalg.spectra import SVD, Eig, Eigh
+from traceonce._ir.ops.linalg.spectral import SVD, Eig, Eigh
 from traceonce._ir.ops.shaping import Zero, conform, reshape, with_item, with_rank
-from traceonce._numpy.values import error, require, same_size, stretch
+from traceonce._numpy.values import broadcast_to, error, require, same_size
 
 
 def matrices(node: Node, kind: type[Exception] = LinAlgError) -> Node:
+    """The node, which must be a stack of matrices."""
     if node.rank < 2:
         message = f"{node.rank}-dimensional array given. Array must be at least two-dimensional"
         raise error(kind, message)
@@ -39,6 +40,7 @@ def matrices(node: Node, kind: type[Exception] = LinAlgError) -> Node:
 
 
 def square(node: Node, kind: type[Exception] = LinAlgError) -> Node:
+    """The node, checked at run time to be a stack of square matrices."""
     sides, message = (
         matrices(node, kind).shape[-2:],
         "Last 2 dimensions of the array must be square",
@@ -48,40 +50,40 @@ def square(node: Node, kind: type[Exception] = LinAlgError) -> Node:
 
 
 def vectors(rows: Node) -> Node:
-    """A row or a column for each matrix, as a vector."""
+    """A stack of rows or of columns, as a stack of vectors."""
     return reshape(rows, (*rows.shape[:-2], sizes.product(rows.shape[-2:])))
 
 
 def numbers(node: Node) -> Node:
-    """A number for each matrix, without the matrix's axes."""
+    """A stack of 1 by 1 matrices, as a stack of numbers."""
     return reshape(node, node.shape[:-2])
 
 
 def for_each(value: Any, matrix: Node) -> Node:
-    """An argument that holds a number for all the matrices, or one for each."""
-    node = stretch(ew.convert(node_of(value), real_dtype(matrix.dtype)), matrix.shape[:-2])
+    """An argument with one number for all the matrices, or one for each, as 1 by 1 matrices."""
+    node = broadcast_to(ew.convert(node_of(value), real_dtype(matrix.dtype)), matrix.shape[:-2])
     return reshape(node, stack_type(matrix, 1, 1).shape)
 
 
-def provided(node: Node, condition: Node, message: str, *details: Node) -> Node:
-    """The same node. It raises where the condition fails, and so do its derivatives."""
+def require_that(node: Node, condition: Node, message: str, *details: Node) -> Node:
+    """The same node, which raises LinAlgError unless the condition holds, as do its derivatives."""
     passed = require(constant(True), condition, LinAlgError, message, *details)
     return ew.where(passed, node, Zero(node.dtype)())
 
 
 def _converged(factorization: list[Node], message: str) -> list[Node]:
     *factors, status = factorization
-    return [provided(each, status <= 0, message) for each in factors]
+    return [require_that(each, status <= 0, message) for each in factors]
 
 
 def nonsingular(node: Node, factor: Node) -> Node:
-    """What was solved with a triangular factor, whose diagonal must hold no zero."""
+    """The same node, which raises if the triangular `factor` has a zero on its diagonal."""
     condition = over_matrix(ew.not_equal(diagonal(factor), 0), "multiply")
-    return provided(node, _fitted(condition, node), "Singular matrix")
+    return require_that(node, _fitted(condition, node), "Singular matrix")
 
 
 def _fitted(numbers: Node, like: Node) -> Node:
-    return stretch(numbers, stack_type(like, 1, 1).shape)
+    return broadcast_to(numbers, stack_type(like, 1, 1).shape)
 
 
 def by_columns(right: Node, order: Size, solve: Callable[[Node], Node]) -> Node:
@@ -95,7 +97,7 @@ def by_columns(right: Node, order: Size, solve: Callable[[Node], Node]) -> Node:
 
 
 def apply(op: Solver, *inputs: Node) -> Node:
-    """A solver on stacks that broadcast."""
+    """Apply a solver to stacks that broadcast against each other."""
     rank = max(node.rank for node in inputs)
     return op.applied(*(with_rank(node, rank) for node in inputs))
 
@@ -112,7 +114,7 @@ def solve(matrix: Node, right: Node, *, transposed: bool = False) -> Node:
 def cholesky(matrix: Node, *, lower: bool) -> Node:
     factor, status = results(Cholesky()(matrix if lower else swap(matrix)))
     message = "Matrix is not positive definite: its leading minor of order {} is not"
-    return provided(factor if lower else swap(factor), ew.equal(status, 0), message, status)
+    return require_that(factor if lower else swap(factor), ew.equal(status, 0), message, status)
 
 
 def eigh(op: Eigh, matrix: Node) -> list[Node]:

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
-from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
 from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import as_size, from_size, results
+from traceonce._ir.graph.core_ops import as_size, from_size, results
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import FLOAT32, FLOAT64
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.complex_numbers import complex_dtype
 from traceonce._ir.ops.linalg import functions
-from traceonce._ir.ops.linalg.factors import QR
+from traceonce._ir.ops.linalg.factorizations import QR
 from traceonce._ir.ops.linalg.matrices import identity_like, mirrored
-from traceonce._ir.ops.linalg.spectra import Eigh
+from traceonce._ir.ops.linalg.spectral import Eigh
 from traceonce._ir.ops.shaping import reshape, slice_axis
-from traceonce._numpy.composing import most
+from traceonce._numpy.composing import max_size
 from traceonce._numpy.linalg import checked
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import (
@@ -38,8 +38,14 @@ from traceonce._numpy.values import (
 _EPSILON = float(np.finfo(FLOAT64).eps)
 
 
+@functools.cache
+def _result_class(function: Callable[..., Any]) -> Any:
+    """The named tuple that a function of `numpy.linalg` returns, which has no public name."""
+    return type(function([[1.0]]))
+
+
 def _doubles(*values: Any) -> tuple[Callable[[Node], Any], list[Node]]:
-    """What turns a node into a result of the right dtype, and then the operands."""
+    """A function that gives a result NumPy's dtype, and the operands in double precision."""
     nodes = [node_of(value) for value in values]
     if any(node.dtype == np.float16 for node in nodes):
         raise error(TypeError, "array type float16 is unsupported in linalg")
@@ -97,7 +103,7 @@ def _det(a: Any) -> Any:
 def _slogdet(a: Any) -> Any:
     finish, (matrix,) = _doubles(a)
     found = functions.log_determinant(checked.square(matrix))
-    return SlogdetResult(*(finish(checked.numbers(each)) for each in found))
+    return _result_class(np.linalg.slogdet)(*(finish(checked.numbers(each)) for each in found))
 
 
 @implements(np.linalg.cholesky)
@@ -114,7 +120,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
         raise error(ValueError, f"Unrecognized mode {mode!r}")
     finish, (matrix,) = _doubles(a)
     r, *q = map(finish, results(QR("none" if mode == "r" else mode)(checked.matrices(matrix))))
-    return QRResult(q[0], r) if q else r
+    return _result_class(np.linalg.qr)(q[0], r) if q else r
 
 
 def _spectrum(a: Any, half: str, *, vectors: bool) -> list[Any]:
@@ -127,7 +133,7 @@ def _spectrum(a: Any, half: str, *, vectors: bool) -> list[Any]:
 
 @implements(np.linalg.eigh)
 def _eigh(a: Any, UPLO: str = "L") -> Any:
-    return EighResult(*_spectrum(a, UPLO, vectors=True))
+    return _result_class(np.linalg.eigh)(*_spectrum(a, UPLO, vectors=True))
 
 
 @implements(np.linalg.eigvalsh)
@@ -136,6 +142,7 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 
 def refuse_real(a: Any, what: str) -> None:
+    """Refuse a real matrix, for which NumPy chooses the result's dtype by the values."""
     if node_of(a).dtype.kind != "c":
         raise refusal(
             f"the {what} of a real matrix are real or complex as its values decide, and a dtype "
@@ -152,7 +159,7 @@ def _any_spectrum(a: Any, *, vectors: bool) -> list[Any]:
 
 @implements(np.linalg.eig)
 def _eig(a: Any) -> Any:
-    return EigResult(*_any_spectrum(a, vectors=True))
+    return _result_class(np.linalg.eig)(*_any_spectrum(a, vectors=True))
 
 
 @implements(np.linalg.eigvals)
@@ -169,7 +176,7 @@ def _svd(
     finish, (matrix,) = _doubles(a)
     options = {"complete": bool(full_matrices), "with_vectors": bool(compute_uv)}
     found = [finish(each) for each in checked.svd(checked.matrices(matrix), **options)]
-    return SVDResult(*found) if compute_uv else found[0]
+    return _result_class(np.linalg.svd)(*found) if compute_uv else found[0]
 
 
 def _hermitian_svd(a: Any) -> Any:
@@ -177,7 +184,9 @@ def _hermitian_svd(a: Any) -> Any:
     order = np.argsort(abs(values))[..., ::-1]
     values = np.take_along_axis(values, order, -1)
     u = np.take_along_axis(vectors, order[..., None, :], -1)
-    return SVDResult(u, abs(values), (u.conj() * np.copysign(1.0, values)[..., None, :]).mT)
+    return _result_class(np.linalg.svd)(
+        u, abs(values), (u.conj() * np.copysign(1.0, values)[..., None, :]).mT
+    )
 
 
 @implements(np.linalg.svdvals)
@@ -186,7 +195,7 @@ def _svdvals(x: Any, /) -> Any:
 
 
 def _longer_side(matrix: Any) -> Any:
-    return most(*matrix.shape[-2:])
+    return max_size(*matrix.shape[-2:])
 
 
 @implements(np.linalg.matrix_rank)
@@ -230,7 +239,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 def residuals_if_unique(residuals: Node, rank: Node, matrix: Node) -> Node:
-    """There are none unless the matrix is tall and of full rank."""
+    """The residuals if the matrix is tall and of full rank, and otherwise an empty array."""
     rows, columns = matrix.shape
     if (is_tall := at_least(rows, columns + 1)) is False:
         return slice_axis(residuals, 0, 0, 0)

@@ -1,4 +1,4 @@
-"""New arrays from the pieces of old ones: insertions, deletions, blocks and turns."""
+"""Adding, removing and rearranging elements: `insert`, `delete`, `block`, `rot90` and the like."""
 
 from __future__ import annotations
 
@@ -10,25 +10,25 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._numpy.composing import (
+    arange,
+    at_least_rank,
     checked,
     conformed,
-    counting,
     filled,
-    most,
+    flat_copy,
+    max_size,
     on_axis,
-    vector,
-    with_axes,
 )
 from traceonce._numpy.indexing.take_put import cycled
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import (
-    along,
     as_array,
     axes_of,
     axis_of,
     cast,
     error,
     new_array,
+    node_and_axis,
     python_int,
     shape_of,
     size_of,
@@ -36,14 +36,14 @@ from traceonce._numpy.values import (
 
 
 def _array_and_axis(arr: Any, axis: Any) -> tuple[Any, int]:
-    node, line = along(node_of(arr), axis if axis is None else axis_of(axis, np.ndim(arr)))
+    node, line = node_and_axis(node_of(arr), axis if axis is None else axis_of(axis, np.ndim(arr)))
     return new_array(node, [arr]), line
 
 
 def _positions(obj: Any, size: Any) -> Any:
-    """What a slice, a mask, or one or more integers point at."""
+    """The positions that a slice or some integers stand for. A mask stays a mask."""
     if isinstance(obj, slice):
-        return counting(size)[obj]
+        return arange(size)[obj]
     if isinstance(obj, int | np.integer) and not isinstance(obj, bool):
         return python_int(size_of(obj))  # A constant one keeps the sizes of the pieces known.
     places = as_array(np.zeros(0, int) if isinstance(obj, list | tuple) and not obj else obj)
@@ -60,7 +60,7 @@ def _from_start(places: Any, size: Any, limit: Any) -> Any:
 
 
 def _spliced(array: Any, axis: int, start: Any, stop: Any, new: list[Any], length: Any) -> Any:
-    """With the new parts in place of `start:stop`. The length is the same wherever that is."""
+    """The array with the `new` parts in place of `start:stop`, which gives the axis this length."""
     parts = [array[on_axis(axis, slice(start))], *new, array[on_axis(axis, slice(stop, None))]]
     return conformed(np.concatenate(parts, axis), _resized(array, axis, length), "the edited array")
 
@@ -76,7 +76,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     places = _positions(obj, size)
     if not np.ndim(places):
         at = _from_start(places, size, size)
-        return _spliced(array, axis, at, at + 1, [], most(size - 1, 0))
+        return _spliced(array, axis, at, at + 1, [], max_size(size - 1, 0))
     if places.dtype == bool:
         return array[on_axis(axis, ~conformed(places, [size], "the mask must match the axis"))]
     is_kept = filled(size, True, bool)
@@ -91,21 +91,21 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     places = _positions(obj, size)
     if np.ndim(places) > 1:
         raise error(ValueError, "the positions to insert at must be one dimensional or scalar")
-    new = with_axes(new_array(cast(values, array.dtype)), array.ndim)
+    new = at_least_rank(new_array(cast(values, array.dtype)), array.ndim)
     if not np.ndim(places):
         at, new = _from_start(places, size, size + 1), np.moveaxis(new, 0, axis)
         block = filled(_resized(array, axis, new.shape[axis]), new, array.dtype)
         return _spliced(array, axis, at, at, [block], size + new.shape[axis])
     places = np.flatnonzero(places) if places.dtype == bool else places
     # A single position takes all the values that there are.
-    places = np.broadcast_arrays(_from_start(places, size, size + 1), counting(new.shape[axis]))[0]
+    places = np.broadcast_arrays(_from_start(places, size, size + 1), arange(new.shape[axis]))[0]
     count = places.size
     # Each new element moves on by the number of new ones before it, and so does each old one.
     order = np.argsort(places, stable=True)
     targets = np.empty_like(order)
-    targets[order] = places[order] + counting(count)
+    targets[order] = places[order] + arange(count)
     grown = filled(_resized(array, axis, size + count), 0, array.dtype)
-    old = counting(size)
+    old = arange(size)
     grown[on_axis(axis, old + np.searchsorted(places[order], old, "right"))] = array
     grown[on_axis(axis, targets)] = new
     return grown
@@ -113,8 +113,8 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 @implements(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
-    shape, values = [python_int(size) for size in shape_of(new_shape)], vector(a)
-    pool = np.pad(values, (0, most(1 - values.size, 0)))  # An empty array gives zeros.
+    shape, values = [python_int(size) for size in shape_of(new_shape)], flat_copy(a)
+    pool = np.pad(values, (0, max_size(1 - values.size, 0)))  # An empty array gives zeros.
     return cycled(pool, math.prod(shape), values.dtype).reshape(shape)
 
 
@@ -125,7 +125,7 @@ def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     key = [slice(None)] * array.ndim
     for line in axes_of(axis, array.ndim):
         is_used = np.any(array, tuple(each for each in range(array.ndim) if each != line))
-        places = counting(is_used.size)
+        places = arange(is_used.size)
         start = places.min(initial=places.size, where=is_used) if "f" in trim.lower() else None
         stop = places.max(initial=-1, where=is_used) + 1 if "b" in trim.lower() else None
         key[line] = slice(start, stop)
@@ -147,7 +147,7 @@ def _block(arrays: Any) -> Any:
 
     def join(item: Any, depth: int) -> Any:
         if not depth:
-            return with_axes(item, rank).copy()
+            return at_least_rank(item, rank).copy()
         return np.concatenate([join(each, depth - 1) for each in item], -depth)
 
     depth, highest = measure(arrays)

@@ -10,7 +10,7 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, supported_dtype
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import as_size
+from traceonce._ir.graph.core_ops import as_size
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import INT64
@@ -28,22 +28,22 @@ from traceonce._ir.ops.shaping import (
 )
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import (
-    along,
     as_array,
     axis_of,
+    broadcast_to,
     cast,
     check_cast,
     common_dtype,
-    deliver,
     error,
     extent,
     flat,
     new_array,
+    node_and_axis,
     require,
+    result_or_out,
     shape_of,
     size_of,
     sizes_of,
-    stretch,
 )
 
 
@@ -68,7 +68,7 @@ def _concatenate(
     if len({node.rank for node in nodes}) > 1:
         raise error(ValueError, "all the input arrays must have same number of dimensions")
     joined = concatenate([convert(node, common) for node in nodes], axis_of(axis, nodes[0].rank))
-    return deliver(joined, out, arrays)
+    return result_or_out(joined, out, arrays)
 
 
 @implements(np.stack)
@@ -120,13 +120,13 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @implements(np.repeat, method="repeat")
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    node, axis = along(node_of(a), axis)
+    node, axis = node_and_axis(node_of(a), axis)
     counts = node_of(repeats)
     if not counts.rank:
         return new_array(_repeated(node, axis, extent(size_of(repeats)), each=True))
     if isinstance(repeats, np.ndarray):
         check_cast(counts.dtype, INT64, "safe")
-    counts = stretch(cast(repeats, INT64), (node.shape[axis],))
+    counts = broadcast_to(cast(repeats, INT64), (node.shape[axis],))
     counts = require(counts, counts >= 0, ValueError, "repeats may not contain negative values.")
     total = extent(as_size(reduce(counts, "add", [0])))
     # Mark where each element's run ends: the marks up to a place count the elements before it.

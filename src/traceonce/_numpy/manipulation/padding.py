@@ -1,4 +1,4 @@
-"""`np.pad`. Each mode says how to go on past the end, and the start is its mirror image."""
+"""`np.pad`. Each mode says how to extend the end of an axis, and the start is its mirror image."""
 
 from __future__ import annotations
 
@@ -8,21 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._numpy.composing import checked, counting, filled, most
+from traceonce._numpy.composing import arange, checked, filled, max_size
 from traceonce._numpy.creation.ranges import linspace
 from traceonce._numpy.registry import implements, unsupported
-from traceonce._numpy.values import (
-    as_array,
-    axis_of,
-    error,
-    extent,
-    new_array,
-    python_int,
-    size_of,
-)
+from traceonce._numpy.values import as_array, axis_of, error, extent, new_array, python_int, size_of
 
 Extension = Callable[[Any, Any, Any], Any]
-"""From lines along the last axis, a width and the mode's option, what comes after the lines."""
+"""Gives the padding after lines along the last axis, from them, a width and the mode's option."""
 
 
 def _ramp(lines: Any, width: Any, end: Any) -> Any:
@@ -41,9 +33,9 @@ def _statistic(function: Callable[..., Any]) -> Extension:
 def _reflection(*, repeats_edge: bool) -> Extension:
     def extension(lines: Any, width: Any, kind: str) -> Any:
         size = lines.shape[-1]
-        half = most(size - 1 + repeats_edge, 1)
+        half = max_size(size - 1 + repeats_edge, 1)
         # Each period runs back along the line, and then forwards.
-        laps, phase = np.divmod(counting(width), 2 * half)
+        laps, phase = np.divmod(arange(width), 2 * half)
         is_back = phase < half
         places = np.where(is_back, half - 1 - phase, phase - half + 1 - repeats_edge)
         values = lines[..., np.minimum(places, size - 1)]
@@ -61,7 +53,7 @@ _MODES: dict[str, tuple[Extension, str | None, Any]] = {
     "constant": (lambda lines, width, value: value, "constant_values", 0),
     "empty": (lambda lines, width, _: 0, None, None),
     "edge": (lambda lines, width, _: lines[..., -1:], None, None),
-    "wrap": (lambda lines, width, _: lines[..., counting(width) % lines.shape[-1]], None, None),
+    "wrap": (lambda lines, width, _: lines[..., arange(width) % lines.shape[-1]], None, None),
     "reflect": (_reflection(repeats_edge=False), "reflect_type", "even"),
     "symmetric": (_reflection(repeats_edge=True), "reflect_type", "even"),
     "linear_ramp": (_ramp, "end_values", 0),
@@ -84,20 +76,22 @@ def _per_side(given: Any, rank: int) -> list[tuple[Any, Any]]:
 
     def entries(value: Any) -> Any:  # Stacking traced sizes would hide what they are.
         is_sequence = isinstance(value, list | tuple) or np.ndim(value)
-        return [entries(each) for each in value] if is_sequence else _Entry(value)
+        return [entries(each) for each in value] if is_sequence else _OpaqueElement(value)
 
     table = np.broadcast_to(np.array(entries(given), object), (rank, 2))
     return [(before.value, after.value) for before, after in table]
 
 
-class _Entry:
-    """Keeps NumPy from looking into a traced value."""
+class _OpaqueElement:
+    """Hides a value from NumPy, so that it can be an element of an object array."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
 class _Border(NamedTuple):
+    """The padding on both sides of one axis."""
+
     axis: int
     widths: tuple[Any, ...]
     extension: Extension
@@ -116,7 +110,7 @@ class _Border(NamedTuple):
 
 
 def _padded(array: Any, borders: Sequence[_Border], *, is_bulk: bool) -> Any:
-    """No border is read from a padded copy of the bulk, so that is written only once."""
+    """Pad one axis after another, so that the original elements (the bulk) are copied only once."""
     if not borders:
         return array
     parts, axis, others = borders[0].around(array), borders[0].axis, borders[1:]

@@ -34,7 +34,7 @@ from traceonce._frontend.tracer.views import (
     axis_groups,
 )
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node, not_for_strings
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.ops import shaping as ops
@@ -43,6 +43,7 @@ from traceonce._numpy.values import (
     as_array,
     axes_of,
     axis_of,
+    broadcast_to,
     error,
     extent,
     joint_shape,
@@ -51,7 +52,6 @@ from traceonce._numpy.values import (
     same_size,
     shape_of,
     sizes_of,
-    stretch,
 )
 
 
@@ -102,7 +102,7 @@ def reshaped(a: Any, shape: Shape) -> Any:
 
 
 def _view_or_copy(a: Any, shape: Shape, is_view: Node | bool | None) -> Any:
-    """Where it is not known which, a copy that is refused once a write would tell them apart."""
+    """A view or a copy. If that is not known yet, a copy that refuses writes which would differ."""
     if is_view is True:
         return _viewed(a, Reshaped(shape))
     array = as_array(a)
@@ -133,7 +133,7 @@ def _needs_no_copy(array: Tracer, shape: Shape) -> Node | bool | None:
 
 
 def _resolved(old: Shape, new: Shape) -> Shape:
-    """A requested shape, with its negative size worked out."""
+    """A requested shape, with its -1 replaced by the size that it stands for."""
     unknown = [at for at, size in enumerate(new) if isinstance(size, int) and size < 0]
     if len(unknown) > 1:
         raise error(ValueError, "can only specify one unknown dimension")
@@ -180,7 +180,7 @@ def _ravel(a: Any, order: Any = "C") -> Any:
 
 
 def _packed_vector(a: Any) -> Any:
-    """Unlike `reshape`, `ravel` copies whatever has gaps."""
+    """A contiguous vector. Unlike `reshape`, `ravel` copies an array that has gaps."""
     vector = reshaped(a, (sizes.product(node_of(a).shape),))
     shape, strides = node_of(vector).shape, strides_of(vector)
     if strides == (1,) or shape == (1,):
@@ -269,7 +269,7 @@ implements(np.atleast_3d)(_at_least((None, None, None), (None, ..., None), (...,
 
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
-    return view_of(as_array(array), Stretched(stretch(node_of(array), shape_of(shape)).shape))
+    return view_of(as_array(array), Stretched(broadcast_to(node_of(array), shape_of(shape)).shape))
 
 
 @implements(np.broadcast_arrays)

@@ -1,13 +1,16 @@
-"""Mathematical functions."""
+"""Mathematical functions.
+
+Start at `elementwise.py`, the table of ufuncs, and `reductions.py`. `sliding.py` has the
+convolution and pooling windows of neural networks, which NumPy lacks. Each other file is one family
+of NumPy's functions.
+"""
 
 from traceonce._numpy.math import (  # noqa: F401
-    bits,
     complex_numbers,
+    convolution,
     differences,
-    einsum,
     elementwise,
     nans,
-    products,
     reductions,
-    signals,
+    rounding,
 )

@@ -1,4 +1,4 @@
-"""The parts of complex numbers, and the ufuncs that treat them otherwise than reals."""
+"""The parts of complex numbers, and the ufuncs that need another formula for them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, view_of, wrap
 from traceonce._frontend.tracer.views import View
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.ops import elementwise as ops
@@ -64,6 +64,8 @@ def _sign(z: Node) -> Node:
 
 @dataclass(frozen=True)
 class _PartView(View):
+    """The view `array.real` or `array.imag`."""
+
     part: Part
 
     def read(self, whole: Node) -> Node:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._numpy.composing import checked, conformed, has_nans, on_axis, vector
+from traceonce._numpy.composing import can_hold_nan, checked, conformed, flat_copy, on_axis
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import MISSING, as_array, axes_of, axis_of, error
 
@@ -36,8 +36,8 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: An
 
 @implements(np.ediff1d)
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    steps = np.subtract(*_pairs(vector(ary), 0))
-    parts = [vector(part) for part in (to_begin, steps, to_end) if part is not None]
+    steps = np.subtract(*_pairs(flat_copy(ary), 0))
+    parts = [flat_copy(part) for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate(parts, dtype=steps.dtype)
 
 
@@ -64,8 +64,8 @@ def _slopes_on_grid(f: Any, step: Any, edge_order: int) -> list[Any]:
 
 
 def _slopes_at_points(f: Any, points: Any, edge_order: int) -> list[Any]:
-    """The same from parabolas through unevenly spaced rows."""
-    steps = _diff(points if has_nans(points) else points.astype(np.float64))
+    """Like `_slopes_on_grid`, from parabolas through unevenly spaced rows."""
+    steps = _diff(points if can_hold_nan(points) else points.astype(np.float64))
     steps = steps[(..., *[None] * (f.ndim - 1))]
     chords = _diff(f, axis=0) / steps
     spans = steps[:-1] + steps[1:]

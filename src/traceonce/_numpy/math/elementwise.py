@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._ir.graph.leaves import constant, literal
+from traceonce._ir.graph.core_ops import constant, literal
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import BOOL, DTYPES, FLOAT32, FLOAT64, INT64
 from traceonce._ir.ops import elementwise as ops
@@ -18,9 +18,9 @@ from traceonce._ir.ops.control import scan
 from traceonce._ir.ops.elementwise import convert, equal, not_equal, where
 from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.shaping import broadcast, full
-from traceonce._numpy.registry import F
+from traceonce._numpy.registry import F, implements
 from traceonce._numpy.ufuncs import define_ufunc
-from traceonce._numpy.values import require
+from traceonce._numpy.values import as_array, require
 
 Formula = Callable[..., Node]
 
@@ -98,6 +98,7 @@ def _log_of_sum(exp: Formula, scale: float) -> Formula:
 
 
 def _square(x: Node) -> Node:
+    """`x * x`, with the right derivatives at 0 if `x` is the magnitude of a complex number."""
     if x.op != ops.hypot:
         return x * x
     # `abs(z)` has a kink at 0, but its square is smooth there, and must have its derivatives.
@@ -132,7 +133,7 @@ def _modf(x: Node) -> tuple[Node, Node]:
 
 
 def _power_of_two(exponent: Node) -> Node:
-    """Exactly, as a float64, for exponents up to 1023 in size."""
+    """`2**exponent` as an exact float64, for exponents from -1023 to 1023."""
     table = constant(np.ldexp(1.0, np.arange(-1023, 1024)))
     return Gather((0,))(table, exponent + 1023)
 
@@ -253,3 +254,12 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
 }
 for _function, _formula in _FORMULAS.items():
     define_ufunc(_function, _formula)
+
+
+@implements(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = math.pi * as_array(x)
+    # Near 0 the quotient's derivatives cancel, so the series stands in.
+    is_small, square = abs(angle) < 0.05, angle * angle
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
+    return np.where(is_small, series, np.sin(angle) / angle)[()]

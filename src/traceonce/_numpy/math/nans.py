@@ -1,4 +1,4 @@
-"""Reductions that pass over NaN, and the tests and repairs for special values."""
+"""Reductions that ignore NaN, and the functions that test for or replace special values."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of
-from traceonce._numpy.composing import checked, dtype_of, has_nans
+from traceonce._numpy.composing import can_hold_nan, checked, dtype_of
 from traceonce._numpy.registry import implements
-from traceonce._numpy.values import MISSING, as_array, deliver, error, writable
+from traceonce._numpy.values import MISSING, as_array, error, result_or_out, writable
 
 
 def _replaced(a: Any, value: float) -> Any:
     array = as_array(a)
-    return np.where(np.isnan(array), value, array) if has_nans(array) else array
+    return np.where(np.isnan(array), value, array) if can_hold_nan(array) else array
 
 
 def _counted(array: Any, where: Any) -> Any:
+    """The mask of the elements that take part in a reduction."""
     return ~np.isnan(array) if where is MISSING else ~np.isnan(array) & where
 
 
@@ -42,14 +43,14 @@ def _extreme(plain: Callable[..., Any], combine: np.ufunc, neutral: float) -> Ca
         where: Any = MISSING,
     ) -> Any:
         array = as_array(a)
-        if not has_nans(array):
+        if not can_hold_nan(array):
             return plain(array, axis, out, keepdims, initial, where)
         start = MISSING if initial is MISSING else neutral
         found = plain(_replaced(array, neutral), axis, None, keepdims, start, where)
         found = np.where(_counted(array, where).any(axis, keepdims=keepdims), found, np.nan)
         if initial is not MISSING:
             found = combine(found, initial, dtype=found.dtype)
-        return deliver(node_of(found), out, [a])
+        return result_or_out(node_of(found), out, [a])
 
     return function
 
@@ -58,7 +59,7 @@ def _position(plain: Callable[..., Any], neutral: float) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = MISSING) -> Any:
         found = plain(_replaced(a, neutral), axis, keepdims=keepdims)
         has_number = ~np.isnan(a).all(axis)
-        return deliver(node_of(checked(found, has_number, ValueError, "All-NaN slice")), out)
+        return result_or_out(node_of(checked(found, has_number, ValueError, "All-NaN slice")), out)
 
     return function
 
@@ -83,7 +84,7 @@ def _nanmean(
     return np.mean(a, axis, dtype, out, keepdims, where=_counted(as_array(a), where))
 
 
-def _spread(plain: Callable[..., Any]) -> Callable[..., Any]:
+def _variance_rule(plain: Callable[..., Any]) -> Callable[..., Any]:
     def function(
         a: Any,
         axis: Any = None,
@@ -100,16 +101,16 @@ def _spread(plain: Callable[..., Any]) -> Callable[..., Any]:
         array, counted = _replaced(a, 0), _counted(as_array(a), where)
         options = {"where": counted, "mean": mean, "correction": correction}
         found = plain(array, axis, dtype, None, ddof, keepdims, **options)
-        if has_nans(array):
+        if can_hold_nan(array):
             lost = ddof if correction is MISSING else correction
             found = np.where(counted.sum(axis, keepdims=keepdims) > lost, found, np.nan)
-        return deliver(node_of(found), out, [a])
+        return result_or_out(node_of(found), out, [a])
 
     return function
 
 
-implements(np.nanvar)(_spread(np.var))
-implements(np.nanstd)(_spread(np.std))
+implements(np.nanvar)(_variance_rule(np.var))
+implements(np.nanstd)(_variance_rule(np.std))
 
 
 @implements(np.nan_to_num)
@@ -118,7 +119,7 @@ def _nan_to_num(
 ) -> Any:
     is_in_place = not copy and kind_of(x) is Kind.ARRAY
     array: Any = writable(x) if is_in_place else np.copy(as_array(x))
-    if has_nans(array):
+    if can_hold_nan(array):
         limits = np.finfo(array.dtype)
         high = limits.max if posinf is None else posinf
         low = limits.min if neginf is None else neginf

@@ -10,7 +10,7 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of, supported_dtype
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import as_size, constant, from_size
+from traceonce._ir.graph.core_ops import as_size, constant, from_size
 from traceonce._ir.graph.node import Node, not_for_strings
 from traceonce._ir.graph.types import BOOL, FLOAT32, FLOAT64, INT64, DType
 from traceonce._ir.ops import elementwise as ops
@@ -34,17 +34,17 @@ from traceonce._numpy.registry import implements
 from traceonce._numpy.ufuncs import FORMULAS, ufunc_method
 from traceonce._numpy.values import (
     MISSING,
-    along,
     at_least,
     axes_of,
     axis_of,
     cast,
-    deliver,
     error,
     mask_for,
     new_array,
+    node_and_axis,
     require,
     result,
+    result_or_out,
 )
 
 COMBINERS: dict[np.ufunc, str] = {
@@ -80,6 +80,7 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 
 def _kept(total: Node, axes: tuple[int, ...], keepdims: Any) -> Node:
+    """A reduced array, without its reduced axes unless `keepdims` is set."""
     if keepdims is not MISSING and keepdims:
         return total
     return reshape(total, (size for axis, size in enumerate(total.shape) if axis not in axes))
@@ -104,12 +105,13 @@ def _reduce(
         message = f"reduction operation '{ufunc.__name__}' does not have an identity"
         raise error(ValueError, f"{message}, so to use a where mask one has to specify 'initial'")
     total = (_combine if ufunc in COMBINERS else _fold)(ufunc, node, axes, start, mask)
-    return deliver(_kept(total, axes, keepdims), out, [array])
+    return result_or_out(_kept(total, axes, keepdims), out, [array])
 
 
 def _combine(
     ufunc: np.ufunc, node: Node, axes: tuple[int, ...], start: Node | None, mask: Node | None
 ) -> Node:
+    """Reduce by a ufunc in `COMBINERS`, as one `Reduce`."""
     combine = COMBINERS[ufunc]
     if mask is not None:
         node = ops.where(mask, node, neutral(combine, node.dtype))
@@ -132,6 +134,7 @@ def _combine(
 def _fold(
     ufunc: np.ufunc, node: Node, axes: tuple[int, ...], start: Node | None, mask: Node | None
 ) -> Node:
+    """Reduce by any other ufunc, as a scan."""
     if len(axes) > 1:
         ufunc.reduce(np.ones((1, 1), node.dtype), (0, 1))  # Raises if the order would matter.
     others = [axis for axis in range(node.rank) if axis not in axes]
@@ -166,7 +169,7 @@ def _accumulate(
         raise error(TypeError, "cannot accumulate on a scalar")
     axis = axis_of(axis, node.rank)
     if ufunc in COMBINERS:
-        return deliver(Cumulate(COMBINERS[ufunc], axis)(node), out, [array])
+        return result_or_out(Cumulate(COMBINERS[ufunc], axis)(node), out, [array])
 
     def step(carries: list[Node], row: list[Node]) -> list[Node]:
         total = ops.where(carries[0], FORMULAS[ufunc](carries[1], row[0]), row[0])
@@ -174,7 +177,9 @@ def _accumulate(
 
     rows = move_axis(node, axis, 0)
     start = [constant(False), full(rows.shape[1:], 1, node.dtype)]
-    return deliver(move_axis(scan(step, start, [rows], rows.shape[0])[2], 0, axis), out, [array])
+    return result_or_out(
+        move_axis(scan(step, start, [rows], rows.shape[0])[2], 0, axis), out, [array]
+    )
 
 
 def _total(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -208,7 +213,7 @@ def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
 
 def _running(ufunc: np.ufunc) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        node, axis = along(node_of(a), axis)
+        node, axis = node_and_axis(node_of(a), axis)
         return _accumulate(ufunc, new_array(node, [a]), axis, dtype, out)
 
     return function
@@ -225,24 +230,26 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     ) -> Any:
         if axis is None and np.ndim(x) > 1:
             raise error(ValueError, "For arrays with more than one dimension `axis` is required.")
-        node, axis = along(_operand(ufunc, x, dtype, out), axis)
+        node, axis = node_and_axis(_operand(ufunc, x, dtype, out), axis)
         totals = Cumulate(COMBINERS[ufunc], axis)(node)
         first = full(with_item(node.shape, axis, 1), ufunc.identity, node.dtype)
-        return deliver(concatenate([first, totals], axis) if include_initial else totals, out, [x])
+        return result_or_out(
+            concatenate([first, totals], axis) if include_initial else totals, out, [x]
+        )
 
     return function
 
 
 def _position(combine: str) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-        node, line = along(node_of(a), axis)
+        node, line = node_and_axis(node_of(a), axis)
         # The extreme is NaN if any element is, and then the first NaN counts.
         found = ops.equal(node, reduce(node, combine, [line], keepdims=True)) | is_nan(node)
         candidates = ops.where(found, iota(node.shape, line), neutral("minimum", INT64))
         first = _kept(reduce(candidates, "minimum", [line], keepdims=True), (line,), keepdims)
         if first.rank and (axis is None or not np.ndim(a)):
             first = reshape(first, (1,) * np.ndim(a))
-        return deliver(first, out)
+        return result_or_out(first, out)
 
     return function
 
@@ -272,7 +279,7 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def _average(node: Node, axes: tuple[int, ...], where: Any, ddof: Any = 0) -> Node:
-    """The sum over the count less `ddof`, with the axes kept."""
+    """The sum divided by the count minus `ddof`, with the axes kept."""
     if where is True or where is MISSING:
         count = from_size(sizes.product(node.shape[axis] for axis in axes))
     else:
@@ -309,10 +316,10 @@ def _mean(
     axes, final = axes_of(axis, node.rank), _mean_dtype(node, dtype)
     working = FLOAT32 if dtype is None and final == np.float16 else final
     mean = convert(_average(convert(node, working), axes, where), final)
-    return deliver(_kept(mean, axes, keepdims), out, [a])
+    return result_or_out(_kept(mean, axes, keepdims), out, [a])
 
 
-def _spread(finish: Callable[[Node], Node]) -> Callable[..., Any]:
+def _variance_rule(finish: Callable[[Node], Node]) -> Callable[..., Any]:
     def function(
         a: Any,
         axis: Any = None,
@@ -334,12 +341,12 @@ def _spread(finish: Callable[[Node], Node]) -> Callable[..., Any]:
         deviations = node_of(np.subtract(result(node), mean))
         squares = convert(squared_size(deviations), real_dtype(final) if dtype is None else final)
         variance = _average(squares, axes, where, ddof if correction is MISSING else correction)
-        return deliver(_kept(finish(variance), axes, keepdims), out, [a])
+        return result_or_out(_kept(finish(variance), axes, keepdims), out, [a])
 
     return function
 
 
-implements(np.var, method="var")(_spread(lambda variance: variance))
+implements(np.var, method="var")(_variance_rule(lambda variance: variance))
 implements(np.std, method="std")(
-    _spread(lambda variance: convert(node_of(np.sqrt(result(variance))), variance.dtype))
+    _variance_rule(lambda variance: convert(node_of(np.sqrt(result(variance))), variance.dtype))
 )

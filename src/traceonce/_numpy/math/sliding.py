@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import from_size
+from traceonce._ir.graph.core_ops import from_size
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.ops.convolution import Convolution
 from traceonce._ir.ops.shaping import conform
 from traceonce._ir.ops.windows import Windows, framed, spans
-from traceonce._numpy.math.products import promoted
-from traceonce._numpy.values import at_least, new_array, require, same_size, sizes_of
+from traceonce._numpy.values import at_least, new_array, promoted, require, same_size, sizes_of
 
 
 class Slide(NamedTuple):

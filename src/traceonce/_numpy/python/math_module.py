@@ -35,6 +35,8 @@ def _define(
     *,
     overflows: bool = False,
 ) -> None:
+    """Register a function of `math`, which raises where `undefined` holds or it `overflows`."""
+
     def function(*args: Any) -> Any:
         numbers = list(map(real, args))
         value = formula(*numbers)
@@ -60,7 +62,7 @@ def _has_no_remainder(x: Any, y: Any) -> Any:
 
 
 def _remainder(x: Any, y: Any) -> Any:
-    """A tie goes to the even multiple."""
+    """The IEEE remainder, in which a tie goes to the even multiple."""
     size, rest = abs(y), np.fmod(abs(x), 2 * abs(y))
     once = rest - size
     nearest = np.where(2 * rest <= size, rest, np.where(2 * once < size, once, once - size))

@@ -15,10 +15,11 @@ from traceonce._errors import TraceError
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import OVERFLOW, user_line
-from traceonce._ir.graph.leaves import as_size, constant, from_size, literal
+from traceonce._ir.graph.core_ops import as_size, constant, from_size, literal
+from traceonce._ir.graph.failures import OVERFLOW
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.source_info import user_line
 from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops import elementwise as ops
 from traceonce._ir.ops.complex_numbers import parts
@@ -48,7 +49,7 @@ _EXACT: dict[np.ufunc, Callable[..., Size]] = {
 
 
 def compute(ufunc: np.ufunc, *numbers: Any) -> Any:
-    """The Python operator that corresponds to a ufunc."""
+    """Apply the Python operator that corresponds to a ufunc."""
     if any(isinstance(number, complex) for number in numbers):
         return _complex_arithmetic(ufunc, *numbers)
     has_float = any(isinstance(number, float) for number in numbers)
@@ -73,7 +74,7 @@ def compute(ufunc: np.ufunc, *numbers: Any) -> Any:
 
 
 def is_complex_with_float(ufunc: np.ufunc, *operands: Any) -> bool:
-    """`1j * np.float64(2)` is Python's to compute, since NumPy's scalar is a subclass of float."""
+    """Whether this is like `1j * np.float64(2)`, where Python takes the scalar for a float."""
     return [each.__class__ for each in operands] == [complex, np.float64] and ufunc in _FIELD
 
 
@@ -113,7 +114,7 @@ def _symbol(size: Size) -> Size:
 
 
 def _product(*factors: Size) -> Size:
-    """Sums of data are not multiplied out: the terms might overflow where the product does not."""
+    """A product of sizes. Sums of data are not multiplied out, since their terms might overflow."""
 
     def is_sum_of_data(size: Size) -> bool:
         return len(sizes.terms(size)) > 1 and not all(s.nonnegative for s in sizes.symbols(size))
@@ -145,7 +146,7 @@ def _divisor(number: Any, needs_check: bool) -> Any:
 
 
 def _is_negative(exponent: Any) -> bool:
-    """Whether an int to this power is a float. If that is not known yet, it must not be."""
+    """Whether an exponent is known to be negative, which makes a power of an int a float."""
     below = compute(np.less, exponent, 0)
     if isinstance(below, Tracer) and not recording().is_concrete(node_of(below)):
         return False
@@ -196,7 +197,7 @@ def _shift(ufunc: np.ufunc, number: Any, by: Any) -> Any:
 
 
 def rounded(number: Any, digits: int) -> Any:
-    """Python rounds the exact value, so the error in scaling it decides what looks like a tie."""
+    """`round(number, digits)`. Python rounds the exact value, so a near-tie needs care."""
     x, scale = node_of(number), 10.0**digits
     scaled = _unfused(x * scale)
     (x_high, x_low), (high, low) = _halves(x), _halves(constant(scale))

@@ -32,7 +32,7 @@ from traceonce._numpy.registry import (
     FUNCTIONS,
     call,
     implements,
-    special,
+    special_method,
     stand_in_for,
     unsupported,
 )
@@ -94,7 +94,7 @@ def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
 
 
 def _accepts(self: Tracer, other: Any) -> bool:
-    """Whether an operator is this value's to answer. `[0] * n` is the list's."""
+    """Whether the traced value handles an operator with this operand. `[0] * n` is the list's."""
     if is_string(other):
         return node_of(self).is_string
     if isinstance(other, (Tracer, int, float, complex, np.ndarray, np.generic)):
@@ -116,7 +116,7 @@ def _binary(ufunc: np.ufunc, *, reflected: bool = False) -> Callable[[Tracer, An
 
 
 def _is_scalar_with_list(self: Tracer, ufunc: np.ufunc, other: Any) -> bool:
-    """A NumPy scalar takes a list for an array, unless the operator would repeat the list."""
+    """Whether a NumPy scalar takes a list for an array, as it does except for `*`."""
     is_list = isinstance(other, list | tuple | range)
     return is_list and kind_of(self) is Kind.SCALAR and ufunc is not np.multiply
 
@@ -137,12 +137,12 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tracer], Any]:
 # The operators of a Series leave the work to an operand with a higher priority.
 Tracer.__pandas_priority__ = 10_000  # type: ignore[attr-defined]
 for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
-    special(f"__{_name}__")(_binary(_ufunc))
+    special_method(f"__{_name}__")(_binary(_ufunc))
 for _name, _ufunc in ARITHMETIC.items():
-    special(f"__r{_name}__")(_binary(_ufunc, reflected=True))
-    special(f"__i{_name}__")(_in_place(_ufunc))
+    special_method(f"__r{_name}__")(_binary(_ufunc, reflected=True))
+    special_method(f"__i{_name}__")(_in_place(_ufunc))
 for _name, _ufunc in UNARY.items():
-    special(f"__{_name}__")(_unary(_ufunc))
+    special_method(f"__{_name}__")(_unary(_ufunc))
 
 
 def only_element(self: Any, what: str) -> Node:
@@ -156,14 +156,14 @@ def _python_value(self: Tracer, why: str) -> Any:
     return recording().concrete(node_of(self), why)
 
 
-@special("__bool__")
+@special_method("__bool__")
 def _bool(self: Tracer) -> bool:
     what = "the truth value of an array is ambiguous unless it has one element. Use any() or all()"
     truth = ops.convert(only_element(self, what), BOOL)
     return bool(recording().concrete(truth, "`if`, `while`, `and`, `or` or `not`"))
 
 
-@special("__index__")
+@special_method("__index__")
 def _index(self: Tracer) -> int:
     node = node_of(self)
     if node.rank or not (node.dtype.kind in "iu" or self.__class__ is bool):
@@ -171,22 +171,22 @@ def _index(self: Tracer) -> int:
     return int(_python_value(self, "using it as a Python integer"))
 
 
-@special("__int__")
+@special_method("__int__")
 def _int(self: Tracer) -> int:
     return int(_python_value(self, "int()"))
 
 
-@special("__float__")
+@special_method("__float__")
 def _float(self: Tracer) -> float:
     return float(_python_value(self, "float(), `math` or writing into a plain ndarray"))
 
 
-@special("__complex__")
+@special_method("__complex__")
 def _complex(self: Tracer) -> complex:
     return complex(_python_value(self, "complex(), `cmath` or writing into a plain ndarray"))
 
 
-@special("__array__")
+@special_method("__array__")
 def _array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
     array = np.asarray(recording().concrete(node_of(self), "making a plain ndarray"))
     array = array.astype(node_of(self).dtype if dtype is None else dtype)
@@ -195,16 +195,16 @@ def _array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
     return array
 
 
-@special("__hash__")
+@special_method("__hash__")
 def _hash(self: Tracer) -> int:
     if kind_of(self) is Kind.ARRAY:
         raise TypeError("unhashable type: 'numpy.ndarray'")
     return hash(_python_value(self, "using it as a key"))
 
 
-@special("__format__", "__str__")
+@special_method("__format__", "__str__")
 def _format(self: Tracer, spec: str = "") -> str:
-    """Text may become a key or a name, so it is the real thing where that is known."""
+    """The real text where the value is known, since text may become a key or a name."""
     record = active_recording()
     if record and record.spell:
         return record.spell(self, spec)
@@ -215,7 +215,7 @@ def _format(self: Tracer, spec: str = "") -> str:
     return repr(self)
 
 
-@special("__len__")
+@special_method("__len__")
 def _len(self: Tracer) -> int:
     stretched.expect_array_to_ask(self)
     if not (shape := node_of(self).shape):
@@ -223,14 +223,14 @@ def _len(self: Tracer) -> int:
     return operator.index(python_int(shape[0]))
 
 
-@special("__iter__")
+@special_method("__iter__")
 def _iter(self: Any) -> Iterator[Any]:
     if not node_of(self).rank:
         raise TypeError(f"{self!r} is not iterable")
     return map(self.__getitem__, range(len(self)))
 
 
-@special("__contains__")
+@special_method("__contains__")
 def _contains(self: Any, value: Any) -> bool:
     return bool(np.any(self == value))
 
@@ -248,10 +248,10 @@ def _to_int(op: Callable[[Node], Node]) -> Callable[[Tracer], Any]:
 
 
 for _function, _op in ((math.floor, ops.floor), (math.ceil, ops.ceil), (math.trunc, ops.trunc)):
-    special(f"__{_function.__name__}__")(implements(_function)(_to_int(_op)))
+    special_method(f"__{_function.__name__}__")(implements(_function)(_to_int(_op)))
 
 
-@special("__round__")
+@special_method("__round__")
 def _round(self: Any, ndigits: Any = None) -> Any:
     if kind_of(self) is Kind.ARRAY:
         raise error(TypeError, "type numpy.ndarray doesn't define __round__ method")
@@ -288,6 +288,6 @@ def _is_integer(self: Any) -> Any:
     return np.equal(np.remainder(self, 1), 0).item()
 
 
-@special("__reduce_ex__")
+@special_method("__reduce_ex__")
 def _pickle(self: Tracer, protocol: int) -> Any:
     raise unsupported("pickling a traced value")

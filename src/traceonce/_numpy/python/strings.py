@@ -1,4 +1,4 @@
-"""One traced string, as Python's `bytes`. Arrays of them need nothing that other arrays lack."""
+"""A single traced string, which behaves as Python's `bytes`, and `np.frombuffer`."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ from traceonce._ir.ops.elementwise import where
 from traceonce._numpy.composing import checked
 from traceonce._numpy.indexing.subscripts import window
 from traceonce._numpy.python import operators  # noqa: F401 (its special methods are wrapped here)
-from traceonce._numpy.registry import F, implements, special, unsupported
+from traceonce._numpy.registry import F, implements, special_method, unsupported
 from traceonce._numpy.values import cast, new_array, python_int, require, size_of
 
 
 def _of_one_string(name: str, when: Callable[..., bool] = lambda *args: True) -> Callable[[F], F]:
-    """Register a special method. Other traced values keep the one that they have."""
+    """Override a special method for a single string. Other traced values keep theirs."""
     otherwise = getattr(Tracer, name)
 
     def register(implementation: F) -> F:
@@ -40,14 +40,14 @@ def _of_one_string(name: str, when: Callable[..., bool] = lambda *args: True) ->
             is_own = is_one_string(self) and when(*args)
             return (implementation if is_own else otherwise)(self, *args)
 
-        special(name)(method)
+        special_method(name)(method)
         return implementation
 
     return register
 
 
 def _as_bytes(string: Any, what: str) -> tuple[Node, Size]:
-    """The string and its length. Python counts a str by characters, which would differ."""
+    """The string's node and its length. A str is refused, since Python counts its characters."""
     node = node_of(string)
     message = f"{what} cannot be traced for a str. Pass bytes, or use to.strings"
     node = require(node, ~ops.is_text(node), TraceError, message)

@@ -15,7 +15,7 @@ from traceonce._ir.graph.types import FLAG, FLOAT32, FLOAT64, INT64, ArrayType, 
 from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY
 from traceonce._numpy.composing import unfused
 from traceonce._numpy.random.rules import TracedGenerator, check, operand, rule, scalar
-from traceonce._numpy.values import as_array, joint_shape, shape_of, stretch
+from traceonce._numpy.values import as_array, broadcast_to, joint_shape, shape_of
 
 BOTH = GENERATOR, LEGACY
 _LONG = supported_dtype("long")
@@ -26,7 +26,7 @@ def count_dtype(rng: TracedGenerator) -> DType:
 
 
 def _shape(size: Any, *parameters: Node) -> Shape | None:
-    """None for a single number."""
+    """The shape of a draw, or None for a single number."""
     if size is not None:
         return shape_of(size)
     return joint_shape(*parameters) if any(node.rank for node in parameters) else None
@@ -41,7 +41,7 @@ def _draw(
     returns: DType = FLOAT64,
     **options: Any,
 ) -> Any:
-    stretched = (stretch(node, shape or ()) if node.rank else node for node in parameters)
+    stretched = (broadcast_to(node, shape or ()) if node.rank else node for node in parameters)
     type = ArrayType(returns, shape or ())
     return wrap(rng.draw(method, type, *stretched, size=shape, **options), Kind.ARRAY)
 
@@ -58,7 +58,9 @@ def _scaled(
     """`loc + scale * draw`, rounded at each step as NumPy's own is."""
     factors = [operand(each, FLOAT64) for each in (scale, loc) if each is not None]
     shape = _shape(size, *factors, *parameters)
-    first, *rest = (wrap(stretch(x, shape or ()) if x.rank else x, Kind.ARRAY) for x in factors)
+    first, *rest = (
+        wrap(broadcast_to(x, shape or ()) if x.rank else x, Kind.ARRAY) for x in factors
+    )
     product = unfused(_draw(rng, method, shape, *parameters) * first)
     return _result(sum(rest, product), shape)
 
@@ -140,7 +142,10 @@ def _standard_gamma(
 
 
 def _distribution(method: str, parameters: str, *, is_count: bool = False) -> None:
-    """`parameters` has each name, with its default after `=`, or with `:int`."""
+    """Register a method that the generator runs whole.
+
+    `parameters` lists its parameters as `name`, `name=default` or `name:int`.
+    """
     words, kind = parameters.split(), inspect.Parameter.POSITIONAL_OR_KEYWORD
     declared = [
         inspect.Parameter(
@@ -251,7 +256,7 @@ def _vectors(
 
 
 def _of_rank(value: Any, rank: int) -> Node:
-    """It keeps its dtype, by which NumPy chooses some tolerances."""
+    """A parameter of some rank, in its own dtype, since NumPy chooses some tolerances by that."""
     operand(value, FLOAT64)
     if (node := node_of(value)).rank != rank:
         raise refusal(f"this draw can be traced only for a parameter with {rank} dimensions")

@@ -81,7 +81,7 @@ def _getrandbits(rng: TracedGenerator, k: Any, /) -> Any:
 
 
 def seed_of(value: Any) -> Any:
-    """Python seeds from a float by its hash, and takes no NumPy integer."""
+    """A seed as a node. Only an int traces: Python seeds from a float by its hash."""
     if value.__class__ is not int:
         raise refusal("a Python generator can be traced only with a seed that is an int")
     return scalar(value, INT64)
@@ -93,7 +93,10 @@ def _seed(rng: TracedGenerator, a: Any = None) -> None:
 
 
 def _distribution(method: str, *, gives_float: bool = False) -> None:
-    """The result is a NumPy scalar if a parameter is one, unless `math` has the last word."""
+    """Register a method that the generator runs whole.
+
+    As in Python, the result is a NumPy scalar if a parameter is one, unless it `gives_float`.
+    """
     signature = inspect.signature(getattr(random.Random, method))
 
     @rule(method, PYTHON)

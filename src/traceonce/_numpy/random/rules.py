@@ -13,7 +13,7 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.streams import Stream, streams
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import constant, from_size
+from traceonce._ir.graph.core_ops import constant, from_size
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import INT64, ArrayType, DType
@@ -35,6 +35,8 @@ def rule(name: str, *families: str) -> Callable[[Rule], Rule]:
 
 
 class TracedGenerator(NamedTuple):
+    """What a rule draws from, in place of the user's generator."""
+
     stream: Stream
 
     @property
@@ -51,7 +53,7 @@ class TracedGenerator(NamedTuple):
         keywords: Sequence[str] = (),
         **options: Any,
     ) -> Node:
-        """One call of the method: now, if the state and the operands are known."""
+        """Call a method of the generator: while tracing if all is known, and else as an op."""
         named = tuple(options.items())
         op = Draw(self.stream.number, self.family, method, type, size, tuple(keywords), named)
         is_known = all(map(_is_known, [*operands, *op.symbols]))
@@ -82,7 +84,7 @@ def check(condition: Any, kind: type[Exception], message: str) -> None:
 
 
 def operand(value: Any, dtype: DType) -> Node:
-    """A parameter as the generator takes it."""
+    """A parameter of a draw as a node of this dtype. An unsafe cast is refused."""
     node = node_of(value)
     if node.dtype.kind not in "biuf" or not np.can_cast(node.dtype, dtype):
         raise refusal(f"a draw with a parameter of dtype {node.dtype} cannot be traced")
@@ -90,6 +92,7 @@ def operand(value: Any, dtype: DType) -> Node:
 
 
 def scalar(value: Any, dtype: DType = INT64) -> Node:
+    """Like `operand`, for a parameter that must have no axes."""
     if (node := operand(value, dtype)).rank:
         raise refusal("a draw cannot be traced with an array for this parameter")
     return node

@@ -8,11 +8,11 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import as_size, from_size
+from traceonce._ir.graph.core_ops import as_size, from_size
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT64, INT64, ArrayType
 from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY
-from traceonce._numpy.composing import counting
+from traceonce._numpy.composing import arange
 from traceonce._numpy.random.distributions import count_dtype, integers
 from traceonce._numpy.random.rules import TracedGenerator, check, operand, rule, scalar
 from traceonce._numpy.values import (
@@ -68,7 +68,7 @@ def _permuted(rng: TracedGenerator, x: Any, *, axis: Any = None) -> Any:
         return _permutation(rng, array, axis or 0)
     if axis is None:
         raise refusal("permuted cannot be traced without an axis, since the layout then matters")
-    places = node_of(counting(array.size).reshape(array.shape))
+    places = node_of(arange(array.size).reshape(array.shape))
     drawn = rng.draw("permuted", places.array_type, places, axis=axis_of(axis, array.ndim))
     return array.reshape(-1)[wrap(drawn, Kind.ARRAY)]
 
@@ -93,7 +93,7 @@ def _choice(
     elif rng.family == LEGACY and p is None:
         wanted = python_int(sizes.product(shape or ()))
         check((count > 0) & (wanted <= count), ValueError, "cannot take so large a sample")
-        first = permutation(rng, extent(size_of(count)))[counting(wanted)]
+        first = permutation(rng, extent(size_of(count)))[arange(wanted)]
         positions = first.reshape(() if size is None else size).astype(count_dtype(rng))
     else:
         options: dict[str, Any] = {"replace": bool(replace), "size": shape}

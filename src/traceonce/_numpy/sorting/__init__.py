@@ -1,3 +1,6 @@
-"""Sorting, searching and set routines."""
+"""Sorting, searching and counting.
 
-from traceonce._numpy.sorting import sets, sort  # noqa: F401
+`sort.py` sorts and partitions, and `searching.py` finds elements by condition or in a sorted array.
+"""
+
+from traceonce._numpy.sorting import searching, sort  # noqa: F401

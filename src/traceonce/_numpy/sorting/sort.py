@@ -1,4 +1,4 @@
-"""Sorting, partitioning, and searching what is sorted."""
+"""Sorting and partitioning."""
 
 from __future__ import annotations
 
@@ -10,20 +10,19 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import Tracer, node_of
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.types import FLOAT32, INT64
+from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.elementwise import convert
 from traceonce._ir.ops.indexing import Sort
-from traceonce._ir.ops.searching import Partition, Search
-from traceonce._ir.ops.shaping import move_axis, reshape
-from traceonce._numpy.composing import checked, conformed, counting, fold
-from traceonce._numpy.registry import implements, unsupported
+from traceonce._ir.ops.searching import Partition
+from traceonce._ir.ops.shaping import move_axis
+from traceonce._numpy.composing import arange, checked, conformed, fold
+from traceonce._numpy.registry import implements
 from traceonce._numpy.values import (
-    along,
     as_array,
     axis_of,
-    error,
     flat,
     new_array,
+    node_and_axis,
     overwrite,
     result,
 )
@@ -33,7 +32,7 @@ def _rearranged(a: Any, axis: Any, op: Callable[[Node], Node], *, positions: boo
     """Apply an op that works along the last axis."""
     if axis is not None and not positions:
         axis = axis_of(axis, np.ndim(a))
-    node, axis = along(node_of(a), axis)
+    node, axis = node_and_axis(node_of(a), axis)
     return new_array(move_axis(op(move_axis(node, axis, -1)), -1, axis), [] if positions else [a])
 
 
@@ -86,47 +85,10 @@ def _lexsort(keys: Any, axis: Any = -1) -> Any:
         moves = np.argsort(np.take_along_axis(key, order, axis), axis, stable=True)
         return np.take_along_axis(order, moves, axis)
 
-    places = counting(shape[axis])[(..., *[None] * (len(shape) - 1 - axis))]
+    places = arange(shape[axis])[(..., *[None] * (len(shape) - 1 - axis))]
     order = checked(np.broadcast_to(places, shape).copy(), count > 0, TypeError, "no keys to sort")
     if is_array:
         return fold(refine, order, keys)
     for key in keys:
         order = refine(order, key)
     return order
-
-
-def search(tables: Any, keys: Any, side: str) -> Any:
-    """`np.searchsorted` along the last axis of two arrays that agree on the others."""
-    np.searchsorted([0], 0, side)  # type: ignore[call-overload]  # Checks the keyword.
-    dtype = np.result_type(tables.dtype, keys.dtype)
-    if dtype.kind not in "biuf":
-        raise unsupported(f"searching among values of dtype {dtype}")
-    dtype = FLOAT32 if dtype in (np.bool_, np.float16) else dtype
-    return new_array(Search(side == "right")(*(convert(node_of(x), dtype) for x in (tables, keys))))
-
-
-@implements(np.searchsorted, method="searchsorted")
-def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
-    table, keys = as_array(a), node_of(v)
-    if table.ndim != 1:
-        raise error(ValueError, "searchsorted needs a one-dimensional array to search")
-    if sorter is not None:
-        order = conformed(sorter, table.shape, "sorter.size must equal a.size")
-        if order.dtype.kind not in "iu":
-            raise error(TypeError, "sorter must only contain integers")
-        is_inside = (order >= 0) & (order < table.size)
-        table = table[checked(order, is_inside, ValueError, "Sorter index out of range.")]
-    return result(reshape(node_of(search(table, new_array(flat(keys)), side)), keys.shape))
-
-
-@implements(np.digitize)
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    edges = as_array(bins)
-    if edges.ndim != 1:
-        raise error(ValueError, "bins must be one-dimensional")
-    has_rise, has_fall = np.any(edges[:-1] < edges[1:]), np.any(edges[:-1] > edges[1:])
-    message = "bins must be monotonically increasing or decreasing"
-    is_falling = checked(has_fall, ~(has_rise & has_fall), ValueError, message)
-    rising = np.where(is_falling, edges[::-1], edges)
-    places = _searchsorted(rising, x, "left" if right else "right")
-    return np.where(is_falling, edges.size - places, places)[()]

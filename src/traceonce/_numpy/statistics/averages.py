@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._numpy.composing import checked, conformed, decided, filled
+from traceonce._numpy.composing import checked, conformed, decide_rare, filled
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import MISSING, as_array, axes_of, error
 
@@ -74,7 +74,7 @@ def _covariances(
     parts = [_variables(m, rowvar)]
     if y is not None:
         if not rowvar and np.ndim(y) == 2:  # NumPy takes a single row for one variable.
-            rowvar, y = decided(np.shape(y)[0] == 1, y, "the covariance of one observation")
+            rowvar, y = decide_rare(np.shape(y)[0] == 1, y, "the covariance of one observation")
         parts.append(_variables(y, rowvar))
     dtype = np.result_type(*parts, np.float64) if dtype is None else dtype
     rows = np.concatenate(parts, dtype=dtype, casting="unsafe")
@@ -111,7 +111,7 @@ def _cov(
     ddof = checked(ddof, ddof % 1 == 0, ValueError, "ddof must be integer")
     matrix = _covariances(m, y, rowvar, ddof, fweights, aweights, dtype)
     is_alone = y is None and matrix.shape[0] == 1
-    is_alone, matrix = decided(is_alone, matrix, "the covariance of one variable")
+    is_alone, matrix = decide_rare(is_alone, matrix, "the covariance of one variable")
     return matrix[0, 0, ...] if is_alone else matrix
 
 

@@ -9,14 +9,22 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Tracer
-from traceonce._numpy.composing import checked, conformed, decided, filled, has_nans, most, vector
+from traceonce._numpy.composing import (
+    can_hold_nan,
+    checked,
+    conformed,
+    decide_rare,
+    filled,
+    flat_copy,
+    max_size,
+)
 from traceonce._numpy.creation.ranges import linspace
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import as_array, error, python_int, size_of
 
 
 def _tally(places: Any, length: Any, weights: Any) -> Any:
-    """How often each place occurs, or the sum of its weights."""
+    """The number of times that each position occurs, or the sum of its weights."""
     dtype = np.int64 if weights is None else np.result_type(weights.dtype, np.float64)
     totals = filled(length, 0, dtype)
     np.add.at(totals, places, 1 if weights is None else weights)
@@ -35,7 +43,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     minlength = checked(minlength, minlength >= 0, ValueError, "'minlength' must not be negative")
     message = "'list' argument must have no negative elements"
     length = checked(values.max(initial=-1) + 1, values.min(initial=0) >= 0, ValueError, message)
-    return _tally(values, most(length, minlength), weights)
+    return _tally(values, max_size(length, minlength), weights)
 
 
 def _limits(values: Any, given: Any) -> tuple[Any, Any]:
@@ -44,7 +52,7 @@ def _limits(values: Any, given: Any) -> tuple[Any, Any]:
         low, high = given
         low = checked(low, np.logical_not(low > high), ValueError, "max must be larger than min")
     else:
-        info: Any = None if has_nans(values) else np.iinfo(values.dtype)
+        info: Any = None if can_hold_nan(values) else np.iinfo(values.dtype)
         top, bottom = (np.inf, -np.inf) if info is None else (info.max, info.min)
         low = np.where(values.size > 0, values.min(initial=top), 0)[()]
         high = np.where(values.size > 0, values.max(initial=bottom), 1)[()]
@@ -67,21 +75,21 @@ def _given_edges(bins: Any) -> Any:
     return checked(edges, ~(edges[:-1] > edges[1:]), ValueError, message)
 
 
-def _spread(x: Any) -> Any:
+def _range_of(x: Any) -> Any:
     return x.max(initial=-np.inf) - x.min(initial=np.inf)
 
 
 def _doane(x: Any, n: Any) -> Any:
     skewness = np.mean(((x - x.mean()) / x.std()) ** 3)
     error_of_skewness = np.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)))
-    width = _spread(x) / (1 + np.log2(n) + np.log2(1 + abs(skewness) / error_of_skewness))
+    width = _range_of(x) / (1 + np.log2(n) + np.log2(1 + abs(skewness) / error_of_skewness))
     return np.where((n > 2) & (x.std() > 0), width, 0)
 
 
 _WIDTHS: dict[str, Callable[[Any, Any], Any]] = {
-    "sqrt": lambda x, n: _spread(x) / np.sqrt(n),
-    "sturges": lambda x, n: _spread(x) / (np.log2(n) + 1),
-    "rice": lambda x, n: _spread(x) / (2 * n ** (1 / 3)),
+    "sqrt": lambda x, n: _range_of(x) / np.sqrt(n),
+    "sturges": lambda x, n: _range_of(x) / (np.log2(n) + 1),
+    "rice": lambda x, n: _range_of(x) / (2 * n ** (1 / 3)),
     "scott": lambda x, n: (24 * math.sqrt(math.pi) / n) ** (1 / 3) * x.std(),
     "fd": lambda x, n: 2 * np.diff(np.nanquantile(x, [0.25, 0.75]))[0] * n ** (-1 / 3),
     "doane": _doane,
@@ -89,7 +97,7 @@ _WIDTHS: dict[str, Callable[[Any, Any], Any]] = {
         np.maximum(_WIDTHS["fd"](x, n), _WIDTHS["sqrt"](x, n) / 2), _WIDTHS["sturges"](x, n)
     ),
 }
-"""The rules of thumb for the width of a bin, from the values and their number."""
+"""The estimators of a bin's width, from the values and their number."""
 
 
 def _estimated_count(rule: str, values: Any, low: Any, high: Any) -> Any:
@@ -97,15 +105,15 @@ def _estimated_count(rule: str, values: Any, low: Any, high: Any) -> Any:
         np.histogram_bin_edges([0], rule)  # Raises if NumPy does not know it either.
         raise unsupported(f"bins={rule!r}")
     inside = values[(values >= low) & (values <= high)]
-    inside = inside if has_nans(inside) else inside.astype(np.float64)
+    inside = inside if can_hold_nan(inside) else inside.astype(np.float64)
     width = _WIDTHS[rule](inside, as_array(inside.size).astype(np.float64))
-    usable = width if has_nans(values) else np.maximum(width, 1)
-    span = high - low if has_nans(values) else np.subtract(high, low, dtype=np.float64)
+    usable = width if can_hold_nan(values) else np.maximum(width, 1)
+    span = high - low if can_hold_nan(values) else np.subtract(high, low, dtype=np.float64)
     return np.where(width > 0, np.ceil(span / usable), 1).astype(np.int64)
 
 
 def _samples(a: Any) -> Any:
-    values = vector(a)
+    values = flat_copy(a)
     return values.astype(np.uint8) if values.dtype == bool else values
 
 
@@ -147,7 +155,9 @@ def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, Any]:
     if weights is not None:
-        weights = vector(conformed(weights, as_array(a).shape, "weights must have the shape of a"))
+        weights = flat_copy(
+            conformed(weights, as_array(a).shape, "weights must have the shape of a")
+        )
     edges = _bin_edges(a, bins, range, weights)
     totals = _binned([_samples(a)], [edges], weights)
     totals = totals.astype(np.int64 if weights is None else weights.dtype)
@@ -192,7 +202,7 @@ def _histogram2d(
     if not _is_one_count(bins):
         # Two entries are one for each axis, and more are edges for both.
         count = bins.shape[0] if isinstance(bins, Tracer) else len(bins)
-        is_pair, bins = decided(count <= 2, bins, "an array of two numbers of bins")
+        is_pair, bins = decide_rare(count <= 2, bins, "an array of two numbers of bins")
         bins = bins if is_pair else [bins, bins]
     x = as_array(x)
     y = conformed(y, x.shape[:1], "x and y must have the same length")

@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of
-from traceonce._numpy.composing import checked, dtype_of, filled, has_nans, lines, unfused, vector
+from traceonce._numpy.composing import (
+    can_hold_nan,
+    checked,
+    dtype_of,
+    filled,
+    flat_copy,
+    merge_axes,
+    unfused,
+)
 from traceonce._numpy.registry import implements
-from traceonce._numpy.sorting.sort import search
+from traceonce._numpy.sorting.searching import search
 from traceonce._numpy.statistics.averages import weights_for
-from traceonce._numpy.values import MISSING, as_array, axes_of, deliver, error
+from traceonce._numpy.values import MISSING, as_array, axes_of, error, result_or_out
 
 _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),
@@ -29,12 +37,12 @@ def _rank(method: str, count: Any, q: Any) -> tuple[Any, bool]:
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
         return unfused(count * q) + (alpha + unfused(q * (1 - alpha - beta))) - 1, True
-    share, spread = unfused(count * q), unfused((count - 1) * q)
+    share, position = unfused(count * q), unfused((count - 1) * q)
     match method:
         case "linear":
-            return spread, spread.dtype.kind == "f"
+            return position, position.dtype.kind == "f"
         case "midpoint":
-            return (np.floor(spread) + np.ceil(spread)) / 2, True
+            return (np.floor(position) + np.ceil(position)) / 2, True
         case "averaged_inverted_cdf":
             return share - 1, True
         case "inverted_cdf":
@@ -42,7 +50,7 @@ def _rank(method: str, count: Any, q: Any) -> tuple[Any, bool]:
         case "closest_observation":
             return np.rint(share) - 1, False
     roundings: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
-    return roundings[method](spread), False
+    return roundings[method](position), False
 
 
 def _at_rank(ordered: Any, rank: Any, count: Any) -> Any:
@@ -53,16 +61,16 @@ def _at_rank(ordered: Any, rank: Any, count: Any) -> Any:
 
 def _in_order(values: Any, *, skips_nans: bool) -> tuple[Any, Any]:
     """Each line sorted, and how many of its values count."""
-    if not (skips_nans and has_nans(values)):
+    if not (skips_nans and can_hold_nan(values)):
         return np.sort(values), values.shape[-1]
     # One more NaN gives an empty line its answer.
     padded = np.concatenate([values, filled((*values.shape[:-1], 1), np.nan, values.dtype)], -1)
     return np.sort(padded), np.sum(~np.isnan(values), -1, keepdims=True)
 
 
-def _spoilt(found: Any, ordered: Any, *, skips_nans: bool) -> Any:
-    """NaN for each line that holds one. It would have been sorted last."""
-    if skips_nans or not has_nans(ordered):
+def _propagate_nans(found: Any, ordered: Any, *, skips_nans: bool) -> Any:
+    """The results, with NaN for each line that holds one, which sorting has put last."""
+    if skips_nans or not can_hold_nan(ordered):
         return found
     return np.where(np.isnan(ordered[..., -1:]).any(-1, keepdims=True), np.nan, found)
 
@@ -71,7 +79,7 @@ def _finish(found: Any, shape: Any, a: Any, axis: Any, out: Any, keepdims: Any) 
     """From results along the last axis to results of this shape, ahead of the remaining axes."""
     axes, keeps = axes_of(axis, np.ndim(a)), keepdims is not MISSING and keepdims
     rest = [1 if at in axes else n for at, n in enumerate(np.shape(a)) if keeps or at not in axes]
-    return deliver(node_of(np.moveaxis(found, -1, 0).reshape((*shape, *rest))), out)
+    return result_or_out(node_of(np.moveaxis(found, -1, 0).reshape((*shape, *rest))), out)
 
 
 def _median(*, skips_nans: bool) -> Callable[..., Any]:
@@ -82,13 +90,15 @@ def _median(*, skips_nans: bool) -> Callable[..., Any]:
         overwrite_input: bool = False,
         keepdims: Any = False,
     ) -> Any:
-        ordered, count = _in_order(lines(a, axis), skips_nans=skips_nans)
+        ordered, count = _in_order(merge_axes(a, axis), skips_nans=skips_nans)
         if kind_of(count) is Kind.PYTHON:
             found = ordered[..., (count - 1) // 2 : count // 2 + 1].mean(-1, keepdims=True)
         else:
             middle = _at_rank(ordered, np.concatenate([count - 1, count], -1) // 2, count)
             found = np.where(count % 2, middle[..., :1], middle.mean(-1, keepdims=True))
-        return _finish(_spoilt(found, ordered, skips_nans=skips_nans), (), a, axis, out, keepdims)
+        return _finish(
+            _propagate_nans(found, ordered, skips_nans=skips_nans), (), a, axis, out, keepdims
+        )
 
     return function
 
@@ -107,13 +117,13 @@ def _unweighted(values: Any, q: Any, method: str, dtype: Any, *, skips_nans: boo
         gap = above - found
         # Going from the nearer end keeps both ends exact.
         found = np.where(part < 0.5, found + gap * part, above - gap * (1 - part))
-    return _spoilt(found, ordered, skips_nans=skips_nans)
+    return _propagate_nans(found, ordered, skips_nans=skips_nans)
 
 
 def _weighted(values: Any, q: Any, weights: Any, *, skips_nans: bool) -> Any:
     weights = checked(weights, ~(weights < 0), ValueError, "Weights must be non-negative.")
     count, is_void = values.shape[-1], np.False_
-    if skips_nans and has_nans(values):
+    if skips_nans and can_hold_nan(values):
         weights, is_void = np.where(np.isnan(values), 0, weights), np.isnan(values).all(-1)
     order = np.argsort(values)
     ordered = np.take_along_axis(values, order, -1)
@@ -124,7 +134,7 @@ def _weighted(values: Any, q: Any, weights: Any, *, skips_nans: bool) -> Any:
     # Leading values of no weight are passed over, even by the quantile 0.
     shares = np.where(shares == 0, -1, shares)
     ranks = search(shares, np.broadcast_to(q, (*values.shape[:-1], q.size)), "left")
-    return _spoilt(_at_rank(ordered, ranks, count), ordered, skips_nans=skips_nans)
+    return _propagate_nans(_at_rank(ordered, ranks, count), ordered, skips_nans=skips_nans)
 
 
 def _quantile(own: Callable[..., Any], whole: int, *, skips_nans: bool) -> Callable[..., Any]:
@@ -140,8 +150,8 @@ def _quantile(own: Callable[..., Any], whole: int, *, skips_nans: bool) -> Calla
         weights: Any = None,
     ) -> Any:
         a = as_array(a)
-        dtype, values = dtype_of(own, a, q, method=method), lines(a, axis)
-        levels = vector(q) if whole == 1 else vector(q) / whole
+        dtype, values = dtype_of(own, a, q, method=method), merge_axes(a, axis)
+        levels = flat_copy(q) if whole == 1 else flat_copy(q) / whole
         message = (
             f"{'Quantiles' if whole == 1 else 'Percentiles'} must be in the range [0, {whole}]"
         )
@@ -149,8 +159,8 @@ def _quantile(own: Callable[..., Any], whole: int, *, skips_nans: bool) -> Calla
         if weights is None:
             found = _unweighted(values, levels, method, dtype, skips_nans=skips_nans)
         elif method == "inverted_cdf":
-            spread = lines(np.broadcast_to(weights_for(a, weights, axis), a.shape), axis)
-            found = _weighted(values, levels, spread, skips_nans=skips_nans)
+            per_line = merge_axes(np.broadcast_to(weights_for(a, weights, axis), a.shape), axis)
+            found = _weighted(values, levels, per_line, skips_nans=skips_nans)
         else:
             raise error(ValueError, f"Only method 'inverted_cdf' supports weights. Got: {method}.")
         found = _finish(found.astype(dtype), as_array(q).shape, a, axis, out, keepdims)

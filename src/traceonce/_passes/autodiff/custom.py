@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from traceonce._ir.graph.graph import Graph, close, copy_node, inline, rebuild, trace_body
+from traceonce._ir.graph.cloning import copy_node, inline, rebuild
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, NoRule, Op, Tangent
 from traceonce._ir.ops.control import Nodes, row_type
 from traceonce._ir.ops.custom import Custom, Recurrence
@@ -17,8 +19,8 @@ from traceonce._passes.batching.batch import vectorize
 from traceonce._passes.rewriting import map_subgraphs
 
 
-class Rule:
-    """The rule of one call, bound to that call's values."""
+class BoundRule:
+    """The rule of a `Custom` node, bound to the values of its call."""
 
     def __init__(self, node: Node) -> None:
         assert isinstance(node.op, Custom)
@@ -37,12 +39,12 @@ class Rule:
         return is_linear(self.op.rule, [False] * fixed + [True] * count)
 
     def is_elementwise(self) -> bool:
-        """A rule with a check does not count, since transposing it would drop the check."""
+        """Whether the rule is elementwise and has no check, which transposing would drop."""
         ops = [node.op for node in self.op.rule.nodes if node.inputs]
         return all(isinstance(op, Pointwise) and not isinstance(op, Require) for op in ops)
 
     def argument_tangents(self, tangents: Sequence[Tangent]) -> Sequence[Tangent]:
-        """Those among the tangents of the node's inputs that the rule takes."""
+        """The tangents of the function's arguments, out of those of all the node's inputs."""
         _, given, hidden, _ = self.op.split(tangents)
         if any(each is not None for each in hidden):
             raise NoRule(
@@ -54,10 +56,10 @@ class Rule:
     def apply(self, variables: Nodes) -> list[Node]:
         """The outputs' tangents from the arguments', or the other way round for cotangents."""
         operands = [*self._captured, *self.arguments, *self.outputs, *variables]
-        return self._mapped(_tied(self.op.rule, self.op), operands, self.op.maps)
+        return self._mapped(_resolve_recursion(self.op.rule, self.op), operands, self.op.maps)
 
     def at_zero(self, mode: str) -> tuple[Graph, list[Node], list[bool]]:
-        """The rule as a graph to transpose, its operands, and which of those it is linear in."""
+        """The rule as a graph to transpose, its operands, and flags for the linear ones."""
         like = self._variables
         if not self.is_linear():
             kind = "gradient function" if self.op.reverse else "jvp rule"
@@ -88,19 +90,19 @@ class Rule:
         return [node if flag else reduce(node, "add", [0]) for node, flag in pairs]
 
 
-def _tied(graph: Graph, custom: Custom) -> Graph:
-    """The graph, with `custom` in place of each reference to it."""
+def _resolve_recursion(graph: Graph, custom: Custom) -> Graph:
+    """The graph, with `custom` in place of each recursive reference to it."""
 
     def refers(op: Op) -> bool:
         return isinstance(op, Recurrence) and op.label == custom.label
 
-    def tie(op: Op, inputs: Nodes) -> Node:
+    def resolve(op: Op, inputs: Nodes) -> Node:
         if refers(op):
             op = dataclasses.replace(custom, **op.attributes)
         elif not (isinstance(op, Custom) and op.label == custom.label):
-            op = map_subgraphs(op, lambda inner: _tied(inner, custom))
+            op = map_subgraphs(op, lambda inner: _resolve_recursion(inner, custom))
         return copy_node(op, inputs)
 
     if not any(refers(node.op) for node in graph.walk()):
         return graph
-    return rebuild(graph, lambda parameters: inline(graph, parameters, tie))
+    return rebuild(graph, lambda parameters: inline(graph, parameters, resolve))

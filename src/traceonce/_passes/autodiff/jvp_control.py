@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
-from traceonce._ir.graph.failures import Origin
-from traceonce._ir.graph.graph import Body, Graph
-from traceonce._ir.graph.leaves import parameter
+from traceonce._ir.graph.closures import Body
+from traceonce._ir.graph.core_ops import parameter
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, current_trace
+from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.source_info import Origin
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import (
     Cond,
@@ -27,27 +29,36 @@ from traceonce._ir.ops.control import (
 from traceonce._ir.ops.shaping import move_axis
 from traceonce._passes.simplify.merge import merged
 
-if TYPE_CHECKING:
-    from traceonce._passes.autodiff.jvp import Tangents
-
 
 @dataclasses.dataclass(frozen=True)
 class Undefined:
-    """A tangent that cannot be had. It spreads like any other, and raises only if asked for."""
+    """A tangent that does not exist. It propagates like any other, and raises only if asked for."""
 
     reason: str
     origin: Origin | None
 
 
-Change: TypeAlias = Node | Undefined | None
-"""A tangent as it is propagated. None is zero."""
-Changes: TypeAlias = Sequence[Change]
-Dual: TypeAlias = tuple[list[Node], Changes]
+MaybeTangent: TypeAlias = Node | Undefined | None
+"""A tangent during propagation. None is zero."""
+MaybeTangents: TypeAlias = Sequence[MaybeTangent]
+Dual: TypeAlias = tuple[list[Node], MaybeTangents]
 """Values, and the tangent of each."""
 
 
-def control_jvp(op: Control, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
-    """The op's results and their tangents."""
+class BodyJvp(Protocol):
+    """How to differentiate a body. `JvpRules` in `jvp.py` implements it."""
+
+    leading: Shape
+
+    def tangent_type(self, primal: ArrayType) -> ArrayType: ...
+
+    def zeros(self, primal: Node) -> Node: ...
+
+    def through_graph(self, graph: Graph, operands: Nodes, tangents: MaybeTangents) -> Dual: ...
+
+
+def control_jvp(op: Control, inputs: Nodes, tangents: MaybeTangents, rules: BodyJvp) -> Dual:
+    """Apply a control op in the current trace. Returns its results and their tangents."""
     if isinstance(op, Cond):
         return _cond(op, inputs, tangents, rules)
     assert isinstance(op, While | Sweep)
@@ -59,12 +70,12 @@ class _DualBody:
     """A body traced with tangents. Which of them it returns can be chosen afterwards."""
 
     primal: Body
-    taken: Changes
-    found: Changes
+    taken: MaybeTangents
+    found: MaybeTangents
     filled: Nodes
     """The tangents that were found, with zeros in the gaps."""
 
-    def body(self, wanted: Changes, carries: int = 0) -> Body:
+    def body(self, wanted: MaybeTangents, carries: int = 0) -> Body:
         returned = [
             node if isinstance(each, Node) else None
             for node, each in zip(self.filled, wanted, strict=True)
@@ -77,7 +88,7 @@ class _DualBody:
 
 
 def _trace(
-    graph: Graph, captured: Dual, types: Sequence[ArrayType], given: Changes, rules: Tangents
+    graph: Graph, captured: Dual, types: Sequence[ArrayType], given: MaybeTangents, rules: BodyJvp
 ) -> _DualBody:
     with current_trace().nested() as scope:
         own = [parameter(type) for type in types]
@@ -93,33 +104,33 @@ def _trace(
     return _DualBody(Body(scope, own, results), taken, found, filled)
 
 
-def _pack(values: Nodes, tangents: Changes, carries: int) -> list[Node]:
+def _pack(values: Nodes, tangents: MaybeTangents, carries: int) -> list[Node]:
     """The carries and their tangents, then the other values and theirs."""
     ordered = [*values[:carries], *tangents[:carries], *values[carries:], *tangents[carries:]]
     return [each for each in ordered if isinstance(each, Node)]
 
 
-def _unpack(packed: Nodes, pattern: Changes, carries: int) -> Dual:
+def _unpack(packed: Nodes, pattern: MaybeTangents, carries: int) -> Dual:
     """The reverse of `_pack`, for the results of a new control op."""
     if packed:  # Repeating a direction would otherwise double the results every time.
         (control,) = packed[0].inputs
         (packed,) = merged([(control.op, control.inputs)])
     remaining = iter(packed)
     values: list[Node] = []
-    tangents: list[Change] = []
+    tangents: list[MaybeTangent] = []
     for part in (pattern[:carries], pattern[carries:]):
         values += [next(remaining) for _ in part]
         tangents += [next(remaining) if isinstance(each, Node) else each for each in part]
     return values, tangents
 
 
-def _join(first: Change, second: Change) -> Change:
-    """Whichever says more: undefined outranks present, which outranks zero."""
+def _join(first: MaybeTangent, second: MaybeTangent) -> MaybeTangent:
+    """The join in the lattice zero < present < undefined."""
     outranked = first is None or (isinstance(first, Node) and isinstance(second, Undefined))
     return second if outranked else first
 
 
-def _cond(op: Cond, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
+def _cond(op: Cond, inputs: Nodes, tangents: MaybeTangents, rules: BodyJvp) -> Dual:
     captured = list(inputs[:-1]), list(tangents[:-1])
     if_true, if_false = (
         _trace(graph, captured, (), (), rules) for graph in (op.if_true, op.if_false)
@@ -128,12 +139,12 @@ def _cond(op: Cond, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
     return _unpack(cond_of(inputs[-1], if_true.body(wanted), if_false.body(wanted)), wanted, 0)
 
 
-def _loop(op: While | Sweep, inputs: Nodes, tangents: Changes, rules: Tangents) -> Dual:
+def _loop(op: While | Sweep, inputs: Nodes, tangents: MaybeTangents, rules: BodyJvp) -> Dual:
     start, carries = len(op.split(inputs)[0]), len(op.split(inputs)[1])
     captured = list(inputs[:start]), list(tangents[:start])
     own, given = inputs[start:], list(tangents[start:])
     types = [*(node.array_type for node in own[:carries]), *map(row_type, own[carries:])]
-    # A carry has a tangent if it starts with one, or gains one on any round.
+    # A carry has a tangent if it starts with one, or gains one in any iteration.
     while True:
         dual = _trace(op.body, captured, types, given, rules)
         joined = list(map(_join, given[:carries], dual.found))
@@ -158,7 +169,7 @@ def _loop(op: While | Sweep, inputs: Nodes, tangents: Changes, rules: Tangents) 
     return values, [*found[:carries], *_moved(found[carries:], 0, len(rules.leading))]
 
 
-def _moved(tangents: Changes, source: int, destination: int) -> Changes:
+def _moved(tangents: MaybeTangents, source: int, destination: int) -> MaybeTangents:
     """Move the axis that a loop runs along past a tangent's leading axes."""
     return [
         move_axis(each, source, destination) if isinstance(each, Node) else each

@@ -1,10 +1,10 @@
 """The Laplacian in one forward pass (Li et al., "Forward Laplacian", 2023).
 
-Each value carries a jet: its slope along every direction, and then the sum of its second
+Each value carries a jet: its derivative along every direction, and then the sum of its second
 derivatives along them. For `y = f(x)`, with `f'` the op's own forward rule,
 
-    slopes(y)[i] = f'(x) slopes(x)[i]
-    summed(y) = f'(x) summed(x) + sum over i of f''(x)(slopes(x)[i], slopes(x)[i])
+    firsts(y)[i] = f'(x) firsts(x)[i]
+    summed(y) = f'(x) summed(x) + sum over i of f''(x)(firsts(x)[i], firsts(x)[i])
 
 so a linear op meets the second derivatives once, however many directions there are.
 """
@@ -15,8 +15,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import trace_body
-from traceonce._ir.graph.leaves import from_size
+from traceonce._ir.graph.closures import trace_body
+from traceonce._ir.graph.core_ops import from_size
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.buffers import BufferAccess
@@ -24,7 +24,7 @@ from traceonce._ir.ops.control import row_type
 from traceonce._ir.ops.elementwise import Pointwise, add_tangents, convert, equal
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Concatenate, Iota, full, move_axis, reshape, slice_axis, zeros
-from traceonce._passes.autodiff.jvp import FIRST_ORDER, Direction, Tangents
+from traceonce._passes.autodiff.jvp import FIRST_ORDER, JvpRules, Pushforward
 from traceonce._passes.batching.batch import vectorize
 
 
@@ -40,23 +40,23 @@ def laplacian_by(variables: Sequence[Node]) -> Callable[[Node], Tangent]:
         basis = convert(equal(rows, columns), node.dtype)
         seeds[node] = jets.join(reshape(basis, (jets.directions, *node.shape)), None)
         start += count
-    direction = Direction(seeds, jets)
+    direction = Pushforward(seeds, jets)
     return lambda node: jets.split(direction.tangent(node))[1]
 
 
-class _Jets(Tangents):
-    """A jet is one stack, so that branches and loops carry it as they would a tangent.
+class _Jets(JvpRules):
+    """Propagates jets. A jet is one array, so branches and loops carry it like a tangent.
 
-    Other ops take it apart again, and the stack itself is then never computed.
+    Other ops split it again, so that array is never computed outside control flow.
     """
 
     def __init__(self, directions: Size) -> None:
         self.directions = directions
         self.leading = (directions + 1,)
 
-    def join(self, slopes: Node, summed: Tangent) -> Node:
-        last = zeros(row_type(slopes)) if summed is None else summed
-        return Concatenate(0)(slopes, reshape(last, (1, *last.shape)))
+    def join(self, firsts: Node, summed: Tangent) -> Node:
+        last = zeros(row_type(firsts)) if summed is None else summed
+        return Concatenate(0)(firsts, reshape(last, (1, *last.shape)))
 
     def split(self, jet: Tangent) -> tuple[Tangent, Tangent]:
         if jet is None:
@@ -65,20 +65,22 @@ class _Jets(Tangents):
         if not isinstance(jet.op, Concatenate):
             last = slice_axis(jet, 0, self.directions, 1)
             return slice_axis(jet, 0, 0, self.directions), reshape(last, row.shape)
-        slopes, last = jet.inputs
+        firsts, last = jet.inputs
         (summed,) = last.inputs
-        return slopes, None if summed is zeros(row) else summed
+        return firsts, None if summed is zeros(row) else summed
 
     def by_rule(self, node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
         if isinstance(node.op, BufferAccess):
             return [self._through_buffer(node, tangents)]
-        slopes, summed = zip(*map(self.split, tangents), strict=True)
-        new_slopes = self._along_each(slopes, functools.partial(FIRST_ORDER.by_rule, node))
+        firsts, summed = zip(*map(self.split, tangents), strict=True)
+        new_firsts = self._along_each(firsts, functools.partial(FIRST_ORDER.by_rule, node))
         is_flat = all(each is None for each in summed)
         carried = [None] * len(node.types) if is_flat else FIRST_ORDER.by_rule(node, summed)
         return [
             None if first is None else self.join(first, add_tangents(terms))
-            for first, *terms in zip(new_slopes, carried, self._bends(node, slopes), strict=True)
+            for first, *terms in zip(
+                new_firsts, carried, self._curvature_terms(node, firsts), strict=True
+            )
         ]
 
     def _through_buffer(self, node: Node, tangents: Sequence[Tangent]) -> Node:
@@ -90,41 +92,41 @@ class _Jets(Tangents):
         jet = node.op(*(x if x.is_buffer else move_axis(x, 0, x.rank - 1) for x in jets))
         return jet if jet.is_buffer else move_axis(jet, jet.rank - 1, 0)
 
-    def _bends(self, node: Node, slopes: Sequence[Tangent]) -> list[Tangent]:
-        """What the op's own curvature adds to the summed second derivative of each result."""
-        moving = {each for each in slopes if each is not None}
+    def _curvature_terms(self, node: Node, firsts: Sequence[Tangent]) -> list[Tangent]:
+        """The second-order term that the op itself adds to the Laplacian of each result."""
+        moving = {each for each in firsts if each is not None}
         if isinstance(node.op, Pointwise) and len(moving) == 1:
             # With one variable, the curvature is the same factor along every direction.
-            (slope,) = moving
-            ones = full(slope.shape[1:], 1, slope.dtype)
-            (factor,) = _second_order(node, [None if each is None else ones for each in slopes])
-            return [None if factor is None else factor * reduce(slope * slope, "add", [0])]
-        bends = self._along_each(slopes, functools.partial(_second_order, node))
-        return [None if each is None else reduce(each, "add", [0]) for each in bends]
+            (first,) = moving
+            ones = full(first.shape[1:], 1, first.dtype)
+            (factor,) = _second_order(node, [None if each is None else ones for each in firsts])
+            return [None if factor is None else factor * reduce(first * first, "add", [0])]
+        terms = self._along_each(firsts, functools.partial(_second_order, node))
+        return [None if each is None else reduce(each, "add", [0]) for each in terms]
 
     def _along_each(
-        self, slopes: Sequence[Tangent], rule: Callable[[Sequence[Tangent]], list[Tangent]]
+        self, firsts: Sequence[Tangent], rule: Callable[[Sequence[Tangent]], list[Tangent]]
     ) -> list[Tangent]:
         """Map a rule for one direction over all of them."""
         found: list[Tangent] = []
 
         def along_one(rows: list[Node]) -> list[Node]:
-            found.extend(rule(_spread(rows, slopes)))
+            found.extend(rule(_with_gaps(rows, firsts)))
             return [each for each in found if each is not None]
 
-        sliced = [each for each in slopes if each is not None]
+        sliced = [each for each in firsts if each is not None]
         body = trace_body(map(row_type, sliced), along_one)
-        return _spread(vectorize(body, sliced, self.directions)[0], found)
+        return _with_gaps(vectorize(body, sliced, self.directions)[0], found)
 
 
 def _second_order(node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
     """The second derivative of each result, as the inputs move in a straight line."""
-    again = Direction(dict(zip(node.inputs, tangents, strict=True)))
-    firsts = FIRST_ORDER.by_rule(node, tangents)
-    return [None if each is None else again.tangent(each) for each in firsts]
+    again = Pushforward(dict(zip(node.inputs, tangents, strict=True)))
+    first_order = FIRST_ORDER.by_rule(node, tangents)
+    return [None if each is None else again.tangent(each) for each in first_order]
 
 
-def _spread(nodes: Sequence[Node], pattern: Sequence[Tangent]) -> list[Tangent]:
-    """The nodes, with a None wherever the pattern has one."""
+def _with_gaps(nodes: Sequence[Node], pattern: Sequence[Tangent]) -> list[Tangent]:
+    """The nodes, with a None inserted wherever the pattern has one."""
     remaining = iter(nodes)
     return [None if each is None else next(remaining) for each in pattern]

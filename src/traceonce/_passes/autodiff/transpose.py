@@ -1,4 +1,4 @@
-"""Runs the linear part of a derivative backwards."""
+"""Transposes the linear part of a derivative, which turns forward mode into reverse mode."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from traceonce._errors import TraceError
-from traceonce._ir.graph.failures import located
-from traceonce._ir.graph.leaves import Result
+from traceonce._ir.graph.core_ops import Result
 from traceonce._ir.graph.node import Node, NoRule, Op, Tangent, current_trace
 from traceonce._ir.graph.sizes import SMALL
+from traceonce._ir.graph.source_info import located
 from traceonce._ir.graph.types import BOOL, ArrayType
 from traceonce._ir.ops.buffers import ReadBuffer, WriteBuffer, add_buffers
 from traceonce._ir.ops.elementwise import (
@@ -48,10 +48,10 @@ from traceonce._passes.autodiff.residuals import elements
 
 Tangents: TypeAlias = Sequence[Tangent]
 Take: TypeAlias = Callable[[int], Tangent]
-"""Hands over the cotangent that an input has so far, so that it can be added to in place."""
-Pulled: TypeAlias = Sequence["Tangent | Term"]
+"""Removes and returns an input's cotangent so far, so that the caller can add to it in place."""
+Pulled: TypeAlias = Sequence["Tangent | MaskedCotangent"]
 Pull: TypeAlias = Callable[[Tangents, Take], Pulled]
-"""From the cotangents of an op's results to those of its inputs."""
+"""A pullback: from the cotangents of an op's results to those of its inputs."""
 
 _VIEWS = (Reshape, Conform, Transpose, Slice, Gather)
 
@@ -72,8 +72,11 @@ class Opaque(Op):
         return self.types
 
 
-class Term(NamedTuple):
-    """A cotangent that counts as exactly zero wherever its mask is false."""
+class MaskedCotangent(NamedTuple):
+    """A cotangent that counts as exactly zero wherever its mask is false.
+
+    The mask comes from a `where`, and keeps a NaN on the side not taken out of the gradient.
+    """
 
     value: Node
     mask: Node | None = None
@@ -87,7 +90,7 @@ class Term(NamedTuple):
 
 
 class _Patch(NamedTuple):
-    """The cotangent of the part of an array that a slice or a gather has read."""
+    """A sparse cotangent: that of the part of an array that a slice or a gather has read."""
 
     reads: tuple[Node, ...]
     """The nodes that lead from the array to the part. Each is the first input of the next."""
@@ -125,18 +128,18 @@ def transpose(
     """
     seeds = list(seeds)
     linear = _between(variables, [node for node, _ in seeds])
-    sums = _Sums({*variables, *linear}, in_loop)
+    sums = _CotangentSums({*variables, *linear}, in_loop)
     for node, cotangent in seeds:
-        sums.add(node, Term(cotangent))
+        sums.add(node, MaskedCotangent(cotangent))
     trace = current_trace()
     for node in reversed(linear):
-        with trace.crediting(node.origin):
-            sums.send_back(node, pull_of)
+        with trace.at_origin(node.origin):
+            sums.propagate(node, pull_of)
     return [sums.take(variable) for variable in variables]
 
 
 def _between(variables: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
-    """The nodes on a path from a variable to a root, oldest first."""
+    """The nodes on a path from a variable to a root, in topological order."""
     oldest = min((node.serial for node in variables), default=float("inf"))
     pending, found = list(roots), set()
     while pending:
@@ -152,38 +155,40 @@ def _between(variables: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
     return path
 
 
-class _Sums:
-    """The cotangents that have reached each linear node."""
+class _CotangentSums:
+    """Accumulates the cotangents of the linear nodes, and propagates them to their inputs."""
 
     def __init__(self, linear: set[Node], in_loop: bool) -> None:
         self._linear, self._in_loop = linear, in_loop
-        self._terms: dict[Node, list[Term]] = defaultdict(list)
-        # Patches wait for the whole terms, and then go in place: none costs the array's size.
+        self._terms: dict[Node, list[MaskedCotangent]] = defaultdict(list)
+        # Patches are added last and in place, so that none costs as much as the whole array.
         self._patches: dict[Node, list[_Patch]] = defaultdict(list)
         self._members: dict[Node, dict[int, Node]] = defaultdict(dict)
 
-    def add(self, node: Node, term: Term) -> None:
-        """Add a cotangent, which is still as wide as the node was broadcast to be."""
+    def add(self, node: Node, term: MaskedCotangent) -> None:
+        """Add a cotangent to a node's total, summed over any axes that were broadcast."""
         if node not in self._linear:
             return
         if term.value.shape != node.shape:
             narrow = functools.partial(unbroadcast, shape=node.shape)
             mask = _moved_mask(term, narrow)
-            term = Term(narrow(term.cleared()), mask, is_cleared=True)
+            term = MaskedCotangent(narrow(term.cleared()), mask, is_cleared=True)
         self._terms[node].append(term)
 
     def take(self, node: Node) -> Tangent:
         total = self._pop(node)
         return None if total is None else total.cleared()
 
-    def _pop(self, node: Node) -> Term | None:
+    def _pop(self, node: Node) -> MaskedCotangent | None:
         terms, patches = self._terms.pop(node, []), self._patches.pop(node, [])
         if node.is_buffer and terms:
-            terms = [Term(functools.reduce(add_buffers, (term.cleared() for term in terms)))]
+            terms = [
+                MaskedCotangent(functools.reduce(add_buffers, (term.cleared() for term in terms)))
+            ]
         masks = {term.mask for term in terms}
         if len(masks) == 1 and not patches:
             value = functools.reduce(operator.add, (term.value for term in terms))
-            return Term(value, terms[0].mask, all(term.is_cleared for term in terms))
+            return MaskedCotangent(value, terms[0].mask, all(term.is_cleared for term in terms))
         total = add_tangents(term.cleared() for term in terms)
         for patch in patches:
             total = patch.add_to(total)
@@ -194,9 +199,9 @@ class _Sums:
         )
         present = [mask for mask in each_mask if mask is not None]
         mask = None if None in each_mask else functools.reduce(operator.or_, present)
-        return Term(total, mask, is_cleared=True)
+        return MaskedCotangent(total, mask, is_cleared=True)
 
-    def send_back(self, node: Node, pull_of: Callable[[Node, Sequence[bool]], Pull | None]) -> None:
+    def propagate(self, node: Node, pull_of: Callable[[Node, Sequence[bool]], Pull | None]) -> None:
         """Pass a node's finished cotangent on to its inputs."""
         op, linear = node.op, [each in self._linear for each in node.inputs]
         if self._in_loop and isinstance(op, _VIEWS) and node.inputs[0].rank:
@@ -221,10 +226,13 @@ class _Sums:
             found = pull(given, lambda position: self.take(node.inputs[position]))
             for each, cotangent in zip(node.inputs, found, strict=True):
                 if cotangent is not None:
-                    self.add(each, Term(cotangent) if isinstance(cotangent, Node) else cotangent)
+                    self.add(
+                        each,
+                        MaskedCotangent(cotangent) if isinstance(cotangent, Node) else cotangent,
+                    )
 
     def _pass_patches_on(self, view: Node) -> None:
-        """Move the small patches of a view to its base, so that no round builds the whole view."""
+        """Move a view's small patches to its base, so that no iteration builds the whole view."""
         for patch in self._patches.pop(view, []):
             if elements(view) > max(SMALL, 4 * elements(patch.value)):
                 self._patches[view.inputs[0]].append(
@@ -233,12 +241,15 @@ class _Sums:
             else:
                 self._patches[view].append(patch)
 
-    def _by_rule(self, node: Node, term: Term, linear: Sequence[bool]) -> None:
+    def _by_rule(self, node: Node, term: MaskedCotangent, linear: Sequence[bool]) -> None:
         op = node.op
         if isinstance(op, Where):
             condition = node.inputs[0]
             for choice, mask in zip(node.inputs[1:], (condition, ~condition), strict=True):
-                self.add(choice, Term(term.value, mask if term.mask is None else mask & term.mask))
+                self.add(
+                    choice,
+                    MaskedCotangent(term.value, mask if term.mask is None else mask & term.mask),
+                )
             return
         if isinstance(op, Pointwise):
             is_cleared = term.is_cleared and op not in (multiply, divide)
@@ -246,7 +257,7 @@ class _Sums:
                 node.inputs, op.transpose(node, term.value, linear), strict=True
             ):
                 if value is not None:
-                    self.add(each, Term(value, term.mask, is_cleared))
+                    self.add(each, MaskedCotangent(value, term.mask, is_cleared))
             return
 
         def mask_for(position: int) -> Node | None:
@@ -265,11 +276,14 @@ class _Sums:
             return
         for position, value in enumerate(op.transpose(node, term.cleared(), linear)):
             if value is not None and linear[position]:
-                self.add(node.inputs[position], Term(value, mask_for(position), is_cleared=True))
+                self.add(
+                    node.inputs[position],
+                    MaskedCotangent(value, mask_for(position), is_cleared=True),
+                )
 
 
 def _selected_by(read: Node) -> Node | None:
-    """The mask, if a read is `array[mask]`."""
+    """The mask if a read is `array[mask]`, and otherwise None."""
     array, *positions = read.inputs
     if not isinstance(read.op, Gather) or [type(each.op) for each in positions] != [Nonzero]:
         return None
@@ -279,8 +293,8 @@ def _selected_by(read: Node) -> Node | None:
     return reshape(mask, with_item((1,) * array.rank, axis, mask.shape[0]))
 
 
-def _moved_mask(term: Term, move: Callable[[Node], Node]) -> Node | None:
-    """The mask of `move(term.value)`. It only rearranges and adds, and a sum of bools is "any"."""
+def _moved_mask(term: MaskedCotangent, move: Callable[[Node], Node]) -> Node | None:
+    """The mask of `move(term.value)`. `move` only rearranges and adds, which on bools is "any"."""
     if term.mask is None or not term.mask.rank:
         return term.mask
     return move(broadcast(term.mask, term.value.shape))

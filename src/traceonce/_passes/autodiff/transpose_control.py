@@ -12,11 +12,13 @@ from typing import Protocol, TypeVar
 
 from traceonce._errors import TraceError
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import located
-from traceonce._ir.graph.graph import Body, Copy, Graph, ancestors, close, inline, subgraphs
-from traceonce._ir.graph.leaves import as_size, constant, parameter
+from traceonce._ir.graph.cloning import NodeMap, inline
+from traceonce._ir.graph.closures import Body, close
+from traceonce._ir.graph.core_ops import as_size, constant, parameter
+from traceonce._ir.graph.graph import Graph, ancestors, subgraphs
 from traceonce._ir.graph.node import Node, Op, Tangent, current_trace
 from traceonce._ir.graph.sizes import SMALL
+from traceonce._ir.graph.source_info import located
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, to_buffer
 from traceonce._ir.ops.control import (
@@ -37,9 +39,9 @@ from traceonce._ir.ops.elementwise import Extent, maximum
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import or_zeros, zeros
 from traceonce._passes.autodiff.activity import active_slots
-from traceonce._passes.autodiff.effects import without_effects
-from traceonce._passes.autodiff.residuals import choose_tape, elements
-from traceonce._passes.autodiff.transpose import Pull, Pulled, Take, Tangents, Term
+from traceonce._passes.autodiff.effects import repeated_callback, without_effects
+from traceonce._passes.autodiff.residuals import choose_residuals, elements
+from traceonce._passes.autodiff.transpose import MaskedCotangent, Pull, Pulled, Take, Tangents
 from traceonce._passes.rewriting import map_subgraphs
 
 STACKED_AT_MOST = 64
@@ -48,16 +50,16 @@ STACKED_AT_MOST = 64
 Item = TypeVar("Item")
 
 
-class Mode(Protocol):
-    """How to differentiate a body."""
+class BodyVjp(Protocol):
+    """How to differentiate a body in reverse mode. `_ReverseMode` in `vjp.py` implements it."""
 
     @property
     def follows_rules(self) -> bool: ...
 
-    def in_loop(self) -> Mode: ...
+    def in_loop(self) -> BodyVjp: ...
 
     def is_transient(self, node: Node) -> bool:
-        """Whether a value may be gone when an enclosing loop runs backwards, unless it is taped."""
+        """Whether an enclosing loop would have to save a value for its backward pass."""
 
     def through(
         self,
@@ -69,61 +71,57 @@ class Mode(Protocol):
     ) -> list[Tangent]: ...
 
 
-def control_pull(node: Node, active: Sequence[bool], mode: Mode) -> tuple[Pull, list[bool]]:
+def control_pull(node: Node, active: Sequence[bool], mode: BodyVjp) -> tuple[Pull, list[bool]]:
     """The transpose of a control op's derivative, and which of its results have a tangent."""
     assert isinstance(node.op, Control)
-    inside, moving = active_slots(node.op, active, mode.follows_rules)
+    active_inputs, active_results = active_slots(node.op, active, mode.follows_rules)
 
     def pull(cotangents: Tangents, take: Take) -> Pulled:
         op, inputs = map_subgraphs(node.op, without_effects), node.inputs
         if isinstance(op, While):
             op = _as_scan(op, inputs)
         if isinstance(op, Cond):
-            found = _cond(op, inputs, inside, cotangents, take, mode)
+            found = _cond(op, inputs, active_inputs, cotangents, take, mode)
         else:
             assert isinstance(op, Sweep)
-            found = _Loop(op, inputs, inside, mode).pull(cotangents, take)
+            found = _LoopTranspose(op, inputs, active_inputs, mode).pull(cotangents, take)
         _refuse_repeated_effects(node, op, found)
         return found
 
-    return pull, moving
+    return pull, active_results
 
 
 def _refuse_repeated_effects(node: Node, op: Op, found: Pulled) -> None:
-    effects = {each.op for graph in subgraphs(op) for each in _run(graph.nodes)}
+    effects = {each.op for graph in subgraphs(op) for each in _walk(graph.nodes)}
     if not any(each.has_effect for each in effects):
         return
-    values = _present([each.value if isinstance(each, Term) else each for each in found])
+    values = _present([each.value if isinstance(each, MaskedCotangent) else each for each in found])
     made = (each for each in ancestors(values) if each.serial > node.serial)
-    if any(each.op.has_effect and each.op in effects for each in _run(made)):
-        reason = (
-            f"the derivative of this {node.op.name} would run the callback in it a second time. "
-            "Call it outside, and pass its result in"
-        )
-        raise TraceError(located(reason, node.origin))
+    if any(each.op.has_effect and each.op in effects for each in _walk(made)):
+        raise TraceError(located(repeated_callback(node.op), node.origin))
 
 
-def _run(nodes: Iterable[Node]) -> Iterable[Node]:
-    """The nodes, with those in their branches and loops."""
+def _walk(nodes: Iterable[Node]) -> Iterable[Node]:
+    """The nodes, and all those inside their branches and loops."""
     for node in nodes:
         yield node
         if isinstance(node.op, Control):
-            yield from _run(each for graph in subgraphs(node.op) for each in graph.nodes)
+            yield from _walk(each for graph in subgraphs(node.op) for each in graph.nodes)
 
 
 def _as_scan(op: While, inputs: Nodes) -> Scan:
-    """A scan over the same inputs, whose length comes from counting the loop's rounds."""
+    """A while loop as a scan, whose length comes from running the loop once to count."""
     captured, carried = op.split(inputs)
 
     def counting(state: list[Node]) -> list[Node]:
         return [*inline(op.body, [*captured, *state[:-1]]), state[-1] + 1]
 
-    rounds = Extent()(while_loop(counting, [*carried, constant(0, INT64)])[-1])
-    return Scan(op.body, as_size(rounds), len(captured), len(carried), reverse=False)
+    trip_count = Extent()(while_loop(counting, [*carried, constant(0, INT64)])[-1])
+    return Scan(op.body, as_size(trip_count), len(captured), len(carried), reverse=False)
 
 
 def _cond(
-    op: Cond, inputs: Nodes, active: Sequence[bool], cotangents: Tangents, take: Take, mode: Mode
+    op: Cond, inputs: Nodes, active: Sequence[bool], cotangents: Tangents, take: Take, mode: BodyVjp
 ) -> Pulled:
     *captured, choice = inputs
     totals = [take(position) if flag else None for position, flag in enumerate(active[:-1])]
@@ -140,31 +138,36 @@ def _cond(
         return [*totals, None]
     graphs, outer = close(*(Body(scope, (), _kept(filled, changed)) for scope, _, filled in sides))
     late = {*_present(cotangents), *_present(totals)}
-    made = _spread(_branch_on_parts(choice, graphs, outer, late, mode), changed, totals)
+    made = _merged(_branch_on_parts(choice, graphs, outer, late, mode), changed, totals)
     # What only one side uses gets exactly zero from the other, as with `where`.
     masks = {(False, True): choice, (True, False): ~choice}
     return [
-        None if value is None else Term(value, masks.get((first is None, second is None)), True)
+        None
+        if value is None
+        else MaskedCotangent(value, masks.get((first is None, second is None)), True)
         for value, first, second in zip(made, sides[0][1], sides[1][1], strict=True)
     ] + [None]
 
 
 def _branch_on_parts(
-    choice: Node, graphs: Sequence[Graph], outer: Nodes, late: set[Node], mode: Mode
+    choice: Node, graphs: Sequence[Graph], outer: Nodes, late: set[Node], mode: BodyVjp
 ) -> list[Node]:
-    """Run the chosen graph. Its reads from transient arrays go in a branch of their own, ahead of
-    the `late` values, so that a loop around it can tape what was read in place of the arrays."""
+    """Run the chosen graph as two branches, so that an enclosing loop has less to save.
+
+    The first reads from the transient arrays, and needs no `late` value. The loop can then save
+    what was read instead of the arrays.
+    """
     parts = []
     for graph in graphs:
         given = _kept(graph.parameters, [node in late for node in outer])
         wholes = [node for node in _transient(graph, outer, mode) if node not in given]
-        taped = choose_tape(graph, set(graph.parameters), wholes, given)
-        parts.append([node for node in taped if node not in wholes])
+        saved = choose_residuals(graph, set(graph.parameters), wholes, given)
+        parts.append([node for node in saved if node not in wholes])
 
     def read(side: int) -> list[Node]:
         made: list[Node] = []
         for index, (graph, nodes) in enumerate(zip(graphs, parts, strict=True)):
-            copy = Copy(zip(graph.parameters, outer, strict=True))
+            copy = NodeMap(zip(graph.parameters, outer, strict=True))
             blanks = (zeros(copy.type(node.array_type)) for node in nodes)
             made += _copied(nodes, graph.parameters, outer) if index == side else blanks
         return made
@@ -178,22 +181,22 @@ def _branch_on_parts(
     return cond(choice, lambda: finish(0, values[:split]), lambda: finish(1, values[split:]))
 
 
-def _transient(graph: Graph, outer: Nodes, mode: Mode) -> list[Node]:
-    """The parameters for the large captured arrays that an enclosing loop would have to tape."""
+def _transient(graph: Graph, outer: Nodes, mode: BodyVjp) -> list[Node]:
+    """The parameters for the large captured arrays that an enclosing loop would have to save."""
     flags = [mode.is_transient(node) and elements(node) > SMALL for node in outer]
     return _kept(graph.parameters, flags)
 
 
 def _copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
-    """Some nodes of a graph in the current trace, given values for enough of the others."""
-    copy = Copy(zip(known, values, strict=True))
+    """Clone the `wanted` nodes of a graph into the current trace, given values for `known`."""
+    copy = NodeMap(zip(known, values, strict=True))
     copy.add(ancestors(wanted, known=copy))
     return [copy[node] for node in wanted]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Step:
-    """One backward step, which still reads the carries of the forward one."""
+class _BackwardStep:
+    """The body of the backward loop, which still takes the forward loop's carries as parameters."""
 
     graph: Graph
     """From captured values, carries, rows, carried cotangents and the cotangents of stacked rows,
@@ -204,11 +207,13 @@ class _Step:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Loop:
+class _LoopTranspose:
+    """Transposes a scan or map: a forward loop saves residuals for a backward loop."""
+
     op: Sweep
     inputs: Nodes
     active: Sequence[bool]
-    mode: Mode
+    mode: BodyVjp
 
     def pull(self, cotangents: Tangents, take: Take) -> Tangents:
         op = self.op
@@ -228,10 +233,10 @@ class _Loop:
         made = self._run_backwards(step, initial, _present(stacked), is_parallel)
         if is_parallel:
             made[: sum(shared)] = [reduce(each, "add", [0]) for each in made[: sum(shared)]]
-        return _spread(made, step.reached, [None] * (len(starts) + len(sliced)))
+        return _merged(made, step.reached, [None] * (len(starts) + len(sliced)))
 
-    def _trace_step(self, live: list[bool], stacked: Tangents, accumulates: bool) -> _Step:
-        """A carry's cotangent is `live` if it starts so, or becomes so on any round."""
+    def _trace_step(self, live: list[bool], stacked: Tangents, accumulates: bool) -> _BackwardStep:
+        """Trace the backward body, until the set of carries with `live` cotangents is fixed."""
         op = self.op
         captured, carried, sliced = op.split(self.inputs)
         shared = [flag and accumulates for flag in op.split(self.active)[0]]
@@ -256,10 +261,10 @@ class _Loop:
         reached[len(captured) : len(running)] = live
         taken = [*own, *_present(_kept(running, reached)), *_present(rows)]
         (graph,), outer = close(Body(scope, taken, _kept(filled, reached)))
-        return _Step(graph, outer, reached)
+        return _BackwardStep(graph, outer, reached)
 
     def _run_backwards(
-        self, step: _Step, initial: Nodes, stacked: Nodes, is_parallel: bool
+        self, step: _BackwardStep, initial: Nodes, stacked: Nodes, is_parallel: bool
     ) -> list[Node]:
         op, graph = self.op, step.graph
         _, carried, sliced = op.split(self.inputs)
@@ -269,8 +274,8 @@ class _Loop:
             for group in (step.captured, carried, sliced, initial, stacked)
         )
         wholes = _transient(graph, step.captured, self.mode)
-        taped = choose_tape(graph, set(outer), [*wholes, *carries], [*running, *given])
-        taped = [node for node in taped if node not in wholes]
+        saved = choose_residuals(graph, set(outer), [*wholes, *carries], [*running, *given])
+        saved = [node for node in saved if node not in wholes]
 
         def copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
             return _copied(wanted, [*outer, *known], [*step.captured, *values])
@@ -279,8 +284,8 @@ class _Loop:
             returned = inline(op.body, [*op.split(self.inputs)[0], *state, *read])
             return returned[: len(state)], copied(wanted, [*carries, *rows], [*state, *read])
 
-        # A buffer that is needed whole is taped as an array, at the greatest length that it has.
-        buffers = [node for node in taped if node.is_buffer]
+        # A buffer that is needed whole is saved as an array, at the greatest length that it has.
+        buffers = [node for node in saved if node.is_buffer]
 
         def measure(state: list[Node], read: list[Node]) -> list[Node]:
             following, found = advance(buffers, state[: len(carried)], read)
@@ -294,18 +299,18 @@ class _Loop:
         }
 
         def forward(state: list[Node], read: list[Node]) -> list[Node]:
-            following, found = advance(taped, state, read)
-            pairs = zip(taped, found, strict=True)
+            following, found = advance(saved, state, read)
+            pairs = zip(saved, found, strict=True)
             return [*following, *(as_array[node](x) if node.is_buffer else x for node, x in pairs)]
 
         def backward(state: Nodes, read: Nodes) -> list[Node]:
-            known = [*running, *taped, *rows, *given]
+            known = [*running, *saved, *rows, *given]
             pairs = zip(known, [*state, *read], strict=True)
             values = [to_buffer(x) if node in as_array else x for node, x in pairs]
             return copied(graph.results, known, values)
 
-        tape = scan(forward, carried, sliced, op.length, op.is_reversed) if taped else []
-        arrays = [*tape[len(carried) :], *sliced, *stacked]
+        residuals = scan(forward, carried, sliced, op.length, op.is_reversed) if saved else []
+        arrays = [*residuals[len(carried) :], *sliced, *stacked]
         if isinstance(op, Map) and is_parallel:
             return map_rows(lambda read: backward((), read), arrays, op.length, op.threads)
         return scan(backward, initial, arrays, op.length, not op.is_reversed)
@@ -319,7 +324,7 @@ def _kept(items: Sequence[Item], flags: Sequence[bool]) -> list[Item]:
     return [item for item, flag in zip(items, flags, strict=False) if flag]
 
 
-def _spread(made: Nodes, flags: Sequence[bool], otherwise: Tangents) -> list[Tangent]:
-    """The reverse of `_kept`."""
+def _merged(made: Nodes, flags: Sequence[bool], otherwise: Tangents) -> list[Tangent]:
+    """The inverse of `_kept`: `made` where the flags are set, and `otherwise` elsewhere."""
     remaining = iter(made)
     return [next(remaining) if flag else each for flag, each in zip(flags, otherwise, strict=True)]

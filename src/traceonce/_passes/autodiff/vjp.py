@@ -1,6 +1,7 @@
-"""Reverse derivatives: the forward rules build a linear program, which is then transposed.
+"""Reverse mode: the forward rules build a linear program, which is then transposed.
 
-A branch or a loop is one opaque step of that program. Its transpose does the same to its body.
+A branch or a loop is one opaque step of that program. Its transpose applies the same method to its
+body.
 """
 
 from __future__ import annotations
@@ -11,16 +12,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from traceonce._errors import TraceError
-from traceonce._ir.graph.failures import located
-from traceonce._ir.graph.graph import Copy, Graph
-from traceonce._ir.graph.leaves import Result, parameter, results
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import Result, parameter, results
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, NoRule, Tangent, current_trace, require_visible
+from traceonce._ir.graph.source_info import located
 from traceonce._ir.graph.types import is_inexact
 from traceonce._ir.ops.control import Control, Nodes
 from traceonce._ir.ops.custom import Custom, Overridden
 from traceonce._ir.ops.elementwise import StopGradient
 from traceonce._ir.ops.shaping import or_zeros, zeros_like
-from traceonce._passes.autodiff.custom import Rule
+from traceonce._passes.autodiff.activity import has_floats
+from traceonce._passes.autodiff.custom import BoundRule
 from traceonce._passes.autodiff.transpose import Opaque, Pull, Pulled, Take, Tangents, transpose
 from traceonce._passes.autodiff.transpose_control import control_pull
 from traceonce._passes.decomposition import decomposition
@@ -56,7 +59,7 @@ class Pullback:
 
 def custom_tangent(node: Node, tangents: Tangents) -> Tangent:
     """The forward derivative of a `Custom` node. A reverse rule is transposed to give it."""
-    rule = Rule(node)
+    rule = BoundRule(node)
     given = rule.argument_tangents(tangents)
     if all(each is None for each in given):
         return None
@@ -68,26 +71,28 @@ def custom_tangent(node: Node, tangents: Tangents) -> Tangent:
 
 
 def float_ancestors(targets: Nodes, sources: Nodes) -> list[Node]:
-    """The floats that the targets need, back to the oldest source. The oldest comes first."""
+    """The floating-point ancestors of the targets, back to the earliest source, in order."""
     oldest = min((node.serial for node in sources), default=float("inf"))
     pending, found = list(targets), set()
     while pending:
         node = pending.pop()
-        if node.serial >= oldest and node not in found and _has_floats(node):
+        if node.serial >= oldest and node not in found and has_floats(node):
             found.add(node)
             pending.extend(node.inputs)
     return sorted(found, key=lambda node: node.serial)
 
 
 @dataclass(frozen=True)
-class _Mode:
+class _ReverseMode:
+    """Linearises nodes and graphs, and transposes the result."""
+
     follows_rules: bool
-    """False to transpose a linear function as it is written, past custom rules and stops."""
+    """False to transpose a linear function as it is written, ignoring custom rules and stops."""
     loop_depth: float = math.inf
     """The depth of the scope of the outermost backward step that is being traced."""
 
-    def in_loop(self) -> _Mode:
-        return _Mode(self.follows_rules, min(self.loop_depth, current_trace().scope.depth))
+    def in_loop(self) -> _ReverseMode:
+        return _ReverseMode(self.follows_rules, min(self.loop_depth, current_trace().scope.depth))
 
     def is_transient(self, node: Node) -> bool:
         return node.scope.depth >= self.loop_depth
@@ -121,9 +126,9 @@ class _Mode:
         if isinstance(node.op, Result):
             return [None if inputs[0] is None else inputs[0][node.op.position]]
         tangents = [None if each is None else each[0] for each in inputs]
-        if all(each is None for each in tangents) or not _has_floats(node):
+        if all(each is None for each in tangents) or not has_floats(node):
             return [None] * len(node.types)
-        with current_trace().crediting(node.origin):
+        with current_trace().at_origin(node.origin):
             try:
                 found = self._by_rule(node, tangents)
             except NoRule as missing:
@@ -132,14 +137,15 @@ class _Mode:
         return [each if is_inexact(type.dtype) else None for each, type in pairs]
 
     def linearize(self, graph: Graph, operands: Nodes, tangents: Tangents) -> list[Tangent]:
+        """Clone a graph into the current trace, and return the tangents of its results."""
         # Tangents are kept by the graph's own nodes, since the copies of two may be one node.
-        copy = Copy()
+        copy = NodeMap()
         copy.bind(graph.parameters, operands)
         copy.add(graph.nodes)
         known: dict[Node, Tangents] = {
             node: [tangent] for node, tangent in zip(graph.parameters, tangents, strict=True)
         }
-        for node in filter(_has_floats, graph.nodes):
+        for node in filter(has_floats, graph.nodes):
             inputs = [known.get(each) for each in node.inputs]
             if inputs and copy[node].inputs[0] is not copy[node.inputs[0]]:
                 inputs.reverse()  # The operands of a commutative op were sorted.
@@ -168,11 +174,11 @@ class _Mode:
         return [None] * len(node.types) if tangent is None else results(tangent)
 
 
-_REVERSE, _AS_WRITTEN = _Mode(follows_rules=True), _Mode(follows_rules=False)
+_REVERSE, _AS_WRITTEN = _ReverseMode(follows_rules=True), _ReverseMode(follows_rules=False)
 
 
 def _by_custom_rule(node: Node, tangents: Tangents) -> Tangent:
-    rule = Rule(node)
+    rule = BoundRule(node)
     given = rule.argument_tangents(tangents)
     if all(each is None for each in given):
         return None
@@ -191,13 +197,13 @@ def _by_custom_rule(node: Node, tangents: Tangents) -> Tangent:
 
 @dataclass(frozen=True)
 class _RulePull:
-    """Calls a reverse rule. It is a value, so that the outputs of one call share one step."""
+    """Calls a custom reverse rule. It compares by value, so the outputs of one call share it."""
 
     node: Node
     wanted: tuple[bool, ...]
 
     def __call__(self, cotangents: Tangents, take: Take) -> Tangents:
-        rule = Rule(self.node)
+        rule = BoundRule(self.node)
         found = rule.apply(list(map(or_zeros, cotangents, rule.outputs)))
         return [each for each, flag in zip(found, self.wanted, strict=True) if flag]
 
@@ -215,7 +221,7 @@ def _opaque(node: Node, tangents: Tangents, pull: Pull) -> list[Node]:
 
 
 def _refuse(reason: str, node: Node, cotangents: Tangents, take: Take) -> Tangents:
-    """An op without a derivative does no harm until a cotangent reaches it."""
+    """The pullback of an op without a derivative, which raises only if a cotangent reaches it."""
     raise TraceError(located(reason, node.origin))
 
 
@@ -226,7 +232,3 @@ def _pull_at_zero(node: Node, linear: Sequence[bool]) -> Pull | None:
     pairs = zip(node.inputs, linear, strict=True)
     at_zero = node.op(*(zeros_like(each) if flag else each for each, flag in pairs))
     return control_pull(at_zero, linear, _AS_WRITTEN)[0]
-
-
-def _has_floats(node: Node) -> bool:
-    return any(is_inexact(type.dtype) for type in node.types)

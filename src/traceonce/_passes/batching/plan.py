@@ -11,11 +11,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import located
+from traceonce._ir.graph.core_ops import Result
 from traceonce._ir.graph.graph import Graph, subgraphs
-from traceonce._ir.graph.leaves import Result
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import SMALL, Size
+from traceonce._ir.graph.source_info import located
 from traceonce._ir.ops.contraction import MatMul
 from traceonce._ir.ops.control import Cond, Control, Map, Scan, While
 from traceonce._ir.ops.custom import Overridden
@@ -25,40 +25,43 @@ from traceonce._ir.ops.reductions import Cumulate, Reduce
 from traceonce._ir.ops.shaping import Linear
 
 FEWEST_FOR_VECTORS = 8
+"""A smaller batch gains too little from SIMD across its elements."""
 COSTLY = 10
 """What a function such as exp costs, in additions."""
 WORK_PER_CARRY = 8
-"""The additions that pay for loading and storing a carry on every round."""
+"""The additions that pay for loading and storing a carry in every iteration."""
 WHOLE = -1
-"""In place of a loop's stage: the value is needed for the whole batch at once."""
+"""Used in place of a loop's stage, for a value that is needed for the whole batch at once."""
 
 _LIGHT_OPS = (Pointwise, Linear, Reduce, Cumulate, Indexed, Nonzero, Sort)
 
 
-class Place(enum.Enum):
+class Placement(enum.Enum):
+    """Where a node that varies by element may be computed."""
+
     LOOP = enum.auto()
     BATCH = enum.auto()
     EITHER = enum.auto()
 
 
-class Plan:
+class BatchPlan:
     """How to run `graph` for `count` elements, when the `batched` parameters differ by element."""
 
     def __init__(self, graph: Graph, batched: Sequence[bool], count: Size) -> None:
         self.graph, self._count = graph, count
         self.varying = {node for node, flag in zip(graph.parameters, batched, strict=True) if flag}
-        self.inner: dict[Node, list[Plan]] = {}
+        self.inner: dict[Node, list[BatchPlan]] = {}
         """For each control op that is batched through its graphs, the plans for those."""
         self.reasons: list[str] = []
-        """Why each op that has to stay in a loop does."""
-        self._place: dict[Node, Place] = {}
+        """For each op that has to stay in a loop, a message that says why."""
+        self._place: dict[Node, Placement] = {}
         self.stage: dict[Node, int] = defaultdict(int)
         for node in graph.nodes:
             if self._varies(node):
                 self.varying.add(node)
                 place = self._place[node] = self._choose_place(node)
                 stage = max(self.stage[each] for each in node.dependencies)
-                misplaced = place is (Place.BATCH if stage % 2 else Place.LOOP)
+                misplaced = place is (Placement.BATCH if stage % 2 else Placement.LOOP)
                 self.stage[node] = stage + misplaced
             else:  # It may still wait for a control op, of whose results only some vary.
                 self.stage[node] = max((self.stage[each] for each in node.dependencies), default=0)
@@ -66,9 +69,9 @@ class Plan:
         self.whole: set[Node] = set()
         """The nodes that are computed for the whole batch by their rules."""
         self.looped: dict[int, list[Node]] = defaultdict(list)
-        """What each loop computes, youngest first. Light work may be repeated in several."""
+        """The nodes of each stage's loop, in reverse order. Cheap ones may be in several."""
         self.stacked: dict[int, list[Node]] = defaultdict(list)
-        """What each loop hands on."""
+        """The results of each stage's loop."""
         self._distribute()
 
     @property
@@ -89,27 +92,30 @@ class Plan:
         return not self.varying.isdisjoint(node.dependencies)
 
     def _is_ragged(self, node: Node) -> bool:
+        """Whether a node's shape differs by element."""
         shapes = (size for type in node.types for size in type.shape)
         has_buffer = any(type.is_buffer for type in node.types)
         return has_buffer or not self.varying.isdisjoint(symbols_of(shapes))
 
-    def _stays(self, node: Node, why: str) -> Place:
+    def _keep_in_loop(self, node: Node, why: str) -> Placement:
         self.reasons.append(located(f"{node.op.name} stays a loop: {why}", node.origin))
-        return Place.LOOP
+        return Placement.LOOP
 
-    def _choose_place(self, node: Node) -> Place:
+    def _choose_place(self, node: Node) -> Placement:
         op = node.op
         if isinstance(op, Result):
             return self._place[node.inputs[0]]
         if any(type.is_buffer for type in node.types) and isinstance(op, Control):
-            return self._stays(node, "it appends to a list whose length is not known in advance")
+            return self._keep_in_loop(
+                node, "it appends to a list whose length is not known in advance"
+            )
         if any(map(self._is_ragged, node.inputs)):
-            return Place.LOOP  # The op that made that input has given the reason.
+            return Placement.LOOP  # The op that made that input has given the reason.
         if self._is_ragged(node) or not self.varying.isdisjoint(op.symbols):
-            return self._stays(node, "a size or an offset differs by element")
+            return self._keep_in_loop(node, "a size or an offset differs by element")
         if isinstance(op, Control):
             return self._place_control(node)
-        return Place.BATCH if self._gains_much(node) else Place.EITHER
+        return Placement.BATCH if self._gains_much(node) else Placement.EITHER
 
     def _gains_much(self, node: Node) -> bool:
         """Whether one call for the batch is far faster than a call for each element."""
@@ -124,33 +130,33 @@ class Plan:
     def _has_much_to_gain(self) -> bool:
         return any(map(self._gains_much, self.whole))
 
-    def _place_control(self, node: Node) -> Place:
+    def _place_control(self, node: Node) -> Placement:
         op = node.op
         batched = [each in self.varying for each in node.inputs]
         if isinstance(op, Map):
-            return self._stays(node, "part of this inner map is a loop")
+            return self._keep_in_loop(node, "part of this inner map is a loop")
         if isinstance(op, Cond):
             if batched[-1]:
-                return self._stays(node, "the branch taken differs by element")
-            plans = [Plan(graph, batched[:-1], self._count) for graph in subgraphs(op)]
+                return self._keep_in_loop(node, "the branch taken differs by element")
+            plans = [BatchPlan(graph, batched[:-1], self._count) for graph in subgraphs(op)]
         else:
             assert isinstance(op, While | Scan)
             plans = [self._plan_body(op, batched)]
             carried = op.split(op.body.parameters)[1]
             if isinstance(op, While) and carried[0] in plans[0].varying:
-                return self._stays(node, "the number of rounds differs by element")
+                return self._keep_in_loop(node, "the number of rounds differs by element")
             if not plans[0]._is_faster_batched(carried):
                 self.reasons += plans[0].reasons
-                return Place.LOOP
+                return Placement.LOOP
         self.inner[node] = plans
         self.reasons += [reason for plan in plans for reason in plan.reasons]
-        return Place.BATCH
+        return Placement.BATCH
 
-    def _plan_body(self, op: While | Scan, batched: list[bool]) -> Plan:
-        """A carry differs by element if it starts so, or becomes so on any round."""
+    def _plan_body(self, op: While | Scan, batched: list[bool]) -> BatchPlan:
+        """Plan a loop's body, again until the set of carries that differ by element is fixed."""
         carried = op.split(range(len(batched)))[1]
         while True:
-            plan = Plan(op.body, batched, self._count)
+            plan = BatchPlan(op.body, batched, self._count)
             pairs = zip(carried, plan.batched_results, strict=False)
             gained = [index for index, flag in pairs if flag and not batched[index]]
             if not gained:
@@ -172,7 +178,7 @@ class Plan:
         return work >= WORK_PER_CARRY * sum(map(_elements, carried))
 
     def _distribute(self) -> None:
-        """Work back from the results to where each value is needed."""
+        """Work back from the results, and assign each node to the places that need it."""
         needed: dict[Node, set[int]] = defaultdict(set)
         for node in self.graph.results:
             needed[node].add(WHOLE)
@@ -197,13 +203,13 @@ class Plan:
 
     def _is_worth_storing(self, node: Node) -> bool:
         """Whether a later loop should read this value rather than compute it."""
-        if self._place[node] is Place.EITHER:
+        if self._place[node] is Placement.EITHER:
             return self.stage[node] % 2 == 0 and _is_small(node) and element_cost(node) >= COSTLY
         return not isinstance(node.type, tuple) and not self._is_ragged(node)
 
     def _comes_from_loop(self, node: Node) -> bool:
-        if self._place[node] is not Place.EITHER:
-            return self._place[node] is Place.LOOP
+        if self._place[node] is not Placement.EITHER:
+            return self._place[node] is Placement.LOOP
         # A large value is used up in the loop that makes it, while it is in the cache.
         stage = self.stage[node]
         return stage % 2 == 1 and any(
@@ -224,7 +230,7 @@ def element_cost(node: Node) -> int:
     """Roughly how many additions one element of the result takes."""
     if isinstance(node.op, Elementwise):
         definition = DEFINITIONS[node.op.function]
-        is_smooth_function = definition.kinds in ("f", "fc") and bool(definition.slopes)
+        is_smooth_function = definition.kinds in ("f", "fc") and bool(definition.partials)
         return COSTLY if is_smooth_function or node.op.function == "power" else 1
     if isinstance(node.op, Pointwise):
         return node.op.cost

@@ -1,7 +1,7 @@
-"""Turns a counted loop whose rounds are independent into a map, so that it gets vectors or threads.
+"""Turns a scan with independent iterations into a map, which can then use SIMD or threads.
 
-That is a loop in which every carry is a counter, a total that is only accumulated into, or an
-array of which each round touches a part of its own.
+A scan qualifies if every carry is an induction variable, a reduction variable, or an array of which
+each iteration touches only its own part.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Copy, Graph, copy_node, inline, rebuild, trace_body
-from traceonce._ir.graph.leaves import (
+from traceonce._ir.graph.cloning import NodeMap, copy_node, inline, rebuild
+from traceonce._ir.graph.closures import trace_body
+from traceonce._ir.graph.core_ops import (
     Bundle,
     Constant,
     SizeValue,
@@ -21,6 +22,7 @@ from traceonce._ir.graph.leaves import (
     from_size,
     parameter,
 )
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op, new_trace, symbols_of
 from traceonce._ir.graph.sizes import Size, is_small
 from traceonce._ir.graph.types import SIZE
@@ -30,19 +32,22 @@ from traceonce._ir.ops.indexing import Gather, Scatter
 from traceonce._ir.ops.reductions import Reduce, neutral, reduce
 from traceonce._ir.ops.shaping import Iota, Linear, Zero, broadcast, full
 from traceonce._passes.batching.batch import vectorize
-from traceonce._passes.loops.accumulators import COUNT, way_of_totalling
+from traceonce._passes.loops.reductions import COUNT, reduction_kind
 from traceonce._passes.rewriting import map_subgraphs, unstretched
 
 Tidy: TypeAlias = Callable[[Graph], Graph]
 
-_FEWEST_ROUNDS = 16
+_FEWEST_ITERATIONS = 16
 _SAFE_STEP = 1 << 16
 """No loop runs for long enough to overflow by steps up to this."""
 _LIGHT_OPS = (Pointwise, Linear, Gather, Iota, Constant, Zero, SizeValue)
 
 
 def parallelize(graph: Graph, tidy: Tidy) -> Graph:
-    """The graph itself if no loop qualifies. `tidy` simplifies what is made of one that does."""
+    """The graph with the scans that qualify as maps, or the graph itself if none does.
+
+    `tidy` simplifies the graphs that this builds.
+    """
     if not any(isinstance(node.op, Scan) for node in graph.walk()):
         return graph
     changed = False
@@ -50,7 +55,7 @@ def parallelize(graph: Graph, tidy: Tidy) -> Graph:
     def rule(op: Op, inputs: Sequence[Node]) -> Node:
         nonlocal changed
         new = map_subgraphs(op, functools.partial(parallelize, tidy=tidy))
-        made = _Loop(new, inputs).as_map(tidy) if isinstance(new, Scan) else None
+        made = _ScanToMap(new, inputs).as_map(tidy) if isinstance(new, Scan) else None
         changed |= new is not op or made is not None
         return copy_node(new, inputs) if made is None else Bundle()(*made)
 
@@ -58,52 +63,58 @@ def parallelize(graph: Graph, tidy: Tidy) -> Graph:
     return tidy(new) if changed else graph
 
 
-class _Line(NamedTuple):
-    """An integer that moves by the same step in every round."""
+class _Induction(NamedTuple):
+    """An induction variable: an integer that changes by the same step in every iteration."""
 
     first: Size
     step: Size
 
-    def at(self, turn: Size) -> Size:
-        return self.first + self.step * turn
+    def at(self, iteration: Size) -> Size:
+        return self.first + self.step * iteration
 
     def values(self, count: Size) -> Node:
         first = from_size(self.first)
         if not isinstance(self.step, int) or abs(self.step) > _SAFE_STEP:
-            # Going by the last one raises if that overflows.
+            # Computed from the last value, so that it raises if that overflows.
             first = from_size(self.at(count - 1)) - from_size(self.step * (count - 1))
         return first + from_size(self.step) * Iota(count)()
 
     def never_repeats(self, count: Size) -> bool:
-        """As an index, which means that it must not wrap around either."""
+        """Whether it indexes a different element each time, so never wraps around from below 0."""
         if not isinstance(self.step, int):
             return False
         return sizes.is_nonnegative(self.first if self.step > 0 else self.at(count - 1))
 
 
-class _Loop:
+class _ScanToMap:
+    """Analyses one scan, and rebuilds it as a map."""
+
     def __init__(self, op: Scan, inputs: Nodes) -> None:
         self._op, self._body, self._inputs = op, op.body, inputs
         self._captured, self._initial, self._sliced = op.split(inputs)
         self._shared, self._carries, self._rows = op.split(op.body.parameters)
-        self._lines: dict[Node, _Line] = {}
-        self._totals: dict[Node, str] = {}
+        self._inductions: dict[Node, _Induction] = {}
+        self._reductions: dict[Node, str] = {}
         self._writes: dict[Node, list[Node]] = {}
         """The scatters that change each array, in order."""
 
     def as_map(self, tidy: Tidy) -> list[Node] | None:
+        """The scan's results from a map, or None if that is not valid or would not be faster."""
         length = self._op.length
-        is_short = isinstance(length, int) and length < _FEWEST_ROUNDS
+        is_short = isinstance(length, int) and length < _FEWEST_ITERATIONS
         if is_short or self._op.reverse or self._body.has_effect or not self._classify():
             return None
-        graph, outer = tidy(self._round()), [*self._captured, *self._initial]
+        graph, outer = tidy(self._iteration()), [*self._captured, *self._initial]
         is_light = self._is_light(graph, len(outer))
         if not is_light and not _is_worth_threads(graph):
             return None
 
         def everything() -> list[Node]:
-            rows = [*(line.values(length) for line in self._lines.values()), *self._sliced]
-            known = Copy(zip(graph.parameters, outer, strict=False))
+            rows = [
+                *(induction.values(length) for induction in self._inductions.values()),
+                *self._sliced,
+            ]
+            known = NodeMap(zip(graph.parameters, outer, strict=False))
             types = [known.type(node.array_type) for node in graph.parameters[len(outer) :]]
             body = trace_body(types, lambda own: inline(graph, [*outer, *own]))
             if is_light:
@@ -119,32 +130,32 @@ class _Loop:
         return cond(from_size(length) > 0, everything, nothing)
 
     def _classify(self) -> bool:
-        """Whether every carry is of a kind that lets the rounds run in any order."""
-        self._find_lines()
+        """Whether every carry is of a kind that lets the iterations run in any order."""
+        self._find_inductions()
         for position, carry in enumerate(self._carries):
-            if carry in self._lines:
+            if carry in self._inductions:
                 continue
-            if is_small(carry.shape) and (way := way_of_totalling(self._body, carry, position)):
-                self._totals[carry] = way
+            if is_small(carry.shape) and (kind := reduction_kind(self._body, carry, position)):
+                self._reductions[carry] = kind
             elif writes := self._own_writes(carry, self._body.results[position]):
                 self._writes[carry] = writes
             else:
                 return False
         return True
 
-    def _find_lines(self) -> None:
-        outside, turn = Copy(zip(self._shared, self._captured, strict=True)), sizes.Symbol()
+    def _find_inductions(self) -> None:
+        outside, iteration = NodeMap(zip(self._shared, self._captured, strict=True)), sizes.Symbol()
         for carry, start, after in zip(
             self._carries, self._initial, self._body.results, strict=False
         ):
             if isinstance(after.op, SizeValue):
                 step = after.op.size - sizes.of(carry)
                 if step != 0 and all(factor in outside for factor in sizes.factors(step)):
-                    self._lines[carry] = _Line(as_size(start), outside.size(step))
+                    self._inductions[carry] = _Induction(as_size(start), outside.size(step))
         # Shapes are in terms of the counters, so what they are computed from has to stay so.
         if self._is_ragged():
             return
-        counters = dict(self._lines)
+        counters = dict(self._inductions)
 
         def at(size: Size, when: Size) -> Size:
             return sizes.substitute(
@@ -155,16 +166,18 @@ class _Loop:
             if isinstance(op := node.op, SizeValue) and all(
                 factor in outside or factor in counters for factor in sizes.factors(op.size)
             ):
-                line = _Line(at(op.size, 0), at(op.size, 1) - at(op.size, 0))
-                if line.step != 0 and at(op.size, sizes.of(turn)) == line.at(sizes.of(turn)):
-                    self._lines[node] = line
+                induction = _Induction(at(op.size, 0), at(op.size, 1) - at(op.size, 0))
+                if induction.step != 0 and at(op.size, sizes.of(iteration)) == induction.at(
+                    sizes.of(iteration)
+                ):
+                    self._inductions[node] = induction
 
     def _is_ragged(self) -> bool:
         shapes = (size for node in self._body.nodes for type in node.types for size in type.shape)
         return not set(self._shared).issuperset(symbols_of(shapes))
 
     def _own_writes(self, carry: Node, result: Node) -> list[Node] | None:
-        """The scatters from a carry to its result, if no round touches what another writes."""
+        """The scatters from a carry to its result, or None if iterations may conflict."""
         writes: list[Node] = []
         while isinstance(result.op, Scatter):
             writes.insert(0, result)
@@ -182,55 +195,69 @@ class _Loop:
                 positions = map(unstretched, node.inputs[-len(node.op.axes) :])
                 places.append(set(zip(node.op.axes, positions, strict=True)))
         shared = set.intersection(*places) if places else set()
-        lines = [self._lines[position] for _, position in shared if position in self._lines]
-        # One scatter alone keeps the order of the rounds, so its positions may repeat.
-        is_own = any(len(places) == 1 or line.never_repeats(self._op.length) for line in lines)
+        inductions = [
+            self._inductions[position] for _, position in shared if position in self._inductions
+        ]
+        # One scatter alone keeps the order of the iterations, so its positions may repeat.
+        is_own = any(
+            len(places) == 1 or induction.never_repeats(self._op.length) for induction in inductions
+        )
         return writes if is_own else None
 
-    def _round(self) -> Graph:
-        """What one round adds, writes and stacks, given the arrays as they were before the loop."""
+    def _iteration(self) -> Graph:
+        """The graph of one iteration, on the arrays as they were before the loop.
+
+        Its results are the terms of the reductions, the operands of the scatters, and the rows to
+        stack.
+        """
         with new_trace():
-            copy = Copy()
+            copy = NodeMap()
             parameters = copy.add_parameters([*self._shared, *self._carries])
-            copy.update({node: parameter(SIZE) for node in self._lines})
-            parameters += [*(copy[node] for node in self._lines), *copy.add_parameters(self._rows)]
-            for carry, way in self._totals.items():
-                start = constant(neutral(_combiner(way), carry.dtype), carry.dtype)
-                copy[carry] = broadcast(Zero(carry.dtype)() if way == "add" else start, carry.shape)
-            copy.add(node for node in self._body.nodes if node not in self._lines)
+            copy.update({node: parameter(SIZE) for node in self._inductions})
+            parameters += [
+                *(copy[node] for node in self._inductions),
+                *copy.add_parameters(self._rows),
+            ]
+            for carry, kind in self._reductions.items():
+                start = constant(neutral(_combiner(kind), carry.dtype), carry.dtype)
+                copy[carry] = broadcast(
+                    Zero(carry.dtype)() if kind == "add" else start, carry.shape
+                )
+            copy.add(node for node in self._body.nodes if node not in self._inductions)
             wanted: list[Node] = []
             for carry, after in zip(self._carries, self._body.results, strict=False):
-                wanted += [after] * (carry in self._totals)
+                wanted += [after] * (carry in self._reductions)
                 wanted += [each for n in self._writes.get(carry, ()) for each in n.inputs[1:]]
             wanted += self._body.results[len(self._carries) :]
             return Graph(parameters, [copy[node] for node in wanted])
 
     def _is_light(self, graph: Graph, shared: int) -> bool:
-        """Whether whole-array ops can do all the rounds in no more memory than the results take."""
+        """Whether whole-array ops can do all iterations in no more memory than the results take."""
         known = set(graph.parameters[:shared])
         for node in graph.nodes:
             is_tiny_sum = isinstance(node.op, Reduce) and is_small(node.inputs[0].shape)
             if not (isinstance(node.op, _LIGHT_OPS) or is_tiny_sum):
                 return False
-            # Python's integer arithmetic has no whole-array form, so it is stored for each round.
+            # Python's integer arithmetic has no whole-array form, so it is stored per iteration.
             may_store = isinstance(node.op, SizeValue) and bool(self._writes)
             if not (may_store or known.issuperset(node.op.symbols)):
                 return False
-            if self._totals and not (is_small(node.shape) or isinstance(node.op, Linear)):
+            if self._reductions and not (is_small(node.shape) or isinstance(node.op, Linear)):
                 return False
         return True
 
     def _finish(self, stacked: Iterator[Node]) -> list[Node]:
+        """The scan's results, from the stacked results of `_iteration`."""
         carried = []
         for carry, value in zip(self._carries, self._initial, strict=True):
-            if carry in self._lines:
-                value = from_size(self._lines[carry].at(self._op.length))
-            elif way := self._totals.get(carry):
-                total = reduce(next(stacked), _combiner(way), [0])
-                if way == COUNT:
+            if carry in self._inductions:
+                value = from_size(self._inductions[carry].at(self._op.length))
+            elif kind := self._reductions.get(carry):
+                total = reduce(next(stacked), _combiner(kind), [0])
+                if kind == COUNT:
                     value = from_size(as_size(value) + as_size(total))
                 else:
-                    value = Elementwise(way)(value, total)
+                    value = Elementwise(kind)(value, total)
             for write in self._writes.get(carry, ()):
                 updates, *positions = (next(stacked) for _ in write.inputs[1:])
                 value = write.op(value, updates, *align_batch(positions, [True] * len(positions)))
@@ -238,12 +265,12 @@ class _Loop:
         return [*carried, *stacked]
 
 
-def _combiner(way: str) -> str:
-    return "add" if way == COUNT else way
+def _combiner(kind: str) -> str:
+    return "add" if kind == COUNT else kind
 
 
 def _is_worth_threads(graph: Graph) -> bool:
-    """Whether a round does much work, and leaves little to keep."""
+    """Whether an iteration does much work, and has only small results."""
     is_heavy = any(
         isinstance(node.op, Sweep | While)
         or (not isinstance(node.op, Control | Linear) and not is_small(node.types[0].shape))

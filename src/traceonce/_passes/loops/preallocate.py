@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 
-from traceonce._ir.graph.graph import Copy, Graph, copy_node, subgraphs
-from traceonce._ir.graph.leaves import Bundle, Result, from_size
+from traceonce._ir.graph.cloning import NodeMap, copy_node
+from traceonce._ir.graph.core_ops import Bundle, Result, from_size
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.ops import buffers
 from traceonce._ir.ops.control import (
@@ -27,7 +28,7 @@ from traceonce._ir.ops.control import (
 
 def inline_preallocated(graph: Graph, operands: Nodes) -> list[Node]:
     """Like `inline`, but an array that is long enough may be given for a buffer."""
-    copy = Copy(zip(graph.parameters, operands, strict=True))
+    copy = NodeMap(zip(graph.parameters, operands, strict=True))
     copy.add(graph.nodes, _on_arrays)
     return [copy[node] for node in graph.results]
 

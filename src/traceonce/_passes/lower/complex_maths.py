@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.complex_numbers import make_complex, parts
@@ -95,12 +95,12 @@ def _halved_if_large(x: Node) -> tuple[Node, Node]:
 
 
 def _direction(x: Node, y: Node) -> tuple[Node, Node]:
-    """The cosine and sine of `y`, except that an infinite result stays so whatever its angle."""
+    """The cosine and sine of `y`, adjusted so that an infinite result stays infinite."""
     return where(_is_infinite(x) & ~_is_finite(y), 1, ew.cos(y)), ew.sin(y)
 
 
 def _times(left: Node, right: Node) -> Node:
-    """A product in which a zero outweighs an infinity or NaN."""
+    """A product that is zero if either factor is, even where the other is infinite or NaN."""
     has_zero = equal(left, 0) | equal(right, 0)
     return where(has_zero, copysign(0, left) * copysign(0, right), left * right)
 
@@ -194,17 +194,17 @@ def _power(x: Node, y: Node, u: Node, v: Node) -> Node:
     return where(equal(u, 0) & equal(v, 0), 1, power)
 
 
-def _is_remote(x: Node, y: Node) -> Node:
-    """Whether 1 is negligible beside a number, by a wide margin that leaves squares in range."""
+def _is_huge(x: Node, y: Node) -> Node:
+    """Whether a number is so large that 1 is negligible beside it, long before squares overflow."""
     return _exceeds(x, y, _largest(x) ** 0.25)
 
 
 def _arcsine_terms(x: Node, y: Node) -> tuple[Node, Node]:
     """The `across` and `height` for which the arcsine is `arctan2(x, across) + 1j * height`."""
     (a, b), (c, d) = parts(_sqrt(1 - x, -y)), parts(_sqrt(1 + x, y))
-    is_remote = _is_remote(x, y)
-    across = where(equal(x, 0), 1, where(is_remote, absolute(y), a * c - b * d))
-    height = where(is_remote, _log_of_size(x, y) + _LN2, ew.arcsinh(a * d - b * c))
+    is_huge = _is_huge(x, y)
+    across = where(equal(x, 0), 1, where(is_huge, absolute(y), a * c - b * d))
+    height = where(is_huge, _log_of_size(x, y) + _LN2, ew.arcsinh(a * d - b * c))
     return across, copysign(height, y)
 
 
@@ -224,18 +224,18 @@ def _arccosh(x: Node, y: Node) -> Node:
 
 
 def _arctanh(x: Node, y: Node) -> Node:
-    right, is_remote = absolute(x), _is_remote(x, y)
+    right, is_huge = absolute(x), _is_huge(x, y)
     gap = ew.hypot(1 - right, y)
     quotient = right / gap / gap
     width = where(gap < 1e-17, 0.5 * (_LN2 - ew.log(gap)), 0.25 * ew.log1p(4 * quotient))
     width = where(equal(x, 0) | _is_infinite(gap), 0, width)
     angle = 0.5 * ew.arctan2(y + y, (1 - right) * (1 + right) - y * y)
-    is_upright = is_remote & equal(y, y) & (equal(x, x) | _is_infinite(y))
+    is_upright = is_huge & equal(y, y) & (equal(x, x) | _is_infinite(y))
     return make_complex(copysign(width, x), where(is_upright, copysign(math.pi / 2, y), angle))
 
 
-def _turned(odd: Formula) -> Formula:
-    """`-1j * odd(1j * z)`, as the sine is of the hyperbolic sine."""
+def _rotated(odd: Formula) -> Formula:
+    """`-1j * odd(1j * z)`, which gives the sine from the hyperbolic sine, and the like."""
     return lambda x, y: make_complex(*parts(odd(y, x))[::-1])
 
 
@@ -259,13 +259,13 @@ FORMULAS: dict[str, Formula] = {
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
-    "sin": _turned(_sinh),
+    "sin": _rotated(_sinh),
     "cos": _cos,
-    "tan": _turned(_tanh),
+    "tan": _rotated(_tanh),
     "arcsin": _arcsin,
     "arccos": _arccos,
-    "arctan": _turned(_arctanh),
-    "arcsinh": _turned(_arcsin),
+    "arctan": _rotated(_arctanh),
+    "arcsinh": _rotated(_arcsin),
     "arccosh": _arccosh,
     "arctanh": _arctanh,
 }

@@ -1,4 +1,4 @@
-"""Lets a program take an argument in Fortran order as it lies, if it reads that by columns.
+"""Specialises a program to take a Fortran-order argument without a copy, if it reads by columns.
 
 Programs take arrays in C order, and the transpose of an array in Fortran order is one.
 """
@@ -8,8 +8,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection
 
-from traceonce._ir.graph.graph import Copy, Graph, copy_node, subgraphs
-from traceonce._ir.graph.leaves import parameter
+from traceonce._ir.graph.cloning import NodeMap, copy_node
+from traceonce._ir.graph.core_ops import parameter
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, current_trace, new_trace
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Cond, Sweep, While
@@ -43,12 +44,12 @@ def is_read_by_columns(graph: Graph, array: Node) -> bool:
 
 
 def transpose_parameters(graph: Graph, positions: Collection[int]) -> Graph:
-    """The same function of the transposes of some parameters.
+    """The same function, taking the transposes of the parameters at these positions.
 
-    Loops and branches capture those as they are, so that no transpose has to be stored.
+    Loops and branches capture the new parameters themselves, so that no transpose is stored.
     """
     with new_trace():
-        copy, parameters = Copy(), []
+        copy, parameters = NodeMap(), []
         given: dict[Node, Node] = {}
         for position, node in enumerate(graph.parameters):
             if position in positions:

@@ -6,8 +6,10 @@ import functools
 import math
 import operator
 
-from traceonce._ir.graph.graph import Graph, inline, subgraphs, trace_body
-from traceonce._ir.graph.leaves import Bundle, Constant, Result, constant
+from traceonce._ir.graph.cloning import inline
+from traceonce._ir.graph.closures import trace_body
+from traceonce._ir.graph.core_ops import Bundle, Constant, Result, constant
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.types import FLOAT32
@@ -19,22 +21,23 @@ from traceonce._passes.batching.batch import vectorize
 from traceonce._passes.batching.plan import element_cost
 from traceonce._passes.loops.parallel import parallelize
 from traceonce._passes.lower.split_complex import SPLITTING, has_complex, interleave
-from traceonce._passes.masks import avoid_selections
+from traceonce._passes.predication import predicate_masks
 from traceonce._passes.rewriting import Rules, number
 from traceonce._passes.simplify.simplify import SIMPLIFY, simplify
 
 _HIGHEST_POWER = 16
-"""Each multiplication may add half a unit in the last place."""
+"""Higher powers are not multiplied out, since each product may add half an ulp of error."""
 _BRANCH_COST = 64
-"""About how many additions a branch costs when it is mispredicted, or keeps vectors out."""
+"""About how many additions a branch costs when it is mispredicted, or prevents SIMD."""
 
-_EXPANSIONS, _FLATTENING = Rules(), Rules()
+_EXPANSIONS, _IF_CONVERSION = Rules(), Rules()
 
 
 def lower(graph: Graph) -> Graph:
+    """Decompose ops, split complex values, simplify, if-convert branches and parallelise loops."""
     if has_complex(graph):
-        return interleave(_lower(graph, Rules(SPLITTING, _FIRST)))
-    return _lower(graph, _FIRST)
+        return interleave(_lower(graph, Rules(SPLITTING, _LOWERING)))
+    return _lower(graph, _LOWERING)
 
 
 def _lower(graph: Graph, rules: Rules) -> Graph:
@@ -45,9 +48,9 @@ def _lower(graph: Graph, rules: Rules) -> Graph:
 def _tidy(graph: Graph, rules: Rules) -> Graph:
     simplified = simplify(graph, rules)
     # These depend on what is left once dead work is gone.
-    graph = avoid_selections(simplified)
+    graph = predicate_masks(simplified)
     if graph is not simplified or any(map(_is_cheap_branch, graph.walk())):
-        return simplify(graph, Rules(_FLATTENING, rules))
+        return simplify(graph, Rules(_IF_CONVERSION, rules))
     return graph
 
 
@@ -101,7 +104,7 @@ def _divide_by_power_of_two(node: Node) -> Node | None:
 
 @_EXPANSIONS.on(UpdateSlice)
 def _small_update_as_concatenation(node: Node) -> Node | None:
-    """A concatenation of few elements dissolves into registers, where an update needs memory."""
+    """A concatenation of few elements stays in registers, where an update needs memory."""
     assert isinstance(node.op, UpdateSlice)
     (base, value), op = node.inputs, node.op
     if not is_small(base.shape) or not is_small(value.shape) or op.symbols or set(op.steps) != {1}:
@@ -119,7 +122,7 @@ def _small_update_as_concatenation(node: Node) -> Node | None:
 
 
 def _branch_cost(node: Node, budget: float) -> float:
-    """The price of running both sides, or infinity if that is unsafe or beyond the budget."""
+    """The cost of running both sides of a branch, or infinity if that is unsafe or over budget."""
     if not isinstance(node.op, Cond) or not all(is_small(type.shape) for type in node.types):
         return math.inf
     total = float(len(node.types))
@@ -141,7 +144,7 @@ def _is_cheap_branch(node: Node) -> bool:
     return _branch_cost(node, _BRANCH_COST) <= _BRANCH_COST
 
 
-@_FLATTENING.on(Cond, despite_checks=True)
+@_IF_CONVERSION.on(Cond, despite_checks=True)
 def _branch_as_where(node: Node) -> Node | None:
     if not _is_cheap_branch(node):
         return None
@@ -150,7 +153,7 @@ def _branch_as_where(node: Node) -> Node | None:
     return Bundle()(*(ew.where(choice, *pair) for pair in zip(*sides, strict=True)))
 
 
-@_FLATTENING.on(Map)
+@_IF_CONVERSION.on(Map)
 def _map_without_branches(node: Node) -> Node | None:
     """A map that stayed a loop for its branches can be whole-array ops once they are gone."""
     op = node.op
@@ -163,4 +166,4 @@ def _map_without_branches(node: Node) -> Node | None:
     return Bundle()(*vectorize(body, sliced, op.length)[0])
 
 
-_FIRST = Rules(SIMPLIFY, _EXPANSIONS)
+_LOWERING = Rules(SIMPLIFY, _EXPANSIONS)

@@ -1,7 +1,7 @@
 """Rewrites complex arithmetic as real arithmetic on the two parts, which fuses and vectorises.
 
 Each rule gives `make_complex(x, y)`, and the next takes that apart again. What stays whole is
-memory that others read or write: arguments, results, buffers, the rows of a sweep, and the
+memory that others read or write: arguments, results, buffers, the rows of a scan, and the
 operands of library calls and callbacks. There the parts alternate, as they do in NumPy.
 """
 
@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Graph, inline, subgraphs
-from traceonce._ir.graph.leaves import Bundle, Constant, constant, from_size
+from traceonce._ir.graph.cloning import inline
+from traceonce._ir.graph.core_ops import Bundle, Constant, constant, from_size
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.types import BOOL, ArrayType
 from traceonce._ir.ops import elementwise as ew
@@ -57,7 +58,7 @@ def has_complex(graph: Graph) -> bool:
 
 
 def _is_complex(types: Iterable[ArrayType]) -> bool:
-    """A buffer does not count, since it stays whole."""
+    """Whether any type is complex and is to be split, which a buffer is not."""
     return any(type.dtype.kind == "c" and not type.is_buffer for type in types)
 
 
@@ -112,7 +113,7 @@ def _each_part_alone(node: Node) -> Node | None:
 @_splits(ew.multiply, Bilinear)
 def _product(node: Node) -> Node:
     ((x, y), (u, v)), times = map(parts, node.inputs), node.op
-    # The younger product of a sum is the one that fuses, and NumPy fuses these.
+    # Of two products in a sum the later one becomes an FMA, and this order matches NumPy's.
     return make_complex(times(-y, v) + times(x, u), times(y, u) + times(x, v))
 
 
@@ -123,7 +124,7 @@ def _by_formula(node: Node) -> Node:
 
 @_splits(Reduce)
 def _reduction_as_loop(node: Node) -> Node:
-    """A product or an extreme mixes the parts, which no reduction of reals can."""
+    """A complex product, maximum or minimum mixes the parts, so it becomes a scan."""
     assert isinstance(node.op, Reduce)
     (operand,), axes, combine = node.inputs, node.op.axes, node.op.combine
     moved = transpose(operand, [*axes, *(a for a in range(operand.rank) if a not in axes)])
@@ -139,12 +140,13 @@ def _reduction_as_loop(node: Node) -> Node:
     return reshape(total, node.shape)
 
 
-def _apart(nodes: Iterable[Node]) -> list[Node]:
+def _split_all(nodes: Iterable[Node]) -> list[Node]:
+    """The nodes, with each complex one replaced by its two parts."""
     return [part for node in nodes for part in (parts(node) if _is_complex(node.types) else [node])]
 
 
-def _joined(nodes: Iterable[Node], types: Sequence[ArrayType]) -> list[Node]:
-    """Undo `_apart` on the first nodes, which came from values of these types."""
+def _join_all(nodes: Iterable[Node], types: Sequence[ArrayType]) -> list[Node]:
+    """The inverse of `_split_all`, for the first nodes, which came from values of these types."""
     rest = iter(nodes)
     return [
         *(make_complex(next(rest), next(rest)) if _is_complex([t]) else next(rest) for t in types),
@@ -159,10 +161,10 @@ def _branch(node: Node) -> Node | None:
     *operands, choice = node.inputs
 
     def side(graph: Graph) -> list[Node]:
-        return _apart(inline(graph, operands))
+        return _split_all(inline(graph, operands))
 
     sides = (functools.partial(side, graph) for graph in subgraphs(node.op))
-    return Bundle()(*_joined(cond(choice, *sides), node.types))
+    return Bundle()(*_join_all(cond(choice, *sides), node.types))
 
 
 @_splits(While, Scan)
@@ -175,18 +177,18 @@ def _loop(node: Node) -> Node | None:
         return None
 
     def step(carries: Sequence[Node], rows: Sequence[Node] = ()) -> list[Node]:
-        made = inline(op.body, [*captured, *_joined(carries, types), *rows])
-        return [*_apart(made[: len(types)]), *made[len(types) :]]
+        made = inline(op.body, [*captured, *_join_all(carries, types), *rows])
+        return [*_split_all(made[: len(types)]), *made[len(types) :]]
 
     if isinstance(op, While):
-        return Bundle()(*_joined(while_loop(step, _apart(carried)), types))
-    made = scan(step, _apart(carried), sliced[0], op.length, op.reverse)
-    return Bundle()(*_joined(made, types))
+        return Bundle()(*_join_all(while_loop(step, _split_all(carried)), types))
+    made = scan(step, _split_all(carried), sliced[0], op.length, op.reverse)
+    return Bundle()(*_join_all(made, types))
 
 
 @dataclass(frozen=True)
 class Pairs(Op):
-    """The same memory: complex numbers as reals with a last axis of 2, or the reverse."""
+    """A bitcast from complex numbers to reals with a last axis of 2, or the reverse."""
 
     name = "pairs"
 
@@ -203,7 +205,7 @@ class Pairs(Op):
 
 
 def interleave(graph: Graph) -> Graph:
-    """A graph that has been split, with its remaining complex values made from memory alone."""
+    """After splitting, read and write the remaining complex values as interleaved reals."""
     is_mixed = any(isinstance(node.op, Part | Complex) for node in graph.walk())
     return rewrite(graph, _INTERLEAVING) if is_mixed else graph
 

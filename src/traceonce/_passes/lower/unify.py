@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Iterator
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Copy, Graph, subgraphs
-from traceonce._ir.graph.leaves import as_size, from_size
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import as_size, from_size
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, new_trace, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._passes.rewriting import LOOPS_AND_BRANCHES, applying
@@ -17,11 +18,12 @@ _MOST_SYMBOLS = 6
 
 
 def assume_equal_sizes(graph: Graph) -> Graph:
-    """A program that agrees with `graph` on all arguments that fit it, or `graph` itself.
+    """The graph with the dimensions that it compares unified, or `graph` itself if there are none.
 
-    It takes the same arguments, but with fewer dimensions, so their shapes say whether it applies.
+    The new graph takes the same arguments, but has fewer dimensions, so the arguments' shapes say
+    whether it applies.
     """
-    dimensions = _Dimensions([node for node in graph.parameters if node.nonnegative])
+    dimensions = _Substitution([node for node in graph.parameters if node.nonnegative])
     if not dimensions.values:
         return graph
     for difference in dict.fromkeys(_differences(graph, {})):
@@ -29,7 +31,7 @@ def assume_equal_sizes(graph: Graph) -> Graph:
     if all(value == sizes.of(node) for node, value in dimensions.values.items()):
         return graph
     with new_trace():
-        copy, parameters = Copy(), []
+        copy, parameters = NodeMap(), []
         for node in graph.parameters:
             if node.nonnegative and dimensions.values[node] != sizes.of(node):
                 copy[node] = from_size(copy.size(dimensions.values[node]))
@@ -56,14 +58,14 @@ def _differences(graph: Graph, outer: dict[Node, Size]) -> Iterator[Size]:
             yield from _differences(inner, bound)
 
 
-class _Dimensions:
-    """Each dimension's value: itself, an earlier dimension or a constant."""
+class _Substitution:
+    """A substitution that maps each dimension to itself, an earlier dimension or a constant."""
 
     def __init__(self, nodes: list[Node]) -> None:
         self.values: dict[Node, Size] = {node: sizes.of(node) for node in nodes}
 
     def make_zero(self, difference: Size) -> None:
-        """Assume what makes a size zero, if one equation between dimensions does."""
+        """Assume one equation between dimensions that makes a size zero, if there is one."""
         self._join_broadcasts(difference)
         difference = sizes.substitute(difference, lambda s: self.values.get(s, sizes.of(s)))
         free = [node for node in symbols_of([difference]) if node in self.values]

@@ -1,4 +1,4 @@
-"""Rules about arithmetic. None changes a bit of the user's numbers, so `x + 0.0` stays."""
+"""Constant folding and algebraic rules. None changes a bit of a result, so `x + 0.0` stays."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from traceonce._ir.graph.core_ops import Constant, constant
 from traceonce._ir.graph.failures import Failed
-from traceonce._ir.graph.leaves import Constant, constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.types import is_inexact
@@ -36,7 +36,7 @@ def _uniform_constant(node: Node) -> Node | None:
 
 @VALUES.on(Elementwise, Where, Convert)
 def _sink_broadcasts(node: Node) -> Node | None:
-    """Compute each distinct element once. These ops stretch their inputs by themselves."""
+    """Compute before broadcasting, since elementwise ops broadcast their inputs themselves."""
     sources = tuple(map(unstretched, node.inputs))
     return node.op(*sources) if sources != node.inputs else None
 
@@ -57,7 +57,7 @@ def _fold(node: Node) -> Node | None:
     try:
         with np.errstate(all="ignore"):
             return constant(node.op.evaluate(*arrays), node.dtype)
-    except (Failed, ValueError):  # It is raised if and when the program gets there.
+    except (Failed, ValueError):  # The program raises it, if it gets that far.
         return None
 
 
@@ -90,7 +90,7 @@ def _either_way(node: Node) -> list[tuple[Node, Node]]:
 
 
 def _is_neutral_zero(node: Node, sign: int) -> bool:
-    """Of the float zeros, only -0.0 can be added and only 0.0 subtracted without a trace."""
+    """Whether adding (-1) or subtracting (1) this is exact: floats need a zero of that sign."""
     value = number(node)
     if value is None or value != 0 or node.dtype.kind == "c":
         return is_zero(node)
@@ -98,7 +98,7 @@ def _is_neutral_zero(node: Node, sign: int) -> bool:
 
 
 def _is_neutral_one(node: Node) -> bool:
-    """A complex 1 has a zero part, which makes NaN of an infinity."""
+    """Whether this is a real 1. Multiplying by a complex 1 turns an infinity into NaN."""
     return number(node) == 1 and node.dtype.kind != "c"
 
 

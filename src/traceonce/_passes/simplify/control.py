@@ -1,7 +1,7 @@
-"""Rules about branches and loops.
+"""Rules for branches and loops: constant conditions, forwarded results, and invariant code motion.
 
-Each body is traced again on the op's real operands, so the rules see through its edge. Results
-that need no body are forwarded here, and `prune` then takes them off the op.
+Each body is traced again on the op's real operands, so that the other rules see through its
+parameters. Results that need no body are forwarded here, and `prune` then removes them.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Copy, Graph, close, copy_node, inline, subgraphs, trace_body
-from traceonce._ir.graph.leaves import Bundle, Constant, Result, results
+from traceonce._ir.graph.cloning import NodeMap, copy_node, inline
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import Bundle, Constant, Result, results
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.ops.control import Cond, Control, Map, Nodes, Scan, Sweep, While, row_type
@@ -29,8 +31,8 @@ def _unbundle(node: Node) -> Node | None:
     return source.inputs[node.op.position] if isinstance(source.op, Bundle) else None
 
 
-def _as_it_is(op: Op, inputs: Sequence[Node]) -> Node:
-    """Copy a node. A control op has had its turn: another would cost double for each nesting."""
+def _clone_once(op: Op, inputs: Sequence[Node]) -> Node:
+    """Clone a node, without rewriting a control op again, which would be exponential in depth."""
     if not isinstance(op, Control):
         return copy_node(op, inputs)
     with applying(None):
@@ -50,7 +52,7 @@ def _cond(node: Node) -> Node:
     first = trace_body((), lambda _: inline(if_true, operands))
     second = trace_body((), lambda _: inline(if_false, operands))
     graphs, captured = close(first, second)
-    made = results(_as_it_is(Cond(*graphs), [*captured, choice]))
+    made = results(_clone_once(Cond(*graphs), [*captured, choice]))
     for position, (one, other) in enumerate(zip(first.results, second.results, strict=True)):
         if one is other:
             made[position] = one
@@ -89,18 +91,18 @@ def _loop(node: Node) -> Node:
     types = [*(each.array_type for each in carried), *map(row_type, sliced)]
     (body,), captured = close(trace_body(types, lambda own: inline(op.body, [*operands, *own])))
 
-    outside = Copy(zip(body.parameters, captured, strict=False))
+    outside = NodeMap(zip(body.parameters, captured, strict=False))
     own = body.parameters[len(captured) :]
     for position, (state, start) in enumerate(zip(own, carried, strict=False)):
         after = body.results[position]
         is_flag = isinstance(op, While) and position == 0
         if not is_flag and (after is state or _is_same_constant(after, start)):
             outside[state] = start
-    outside.add(worth_hoisting(body, set(outside), body.results[len(carried) :]), _as_it_is)
+    outside.add(worth_hoisting(body, set(outside), body.results[len(carried) :]), _clone_once)
 
     def step(parameters: list[Node]) -> list[Node]:
-        inside = Copy({**dict(zip(own, parameters, strict=True)), **outside})
-        inside.add((each for each in body.nodes if each not in outside), _as_it_is)
+        inside = NodeMap({**dict(zip(own, parameters, strict=True)), **outside})
+        inside.add((each for each in body.nodes if each not in outside), _clone_once)
         return [inside[each] for each in body.results]
 
     rows = dict(zip(own[len(carried) :], sliced, strict=True))
@@ -109,7 +111,7 @@ def _loop(node: Node) -> Node:
         (final,), final_captured = close(trace_body(types, step))
     changes = {"captured": len(final_captured)} if isinstance(op, Sweep) else {}
     new = dataclasses.replace(op, body=final, **changes)  # type: ignore[arg-type]
-    made = results(_as_it_is(new, [*final_captured, *carried, *sliced]))
+    made = results(_clone_once(new, [*final_captured, *carried, *sliced]))
     for position, value in enumerate(() if node.requirements else body.results):
         if position < len(carried):
             made[position] = outside.get(own[position], made[position])
@@ -120,8 +122,8 @@ def _loop(node: Node) -> Node:
     return Bundle()(*made)
 
 
-def _is_harmless(node: Node, is_sure_to_run: bool) -> bool:
-    """Whether running a node early can do no more than give its value."""
+def _is_safe_to_hoist(node: Node, is_sure_to_run: bool) -> bool:
+    """Whether a node may be hoisted: it has no effect, and cannot fail or hang where it did not."""
     inside = (node, *(each for graph in subgraphs(node.op) for each in graph.walk()))
     may_stop = any(each.can_fail or isinstance(each.op, While) for each in inside)
     return (is_sure_to_run or not may_stop) and not any(each.op.has_effect for each in inside)
@@ -130,14 +132,14 @@ def _is_harmless(node: Node, is_sure_to_run: bool) -> bool:
 def worth_hoisting(
     body: Graph, invariant: set[Node], stacked: Nodes, *, is_sure_to_run: bool = False
 ) -> Nodes:
-    """The work that is the same on every round, and whose result costs less to keep than to make.
+    """The loop-invariant nodes whose results cost less to keep than to compute again.
 
-    Views cost nothing where they are. A table of all pairs stays too, to be fused with its reader.
+    Views cost nothing where they are. An outer product stays too, to be fused with its consumer.
     """
     expanded: set[Node] = set()
     candidates = []
     for node in body.nodes:
-        if invariant.issuperset(node.dependencies) and _is_harmless(node, is_sure_to_run):
+        if invariant.issuperset(node.dependencies) and _is_safe_to_hoist(node, is_sure_to_run):
             invariant.add(node)
             candidates.append(node)
             is_fused = isinstance(node.op, Pointwise | Linear)

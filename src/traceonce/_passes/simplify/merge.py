@@ -1,4 +1,4 @@
-"""Makes one branch or loop out of several that repeat each other's work.
+"""Fuses branches or loops that repeat each other's work, and removes duplicate carries.
 
 A derivative's loop recomputes the values of the loop that it came from, and a derivative of that
 carries each first derivative twice. Interning cannot see either, since both lie inside bodies.
@@ -12,23 +12,25 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeAlias
 
-from traceonce._ir.graph.graph import Copy, Graph, close, inline, rebuild, subgraphs, trace_body
-from traceonce._ir.graph.leaves import Result, results
+from traceonce._ir.graph.cloning import NodeMap, inline, rebuild
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import Result, results
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.ops.control import Cond, Nodes, Scan, Sweep, While, row_type
 from traceonce._passes.rewriting import LOOPS_AND_BRANCHES, map_subgraphs
 
-Call: TypeAlias = tuple[Op, Nodes]
+ControlCall: TypeAlias = tuple[Op, Nodes]
 """A control op and its inputs."""
 
-_PATIENCE = 8
-"""Each round may part just one carry from the rest, so the rounds are limited."""
-_NEIGHBOURS = 32
-"""How many ops in step are compared with each other."""
+_MOST_REFINEMENTS = 8
+"""Each refinement may split off just one carry, so their number is limited."""
+_WINDOW = 32
+"""How many candidates for fusion are compared with each other at a time."""
 
 
 def merge_control(graph: Graph) -> Graph:
-    """Merge each control op with those that run in step with it on all its inputs and more."""
+    """Fuse each control op with those that have its trip count or condition, and all its inputs."""
     controls = [node for node in graph.nodes if type(node.op) in LOOPS_AND_BRANCHES]
     ops = {node: map_subgraphs(node.op, merge_control) for node in controls}
     groups = _groups(graph) if len(controls) > 1 else {}
@@ -36,19 +38,19 @@ def merge_control(graph: Graph) -> Graph:
         return graph
 
     def build(parameters: list[Node]) -> list[Node]:
-        copy = Copy(zip(graph.parameters, parameters, strict=True))
-        several: dict[Node, list[Node]] = {}
+        copy = NodeMap(zip(graph.parameters, parameters, strict=True))
+        multi_result: dict[Node, list[Node]] = {}
         for node, *others in _schedule(graph, groups):
-            with current_trace().crediting(node.origin):
+            with current_trace().at_origin(node.origin):
                 if type(node.op) in LOOPS_AND_BRANCHES:
                     members = [node, *others]
-                    calls: list[Call] = [
+                    calls: list[ControlCall] = [
                         (ops[each].map_sizes(copy.size), [copy[value] for value in each.inputs])
                         for each in members
                     ]
-                    several.update(zip(members, merged(calls), strict=True))
-                elif isinstance(node.op, Result) and node.inputs[0] in several:
-                    copy[node] = several[node.inputs[0]][node.op.position]
+                    multi_result.update(zip(members, merged(calls), strict=True))
+                elif isinstance(node.op, Result) and node.inputs[0] in multi_result:
+                    copy[node] = multi_result[node.inputs[0]][node.op.position]
                 else:
                     copy.add([node])
         return [copy[node] for node in graph.results]
@@ -60,17 +62,17 @@ def _groups(graph: Graph) -> dict[Node, list[Node]]:
     """For each control op that is to be merged, all the ops that it is merged with."""
     # Ops that lie behind equally many control ops cannot depend on each other.
     depth: dict[Node, int] = dict.fromkeys(graph.parameters, 0)
-    in_step: dict[Hashable, list[Node]] = defaultdict(list)
+    candidates: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         depth[node] = max((depth[each] for each in node.dependencies), default=0)
         if type(node.op) in LOOPS_AND_BRANCHES:
             depth[node] += 1
-            in_step[depth[node], node.op.kind, _pace(node)].append(node)
+            candidates[depth[node], node.op.kind, _fusion_key(node)].append(node)
     groups: dict[Node, list[Node]] = {}
     batches = (
-        nodes[start : start + _NEIGHBOURS]
-        for nodes in in_step.values()
-        for start in range(0, len(nodes), _NEIGHBOURS)
+        nodes[start : start + _WINDOW]
+        for nodes in candidates.values()
+        for start in range(0, len(nodes), _WINDOW)
     )
     for nodes in batches:
         inputs = {node: set(node.inputs) for node in nodes}
@@ -81,8 +83,8 @@ def _groups(graph: Graph) -> dict[Node, list[Node]]:
     return groups
 
 
-def _pace(node: Node) -> Hashable:
-    """What decides when a body runs. For a while loop, merging has to find that out."""
+def _fusion_key(node: Node) -> Hashable:
+    """What two ops must share to be fused. For while loops, only fusing can find that out."""
     if isinstance(node.op, Sweep):
         return node.op.length, node.op.is_reversed, getattr(node.op, "threads", 0)
     return node.inputs[-1] if isinstance(node.op, Cond) else None
@@ -104,8 +106,8 @@ def _schedule(graph: Graph, groups: dict[Node, list[Node]]) -> Iterator[list[Nod
             yield members
 
 
-def merged(calls: list[Call]) -> list[list[Node]]:
-    """The results of each call, from one op that carries and returns no value twice."""
+def merged(calls: list[ControlCall]) -> list[list[Node]]:
+    """The results of each call, from one fused op that carries and returns no value twice."""
     op, inputs = calls[0]
     if len(calls) > 1 or _has_repeats(op, inputs):
         flat = _merge_branches(calls) if isinstance(op, Cond) else _merge_loops(calls)
@@ -122,7 +124,7 @@ def _has_repeats(op: Op, inputs: Nodes) -> bool:
 
 
 def _classes(keys: Iterable[Hashable]) -> tuple[list[int], list[int]]:
-    """The number of each key's class of equal keys, and the position of each class's first key."""
+    """Partition keys by equality: the class of each key, and the first position of each class."""
     numbers: dict[Hashable, int] = {}
     classes: list[int] = []
     firsts: list[int] = []
@@ -138,7 +140,7 @@ def _keeping(graph: Graph, positions: Iterable[int]) -> Graph:
     return Graph(graph.parameters, [graph.results[position] for position in positions])
 
 
-def _merge_branches(calls: list[Call]) -> list[Node]:
+def _merge_branches(calls: list[ControlCall]) -> list[Node]:
     def branch(side: int) -> Callable[[Nodes], Iterable[Node]]:
         return lambda _: itertools.chain.from_iterable(
             inline(subgraphs(op)[side], inputs[:-1]) for op, inputs in calls
@@ -153,16 +155,20 @@ def _merge_branches(calls: list[Call]) -> list[Node]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Loop:
+class _LoopOperands:
+    """A loop's body and its inputs, split into their groups."""
+
     body: Graph
     captured: Nodes
     carried: Nodes
     sliced: Nodes = ()
 
 
-def _merge_loops(calls: list[Call]) -> list[Node] | None:
+def _merge_loops(calls: list[ControlCall]) -> list[Node] | None:
     """All the calls' results in a row, or None for while loops that may end at different times."""
-    loops = [_Loop(op.body, *op.split(xs)) for op, xs in calls if isinstance(op, While | Sweep)]
+    loops = [
+        _LoopOperands(op.body, *op.split(xs)) for op, xs in calls if isinstance(op, While | Sweep)
+    ]
     initial = [node for loop in loops for node in loop.carried]
     sliced = list(dict.fromkeys(node for loop in loops for node in loop.sliced))
 
@@ -177,16 +183,18 @@ def _merge_loops(calls: list[Call]) -> list[Node] | None:
             stacked += returned[len(loop.carried) :]
         return carried + stacked
 
-    # Assume that carries which start equal stay so, and part them until the body bears that out.
+    # Assume that carries which start equal stay so, and split classes until the body agrees.
     classes, firsts = _classes(initial)
-    for rounds in itertools.count(1):
+    for refinements in itertools.count(1):
         types = [*(initial[first].array_type for first in firsts), *map(row_type, sliced)]
         (body,), captured = close(trace_body(types, step))
         body = merge_control(body)
         refined = _classes(zip(classes, body.results, strict=False))
         if refined == (classes, firsts):
             break
-        classes, firsts = refined if rounds < _PATIENCE else _classes(range(len(initial)))
+        classes, firsts = (
+            refined if refinements < _MOST_REFINEMENTS else _classes(range(len(initial)))
+        )
 
     op, starts = calls[0][0], [0, *itertools.accumulate(len(loop.carried) for loop in loops)]
     if isinstance(op, While) and any(classes[start] for start in starts[:-1]):

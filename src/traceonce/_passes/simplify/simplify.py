@@ -9,8 +9,8 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._passes.rewriting import Rules, rewrite
 from traceonce._passes.simplify.arithmetic import VALUES
 from traceonce._passes.simplify.control import CONTROL
+from traceonce._passes.simplify.dead_code import prune
 from traceonce._passes.simplify.merge import merge_control
-from traceonce._passes.simplify.prune import prune
 from traceonce._passes.simplify.views import VIEWS
 
 SIMPLIFY = Rules(VALUES, VIEWS, CONTROL)

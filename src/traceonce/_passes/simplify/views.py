@@ -1,11 +1,11 @@
-"""Rules about ops that only move elements. Broadcasts move outward, and slices inward."""
+"""Rules for the ops that only move elements. Broadcasts move to consumers, slices to producers."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import Constant
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import Shape, Size, is_small
 from traceonce._ir.ops import elementwise as ew
@@ -31,7 +31,7 @@ from traceonce._ir.ops.unbroadcast import Unbroadcast
 from traceonce._passes.rewriting import Rules, number, unstretched
 
 VIEWS = Rules()
-_REACH = 64
+_LOOKBACK = 64
 """How many pieces or updates a rule looks through, which keeps the whole pass linear."""
 
 
@@ -139,7 +139,11 @@ def _lies_within(span: tuple[Size, Size], start: Size, length: Size) -> bool:
 @VIEWS.on(Slice)
 def _slice_of_concatenation(node: Node) -> Node | None:
     (x,), window = node.inputs, node.op
-    if not isinstance(window, Slice) or not isinstance(x.op, Concatenate) or len(x.inputs) > _REACH:
+    if (
+        not isinstance(window, Slice)
+        or not isinstance(x.op, Concatenate)
+        or len(x.inputs) > _LOOKBACK
+    ):
         return None
     axis = x.op.axis
     span = _span(window, node.shape, axis)
@@ -174,7 +178,7 @@ def _slice_of_update(node: Node) -> Node | None:
     if not isinstance(x.op, UpdateSlice):
         return None
     spans = [_span(window, node.shape, axis) for axis in range(node.rank)]
-    for _ in range(_REACH):
+    for _ in range(_LOOKBACK):
         if not isinstance(x.op, UpdateSlice):
             # To read a large array from before an update would keep that from working in place.
             is_free = is_small(x.shape) or not unstretched(x).rank
@@ -215,7 +219,7 @@ def _concatenate(node: Node) -> Node | None:
     assert isinstance(node.op, Concatenate)
     pieces: list[Node] = []
     for piece in node.inputs:
-        if piece.op == node.op and len(piece.inputs) < _REACH:
+        if piece.op == node.op and len(piece.inputs) < _LOOKBACK:
             pieces += piece.inputs
         elif piece.shape[node.op.axis] != 0:
             pieces.append(piece)
@@ -225,7 +229,7 @@ def _concatenate(node: Node) -> Node | None:
 
 
 def _progression(positions: Node, depth: int = 3) -> tuple[int, int] | None:
-    """The first of some positions and the step between them, if they are evenly spaced."""
+    """The first position and the step, or None unless the positions are evenly spaced."""
     op = positions.op
     if isinstance(op, Iota):
         return 0, 1

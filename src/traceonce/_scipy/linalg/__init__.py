@@ -1,3 +1,8 @@
-"""`scipy.linalg`."""
+"""`scipy.linalg`.
 
-from traceonce._scipy.linalg import solves, special_matrices, spectra  # noqa: F401
+Start at `operands.py`, which converts and checks arguments. `solves.py` has the solvers, LU and
+Cholesky, `decompositions.py` the other factorisations and the matrix functions, and
+`special_matrices.py` Toeplitz matrices and the like.
+"""
+
+from traceonce._scipy.linalg import decompositions, solves, special_matrices  # noqa: F401

@@ -15,21 +15,18 @@ from traceonce._ir.graph.types import FLOAT32, FLOAT64, is_inexact
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.linalg.matrices import is_finite
 from traceonce._numpy.linalg import checked
-from traceonce._numpy.values import (
-    error,
-    ordered,
-    require,
-    result,
-)
+from traceonce._numpy.values import error, layout_for, require, result
 
 
 def finite(node: Node) -> Node:
+    """The same node, which raises if it holds an infinity or NaN."""
     if not is_inexact(node.dtype):
         return node
     return require(node, is_finite(node), ValueError, "array must not contain infs or NaNs")
 
 
 def operands(check_finite: bool, *values: Any) -> list[Node]:
+    """The arguments as nodes of one floating-point dtype."""
     nodes = [finite(node) if check_finite else node for node in map(node_of, values)]
     dtype = np.result_type(FLOAT32, *(node.dtype for node in nodes))
     return [ew.convert(node, dtype) for node in nodes]
@@ -48,11 +45,12 @@ def in_double(node: Node) -> Node:
 
 
 def in_columns(node: Node) -> Any:
-    """A result, which SciPy may leave in Fortran order."""
-    return result(node, ordered("F"))
+    """A result in Fortran order, as SciPy's may be."""
+    return result(node, layout_for("F"))
 
 
 def choice(options: dict[Any, Any], key: Any, what: str) -> Any:
+    """Look up the value of a keyword, and raise as SciPy does for an unknown one."""
     if key not in options:
         raise error(ValueError, f"{key!r} is not a recognized {what}")
     return options[key]

@@ -9,14 +9,14 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._ir.graph.leaves import from_size, results
+from traceonce._ir.graph.core_ops import from_size, results
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.complex_numbers import conjugate, real_part
 from traceonce._ir.ops.contraction import swap
 from traceonce._ir.ops.linalg import functions
-from traceonce._ir.ops.linalg.factors import LU
+from traceonce._ir.ops.linalg.factorizations import LU
 from traceonce._ir.ops.linalg.matrices import (
     identity_like,
     in_triangle,
@@ -30,13 +30,7 @@ from traceonce._ir.ops.linalg.solves import BandedSolve, Solve, SwapRows, Triang
 from traceonce._ir.ops.shaping import broadcast, conform, with_item
 from traceonce._numpy.linalg import checked
 from traceonce._numpy.registry import implements
-from traceonce._numpy.values import (
-    as_array,
-    error,
-    require,
-    result,
-    same_size,
-)
+from traceonce._numpy.values import as_array, error, require, result, same_size
 from traceonce._scipy.linalg.operands import (
     choice,
     in_columns,
@@ -72,7 +66,7 @@ def _solve_factored(factor: Node, right: Node, *, lower: bool) -> Node:
 
 
 def _solve_assuming(structure: Any, a: Node, b: Node, lower: bool, transposed: bool) -> Node:
-    """Only the part of the matrix that its structure names is read."""
+    """Solve with `assume_a=structure`, reading only the part of the matrix that it names."""
     if structure in ("pos", "positive definite"):
         return _solve_factored(checked.cholesky(a, lower=lower), b, lower=lower)
     if structure in ("lower triangular", "upper triangular"):
@@ -164,7 +158,7 @@ def _solve_banded(
         was_finite = ew.bitwise_and(*map(has_no_nan, stacks))
         is_nan = ew.not_equal(x, x)
         is_singular = was_finite & over_matrix(is_nan, "multiply") & over_matrix(is_nan, "add")
-        return checked.provided(x, ~is_singular, "singular matrix")
+        return checked.require_that(x, ~is_singular, "singular matrix")
 
     return in_columns(checked.by_columns(right, bands.shape[-1], solution))
 

@@ -10,16 +10,16 @@ from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.shaping import UpdateSlice, broadcast, full, with_rank
-from traceonce._numpy.composing import counting
+from traceonce._numpy.composing import arange
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, common_dtype, new_array
 
 
 def _by_antidiagonals(head: Any, tail: Any, rows: Any, columns: Any) -> Any:
-    """Element (i, j) is number i + j of two vectors that are joined."""
+    """The matrix whose element (i, j) is element i + j of `head` and `tail` joined."""
     stack = np.broadcast_arrays(head[..., :0], tail[..., :0])[0].shape[:-1]
     parts = [np.broadcast_to(each, (*stack, each.shape[-1])) for each in (head, tail)]
-    i, j = (counting(each.shape[-1]) for each in (rows, columns))
+    i, j = (arange(each.shape[-1]) for each in (rows, columns))
     return np.concatenate(parts, -1)[..., i[:, None] + j]
 
 

@@ -1,3 +1,7 @@
-"""`scipy.special`."""
+"""`scipy.special`.
 
-from traceonce._scipy.special import exponentials, functions  # noqa: F401
+`functions.py` registers the ufuncs and most other functions, and `logsumexp.py` the sums of
+exponentials. The numerical methods are ops, in `ops/`.
+"""
+
+from traceonce._scipy.special import functions, logsumexp  # noqa: F401

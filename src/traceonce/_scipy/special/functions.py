@@ -27,7 +27,7 @@ from traceonce._scipy.special.ops import (
     incomplete_gamma,
     logarithmic,
 )
-from traceonce._scipy.special.ops.function import DEFINITIONS, Special
+from traceonce._scipy.special.ops.base import DEFINITIONS, Special
 from traceonce._scipy.special.ops.gamma import is_pole, is_whole
 
 Formula = Callable[..., Node]
@@ -125,12 +125,14 @@ for _name, _formula in _UFUNCS.items():
 
 
 def real(value: Any) -> Any:
+    """A value as a traced array, which must not be complex."""
     if (array := as_array(value)).dtype.kind == "c":
         raise unsupported("this function of complex numbers")
     return array
 
 
 def wide(value: Any) -> Any:
+    """A real value as a traced float64 array."""
     return real(value).astype(FLOAT64)
 
 
@@ -205,7 +207,7 @@ def _i0(x: Any) -> Any:
 
 
 def _of_math(formula: Formula, is_undefined: Formula) -> Callable[[Any], Any]:
-    """`math`'s functions take and give a Python float, and raise where SciPy's give NaN or inf."""
+    """The rule for a function of `math`, which raises where SciPy's gives NaN or inf."""
 
     def function(x: Any, /) -> Any:
         node = cast(x, FLOAT64)

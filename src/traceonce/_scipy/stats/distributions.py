@@ -1,7 +1,7 @@
 """The common distributions of `scipy.stats`, in standard form: without `loc` and `scale`.
 
 A formula takes a point inside the support, or a probability strictly between 0 and 1, and then
-valid shape parameters. What lies outside is dealt with once, in `stats.py`.
+valid shape parameters. What lies outside is dealt with once, in `methods.py`.
 """
 
 from __future__ import annotations
@@ -61,12 +61,14 @@ def _all_positive(first: Node, *others: Node) -> Node:
     return (first > 0) & _all_positive(*others) if others else first > 0
 
 
-class Law(NamedTuple):
+class StandardForm(NamedTuple):
+    """The formulas of one distribution. A method whose formula is None does not trace."""
+
     shapes: str
     """The names of the shape parameters."""
     support: Ends | Callable[..., Ends]
     logpdf: Formula
-    """For a discrete law, the log of the mass."""
+    """The log of the density, or of the mass for a discrete distribution."""
     cdf: Formula | None = None
     sf: Formula | None = None
     ppf: Formula | None = None
@@ -80,7 +82,7 @@ class Law(NamedTuple):
 
 def _symmetric(
     shapes: str, logpdf: Formula, cdf: Formula, ppf: Formula, logcdf: Formula | None = None
-) -> Law:
+) -> StandardForm:
     def mirrored(formula: Formula) -> Formula:
         return lambda x, *shapes: formula(-x, *shapes)
 
@@ -88,12 +90,14 @@ def _symmetric(
         return 0 - ppf(q, *shapes)
 
     logsf = logcdf and mirrored(logcdf)
-    return Law(shapes, (-INF, INF), logpdf, cdf, mirrored(cdf), ppf, isf, logcdf, logsf)
+    return StandardForm(shapes, (-INF, INF), logpdf, cdf, mirrored(cdf), ppf, isf, logcdf, logsf)
 
 
-def _by_hazard(shapes: str, low: float, logpdf: Formula, hazard: Formula, inverse: Formula) -> Law:
-    """The law whose survival function is `exp(-hazard(x))`."""
-    return Law(
+def _by_hazard(
+    shapes: str, low: float, logpdf: Formula, hazard: Formula, inverse: Formula
+) -> StandardForm:
+    """The distribution whose survival function is `exp(-hazard(x))`."""
+    return StandardForm(
         shapes,
         (low, INF),
         logpdf,
@@ -124,7 +128,7 @@ def _f_quantile(inverse: Formula, mirror: Formula) -> Formula:
 
 
 def _log_normal_mass(low: Node, high: Node) -> Node:
-    """Of an interval, from the side where the distribution function is small."""
+    """The log of the normal mass of an interval, from the side where the CDF is small."""
     low, high = where(low > 0, -high, low), where(low > 0, -low, high)
     return log_ndtr(high) + log(-expm1(log_ndtr(low) - log_ndtr(high)))
 
@@ -168,7 +172,7 @@ CONTINUOUS = {
         lambda p: where(p > 0.5, -log(2 * (1 - p)), log(2 * p)),
     ),
     "logistic": _symmetric("", lambda x: log_expit(x) + log_expit(-x), expit, logit, log_expit),
-    "uniform": Law(
+    "uniform": StandardForm(
         "", (0, 1), lambda x: 0 * x, lambda x: x, lambda x: 1 - x, lambda p: p, lambda q: 1 - q
     ),
     "expon": _by_hazard("", 0, lambda x: -x, lambda x: x, lambda h: h),
@@ -197,7 +201,7 @@ CONTINUOUS = {
         lambda h, c: expm1(h / c),
     ),
     "gumbel_l": _by_hazard("", -INF, lambda x: x - exp(x), exp, log),
-    "gumbel_r": Law(
+    "gumbel_r": StandardForm(
         "",
         (-INF, INF),
         lambda x: -x - exp(-x),
@@ -207,7 +211,7 @@ CONTINUOUS = {
         isf=lambda q: -log(-log1p(-q)),
         logcdf=lambda x: -exp(-x),
     ),
-    "halfnorm": Law(
+    "halfnorm": StandardForm(
         "",
         (0, INF),
         lambda x: _log_normal_density(x) + LOG_TWO,
@@ -216,7 +220,7 @@ CONTINUOUS = {
         ppf=lambda p: ROOT_TWO * erfinv(p),
         isf=lambda q: ROOT_TWO * erfcinv(q),
     ),
-    "halfcauchy": Law(
+    "halfcauchy": StandardForm(
         "",
         (0, INF),
         lambda x: math.log(2 / PI) - 2 * log(hypot(x, 1)),
@@ -225,7 +229,7 @@ CONTINUOUS = {
         ppf=lambda p: sinpi(p / 2) / cospi(p / 2),
         isf=lambda q: cospi(q / 2) / sinpi(q / 2),
     ),
-    "lognorm": Law(
+    "lognorm": StandardForm(
         "s",
         (0, INF),
         lambda x, s: _log_normal_density(log(x) / s) - log(x) - log(s),
@@ -237,7 +241,7 @@ CONTINUOUS = {
         logsf=lambda x, s: log_ndtr(-log(x) / s),
         is_open=True,
     ),
-    "truncnorm": Law(
+    "truncnorm": StandardForm(
         "a b",
         lambda a, b: (a, b),
         lambda x, a, b: _log_normal_density(x) - _log_normal_mass(a, b),
@@ -247,7 +251,7 @@ CONTINUOUS = {
         logsf=lambda x, a, b: _log_normal_mass(x, b) - _log_normal_mass(a, b),
         is_valid=lambda a, b: a < b,
     ),
-    "gamma": Law(
+    "gamma": StandardForm(
         "a",
         (0, INF),
         _log_gamma_density,
@@ -256,7 +260,7 @@ CONTINUOUS = {
         ppf=lambda p, a: gammaincinv(a, p),
         isf=lambda q, a: gammainccinv(a, q),
     ),
-    "chi2": Law(
+    "chi2": StandardForm(
         "df",
         (0, INF),
         lambda x, df: _log_gamma_density(x / 2, df / 2) - LOG_TWO,
@@ -265,7 +269,7 @@ CONTINUOUS = {
         ppf=lambda p, df: 2 * gammaincinv(df / 2, p),
         isf=lambda q, df: 2 * gammainccinv(df / 2, q),
     ),
-    "invgamma": Law(
+    "invgamma": StandardForm(
         "a",
         (0, INF),
         lambda x, a: -(a + 1) * log(x) - 1 / x - gammaln(a),
@@ -275,7 +279,7 @@ CONTINUOUS = {
         isf=lambda q, a: 1 / gammaincinv(a, q),
         is_open=True,
     ),
-    "beta": Law(
+    "beta": StandardForm(
         "a b",
         (0, 1),
         lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b),
@@ -284,7 +288,7 @@ CONTINUOUS = {
         ppf=lambda p, a, b: betaincinv(a, b, p),
         isf=lambda q, a, b: betainccinv(a, b, q),
     ),
-    "f": Law(
+    "f": StandardForm(
         "dfn dfd",
         (0, INF),
         _log_f_density,
@@ -293,7 +297,7 @@ CONTINUOUS = {
         ppf=_f_quantile(betaincinv, betainccinv),
         isf=_f_quantile(betainccinv, betaincinv),
     ),
-    "vonmises": Law(
+    "vonmises": StandardForm(
         "kappa",
         (-INF, INF),
         lambda x, kappa: -2 * kappa * sin(x / 2) * sin(x / 2) - log(2 * PI * i0e(kappa)),
@@ -302,7 +306,7 @@ CONTINUOUS = {
 }
 
 DISCRETE = {
-    "poisson": Law(
+    "poisson": StandardForm(
         "mu",
         (0, INF),
         log_poisson,
@@ -310,7 +314,7 @@ DISCRETE = {
         sf=lambda k, mu: gammainc(k + 1, mu),
         is_valid=lambda mu: mu >= 0,
     ),
-    "bernoulli": Law(
+    "bernoulli": StandardForm(
         "p",
         (0, 1),
         lambda k, p: where(equal(k, 0), log1p(-p), log(p)),
@@ -318,7 +322,7 @@ DISCRETE = {
         sf=lambda k, p: p,
         is_valid=_is_probability,
     ),
-    "binom": Law(
+    "binom": StandardForm(
         "n p",
         lambda n, p: (0, n),
         _log_binomial,
@@ -326,7 +330,7 @@ DISCRETE = {
         sf=lambda k, n, p: betainc(k + 1, n - k, p),
         is_valid=lambda n, p: _is_count(n) & _is_probability(p),
     ),
-    "nbinom": Law(
+    "nbinom": StandardForm(
         "n p",
         (0, INF),
         lambda k, n, p: n * log(p) + xlog1py(k, -p) - log(n + k) - betaln(n, k + 1),
@@ -334,7 +338,7 @@ DISCRETE = {
         sf=lambda k, n, p: betaincc(n, k + 1, p),
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
     ),
-    "geom": Law(
+    "geom": StandardForm(
         "p",
         (1, INF),
         lambda k, p: xlog1py(k - 1, -p) + log(p),
@@ -343,7 +347,7 @@ DISCRETE = {
         logsf=lambda k, p: k * log1p(-p),
         is_valid=lambda p: (p > 0) & (p <= 1),
     ),
-    "randint": Law(
+    "randint": StandardForm(
         "low high",
         lambda low, high: (low, high - 1),
         lambda k, low, high: -log(high - low),
@@ -351,13 +355,13 @@ DISCRETE = {
         sf=lambda k, low, high: (high - k - 1) / (high - low),
         is_valid=lambda low, high: (high > low) & is_whole(low) & is_whole(high),
     ),
-    "betabinom": Law(
+    "betabinom": StandardForm(
         "n a b",
         lambda n, a, b: (0, n),
         lambda k, n, a, b: _log_choose(n, k) + betaln(k + a, n - k + b) - betaln(a, b),
         is_valid=lambda n, a, b: _is_count(n) & _all_positive(a, b),
     ),
-    "hypergeom": Law(
+    "hypergeom": StandardForm(
         "M n N",
         lambda total, good, taken: (maximum(taken + good - total, 0), minimum(good, taken)),
         lambda k, total, good, taken: (

@@ -1,4 +1,4 @@
-"""The methods of `scipy.stats` distributions, frozen or not: shifting, scaling and the edges."""
+"""The methods of `scipy.stats` distributions, frozen or not: `loc`, `scale` and the support."""
 
 from __future__ import annotations
 
@@ -11,26 +11,25 @@ from typing import Any
 
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import equal, exp, floor, log, log1p, where
-from traceonce._numpy.registry import implements, unsupported
+from traceonce._numpy.registry import implements, unsupported, when_imported
 from traceonce._numpy.values import error
 from traceonce._scipy.special.functions import Formula, on_arrays, wide
 from traceonce._scipy.special.ops.gamma import is_whole
-from traceonce._scipy.stats.distributions import CONTINUOUS, DISCRETE, Ends, Law
+from traceonce._scipy.stats.distributions import CONTINUOUS, DISCRETE, Ends, StandardForm
 
-_LAWS = CONTINUOUS | DISCRETE
-_FROZEN = "scipy.stats._distn_infrastructure.rv_{}_frozen.{}"
+_FORMS = CONTINUOUS | DISCRETE
 _SHARED = ("cdf", "sf", "logcdf", "logsf", "ppf", "isf")
 
 
-class _Placed:
-    """A law with nodes for its parameters. A discrete one has no scale."""
+class _LocScale:
+    """A distribution with nodes for its shapes, `loc` and, unless it is discrete, `scale`."""
 
     def __init__(self, name: str, *parameters: Node) -> None:
-        self._law: Law = _LAWS[name]
-        count = len(self._law.shapes.split())
+        self._form: StandardForm = _FORMS[name]
+        count = len(self._form.shapes.split())
         self._shapes, self._loc = parameters[:count], parameters[count]
         self._scale = None if name in DISCRETE else parameters[-1]
-        support = self._law.support
+        support = self._form.support
         self._ends: Ends = support(*self._shapes) if callable(support) else support
 
     def _standard(self, x: Node) -> Node:
@@ -39,17 +38,17 @@ class _Placed:
     def _if_valid(self, x: Node, value: Node) -> Node:
         is_valid = equal(x, x) if self._scale is None else equal(x, x) & (self._scale > 0)
         if self._shapes:
-            is_valid = is_valid & self._law.is_valid(*self._shapes)
+            is_valid = is_valid & self._form.is_valid(*self._shapes)
         return where(is_valid, value, math.nan)
 
     def log_density(self, x: Node) -> Node:
         z, (low, high) = self._standard(x), self._ends
-        value = self._law.logpdf(z, *self._shapes)
+        value = self._form.logpdf(z, *self._shapes)
         if self._scale is None:
             value = where(is_whole(z), value, -math.inf)
         else:
             value = value - log(self._scale)
-        is_inside = (z > low) & (z < high) if self._law.is_open else (z >= low) & (z <= high)
+        is_inside = (z > low) & (z < high) if self._form.is_open else (z >= low) & (z <= high)
         return self._if_valid(z, where(is_inside, value, -math.inf))
 
     def tail(self, x: Node, formula: Formula, below: float, above: float) -> Node:
@@ -66,37 +65,37 @@ class _Placed:
 
 
 def _log_tail(own: Formula, other: Formula) -> Formula:
-    """Near one, a tail has the digits that its logarithm needs only in the other tail."""
+    """The log of a tail. Near 1 it is taken from the other tail, which has the digits."""
     return lambda *given: where(own(*given) < 0.5, log(own(*given)), log1p(-other(*given)))
 
 
-def _methods(name: str) -> dict[str, Callable[[_Placed, Node], Node]]:
-    law, density = _LAWS[name], "pmf" if name in DISCRETE else "pdf"
-    methods: dict[str, Callable[[_Placed, Node], Node]] = {
-        density: lambda placed, x: exp(placed.log_density(x)),
-        f"log{density}": _Placed.log_density,
+def _methods(name: str) -> dict[str, Callable[[_LocScale, Node], Node]]:
+    form, density = _FORMS[name], "pmf" if name in DISCRETE else "pdf"
+    methods: dict[str, Callable[[_LocScale, Node], Node]] = {
+        density: lambda shifted, x: exp(shifted.log_density(x)),
+        f"log{density}": _LocScale.log_density,
     }
-    if law.cdf and law.sf:
+    if form.cdf and form.sf:
         tails = {
-            "cdf": (law.cdf, 0.0, 1.0),
-            "sf": (law.sf, 1.0, 0.0),
-            "logcdf": (law.logcdf or _log_tail(law.cdf, law.sf), -math.inf, 0.0),
-            "logsf": (law.logsf or _log_tail(law.sf, law.cdf), 0.0, -math.inf),
+            "cdf": (form.cdf, 0.0, 1.0),
+            "sf": (form.sf, 1.0, 0.0),
+            "logcdf": (form.logcdf or _log_tail(form.cdf, form.sf), -math.inf, 0.0),
+            "logsf": (form.logsf or _log_tail(form.sf, form.cdf), 0.0, -math.inf),
         }
         for method, (formula, below, above) in tails.items():
             methods[method] = functools.partial(
-                _Placed.tail, formula=formula, below=below, above=above
+                _LocScale.tail, formula=formula, below=below, above=above
             )
-    if law.ppf and law.isf:
-        methods["ppf"] = functools.partial(_Placed.quantile, formula=law.ppf, upper=False)
-        methods["isf"] = functools.partial(_Placed.quantile, formula=law.isf, upper=True)
+    if form.ppf and form.isf:
+        methods["ppf"] = functools.partial(_LocScale.quantile, formula=form.ppf, upper=False)
+        methods["isf"] = functools.partial(_LocScale.quantile, formula=form.isf, upper=True)
     return methods
 
 
 @functools.cache
 def _signature(name: str) -> inspect.Signature:
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    defaults: dict[str, Any] = dict.fromkeys(_LAWS[name].shapes.split(), empty)
+    defaults: dict[str, Any] = dict.fromkeys(_FORMS[name].shapes.split(), empty)
     defaults |= {"loc": 0.0} if name in DISCRETE else {"loc": 0.0, "scale": 1.0}
     return inspect.Signature(
         [inspect.Parameter(key, kind, default=x) for key, x in defaults.items()]
@@ -113,7 +112,7 @@ def _parameters(name: str, args: Any, kwargs: Any) -> list[Any]:
 
 
 def _evaluate(name: str, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    formula = _methods(name).get(method) if name in _LAWS else None
+    formula = _methods(name).get(method) if name in _FORMS else None
     if formula is None:
         raise unsupported(f"scipy.stats.{name}.{method}")
     keyword = "q" if method in ("ppf", "isf") else "k" if name in DISCRETE else "x"
@@ -121,11 +120,11 @@ def _evaluate(name: str, method: str, /, *args: Any, **kwargs: Any) -> Any:
         raise error(TypeError, f"scipy.stats.{name}.{method} needs its argument {keyword}")
     x = args[0] if args else kwargs.pop(keyword)
     values = map(wide, [x, *_parameters(name, args[1:], kwargs)])
-    return on_arrays(lambda x, *parameters: formula(_Placed(name, *parameters), x))(*values)
+    return on_arrays(lambda x, *parameters: formula(_LocScale(name, *parameters), x))(*values)
 
 
 @dataclass(eq=False)
-class Frozen:
+class FrozenDistribution:
     """Stands for a frozen distribution whose parameters are traced."""
 
     _name: str
@@ -140,9 +139,9 @@ class Frozen:
         )
 
 
-def _freeze(name: str, /, *args: Any, **kwargs: Any) -> Frozen:
+def _freeze(name: str, /, *args: Any, **kwargs: Any) -> FrozenDistribution:
     _parameters(name, args, kwargs)
-    return Frozen(name, args, kwargs)
+    return FrozenDistribution(name, args, kwargs)
 
 
 def _of_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -152,13 +151,19 @@ def _of_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = str(frozen.dist.name)
     if type(frozen.dist) is not type(getattr(scipy.stats, name, None)):
         raise unsupported(f"{type(frozen.dist).__name__}.{method}")
-    return getattr(Frozen(name, frozen.args, frozen.kwds), method)(*args, **kwargs)
+    return getattr(FrozenDistribution(name, frozen.args, frozen.kwds), method)(*args, **kwargs)
 
 
-for _name in _LAWS:
+def _register_frozen(example: Any, *own: str) -> None:
+    """Register the methods of an instance's class, which has no public name."""
+    for method in (*own, *_SHARED):
+        if (function := getattr(type(example), method, None)) is not None:
+            implements(function)(functools.partial(_of_frozen, method))
+
+
+for _name in _FORMS:
     implements(f"scipy.stats.{_name}")(functools.partial(_freeze, _name))
     for _method in _methods(_name):
         implements(f"scipy.stats.{_name}.{_method}")(functools.partial(_evaluate, _name, _method))
-for _kind, _own in (("continuous", ("pdf", "logpdf")), ("discrete", ("pmf", "logpmf"))):
-    for _method in (*_own, *_SHARED):
-        implements(_FROZEN.format(_kind, _method))(functools.partial(_of_frozen, _method))
+when_imported("scipy.stats.norm", lambda norm: _register_frozen(norm(), "pdf", "logpdf"))
+when_imported("scipy.stats.poisson", lambda poisson: _register_frozen(poisson(1), "pmf", "logpmf"))

@@ -1,3 +1,9 @@
-"""Ops with effects."""
+"""Ops that connect a graph to the world outside it.
 
-from traceonce._ir.ops.effects import draws, host, listed, state  # noqa: F401
+Start at `callbacks.py`, which has the base class `Effect`, printing, and calls of the user's
+Python. `draws.py` draws from NumPy's and Python's generators. `host_calls.py` calls our own Python
+functions by name, and `invoke.py` another compiled program. `state.py` carries derivatives across
+assignments to a variable.
+"""
+
+from traceonce._ir.ops.effects import callbacks, draws, host_calls, state  # noqa: F401

@@ -21,18 +21,18 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
-from traceonce._ir.ops.effects.host import PythonOp
+from traceonce._ir.ops.effects.callbacks import PythonOp
 from traceonce._ir.ops.shaping import ints, valid_shape
 
 GENERATOR, LEGACY, PYTHON = "Generator", "RandomState", "Random"
 """The families of generator. Each has algorithms of its own for the same distributions."""
 
 LIVE = -1
-"""In place of the number of a saved state: the stream goes on from where it is."""
+"""Used in place of the number of a saved state, to leave the generator's state as it is."""
 
 
 class Streams(Protocol):
-    """The generators of one running call, by number."""
+    """The generators of one running call, each known by its stream number."""
 
     log: dict[int, Any] | None
 
@@ -44,12 +44,12 @@ class Streams(Protocol):
 
 
 RUNNING: dict[int, Streams] = {}
-"""By address."""
+"""The streams of each running call, by their address."""
 
 
 @dataclass(frozen=True)
 class StreamOp(PythonOp):
-    """A replay is the copy in a derivative, which finds its value in the log."""
+    """The base of the ops on a generator. With `is_replay`, the op reads its value from the log."""
 
     stream: int
     is_replay: bool = field(default=False, kw_only=True)
@@ -75,6 +75,7 @@ class StreamOp(PythonOp):
         return list(valid_shape(self.value_type.shape))
 
     def act(self, streams: Streams, *operands: Any) -> Any:
+        """Perform the op on the real generator, and return its value."""
         raise NotImplementedError
 
     def evaluate(self, *arrays: Any) -> list[Any]:
@@ -89,7 +90,7 @@ class StreamOp(PythonOp):
 
 
 def in_log(byte_count: Any) -> Any:
-    """The room that a value takes: whole words, and never none."""
+    """The bytes that a value takes in the log: a whole number of words, and at least one."""
     return (byte_count | 7) + 1
 
 
@@ -119,15 +120,17 @@ class Draw(StreamOp):
 
     @property
     def failure(self) -> Failure | None:
-        """The generator itself raises, for a parameter that it does not take."""
-        return None if self.method in _SURE else Failure(ValueError, "a parameter is not valid")
+        """The generator raises for an invalid parameter, except in the methods that have none."""
+        return (
+            None if self.method in _INFALLIBLE else Failure(ValueError, "a parameter is not valid")
+        )
 
     def act(self, streams: Streams, *operands: Any) -> Any:
         return streams.call(self.stream, self.draw, *operands)
 
     def draw(self, generator: Any, *operands: Any) -> Any:
-        if self.family == PYTHON and self.method in _OF_PYTHON:
-            return _OF_PYTHON[self.method](generator, *operands)
+        if self.family == PYTHON and self.method in _PYTHON_METHODS:
+            return _PYTHON_METHODS[self.method](generator, *operands)
         split = len(operands) - len(self.keywords)
         named = dict(zip(self.keywords, operands[split:], strict=True)) | dict(self.options)
         method = getattr(generator, self.method)
@@ -143,8 +146,10 @@ def _permutation(generator: random.Random, count: int) -> list[int]:
     return positions
 
 
-_SURE = frozenset({"random", "standard_normal", "standard_exponential", "gauss", "normalvariate"})
-_OF_PYTHON: dict[str, Callable[..., Any]] = {
+_INFALLIBLE = frozenset(
+    {"random", "standard_normal", "standard_exponential", "gauss", "normalvariate"}
+)
+_PYTHON_METHODS: dict[str, Callable[..., Any]] = {
     "permutation": _permutation,
     "sample": lambda generator, count, chosen: generator.sample(range(count), chosen),
     "gauss": lambda generator: generator.gauss(0.0, 1.0),
@@ -154,7 +159,7 @@ _OF_PYTHON: dict[str, Callable[..., Any]] = {
 
 @dataclass(frozen=True)
 class NewStream(StreamOp):
-    """The stream becomes `make(*operands)`: a generator whose seed is data, or entropy."""
+    """Replaces the generator by `make(*operands)`, for a seed that is known only at run time."""
 
     kind = "new_stream"
     make: Callable[..., Any]
@@ -169,7 +174,7 @@ class NewStream(StreamOp):
 
 @dataclass(frozen=True)
 class RestoreStream(StreamOp):
-    """Gives the stream a state that was reached while tracing, unless its operand is `LIVE`."""
+    """Sets the generator to a state saved while tracing, unless the operand is `LIVE`."""
 
     kind = "restore_stream"
 

@@ -1,4 +1,4 @@
-"""Calls a program that was compiled apart, so that one caller serves every callee."""
+"""Calls a separately compiled program by address, so that one caller serves every callee."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
 from traceonce._ir.ops.shaping import ints, valid_shape
 
 CALLEES: weakref.WeakValueDictionary[int, Callable[..., Sequence[Any] | None]]
+"""The callee at each address, for the interpreter. A callee returns None if a check fails."""
 CALLEES = weakref.WeakValueDictionary()
 """What each address stands for, for the interpreter. A callee gives None if a check fails."""
 

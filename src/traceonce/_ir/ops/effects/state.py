@@ -1,4 +1,4 @@
-"""How the reads of a variable stay connected to it across assignments."""
+"""Keeps the derivative by a variable connected across assignments to it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from traceonce._ir.ops.shaping import broadcast
 
 @dataclass(frozen=True)
 class Tied(Pointwise):
-    """The first input, which also moves whenever the second does.
+    """The first input, with the sum of both inputs' tangents.
 
-    A derivative by the second is then the sum of those by every value that is tied to it.
+    The derivative by the second input is then the sum of those by every value that is tied to it.
     """
 
     kind = "tied"

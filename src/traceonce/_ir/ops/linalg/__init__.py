@@ -1,5 +1,11 @@
-"""Linear algebra on stacks of matrices. Importing this registers its ops."""
+"""Linear algebra on stacks of matrices. Importing this package registers its ops.
 
-from traceonce._ir.ops.linalg import factors, functions, solves, spectra
+Start at `matrices.py`, which has the base class and the helpers. `factorizations.py` (Cholesky, LU,
+QR), `spectral.py` (eigenvalues, SVD, least squares) and `solves.py` are ops that call LAPACK. For
+very small matrices they decompose into the arithmetic in `unrolled.py`. `functions.py` builds
+determinants and inverses from them, and `expm.py` the matrix exponential.
+"""
 
-__all__ = ["factors", "functions", "solves", "spectra"]
+from traceonce._ir.ops.linalg import factorizations, functions, solves, spectral
+
+__all__ = ["factorizations", "functions", "solves", "spectral"]

@@ -1,4 +1,4 @@
-"""Functions of a matrix that are computed from its factors, but differentiated by formulas.
+"""Determinants, inverses and least squares: computed from factors, differentiated in closed form.
 
 The factors' own derivatives would cost more, and do not exist at some matrices where these do.
 """
@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._ir.graph.core_ops import results
 from traceonce._ir.graph.failures import Requirement
-from traceonce._ir.graph.leaves import results
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType
@@ -20,8 +20,8 @@ from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.complex_numbers import conjugate, imag, make_complex, real
 from traceonce._ir.ops.contraction import matmul, swap
 from traceonce._ir.ops.control import cond
-from traceonce._ir.ops.linalg import tiny
-from traceonce._ir.ops.linalg.factors import LU
+from traceonce._ir.ops.linalg import unrolled
+from traceonce._ir.ops.linalg.factorizations import LU
 from traceonce._ir.ops.linalg.matrices import (
     Stacked,
     adjoint,
@@ -38,7 +38,7 @@ from traceonce._ir.ops.linalg.matrices import (
     stack_type,
 )
 from traceonce._ir.ops.linalg.solves import Solve
-from traceonce._ir.ops.linalg.spectra import SVD, LeastSquares
+from traceonce._ir.ops.linalg.spectral import SVD, LeastSquares
 from traceonce._ir.ops.reductions import product_of_others, reduce
 from traceonce._ir.ops.shaping import batch_all, broadcast
 
@@ -64,7 +64,7 @@ class Surrogate(ew.PassThrough):
 
 
 class Formula(Stacked):
-    """`op(value, matrix)` is `value`, with the derivative of the function that it is a value of."""
+    """`op(value, matrix)` is `value`, with the derivative of a known function of the matrix."""
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_stacks(inputs, 2)
@@ -73,6 +73,7 @@ class Formula(Stacked):
         return inputs[0].array_type
 
     def type_for(self, matrix: Node) -> ArrayType:
+        """The type of the function's value."""
         self.expect_square(matrix)
         return stack_type(matrix, 1, 1)
 
@@ -86,26 +87,33 @@ class Formula(Stacked):
         return inputs[0]
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
-        return None if tangents[1] is None else self.change(node, node.inputs[1], tangents[1])
+        return (
+            None if tangents[1] is None else self.value_tangent(node, node.inputs[1], tangents[1])
+        )
 
-    def change(self, value: Node, matrix: Node, change: Node) -> Node:
+    def value_tangent(self, value: Node, matrix: Node, tangent: Node) -> Node:
+        """The tangent of the function's value, given the tangent of the matrix."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class LogDeterminant(Formula):
+    """Gives a value the derivative of `log(det(matrix))`."""
+
     kind = "log_determinant"
 
-    def change(self, value: Node, matrix: Node, change: Node) -> Node:
-        return over_matrix(swap(inverse_of(matrix)) * change, "add")
+    def value_tangent(self, value: Node, matrix: Node, tangent: Node) -> Node:
+        return over_matrix(swap(inverse_of(matrix)) * tangent, "add")
 
 
 @dataclass(frozen=True)
 class Determinant(Formula):
+    """Gives a value the derivative of `det(matrix)`."""
+
     kind = "determinant"
 
-    def change(self, value: Node, matrix: Node, change: Node) -> Node:
-        return over_matrix(_cofactors(matrix) * change, "add")
+    def value_tangent(self, value: Node, matrix: Node, tangent: Node) -> Node:
+        return over_matrix(_cofactors(matrix) * tangent, "add")
 
 
 @dataclass(frozen=True)
@@ -118,9 +126,9 @@ class Cofactors(Formula):
         self.expect_square(matrix)
         return matrix.array_type
 
-    def change(self, value: Node, matrix: Node, change: Node) -> Node:
+    def value_tangent(self, value: Node, matrix: Node, tangent: Node) -> Node:
         left, minors, right = _diagonalized(matrix)
-        inner = matmul(matmul(swap(left), change), swap(right))
+        inner = matmul(matmul(swap(left), tangent), swap(right))
         pairs = ew.where(on_diagonal(minors), 0, minors)
         along = matmul(pairs, swap(diagonal(inner))) * identity_like(pairs)
         return matmul(matmul(left, along - pairs * swap(inner)), right)
@@ -135,17 +143,17 @@ class PseudoInverse(Formula):
     def type_for(self, matrix: Node) -> ArrayType:
         return stack_type(matrix, matrix.shape[-1], matrix.shape[-2])
 
-    def change(self, value: Node, matrix: Node, change: Node) -> Node:
+    def value_tangent(self, value: Node, matrix: Node, tangent: Node) -> Node:
         rows, columns = matrix.shape[-2:]
         if isinstance(rows, int) and not (isinstance(columns, int) and columns <= rows):
-            return swap(self._when_tall(swap(value), swap(matrix), swap(change)))
-        return self._when_tall(value, matrix, change)
+            return swap(self._when_tall(swap(value), swap(matrix), swap(tangent)))
+        return self._when_tall(value, matrix, tangent)
 
     @staticmethod
-    def _when_tall(inverse: Node, matrix: Node, change: Node) -> Node:
-        """Right for any shape, but no product is a square of the number of rows."""
-        left = matmul(matmul(inverse, adjoint(inverse)), adjoint(change))
-        right = adjoint(inner := matmul(inverse, change))
+    def _when_tall(inverse: Node, matrix: Node, tangent: Node) -> Node:
+        """The tangent for any shape, arranged so that no product has rows by rows elements."""
+        left = matmul(matmul(inverse, adjoint(inverse)), adjoint(tangent))
+        right = adjoint(inner := matmul(inverse, tangent))
         square = right - matmul(matmul(inverse, matrix), right) - matmul(left, matrix) - inner
         return left + matmul(square, inverse)
 
@@ -215,7 +223,7 @@ def determinant(matrix: Node) -> Node:
 
 def _cofactors(matrix: Node) -> Node:
     if is_tiny(matrix.shape[-1]):
-        return tiny.cofactors(matrix)
+        return unrolled.cofactors(matrix)
 
     def by_singular_values() -> list[Node]:
         left, minors, right = _diagonalized(ew.stop_gradient(matrix))
@@ -229,7 +237,7 @@ def _cofactors(matrix: Node) -> Node:
 
 
 def _diagonalized(matrix: Node) -> tuple[Node, Node, Node]:
-    """The conjugated bases, around the signed products of all singular values but i and j."""
+    """The SVD's conjugated bases, and the signed products of all singular values but i and j."""
     values, u, vh, _ = results(SVD("reduced")(matrix))
     rows = broadcast(ew.where(on_diagonal(matrix), 1, values), matrix.shape)
     sign = log_determinant(matmul(u, vh))[0]

@@ -1,4 +1,4 @@
-"""What the ops of linear algebra share. All their inputs and results are stacks of matrices.
+"""The base class and helpers of linear algebra, where every value is a stack of matrices.
 
 So a vector is a row or a column, and a number for each matrix has the shape `[..., 1, 1]`.
 """
@@ -40,10 +40,10 @@ TOO_LARGE = Failure(ValueError, "a {} by {} matrix is too large for LAPACK's 32-
 
 
 class Stacked(Op):
-    """Works on each matrix of a stack alone."""
+    """The base of the ops that work on each matrix of a stack independently."""
 
     limits: ClassVar[tuple[int, int]] = (2**31 - 1, 2**31 - 1)
-    """The most that the shorter and the longer side may be, for LAPACK to count its workspace."""
+    """The largest shorter and longer side for which LAPACK's workspace size fits an int32."""
 
     def expect_stacks(self, inputs: Sequence[Node], count: int) -> None:
         self.expect(len(inputs) == count, f"{count} input(s)")
@@ -83,6 +83,7 @@ def status_type(like: Node) -> ArrayType:
 
 @functools.cache
 def scipy_linalg() -> Any:
+    """`scipy.linalg`, imported on first use."""
     # NumPy and SciPy each bring an OpenBLAS whose idle threads spin, and starve the other's.
     # SciPy's reads this variable as it loads, and then lets its threads sleep soon.
     variable = "OPENBLAS_THREAD_TIMEOUT"
@@ -168,7 +169,7 @@ def mirrored(matrix: Node, *, lower: bool) -> Node:
 
 
 def scaled(matrix: Node, factors: Node) -> Node:
-    """Times real factors."""
+    """A real or complex matrix times real factors."""
     if matrix.dtype.kind != "c":
         return matrix * factors
     return make_complex(*(part * factors for part in parts(matrix)))
@@ -202,5 +203,5 @@ def largest(magnitudes: Node) -> Node:
 
 
 def over_matrix(matrix: Node, combine: str) -> Node:
-    """All the elements of each matrix, combined."""
+    """Reduce each matrix to one number."""
     return reduce(matrix, combine, [matrix.rank - 2, matrix.rank - 1], keepdims=True)

@@ -16,7 +16,7 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import INT64, ArrayType
 from traceonce._ir.ops.contraction import matmul, swap
 from traceonce._ir.ops.elementwise import add_tangents, align_batch
-from traceonce._ir.ops.linalg import tiny
+from traceonce._ir.ops.linalg import unrolled
 from traceonce._ir.ops.linalg.matrices import (
     Stacked,
     each_matrix,
@@ -31,10 +31,13 @@ from traceonce._ir.ops.shaping import broadcast, reshape, transpose, zeros
 
 
 class Solver(Stacked):
-    """A linear map of each column of the last input. The inputs before it describe a matrix."""
+    """The base of the ops that are linear in each column of their last input.
+
+    The inputs before it describe a matrix.
+    """
 
     def applied(self, *inputs: Node) -> Node:
-        """The op on stacks of one rank, whose leading sizes agree or are the constant 1."""
+        """Apply the op to stacks of one rank, whose leading sizes agree or are the constant 1."""
         *matrix, right = inputs
         axes = range(right.rank - 2)
         stack = [sizes.broadcast(*(node.shape[axis] for node in inputs)) for axis in axes]
@@ -58,7 +61,7 @@ class Solver(Stacked):
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return self.applied(*align_batch(inputs, batched))
 
-    def product(self, change: Node, solution: Node) -> Node:
+    def product(self, tangent: Node, solution: Node) -> Node:
         """The matrix that a tangent of the first input describes, times the solution."""
         raise NotImplementedError
 
@@ -107,7 +110,7 @@ class SwapRows(Solver):
     def decompose(self, *inputs: Node) -> Node | None:
         if not is_tiny(inputs[1].shape[-2]):
             return None
-        return tiny.swap_rows(*inputs, backwards=self.transposed)
+        return unrolled.swap_rows(*inputs, backwards=self.transposed)
 
 
 @dataclass(frozen=True)
@@ -137,10 +140,10 @@ class TriangularSolve(Solver):
         if not is_tiny(matrix.shape[-1]):
             return None
         matrix, lower = swap(matrix) if self.transposed else matrix, self.lower != self.transposed
-        return tiny.substitute(matrix, right, lower=lower, unit=self.unit)
+        return unrolled.substitute(matrix, right, lower=lower, unit=self.unit)
 
-    def product(self, change: Node, solution: Node) -> Node:
-        used = triangle(change, lower=self.lower, strict=self.unit)
+    def product(self, tangent: Node, solution: Node) -> Node:
+        used = triangle(tangent, lower=self.lower, strict=self.unit)
         return matmul(swap(used) if self.transposed else used, solution)
 
 
@@ -181,8 +184,8 @@ class Solve(Solver):
             right = op(matrix, right)
         return right
 
-    def product(self, change: Node, solution: Node) -> Node:
-        return matmul(swap(change) if self.transposed else change, solution)
+    def product(self, tangent: Node, solution: Node) -> Node:
+        return matmul(swap(tangent) if self.transposed else tangent, solution)
 
 
 @dataclass(frozen=True)
@@ -217,18 +220,20 @@ class BandedSolve(Solver):
         rows = range(self.below + self.above + 1)
         return [(swap(rows_of(bands, row, 1)), self.above - row) for row in rows]
 
-    def product(self, change: Node, solution: Node) -> Node:
-        total = add_tangents(_raised(band * solution, by) for band, by in self._columns(change))
+    def product(self, tangent: Node, solution: Node) -> Node:
+        total = add_tangents(
+            _shifted_up(band * solution, by) for band, by in self._columns(tangent)
+        )
         assert total is not None
         return total
 
     def of_transpose(self, *inputs: Node) -> Node:
-        bands = [swap(_raised(band, by)) for band, by in reversed(self._columns(inputs[0]))]
+        bands = [swap(_shifted_up(band, by)) for band, by in reversed(self._columns(inputs[0]))]
         return BandedSolve(self.above, self.below)(join_rows(bands), inputs[1])
 
 
-def _raised(matrix: Node, by: int) -> Node:
-    """Move the rows up, or down if `by` is negative, and fill the gap with zeros."""
+def _shifted_up(matrix: Node, by: int) -> Node:
+    """Shift the rows up, or down if `by` is negative, and fill the gap with zeros."""
     if not by:
         return matrix
     gap = zeros(stack_type(matrix, abs(by), matrix.shape[-1]))

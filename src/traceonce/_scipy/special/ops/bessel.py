@@ -1,6 +1,6 @@
 """Bessel functions of orders 0 and 1.
 
-The slopes of order 1 come from the formulas, since the closed forms divide by x.
+The derivatives of order 1 come from the formulas, since the closed forms divide by x.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import absolute, cos, equal, exp, log, sin, sqrt, where
 from traceonce._scipy.special.ops import coefficients as fits
-from traceonce._scipy.special.ops.function import Special, polynomial, special
+from traceonce._scipy.special.ops.base import Special, polynomial, special
 
 
 def _with_parity(order: int, x: Node, value: Node) -> Node:
@@ -86,7 +86,7 @@ def k1e(x: Node) -> Node:
 
 
 def _waves(order: int, x: Node) -> tuple[Node, Node]:
-    """J and Y from 4 on. The phase is turned after the sine, so a large x loses no digits to it."""
+    """J and Y for x >= 4, by Hankel's form. The phase is added after the sine, to keep digits."""
     inverse = 1 / x
     t = 32 * inverse * inverse - 1
     p = polynomial(t, (fits.HANKEL0_REAL, fits.HANKEL1_REAL)[order])

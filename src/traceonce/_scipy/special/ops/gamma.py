@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.elementwise import (
@@ -24,10 +24,10 @@ from traceonce._ir.ops.elementwise import (
 )
 from traceonce._ir.ops.indexing import Gather
 from traceonce._scipy.special.ops import coefficients
-from traceonce._scipy.special.ops.function import Special, polynomial, special
+from traceonce._scipy.special.ops.base import Special, polynomial, special
 
 FAR = 7.5
-"""From here on, Stirling's series is as good as exact."""
+"""From this argument on, Stirling's series is exact to double precision."""
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LAST_FACTORIAL = 170
 _ZETA_TERMS = 8
@@ -80,7 +80,7 @@ def _stepped(x: Node) -> tuple[Node, Node, Node]:
 
 
 def _log_gamma(x: Node) -> Node:
-    """For x >= -1/2."""
+    """`log(abs(gamma(x)))` for x >= -1/2."""
     near, factor, divides = _stepped(x)
     logarithm = log(where(x < FAR, absolute(factor), x))
     far = (x - 0.5) * (logarithm - 1) + (_LOG_ROOT_TWO_PI - 0.5 + _stirling_error(x))
@@ -113,12 +113,12 @@ def gamma(x: Node) -> Node:
     return where(is_listed, listed, where(is_mirrored, mirrored, first * second))
 
 
-def _rgamma_slope(x: Node, y: Node) -> Node:
+def _rgamma_derivative(x: Node, y: Node) -> Node:
     mirrored = gamma(1 - x) * (cospi(x) - sinpi(x) * digamma(1 - x) / math.pi)
     return where(x < 0.5, mirrored, -y * digamma(x))
 
 
-@special(_rgamma_slope)
+@special(_rgamma_derivative)
 def rgamma(x: Node) -> Node:
     return where(absolute(x) < 1e-17, x, where(is_pole(x), 0, 1 / gamma(x)))
 
@@ -208,7 +208,7 @@ def log_poisson(k: Node, mean: Node) -> Node:
 
 
 def _log_rising(x: Node, count: Node) -> Node:
-    """`log(gamma(x + count) / gamma(x))`, where both arguments are FAR."""
+    """`log(gamma(x + count) / gamma(x))`, where both arguments are at least `FAR`."""
     end = x + count
     errors = _stirling_error(end) - _stirling_error(x)
     return (x - 0.5) * log1p(count / x) + count * (log(end) - 1) + errors

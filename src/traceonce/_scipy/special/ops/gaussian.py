@@ -1,4 +1,4 @@
-"""The kin of the error function, which itself is a primitive."""
+"""Functions related to the error function, which is itself an elementwise primitive."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from traceonce._ir.ops.elementwise import (
     where,
 )
 from traceonce._scipy.special.ops import coefficients
-from traceonce._scipy.special.ops.function import polynomial, special
+from traceonce._scipy.special.ops.base import polynomial, special
 
 _ROOT_HALF = math.sqrt(0.5)
 _ROOT_PI = math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
-@special(None)  # Its closed slope, 2 x y - 2 / sqrt(pi), cancels for a large x.
+@special(None)  # The closed derivative, 2 x y - 2 / sqrt(pi), cancels for a large x.
 def erfcx(x: Node) -> Node:
     size = where(x < 0, -x, x)
     value = polynomial(1 - 6 / (size + 3), coefficients.ERFCX) / (0.5 + size)

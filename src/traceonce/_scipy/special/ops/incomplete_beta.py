@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import math
 
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import (
-    Slope,
+    Partial,
     absolute,
     equal,
     exp,
@@ -20,11 +20,11 @@ from traceonce._ir.ops.elementwise import (
     sqrt,
     where,
 )
-from traceonce._scipy.special.ops.function import Special, special
+from traceonce._scipy.special.ops.base import Special, special
 from traceonce._scipy.special.ops.gamma import betaln, log_poisson
 from traceonce._scipy.special.ops.gaussian import ndtr, ndtri
 from traceonce._scipy.special.ops.incomplete_gamma import LEAST_LOG
-from traceonce._scipy.special.ops.iteration import Tail, continued_fraction, quantile
+from traceonce._scipy.special.ops.iteration import ScaledTail, continued_fraction, quantile
 from traceonce._scipy.special.ops.logarithmic import xlog1py, xlogy
 
 _NORMAL = 1e25
@@ -38,8 +38,8 @@ def _log_front(a: Node, b: Node, x: Node, y: Node) -> Node:
     return where(n < 8, a * log(x) + b * log(y) - betaln(a, b), large)
 
 
-def _tail(a: Node, b: Node, x: Node, y: Node) -> Tail:
-    """By the continued fraction of DiDonato and Morris (1992), from the side where it converges."""
+def _tail(a: Node, b: Node, x: Node, y: Node) -> ScaledTail:
+    """One tail, by the continued fraction of DiDonato and Morris (1992), where that converges."""
     scale, is_upper = _log_front(a, b, x, y), x * (b + 1) > y * (a + 1)
     active = (a > 0) & (b > 0) & (a + b < math.inf) & (x > 0) & (y > 0)
     a, b, x, y = (where(is_upper, *pair) for pair in ((b, a), (a, b), (y, x), (x, y)))
@@ -51,7 +51,7 @@ def _tail(a: Node, b: Node, x: Node, y: Node) -> Tail:
         rest = n * ((a + (n - 1)) * share) * ((a + b + (n - 1)) * share)
         return b - n, rest, n + n * (b - n) * share + last
 
-    return Tail(scale, continued_fraction(a * offset / (a + 1), terms, active), is_upper)
+    return ScaledTail(scale, continued_fraction(a * offset / (a + 1), terms, active), is_upper)
 
 
 def _mass(a: Node, b: Node, x: Node, *, upper: bool) -> Node:
@@ -78,13 +78,14 @@ def betaincc(a: Node, b: Node, x: Node) -> Node:
 
 
 def _shares(log_odds: Node) -> tuple[Node, Node]:
+    """`x` and `1 - x` from their log odds, each to full precision."""
     lesser = exp(-absolute(log_odds))
     small, large = lesser / (1 + lesser), 1 / (1 + lesser)
     return where(log_odds < 0, small, large), where(log_odds < 0, large, small)
 
 
 def _log_odds(a: Node, b: Node, lower: Node, upper: Node) -> Node:
-    def distribution(point: Node) -> tuple[Tail, Node]:
+    def distribution(point: Node) -> tuple[ScaledTail, Node]:
         tail = _tail(a, b, *_shares(point))
         return tail, tail.scale
 
@@ -93,12 +94,12 @@ def _log_odds(a: Node, b: Node, lower: Node, upper: Node) -> Node:
     return where(absolute(point) >= -LEAST_LOG, point * math.inf, point)
 
 
-def _quantile_by(position: int) -> Slope:
-    def slope(a: Node, b: Node, _: Node, x: Node) -> Node:
+def _quantile_by(position: int) -> Partial:
+    def partial(a: Node, b: Node, _: Node, x: Node) -> Node:
         moved = -Special("betainc", (position,))(a, b, x) / _density(a, b, x)
         return where((x > 0) & (x < 1), moved, 0)
 
-    return slope
+    return partial
 
 
 @special(_quantile_by(0), _quantile_by(1), lambda a, b, p, x: 1 / _density(a, b, x), loops=True)

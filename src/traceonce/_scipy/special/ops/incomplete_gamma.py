@@ -17,7 +17,7 @@ from traceonce._ir.ops.elementwise import (
     where,
 )
 from traceonce._scipy.special.ops import coefficients
-from traceonce._scipy.special.ops.function import Special, polynomial, special
+from traceonce._scipy.special.ops.base import Special, polynomial, special
 from traceonce._scipy.special.ops.gamma import (
     gammaln,
     log_gamma_near_two,
@@ -25,25 +25,25 @@ from traceonce._scipy.special.ops.gamma import (
     log_ratio_excess,
 )
 from traceonce._scipy.special.ops.gaussian import erfcx, ndtri
-from traceonce._scipy.special.ops.iteration import Tail, continued_fraction, quantile, series
+from traceonce._scipy.special.ops.iteration import ScaledTail, continued_fraction, quantile, series
 from traceonce._scipy.special.ops.logarithmic import xlogy
 
 LEAST_LOG = -744.0
 """Below this, exp gives at most the least subnormal."""
 
 
-def _temme(a: Node, x: Node) -> Tail:
-    """For a large `a` with x near it, where the series would need some sqrt(a) terms."""
+def _temme(a: Node, x: Node) -> ScaledTail:
+    """Temme's expansion, for a large `a` with x near it, where the series needs sqrt(a) terms."""
     s = (x - a) / (x + a)
     eta = s * sqrt(4 / (1 - s) - 2 * log_ratio_excess(s))
     rest = polynomial(1 / a, [polynomial(eta, row) for row in coefficients.TEMME])
     is_upper = x > a
     side = where(is_upper, 1.0, -1.0)
     factor = 0.5 * erfcx(side * eta * sqrt(0.5 * a)) + side * rest / sqrt(2 * math.pi * a)
-    return Tail(-0.5 * a * eta * eta, factor, is_upper)
+    return ScaledTail(-0.5 * a * eta * eta, factor, is_upper)
 
 
-def _tail(a: Node, x: Node) -> Tail:
+def _tail(a: Node, x: Node) -> ScaledTail:
     """The smaller tail, or one that is not much above a half."""
     is_inside = (a > 0) & (a < math.inf) & (x > 0) & (x < math.inf)
     is_central = (a > 200) & (x > 0.73 * a) & (x < 1.33 * a)
@@ -61,12 +61,12 @@ def _tail(a: Node, x: Node) -> Tail:
         x - a + 1, lambda n: (a - n, n, x - a + (2 * n + 1)), iterates & is_far
     )
     steep = exp(log_front) * (a * x / (a + 1)) * total - expm1(log_front)
-    plain = Tail(
+    plain = ScaledTail(
         where(is_steep, 0, log_poisson(a, x)),
         where(is_steep, steep, where(is_far, a * fraction, total)),
         is_far | is_steep,
     )
-    return Tail(*(where(is_central, *pair) for pair in zip(_temme(a, x), plain, strict=True)))
+    return ScaledTail(*(where(is_central, *pair) for pair in zip(_temme(a, x), plain, strict=True)))
 
 
 def _mass(a: Node, x: Node, *, upper: bool) -> Node:
@@ -92,7 +92,7 @@ def gammaincc(a: Node, x: Node) -> Node:
 
 
 def _inverse(a: Node, lower: Node, upper: Node) -> Node:
-    def distribution(point: Node) -> tuple[Tail, Node]:
+    def distribution(point: Node) -> tuple[ScaledTail, Node]:
         return _tail(a, exp(point)), log(a) + log_poisson(a, exp(point))
 
     # The start is Wilson and Hilferty's, or else the bound from the first term of the series.

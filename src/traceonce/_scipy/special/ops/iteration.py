@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.control import while_loop
 from traceonce._ir.ops.elementwise import absolute, exp, log, log1p, maximum, minimum, where
@@ -24,7 +24,7 @@ Step = Callable[..., Sequence[Node]]
 
 
 def _iterate(step: Step, start: Sequence[Node], active: Node, limit: float) -> list[Node]:
-    """`is_unsettled, *state = step(n, *state)` from n = 1. What never settles ends as NaN."""
+    """Run `is_unsettled, *state = step(n, *state)` from n = 1. Without convergence, NaN."""
 
     def goes_on(mask: Node) -> Node:
         return reduce(mask, "add", range(mask.rank))
@@ -67,7 +67,7 @@ def continued_fraction(first: Node, terms: Step, active: Node) -> Node:
     return _iterate(step, [1 / first] * 4, active, _MOST_TERMS)[0]
 
 
-class Tail(NamedTuple):
+class ScaledTail(NamedTuple):
     """One tail of a distribution, as `exp(scale) * factor` so that its log cannot underflow."""
 
     scale: Node
@@ -84,16 +84,17 @@ class Tail(NamedTuple):
 
 
 def quantile(
-    distribution: Callable[[Node], tuple[Tail, Node]],
+    distribution: Callable[[Node], tuple[ScaledTail, Node]],
     lower: Node,
     upper: Node,
     start: Node,
     bounds: Callable[[Node], tuple[float, Node | float]],
 ) -> Node:
-    """Where the tails have these masses. `distribution` gives a tail and the log of the density.
+    """The point where the tails have these masses, by Newton's method on their logarithm.
 
-    The density must be log-concave. Then so is each tail, and Newton's method on its logarithm
-    converges from anywhere. `bounds` says how far a step may go from a point.
+    `distribution` gives a tail and the log of the density, which must be log-concave. Then so is
+    each tail, and the method converges from anywhere. `bounds` says how far a step may go from a
+    point.
     """
     is_upper = upper < lower
     target = log(minimum(lower, upper))

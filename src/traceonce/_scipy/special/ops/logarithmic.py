@@ -1,4 +1,4 @@
-"""Short formulas in exp and log, whose limits and slopes take care."""
+"""Short formulas in exp and log, whose limits and derivatives need care."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from traceonce._ir.ops.elementwise import (
     not_equal,
     where,
 )
-from traceonce._scipy.special.ops.function import Special, polynomial, special
+from traceonce._scipy.special.ops.base import Special, polynomial, special
 
 
 @special(lambda x, y: y * Special("expit")(-x), widens=False)
