@@ -17,11 +17,11 @@ class Unsupported(TraceError):
 
 
 class NeedsValue(Unsupported):
-    """Python needs a value that is traced. It may be had if the trace is made for fewer calls."""
+    """Python needs the value of a tracer. A trace that is specialized on its inputs may have it."""
 
 
 class Raised(Unsupported):
-    """The program raised while tracing, which it may not do on real values. See its `__cause__`."""
+    """The body raised while it was traced, which it might not on real values. See `__cause__`."""
 
 
 class ArgumentError(Error, TypeError, ValueError):

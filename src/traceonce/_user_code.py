@@ -13,10 +13,12 @@ _claimed: set[str] = set()
 
 
 def package_of(module: object) -> str:
+    """The top-level package in a module's name, or "" if it is given no name."""
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
 def is_ours(module: object) -> bool:
+    """Whether a module's name is traceonce's."""
     return package_of(module) == "traceonce"
 
 
@@ -26,14 +28,14 @@ def is_fixed(module: object) -> bool:
 
 
 def is_users(module: object) -> bool:
-    """All else is, but for installed packages that hold no function which was given to us."""
+    """Whether a module is the user's: neither fixed nor installed, unless `claim` has named it."""
     if not isinstance(module, str):
         return True
     return not _is_fixed(module) and (not _is_installed(module) or package_of(module) in _claimed)
 
 
 def claim(module: object) -> None:
-    """Count a package as the user's, since a function of it is to be traced."""
+    """Count an installed package as the user's, because one of its functions is being traced."""
     _claimed.add(package_of(module))
 
 

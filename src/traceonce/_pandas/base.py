@@ -1,4 +1,4 @@
-"""What the stand-ins for a Series and a frame share: operators, NumPy's functions and refusals."""
+"""What the proxies for a Series and a frame share: operators, NumPy's functions and refusals."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import numpy as np
 
 from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.tracer.protocols import StandIn
+from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, view_of, wrap
 from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._numpy import registry
 from traceonce._numpy.python import operators
-from traceonce._pandas.labels import pandas
+from traceonce._pandas.metadata import pandas
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,7 +28,7 @@ OPERATORS = {
 }
 """pandas takes these ufuncs for its operators."""
 COMPARISONS = frozenset(map(OPERATORS.get, operators.COMPARISONS.values()))
-_WAY_OUT = (
+_ADVICE = (
     "cannot be traced. Do it outside the function, or compute with the arrays that "
     ".to_numpy() gives"
 )
@@ -42,17 +42,17 @@ def numeric(values: Any, what: str, kinds: str = "biuf") -> Any:
 
 
 def unsupported(what: str) -> Exception:
-    return refusal(f"{what} {_WAY_OUT}")
+    return refusal(f"{what} {_ADVICE}")
 
 
-def inexact(what: str) -> None:
-    """For the right values in another type, which will do only where a graph is needed."""
+def prefer_python(what: str) -> None:
+    """Refuse what gives the right values in the wrong type, unless a graph is required."""
     if capture := active_capture():
-        capture.inexact(f"{what} {_WAY_OUT}")
+        capture.prefer_python(f"{what} {_ADVICE}")
 
 
 def method(function: F) -> F:
-    """Refuse a call with arguments that the function leaves out, since pandas may take them."""
+    """Decorates a proxy's method, to refuse arguments that pandas may take and it does not."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -61,7 +61,7 @@ def method(function: F) -> F:
             signature.bind(self, *args, **kwargs)
         except TypeError as error:
             raise unsupported(f"{self._class_name}.{function.__name__}, which {error},") from None
-        if isinstance(self, Labelled) and function.__name__ in self._overridden():
+        if isinstance(self, PandasProxy) and function.__name__ in self._overridden():
             raise unsupported(f"{function.__name__} of a subclass that overrides it")
         return function(self, *args, **kwargs)
 
@@ -69,15 +69,17 @@ def method(function: F) -> F:
 
 
 class Unwritable(ReadOnly):
+    """The view that `.to_numpy()` and `.values` give."""
+
     def write(self, *_: Any) -> NoReturn:
         # Whether pandas gives a copy, a view or a read-only one depends on its version and blocks.
         raise unsupported("writing to the array of a Series or a DataFrame without a .copy()")
 
 
-class Positional:
+class ILocIndexer:
     """What `.iloc` gives."""
 
-    def __init__(self, owner: Labelled) -> None:
+    def __init__(self, owner: PandasProxy) -> None:
         self._owner = owner
 
     def __getitem__(self, key: Any) -> Any:
@@ -90,7 +92,9 @@ class Positional:
         raise AttributeError(name) if name.startswith("_") else unsupported(f".iloc.{name}")
 
 
-class Labelled(StandIn):
+class PandasProxy(Proxy):
+    """The base of the proxies for a Series and a DataFrame. What it does not define, it refuses."""
+
     _class_name: ClassVar[str]
     ndim: ClassVar[int]
 
@@ -123,8 +127,8 @@ class Labelled(StandIn):
         raise unsupported(f"changing a {self._class_name} in place")
 
     @property
-    def iloc(self) -> Positional:
-        return Positional(self)
+    def iloc(self) -> ILocIndexer:
+        return ILocIndexer(self)
 
     @property
     def values(self) -> Any:
@@ -134,6 +138,7 @@ class Labelled(StandIn):
         return view_of(wrap(node_of(self._numbers()), Kind.ARRAY), Unwritable())
 
     def _numbers(self) -> Any:
+        """The values as one traced array."""
         raise NotImplementedError
 
     @method
@@ -185,9 +190,9 @@ class Labelled(StandIn):
 
 
 def apply(ufunc: np.ufunc, *operands: Any) -> Any:
-    """A ufunc, or the operator that pandas takes it for, of operands that include a stand-in."""
-    given = list(map(registry.stand_in_for, operands))
-    leader = max((each for each in given if isinstance(each, Labelled)), key=lambda x: x.ndim)
+    """A ufunc, or the operator that pandas takes it for, of operands that include a proxy."""
+    given = list(map(registry.proxy_for, operands))
+    leader = max((each for each in given if isinstance(each, PandasProxy)), key=lambda x: x.ndim)
     if ufunc is np.matmul:
         return leader._product(*given)
     if ufunc.nout != 1 or ufunc.signature:
@@ -196,22 +201,22 @@ def apply(ufunc: np.ufunc, *operands: Any) -> Any:
 
 
 def _define_operator(symbol: str, ufunc: np.ufunc) -> None:
-    def in_place(self: Labelled, other: Any) -> Any:
+    def in_place(self: PandasProxy, other: Any) -> Any:
         self._become(apply(ufunc, self, other))
         return self
 
-    setattr(Labelled, f"__{symbol}__", lambda self, *other: apply(ufunc, self, *other))
+    setattr(PandasProxy, f"__{symbol}__", lambda self, *other: apply(ufunc, self, *other))
     if symbol in operators.ARITHMETIC:
-        setattr(Labelled, f"__r{symbol}__", lambda self, other: apply(ufunc, other, self))
+        setattr(PandasProxy, f"__r{symbol}__", lambda self, other: apply(ufunc, other, self))
         if ufunc is not np.matmul:
-            setattr(Labelled, f"__i{symbol}__", in_place)
+            setattr(PandasProxy, f"__i{symbol}__", in_place)
 
 
 def _define_refusal(special: str, what: str) -> None:
-    def refuse(self: Labelled, *args: Any, **kwargs: Any) -> NoReturn:
+    def refuse(self: PandasProxy, *args: Any, **kwargs: Any) -> NoReturn:
         raise unsupported(f"{what} a {self._class_name}")
 
-    setattr(Labelled, f"__{special}__", refuse)
+    setattr(PandasProxy, f"__{special}__", refuse)
 
 
 for _symbol, _ufunc in (operators.ARITHMETIC | operators.COMPARISONS | operators.UNARY).items():

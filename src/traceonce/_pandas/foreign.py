@@ -1,4 +1,4 @@
-"""Stand-ins for the frames and columns of other libraries, such as polars and pyarrow."""
+"""Proxies for the frames and columns of other libraries, such as polars and pyarrow."""
 
 from __future__ import annotations
 
@@ -11,12 +11,19 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import StandIn
+from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.tracer import Kind, node_of, view_of, wrap
 from traceonce._numpy import registry
 from traceonce._numpy.composing import checked
 from traceonce._numpy.python import operators
-from traceonce._pandas.base import OPERATORS, Unwritable, inexact, method, numeric, unsupported
+from traceonce._pandas.base import (
+    OPERATORS,
+    Unwritable,
+    method,
+    numeric,
+    prefer_python,
+    unsupported,
+)
 from traceonce._pandas.functions import ufunc_named
 from traceonce._pandas.series import is_integer
 from traceonce._user_code import package_of
@@ -26,8 +33,8 @@ _ARITHMETIC = (np.add, np.subtract, np.multiply, np.true_divide, np.power)
 _TOO_FEW = "the column has too few values, so polars would give None"
 
 
-class Table(StandIn):
-    """A frame of another library. It is a dict of columns that can only be indexed."""
+class ForeignFrame(Proxy):
+    """A frame of another library, as a dict of columns that can only be indexed."""
 
     def __init__(self, columns: dict[Any, Any]) -> None:
         self._columns = columns
@@ -51,11 +58,11 @@ class Table(StandIn):
 
     @classmethod
     def _expect_box(cls) -> None:
-        inexact("a result that is this library's frame")
+        prefer_python("a result that is this library's frame")
 
     def _for_callback(self) -> Any:
         return {
-            k: x._for_callback() if isinstance(x, StandIn) else x for k, x in self._parts().items()
+            k: x._for_callback() if isinstance(x, Proxy) else x for k, x in self._parts().items()
         }
 
     def __getitem__(self, label: Any) -> Any:
@@ -77,7 +84,9 @@ class Table(StandIn):
     _array = _length = __len__ = __iter__ = __setitem__ = __array__ = _refuse
 
 
-class Origin(NamedTuple):
+class ColumnType(NamedTuple):
+    """The real class of a foreign column."""
+
     kind: type[Any]
     is_exact: bool
     """False if the array shows something else than the column holds, such as NaN for null."""
@@ -91,7 +100,7 @@ class Origin(NamedTuple):
 
 
 def column_for(value: Any) -> Any:
-    """The stand-in for a column of polars or pyarrow. Any other value is left as it is."""
+    """The proxy for a column of polars or pyarrow. Any other value is left as it is."""
     kind = type(value)
     library = package_of(kind.__module__)
     if library not in _COLUMNS or not any(x.__name__ in _COLUMNS[library] for x in kind.__mro__):
@@ -99,16 +108,16 @@ def column_for(value: Any) -> Any:
     if (values := np.asarray(value)).ndim != 1:
         raise unsupported(f"a nested column of {library}")
     nulls = value.null_count
-    return Column(Origin(kind, not (nulls() if callable(nulls) else nulls)), values)
+    return ForeignColumn(ColumnType(kind, not (nulls() if callable(nulls) else nulls)), values)
 
 
-class Column(StandIn):
-    """It has the few operations whose meaning in its library is known, and refuses the rest."""
+class ForeignColumn(Proxy):
+    """A column of polars or pyarrow. Only operations whose meaning there is known are traced."""
 
     _class_name, ndim = "column", 1
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, origin: Origin, values: Any) -> None:
+    def __init__(self, origin: ColumnType, values: Any) -> None:
         self._origin, self._values = origin, values
 
     @property  # type: ignore[misc]
@@ -131,10 +140,10 @@ class Column(StandIn):
 
     @classmethod
     def _expect_box(cls) -> None:
-        inexact("a result that is a column of polars or pyarrow")
+        prefer_python("a result that is a column of polars or pyarrow")
 
     def _for_callback(self) -> Any:
-        inexact(f"passing a column of {self._origin} to to.numpy_function")
+        prefer_python(f"passing a column of {self._origin} to to.numpy_function")
         return self._like(self._numbers())
 
     def _in_callback(self) -> Any:
@@ -159,11 +168,11 @@ class Column(StandIn):
             raise unsupported(f"computing with a column of {self._origin}")
         values = numeric(self._array(), "this use of a column", kinds)
         if not self._is_polars or values.dtype not in (np.float64, np.int64, bool):
-            inexact(f"computing with a column of {self._origin} of dtype {values.dtype}")
+            prefer_python(f"computing with a column of {self._origin} of dtype {values.dtype}")
         return values
 
     def _like(self, values: Any) -> Any:
-        return Column(self._origin, values) if values.ndim == 1 else values
+        return ForeignColumn(self._origin, values) if values.ndim == 1 else values
 
     def _items(self) -> Any:
         values = self._numbers()
@@ -180,7 +189,7 @@ class Column(StandIn):
             return self._numbers()[key].item()
         is_positions = isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype.kind in "iu"
         if not (isinstance(key, slice) or is_positions):
-            inexact("indexing a column with this key")  # Neither library takes it.
+            prefer_python("indexing a column with this key")  # Neither library takes it.
         return self._like(self._array()[_as_array(key)])
 
     @method
@@ -197,7 +206,7 @@ class Column(StandIn):
         what = f"`{name}` of a column of {self._origin.library}"
         if hasattr(self._origin.kind, name):
             raise unsupported(what)
-        inexact(what)  # The library has no meaning for it, so NumPy's is the only one.
+        prefer_python(what)  # The library has no meaning for it, so NumPy's is the only one.
         return getattr(self._array(), name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -213,7 +222,7 @@ class Column(StandIn):
     @staticmethod
     def _dispatch(function: Any, name: str, args: Any, kwargs: Any) -> Any:
         ufunc = ufunc_named(name)
-        if ufunc is None or not any(type(each) is Column for each in args):
+        if ufunc is None or not any(type(each) is ForeignColumn for each in args):
             return function(*map(_as_array, args), **{k: _as_array(x) for k, x in kwargs.items()})
         return _apply(ufunc, args, kwargs, is_operator=False)
 
@@ -221,12 +230,13 @@ class Column(StandIn):
 def _as_array(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_as_array, value))
-    return value._array() if type(value) is Column else value
+    return value._array() if type(value) is ForeignColumn else value
 
 
 def _apply(ufunc: np.ufunc, operands: Any, options: dict[str, Any], *, is_operator: bool) -> Any:
-    leader = next(each for each in operands if type(each) is Column)
-    if any(isinstance(x, StandIn) and type(x) is not Column for x in operands):
+    """A ufunc or an operator on columns, with their library's meaning."""
+    leader = next(each for each in operands if type(each) is ForeignColumn)
+    if any(isinstance(x, Proxy) and type(x) is not ForeignColumn for x in operands):
         raise unsupported("combining columns of different libraries")
     has_array = any(isinstance(each, np.ndarray | np.generic) for each in operands)
     if not (leader._is_polars or is_operator) and (has_array or ufunc not in OPERATORS):
@@ -236,11 +246,11 @@ def _apply(ufunc: np.ufunc, operands: Any, options: dict[str, Any], *, is_operat
         arrays = list(map(_as_array, operands))
         if all(node_of(each).is_string for each in arrays):
             return leader._like(ufunc(*arrays))
-    arrays = [each._numbers() if type(each) is Column else each for each in operands]
+    arrays = [each._numbers() if type(each) is ForeignColumn else each for each in operands]
     kinds = {node_of(each).dtype.kind for each in arrays}
     truncates = ufunc is np.true_divide and "f" not in kinds and not leader._is_polars
     if options or ufunc.nout != 1 or ufunc.signature or any(np.ndim(x) > 1 for x in arrays):
-        inexact(f"this use of {ufunc.__name__} on a column")
+        prefer_python(f"this use of {ufunc.__name__} on a column")
     elif ufunc in operators.COMPARISONS.values() and leader._is_polars:
         return leader._like(_compared(ufunc, *arrays))
     elif (
@@ -251,7 +261,7 @@ def _apply(ufunc: np.ufunc, operands: Any, options: dict[str, Any], *, is_operat
         # Integer division by zero gives null, and pyarrow's == compares whole columns.
         if ufunc not in (np.floor_divide, np.remainder) or not _is_never_null(*arrays):
             raise unsupported(f"{ufunc.__name__} of a column")
-        inexact(f"{ufunc.__name__} of a column")
+        prefer_python(f"{ufunc.__name__} of a column")
     elif ufunc in _ARITHMETIC and (kinds == {"b"} or truncates):
         raise unsupported(f"{ufunc.__name__} of columns with these dtypes")
     result = ufunc(*arrays, **options)
@@ -270,11 +280,11 @@ def _compared(ufunc: np.ufunc, first: Any, second: Any) -> Any:
 
 
 class _PolarsMethods:
-    """Reductions give Python's numbers."""
+    """The methods of a polars Series. Its reductions give Python's numbers."""
 
     _class_name = "Series"
 
-    def __init__(self, column: Column) -> None:
+    def __init__(self, column: ForeignColumn) -> None:
         self._column = column
 
     def _at_least(self, count: Any) -> Any:
@@ -295,13 +305,13 @@ class _PolarsMethods:
 
     @method
     def clip(self, lower_bound: Any = None, upper_bound: Any = None) -> Any:
-        inexact("clip of a column")  # The bounds take the column's dtype.
+        prefer_python("clip of a column")  # The bounds take the column's dtype.
         bounds = map(_as_array, (lower_bound, upper_bound))
         return self._column._like(np.clip(self._column._numbers("f"), *bounds))
 
     @method
     def round(self, decimals: int = 0) -> Any:
-        inexact("round of a column")  # Ties depend on the version.
+        prefer_python("round of a column")  # Ties depend on the version.
         return self._column._like(np.round(self._column._numbers("iuf"), decimals))
 
     @method
@@ -342,22 +352,22 @@ class _PolarsMethods:
 
 
 def _define_operator(symbol: str, ufunc: np.ufunc) -> None:
-    def forward(self: Column, *other: Any) -> Any:
+    def forward(self: ForeignColumn, *other: Any) -> Any:
         return _apply(ufunc, (self, *other), {}, is_operator=True)
 
-    def reflected(self: Column, other: Any) -> Any:
+    def reflected(self: ForeignColumn, other: Any) -> Any:
         return _apply(ufunc, (other, self), {}, is_operator=True)
 
-    setattr(Column, f"__{symbol}__", forward)
+    setattr(ForeignColumn, f"__{symbol}__", forward)
     if symbol in operators.ARITHMETIC:
-        setattr(Column, f"__r{symbol}__", reflected)
+        setattr(ForeignColumn, f"__r{symbol}__", reflected)
 
 
-def _refuse(self: Column, *args: Any, **kwargs: Any) -> NoReturn:
+def _refuse(self: ForeignColumn, *args: Any, **kwargs: Any) -> NoReturn:
     raise unsupported(f"this use of a column of {self._origin.library}")
 
 
 for _symbol, _ufunc in (operators.ARITHMETIC | operators.COMPARISONS | operators.UNARY).items():
     _define_operator(_symbol, _ufunc)
 for _special in ("array", "setitem", "str", "format", "contains", "bool", "int", "float"):
-    setattr(Column, f"__{_special}__", _refuse)
+    setattr(ForeignColumn, f"__{_special}__", _refuse)

@@ -1,4 +1,4 @@
-"""The stand-in for a DataFrame: a Series for each column."""
+"""The proxy for a DataFrame: a Series for each column."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from traceonce._numpy import registry
 from traceonce._numpy.composing import conformed
 from traceonce._numpy.values import as_array
 from traceonce._pandas import functions
-from traceonce._pandas.base import Labelled, method, numeric, unsupported
-from traceonce._pandas.labels import ROW_LABEL, UNNAMED, Fixed, Header, pandas
+from traceonce._pandas.base import PandasProxy, method, numeric, unsupported
+from traceonce._pandas.metadata import ROW_LABEL, UNNAMED, FixedIndex, SeriesMetadata, pandas
 from traceonce._pandas.reductions import reduce
 from traceonce._pandas.series import Series, current_scope, fresh, is_integer
 
 
-class Frame(Labelled):
+class PandasFrame(PandasProxy):
+    """The proxy for a DataFrame. Only the branch or loop body `scope` may assign its columns."""
+
     _class_name, ndim = "DataFrame", 2
     _dispatch = staticmethod(functions.dispatch)
 
@@ -26,7 +28,9 @@ class Frame(Labelled):
         self._labels, self._columns, self._scope = labels, columns, scope
 
     def _parts(self) -> dict[Any, Any]:
-        return {Fixed(self._labels): None} | dict(zip(self._labels, self._columns, strict=True))
+        return {FixedIndex(self._labels): None} | dict(
+            zip(self._labels, self._columns, strict=True)
+        )
 
     @classmethod
     def _from_parts(cls, parts: dict[Any, Any]) -> Any:
@@ -68,36 +72,39 @@ class Frame(Labelled):
         values = column._values
         if values is not None:  # Each column came with a size of its own.
             values = conformed(values, [self._length()], "the columns of a DataFrame")
-        header = column._header._replace(names=frozenset({self._labels[position]}))
-        return fresh(header, values, column._rows)
+        metadata = column._metadata._replace(names=frozenset({self._labels[position]}))
+        return fresh(metadata, values, column._rows)
 
     def _series(self) -> list[Series]:
         self._length()
         return [self._column(position) for position in range(len(self._columns))]
 
-    def _like(self, columns: list[Series], labels: Any = None) -> Frame:
+    def _like(self, columns: list[Series], labels: Any = None) -> PandasFrame:
         for column in columns:
-            column._header = column._header._replace(names=UNNAMED)
-        return Frame(self._labels if labels is None else labels, columns, current_scope())
+            column._metadata = column._metadata._replace(names=UNNAMED)
+        return PandasFrame(self._labels if labels is None else labels, columns, current_scope())
 
-    def _map(self, function: Callable[[Series], Series]) -> Frame:
+    def _map(self, function: Callable[[Series], Series]) -> PandasFrame:
         return self._like(list(map(function, self._series())))
 
     def _numbers(self) -> Any:
         return _stacked([column._numbers() for column in self._series()], axis=1)
 
     def _by_column(self, values: list[Any], names: frozenset[Any]) -> Series:
-        return fresh(Header(Fixed(self._labels), False, names), _stacked(values, axis=0))
+        """A Series with one value for each column, indexed by the columns' labels."""
+        return fresh(
+            SeriesMetadata(FixedIndex(self._labels), False, names), _stacked(values, axis=0)
+        )
 
-    def _spread(self, operand: Any) -> list[Any]:
-        """What each column is combined with."""
+    def _per_column(self, operand: Any) -> list[Any]:
+        """Split an operand of an elementwise operation into one for each column."""
         operand, count = snapshot(operand), len(self._columns)
-        if isinstance(operand, Frame):
-            if Fixed(operand._labels) != Fixed(self._labels):
+        if isinstance(operand, PandasFrame):
+            if FixedIndex(operand._labels) != FixedIndex(self._labels):
                 raise unsupported("aligning DataFrames with different columns")
             return operand._series()
         if isinstance(operand, Series):
-            if operand._header.labels != Fixed(self._labels) or operand._rows is not None:
+            if operand._metadata.labels != FixedIndex(self._labels) or operand._rows is not None:
                 raise unsupported("aligning a Series with the columns of a DataFrame")
             operand = operand._numbers()
         if not isinstance(operand, np.ndarray) or not operand.ndim:
@@ -109,19 +116,19 @@ class Frame(Labelled):
         array = np.broadcast_to(conformed(operand, shape[-operand.ndim :], _SHAPE), shape)
         return [array[:, position] for position in range(count)]
 
-    def _combine(self, function: Any, operands: list[Any]) -> Frame:
+    def _combine(self, function: Any, operands: list[Any]) -> PandasFrame:
         if isinstance(function, np.ufunc) and function.nin > 1:
             has_series = any(isinstance(each, Series) for each in operands)
-            frames = [each for each in operands if isinstance(each, Frame)]
+            frames = [each for each in operands if isinstance(each, PandasFrame)]
             if has_series or any(len({x.dtype for x in each._columns}) > 1 for each in frames):
                 raise unsupported(f"{function.__name__} of a DataFrame with these operands")
-        parts = zip(*map(self._spread, operands), strict=True)
+        parts = zip(*map(self._per_column, operands), strict=True)
         pairs = zip(self._series(), parts, strict=True)
         return self._like([column._combine(function, list(each)) for column, each in pairs])
 
     def _product(self, first: Any, second: Any) -> Any:
         if isinstance(second, Series):
-            self._spread(second)
+            self._per_column(second)
         if first is not self or np.ndim(second) != 1:
             raise unsupported("a product with a DataFrame, other than with a vector on its right,")
         return self._first._like(np.dot(self, second), names=UNNAMED)
@@ -137,10 +144,10 @@ class Frame(Labelled):
             raise unsupported(f"DataFrame.{name} with axis={axis!r}")
         return reduce(name, self._numbers(), None, options)
 
-    def _accumulate(self, *options: Any) -> Frame:
+    def _accumulate(self, *options: Any) -> PandasFrame:
         return self._map(lambda column: column._accumulate(*options))
 
-    def _take(self, rows: Any) -> Frame:
+    def _take(self, rows: Any) -> PandasFrame:
         return self._map(lambda column: column._take(rows, self._length()))
 
     def _at(self, key: Any) -> Any:
@@ -164,7 +171,7 @@ class Frame(Labelled):
         return int(self._labels.get_loc(label if type(label) is str else int(label)))
 
     def __getitem__(self, key: Any) -> Any:
-        key = registry.stand_in_for(key)
+        key = registry.proxy_for(key)
         if (rows := self._first._selection(key, by_position=False)) is not None:
             return self._take(rows)
         if type(key) is not list and not isinstance(key, pandas().Index):
@@ -182,7 +189,7 @@ class Frame(Labelled):
         values = self._first._aligned(value)
         numbers = numeric(as_array(values), "a new column", "biufc")
         numbers = numbers if numbers.ndim else np.broadcast_to(numbers, (self._length(),))
-        has_gaps = value._header.has_gaps if isinstance(value, Series) else None
+        has_gaps = value._metadata.has_gaps if isinstance(value, Series) else None
         column = self._first._like(numbers, names=UNNAMED, has_gaps=has_gaps)
         if label in self._labels:
             self._columns[self._position(label)] = column
@@ -220,7 +227,7 @@ class Frame(Labelled):
         return zip(self._labels, self._series(), strict=True)
 
     @method
-    def assign(self, **columns: Any) -> Frame:
+    def assign(self, **columns: Any) -> PandasFrame:
         frame = self._map(Series.copy)
         for label, value in columns.items():
             frame[label] = value
@@ -243,13 +250,13 @@ def _stacked(arrays: list[Any], axis: int) -> Any:
 
 
 def _define_by_column(name: str) -> None:
-    def by_column(self: Frame, *args: Any, **kwargs: Any) -> Frame:
+    def by_column(self: PandasFrame, *args: Any, **kwargs: Any) -> PandasFrame:
         for each in (*args, *kwargs.values()):
             if isinstance(each, Mapping) or np.ndim(each):
                 raise unsupported(f"DataFrame.{name} with an argument that is not a scalar")
         return self._map(lambda column: getattr(column, name)(*args, **kwargs))
 
-    setattr(Frame, name, by_column)
+    setattr(PandasFrame, name, by_column)
 
 
 for _name in ("copy", "abs", "astype", "round", "fillna", "clip", "shift", "diff"):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._numpy import registry
-from traceonce._pandas.base import Labelled, apply, unsupported
+from traceonce._pandas.base import PandasProxy, apply, unsupported
 
 _CALL_THE_METHOD: dict[str, dict[str, Any]] = {
     **{name: {"axis": None} for name in ("sum", "prod", "mean", "min", "max", "any", "all")},
@@ -42,14 +42,14 @@ _MODULES_THAT_TAKE_ARRAYS = (
 
 
 def dispatch(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Make a call that has stand-ins among its arguments. `function` is its form for arrays."""
+    """Make a call that has proxies among its arguments. `function` is its form for arrays."""
     if name in TAKE_ARRAYS or name.startswith(_MODULES_THAT_TAKE_ARRAYS):
         return function(*map(_as_array, args), **{k: _as_array(x) for k, x in kwargs.items()})
     if ufunc := ufunc_named(name):
         return _call_ufunc(ufunc, args, kwargs)
     short = name.removeprefix("numpy.")
     own = short if short in _CALL_THE_METHOD else _SPELLINGS.get(short)
-    if own not in _CALL_THE_METHOD or not args or not isinstance(args[0], Labelled):
+    if own not in _CALL_THE_METHOD or not args or not isinstance(args[0], PandasProxy):
         raise unsupported(f"{name} of a Series or a DataFrame")
     given = zip(_parameters(short)[1:], args[1:], strict=False)
     options = {_SPELLINGS.get(key, key): value for key, value in (*given, *kwargs.items())}
@@ -80,4 +80,4 @@ def _call_ufunc(ufunc: np.ufunc, args: Any, kwargs: dict[str, Any]) -> Any:
 def _as_array(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_as_array, value))
-    return value._array() if isinstance(value, Labelled) else value
+    return value._array() if isinstance(value, PandasProxy) else value

@@ -45,7 +45,7 @@ def _median(values: Any, axis: Any, skipna: bool) -> Any:
     return (np.nanmedian if skipna else np.median)(floats, axis)
 
 
-def _spread(skipping: Any, values: Any, axis: Any, skipna: bool, ddof: Any = 1) -> Any:
+def _dispersion(skipping: Any, values: Any, axis: Any, skipna: bool, ddof: Any = 1) -> Any:
     found = skipping(values.astype(float), axis, ddof=ddof)
     found = found if skipna else np.where(np.isnan(values).any(axis), np.nan, found)[()]
     return found.astype(values.dtype) if values.dtype.kind == "f" else found
@@ -61,8 +61,8 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
     "argmax": functools.partial(_position, np.argmax, np.nanargmax),
     "any": functools.partial(_truth, np.any),
     "all": functools.partial(_truth, np.all),
-    "var": functools.partial(_spread, np.nanvar),
-    "std": functools.partial(_spread, np.nanstd),
+    "var": functools.partial(_dispersion, np.nanvar),
+    "std": functools.partial(_dispersion, np.nanstd),
     "median": _median,
     "count": _count,
 }

@@ -1,4 +1,4 @@
-"""The stand-in for a Series."""
+"""The proxy for a Series."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture.context import Mode, active_capture
+from traceonce._frontend.capture.context import TraceMode, active_capture
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
 from traceonce._ir.graph.node import active_trace
@@ -17,13 +17,20 @@ from traceonce._numpy import registry
 from traceonce._numpy.composing import checked, conformed, counting, least
 from traceonce._numpy.values import as_array, common_dtype
 from traceonce._pandas import functions
-from traceonce._pandas.base import COMPARISONS, Labelled, inexact, method, numeric, unsupported
-from traceonce._pandas.labels import (
+from traceonce._pandas.base import (
+    COMPARISONS,
+    PandasProxy,
+    method,
+    numeric,
+    prefer_python,
+    unsupported,
+)
+from traceonce._pandas.metadata import (
     ROW_LABEL,
-    Fixed,
-    Given,
-    Header,
-    NeedsText,
+    FixedIndex,
+    NeedsPart,
+    SeriesMetadata,
+    UntracedPart,
     common_name,
     overridden,
     pandas,
@@ -39,78 +46,85 @@ def current_scope() -> Any:
     return trace and trace.scope
 
 
-class Series(Labelled):
-    """`rows` has the positions in the header's index that are left, unless that is all of them."""
+class Series(PandasProxy):
+    """The proxy for a Series.
+
+    After a selection, `rows` has the positions in the original index that are left.
+    """
 
     _class_name, ndim = "Series", 1
     _dispatch = staticmethod(functions.dispatch)
 
-    def __init__(self, header: Header, values: Any, rows: Any = None) -> None:
-        self._header, self._values, self._rows = header, values, rows
+    def __init__(self, metadata: SeriesMetadata, values: Any, rows: Any = None) -> None:
+        self._metadata, self._values, self._rows = metadata, values, rows
         self._scope: Any = None
         """The branch or loop body that made it. None if someone outside may hold it too."""
 
     def _parts(self) -> dict[Any, Any]:
         parts = {"values": self._values, "rows": self._rows}
-        return {self._header: None} | {key: x for key, x in parts.items() if x is not None}
+        return {self._metadata: None} | {key: x for key, x in parts.items() if x is not None}
 
     @classmethod
     def _from_parts(cls, parts: dict[Any, Any]) -> Any:
         values = parts.get("values")
         if values is not None and getattr(values, "ndim", None) != 1:
             return values
-        header = next(iter(parts))
-        if header.caveat:
-            inexact(header.caveat)
-        return cls(header, values, parts.get("rows"))
+        metadata = next(iter(parts))
+        if metadata.caveat:
+            prefer_python(metadata.caveat)
+        return cls(metadata, values, parts.get("rows"))
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return self._header.subclass or pandas().Series
+        return self._metadata.subclass or pandas().Series
 
     def _overridden(self) -> frozenset[str]:
-        return overridden(self._header.subclass) if self._header.subclass else frozenset()
+        return overridden(self._metadata.subclass) if self._metadata.subclass else frozenset()
 
     def _for_callback(self) -> Any:
-        header = self._header
-        if header.names & ROW_LABEL or header.has_gaps or self._overridden() & {*dir(Series)}:
+        metadata = self._metadata
+        if metadata.names & ROW_LABEL or metadata.has_gaps or self._overridden() & {*dir(Series)}:
             raise unsupported("passing this Series to to.numpy_function")
         self._numbers()
-        for each in (*header.names, *([] if header.is_default else [header.labels])):
-            if type(each) is Given:
-                raise NeedsText(each)
+        for each in (*metadata.names, *([] if metadata.is_default else [metadata.labels])):
+            if type(each) is UntracedPart:
+                raise NeedsPart(each)
         return self
 
     def _in_callback(self) -> Any:
-        return self._box({self._header.labels: pandas().RangeIndex(len(self._values))})
+        return self._box({self._metadata.labels: pandas().RangeIndex(len(self._values))})
 
     def _plain(self) -> Any:
-        is_text = bool((column := self._header.column) and column.kind == "text" and active_trace())
+        is_text = bool(
+            (column := self._metadata.column) and column.kind == "text" and active_trace()
+        )
         if is_text and self.dtype not in (object, "str") and (capture := active_capture()):
-            is_text = capture.mode is Mode.GRAPH  # Elsewhere it would make the whole call Python's.
+            is_text = (
+                capture.mode is TraceMode.GRAPH
+            )  # Elsewhere it would make the whole call Python's.
         return self._array() if is_text or isinstance(self._values, Tracer) else self._values
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
-        index, _, names, dtype, column, *_ = self._header
+        index, _, names, dtype, column, *_ = self._metadata
         values: Any = self._values if column is None else given.get(column)
         # A tape follows only arrays, and a concrete function may have been given no labels.
-        has_labels = type(index) is Fixed or index in given
+        has_labels = type(index) is FixedIndex or index in given
         if not (has_labels and (column or type(values) is np.ndarray)):
             return self._values
-        labels = index.index if isinstance(index, Fixed) else given[index]
+        labels = index.index if isinstance(index, FixedIndex) else given[index]
         if self._rows is not None:
             rows = np.asarray(self._rows)
             labels, values = labels.take(rows), values.take(rows) if column else values
-        name = common_name([given.get(x) if type(x) is Given else x for x in names])
+        name = common_name([given.get(x) if type(x) is UntracedPart else x for x in names])
         return pandas().Series(values, labels, dtype, name, copy=bool(column))
 
     def _numbers(self) -> Any:
-        if (column := self._header.column) and column.kind == "text":
+        if (column := self._metadata.column) and column.kind == "text":
             if self.dtype not in (object, "str"):
-                inexact(f"a column of dtype {self.dtype}")
-            raise NeedsText(column)
+                prefer_python(f"a column of dtype {self.dtype}")
+            raise NeedsPart(column)
         if self._values is None:
-            raise unsupported(f"a column of dtype {self._header.dtype}, with these values,")
+            raise unsupported(f"a column of dtype {self._metadata.dtype}, with these values,")
         return as_array(self._values)
 
     def _length(self) -> Any:
@@ -124,14 +138,14 @@ class Series(Labelled):
 
     def _like(self, values: Any, **changes: Any) -> Series:
         """A new Series with these labels. It shares no box with any other."""
-        header = self._header._replace(dtype=None, column=None)._replace(**changes)
+        metadata = self._metadata._replace(dtype=None, column=None)._replace(**changes)
         if "_constructor" not in self._overridden():
-            header = header._replace(subclass=None)
-        return fresh(header, conformed(values, [self._length()], _LENGTHS), self._rows)
+            metadata = metadata._replace(subclass=None)
+        return fresh(metadata, conformed(values, [self._length()], _LENGTHS), self._rows)
 
     def _aligned(self, other: Any) -> Any:
         """An operand as a scalar, or as a vector whose elements go with this Series's."""
-        other = snapshot(registry.stand_in_for(other))
+        other = snapshot(registry.proxy_for(other))
         if isinstance(other, Series):
             self._expect_same_index(other)
             return conformed(other._numbers(), [self._length()], _LENGTHS)
@@ -144,13 +158,15 @@ class Series(Labelled):
 
     def _expect_same_index(self, other: Series) -> None:
         first, second = (None if x._rows is None else node_of(x._rows) for x in (self, other))
-        if self._header.labels == other._header.labels and first is second:
+        if self._metadata.labels == other._metadata.labels and first is second:
             return
         # To be compared with a captured index, a given one is fixed, unless its length says all.
-        are_default = self._header.is_default and other._header.is_default
-        given = [x._header.labels for x in (self, other) if type(x._header.labels) is Given]
+        are_default = self._metadata.is_default and other._metadata.is_default
+        given = [
+            x._metadata.labels for x in (self, other) if type(x._metadata.labels) is UntracedPart
+        ]
         if len(given) == 1 and first is second and not are_default:
-            raise NeedsText(given[0])
+            raise NeedsPart(given[0])
         if not (are_default and self._length() == other._length()):
             raise refusal(
                 "these Series may have different indexes, and aligning them cannot be traced. "
@@ -170,10 +186,12 @@ class Series(Labelled):
             _expect_numpy_rules(function, kinds, arrays)
         elif function in (np.negative, np.positive) and kinds == ["b"]:
             raise unsupported("the sign of a Series of bools")
-        names = (each._header.names for each in operands if isinstance(each, Series))
+        names = (each._metadata.names for each in operands if isinstance(each, Series))
         values = function(*arrays)
-        nullable = [x for x in operands if isinstance(x, Series) and x._header.has_gaps is not None]
-        gaps = [each for each in nullable if each._header.has_gaps and each.dtype.kind != "b"]
+        nullable = [
+            x for x in operands if isinstance(x, Series) and x._metadata.has_gaps is not None
+        ]
+        gaps = [each for each in nullable if each._metadata.has_gaps and each.dtype.kind != "b"]
         if gaps and values.dtype == bool:  # pandas gives NA there, and not False.
             raise unsupported(f"{function.__name__} of a nullable column with missing values")
         has_gaps = bool(gaps) if nullable else None
@@ -189,7 +207,7 @@ class Series(Labelled):
         is_own = self._scope is not None and registry.is_at_least("pandas", 3, 0)
         if not (is_own and isinstance(other, Series)):
             raise unsupported("changing a Series in place, unless the function has just made it,")
-        if other._header.has_gaps and not self._header.has_gaps:
+        if other._metadata.has_gaps and not self._metadata.has_gaps:
             raise unsupported("changing a Series in place by a nullable one with missing values")
         if self._scope is current_scope():
             self._values = other._values
@@ -205,7 +223,7 @@ class Series(Labelled):
         else:
             rows = (counting(length) if self._rows is None else self._rows)[key]
         values = None if self._values is None else self._numbers()[key]
-        return fresh(self._header._replace(is_default=False), values, rows)
+        return fresh(self._metadata._replace(is_default=False), values, rows)
 
     def _selection(self, key: Any, *, by_position: bool) -> Any:
         """A slice or an array for `_take`, or None if the key selects no set of rows."""
@@ -228,23 +246,27 @@ class Series(Labelled):
         return self._take(rows, self._length())
 
     def __getitem__(self, key: Any) -> Any:
-        index, key = self._header.labels, registry.stand_in_for(key)
+        index, key = self._metadata.labels, registry.proxy_for(key)
         if (rows := self._selection(key, by_position=False)) is not None:
             return self._take(rows, self._length())
-        if is_integer(key) and self._header.is_default:
+        if is_integer(key) and self._metadata.is_default:
             is_there = (key >= 0) & (key < self._length())
             return self._numbers()[
                 checked(key, is_there, KeyError, "the label is not in the index")
             ]
-        if isinstance(index, Fixed) and self._rows is None and type(key) in (str, int):
+        if isinstance(index, FixedIndex) and self._rows is None and type(key) in (str, int):
             position = index.index.get_loc(key)
             if type(position) is int and index.index.nlevels == 1:
                 return self._numbers()[position]
         raise unsupported("looking up a label in the index of a Series")
 
     def __getattr__(self, name: str) -> Any:
-        index = self._header.labels
-        if isinstance(index, Fixed) and name in index.index and not hasattr(self.__class__, name):
+        index = self._metadata.labels
+        if (
+            isinstance(index, FixedIndex)
+            and name in index.index
+            and not hasattr(self.__class__, name)
+        ):
             return self[name]
         return super().__getattr__(name)
 
@@ -261,17 +283,17 @@ class Series(Labelled):
 
     @property
     def dtype(self) -> Any:
-        return self._values.dtype if self._header.dtype is None else self._header.dtype
+        return self._values.dtype if self._metadata.dtype is None else self._metadata.dtype
 
     @property
     def name(self) -> Any:
-        if any(type(each) is Given for each in self._header.names):
+        if any(type(each) is UntracedPart for each in self._metadata.names):
             raise unsupported("the name of a Series that is an argument or a row")
-        return common_name(list(self._header.names))
+        return common_name(list(self._metadata.names))
 
     @property
     def values(self) -> Any:
-        if self._header.has_gaps is not None:
+        if self._metadata.has_gaps is not None:
             raise unsupported("Series.values of a nullable type")
         return numeric(self._array(), "Series.values", "biufc")
 
@@ -281,7 +303,7 @@ class Series(Labelled):
 
     @method
     def copy(self) -> Series:
-        return fresh(self._header, self._values, self._rows)
+        return fresh(self._metadata, self._values, self._rows)
 
     @method
     def abs(self) -> Any:
@@ -322,7 +344,9 @@ class Series(Labelled):
         if np.ndim(keeps) != 1 or keeps.dtype != bool:
             raise unsupported("a condition that is not a vector of bools")
         keeps = conformed(keeps, values.shape, _LENGTHS)
-        return self._like(np.where(keeps, values, _fitted(self._aligned(other), values.dtype)))
+        return self._like(
+            np.where(keeps, values, _cast_exactly(self._aligned(other), values.dtype))
+        )
 
     @method
     def fillna(self, value: Any) -> Series:
@@ -334,7 +358,9 @@ class Series(Labelled):
     def clip(self, lower: Any = None, upper: Any = None) -> Series:
         low, high = (None if each is None else self._aligned(each) for each in (lower, upper))
         values = clipped = numeric(self._numbers(), "clip", "iuf")
-        low, high = (None if each is None else _fitted(each, values.dtype) for each in (low, high))
+        low, high = (
+            None if each is None else _cast_exactly(each, values.dtype) for each in (low, high)
+        )
         if low is not None and high is not None:
             if low.ndim or high.ndim:  # Which one wins where they cross depends on the dtype.
                 raise unsupported("clip between two bounds, unless they are scalars,")
@@ -353,7 +379,7 @@ class Series(Labelled):
         if fill_value is np.nan and values.dtype.kind != "f":
             values = values.astype(float)
         gap = least(abs(periods), count)
-        blank = np.broadcast_to(_fitted(fill_value, values.dtype), (gap,))
+        blank = np.broadcast_to(_cast_exactly(fill_value, values.dtype), (gap,))
         parts = [blank, values[: count - gap]] if periods > 0 else [values[gap:], blank]
         return self._like(np.concatenate(parts))
 
@@ -376,9 +402,9 @@ class Series(Labelled):
         return self._like(np.where(np.isnan(values), np.nan, running))
 
 
-def fresh(header: Header, values: Any, rows: Any = None) -> Series:
+def fresh(metadata: SeriesMetadata, values: Any, rows: Any = None) -> Series:
     """A Series that the body has made, and so may change."""
-    series = Series(header, None if values is None else wrap(node_of(values), Kind.ARRAY), rows)
+    series = Series(metadata, None if values is None else wrap(node_of(values), Kind.ARRAY), rows)
     series._scope = current_scope()
     return series
 
@@ -408,12 +434,12 @@ def _expect_numpy_rules(function: Any, kinds: list[str], operands: list[Any]) ->
 
 
 def _weakly_typed(operand: Any) -> Any:
-    """pandas' arithmetic takes NumPy's scalars for Python's."""
+    """A NumPy scalar as a Python number, which is how pandas' arithmetic takes it."""
     is_scalar = kind_of(operand) is not Kind.PYTHON and not np.ndim(operand)
     return operand.item() if is_scalar and operand.dtype.kind in "iuf" else operand
 
 
-def _fitted(value: Any, dtype: Any) -> Any:
+def _cast_exactly(value: Any, dtype: Any) -> Any:
     """A value in a Series's dtype. pandas widens that if it must, which would depend on data."""
     own = node_of(value).dtype
     if isinstance(value, Tracer | np.ndarray):
@@ -430,7 +456,7 @@ def _fitted(value: Any, dtype: Any) -> Any:
 
 def _define(name: str, function: Any) -> None:
     function.__name__ = name
-    setattr(Labelled, name, method(function))
+    setattr(PandasProxy, name, method(function))
 
 
 def _reduction(name: str) -> Any:

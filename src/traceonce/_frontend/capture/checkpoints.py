@@ -11,16 +11,17 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from traceonce._frontend.capture import snapshots
+from traceonce._frontend.capture.classify import WRAPPERS, is_plain, is_users_function
 from traceonce._frontend.capture.journal import Journal
-from traceonce._frontend.capture.reach import WRAPPERS, Reach, is_plain, is_users_function
-from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict
+from traceonce._frontend.capture.reachability import ReachableSet
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, own_dict
 from traceonce._frontend.capture.snapshots import Snapshot, differ_in_items
-from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
 from traceonce._frontend.tracer.tracer import Tracer
 
 
-class Older(dict[int, Any]):
-    """By id, the objects that were reached. `in` also holds of every outer object."""
+class PreexistingObjects(dict[int, Any]):
+    """By id, the objects that a checkpoint reached. `in` is also true of any outer object's id."""
 
     def __init__(self, objects: dict[int, Any], is_outer: Callable[[int], bool]) -> None:
         super().__init__(objects)
@@ -31,44 +32,54 @@ class Older(dict[int, Any]):
 
 
 class Checkpoint:
-    """The objects that were reached, as they are now. The journal adds outer slots when written."""
+    """The state of some reachable objects at one time, to compare with or go back to.
+
+    Outer objects need not be among them, since the journal reports the writes to those.
+    """
 
     def __init__(
         self,
-        reach: Reach,
+        reachable: ReachableSet,
         journal: Journal,
         is_outer: Callable[[int], bool],
-        only: Callable[[Any], bool] = lambda value: True,
+        is_saved: Callable[[Any], bool] = lambda value: True,
     ) -> None:
-        self.objects = Older(reach.objects, is_outer)
-        self.saved: dict[Slot, Any] = {}
+        self.objects = PreexistingObjects(reachable.objects, is_outer)
+        self.saved: dict[ObjectSlot, Any] = {}
+        """What each slot held. A dict's slots are entered only once they have changed."""
         self.owners: dict[int, Any] = {}
         """For each `__dict__` that was found, its object."""
-        self.labels = {k: reach.labels[k] for k, x in reach.objects.items() if type(x) is Tracer}
+        self.labels = {
+            k: reachable.labels[k] for k, x in reachable.objects.items() if type(x) is Tracer
+        }
         """What the user would call each traced value."""
         self.has_data = any(
-            issubclass(type(x), Tracer | Holder | Owner) for x in reach.objects.values()
+            issubclass(type(x), Tracer | BaseVariable | BaseModule)
+            for x in reachable.objects.values()
         )
         self._journal, self._position = journal, journal.mark()
-        self._by_name = reach.by_name
-        self._logged: set[Slot] = set()
+        self._by_name = reachable.by_name
+        self._logged: set[ObjectSlot] = set()
         self._dicts: list[tuple[dict[Any, Any], dict[Any, Any], str]] = []
         self._snapshots: list[tuple[str, Snapshot]] = []
         self._foreign: dict[int, str] = {}
-        """The label of each holder that belongs to a library's object."""
-        for address, slots in reach.slots.items():
-            if only(reach.objects[address]):
+        """By id, the label of each library's object and of its `__dict__`."""
+        for address, slots in reachable.slots.items():
+            if is_saved(reachable.objects[address]):
                 self._save(
-                    reach.objects[address], reach.labels[address], slots, address in reach.foreign
+                    reachable.objects[address],
+                    reachable.labels[address],
+                    slots,
+                    address in reachable.foreign,
                 )
 
-    def _save(self, value: Any, label: str, slots: list[Slot], is_foreign: bool) -> None:
+    def _save(self, value: Any, label: str, slots: list[ObjectSlot], is_foreign: bool) -> None:
         kind = type(value)
         if snapshot := snapshots.snapshot_of(value):
             self._snapshots.append((label, snapshot))
         holders = [value]
         if issubclass(kind, list):
-            self.saved[Slot(value, None, label)] = tuple(list.__iter__(value))
+            self.saved[ObjectSlot(value, None, label)] = tuple(list.__iter__(value))
         elif issubclass(kind, dict):
             self._dicts.append((value, earlier := dict(dict.items(value)), f"{label}[\0]"))
             if len(earlier) > 1:
@@ -82,7 +93,7 @@ class Checkpoint:
             holders.append(own)
         for slot in slots if kind not in WRAPPERS else ():
             is_native = type(slot.key) is str and not issubclass(type(slot.holder), dict)
-            is_in_namespace = kind is ModuleType or (self._by_name and issubclass(kind, Owner))
+            is_in_namespace = kind is ModuleType or (self._by_name and issubclass(kind, BaseModule))
             if is_native or is_in_namespace:
                 self.saved[slot] = slot.get()
         if kind is FunctionType and self._by_name and is_users_function(value):
@@ -95,7 +106,7 @@ class Checkpoint:
         """False if there is an iterator, which cannot be wound back."""
         return all(each.restore for _, each in self._snapshots)
 
-    def _all_changes(self) -> dict[Slot, Any]:
+    def _all_changes(self) -> dict[ObjectSlot, Any]:
         for slot, old in self._journal.since(self._position):
             if slot not in self._logged:
                 self._logged.add(slot)
@@ -111,10 +122,10 @@ class Checkpoint:
                 for key in earlier | dict(dict.items(holder)):
                     if (now := dict.get(holder, key, UNBOUND)) is not earlier.get(key, UNBOUND):
                         spelled = repr(key) if pattern.endswith("]") else str(key)
-                        slot = Slot(holder, key, pattern.replace("\0", spelled))
+                        slot = ObjectSlot(holder, key, pattern.replace("\0", spelled))
                         found[slot] = now
                         self.saved.setdefault(slot, earlier.get(key, UNBOUND))
-        # A library that fills in a blank of its own is taken to keep a cache.
+        # A library that sets an attribute which was None or missing is taken to keep a cache.
         return {
             slot: now
             for slot, now in found.items()
@@ -123,8 +134,8 @@ class Checkpoint:
             or not (self.saved[slot] is None or self.saved[slot] is UNBOUND)
         }
 
-    def changes(self) -> dict[Slot, Any]:
-        """The slots that hold something else by now, with what that is."""
+    def changes(self) -> dict[ObjectSlot, Any]:
+        """The slots that have changed since, with their values now."""
         return {x: now for x, now in self._all_changes().items() if x.address not in self._foreign}
 
     def opaque_change(self, *, skips_iterators: bool = False) -> str | None:
@@ -141,10 +152,11 @@ class Checkpoint:
         self.restore_opaque()
 
     def restore_opaque(self) -> None:
+        """Restore only the state that no slot describes."""
         for _, each in self._snapshots:
             if each.restore and each.has_changed():
                 each.restore()
 
 
-def _differ(now: Any, earlier: Any, slot: Slot) -> bool:
+def _differ(now: Any, earlier: Any, slot: ObjectSlot) -> bool:
     return differ_in_items(now, earlier) if slot.is_whole_list else now is not earlier

@@ -1,4 +1,4 @@
-"""The capture of the running trace, and what it does about meaning that it cannot keep."""
+"""The running trace's `Capture`, through which converted code reads and writes outer objects."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from traceonce._frontend.capture import guards, journal, sources
 from traceonce._frontend.capture.checkpoints import Checkpoint
 from traceonce._frontend.capture.guards import Check, Guard
 from traceonce._frontend.capture.journal import Journal
-from traceonce._frontend.capture.reach import Reach
+from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.capture.reads import Lift, Reads
 from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
-from traceonce._frontend.capture.slots import UNBOUND, Slot
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
 
 
-class Mode(enum.Enum):
-    """What a trace is for."""
+class TraceMode(enum.Enum):
+    """What a trace is for, which decides whether Python may take over."""
 
     GRAPH = enum.auto()
     """A derivative, a file or a concrete function, where Python cannot take over."""
@@ -32,33 +32,35 @@ class Mode(enum.Enum):
 
 
 class Capture:
-    def __init__(self, mode: Mode, hints: TraceHints, lift: Lift) -> None:
+    """The reads and the journal of one trace, and the operations that involve both."""
+
+    def __init__(self, mode: TraceMode, hints: TraceHints, lift: Lift) -> None:
         self.mode, self.hints = mode, hints
         self.journal = Journal()
         self.reads = Reads(self.journal, lift, hints)
-        self.handed_over: dict[int, Any] = {}
-        """What our own libraries were given. It is guarded as they leave it."""
+        self.library_arguments: dict[int, Any] = {}
+        """By id, what traceonce's own libraries were given. It is guarded as the trace ends."""
         self.converted: set[int] = set()
         """The ids of the functions that have reported their own reads."""
         self.speculations = 0
-        """How many statements are running that may undo their writes."""
+        """How many staged branches and loops are open, whose writes may yet be undone."""
 
-    def inexact(self, message: str) -> None:
-        """Refuse what would differ from Python. Only where a graph must be had is it accepted."""
-        if self.mode is not Mode.GRAPH:
+    def prefer_python(self, message: str) -> None:
+        """Raise `Unsupported` for what would differ from Python, unless a graph is required."""
+        if self.mode is not TraceMode.GRAPH:
             raise refusal(message)
 
-    def unrepeatable(self, what: str, way_out: str) -> None:
-        """For what may give something new in each call. Any graph then serves this call alone."""
-        self.inexact(f"{what} may give something new in each call. {way_out}")
+    def impure_read(self, what: str, advice: str) -> None:
+        """Refuse a read of the clock, a file or the like. A required graph serves one call only."""
+        self.prefer_python(f"{what} may give something new in each call. {advice}")
         self.reads.add(guards.never(what))
 
-    def require(self, hint: Hint, label: str) -> None:
-        """Start again, unless an earlier run has asked for this already."""
+    def require_hint(self, hint: Hint, label: str) -> None:
+        """Restart the trace with a hint, unless it has that hint already."""
         if (hint, label) not in self.hints:
             raise Retrace(hint, label)
 
-    def store(self, slot: Slot, value: Any) -> None:
+    def store(self, slot: ObjectSlot, value: Any) -> None:
         """Assign to a slot, or empty it with `UNBOUND`."""
         if self.reads.is_outer(slot.holder):
             self.will_write(slot, is_read=value is UNBOUND)
@@ -66,8 +68,8 @@ class Capture:
                 self.journal.removed.add(slot)
         slot.set(value)
 
-    def will_write(self, slot: Slot, *, is_read: bool = False) -> None:
-        """Enter an outer slot in the journal."""
+    def will_write(self, slot: ObjectSlot, *, is_read: bool = False) -> None:
+        """Enter an outer slot in the journal before a write. `is_read` guards its old value too."""
         reads, log = self.reads, self.journal
         if slot in log.counts:
             raise Retrace(Hint.STATE, slot.label)
@@ -82,46 +84,50 @@ class Capture:
         log.log(slot)
 
     def checkpoint(self, roots: Iterable[Any]) -> Checkpoint:
-        """For the body's own objects that the roots lead to, and for any outer one."""
+        """A checkpoint of all outer objects, and of the body's own that the roots can reach."""
         reads, log = self.reads, self.journal
         held = [(each.get(), each.label) for each in log.writes]
-        held += [(each.items, reads.label(each.target)) for each in log.tails.values()]
+        held += [(each.items, reads.label(each.target)) for each in log.appends.values()]
         held += [(value, source.label) for source, value in reads.inputs.items()]
-        reach = Reach([*((root, "") for root in roots), *held, *reads.shared], reads.is_outer)
-        return Checkpoint(reach, log, reads.has_address)
+        reachable = ReachableSet(
+            [*((root, "") for root in roots), *held, *reads.shared], reads.is_outer
+        )
+        return Checkpoint(reachable, log, reads.has_address)
 
 
-class _Running(threading.local):
+class _ActiveCapture(threading.local):
     capture: Capture | None = None
 
 
-_running = _Running()
+_active = _ActiveCapture()
 
 
 @contextmanager
 def capturing(capture: Capture) -> Iterator[Capture]:
-    outer, _running.capture = _running.capture, capture
-    journal.OPEN[capture.journal] = threading.get_ident()
+    """Make a capture the active one in this thread."""
+    outer, _active.capture = _active.capture, capture
+    journal.OPEN_JOURNALS[capture.journal] = threading.get_ident()
     try:
         yield capture
     finally:
-        _running.capture = outer
-        journal.OPEN.pop(capture.journal, None)
+        _active.capture = outer
+        journal.OPEN_JOURNALS.pop(capture.journal, None)
 
 
 def active_capture() -> Capture | None:
     """None outside a trace, as when converted code is called back by a compiled program."""
-    return _running.capture if active_recording() else None
+    return _active.capture if active_recording() else None
 
 
 def current_capture() -> Capture:
+    """The active capture, for code that runs only inside a trace."""
     capture = active_capture()
     assert capture is not None
     return capture
 
 
 def assume(value: Any, label: str, holds: Callable[[Any], bool]) -> None:
-    """Let the running trace serve only the calls in which something holds of this very object."""
+    """Add a guard that `holds(value)`, for this very object. Outside a trace it does nothing."""
     if capture := active_capture():
         guard = Guard(sources.constant(value, label), Check.HOLDS, (holds,))
         capture.reads.add(guard, (id(value), label))

@@ -15,20 +15,19 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from traceonce._frontend.capture.sources import Source, Step, constant
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.capture.sources import Accessor, Source, constant
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._ir.graph.types import Array
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, NoneType, EllipsisType})
 _MARSHALLED = _ATOMS - {range}
-_SPELLED = (float, complex, np.inexact, frozenset, range, np.datetime64, np.timedelta64)
-"""Their `repr` says all there is to them."""
-_EXACT = (int, str, bytes, bytearray, np.generic, np.dtype)
-"""Their `==` does."""
+_COMPARED_BY_REPR = (float, complex, np.inexact, frozenset, range, np.datetime64, np.timedelta64)
+"""`==` misses a difference, such as the sign of a zero or a unit, that `repr` shows."""
+_COMPARED_BY_EQUALITY = (int, str, bytes, bytearray, np.generic, np.dtype)
 
 
 class Check(enum.Enum):
-    """Python source, in which `{0}` is the value now and `{1}` and so on are the operands."""
+    """The kinds of guard, as Python code. `{0}` is the value now, and `{1}` on are the operands."""
 
     EQUAL = "{0} is {1} or same_value({0}, {1})"
     IS = "{0} is {1}"
@@ -52,7 +51,10 @@ class Check(enum.Enum):
 
 
 class Guard(NamedTuple):
-    """An operand that is a source stands for the value there. A test that raises has failed."""
+    """A test of the value at a source, which a call must pass to use a trace.
+
+    An operand that is a source stands for the value there. A test that raises has failed.
+    """
 
     source: Source
     check: Check
@@ -60,7 +62,7 @@ class Guard(NamedTuple):
     shown: str = ""
     """The value when it was traced, for `explain`."""
     subject: Source | None = None
-    """What it is about, if that is an item which `source` lacks."""
+    """For a test of whether `source` has some item, that item's source."""
 
     @property
     def label(self) -> str:
@@ -68,19 +70,19 @@ class Guard(NamedTuple):
 
 
 def never(what: str) -> Guard:
-    """No later call passes it."""
+    """A guard that always fails, so that its trace serves one call only."""
     return Guard(constant(None, what), Check.NEVER)
 
 
 def identity(source: Source, value: Any) -> Guard:
-    """It lets the value die, if its type allows that."""
+    """A guard that a source holds this very object. The reference is weak if it can be."""
     if type(value).__weakrefoffset__:
         return Guard(source, Check.IS_REFERENT, (weakref.ref(value),), brief(value))
     return Guard(source, Check.IS, (value,), brief(value))
 
 
 def is_atom(value: Any) -> bool:
-    """Whether a value is immutable and leads nowhere."""
+    """Whether a value is immutable and refers to nothing mutable."""
     kind = type(value)
     if kind in _ATOMS:
         return True
@@ -91,7 +93,7 @@ def is_atom(value: Any) -> bool:
 
 
 def is_literal(value: Any, depth: int = 8) -> bool:
-    """Whether it is made of nothing but Python's own numbers, strings, tuples, lists and dicts."""
+    """Whether a value is made of nothing but Python's numbers, strings, tuples, lists and dicts."""
     kind = type(value)
     if kind not in (tuple, list, dict) or not depth:
         return kind in _MARSHALLED
@@ -107,18 +109,18 @@ def same_value(first: Any, second: Any) -> bool:
         return False
     if kind is int or kind is str:
         return first == second  # type: ignore[no-any-return]
-    if isinstance(first, Holder):
+    if isinstance(first, BaseVariable):
         return False
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(same_value, first, second))
-    if isinstance(first, _SPELLED):
+    if isinstance(first, _COMPARED_BY_REPR):
         return repr(first) == repr(second)
     if isinstance(first, array.array):
         return (first.typecode, first.tobytes()) == (second.typecode, second.tobytes())
     equal = first == second
     if not (isinstance(equal, bool | np.bool_) and equal):
         return False
-    if isinstance(first, _EXACT) or cast(Any, kind).__repr__ is object.__repr__:
+    if isinstance(first, _COMPARED_BY_EQUALITY) or cast(Any, kind).__repr__ is object.__repr__:
         return True
     # One instant in two zones is equal, as is a decimal with more zeros. pandas prints no unit.
     has_same_unit = not hasattr(kind, "as_unit") or first.unit == second.unit
@@ -126,6 +128,7 @@ def same_value(first: Any, second: Any) -> bool:
 
 
 def same_items(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """`same_value` for tuples, with a fast path for identical items."""
     are_identical = len(first) == len(second) and all(map(operator.is_, first, second))
     return are_identical or same_value(first, second)
 
@@ -135,6 +138,7 @@ def are_distinct(*values: Any) -> bool:
 
 
 def brief(value: Any) -> str:
+    """A short description of a value, for `explain`."""
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{list(value.shape)}"
     if is_atom(value):
@@ -143,13 +147,13 @@ def brief(value: Any) -> str:
     return name if isinstance(name, str) else f"a {type(value).__name__}"
 
 
-def hold(value: Any) -> Callable[[], Any]:
-    """A reference that lets the value die, if its type allows that."""
+def weak_reference(value: Any) -> Callable[[], Any]:
+    """A weak reference, or else a strong one that is called in the same way."""
     return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
 
 
 class SameAtoms:
-    """Whether a long container has the same atoms in the same places. Other items are not read."""
+    """Tests that a long container has the same atoms in the same places, whatever else it has."""
 
     def __init__(self, container: Any) -> None:
         items = _values(container)
@@ -169,18 +173,18 @@ def _values(container: Any) -> tuple[Any, ...]:
     return tuple(container.values() if hasattr(container, "values") else container)
 
 
-class Blanks(set[str]):
-    """Whether these attributes in a `__dict__` are still None."""
+class StillNone(set[str]):
+    """Tests that these attributes in a `__dict__` are still None."""
 
     def __call__(self, own: dict[str, Any]) -> bool:
         return all(own[name] is None for name in self)
 
 
 class SameLiteral:
-    """Whether a nest that `is_literal` is the same to the last bit, at the speed of C."""
+    """Tests that a nest which `is_literal` is the same to the last bit, at the speed of C."""
 
     _VERSION = 2
-    """The last that does not depend on which objects are shared."""
+    """The last format whose bytes do not depend on which objects are shared."""
 
     def __init__(self, nest: Any) -> None:
         self._bytes = marshal.dumps(nest, self._VERSION)
@@ -190,7 +194,7 @@ class SameLiteral:
 
 
 def decimal_context() -> Guard:
-    """All arithmetic on decimals depends on the context of the running thread."""
+    """A guard on the running thread's decimal context, on which all their arithmetic depends."""
     import decimal
 
     def settings() -> tuple[Any, ...]:
@@ -202,8 +206,8 @@ def decimal_context() -> Guard:
     return Guard(source, Check.HOLDS, (lambda read: read() == earlier,))
 
 
-class Contents:
-    """An array's bits at one time."""
+class SameArray:
+    """A copy of an array's bits. Calling it tests that an array is the same."""
 
     def __init__(self, array: Array) -> None:
         self._dtype, self._shape, self._bits = array.dtype, array.shape, array.tobytes()
@@ -228,8 +232,8 @@ class Contents:
         np.asarray(array)[...] = earlier  # A masked array would lose its mask.
 
 
-HELPERS = {each.__name__: each for each in (same_value, same_items, are_distinct)}
-"""The names that the source of a check may use."""
+GUARD_GLOBALS = {each.__name__: each for each in (same_value, same_items, are_distinct)}
+"""The names that the code of a check may use."""
 
 
 class GuardWriter:
@@ -246,23 +250,23 @@ class GuardWriter:
         name: Callable[[Any], str],
         emit: Callable[[str], None],
     ) -> None:
-        self._roots = {Step.LEAF: leaves, Step.PARAMETER: parameters}
+        self._roots = {Accessor.LEAF: leaves, Accessor.PARAMETER: parameters}
         self._name, self._emit = name, emit
         self._variables: dict[Source, str] = {}
 
     def load(self, source: Source) -> str:
         """A variable that holds the value at a source."""
-        step, key = source.step, source.key
-        if step in self._roots:
-            return self._roots[step][key]  # type: ignore[no-any-return]
-        if step is Step.CONSTANT:
+        accessor, key = source.accessor, source.key
+        if accessor in self._roots:
+            return self._roots[accessor][key]  # type: ignore[no-any-return]
+        if accessor is Accessor.CONSTANT:
             return self._name(key)
         if source not in self._variables:
             parent = source.parent and self.load(source.parent)
-            if step is Step.ATTRIBUTE and key.isidentifier() and not keyword.iskeyword(key):
+            if accessor is Accessor.ATTRIBUTE and key.isidentifier() and not keyword.iskeyword(key):
                 expression = f"{parent}.{key}"
             else:
-                expression = step.value.format(parent=parent, key=self._name(key))
+                expression = accessor.value.format(parent=parent, key=self._name(key))
             self._emit(f"read{len(self._variables)} = {expression}")
             self._variables[source] = f"read{len(self._variables)}"
         return self._variables[source]
@@ -274,13 +278,13 @@ class GuardWriter:
         return guard.check.value.partition("  #")[0].format(*values, all=", ".join(values))
 
 
-class Evaluation:
-    """Loads and tests one at a time, to say why a trace does not serve a call."""
+class GuardEvaluator:
+    """Evaluates guards one at a time, to explain why a trace does not serve a call."""
 
     GONE: Any = object()
 
     def __init__(self, leaves: Iterable[Any], parameters: Iterable[Any]) -> None:
-        self._scope: dict[str, Any] = dict(HELPERS)
+        self._scope: dict[str, Any] = dict(GUARD_GLOBALS)
         roots = (list(map(self._name, each)) for each in (leaves, parameters))
         self._writer = GuardWriter(*roots, self._name, lambda line: exec(line, self._scope))  # type: ignore[call-arg, arg-type]
 
@@ -292,11 +296,11 @@ class Evaluation:
         """The value at a source, or `GONE`."""
         try:
             return self._scope[self._writer.load(source)]
-        except FAILURES:
+        except GUARD_ERRORS:
             return self.GONE
 
     def failed(self, guards: Iterable[Guard]) -> list[Guard]:
-        """Those that do not hold, but for the ones about what lies beyond such a one."""
+        """The guards that fail, less those whose source lies behind one that has failed."""
         found: dict[Source, Guard] = {}
         for guard in guards:
             beyond = (each for each in guard.source.lineage() if each in found)
@@ -307,9 +311,9 @@ class Evaluation:
     def _holds(self, guard: Guard) -> bool:
         try:
             return bool(eval(self._writer.test(guard), self._scope))
-        except FAILURES:
+        except GUARD_ERRORS:
             return False
 
 
-FAILURES = (AttributeError, LookupError, TypeError, ValueError)
-"""What loading a source or testing it raises, once it has gone or holds another kind of thing."""
+GUARD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+"""What a guard raises if its source has gone or has another type. The guard has then failed."""

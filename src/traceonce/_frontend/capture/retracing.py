@@ -1,4 +1,4 @@
-"""What one run of a body can find out too late, and so must tell the next run."""
+"""Restarts a trace with a hint, when it finds out too late that it should have begun otherwise."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from traceonce._ir.graph.failures import user_line
 
 
 class Hint(enum.Enum):
-    """How something is to be treated. The values are for `explain`."""
+    """How the next run must treat some source. The values are the reasons that `explain` gives."""
 
     INPUT = "the body writes to {}, or keeps it"
     """An outer array is an input of the graph, and not a constant."""
@@ -31,9 +31,9 @@ class Retrace(BaseException):
 
 
 class TraceHints(set[tuple[Hint, Any]]):
-    """All that the earlier runs of one function have found, by label."""
+    """The hints from one function's earlier runs, each with the label of its source."""
 
     recursion = 2
     """How deep a function may call itself under a traced condition."""
-    minds_types = False
-    """Whether the body has asked for the type of a number that has no one type."""
+    inspects_types = False
+    """Whether the body has asked for the type of a number whose type differs between runs."""

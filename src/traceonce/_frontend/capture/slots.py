@@ -1,4 +1,4 @@
-"""Slots: the places in Python's objects that hold a reference to another."""
+"""Slots: the mutable locations in Python's objects, each of which holds one reference."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from types import CellType, MappingProxyType, MemberDescriptorType
 from typing import Any
 
 
-class Absence:
-    """A marker for the lack of a value."""
+class Sentinel:
+    """A named marker for the lack of a value."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -18,11 +18,11 @@ class Absence:
         return self._name
 
 
-UNBOUND = Absence("not assigned")
+UNBOUND = Sentinel("not assigned")
 FROZEN_MAPPINGS = (MappingProxyType, getattr(builtins, "frozendict", MappingProxyType))
 
 
-class Slot:
+class ObjectSlot:
     """A key of a dict, a position in a sequence, a member of a class, or a native attribute.
 
     An ordinary attribute is a key of the object's `__dict__`. With a key of None, the slot is all
@@ -35,7 +35,7 @@ class Slot:
         self.holder, self.key, self.label, self.address = holder, key, label, id(holder)
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is not Slot or self.address != other.address:
+        if type(other) is not ObjectSlot or self.address != other.address:
             return False
         return self.key is other.key or bool(self.key == other.key)
 
@@ -47,6 +47,7 @@ class Slot:
         return self.key is None and issubclass(type(self.holder), list)
 
     def get(self) -> Any:
+        """The value there now, or `UNBOUND`."""
         holder, key, kind = self.holder, self.key, type(self.holder)
         if issubclass(kind, dict):
             return dict.get(holder, key, UNBOUND)
@@ -88,12 +89,13 @@ def assign(holder: Any, key: Any, value: Any) -> None:
         store, remove = object.__setattr__, object.__delattr__
     if value is not UNBOUND:
         store(holder, key, value)
-    elif Slot(holder, key, "").get() is not UNBOUND:
+    elif ObjectSlot(holder, key, "").get() is not UNBOUND:
         remove(holder, key)
 
 
-def variable(cell: CellType, name: str) -> Slot:
-    return Slot(cell, "cell_contents", name)
+def variable(cell: CellType, name: str) -> ObjectSlot:
+    """The slot of a closure's variable."""
+    return ObjectSlot(cell, "cell_contents", name)
 
 
 def own_dict(value: Any) -> dict[str, Any] | None:

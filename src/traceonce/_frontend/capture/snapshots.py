@@ -1,4 +1,4 @@
-"""Snapshots of state that can be seen to have changed, but that no slot describes."""
+"""Snapshots of mutable state that has no slots: arrays, sets, files, iterators and generators."""
 
 from __future__ import annotations
 
@@ -19,45 +19,49 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from traceonce._frontend.capture import slots
-from traceonce._frontend.capture.guards import Contents
+from traceonce._frontend.capture.guards import SameArray
 from traceonce._user_code import package_of
 
 COLLECTIONS = (set, collections.deque, bytearray, array.array)
-SETTLED_PACKAGES = frozenset({"numpy", "scipy", "pandas", "traceonce"})
-"""What their objects keep in C is fixed when they are made, is a cache, or has a copier."""
-_UNDERSTOOD_PACKAGES = frozenset(
+STABLE_PACKAGES = frozenset({"numpy", "scipy", "pandas", "traceonce"})
+"""The C state of their objects is fixed at creation, is a cache, or has a copier."""
+_STATELESS_PACKAGES = frozenset(
     {"builtins", "types", "typing", "collections", "array", "functools", "operator", "re"}
     | {"struct", "datetime", "zoneinfo", "abc", "json"}
 )
 """Their types in C are immutable, or hold nothing but slots."""
-_UNDERSTOOD = frozenset({"Decimal", "_local", "cython_function_or_method", "fused_cython_function"})
-_CHANGING = frozenset({"memoryview", "Rotation", "RigidTransform", "Method"})
+_STATELESS_TYPES = frozenset(
+    {"Decimal", "_local", "cython_function_or_method", "fused_cython_function"}
+)
+_STATEFUL_TYPES = frozenset({"memoryview", "Rotation", "RigidTransform", "Method"})
 """The exceptions in all those packages. `Method` is the base of SciPy's samplers."""
 
 
 class Snapshot(NamedTuple):
+    """One object's state at one time, as a test for changes and a way to undo them."""
+
     has_changed: Callable[[], bool]
     restore: Callable[[], Any] | None
     """None for state that cannot be wound back."""
 
 
-class Copy(Protocol):
-    """Of a library's object whose state no walk could find, such as a DataFrame."""
+class ObjectCopy(Protocol):
+    """A copy of a library's object whose state no walk could find, such as a DataFrame."""
 
     def __call__(self, value: Any) -> bool:
-        """Whether an object is equal to it."""
+        """Whether an object is equal to the copy."""
 
     def restore(self, value: Any) -> None: ...
 
 
-class _Mask:
-    """What a masked array has besides its data."""
+class _MaskCopy:
+    """A copy of what a masked array has besides its data."""
 
     def __init__(self, value: Any) -> None:
         self._mask, self._fill = value._mask.copy(), value.fill_value
         self._is_hard = value.hardmask
-        self._same_mask = Contents(np.asarray(self._mask))
-        self._same_fill = Contents(np.asarray(self._fill))
+        self._same_mask = SameArray(np.asarray(self._mask))
+        self._same_fill = SameArray(np.asarray(self._fill))
 
     def __call__(self, value: Any) -> bool:
         is_alike = value.hardmask == self._is_hard and self._same_fill(value.fill_value)
@@ -73,21 +77,22 @@ class _Mask:
         value.fill_value, value._hardmask = self._fill, self._is_hard
 
 
-def _copy_mask(value: Any) -> Copy | None:
+def _copy_mask(value: Any) -> ObjectCopy | None:
     is_masked = "numpy.ma" in sys.modules and issubclass(type(value), np.ma.MaskedArray)
-    return _Mask(value) if is_masked and value is not np.ma.masked else None
+    return _MaskCopy(value) if is_masked and value is not np.ma.masked else None
 
 
-COPIERS: list[Callable[[Any], Copy | None]] = [_copy_mask]
-"""The rules for such objects. Each gives None for those that it does not know."""
+COPIERS: list[Callable[[Any], ObjectCopy | None]] = [_copy_mask]
+"""The functions that make an `ObjectCopy`. Each gives None for a type that it does not know."""
 
 
 def differ_in_items(now: Any, earlier: Any) -> bool:
+    """Whether two collections differ in length, or in the identity of an item."""
     return len(now) != len(earlier) or any(map(operator.is_not, now, earlier))
 
 
 def snapshot_of(value: Any) -> Snapshot | None:
-    """None for an object that has no such state."""
+    """A snapshot of an object, or None if it has no state outside its slots."""
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return _of_array(value) if value.flags.writeable else None
@@ -100,7 +105,7 @@ def snapshot_of(value: Any) -> Snapshot | None:
     return _of_generator(value) if is_generator(value) else None
 
 
-def hides_state(value: Any) -> bool:
+def has_hidden_state(value: Any) -> bool:
     """Whether an object keeps state in C that may change, and that nothing here can see."""
     if not any(map(_adds_hidden_state, type(value).__mro__[:-1])):
         return False
@@ -112,26 +117,26 @@ def hides_state(value: Any) -> bool:
 def _adds_hidden_state(kind: Any) -> bool:
     """Whether a class makes its instances larger than its attributes account for."""
     package = package_of(kind.__module__).lstrip("_")
-    is_known = package in _UNDERSTOOD_PACKAGES or package in SETTLED_PACKAGES
-    if is_known and kind.__name__ not in _CHANGING:
+    is_known = package in _STATELESS_PACKAGES or package in STABLE_PACKAGES
+    if is_known and kind.__name__ not in _STATEFUL_TYPES:
         return False
     base, declared = kind.__base__, vars(kind).get("__slots__", ())
     pointers = len({declared} if type(declared) is str else {*declared} - _SPECIAL_SLOTS)
     pointers += kind.__weakrefoffset__ > 0 and not base.__weakrefoffset__
     pointers += (
-        bool(kind.__dictoffset__) and not base.__dictoffset__ and not kind.__flags__ & _APART
+        bool(kind.__dictoffset__) and not base.__dictoffset__ and not kind.__flags__ & _MANAGED_DICT
     )
     is_larger = kind.__basicsize__ > base.__basicsize__ + pointers * struct.calcsize("P")
-    return is_larger and kind.__name__ not in _UNDERSTOOD
+    return is_larger and kind.__name__ not in _STATELESS_TYPES
 
 
 _SPECIAL_SLOTS = {"__dict__", "__weakref__"}
-_APART = 1 << 4
+_MANAGED_DICT = 1 << 4
 """The flag of a class whose instances have their `__dict__` outside their own memory."""
 
 
 def _of_array(value: Any) -> Snapshot:
-    contents = Contents(np.asarray(value))
+    contents = SameArray(np.asarray(value))
     return Snapshot(lambda: not contents(value), functools.partial(contents.restore, value))
 
 
@@ -167,7 +172,7 @@ def _of_iterator(iterator: Any) -> Snapshot:
 
 
 def _of_file(file: Any) -> Snapshot | None:
-    """One that is only written to is output."""
+    """A snapshot of a file's position. A file that is only written to is output, and has none."""
     if file.closed or not file.readable() or file in (sys.stdout, sys.stderr):
         return None
     try:
@@ -191,7 +196,7 @@ def _of_file(file: Any) -> Snapshot | None:
 
 
 def is_generator(value: Any) -> bool:
-    """Whether it is a random generator of Python's or NumPy's."""
+    """Whether a value is a random generator of Python's or NumPy's."""
     kinds: tuple[type[Any], ...] = (random.Random,)
     if "numpy.random" in sys.modules:  # It takes long to import.
         kinds += (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
@@ -199,7 +204,7 @@ def is_generator(value: Any) -> bool:
 
 
 def global_generators() -> list[tuple[Any, str]]:
-    """Those behind the functions of `random` and `np.random`, each with its label."""
+    """The generators behind the functions of `random` and `np.random`, each with its label."""
     found = [(vars(random)["_inst"], "random")]
     return found + (
         [(np.random.mtrand._rand, "np.random")] if "numpy.random" in sys.modules else []

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 
-class Step(enum.Enum):
-    """How one object leads to the next. The values are Python source."""
+class Accessor(enum.Enum):
+    """How a source gets its value from its parent's. The values are templates of Python code."""
 
     LEAF = "a leaf of the arguments, by position"
     PARAMETER = "a whole argument, by position"
@@ -23,16 +23,16 @@ class Step(enum.Enum):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Source:
-    """A step from the parent's value, or else a root. It keeps nothing on the way alive."""
+    """One access to the parent's value, or else a root. It keeps no object on the way alive."""
 
     parent: Source | None
-    step: Step
+    accessor: Accessor
     key: Any
     label: str
     """What the user would write, such as `self.config['rate']`."""
 
     def is_attribute(self, *names: str) -> bool:
-        return self.step is Step.ATTRIBUTE and self.key in names
+        return self.accessor is Accessor.ATTRIBUTE and self.key in names
 
     def lineage(self) -> Iterator[Source]:
         """This source, then those that lead to it."""
@@ -43,4 +43,5 @@ class Source:
 
 
 def constant(value: Any, label: str) -> Source:
-    return Source(None, Step.CONSTANT, value, label)
+    """The root source for an object that is the same in every call."""
+    return Source(None, Accessor.CONSTANT, value, label)

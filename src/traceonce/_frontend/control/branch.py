@@ -1,20 +1,20 @@
-"""A choice between two bodies."""
+"""Stages a conditional: traces both sides, unifies their results and emits a `Cond`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.control.stage import Stage, as_extent, staging, store
+from traceonce._frontend.control.stage import TracedBody, as_extent, staging, store
 from traceonce._frontend.control.values import (
-    Form,
-    Pair,
+    AbstractValue,
+    AliasKey,
     can_be_equal,
     cast,
     describe,
     is_same,
     leaves_like,
-    share_memory,
+    record_aliases,
     show_shape,
     truth,
 )
@@ -53,32 +53,32 @@ def branch(
 
 
 def join(
-    choice: Node, first: Stage, second: Stage, names: list[str], *, is_loose: bool = False
+    choice: Node, first: TracedBody, second: TracedBody, names: list[str], *, is_loose: bool = False
 ) -> list[Any]:
-    """The leaves that the chosen stage returned.
+    """Emit the `Cond` for two traced sides, store their writes, and return its leaves.
 
     If it `is_loose`, arrays may differ in size, and an integer scalar may meet a float64.
     """
-    forms = {
-        position: _common_form(choice, first, second, position, name, is_loose)
+    avals = {
+        position: _common_aval(choice, first, second, position, name, is_loose)
         for position, name in enumerate(names)
         if not is_same(first.leaves[position], second.leaves[position])
     }
     storages = list(first.written | second.written)
-    pairs: dict[Pair, bool] = {}
+    pairs: dict[AliasKey, bool] = {}
     for pair, alias in [*first.shared.items(), *second.shared.items()]:
-        if pair[0] in forms:
+        if pair[0] in avals:
             pairs[pair] = pairs.get(pair, True) and alias.is_whole
 
-    def results(stage: Stage) -> list[Node]:
+    def results(stage: TracedBody) -> list[Node]:
         with stage.reopened():
             nodes = []
-            for position, form in forms.items():
+            for position, aval in avals.items():
                 what = f"{names[position]} must have one shape in both branches"
                 node = stage.values[position].node
-                shape = (node.shape[0], *form.shape[1:]) if form.type.is_buffer else form.shape
-                node = cast(conform(node, shape, what), form.dtype, names[position])
-                is_moved = form.type.is_buffer and not node.is_buffer
+                shape = (node.shape[0], *aval.shape[1:]) if aval.type.is_buffer else aval.shape
+                node = cast(conform(node, shape, what), aval.dtype, names[position])
+                is_moved = aval.type.is_buffer and not node.is_buffer
                 nodes += [from_size(shape[0]), to_buffer(node)] if is_moved else [node]
             nodes += [stage.written.get(storage, storage.node) for storage in storages]
             apart = Alias(constant(False), True)
@@ -86,19 +86,19 @@ def join(
 
     made = iter(cond_of(choice, first.body((), results(first)), second.body((), results(second))))
     fresh = {}
-    for position, form in forms.items():
+    for position, aval in avals.items():
         node = next(made)
-        if form.type.is_buffer and not first.values[position].node.is_buffer:
+        if aval.type.is_buffer and not first.values[position].node.is_buffer:
             node = ReadBuffer((0,), as_extent(node))(next(made))
-        fresh[position] = form.wrap(node)
+        fresh[position] = aval.wrap(node)
     for storage in storages:
         store(storage, next(made))
-    share_memory(fresh, {pair: Alias(next(made), is_whole) for pair, is_whole in pairs.items()})
+    record_aliases(fresh, {pair: Alias(next(made), is_whole) for pair, is_whole in pairs.items()})
     return [fresh.get(position, leaf) for position, leaf in enumerate(first.leaves)]
 
 
 def possible_sizes(size: Size) -> set[Size]:
-    """The sizes that branches have chosen this one from, or else just itself."""
+    """The sizes among which earlier conditionals have chosen this one, or else just itself."""
     node = sizes.as_factor(size)
     if not isinstance(node, Node) or not isinstance(node.op, Extent):
         return {size}
@@ -115,16 +115,17 @@ def possible_sizes(size: Size) -> set[Size]:
     return found
 
 
-def _common_form(
-    choice: Node, first: Stage, second: Stage, position: int, name: str, is_loose: bool
-) -> Form:
+def _common_aval(
+    choice: Node, first: TracedBody, second: TracedBody, position: int, name: str, is_loose: bool
+) -> AbstractValue:
+    """The abstract value that holds one result of both sides. Raises if there is none."""
     if position not in first.values or position not in second.values:
         one, other = (describe(stage.leaves[position]) for stage in (first, second))
         raise refusal(
             f"{name} is {one} in one branch and {other} in the other. "
             "Only arrays and numbers can depend on a traced condition"
         )
-    left, right = first.values[position].form, second.values[position].form
+    left, right = first.values[position].aval, second.values[position].aval
     # `best = np.inf` becomes a float64 in a loop, and an integer may then take its place.
     is_widened = is_loose and not left.shape and left.promoted(right).dtype == FLOAT64
     is_widened = is_widened and {left.dtype.kind, right.dtype.kind} != {"f"}
@@ -134,7 +135,7 @@ def _common_form(
             "Convert one with astype"
         )
     if left.dtype != right.dtype:
-        recording().promotions.append(left.promoted(right).dtype)
+        recording().diagnostics.promotions.append(left.promoted(right).dtype)
     if not (
         len(left.shape) == len(right.shape) if is_loose else can_be_equal(left.shape, right.shape)
     ):

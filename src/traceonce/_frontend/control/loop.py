@@ -1,11 +1,11 @@
-"""A loop whose length is not known when it starts."""
+"""Stages a while loop, whose trip count is not known when it starts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.control.carries import Carries, Hints
+from traceonce._frontend.control.carries import Carries, CarryHints
 from traceonce._frontend.control.values import truth
 from traceonce._ir.graph.leaves import literal, parameter
 from traceonce._ir.graph.types import FLAG
@@ -17,7 +17,7 @@ def loop(
     step: Callable[[Any], tuple[Any, Any]],
     state: Any,
     name: str | list[str],
-    hints: Hints | None = None,
+    hints: CarryHints | None = None,
 ) -> Any:
     """`while condition: condition, state = step(state)`, and then the state."""
     start = again = truth(condition)

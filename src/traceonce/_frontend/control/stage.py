@@ -1,4 +1,4 @@
-"""One run of a body, which leaves the arrays around it as it found them."""
+"""Traces the body of a branch or a loop, and leaves the arrays around it as they were."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from traceonce._frontend.control.values import Pair, Value, shared_memory, values_among
+from traceonce._frontend.control.values import AliasKey, BodyValue, find_aliases, values_among
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Storage, refusal, storage_of
+from traceonce._frontend.tracer.storage import Storage
+from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph.graph import Body, ancestors, close, inline, subgraphs
 from traceonce._ir.graph.leaves import as_size, from_size, results
 from traceonce._ir.graph.node import Node, Scope, current_trace, require_visible, symbols_of
@@ -18,35 +19,38 @@ from traceonce._ir.ops.control import Nodes, Sweep, While
 from traceonce._ir.ops.elementwise import Extent
 
 
-class Stage:
-    """What a body returned and wrote. Its nodes can be added to until it is made a `Body`."""
+class TracedBody:
+    """What a body returned and wrote. Nodes can be added to it until it is closed as a `Body`."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.leaves: Sequence[Any] = ()
-        self.values: dict[int, Value] = {}
+        self.values: dict[int, BodyValue] = {}
         """The leaves that are data or strings, by position."""
-        self.shared: dict[Pair, Alias] = {}
+        self.shared: dict[AliasKey, Alias] = {}
+        """What the returned arrays may alias: each other, and outer storages."""
         self.written: dict[Storage, Node] = {}
         """Each outer storage that the body changed, with its contents at the end."""
 
     def returns(self, leaves: Sequence[Any]) -> None:
+        """Record the body's results. Call this while its scope is open."""
         self.leaves = leaves
         self.values = values_among(leaves)
         for value in self.values.values():
             require_visible(value.node)
         self.shared = {
             (position, other): alias
-            for (position, other), alias in shared_memory(dict(enumerate(leaves))).items()
+            for (position, other), alias in find_aliases(dict(enumerate(leaves))).items()
             if isinstance(other, int) or other.scope is not self.scope
         }
 
     def reopened(self) -> AbstractContextManager[Scope]:
+        """Open the body's scope again, to add nodes to it."""
         return current_trace().nested(self.scope)
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
-        """Reopen it with the outer arrays as the body left them. Nothing more may be written."""
+        """Reopen the scope with the outer arrays as the body left them. Nothing may be written."""
         before = {storage: storage.node for storage in self.written}
         try:
             with self.reopened():
@@ -88,13 +92,13 @@ def _has_loop_or_effect(node: Node) -> bool:
 
 
 @contextmanager
-def staging(*, repeats: bool = False) -> Iterator[Stage]:
+def staging(*, is_loop: bool = False) -> Iterator[TracedBody]:
     """Trace a body in a scope of its own. Its writes to outer arrays are gathered, then undone."""
     record = recording()
-    with current_trace().nested() as scope, record.watching_writes(alone=True) as before:
-        stage, outer = Stage(scope), record.loop
+    with current_trace().nested() as scope, record.writes.watching(alone=True) as before:
+        stage, outer = TracedBody(scope), record.loop
         try:
-            record.loop = scope if repeats else outer
+            record.loop = scope if is_loop else outer
             yield stage
         finally:
             record.loop = outer
@@ -106,18 +110,18 @@ def staging(*, repeats: bool = False) -> Iterator[Stage]:
 
 
 def store(storage: Storage, node: Node) -> None:
-    """Set a storage alone. A body's writes have already reached all that they alias."""
-    recording().note_write(storage)
-    storage.node = node
+    """Set a storage and not its aliases, which a body's own writes have reached already."""
+    recording().writes.store(storage, node)
 
 
-def in_order(effect: Callable[..., Node], *inputs: Node) -> list[Node]:
-    """Apply an op that takes the token first and gives it first. Returns its other results."""
-    token = storage_of(recording().token)
+def emit_effect(effect: Callable[..., Node], *inputs: Node) -> list[Node]:
+    """Apply an op whose first input and first result are the token. Returns its other results."""
+    token = recording().token
     after, *others = results(effect(token.node, *inputs))
     store(token, after)
     return others
 
 
 def as_extent(node: Node) -> Size:
+    """The size that an integer node holds, which is known not to be negative."""
     return as_size(Extent()(node))

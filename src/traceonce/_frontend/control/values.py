@@ -1,4 +1,4 @@
-"""The values that pass into and out of a body, and how two of them get one type."""
+"""The values that enter and leave a body: their abstract values, promotion and aliasing."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.nests import Structure, flatten_like
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.tracer import (
     PYTHON_DTYPES,
     Kind,
-    Storage,
     Tracer,
+    exact_node_of,
     is_view,
     kind_of,
     node_of,
     refusal,
     storage_of,
     strides_of,
-    whole_node_of,
     wrap,
 )
 from traceonce._frontend.tracer.views import packed_strides
@@ -38,14 +38,14 @@ from traceonce._ir.graph.types import BOOL, ArrayType, DType
 from traceonce._ir.ops.elementwise import Require, convert, equal
 from traceonce._ir.ops.shaping import conform, reshape
 
-Pair: TypeAlias = tuple[int, int | Storage]
-"""The position of a value, and either that of a later one or a storage from outside."""
+AliasKey: TypeAlias = tuple[int, int | Storage]
+"""Two arrays that may alias: a value's position, and a later position or an outer storage."""
 
 _BY_STRENGTH = (Kind.PYTHON, Kind.SCALAR, Kind.ARRAY)
 
 
-class Form(NamedTuple):
-    """All that a trace knows of a value besides its contents."""
+class AbstractValue(NamedTuple):
+    """All that a trace knows of an array or a number besides its contents."""
 
     kind: Kind
     dtype: DType
@@ -53,6 +53,7 @@ class Form(NamedTuple):
     is_in_c_order: bool
 
     def wrap(self, node: Node) -> Tracer:
+        """A new tracer with this kind and layout."""
         tracer = wrap(node, self.kind)
         storage_of(tracer).is_in_c_order = self.is_in_c_order
         return tracer
@@ -65,26 +66,26 @@ class Form(NamedTuple):
     def is_weak(self) -> bool:
         return self.kind is Kind.PYTHON
 
-    def promoted(self, other: Form) -> Form:
-        """This shape, with a kind and a dtype for both. A Python number gives way, as in NumPy."""
+    def promoted(self, other: AbstractValue) -> AbstractValue:
+        """This shape, with a kind and a dtype that hold both. Python's numbers are weak."""
         strongest = max(self.kind, other.kind, key=_BY_STRENGTH.index)
         operands = (
             each.dtype.type(0).item() if each.is_weak else each.dtype for each in (self, other)
         )
         is_in_c_order = self.is_in_c_order and other.is_in_c_order
-        return Form(strongest, np.result_type(*operands), self.shape, is_in_c_order)
+        return AbstractValue(strongest, np.result_type(*operands), self.shape, is_in_c_order)
 
 
-class Value(NamedTuple):
-    """An array or a number, as it was at one moment."""
+class BodyValue(NamedTuple):
+    """An array or a number as it was at one moment, which later writes do not change."""
 
     node: Node
-    form: Form
+    aval: AbstractValue
 
     @classmethod
-    def of(cls, leaf: Any) -> Value:
-        node = whole_node_of(leaf)
-        return cls(node, Form(kind_of(leaf), node.dtype, node.shape, is_packed(leaf)))
+    def of(cls, leaf: Any) -> BodyValue:
+        node = exact_node_of(leaf)
+        return cls(node, AbstractValue(kind_of(leaf), node.dtype, node.shape, is_packed(leaf)))
 
 
 def is_packed(leaf: Any, start: int = 0) -> bool:
@@ -96,14 +97,14 @@ def is_packed(leaf: Any, start: int = 0) -> bool:
 
 
 def is_data(leaf: Any) -> bool:
-    """Whether a leaf can differ from run to run."""
-    is_numpy = isinstance(leaf, Tracer | Holder | np.ndarray | np.number | np.bool)
+    """Whether a leaf is an array or a number, and so can differ from run to run."""
+    is_numpy = isinstance(leaf, Tracer | BaseVariable | np.ndarray | np.number | np.bool)
     return is_numpy or type(leaf) in PYTHON_DTYPES
 
 
-def values_among(leaves: Sequence[Any]) -> dict[int, Value]:
-    """A real string is one too, since it becomes data where it meets another."""
-    return {at: Value.of(x) for at, x in enumerate(leaves) if is_data(x) or is_string(x)}
+def values_among(leaves: Sequence[Any]) -> dict[int, BodyValue]:
+    """The leaves that are data, by position. Strings count, since two can merge into a tracer."""
+    return {at: BodyValue.of(x) for at, x in enumerate(leaves) if is_data(x) or is_string(x)}
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -124,11 +125,13 @@ def show_shape(shape: Shape) -> str:
 
 
 def can_be_equal(first: Shape, second: Shape) -> bool:
+    """False if two shapes are sure to differ."""
     gaps = (left - right for left, right in zip(first, second, strict=False))
     return len(first) == len(second) and not any(isinstance(gap, int) and gap for gap in gaps)
 
 
 def leaves_like(structure: Structure, nest: Any, name: str, rule: str) -> list[Any]:
+    """The leaves of a nest that must have this structure. `rule` ends the message if it has not."""
     try:
         return flatten_like(structure, nest, name)
     except ValueError as error:
@@ -149,7 +152,7 @@ def cast(node: Node, dtype: DType, name: str) -> Node:
 
 def truth(value: Any) -> Node:
     """Python's `bool(value)`, as a node."""
-    if not isinstance(value, Tracer | Holder):
+    if not isinstance(value, Tracer | BaseVariable):
         return constant(bool(value))
     node = node_of(value)
     what = "the truth value of an array is ambiguous unless it has one element. Use any() or all()"
@@ -162,30 +165,30 @@ def is_traced_array(leaf: Any) -> bool:
     return isinstance(leaf, Tracer) and kind_of(leaf) is Kind.ARRAY
 
 
-def shared_memory(leaves: Mapping[int, Any]) -> dict[Pair, Alias]:
-    """What the arrays among the leaves may share memory with: each other, and any storage."""
-    reach: dict[int, dict[Storage, Alias]] = {}
+def find_aliases(leaves: Mapping[int, Any]) -> dict[AliasKey, Alias]:
+    """What the arrays among the leaves may alias: each other, and any storage."""
+    storages_of: dict[int, dict[Storage, Alias]] = {}
     for position, leaf in leaves.items():
         if is_traced_array(leaf):
             own = storage_of(leaf)
             found = {own: Alias(constant(True), True), **recording().aliases.of(own)}
-            reach[position] = {
+            storages_of[position] = {
                 storage: Alias(when, is_whole and not is_view(leaf))
                 for storage, (when, is_whole) in found.items()
             }
-    pairs: dict[Pair, Alias] = {
+    pairs: dict[AliasKey, Alias] = {
         (position, storage): alias
-        for position, found in reach.items()
+        for position, found in storages_of.items()
         for storage, alias in found.items()
     }
-    for first, second in itertools.combinations(reach, 2):
-        if (alias := reach[first].get(storage_of(leaves[second]))) is not None:
+    for first, second in itertools.combinations(storages_of, 2):
+        if (alias := storages_of[first].get(storage_of(leaves[second]))) is not None:
             pairs[first, second] = Alias(alias.when, alias.is_whole and not is_view(leaves[second]))
     return pairs
 
 
-def share_memory(leaves: Mapping[int, Tracer], pairs: Mapping[Pair, Alias]) -> None:
-    """Record what fresh arrays share memory with. Pairs with no such array are passed over."""
+def record_aliases(leaves: Mapping[int, Tracer], pairs: Mapping[AliasKey, Alias]) -> None:
+    """Enter new arrays in the trace's alias table. Keys for other positions are skipped."""
     storages = {position: storage_of(leaf) for position, leaf in leaves.items()}
     for (position, other), alias in pairs.items():
         second = storages.get(other) if isinstance(other, int) else other

@@ -1,9 +1,14 @@
-"""The values that a body computes with while it is traced.
+"""The values that a function computes with while it is traced, and the state of that trace.
 
-Start at `tracer.py`. A `Tracer` is a mutable box around an immutable node, which is how NumPy's
-writes become a pure graph. `views.py`, `view_updates.py` and `aliases.py` keep arrays that share
-memory in step. `recording.py` is the state of the running trace, with its variables in
-`variables.py` and its random generators in `streams.py`. `partial_eval.py` finds a value where
-Python needs one. `nests.py` flattens containers, and `protocols.py` describes the objects of higher
-layers.
+Start at `tracer.py`. A `Tracer` is a mutable box around an immutable node, and arrays that share
+memory share a `Storage` (`storage.py`). That is how NumPy's mutation becomes a pure graph: a write
+through a view (`views.py`, `view_updates.py`) gives the storage a new node, and `writes.py` passes
+it on to the arrays that may alias it at run time (`aliases.py`).
+
+`recording.py` holds the parts of the running trace, none of which imports it: those two, and the
+variables (`variables.py`), the random generators (`streams.py`), the values that Python has needed
+(`partial_eval.py`), the dtypes of strings (`string_widths.py`) and `diagnostics.py`.
+
+`nests.py` flattens containers, `protocols.py` has the base classes by which higher layers' objects
+take part in tracing, and `maybe_array.py` handles a total that starts as `0` and becomes an array.
 """

@@ -1,26 +1,24 @@
-"""Arrays that share memory in some runs and not in others.
+"""May-alias tracking, for arrays that share memory in some runs and not in others.
 
 The result of a branch may be one of its inputs, and a loop that never runs returns the arrays that
-it was given. A flag says when that is so, and a later write to one array then reaches the other.
-Unless there is such a write, nothing reads the flag and it costs nothing.
+it was given. A run-time flag says when that is so, and a later write to one array then reaches the
+other. Unless there is such a write, nothing reads the flag and it costs nothing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from traceonce._errors import TraceError, Unsupported
+from traceonce._frontend.tracer.storage import Storage
 from traceonce._ir.graph.failures import located, user_line
-from traceonce._ir.graph.leaves import literal
+from traceonce._ir.graph.leaves import constant, literal
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.control import cond
 from traceonce._ir.ops.elementwise import Require, where
 from traceonce._ir.ops.shaping import conform
-
-if TYPE_CHECKING:
-    from traceonce._frontend.tracer.tracer import Storage
 
 _STALE = Require(
     TraceError,
@@ -30,30 +28,34 @@ _STALE = Require(
 
 
 class Alias(NamedTuple):
+    """How two storages may overlap."""
+
     when: Node
     """A bool: whether the two share memory in this run."""
     is_whole: bool
     """Whether they are then the same array. If not, one is some view of the other."""
 
 
-def either(when: Node, new: Node, old: Node) -> Node:
-    """For sizes that are known to be equal only when the two are the same array."""
+def select_if_aliased(when: Node, new: Node, old: Node) -> Node:
+    """`new if when else old`, for sizes that are known to be equal only when `when` is true."""
     return cond(when, lambda: [conform(new, old.shape, "an array")], lambda: [old])[0]
 
 
 class Aliases:
-    """Every pair of storages that may share memory. An array that Python has dropped is in none."""
+    """Every pair of storages that may alias. A storage leaves the table when Python drops it."""
 
     def __init__(self) -> None:
+        self.true = constant(True)
+        """A flag that every scope can see, for an alias that must outlive the current one."""
         self._pairs: WeakKeyDictionary[Storage, WeakKeyDictionary[Storage, Alias]]
         self._pairs = WeakKeyDictionary()
-        self.keepers: dict[Storage, str | BaseException] = {}
-        """Each stands for memory that no write can reach, and has the reason for refusing one.
+        self.write_barriers: dict[Storage, str | BaseException] = {}
+        """Storages for memory that the trace cannot update, each with the message for a write.
 
-        An exception in its place asks for another run, in which the write can be made.
+        An exception in place of the message restarts the trace, so that the write can be made.
         """
         self.suspended: set[Storage] = set()
-        """Those that a loop cannot see, and that catch up with its writes once it has ended."""
+        """Storages that a loop's body cannot see. They get its writes once, after the loop."""
 
     def add(self, first: Storage, second: Storage, alias: Alias) -> None:
         if literal(alias.when) is not False:
@@ -67,6 +69,7 @@ class Aliases:
             del self._pairs[other][storage]
 
     def of(self, storage: Storage) -> dict[Storage, Alias]:
+        """The storages that may alias this one, and that the current scope can see."""
         pairs = self._pairs.get(storage)
         if pairs is None:
             return {}
@@ -76,24 +79,22 @@ class Aliases:
             if other.scope.is_visible and other not in self.suspended
         }
 
-    def consequences(
+    def propagate(
         self, storage: Storage, contents: Node, token: Storage
     ) -> Iterator[tuple[Storage, Node]]:
-        """What other storages hold once `storage` holds `contents`."""
+        """Yields the new contents of each alias, for a write of `contents` to `storage`."""
         checked = token.node
         for other, (when, is_whole) in self.of(storage).items():
-            if (reason := self.keepers.get(other)) is not None:
+            old = other.node
+            if (reason := self.write_barriers.get(other)) is not None:
                 if not isinstance(reason, str):
                     raise reason
                 if literal(when):
                     raise Unsupported(located(reason, user_line()))
                 yield token, (checked := Require(TraceError, reason)(checked, ~when))
-            elif is_whole and other.node.type == contents.type:
-                yield other, where(when, contents, other.node)
-            elif is_whole and (other.node.dtype, other.node.rank) == (
-                contents.dtype,
-                contents.rank,
-            ):
-                yield other, either(when, contents, other.node)
+            elif is_whole and old.type == contents.type:
+                yield other, where(when, contents, old)
+            elif is_whole and old.dtype == contents.dtype and old.rank == contents.rank:
+                yield other, select_if_aliased(when, contents, old)
             else:  # This raises only in a run that goes on to use the stale array.
-                yield other, _STALE(other.node, ~when)
+                yield other, _STALE(old, ~when)

@@ -1,4 +1,12 @@
-"""Objects from the layers above, as far as tracing needs to know them."""
+"""The base classes by which objects of higher layers, or of other libraries, take part in tracing.
+
+Two class attributes serve the same end, for the classes of traceonce's own libraries:
+
+- `__guard_attributes__ = True` says that an instance's attributes are settings, which the user may
+  change between calls. All of them are guarded, and not only its variables and functions.
+- `__untraced_methods__` names methods that never run while tracing, so that what a subclass's
+  override reads needs no guard.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +14,11 @@ from collections.abc import Mapping
 from typing import Any
 
 
-class Holder:
-    """Holds an array that is replaced and never changed. A trace takes it as a hidden input.
+class BaseVariable:
+    """A mutable reference to an immutable array, such as a `to.Variable`.
 
-    It is known by its identity, and keeps its dtype and shape.
+    A trace takes the array as a hidden input, and returns an assigned one as a hidden result. The
+    object is known by its identity, and keeps its dtype and shape.
     """
 
     __slots__ = ("__weakref__",)
@@ -17,28 +26,39 @@ class Holder:
     _value: Any
 
     def _snapshot(self) -> Any:
-        """Its value, traced or real. It is read-only, since a write to it would reach nothing."""
+        """Its value now, traced or real. That is read-only, since a write would reach nothing."""
         raise NotImplementedError
 
     def _dispatch(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
-        """Make a call that has holders among its arguments. `name` is NumPy's for the function."""
+        """Call `function`, which NumPy calls `name`, on arguments that include variables."""
         raise NotImplementedError
 
 
-class Stacked:
+class BaseModule:
+    """An object that owns variables, such as a `to.Module`.
+
+    It is known by its identity, and is never flattened as a nest, even if it is a dataclass.
+    """
+
+    __slots__ = ()
+
+
+class Stackable:
     """A sequence whose length may be traced. NumPy's functions take it for an array."""
 
     __slots__ = ()
 
     def stacked(self) -> Any:
+        """The items as one array, with a new leading axis."""
         raise NotImplementedError
 
 
-class StandIn:
-    """Stands for an object of another library, such as a Series, as a nest of arrays.
+class Proxy:
+    """What traced code gets in place of another library's object, such as a pandas Series.
 
-    `isinstance` takes it for that object. What else it knows is in its keys, and so in the
-    nest's structure. Two nests with one structure therefore behave alike.
+    It is a nest of arrays, and `isinstance` takes it for the real object. As in Numba, *unboxing*
+    makes a proxy from an object and *boxing* does the reverse. Its static data must all be in the
+    keys of `_parts`, so that two proxies with one structure behave alike.
     """
 
     __slots__ = ()
@@ -49,11 +69,11 @@ class StandIn:
 
     @classmethod
     def _from_parts(cls, parts: dict[Any, Any]) -> Any:
-        """The reverse. It gives the plain form for children that do not fit, such as rows."""
+        """Rebuild it, or give the plain form if the children no longer fit, as a map's rows."""
         raise NotImplementedError
 
     def _plain(self) -> Any:
-        """An array or a dict of arrays, for code that knows no better."""
+        """The plain form: an array or a dict of arrays, for code that does not know proxies."""
         raise NotImplementedError
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
@@ -62,14 +82,14 @@ class StandIn:
 
     @classmethod
     def _expect_box(cls) -> None:
-        """The body hands one out. Refuse that if `_box` cannot make the real object."""
+        """Called when a trace returns one. Raise `Unsupported` if `_box` would not be exact."""
 
     def _for_callback(self) -> Any:
-        """A nest of stand-ins from which `_in_callback` can make what Python code is to get."""
+        """The nest to pass to a Python callback, while tracing. See `_in_callback`."""
         raise NotImplementedError
 
     def _in_callback(self) -> Any:
-        """Like `_box`, while the program runs and nothing is `given`."""
+        """The real object for that callback, at run time, when nothing is `given`."""
         raise NotImplementedError
 
     def _array(self) -> Any:
@@ -86,25 +106,20 @@ class StandIn:
 
     @staticmethod
     def _dispatch(function: Any, name: str, args: Any, kwargs: Any) -> Any:
-        """Make a call that has stand-ins among its arguments. `function` takes only arrays."""
+        """Call NumPy's `name` on arguments that include proxies. `function` takes only arrays."""
         raise NotImplementedError
 
 
-class Owner:
-    """Has holders among its attributes. It is never a nest, even if it is a dataclass."""
-
-    __slots__ = ()
-
-
-class Wrapper:
+class Inlinable:
     """A decorated function, whose body converted code can call as if it were not decorated."""
 
     __slots__ = ()
 
     def _call_body(self, call: Any, args: Any, kwargs: Any) -> Any:
-        """`call` gives what to call for a function. The result is NotImplemented if it declines."""
+        """Run `call(body)(*args, **kwargs)`, or return NotImplemented to be called as usual."""
         return NotImplemented
 
 
 def snapshot(leaf: Any) -> Any:
-    return leaf._snapshot() if isinstance(leaf, Holder) else leaf
+    """A variable's present value. Anything else is returned as it is."""
+    return leaf._snapshot() if isinstance(leaf, BaseVariable) else leaf

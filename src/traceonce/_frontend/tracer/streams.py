@@ -9,6 +9,7 @@ with them. The first draw at run time restores that state, and leaves the stream
 from __future__ import annotations
 
 import copy
+import enum
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,8 +24,9 @@ from traceonce._backends.cpu.runtime.generators import (
     state_offset,
 )
 from traceonce._backends.cpu.runtime.streams import StreamPlan, is_reentrant
-from traceonce._frontend.tracer.recording import Draws, recording
-from traceonce._frontend.tracer.tracer import Storage, refusal, storage_of
+from traceonce._frontend.tracer.diagnostics import Diagnostics
+from traceonce._frontend.tracer.storage import Storage
+from traceonce._frontend.tracer.writes import WriteTracker
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.leaves import Constant, Parameter, literal, results
 from traceonce._ir.graph.node import Node, Scope, current_trace
@@ -33,6 +35,7 @@ from traceonce._ir.ops.effects.draws import (
     GENERATOR,
     LIVE,
     PYTHON,
+    Draw,
     NewStream,
     RestoreStream,
     StreamOp,
@@ -43,9 +46,20 @@ from traceonce._ir.ops.effects.host import PythonOp
 NOT_CONSTANT = "this draws from a NumPy or Python generator when it runs. Use a to.random.Generator"
 
 
+class DrawPolicy(enum.Enum):
+    """What a trace may do with NumPy's and Python's generators."""
+
+    LIVE = enum.auto()
+    """The program may draw from them."""
+    CONSTANT = enum.auto()
+    """Every draw is made while tracing, even if that unrolls a loop."""
+    DETACHED = enum.auto()
+    """The same, and the program does not even set an outer generator that the body seeds."""
+
+
 @dataclass(eq=False)
 class StreamState:
-    """A state that tracing has reached. Draws in the same scope move it on in place."""
+    """A generator's state that is known while tracing. Draws in its scope advance it in place."""
 
     generator: Any
     scope: Scope
@@ -54,77 +68,86 @@ class StreamState:
 
 
 @dataclass(eq=False)
-class Stream:
+class TracedStream:
+    """One generator in one trace."""
+
     number: int
     generator: Any
     """The object that the body holds. An outer one is never drawn from while tracing."""
     family: str
     is_outer: bool
     pending: Storage
+    """Holds the number of the state that the next draw starts from, or `LIVE`."""
     states: list[StreamState] = field(default_factory=list)
     is_used: bool = False
     """Whether the program draws from it or seeds it."""
 
 
-class Streams:
-    def __init__(self) -> None:
-        self._scope = storage_of(recording().token).scope
+class TracedStreams:
+    """The generators of one trace. A stream is *live* once only the program knows its state."""
+
+    def __init__(
+        self, token: Storage, writes: WriteTracker, diagnostics: Diagnostics, policy: DrawPolicy
+    ) -> None:
+        self._token, self._writes, self._diagnostics = token, writes, diagnostics
+        self._policy, self._scope = policy, token.scope
         self.address = Node(Parameter(SIZE), (), SIZE, self._scope, None)
         """The hidden parameter, which is the address of the call's `StreamTable`."""
         self._position = _storage(0, self._scope)
-        self.all: list[Stream] = []
-        self._made: dict[int, Stream] = {}
+        self.all: list[TracedStream] = []
+        self._made: dict[int, TracedStream] = {}
         self._states: list[StreamState] = []
 
-    def outer(self, generator: Any) -> Stream:
+    def outer(self, generator: Any) -> TracedStream:
+        """The stream of a generator from outside the function, which is added at its first use."""
         found = (each for each in self.all if each.is_outer and each.generator is generator)
         return next(found, None) or self._add(generator, is_outer=True)
 
-    def made(self, generator: Any) -> Stream | None:
-        """That of a generator or a bit generator which the body has made."""
+    def made(self, generator: Any) -> TracedStream | None:
+        """The stream of a generator or bit generator, if the body created that."""
         return self._made.get(id(bit_generator_of(generator)))
 
     def expect_current(self, generators: Iterable[Any]) -> None:
-        """For the body's own generators, where code that is not traced will see their state."""
+        """Refuse the body's own generators if their objects lag behind the program's draws."""
         for stream in filter(None, map(self.made, generators)):
-            if self.at_hand(stream) is not stream.generator:
-                raise refusal(
+            if self.concrete_generator(stream) is not stream.generator:
+                raise self._diagnostics.refusal(
                     "the state of this random generator is not known until the function runs, so "
                     "it can only be drawn from. Make it outside, and pass it in"
                 )
 
-    def add_seeded(self, generator: Any) -> Stream:
-        """For a generator that the body has just made from a constant."""
+    def add_seeded(self, generator: Any) -> TracedStream:
+        """Add a generator that the body has just made from a constant."""
         stream = self._add(generator, is_outer=False)
         stream.pending.node = self._new_state(stream, generator)
         return stream
 
-    def add_unseeded(self, stand_in: Any, make: Callable[..., Any], *seed: Node) -> Stream:
-        """For a generator that only a call can make."""
-        stream = self._add(stand_in, is_outer=False)
+    def add_unseeded(self, placeholder: Any, make: Callable[..., Any], *seed: Node) -> TracedStream:
+        """Add a generator that `make` creates in each call, from a traced seed or from none."""
+        stream = self._add(placeholder, is_outer=False)
         self._emit(stream, NewStream(stream.number, make), *seed)
         return stream
 
-    def _add(self, generator: Any, *, is_outer: bool) -> Stream:
+    def _add(self, generator: Any, *, is_outer: bool) -> TracedStream:
         family = family_of(generator)
         assert family is not None
         pending = _storage(LIVE, self._scope if is_outer else current_trace().scope)
-        self.all.append(Stream(len(self.all), generator, family, is_outer, pending))
+        self.all.append(TracedStream(len(self.all), generator, family, is_outer, pending))
         if not is_outer:
             self._made[id(bit_generator_of(generator))] = self.all[-1]
         return self.all[-1]
 
-    def reseed(self, stream: Stream, generator: Any) -> None:
-        """The stream goes on from the state of a generator that nothing else holds."""
+    def reseed(self, stream: TracedStream, generator: Any) -> None:
+        """Continue a stream from the state of a generator that nothing else holds."""
         stream.is_used = True
-        recording().write(stream.pending, self._new_state(stream, generator))
+        self._writes.write(stream.pending, self._new_state(stream, generator))
 
-    def _new_state(self, stream: Stream, generator: Any) -> Node:
+    def _new_state(self, stream: TracedStream, generator: Any) -> Node:
         stream.states.append(state := StreamState(generator, current_trace().scope))
         self._states.append(state)
         return _integer(len(self._states) - 1, state.scope)
 
-    def at_hand(self, stream: Stream) -> Any:
+    def concrete_generator(self, stream: TracedStream) -> Any:
         """A generator to draw from now, or None if the stream's state is not known here."""
         if (number := literal(stream.pending.node)) in (None, LIVE):
             return None
@@ -136,44 +159,48 @@ class Streams:
             self.reseed(stream, state.generator)
         return state.generator
 
-    def draw(self, stream: Stream, op: StreamOp, *operands: Node) -> Node:
-        """The value of a draw at run time."""
-        if recording().draws is not Draws.LIVE:
-            raise refusal(NOT_CONSTANT)
-        self._go_live(stream)
+    def draw(self, stream: TracedStream, op: StreamOp, *operands: Node) -> Node:
+        """Emit a draw that is made at run time, and give its value."""
+        if self._policy is not DrawPolicy.LIVE:
+            raise self._diagnostics.refusal(NOT_CONSTANT)
+        self._make_live(stream)
         return self._emit(stream, op, *operands)
 
-    def _go_live(self, stream: Stream) -> None:
+    def _make_live(self, stream: TracedStream) -> None:
         if not stream.pending.scope.is_visible:
-            raise refusal("a random generator is used outside the branch or loop that made it")
+            raise self._diagnostics.refusal(
+                "a random generator is used outside the branch or loop that made it"
+            )
         if literal(stream.pending.node) != LIVE:
             for state in stream.states:
                 state.saved = state.saved or copy.deepcopy(state.generator)
             self._emit(stream, RestoreStream(stream.number), stream.pending.node)
-            recording().write(stream.pending, _integer(LIVE, stream.pending.scope))
+            self._writes.write(stream.pending, _integer(LIVE, stream.pending.scope))
 
-    def _emit(self, stream: Stream, op: StreamOp, *operands: Node) -> Node:
+    def _emit(self, stream: TracedStream, op: StreamOp, *operands: Node) -> Node:
         if stream.family != GENERATOR and state_offset(stream.family) is None:
             owner = "Python" if stream.family == PYTHON else "NumPy"
-            raise refusal(f"a {stream.family} of this version of {owner} cannot be compiled")
-        record, stream.is_used = recording(), True
-        token = storage_of(record.token)
+            raise self._diagnostics.refusal(
+                f"a {stream.family} of this version of {owner} cannot be compiled"
+            )
+        token, stream.is_used = self._token, True
         after, position, value = results(
             op(token.node, self._position.node, self.address, *operands)
         )
-        record.write(token, after)
-        record.write(self._position, position)
+        self._writes.write(token, after)
+        self._writes.write(self._position, position)
         return value
 
     def finish(self) -> None:
         """Leave each outer generator that the body seeded in the state that it reached."""
         for stream in self.all:
-            if stream.is_outer and recording().draws is not Draws.DETACHED:
-                self._go_live(stream)
+            if stream.is_outer and self._policy is not DrawPolicy.DETACHED:
+                self._make_live(stream)
 
     def plan(self, graph: Graph) -> StreamPlan:
+        """What the runtime needs in order to run the graph's draws."""
         outer = tuple(stream.number for stream in self.all if stream.is_outer)
-        # A loop's later rounds may start from a state that was made after its last draw.
+        # A loop's later iterations may start from a state that was made after its last draw.
         states = tuple(state.saved or copy.deepcopy(state.generator) for state in self._states)
         if calls_back := any(map(_runs_users_code, graph.walk())):
             self._expect_shareable(graph)
@@ -181,18 +208,14 @@ class Streams:
         return StreamPlan(len(self.all), outer, states, has_replay(graph), can_fail)
 
     def _expect_shareable(self, graph: Graph) -> None:
-        """The user's callback may draw too, and must find each outer generator up to date."""
-        caching = {x.op.stream for x in graph.walk() if getattr(x.op, "method", "") == "gauss"}  # type: ignore[attr-defined]
+        """Refuse outer generators that a callback of the user's could find out of date."""
+        draws = (node.op for node in graph.walk() if isinstance(node.op, Draw))
+        caching = {op.stream for op in draws if op.method == "gauss"}
         for stream in (each for each in self.all if each.is_outer):
             if stream.states or stream.number in caching or not is_reentrant(stream.generator):
-                raise refusal("to.numpy_function cannot be compiled beside these random draws")
-
-
-def streams() -> Streams:
-    record = recording()
-    if record.streams is None:
-        record.streams = Streams()
-    return record.streams
+                raise self._diagnostics.refusal(
+                    "to.numpy_function cannot be compiled beside these random draws"
+                )
 
 
 def _runs_users_code(node: Node) -> bool:
@@ -200,11 +223,11 @@ def _runs_users_code(node: Node) -> bool:
 
 
 def _integer(value: int, scope: Scope) -> Node:
-    """It bypasses the trace, where a loop that adds no nodes can still be left to Python."""
+    """A constant that is not counted in the trace, so its loop can still be left to Python."""
     return Node(Constant(np.array(value, np.int64)), (), SIZE, scope, None)
 
 
 def _storage(value: int, scope: Scope) -> Storage:
     storage = Storage(_integer(value, scope))
-    storage.scope, storage.born = scope, -1
+    storage.scope, storage.created_at = scope, -1
     return storage

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.tracer.recording import recording
 from traceonce._ir.graph.graph import subgraphs
 from traceonce._ir.graph.leaves import Constant, Parameter, Result
-from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.types import STRING, DType
 from traceonce._ir.ops.control import Control, Sweep, While
 from traceonce._ir.ops.effects.host import Effect
@@ -23,17 +22,33 @@ from traceonce._ir.ops.elementwise import Fresh
 from traceonce._ir.ops.strings import Substring
 
 _NARROWEST = np.dtype("S1")
+_MAKES_OBJECTS = (Substring, Effect, HostCall, Fresh)
 
 
-class Sources(NamedTuple):
-    """The array has the common dtype of `least` and of what these parameters are given."""
+class StringWidth(NamedTuple):
+    """An array's dtype: the common one of `least` and of the arguments for `parameters`."""
 
     least: DType
     parameters: frozenset[Node]
 
 
-def sources_of(strings: Node) -> Sources:
-    widths, least, parameters = recording().widths, _NARROWEST, set()
+class StringWidths:
+    """The dtype in which each constant array of strings entered one trace."""
+
+    def __init__(self) -> None:
+        self._constants: dict[Op, DType] = {}
+
+    def add(self, constant: Node, dtype: DType) -> None:
+        """Equal constants are one node, which takes the common dtype of them all."""
+        self._constants[constant.op] = common_width(dtype, self._constants.get(constant.op, dtype))
+
+    def of(self, strings: Node) -> StringWidth:
+        return _infer(strings, self._constants)
+
+
+def _infer(strings: Node, widths: dict[Op, DType]) -> StringWidth:
+    """Walk back from an array of strings to the constants and parameters that it came from."""
+    least, parameters = _NARROWEST, set()
     operands: dict[Node, list[Node]] = defaultdict(list)
     pending, seen = [strings], {strings}
     while pending and least != STRING:
@@ -49,13 +64,11 @@ def sources_of(strings: Node) -> Sources:
             least = STRING
         pending += (fresh := {each for each in earlier if each.is_string} - seen)
         seen |= fresh
-    return Sources(least, frozenset(() if least == STRING else parameters))
-
-
-_MAKES_OBJECTS = (Substring, Effect, HostCall, Fresh)
+    return StringWidth(least, frozenset(() if least == STRING else parameters))
 
 
 def common_width(*dtypes: DType) -> DType:
+    """The dtype that NumPy gives when it joins arrays of strings with these dtypes."""
     try:
         return np.result_type(*dtypes)
     except TypeError:  # `StringDType` has nothing in common with bytes.
@@ -64,7 +77,10 @@ def common_width(*dtypes: DType) -> DType:
 
 
 def _through_control(result: Node, operands: dict[Node, list[Node]]) -> list[Node]:
-    """What a result is inside a branch or a loop. `operands` learns what its parameters are."""
+    """The nodes inside a branch or a loop that one of its results may come from.
+
+    The nodes that each of its parameters may come from are added to `operands`.
+    """
     assert isinstance(result.op, Result)
     (node,), position = result.inputs, result.op.position
     if not isinstance(op := node.op, Control):

@@ -1,12 +1,11 @@
-"""The traced value: a mutable box around an immutable node.
+"""The traced value, a mutable box around an immutable node, and how to read and write one.
 
-What it does as an array or a number is added by the NumPy layer, which lies above this one.
+Its operators and methods are rules like any other, which `_numpy` defines.
 """
 
 from __future__ import annotations
 
 import enum
-import itertools
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -14,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.tracer.protocols import Holder, Stacked, StandIn
+from traceonce._frontend.tracer.diagnostics import Diagnostics
+from traceonce._frontend.tracer.protocols import BaseVariable, Proxy, Stackable
 from traceonce._frontend.tracer.recording import active_recording, recording
-from traceonce._frontend.tracer.string_widths import common_width, sources_of
+from traceonce._frontend.tracer.storage import Storage
+from traceonce._frontend.tracer.string_widths import StringWidth
 from traceonce._frontend.tracer.view_updates import write_through
 from traceonce._frontend.tracer.views import View, packed_strides
 from traceonce._ir.graph.failures import Origin, located, user_line
@@ -36,7 +37,7 @@ class Kind(enum.Enum):
     SCALAR = "scalar"
     """A NumPy scalar, which is immutable."""
     PYTHON = "python"
-    """A Python bool, int, float or complex, which also gives way in promotion."""
+    """A Python bool, int, float or complex, which is also weakly typed in promotion."""
 
 
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
@@ -46,30 +47,6 @@ FIXED_WIDTH = (
     "a trace does not keep the fixed width of an array of strings, such as 'U3', so it can neither "
     "write to one nor tell its dtype. Make it an array of objects first, with .astype(object)"
 )
-
-
-_births = itertools.count()
-
-
-def now() -> int:
-    """A time that every storage so far was `born` before."""
-    return next(_births)
-
-
-class Storage:
-    """The memory that an array and its views share."""
-
-    __slots__ = ("__weakref__", "born", "is_from_list", "is_in_c_order", "node", "scope", "views")
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-        """The current contents."""
-        self.scope, self.born = current_trace().scope, next(_births)
-        self.views: list[weakref.ref[Tracer]] = []
-        self.is_in_c_order = True
-        """False if NumPy might have laid it out otherwise, which decides whether reshapes copy."""
-        self.is_from_list = False
-        """Whether its items decided its dtype and rank, which NumPy cannot if there are none."""
 
 
 class Tracer:
@@ -85,7 +62,7 @@ class Tracer:
         self._parent: Tracer | None = None
         self._view: View
         self._nodes: dict[Node, Node]
-        """For a view, what it holds for each of the storage's contents so far."""
+        """A view's cache: its own node for each node that the storage has held."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -109,7 +86,7 @@ class Tracer:
 
 
 def wrap(node: Node, kind: Kind) -> Tracer:
-    """A fresh box, which shares memory with no other."""
+    """A new tracer for a node, which shares memory with no other."""
     return Tracer(Storage(node), kind)
 
 
@@ -147,7 +124,7 @@ def is_view(tracer: Tracer) -> bool:
 
 
 def views_between(tracer: Tracer, ancestor: Tracer | None = None) -> list[View] | None:
-    """The views that lead to a tracer from its base, or from `ancestor` if it is one."""
+    """The chain of views from a tracer's base, or from `ancestor`. None if that is no ancestor."""
     views = []
     while tracer is not ancestor and tracer._parent is not None:
         views.append(tracer._view)
@@ -166,6 +143,7 @@ def own_dtype(tracer: Tracer) -> DType:
 
 
 def kind_of(value: Any) -> Kind:
+    """Whether a value, traced or real, is an array, a NumPy scalar or a Python number."""
     if isinstance(value, Tracer):
         return value._kind
     if isinstance(value, np.generic | bytes | str):
@@ -176,17 +154,17 @@ def kind_of(value: Any) -> Kind:
 def node_of(value: Any) -> Node:
     """The current contents of a traced value, or of anything that `np.asarray` accepts."""
     if isinstance(value, Tracer):
-        return value._storage.node if value._parent is None else _read(value)
-    if isinstance(value, Holder):
-        return recording().state.read(value)
+        return value._storage.node if value._parent is None else _read_view(value)
+    if isinstance(value, BaseVariable):
+        return recording().variables.read(value)
     if type(value) in PYTHON_DTYPES:
         return constant(value, PYTHON_DTYPES[type(value)])
-    if isinstance(value, Stacked):
+    if isinstance(value, Stackable):
         return node_of(value.stacked())
-    if isinstance(value, StandIn):
+    if isinstance(value, Proxy):
         return node_of(value._array())
     if isinstance(value, list | tuple) and holds_tracer(value):
-        return _stack([whole_node_of(item) for item in value])
+        return _stack([exact_node_of(item) for item in value])
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
         raise refusal(f"a {type(value).__name__} cannot be traced. Use a plain ndarray")
     array = np.asarray(value)
@@ -198,23 +176,27 @@ def node_of(value: Any) -> Node:
 
 
 def _constant_strings(array: Any) -> Node:
-    node, widths = constant(array, STRING), recording().widths
-    widths[node.op] = common_width(array.dtype, widths.get(node.op, array.dtype))
+    recording().string_widths.add(node := constant(array, STRING), array.dtype)
     return node
 
 
-def whole_node_of(value: Any) -> Node:
+def string_width_of(strings: Node) -> StringWidth:
+    """The dtype that NumPy would give an array of strings."""
+    return recording().string_widths.of(strings)
+
+
+def exact_node_of(value: Any) -> Node:
     """Like `node_of`, except that a bytes keeps the trailing zeros that NumPy would drop."""
     return constant(value, STRING) if is_string(value) else node_of(value)
 
 
-def is_one_string(value: Any) -> bool:
-    """Whether it is a traced bytes or str, and not an array of them."""
+def is_string_scalar(value: Any) -> bool:
+    """Whether a value is a traced bytes or str, and not an array of them."""
     return type(value) is Tracer and value.__class__ is np.bytes_
 
 
 def rebind(tracer: Tracer, node: Node) -> None:
-    """Let another node stand for the same value. To the user, nothing is written."""
+    """Replace a tracer's node by one of equal value. It does not count as a write."""
     if tracer._parent is None:
         tracer._storage.node = node
     else:
@@ -222,12 +204,12 @@ def rebind(tracer: Tracer, node: Node) -> None:
 
 
 def expect_no_fixed_width(tracer: Tracer) -> None:
-    """For a use of strings that would tell a dtype such as "U3" from objects."""
+    """Refuse or guard a use of strings that would tell a dtype such as "U3" from objects."""
     node = tracer._storage.node
-    if node.is_string and (sources := sources_of(node)).least != STRING:
-        if not sources.parameters:
+    if node.is_string and (width := string_width_of(node)).least != STRING:
+        if not width.parameters:
             raise refusal(FIXED_WIDTH)
-        recording().writes_given_strings = True
+        recording().observed.string_widths = True
 
 
 def write(tracer: Tracer, node: Node) -> None:
@@ -238,14 +220,14 @@ def write(tracer: Tracer, node: Node) -> None:
         each = each._parent
         parents.append(node_of(each))
     whole = write_through(views, parents[::-1], node)
-    recording().write(tracer._storage, whole)
+    recording().writes.write(tracer._storage, whole)
     if views:
         tracer._nodes[whole] = node
 
 
 def strides_of(tracer: Tracer) -> Shape | None:
     """The strides that the array would have in NumPy, in elements, or None if they are unknown."""
-    recording().has_asked_for_strides = True
+    recording().observed.strides = True
     node = tracer._storage.node
     if not tracer._storage.is_in_c_order:
         return None
@@ -258,9 +240,9 @@ def strides_of(tracer: Tracer) -> Shape | None:
 
 def holds_tracer(value: Any) -> bool:
     """Whether a value is traced, or is a list or tuple with a traced value somewhere inside."""
-    if isinstance(value, Tracer | Stacked | StandIn):
+    if isinstance(value, Tracer | Stackable | Proxy):
         return True
-    if isinstance(value, Holder):
+    if isinstance(value, BaseVariable):
         return active_recording() is not None
     return isinstance(value, list | tuple) and any(map(holds_tracer, value))
 
@@ -278,13 +260,12 @@ def supported_dtype(dtype: Any) -> DType:
 
 def refusal(message: str, origin: Origin | None = None) -> Unsupported:
     """The error for something that cannot be traced, by default at the user's running line."""
-    error = Unsupported(located(message, origin or user_line()))
-    if record := active_recording():
-        record.last_refusal = error
-    return error
+    record = active_recording()
+    return (record.diagnostics if record else Diagnostics()).refusal(message, origin)
 
 
-def _read(tracer: Tracer) -> Node:
+def _read_view(tracer: Tracer) -> Node:
+    """A view's node, recomputed from the nearest ancestor whose cached node is still valid."""
     contents = node = tracer._storage.node
     stale = []
     while tracer._parent is not None:

@@ -16,7 +16,7 @@ from traceonce._ir.ops.indexing import Gather, Scatter
 from traceonce._ir.ops.shaping import Iota, iota, reshape, transpose
 
 
-class _Run(NamedTuple):
+class _AxisRange(NamedTuple):
     """The positions that a view covers along one axis of the base."""
 
     start: Size
@@ -24,21 +24,21 @@ class _Run(NamedTuple):
     length: Size
 
 
-class _Region:
-    """A part of an array, narrowed view by view."""
+class _Subarray:
+    """A part of a base array, as a range or a traced position on each axis."""
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self._runs = {axis: _Run(0, 1, size) for axis, size in enumerate(shape)}
+        self._ranges = {axis: _AxisRange(0, 1, size) for axis, size in enumerate(shape)}
         self._picks: dict[int, Node] = {}
-        self._axes: list[int | None] = [*self._runs]
+        self._axes: list[int | None] = [*self._ranges]
         """The base's axis for each of the view's, unless that has size 1 and was added."""
 
     def _is_whole(self, axis: int) -> bool:
-        return self._runs[axis] == (0, 1, self._shape[axis])
+        return self._ranges[axis] == (0, 1, self._shape[axis])
 
     def narrow(self, view: View, parent: Node) -> bool:
-        """Whether the view could be followed."""
+        """Apply one more view. Returns False if the result cannot be described in this way."""
         if isinstance(view, Sliced):
             return self._slice(view, parent)
         if isinstance(view, Picked):
@@ -46,7 +46,7 @@ class _Region:
         if isinstance(view, Transposed):
             self._axes = [self._axes[axis] for axis in view.axes]
             return True
-        if type(view) is not Reshaped or _long(view.shape) != _long(parent.shape):
+        if type(view) is not Reshaped or _without_ones(view.shape) != _without_ones(parent.shape):
             return False
         kept = (axis for axis, size in zip(self._axes, parent.shape, strict=True) if size != 1)
         self._axes = [None if size == 1 else next(kept) for size in view.shape]
@@ -62,8 +62,8 @@ class _Region:
             # The update checks positions against the base alone.
             if axis is None or (not self._is_whole(axis) and view.read(parent).requirements):
                 return False
-            run = self._runs[axis]
-            self._runs[axis] = _Run(run.start + run.step * start, run.step * step, length)
+            run = self._ranges[axis]
+            self._ranges[axis] = _AxisRange(run.start + run.step * start, run.step * step, length)
         return True
 
     def _pick(self, view: Picked) -> bool:
@@ -71,20 +71,21 @@ class _Region:
             if (axis := self._axes[at]) is None:
                 return False
             if not self._is_whole(axis):
-                start, step, length = self._runs[axis]
+                start, step, length = self._ranges[axis]
                 position = from_size(start) + step * Gather((0,))(Iota(length)(), position)
             self._picks[axis] = position
         self._axes = [axis for at, axis in enumerate(self._axes) if at not in view.axes]
         return True
 
     def update(self, base: Node, part: Node) -> Node:
+        """The base with this subarray replaced by `part`, as one scatter."""
         positions = dict(self._picks)
-        others = [axis for axis in self._runs if axis not in positions]
+        others = [axis for axis in self._ranges if axis not in positions]
         whole = [axis for axis in others if self._is_whole(axis)]
-        windows = [axis for axis in others if axis not in whole and self._runs[axis].length != 1]
-        counts = tuple(self._runs[axis].length for axis in windows)
+        windows = [axis for axis in others if axis not in whole and self._ranges[axis].length != 1]
+        counts = tuple(self._ranges[axis].length for axis in windows)
         for axis in others:
-            start, step, _ = self._runs[axis]
+            start, step, _ = self._ranges[axis]
             if axis in windows:
                 positions[axis] = from_size(start) + step * iota(counts, windows.index(axis))
             elif axis not in whole:
@@ -100,16 +101,16 @@ class _Region:
         return Scatter(axes, "set")(base, part, *(positions[axis] for axis in axes))
 
 
-def _long(shape: Shape) -> Shape:
+def _without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
 def write_through(views: Sequence[View], parents: Sequence[Node], part: Node) -> Node:
-    """The base, once the last view holds `part`. Each view is taken from one of the `parents`."""
+    """The new base after writing `part` to the last view. `parents[i]` is what `views[i]` is of."""
     if any(isinstance(view, Picked) for view in views):
-        region = _Region(parents[0].shape)
-        if all(map(region.narrow, views, parents)):
-            return region.update(parents[0], part)
+        subarray = _Subarray(parents[0].shape)
+        if all(map(subarray.narrow, views, parents)):
+            return subarray.update(parents[0], part)
     for view, parent in zip(views[::-1], parents[::-1], strict=True):
         part = view.write(parent, part)
     return part

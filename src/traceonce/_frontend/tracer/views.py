@@ -1,4 +1,4 @@
-"""The ways in which one array can be a window on another. Each reads and writes by pure ops."""
+"""The kinds of view that one array can be of another, each as a pure read and a pure update."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ from traceonce._ir.ops.shaping import (
 
 
 class View:
-    """A view that cannot be written through, unless a subclass says how."""
+    """How an array derives from its parent. It is read-only unless a subclass defines `write`."""
 
     def read(self, whole: Node) -> Node:
+        """The view's contents, given its parent's."""
         raise NotImplementedError
 
     def write(self, whole: Node, part: Node) -> Node:
-        """The whole, once the view holds `part`."""
+        """The parent's new contents, after `part` is written to the view."""
         raise ValueError(located("assignment destination is read-only", user_line()))
 
     def in_numpy(self) -> tuple[Callable[..., Any], tuple[Size | Node, ...]] | None:
@@ -43,6 +44,8 @@ class View:
 
 
 class ReadOnly(View):
+    """The whole of an array, with writes refused."""
+
     def read(self, whole: Node) -> Node:
         return whole
 
@@ -52,6 +55,8 @@ class ReadOnly(View):
 
 @dataclass(frozen=True)
 class Sliced(View):
+    """A basic slice of every axis, with constant steps."""
+
     starts: Shape
     steps: tuple[int, ...]
     shape: Shape
@@ -81,7 +86,7 @@ class Sliced(View):
 
 @dataclass(frozen=True)
 class Picked(View):
-    """One traced position along each of some axes, which disappear."""
+    """An index by a traced integer on each of some axes, which disappear."""
 
     axes: tuple[int, ...]
     positions: tuple[Node, ...]
@@ -161,6 +166,8 @@ class Reshaped(View):
 
 @dataclass(frozen=True)
 class Squeezed(Reshaped):
+    """A reshape that drops axes, whose sizes are checked to be 1."""
+
     axes: tuple[int, ...]
 
     def read(self, whole: Node) -> Node:
@@ -173,7 +180,7 @@ class Squeezed(Reshaped):
 
 @dataclass(frozen=True)
 class Diagonal(View):
-    """Sends each axis to one of the view's. Those sent to the same one move in step."""
+    """A diagonal, as in einsum: the parent's axis `i` follows the view's axis `targets[i]`."""
 
     targets: tuple[int, ...]
 
@@ -193,7 +200,9 @@ class Diagonal(View):
 
 
 @dataclass(frozen=True)
-class Stretched(View):
+class Broadcasted(View):
+    """The result of `np.broadcast_to`, which is read-only."""
+
     shape: Shape
 
     def read(self, whole: Node) -> Node:
@@ -209,7 +218,7 @@ def packed_strides(shape: Shape) -> Shape:
 
 
 def axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
-    """The shortest runs of axes that a reshape turns into one another, less those of size 1."""
+    """Pairs the smallest groups of axes that a reshape maps to each other. Size 1 is skipped."""
     counts = [packed_strides((1, *shape)) for shape in (old, new)]
     cuts = set(counts[0]) & set(counts[1]) - {0}
     runs: list[list[list[int]]] = []

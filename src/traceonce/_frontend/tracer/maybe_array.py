@@ -1,7 +1,8 @@
-"""A total that starts as a Python number, and has become an array in some runs only.
+"""A value that is a Python number in some runs and an array in others.
 
-It is held as an array throughout, with a flag for whether it really is one. Arithmetic that would
-broadcast the number anyway looks past the flag. Any other use raises while it is still a number.
+That is `total` after `total = 0` and a loop of `total += array`, which may not run. It is held as
+an array throughout, with a flag for whether it really is one. Arithmetic that would broadcast the
+number anyway ignores the flag. Any other use raises while it is still a number.
 """
 
 from __future__ import annotations
@@ -42,8 +43,8 @@ _SCALING = (np.add, np.subtract, np.multiply, np.negative)
 
 
 @dataclass(frozen=True)
-class _Flagged(View):
-    """The whole of an array, which may be read only where `is_array`."""
+class _IfArray(View):
+    """A view of the whole of an array. Reading it fails at run time unless `is_array`."""
 
     array: Tracer
     is_array: Node
@@ -58,50 +59,49 @@ class _Flagged(View):
         return strides
 
 
-def is_stretched(value: Any) -> bool:
-    return type(value) is Tracer and is_view(value) and type(value._view) is _Flagged
+def is_maybe_array(value: Any) -> bool:
+    return type(value) is Tracer and is_view(value) and type(value._view) is _IfArray
 
 
-def flagged(array: Any, is_array: Node) -> Any:
-    """An array that stands for a number, unless `is_array`."""
-    return array if literal(is_array) is True else view_of(array, _Flagged(array, is_array))
+def with_flag(array: Any, is_array: Node) -> Any:
+    """A maybe-array: it stands for `array` if `is_array`, and otherwise for a number."""
+    return array if literal(is_array) is True else view_of(array, _IfArray(array, is_array))
 
 
 def parts_of(value: Tracer) -> tuple[Tracer, Node]:
-    """The array without its check, and the flag."""
-    assert type(value._view) is _Flagged
+    """A maybe-array's array, without the check on reads, and its flag."""
+    assert type(value._view) is _IfArray
     return value._view.array, value._view.is_array
 
 
 def expect_array(value: Any) -> None:
-    """For a use that may need only the shape, and so would lose the check that a read has."""
-    if is_stretched(value):
+    """Check at run time that a maybe-array is an array, for a use that may read only its shape."""
+    if is_maybe_array(value):
         record = recording()
-        token = storage_of(record.token)
-        record.write(token, _IS_ARRAY(token.node, parts_of(value)[1]))
+        record.writes.write(record.token, _IS_ARRAY(record.token.node, parts_of(value)[1]))
 
 
-def expect_array_to_ask(value: Any) -> None:
-    """For a question about the type or the shape, which a program asks of a number too."""
-    if is_stretched(value):
+def expect_array_for_query(value: Any) -> None:
+    """The same for a query of the type or the shape, which is valid for a number too."""
+    if is_maybe_array(value):
         loop = recording().loop
-        # With its first round taken apart, the loop may know the answer.
+        # Once its first iteration is peeled, the loop may know the answer.
         if loop is not None and parts_of(value)[1].scope.depth >= loop.depth:
             raise refusal(
-                "this asks about a variable that is a Python number in some rounds and an array "
-                "in others. Start it as an array, such as np.zeros(shape)"
+                "this asks about a variable that is a Python number in some iterations and an "
+                "array in others. Start it as an array, such as np.zeros(shape)"
             )
         expect_array(value)
 
 
-def operate(
+def apply_operator(
     apply: Callable[..., Any], ufunc: np.ufunc, operands: Sequence[Any], *, in_place: bool
 ) -> Any:
-    """An operator on a stretched number. None if the result could tell it from the number."""
-    total = next(filter(is_stretched, operands))
+    """Apply an operator to a maybe-array, or give None if the result would depend on the flag."""
+    total = next(filter(is_maybe_array, operands))
     held, is_array = parts_of(total)
     array, others = node_of(held), [each for each in operands if each is not total]
-    meets_array = any(node_of(x).type == array.type and not is_stretched(x) for x in others)
+    meets_array = any(node_of(x).type == array.type and not is_maybe_array(x) for x in others)
     is_scaled = ufunc in _SCALING and is_inexact(array.dtype)
     is_scaled = is_scaled and not any(node_of(each).rank for each in others)
     if ufunc.signature or not (meets_array or is_scaled):
@@ -116,4 +116,4 @@ def operate(
         aliases, own = recording().aliases, storage_of(held)
         for storage, (when, is_whole) in {own: Alias(is_array, True), **aliases.of(own)}.items():
             aliases.add(storage_of(result), storage, Alias(is_array & when, is_whole))
-    return result if meets_array else flagged(result, is_array)
+    return result if meets_array else with_flag(result, is_array)

@@ -1,4 +1,4 @@
-"""The indexes, names and dtypes of stand-ins. They are part of a nest's structure, so guarded."""
+"""The static part of a proxy: index, names and dtype. It is in the nest's structure, so guarded."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ _NEUTRAL |= {"__annotations__", "__slots__", "__init__", "__repr__"}
 
 
 def pandas() -> Any:
+    """The module, which the user has imported if there is any pandas object."""
     return sys.modules["pandas"]
 
 
-class Given(NamedTuple):
-    """An index, a name or a column that each call brings along, and that the trace never sees."""
+class UntracedPart(NamedTuple):
+    """Refers to an index, a name or a column that each call supplies, and the trace never sees."""
 
     kind: str
     number: int
@@ -25,26 +26,25 @@ class Given(NamedTuple):
         return f"{self.kind} {self.number}"
 
 
-class NeedsText(BaseException):
-    """The body needs a column, an index or a name that the call left out.
+class NeedsPart(BaseException):
+    """Restarts a call with an `UntracedPart` included, because the body has turned out to use it.
 
-    Converting a column of text or of a nullable type is slow, and fixed labels cost traces.
-
-    The call must start again with it. This is no error, so no handler may take it.
+    Parts are left out at first since converting a column of text or of a nullable type is slow, and
+    fixed labels cost traces. This is not an error, so no handler may catch it.
     """
 
-    def __init__(self, column: Given) -> None:
+    def __init__(self, column: UntracedPart) -> None:
         self.column = column
 
 
 @dataclass(frozen=True, eq=False)
-class Fixed:
+class FixedIndex:
     """An index that is the same in every call, such as the columns of a frame."""
 
     index: Any
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Fixed and are_identical(self.index, other.index)
+        return type(other) is FixedIndex and are_identical(self.index, other.index)
 
     def __hash__(self) -> int:
         return len(self.index)
@@ -58,33 +58,33 @@ def are_identical(first: Any, second: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Seen:
-    """What one call had. It equals any other, and so causes no trace."""
+class Unguarded:
+    """A value from one call, kept in the metadata. It equals any other, and so causes no trace."""
 
     value: Any = field(compare=False, repr=False)
 
 
-class Header(NamedTuple):
-    """All of a Series but its values."""
+class SeriesMetadata(NamedTuple):
+    """Everything about a Series but its values."""
 
-    labels: Given | Fixed
+    labels: UntracedPart | FixedIndex
     """The index."""
     is_default: bool
     """Whether the index is 0, 1, 2 and so on with no name, so that a label is a position."""
     names: frozenset[Any]
-    """Those of the Series that it was computed from. It has their name if they all agree."""
+    """The names of the Series that it was computed from. It has that name if they all agree."""
     dtype: Any = None
     """pandas' own dtype, unless the values are NumPy's numbers."""
-    column: Given | None = None
+    column: UntracedPart | None = None
     """The values, if they are not traced."""
     caveat: str = ""
-    """What it came from, if pandas would pass more of that on to results than the labels."""
+    """Describes the original if pandas would pass on more than its labels, such as `attrs`."""
     subclass: type[Any] | None = None
     has_gaps: bool | None = None
     """For numbers of a nullable type, whether any may be NA. The array has NaN there."""
-    had_gaps: Seen | None = None
+    had_gaps: Unguarded | None = None
     """The same while the values are not traced, in case saving comes to need them."""
-    had_index: Seen | None = None
+    had_index: Unguarded | None = None
     """The index of a call that is remembered in order to be saved."""
 
     def __str__(self) -> str:
@@ -92,7 +92,7 @@ class Header(NamedTuple):
 
 
 UNNAMED = frozenset({None})
-ROW_LABEL = frozenset({Given("row label", 0)})
+ROW_LABEL = frozenset({UntracedPart("row label", 0)})
 """The name of a frame's row, which no call brings."""
 
 
@@ -104,5 +104,6 @@ def overridden(subclass: type[Any]) -> frozenset[str]:
 
 
 def common_name(names: list[Any]) -> Any:
+    """The name that pandas gives a result: that of its operands if they agree, or else None."""
     first = names[0]
     return first if all(each is first or (each == first) is True for each in names) else None

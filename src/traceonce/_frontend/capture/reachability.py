@@ -1,4 +1,4 @@
-"""Walks Python's objects, to find everything that some values lead to."""
+"""The walk over Python's heap that finds every object reachable from some roots."""
 
 from __future__ import annotations
 
@@ -6,84 +6,35 @@ import collections
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import (
-    BuiltinMethodType,
-    CodeType,
-    FunctionType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-    SimpleNamespace,
-)
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture.guards import is_atom
-from traceonce._frontend.capture.slots import (
-    FROZEN_MAPPINGS,
-    UNBOUND,
-    Slot,
-    own_dict,
-    slot_names,
-    variable,
+from traceonce._frontend.capture.classify import (
+    MAX_SHORT_LENGTH,
+    OUTPUT_PACKAGES,
+    WRAPPERS,
+    is_foreign,
+    is_plain,
+    is_users_function,
+    items_of,
 )
-from traceonce._frontend.tracer.protocols import Holder, Owner, StandIn
+from traceonce._frontend.capture.guards import is_atom
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, own_dict, slot_names, variable
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable, Proxy
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
-SHORT = 16
-"""Up to this many items of a container have a slot each. Beyond it, atoms are left out."""
-OUTPUT_PACKAGES = frozenset({"logging", "matplotlib", "rich", "tqdm", "warnings", "_pytest"})
-"""What their objects keep is a side effect, like printing."""
-WRAPPERS: dict[type[Any], tuple[str, ...]] = {
-    MethodType: ("__func__", "__self__"),
-    BuiltinMethodType: ("__self__",),
-    MethodWrapperType: ("__self__",),
-    functools.partial: ("func", "args", "keywords"),
-    functools.partialmethod: ("func", "args", "keywords"),
-    functools.cached_property: ("func",),
-    property: ("fget", "fset"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    slice: ("start", "stop", "step"),
-}
-"""Objects that are nothing but their parts."""
-
 _LIBRARY_DEPTH = 3
-"""How many objects of a library's are entered, one inside the other."""
+"""How deep the walk goes into a library's objects that hold one another."""
 _REFLECTION = frozenset(
     {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
     | {"copy", "deepcopy", "dumps", "globals", "eval", "exec"}
 )
+"""Code that uses one of these names may read attributes that it does not spell out."""
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _NEVER_RUN = frozenset({"__init_subclass__", "__del__", "__getstate__", "__setstate__"})
-
-
-class Transparent:
-    """Marks the classes of the front end itself whose attributes are state like the user's."""
-
-    __slots__ = ()
-
-
-def is_plain(kind: type[Any]) -> bool:
-    """Whether an object is nothing but its attributes, which the user's code may assign."""
-    if issubclass(kind, Owner | type):
-        return False
-    return kind is SimpleNamespace or issubclass(kind, Transparent) or is_users(kind.__module__)
-
-
-def attributes_of(value: Any) -> dict[str, Any] | None:
-    """None unless the object is nothing but its attributes."""
-    kind = type(value)
-    if kind is object or is_ours(kind.__module__) or not all(map(is_plain, kind.__mro__[:-1])):
-        return None
-    named = {name: Slot(value, name, name).get() for name in slot_names(kind)}
-    return {k: x for k, x in named.items() if x is not UNBOUND} | (own_dict(value) or {})
-
-
-def is_users_function(value: Any) -> bool:
-    return type(value) is FunctionType and is_users(value.__globals__.get("__name__"))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -103,15 +54,15 @@ def _library_names(kind: Any) -> frozenset[str]:
     return frozenset().union(*map(names_in, codes))
 
 
-class Reach:
-    """The objects that some roots lead to, parents first, and the slots of each that hold them.
+class ReachableSet:
+    """The objects that are reachable from some labelled roots, breadth first, with their slots.
 
-    The roots come with labels. An object that the walk `stops` at is listed but not entered,
-    nor is such a cell read.
-    With `by_name`, it finds what code that is not converted might read: it also enters globals,
-    classes and modules, and takes only those attributes whose names appear in the code on the way.
-    It takes `names` as well. `specials` are the only special methods that can run, if known.
-    `is_for_library` takes only the attributes that our own code uses.
+    An object for which `stops` is true is listed but not entered, and such a cell is not read.
+
+    With `by_name`, it finds what unconverted code might read. It then also enters globals, classes
+    and modules, but follows only the attributes whose names appear in `names` or in the code on the
+    way, unless it `takes_all`. `specials` are the only special methods that can run, if that is
+    known. With `is_for_library`, it follows only the attributes that traceonce's own code uses.
     """
 
     def __init__(
@@ -138,14 +89,14 @@ class Reach:
     def _walk(self) -> None:
         self.objects: dict[int, Any] = {}
         self.labels: dict[int, str] = {}
-        self.slots: dict[int, list[Slot]] = {}
-        """For each object that was entered."""
+        self.slots: dict[int, list[ObjectSlot]] = {}
+        """By id, the slots of each object that was entered."""
         self.foreign: dict[int, int] = {}
-        """For each that is a library's or lies inside one, how deep."""
+        """By id, the depth of each object that is a library's or lies inside one."""
         pending = collections.deque((value, label, 0) for value, label in self._roots)
         while pending:
             value, label, depth = pending.popleft()
-            if id(value) in self.objects or value is UNBOUND or _is_bare(value):
+            if id(value) in self.objects or value is UNBOUND or _is_leaf(value):
                 continue
             self.objects[id(value)], self.labels[id(value)] = value, label
             if type(value) is Tracer or self._stops(value):
@@ -160,14 +111,14 @@ class Reach:
                 ]
                 self.slots[id(value)] = slots
                 pending += ((slot.get(), slot.label, depth) for slot in slots)
-                pending += ((each, label, depth) for each in self._loose_parts(value))
+                pending += ((each, label, depth) for each in self._slotless_parts(value))
 
-    def _slots_of(self, value: Any, label: str) -> Iterator[Slot]:
+    def _slots_of(self, value: Any, label: str) -> Iterator[ObjectSlot]:
         kind = type(value)
         if kind is FunctionType:
             yield from self._of_function(value)
         elif kind in WRAPPERS:
-            yield from (Slot(value, name, label) for name in WRAPPERS[kind])
+            yield from (ObjectSlot(value, name, label) for name in WRAPPERS[kind])
         elif issubclass(kind, type):
             yield from self._of_class(value, skipped=_NEVER_RUN) if self.by_name else ()
         elif issubclass(kind, ModuleType):
@@ -178,39 +129,40 @@ class Reach:
             if not issubclass(kind, np.ndarray) and package_of(kind.__module__) != "builtins":
                 yield from self._of_instance(value, label)
 
-    def _loose_parts(self, value: Any) -> Iterable[Any]:
-        """What it leads to by no slot."""
+    def _slotless_parts(self, value: Any) -> Iterable[Any]:
+        """The objects that a value leads to through no slot: keys, set members and imports."""
         if type(value) is FunctionType and self.by_name and is_users_function(value):
             imported = names_in(value.__code__) & sys.modules.keys()
             return [sys.modules[name] for name in imported if is_users(name)]
         is_view = type(value).__name__ in ("dict_values", "dict_items")
         return list(value) if is_view or issubclass(type(value), dict | set | frozenset) else ()
 
-    def _of_function(self, function: FunctionType) -> Iterator[Slot]:
+    def _of_function(self, function: FunctionType) -> Iterator[ObjectSlot]:
         code, name = function.__code__, function.__name__
         yield from map(variable, function.__closure__ or (), code.co_freevars)
         if not is_users_function(function):
             return
         for defaults in ("__defaults__", "__kwdefaults__"):
             if getattr(function, defaults):
-                yield Slot(function, defaults, f"{name}.{defaults}")
+                yield ObjectSlot(function, defaults, f"{name}.{defaults}")
         if self.by_name:
             self.names |= names_in(code)
             self.is_reflective |= not _REFLECTION.isdisjoint(names_in(code))
             known = sorted(names_in(code) & function.__globals__.keys())
-            yield from (Slot(function.__globals__, each, each) for each in known)
+            yield from (ObjectSlot(function.__globals__, each, each) for each in known)
         yield from self._named(vars(function), f"{name}.")
 
-    def _named(self, own: dict[str, Any], prefix: str, extra: Any = ()) -> Iterator[Slot]:
+    def _named(self, own: dict[str, Any], prefix: str, extra: Any = ()) -> Iterator[ObjectSlot]:
+        """The slots to follow in a `__dict__`. The names in `extra` always are."""
         takes_all = not (self.by_name or self._is_for_library) or self.is_reflective
         for name in list(own):
             is_special = type(name) is str and name.startswith("__") and name.endswith("__")
             if name in self.names or name in extra or (takes_all and not is_special):
-                yield Slot(own, name, f"{prefix}{name}")
+                yield ObjectSlot(own, name, f"{prefix}{name}")
 
     def _of_class(
         self, kind: type[Any], skipped: frozenset[str], label: str | None = None
-    ) -> Iterator[Slot]:
+    ) -> Iterator[ObjectSlot]:
         """The members that may be used, of each base. `label` is that of an instance."""
         for base in (each for each in kind.__mro__ if is_users(each.__module__)):
             for name, member in list(vars(base).items()):
@@ -222,37 +174,39 @@ class Reach:
                     is_used = name in self.names or (self.is_reflective and name != "_abc_impl")
                 if is_used:
                     owner = base.__name__ if is_method else label or kind.__name__
-                    yield Slot(base, name, f"{owner}.{name}")
+                    yield ObjectSlot(base, name, f"{owner}.{name}")
 
-    def _of_instance(self, value: Any, label: str) -> Iterator[Slot]:
+    def _of_instance(self, value: Any, label: str) -> Iterator[ObjectSlot]:
         kind: Any = type(value)
         own = own_dict(value) or {}
         if is_plain(kind) or is_users(kind.__module__):
-            is_nest = hasattr(kind, "__dataclass_fields__") and not issubclass(kind, Owner)
+            is_nest = hasattr(kind, "__dataclass_fields__") and not issubclass(kind, BaseModule)
             used = own if is_nest or hasattr(kind, "__array__") else _library_names(kind)
             yield from self._named(own, f"{label}.", used)
-            yield from (Slot(value, name, f"{label}.{name}") for name in _own_slots(kind))
+            yield from (ObjectSlot(value, name, f"{label}.{name}") for name in _own_slots(kind))
             if self.by_name:
                 yield from self._of_class(kind, _NEVER_RUN | _CONSTRUCTORS, label)
         elif package_of(kind.__module__) not in OUTPUT_PACKAGES:
             for name, part in list(own.items()):
                 if name in self.names or _is_setting(kind, name, part):
-                    yield Slot(own, name, f"{label}.{name}")
+                    yield ObjectSlot(own, name, f"{label}.{name}")
             for name in _library_slots(kind):
-                slot = Slot(value, name, f"{label}.{name}")
+                slot = ObjectSlot(value, name, f"{label}.{name}")
                 if slot.get() is not UNBOUND and slot.get() is not None:
                     yield slot
 
 
 def _own_slots(kind: type[Any]) -> list[str]:
-    """Those that the user declared."""
-    ours = next((base for base in kind.__mro__ if issubclass(base, Owner | Holder)), None)
+    """The names in `__slots__` that the user's classes declare, as opposed to our base classes."""
+    ours = next(
+        (base for base in kind.__mro__ if issubclass(base, BaseModule | BaseVariable)), None
+    )
     ours = ours and next(base for base in kind.__mro__ if is_ours(base.__module__))
     return [name for name in slot_names(kind) if not (ours and hasattr(ours, name))]
 
 
 def _library_slots(kind: Any) -> list[str]:
-    """Those that a library declared, unless its objects hash by value and so do not change."""
+    """The names in a library's `__slots__`, unless its objects hash by value and so are frozen."""
     if is_ours(kind.__module__) or kind.__hash__ not in (None, object.__hash__):
         return []
     declared = {name for base in kind.__mro__ for name in vars(base).get("__slots__", ())}
@@ -262,47 +216,21 @@ def _library_slots(kind: Any) -> list[str]:
 def _is_setting(kind: type[Any], name: str, part: Any) -> bool:
     """Whether an attribute of a library's object may decide what its methods do."""
     if not is_ours(kind.__module__):
-        return part is not None and name != "__doc__"  # See `Reads.blanks`.
-    if issubclass(kind, StandIn):
+        return part is not None and name != "__doc__"  # See `Reads.guard_none_attributes`.
+    if issubclass(kind, Proxy):
         return True
-    if kind.__module__.startswith("traceonce.nn") or hasattr(kind, "__dataclass_fields__"):
+    if getattr(kind, "__guard_attributes__", False) or hasattr(kind, "__dataclass_fields__"):
         return True
-    return callable(part) or issubclass(type(part), Holder)
+    return callable(part) or issubclass(type(part), BaseVariable)
 
 
-def is_foreign(kind: type[Any]) -> bool:
-    """Whether its instances are a library's, with state that only the library understands."""
-    if kind in WRAPPERS or issubclass(kind, dict | list | tuple | collections.deque | np.ndarray):
-        return False
-    module = kind.__module__
-    return not (is_plain(kind) or is_users(module) or is_ours(module) or module == "builtins")
-
-
-def _is_bare(value: Any) -> bool:
-    """Whether it is an atom with no part that could become an input."""
-    return is_atom(value) and not (type(value) is tuple and 0 < len(value) <= SHORT)
-
-
-def items_of(container: Any, label: str, *, is_whole: bool = False) -> Iterator[Slot]:
-    """The slots of a mapping, a sequence or an array of objects, less a long one's atoms."""
-    kind = type(container)
-    pairs: Iterable[tuple[Any, Any]]
-    if issubclass(kind, dict):
-        pairs = dict.items(container)
-    elif issubclass(kind, FROZEN_MAPPINGS):
-        pairs = container.items()
-    elif issubclass(kind, list | tuple | collections.deque):
-        pairs = enumerate(container)
-    elif issubclass(kind, np.ndarray) and container.dtype == object:
-        pairs = np.ndenumerate(container)
-    else:
-        return
-    pairs = list(pairs)
-    for key, item in pairs:
-        if is_whole or len(pairs) <= SHORT or not is_atom(item):
-            yield Slot(container, key, f"{label}[{key!r}]")
+def _is_leaf(value: Any) -> bool:
+    """Whether a value is an atom with no part that could be lifted to an input."""
+    return is_atom(value) and not (type(value) is tuple and 0 < len(value) <= MAX_SHORT_LENGTH)
 
 
 def tracers_in(value: Any, stops: Callable[[Any], bool] = lambda value: False) -> list[Tracer]:
     """The traced values that an object holds."""
-    return [each for each in Reach([(value, "")], stops).objects.values() if type(each) is Tracer]
+    return [
+        each for each in ReachableSet([(value, "")], stops).objects.values() if type(each) is Tracer
+    ]

@@ -9,26 +9,30 @@ from typing import Any
 from traceonce._frontend.capture import snapshots
 from traceonce._frontend.capture.guards import same_value
 from traceonce._numpy import registry
-from traceonce._pandas.base import inexact, unsupported
+from traceonce._pandas.base import prefer_python, unsupported
 from traceonce._pandas.foreign import column_for
-from traceonce._pandas.labels import Fixed, are_identical, pandas
+from traceonce._pandas.metadata import FixedIndex, are_identical, pandas
 from traceonce._pandas.unboxing import Unboxer
 
 
 class _ConstantUnboxer(Unboxer):
-    def _keep(self, kind: str, value: Any) -> Any:
-        return Fixed(value.view()) if kind == "index" else value
+    """Unboxes an object whose index, names and values are all constants of the trace."""
 
-    def _series(self, series: Any, header: Any, texts: Any) -> Any:
-        made = super()._series(series, header, texts)
-        if made._header.caveat:
-            inexact(made._header.caveat)
+    def _leave_out(self, kind: str, value: Any) -> Any:
+        return FixedIndex(value.view()) if kind == "index" else value
+
+    def _series(self, series: Any, metadata: Any, needed: Any) -> Any:
+        made = super()._series(series, metadata, needed)
+        if made._metadata.caveat:
+            prefer_python(made._metadata.caveat)
         if made._values is None:
             raise unsupported(f"combining traced values with captured data of dtype {series.dtype}")
         return made
 
 
-class _Copy:
+class _PandasCopy:
+    """The `ObjectCopy` that guards a captured Series or DataFrame."""
+
     def __init__(self, value: Any) -> None:
         self._value = value.copy()
 
@@ -45,12 +49,12 @@ class _Copy:
             value.attrs = copy.deepcopy(self._value.attrs)
 
 
-def _copy_of(value: Any) -> _Copy | None:
+def _copy_of(value: Any) -> _PandasCopy | None:
     is_known = "pandas" in sys.modules and isinstance(value, pandas().Series | pandas().DataFrame)
-    return _Copy(value) if is_known else None
+    return _PandasCopy(value) if is_known else None
 
 
 snapshots.COPIERS.append(_copy_of)
 for _name in ("pandas.Series", "pandas.DataFrame"):
-    registry.stands_in(_name, _ConstantUnboxer())
-registry.stands_in("polars.Series", column_for)
+    registry.register_proxy(_name, _ConstantUnboxer())
+registry.register_proxy("polars.Series", column_for)

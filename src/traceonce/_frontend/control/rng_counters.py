@@ -1,4 +1,4 @@
-"""Lets the elements of a map draw random numbers without waiting for each other.
+"""Gives each element of a map its own counter for a `to.random` generator, so that none waits.
 
 If every element draws equally often, each starts where the Python loop would have it start. If not,
 that place is known only once the earlier elements are done, so each jumps to a place of its own.
@@ -19,8 +19,8 @@ from traceonce._ir.ops.elementwise import convert
 from traceonce._ir.ops.shaping import Iota
 
 
-class Stride(NamedTuple):
-    """How far a body advances a counter."""
+class CounterStride(NamedTuple):
+    """How far one run of a body advances a generator's counter."""
 
     steps: Size | None
     """None if that can differ from one run to the next."""
@@ -37,26 +37,29 @@ class Stride(NamedTuple):
         return Advance(1 if self.steps is None else count * self.steps)(counter)
 
 
-def stride_of(graph: Graph, taken: int, given: int, captured: Nodes) -> Stride | None:
-    """How a result comes from a parameter, in the caller's sizes, if it is by `Advance` alone."""
+def stride_of(graph: Graph, taken: int, given: int, captured: Nodes) -> CounterStride | None:
+    """The stride from parameter `taken` to result `given`, in terms of the caller's sizes.
+
+    It is None unless only `Advance` ops lie between the two.
+    """
     start, node = graph.parameters[taken], graph.results[given]
     if start.type != ArrayType(COUNTER, ()):
         return None
     parts: list[Size | None] = []
     while node is not start:
-        if (earlier := _one_back(node)) is None:
+        if (earlier := _previous_counter(node)) is None:
             return None
         node, steps = earlier
         parts.append(steps)
     outer, known = Copy(zip(graph.parameters, captured, strict=False)), []
     for steps in parts:
         if steps is None or not all(symbol in outer for symbol in symbols_of([steps])):
-            return Stride(None)
+            return CounterStride(None)
         known.append(outer.size(steps))
-    return Stride(sum(known))
+    return CounterStride(sum(known))
 
 
-def _one_back(node: Node) -> tuple[Node, Size | None] | None:
+def _previous_counter(node: Node) -> tuple[Node, Size | None] | None:
     """The counter that this one was advanced from, and by how much."""
     if isinstance(node.op, Advance):
         return node.inputs[0], node.op.steps

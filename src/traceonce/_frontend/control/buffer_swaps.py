@@ -13,8 +13,8 @@ from traceonce._ir.ops.control import Cond
 from traceonce._ir.ops.elementwise import where
 
 
-def stays_held(before: set[Node], after: set[Node]) -> bool:
-    """Whether a flag `after` an iteration is sure to be set, if one of those `before` is."""
+def flag_stays_set(before: set[Node], after: set[Node]) -> bool:
+    """Whether one of the alias flags `after` an iteration is set whenever one `before` it is."""
     if before <= after:
         return True
     latest = max(after, key=lambda node: node.serial)
@@ -24,7 +24,7 @@ def stays_held(before: set[Node], after: set[Node]) -> bool:
         sides = _through_branch(latest.inputs[0], after)
     else:
         return False
-    return all(side and stays_held(before, side) for side in sides)
+    return all(side and flag_stays_set(before, side) for side in sides)
 
 
 def _chosen(node: Node, condition: Node, side: int) -> Node:
@@ -32,7 +32,7 @@ def _chosen(node: Node, condition: Node, side: int) -> Node:
 
 
 def _through_branch(branch: Node, flags: set[Node]) -> list[set[Node]]:
-    """For each side, the flags from before the branch that it hands on."""
+    """For each side of a `Cond`, the flags from before it that become these flags."""
     places = {
         node: node.op.position
         for node in flags

@@ -1,4 +1,4 @@
-"""A loop over the rows of arrays: in order, or all at once where nothing could tell them apart."""
+"""Stages a scan or a map over the rows of arrays. A map is parallel unless its order could show."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from traceonce._frontend.control.carries import Carries, Hints
-from traceonce._frontend.control.counters import Stride, stride_of
+from traceonce._frontend.control.carries import Carries, CarryHints
+from traceonce._frontend.control.rng_counters import CounterStride, stride_of
 from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.control.values import is_data, is_packed, show_shape
 from traceonce._frontend.tracer.aliases import Alias
@@ -16,10 +16,10 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
+    exact_node_of,
     node_of,
     refusal,
     storage_of,
-    whole_node_of,
     wrap,
     write,
 )
@@ -39,48 +39,48 @@ from traceonce._ir.ops.shaping import Iota, conform, reshape, slice_axis
 from traceonce._passes.batching.batch import vectorize
 from traceonce._passes.loops.preallocate import inline_preallocated
 
-Step = Callable[[Any, Any], tuple[Any, Any]]
+ScanStep = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def scan(
-    step: Step,
+    step: ScanStep,
     state: Any,
     rows: Rows,
     name: str | list[str],
     *,
     reverse: bool,
-    hints: Hints | None = None,
+    hints: CarryHints | None = None,
     preallocate: Callable[[], Mapping[Node, Node]] = dict,
 ) -> tuple[Any, Any]:
     """`state, y = step(state, row)` for each row. Gives the last state, and the stacked `y`s.
 
     Once the body is traced, `preallocate` may give arrays to carry in place of its buffers.
     """
-    sweep = _Sweep(step, Carries(state, name, hints), rows, reverse)
+    loop = _RowLoop(step, Carries(state, name, hints), rows, reverse)
     arrays = preallocate()
-    return sweep.finish(sweep.preallocated(arrays) if arrays else sweep.in_order())
+    return loop.finish(loop.preallocated(arrays) if arrays else loop.sequential())
 
 
 def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[Any, list[str]]:
     """The stacked results of `function` for each row, and why any part of it stays a loop."""
-    sweep = _Sweep(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
-    if (why := sweep.needs_order()) is None:
-        made, reasons = sweep.at_once(threads)
+    loop = _RowLoop(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
+    if (why := loop.why_sequential()) is None:
+        made, reasons = loop.parallel(threads)
     else:
-        made, reasons = sweep.in_order(), [located(f"the map runs in order: {why}", user_line())]
-    return sweep.finish(made)[1], reasons
+        made, reasons = loop.sequential(), [located(f"the map runs in order: {why}", user_line())]
+    return loop.finish(made)[1], reasons
 
 
 def map_part(function: Callable[[Any], Any], rows: Rows, threads: int, first: Size) -> Any:
-    """The same for the rows of a longer map from `first` on. They draw what they would in it."""
-    sweep = _Sweep(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
-    if why := sweep.needs_order():
+    """Like `map_rows`, for a longer map's rows from `first` on. They get the same random draws."""
+    loop = _RowLoop(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
+    if why := loop.why_sequential():
         raise refusal(f"this map must run in order, and so cannot use an executor: {why}")
-    return sweep.finish(sweep.at_once(threads, first)[0])[1]
+    return loop.finish(loop.parallel(threads, first)[0])[1]
 
 
 class Rows:
-    """A nest of arrays with one leading size."""
+    """What a scan or a map goes over: a nest of arrays with one leading size."""
 
     def __init__(self, nest: Any, name: str, length: Size | None = None) -> None:
         leaves, self.structure = flatten(nest)
@@ -98,43 +98,48 @@ class Rows:
             for array, leaf, path in zip(self.arrays, leaves, names, strict=True)
             if array is not leaf
         }
-        """What stands for each real ndarray, which no write could reach."""
+        """The storages that are copies of real ndarrays, which a write would not reach."""
         nodes = dict(zip(names, map(node_of, self.arrays), strict=True))
         claims = {
             f"{path} has shape {show_shape(n.shape)}": n.shape[0] for path, n in nodes.items()
         }
         if length is not None:
-            leader, self.length = f"length is {length}", length
+            reference, self.length = f"length is {length}", length
         elif claims:
-            leader, self.length = min(claims.items(), key=lambda claim: sizes.complexity(claim[1]))
+            reference, self.length = min(
+                claims.items(), key=lambda claim: sizes.complexity(claim[1])
+            )
         else:
             raise ValueError(located(f"{name} holds no array to loop over", user_line()))
         for claim, size in claims.items():
             if isinstance(gap := size - self.length, int) and gap:
-                raise ValueError(located(f"leading sizes differ: {leader}, {claim}", user_line()))
+                raise ValueError(
+                    located(f"leading sizes differ: {reference}, {claim}", user_line())
+                )
         self.nodes = [
             conform(node, (self.length, *node.shape[1:]), f"the leading size of {path} differs")
             for path, node in nodes.items()
         ]
 
 
-class _Sweep:
-    """A traced body, which reads its rows from parameters for as long as that keeps its meaning.
+class _RowLoop:
+    """The traced body of a scan or a map, and the ways to emit it.
 
-    Where a write could be seen through both a row and its array, each row is a view of the array.
+    Each row is a parameter of the body. But if a write could be seen through both a row and its
+    array, the parameter is the index, and the row is a view of the array.
     """
 
-    def __init__(self, step: Step, carries: Carries, rows: Rows, reverse: bool) -> None:
+    def __init__(self, step: ScanStep, carries: Carries, rows: Rows, reverse: bool) -> None:
         self._step, self._rows, self._reverse = step, rows, reverse
         self._carries = carries
         self._uses_views = False
         while True:
-            is_settled = carries.run(self._one_iteration)
-            if not self._uses_views and self._shares_writes():
+            is_fixed_point = carries.run(self._one_iteration)
+            if not self._uses_views and self._has_aliased_writes():
                 self._uses_views = True
-            elif is_settled:
+            elif is_fixed_point:
                 break
-        for base in [*carries.written, *(storage_of(rows.arrays[at]) for at in self._changed)]:
+        for base in [*carries.written, *(storage_of(rows.arrays[at]) for at in self._written_rows)]:
             if base in rows.copies:
                 raise refusal(
                     f"the function writes to a row of {rows.copies[base]}, which is not traced. "
@@ -142,18 +147,26 @@ class _Sweep:
                 )
         self._sliced = [Iota(rows.length)()] if self._uses_views else rows.nodes
         self._initial = carries.initial()
-        self._parameters = [*carries.parameters(), *self._taken]
-        stacked = [*self._changed.values(), *map(self._of_one_size, self._names, self._outputs)]
+        self._parameters = [*carries.parameters(), *self._row_parameters]
+        stacked = [
+            *self._written_rows.values(),
+            *map(self._with_uniform_shape, self._names, self._outputs),
+        ]
         self._body = carries.stage.body(self._parameters, [*carries.results(stacked), *stacked])
 
     def _one_iteration(self, state: Any) -> Any:
         arrays = self._rows.arrays
         if self._uses_views:
-            self._taken = [parameter(row_type(Iota(self._rows.length)()))]
-            rows = [cast(Any, array)[wrap(self._taken[0], Kind.PYTHON)] for array in arrays]
+            self._row_parameters = [parameter(row_type(Iota(self._rows.length)()))]
+            rows = [
+                cast(Any, array)[wrap(self._row_parameters[0], Kind.PYTHON)] for array in arrays
+            ]
         else:
-            self._taken = [parameter(row_type(node)) for node in self._rows.nodes]
-            rows = [wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR) for node in self._taken]
+            self._row_parameters = [parameter(row_type(node)) for node in self._rows.nodes]
+            rows = [
+                wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR)
+                for node in self._row_parameters
+            ]
             for row, array in zip(rows, arrays, strict=True):
                 storage_of(row).is_in_c_order = is_packed(array, start=1)
         state, outputs = self._step(state, unflatten(self._rows.structure, rows))
@@ -162,48 +175,47 @@ class _Sweep:
         for leaf, name in zip(leaves, self._names, strict=True):
             if not (is_data(leaf) or is_string(leaf)):
                 raise refusal(f"{name} is {leaf!r}, and only arrays and numbers can be stacked")
-            require_visible(whole_node_of(leaf))
-        self._outputs = list(map(whole_node_of, leaves))
-        self._changed: dict[int, Node] = {}
-        """The rows that the body wrote to."""
+            require_visible(exact_node_of(leaf))
+        self._outputs = list(map(exact_node_of, leaves))
+        self._written_rows: dict[int, Node] = {}
         for position, row in enumerate(() if self._uses_views else rows):
-            if node_of(row) is not self._taken[position]:
-                self._changed[position] = node_of(row)
-            self._hand_on(row, arrays[position])
+            if node_of(row) is not self._row_parameters[position]:
+                self._written_rows[position] = node_of(row)
+            self._alias_row(row, arrays[position])
         return state
 
     @staticmethod
-    def _hand_on(row: Tracer, array: Tracer) -> None:
-        """Whatever is or may be the row is a view of the array, should it outlive the iteration."""
+    def _alias_row(row: Tracer, array: Tracer) -> None:
+        """Make a row and its aliases alias the array, in case they outlive the iteration."""
         if node_of(row).rank:
             aliases, always = recording().aliases, Alias(constant(True), False)
-            holders = {storage_of(row): always, **aliases.of(storage_of(row))}
+            sharers = {storage_of(row): always, **aliases.of(storage_of(row))}
             for base in [storage_of(array), *aliases.of(storage_of(array))]:
-                for holder, alias in holders.items():
-                    if holder is not base:
-                        aliases.add(holder, base, Alias(alias.when, False))
+                for sharer, alias in sharers.items():
+                    if sharer is not base:
+                        aliases.add(sharer, base, Alias(alias.when, False))
 
-    def _shares_writes(self) -> bool:
+    def _has_aliased_writes(self) -> bool:
         """Whether the rows' arrays are written, or a written row is also reached another way."""
         carries, stage = self._carries, self._carries.stage
         bases = [storage_of(array) for array in self._rows.arrays]
         if not set(bases).isdisjoint(carries.written):
             return True
-        if not self._changed:
+        if not self._written_rows:
             return False
         given = (value.node for value in stage.values.values())
-        roots = [*self._outputs, *self._changed.values(), *stage.written.values(), *given]
+        roots = [*self._outputs, *self._written_rows.values(), *stage.written.values(), *given]
         read = set(ancestors(roots))
         return any(
             base.node in read
             or bases.count(base) > 1
             or recording().aliases.of(base)
             or carries.may_hold(base)
-            for base in (bases[position] for position in self._changed)
+            for base in (bases[position] for position in self._written_rows)
         )
 
-    def _of_one_size(self, name: str, output: Node) -> Node:
-        """An output whose size comes from data must have the size of the first iteration's."""
+    def _with_uniform_shape(self, name: str, output: Node) -> Node:
+        """Check that an output whose shape depends on data has that of the first iteration."""
         stage, length = self._carries.stage, self._rows.length
 
         def first(size: Size) -> list[Node]:
@@ -224,13 +236,11 @@ class _Sweep:
         with stage.reopened():
             return conform(output, shape, f"{name} must have one shape for every element")
 
-    def needs_order(self) -> str | None:
-        """Why the iterations cannot run at once, if they cannot."""
+    def why_sequential(self) -> str | None:
+        """Why the iterations cannot run in parallel, or None if they can."""
         if self._uses_views:
             return "it writes to an array that it maps over, and may read other rows of it"
-        others = [
-            each for each in self._carries.storages if each is not storage_of(recording().token)
-        ]
+        others = [each for each in self._carries.storages if each is not recording().token]
         if len(others) > len(self._counters):
             return "it writes to an array or a variable from outside"
         inside = (node for node in ancestors(self._body.results) if node.scope is self._body.scope)
@@ -239,10 +249,12 @@ class _Sweep:
                 return "it prints or calls back into Python"
         return None
 
-    def in_order(self) -> list[Node]:
+    def sequential(self) -> list[Node]:
+        """Emit a `Scan`, and give its results."""
         return scan_of(self._body, self._initial, self._sliced, self._rows.length, self._reverse)
 
     def preallocated(self, arrays: Mapping[Node, Node]) -> list[Node]:
+        """Emit a `Scan` that carries these arrays in place of the body's growing buffers."""
         (graph,), captured = close(self._body)
         pairs = zip(self._parameters, self._initial, strict=False)
         return control.scan(
@@ -253,8 +265,9 @@ class _Sweep:
             self._reverse,
         )
 
-    def at_once(self, threads: int, first: Size = 0) -> tuple[list[Node], list[str]]:
-        """Checks need no order among themselves: each row's start from the same token."""
+    def parallel(self, threads: int, first: Size = 0) -> tuple[list[Node], list[str]]:
+        """Emit the batched body. Gives its results, and why any part of it stays a loop."""
+        # Checks need no order among themselves, so every row starts from the same token.
         initial, counters, length = self._initial, self._counters, self._rows.length
         if not initial:
             return vectorize(self._body, self._sliced, length, threads)
@@ -281,7 +294,7 @@ class _Sweep:
         return [*ends, *stacked], reasons
 
     @functools.cached_property
-    def _counters(self) -> dict[int, Stride]:
+    def _counters(self) -> dict[int, CounterStride]:
         """The carries of a map that only random generators move, by position."""
         if not any(node.dtype == COUNTER for node in self._initial):
             return {}
@@ -292,9 +305,10 @@ class _Sweep:
         return {at: stride for at, stride in enumerate(found) if stride}
 
     def finish(self, nodes: list[Node]) -> tuple[Any, Any]:
+        """The last state and the stacked outputs. Written rows go back to their arrays."""
         state = self._carries.finish(nodes[: len(self._initial)])
         stacked = iter(wrap(node, Kind.ARRAY) for node in nodes[len(self._initial) :])
-        for position in self._changed:
+        for position in self._written_rows:
             array = self._rows.arrays[position]
             write(array, conform(node_of(next(stacked)), node_of(array).shape, "written rows"))
         return state, unflatten(self._structure, stacked)
