@@ -23,8 +23,8 @@ class _ConstantUnboxer(Unboxer):
 
     def _series(self, series: Any, metadata: Any, needed: Any) -> Any:
         made = super()._series(series, metadata, needed)
-        if made._metadata.caveat:
-            prefer_python(made._metadata.caveat)
+        if made._static.caveat:
+            prefer_python(made._static.caveat)
         if made._values is None:
             raise unsupported(f"combining traced values with captured data of dtype {series.dtype}")
         return made

@@ -72,7 +72,7 @@ class PandasFrame(PandasProxy):
         values = column._values
         if values is not None:  # Each column came with a size of its own.
             values = conformed(values, [self._length()], "the columns of a DataFrame")
-        metadata = column._metadata._replace(names=frozenset({self._labels[position]}))
+        metadata = column._static._replace(names=frozenset({self._labels[position]}))
         return fresh(metadata, values, column._rows)
 
     def _series(self) -> list[Series]:
@@ -81,7 +81,7 @@ class PandasFrame(PandasProxy):
 
     def _like(self, columns: list[Series], labels: Any = None) -> PandasFrame:
         for column in columns:
-            column._metadata = column._metadata._replace(names=UNNAMED)
+            column._static = column._static._replace(names=UNNAMED)
         return PandasFrame(self._labels if labels is None else labels, columns, current_scope())
 
     def _map(self, function: Callable[[Series], Series]) -> PandasFrame:
@@ -104,7 +104,7 @@ class PandasFrame(PandasProxy):
                 raise unsupported("aligning DataFrames with different columns")
             return operand._series()
         if isinstance(operand, Series):
-            if operand._metadata.labels != FixedIndex(self._labels) or operand._rows is not None:
+            if operand._static.labels != FixedIndex(self._labels) or operand._rows is not None:
                 raise unsupported("aligning a Series with the columns of a DataFrame")
             operand = operand._numbers()
         if not isinstance(operand, np.ndarray) or not operand.ndim:
@@ -189,7 +189,7 @@ class PandasFrame(PandasProxy):
         values = self._first._aligned(value)
         numbers = numeric(as_array(values), "a new column", "biufc")
         numbers = numbers if numbers.ndim else np.broadcast_to(numbers, (self._length(),))
-        has_gaps = value._metadata.has_gaps if isinstance(value, Series) else None
+        has_gaps = value._static.has_gaps if isinstance(value, Series) else None
         column = self._first._like(numbers, names=UNNAMED, has_gaps=has_gaps)
         if label in self._labels:
             self._columns[self._position(label)] = column

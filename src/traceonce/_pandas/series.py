@@ -56,13 +56,14 @@ class Series(PandasProxy):
     _dispatch = staticmethod(functions.dispatch)
 
     def __init__(self, metadata: SeriesMetadata, values: Any, rows: Any = None) -> None:
-        self._metadata, self._values, self._rows = metadata, values, rows
+        # pandas reads `_metadata` from whatever passes for a Series, so that name is taken.
+        self._static, self._values, self._rows = metadata, values, rows
         self._scope: Any = None
         """The branch or loop body that made it. None if someone outside may hold it too."""
 
     def _parts(self) -> dict[Any, Any]:
         parts = {"values": self._values, "rows": self._rows}
-        return {self._metadata: None} | {key: x for key, x in parts.items() if x is not None}
+        return {self._static: None} | {key: x for key, x in parts.items() if x is not None}
 
     @classmethod
     def _from_parts(cls, parts: dict[Any, Any]) -> Any:
@@ -76,13 +77,13 @@ class Series(PandasProxy):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return self._metadata.subclass or pandas().Series
+        return self._static.subclass or pandas().Series
 
     def _overridden(self) -> frozenset[str]:
-        return overridden(self._metadata.subclass) if self._metadata.subclass else frozenset()
+        return overridden(self._static.subclass) if self._static.subclass else frozenset()
 
     def _for_callback(self) -> Any:
-        metadata = self._metadata
+        metadata = self._static
         if metadata.names & ROW_LABEL or metadata.has_gaps or self._overridden() & {*dir(Series)}:
             raise unsupported("passing this Series to to.numpy_function")
         self._numbers()
@@ -92,12 +93,10 @@ class Series(PandasProxy):
         return self
 
     def _in_callback(self) -> Any:
-        return self._box({self._metadata.labels: pandas().RangeIndex(len(self._values))})
+        return self._box({self._static.labels: pandas().RangeIndex(len(self._values))})
 
     def _plain(self) -> Any:
-        is_text = bool(
-            (column := self._metadata.column) and column.kind == "text" and active_trace()
-        )
+        is_text = bool((column := self._static.column) and column.kind == "text" and active_trace())
         if is_text and self.dtype not in (object, "str") and (capture := active_capture()):
             is_text = (
                 capture.mode is TraceMode.GRAPH
@@ -105,7 +104,7 @@ class Series(PandasProxy):
         return self._array() if is_text or isinstance(self._values, Tracer) else self._values
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
-        index, _, names, dtype, column, *_ = self._metadata
+        index, _, names, dtype, column, *_ = self._static
         values: Any = self._values if column is None else given.get(column)
         # A tape follows only arrays, and a concrete function may have been given no labels.
         has_labels = type(index) is FixedIndex or index in given
@@ -119,12 +118,12 @@ class Series(PandasProxy):
         return pandas().Series(values, labels, dtype, name, copy=bool(column))
 
     def _numbers(self) -> Any:
-        if (column := self._metadata.column) and column.kind == "text":
+        if (column := self._static.column) and column.kind == "text":
             if self.dtype not in (object, "str"):
                 prefer_python(f"a column of dtype {self.dtype}")
             raise NeedsPart(column)
         if self._values is None:
-            raise unsupported(f"a column of dtype {self._metadata.dtype}, with these values,")
+            raise unsupported(f"a column of dtype {self._static.dtype}, with these values,")
         return as_array(self._values)
 
     def _length(self) -> Any:
@@ -138,7 +137,7 @@ class Series(PandasProxy):
 
     def _like(self, values: Any, **changes: Any) -> Series:
         """A new Series with these labels. It shares no box with any other."""
-        metadata = self._metadata._replace(dtype=None, column=None)._replace(**changes)
+        metadata = self._static._replace(dtype=None, column=None)._replace(**changes)
         if "_constructor" not in self._overridden():
             metadata = metadata._replace(subclass=None)
         return fresh(metadata, conformed(values, [self._length()], _LENGTHS), self._rows)
@@ -158,13 +157,11 @@ class Series(PandasProxy):
 
     def _expect_same_index(self, other: Series) -> None:
         first, second = (None if x._rows is None else node_of(x._rows) for x in (self, other))
-        if self._metadata.labels == other._metadata.labels and first is second:
+        if self._static.labels == other._static.labels and first is second:
             return
         # To be compared with a captured index, a given one is fixed, unless its length says all.
-        are_default = self._metadata.is_default and other._metadata.is_default
-        given = [
-            x._metadata.labels for x in (self, other) if type(x._metadata.labels) is UntracedPart
-        ]
+        are_default = self._static.is_default and other._static.is_default
+        given = [x._static.labels for x in (self, other) if type(x._static.labels) is UntracedPart]
         if len(given) == 1 and first is second and not are_default:
             raise NeedsPart(given[0])
         if not (are_default and self._length() == other._length()):
@@ -186,12 +183,10 @@ class Series(PandasProxy):
             _expect_numpy_rules(function, kinds, arrays)
         elif function in (np.negative, np.positive) and kinds == ["b"]:
             raise unsupported("the sign of a Series of bools")
-        names = (each._metadata.names for each in operands if isinstance(each, Series))
+        names = (each._static.names for each in operands if isinstance(each, Series))
         values = function(*arrays)
-        nullable = [
-            x for x in operands if isinstance(x, Series) and x._metadata.has_gaps is not None
-        ]
-        gaps = [each for each in nullable if each._metadata.has_gaps and each.dtype.kind != "b"]
+        nullable = [x for x in operands if isinstance(x, Series) and x._static.has_gaps is not None]
+        gaps = [each for each in nullable if each._static.has_gaps and each.dtype.kind != "b"]
         if gaps and values.dtype == bool:  # pandas gives NA there, and not False.
             raise unsupported(f"{function.__name__} of a nullable column with missing values")
         has_gaps = bool(gaps) if nullable else None
@@ -207,7 +202,7 @@ class Series(PandasProxy):
         is_own = self._scope is not None and registry.is_at_least("pandas", 3, 0)
         if not (is_own and isinstance(other, Series)):
             raise unsupported("changing a Series in place, unless the function has just made it,")
-        if other._metadata.has_gaps and not self._metadata.has_gaps:
+        if other._static.has_gaps and not self._static.has_gaps:
             raise unsupported("changing a Series in place by a nullable one with missing values")
         if self._scope is current_scope():
             self._values = other._values
@@ -223,7 +218,7 @@ class Series(PandasProxy):
         else:
             rows = (counting(length) if self._rows is None else self._rows)[key]
         values = None if self._values is None else self._numbers()[key]
-        return fresh(self._metadata._replace(is_default=False), values, rows)
+        return fresh(self._static._replace(is_default=False), values, rows)
 
     def _selection(self, key: Any, *, by_position: bool) -> Any:
         """A slice or an array for `_take`, or None if the key selects no set of rows."""
@@ -246,10 +241,10 @@ class Series(PandasProxy):
         return self._take(rows, self._length())
 
     def __getitem__(self, key: Any) -> Any:
-        index, key = self._metadata.labels, registry.proxy_for(key)
+        index, key = self._static.labels, registry.proxy_for(key)
         if (rows := self._selection(key, by_position=False)) is not None:
             return self._take(rows, self._length())
-        if is_integer(key) and self._metadata.is_default:
+        if is_integer(key) and self._static.is_default:
             is_there = (key >= 0) & (key < self._length())
             return self._numbers()[
                 checked(key, is_there, KeyError, "the label is not in the index")
@@ -261,7 +256,7 @@ class Series(PandasProxy):
         raise unsupported("looking up a label in the index of a Series")
 
     def __getattr__(self, name: str) -> Any:
-        index = self._metadata.labels
+        index = self._static.labels
         if (
             isinstance(index, FixedIndex)
             and name in index.index
@@ -283,17 +278,17 @@ class Series(PandasProxy):
 
     @property
     def dtype(self) -> Any:
-        return self._values.dtype if self._metadata.dtype is None else self._metadata.dtype
+        return self._values.dtype if self._static.dtype is None else self._static.dtype
 
     @property
     def name(self) -> Any:
-        if any(type(each) is UntracedPart for each in self._metadata.names):
+        if any(type(each) is UntracedPart for each in self._static.names):
             raise unsupported("the name of a Series that is an argument or a row")
-        return common_name(list(self._metadata.names))
+        return common_name(list(self._static.names))
 
     @property
     def values(self) -> Any:
-        if self._metadata.has_gaps is not None:
+        if self._static.has_gaps is not None:
             raise unsupported("Series.values of a nullable type")
         return numeric(self._array(), "Series.values", "biufc")
 
@@ -303,7 +298,7 @@ class Series(PandasProxy):
 
     @method
     def copy(self) -> Series:
-        return fresh(self._metadata, self._values, self._rows)
+        return fresh(self._static, self._values, self._rows)
 
     @method
     def abs(self) -> Any:

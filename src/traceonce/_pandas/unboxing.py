@@ -57,7 +57,7 @@ class Unboxer:
         kind, module = type(value), sys.modules.get("pandas")
         if module and issubclass(kind, module.Series):
             name = self._leave_out("name", value.name)
-            metadata = self._metadata(
+            metadata = self._metadata_of(
                 value, frozenset({value.name if self._is_needed(name) else name})
             )
             if kind is not module.Series:
@@ -66,7 +66,7 @@ class Unboxer:
                 metadata = metadata._replace(subclass=kind)
             return self._series(value, metadata, None)
         if module and issubclass(kind, module.DataFrame) and not overridden(kind) & _FRAME_MEMBERS:
-            labels, metadata = value.columns.view(), self._metadata(value, UNNAMED)
+            labels, metadata = value.columns.view(), self._metadata_of(value, UNNAMED)
             if not labels.is_unique:
                 raise unsupported("a DataFrame with repeated column labels")
             return PandasFrame(
@@ -86,7 +86,7 @@ class Unboxer:
         self._counts[kind] += 1
         return key
 
-    def _metadata(self, value: Any, names: frozenset[Any]) -> SeriesMetadata:
+    def _metadata_of(self, value: Any, names: frozenset[Any]) -> SeriesMetadata:
         index = value.index
         is_range = isinstance(index, pandas().RangeIndex)
         is_default = is_range and (index.start, index.step, index.name) == (0, 1, None)

@@ -315,9 +315,8 @@ def guard_library_arguments(capture: Capture) -> None:
     for value in reachable.objects.values():
         if names := frozenset(_overrides(value, capture)):
             roots = [(value, reads.label(value))]
-            _guard_all(
-                reads, ReachableSet(roots, by_name=True, specials=names, names=names), pending
-            )
+            by_overrides = ReachableSet(roots, by_name=True, specials=names, names=names)
+            _guard_all(reads, by_overrides, pending)
 
 
 def _overrides(value: Any, capture: Capture) -> Iterator[str]:

@@ -54,10 +54,11 @@ class CarryHints:
     """A first guess at the fixed point, from an earlier trace of the loop. `Carries` updates it."""
 
     written: Sequence[Storage] = ()
-    """The outer arrays that it writes."""
+    """The outer arrays that the body writes."""
     avals: dict[CarryKey, AbstractValue] = field(default_factory=dict)
     """All but their shapes are used unchecked, so they must come from the very same loop."""
     pairs: dict[tuple[CarryKey, CarryKey | Storage], bool] = field(default_factory=dict)
+    """The arrays that may alias, each pair with its `Alias.is_whole`."""
 
 
 class Carries:
@@ -88,8 +89,10 @@ class Carries:
         ]
         self._uncarried = {position: self._avals.pop(position) for position in positions}
         self._narrowed: set[int] = set()
+        """Those whose dtype has been narrowed. That happens only once, so the runs end."""
         self._shared = find_aliases(dict(enumerate(self._leaves)))
         self._pairs = {pair: alias.is_whole for pair, alias in self._shared.items()}
+        """The aliases whose flags are carried. `_shared` has those from before the loop."""
         # The token is presumed to be written, so that a print or a check costs no second run.
         self._token = recording().token
         self._hints = hints or CarryHints()

@@ -60,7 +60,7 @@ class Recording:
         self.loop: Scope | None = None
         """The body of the innermost loop or map that is being traced."""
         self.formatter: Callable[[Any, str], str] | None = None
-        """Stands in for `format(tracer, spec)` while converted code builds a string."""
+        """Replaces `format(tracer, spec)` while converted code builds a string."""
 
 
 class _ActiveRecording(threading.local):
