@@ -8,6 +8,11 @@ from traceonce._frontend.tracer.nests import flatten, map_leaves, unflatten
 STEP = 1e-6
 
 
+def assert_close(found, expected):
+    """Equal to rounding, and not NaN."""
+    np.testing.assert_allclose(found, expected, 1e-10, 1e-12, equal_nan=False)
+
+
 def check_derivatives(fn, *args, order=2, modes=("forward",), jit_compile=False, tolerance=1e-5):
     """Check each sequence of up to `order` modes ("forward", "reverse") at one point.
 

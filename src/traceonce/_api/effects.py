@@ -1,4 +1,4 @@
-"""What happens each time that a function runs, in program order."""
+"""`print`, `check` and `numpy_function`: effects that happen in every call, in program order."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from traceonce._api.control import expect_callable
+from traceonce._api.inputs import expect_callable
 from traceonce._errors import CheckError
 from traceonce._frontend.capture.reach import Reach
 from traceonce._frontend.control.stage import as_extent, in_order
@@ -34,16 +34,16 @@ from traceonce._ir.graph.types import BOOL, SIZE, ArrayType, DType, as_dtype
 from traceonce._ir.ops.effects.host import FORMS, STREAMS, Callback, Print, as_promised
 from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._ir.ops.reductions import reduce
-from traceonce._state.access import showing
-from traceonce._state.arraylike import snapshots
-from traceonce._state.census import Census
+from traceonce._state.array_box import snapshots
+from traceonce._state.module_contents import ModuleContents
+from traceonce._state.transactions import reading_uncommitted
 
 _FORM_OF = {Kind.ARRAY: "array", Kind.SCALAR: "scalar", Kind.PYTHON: "python"}
-_GAP = re.compile("\0(str|repr) (\\d+)\0")
+_FIELD = re.compile("\0(str|repr) (\\d+)\0")
 
 
-class _Gap:
-    """Stands for a traced value while Python spells out the nest around it."""
+class _PrintField:
+    """A placeholder for a traced value, while Python formats the nest around it."""
 
     def __init__(self, number: int) -> None:
         self._number = number
@@ -66,13 +66,13 @@ def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = N
         raise refusal("to.print writes to sys.stdout or sys.stderr. Use to.numpy_function")
     traced: list[Tracer] = []
 
-    def gap(leaf: Any) -> Any:
+    def field(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
             return leaf
         traced.append(leaf)
-        return _Gap(len(traced) - 1)
+        return _PrintField(len(traced) - 1)
 
-    parts = _GAP.split(sep.join(str(map_leaves(gap, value)) for value in values) + end)
+    parts = _FIELD.split(sep.join(str(map_leaves(field, value)) for value in values) + end)
     shown = [traced[int(number)] for number in parts[2::3]]
     forms = tuple(_FORM_OF[kind_of(value)] for value in shown)
     in_order(
@@ -113,36 +113,41 @@ def numpy_function(fn: Callable[..., Any], args: Sequence[Any], result_spec: Any
 
 
 class _PythonCall:
-    """The user's function, from the values of the traced arguments to a checked list of arrays."""
+    """One `numpy_function` call. Given the values of its traced inputs, it gives checked arrays."""
 
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> None:
         self._fn, self._label = fn, getattr(fn, "__name__", type(fn).__name__)
-        is_live = active_recording() is not None
-        leaves, self._layout = flatten(snapshots(tuple(args)) if is_live else tuple(args))
-        self._has_stand_ins = self._layout.has_stand_ins
-        if self._has_stand_ins:
-            given = _map_stand_ins(lambda x: x._for_callback(), unflatten(self._layout, leaves))
+        is_tracing = active_recording() is not None
+        leaves, self._layout = flatten(snapshots(tuple(args)) if is_tracing else tuple(args))
+        self._has_proxies = self._layout.has_stand_ins
+        if self._has_proxies:
+            given = _map_proxies(lambda x: x._for_callback(), unflatten(self._layout, leaves))
             leaves, self._layout = flatten(given)
-        traced = {at: x for at, x in enumerate(leaves) if is_live and isinstance(x, Tracer)}
-        self._pending = _assigned_within_reach(fn)
-        self._inputs = [*map(node_of, traced.values()), *(node for _, node in self._pending)]
+        traced = {at: x for at, x in enumerate(leaves) if is_tracing and isinstance(x, Tracer)}
+        self._uncommitted = _assigned_within_reach(fn)
+        self._inputs = [*map(node_of, traced.values()), *(node for _, node in self._uncommitted)]
         self._forms = {at: FORMS[_FORM_OF[kind_of(leaf)]] for at, leaf in traced.items()}
         self._fixed = {at: _copy(leaf) for at, leaf in enumerate(leaves) if at not in traced}
         specs, self.structure = flatten(result_spec, lambda part: hasattr(part, "shape"))
         self._names = self.structure.paths("the result")
-        self._specs = list(map(_promise, specs))
+        self._specs = list(map(_result_type, specs))
         self._waiting: dict[int, list[Any]] = {}
+        """By ticket, the results whose sizes `_begin` has reported, until they are fetched."""
         self._tickets = itertools.count()
 
     def __call__(self, *arrays: Any) -> list[Any]:
         leaves = {at: _copy(leaf) for at, leaf in self._fixed.items()}
         leaves |= {at: form(x) for (at, form), x in zip(self._forms.items(), arrays, strict=False)}
-        with showing((holder for holder, _ in self._pending), arrays[len(self._forms) :]):
+        with reading_uncommitted(
+            (variable for variable, _ in self._uncommitted), arrays[len(self._forms) :]
+        ):
             args = unflatten(self._layout, (leaves[at] for at in sorted(leaves)))
-            if self._has_stand_ins:
-                args = _map_stand_ins(lambda x: x._in_callback(), args)
+            if self._has_proxies:
+                args = _map_proxies(lambda x: x._in_callback(), args)
             returned = self._fn(*args)
-            returned = map_leaves(_copy, returned) if self._pending and self._specs else returned
+            returned = (
+                map_leaves(_copy, returned) if self._uncommitted and self._specs else returned
+            )
         if not self._specs:
             return []
         values = flatten_like(self.structure, returned, f"the result of {self._label}")
@@ -158,6 +163,7 @@ class _PythonCall:
         return checked
 
     def stage(self) -> list[Node]:
+        """Add the call to the trace, and give the nodes of its results."""
         shapes = [shape for _, shape in self._specs]
         unknown = [size for shape in shapes for size in shape if isinstance(size, str | None)]
         if not unknown:
@@ -178,6 +184,7 @@ class _PythonCall:
         return self._callback(lambda number: self._waiting.pop(int(number)), shapes, ticket)
 
     def _begin(self, *arrays: Any) -> list[int]:
+        """Make the call and keep its results. Give a ticket for them, and then their sizes."""
         ticket = next(self._tickets)
         self._waiting[ticket] = checked = self(*arrays)
         return [ticket, *(size for array in checked for size in array.shape)]
@@ -194,13 +201,15 @@ def _assigned_within_reach(fn: Callable[..., Any]) -> list[tuple[Holder, Node]]:
     if not record or not slots:
         return []
     reached = list(Reach([(fn, "fn")], by_name=True).objects.values())
-    held = [x for each in reached if isinstance(each, Owner) for x in Census(each).variables]
+    held = [
+        x for each in reached if isinstance(each, Owner) for x in ModuleContents(each).variables
+    ]
     ids = set(map(id, reached + held))
-    holders = [x for slot in slots if (x := slot.holder()) is not None and id(x) in ids]
-    return [(holder, record.state.contents(holder)) for holder in holders]
+    variables = [x for slot in slots if (x := slot.holder()) is not None and id(x) in ids]
+    return [(variable, record.state.contents(variable)) for variable in variables]
 
 
-def _map_stand_ins(function: Callable[[StandIn], Any], nest: Any) -> Any:
+def _map_proxies(function: Callable[[StandIn], Any], nest: Any) -> Any:
     leaves, structure = flatten(nest, lambda part: isinstance(part, StandIn))
     return unflatten(structure, (function(x) if isinstance(x, StandIn) else x for x in leaves))
 
@@ -211,8 +220,8 @@ def _copy(leaf: Any) -> Any:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
-def _promise(spec: Any) -> tuple[DType, tuple[Any, ...]]:
-    """A dtype, and for each axis a size, a name or None."""
+def _result_type(spec: Any) -> tuple[DType, tuple[Any, ...]]:
+    """The dtype in a leaf of `result_spec`, and for each axis a size, a name or None."""
     is_dtype = isinstance(spec, type | str | np.dtype)
     shape = () if is_dtype else spec.shape
     return supported_dtype(as_dtype(spec if is_dtype else spec.dtype)), tuple(

@@ -24,7 +24,7 @@ def check_executor(executor: Any) -> None:
 
 
 def worker_count(executor: Any) -> int:
-    """How many parts it can run at once, as far as it will say."""
+    """How many parts an executor runs at once, or the number of cores if it does not say."""
     if _is_dask(executor):
         return max(sum(executor.nthreads().values()), 1)
     return getattr(executor, "_max_workers", None) or os.cpu_count() or 1
@@ -63,7 +63,7 @@ def spread(
 
 
 def run_part(version: str, work: bytes, part: Any) -> Any:
-    """What a worker does."""
+    """The task that a worker runs: the pickled `work` of one part."""
     if version != __version__:
         raise RuntimeError(
             f"a worker has traceonce {__version__} and the caller has {version}. Install the same"
@@ -83,7 +83,7 @@ def _is_dask(executor: Any) -> bool:
 def progress(
     total: int, is_wanted: bool | None, title: str, unit: str
 ) -> Iterator[Callable[[int], object] | None]:
-    """What advances a bar, if there is one. By default a terminal or a notebook gets one."""
+    """Yields a progress bar's `update`, or None. By default terminals and notebooks get a bar."""
     if is_wanted is None:
         is_wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
     if not is_wanted:

@@ -13,7 +13,7 @@ from traceonce._frontend.tracer.protocols import Holder
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
 from traceonce._ir.graph.failures import located, user_line
-from traceonce._state import history
+from traceonce._state.call_log import open_call_logs
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
 
@@ -64,10 +64,10 @@ def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def _load(variable: Variable, value: Any) -> None:
-    """Unlike `assign`, this lets a derivative through."""
+    """Assign to a variable. Unlike `Variable.assign`, this lets a derivative through."""
     if record := active_recording():
         record.state.assign(variable, node_of(value), keeps_derivative=True)
-    elif isinstance(value, Holder) and history.open_spans():
+    elif isinstance(value, Holder) and open_call_logs():
         raise refusal(
             "a tape outside to.function cannot follow a vector into a module. Use to.grad"
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from traceonce._frontend.tracer.protocols import Owner
 from traceonce._state import weights
-from traceonce._state.census import Census, census_of
+from traceonce._state.module_contents import ModuleContents, contents_of
 from traceonce._state.variable import Variable
 
 
@@ -18,9 +18,9 @@ class Module(Owner):
     the order in which the attributes were first set. `super().__init__()` may be left out.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_census")
+    __slots__ = ("__dict__", "__weakref__", "_module_contents")
 
-    _census: Census
+    _module_contents: ModuleContents
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None:
@@ -29,7 +29,7 @@ class Module(Owner):
     @property
     def variables(self) -> list[Variable]:
         """Its own and those of its submodules."""
-        return list(census_of(self).variables)
+        return list(contents_of(self).variables)
 
     @property
     def trainable_variables(self) -> list[Variable]:
@@ -42,17 +42,17 @@ class Module(Owner):
     @property
     def submodules(self) -> list[Module]:
         """The other modules that it holds, at any depth."""
-        return list(census_of(self).modules)
+        return list(contents_of(self).modules)
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
         """Write the variables to a safetensors file, under names such as `layers.0.kernel`."""
-        weights.save(census_of(self), os.fsdecode(path))
+        weights.save(contents_of(self), os.fsdecode(path))
 
     def load_weights(self, path: str | os.PathLike[str]) -> None:
         """Assign every variable from a safetensors file, or raise `LoadError` and assign none."""
-        weights.load(census_of(self), os.fsdecode(path))
+        weights.load(contents_of(self), os.fsdecode(path))
 
     def __getstate__(self) -> Any:
         attributes, slots = state if type(state := super().__getstate__()) is tuple else (state, {})
-        slots = {name: value for name, value in slots.items() if name != "_census"}
+        slots = {name: value for name, value in slots.items() if name != "_module_contents"}
         return (attributes, slots) if slots else attributes

@@ -15,12 +15,13 @@ from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_o
 from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.types import DTYPES, Array
 from traceonce._ir.ops.shaping import conform
-from traceonce._state import history
-from traceonce._state.access import Access, value_of
-from traceonce._state.arraylike import ArrayLike, snapshots, written
+from traceonce._state import call_log
+from traceonce._state.array_box import ArrayBox, snapshots, written
+from traceonce._state.transactions import Transaction, value_of
+from traceonce._state.watched_array import apply
 
 
-class Variable(ArrayLike):
+class Variable(ArrayBox):
     """An array whose value can be replaced, in and outside `to.function`.
 
     It starts as a copy of `value`, and keeps that dtype and shape. Each use takes the value of
@@ -30,6 +31,7 @@ class Variable(ArrayLike):
 
     __slots__ = ("_name", "_trainable", "_value")
     __hash__ = object.__hash__
+    _unboxed_call = staticmethod(apply)
 
     def __init__(
         self,
@@ -50,7 +52,7 @@ class Variable(ArrayLike):
 
     @classmethod
     def _around(cls, array: Array, trainable: bool, name: str) -> Self:
-        """A variable that takes an array in C order for its own."""
+        """A variable that takes ownership of an array in C order, without a copy."""
         variable = cls.__new__(cls)
         variable._value, variable._name, variable.trainable = array, name, trainable
         return variable
@@ -83,7 +85,7 @@ class Variable(ArrayLike):
             record.state.assign(self, node_of(value))
         else:
             array = np.array(value, order="C")
-            Access([self], [self]).run(lambda _: [array])
+            Transaction([self], [self]).run(lambda _: [array])
         return self
 
     def assign_add(self, delta: Any) -> Self:
@@ -97,7 +99,7 @@ class Variable(ArrayLike):
         return self
 
     def _operand(self, value: Any, verb: str) -> Any:
-        """The value in this dtype. It may change width, but not lose its kind."""
+        """`value` cast to the variable's dtype, by `same_kind` rules. `verb` is for the error."""
         is_python = value.__class__ in (bool, int, list, tuple)
         value = snapshots(value)
         array: Any = wrap(node_of(value), Kind.ARRAY) if holds_tracer(value) else np.asarray(value)
@@ -131,12 +133,12 @@ class Variable(ArrayLike):
             (new,) = changed(wrap(record.state.contents(self), Kind.ARRAY))
             record.state.assign(self, node_of(new))
         else:
-            Access([self], [self]).run(changed)
+            Transaction([self], [self]).run(changed)
 
-    def _followed(self, array: Any = None) -> history.Value | None:
-        spans = history.open_spans()
-        if spans and (self._trainable or any(id(self) in span.variables for span in spans)):
-            return history.read(self, self._snapshot() if array is None else array)
+    def _logged_value(self, array: Any = None) -> call_log.LoggedValue | None:
+        logs = call_log.open_call_logs()
+        if logs and (self._trainable or any(id(self) in log.watched_ids for log in logs)):
+            return call_log.log_read(self, self._snapshot() if array is None else array)
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -157,6 +159,7 @@ def _initial_array(value: Any, dtype: DTypeLike | None) -> Array:
 
 
 def _rebuild(kind: type[Variable], value: Any, trainable: bool, name: str) -> Variable:
+    """Unpickle a variable, without the `__init__` of a subclass. Pickles name this function."""
     variable = kind.__new__(kind)
     Variable.__init__(variable, value, trainable, name)
     return variable

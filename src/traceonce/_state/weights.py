@@ -1,4 +1,4 @@
-"""A module's variables in a safetensors file."""
+"""Saves and loads a module's variables as a safetensors file, named by their paths."""
 
 from __future__ import annotations
 
@@ -13,31 +13,32 @@ from traceonce._errors import LoadError, SaveError
 from traceonce._files import replacing
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._state.access import Access
-from traceonce._state.census import Census
+from traceonce._state.module_contents import ModuleContents
+from traceonce._state.transactions import Transaction
 from traceonce._state.variable import Variable
 
 _LISTED = 5
+"""How many names an error shows."""
 
 
-def save(census: Census, path: str) -> None:
+def save(contents: ModuleContents, path: str) -> None:
     from safetensors import SafetensorError, numpy
 
     try:
-        named = _by_name(census, SaveError)
-        data = numpy.save(dict(zip(named, Access(named.values()).snapshot(), strict=True)))
+        named = _by_name(contents, SaveError)
+        data = numpy.save(dict(zip(named, Transaction(named.values()).snapshot(), strict=True)))
         with replacing(path) as file:
             file.write(data)
     except (SaveError, SafetensorError) as cause:
         raise SaveError(f"cannot save {path}: {cause}") from None
 
 
-def load(census: Census, path: str) -> None:
+def load(contents: ModuleContents, path: str) -> None:
     from safetensors import SafetensorError, safe_open
 
     os.stat(path)  # A missing file is an OSError with its name, as elsewhere.
     try:
-        named = _by_name(census, LoadError)
+        named = _by_name(contents, LoadError)
         if not os.path.isfile(path):
             raise LoadError("it is a folder or a device, not a file")
         with safe_open(path, framework="numpy") as file:
@@ -52,15 +53,15 @@ def load(census: Census, path: str) -> None:
         raise LoadError(f"cannot load {path}: {cause}") from None
     except SafetensorError as cause:
         raise LoadError(f"cannot load {path}: it is no whole safetensors file ({cause})") from None
-    Access(named.values(), named.values()).run(lambda *_: arrays)
+    Transaction(named.values(), named.values()).run(lambda *_: arrays)
 
 
-def _by_name(census: Census, error: type[Exception]) -> dict[str, Variable]:
+def _by_name(contents: ModuleContents, error: type[Exception]) -> dict[str, Variable]:
     if active_recording():
         raise refusal("weights cannot be saved or loaded inside a traced function. Do it outside")
-    if twice := [name for name, count in collections.Counter(census.paths).items() if count > 1]:
+    if twice := [name for name, count in collections.Counter(contents.paths).items() if count > 1]:
         raise error(f"two variables would both be named {twice[0]!r}")
-    return dict(zip(census.paths, census.variables, strict=True))
+    return dict(zip(contents.paths, contents.variables, strict=True))
 
 
 def _check_names(named: dict[str, Variable], stored: set[str]) -> None:

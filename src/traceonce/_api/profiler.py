@@ -1,0 +1,99 @@
+"""`profile`: where a compiled function spends its time."""
+
+from __future__ import annotations
+
+import linecache
+import operator
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from traceonce._backends.cpu.runtime.executable import Executable
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import refusal
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.function import Function
+from traceonce._function.transient import trace_staged
+from traceonce._ir.graph.failures import Origin
+
+P = ParamSpec("P")
+_SHOWN_KERNELS, _SHOWN_LINES = 15, 6
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """One step of a compiled program."""
+
+    kind: str
+    """`kernel` for fused loops, `scalars` for all that has no row, or the name of an operation."""
+    seconds: float
+    """Its time in one call. A loop's leaves out the steps inside it that have their own rows."""
+    runs: int
+    """How often one call runs it."""
+    lines: tuple[tuple[str, int], ...]
+    """The file and number of each line of source that it computes."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `profile` measured. Printing it gives a table."""
+
+    kernels: tuple[KernelProfile, ...]
+    """The slowest first."""
+
+    @property
+    def seconds(self) -> float:
+        """The time of one call."""
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    def __repr__(self) -> str:
+        table = [f"{self.seconds * 1e3:.3f} ms a call", "share        ms    runs  step"]
+        for kernel in self.kernels[:_SHOWN_KERNELS]:
+            share, time = kernel.seconds / (self.seconds or 1), kernel.seconds * 1e3
+            table.append(f"{share:5.0%} {time:9.3f} {kernel.runs:7}  {kernel.kind}")
+            lines = [*map(_quoted, kernel.lines)]
+            if len(lines) > _SHOWN_LINES:
+                lines[_SHOWN_LINES:] = [f"and {len(lines) - _SHOWN_LINES} more lines"]
+            table += [f"{'':27}{line}" for line in lines]
+        if rest := self.kernels[_SHOWN_KERNELS:]:
+            table.append(f"and {len(rest)} faster steps")
+        return "\n".join(table)
+
+
+def profile(fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Profile:
+    """The time and the source lines of each kernel of `fn(*args, **kwargs)`.
+
+    `fn` is compiled with a clock between its kernels, and runs twice: the second run is reported.
+    Arguments and variables are left as they were, but prints and callbacks happen both times.
+    """
+    from traceonce._backends.cpu.runtime.timing import Timer  # LLVM is slow to import.
+
+    if active_recording():
+        raise refusal("to.profile cannot be used inside a traced function. Call it outside")
+    if isinstance(fn, Function):
+        trace, arguments = fn._traced_for(*args, **kwargs)
+    else:
+        trace, arguments = trace_staged(call_user, fn, *args, **kwargs)
+    timer = Timer()
+    run = Executable(trace.graph, trace.written_results, timer.load)
+    written = set(trace.written_results.values())
+    for _ in range(2):
+        run(*(np.array(each) if at in written else each for at, each in enumerate(arguments)))
+        laps = timer.take_laps()
+    kernels = [
+        KernelProfile(row.kind, seconds, runs, _lines([node.origin for node in row.nodes]))
+        for row, seconds, runs in laps
+        if runs
+    ]
+    return Profile(tuple(sorted(kernels, key=operator.attrgetter("seconds"), reverse=True)))
+
+
+def _lines(origins: list[Origin | None]) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted({(each.file, each.line) for each in origins if each}))
+
+
+def _quoted(line: tuple[str, int]) -> str:
+    return f"{os.path.basename(line[0])}:{line[1]}  {linecache.getline(*line).strip():.60}"

@@ -1,0 +1,128 @@
+"""Serializable transactions on variables, so that calls from many threads act as if in turn.
+
+A call that assigns locks all of its variables at once, so no order of locking can deadlock, and
+300 variables cost no more than one. A call that only reads takes a snapshot, and never waits.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.tracer import refusal
+
+_value_of = operator.attrgetter("_value")
+_uncommitted: dict[int, dict[int, Any]] = {}
+"""For each thread that is in a callback, what its call has assigned so far, by variable id."""
+
+
+def value_of(variable: Holder) -> Any:
+    """A variable's value, or in a callback the one that the running call has assigned to it."""
+    if _uncommitted:
+        return _uncommitted.get(threading.get_ident(), {}).get(id(variable), variable._value)
+    return variable._value
+
+
+@contextmanager
+def reading_uncommitted(variables: Iterable[Holder], values: Iterable[Any]) -> Iterator[None]:
+    """Let this thread alone read values that a running call has yet to commit."""
+    outer = _uncommitted.get(thread := threading.get_ident(), {})
+    try:
+        _uncommitted[thread] = outer | dict(zip(map(id, variables), values, strict=True))
+        yield
+    finally:
+        _uncommitted[thread] = outer
+        if not outer:
+            del _uncommitted[thread]
+
+
+class _LockTable:
+    """The running transactions that assign, each with its thread."""
+
+    def __init__(self) -> None:
+        self.held: list[tuple[int, Transaction]] = []
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        """Drop the claims of the threads that a fork leaves behind. They committed nothing."""
+        self.lock = threading.RLock()
+        self.released = threading.Condition(self.lock)
+        self.waiting = 0
+        self.held[:] = [claim for claim in self.held if claim[0] == threading.get_ident()]
+
+    def wait_for(self, new: Transaction, thread: int) -> None:
+        """Block until no running transaction conflicts with a new one."""
+        if any(owner == thread and new.conflicts_with(held) for owner, held in self.held):
+            raise refusal(
+                "a callback assigns a variable that the running function uses too, and one of the "
+                "two would be lost. Return the value from the callback, and assign it there"
+            )
+        while any(owner != thread and new.conflicts_with(held) for owner, held in self.held):
+            self.waiting += 1
+            try:
+                self.released.wait()
+            finally:
+                self.waiting -= 1
+
+
+_table = _LockTable()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_table.after_fork)
+
+
+class Transaction:
+    """The variables that some work reads, and those among them that it assigns. It is reusable."""
+
+    __slots__ = ("_assigned", "_assigned_ids", "_ids", "_variables")
+
+    def __init__(self, variables: Iterable[Holder], assigned: Iterable[Holder] = ()) -> None:
+        self._variables, self._assigned = tuple(variables), tuple(assigned)
+        self._ids, self._assigned_ids = set(map(id, self._variables)), set(map(id, self._assigned))
+
+    def conflicts_with(self, other: Transaction) -> bool:
+        return not (
+            self._assigned_ids.isdisjoint(other._ids) and self._ids.isdisjoint(other._assigned_ids)
+        )
+
+    def snapshot(self) -> list[Any]:
+        """The values of all the variables, read atomically."""
+        with _table.lock:
+            return list(map(value_of if _uncommitted else _value_of, self._variables))
+
+    def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `work(*arguments, *values)`, and commit its last results as the assigned values.
+
+        Nothing is assigned if it raises or gives NotImplemented.
+        """
+        if not self._assigned:
+            return work(*arguments, *self.snapshot())
+        claim, table = (threading.get_ident(), self), _table
+        try:
+            with table.lock:
+                if table.held:
+                    table.wait_for(self, claim[0])
+                table.held.append(claim)
+                values = list(map(_value_of, self._variables))
+            results = work(*arguments, *values)
+            if results is not NotImplemented:
+                self._commit(results[-len(self._assigned) :])
+            return results
+        finally:
+            with table.lock:
+                if claim in table.held:
+                    table.held.remove(claim)
+                if table.waiting:
+                    table.released.notify_all()
+
+    def _commit(self, values: Sequence[Any]) -> None:
+        # No bytecode runs between the stores, so Ctrl-C cannot leave half of them undone.
+        stores = map(setattr, self._assigned, itertools.repeat("_value"), values)
+        with _table.lock:
+            collections.deque(stores, maxlen=0)
