@@ -23,7 +23,7 @@ class Rejected(Exception):
 
 @dataclasses.dataclass
 class Scope:
-    worlds: list
+    namespaces: list
     """For each set of sizes, the value of each variable."""
     own: list
     """The variables that may be assigned."""
@@ -34,25 +34,25 @@ class Scope:
 
     @property
     def names(self):
-        return [name for name in self.worlds[0] if name[0] == "v"]
+        return [name for name in self.namespaces[0] if name[0] == "v"]
 
     def inner(self, **changes):
-        worlds = [dict(world) for world in self.worlds]
-        fields = {"worlds": worlds, "own": list(self.own), "depth": self.depth + 1}
+        namespaces = [dict(namespace) for namespace in self.namespaces]
+        fields = {"namespaces": namespaces, "own": list(self.own), "depth": self.depth + 1}
         return dataclasses.replace(self, **fields | changes)
 
     def values(self, text):
         try:
             code = compile(text, "<piece>", "eval")
-            return [eval(code, world) for world in self.worlds]
+            return [eval(code, namespace) for namespace in self.namespaces]
         except Exception as error:
             raise Rejected from error
 
     def run(self, lines):
         try:
             code = compile("\n".join(lines), "<piece>", "exec")
-            for world in self.worlds:
-                exec(code, world)
+            for namespace in self.namespaces:
+                exec(code, namespace)
         except Exception as error:
             raise Rejected from error
         return lines
@@ -62,11 +62,11 @@ class Scope:
 
     def freeze(self):
         """Make every array read-only, so that no write to one is kept."""
-        for world in self.worlds:
+        for namespace in self.namespaces:
             for name in self.names:
-                if isinstance(world[name], np.ndarray):
-                    world[name] = world[name].view()
-                    world[name].flags.writeable = False
+                if isinstance(namespace[name], np.ndarray):
+                    namespace[name] = namespace[name].view()
+                    namespace[name].flags.writeable = False
 
 
 def retry(draw, attempts=20):
@@ -87,7 +87,7 @@ class Expressions:
         self.forms += ["({x} {operator} {x2})", "{x}[{s}]", "np.{total}({x}, axis={axes})"]
 
     def variable(self, scope, accepts=lambda value: True):
-        names = [name for name in scope.names if accepts(scope.worlds[0][name])]
+        names = [name for name in scope.names if accepts(scope.namespaces[0][name])]
         if not names:
             raise Rejected
         return self.random.choices(names, range(1, len(names) + 1))[0]

@@ -43,8 +43,8 @@ class Statements(Expressions):
         lines = trial.run([f"{', '.join(names)} = {text}"])
         for name in names:
             self.checked(name, trial)
-        for world, tried in zip(scope.worlds, trial.worlds, strict=True):
-            world.update(tried)
+        for namespace, tried in zip(scope.namespaces, trial.namespaces, strict=True):
+            namespace.update(tried)
         scope.own += names
         return [*before, *lines]
 
@@ -61,7 +61,7 @@ class Statements(Expressions):
     def write(self, scope):
         target = self.variable(scope, lambda value: np.ndim(value) and value.flags.writeable)
         forms = grammar.WRITES + grammar.WRITES_AT_COUNTER * 4 * bool(scope.counters)
-        form, kind = self.random.choice(forms), scope.worlds[0][target].dtype.kind
+        form, kind = self.random.choice(forms), scope.namespaces[0][target].dtype.kind
         # NumPy leaves undefined the cast of a float that an integer cannot hold.
         form = form.replace("{x", "{i") if kind in "iu" else form
         return retry(lambda: scope.run([self.fill(form, scope, w=target)]), 4)
@@ -96,10 +96,10 @@ class Statements(Expressions):
         counter = self.name("j")
         inner = scope.inner(counters=(*scope.counters, counter), exits=("break", "continue"))
         inner.run([f"{counter} = 1"])
-        rounds = self.fill(self.random.choice(["min({n}, 9)", "np.sum({b}) % 4", "{count}"]), scope)
-        scope.values(f"range({rounds})")
+        count = self.fill(self.random.choice(["min({n}, 9)", "np.sum({b}) % 4", "{count}"]), scope)
+        scope.values(f"range({count})")
         if self.random.random() < 0.7:
-            return [f"for {counter} in range({rounds}):", *self.changes(inner)]
+            return [f"for {counter} in range({count}):", *self.changes(inner)]
         head = [f"{counter} = 0", f"while {counter} < 3 and {self.test(scope)}:"]
         return [*head, f"    {counter} += 1", *self.changes(inner)]
 
@@ -230,11 +230,11 @@ def _draw_case(random):
         raise Rejected
     writer = Statements(random, smooth)
     parameters = [writer.name() for _ in case.inputs]
-    worlds = [
+    namespaces = [
         {"np": np, "to": plain.Transforms(), **dict(zip(parameters, values, strict=True))}
         for values in map(case.arguments, case.sizes[:2])
     ]
-    scope = Scope(worlds, list(parameters))
+    scope = Scope(namespaces, list(parameters))
     lines = writer.block(scope, random.randint(2, 7))
     if smooth:
         lines += retry(lambda: writer.derive(scope))

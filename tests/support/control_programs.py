@@ -8,7 +8,9 @@ import numpy as np
 
 PROGRAMS = []
 NEEDS_SIZES = set()
-"""Those that are traced again for each size."""
+"""The programs that are traced again for each size."""
+RAISES = {}
+"""The exceptions that each program raises for some vectors, if any."""
 
 
 def program(fn):
@@ -19,6 +21,14 @@ def program(fn):
 def needs_sizes(fn):
     NEEDS_SIZES.add(fn)
     return program(fn)
+
+
+def raises(*kinds):
+    def declare(fn):
+        RAISES[fn] = kinds
+        return program(fn)
+
+    return declare
 
 
 @program
@@ -82,7 +92,7 @@ def number_becomes_an_array(x):
 
 
 @program
-def first_round_changes_the_dtype(x):
+def first_iteration_changes_the_dtype(x):
     y = (x * 100).astype(np.int8)
     for _ in range(12):
         y = y * 3 / 4
@@ -200,7 +210,7 @@ def traced_step(x):
     return total
 
 
-@program
+@raises(UnboundLocalError)
 def defined_in_one_branch(x):
     if x[0] > 0:
         y = x * 2
@@ -236,7 +246,7 @@ def starts_as_none(x):
 
 
 @program
-def none_until_the_second_round(x):
+def none_until_the_second_iteration(x):
     previous, total = None, 0.0
     for i, v in enumerate(x):
         if i > 0:
@@ -517,7 +527,7 @@ def untaken_branch_would_fail(x):
     return x[1]
 
 
-@program
+@raises(AssertionError, OverflowError)
 def raises_and_asserts(x):
     assert x[0] > -1, "too small"
     for v in x:
@@ -526,7 +536,7 @@ def raises_and_asserts(x):
     return x.sum()
 
 
-@program
+@raises(RuntimeError)
 def raises_unless_it_converges(x):
     for _ in range(10):
         x = x / 2

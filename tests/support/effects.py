@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 
 import traceonce as to
+from support.oracle import assert_errors_declared
 from support.scripts import run
 
 PRELUDE = """
@@ -50,32 +51,37 @@ def described(value, seen):
 
 
 def outcomes(text, steps, decorate):
-    """After each step, its value or the type of its exception, and the script's state."""
+    """Each step's outcome, a description of that and the state after it, and the function."""
     script = run(PRELUDE, {"__name__": "script"})
     run(text, script)
     script["f"] = decorate(script["f"])
-    found = []
+    results, found = [], []
     for step in steps:
         *statements, last = step.split("; ")
         exec("; ".join(statements), script)
         try:
-            value = eval(last, script)
+            results.append(value := eval(last, script))
         except Exception as error:
             if isinstance(error, to.TraceError | to.FallbackWarning):
                 raise
+            results.append(error)
             value = type(error)
         state = {name: each for name, each in script.items() if name[0] != "_"}
         found.append((step, described((value, state), {})))
-    return found, script["f"]
+    return results, found, script["f"]
 
 
-def check(text, *steps, falls_back=False, **options):
-    """The script defines `f`. Each step is some statements and then an expression."""
+def check(text, *steps, falls_back=False, raises=(), **options):
+    """The script defines `f`. Each step is some statements and then an expression.
+
+    `raises` has the class of each exception that some step raises.
+    """
     steps = steps or ["f(X)"] * 3
-    expected, _ = outcomes(text, steps, lambda f: f)
+    results, expected, _ = outcomes(text, steps, lambda f: f)
+    assert_errors_declared(results, raises)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always" if falls_back else "error", to.FallbackWarning)
-        actual, function = outcomes(text, steps, to.function(**{"jit_compile": False} | options))
+        _, actual, function = outcomes(text, steps, to.function(**{"jit_compile": False} | options))
     for got, wanted in zip(actual, expected, strict=True):
         assert got == wanted
     fallbacks = [each for each in caught if each.category is to.FallbackWarning]

@@ -13,17 +13,32 @@ TOLERANCES |= {"complex64": 2e-5, "complex128": 1e-11}
 MODES = ("interpreted", "compiled")
 
 
-def agree(fn, *args, rtol=None, atol=None, open_sizes=False, modes=MODES):
+def agree(fn, *args, **options):
     """Run `fn` plain, interpreted and compiled, each on its own copy of the arguments.
 
     Values, dtypes, shapes, Python types, changed arguments and exception types must all match.
-    With `open_sizes`, the arguments are arrays and every size is symbolic. Gives the plain outcome.
+    Gives the plain outcome. See `agree_on` for the options.
     """
-    return agree_on(fn, [args], rtol=rtol, atol=atol, open_sizes=open_sizes, modes=modes)[0]
+    return agree_on(fn, [args], **options)[0]
 
 
-def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=None, modes=MODES):
-    """Like `agree`, for several tuples of arguments that go to the same decorated function."""
+def agree_on(
+    fn,
+    calls,
+    *,
+    rtol=None,
+    atol=None,
+    open_sizes=False,
+    signature=None,
+    modes=MODES,
+    raises=(),
+    may_raise=(),
+):
+    """Like `agree`, for several tuples of arguments that go to the same decorated function.
+
+    With `open_sizes`, the arguments are arrays and every size is symbolic. An error of the plain
+    function must be declared, by `raises` or `may_raise`: see `assert_errors_declared`.
+    """
     if open_sizes:
         signature = [to.TensorSpec((None,) * np.ndim(x), np.asarray(x).dtype) for x in calls[0]]
     traced = {
@@ -32,11 +47,12 @@ def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=Non
         )
         for mode in modes
     }
-    outcomes = []
-    for args in calls:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            expected, changed = _run(fn, args)
-        outcomes.append(expected)
+    calls = list(calls)
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        plain = [_run(fn, args) for args in calls]
+    outcomes = [expected for expected, _ in plain]
+    assert_errors_declared(outcomes, raises, may_raise)
+    for args, (expected, changed) in zip(calls, plain, strict=True):
         for mode, function in traced.items():
             actual, written = _run(function, args)
             where = f"{mode}, for shapes {[getattr(x, 'shape', x) for x in args]}"
@@ -49,6 +65,22 @@ def agree_on(fn, calls, *, rtol=None, atol=None, open_sizes=False, signature=Non
                 assert_same(actual, expected, rtol, atol, f"{where}: result")
                 assert_same(written, changed, rtol, atol, f"{where}: argument")
     return outcomes
+
+
+def assert_errors_declared(outcomes, raises=(), may_raise=()):
+    """A program that is simply broken raises both plain and traced, which is no agreement.
+
+    So each exception among the plain outcomes must be of a declared class. Each class in `raises`
+    must be seen. Those in `may_raise` need not be, but cannot account for every outcome.
+    """
+    errors = [each for each in outcomes if isinstance(each, Exception)]
+    for error in errors:
+        if not isinstance(error, (raises, may_raise)):
+            raise AssertionError(f"the plain program raises {error!r}, undeclared") from error
+    for kind in raises if isinstance(raises, tuple) else [raises]:
+        assert any(isinstance(each, kind) for each in errors), f"no call raises {kind.__name__}"
+    if errors and len(errors) == len(outcomes) and not raises:
+        raise AssertionError("every call of the plain program raises") from errors[0]
 
 
 def assert_same(actual, expected, rtol=None, atol=None, where="value"):
@@ -108,6 +140,6 @@ def _copy(leaf):
         return copy.copy(leaf)
     reach = sum(abs(stride) * size for stride, size in zip(leaf.strides, leaf.shape, strict=True))
     memory = np.zeros(2 * reach + leaf.itemsize, np.uint8)
-    twin = np.ndarray(leaf.shape, leaf.dtype, memory, reach, leaf.strides)
-    twin[...] = leaf
-    return twin
+    clone = np.ndarray(leaf.shape, leaf.dtype, memory, reach, leaf.strides)
+    clone[...] = leaf
+    return clone

@@ -6,25 +6,10 @@ A program takes `c`, which is either `Python` or the `traceonce` module, and the
 import copy
 
 import numpy as np
+from optree import tree_leaves, tree_map
 
 import traceonce as to
-
-
-def leaves(nest):
-    if isinstance(nest, dict):
-        return [leaf for key in sorted(nest) for leaf in leaves(nest[key])]
-    if isinstance(nest, tuple | list):
-        return [leaf for part in nest for leaf in leaves(part)]
-    return [] if nest is None else [nest]
-
-
-def zip_nests(function, *nests):
-    first = nests[0]
-    if isinstance(first, dict):
-        return {key: zip_nests(function, *(nest[key] for nest in nests)) for key in first}
-    if isinstance(first, tuple | list):
-        return type(first)(zip_nests(function, *parts) for parts in zip(*nests, strict=True))
-    return None if first is None else function(*nests)
+from support.oracle import assert_same
 
 
 class Python:
@@ -34,20 +19,20 @@ class Python:
 
     @staticmethod
     def while_loop(cond, body, variables, maximum_iterations=np.inf):
-        container, rounds = type(variables), 0
-        while rounds < maximum_iterations and cond(*variables):
+        container, iterations = type(variables), 0
+        while iterations < maximum_iterations and cond(*variables):
             returned = body(*variables)
-            variables, rounds = returned if len(variables) > 1 else [returned], rounds + 1
+            variables, iterations = returned if len(variables) > 1 else [returned], iterations + 1
         return container(variables)
 
     @staticmethod
     def scan(fn, carry, xs=None, length=None, reverse=False):
         order = slice(None, None, -1 if reverse else 1)
         ys = []
-        for i in range(len(leaves(xs)[0]) if length is None else length)[order]:
-            carry, y = fn(carry, zip_nests(lambda array, i=i: array[i], xs))
+        for i in range(len(tree_leaves(xs)[0]) if length is None else length)[order]:
+            carry, y = fn(carry, tree_map(lambda array, i=i: array[i], xs))
             ys.append(copy.deepcopy(y))
-        return carry, zip_nests(lambda *rows: np.stack(rows), *ys[order])
+        return carry, tree_map(lambda *rows: np.stack(rows), *ys[order])
 
     @staticmethod
     def vectorized_map(fn, elems):
@@ -60,14 +45,10 @@ def compiled_and_interpreted(fn, **options):
     return [to.function(fn, jit_compile=flag, strict=True, **options) for flag in (False, True)]
 
 
-def assert_same(actual, expected):
-    assert zip_nests(np.shape, actual) == zip_nests(np.shape, expected)
-    for got, wanted in zip(leaves(actual), leaves(expected), strict=True):
-        # A Python number in one branch takes the dtype that it has in the other.
-        if isinstance(wanted, np.ndarray | np.generic):
-            assert (type(got), got.dtype) == (type(wanted), wanted.dtype)
-        tolerance = 1e-5 if np.asarray(wanted).dtype == np.float32 else 1e-10
-        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
+def _promoted(wanted, got):
+    """A Python number in one branch takes the dtype that it has in the other."""
+    is_promoted = type(wanted) in (bool, int, float) and isinstance(got, np.generic)
+    return type(got)(wanted) if is_promoted and got == wanted else wanted
 
 
 def agree_with_python(program, *calls, **options):
@@ -78,4 +59,5 @@ def agree_with_python(program, *calls, **options):
         expected = program(Python, *wanted)
         for function in functions:
             given = copy.deepcopy(args)
-            assert_same((function(*given), given), (expected, wanted))
+            actual = function(*given)
+            assert_same((actual, given), (tree_map(_promoted, expected, actual), wanted))

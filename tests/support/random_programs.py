@@ -1,9 +1,11 @@
 """Random functions that nest Python's control flow. Values are integers, so answers are exact."""
 
-import linecache
+import contextlib
 import random
 
 import numpy as np
+
+from support.scripts import run
 
 HEAD = """
 def program(x):
@@ -101,16 +103,16 @@ class Writer:
 
 
 def make(seed, longest=30):
-    """A function and its source."""
+    """A function and its source. It may raise `KeyError`, but not in all of `calls(seed)`."""
     writer = Writer(seed)
-    while not longest // 3 <= len(lines := writer.block([], 3, in_loop=False)) <= longest:
-        pass
-    source = HEAD + "\n".join([*lines, f"    {RESULT}\n"])
-    file = f"<random program {seed}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    namespace = {"np": np, "Box": Box, "__name__": __name__}
-    exec(compile(source, file, "exec"), namespace)
-    return namespace["program"], source
+    while True:
+        if longest // 3 <= len(lines := writer.block([], 3, in_loop=False)) <= longest:
+            source = HEAD + "\n".join([*lines, f"    {RESULT}\n"])
+            program = run(source, {"np": np, "Box": Box, "__name__": __name__})["program"]
+            for args in calls(seed):
+                with contextlib.suppress(KeyError):
+                    program(*args)
+                    return program, source
 
 
 def calls(seed):

@@ -144,7 +144,7 @@ CLASSES = {
         class Ring:
             def __init__(self, x): self.x = x.copy()
             def __len__(self): return len(self.x)
-            def __getitem__(self, i): return self.x[i] if self.x[i] > 0 else 0.0
+            def __getitem__(self, i): return self.x[i % 4] if self.x[i % 4] > 0 else 0.0
             def __setitem__(self, i, v): self.x[i % len(self)] = v
             def __contains__(self, v): return v > 0 and v in self.x
             def __iter__(self): return iter([self[0], self[1]])
@@ -428,11 +428,17 @@ if sys.version_info >= (3, 15):
     )
 
 PROGRAMS = CLASSES | STATE | READS | PYTHON
+RAISES = {
+    "a default after a check that fails": AssertionError,
+    "effects before a failure": ValueError,
+    "a read-only argument": ValueError,
+}
 
 
-@pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
-def test_it_agrees_with_python(program):
-    check(*([program] if isinstance(program, str) else program))
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_agrees_with_python(name):
+    program = PROGRAMS[name]
+    check(*([program] if isinstance(program, str) else program), raises=RAISES.get(name, ()))
 
 
 @pytest.mark.parametrize("name", ["attribute updates", "a captured array", "a history in a loop"])

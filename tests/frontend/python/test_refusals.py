@@ -66,7 +66,7 @@ def test_a_seed_of_none_draws_anew_in_each_call(make):
     np.testing.assert_array_equal(noisy(X, 3), X + make(3).normal(size=4))
 
 
-def test_a_generator_that_a_round_makes_for_itself():
+def test_a_generator_that_an_iteration_makes_for_itself():
     shifted = to.map_fn(lambda value: value + np.random.default_rng(1).normal(), X)
     np.testing.assert_array_equal(shifted, X + np.random.default_rng(1).normal())
 

@@ -144,7 +144,7 @@ class Writer:
     def inner_block(self, form, is_loop, outer):
         bound = [(kind, self.draw(x, outer)) for kind, x in ("iI", "sE") if f"${x}" in form]
         if "else:" in form and not is_loop:
-            bound = []  # A loop that had no rounds has bound nothing.
+            bound = []  # A loop that had no iterations has bound nothing.
         variables = (*outer.variables, *bound)
         context = Context(1, outer.nesting + 1, outer.in_loop or is_loop, variables)
         lines = [self.statement(context) for _ in range(self.random.choice([1, 1, 2]))]

@@ -1,10 +1,15 @@
 """Python's own semantics, for converted code that runs on traced values.
 
-`syntax` rewrites a function so that it calls the names in `hooks.py`. Start there, and follow one:
-`loads.py`, `attributes.py`, `subscripts.py` and `assignments.py` read and write, `operators.py`
-and `comparing.py` compute, and `statements` has branches, loops and handlers. `calls.py` gives each
-callee one of three treatments. It has a rule (`python_builtins.py`, `introspection.py`,
-`container_methods.py`, `random_calls.py`, `output.py`), is converted in turn, or is opaque
-(`opaque_calls.py`, `purity.py`). `containers` has what stands for a list or an optional value that
-differs from run to run. The rest of the library comes in through `entry.py`.
+`syntax` rewrites a function so that each load, store, operator, call and statement calls one of the
+names in `hooks.py`. Start there, and follow one name down. The rest of the library comes in through
+`entry.py`, which passes the hooks to the rewriter. Each folder imports only those listed before it:
+
+- `syntax`: the source rewriter, which knows nothing of tracing.
+- `state`: what one trace keeps, such as the stack of staged statements and the budget on unrolling.
+- `values`: single values, such as constants, real arrays, formatted text and members of classes.
+- `containers`: proxies for lists, ranges and optional values that differ from run to run.
+- `staging`: branches, exits and exceptions, and how Python's values become a graph's results.
+- `loops`: `for` and `while`, staged or unrolled.
+- `calls`: whether a callee has a rule, is converted in turn, or is opaque.
+- `operations`: variables, attributes, items, operators, comprehensions and the builtins.
 """

@@ -14,57 +14,75 @@ from traceonce._frontend.capture.context import (
     current_capture,
 )
 from traceonce._frontend.capture.retracing import TraceHints
-from traceonce._frontend.python import hooks, text  # noqa: F401
-from traceonce._frontend.python.arrays import made
-from traceonce._frontend.python.calls import callee
+from traceonce._frontend.python import hooks
+from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.containers import lists
-from traceonce._frontend.python.containers.list_inputs import ListInput
-from traceonce._frontend.python.containers.resolving import as_plain, as_result, resolved
-from traceonce._frontend.python.session import Session, session
-from traceonce._frontend.python.statements import raising
-from traceonce._frontend.python.statements.exits import Unreachable
-from traceonce._frontend.python.statements.set_up import let_all_stand
+from traceonce._frontend.python.containers.copies import copy_tracker
+from traceonce._frontend.python.containers.lists import ListInput
+from traceonce._frontend.python.containers.proxies import as_plain, as_result, replace_proxies
+from traceonce._frontend.python.staging import raising
+from traceonce._frontend.python.staging.exits import Unreachable
+from traceonce._frontend.python.staging.lazy_init import commit_all_writes
+from traceonce._frontend.python.state.conversion import (
+    active_conversion,
+    current_conversion,
+    new_conversion,
+)
+from traceonce._frontend.python.syntax.converter import SourceConverter
+from traceonce._frontend.python.values import formatting
+from traceonce._frontend.python.values.arrays import trace_result
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._frontend.tracer.user_calls import calls_users
 from traceonce._user_code import claim
 
+_CONVERTER = SourceConverter(hooks)
+
+
+def tracing(*, autograph: bool) -> contextlib.AbstractContextManager[None]:
+    """Convert the user's code for the running trace. This must enclose all of that code."""
+    return new_conversion(_CONVERTER, autograph=autograph)
+
 
 @contextlib.contextmanager
-def converting(is_on: bool) -> Iterator[None]:
-    current = session()
-    outer, current.converts = current.converts, is_on
+def converting(autograph: bool) -> Iterator[None]:
+    """Turn the staging of branches and loops on or off, for a function that is inlined."""
+    current = current_conversion()
+    outer, current.autograph = current.autograph, autograph
     try:
         yield
     finally:
-        current.converts = outer
+        current.autograph = outer
 
 
-def begin(*, converts: bool) -> None:
-    recording().conversion = Session(converts=converts)
+def end(*, commits_writes: bool) -> None:
+    """Finish a trace whose outermost function has returned.
 
-
-def end(*, lets_writes_stand: bool) -> None:
-    """After the outermost body has returned."""
+    `commits_writes` is for a trace that will run without the objects around it, as a saved one
+    does.
+    """
     capture = current_capture()
-    session().twins.look_at_all(capture.reads.is_outer)
-    if lets_writes_stand:
-        let_all_stand(capture)
+    copy_tracker().note_uses(capture.reads.is_outer)
+    if commits_writes:
+        commit_all_writes(capture)
 
 
 @calls_users
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a function of the user's, converted, and replace the proxies that it gives back."""
     if active_capture() is None:  # A rule of the user's is traced apart from any function.
         with capturing(Capture(Mode.GRAPH, TraceHints(), lambda source, value: None)) as capture:
             returned = _call(fn, args, kwargs)
         capture.journal.flush()
         return returned
-    current = session()
+    if (current := active_conversion()) is None or current.recording is not recording():
+        with tracing(autograph=True):
+            return _call(fn, args, kwargs)
     claim(getattr(getattr(fn, "__func__", fn), "__module__", None))
     is_outermost, current.has_begun = not current.has_begun, True
     try:
-        returned = made(callee(fn, takes_defaults=not is_outermost)(*args, **kwargs))
+        returned = trace_result(callee(fn, takes_defaults=not is_outermost)(*args, **kwargs))
     except Unreachable:
         if is_outermost:
             return None
@@ -73,28 +91,28 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
         if not raising.is_unbound(error):
             raise
         raise UnboundLocalError(*error.args).with_traceback(error.__traceback__) from None
-    if current.has_stand_ins:
+    if current.has_proxies:
         _hand_back((args, kwargs))
-        returned = resolved(returned, as_result if is_outermost else as_plain)
-    if is_outermost and current.spelled:
+        returned = replace_proxies(returned, as_result if is_outermost else as_plain)
+    if is_outermost and formatting.placeholders().values:
         _check_text(returned)
     return returned
 
 
 def _hand_back(arguments: Any) -> None:
-    """Make plain again the lists that the caller still holds."""
+    """Turn the traced lists among the arguments back into plain ones, which the caller holds."""
     if type(arguments) is ListInput:
         return
     if lists.is_traced(arguments):
         arguments = lists.current(arguments).plain()
-    session().twins.look_at(arguments)
+    copy_tracker().note_use(arguments)
     for part in (nests.children_of(arguments) or {}).values():
         _hand_back(part)
 
 
 def _check_text(returned: Any) -> None:
     if any(
-        type(leaf) in (str, text.Draft) and text.MARK.search(leaf)
+        type(leaf) in (str, formatting.SymbolicText) and formatting.PLACEHOLDER.search(leaf)
         for leaf in nests.flatten(returned)[0]
     ):
         raise refusal(

@@ -1,7 +1,8 @@
-"""What stands for a Python container, or a missing value, that differs from run to run.
+"""Proxies: objects that take the place of a list, a range or None that differs from run to run.
 
-Start at `lists.py`, which keeps a list of traced length as arrays laid out by `columns.py`.
-`sequences.py` gives a loop its count and items, and `optionals.py` covers None and unbound
-variables. Staging copies containers, so `copies.py` watches for code that could tell.
-`resolving.py` replaces all these before other code sees them.
+Start at `lists.py`, which keeps a list of traced length as one array for each leaf of its items.
+`columns.py` lays those arrays out, and `entries.py` indexes them. `sequences.py` gives a loop its
+count and items, and `optionals.py` covers None, unbound variables and choices among constants.
+Staging copies containers, so `copies.py` watches for code that could tell. Only converted code
+understands a proxy, so `proxies.py` replaces each before other code sees it.
 """

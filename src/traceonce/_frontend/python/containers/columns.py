@@ -1,4 +1,4 @@
-"""The items of a list as arrays: one for each leaf of an item, with an axis for each inner list."""
+"""A list as a struct of arrays: a column for each leaf of an item, an axis for each inner list."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._frontend.control.stage import in_order
 from traceonce._frontend.control.values import Form, Value, can_be_equal, is_data
-from traceonce._frontend.python.session import equal_shapes, session
+from traceonce._frontend.python.state.stack import staging_stack
+from traceonce._frontend.python.values.constants import require_equal_shapes
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import LEAF, Structure
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, node_of, refusal
@@ -27,60 +28,67 @@ _UNEVEN = (
 )
 
 
-class Column(NamedTuple):
+class ListColumn(NamedTuple):
+    """The type of one leaf, over all the items of a list."""
+
     form: Form
     """The kind and dtype of the leaves, and the shape that one item adds."""
     stacked: DType
     """The dtype that `np.array` would give them, in which Python's numbers do not give way."""
 
 
-class Shape(NamedTuple):
-    """What every item of a list looks like. In `item`, an inner list has a single child."""
+class ItemType(NamedTuple):
+    """What every item of a list looks like. In `structure`, an inner list has a single child."""
 
-    item: Structure
-    columns: tuple[Column, ...]
+    structure: Structure
+    columns: tuple[ListColumn, ...]
 
-    def including(self, other: Shape, name: str) -> Shape:
+    def including(self, other: ItemType, name: str) -> ItemType:
+        """The narrowest type that fits the items of both. `name` is the list's, for an error."""
         pairs = list(zip(self.columns, other.columns, strict=False))
-        if self.item != other.item or not all(
+        if self.structure != other.structure or not all(
             can_be_equal(a.form.shape, b.form.shape) for a, b in pairs
         ):
             raise refusal(_UNEVEN.format(name=name))
         wider = (
-            Column(a.form.promoted(b.form), np.result_type(a.stacked, b.stacked)) for a, b in pairs
+            ListColumn(a.form.promoted(b.form), np.result_type(a.stacked, b.stacked))
+            for a, b in pairs
         )
-        return Shape(self.item, tuple(wider))
+        return ItemType(self.structure, tuple(wider))
 
 
-Table: TypeAlias = tuple[Shape, list[Node]]
-"""Items, and an array for each of their columns."""
+Table: TypeAlias = tuple[ItemType, list[Node]]
+"""A list's item type, and an array for each of its columns."""
 
 
 def listed(table: Table) -> Table:
-    """The same list as one item of another, though without the axis for that."""
+    """A whole list as one item of another, though without the outer list's axis."""
     (item, columns), nodes = table
     longer = (
         column._replace(form=column.form._replace(shape=node.shape))
         for column, node in zip(columns, nodes, strict=True)
     )
-    return Shape(Structure(list, (0,), (item,)), tuple(longer)), nodes
+    return ItemType(Structure(list, (0,), (item,)), tuple(longer)), nodes
 
 
 def of_item(value: Any, name: str, table_of: Callable[[Any, str], Table]) -> Table:
+    """The type and the leaves of one item. `table_of` converts any list inside it."""
     if isinstance(value, list):
         return listed(table_of(value, name))
     if is_data(value):
         node, form = Value.of(value)
-        return Shape(LEAF, (Column(form._replace(is_in_c_order=True), form.dtype),)), [node]
+        return ItemType(LEAF, (ListColumn(form._replace(is_in_c_order=True), form.dtype),)), [node]
     if not isinstance(value, tuple) or not (parts := nests.children_of(value)):
         raise refusal(
             f"{name} holds a {value.__class__.__name__}, so a traced branch, loop or index cannot "
             "use it. That takes numbers and arrays, or tuples or lists of them"
         )
     tables = [of_item(part, name, table_of) for part in parts.values()]
-    item = Structure(type(value), tuple(parts), tuple(shape.item for shape, _ in tables))
-    columns = tuple(column for shape, _ in tables for column in shape.columns)
-    return Shape(item, columns), [node for _, nodes in tables for node in nodes]
+    item = Structure(
+        type(value), tuple(parts), tuple(item_type.structure for item_type, _ in tables)
+    )
+    columns = tuple(column for item_type, _ in tables for column in item_type.columns)
+    return ItemType(item, columns), [node for _, nodes in tables for node in nodes]
 
 
 def of_items(items: Sequence[Any], name: str, table_of: Callable[[Any, str], Table]) -> Table:
@@ -91,19 +99,21 @@ def of_items(items: Sequence[Any], name: str, table_of: Callable[[Any, str], Tab
     if len(kinds := set(map(type, items))) == 1 and is_number_type(kinds.pop()):
         return of_item(items[0], name, table_of)[0], [constant(items, node_of(items[0]).dtype)]
     if _are_rows_of_numbers(items):  # A long table takes one node for each column, not each item.
-        shape, _ = of_item(items[0], name, table_of)
+        item_type, _ = of_item(items[0], name, table_of)
         parts = [items] if type(items[0]) is list else zip(*items, strict=True)
-        return shape, [constant(x, y.stacked) for x, y in zip(parts, shape.columns, strict=True)]
+        return item_type, [
+            constant(x, y.stacked) for x, y in zip(parts, item_type.columns, strict=True)
+        ]
     tables = [of_item(item, name, table_of) for item in items]
-    shape = tables[0][0]
+    item_type = tables[0][0]
     for other, _ in tables:
-        shape = shape.including(other, name)
-    rows = [as_row(nodes, shape, name) for _, nodes in tables]
-    return shape, [concatenate(list(column), 0) for column in zip(*rows, strict=True)]
+        item_type = item_type.including(other, name)
+    rows = [as_row(nodes, item_type, name) for _, nodes in tables]
+    return item_type, [concatenate(list(column), 0) for column in zip(*rows, strict=True)]
 
 
 def _are_rows_of_numbers(items: Sequence[Any]) -> bool:
-    """Whether they are tuples or lists of real numbers, with one type in each column."""
+    """Whether the items are tuples or lists of concrete numbers, with one type in each column."""
     kind = type(items[0])
     if kind not in (tuple, list) or any(type(item) is not kind for item in items):
         return False
@@ -116,23 +126,27 @@ def is_number_type(kind: type[Any]) -> bool:
     return kind in PYTHON_DTYPES or issubclass(kind, np.number | np.bool)
 
 
-def as_row(nodes: Sequence[Node], shape: Shape, name: str) -> list[Node]:
+def as_row(nodes: Sequence[Node], item_type: ItemType, name: str) -> list[Node]:
     """One item's nodes, as arrays of length 1."""
     return [
         reshape(fitted(node, form.dtype, form.shape, name), (1, *form.shape))
-        for node, (form, _) in zip(nodes, shape.columns, strict=True)
+        for node, (form, _) in zip(nodes, item_type.columns, strict=True)
     ]
 
 
 def fitted(node: Node, dtype: DType, shape: sizes.Shape, name: str) -> Node:
+    """A leaf in a column's dtype. It is checked to have the column's shape."""
     message = _UNEVEN.format(name=name)
-    for test in equal_shapes(node.shape, shape, message, can_guess=bool(session().guesses)):
+    for test in require_equal_shapes(
+        node.shape, shape, message, can_fall_back=staging_stack().can_fall_back
+    ):
         in_order(Require(TraceError, message), test)  # Even if only the sizes are ever read.
     return conform(convert(node, dtype), shape, message)
 
 
-def blank(shape: Shape, length: Any) -> list[Node]:
-    return [full((length, *form.shape), 0, form.dtype) for form, _ in shape.columns]
+def blank(item_type: ItemType, length: Any) -> list[Node]:
+    """Columns of zeros."""
+    return [full((length, *form.shape), 0, form.dtype) for form, _ in item_type.columns]
 
 
 def width(item: Structure) -> int:
@@ -147,4 +161,4 @@ def has_lists(item: Structure) -> bool:
 def of_rows(node: Node, scalars: Kind = Kind.SCALAR) -> Table:
     """The rows of an array, as a loop over it gives them."""
     form = Form(Kind.ARRAY if node.rank > 1 else scalars, node.dtype, node.shape[1:], True)
-    return Shape(LEAF, (Column(form, node.dtype),)), [node]
+    return ItemType(LEAF, (ListColumn(form, node.dtype),)), [node]

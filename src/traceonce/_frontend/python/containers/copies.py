@@ -1,7 +1,4 @@
-"""Watches the containers that are one object in Python, but have been copied while tracing.
-
-A copy serves for as long as nobody changes one of the two and then looks at the other.
-"""
+"""Tracks the containers that are one object in Python, but that staging has copied."""
 
 from __future__ import annotations
 
@@ -9,13 +6,16 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from traceonce._frontend.python.state.conversion import trace_local
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph.failures import Origin, user_line
 
 Contents = Callable[[Any], tuple[Any, ...]]
 
 
-class Member(NamedTuple):
+class ContainerVersion(NamedTuple):
+    """A container and what it held at some time, for telling whether it has changed since."""
+
     value: Any
     contents: Contents
     earlier: tuple[Any, ...]
@@ -26,11 +26,11 @@ class Member(NamedTuple):
         return len(now) != len(self.earlier) or any(map(operator.is_not, now, self.earlier))
 
 
-def member(value: Any, contents: Contents) -> Member:
-    return Member(value, contents, contents(value))
+def version_of(value: Any, contents: Contents) -> ContainerVersion:
+    return ContainerVersion(value, contents, contents(value))
 
 
-class Identity(NamedTuple):
+class OuterIdentity(NamedTuple):
     """Which outer object a copy really is in a given run."""
 
     copy: Any
@@ -39,30 +39,33 @@ class Identity(NamedTuple):
     outers: tuple[Any, ...]
 
 
-class Twins:
+class CopyTracker:
+    """Pairs of containers that may be one object. Its length is the number of pairs."""
+
     def __init__(self) -> None:
-        self.identities: dict[int, Identity] = {}
+        self.identities: dict[int, OuterIdentity] = {}
         """By the id of the copy."""
-        self._partners: dict[int, list[tuple[Member, Member]]] = {}
-        self._suspects: dict[int, list[tuple[Member, Origin | None]]] = {}
-        """For each object, its partners that the code has had in hand since they were linked."""
-        self._log: list[tuple[Member, Member]] = []
+        self._partners: dict[int, list[tuple[ContainerVersion, ContainerVersion]]] = {}
+        self._suspects: dict[int, list[tuple[ContainerVersion, Origin | None]]] = {}
+        """For each object, the partners that the code has used since they were linked."""
+        self._log: list[tuple[ContainerVersion, ContainerVersion]] = []
         self._linked = set[int]()
 
     def __len__(self) -> int:
         return len(self._log)
 
-    def link(self, first: Member, second: Member) -> None:
+    def link(self, first: ContainerVersion, second: ContainerVersion) -> None:
+        """Record that the second container is a copy of the first, in some runs at least."""
         self._log.append((first, second))
         self._linked |= {id(first.value), id(second.value)}
         for own, other in ((first, second), (second, first)):
             self._partners.setdefault(id(own.value), []).append((own, other))
 
-    def originals(self, value: Any) -> list[Member]:
-        """What a copy may really be. A copy of it may be any of those too."""
+    def originals(self, value: Any) -> list[ContainerVersion]:
+        """The containers of which `value` may be a copy."""
         pairs = (pair for pair in self._log if pair[1].value is value)
         found = {id(x.value): x for x, _ in pairs} if id(value) in self._linked else {}
-        return [member(each.value, each.contents) for each in found.values()]
+        return [version_of(each.value, each.contents) for each in found.values()]
 
     def truncate(self, count: int) -> None:
         """Forget the links from work that has been thrown away."""
@@ -76,7 +79,7 @@ class Twins:
             ]
         del self._log[count:]
 
-    def tell_apart(self, first: Any, second: Any) -> None:
+    def expect_not_copies(self, first: Any, second: Any) -> None:
         """Refuse to say that two objects differ, if one may be a copy of the other."""
         if id(first) not in self._linked or id(second) not in self._linked:
             return
@@ -91,14 +94,15 @@ class Twins:
                 "no telling which object it is. Keep its position in a list, and compare that"
             )
 
-    def look_at_all(self, is_wanted: Callable[[Any], bool]) -> None:
-        """For the objects that the caller is about to see."""
+    def note_uses(self, is_wanted: Callable[[Any], bool]) -> None:
+        """`note_use` for each tracked object that is wanted, such as those that the caller sees."""
         for pair in self._log:
             for each in pair:
                 if is_wanted(each.value):
-                    self.look_at(each.value)
+                    self.note_use(each.value)
 
-    def look_at(self, value: Any) -> None:
+    def note_use(self, value: Any) -> None:
+        """Record that the code uses a container. Refuse that if a partner of it has changed."""
         for own, other in self._partners.pop(id(value), ()):
             self._suspects.setdefault(id(other.value), []).append((own, user_line()))
         for partner, line in self._suspects.get(id(value), ()):
@@ -109,3 +113,6 @@ class Twins:
                     "array",
                     line,
                 )
+
+
+copy_tracker = trace_local(CopyTracker)

@@ -20,7 +20,7 @@ from traceonce._numpy.values import python_int, size_of
 
 
 def position_in(key: Any, length: Any, what: str) -> Any:
-    """An index counted from the start, which raises unless it is in range."""
+    """An index counted from the start, with a check that it is in range."""
     index = python_int(size_of(key))
     index = index + (index < 0) * length
     return checked(index, (index >= 0) & (index < length), IndexError, f"{what} index out of range")

@@ -1,7 +1,7 @@
 """Lists whose length or indices are traced, kept as arrays.
 
-Python's own list cannot become one of these. It is left holding its replacement as its only item,
-and converted code looks for that wherever it loads a value.
+Python's own list cannot become one of these. It is left holding its proxy as its only item, and is
+then the proxy's *home*. Converted code looks for that with `current` wherever it loads a value.
 """
 
 from __future__ import annotations
@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.capture.reach import Transparent
-from traceonce._frontend.python import iteration
 from traceonce._frontend.python.containers import columns
-from traceonce._frontend.python.containers.columns import Shape, Table
-from traceonce._frontend.python.containers.copies import member
+from traceonce._frontend.python.containers.columns import ItemType, Table
+from traceonce._frontend.python.containers.copies import copy_tracker, version_of
 from traceonce._frontend.python.containers.entries import converted, entry, position_in, with_entry
-from traceonce._frontend.python.session import Keeper, is_known, session
+from traceonce._frontend.python.state.conversion import current_conversion, trace_local
+from traceonce._frontend.python.values import reading
+from traceonce._frontend.python.values.constants import is_known
+from traceonce._frontend.python.values.write_protection import WriteProtection
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Stacked
@@ -38,7 +40,7 @@ _KEPT = (
 
 
 class ListView(Transparent, Stacked):
-    """What a traced list and the lists inside it share."""
+    """The interface of `list`, which a traced list and the lists inside it share."""
 
     name: str
 
@@ -54,6 +56,7 @@ class ListView(Transparent, Stacked):
         raise NotImplementedError
 
     def version(self) -> tuple[Any, ...]:
+        """A value that differs after any change to the list."""
         raise NotImplementedError
 
     def _place(self, index: Any) -> tuple[TracedList, Structure, int, tuple[Any, ...]]:
@@ -61,8 +64,8 @@ class ListView(Transparent, Stacked):
         raise NotImplementedError
 
     def stacked(self) -> Any:
-        shape, nodes = self.table()
-        dtype = np.result_type(*(column.stacked for column in shape.columns))
+        item_type, nodes = self.table()
+        dtype = np.result_type(*(column.stacked for column in item_type.columns))
         arrays = iter(wrap(convert(node, dtype), Kind.ARRAY) for node in nodes)
 
         def gather(item: Structure, axis: int) -> Any:
@@ -72,7 +75,7 @@ class ListView(Transparent, Stacked):
                 return gather(item.children[0], axis + 1)
             return np.stack([gather(child, axis) for child in item.children], axis)
 
-        return gather(shape.item, 1)
+        return gather(item_type.structure, 1)
 
     def as_array(self) -> Any:
         """`np.array(self)`"""
@@ -82,14 +85,14 @@ class ListView(Transparent, Stacked):
         return array
 
     def as_result(self) -> nests.UnstackedList:
-        shape, nodes = self.table()
-        are_python = (column.form.is_weak for column in shape.columns)
+        item_type, nodes = self.table()
+        are_python = (column.form.is_weak for column in item_type.columns)
         return nests.UnstackedList(
-            *(nests.unflatten(shape.item, x) for x in (_wrapped(nodes), are_python))
+            *(nests.unflatten(item_type.structure, x) for x in (_wrapped(nodes), are_python))
         )
 
     def items(self) -> list[Any]:
-        """Its items in a plain list, for which its length must be known."""
+        """The items in a plain list. The length must be known."""
         if not is_known(self.length):
             raise refusal(
                 f"this needs the length of {self.name}, which is not known until the function "
@@ -99,8 +102,8 @@ class ListView(Transparent, Stacked):
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            shape, nodes = self.table()
-            return self._derived((shape, [node_of(wrap(node, Kind.ARRAY)[key]) for node in nodes]))  # type: ignore[index]
+            item_type, nodes = self.table()
+            return self._derived((item_type, [node_of(array[key]) for array in _wrapped(nodes)]))
         owner, item, first, path = self._place(_index(key))
         return owner.read(item, first, path)
 
@@ -114,8 +117,8 @@ class ListView(Transparent, Stacked):
     def _derived(self, table: Table) -> TracedList:
         """A shallow copy, whose inner lists Python would share."""
         copy = TracedList(table, self.name)
-        if columns.has_lists(table[0].item):
-            session().twins.link(member(self, _stores), member(copy, _stores))
+        if columns.has_lists(table[0].structure):
+            copy_tracker().link(version_of(self, _stores), version_of(copy, _stores))
         return copy
 
     def copy(self) -> TracedList:
@@ -170,7 +173,7 @@ class ListView(Transparent, Stacked):
         return "<traced list>"
 
     def plain(self) -> list[Any]:
-        """Turn it back into Python's own list, for a change that only that can make."""
+        """Turn this back into Python's own list, for a change that only that can make."""
         raise refusal(f"a list inside {self.name} can only have its numbers assigned. Use an array")
 
     def __delitem__(self, key: Any) -> None:
@@ -188,19 +191,14 @@ class ListView(Transparent, Stacked):
         return MethodType(method, self)
 
 
-class Row(ListView):
-    """An inner list."""
+class InnerList(ListView):
+    """A list inside an item of a traced list. It is a view of that list's columns."""
 
     def __init__(
         self, owner: TracedList, item: Structure, first: int, path: tuple[Any, ...]
     ) -> None:
-        self.owner, self.name, self._item, self._first, self._path = (
-            owner,
-            owner.name,
-            item,
-            first,
-            path,
-        )
+        self.owner, self.name = owner, owner.name
+        self._item, self._first, self._path = item, first, path
 
     @property
     def length(self) -> Any:
@@ -211,9 +209,11 @@ class Row(ListView):
         nodes = [entry(self.owner.arrays[at], self._path) for at in own]
         inner = (
             column._replace(form=column.form._replace(shape=node.shape[1:]))
-            for column, node in zip(self.owner.shape.columns[self._first :], nodes, strict=False)
+            for column, node in zip(
+                self.owner.item_type.columns[self._first :], nodes, strict=False
+            )
         )
-        return Shape(self._item, tuple(inner)), nodes
+        return ItemType(self._item, tuple(inner)), nodes
 
     def version(self) -> tuple[Any, ...]:
         return _stores(self.owner)
@@ -223,25 +223,26 @@ class Row(ListView):
 
 
 class TracedList(ListView):
-    """`home` is the list that it has taken over from."""
+    """A list kept as one array for each column. `home` is the plain list that it replaces."""
 
     def __init__(self, table: Table, name: str, home: list[Any] | None = None) -> None:
-        self.name, self.shape = name, table[0]
+        self.name, self.item_type = name, table[0]
         self.arrays: tuple[Any, ...] = _wrapped(table[1])
         self.size: Any = None
-        """Its length while a loop changes that, when the arrays are buffers. Otherwise None."""
+        """The length while the arrays are buffers, as in a loop that appends. Otherwise None."""
         self.first: Any = 0
-        """How many items have been popped from its front meanwhile."""
+        """How many items have been popped from the front of the buffers."""
         self.is_read_only = False
-        self.keeper, self.stores, self.pops = Keeper(_KEPT), Stamp(), Stamp()
+        self.protection, self.stores, self.pops = WriteProtection(_KEPT), EventStamp(), EventStamp()
         self.home = [] if home is None else home
-        self.keep(self.home)
+        self._watch(self.home)
         self.home[:] = [self]
-        session().lists.append(self)
-        session().has_stand_ins = True
+        traced_lists().append(self)
+        current_conversion().has_proxies = True
 
     @property
     def is_live(self) -> bool:
+        """False once the list has been made plain again, or replaced."""
         return len(self.home) == 1 and self.home[0] is self
 
     @property
@@ -256,35 +257,36 @@ class TracedList(ListView):
         nodes = list(map(node_of, self.arrays))
         if self.is_buffered:
             nodes = [buffers.read(x, (size_of(self.first),), size_of(self.size)) for x in nodes]
-        return self.shape, nodes
+        return self.item_type, nodes
 
     def version(self) -> tuple[Any, ...]:
         return (self.arrays, self.size)
 
-    def keep(self, item: Any) -> None:
+    def _watch(self, item: Any) -> None:
         """Watch the mutable parts of an item, of which the arrays will have only a copy."""
         if isinstance(item, tuple | list):
             item = current(item)
             if isinstance(item, list) and item is not self.home:
                 contents = getattr(type(item), "version", tuple)
-                session().twins.link(member(item, contents), member(self, _stores))
+                copy_tracker().link(version_of(item, contents), version_of(self, _stores))
             for part in () if is_traced(item) else item:
-                self.keep(part)
+                self._watch(part)
         elif isinstance(item, Tracer):
-            self.keeper.keep(item)
+            self.protection.protect(item)
 
-    def refit(self, shape: Shape) -> None:
-        if shape != self.shape:
-            pairs = zip(self.arrays, shape.columns, strict=True)
+    def refit(self, item_type: ItemType) -> None:
+        """Convert the columns to a wider item type."""
+        if item_type != self.item_type:
+            pairs = zip(self.arrays, item_type.columns, strict=True)
             self.arrays = _wrapped(
                 [converted(node_of(x), column.form.dtype) for x, column in pairs]
             )
-            self.shape = shape
+            self.item_type = item_type
 
     def _place(self, index: Any) -> tuple[TracedList, Structure, int, tuple[Any, ...]]:
-        if self.is_buffered or columns.has_lists(self.shape.item):
+        if self.is_buffered or columns.has_lists(self.item_type.structure):
             index = self.first + position_in(index, self.length, "list")
-        return self, self.shape.item, 0, (index,)
+        return self, self.item_type.structure, 0, (index,)
 
     def _check_live(self) -> None:
         if not self.is_live:
@@ -293,10 +295,10 @@ class TracedList(ListView):
     def read(self, item: Structure, first: int, path: tuple[Any, ...]) -> Any:
         self._check_live()
         if item.container is None:
-            leaf = wrap(entry(self.arrays[first], path), self.shape.columns[first].form.kind)
-            return self.keeper.keep(leaf)
+            leaf = wrap(entry(self.arrays[first], path), self.item_type.columns[first].form.kind)
+            return self.protection.protect(leaf)
         if item.container is list:
-            return Row(self, item.children[0], first, path)
+            return InnerList(self, item.children[0], first, path)
         parts = []
         for child in item.children:
             parts.append(self.read(child, first, path))
@@ -311,24 +313,24 @@ class TracedList(ListView):
         self._put(value, item, first, path)
 
     def _put(self, value: Any, item: Structure, first: int, path: tuple[Any, ...]) -> None:
-        shape, nodes = columns.of_item(value, self.name, table_of)
-        known, inner = list(self.shape.columns), len(path) - 1
+        item_type, nodes = columns.of_item(value, self.name, table_of)
+        known, inner = list(self.item_type.columns), len(path) - 1
         own = known[first : first + columns.width(item)]
         tails = tuple(x._replace(form=x.form._replace(shape=x.form.shape[inner:])) for x in own)
-        wider = Shape(item, tails).including(shape, self.name).columns
+        wider = ItemType(item, tails).including(item_type, self.name).columns
         for at, (form, stacked) in enumerate(wider, first):
-            known[at] = columns.Column(form._replace(shape=known[at].form.shape), stacked)
-        self.refit(Shape(self.shape.item, tuple(known)))
+            known[at] = columns.ListColumn(form._replace(shape=known[at].form.shape), stacked)
+        self.refit(ItemType(self.item_type.structure, tuple(known)))
         arrays = list(self.arrays)
         for at, (node, (form, _)) in enumerate(zip(nodes, wider, strict=True), first):
             fitted = columns.fitted(node, form.dtype, form.shape, self.name)
             arrays[at] = with_entry(arrays[at], path, fitted)
         self.arrays = tuple(arrays)
-        self.keep(value)
+        self._watch(value)
 
     def append(self, value: Any) -> None:
         if self.is_buffered:
-            self._put(value, self.shape.item, 0, (self.first + self.size,))
+            self._put(value, self.item_type.structure, 0, (self.first + self.size,))
             self.size = self.size + 1
         else:
             self.extend([value])
@@ -338,7 +340,7 @@ class TracedList(ListView):
         if not self.is_buffered:
             self.become(_joined(self, values, self.name))
             for value in () if isinstance(values, ListView) else values:
-                self.keep(value)
+                self._watch(value)
         else:
             for value in values:
                 self.append(value)
@@ -348,7 +350,7 @@ class TracedList(ListView):
         return self
 
     def reverse(self) -> None:
-        if self.is_buffered or columns.has_lists(self.shape.item):
+        if self.is_buffered or columns.has_lists(self.item_type.structure):
             self.plain().reverse()
         else:
             self.become(self[::-1].table())
@@ -367,10 +369,11 @@ class TracedList(ListView):
         return item
 
     def become(self, table: Table) -> None:
+        """Replace all the items."""
         if self.is_buffered:
             raise refusal(f"a traced loop cannot reorder {self.name} while it changes its length")
-        if table[0] != self.shape:
-            self.shape = table[0]
+        if table[0] != self.item_type:
+            self.item_type = table[0]
         self.arrays = _wrapped(table[1])
 
     def plain(self) -> list[Any]:
@@ -385,14 +388,34 @@ class TracedList(ListView):
         self.arrays, self.size, self.first = _wrapped(self.table()[1]), None, 0
 
 
-class Stamp:
+class ListInput(TracedList):
+    """A list of strings or numbers that is one input of the graph, whatever its length.
+
+    Our own functions are given it as it is, since its items may be very many.
+    """
+
+    def __init__(self, items: Node) -> None:
+        kind, name = (Kind.SCALAR, "strings") if items.is_string else (Kind.PYTHON, "numbers")
+        super().__init__(columns.of_rows(items, kind), f"a list of {name}")
+        self.is_read_only, self._given = True, self.arrays
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.is_live and self.arrays is self._given
+
+
+traced_lists = trace_local(list[TracedList])
+"""The lists that the trace has made, oldest first."""
+
+
+class EventStamp:
     """Changes with each event of one kind, such as a pop. No branch or loop undoes that."""
 
     latest = object()
 
 
 def _stores(view: Any) -> tuple[Any, ...]:
-    return ((view.owner if isinstance(view, Row) else view).stores.latest,)
+    return ((view.owner if isinstance(view, InnerList) else view).stores.latest,)
 
 
 def _wrapped(nodes: list[Node]) -> tuple[Any, ...]:
@@ -402,7 +425,7 @@ def _wrapped(nodes: list[Node]) -> tuple[Any, ...]:
 def _unshared(item: Any) -> Any:
     """An item whose inner lists no longer belong to the outer one."""
     return nests.map_leaves(
-        lambda x: TracedList(x.table(), x.name) if isinstance(x, Row) else x, item
+        lambda x: TracedList(x.table(), x.name) if isinstance(x, InnerList) else x, item
     )
 
 
@@ -412,18 +435,18 @@ def _index(key: Any) -> Any:
 
 def _joined(first: Any, second: Any, name: str) -> Table:
     parts = [each for each in (first, second) if is_traced(each) or len(each)]
-    shape = shape_of(parts[0], name).including(shape_of(parts[-1], name), name)
-    arrays = zip(*(nodes_as(part, shape, name) for part in parts), strict=True)
-    return shape, [concatenate(list(column), 0) for column in arrays]
+    item_type = item_type_of(parts[0], name).including(item_type_of(parts[-1], name), name)
+    arrays = zip(*(nodes_as(part, item_type, name) for part in parts), strict=True)
+    return item_type, [concatenate(list(column), 0) for column in arrays]
 
 
 def is_traced(value: Any) -> bool:
-    """Whether a value is a traced list, or stands for one."""
+    """Whether a value is a traced list, or the home of one."""
     return isinstance(current(value), ListView)
 
 
 def current(value: Any) -> Any:
-    """A list as it now is: traced if it was taken over, and plain if it was handed back."""
+    """A list as it now is: the proxy in place of its home, or the home of a discarded proxy."""
     kind = type(value)
     if kind is list:
         is_home = len(value) == 1 and type(value[0]) is TracedList and value[0].home is value
@@ -435,29 +458,30 @@ def table_of(value: Any, name: str) -> Table:
     value = current(value)
     if isinstance(value, ListView):
         return value.table()
-    value = iteration.read(value)
+    value = reading.read_all(value)
     inner = [id(current(item)) for item in value if isinstance(item, list)]
     if len(set(inner)) < len(inner):
         raise refusal(f"{name} holds the same list twice. Use an array, or separate lists")
     return columns.of_items(value, name, table_of)
 
 
-def shape_of(value: Any, name: str) -> Shape:
+def item_type_of(value: Any, name: str) -> ItemType:
     value = current(value)
-    return value.shape if type(value) is TracedList else table_of(value, name)[0]
+    return value.item_type if type(value) is TracedList else table_of(value, name)[0]
 
 
-def nodes_as(value: Any, shape: Shape, name: str) -> list[Node]:
-    """The columns of a list, in a shape that includes its own."""
+def nodes_as(value: Any, item_type: ItemType, name: str) -> list[Node]:
+    """The columns of a list, converted to an item type that includes its own."""
     if not is_traced(value) and not value:
-        return columns.blank(shape, 0)
+        return columns.blank(item_type, 0)
     return [
         columns.fitted(node, form.dtype, (node.shape[0], *form.shape), name)
-        for node, (form, _) in zip(table_of(value, name)[1], shape.columns, strict=True)
+        for node, (form, _) in zip(table_of(value, name)[1], item_type.columns, strict=True)
     ]
 
 
-def take_over(home: list[Any], name: str, like: Shape | None = None) -> TracedList:
-    shape = like or shape_of(home, name)
-    shape = shape.including(shape_of(home, name), name) if home else shape
-    return TracedList((shape, nodes_as(home, shape, name)), name, home)
+def make_traced(home: list[Any], name: str, like: ItemType | None = None) -> TracedList:
+    """Give a plain list a proxy, whose item type also includes `like`."""
+    item_type = like or item_type_of(home, name)
+    item_type = item_type.including(item_type_of(home, name), name) if home else item_type
+    return TracedList((item_type, nodes_as(home, item_type, name)), name, home)

@@ -1,4 +1,4 @@
-"""What a variable holds where it has no value, or has one kind of value only in some runs."""
+"""Proxies for a variable that is None, unbound or one of a few constants, depending on the run."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from traceonce._errors import TraceError
 from traceonce._frontend.capture.guards import brief
 from traceonce._frontend.capture.slots import UNBOUND, Absence
 from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.python.session import session
+from traceonce._frontend.python.state.conversion import current_conversion
+from traceonce._frontend.python.values.formatting import placeholders
 from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._ir.graph.node import Scope, current_trace
 from traceonce._ir.ops.elementwise import Require
 
 DEAD = Absence("never read")
-"""Stands for a value on a path that goes on without it. Anything may take its place."""
+"""A value that is not live on some path, like LLVM's `undef`. Anything may take its place."""
 LOST = Absence("left behind")
-"""For a variable that no code after its branch or round seemed to read."""
+"""What a variable holds if liveness found it dead after a branch or a loop. A read is refused."""
 
 _LOST = (
     "this reads a variable that a traced branch or loop assigned, from a function made before it. "
@@ -27,13 +28,13 @@ _LOST = (
 )
 
 
-class Partial:
+class TracedOptional:
     """A value in the runs where `is_present`, and `otherwise` in the others."""
 
     def __init__(self, is_present: Any, value: Any, otherwise: Absence | None, name: str) -> None:
         self.is_present, self.value, self.otherwise, self.name = is_present, value, otherwise, name
         self._checked_in: Scope | None = None
-        session().has_stand_ins = True
+        current_conversion().has_proxies = True
 
     def unwrap(self) -> Any:
         """The value. A run in which there is none raises here."""
@@ -75,10 +76,10 @@ class OneOf:
 
     def __init__(self, position: Any, options: tuple[Any, ...], name: str) -> None:
         self.position, self.options, self.name = position, options, name
-        session().has_stand_ins = True
+        current_conversion().has_proxies = True
 
     def mapped(self, function: Callable[[Any], Any]) -> Any:
-        """The traced truth of a test on it."""
+        """The traced truth of `function(option)`, for the option that is chosen."""
         tests = (self.position == at for at, option in enumerate(self.options) if function(option))
         return functools.reduce(operator.or_, tests, False)
 
@@ -113,12 +114,12 @@ class OneOf:
         return f"<traced {' or '.join(map(brief, self.options))}>"
 
     def __format__(self, spec: str = "") -> str:
-        if not session().is_in_message:
+        if not placeholders().is_in_message:
             raise self.refusal()
         return repr(self)
 
     __str__ = __format__
 
 
-def lost() -> Exception:
+def lost_variable_error() -> Exception:
     return refusal(_LOST)

@@ -7,8 +7,8 @@ import inspect
 from types import CodeType, FunctionType
 from typing import Any
 
-from traceonce._frontend.python.syntax.building import PREFIX, Builder
-from traceonce._frontend.python.syntax.sources import Source, compile_like, source_of
+from traceonce._frontend.python.syntax.builder import PREFIX, Builder
+from traceonce._frontend.python.syntax.sources import FunctionSource, compile_like, source_of
 from traceonce._frontend.python.syntax.statements import Unconvertible, convert_definition
 
 _MAX_CODES = 4096
@@ -16,15 +16,15 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SEE_THE_FRAME = frozenset({"locals", "eval", "exec", "_getframe", "currentframe"})
 
 
-class Converter:
-    """`hooks` is the object whose members the converted code calls."""
+class SourceConverter:
+    """Converts functions, and caches their code. That code calls the members of `hooks`."""
 
     def __init__(self, hooks: object) -> None:
         self._hooks = hooks
         self._codes: dict[tuple[CodeType, str], CodeType | None] = {}
 
     def __call__(self, function: FunctionType) -> FunctionType:
-        """The function itself if it is converted already, or has to be traced as it stands."""
+        """The converted function, or the function itself if it is converted or cannot be."""
         original = function.__code__
         if self.has_made(original):
             return function
@@ -37,11 +37,12 @@ class Converter:
             return function
         cells = cells_of(function)
         closure = tuple(cells[name] for name in code.co_freevars)
-        twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-        twin.__kwdefaults__, twin.__dict__ = function.__kwdefaults__, function.__dict__
-        return twin
+        clone = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+        clone.__kwdefaults__, clone.__dict__ = function.__kwdefaults__, function.__dict__
+        return clone
 
     def has_made(self, code: CodeType) -> bool:
+        """Whether code is the result of this converter."""
         return any(each is self._hooks for each in code.co_consts)
 
     def _convert(self, code: CodeType, namespace: dict[str, Any]) -> CodeType | None:
@@ -59,8 +60,8 @@ def cells_of(function: FunctionType) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def rewritable_source(code: CodeType, namespace: dict[str, Any]) -> Source | None:
-    """None also for a coroutine, and for code that could see its own frame change."""
+def rewritable_source(code: CodeType, namespace: dict[str, Any]) -> FunctionSource | None:
+    """The source of some code. None without one, for a coroutine, or if it inspects its frame."""
     if code.co_flags & _ASYNC or (source := source_of(code, namespace)) is None:
         return None
     used = {getattr(node, "id", getattr(node, "attr", None)) for node in ast.walk(source.tree)}

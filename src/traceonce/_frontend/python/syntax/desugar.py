@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 
 from traceonce._frontend.python.syntax import names, returns
-from traceonce._frontend.python.syntax.building import Builder, assign, at, load
+from traceonce._frontend.python.syntax.builder import Builder, assign, at, load
 
 
 def simplify(parent: ast.AST, builder: Builder) -> None:
-    """In place. Inner functions are left for their own turn."""
+    """Desugar the statements under a node, in place. Inner functions are left for their turn."""
     for field in ("body", "orelse", "finalbody"):
         if block := getattr(parent, field, []):
             block[:] = [new for node in block for new in _plainer(node, builder)]
@@ -39,14 +39,14 @@ def _plainer(node: ast.stmt, builder: Builder) -> list[ast.stmt]:
             test = test if isinstance(op, ast.And) else ast.UnaryOp(ast.Not(), test)
             return [at(node, ast.If(test, [ast.Expr(last)], []))]
         case ast.For() | ast.While():
-            return returns.deferred(node, builder)
+            return returns.sink_returns(node, builder)
         case ast.Match():
             return _match_as_ifs(node, builder) or [node]
     return [node]
 
 
 def _match_as_ifs(node: ast.Match, builder: Builder) -> list[ast.stmt] | None:
-    """None unless its patterns are constants, bare names, and tuples of constants."""
+    """A `match` as `if` statements, if its patterns are constants, names or tuples of constants."""
     is_tuple = isinstance(node.subject, ast.Tuple) and not names.contains(
         [node.subject], ast.Starred
     )

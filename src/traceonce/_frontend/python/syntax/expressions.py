@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from traceonce._frontend.python.syntax import names
-from traceonce._frontend.python.syntax.building import PREFIX, Builder, at, load, signature, thunk
+from traceonce._frontend.python.syntax.builder import PREFIX, Builder, at, load, signature, thunk
 
 _CONSUMERS = {"sum", "min", "max", "any", "all", "list", "tuple", "sorted", "fsum", "prod"}
 _CONSUMERS |= {"next"}
 """Functions that use up a generator expression at once, so that it can run as a loop."""
-_COMBINERS = {"zip", "enumerate", "reversed", "ndindex", "ndenumerate"}
-_COMBINERS |= {"product", "count", "pairwise", "combinations"}
+_ITERATORS = {"zip", "enumerate", "reversed", "ndindex", "ndenumerate"}
+_ITERATORS |= {"product", "count", "pairwise", "combinations"}
+"""Functions that may have a rule where a loop goes over their result."""
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -37,13 +38,14 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.Gt: "gt",
     ast.GtE: "ge",
 }
-"""Each by the name of its special method."""
+"""The name of each operator's special method."""
 
 
-class Expressions(ast.NodeTransformer):
-    """`own` are the function's own variables, and `free` those of the functions around it.
+class ExpressionRewriter(ast.NodeTransformer):
+    """Rewrites the expressions of one function.
 
-    `instance` is what `super()` refers to.
+    `own` are the function's own variables, and `free` those of the functions around it. `instance`
+    is the parameter that `super()` refers to.
     """
 
     def __init__(
@@ -63,9 +65,9 @@ class Expressions(ast.NodeTransformer):
         if not isinstance(node.ctx, ast.Load):
             return node if is_own else self._stored(node)
         if node.id in self.free and not is_own:
-            return self.hook("value", node, self.hook("free", node, thunk(node)))
-        name = self.builder.spelled(node.id)
-        return self.hook("value", node, node if is_own else self.hook("global_", node, name))
+            return self.hook("as_value", node, self.hook("load_cell", node, thunk(node)))
+        name = self.builder.mangled(node.id)
+        return self.hook("as_value", node, node if is_own else self.hook("load_global", node, name))
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         node.value = self.visit(node.value)
@@ -75,30 +77,32 @@ class Expressions(ast.NodeTransformer):
         if not isinstance(node.ctx, ast.Load):
             return self._stored(node)
         found = self.hook(
-            "attribute", node, self.visit(node.value), self.builder.spelled(node.attr)
+            "get_attribute", node, self.visit(node.value), self.builder.mangled(node.attr)
         )
-        return self.hook("value", node, found)
+        return self.hook("as_value", node, found)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         if not isinstance(node.ctx, ast.Load):
             return self._stored(node)
-        found = self.hook("item", node, self.visit(node.value), self.visit(node.slice))
-        return self.hook("value", node, self._made(found))
+        found = self.hook("get_item", node, self.visit(node.value), self.visit(node.slice))
+        return self.hook("as_value", node, self._made(found))
 
     def _stored(self, node: ast.Name | ast.Attribute | ast.Subscript) -> ast.expr:
         return at(node, ast.Subscript(*self.target(node), node.ctx))
 
     def target(self, node: ast.expr) -> tuple[ast.expr, ast.expr]:
-        """An object whose items stand for names, attributes or items, and this one's key in it."""
+        """The `AssignmentTarget` for a name, an attribute or an item, and the key to use in it."""
         match node:
             case ast.Subscript(container, key):
-                return self.hook("Items", node, self.visit(container)), self.visit(key)
+                return self.hook("ItemTarget", node, self.visit(container)), self.visit(key)
             case ast.Attribute(owner, name):
-                return self.hook("Attributes", node, self.visit(owner)), self.builder.spelled(name)
+                return self.hook("AttributeTarget", node, self.visit(owner)), self.builder.mangled(
+                    name
+                )
         assert isinstance(node, ast.Name)
         is_free = node.id in self.free
-        holder = ("Cell", node, thunk(load(node.id))) if is_free else ("Globals", node)
-        return self.hook(*holder), self.builder.spelled(node.id)
+        holder = ("CellTarget", node, thunk(load(node.id))) if is_free else ("GlobalTarget", node)
+        return self.hook(*holder), self.builder.mangled(node.id)
 
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         inner = self.visit(node.value)
@@ -111,12 +115,14 @@ class Expressions(ast.NodeTransformer):
 
     def iterated(self, node: ast.expr) -> ast.expr:
         """A converted expression that Python itself goes through."""
-        return self.hook("iterated", node, node)
+        return self.hook("read_items", node, node)
 
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
         values = map(self.visit, node.values)
         pairs = zip(node.keys, values, strict=True)
-        node.values = [each if key else self.hook("spread", each, each) for key, each in pairs]
+        node.values = [
+            each if key else self.hook("read_mapping", each, each) for key, each in pairs
+        ]
         node.keys = [key and self._key(key) for key in node.keys]
         return node
 
@@ -127,13 +133,13 @@ class Expressions(ast.NodeTransformer):
     def _key(self, node: ast.expr) -> ast.expr:
         visited: ast.expr = self.visit(node)
         is_plain = isinstance(node, ast.Constant | ast.Starred)
-        return visited if is_plain else self.hook("key", node, visited)
+        return visited if is_plain else self.hook("read_key", node, visited)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        return self.hook("value", node, self._made(self._call(node)))
+        return self.hook("as_value", node, self._made(self._call(node)))
 
     def _made(self, node: ast.expr) -> ast.expr:
-        return self.hook("made", node, node)
+        return self.hook("trace_result", node, node)
 
     def _call(self, node: ast.Call) -> ast.expr:
         match node:
@@ -141,14 +147,16 @@ class Expressions(ast.NodeTransformer):
                 node.args = [at(node, load("__class__")), at(node, load(self.instance))]
                 return node
             case ast.Call(ast.Attribute(ast.Constant(str()), "format")):
-                node.func = self.hook("reading", node, node.func)
+                node.func = self.hook("reading_arguments", node, node.func)
                 return self._text(self._arguments(node))
             case ast.Call(
                 ast.Name(name) | ast.Attribute(_, name), [ast.GeneratorExp() as items, *_]
             ):
                 if name in _CONSUMERS and _can_be_loop(items):
                     others = map(self.visit, node.args[1:])
-                    call = self.hook("consume", node, self.visit(node.func), *self._loop(items))
+                    call = self.hook(
+                        "consume_generator", node, self.visit(node.func), *self._loop(items)
+                    )
                     call.args += others
                     call.keywords = list(map(self.visit, node.keywords))
                     return call
@@ -159,18 +167,18 @@ class Expressions(ast.NodeTransformer):
         node.args = list(map(self._passed, node.args))
         for keyword in node.keywords:
             value = keyword.value
-            spread = None if keyword.arg else self.hook("spread", value, self.visit(value))
+            spread = None if keyword.arg else self.hook("read_mapping", value, self.visit(value))
             keyword.value = spread or self._passed(value)
         return node
 
     def iterable(self, node: ast.expr) -> ast.expr:
-        """What a loop goes over. Here `zip` and its kin need not make iterators."""
+        """Rewrite what a loop goes over, where `zip` and the like need not make iterators."""
         if not isinstance(node, ast.Call):
             return self.visit(node)  # type: ignore[no-any-return]
         name = getattr(node.func, "id", getattr(node.func, "attr", ""))
-        if name not in _COMBINERS:
+        if name not in _ITERATORS:
             return self.visit(node)  # type: ignore[no-any-return]
-        node.func = self.hook("looped", node, self.visit(node.func))
+        node.func = self.hook("loop_callee", node, self.visit(node.func))
         node.args = list(map(self.iterable, node.args))
         node.keywords = list(map(self.visit, node.keywords))
         return node
@@ -185,19 +193,19 @@ class Expressions(ast.NodeTransformer):
     def unpacked(self, target: ast.expr, value: ast.expr) -> ast.expr:
         """The value for an assignment, whose target may take it apart to some depth."""
         depth = _depth(target)
-        return self.hook("unpacked", value, value, ast.Constant(depth)) if depth else value
+        return self.hook("unpack", value, value, ast.Constant(depth)) if depth else value
 
     def _passed(self, node: ast.expr) -> ast.expr:
         visited: ast.expr = self.visit(node)
         match visited:
-            case ast.Call(ast.Attribute(ast.Constant(), "value") as hook) if visited is not node:
-                hook.attr = "optional"
+            case ast.Call(ast.Attribute(ast.Constant(), "as_value") as hook) if visited is not node:
+                hook.attr = "as_optional"
         return visited
 
     def condition(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and can_be_delayed(*node.values[1:]):
-            hook = "all_hold" if isinstance(node.op, ast.And) else "any_holds"
+            hook = "all_true" if isinstance(node.op, ast.And) else "any_true"
             return self._short_circuit(hook, node, self.condition)
         return self.optional(node)
 
@@ -209,10 +217,12 @@ class Expressions(ast.NodeTransformer):
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if not can_be_delayed(*node.values[1:]):
-            node.values = [self.hook("tested", node, self.visit(each)) for each in node.values]
+            node.values = [
+                self.hook("truth_tested", node, self.visit(each)) for each in node.values
+            ]
             return node
         hook = "and_" if isinstance(node.op, ast.And) else "or_"
-        return self.hook("value", node, self._short_circuit(hook, node, self.optional))
+        return self.hook("as_value", node, self._short_circuit(hook, node, self.optional))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not can_be_delayed(node.body, node.orelse):
@@ -220,7 +230,9 @@ class Expressions(ast.NodeTransformer):
             node.body, node.orelse = self.visit(node.body), self.visit(node.orelse)
             return node
         ways = (thunk(self.optional(each)) for each in (node.body, node.orelse))
-        return self.hook("value", node, self.hook("select", node, self.condition(node.test), *ways))
+        return self.hook(
+            "as_value", node, self.hook("select", node, self.condition(node.test), *ways)
+        )
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
@@ -235,17 +247,19 @@ class Expressions(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         match node:
             case ast.BinOp(ast.Constant(str()), ast.Mod()):
-                return self._text(self.hook("percent", node, node.left, self.visit(node.right)))
+                return self._text(
+                    self.hook("percent_format", node, node.left, self.visit(node.right))
+                )
             case ast.BinOp(ast.List() as items, ast.Mult(), count):
-                return self.hook("repeated", node, self.visit(items), self.visit(count))
+                return self.hook("repeat_list", node, self.visit(items), self.visit(count))
         operands = self._operand(node.left), self._operand(node.right)
         return self._operation("binary", node, node.op, *operands)
 
     def _operand(self, node: ast.expr) -> ast.expr:
-        """No write can reach a value that goes straight into more arithmetic."""
+        """Rewrite an operand. Its array need not be traced, since no write can reach it."""
         visited: ast.expr = self.visit(node)
         match visited:
-            case ast.Call(ast.Attribute(ast.Constant(), "made"), [inner]):
+            case ast.Call(ast.Attribute(ast.Constant(), "trace_result"), [inner]):
                 return inner
         return visited
 
@@ -269,9 +283,9 @@ class Expressions(ast.NodeTransformer):
                 for op, other in zip(node.ops, others, strict=True):
                     test = self.visit(at(node, ast.Compare(load(first), [op], [load(second)])))
                     links += [thunk(test, first, second), thunk(self.visit(other))]
-                return self.hook("chain", node, *links)
-        node.left = self.hook("read", node, self.visit(node.left))
-        node.comparators = [self.hook("read", node, self.visit(x)) for x in node.comparators]
+                return self.hook("compare_chain", node, *links)
+        node.left = self.hook("read_all", node, self.visit(node.left))
+        node.comparators = [self.hook("read_all", node, self.visit(x)) for x in node.comparators]
         return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
@@ -280,14 +294,14 @@ class Expressions(ast.NodeTransformer):
     def _fields(self, node: Any) -> Any:
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
-                part.value = self.hook("read", part.value, self.visit(part.value))
+                part.value = self.hook("read_all", part.value, self.visit(part.value))
                 part.format_spec = part.format_spec and self._fields(part.format_spec)
         return node
 
     def _text(self, node: Any) -> ast.expr:
         if not can_be_delayed(node):
             return node  # type: ignore[no-any-return]
-        return self.hook("message" if self._is_message else "words", node, thunk(node))
+        return self.hook("make_message" if self._is_message else "make_text", node, thunk(node))
 
     @contextlib.contextmanager
     def messages(self, is_message: bool) -> Iterator[None]:
@@ -301,7 +315,7 @@ class Expressions(ast.NodeTransformer):
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         self.generic_visit(node.args)
         own = names.bound([node.body]).union(names.parameters(node.args))
-        inner = Expressions(self.builder, own, self.own | self.free, self.instance)
+        inner = ExpressionRewriter(self.builder, own, self.own | self.free, self.instance)
         node.body = inner.optional(node.body)
         return node
 
@@ -317,10 +331,10 @@ class Expressions(ast.NodeTransformer):
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if not _can_be_loop(node):
             return self._comprehension(node)
-        return self.hook("value", node, self.hook("collect", node, *self._loop(node)))
+        return self.hook("as_value", node, self.hook("list_comprehension", node, *self._loop(node)))
 
     def _comprehension(self, node: Any) -> ast.AST:
-        """One that Python runs."""
+        """Rewrite a comprehension that Python itself runs."""
         first, *others = clauses = node.generators
         first.iter = self.iterated(self.visit(first.iter))
         with self._binding(names.bound(each.target for each in clauses)):
@@ -328,11 +342,11 @@ class Expressions(ast.NodeTransformer):
                 clause.iter = self.iterated(self.visit(clause.iter))
             for clause in clauses:
                 if _depth(clause.target):
-                    clause.iter = self.hook("each_unpacked", node, clause.iter)
+                    clause.iter = self.hook("read_each", node, clause.iter)
                 clause.ifs = [self.truth(each) for each in clause.ifs]
             if isinstance(node, ast.DictComp):
                 is_spread = node.value is None
-                spread = is_spread and self.hook("spread", node, self.visit(node.key))
+                spread = is_spread and self.hook("read_mapping", node, self.visit(node.key))
                 node.key = spread or self._key(node.key)
                 node.value = node.value and self.visit(node.value)
             else:
@@ -341,7 +355,7 @@ class Expressions(ast.NodeTransformer):
 
     def truth(self, node: ast.expr) -> ast.expr:
         """A condition that Python itself decides."""
-        return self.hook("decide", node, self.condition(node))
+        return self.hook("to_bool", node, self.condition(node))
 
     visit_GeneratorExp = visit_SetComp = visit_DictComp = _comprehension
 
@@ -352,7 +366,7 @@ class Expressions(ast.NodeTransformer):
         with self._binding(names.bound(each.target for each in node.generators)):
             work: ast.expr = ast.Call(load(emit), [self.visit(node.elt)], [])
             if isinstance(node.elt, ast.Starred):
-                work = self.hook("each", node, load(emit), node.elt.value, load(emit))
+                work = self.hook("comprehension_loop", node, load(emit), node.elt.value, load(emit))
             for clause in reversed(node.generators):
                 for test in reversed(clause.ifs):
                     work = self.hook("if_", node, self.condition(test), thunk(work))
@@ -362,7 +376,9 @@ class Expressions(ast.NodeTransformer):
                 work = ast.Subscript(ast.ListComp(work, [once]), ast.Constant(0), ast.Load())
                 if clause is not node.generators[0]:
                     inner = self.iterable(clause.iter)
-                    work = self.hook("each", node, load(emit), inner, thunk(work, item))
+                    work = self.hook(
+                        "comprehension_loop", node, load(emit), inner, thunk(work, item)
+                    )
         return [outermost, ast.Lambda(signature(emit, item), work)]
 
 
@@ -381,7 +397,10 @@ def can_be_delayed(*nodes: ast.expr) -> bool:
 
 
 def _can_be_loop(node: ast.ListComp | ast.GeneratorExp) -> bool:
-    """Functions made in a comprehension share its variables, which each round here has anew."""
+    """Whether a comprehension can become a staged loop.
+
+    Functions made in a comprehension share its variables, which each iteration would have anew.
+    """
     targets = names.bound(each.target for each in node.generators)
     closures = (each for each in names.in_scope([node.elt]) if isinstance(each, ast.Lambda))
     if any(targets & names.read(each) for each in closures):

@@ -1,4 +1,4 @@
-"""Which variables may still be read after each statement. Only those leave a branch or a round."""
+"""Which variables may still be read after each statement. Only those leave a branch or a loop."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from traceonce._frontend.python.syntax import names
 Names = frozenset[str]
 
 
-class Flow(NamedTuple):
+class LiveOut(NamedTuple):
     """What is live on each way out of a statement."""
 
     after: Names = Names()
@@ -18,14 +18,16 @@ class Flow(NamedTuple):
     on_break: Names = Names()
     on_return: Names = Names()
 
-    def including(self, live: Names) -> Flow:
-        return Flow(*(each | live for each in self))
+    def including(self, live: Names) -> LiveOut:
+        return LiveOut(*(each | live for each in self))
 
 
 class Liveness:
+    """The live variables around each statement of one function, by backward analysis."""
+
     def __init__(self, body: list[ast.stmt]) -> None:
-        self._flows: dict[ast.AST, Flow] = {}
-        self._rounds: dict[ast.AST, Flow] = {}
+        self._flows: dict[ast.AST, LiveOut] = {}
+        self._iterations: dict[ast.AST, LiveOut] = {}
         self._entering: dict[ast.AST, Names] = {}
         self._reads: dict[ast.AST, Names] = {}
         self._closures = [
@@ -35,20 +37,21 @@ class Liveness:
         ]
         self._always = Names()
         """What a handler or a `finally` around the current statement reads."""
-        self._block(body, Flow())
+        self._block(body, LiveOut())
 
-    def leaving(self, statement: ast.stmt, first: ast.stmt | None = None) -> Flow:
-        """For the statements from `first` to this one."""
+    def leaving(self, statement: ast.stmt, first: ast.stmt | None = None) -> LiveOut:
+        """What is live after the run of statements from `first` to `statement`."""
         return self._with_closures(self._flows[statement], first or statement)
 
     def entering(self, statement: ast.stmt) -> Names:
         return self._entering[statement]
 
-    def leaving_round(self, loop: ast.stmt) -> Flow:
-        return self._with_closures(self._rounds[loop], loop)
+    def leaving_iteration(self, loop: ast.stmt) -> LiveOut:
+        """What is live on each way out of a loop's body."""
+        return self._with_closures(self._iterations[loop], loop)
 
-    def _with_closures(self, flow: Flow, first: ast.stmt) -> Flow:
-        """A function that was defined earlier may read its variables at any time."""
+    def _with_closures(self, flow: LiveOut, first: ast.stmt) -> LiveOut:
+        """Add what the functions defined before `first` read, since they may run at any time."""
         captured = Names().union(*(read for line, read in self._closures if line <= first.lineno))
         return flow.including(captured)._replace(on_return=flow.on_return)
 
@@ -57,14 +60,14 @@ class Liveness:
             self._reads[node] = Names(names.read(node))
         return self._reads[node]
 
-    def _block(self, block: list[ast.stmt], flow: Flow) -> Names:
+    def _block(self, block: list[ast.stmt], flow: LiveOut) -> Names:
         live = flow.after
         for statement in reversed(block):
             own = self._flows[statement] = flow._replace(after=live).including(self._always)
             live = self._entering[statement] = self._before(statement, own)
         return live
 
-    def _before(self, node: ast.stmt, flow: Flow) -> Names:
+    def _before(self, node: ast.stmt, flow: LiveOut) -> Names:
         match node:
             case ast.If():
                 ways = self._block(node.body, flow) | self._block(node.orelse, flow)
@@ -93,21 +96,20 @@ class Liveness:
         is_sure = not names.contains([node], ast.NamedExpr)
         return (live - names.bound([node]) if is_sure else live) | self._read(node)
 
-    def _loop(self, node: ast.For | ast.While, flow: Flow) -> Names:
+    def _loop(self, node: ast.For | ast.While, flow: LiveOut) -> Names:
         ending = head = self._block(node.orelse, flow)
         while True:
-            inside = self._rounds[node] = Flow(head, head, flow.after, flow.on_return)
+            inside = self._iterations[node] = LiveOut(head, head, flow.after, flow.on_return)
             body = self._block(node.body, inside)
             if isinstance(node, ast.For):
                 found = self._after(node.target, body) | ending
             else:
-                never_ends = isinstance(node.test, ast.Constant) and bool(node.test.value)
-                found = self._after(node.test, body if never_ends else body | ending)
+                found = self._after(node.test, body | ending)
             if found <= head:
                 return head | self._read(node.iter) if isinstance(node, ast.For) else head
             head |= found
 
-    def _try(self, node: ast.Try | ast.TryStar, flow: Flow) -> Names:
+    def _try(self, node: ast.Try | ast.TryStar, flow: LiveOut) -> Names:
         outer = self._always
         self._always |= Names().union(*map(self._read, [*node.handlers, *node.finalbody]))
         self._block(node.finalbody, flow)
@@ -118,14 +120,14 @@ class Liveness:
         return live
 
 
-class Site(NamedTuple):
-    """What the hook for a statement is told of its source."""
+class StatementSite(NamedTuple):
+    """The static facts about a statement that its hook is given."""
 
     assigned: Names = Names()
     """The function's own variables that the statement may bind."""
-    flow: Flow = Flow()
+    flow: LiveOut = LiveOut()
     updated: Names = Names()
-    """Those of them that it computes from themselves, as in `total += x`."""
+    """The assigned variables that are computed from themselves, as in `total += x`."""
     may_stop: bool = False
     """For a loop, whether its body has a `break` or a `return`."""
     owns_iterable: bool = True

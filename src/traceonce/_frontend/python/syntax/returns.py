@@ -1,7 +1,7 @@
 """Moves a `return` out of a loop, if its value is made from a list that the loop appends to.
 
-The size of `np.array(history)` differs from round to round, so a traced loop could not carry it.
-The loop breaks instead, and the value is computed after it.
+The size of `np.array(history)` differs between iterations, so a traced loop could not carry it. The
+loop breaks instead, and the value is computed after it.
 """
 
 from __future__ import annotations
@@ -9,13 +9,13 @@ from __future__ import annotations
 import ast
 
 from traceonce._frontend.python.syntax import names
-from traceonce._frontend.python.syntax.building import Builder, assign, at, load
+from traceonce._frontend.python.syntax.builder import Builder, assign, at, load
 
 Loop = ast.For | ast.While
 
 
-def deferred(loop: Loop, builder: Builder) -> list[ast.stmt]:
-    """The loop, which is changed in place, with the statements that go around it."""
+def sink_returns(loop: Loop, builder: Builder) -> list[ast.stmt]:
+    """Change a loop in place, and return it with the statements that go before and after it."""
     grown = {
         node.value.id
         for node in names.in_scope(loop.body)

@@ -22,19 +22,21 @@ Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 OWN_NAME = "<converted>"
 
 
-class Source(NamedTuple):
+class FunctionSource(NamedTuple):
+    """A function's syntax tree, with what else decides how it compiles."""
+
     tree: Definition
     """A private copy, without what is evaluated where the function is defined."""
     owner: str | None
     """The class around it, which decides how private names are mangled."""
     imports: tuple[ast.stmt, ...] = ()
-    """Those of its module, on which the code of the functions inside it depends."""
+    """The imports of its module, on which the code of the functions inside it depends."""
 
 
-def source_of(code: CodeType, namespace: dict[str, Any]) -> Source | None:
-    """None if there is no source, or if it has been edited since it was compiled."""
+def source_of(code: CodeType, namespace: dict[str, Any]) -> FunctionSource | None:
+    """The source of some code, or None if there is none or it was edited after compiling."""
     if (given := _given.get(id(code))) is not None:
-        return Source(bare(given.tree), given.owner)
+        return FunctionSource(bare(given.tree), given.owner)
     for text in _texts(code.co_filename, namespace):
         found = list(_definitions(_parse(text), code, None))
         if _is_instrumented(code):
@@ -44,20 +46,22 @@ def source_of(code: CodeType, namespace: dict[str, Any]) -> Source | None:
         if len(found) > 1:
             found = _nearest(found, code)
         if found:
-            return Source(bare(found[0][0]), found[0][1], _imports(_parse(text)))
+            return FunctionSource(bare(found[0][0]), found[0][1], _imports(_parse(text)))
     return None
 
 
-_given: dict[int, Source] = {}
+_given: dict[int, FunctionSource] = {}
 
 
-def give_source(code: CodeType, source: Source) -> None:
+def give_source(code: CodeType, source: FunctionSource) -> None:
     """Say what a code object was compiled from, where no file has that."""
     _given[id(code)] = source
     weakref.finalize(code, _given.pop, id(code)).atexit = False
 
 
-def compile_like(code: CodeType, source: Source, free: Iterable[str] | None = None) -> CodeType:
+def compile_like(
+    code: CodeType, source: FunctionSource, free: Iterable[str] | None = None
+) -> CodeType:
     """Compile a definition with the file of `code`, and by default with its free variables."""
     module: Any = ast.parse(f"class {source.owner or '_'}:\n def scope():\n  _ = None")
     variables = module.body[0].body[0].body[0]
@@ -100,7 +104,7 @@ def _parse(text: str) -> ast.Module:
 def _definitions(
     parent: ast.AST, code: CodeType, owner: str | None
 ) -> Iterator[tuple[Definition, str | None]]:
-    """Those with the code's name and first line. Several lambdas can share a line."""
+    """The definitions with the code's name and first line. Several lambdas can share a line."""
     line = code.co_firstlineno
     for node in ast.iter_child_nodes(parent):
         first = _first_line(node)
@@ -117,6 +121,7 @@ def _first_line(node: ast.AST) -> int:
 
 
 def bare(original: Definition) -> Definition:
+    """A copy of a definition without its name, decorators, defaults and annotations."""
     tree: Definition = pickle.loads(pickle.dumps(original))  # Far quicker than `deepcopy`.
     tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
     for node in ast.iter_child_nodes(tree.args):
@@ -129,7 +134,7 @@ def bare(original: Definition) -> Definition:
 
 
 def _is_instrumented(code: CodeType) -> bool:
-    """Whether pytest has rewritten its assertions, so that no source would compile to it."""
+    """Whether pytest has rewritten the code's assertions, so that no source compiles to it."""
     return "@pytest_ar" in code.co_names or any(map(_is_instrumented, inner_codes(code)))
 
 

@@ -11,9 +11,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from traceonce._frontend.python.syntax import desugar, names
-from traceonce._frontend.python.syntax.building import Builder, assign, at, load, signature, thunk
-from traceonce._frontend.python.syntax.expressions import OPERATORS, Expressions, can_be_delayed
-from traceonce._frontend.python.syntax.liveness import Flow, Liveness, Site
+from traceonce._frontend.python.syntax.builder import Builder, assign, at, load, signature, thunk
+from traceonce._frontend.python.syntax.expressions import (
+    OPERATORS,
+    ExpressionRewriter,
+    can_be_delayed,
+)
+from traceonce._frontend.python.syntax.liveness import Liveness, LiveOut, StatementSite
 
 Block = list[ast.stmt]
 _TRIES = (ast.Try, ast.TryStar)
@@ -30,12 +34,14 @@ def convert_definition(
     own = names.parameters(tree.args)
     instance = own[0] if own and "__class__" in free else None
     if isinstance(tree, ast.Lambda):
-        Expressions(builder, set(), free, instance).visit(tree)
+        ExpressionRewriter(builder, set(), free, instance).visit(tree)
     else:
-        tree.body = _Function(tree, builder, free, instance).body()
+        tree.body = _FunctionRewriter(tree, builder, free, instance).body()
 
 
-class _Function:
+class _FunctionRewriter:
+    """Rewrites the statements of one function."""
+
     def __init__(
         self, tree: ast.FunctionDef, builder: Builder, free: set[str], instance: str | None
     ) -> None:
@@ -47,7 +53,7 @@ class _Function:
         if not names.declared_bindings(tree.body).isdisjoint(self._globals | self._nonlocals):
             raise Unconvertible
         own = self._locals.union(names.parameters(tree.args))
-        self._expressions = Expressions(builder, own, free - self._globals, instance)
+        self._expressions = ExpressionRewriter(builder, own, free - self._globals, instance)
         self._liveness = Liveness(tree.body)
 
     def body(self) -> Block:
@@ -83,9 +89,11 @@ class _Function:
             return ast.Constant(None)
         return self._define(out, origin, names.bound(block), self._block(block))
 
-    def _site(self, nodes: Sequence[ast.AST], flow: Flow, *flags: Any) -> ast.expr:
+    def _site(self, nodes: Sequence[ast.AST], flow: LiveOut, *flags: Any) -> ast.expr:
         assigned = frozenset(names.bound(nodes) & self._locals)
-        return self._builder.constant(Site(assigned, flow, assigned & names.updated(nodes), *flags))
+        return self._builder.constant(
+            StatementSite(assigned, flow, assigned & names.updated(nodes), *flags)
+        )
 
     def _block(self, block: Block, *, is_outermost: bool = False) -> Block:
         out: Block = []
@@ -95,16 +103,18 @@ class _Function:
             if not names.exits([node]):
                 self._statement(out, node, block[position + 1 :])
                 continue
-            signal = self._signal(out, node)
+            exit_ = self._compound(out, node)
             if rest := block[position + 1 :]:
-                signal = self._then(out, signal, rest)
-            signal = self._hook("result", node, signal) if is_outermost else signal
-            return [*out, at(node, ast.Return(signal))]
+                exit_ = self._then(out, exit_, rest)
+            exit_ = self._hook("return_value", node, exit_) if is_outermost else exit_
+            return [*out, at(node, ast.Return(exit_))]
         return out
 
-    def _then(self, out: Block, signal: ast.expr, rest: Block) -> ast.expr:
+    def _then(self, out: Block, exit_: ast.expr, rest: Block) -> ast.expr:
         site = self._site(rest, self._liveness.leaving(rest[-1], rest[0]))
-        return self._hook("proceed", rest[0], signal, self._function_of(out, rest[0], rest), site)
+        return self._hook(
+            "unless_exited", rest[0], exit_, self._function_of(out, rest[0], rest), site
+        )
 
     def _exit(self, node: ast.stmt, is_outermost: bool) -> ast.expr:
         if not isinstance(node, ast.Return):
@@ -113,16 +123,16 @@ class _Function:
         return value if is_outermost else self._hook("return_", node, value)
 
     def _plain(self, block: Block) -> Block:
-        """A block whose exits stay Python's own, as they must around a `yield`."""
+        """Rewrite a block whose exits stay Python's own, as they must around a `yield`."""
         out: Block = []
         for position, node in enumerate(block):
             if names.exits([node]) or names.suspends([node]):
-                out.append(self._as_it_is(node, self._plain))
+                out.append(self._in_place(node, self._plain))
             else:
                 self._statement(out, node, block[position + 1 :])
         return out
 
-    def _as_it_is(self, node: Any, convert: Any) -> Any:
+    def _in_place(self, node: Any, convert: Any) -> Any:
         """Convert a statement's expressions and blocks, and keep the statement."""
         caught = [each for each in getattr(node, "handlers", ()) if not _only_passes_on(each)]
         for field, value in ast.iter_fields(node):
@@ -130,7 +140,7 @@ class _Function:
                 setattr(node, field, convert(value) or [at(node, ast.Pass())] * bool(value))
             elif field in ("handlers", "cases"):
                 for clause in value:
-                    self._as_it_is(clause, convert)
+                    self._in_place(clause, convert)
             elif isinstance(value, list):
                 value[:] = [
                     self._expressions.visit(x) if isinstance(x, ast.AST) else x for x in value
@@ -142,20 +152,20 @@ class _Function:
         if isinstance(node, ast.For):
             node.iter = self._expressions.iterated(node.iter)
             if isinstance(node.target, ast.Tuple | ast.List):
-                node.iter = self._hook("each_unpacked", node, node.iter)
+                node.iter = self._hook("read_each", node, node.iter)
         if isinstance(node, ast.Match):
-            node.subject = self._hook("matched", node, node.subject)
+            node.subject = self._hook("match_subject", node, node.subject)
         if isinstance(node, ast.With):
             for item in node.items:
-                item.context_expr = self._hook("entered", node, item.context_expr)
+                item.context_expr = self._hook("context_manager", node, item.context_expr)
         if isinstance(node, _TRIES) and node.handlers:
             self._guard(node, caught)
         if isinstance(node, _TRIES) and names.exits(node.finalbody):
-            node.finalbody.insert(0, at(node, ast.Expr(self._hook("pass_on", node))))
+            node.finalbody.insert(0, at(node, ast.Expr(self._hook("reraise_uncatchable", node))))
         return node
 
     def _guard(self, node: ast.Try | ast.TryStar, handlers: list[ast.ExceptHandler]) -> None:
-        """Handlers run while tracing, so they must neither miss a failure nor catch a refusal."""
+        """Keep handlers, which run while tracing, from missing a failure or catching a refusal."""
         caught = [each.type or self._builder.member("ANYTHING") for each in handlers]
         if not names.suspends(node.body):
             watch = self._hook("catching", node, thunk(ast.Tuple(caught, ast.Load())))
@@ -163,34 +173,34 @@ class _Function:
         passing = ast.ExceptHandler(self._hook("uncatchable", node), None, [ast.Raise()])
         node.handlers.insert(0, at(node, passing))
 
-    def _signal(self, out: Block, node: ast.stmt) -> ast.expr:
+    def _compound(self, out: Block, node: ast.stmt) -> ast.expr:
         """An expression that runs a compound statement, and gives its exit."""
         if isinstance(node, ast.If):
             flow = self._liveness.leaving(node)
-            site, may_set_up = (
+            site, is_lazy_init = (
                 self._site([*node.body, *node.orelse], flow),
-                _may_set_up(node, flow, self._locals),
+                _may_be_lazy_init(node, flow, self._locals),
             )
             test = self._expressions.condition(node.test)
             ways = [self._function_of(out, node, each) for each in (node.body, node.orelse)]
-            if may_set_up:
-                return self._hook("set_up", node, thunk(test), ways[0], site)
+            if is_lazy_init:
+                return self._hook("lazy_init", node, thunk(test), ways[0], site)
             return self._hook("if_", node, test, *ways, site)
         if isinstance(node, names.LOOPS):
             return self._loop(out, node)
         binds, inner, can_catch = names.bound([node]), Block(), getattr(node, "handlers", False)
         site = self._site([node], self._liveness.leaving(node))
         if isinstance(node, _TRIES) and node.orelse:
-            # Returning the body's signal would skip the `else` even where it is None.
+            # Returning the body's exit would skip the `else` even where it is None.
             name, body, orelse = self._builder.name("exit"), node.body, node.orelse
             call = ast.Call(self._function_of(inner, node, body), [], [])
             node.body, node.orelse = [], []
-            self._as_it_is(node, self._block)
+            self._in_place(node, self._block)
             head = node.body[0] if node.body else node
             vars(head)["body"] = [at(node, assign(name, call))]
             node.orelse = [at(node, ast.Return(self._then(inner, load(name), orelse)))]
         else:
-            self._as_it_is(node, self._block)
+            self._in_place(node, self._block)
         whole = self._define(out, node, binds, [*inner, node])
         return self._hook("try_", node, whole, site) if can_catch else ast.Call(whole, [], [])
 
@@ -198,29 +208,27 @@ class _Function:
         may_stop = bool(names.exits(node.body) - {ast.Continue})
         head = node.target if isinstance(node, ast.For) else node.test
         is_own = isinstance(getattr(node, "iter", None), ast.Call | ast.GeneratorExp)
-        flow, depth = self._liveness.leaving_round(node), names.loop_depth(node.body)
+        flow, depth = self._liveness.leaving_iteration(node), names.loop_depth(node.body)
         site = self._site([head, *node.body], flow, may_stop, is_own, depth)
         if isinstance(node, ast.For):
             item, binds = self._builder.name("item"), names.bound([head, *node.body])
             given = self._expressions.unpacked(head, at(node, load(item)))
             unpack = at(node, ast.Assign([self._expressions.visit(head)], given))
             body = self._define(out, node, binds, [unpack, *self._block(node.body)], item)
-            rounds = self._hook("for_", node, self._expressions.iterable(node.iter), body, site)
+            loop = self._hook("for_", node, self._expressions.iterable(node.iter), body, site)
         else:
             binds = names.bound([head])
             test = self._define(out, node, binds, [ast.Return(self._expressions.condition(head))])
-            rounds = self._hook("while_", node, test, self._function_of(out, node, node.body), site)
+            loop = self._hook("while_", node, test, self._function_of(out, node, node.body), site)
         site = self._site(node.orelse, self._liveness.leaving(node))
-        return self._hook(
-            "after_loop", node, rounds, self._function_of(out, node, node.orelse), site
-        )
+        return self._hook("after_loop", node, loop, self._function_of(out, node, node.orelse), site)
 
     def _statement(self, out: Block, node: ast.stmt, rest: Block) -> None:
         """Add a statement that control leaves only at its end, or by an exception."""
         expressions = self._expressions
         match node:
             case ast.If() | ast.For() | ast.While() | ast.Try(handlers=[_, *_]):
-                out.append(at(node, ast.Expr(self._signal(out, node))))
+                out.append(at(node, ast.Expr(self._compound(out, node))))
             case ast.FunctionDef():
                 node.decorator_list = [
                     self._hook("callee", x, expressions.visit(x)) for x in node.decorator_list
@@ -242,7 +250,7 @@ class _Function:
                         ast.Constant(level),
                         ast.Constant(alias.name),
                     )
-                    found = self._hook("imported", node, *where)
+                    found = self._hook("import_from", node, *where)
                     out.append(at(node, assign(alias.asname or alias.name, found)))
             case ast.Assign([ast.Name(name)], value) if name in expressions.own:
                 with expressions.messages(bool(rest) and isinstance(rest[-1], ast.Raise)):
@@ -253,7 +261,7 @@ class _Function:
                 node.targets = [expressions.visit(target)]
                 out.append(node)
             case ast.Assign(targets, value) if any(isinstance(x, ast.Tuple) for x in targets):
-                node.value = self._hook("read", node, expressions.visit(value))
+                node.value = self._hook("read_all", node, expressions.visit(value))
                 node.targets = list(map(expressions.visit, targets))
                 out.append(node)
             case ast.AugAssign():
@@ -262,7 +270,7 @@ class _Function:
                 node.exc = self._error(error)
                 out.append(node)
             case ast.Raise():
-                out += [at(node, ast.Expr(self._hook("raised_again", node))), node]
+                out += [at(node, ast.Expr(self._hook("note_reraise", node))), node]
             case ast.Assert(test, message):
                 out.append(
                     at(node, ast.If(load("__debug__"), [self._assert(node, test, message)], []))
@@ -272,7 +280,7 @@ class _Function:
                     node.value = expressions.optional(call)
                 out.append(node)
             case _:
-                out.append(self._as_it_is(node, self._block))
+                out.append(self._in_place(node, self._block))
 
     def _update(self, node: ast.AugAssign) -> ast.stmt:
         expressions, target = self._expressions, node.target
@@ -280,15 +288,15 @@ class _Function:
         if isinstance(target, ast.Name) and target.id in expressions.own:
             earlier = expressions.visit(at(node, load(target.id)))
             updated = self._hook("in_place", node, operator, earlier, operand)
-            return assign(target.id, self._hook("made", node, updated))
+            return assign(target.id, self._hook("trace_result", node, updated))
         if operator.value == "add" and ast.dump(operand) == ast.dump(ast.Constant(1)):
-            return ast.Expr(self._hook("count", node, *expressions.target(target)))
-        update = self._hook("updating", node, *expressions.target(target))
+            return ast.Expr(self._hook("increment", node, *expressions.target(target)))
+        update = self._hook("augmented_assign", node, *expressions.target(target))
         return ast.Expr(ast.Call(update, [operator, operand], []))
 
     def _error(self, error: ast.expr) -> ast.expr:
         with self._expressions.messages(True):
-            return self._hook("raised", error, self._expressions.visit(error))
+            return self._hook("note_raise", error, self._expressions.visit(error))
 
     def _assert(self, node: ast.stmt, test: ast.expr, message: ast.expr | None) -> ast.stmt:
         error = at(node, ast.Call(load("AssertionError"), [message] if message else [], []))
@@ -300,7 +308,7 @@ class _Function:
         )
 
 
-def _may_set_up(node: ast.If, flow: Flow, own: set[str]) -> bool:
+def _may_be_lazy_init(node: ast.If, flow: LiveOut, own: set[str]) -> bool:
     """Whether an `if` might only prepare outer objects, leaving nothing for the code after it."""
     is_simple = not node.orelse and not names.exits(node.body) and can_be_delayed(node.test)
     return is_simple and (names.bound(node.body) & own).isdisjoint(flow.after)
