@@ -79,6 +79,7 @@ from traceonce._frontend.python.values.reading import (
 )
 
 ANYTHING = BaseException
+"""What a bare `except` catches, under a name that the user cannot rebind."""
 
 
 return_ = functools.partial(exits.static_exit, exits.RETURNED)

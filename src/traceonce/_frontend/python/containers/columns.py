@@ -37,13 +37,13 @@ class ListColumn(NamedTuple):
     """The dtype that `np.array` would give them, in which Python's numbers do not give way."""
 
 
-class ItemType(NamedTuple):
+class ListItemType(NamedTuple):
     """What every item of a list looks like. In `structure`, an inner list has a single child."""
 
     structure: Structure
     columns: tuple[ListColumn, ...]
 
-    def including(self, other: ItemType, name: str) -> ItemType:
+    def including(self, other: ListItemType, name: str) -> ListItemType:
         """The narrowest type that fits the items of both. `name` is the list's, for an error."""
         pairs = list(zip(self.columns, other.columns, strict=False))
         if self.structure != other.structure or not all(
@@ -54,10 +54,10 @@ class ItemType(NamedTuple):
             ListColumn(a.form.promoted(b.form), np.result_type(a.stacked, b.stacked))
             for a, b in pairs
         )
-        return ItemType(self.structure, tuple(wider))
+        return ListItemType(self.structure, tuple(wider))
 
 
-Table: TypeAlias = tuple[ItemType, list[Node]]
+Table: TypeAlias = tuple[ListItemType, list[Node]]
 """A list's item type, and an array for each of its columns."""
 
 
@@ -68,7 +68,7 @@ def listed(table: Table) -> Table:
         column._replace(form=column.form._replace(shape=node.shape))
         for column, node in zip(columns, nodes, strict=True)
     )
-    return ItemType(Structure(list, (0,), (item,)), tuple(longer)), nodes
+    return ListItemType(Structure(list, (0,), (item,)), tuple(longer)), nodes
 
 
 def of_item(value: Any, name: str, table_of: Callable[[Any, str], Table]) -> Table:
@@ -77,7 +77,9 @@ def of_item(value: Any, name: str, table_of: Callable[[Any, str], Table]) -> Tab
         return listed(table_of(value, name))
     if is_data(value):
         node, form = Value.of(value)
-        return ItemType(LEAF, (ListColumn(form._replace(is_in_c_order=True), form.dtype),)), [node]
+        return ListItemType(LEAF, (ListColumn(form._replace(is_in_c_order=True), form.dtype),)), [
+            node
+        ]
     if not isinstance(value, tuple) or not (parts := nests.children_of(value)):
         raise refusal(
             f"{name} holds a {value.__class__.__name__}, so a traced branch, loop or index cannot "
@@ -88,7 +90,7 @@ def of_item(value: Any, name: str, table_of: Callable[[Any, str], Table]) -> Tab
         type(value), tuple(parts), tuple(item_type.structure for item_type, _ in tables)
     )
     columns = tuple(column for item_type, _ in tables for column in item_type.columns)
-    return ItemType(item, columns), [node for _, nodes in tables for node in nodes]
+    return ListItemType(item, columns), [node for _, nodes in tables for node in nodes]
 
 
 def of_items(items: Sequence[Any], name: str, table_of: Callable[[Any, str], Table]) -> Table:
@@ -126,7 +128,7 @@ def is_number_type(kind: type[Any]) -> bool:
     return kind in PYTHON_DTYPES or issubclass(kind, np.number | np.bool)
 
 
-def as_row(nodes: Sequence[Node], item_type: ItemType, name: str) -> list[Node]:
+def as_row(nodes: Sequence[Node], item_type: ListItemType, name: str) -> list[Node]:
     """One item's nodes, as arrays of length 1."""
     return [
         reshape(fitted(node, form.dtype, form.shape, name), (1, *form.shape))
@@ -144,7 +146,7 @@ def fitted(node: Node, dtype: DType, shape: sizes.Shape, name: str) -> Node:
     return conform(convert(node, dtype), shape, message)
 
 
-def blank(item_type: ItemType, length: Any) -> list[Node]:
+def blank(item_type: ListItemType, length: Any) -> list[Node]:
     """Columns of zeros."""
     return [full((length, *form.shape), 0, form.dtype) for form, _ in item_type.columns]
 
@@ -161,4 +163,4 @@ def has_lists(item: Structure) -> bool:
 def of_rows(node: Node, scalars: Kind = Kind.SCALAR) -> Table:
     """The rows of an array, as a loop over it gives them."""
     form = Form(Kind.ARRAY if node.rank > 1 else scalars, node.dtype, node.shape[1:], True)
-    return ItemType(LEAF, (ListColumn(form, node.dtype),)), [node]
+    return ListItemType(LEAF, (ListColumn(form, node.dtype),)), [node]

@@ -15,13 +15,13 @@ import numpy as np
 
 from traceonce._frontend.capture.reach import Transparent
 from traceonce._frontend.python.containers import columns
-from traceonce._frontend.python.containers.columns import ItemType, Table
+from traceonce._frontend.python.containers.columns import ListItemType, Table
 from traceonce._frontend.python.containers.copies import copy_tracker, version_of
 from traceonce._frontend.python.containers.entries import converted, entry, position_in, with_entry
 from traceonce._frontend.python.state.conversion import current_conversion, trace_local
 from traceonce._frontend.python.values import reading
 from traceonce._frontend.python.values.constants import is_known
-from traceonce._frontend.python.values.write_protection import WriteProtection
+from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Stacked
@@ -213,7 +213,7 @@ class InnerList(ListView):
                 self.owner.item_type.columns[self._first :], nodes, strict=False
             )
         )
-        return ItemType(self._item, tuple(inner)), nodes
+        return ListItemType(self._item, tuple(inner)), nodes
 
     def version(self) -> tuple[Any, ...]:
         return _stores(self.owner)
@@ -233,7 +233,7 @@ class TracedList(ListView):
         self.first: Any = 0
         """How many items have been popped from the front of the buffers."""
         self.is_read_only = False
-        self.protection, self.stores, self.pops = WriteProtection(_KEPT), EventStamp(), EventStamp()
+        self.barrier, self.stores, self.pops = WriteBarrier(_KEPT), EventStamp(), EventStamp()
         self.home = [] if home is None else home
         self._watch(self.home)
         self.home[:] = [self]
@@ -272,9 +272,9 @@ class TracedList(ListView):
             for part in () if is_traced(item) else item:
                 self._watch(part)
         elif isinstance(item, Tracer):
-            self.protection.protect(item)
+            self.barrier.protect(item)
 
-    def refit(self, item_type: ItemType) -> None:
+    def refit(self, item_type: ListItemType) -> None:
         """Convert the columns to a wider item type."""
         if item_type != self.item_type:
             pairs = zip(self.arrays, item_type.columns, strict=True)
@@ -296,7 +296,7 @@ class TracedList(ListView):
         self._check_live()
         if item.container is None:
             leaf = wrap(entry(self.arrays[first], path), self.item_type.columns[first].form.kind)
-            return self.protection.protect(leaf)
+            return self.barrier.protect(leaf)
         if item.container is list:
             return InnerList(self, item.children[0], first, path)
         parts = []
@@ -317,10 +317,10 @@ class TracedList(ListView):
         known, inner = list(self.item_type.columns), len(path) - 1
         own = known[first : first + columns.width(item)]
         tails = tuple(x._replace(form=x.form._replace(shape=x.form.shape[inner:])) for x in own)
-        wider = ItemType(item, tails).including(item_type, self.name).columns
+        wider = ListItemType(item, tails).including(item_type, self.name).columns
         for at, (form, stacked) in enumerate(wider, first):
             known[at] = columns.ListColumn(form._replace(shape=known[at].form.shape), stacked)
-        self.refit(ItemType(self.item_type.structure, tuple(known)))
+        self.refit(ListItemType(self.item_type.structure, tuple(known)))
         arrays = list(self.arrays)
         for at, (node, (form, _)) in enumerate(zip(nodes, wider, strict=True), first):
             fitted = columns.fitted(node, form.dtype, form.shape, self.name)
@@ -465,12 +465,12 @@ def table_of(value: Any, name: str) -> Table:
     return columns.of_items(value, name, table_of)
 
 
-def item_type_of(value: Any, name: str) -> ItemType:
+def item_type_of(value: Any, name: str) -> ListItemType:
     value = current(value)
     return value.item_type if type(value) is TracedList else table_of(value, name)[0]
 
 
-def nodes_as(value: Any, item_type: ItemType, name: str) -> list[Node]:
+def nodes_as(value: Any, item_type: ListItemType, name: str) -> list[Node]:
     """The columns of a list, converted to an item type that includes its own."""
     if not is_traced(value) and not value:
         return columns.blank(item_type, 0)
@@ -480,7 +480,7 @@ def nodes_as(value: Any, item_type: ItemType, name: str) -> list[Node]:
     ]
 
 
-def make_traced(home: list[Any], name: str, like: ItemType | None = None) -> TracedList:
+def make_traced(home: list[Any], name: str, like: ListItemType | None = None) -> TracedList:
     """Give a plain list a proxy, whose item type also includes `like`."""
     item_type = like or item_type_of(home, name)
     item_type = item_type.including(item_type_of(home, name), name) if home else item_type

@@ -21,7 +21,8 @@ from traceonce._frontend.tracer.protocols import Stacked
 Replace = Callable[[Any], Any]
 
 
-def is_proxy(value: Any) -> bool:
+def is_container_proxy(value: Any) -> bool:
+    """Whether a value is one of this folder's proxies."""
     return issubclass(type(value), Stacked | TracedOptional | OneOf)
 
 

@@ -29,13 +29,17 @@ from traceonce._ir.graph.node import symbols_of
 
 
 class _CarriedList(NamedTuple):
+    """A list that the loop needs as a traced one, by its position among the reachable objects."""
+
     position: int
     name: str
-    item_type: columns.ItemType
+    item_type: columns.ListItemType
     is_growing: bool
 
 
 class _CarriedSlot(NamedTuple):
+    """A slot that the loop carries, by the position of its holder."""
+
     position: int
     """The position of the slot's holder, or of the object whose `__dict__` that is."""
     is_attribute: bool
@@ -96,7 +100,7 @@ class KnownCarries:
         }
 
 
-def _prepare(home: list[Any], name: str, item_type: columns.ItemType) -> None:
+def _prepare(home: list[Any], name: str, item_type: columns.ListItemType) -> None:
     if lists.is_traced(home):
         lists.current(home).refit(item_type.including(lists.item_type_of(home, name), name))
     else:

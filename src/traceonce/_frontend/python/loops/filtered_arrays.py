@@ -18,7 +18,7 @@ from traceonce._frontend.python.staging.layouts import (
     ValueLayout,
     zeros,
 )
-from traceonce._frontend.python.values.write_protection import WriteProtection
+from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._ir.graph.graph import ancestors, subgraphs
 from traceonce._ir.graph.node import Node, Scope, symbols_of
@@ -37,7 +37,7 @@ class FilteredLayout(PresentLayout):
     """An array whose first size varies, as a buffer and a count."""
 
     def __init__(self, example: Any, form: Form) -> None:
-        self.example, self._form, self._protection = example, form, WriteProtection(_NO_WRITES)
+        self.example, self._form, self._barrier = example, form, WriteBarrier(_NO_WRITES)
 
     def _with(self, value: Any, name: str, older: Container[int]) -> ValueLayout | None:
         form = Value.of(value).form if is_data(value) else None
@@ -49,14 +49,14 @@ class FilteredLayout(PresentLayout):
             buffer = self._form._replace(shape=(UNBOUNDED, *self._form.shape[1:]))
             out.leaves.extend([zeros(buffer), 0])
         else:
-            rows = self._protection.protect(value)
+            rows = self._barrier.protect(value)
             out.leaves.extend([wrap(to_buffer(node_of(rows)), Kind.ARRAY), rows.shape[0]])
         out.names.extend([name, name])
 
     def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
         buffer, count = next(leaves), next(leaves)
         rows = read(node_of(buffer), (0,), extent(size_of(count)))
-        return self._protection.protect(wrap(rows, Kind.ARRAY))
+        return self._barrier.protect(wrap(rows, Kind.ARRAY))
 
 
 def _counts_a_mask(node: Node) -> bool:

@@ -42,7 +42,7 @@ _DEEP = 3
 _DEEPEST = 24
 """How many iterations a `while` that cannot be staged may go on for after a traced `break`."""
 _MOST_GUARDED = 1000
-"""The same for a `for` over an iterator."""
+"""How many iterations a `for` over an iterator may go on for after a traced `break`."""
 _TRIES = 2
 _FREE_ITERATIONS = 5000
 

@@ -110,9 +110,9 @@ class StagedStatement:
                 try:
                     with recording().watching_writes() as written:
                         return attempt()
-                except Restart as again:
+                except Restart as restart:
                     self.checkpoint.restore()
-                    for prepare in again.preparations:
+                    for prepare in restart.preparations:
                         prepare()
                     self.checkpoint = self.take_checkpoint()
         except Exception as error:
@@ -133,7 +133,7 @@ class StagedStatement:
         self._original.restore()
         traced, (list_count, link_count) = lists.traced_lists(), self._counts
         for dropped in traced[list_count:]:
-            dropped.protection.release()
+            dropped.barrier.release()
         del traced[list_count:]
         copy_tracker().truncate(link_count)
 

@@ -358,7 +358,7 @@ class ListLayout(PresentLayout):
     """A list whose length may differ, as one array for each leaf of its items."""
 
     example: Any
-    item_type: columns.ItemType
+    item_type: columns.ListItemType
 
     def _with(self, value: Any, name: str, older: Container[int]) -> ValueLayout | None:
         if not isinstance(value, list):

@@ -15,7 +15,7 @@ from traceonce._frontend.capture.context import Capture, Mode, active_capture
 from traceonce._frontend.capture.guards import is_atom
 from traceonce._frontend.capture.reach import Reach
 from traceonce._frontend.capture.slots import UNBOUND, Absence, Slot
-from traceonce._frontend.python.containers.proxies import is_proxy
+from traceonce._frontend.python.containers.proxies import is_container_proxy
 from traceonce._frontend.python.staging.blocks import Block
 from traceonce._frontend.python.staging.branches import if_, to_bool
 from traceonce._frontend.python.state.conversion import current_conversion
@@ -108,7 +108,7 @@ def _can_commit(capture: Capture, made: list[Slot]) -> bool:
 
 
 def _is_trace_bound(value: Any) -> bool:
-    return is_proxy(value) or type(value) is Absence
+    return is_container_proxy(value) or type(value) is Absence
 
 
 def _reach(capture: Capture, made: list[Slot]) -> Reach:

@@ -11,7 +11,7 @@ import numpy as np
 
 from traceonce._errors import GraphError, Raised, TraceError, Unsupported
 from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.python.containers.proxies import is_proxy
+from traceonce._frontend.python.containers.proxies import is_container_proxy
 from traceonce._frontend.python.state.conversion import active_conversion, trace_local
 from traceonce._frontend.python.values import formatting
 from traceonce._frontend.tracer.protocols import Holder, Owner, StandIn, Wrapper
@@ -147,11 +147,9 @@ def _is_our_fault(error: Exception) -> bool:
     frame = _frames(error)[-1].tb_frame
     if not is_ours(frame.f_globals.get("__name__")):
         return False
-    is_spelled = getattr(error, "name", None) in frame.f_code.co_names
-    is_typo = type(error) is NameError or (
-        type(error) is AttributeError and _is_internal(error.obj)
-    )
-    return isinstance(error, GraphError | AssertionError) or (is_typo and is_spelled)
+    if type(error) is NameError or (type(error) is AttributeError and _is_internal(error.obj)):
+        return error.name in frame.f_code.co_names  # Or else the user's code asked for the name.
+    return isinstance(error, GraphError | AssertionError)
 
 
 def _is_internal(owner: Any) -> bool:
@@ -162,10 +160,8 @@ def _is_internal(owner: Any) -> bool:
     kind = type(owner)
     if kind is ModuleType:
         return is_ours(owner.__name__)
-    is_users_value = issubclass(kind, Tracer | Holder | Owner | StandIn | Wrapper) or is_proxy(
-        owner
-    )
-    return is_ours(kind.__module__) and not is_users_value
+    is_public = issubclass(kind, Tracer | Holder | Owner | StandIn | Wrapper)
+    return is_ours(kind.__module__) and not is_public and not is_container_proxy(owner)
 
 
 def _origin(error: BaseException) -> Origin | None:

@@ -19,7 +19,7 @@ from traceonce._ir.graph.node import current_trace
 _MOST_NODES = 6000
 """How many nodes unrolling may make, which take a few seconds to compile."""
 MOST_RECURSIVE_NODES = 2000
-"""The same for a recursion, which is all branches and may be traced once for each depth."""
+"""The limit for a recursion, which is all branches and may be traced once for each depth."""
 _MOST_NESTED_NODES = 15_000
 """How many the nests of branches and loops may make in all, since each traces its inside anew."""
 _MOST_NODES_OF_A_GRAPH = 200_000

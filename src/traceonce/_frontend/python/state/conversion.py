@@ -14,7 +14,7 @@ from traceonce._frontend.tracer.tracer import refusal
 T = TypeVar("T")
 
 
-class Conversion:
+class SourceConversion:
     """How the user's code is converted for one trace."""
 
     def __init__(self, converter: SourceConverter, *, autograph: bool) -> None:
@@ -28,32 +28,32 @@ class Conversion:
         """Whether any proxy has been made. Until then, no value needs to be searched for one."""
 
 
-class _Running(threading.local):
+class _RunningConversion(threading.local):
     def __init__(self) -> None:
-        self.conversion: Conversion | None = None
+        self.conversion: SourceConversion | None = None
         self.locals: dict[object, Any] = {}
 
 
-_running = _Running()
+_running = _RunningConversion()
 
 
 @contextlib.contextmanager
 def new_conversion(converter: SourceConverter, *, autograph: bool) -> Iterator[None]:
     """Start a conversion for the running trace, with fresh trace-local values."""
     outer = _running.conversion, _running.locals
-    _running.conversion, _running.locals = Conversion(converter, autograph=autograph), {}
+    _running.conversion, _running.locals = SourceConversion(converter, autograph=autograph), {}
     try:
         yield
     finally:
         _running.conversion, _running.locals = outer
 
 
-def active_conversion() -> Conversion | None:
+def active_conversion() -> SourceConversion | None:
     """The running conversion, or None if converted code has outlived it, as a callback does."""
     return _running.conversion
 
 
-def current_conversion() -> Conversion:
+def current_conversion() -> SourceConversion:
     if (current := _running.conversion) is None:
         raise refusal("a traced value was used after its function returned. Return it instead")
     return current

@@ -18,7 +18,7 @@ class OpenStatement(NamedTuple):
     scope: Scope
     """The scope around the statement."""
     condition: Node | None
-    """None for a loop."""
+    """The condition of a branch, or None for a loop."""
     can_fall_back: bool
     """Whether its condition or count is known, so that Python can run it if staging fails."""
     began: int

@@ -17,7 +17,7 @@ from traceonce._frontend.capture.reads import memory_of
 from traceonce._frontend.capture.retracing import Hint, Retrace
 from traceonce._frontend.python.state.conversion import active_conversion, trace_local
 from traceonce._frontend.python.values.constants import concretize, is_constant
-from traceonce._frontend.python.values.write_protection import WriteProtection
+from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, refusal, storage_of, wrap
 from traceonce._ir.graph.leaves import constant
@@ -44,7 +44,7 @@ class _LatestResult:
 
 
 _latest = trace_local(_LatestResult)
-_protections = trace_local(dict[str, WriteProtection])
+_barriers = trace_local(dict[str, WriteBarrier])
 
 
 def note_result(result: Any, given: Iterable[Any] = ()) -> Any:
@@ -74,7 +74,7 @@ def trace_result(value: Any) -> Any:
     traced = {address: _adopt(array) for address, array in arrays.items()}
     if len({id(memory_of(array)) for array in arrays.values()}) < len(arrays):
         for each in traced.values():
-            WriteProtection(_SHARED).protect(each)
+            WriteBarrier(_SHARED).protect(each)
     return nests.assemble(type(value), (), (traced.get(id(part), part) for part in value))
 
 
@@ -95,14 +95,14 @@ def _adopt(array: Any) -> Tracer:
 
 def protected_copy(array: Any) -> Any:
     """A traced copy of a real array, through which nothing may be written."""
-    capture, known = active_capture(), _protections()
+    capture, known = active_capture(), _barriers()
     reason: str | Retrace = _CAPTURED
     for outer in capture.reads.arrays_behind(array)[:1] if capture else ():
         if capture and (Hint.INPUT, outer.source.label) not in capture.hints:
             reason = Retrace(Hint.INPUT, outer.source.label)
-    if (protection := known.get(str(reason))) is None:
-        protection = known[str(reason)] = WriteProtection(reason)
-    return protection.protect(array)
+    if (barrier := known.get(str(reason))) is None:
+        barrier = known[str(reason)] = WriteBarrier(reason)
+    return barrier.protect(array)
 
 
 def write_constants(array: Any, write: Callable[[], Any]) -> Any:
@@ -139,7 +139,7 @@ def call_on_values(function: Callable[..., Any], args: Any, kwargs: Any, why: st
             if result is values[address]:
                 result = leaf
             elif _may_keep(result, values[address]):
-                WriteProtection(_SHARED).protect(leaf)
+                WriteBarrier(_SHARED).protect(leaf)
     return result
 
 

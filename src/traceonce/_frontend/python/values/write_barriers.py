@@ -12,7 +12,7 @@ from traceonce._frontend.tracer.tracer import Kind, Storage, Tracer, node_of, st
 from traceonce._ir.graph.leaves import constant
 
 
-class WriteProtection:
+class WriteBarrier:
     """A set of arrays that must not be written. A write raises `reason`, or is refused with it.
 
     It is a dummy storage that is entered as a possible alias of each array.
