@@ -1,9 +1,18 @@
 """`to.function`: what happens between a call and its compiled program.
 
-Start at `function.py`. A call first goes through Python that `dispatch.py` has generated for each
-kept trace, which tests its guards, runs its program and makes its stores (`replay.py`). If none
-takes it, `cache.py` asks `tracing.py` for a new trace: `staging.py` gives the body its inputs, and
-`side_effects.py` describes the objects that it left behind. The outcome is an entry
-(`entries.py`) around plain data (`traces.py`), which `portable.py` can save. If the body cannot be
-traced, or its program fails and `recovery.py` has undone the call, `fallback` runs it as Python.
+Start at `function.py`, which holds the decorator, and go on to `dispatch/dispatcher.py`. A call
+enters a generated stub, which tries the fast path of each cached trace. If none takes it, the
+dispatcher matches the arguments, finds or makes a trace, and runs that, or else falls back to
+Python. Each line below imports only from the lines after it:
+
+    transient, subroutines   maps and derivatives outside `function`; functions for programs to call
+    internal                 how other folders make and look into a `Function`
+    function                 the decorator, `Function` and `ConcreteFunction`
+    exporting, loaded        a function's traces as plain data, and a function made from that
+    dispatch/                the stub, the dispatcher and its cache
+    tracing/, fallback/      making a cache entry; running as Python, with regions compiled
+    execution/               a cache entry, its generated fast path, and the delivery of results
+    arguments/               flattening, converting and matching
+    compiled                 the base class of decorated and loaded functions
+    traces, specs, options   plain data, beside the helpers `codegen`, `pickling` and `stats`
 """

@@ -1,46 +1,23 @@
-"""The callable that decorated and loaded functions have in common."""
+"""What decorated, concrete and loaded functions have in common."""
 
 from __future__ import annotations
 
-import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from traceonce._frontend.tracer.protocols import Wrapper
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._function import dispatch
-from traceonce._function.arguments import (
-    Values,
-)
-from traceonce._function.fallback.verdicts import Verdict
-from traceonce._function.recovery import Undone
+from traceonce._function.traces import Portable
 
 
 class Compiled(Wrapper):
-    """A call tries each trace's generated code."""
+    """An object whose calls go to a generated stub, and which can be saved."""
 
     # The dict is left for what `functools.update_wrapper` copies, which is all that guards follow.
-    __slots__ = (
-        "__dict__",
-        "__weakref__",
-        "_attempts",
-        "_front",
-        "_name",
-        "_signature",
-        "_verdicts",
-    )
+    __slots__ = ("__dict__", "__weakref__", "_stub")
 
-    def __init__(
-        self, name: str, signature: inspect.Signature, fn: Callable[..., Any] | None = None
-    ) -> None:
-        self._name: str = name
-        self._signature = signature
-        self._attempts: list[Callable[..., Any]] = []
-        self._verdicts: list[Verdict] = []
-        self._front = dispatch.front(
-            name, fn, signature, self._attempts, self._verdicts, self._otherwise
-        )
+    _stub: Callable[..., Any]
 
     if TYPE_CHECKING:
 
@@ -48,22 +25,22 @@ class Compiled(Wrapper):
 
     else:
         # Python calls whatever the property gives, with no frame of ours in between.
-        __call__ = property(operator.attrgetter("_front"))
+        __call__ = property(operator.attrgetter("_stub"))
 
-    def _otherwise(self, values: tuple[Any, ...], failure: Undone | None) -> Any:
-        """Serves the calls that no attempt took as they came, or whose attempt has failed."""
-        named = dict(zip(self._signature.parameters, values, strict=True))
-        if active_recording():
-            return self._inline(named)
-        return self._convert_and_call(named, failure)
-
-    def _inline(self, values: Values) -> Any:
+    def _export(self) -> Portable:
         raise NotImplementedError
 
-    def _convert_and_call(self, values: Values, failure: Undone | None = None) -> Any:
-        raise NotImplementedError
 
-    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Values:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return dict(bound.arguments)
+def is_function(value: Any) -> bool:
+    """Whether a value is a decorated, concrete or loaded function, or a method that is one."""
+    return isinstance(_unbound(value), Compiled)
+
+
+def export(function: Any) -> Portable:
+    """A function's traces, for what it captures as that is now, with sizes as open as can be."""
+    inner: Compiled = _unbound(function)
+    return inner._export()
+
+
+def _unbound(value: Any) -> Any:
+    return value.__func__ if isinstance(value, MethodType) else value

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 
-class Options(NamedTuple):
-    """Pickles hold these by position, so a new one goes last."""
+class FunctionOptions(NamedTuple):
+    """The keywords of `to.function`. Pickles hold them by position, so a new one goes last."""
 
     input_signature: tuple[Any, ...] | None = None
     jit_compile: bool = True

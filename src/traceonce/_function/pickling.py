@@ -10,7 +10,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 
-class Packed(NamedTuple):
+class PickledCallable(NamedTuple):
     """A callable, less the objects that the pickle around it must keep shared."""
 
     data: bytes
@@ -26,7 +26,8 @@ class Packed(NamedTuple):
         return Unpickler(io.BytesIO(self.data)).load()
 
 
-def pack(fn: Any, shared_types: tuple[type[Any], ...]) -> Packed:
+def pack(fn: Any, shared_types: tuple[type[Any], ...]) -> PickledCallable:
+    """Pickle a callable by value. Its `self` and instances of `shared_types` are kept aside."""
     import cloudpickle
 
     owner = [fn.__self__] if isinstance(fn, MethodType) else []
@@ -39,7 +40,7 @@ def pack(fn: Any, shared_types: tuple[type[Any], ...]) -> Packed:
             return None
 
     Pickler(buffer := io.BytesIO()).dump(fn)
-    return Packed(buffer.getvalue(), [value for _, value in shared.values()])
+    return PickledCallable(buffer.getvalue(), [value for _, value in shared.values()])
 
 
 def find(module: str, name: str) -> object:

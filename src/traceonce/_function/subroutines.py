@@ -11,6 +11,7 @@ import numpy as np
 from traceonce._backends.cpu.runtime.subroutines import Subroutine
 from traceonce._errors import TraceError
 from traceonce._function.function import Function
+from traceonce._function.internal import trace_for
 from traceonce._function.traces import FunctionTrace
 from traceonce._ir.graph.graph import Copy, Graph, close, trace_body
 from traceonce._ir.graph.interpreter import bind_arguments, run
@@ -28,7 +29,7 @@ def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subro
 
     The work that does not depend on the array is done here, once.
     """
-    trace, arguments = function._traced_for(example, *args)
+    trace, arguments = trace_for(function, example, *args)
     if trace.assigned or trace.written:
         raise TraceError(
             f"{what} must give the same value whenever it gets the same argument, so it cannot "
@@ -51,7 +52,7 @@ def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subro
 
 
 def _split(graph: Graph, *, has_token: bool) -> tuple[Graph, Graph]:
-    """What can be done without the first argument, and the rest, which takes that argument last."""
+    """The part of a graph that needs no first argument, and the rest, which takes that last."""
     varying = graph.arguments[0]
     fixed = {node for node in graph.parameters if node is not varying}
     hoisted = worth_hoisting(graph, fixed, (), is_sure_to_run=True)

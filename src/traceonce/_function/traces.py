@@ -1,8 +1,12 @@
-"""One trace of a function, as plain data."""
+"""One trace of a function as plain data: its graph, and patterns for the calls that it serves.
+
+Pickles and saved files hold these classes, so their fields keep their names.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,20 +14,21 @@ from traceonce._backends.cpu.runtime.streams import StreamPlan
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.string_widths import common_width
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.types import Array, DType, dtype_name
 
 
 @dataclass(frozen=True)
-class Data:
+class DataPattern:
     """A leaf that the graph takes as an argument. Sizes of one name are equal."""
 
     kind: Kind
     dtype: DType
     shape: tuple[int | str, ...] = ()
     is_list: bool = False
-    """Whether the caller and the body have it as a list of strings or of Python's numbers."""
+    """Whether the caller and the body see a list of strings or Python numbers, not an array."""
 
     def __str__(self) -> str:
         if self.kind is Kind.PYTHON:
@@ -47,12 +52,12 @@ class Static:
 
 
 class Made(Static):
-    """A result that the body made and that could be changed, so each call gets its own copy."""
+    """A constant result that the body made and that is mutable, so each call gets its own copy."""
 
 
 @dataclass(frozen=True, eq=False)
 class Outer:
-    """A leaf that is some other object. It is guarded by what the body may read of it.
+    """A leaf that is neither data nor a constant. Guards cover what the body reads of the object.
 
     As a result, it stands for whichever object was passed in its place.
     """
@@ -66,7 +71,7 @@ class Outer:
 
 
 class Width(NamedTuple):
-    """A result of strings has the common dtype of `least` and of some arguments."""
+    """The dtype of a result of strings: the widest among `least` and some of the arguments."""
 
     result: int
     least: DType
@@ -74,7 +79,12 @@ class Width(NamedTuple):
     """Positions among the graph's `arguments`."""
 
 
-Pattern: TypeAlias = Data | Static | Outer
+def with_width(strings: Array, least: DType, *sources: Array) -> Array:
+    """A result of strings in the dtype that its `Width` describes, as NumPy would have given it."""
+    return strings.astype(common_width(least, *(each.dtype for each in sources)), copy=False)
+
+
+Pattern: TypeAlias = DataPattern | Static | Outer
 Output: TypeAlias = Kind | Static | Outer
 """A `Kind` stands for the graph's next result."""
 
@@ -84,18 +94,17 @@ class FunctionTrace:
     """Which calls a graph serves, and how its results get back to the caller.
 
     The graph's parameters are a dimension for each size name, in order of first appearance, then
-    one for each `Data` pattern, then the token if `has_effects`, then the address of the
-    `streams` if any, then the `variables`. Its results are
-    one for each `Kind` in `outputs`, then the new contents of each `written` leaf, then the
-    token, then the new value of each `assigned` variable.
+    one for each `DataPattern`, then the token if `has_effects`, then the address of the `streams`
+    if any, then the `variables`. Its results are one for each `Kind` in `outputs`, then the new
+    contents of each `written` leaf, then the token, then the new value of each `assigned` variable.
     """
 
     structure: Structure
-    """Of a dict with a value for each of the function's parameters, defaults filled in."""
+    """That of a dict with a value for each of the function's parameters, defaults filled in."""
     patterns: tuple[Pattern, ...]
     """One for each leaf of `structure`. Arrays that the body captured by reference come after."""
     guard: Graph
-    """It has parameters like the graph's, and reads only dimensions and scalars."""
+    """Computes the values that the body needed while tracing, from dimensions and scalars."""
     expected: tuple[Array, ...]
     """What `guard` must give, bit for bit."""
     graph: Graph
@@ -115,20 +124,28 @@ class FunctionTrace:
     streams: StreamPlan | None = None
     """For a graph that draws from NumPy's or Python's generators."""
     generators: tuple[Source, ...] = ()
-    """Where a call finds the outer ones."""
+    """Where a call finds the generators that the body did not make itself."""
 
     @property
     def size_names(self) -> list[str]:
-        return size_names(self.patterns)
+        shapes = (pattern.shape for pattern in self.patterns if isinstance(pattern, DataPattern))
+        return list(dict.fromkeys(x for shape in shapes for x in shape if isinstance(x, str)))
 
     @property
     def written_results(self) -> dict[int, int]:
         """For each result that is the new contents of an argument, that argument's position."""
-        data = [at for at, pattern in enumerate(self.patterns) if isinstance(pattern, Data)]
+        data = [at for at, pattern in enumerate(self.patterns) if isinstance(pattern, DataPattern)]
         first = sum(isinstance(output, Kind) for output in self.outputs)
         return dict(enumerate(map(data.index, self.written), first))
 
 
-def size_names(patterns: Iterable[Pattern]) -> list[str]:
-    shapes = (pattern.shape for pattern in patterns if isinstance(pattern, Data))
-    return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
+@dataclass(frozen=True, eq=False)
+class Portable:
+    """A function as data that needs no source, as a file or a pickle holds it.
+
+    The traces hold what the body captured as constants, and have no `Outer` leaves.
+    """
+
+    name: str
+    signature: inspect.Signature
+    traces: tuple[FunctionTrace, ...]

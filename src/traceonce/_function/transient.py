@@ -11,10 +11,12 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
+from traceonce._errors import Unsupported
 from traceonce._frontend.capture.context import Mode
 from traceonce._frontend.tracer.recording import active_recording
+from traceonce._function.fallback.routing import mark_as_needing_graph
 from traceonce._function.function import Function
-from traceonce._function.options import Options
+from traceonce._function.internal import internal_function, trace_for
 from traceonce._function.traces import FunctionTrace
 
 _MAX_FUNCTIONS = 256
@@ -24,26 +26,38 @@ _WRAPPER_DEPTH = 6
 def run_or_loop(body: Callable[..., Any], /, *args: Any) -> Any:
     """Like `run_staged`, for a body that also works as plain Python, should it not compile."""
     if active_recording():
-        return body(*args)
+        return _run_inline(body, *args)
     return _function_for(Mode.CALL, *codes_of(body, *args))(body, args, {})
 
 
 def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`body(*args, **kwargs)`: as part of the trace that is under way, or else compiled."""
     if active_recording():
-        return body(*args, **kwargs)
+        return _run_inline(body, *args, **kwargs)
     return _function_for(Mode.GRAPH, *codes_of(body, *args))(body, args, kwargs)
+
+
+def _run_inline(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a body in place. It would still be traced if the function around it fell back."""
+    try:
+        return body(*args, **kwargs)
+    except Unsupported as error:
+        mark_as_needing_graph(error)
+        raise
 
 
 def trace_staged(
     body: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> tuple[FunctionTrace, list[Any]]:
     """The trace that `run_staged` would run, and the arguments of its graph."""
-    return _function_for(Mode.GRAPH, *codes_of(body, *args))._traced_for(body, args, kwargs)
+    return trace_for(_function_for(Mode.GRAPH, *codes_of(body, *args)), body, args, kwargs)
 
 
 def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
-    """What tells one use from another. It only sorts the traces: their guards do the deciding."""
+    """The code objects of the functions among some values, and of those in their closures.
+
+    They are a key that only sorts traces into caches: the traces' guards do the deciding.
+    """
     found: list[object] = []
     for value in values:
         kind = type(value)
@@ -75,7 +89,5 @@ def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
 
 @functools.lru_cache(maxsize=_MAX_FUNCTIONS)
 def _function_for(mode: Mode, *codes: object) -> Function:
-    function = Function._internal(_apply, Options(), mode)
-    function._name = "the map" if mode is Mode.CALL else function._name
-    function._tracing.lifts_closures = True
-    return function
+    name = "the map" if mode is Mode.CALL else None
+    return internal_function(_apply, mode=mode, name=name, lifts_closures=True)

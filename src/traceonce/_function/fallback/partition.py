@@ -32,7 +32,7 @@ _BOUND_TO_THE_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonl
 _SCOPES = (*names.FUNCTIONS, ast.ClassDef, ast.GeneratorExp)
 
 
-class Piece(NamedTuple):
+class RegionSource(NamedTuple):
     """The source of a region, as a function of no arguments."""
 
     span: Span
@@ -40,17 +40,20 @@ class Piece(NamedTuple):
     inputs: tuple[str, ...]
     """The free variables of that function which hold copies of the caller's."""
     shared: tuple[str, ...]
-    """Those which are the caller's own cells, since other functions see them too."""
+    """The free variables which are the caller's own cells, since other functions see them too."""
     has_loop: bool
     is_whole: bool
+    """Whether the region is the whole body of its function."""
 
 
-class Partition:
-    """`region` gives the object that stands for a piece, and `site` that for a call.
+class Partitioner:
+    """Rewrites the body of one function, so that it offers its regions and its calls.
 
-    Each gives None to leave the source alone. No run of statements includes one of the `barriers`,
-    which are lines. No region calls the function itself, which goes by `own_name`: it would be
-    traced for as deep as the recursion goes.
+    `region` gives the object that stands for a region, and `site` that for a call. Each gives None
+    to leave the source alone.
+
+    No run of statements includes one of the `barriers`, which are lines. No region calls the
+    function itself, which goes by `own_name`: it would be traced as deep as the recursion goes.
     """
 
     def __init__(
@@ -58,7 +61,7 @@ class Partition:
         tree: ast.FunctionDef,
         free: set[str],
         builder: Builder,
-        region: Callable[[Piece], Any],
+        region: Callable[[RegionSource], Any],
         site: Callable[[Span, ast.expr], Any],
         barriers: set[int],
         own_name: str,
@@ -81,7 +84,7 @@ class Partition:
         head: Block = [at(tree, kind(sorted(declared))) for kind, declared in kinds if declared]
         statements = [x for x in tree.body if not isinstance(x, ast.Global | ast.Nonlocal)]
         is_one = len(statements) == 1 and isinstance(statements[0], names.LOOPS)
-        if is_one or not self._can_offer(statements) or not _operations(statements):
+        if is_one or not self._can_offer(statements) or not _count_operations(statements):
             return head + self._block(statements)
         return head + self._offered(statements, lambda: self._block(statements), is_whole=True)
 
@@ -89,7 +92,7 @@ class Partition:
         out: Block = []
         for run in self._runs(block):
             is_worthy = isinstance(run[0], names.LOOPS) or (
-                self._is_simple(run[0]) and _operations(run) >= _FEWEST_OPERATIONS
+                self._is_simple(run[0]) and _count_operations(run) >= _FEWEST_OPERATIONS
             )
 
             def plain(run: Block = run) -> Block:
@@ -123,7 +126,7 @@ class Partition:
             return at(node, ast.Pass())
         if isinstance(node, _SCOPES):
             return node
-        twin = copy.copy(node)
+        copied = copy.copy(node)
         for field, value in ast.iter_fields(node):
             if field in ("body", "orelse", "finalbody") and isinstance(value, list):
                 value = self._block(value)
@@ -131,16 +134,17 @@ class Partition:
                 value = [self._statement(x) if isinstance(x, ast.AST) else x for x in value]
             elif isinstance(value, ast.AST):
                 value = self._statement(value)
-            setattr(twin, field, value)
+            setattr(copied, field, value)
         if isinstance(node, ast.Call) and (site := self._site(_span([node]), node.func)):
-            twin.func = self._method(site, "callee", node, twin.func)
-        return twin
+            copied.func = self._method(site, "callee", node, copied.func)
+        return copied
 
     def _method(self, owner: Any, name: str, origin: ast.AST, *args: ast.expr) -> ast.Call:
         method = ast.Attribute(self._builder.constant(owner), name, ast.Load())
         return at(origin, ast.Call(method, list(args), []))
 
     def _offered(self, run: Block, plain: Callable[[], Block], *, is_whole: bool = False) -> Block:
+        """The code that tries some statements as a region, and otherwise runs `plain()`."""
         assigned, first = names.bound(run), run[0]
         outputs = sorted(assigned & self._own & self._liveness.leaving(run[-1], first).after)
         used = assigned.union(*map(names.read, run))
@@ -152,8 +156,8 @@ class Partition:
 
         has_loop = names.contains(run, *names.LOOPS, *names.COMPREHENSIONS)
         given = tuple(PREFIX + name if name in assigned else name for name in inputs)
-        piece = Piece(_span(run), definition, given, tuple(shared), has_loop, is_whole)
-        if (region := self._region(piece)) is None:
+        source = RegionSource(_span(run), definition, given, tuple(shared), has_loop, is_whole)
+        if (region := self._region(source)) is None:
             return plain()
         outcome, values = self._builder.name("outcome"), self._builder.name("inputs")
         text = self._builder.constant(tuple(inputs))
@@ -180,7 +184,7 @@ class Partition:
         return [at(first, each) for each in (gather, enter, forget, choice)]
 
     def _definition(self, run: Block, inputs: list[str], outputs: list[str]) -> ast.FunctionDef:
-        """It returns the outputs and None, or else None and what the caller is to return."""
+        """A region as a function, which gives `(outputs, None)` or else `(None, (result,))`."""
         assigned, body = names.bound(run), Block()
         for kind, declared in ((ast.Global, self._globals), (ast.Nonlocal, self._shared)):
             body += [kind(sorted(assigned & declared))] if assigned & declared else []
@@ -204,6 +208,8 @@ class Partition:
 
 
 def _delivery(run: Block, outcome: str, outputs: list[str]) -> Block:
+    """The statements that assign the outputs of a compiled region, or return its result."""
+
     def part(*positions: int) -> ast.expr:
         value: ast.expr = load(outcome)
         for position in positions:
@@ -217,7 +223,7 @@ def _delivery(run: Block, outcome: str, outputs: list[str]) -> Block:
 
 
 def handled_lines(tree: ast.FunctionDef) -> set[int]:
-    """Those after whose exception more of the function may run."""
+    """The lines in a `try` or a `with`, after whose exception more of the function may run."""
     kinds = ast.Try | ast.TryStar | ast.With
     found = (node for node in names.in_scope(tree.body) if isinstance(node, kinds))
     return {line for x in found for line in range(x.lineno, (x.end_lineno or x.lineno) + 1)}
@@ -231,7 +237,7 @@ def _span(nodes: list[Any]) -> Span:
     return nodes[0].lineno, nodes[0].col_offset, nodes[-1].end_lineno, nodes[-1].end_col_offset
 
 
-def _operations(run: Block) -> int:
+def _count_operations(run: Block) -> int:
     return sum(isinstance(node, (*_WORK, *names.LOOPS)) for node in names.in_scope(run))
 
 

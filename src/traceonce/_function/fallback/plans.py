@@ -15,35 +15,36 @@ from traceonce._frontend.python.syntax import sources
 from traceonce._frontend.python.syntax.building import Builder
 from traceonce._frontend.python.syntax.converter import finished, rewritable_source
 from traceonce._frontend.python.syntax.sources import Source
-from traceonce._function.fallback import blame
-from traceonce._function.fallback.partition import Partition, Piece, Span, handled_lines
-from traceonce._function.fallback.regions import Region, RegionState
+from traceonce._function.fallback import budget
+from traceonce._function.fallback.partition import Partitioner, RegionSource, Span, handled_lines
+from traceonce._function.fallback.regions import CompiledRegion, RegionState
 from traceonce._user_code import is_users
 
-_PROBATION = 32
+_TRIAL_CALLS = 32
 """After this many calls, a call site must have led to something compiled."""
 
-Compile = Callable[[], Callable[[FunctionType], Any]]
+RegionCompiler = Callable[[], Callable[[FunctionType], Any]]
+"""Makes what compiles and runs the statements of one region, which it gets as a closure."""
 
 
-class Plans:
+class PlanTable:
     """The plans of one decorated function, and of all that it calls as Python."""
 
-    def __init__(self, compile: Compile, decorated: object, fn: Callable[..., Any]) -> None:
+    def __init__(self, compile: RegionCompiler, decorated: object, fn: Callable[..., Any]) -> None:
         self.compile, self.decorated, self.fn = compile, decorated, fn
-        self._plans: dict[tuple[CodeType, int], Plan] = {}
+        self._plans: dict[tuple[CodeType, int], FunctionPlan] = {}
         self.barriers: dict[str, set[int]] = {}
         """By file, the lines on which tracing has stopped."""
 
-    def of(self, function: FunctionType) -> Plan:
+    def of(self, function: FunctionType) -> FunctionPlan:
         key = function.__code__, id(function.__globals__)
         if key not in self._plans:
-            self._plans[key] = Plan(self, function.__code__, function.__globals__)
+            self._plans[key] = FunctionPlan(self, function.__code__, function.__globals__)
         return self._plans[key]
 
     def learn(self, error: BaseException | None) -> None:
         """Note the lines that were running when tracing failed."""
-        blame.note(error)
+        budget.note(error)
         while error is not None:
             entry = error.__traceback__
             lines: dict[tuple[str, str], int] = {}
@@ -60,7 +61,7 @@ class Plans:
         for plan in list(self._plans.values()):
             for (first, _, last, _), region in sorted(plan.regions.items(), key=lambda x: x[0][:2]):
                 if region.has_run and (
-                    region.state is not RegionState.WAITING or not region.piece.is_whole
+                    region.state is not RegionState.WAITING or not region.source.is_whole
                 ):
                     lines = f"line {first}" if first == last else f"lines {first}-{last}"
                     is_python = region.state in (RegionState.PYTHON, RegionState.WAITING)
@@ -68,25 +69,28 @@ class Plans:
                     yield f"{plan.name}, {lines}: {verdict if is_python else 'compiled'}"
 
 
-class Plan:
-    """Its code is written again when a region or a call site drops out, so those cost nothing."""
+class FunctionPlan:
+    """The rewritten code of one Python function, with the regions and call sites in it.
 
-    def __init__(self, plans: Plans, code: CodeType, namespace: dict[str, Any]) -> None:
+    The code is written again when a region or a call site drops out, so that those cost nothing.
+    """
+
+    def __init__(self, plans: PlanTable, code: CodeType, namespace: dict[str, Any]) -> None:
         self._plans, self._original, self._namespace = plans, code, namespace
         self.name = code.co_qualname
-        self.regions: dict[Span, Region] = {}
+        self.regions: dict[Span, CompiledRegion] = {}
         self._sites: dict[Span, CallSite] = {}
-        self._live: list[Region | CallSite] = []
+        self._live: list[CompiledRegion | CallSite] = []
         self.code: CodeType | None = None
-        """None while it is out of date."""
+        """The rewritten code, or None while that is out of date."""
         self.is_whole_refused = self._is_caught = False
         self._handled: set[int] = set()
 
     def expect_handler(self) -> None:
-        """It is called from a `try` or a `with`, and so is all that it calls."""
+        """Note that the function is called from a `try` or a `with`, as is all that it calls."""
         if not self._is_caught:
             self._is_caught = True
-            parts: list[Region | CallSite] = [*self.regions.values(), *self._sites.values()]
+            parts: list[CompiledRegion | CallSite] = [*self.regions.values(), *self._sites.values()]
             for part in parts:
                 part.expect_handler()
 
@@ -94,17 +98,17 @@ class Plan:
         self._plans.learn(error)
         self.code = None
 
-    def written(self) -> CodeType:
+    def current_code(self) -> CodeType:
         if (code := self.code) is None:
             code = self.code = self._write()
         return code
 
-    def has_prospects(self, seen: frozenset[Plan] = frozenset()) -> bool:
+    def may_compile(self, seen: frozenset[FunctionPlan] = frozenset()) -> bool:
         """Whether anything that has run is compiled or may yet be, here or in what it calls."""
         if any(x.has_run and x.state is not RegionState.PYTHON for x in self.regions.values()):
             return True
         callees = {site.plan for site in self._sites.values() if site.is_live} - seen - {self}
-        return any(plan and plan.has_prospects(seen | {self}) for plan in callees)
+        return any(plan and plan.may_compile(seen | {self}) for plan in callees)
 
     def _write(self) -> CodeType:
         original, self._live = self._original, []
@@ -117,7 +121,7 @@ class Plan:
         free, self._handled = set(original.co_freevars), handled_lines(tree)
         is_method = "." in self.name.rpartition("<locals>.")[2] and original.co_argcount > 0
         name = f"{original.co_varnames[0]}.{original.co_name}" if is_method else original.co_name
-        partition = Partition(tree, free, builder, self._region, self._site, barriers, name)
+        partition = Partitioner(tree, free, builder, self._region, self._site, barriers, name)
         tree.body = partition.body() or tree.body
         if not self._live:
             return original
@@ -131,13 +135,13 @@ class Plan:
         definition.body = [ast.copy_location(ast.Return(function.body), function.body)]
         return ast.copy_location(definition, function)  # type: ignore[no-any-return]
 
-    def _region(self, piece: Piece) -> Region | None:
+    def _region(self, piece: RegionSource) -> CompiledRegion | None:
         if piece.is_whole and self.is_whole_refused:
             return None
         key = (*piece.span[:3], None) if piece.is_whole else piece.span
         if key not in self.regions:
             compile = self._plans.compile
-            self.regions[key] = Region(
+            self.regions[key] = CompiledRegion(
                 piece, self._namespace, self._code_of, compile, self.invalidate
             )
         if (region := self.regions[key]).state is RegionState.PYTHON:
@@ -147,7 +151,7 @@ class Plan:
         self._live.append(region)
         return region
 
-    def _code_of(self, piece: Piece) -> CodeType:
+    def _code_of(self, piece: RegionSource) -> CodeType:
         source = Source(piece.definition(), self._source.owner)
         code = sources.compile_like(self._original, source, [*piece.inputs, *piece.shared])
         code = code.replace(co_name=self._original.co_name, co_qualname=self.name)
@@ -155,7 +159,7 @@ class Plan:
         return code
 
     def _site(self, span: Span, function: ast.expr) -> CallSite | None:
-        if span not in self._sites and not self._is_a_librarys(function):
+        if span not in self._sites and not self._is_library_function(function):
             self._sites[span] = CallSite(self._plans, self.invalidate)
         if (site := self._sites.get(span)) is None or not site.is_live:
             return None
@@ -164,7 +168,7 @@ class Plan:
         self._live.append(site)
         return site
 
-    def _is_a_librarys(self, function: ast.expr) -> bool:
+    def _is_library_function(self, function: ast.expr) -> bool:
         """Whether a callee is plainly a builtin, or a function of a library's module."""
         while isinstance(function, ast.Attribute) and isinstance(function.value, ast.Attribute):
             function = function.value
@@ -177,14 +181,14 @@ class Plan:
 class CallSite:
     """Swaps a function of the user's for one that has the code of its plan.
 
-    It drops out once that has led to nothing compiled, unless it `is_lasting`.
+    The site drops out once that has led to nothing compiled, unless it `is_lasting`.
     """
 
     def __init__(
-        self, plans: Plans, report: Callable[[], None], *, is_lasting: bool = False
+        self, plans: PlanTable, report: Callable[[], None], *, is_lasting: bool = False
     ) -> None:
         self._plans, self._report, self._is_lasting = plans, report, is_lasting
-        self.plan: Plan | None = None
+        self.plan: FunctionPlan | None = None
         self.is_live, self._calls = True, 0
         self._is_caught = False
         self._latest: tuple[Any, ...] = (None,) * 5
@@ -195,18 +199,19 @@ class CallSite:
             self.plan.expect_handler()
 
     def callee(self, function: Any) -> Any:
+        """What to call in the place of a function."""
         if not self.is_live:
             return function
         self._calls += 1
         plan, plans = self.plan, self._plans
         if function is plans.decorated and function is not None:
             function, self._is_lasting = plans.fn, True
-        if plan and not (self._calls % _PROBATION or self._is_lasting or plan.has_prospects()):
+        if plan and not (self._calls % _TRIAL_CALLS or self._is_lasting or plan.may_compile()):
             return self._drop(function)
         original, namespace, code, _, _ = latest = self._latest
         is_known = type(function) is FunctionType and function.__code__ is original
         if is_known and function.__globals__ is namespace and plan and plan.code is code:
-            return _twin(function, *latest[2:])
+            return _with_code(function, *latest[2:])
         return self._swapped(function)
 
     def _swapped(self, function: Any) -> Any:
@@ -226,14 +231,18 @@ class CallSite:
         self.plan = self._plans.of(function)
         if self._is_caught:
             self.plan.expect_handler()
-        original, namespace, code = function.__code__, function.__globals__, self.plan.written()
+        original, namespace, code = (
+            function.__code__,
+            function.__globals__,
+            self.plan.current_code(),
+        )
         if code is original:
             return self._drop(function)
         order = [original.co_freevars.index(name) for name in code.co_freevars]
         # Cells and defaults are not kept, since they would keep a callback's objects alive.
         bare = None if order else FunctionType(code, namespace)
         self._latest = original, namespace, code, order, bare
-        return _twin(function, code, order, bare)
+        return _with_code(function, code, order, bare)
 
     def _drop(self, function: Any) -> Any:
         self.is_live, self._latest = False, (None,) * 5
@@ -241,10 +250,11 @@ class CallSite:
         return function
 
 
-def _twin(function: Any, code: CodeType, order: list[int], bare: FunctionType | None) -> Any:
+def _with_code(function: Any, code: CodeType, order: list[int], bare: FunctionType | None) -> Any:
+    """A copy of a function with other code. `bare` is one that has no cells and no defaults."""
     if bare and not function.__defaults__ and not function.__kwdefaults__:
         return bare
     closure = tuple([function.__closure__[position] for position in order])
-    twin = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    copied = FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    copied.__kwdefaults__ = function.__kwdefaults__
+    return copied

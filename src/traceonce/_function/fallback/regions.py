@@ -13,15 +13,15 @@ import numpy as np
 
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture.slots import UNBOUND
-from traceonce._function.fallback import blame
-from traceonce._function.fallback.partition import Piece
-from traceonce._function.recovery import Undone, catching
+from traceonce._function.execution.rollback import Undone, handlers
+from traceonce._function.fallback import budget
+from traceonce._function.fallback.partition import RegionSource
 from traceonce._state.history import DETOURS
 
 _LARGE = 4096
 """An array of this many elements makes it worth compiling at once."""
 _SAMPLES = 8
-_PATIENCE = 0.02
+_HOT = 0.02
 """How many seconds Python may spend on a region before it is compiled."""
 _CALL = 4e-6
 """What a compiled call costs. Statements that take less stay Python."""
@@ -32,6 +32,8 @@ _COPY = 1e-9
 
 
 class RegionState(enum.Enum):
+    """The states in the order that a region goes through them. Either of the last two is final."""
+
     WAITING = "has not run often enough to be compiled"
     TRIED = "is compiled"
     RACING = "is compiled, and is being timed against Python"
@@ -39,22 +41,22 @@ class RegionState(enum.Enum):
     PYTHON = "runs as Python"
 
 
-class Region:
-    """Both ways of running it give the same answer, so time alone decides between them.
+class CompiledRegion:
+    """Runs some statements compiled, or leaves them to Python, whichever proves quicker.
 
-    `make` gives the code of its statements, and `compile` what calls a function of that code.
-    `report` is told when it turns to Python for good, with any error that was the cause.
+    `make` gives the code of the statements, and `compile` what calls a function of that code.
+    `report` is told when the region turns to Python for good, with any error that was the cause.
     """
 
     def __init__(
         self,
-        piece: Piece,
+        source: RegionSource,
         namespace: dict[str, Any],
-        make: Callable[[Piece], CodeType],
+        make: Callable[[RegionSource], CodeType],
         compile: Callable[[], Callable[[FunctionType], Any]],
         report: Callable[[Exception | None], None],
     ) -> None:
-        self.piece, self.state, self.reason = piece, RegionState.WAITING, ""
+        self.source, self.state, self.reason = source, RegionState.WAITING, ""
         self._namespace, self._make, self._compile, self._report = namespace, make, compile, report
         self._code: CodeType | None = None
         self._python: list[float] = []
@@ -62,7 +64,7 @@ class Region:
         self.has_run = self._is_caught = False
 
     def expect_handler(self) -> None:
-        """The program may catch what it raises, so each compiled call must be one to undo."""
+        """Note that the program may catch what the region raises, so failures must be undone."""
         if not self._is_caught:
             self._is_caught, self._code = True, None
 
@@ -85,34 +87,34 @@ class Region:
         try:
             outcome = self._run(inputs, sharing)
         except Unsupported as error:
-            self._stop(str(error).partition("\n")[0].partition(". ")[0], error)
+            self._leave_to_python(str(error).partition("\n")[0].partition(". ")[0], error)
             return 0.0
         except (Undone, RecursionError):
-            self._stop("it failed where Python may not", None)
+            self._leave_to_python("it failed where Python may not", None)
             return 0.0
         if state is not RegionState.COMPILED:
             self._time(perf_counter() - began, inputs)
         return outcome
 
     def leave(self, began: float) -> None:
-        """Python has run the statements."""
+        """Record the time that Python took over the statements."""
         if began and self.state in (RegionState.WAITING, RegionState.RACING):
             self._python.append(perf_counter() - began)
             if self.state is RegionState.RACING:
-                self._judge()
+                self._choose_quicker()
             elif len(self._python) >= _SAMPLES and statistics.median(self._python) < _CALL:
-                self._stop("it is too small to repay a call", None)
+                self._leave_to_python("it is too small to repay a call", None)
 
     def _is_due(self, inputs: tuple[Any, ...], sharing: FunctionType | None) -> bool:
         is_large = any(type(x) is np.ndarray and x.size >= _LARGE for x in inputs)
-        is_hot = len(self._python) >= 4 * _SAMPLES or sum(self._python) > _PATIENCE
-        return self.piece.has_loop or is_large or is_hot
+        is_hot = len(self._python) >= 4 * _SAMPLES or sum(self._python) > _HOT
+        return self.source.has_loop or is_large or is_hot
 
     def _run(self, inputs: tuple[Any, ...], sharing: FunctionType | None) -> Any:
         if self._code is None:
-            self._call, code = self._compile(), self._make(self.piece)
-            blame.check(code, self.piece.span[0], self.piece.span[2])
-            names = (*self.piece.inputs, *self.piece.shared)
+            self._call, code = self._compile(), self._make(self.source)
+            budget.check(code, self.source.span[0], self.source.span[2])
+            names = (*self.source.inputs, *self.source.shared)
             self._order, self._code = list(map(names.index, code.co_freevars)), code
         cells = [CellType() if each is UNBOUND else CellType(each) for each in inputs]
         cells += (sharing and sharing.__closure__) or ()
@@ -120,11 +122,11 @@ class Region:
         statements = FunctionType(self._code, self._namespace, None, None, closure)
         if not self._is_caught:
             return self._call(statements)
-        outer, catching.is_on, catching.copied = catching.is_on, True, 0
+        outer, handlers.are_open, handlers.copied = handlers.are_open, True, 0
         try:
             return self._call(statements)
         finally:
-            catching.is_on = outer
+            handlers.are_open = outer
 
     def _time(self, seconds: float, inputs: tuple[Any, ...]) -> None:
         self._compiled.append(seconds)
@@ -133,19 +135,19 @@ class Region:
         elif self.state is RegionState.TRIED and len(self._compiled) >= _SAMPLES:
             # A list or a dict costs time to test, however little of it is used.
             has_containers = any(isinstance(each, list | dict | set) for each in inputs)
-            brief = _BRIEF + _COPY * catching.copied * self._is_caught
+            brief = _BRIEF + _COPY * handlers.copied * self._is_caught
             is_safe = statistics.median(self._compiled) > brief and not has_containers
             self.state = RegionState.COMPILED if is_safe else RegionState.RACING
             self._compiled = [statistics.median(self._compiled)]
 
-    def _judge(self) -> None:
+    def _choose_quicker(self) -> None:
         python, compiled = map(statistics.median, (self._python, self._compiled))
         is_over = len(self._python) >= _SAMPLES
         if python > (1.25 if is_over else 5) * compiled:
             self.state = RegionState.COMPILED
         elif is_over:
-            self._stop("it is no quicker compiled", None)
+            self._leave_to_python("it is no quicker compiled", None)
 
-    def _stop(self, reason: str, error: Exception | None) -> None:
+    def _leave_to_python(self, reason: str, error: Exception | None) -> None:
         self.state, self.reason = RegionState.PYTHON, reason
         self._report(error)

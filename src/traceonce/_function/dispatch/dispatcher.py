@@ -1,0 +1,279 @@
+"""Takes the calls that no fast path has served: traces them, inlines them, or falls back."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from inspect import Signature
+from types import FunctionType
+from typing import Any, TypeAlias
+
+from traceonce._errors import ArgumentError, Unsupported
+from traceonce._frontend.capture.context import Mode, active_capture
+from traceonce._frontend.python.entry import converting
+from traceonce._frontend.tracer.nests import Structure
+from traceonce._frontend.tracer.recording import Draws
+from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._function.arguments.calls import Declared, FlatCall, MatchedCall, Values, find_lists
+from traceonce._function.arguments.data_lists import ListPolicy, is_data_list, is_string_list
+from traceonce._function.arguments.patterns import pattern_of
+from traceonce._function.arguments.signatures import PythonFunction, call_with
+from traceonce._function.dispatch.cache import TraceCache
+from traceonce._function.dispatch.eager import functions_run_eagerly, run_body, takes_derivatives
+from traceonce._function.dispatch.stub import make_stub
+from traceonce._function.execution.entries import CacheEntry
+from traceonce._function.execution.inlining import inline_body
+from traceonce._function.execution.rollback import Undone, public_errors
+from traceonce._function.fallback import budget
+from traceonce._function.fallback.routing import Fallback, is_too_deep, mark_as_needing_graph
+from traceonce._function.options import FunctionOptions
+from traceonce._function.traces import FunctionTrace, Pattern
+from traceonce._function.tracing.driver import TraceDriver
+from traceonce._pandas import NeedsText, Unboxer
+from traceonce._state.history import DETOURS, open_spans
+from traceonce._user_code import claim
+
+_MOST_NOTED_CALLS = 8
+_DEEPEST_RECURSION = 32
+
+NotedCalls: TypeAlias = dict[object, tuple[Structure, list[Pattern]]]
+"""The patterns of some calls, each under a key that equal ones share."""
+
+
+class Dispatcher:
+    """Runs the calls of one Python function.
+
+    `mode` says whether Python may take over. `decorated` is the user's own `Function`, or None for
+    a concrete or an internal one, which never runs eagerly.
+    """
+
+    def __init__(
+        self,
+        driver: TraceDriver,
+        declared: Declared,
+        mode: Mode,
+        *,
+        decorated: object = None,
+        may_warn: bool = True,
+    ) -> None:
+        self.function, self.driver, self.declared = driver.function, driver, declared
+        self._mode, self._decorated, self._lists = mode, decorated, ListPolicy()
+        self.cache = TraceCache(driver, declared, may_warn=may_warn)
+        self.fallback = Fallback(self.function, self._new_region, None if declared else decorated)
+        self.inlined_calls: NotedCalls = {}
+        """Calls from other traces, by which the function is saved if it has no trace of its own."""
+        self.python_calls: NotedCalls = {}
+        """Calls that fell back. Saving the function must trace those too, or say why it cannot."""
+
+    def stub(self, signature: Signature | None = None) -> FunctionType:
+        """What callers enter. By default it has the function's own parameters and defaults."""
+        return make_stub(
+            self.function.name,
+            signature or self.function.signature,
+            self.cache.fast_paths,
+            self.call,
+            self.inline,
+            routes=self.fallback.routes,
+            defaults_of=None if signature else self.function.fn,
+        )
+
+    # Calls from plain Python.
+
+    def call(self, values: Values, failure: Undone | None = None) -> Any:
+        """Run a call that no fast path took as it came, or whose fast path had this `failure`."""
+        if self._decorated is not None and functions_run_eagerly():
+            return self._run_eagerly(values)
+        if self._mode is Mode.REGION:
+            return self._run_compiled(values, failure)
+        if not self._may_fall_back:
+            with public_errors():
+                return self._run_compiled(values, failure)
+        if run := self.fallback.route_for(values, has_failed=failure is not None):
+            return run(*values.values())
+        try:
+            if not self.cache.entries and type(self.function.fn) is FunctionType:
+                budget.check(self.function.fn.__code__)
+            return self._run_compiled(values, failure)
+        except (Unsupported, Undone) as error:
+            cause: Exception = error
+        return self._fall_back(values, cause)
+
+    @property
+    def _may_fall_back(self) -> bool:
+        return self._mode is not Mode.GRAPH and not self.function.options.strict
+
+    def _run_compiled(self, values: Values, failure: Undone | None) -> Any:
+        """Raises `Unsupported` or `Undone`, with nothing changed, where Python has to run."""
+        while True:
+            if failure is not None:
+                self._recurse_deeper(failure)
+            try:
+                return self._match_and_run(values)
+            except Undone as undone:
+                failure = undone
+            except NeedsText as need:
+                self.driver.texts.add(need.column)
+                failure = None
+
+    def _match_and_run(self, values: Values) -> Any:
+        name, is_taped = self.function.name, bool(open_spans())
+        if DETOURS and not is_taped:  # The stub skipped these for another thread's tape.
+            for fast_path in self.cache.fast_paths:
+                if (result := fast_path(*values.values())) is not NotImplemented:
+                    return result
+        try:
+            call = self._match(values, self._mode)
+        except ArgumentError as error:
+            if self.declared or not self._may_fall_back:
+                raise ArgumentError(f"{name}(): {error}") from None
+            raise Unsupported(str(error)) from None
+        if call.has_specs:
+            raise ArgumentError(
+                f"{name}() was given a TensorSpec. Only get_concrete_function takes those"
+            )
+        for entry in self.cache.entries:
+            if is_taped and entry.trace.streams:
+                continue
+            if (result := entry.run(call)) is not NotImplemented:
+                return result
+        with self.driver.lock:
+            entry = self.cache.entry_for(call, self._mode)
+            if is_taped:
+                entry = self.driver.with_constant_draws(entry, call, Draws.CONSTANT)
+        return entry.run_first_call(call)
+
+    def _match(self, values: Values, mode: Mode) -> MatchedCall:
+        """Match a call, with as many of its lists as data as the body can be traced with."""
+        takes_numbers = mode is Mode.CALL and self._decorated is not None
+        lists = find_lists(values, self.declared, is_data_list if takes_numbers else is_string_list)
+        make = functools.partial(MatchedCall, values, self.declared, texts=self.driver.texts)
+        if not lists:
+            return make()
+        failed = []
+        with self.driver.lock:
+            for names in [*self._lists.choices(lists), frozenset[str]()]:
+                call = make({id(lists[name]) for name in names})
+                try:
+                    self.cache.entry_for(call, mode)
+                    break
+                except Unsupported:
+                    if not names:
+                        raise
+                    failed.append(names)
+            self._lists.refused.update(failed)
+        return call
+
+    def _recurse_deeper(self, failure: Undone) -> None:
+        """Forget the traces that a deep recursion has outrun. Any other failure is raised."""
+        hints = self.driver.hints
+        if not is_too_deep(failure):
+            raise failure
+        with self.driver.lock:
+            if hints.recursion >= _DEEPEST_RECURSION:
+                if self._mode is Mode.CALL and self._may_fall_back:
+                    self.cache.replace(())  # Or they would be tried ahead of the route to Python.
+                raise failure
+            hints.recursion *= 4
+            self.cache.replace(())
+
+    # Calls that run as Python.
+
+    def _fall_back(self, values: Values, cause: Exception) -> Any:
+        with self.driver.lock:
+            run = self.fallback.begin()
+            if not isinstance(cause, Undone):
+                _note(self.python_calls, values)
+        has_tape = takes_derivatives(self.function.fn, list(values.values()))
+        if has_tape:
+            mark_as_needing_graph(cause)
+        if self.declared or has_tape:
+            names = list(values)
+
+            def run(*given: Any) -> Any:
+                return self._run_eagerly(dict(zip(names, given, strict=True)))
+
+        return self.fallback.serve(values, run, cause)
+
+    def _run_eagerly(self, values: Values) -> Any:
+        fn, run = self.function.fn, self.fallback.run
+        if run is not None and not functions_run_eagerly():
+            return run_body(fn, lambda given: run(*given.values()), values, self.declared)
+        body = functools.partial(call_with, fn, self.function.signature)
+        return run_body(fn, body, values, self.declared)
+
+    def _new_region(self) -> FunctionType:
+        """What compiles and runs the closures of one region, with all their variables as inputs."""
+        own = self.function.options
+        options = FunctionOptions(jit_compile=own.jit_compile, autograph=own.autograph)
+        region = internal_dispatcher(_run_region, options, Mode.REGION, lifts_closures=True)
+        region.driver.hints.minds_types = self.driver.hints.minds_types
+        return region.stub()
+
+    # Calls from a body that is being traced.
+
+    def inline(self, values: Values) -> Any:
+        """Trace the body as part of the trace that is under way."""
+        self.note_inlining(values)
+        body = functools.partial(call_with, self.function.fn, self.function.signature)
+        with converting(self.function.options.autograph):
+            if not self.declared:
+                return body(values)
+            return inline_body(MatchedCall(values, self.declared, is_traced=True), body)
+
+    def note_inlining(self, values: Values) -> None:
+        """Make the running trace depend on this function's code, and remember the call."""
+        fn = self.function.fn
+        claim(getattr(fn, "__module__", None))
+        if (capture := active_capture()) and not self.function.is_local_to_trace:
+            capture.reads.see(capture.reads.pinned(fn, self.function.name), fn)
+        if not self.cache.entries:
+            _note(self.inlined_calls, values)
+
+    # Traces that are asked for, with no call.
+
+    def entry_for(self, values: Values) -> tuple[MatchedCall, CacheEntry]:
+        """The entry that would serve a call, whose leaves may be specs. Python cannot take over."""
+        with self.driver.lock, public_errors():
+            while True:
+                try:
+                    call = self._match(values, Mode.GRAPH)
+                    return call, self.cache.entry_for(call, Mode.GRAPH)
+                except NeedsText as need:
+                    self.driver.texts.add(need.column)
+
+    def trace_for(self, values: Values) -> tuple[FunctionTrace, list[Any]]:
+        """The trace that would serve a call, and the arguments of its graph."""
+        call, entry = self.entry_for(values)
+        with self.driver.lock, public_errors():
+            entry = self.driver.with_constant_draws(entry, call, Draws.DETACHED)
+        return entry.trace, entry.graph_arguments(call)
+
+
+def internal_dispatcher(
+    fn: Callable[..., Any],
+    options: FunctionOptions,
+    mode: Mode,
+    *,
+    name: str | None = None,
+    declared: Declared | None = None,
+    lifts_closures: bool = False,
+) -> Dispatcher:
+    """One for a function of our own, which gives no warning about retracing."""
+    function = PythonFunction(fn, options, name)
+    driver = TraceDriver(function, lifts_closures=lifts_closures)
+    return Dispatcher(driver, declared or function.declared(), mode, may_warn=False)
+
+
+def _run_region(statements: FunctionType) -> Any:
+    return call_user(statements)
+
+
+def _note(calls: NotedCalls, values: Values) -> None:
+    if len(calls) >= _MOST_NOTED_CALLS:
+        return
+    try:
+        flat = FlatCall(values, {}, unbox=Unboxer((), remembers=True))
+    except (ArgumentError, Unsupported):
+        return
+    patterns = list(map(pattern_of, flat.given, flat.names))
+    calls[flat.structure, *map(str, patterns)] = flat.structure, patterns

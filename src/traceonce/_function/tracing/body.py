@@ -1,0 +1,223 @@
+"""One run of a function's body on traced values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from traceonce._backends.cpu.runtime import counters
+from traceonce._errors import Unsupported
+from traceonce._frontend.capture import exposure, guards, sources
+from traceonce._frontend.capture.context import Capture, Mode, capturing
+from traceonce._frontend.capture.guards import Check, Guard
+from traceonce._frontend.capture.reach import Reach
+from traceonce._frontend.capture.retracing import TraceHints
+from traceonce._frontend.capture.snapshots import is_generator
+from traceonce._frontend.capture.sources import Source
+from traceonce._frontend.python import entry as conversion
+from traceonce._frontend.python.statements.raising import as_unsupported
+from traceonce._frontend.tracer.recording import (
+    Recording,
+    active_recording,
+    new_recording,
+    recording,
+)
+from traceonce._frontend.tracer.tracer import FIXED_WIDTH, refusal
+from traceonce._function.arguments.leaves import is_in_c_order
+from traceonce._function.arguments.patterns import example_of
+from traceonce._function.arguments.signatures import PythonFunction, call_with
+from traceonce._function.execution.entries import CacheEntry
+from traceonce._function.execution.recipes import SideEffects
+from traceonce._function.execution.rollback import has_irreversible_effects
+from traceonce._function.traces import DataPattern, FunctionTrace
+from traceonce._function.tracing.inputs import ArgumentCopies, TraceInputs
+from traceonce._function.tracing.outputs import TraceBuilder
+from traceonce._function.tracing.requests import UNKNOWN, TraceRequest
+from traceonce._function.tracing.side_effects import SideEffectFinder, require_exact_counters
+
+NEW_VARIABLE = guards.never("to.Variable in the body")
+_REMEMBERED_RUNS = 100
+_MOST_LEAVES = 1000
+"""Each leaf of the arguments costs a test in every call, and about a millisecond to compile."""
+_MADE_IN_A_BODY = "a variable was made and assigned in a branch or a loop"
+_MADE_EACH_TIME = (
+    "a traced branch or loop makes a to.Variable each time, and keeps it. Make it once, outside"
+)
+
+
+class TraceLog:
+    """How often a body has run, and why, for `trace_count` and `explain`."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._runs: dict[int, tuple[str, Sequence[str]]] = {}
+
+    def add(self, cause: str, notes: Sequence[str]) -> int:
+        """Count a run, whose `notes` may still grow, and return its number."""
+        counters.count("traces")
+        self.count += 1
+        self._runs[self.count] = cause, notes
+        self._runs.pop(self.count - _REMEMBERED_RUNS, None)
+        return self.count
+
+    def describe(self) -> Iterator[str]:
+        for number, (cause, notes) in list(self._runs.items()):
+            yield f"{number}. {cause}"
+            yield from (f"   {note}" for note in dict.fromkeys(notes))
+
+
+class BodyTracer:
+    """Runs one function's body, with the `hints` from its earlier runs."""
+
+    def __init__(self, function: PythonFunction, hints: TraceHints, log: TraceLog) -> None:
+        self._fn, self._signature = function.fn, function.signature
+        self._hints, self._log = hints, log
+        self._autograph = function.options.autograph
+        self._jit_compile = function.options.jit_compile
+
+    def trace(
+        self,
+        request: TraceRequest,
+        input_for: Callable[[Source, Any], DataPattern | None],
+        cause: str,
+    ) -> CacheEntry:
+        """Run the body, and undo its writes to outer objects. Raises `Unsupported` or `Retrace`.
+
+        `input_for` gives the pattern of the captured data that is to be an input of the graph.
+        """
+
+        def lift(source: Source, value: Any) -> Any:
+            pattern = input_for(source, value) if active_recording() is record else None
+            return pattern and inputs.add_captured(pattern, value, source)
+
+        capture = Capture(request.mode, self._hints, lift)
+        with new_recording() as record, record.watching_writes() as writes, capturing(capture):
+            record.draws = request.draws
+            number = self._log.add(cause, record.notes)
+            inputs, copies = TraceInputs(record, capture, writes), ArgumentCopies(capture, writes)
+            is_kept = False
+            try:
+                trace, effects = self._call(request, capture, inputs, copies)
+                born = [x for x in record.state.slots if x.birth and x.holder() is not None]
+                lost = next((x.birth for x in born if x.birth and x.has_lost_write), None)
+                if lost and cause == _MADE_IN_A_BODY:
+                    raise refusal(_MADE_EACH_TIME, lost.line)
+                found = [
+                    *_alias_guards(capture, copies, trace),
+                    *_variable_guards(record),
+                    *_layout_guards(record, inputs, trace),
+                ]
+                is_kept = True
+            except Exception as error:
+                raise as_unsupported(error)  # noqa: B904
+            finally:
+                capture.journal.undo() if is_kept else capture.journal.abandon()
+        may_be_undone = (
+            request.mode is Mode.CALL and not lost and not has_irreversible_effects(trace)
+        )
+        if not may_be_undone:
+            capture.journal.flush()
+        if lost:  # The variable exists now, so a second run can follow its writes.
+            return self.trace(request, input_for, _MADE_IN_A_BODY)
+        return CacheEntry(
+            trace,
+            self._jit_compile,
+            number=number,
+            guards=[*capture.reads.guards.values(), *found],
+            captured=tuple(inputs.captured),
+            side_effects=effects,
+            examples=[each if each is UNKNOWN else example_of(each) for each in request.examples],
+            needs=next(iter(record.needs), ""),
+            mode=request.mode,
+            reads_bytes=record.has_reinterpreted_bytes,
+            pending_output=[capture.journal.flush] * may_be_undone,
+        )
+
+    def _call(
+        self, request: TraceRequest, capture: Capture, inputs: TraceInputs, copies: ArgumentCopies
+    ) -> tuple[FunctionTrace, SideEffects | None]:
+        if len(request.patterns) > _MOST_LEAVES:
+            capture.inexact(f"the arguments have over {_MOST_LEAVES} parts. Pass arrays, not lists")
+        conversion.begin(converts=self._autograph)
+        label = self._fn.__name__ if type(self._fn) is FunctionType else "self"
+        fn = capture.reads.see(sources.constant(self._fn, label), self._fn)
+        values = inputs.add_arguments(request.structure, request.patterns, request.examples)
+        if request.values is not None:
+            copies.add(request.values, values)
+        result = call_with(fn, self._signature, dict(values))
+        _expect_no_stream_outlives(capture, (result, values))
+        conversion.end(lets_writes_stand=request.is_portable)
+        for source, value, earlier in capture.reads.copies:
+            if not earlier(value):
+                message = f"the function changes `{source.label}`. Return a new one instead"
+                if not isinstance(value, np.ndarray):  # A graph may change a mask while tracing.
+                    raise refusal(message)
+                capture.inexact(message)
+        exposure.guard_handed_over(capture)
+        require_exact_counters(capture)
+        finder = SideEffectFinder(capture, inputs, copies)
+        effects = None if request.is_portable else finder.side_effects(result)
+        if effects is not None:
+            result = finder.leaves
+        builder = TraceBuilder(recording(), capture, inputs)
+        return builder.build(request.structure, values, result), effects
+
+
+def _alias_guards(
+    capture: Capture, copies: ArgumentCopies, trace: FunctionTrace
+) -> Iterator[Guard]:
+    """A body that writes or compares identities needs its outer objects to stay distinct."""
+    reads = capture.reads
+    if reads.compares_identity or capture.journal.writes or capture.journal.tails or trace.replaced:
+        if copies.has_container_twice:
+            raise refusal(
+                "a list, dict or dataclass among the arguments is passed twice. Pass a copy"
+            )
+        yield from reads.distinctness()
+
+
+def _variable_guards(record: Recording) -> Iterator[Guard]:
+    """A trace that has set variables up serves no later call."""
+    slots = record.state.slots
+    born = [slot for slot in slots if slot.birth and slot.holder() is not None]
+    # If the body does not make these again, the second trace is the last.
+    if any(slot.was_overwritten or id(slot.holder()) not in record.set_up for slot in born):
+        yield NEW_VARIABLE
+    live = [slot.storage for slot in slots if slot.holder() is not None]
+    if not record.set_up_writes.isdisjoint([*live, record.token._storage]):
+        yield guards.never("a `build` that assigns")
+
+
+def _layout_guards(record: Recording, inputs: TraceInputs, trace: FunctionTrace) -> Iterator[Guard]:
+    """What a write means can depend on an array's order, and on the width of its strings."""
+    for source, example, pattern in zip(
+        inputs.sources, inputs.examples, trace.patterns, strict=True
+    ):
+        if not isinstance(pattern, DataPattern) or not pattern.shape or pattern.is_list:
+            continue
+        if record.has_asked_for_strides and inputs.writes:
+            yield Guard(source, Check.ORDER, (is_in_c_order, is_in_c_order(example)))
+        if record.writes_given_strings and pattern.dtype.hasobject:
+            if getattr(example, "dtype", pattern.dtype).kind in "SU":
+                raise Unsupported(f"{source.label}: {FIXED_WIDTH}")
+            yield Guard(source, Check.HOLDS, (_has_no_fixed_width,))
+
+
+def _has_no_fixed_width(strings: Any) -> bool:
+    return strings.dtype.kind not in "SU"
+
+
+def _expect_no_stream_outlives(capture: Capture, result: Any) -> None:
+    """A generator that the body made and keeps is copied for each call, with its state."""
+    if streams := recording().streams:
+        journal, is_outer = capture.journal, capture.reads.is_outer
+        kept = [
+            result,
+            *(x.get() for x in journal.writes),
+            *(x.items for x in journal.tails.values()),
+        ]
+        reached = Reach([(each, "") for each in kept], is_outer).objects.values()
+        streams.expect_current(x for x in reached if is_generator(x) and not is_outer(x))
