@@ -116,3 +116,9 @@ def test_a_function_that_was_traced_for_a_bool_takes_one():
     inner = to.function(lambda flag: np.where(flag, 1, 2), jit_compile=False)
     to.function(lambda x: inner(x > 0), jit_compile=False)(1.0)
     assert [restore(export(inner))(flag) for flag in (True, False)] == [1, 2]
+
+
+def test_a_list_stays_a_list_in_a_call_from_a_trace():
+    words = ["a"] * 20
+    concrete = to.function(lambda x: len(x), jit_compile=False).get_concrete_function(words)
+    assert to.function(lambda: concrete(["b", "c"]), jit_compile=False, strict=True)() == 2

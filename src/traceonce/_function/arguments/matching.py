@@ -170,15 +170,15 @@ class Matcher:
         if isinstance(leaf, TensorSpec) and not self._is_traced:
             return _checked_spec(leaf, pattern, name)
         if isinstance(pattern, DataPattern):
-            if self._is_traced and pattern.is_list:
-                pattern = replace(pattern, is_list=False)
+            if self._is_traced and pattern.is_list and isinstance(leaf, Tracer | np.ndarray):
+                pattern = replace(pattern, is_list=False)  # A traced list has become an array.
             if self._converts:
                 leaf = cast(leaf, pattern, name)
                 shown = leaf if type(shown) in (list, tuple) else shown
         if not self.matches(leaf, pattern, name):
             expected = self.sizes.describe(pattern, name)
             raise ArgumentError(f"{name} is {show_leaf(shown, name)}, but {expected} was expected")
-        if self._is_traced and isinstance(pattern, DataPattern):
+        if self._is_traced and isinstance(pattern, DataPattern) and not pattern.is_list:
             return self._with_size_checks(leaf, pattern, name)
         return leaf
 
