@@ -66,6 +66,6 @@ def test_a_write_to_a_captured_array_reaches_it():
         total[...] += row
         return carry, None
 
-    for rounds in (1, 2):
+    for calls in (1, 2):
         to.scan(add, 0.0, ROWS)
-        assert_allclose(total, ROWS.sum(axis=0) * rounds)
+        assert_allclose(total, ROWS.sum(axis=0) * calls)

@@ -32,7 +32,7 @@ class TraceCache:
         self.entries: Sequence[CacheEntry] = ()
         """Never changed in place, so that it can be read without the lock."""
         self.fast_paths: list[FastPath] = []
-        """Those of the entries, in the list that the function's stub goes through."""
+        """The entries' fast paths, in the list that the function's stub goes through."""
         self._causes = Counter[str]()
         """How often each argument or source has caused a trace."""
 

@@ -22,7 +22,7 @@ from traceonce._frontend.python.syntax.liveness import Liveness
 
 Block: TypeAlias = list[ast.stmt]
 Span: TypeAlias = tuple[int, int, int | None, int | None]
-"""Where a piece of source begins and ends."""
+"""Where some source begins and ends."""
 
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Return)
 _WORK = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.AugAssign)

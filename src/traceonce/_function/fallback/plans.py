@@ -65,8 +65,8 @@ class PlanTable:
                 ):
                     lines = f"line {first}" if first == last else f"lines {first}-{last}"
                     is_python = region.state in (RegionState.PYTHON, RegionState.WAITING)
-                    verdict = f"Python, since {region.reason or 'it has taken little time'}"
-                    yield f"{plan.name}, {lines}: {verdict if is_python else 'compiled'}"
+                    reason = f"Python, since {region.reason or 'it has taken little time'}"
+                    yield f"{plan.name}, {lines}: {reason if is_python else 'compiled'}"
 
 
 class FunctionPlan:
@@ -135,25 +135,25 @@ class FunctionPlan:
         definition.body = [ast.copy_location(ast.Return(function.body), function.body)]
         return ast.copy_location(definition, function)  # type: ignore[no-any-return]
 
-    def _region(self, piece: RegionSource) -> CompiledRegion | None:
-        if piece.is_whole and self.is_whole_refused:
+    def _region(self, offered: RegionSource) -> CompiledRegion | None:
+        if offered.is_whole and self.is_whole_refused:
             return None
-        key = (*piece.span[:3], None) if piece.is_whole else piece.span
+        key = (*offered.span[:3], None) if offered.is_whole else offered.span
         if key not in self.regions:
             compile = self._plans.compile
             self.regions[key] = CompiledRegion(
-                piece, self._namespace, self._code_of, compile, self.invalidate
+                offered, self._namespace, self._code_of, compile, self.invalidate
             )
         if (region := self.regions[key]).state is RegionState.PYTHON:
             return None
-        if self._is_caught or (piece.span[0] in self._handled and not piece.is_whole):
+        if self._is_caught or (offered.span[0] in self._handled and not offered.is_whole):
             region.expect_handler()
         self._live.append(region)
         return region
 
-    def _code_of(self, piece: RegionSource) -> CodeType:
-        source = Source(piece.definition(), self._source.owner)
-        code = sources.compile_like(self._original, source, [*piece.inputs, *piece.shared])
+    def _code_of(self, offered: RegionSource) -> CodeType:
+        source = Source(offered.definition(), self._source.owner)
+        code = sources.compile_like(self._original, source, [*offered.inputs, *offered.shared])
         code = code.replace(co_name=self._original.co_name, co_qualname=self.name)
         sources.give_source(code, source)
         return code
