@@ -1,4 +1,4 @@
-"""Files that people take for a model that can be loaded, and what to do with each."""
+"""Recognises files that are mistaken for a loadable model, and says what to do with each."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def is_lfs_pointer(start: bytes) -> bool:
 
 
 def recognise(path: str) -> str | None:
-    """What a file is and what to do about it, if it is of a kind that is known."""
+    """What a file is and what to do about it, or None if its kind is not known."""
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:

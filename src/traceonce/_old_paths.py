@@ -1,13 +1,22 @@
-"""Keeps pickles from earlier releases readable, though the modules that they name have moved."""
+"""Keeps pickles from earlier releases readable, though the modules that they name have moved.
+
+A pickle imports a module and takes a name from it. An import hook supplies each old module that has
+gone, and gives one that has only lost some names a `__getattr__` for those.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
+import itertools
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
-_MOVED = {
+MOVED = {
     "_api.debugging": "_function.debugging",
     "_api.function": "_function.function",
     "_api.pickling": "_function.pickling",
@@ -15,6 +24,7 @@ _MOVED = {
     "_api.specs": "_function.specs",
     "_api.stats": "_function.stats",
     "_api.traces": "_function.traces",
+    "_api.transient": "_function.transient",
     "_graph": "_ir.graph",
     "_loading": "_io.loading",
     "_ops": "_ir.ops",
@@ -22,37 +32,107 @@ _MOVED = {
     "_ops.invoke": "_ir.ops.effects.invoke",
     "_ops.listed": "_ir.ops.effects.listed",
     "_ops.state": "_ir.ops.effects.state",
-    "_runtime": "_backends.cpu.runtime",
+    "_runtime.threads": "_backends.cpu.runtime.threads",
     "_saving": "_io.tonce",
     "_special": "_scipy.special.ops",
-    "_tensorflow": "_io.tensorflow",
+    "_tensorflow.objects": "_io.tensorflow.module",
     "_tracing": "_frontend.tracer",
 }
-_PATHS = {f"traceonce.{old}": f"traceonce.{new}" for old, new in _MOVED.items()}
+"""From a path in a release to the path now, both below `traceonce`. The most specific row wins.
+
+A row moves a package, a module, or with "module:Name" on both sides one name. Only what a pickle
+can hold needs one, and `tests/io/tonce/test_kept_pickles.py` says when a row is missing.
+"""
+
+_PREFIX = "traceonce."
+_CALLBACKS: dict[str, Callable[[ModuleType], None]] = {}
 
 
-def _new_path(name: str) -> str | None:
-    """Where a module is now, if it or a package around it has moved."""
-    if name in _PATHS or not name:
-        return _PATHS.get(name)
-    package, _, module = name.rpartition(".")
-    moved = _new_path(package)
-    return moved and f"{moved}.{module}"
+def new_path(module: str, name: str) -> tuple[str, str]:
+    """The module that now has what a release had under this name, and its name there."""
+    path = module.removeprefix(_PREFIX)
+    if moved := MOVED.get(f"{path}:{name}"):
+        path, name = moved.split(":")
+    elif old := next((each for each in reversed(_lineage(path)) if each in MOVED), None):
+        path = MOVED[old] + path.removeprefix(old)
+    return _PREFIX + path, name
 
 
-class _Importer:
-    """Imports an old path as a module that has the names of the new one."""
+def after_import(module: str, callback: Callable[[ModuleType], None]) -> None:
+    """Call back once one of our modules has been imported, without importing it."""
+    _CALLBACKS[module] = callback
+    if module in sys.modules:
+        callback(sys.modules[module])
 
-    def find_spec(self, name: str, *ignored: object) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if _new_path(name) else None  # type: ignore[arg-type]
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+def _lineage(path: str) -> list[str]:
+    """The packages around a module, outermost first, and then the module."""
+    return list(itertools.accumulate(path.split("."), "{}.{}".format))
+
+
+@functools.cache
+def _listed_paths() -> set[str]:
+    return {each for old in MOVED for each in _lineage(old.partition(":")[0])}
+
+
+def _is_old(module: str) -> bool:
+    """Whether a pickle may ask for this module, or for one inside it, by an old path."""
+    if not module.startswith(_PREFIX):
+        return False
+    path = module.removeprefix(_PREFIX)
+    return path in _listed_paths() or any(each in MOVED for each in _lineage(path))
+
+
+def _forward_names(module: ModuleType) -> None:
+    def find(name: str) -> Any:
+        home, new_name = new_path(module.__name__, name)
+        if not name.startswith("__") and (home, new_name) != (module.__name__, name):
+            with contextlib.suppress(ModuleNotFoundError):
+                return getattr(importlib.import_module(home), new_name)
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+    vars(module).setdefault("__getattr__", find)
+
+
+class _Finder:
+    """Leaves the search to Python's own finders, and wraps the loader that they give."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _CALLBACKS and not _is_old(name):
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if spec := finder.find_spec(name, path, target):
+                break
+        else:
+            if not _is_old(name):
+                return None
+            spec = ModuleSpec(name, None, is_package=True)
+        spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    """Runs a module by its real loader, if it still has one, and then finishes it."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def create_module(self, spec: ModuleSpec) -> Any:
+        return self._real and self._real.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = importlib.import_module(
-            str(_new_path(module.__name__))
-        ).__getattribute__
+        if self._real and module.__spec__:
+            module.__loader__ = module.__spec__.loader = self._real
+            self._real.exec_module(module)
+        if _is_old(module.__name__):
+            _forward_names(module)
+        if callback := _CALLBACKS.get(module.__name__):
+            callback(module)
 
 
-sys.meta_path.append(_Importer())
+sys.meta_path.insert(0, _Finder())
+for _name in filter(_is_old, list(sys.modules)):
+    _forward_names(sys.modules[_name])

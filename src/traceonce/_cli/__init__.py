@@ -1,4 +1,9 @@
-"""The `traceonce` command."""
+"""The `traceonce` command.
+
+Start at `main.py`, which parses the arguments and hands over to `show.py` or `run.py`. Both find
+objects with `contents.py`, and describe functions with `prototypes.py`. `run.py` reads and writes
+values with `formats.py`, and fits them to a function's inputs with `casting.py`.
+"""
 
 from traceonce._errors import Error
 

@@ -8,8 +8,8 @@ from typing import Any
 from traceonce._cli import BadInput
 from traceonce._function.portable import Restored
 from traceonce._io.tonce.files import DEFAULT_SIGNATURE
-from traceonce._io.tonce.members import as_nest, attributes_of, has_attributes
 from traceonce._io.tonce.restored import Signature
+from traceonce._io.tonce.traversal import as_nest, attributes_of, has_attributes
 
 
 def children_of(value: Any) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def children_of(value: Any) -> dict[str, Any]:
 
 
 def paths_in(root: Any) -> dict[tuple[str, ...], Any]:
-    """A parent comes just before its children."""
+    """Each object that `root` leads to, by its path. A parent comes just before its children."""
     pending: list[tuple[tuple[int, ...], tuple[str, ...], Any]] = [((), (), root)]
     seen = {id(root)}
     for order, path, value in pending:
@@ -30,9 +30,9 @@ def paths_in(root: Any) -> dict[tuple[str, ...], Any]:
     return {path: value for _, path, value in sorted(pending, key=lambda each: each[0])}
 
 
-def is_incidental(value: Any) -> bool:
-    """Whether it is one of the functions that Keras saves only to rebuild its layers."""
-    return isinstance(value, Restored) and getattr(value, "is_incidental", False)
+def is_keras_helper(value: Any) -> bool:
+    """Whether a value is one of the functions that Keras saves only to rebuild its layers."""
+    return isinstance(value, Restored) and getattr(value, "is_keras_helper", False)
 
 
 def signatures_of(root: Any) -> dict[str, Restored]:
@@ -48,7 +48,7 @@ def choose_function(root: Any, signature: str | None, path: str | None) -> Resto
     functions = {
         ".".join(keys): value
         for keys, value in paths_in(root).items()
-        if isinstance(value, Restored) and not is_incidental(value)
+        if isinstance(value, Restored) and not is_keras_helper(value)
     }
     if path is not None:
         if found := _follow(root, path):
@@ -66,7 +66,7 @@ def choose_function(root: Any, signature: str | None, path: str | None) -> Resto
 
 
 def _follow(value: Any, path: str) -> Restored | None:
-    """A key may itself have dots."""
+    """The function at a dotted path, or None. A key may itself have dots."""
     for name, child in children_of(value).items():
         if path == name and isinstance(child, Restored):
             return child

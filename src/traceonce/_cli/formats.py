@@ -37,7 +37,7 @@ def read(source: str) -> Any:
 
 
 def _read_file(file: IO[bytes], name: str) -> Any:
-    """Its contents tell its format. Nothing is ever unpickled."""
+    """The value in a file, whose first bytes tell its format. Nothing is ever unpickled."""
     if not file.seekable():
         file = io.BytesIO(file.read())
     place, start = file.tell(), file.read(64)
@@ -89,7 +89,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def check_destination(path: str) -> None:
-    """Before the work is done, so that none is lost."""
+    """Refuse a path that `write` could not use, before any work is done."""
     if not path.lower().endswith(SUFFIXES):
         raise BadInput(f"the name of the output must end in {', '.join(SUFFIXES)}: {path}")
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
@@ -99,7 +99,7 @@ def check_destination(path: str) -> None:
 
 
 def write(outputs: dict[str, Any], path: str) -> None:
-    """In the format that the suffix names. A failure leaves any old file as it was."""
+    """Write in the format that the suffix names. A failure leaves any old file as it was."""
     suffix = path[path.rindex(".") :].lower()
     if suffix == ".npy" and len(outputs) != 1:
         raise BadInput(f"a .npy file holds one array, and there are {len(outputs)}. Use .npz")

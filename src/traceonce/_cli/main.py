@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from traceonce._cli import BadInput, formats, run, show
-from traceonce._cli.contents import choose_function, is_incidental
+from traceonce._cli.contents import choose_function, is_keras_helper
 from traceonce._cli.graphviz import dot_lines
 from traceonce._errors import Error, LoadError
 from traceonce._io.loading import load
@@ -56,8 +56,8 @@ def _show(options: argparse.Namespace) -> None:
         _print(show.overview(root, everything=options.all))
         return
     function: Any = choose_function(root, options.signature, options.function)
-    if is_incidental(function):
-        function.is_incidental = False
+    if is_keras_helper(function):
+        function.is_keras_helper = False
     graphs = show.graphs_of(function)
     is_dot = options.graph == "dot"
     _print(dot_lines(graphs) if is_dot else "\n\n".join(map(repr, graphs)).split("\n"))
@@ -81,6 +81,8 @@ def _convert(options: argparse.Namespace) -> None:
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports a usage error in one line."""
+
     def error(self, message: str) -> NoReturn:
         _report(f"error: {message}. See {self.prog} --help")
         raise SystemExit(2)
@@ -145,7 +147,7 @@ def _print(lines: Iterable[str]) -> None:
 
 
 def _printable(line: str) -> str:
-    """Names come from the file, and must not be able to drive the terminal."""
+    """The line with control characters escaped, so that a file cannot drive the terminal."""
     return (
         line
         if line.isprintable()

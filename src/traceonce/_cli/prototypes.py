@@ -19,10 +19,10 @@ from traceonce._ir.graph.types import dtype_name
 
 
 class Prototype(NamedTuple):
-    """Leaves that are data are `TensorSpec`s. The others are constants."""
+    """The inputs and outputs of one trace. A leaf is a `TensorSpec` for data, or a constant."""
 
     arguments: Structure
-    """Of a dict with a value for each parameter."""
+    """The structure of a dict with a value for each parameter."""
     inputs: Sequence[Any]
     result: Structure
     outputs: Sequence[Any]
@@ -37,7 +37,7 @@ class Prototype(NamedTuple):
 
 
 def prototypes_of(function: Restored) -> list[Prototype]:
-    """A SavedModel states them, even for what cannot run, so none of it is traced for this."""
+    """A prototype for each trace. A SavedModel states its own, so nothing is traced for this."""
     overloads = getattr(function, "_overloads", None)
     if overloads is None:
         return list(map(_of_trace, export(function).traces))
@@ -82,11 +82,3 @@ def input_name(function: Restored, keys: Sequence[Any]) -> str:
 
 def input_names(function: Restored, prototype: Prototype) -> list[str]:
     return [input_name(function, keys) for keys in nests.leaf_keys(prototype.arguments)]
-
-
-def output_names(structure: Structure) -> list[str]:
-    """The keys under which a signature returns the leaves of its result."""
-    if structure.keys and all(type(key) is str for key in structure.keys):
-        pairs = zip(structure.keys, structure.children, strict=True)
-        return [path for key, child in pairs for path in child.paths(key)]
-    return [f"output_{position}" for position in range(len(structure.paths()))]

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 
 from traceonce._cli import BadInput, formats
-from traceonce._cli.conversion import as_spec
+from traceonce._cli.casting import as_spec
 from traceonce._cli.prototypes import (
     Prototype,
     describe,
     input_name,
     input_names,
-    output_names,
     prototypes_of,
 )
 from traceonce._frontend.capture.guards import same_value
@@ -28,12 +27,13 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._function.portable import Restored
 from traceonce._function.specs import TensorSpec
+from traceonce._io.tonce.restored import output_names
 
 _UNNAMED = ""
 
 
 def read_inputs(words: Sequence[str]) -> dict[str, Any]:
-    """Each word is NAME=SOURCE, or a source alone that has names of its own or needs none."""
+    """The inputs by name. Each word is NAME=SOURCE, or a source with names of its own or none."""
     given: dict[str, Any] = {}
     for word in words:
         name, equals, source = word.partition("=")

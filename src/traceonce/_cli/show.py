@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from traceonce._cli import BadInput
-from traceonce._cli.contents import children_of, is_incidental, paths_in, signatures_of
-from traceonce._cli.prototypes import describe, input_names, output_names, prototypes_of
+from traceonce._cli.contents import children_of, is_keras_helper, paths_in, signatures_of
+from traceonce._cli.prototypes import describe, input_names, prototypes_of
 from traceonce._errors import LoadError
 from traceonce._function.portable import Restored, export
-from traceonce._io.tonce.members import as_nest, has_attributes
+from traceonce._io.tonce.restored import output_names
+from traceonce._io.tonce.traversal import as_nest, has_attributes
 from traceonce._ir.graph.graph import Graph
 from traceonce._state.kinds import NAMES
 from traceonce._state.variable import Variable
@@ -76,8 +77,8 @@ def _object_rows(paths: Paths, everything: bool) -> Iterator[Row]:
 
 
 def _is_of_interest(path: tuple[str, ...], value: Any) -> bool:
-    """A list or a dict shows in the paths of what it holds."""
-    if is_incidental(value) or any(name[:1] == "_" and name != "__call__" for name in path):
+    """Whether an object gets a row without `--all`. A container shows in its items' paths."""
+    if is_keras_helper(value) or any(name[:1] == "_" and name != "__call__" for name in path):
         return False
     if has_attributes(value):
         return bool(children_of(value))

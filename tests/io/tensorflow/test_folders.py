@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from support.saved_models import copy_of
 
 import traceonce as to
-from traceonce._io.tensorflow import schema, tensors
+from traceonce._io.tensorflow.format import schema, tensors
 
 SHARD = "variables/variables.data-00000-of-00001"
 INDEX = "variables/variables.index"

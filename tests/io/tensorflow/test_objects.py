@@ -7,7 +7,7 @@ import pytest
 from support.saved_models import folder
 
 import traceonce as to
-from traceonce._io.tensorflow.evaluation import Frame
+from traceonce._io.tensorflow.conversion.interpreter import CallFrame
 
 ROWS = np.float32([[1, 1, 2]])
 
@@ -39,7 +39,7 @@ def test_an_index_of_several_blocks_and_shards():
 
 def test_tables_are_filled(model):
     (overload,) = model.tables._overloads
-    *arrays, size = Frame(overload.model, overload.body).run(overload.captured)
+    *arrays, size = CallFrame(overload.model, overload.body).run(overload.captured)
     assert [
         dict(zip(*pair, strict=True)) for pair in zip(arrays[::2], arrays[1::2], strict=True)
     ] == [

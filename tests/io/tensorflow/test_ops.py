@@ -9,10 +9,10 @@ from support.saved_models import assert_matches, expected, folder, weighted_sum
 
 import traceonce as to
 from traceonce._io.tensorflow import loading  # noqa: F401
-from traceonce._io.tensorflow.evaluation import Frame
-from traceonce._io.tensorflow.folder import Folder
-from traceonce._io.tensorflow.table import CONVERTERS
-from traceonce._io.tensorflow.values import tensor_of
+from traceonce._io.tensorflow.conversion.interpreter import CallFrame
+from traceonce._io.tensorflow.conversion.registry import CONVERTERS
+from traceonce._io.tensorflow.conversion.values import tensor_of
+from traceonce._io.tensorflow.format.folder import ModelFolder
 
 CASES = expected("ops")
 HAS_TEXT = [
@@ -69,7 +69,7 @@ def test_compiled_results_and_gradients(model, case):
 @pytest.mark.parametrize("case", HAS_TEXT)
 def test_text_ops_on_constants(model, case):
     (overload,) = getattr(model, CASES[case]["function"])._overloads
-    outputs = Frame(overload.model, overload.body).run(CASES[case]["inputs"])
+    outputs = CallFrame(overload.model, overload.body).run(CASES[case]["inputs"])
     assert_matches(list(map(tensor_of, outputs)), CASES[case]["outputs"])
 
 
@@ -91,7 +91,7 @@ def test_folded_on_constants(model, case):
     (overload,) = getattr(model, row["function"])._overloads
 
     def run():
-        outputs = Frame(overload.model, overload.body).run(row["inputs"])
+        outputs = CallFrame(overload.model, overload.body).run(row["inputs"])
         return [tensor_of(each) for each in outputs]
 
     assert_matches(to.function(run, jit_compile=False, autograph=False)(), row["outputs"])
@@ -132,7 +132,7 @@ def _check_signature(op):
 def test_every_converter_is_in_a_fixture():
     ops = set()
     for path in folder("").glob("*/saved_model.pb"):
-        graph = Folder(path.parent).meta_graph(["serve"]).graph_def
+        graph = ModelFolder(path.parent).meta_graph(["serve"]).graph_def
         for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
             ops.update(node.op for node in nodes)
     used = {CONVERTERS[op] for op in ops & CONVERTERS.keys()}

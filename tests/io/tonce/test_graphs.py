@@ -5,8 +5,8 @@ from support.node_programs import programs
 
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter
-from traceonce._io.tonce.attributes import codecs_of
 from traceonce._io.tonce.graphs import GraphWriter, read_graphs
+from traceonce._io.tonce.op_attributes import codecs_of
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.leaves import as_size, dimension, parameter
 from traceonce._ir.graph.node import Op, new_trace
@@ -22,7 +22,8 @@ def test_round_trip(name, tmp_path):
         size = dimension()
         vectors = [parameter(ArrayType(FLOAT64, (as_size(size),))) for _ in range(2)]
         graph = Graph([size, *vectors], [PROGRAMS[name](*vectors)])
-    library = GraphWriter(arrays := ArrayWriter())
+    arrays = ArrayWriter()
+    library = GraphWriter(arrays.add)
     number = library.add(graph)
     container.write(path := str(tmp_path / "graph"), {"graphs": library.records()}, arrays.arrays)
     with open(path, "rb") as file:
@@ -32,4 +33,4 @@ def test_round_trip(name, tmp_path):
 def test_every_attribute_has_a_saved_form():
     for op in Op.kinds.values():
         if op.__module__.startswith("traceonce") and not issubclass(op, PythonOp):
-            assert codecs_of(op).keys() == op.__dataclass_fields__.keys()
+            assert codecs_of(op, False).keys() == op.__dataclass_fields__.keys()

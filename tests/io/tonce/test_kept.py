@@ -7,7 +7,6 @@ import json
 import zipfile
 from pathlib import Path
 
-import farmhash
 import numpy as np
 import pytest
 import scipy.linalg as sl
@@ -15,7 +14,7 @@ import scipy.special
 
 import traceonce as to
 from traceonce._io.tensorflow import loading  # noqa: F401
-from traceonce._io.tensorflow.table import CONVERTERS
+from traceonce._io.tensorflow.conversion.registry import CONVERTERS
 from traceonce._io.tonce.container import MANIFEST, VERSION
 from traceonce._ir.graph.node import Op
 from traceonce._ir.ops.effects.host import PythonOp
@@ -149,6 +148,8 @@ def special(x, y):
 
 
 WORDS = np.array([b"a b", b"pear", b"c d e f"], object)
+BUCKETS = {b"a b": 1, b"pear": 0, b"c d e f": 4}
+"""Their FarmHash fingerprints, modulo 7."""
 
 
 def words(x, y):
@@ -161,7 +162,7 @@ def words(x, y):
 
 def plain_words(x, y):
     chosen = WORDS[(x > 0) * 1 + (y > 0)]
-    count = np.vectorize(lambda word: len(word) + farmhash.fingerprint64(word) % 7 + word[1])
+    count = np.vectorize(lambda word: len(word) + BUCKETS[word] + word[1])
     letters = b"".join(chosen[0]).replace(b" ", b"")
     return count(chosen) + (chosen < chosen[:, ::-1]) + len(letters)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import functools
 import inspect
 import keyword
@@ -24,14 +25,15 @@ from traceonce._function.portable import Portable, Restored, export
 from traceonce._function.recovery import Undone
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import Static
-from traceonce._io.tensorflow import support
-from traceonce._io.tensorflow.arrays import blank, encoded, traced
-from traceonce._io.tensorflow.damage import blaming_the_model
-from traceonce._io.tensorflow.evaluation import Frame
-from traceonce._io.tensorflow.graphs import Body
-from traceonce._io.tensorflow.resources import Model
-from traceonce._io.tensorflow.structures import Spec, specs_in, with_tensors
-from traceonce._io.tensorflow.values import tensor_of
+from traceonce._io import pickles
+from traceonce._io.tensorflow.conversion.arrays import blank, encoded, traced
+from traceonce._io.tensorflow.conversion.errors import as_load_error
+from traceonce._io.tensorflow.conversion.interpreter import CallFrame
+from traceonce._io.tensorflow.conversion.resources import ModelState
+from traceonce._io.tensorflow.conversion.unsupported import unsupported_in
+from traceonce._io.tensorflow.conversion.values import tensor_of
+from traceonce._io.tensorflow.format.graphs import Subgraph
+from traceonce._io.tensorflow.format.specs import PartialSpec, specs_in, with_tensors
 from traceonce._locks import ForkSafeLock
 
 SAVED_RANKS = range(5)
@@ -43,11 +45,11 @@ Ranks = tuple[int, ...]
 
 @dataclass(frozen=True, eq=False)
 class Overload:
-    """One of TensorFlow's traces."""
+    """One of the concrete functions that TensorFlow saved for a function."""
 
-    model: Model
-    body: Body
-    inputs: Sequence[Spec]
+    model: ModelState
+    body: Subgraph
+    inputs: Sequence[PartialSpec]
     """For the body's first parameters."""
     captured: Sequence[Any]
     """For the rest."""
@@ -57,9 +59,10 @@ class Overload:
     _declared: dict[Ranks, Declared] = field(default_factory=dict)
 
     @functools.cached_property
-    def obstacles(self) -> list[str]:
+    def unsupported(self) -> list[str]:
+        """What keeps this overload from running, in words."""
         dtypes = [spec.dtype for spec in specs_in([self.inputs, self.result])]
-        found = support.obstacles(self.body)
+        found = unsupported_in(self.body)
         if not found and any(dtype is None for dtype in dtypes):
             return ["an input or a result of a dtype that NumPy lacks"]
         return found
@@ -71,7 +74,7 @@ class Overload:
         return [found[id(spec)] for spec in self.inputs]
 
     def ranks(self, values: Values) -> Ranks:
-        """For arguments that do not fit, any ranks do, since they will be refused."""
+        """A call's `Ranks`. If its arguments do not fit they will be refused, so any ranks do."""
         with contextlib.suppress(ValueError):
             pairs = zip(self.inputs, self.given(values), strict=True)
             return tuple(np.ndim(value) for spec, value in pairs if spec.shape is None)
@@ -99,7 +102,7 @@ class Overload:
 
     def _declare(self, ranks: Ranks) -> Declared:
         declared = {}
-        for name, nest in self.with_ranks(ranks, Spec).items():
+        for name, nest in self.with_ranks(ranks, PartialSpec).items():
             leaves, structure = nests.flatten(nest)
             patterns = map(_pattern, leaves, structure.paths(name))
             declared[name] = Declaration(structure, tuple(patterns))
@@ -122,9 +125,9 @@ class _Conversion:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound, overload = self.__signature__.bind(*args, **kwargs), self._overload
         bound.apply_defaults()
-        with blaming_the_model(self.__qualname__):
+        with as_load_error(self.__qualname__):
             inputs = [*map(encoded, overload.given(dict(bound.arguments))), *overload.captured]
-            results = Frame(overload.model, overload.body).run(inputs)
+            results = CallFrame(overload.model, overload.body).run(inputs)
             return with_tensors(overload.result, map(_returned, results))
 
 
@@ -136,10 +139,10 @@ def _returned(value: Any) -> Any:
     return traced(tensor).copy() if tensor.ndim else traced(tensor)[()]
 
 
-class Converted(Restored):
+class TensorFlowFunction(Restored):
     """A function of a SavedModel. `describe` gives its overloads, once they are first needed."""
 
-    __slots__ = ("_describe", "_functions", "_known", "_lock", "is_incidental")
+    __slots__ = ("_describe", "_functions", "_known", "_lock", "is_keras_helper")
 
     def __init__(
         self, name: str, signature: inspect.Signature, describe: Callable[[], list[Overload]]
@@ -149,14 +152,14 @@ class Converted(Restored):
         self._describe, self._lock = describe, ForkSafeLock()
         self._known: list[Overload] | None = None
         self._functions: dict[tuple[Overload, Ranks], Function] = {}
-        self.is_incidental = False
-        """If so, it is saved only as far as it has been called."""
+        self.is_keras_helper = False
+        """Whether Keras saved it only to rebuild a layer. `save` then makes no new trace of it."""
 
     @property
     def _overloads(self) -> list[Overload]:
         with self._lock:
             if self._known is None:
-                with blaming_the_model(self._name):
+                with as_load_error(self._name):
                     self._known = self._describe()
             return self._known
 
@@ -180,7 +183,7 @@ class Converted(Restored):
         return self._overloads[0]
 
     def why_it_cannot_run(self) -> str | None:
-        """None if some overload can be traced. Nothing is compiled or run to find out."""
+        """The reason, or None if some overload can be traced. Nothing is compiled or run."""
         reasons = []
         try:
             for overload in self._overloads:
@@ -212,7 +215,7 @@ class Converted(Restored):
 
     @property
     def _portable(self) -> Portable:  # type: ignore[override]
-        if not self.is_incidental:
+        if not self.is_keras_helper:
             with contextlib.suppress(LoadError):
                 for overload in self._overloads:
                     list(self._trace_ahead(overload))
@@ -220,10 +223,10 @@ class Converted(Restored):
         return Portable(self._name, self._signature, tuple(traces))
 
     def _function(self, overload: Overload, ranks: Ranks) -> Function:
-        if overload.obstacles:
+        if overload.unsupported:
             raise LoadError(
                 f"{self._name} cannot run, since it needs what is not supported: "
-                f"{', '.join(overload.obstacles)}"
+                f"{', '.join(overload.unsupported)}"
             )
         with self._lock:
             if (overload, ranks) not in self._functions:
@@ -241,7 +244,7 @@ class Converted(Restored):
         return [(key, key[0].declared(key[1])) for key in keys]
 
     def _chosen(self, kind: type[Any], values: Values) -> Function:
-        if all(overload.obstacles for overload in self._overloads) and self._overloads:
+        if all(overload.unsupported for overload in self._overloads) and self._overloads:
             self._function(self._overloads[0], ())
         for key, _ in self._candidates(kind, values):
             return self._function(*key)
@@ -261,14 +264,20 @@ class Converted(Restored):
         return [f"  Option {number}: {self._name}({overload})" for number, overload in numbered]
 
 
+copyreg.pickle(TensorFlowFunction, pickles.reduce)  # It unpickles as its base class.
+
+
 def _example(size: int, shape: Sequence[int | None], dtype: Any) -> Any:
     return np.broadcast_to(blank(dtype), [size if each is None else each for each in shape])
 
 
 def by_keywords(
     name: str, keywords: Sequence[str], defaults: Mapping[str, Any], make: Callable[..., Overload]
-) -> Converted:
-    """A signature. `make` takes a function from the specs of its inputs to `Overload.arguments`."""
+) -> TensorFlowFunction:
+    """A function with an input for each keyword, as a TensorFlow signature has.
+
+    `make` is given a function from the specs of those inputs to `Overload.arguments`.
+    """
     kinds = inspect.Parameter
     if all(each.isidentifier() and not keyword.iskeyword(each) for each in keywords):
         # As in TensorFlow, a lone input may also be given by position.
@@ -280,8 +289,8 @@ def by_keywords(
         parameters = [kinds("inputs", kinds.VAR_KEYWORD)]
     signature = inspect.Signature(parameters)
 
-    def arguments(specs: Sequence[Spec]) -> Values:
+    def arguments(specs: Sequence[PartialSpec]) -> Values:
         bound = signature.bind(**dict(zip(keywords, specs, strict=True)))
         return dict(bound.arguments)
 
-    return Converted(name, signature, lambda: [make(arguments)])
+    return TensorFlowFunction(name, signature, lambda: [make(arguments)])

@@ -1,4 +1,4 @@
-"""The functions that a saved program may call: the converters that are `on_host`, by their op."""
+"""The host functions that a graph may call by name: the converters that have `on_host`."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from traceonce._io.tensorflow import ops  # noqa: F401
-from traceonce._io.tensorflow.damage import blaming_the_model
-from traceonce._io.tensorflow.host import as_attribute
-from traceonce._io.tensorflow.table import CONVERTERS, Converter
-from traceonce._io.tensorflow.tensors import Array
+from traceonce._io.tensorflow.conversion.errors import as_load_error
+from traceonce._io.tensorflow.conversion.host_calls import as_attribute
+from traceonce._io.tensorflow.conversion.registry import CONVERTERS, OpConverter
+from traceonce._io.tensorflow.format.tensors import Array
 from traceonce._ir.ops.effects.listed import Listed
 
 
-def _run(converter: Converter, arrays: Sequence[Array], settings: dict[str, Any]) -> list[Array]:
-    with blaming_the_model(converter.op):
+def _run(converter: OpConverter, arrays: Sequence[Array], settings: dict[str, Any]) -> list[Array]:
+    with as_load_error(converter.op):
         found = converter.on_arrays(arrays, {name: as_attribute(x) for name, x in settings.items()})
         return [np.asarray(each) for group in converter.grouped(found) for each in group]
 

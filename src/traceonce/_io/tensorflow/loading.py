@@ -1,4 +1,4 @@
-"""From a folder to a module."""
+"""Loads a SavedModel folder as a module, with the reader for its version of TensorFlow."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from typing import Any
 
 from traceonce._errors import LoadError
 from traceonce._io.tensorflow import ops  # noqa: F401
-from traceonce._io.tensorflow.bundle import Bundle
-from traceonce._io.tensorflow.folder import Folder
-from traceonce._io.tensorflow.graphs import Library
-from traceonce._io.tensorflow.objects import ObjectGraph
-from traceonce._io.tensorflow.resources import Model
-from traceonce._io.tensorflow.sessions import Session
+from traceonce._io.tensorflow.conversion.resources import ModelState
+from traceonce._io.tensorflow.format.checkpoint import TensorBundle
+from traceonce._io.tensorflow.format.folder import ModelFolder
+from traceonce._io.tensorflow.format.graphs import FunctionLibrary
+from traceonce._io.tensorflow.tf1_model import MetaGraphReader
+from traceonce._io.tensorflow.tf2_model import ObjectGraphReader
 
 
 def load_saved_model(path: str, tags: str | Iterable[str] | None) -> Any:
     try:
-        folder = Folder(path)
+        folder = ModelFolder(path)
         graph = folder.meta_graph(tags)
-        model = Model(folder, Library(graph.graph_def.library))
-        reader = ObjectGraph if graph.object_graph_def.nodes else Session
-        root = reader(model, graph, Bundle(folder)).restore()
+        model = ModelState(folder, FunctionLibrary(graph.graph_def.library))
+        reader = ObjectGraphReader if graph.object_graph_def.nodes else MetaGraphReader
+        root = reader(model, graph, TensorBundle(folder)).restore()
     except LoadError as cause:
         raise LoadError(f"cannot load {path}: {cause}") from None
     except OSError:

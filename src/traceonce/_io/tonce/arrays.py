@@ -23,7 +23,7 @@ class ArrayWriter:
         self._numbers: dict[tuple[str, tuple[int, ...], bytes], int] = {}
 
     def add(self, array: Array, *, is_unique: bool = False) -> Record:
-        """`is_unique` saves the search for an equal array."""
+        """The record that refers to an array. `is_unique` skips the search for an equal one."""
         if holds_strings(array):
             return self._strings(array)
         if array.dtype.name not in DTYPES:
@@ -49,7 +49,7 @@ class ArrayWriter:
 
 
 def write_width(dtype: DType) -> str:
-    """One of NumPy's dtypes for strings."""
+    """The saved name of one of NumPy's string dtypes, such as `S5`."""
     return dtype.str[1:] if dtype.kind in "SU" else dtype.kind
 
 

@@ -1,4 +1,4 @@
-"""The zip file: a manifest and arrays, written all or nothing."""
+"""The zip file, with a manifest and arrays. It is written atomically."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Reader:
         return self._arrays[number]
 
     def require_unedited(self) -> None:
-        """This notices accidents. Anyone can compute the checksum, so no safety rests on it."""
+        """Check the checksum. It notices accidents only, since anyone can compute it."""
         expected = _checksum(self._archive)
         with self._archive.open(self._find(CHECKSUM)) as member:
             if member.read(len(expected) + 1) != expected:
@@ -88,7 +88,7 @@ def little_endian(array: Array) -> Array:
 
 
 def from_bytes(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    """A read-only array over little-endian bytes, which it takes for its own."""
+    """A read-only array over little-endian bytes. It may change `data`, and shares its memory."""
     if dtype.kind == "b":  # Native code counts on a bool being 0 or 1.
         np.minimum(data, 1, out=data)
     array = data.view(dtype.newbyteorder("<")).astype(dtype, copy=False).view(dtype).reshape(shape)
@@ -97,7 +97,7 @@ def from_bytes(data: Array, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Arr
 
 
 def _checksum(archive: zipfile.ZipFile) -> bytes:
-    """Over the zip's own CRCs, which reading a member verifies, so it costs no second pass."""
+    """A hash of the zip's own CRCs. Reading a member verifies those, so it needs no second pass."""
     entries = (each for each in archive.infolist() if each.filename != CHECKSUM)
     lines = sorted(f"{each.filename} {each.CRC:08x}\n" for each in entries if not each.is_dir())
     return hashlib.sha256("".join(lines).encode()).hexdigest().encode()
@@ -115,7 +115,7 @@ def _entry(name: str) -> zipfile.ZipInfo:
 
 
 def _read_array(member: IO[bytes], entry: zipfile.ZipInfo) -> Array:
-    """Unlike `np.load`, this allocates nothing on the word of the array's own header."""
+    """Read a .npy member. Unlike `np.load`, this checks the header before it allocates."""
     if npy.read_magic(member) != (1, 0):
         raise Refused(f"{entry.filename} is not a .npy file of version 1.0")
     shape, fortran_order, stored = npy.read_array_header_1_0(member)
@@ -132,7 +132,7 @@ def _read_array(member: IO[bytes], entry: zipfile.ZipInfo) -> Array:
 
 
 def _check_members(archive: zipfile.ZipFile, file_bytes: int) -> None:
-    """A member is never unpacked past the size that it declares, so the declarations suffice."""
+    """Hold the members' declared sizes to the limits. None is unpacked past its declaration."""
     entries = archive.infolist()
     total = sum(entry.file_size for entry in entries)
     limits.within(total, limits.unpacked_bytes(file_bytes), "its unpacked size in bytes")

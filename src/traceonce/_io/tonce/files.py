@@ -15,11 +15,11 @@ from traceonce._function.portable import is_function
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter
 from traceonce._io.tonce.graphs import GraphWriter
-from traceonce._io.tonce.loading import read_objects
-from traceonce._io.tonce.members import as_nest, attributes_of, has_attributes
-from traceonce._io.tonce.objects import ObjectWriter
+from traceonce._io.tonce.object_reader import read_objects
+from traceonce._io.tonce.object_writer import ObjectWriter
 from traceonce._io.tonce.records import Refused, brief, field, pick
 from traceonce._io.tonce.restored import Signature, Signatures
+from traceonce._io.tonce.traversal import as_nest, attributes_of, has_attributes
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -32,7 +32,7 @@ def save(obj: Any, path: str | os.PathLike[str], signatures: Any = None) -> None
     """
     path = os.fsdecode(path)
     arrays = ArrayWriter()
-    graphs = GraphWriter(arrays)
+    graphs = GraphWriter(arrays.add)
     try:
         _check_root(obj)
         named = _signatures(obj, signatures)
@@ -70,7 +70,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _check_root(obj: Any) -> None:
-    """What is loaded must be able to take the attribute `signatures`."""
+    """Refuse to save inside a trace, or an object that could not take `signatures` on loading."""
     if active_recording():
         raise refusal("to.save cannot be called inside a traced function. Call it outside")
     if has_attributes(obj) and "signatures" in attributes_of(obj):
@@ -97,7 +97,7 @@ def _signatures(obj: Any, signatures: Any) -> dict[str, Any] | None:
 
 
 def _runnable(signatures: Signatures) -> dict[str, Any]:
-    """Those of a TensorFlow model may need what is not supported."""
+    """The signatures that can run, with a warning for those of a SavedModel that cannot."""
     reasons = {name: each.why_it_cannot_run() for name, each in signatures.items()}
     runnable = {name: signatures[name] for name in reasons if reasons[name] is None}
     if lost := sorted(reasons.keys() - runnable.keys()):

@@ -13,10 +13,10 @@ from traceonce._function.portable import Portable
 from traceonce._function.traces import Data, FunctionTrace, Output, Pattern, Static, Width
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter, read_array, read_width, write_width
-from traceonce._io.tonce.consistency import check_trace
 from traceonce._io.tonce.graphs import GraphWriter
 from traceonce._io.tonce.records import Record, Refused, choose, expect, field, pick
 from traceonce._io.tonce.stand_ins import Placeholder
+from traceonce._io.tonce.trace_checker import check_trace
 from traceonce._io.tonce.values import read_leaf, read_leaves, write_leaf, write_leaves
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.types import ELEMENTS, dtype_name
@@ -113,7 +113,7 @@ class FunctionWriter:
 
 
 def label_of(value: Any) -> str:
-    """Not its repr, which may hold an address that differs from run to run."""
+    """A name for a value that has no saved form. A repr could hold an address, which varies."""
     if isinstance(value, Placeholder):
         return value.label
     return str(getattr(value, "__name__", type(value).__name__))

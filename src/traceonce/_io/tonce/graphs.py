@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from traceonce._errors import GraphError
 from traceonce._io.tonce import container, limits
-from traceonce._io.tonce.arrays import ArrayWriter, read_array
-from traceonce._io.tonce.attributes import GRAPH, Reading, Writing, check_shape, codecs_of
+from traceonce._io.tonce.arrays import read_array
+from traceonce._io.tonce.op_attributes import GRAPH, Reading, Writing, check_shape, codecs_of
 from traceonce._io.tonce.records import NEWER, Record, Refused, brief, choose, expect, field, pick
 from traceonce._ir.graph.failures import Origin, located
 from traceonce._ir.graph.graph import Graph
@@ -20,19 +20,24 @@ from traceonce._ir.ops.effects.host import PythonOp
 
 
 class GraphWriter:
-    def __init__(self, arrays: ArrayWriter) -> None:
-        self._arrays = arrays
+    """Collects the records of graphs. `store` keeps their arrays.
+
+    With `in_pickle`, it keeps their Python code too, and their origins have whole paths.
+    """
+
+    def __init__(self, store: Callable[[Any], Any], *, in_pickle: bool = False) -> None:
+        self._store, self._in_pickle = store, in_pickle
         self._records: list[Record] = []
         self._numbers: dict[str, int] = {}
 
     def add(self, graph: Graph) -> int:
         """The graph's number in the library."""
         positions: dict[Node, int] = {}
-        writing = Writing(positions, self.add, self._arrays.add)
+        writing = Writing(positions, self.add, self._store)
         nodes = []
         for node in (*graph.parameters, *graph.nodes):
             try:
-                nodes.append(_write_node(node, writing))
+                nodes.append(_write_node(node, writing, self._in_pickle))
             except Refused as cause:
                 raise Refused(located(str(cause), node.origin)) from None
             positions[node] = len(positions)
@@ -48,23 +53,30 @@ class GraphWriter:
         return number
 
     def records(self) -> list[Record]:
-        _check_library(self._records)
+        if not self._in_pickle:
+            _check_library(self._records)
         return self._records
 
 
 def read_graphs(file: container.Reader) -> list[Graph]:
-    """Every graph, with each node built anew by its type rule."""
     records = field(file.manifest, "graphs", list)
     _check_library(records)
+    return build_graphs(records, functools.partial(read_array, file=file))
+
+
+def build_graphs(
+    records: Sequence[Any], fetch: Callable[[Any], Any], *, in_pickle: bool = False
+) -> list[Graph]:
+    """The graphs of a `GraphWriter`, with each node built anew by its type rule."""
     graphs: list[Graph] = []
     for record in records:
         nodes: list[Node] = []
-        reading = Reading(nodes, graphs, functools.partial(read_array, file=file))
+        reading = Reading(nodes, graphs, fetch)
         with new_trace() as trace:
             for each in field(record, "nodes", list):
                 try:
-                    trace.origin = _read_origin(each)
-                    nodes.append(_read_node(each, reading))
+                    trace.origin = _read_origin(each, in_pickle)
+                    nodes.append(_read_node(each, reading, in_pickle))
                 except (Refused, GraphError) as cause:
                     raise Refused(f"node {len(nodes)} of graph {len(graphs)}: {cause}") from None
         count = field(record, "parameters", int)
@@ -74,31 +86,34 @@ def read_graphs(file: container.Reader) -> list[Graph]:
     return graphs
 
 
-def _write_node(node: Node, writing: Writing) -> Record:
+def _write_node(node: Node, writing: Writing, in_pickle: bool) -> Record:
     op = node.op
-    if isinstance(op, PythonOp):
+    if isinstance(op, PythonOp) and not in_pickle:
         raise Refused(f"{op.description} runs Python code, and a saved file holds no code")
-    codecs = codecs_of(type(op)).items()
+    if "kind" not in vars(type(op)):
+        raise Refused(f"the op {op.name} has no saved form")
+    codecs = codecs_of(type(op), in_pickle).items()
     attributes = {name: codec.write(op.attributes[name], writing) for name, codec in codecs}
     for each in node.types:
         check_shape(each.shape)
     inputs = [writing.positions[each] for each in node.inputs]
     record = {"op": op.kind, "inputs": inputs, "attributes": attributes}
     if node.origin is not None:
-        record["origin"] = [_base_name(node.origin.file), node.origin.line]
+        file = node.origin.file
+        record["origin"] = [file if in_pickle else _base_name(file), node.origin.line]
     return record
 
 
-def _op_class(record: object) -> type[Op]:
+def _op_class(record: object, in_pickle: bool = False) -> type[Op]:
     op_class = choose(Op.kinds, field(record, "op", str), "op")
-    if issubclass(op_class, PythonOp):
+    if issubclass(op_class, PythonOp) and not in_pickle:
         raise Refused(f"the op {op_class.kind!r} runs Python code, and cannot come from a file")
     return op_class
 
 
-def _read_node(record: object, reading: Reading) -> Node:
-    op_class = _op_class(record)
-    codecs = codecs_of(op_class)
+def _read_node(record: object, reading: Reading, in_pickle: bool) -> Node:
+    op_class = _op_class(record, in_pickle)
+    codecs = codecs_of(op_class, in_pickle)
     attributes = {}
     for name, value in field(record, "attributes", dict).items():
         if (codec := codecs.get(name)) is None:
@@ -115,10 +130,12 @@ def _base_name(file: str) -> str:
     return re.split(r"[/\\]", file)[-1].strip("<>")
 
 
-def _read_origin(record: Record) -> Origin | None:
+def _read_origin(record: Record, in_pickle: bool) -> Origin | None:
     if "origin" not in record:
         return None
     file, line = field(record, "origin", list)
+    if in_pickle:
+        return Origin(file, line)
     # The brackets keep Python from quoting a line of some other file that has this name.
     return Origin(f"<{_base_name(expect(file, str, 'a file name'))}>", expect(line, int, "a line"))
 
@@ -143,6 +160,6 @@ def _check_library(records: Sequence[Any]) -> None:
 
 
 def _held_graphs(node: object) -> list[int]:
-    codecs = codecs_of(_op_class(node))
+    codecs = codecs_of(_op_class(node), False)
     attributes = field(node, "attributes", dict)
     return [field(attributes, name, int) for name, codec in codecs.items() if codec is GRAPH]

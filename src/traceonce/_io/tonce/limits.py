@@ -1,4 +1,4 @@
-"""How much a file may ask of its reader. Saving keeps to the same limits, so what saves, loads."""
+"""The limits on a file's size and complexity. `save` keeps to them too, so its files load."""
 
 from __future__ import annotations
 

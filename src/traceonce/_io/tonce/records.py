@@ -1,4 +1,4 @@
-"""Reading a manifest's JSON, in which nothing can be taken on trust."""
+"""Checked access to a manifest's JSON, in which nothing can be taken on trust."""
 
 from __future__ import annotations
 

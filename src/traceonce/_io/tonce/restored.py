@@ -1,4 +1,4 @@
-"""What `load` returns around the functions: dicts, and named signatures."""
+"""What `load` returns around the functions: modules, dicts and named signatures."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from inspect import BoundArguments
 from typing import Any
 
 from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.nests import Structure
 from traceonce._function.portable import Restored, export
 from traceonce._function.traces import FunctionTrace, Static
 from traceonce._state.module import Module
@@ -29,7 +30,7 @@ class RestoredDict(dict[str, Any]):
 
 
 class Signature:
-    """A named way in to a saved object: it takes keywords, and returns a flat dict."""
+    """A named entry point of a saved object: it takes keywords, and returns a flat dict."""
 
     def __init__(self, function: Restored) -> None:
         self.function = function
@@ -47,11 +48,7 @@ class Signature:
         bound = BoundArguments(self._parameters, OrderedDict(self._constants | given))
         result = self.function(*bound.args, **bound.kwargs)
         leaves, structure = nests.flatten(result)
-        names = [f"output_{position}" for position in range(len(leaves))]
-        if structure.keys and all(type(key) is str for key in structure.keys):
-            pairs = zip(structure.keys, structure.children, strict=True)
-            names = [path for key, child in pairs for path in child.paths(key)]
-        return dict(zip(names, leaves, strict=True))
+        return dict(zip(output_names(structure), leaves, strict=True))
 
     def why_it_cannot_run(self) -> str | None:
         return self.function.why_it_cannot_run()
@@ -61,8 +58,18 @@ class Signature:
 
 
 class Signatures(dict[str, Signature]):
+    """The `.signatures` of a loaded object."""
+
     def __missing__(self, name: str) -> Signature:
         raise KeyError(f"there is no signature {name!r}; the file has {list(self)}")
+
+
+def output_names(structure: Structure) -> list[str]:
+    """The keys under which a signature returns the leaves of its result."""
+    if structure.keys and all(type(key) is str for key in structure.keys):
+        pairs = zip(structure.keys, structure.children, strict=True)
+        return [path for key, child in pairs for path in child.paths(key)]
+    return [f"output_{position}" for position in range(len(structure.paths()))]
 
 
 def _constants(trace: FunctionTrace) -> dict[str, Any]:

@@ -1,12 +1,12 @@
-"""The converters, by family. Importing this fills the table."""
+"""A converter for each TensorFlow op, by family. Importing this package registers them all.
 
-from traceonce._io.tensorflow.ops import (
+`conversion/registry.py` says how to write one, and `matrices.py` has simple examples.
+"""
+
+from traceonce._io.tensorflow.ops import (  # noqa: F401
     control,
     effects,
     elementwise,
-    encodings,
-    examples,
-    hashes,
     images,
     indexing,
     lists,
@@ -16,26 +16,6 @@ from traceonce._io.tensorflow.ops import (
     shapes,
     sparse,
     tables,
-    text,
     variables,
 )
-
-__all__ = [
-    "control",
-    "effects",
-    "elementwise",
-    "encodings",
-    "examples",
-    "hashes",
-    "images",
-    "indexing",
-    "lists",
-    "matrices",
-    "networks",
-    "reductions",
-    "shapes",
-    "sparse",
-    "tables",
-    "text",
-    "variables",
-]
+from traceonce._io.tensorflow.ops.strings import encodings, examples, hashes, text  # noqa: F401

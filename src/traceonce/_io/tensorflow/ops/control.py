@@ -11,7 +11,7 @@ import numpy as np
 
 from traceonce._api.control import cond, while_loop
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.arrays import (
+from traceonce._io.tensorflow.conversion.arrays import (
     as_scalar,
     as_size,
     checked,
@@ -20,16 +20,16 @@ from traceonce._io.tensorflow.arrays import (
     is_same_size,
     is_tracing,
 )
-from traceonce._io.tensorflow.evaluation import Frame
-from traceonce._io.tensorflow.graphs import Body
-from traceonce._io.tensorflow.support import has_effects
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensor_list import TensorList
-from traceonce._io.tensorflow.values import Tensor, Value, Values, tensor_of
+from traceonce._io.tensorflow.conversion.interpreter import CallFrame
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.tensor_list import TensorList
+from traceonce._io.tensorflow.conversion.unsupported import has_effects
+from traceonce._io.tensorflow.conversion.values import Tensor, Value, Values, tensor_of
+from traceonce._io.tensorflow.format.graphs import Subgraph
 
 
 @converts("PartitionedCall StatefulPartitionedCall")
-def _call(arguments: Values, *, f: Body, frame: Frame) -> Values:
+def _call(arguments: Values, *, f: Subgraph, frame: CallFrame) -> Values:
     return frame.call(f, arguments)
 
 
@@ -38,23 +38,23 @@ def _truth(value: Value) -> Tensor:
     return x.size > 0 if x.ndim else x.astype(bool)
 
 
-class _ShapeFound(Exception):
+class _ItemShapeFound(Exception):
     """A body has settled the shape of a list's items, and must be traced again to carry them."""
 
 
 class _ListGrows(Exception):
-    """A round of a loop lengthens the lists at the positions in `args`."""
+    """An iteration of a loop lengthens the lists at the positions in `args`."""
 
 
-def _until_settled(trace: Callable[[], Values]) -> Values:
+def _retrying(trace: Callable[[], Values]) -> Values:
     while True:
         try:
             return trace()
-        except _ShapeFound:
+        except _ItemShapeFound:
             continue
 
 
-def _as_data(value: Value) -> Any:
+def _as_carry(value: Value) -> Any:
     """What a native branch or loop carries for a value."""
     if not isinstance(value, TensorList):
         return tensor_of(value)
@@ -62,7 +62,7 @@ def _as_data(value: Value) -> Any:
     return value.rows, as_scalar(value.length, np.int64) if is_open else None
 
 
-def _from_data(data: Any, like: Value) -> Value:
+def _from_carry(data: Any, like: Value) -> Value:
     if not isinstance(like, TensorList):
         return data
     rows, length = data
@@ -76,30 +76,32 @@ def _with_rows(values: Values) -> Values:
 def _branch(
     choice: Tensor, if_true: Callable[[], Values], if_false: Callable[[], Values]
 ) -> Values:
-    """Unlike those of `to.cond`, the two results may differ in their sizes."""
+    """`to.cond`, except that the two branches' results may differ in their sizes."""
     if is_constant(choice):
         return if_true() if choice else if_false()
     first: Values = []
 
     def take_first() -> list[Any]:
         first[:] = _with_rows([tensor_of(each) for each in if_true()])
-        return list(map(_as_data, first))
+        return list(map(_as_carry, first))
 
     def take_second() -> list[Any]:
         second = _with_rows([tensor_of(each) for each in if_false()])
-        return [_as_data(_unlike(*pair, choice)) for pair in zip(second, first, strict=True)]
+        return [
+            _as_carry(_with_own_sizes(*pair, choice)) for pair in zip(second, first, strict=True)
+        ]
 
-    found = _until_settled(lambda: cond(choice, take_first, take_second))
-    return list(map(_from_data, found, first))
+    found = _retrying(lambda: cond(choice, take_first, take_second))
+    return list(map(_from_carry, found, first))
 
 
-def _unlike(value: Value, other: Value, choice: Tensor) -> Value:
+def _with_own_sizes(value: Value, other: Value, choice: Tensor) -> Value:
     """The second branch's value. Where a size is not the first's, it is made in the branch."""
     if isinstance(value, TensorList):
         if (value.rows is None) != (other.rows is None):
             value.type.shape = other.type.shape = value.type.shape or other.type.shape or ()
-            raise _ShapeFound
-        return replace(value, rows=_unlike(value.rows, other.rows, choice))
+            raise _ItemShapeFound
+        return replace(value, rows=_with_own_sizes(value.rows, other.rows, choice))
     if not isinstance(value, np.ndarray) or value.ndim != np.ndim(other):
         return value
     shape = [
@@ -113,14 +115,21 @@ def _unlike(value: Value, other: Value, choice: Tensor) -> Value:
 
 @converts("If StatelessIf")
 def _if(
-    choice: Value, arguments: Values, *, then_branch: Body, else_branch: Body, frame: Frame
+    choice: Value,
+    arguments: Values,
+    *,
+    then_branch: Subgraph,
+    else_branch: Subgraph,
+    frame: CallFrame,
 ) -> Values:
     run = functools.partial(frame.call, arguments=arguments)
     return _branch(_truth(choice), lambda: run(then_branch), lambda: run(else_branch))
 
 
 @converts("Case StatelessCase")
-def _case(index: Value, arguments: Values, *, branches: Sequence[Body], frame: Frame) -> Values:
+def _case(
+    index: Value, arguments: Values, *, branches: Sequence[Subgraph], frame: CallFrame
+) -> Values:
     """The last branch is also for every index that is out of range."""
 
     def starting_at(position: int) -> Values:
@@ -133,9 +142,9 @@ def _case(index: Value, arguments: Values, *, branches: Sequence[Body], frame: F
 
 
 @converts("While StatelessWhile")
-def _while(start: Values, *, cond: Body, body: Body, frame: Frame) -> Values:
+def _while(start: Values, *, cond: Subgraph, body: Subgraph, frame: CallFrame) -> Values:
     def run(values: Values) -> Values:
-        return _until_settled(lambda: _loop(cond, body, _with_rows(values), frame))
+        return _retrying(lambda: _loop(cond, body, _with_rows(values), frame))
 
     growing: set[int] = set()
     while True:
@@ -166,14 +175,14 @@ def _with_growing_lists(run: Callable[[Values], Values], start: Values, at: set[
     return ends
 
 
-def _loop(test: Body, body: Body, start: Values, frame: Frame) -> Values:
-    # What no round changes is left outside, so that constants and sizes stay known.
+def _loop(test: Subgraph, body: Subgraph, start: Values, frame: CallFrame) -> Values:
+    # What no iteration changes is left outside, so that constants and sizes stay known.
     carried = [position for position in range(len(start)) if position not in body.unchanged]
 
     def values_from(data: Sequence[Any]) -> Values:
         values = list(start)
         for position, each in zip(carried, data, strict=True):
-            values[position] = _from_data(each, start[position])
+            values[position] = _from_carry(each, start[position])
             if isinstance(old := start[position], TensorList) and not old.is_growing:
                 values[position] = replace(values[position], length=old.length)
         return values
@@ -188,8 +197,8 @@ def _loop(test: Body, body: Body, start: Values, frame: Frame) -> Values:
         if any((before[at].rows is None) != (after[at].rows is None) for at in lists):
             if any(before[at].type.shape is None for at in lists if after[at].rows is not None):
                 raise LoadError("a loop that replaces a tensor list with another is not supported")
-            raise _ShapeFound
-        return [_as_data(after[position]) for position in carried]
+            raise _ItemShapeFound
+        return [_as_carry(after[position]) for position in carried]
 
     def goes_on(*data: Any) -> Tensor:
         return _truth(*frame.call(test, values_from(data)))
@@ -198,4 +207,4 @@ def _loop(test: Body, body: Body, start: Values, frame: Frame) -> Values:
         while _truth(*frame.call(test, start)):
             start = frame.call(body, start)
         return start
-    return values_from(while_loop(goes_on, step, [_as_data(start[at]) for at in carried]))
+    return values_from(while_loop(goes_on, step, [_as_carry(start[at]) for at in carried]))

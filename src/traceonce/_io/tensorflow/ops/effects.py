@@ -11,18 +11,26 @@ import numpy as np
 from traceonce._api import effects
 from traceonce._api.custom import custom_gradient
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.arrays import is_traced, traced
-from traceonce._io.tensorflow.evaluation import Frame
-from traceonce._io.tensorflow.graphs import GRADIENT, Node
-from traceonce._io.tensorflow.resources import Captured, Gradient
-from traceonce._io.tensorflow.support import obstacles
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensors import INT64, DType
-from traceonce._io.tensorflow.values import Shape, Size, Tensor, Tensors, Value, Values, tensor_of
+from traceonce._io.tensorflow.conversion.arrays import is_traced, traced
+from traceonce._io.tensorflow.conversion.interpreter import CallFrame
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.resources import CapturedTensor, SavedGradient
+from traceonce._io.tensorflow.conversion.unsupported import unsupported_in
+from traceonce._io.tensorflow.conversion.values import (
+    Shape,
+    Size,
+    Tensor,
+    Tensors,
+    Value,
+    Values,
+    tensor_of,
+)
+from traceonce._io.tensorflow.format.graphs import GRADIENT, Operation
+from traceonce._io.tensorflow.format.tensors import INT64, DType
 
 
 @converts("Assert")
-def _assert(condition: Tensor, *, node: Node) -> None:
+def _assert(condition: Tensor, *, node: Operation) -> None:
     effects.check(condition, f"the model's assertion failed: {node.attributes['message']}")
 
 
@@ -47,32 +55,32 @@ def _print(text: Value, *, output_stream: str = "stderr", end: str = "\n") -> No
 
 
 @converts("RandomUniform", has_effect=True)
-def _uniform(shape: Shape, *, dtype: DType, frame: Frame) -> Tensor:
+def _uniform(shape: Shape, *, dtype: DType, frame: CallFrame) -> Tensor:
     draws = frame.model.generator.random(shape, np.result_type(dtype, np.float32))
     return np.minimum(draws.astype(dtype), np.nextafter(dtype.type(1), dtype.type(0)))
 
 
 @converts("RandomStandardNormal", has_effect=True)
-def _normal(shape: Shape, *, dtype: DType, frame: Frame) -> Tensor:
+def _normal(shape: Shape, *, dtype: DType, frame: CallFrame) -> Tensor:
     wide = np.result_type(dtype, np.float32)
     return frame.model.generator.standard_normal(shape, wide).astype(dtype)
 
 
 @converts("RandomUniformInt", has_effect=True)
-def _integers(shape: Shape, low: Tensor, high: Tensor, *, frame: Frame) -> Tensor:
+def _integers(shape: Shape, low: Tensor, high: Tensor, *, frame: CallFrame) -> Tensor:
     return frame.model.generator.integers(low, high, shape).astype(low.dtype)
 
 
 @converts("Multinomial", has_effect=True)
 def _categorical(
-    logits: Tensor, count: Size, *, output_dtype: DType = INT64, frame: Frame
+    logits: Tensor, count: Size, *, output_dtype: DType = INT64, frame: CallFrame
 ) -> Tensor:
     noise = frame.model.generator.gumbel(size=(logits.shape[0], count, logits.shape[1]))
     return np.argmax(logits[:, None] + noise, -1).astype(output_dtype)
 
 
 @converts("IdentityN")
-def _identities(values: Values, *, frame: Frame, node: Node) -> Values:
+def _identities(values: Values, *, frame: CallFrame, node: Operation) -> Values:
     """A custom gradient passes a function's results and then its arguments through one of these."""
     if GRADIENT not in node.attributes or not is_traced([tensor_of(each) for each in values]):
         return values
@@ -83,23 +91,23 @@ def _identities(values: Values, *, frame: Frame, node: Node) -> Values:
     inputs = [tensor_of(each) for each in values]
     floats = [at for at, each in enumerate(inputs) if is_traced(each) and each.dtype.kind == "f"]
     if reason := _why_unusable(gradient):
-        pull = _failing(f"the custom gradient at {node.name} {reason}")
+        pull = _failing_pullback(f"the custom gradient at {node.name} {reason}")
     else:
         assert gradient
-        pull = _pulling(gradient, inputs, floats, frame)
+        pull = _pullback(gradient, inputs, floats, frame)
     outputs = custom_gradient(lambda *tensors: (tensors, pull))(*(inputs[at] for at in floats))
     replaced = dict(zip(floats, outputs, strict=True))
     return [replaced.get(position, value) for position, value in enumerate(values)]
 
 
-def _why_unusable(gradient: Gradient | None) -> str | None:
+def _why_unusable(gradient: SavedGradient | None) -> str | None:
     if gradient is None:
         return "was not saved. Save the model again with TensorFlow 2.6 or later"
-    found = obstacles(gradient.body)
+    found = unsupported_in(gradient.body)
     return f"needs what is not supported: {', '.join(found)}" if found else None
 
 
-def _failing(message: str) -> Callable[..., Any]:
+def _failing_pullback(message: str) -> Callable[..., Any]:
     """A rule that raises only if a derivative is taken, so that the model can still be run."""
 
     def pull(*cotangents: Tensor) -> Sequence[Tensor]:
@@ -109,10 +117,12 @@ def _failing(message: str) -> Callable[..., Any]:
     return pull
 
 
-def _pulling(
-    gradient: Gradient, inputs: Tensors, floats: list[int], frame: Frame
+def _pullback(
+    gradient: SavedGradient, inputs: Tensors, floats: list[int], frame: CallFrame
 ) -> Callable[..., Any]:
-    captured = [frame.captured(*c) if isinstance(c, Captured) else c for c in gradient.captured]
+    captured = [
+        frame.captured(*c) if isinstance(c, CapturedTensor) else c for c in gradient.captured
+    ]
 
     def pull(*cotangents: Tensor) -> Sequence[Tensor | None]:
         given = dict(zip(floats, cotangents, strict=True))

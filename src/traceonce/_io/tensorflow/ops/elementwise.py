@@ -10,10 +10,16 @@ import numpy as np
 
 from traceonce import nn
 from traceonce._api.forward import stop_gradient
-from traceonce._io.tensorflow.arrays import checked, conformed, is_traced, traced
-from traceonce._io.tensorflow.table import CONVERTERS, converts
-from traceonce._io.tensorflow.tensors import STRING, DType
-from traceonce._io.tensorflow.values import Sizes, Tensor, Tensors, Value, tensor_of
+from traceonce._io.tensorflow.conversion.arrays import checked, conformed, is_traced, traced
+from traceonce._io.tensorflow.conversion.registry import CONVERTERS, converts
+from traceonce._io.tensorflow.conversion.values import (
+    ShapeTensor,
+    Tensor,
+    Tensors,
+    Value,
+    tensor_of,
+)
+from traceonce._io.tensorflow.format.tensors import STRING, DType
 from traceonce._ir.ops.elementwise import Elementwise
 from traceonce._scipy.special.functions import on_arrays
 from traceonce._scipy.special.ops import gamma, gaussian, logarithmic
@@ -32,12 +38,12 @@ def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 def _activation(function: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Those of `nn` would make floats of integers."""
+    """A converter that keeps its input's dtype. The activations of `nn` make floats of integers."""
     return lambda x: function(x).astype(x.dtype)
 
 
 def _add(x: Tensor, y: Tensor) -> Tensor:
-    """Strings are joined. The object arrays of `Sizes` hold none, and are never traced."""
+    """Strings are joined. The object arrays of `ShapeTensor` hold none, and are never traced."""
     is_text = x.dtype == STRING and is_traced(x)
     return CONVERTERS["StringJoin"]([x, y], {}) if is_text else np.add(x, y)
 
@@ -141,7 +147,7 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Xlogy": on_arrays(logarithmic.xlogy),
 }
 
-_ON_SIZES: dict[str, Callable[[Any, Any], Any]] = {
+_ON_SHAPES: dict[str, Callable[[Any, Any], Any]] = {
     "Add AddV2": _add,
     "FloorDiv": lambda x, y: np.floor(x / y) if x.dtype.kind == "f" else x // _divisor(y),
     "FloorMod": lambda x, y: x % _divisor(y),
@@ -151,9 +157,9 @@ _ON_SIZES: dict[str, Callable[[Any, Any], Any]] = {
 
 for _ops, _function in _UNARY.items():
     converts(_ops)(_unary(_function))
-for _ops, _operation in (_BINARY | _ON_SIZES).items():
-    converts(_ops, on_sizes=_ops in _ON_SIZES)(_binary(_operation))
-converts("Neg", on_sizes=True)(_unary(np.negative))
+for _ops, _operation in (_BINARY | _ON_SHAPES).items():
+    converts(_ops, on_shapes=_ops in _ON_SHAPES)(_binary(_operation))
+converts("Neg", on_shapes=True)(_unary(np.negative))
 
 
 def _can_broadcast(x: Tensor, y: Tensor) -> bool:
@@ -211,9 +217,9 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
 @converts("Cast")
 def _cast(x: Value, *, DstT: DType) -> Value:
     # Only a symbolic size is sure to fit.
-    fits = isinstance(x, Sizes) and all(isinstance(each, int) for each in x.elements.flat)
+    fits = isinstance(x, ShapeTensor) and all(isinstance(each, int) for each in x.elements.flat)
     if fits and DstT in (np.int32, np.int64):
-        return Sizes(x.elements, DstT)
+        return ShapeTensor(x.elements, DstT)
     x = tensor_of(x)
     return (x.real if x.dtype.kind == "c" and DstT.kind not in "bc" else x).astype(DstT)
 

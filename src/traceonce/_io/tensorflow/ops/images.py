@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.arrays import as_scalar, counting, most, traced
+from traceonce._io.tensorflow.conversion.arrays import as_scalar, counting, most, traced
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.values import Shape, Tensor
 from traceonce._io.tensorflow.ops.shapes import pad
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.values import Shape, Tensor
 
 _CUBIC_STEPS = 1024
 """TensorFlow takes its cubic weights from a table with this many entries."""

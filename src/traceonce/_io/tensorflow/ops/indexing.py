@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._io.tensorflow.arrays import (
+from traceonce._io.tensorflow.conversion.arrays import (
     as_size,
     checked,
     copied,
@@ -19,9 +19,8 @@ from traceonce._io.tensorflow.arrays import (
     traced,
     zeros,
 )
-from traceonce._io.tensorflow.ops.shapes import window
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.values import (
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.values import (
     Int,
     Ints,
     Shape,
@@ -31,6 +30,7 @@ from traceonce._io.tensorflow.values import (
     Value,
     tensor_of,
 )
+from traceonce._io.tensorflow.ops.shapes import window
 
 
 def strided_key(begin: Shape, end: Shape, strides: Ints, *masks: int) -> tuple[Any, ...]:
@@ -47,7 +47,7 @@ def strided_key(begin: Shape, end: Shape, strides: Ints, *masks: int) -> tuple[A
     return (*key,) if any(each is ... for each in key) else (*key, ...)
 
 
-@converts("StridedSlice", on_sizes=True)
+@converts("StridedSlice", on_shapes=True)
 def _strided_slice(
     x: Tensor,
     begin: Shape,
@@ -84,7 +84,7 @@ def update_slice(
     return x
 
 
-@converts("Slice", on_sizes=True)
+@converts("Slice", on_shapes=True)
 def _slice(x: Tensor, begin: Shape, lengths: Shape) -> Tensor:
     for axis, start, length in zip(range(x.ndim), begin, lengths, strict=True):
         rest = x.shape[axis] - start
@@ -94,7 +94,7 @@ def _slice(x: Tensor, begin: Shape, lengths: Shape) -> Tensor:
     return x
 
 
-@converts("GatherV2", on_sizes=True)
+@converts("GatherV2", on_shapes=True)
 def gather(x: Tensor, indices: Value, axis: Int, *, batch_dims: int = 0) -> Tensor:
     indices, axis = not_negative(tensor_of(indices)), axis % x.ndim
     batch_dims += indices.ndim * (batch_dims < 0)
@@ -111,7 +111,7 @@ def _along(axis: int, size: Any, rank: int) -> Tensor:
     return counting(size).reshape([size if each == axis else 1 for each in range(rank)])
 
 
-@converts("Gather", on_sizes=True)
+@converts("Gather", on_shapes=True)
 def _gather_rows(x: Tensor, indices: Value) -> Tensor:
     return gather(x, indices, 0)
 

@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._io.tensorflow.arrays import as_size, conformed, is_traced, traced
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensor_list import ItemType, TensorList
-from traceonce._io.tensorflow.tensors import INT32, DType, PartialShape
-from traceonce._io.tensorflow.values import Size, Tensor, Value, elements_of, sizes
+from traceonce._io.tensorflow.conversion.arrays import as_size, conformed, is_traced, traced
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.tensor_list import ItemType, TensorList
+from traceonce._io.tensorflow.conversion.values import (
+    Size,
+    Tensor,
+    Value,
+    elements_of,
+    shape_tensor,
+)
+from traceonce._io.tensorflow.format.tensors import INT32, DType, PartialShape
 
 
 def _known_shape(shape: Value) -> list[Any] | None:
@@ -57,7 +63,7 @@ def _concatenate(items: Value, shape: Value, lengths: Value) -> tuple[Tensor, Te
 
 @converts("TensorListLength")
 def _length(items: Value) -> Value:
-    return sizes(items.length, INT32)
+    return shape_tensor(items.length, INT32)
 
 
 @converts("TensorListResize")
@@ -91,7 +97,7 @@ def _append(items: Value, item: Tensor) -> Value:
 def _new_array(
     length: Size, *, dtype: DType, element_shape: PartialShape = None, dynamic_size: bool = False
 ) -> tuple[bool, TensorList]:
-    """All that its handle needs to tell is whether a write may lengthen it."""
+    """The handle is just a flag: whether a write may lengthen the array."""
     shape = None if element_shape is None or None in element_shape else element_shape
     return dynamic_size, TensorList(ItemType(dtype, shape), as_size(length))
 

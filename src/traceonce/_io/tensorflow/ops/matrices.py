@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.arrays import as_scalar, counting
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensors import DType
-from traceonce._io.tensorflow.values import Int, Ints, Shape, Size, Tensor, Tensors
+from traceonce._io.tensorflow.conversion.arrays import as_scalar, counting
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.values import Int, Ints, Shape, Size, Tensor, Tensors
+from traceonce._io.tensorflow.format.tensors import DType
 
 
 def _adjoint(x: Tensor, flag: bool = True) -> Tensor:

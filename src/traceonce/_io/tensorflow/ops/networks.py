@@ -11,15 +11,15 @@ import numpy as np
 from traceonce import nn
 from traceonce._api.forward import stop_gradient
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.arrays import conformed, counting, not_negative, traced
+from traceonce._io.tensorflow.conversion.arrays import conformed, counting, not_negative, traced
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.values import Ints, Shape, Tensor
 from traceonce._io.tensorflow.ops.shapes import pad, pairs_of, window
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.values import Ints, Shape, Tensor
 
 Numbers = Sequence[int]
 
 
-class Layout:
+class DataFormat:
     """Where an op has its channels. `nn` has them last."""
 
     def __init__(self, data_format: str) -> None:
@@ -42,7 +42,7 @@ class Layout:
 
 @converts("BiasAdd BiasAddV1")
 def _add_bias(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
-    layout = Layout(data_format)
+    layout = DataFormat(data_format)
     x = conformed(layout.to_last(x), [None] * (x.ndim - 1) + [*bias.shape], "the input of BiasAdd")
     return layout.from_last(x + bias)
 
@@ -60,7 +60,7 @@ def _convolution(convolve: Callable[..., Any], usual_format: str) -> Callable[..
         data_format: str = usual_format,
         dilations: Numbers = undilated,
     ) -> Tensor:
-        layout = Layout(data_format)
+        layout = DataFormat(data_format)
         y = convolve(
             layout.to_last(x),
             kernel,
@@ -87,7 +87,7 @@ def _transposed_convolution(usual_format: str) -> Callable[..., Any]:
         data_format: str = usual_format,
         dilations: Numbers = undilated,
     ) -> Tensor:
-        layout = Layout(data_format)
+        layout = DataFormat(data_format)
         y = nn.conv_transpose(
             layout.to_last(x),
             kernel,
@@ -112,7 +112,7 @@ def _pooling(pool: Callable[..., Any], usual_format: str) -> Callable[..., Any]:
         explicit_paddings: Numbers = (),
         data_format: str = usual_format,
     ) -> Tensor:
-        layout = Layout(data_format)
+        layout = DataFormat(data_format)
         widths, steps = layout.spatial(ksize), layout.spatial(strides)
         if (math.prod(widths), math.prod(steps)) != (math.prod(ksize), math.prod(strides)):
             raise LoadError("pooling across channels or across the batch is not supported")
@@ -167,7 +167,7 @@ def _batch_to_space(x: Tensor, block: Ints, crops: Shape) -> Tensor:
 
 @converts("SpaceToDepth")
 def _space_to_depth(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
-    layout, side = Layout(data_format), block_size
+    layout, side = DataFormat(data_format), block_size
     batch, height, width, channels = (x := layout.to_last(x)).shape
     x = x.reshape(batch, height // side, side, width // side, side, channels).swapaxes(2, 3)
     return layout.from_last(x.reshape(*x.shape[:3], side * side * channels))
@@ -175,7 +175,7 @@ def _space_to_depth(x: Tensor, *, block_size: int, data_format: str = "NHWC") ->
 
 @converts("DepthToSpace")
 def _depth_to_space(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
-    layout, side = Layout(data_format), block_size
+    layout, side = DataFormat(data_format), block_size
     batch, height, width, channels = (x := layout.to_last(x)).shape
     x = x.reshape(batch, height, width, side, side, channels // side**2).swapaxes(2, 3)
     return layout.from_last(x.reshape(batch, height * side, width * side, x.shape[-1]))
@@ -197,7 +197,7 @@ def _normalise_batch(
     data_format: str = "NHWC",
     is_training: bool = True,
 ) -> tuple[Tensor, ...]:
-    layout, kept = Layout(data_format), (mean, variance)
+    layout, kept = DataFormat(data_format), (mean, variance)
     wide = layout.to_last(x).astype(scale.dtype)
     if is_training:
         axes, count = tuple(range(x.ndim - 1)), math.prod(wide.shape[:-1])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._api.maps import vectorized_map
-from traceonce._io.tensorflow.arrays import (
+from traceonce._io.tensorflow.conversion.arrays import (
     as_scalar,
     as_size,
     checked,
@@ -20,9 +20,9 @@ from traceonce._io.tensorflow.arrays import (
     traced,
     zeros,
 )
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensors import INT32, INT64, DType
-from traceonce._io.tensorflow.values import Int, Ints, Size, Tensor
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.values import Int, Ints, Size, Tensor
+from traceonce._io.tensorflow.format.tensors import INT32, INT64, DType
 
 
 def lowest(dtype: DType) -> Any:
@@ -70,7 +70,7 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Sum": lambda x, axes, keepdims: np.sum(x, axes, x.dtype, keepdims=keepdims),
 }
 for _op, _function in _REDUCTIONS.items():
-    converts(_op, on_sizes=_op in ("Prod", "Sum"))(_reduction(_function))
+    converts(_op, on_shapes=_op in ("Prod", "Sum"))(_reduction(_function))
 
 
 @converts("ArgMax")

@@ -10,7 +10,7 @@ import numpy as np
 
 from traceonce._api.forward import stop_gradient
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.arrays import (
+from traceonce._io.tensorflow.conversion.arrays import (
     as_scalar,
     blank,
     checked,
@@ -22,22 +22,22 @@ from traceonce._io.tensorflow.arrays import (
     most,
     on_axis,
 )
-from traceonce._io.tensorflow.graphs import Node
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensors import INT32, STRING, Array, DType, PartialShape
-from traceonce._io.tensorflow.values import (
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.values import (
     Int,
     Ints,
-    Reference,
     Shape,
     Size,
     Tensor,
     Tensors,
     Value,
     Values,
-    sizes,
+    VariableRef,
+    shape_tensor,
     tensor_of,
 )
+from traceonce._io.tensorflow.format.graphs import Operation
+from traceonce._io.tensorflow.format.tensors import INT32, STRING, Array, DType, PartialShape
 
 
 @converts("Const HostConst")
@@ -46,14 +46,14 @@ def _constant(*, value: Array) -> Tensor:
 
 
 @converts("Placeholder PlaceholderV2")
-def _placeholder(*, dtype: DType | None, node: Node) -> None:
+def _placeholder(*, dtype: DType | None, node: Operation) -> None:
     if dtype is not None:  # One for a handle is only ever a stand-in that nothing reads.
         raise LoadError(f"the graph needs a value for {node.name}, which is not among its inputs")
 
 
 @converts("Identity PlaceholderWithDefault Snapshot DeepCopy GuaranteeConst PreventGradient")
 def _identity(x: Value) -> Value:
-    return tensor_of(x) if isinstance(x, Reference) else x
+    return tensor_of(x) if isinstance(x, VariableRef) else x
 
 
 @converts("NoOp")
@@ -74,7 +74,7 @@ def _ensure_shape(x: Tensor, *, shape: PartialShape) -> Tensor:
 
 @converts("Shape")
 def _shape(x: Value, *, out_type: DType = INT32) -> Value:
-    return sizes(tuple(_identity(x).shape), out_type)
+    return shape_tensor(tuple(_identity(x).shape), out_type)
 
 
 @converts("ShapeN")
@@ -84,7 +84,7 @@ def _shapes(tensors: Values, *, out_type: DType = INT32) -> Values:
 
 @converts("Size")
 def _size(x: Value, *, out_type: DType = INT32) -> Value:
-    return sizes(math.prod(_identity(x).shape), out_type)
+    return shape_tensor(math.prod(_identity(x).shape), out_type)
 
 
 @converts("Rank")
@@ -140,7 +140,7 @@ def _evenly_spaced(start: Tensor, stop: Tensor, count: Size) -> Tensor:
     return start + counting(count).astype(start.dtype) * ((stop - start) / most(count - 1, 1))
 
 
-@converts("Reshape", on_sizes=True)
+@converts("Reshape", on_shapes=True)
 def _reshape(x: Tensor, shape: Shape) -> Tensor:
     is_data = [is_traced(size) and not isinstance(size, int) for size in shape]
     if any(is_data) and not any(type(size) is int and size < 0 for size in shape):
@@ -155,17 +155,17 @@ def _reshape(x: Tensor, shape: Shape) -> Tensor:
     return x.reshape(shape)
 
 
-@converts("ExpandDims", on_sizes=True)
+@converts("ExpandDims", on_shapes=True)
 def _expand(x: Tensor, axis: Int) -> Tensor:
     return np.expand_dims(x, axis)
 
 
-@converts("Squeeze", on_sizes=True)
+@converts("Squeeze", on_shapes=True)
 def _squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
     return np.squeeze(x, squeeze_dims or tuple(np.flatnonzero(list(map(is_one, x.shape)))))
 
 
-@converts("Transpose", on_sizes=True)
+@converts("Transpose", on_shapes=True)
 def _transpose(x: Tensor, order: Ints) -> Tensor:
     return np.transpose(x, order)
 
@@ -180,7 +180,7 @@ def _invert_permutation(order: Tensor) -> Tensor:
     return np.argsort(order).astype(order.dtype)
 
 
-@converts("ReverseV2", on_sizes=True)
+@converts("ReverseV2", on_shapes=True)
 def _reverse(x: Tensor, axes: Ints) -> Tensor:
     return np.flip(x, axes)
 
@@ -197,7 +197,7 @@ def _broadcast(x: Tensor, shape: Shape) -> Tensor:
     return np.broadcast_to(x, shape)
 
 
-@converts("Tile", on_sizes=True)
+@converts("Tile", on_shapes=True)
 def _tile(x: Tensor, multiples: Shape) -> Tensor:
     pairs = list(zip(multiples, x.shape, strict=True))
     spread = x.reshape([size for _, own in pairs for size in (1, own)])
@@ -205,29 +205,29 @@ def _tile(x: Tensor, multiples: Shape) -> Tensor:
     return spread.reshape([times * own for times, own in pairs])
 
 
-@converts("Pack", joins=True)
+@converts("Pack", makes_shapes=True)
 def _stack(tensors: Tensors, *, axis: int = 0) -> Tensor:
     return np.stack(tensors, axis)
 
 
-@converts("ConcatV2", joins=True)
+@converts("ConcatV2", makes_shapes=True)
 def _concatenate(tensors: Tensors, axis: Int) -> Tensor:
     return np.concatenate(tensors, axis)
 
 
-@converts("Concat", joins=True)
+@converts("Concat", makes_shapes=True)
 def _concatenate_along(axis: Int, tensors: Tensors) -> Tensor:
     return np.concatenate(tensors, axis)
 
 
-@converts("Unpack", on_sizes=True)
+@converts("Unpack", on_shapes=True)
 def _unstack(x: Tensor, *, num: int, axis: int = 0) -> Tensors:
     x = np.moveaxis(x, axis, 0)
     x = conformed(x, (num, *x.shape[1:]), "the axis to unstack")
     return [x[position, ...] for position in range(num)]
 
 
-@converts("SplitV", on_sizes=True)
+@converts("SplitV", on_shapes=True)
 def _split(x: Tensor, lengths: Shape, axis: Int) -> Tensors:
     axis %= x.ndim
     rest = x.shape[axis] - (sum(lengths) + 1)
@@ -238,7 +238,7 @@ def _split(x: Tensor, lengths: Shape, axis: Int) -> Tensors:
     return [window(x, axis, start, stop - start) for start, stop in ends]
 
 
-@converts("Split", on_sizes=True)
+@converts("Split", on_shapes=True)
 def _split_evenly(axis: Int, x: Tensor, *, num_split: int) -> Tensors:
     return _split(x, [x.shape[axis] // num_split] * num_split, axis)
 

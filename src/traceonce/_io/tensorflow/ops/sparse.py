@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.arrays import (
+from traceonce._io.tensorflow.conversion.arrays import (
     as_size,
     checked,
     conformed,
@@ -21,11 +21,19 @@ from traceonce._io.tensorflow.arrays import (
     traced,
     zeros,
 )
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.values import (
+    Shape,
+    Size,
+    Tensor,
+    Tensors,
+    Value,
+    elements_of,
+    shape_tensor,
+)
+from traceonce._io.tensorflow.format.tensors import INT64, DType
 from traceonce._io.tensorflow.ops.indexing import coordinates, scattered
 from traceonce._io.tensorflow.ops.reductions import count_into_bins
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensors import INT64, DType
-from traceonce._io.tensorflow.values import Shape, Size, Tensor, Tensors, Value, elements_of, sizes
 
 
 def _neutral(ufunc: np.ufunc, dtype: DType) -> Any:
@@ -111,7 +119,7 @@ def _reshape_sparse(places: Tensor, old: Shape, new: Shape) -> tuple[Tensor, Val
     for size in reversed(new):
         flat, column = np.divmod(flat, size)
         columns.append(column)
-    return np.stack(columns[::-1], 1), sizes(tuple(new), INT64)
+    return np.stack(columns[::-1], 1), shape_tensor(tuple(new), INT64)
 
 
 def _may_be_free(size: Any) -> bool:
@@ -236,7 +244,7 @@ def _ragged_to_sparse(levels: Tensors, values: Tensor) -> tuple[Tensor, Tensor, 
         rows = np.searchsorted(traced(splits), flat, "right") - 1
         flat, column = rows, flat - splits[rows]
         columns.append(column)
-    whole = sizes((most(levels[0].shape[0] - 1, 0), *shape, *values.shape[1:]), INT64)
+    whole = shape_tensor((most(levels[0].shape[0] - 1, 0), *shape, *values.shape[1:]), INT64)
     return np.stack([flat, *columns[::-1]], 1), values.ravel(), whole
 
 

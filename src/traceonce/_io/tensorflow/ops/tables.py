@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from traceonce._errors import LoadError
-from traceonce._io.tensorflow.evaluation import Frame
-from traceonce._io.tensorflow.graphs import Node
-from traceonce._io.tensorflow.resources import TableHandle
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensors import STRING, Array, DType
-from traceonce._io.tensorflow.values import Tensor, Value
+from traceonce._io.tensorflow.conversion.interpreter import CallFrame
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.resources import TableHandle
+from traceonce._io.tensorflow.conversion.values import Tensor, Value
+from traceonce._io.tensorflow.format.graphs import Operation
+from traceonce._io.tensorflow.format.tensors import STRING, Array, DType
 
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 
@@ -22,7 +22,9 @@ _LINE_NUMBER, _WHOLE_LINE = -1, -2
     """HashTable HashTableV2 MutableHashTable MutableHashTableV2 AnonymousHashTable
     AnonymousMutableHashTable"""
 )
-def _table(*, key_dtype: DType, value_dtype: DType, frame: Frame, node: Node) -> TableHandle:
+def _table(
+    *, key_dtype: DType, value_dtype: DType, frame: CallFrame, node: Operation
+) -> TableHandle:
     table = frame.model.handle(TableHandle, node, frame.body.name)
     table.dtypes = key_dtype, value_dtype
     if "Mutable" in node.op and not table.is_filled:
@@ -45,7 +47,7 @@ def _fill_from_file(
     vocab_size: int = -1,
     delimiter: str = "\t",
     offset: int = 0,
-    frame: Frame,
+    frame: CallFrame,
 ) -> None:
     name = os.fsdecode(path.item())
     lines = _lines(frame.model.folder.read_asset(name))

@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._io.tensorflow.arrays import is_one, is_same_size, not_negative, zeros
-from traceonce._io.tensorflow.evaluation import Frame
-from traceonce._io.tensorflow.graphs import Node
+from traceonce._io.tensorflow.conversion.arrays import is_one, is_same_size, not_negative, zeros
+from traceonce._io.tensorflow.conversion.interpreter import CallFrame
+from traceonce._io.tensorflow.conversion.registry import converts
+from traceonce._io.tensorflow.conversion.resources import VariableHandle
+from traceonce._io.tensorflow.conversion.values import Ints, Shape, Tensor, Value, VariableRef
+from traceonce._io.tensorflow.format.graphs import Operation
+from traceonce._io.tensorflow.format.tensors import INT32, DType
 from traceonce._io.tensorflow.ops import indexing
-from traceonce._io.tensorflow.ops.networks import Layout
-from traceonce._io.tensorflow.resources import VariableHandle
-from traceonce._io.tensorflow.table import converts
-from traceonce._io.tensorflow.tensors import INT32, DType
-from traceonce._io.tensorflow.values import Ints, Reference, Shape, Tensor, Value
+from traceonce._io.tensorflow.ops.networks import DataFormat
 
 
 @converts("VarHandleOp")
-def _handle(*, frame: Frame, node: Node) -> VariableHandle:
+def _handle(*, frame: CallFrame, node: Operation) -> VariableHandle:
     return frame.model.handle(VariableHandle, node, frame.body.name)
 
 
 @converts("Variable VariableV2")
-def _reference(*, frame: Frame, node: Node) -> Reference:
-    return Reference(_handle(frame=frame, node=node))
+def _reference(*, frame: CallFrame, node: Operation) -> VariableRef:
+    return VariableRef(_handle(frame=frame, node=node))
 
 
 @converts("ReadVariableOp")
@@ -55,7 +55,7 @@ def _gather_places(variable: Value, indices: Tensor) -> Tensor:
 
 def _assignment(ufunc: np.ufunc | None) -> Callable[..., Any]:
     def convert(target: Value, value: Tensor) -> Value:
-        variable = target.handle if isinstance(target, Reference) else target
+        variable = target.handle if isinstance(target, VariableRef) else target
         variable.assign(ufunc(variable.read(), value) if ufunc else value)
         return target
 
@@ -145,7 +145,7 @@ converts("RsqrtGrad")(lambda y, cotangent: cotangent * -0.5 * y * y * y)
 
 @converts("BiasAddGrad")
 def _bias_gradient(cotangent: Tensor, *, data_format: str = "NHWC") -> Tensor:
-    return Layout(data_format).to_last(cotangent).sum(tuple(range(cotangent.ndim - 1)))
+    return DataFormat(data_format).to_last(cotangent).sum(tuple(range(cotangent.ndim - 1)))
 
 
 @converts("StridedSliceGrad")
@@ -168,7 +168,7 @@ def _slice_gradient(
 
 
 @converts("BroadcastGradientArgs", outputs="r0 r1")
-def _stretched_axes(first: Shape, second: Shape, *, T: DType = INT32) -> tuple[Tensor, Tensor]:
+def _broadcast_axes(first: Shape, second: Shape, *, T: DType = INT32) -> tuple[Tensor, Tensor]:
     """The axes along which each of two shapes is broadcast to meet the other."""
     rank = max(len(first), len(second))
 

@@ -1,0 +1,212 @@
+"""Everything of ours that a pickle can hold, each under a name that is for ever.
+
+Public classes and functions are found from `__all__`. Add a row when a private one starts to appear
+in pickles, and never change a name. The fields of a listed class are part of the promise.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from traceonce._api.custom import _Gradient, _Jvp
+from traceonce._api.custom_call import apply_with_rule
+from traceonce._api.effects import _PythonCall
+from traceonce._api.forward import _laplacian
+from traceonce._api.jacobians import _jacobian
+from traceonce._api.maps import _vmap
+from traceonce._api.primitive import _Identity
+from traceonce._api.profiles import KernelProfile, Profile
+from traceonce._api.reverse import _grad, _value_and_grad
+from traceonce._errors import GraphError, NeedsValue, Raised, Unsupported
+from traceonce._frontend.tracer.nests import ChosenOption, Structure, UnstackedList
+from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.tracer import Kind
+from traceonce._function.function import ConcreteFunction, Function, _found_or_blank
+from traceonce._function.options import Options
+from traceonce._function.pickling import Packed
+from traceonce._function.portable import Portable, Restored, restore
+from traceonce._function.stats import Stats
+from traceonce._function.traces import Data, FunctionTrace, Made, Static, Width
+from traceonce._function.transient import run_or_loop, run_staged
+from traceonce._io import pickles
+from traceonce._io.pickles.graphs import rebuild_graph, reduce_graph
+from traceonce._io.tensorflow.module import TensorFlowModule
+from traceonce._io.tonce.restored import RestoredDict, RestoredModule, Signature, Signatures
+from traceonce._io.tonce.stand_ins import Placeholder, stand_in
+from traceonce._ir.graph.graph import Graph
+from traceonce._numpy.supported import Supported
+from traceonce._old_paths import after_import
+from traceonce._state.history import open_spans
+from traceonce._state.variable import _rebuild
+
+Names = dict[str, Any]
+
+_CORE: Names = {
+    "rebuild_variable": _rebuild,
+    "rebuild_graph": rebuild_graph,
+    # Functions with their code.
+    "Function": Function,
+    "ConcreteFunction": ConcreteFunction,
+    "find_function": _found_or_blank,
+    "FunctionOptions": Options,
+    "PickledCallable": Packed,
+    # Functions with their traces.
+    "LoadedFunction": Restored,
+    "load_function": restore,
+    "ExportedFunction": Portable,
+    "FunctionTrace": FunctionTrace,
+    "DataPattern": Data,
+    "StaticLeaf": Static,
+    "CopiedLeaf": Made,
+    "StringWidth": Width,
+    "ValueKind": Kind,
+    "Structure": Structure,
+    "UnstackedList": UnstackedList,
+    "ChosenOption": ChosenOption,
+    "PrimitiveRef": _Identity,
+    "PythonCall": _PythonCall,
+    "PythonCall_begin": _PythonCall._begin,
+    # The rest of what `load` returns.
+    "LoadedDict": RestoredDict,
+    "LoadedModule": RestoredModule,
+    "TensorFlowModule": TensorFlowModule,
+    "Signature": Signature,
+    "Signatures": Signatures,
+    "Placeholder": Placeholder,
+    "stand_in": stand_in,
+    # What the closures that `grad` and its kin return refer to. cloudpickle takes those by value.
+    "grad_body": _grad,
+    "value_and_grad_body": _value_and_grad,
+    "jacobian_body": _jacobian,
+    "laplacian_body": _laplacian,
+    "vmap_body": _vmap,
+    "CustomGradient": _Gradient,
+    "CustomJvp": _Jvp,
+    "apply_with_rule": apply_with_rule,
+    "run_staged": run_staged,
+    "run_or_loop": run_or_loop,
+    "active_recording": active_recording,
+    "open_call_logs": open_spans,
+    # Reports and errors.
+    "Profile": Profile,
+    "KernelProfile": KernelProfile,
+    "Stats": Stats,
+    "Supported": Supported,
+    "GraphError": GraphError,
+    "Unsupported": Unsupported,
+    "NeedsValue": NeedsValue,
+    "Raised": Raised,
+}
+
+
+def _data() -> Names:
+    from traceonce.data import _streams
+    from traceonce.data._dataset import _Plan
+    from traceonce.data._elements import Table, stack
+    from traceonce.data._mapping import BatchFunction, ElementFunction
+
+    return {
+        "Plan": _Plan,
+        "Table": Table,
+        "ElementFunction": ElementFunction,
+        "BatchFunction": BatchFunction,
+        # cloudpickle writes a bound method as its instance and its function.
+        "Plan_fetch": _Plan.fetch,
+        "Table_rows": Table.rows,
+        "ElementFunction_accepts": ElementFunction.accepts,
+        "ElementFunction_mapped": ElementFunction.mapped,
+        "stack": stack,
+        "filtered": _streams.filtered,
+        "generated": _streams.generated,
+        "grouped": _streams.grouped,
+        "mapped": _streams.mapped,
+        "mapped_in_batches": _streams.mapped_in_batches,
+        "prefetched": _streams.prefetched,
+        "repeated": _streams.repeated,
+        "shuffled": _streams.shuffled,
+        "sliced": _streams.sliced,
+    }
+
+
+def _nn() -> Names:
+    from traceonce.nn.optimizers import _Targets
+
+    return {"Targets": _Targets}
+
+
+def _prob() -> Names:
+    from traceonce.prob import _supports
+    from traceonce.prob._chains import Settings
+    from traceonce.prob._joint import _unpickled
+    from traceonce.prob._summary import Summary
+    from traceonce.prob._target import ModelTarget
+
+    return {
+        "rebuild_model": _unpickled,
+        "ModelTarget": ModelTarget,
+        "Settings": Settings,
+        "Summary": Summary,
+        "Arrays": _supports.Arrays,
+        "CorrelationFactors": _supports.CorrelationFactors,
+        "Image": _supports.Image,
+        "Integers": _supports.Integers,
+        "Interval": _supports.Interval,
+        "Points": _supports.Points,
+        "Simplex": _supports.Simplex,
+    }
+
+
+_PRIVATE: dict[str, Callable[[], Names]] = {"data": _data, "nn": _nn, "prob": _prob}
+"""The private names of each library, which is imported only when the user asks for it."""
+
+
+def register_all(namespace: Names, libraries: tuple[str, ...]) -> None:
+    """Register the names of the package itself now, and each library's when it is imported."""
+    _register(namespace, "", _CORE)
+    copyreg.pickle(Graph, reduce_graph)
+    copyreg.pickle(Packed, _reduce_callable)
+    for library in libraries:
+        after_import(f"traceonce.{library}", functools.partial(_register_library, library))
+
+
+def _register_library(library: str, module: ModuleType) -> None:
+    _register(vars(module), f"{library}:", _PRIVATE.get(library, dict)())
+
+
+def _register(namespace: Names, prefix: str, private: Names) -> None:
+    for name in namespace["__all__"]:
+        value = namespace[name]
+        if not isinstance(value, type | FunctionType) or "._" not in value.__module__:
+            continue  # It is no definition, or its own module is public.
+        if name != value.__name__ and value is namespace.get(value.__name__):
+            continue  # It is an alias.
+        if isinstance(value, type):
+            pickles.register(prefix + name, value)
+            for method in _own_methods(value):
+                method.__module__ = namespace["__name__"]
+        else:
+            value.__module__, value.__qualname__ = namespace["__name__"], name
+    for name, value in private.items():
+        pickles.register(prefix + name, value)
+
+
+def _own_methods(cls: type) -> list[FunctionType]:
+    """The functions that `pickle` would look for as `Class.name`, in the class's module."""
+    functions = {
+        name: member.__func__ if isinstance(member, staticmethod) else member
+        for name, member in vars(cls).items()
+    }
+    return [
+        each
+        for name, each in functions.items()
+        if isinstance(each, FunctionType) and each.__qualname__ == f"{cls.__name__}.{name}"
+    ]
+
+
+def _reduce_callable(packed: Packed) -> Any:
+    """The classes of ours that the code refers to are among its shared objects."""
+    return pickles.reduce(packed._replace(shared=list(map(pickles.reference_to, packed.shared))))
