@@ -105,7 +105,7 @@ def is_private(module, name):
     return is_ours and "._" in f"{module}.{name}"
 
 
-ADVICE = "give each of these a stable name in _io/pickles/names.py"
+ADVICE = "give each of these a stable name in _io/pickle_names.py"
 
 
 def test_all_open_and_then_pickle_by_stable_names():

@@ -33,7 +33,7 @@ from traceonce._function.stats import Stats
 from traceonce._function.traces import Data, FunctionTrace, Made, Static, Width
 from traceonce._function.transient import run_or_loop, run_staged
 from traceonce._io import pickles
-from traceonce._io.pickles.graphs import rebuild_graph, reduce_graph
+from traceonce._io.pickled_graphs import rebuild_graph, reduce_graph
 from traceonce._io.tensorflow.module import TensorFlowModule
 from traceonce._io.tonce.restored import RestoredDict, RestoredModule, Signature, Signatures
 from traceonce._io.tonce.stand_ins import Placeholder, stand_in

@@ -5,8 +5,7 @@ other private path, which leaves every other module free to move.
 
 `pickle` writes a function as its `__module__` and name, so `register` changes those. Doing the same
 to a class would hide its source from `inspect`. Its instances get a `copyreg` reducer instead,
-which writes the class as a call of `find`. `names.py` lists what is registered, and `graphs.py`
-pickles a graph in the saved format.
+which writes the class as a call of `find`. `pickle_names.py` lists what is registered.
 """
 
 from __future__ import annotations
