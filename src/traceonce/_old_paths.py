@@ -19,6 +19,7 @@ from typing import Any
 MOVED = {
     "_api.debugging": "_function.debugging",
     "_api.function": "_function.function",
+    "_api.function:Options": "_function.options:Options",
     "_api.pickling": "_function.pickling",
     "_api.portable": "_function.portable",
     "_api.specs": "_function.specs",

@@ -40,11 +40,15 @@ BY_OWN_PATH = {"public classes", "class by value", "pullback", "unflatten", "Gra
 
 
 @functools.cache
+def written_by(release):
+    return pickle.loads(lzma.decompress((KEPT / f"{release}.pickles.xz").read_bytes()))
+
+
 def kept(release):
     """Each case's pickle and answer. One with code opens only on the Python that wrote it."""
-    contents = pickle.loads(lzma.decompress((KEPT / f"{release}.pickles.xz").read_bytes()))
-    is_same = contents["python"] == sys.version_info[:2]
-    return {name: x for name, x in contents["cases"].items() if is_same or b"CodeType" not in x[0]}
+    is_same = written_by(release)["python"] == sys.version_info[:2]
+    cases = written_by(release)["cases"].items()
+    return {name: each for name, each in cases if is_same or b"CodeType" not in each[0]}
 
 
 def assert_answers(name, value, expected):
@@ -122,8 +126,8 @@ def test_new_objects_pickle_by_stable_names():
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_new_pickle_works(name):
-    if name not in (latest := kept(RELEASES[-1])):
-        pytest.skip("no release has an answer for this version of Python")
+    if name not in (latest := written_by(RELEASES[-1])["cases"]):
+        pytest.skip("no release has an answer yet")
     assert_answers(name, pickle.loads(pickled.dumps(pickled.CASES[name][0]())), latest[name][1])
 
 
