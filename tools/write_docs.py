@@ -9,9 +9,10 @@ import pathlib
 import textwrap
 
 import traceonce as to
-from traceonce._api.profiles import KernelProfile, Profile
+from traceonce._api.profiler import KernelProfile, Profile
 from traceonce._function.function import ConcreteFunction, Function
-from traceonce._io.tensorflow import loading, support, table  # noqa: F401
+from traceonce._io.tensorflow import loading  # noqa: F401
+from traceonce._io.tensorflow.conversion import registry, unsupported
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 MARK = "<!-- `make docs` writes everything below this line. -->\n"
@@ -41,10 +42,10 @@ def supported():
 
 def tensorflow_ops():
     groups = {"Compiled": [], "Run in Python": []}
-    for op, converter in sorted(table.CONVERTERS.items()):
+    for op, converter in sorted(registry.CONVERTERS.items()):
         if not op.startswith("_"):
             groups["Run in Python" if converter.on_host else "Compiled"].append(op)
-    refused = {f"Refused, as each {why}": ops.split() for why, ops in support.REFUSED.items()}
+    refused = {f"Refused, as each {why}": ops.split() for why, ops in unsupported.REFUSED.items()}
     return lists(groups | refused)
 
 

@@ -4,24 +4,22 @@ import importlib as _importlib
 import typing as _typing
 
 from traceonce import _numpy, _old_paths, _scipy  # noqa: F401
-from traceonce._api.control import cond, scan, while_loop
-from traceonce._api.custom import custom_gradient, custom_jvp
+from traceonce._api.control_flow.branches_and_loops import cond, scan, while_loop
+from traceonce._api.control_flow.maps import map_fn, vectorized_map, vmap
+from traceonce._api.custom_rules.decorators import custom_gradient, custom_jvp
+from traceonce._api.custom_rules.primitive import Primitive
+from traceonce._api.derivatives.forward import jvp, laplacian, stop_gradient
+from traceonce._api.derivatives.gradient_tape import (
+    ForwardAccumulator,
+    GradientTape,
+    UnconnectedGradients,
+)
+from traceonce._api.derivatives.jacobians import hessian, jacobian
+from traceonce._api.derivatives.reverse import grad, value_and_grad, vjp
+from traceonce._api.derivatives.tape import watch
 from traceonce._api.effects import check, numpy_function, print
 from traceonce._api.flattening import flatten
-from traceonce._api.forward import (
-    ForwardAccumulator,
-    UnconnectedGradients,
-    jvp,
-    laplacian,
-    stop_gradient,
-)
-from traceonce._api.gradient_tape import GradientTape
-from traceonce._api.jacobians import hessian, jacobian
-from traceonce._api.maps import map_fn, vectorized_map, vmap
-from traceonce._api.observers import watch
-from traceonce._api.primitive import Primitive
-from traceonce._api.profiles import profile
-from traceonce._api.reverse import grad, value_and_grad, vjp
+from traceonce._api.profiler import profile
 from traceonce._backends.cpu.runtime.threads import get_num_threads, set_num_threads
 from traceonce._errors import (
     ArgumentError,
@@ -32,11 +30,12 @@ from traceonce._errors import (
     SaveError,
     TraceError,
 )
-from traceonce._function.debugging import functions_run_eagerly, run_functions_eagerly
+from traceonce._function.dispatch.eager import functions_run_eagerly, run_functions_eagerly
 from traceonce._function.function import function
 from traceonce._function.specs import TensorSpec
 from traceonce._function.stats import stats
 from traceonce._io.loading import load
+from traceonce._io.pickle_names import register_all as _register_for_pickles
 from traceonce._io.tonce.files import save
 from traceonce._numpy.supported import supported
 from traceonce._state.module import Module
@@ -100,6 +99,9 @@ _LIBRARIES = (
     "strings",
 )
 """Subpackages that are imported on first use, which keeps `import traceonce` fast."""
+
+
+_register_for_pickles(globals(), _LIBRARIES)
 
 
 def __getattr__(name: str) -> _typing.Any:

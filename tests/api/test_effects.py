@@ -4,7 +4,8 @@ import sys
 
 import numpy as np
 import pytest
-from support.python_control import Python, assert_same, compiled_and_interpreted
+from support.oracle import assert_same
+from support.python_control import Python, compiled_and_interpreted
 
 import traceonce as to
 

@@ -36,12 +36,12 @@ def test_cycles_private_attributes_and_names_that_would_drive_a_terminal(traceon
 
 
 def test_a_graph_as_text(traceonce, model):
-    graph = to.load(model).halve._portable.traces[0].graph
+    graph = to.load(model).halve._export().traces[0].graph
     assert traceonce.text("show", model, "--graph", "-f", "halve") == f"{graph}\n"
 
 
 def test_a_graph_for_graphviz(traceonce, model):
-    graph = to.load(model).halve._portable.traces[0].graph
+    graph = to.load(model).halve._export().traces[0].graph
     text = traceonce.text("show", model, "--dot", "-f", "halve")
     defined = re.findall(r"(\w+) \[label=[\"r]", text)
     used = {name for edge in re.findall(r"(\w+) -> (\w+)", text) for name in edge}

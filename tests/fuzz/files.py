@@ -23,9 +23,9 @@ from fuzz.verdicts import Verdict, difference
 from traceonce._errors import Error, GraphError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind
-from traceonce._function.portable import export, is_function
-from traceonce._function.traces import Data
-from traceonce._io.tensorflow import bundle, schema
+from traceonce._function.compiled import export, is_function
+from traceonce._function.traces import DataPattern
+from traceonce._io.tensorflow.format import checkpoint, schema
 from traceonce._io.tonce import container
 
 KEPT = Path(__file__).parents[1] / "io" / "tonce" / "kept"
@@ -125,7 +125,7 @@ def _call(function, trace, sizes):
     rng = np.random.default_rng(0)
 
     def example(pattern):
-        if not isinstance(pattern, Data):
+        if not isinstance(pattern, DataPattern):
             return pattern.value
         shape = [sizes.get(size, size) for size in pattern.shape]
         if np.prod(shape, dtype=float) > 1e6:
@@ -195,7 +195,7 @@ def _parts(graph, call):
 
 def _unchecked(folder, rng):
     """Anyone can mend a checksum, so the reader must be safe without them."""
-    mock.patch.object(bundle, "_verify", lambda *_: None).start()
+    mock.patch.object(checkpoint, "_verify", lambda *_: None).start()
     return _damage_saved_model(folder, rng)
 
 

@@ -1,7 +1,5 @@
 """Every row of `everyday` against NumPy: at open and constant sizes, empty, and with NaN."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 from optree import tree_leaves
@@ -25,6 +23,8 @@ CASES = {
     **dict.fromkeys(ON_MATRICES, MATRICES),
     **dict.fromkeys([*ON_VECTORS, *UNDISPATCHED], VECTORS),
 }
+BAD_SIZES = (ValueError, IndexError, TypeError, ZeroDivisionError)
+"""What a row may raise in some calls, such as those with empty arrays."""
 
 
 def rows(functions):
@@ -48,15 +48,20 @@ def calls(fn, dtype):
     return [*plain, with_nan, [with_ties, *map(np.round, plain[0][1:])]]
 
 
+def first_valid_call(fn, dtype):
+    given = calls(fn, dtype)
+    outcomes = agree_on(fn, given, modes=[], may_raise=BAD_SIZES)
+    return next(x for x, y in zip(given, outcomes, strict=True) if not isinstance(y, Exception))
+
+
 @rows(CASES)
 def test_open_sizes(fn):
-    outcomes = agree_on(fn, calls(fn, np.float64), open_sizes=True, modes=["interpreted"])
-    assert not all(isinstance(each, Exception) for each in outcomes)
+    agree_on(fn, calls(fn, np.float64), open_sizes=True, modes=["interpreted"], may_raise=BAD_SIZES)
 
 
 @rows(CASES)
 def test_constant_sizes(fn):
-    agree_on(fn, calls(fn, np.int32)[:1], modes=["interpreted"])
+    agree_on(fn, [first_valid_call(fn, np.int32)], modes=["interpreted"])
 
 
 @pytest.mark.slow
@@ -64,21 +69,22 @@ def test_constant_sizes(fn):
 @rows(CASES)
 def test_compiled(fn, dtype):
     close = dict.fromkeys(("rtol", "atol"), 1e-4 if dtype == "f4" else None)
-    agree_on(fn, calls(fn, dtype), open_sizes=True, modes=["compiled"], **close)
-    agree_on(fn, calls(fn, dtype)[:1], modes=["compiled"], **close)
-    for call in calls(fn, dtype):
-        agree_on(fn, [call], modes=["interpreted"], **close)
+    given = calls(fn, dtype)
+    found = agree_on(fn, given, open_sizes=True, modes=["compiled"], may_raise=BAD_SIZES, **close)
+    agree_on(fn, [first_valid_call(fn, dtype)], modes=["compiled"], **close)
+    for call, outcome in zip(given, found, strict=True):
+        raises = type(outcome) if isinstance(outcome, Exception) else ()
+        agree_on(fn, [call], modes=["interpreted"], raises=raises, **close)
 
 
 @pytest.mark.slow
 @rows(CASES)
 def test_needs_no_size_and_saves(fn, tmp_path):
-    call = calls(fn, np.float64)[0]
+    call = first_valid_call(fn, np.float64)
     signature = [to.TensorSpec((None,) * each.ndim, each.dtype) for each in call]
     to.save(to.function(fn, input_signature=signature, jit_compile=False), tmp_path / "row")
     (expected,) = agree_on(fn, [call], modes=[])
-    with pytest.raises(type(expected)) if isinstance(expected, Exception) else nullcontext():
-        assert_same(*map(tree_leaves, (to.load(tmp_path / "row")(*call), expected)))
+    assert_same(*map(tree_leaves, (to.load(tmp_path / "row")(*call), expected)))
 
 
 @pytest.mark.slow
@@ -135,7 +141,7 @@ def test_fits():
         return line, np.polyfit(x, y[:, None], 2, cov="unscaled"), np.polyfit(x, y, 3)
 
     cases = [arguments(shapes) for shapes in ([9, 9], [9, 8], [0, 0])]
-    agree_on(fn, cases, open_sizes=True, modes=["interpreted"], rtol=1e-9)
+    agree_on(fn, cases, open_sizes=True, modes=["interpreted"], rtol=1e-9, raises=TypeError)
 
 
 REJECTED = [
@@ -170,8 +176,7 @@ REJECTED = [
 
 @rows(REJECTED)
 def test_raises_what_numpy_raises(fn):
-    (outcome,) = agree_on(fn, [[sample(5)]], open_sizes=True, modes=["interpreted"])
-    assert isinstance(outcome, Exception)
+    agree_on(fn, [[sample(5)]], open_sizes=True, modes=["interpreted"], raises=Exception)
 
 
 def test_one_variable_needs_a_known_size():

@@ -29,7 +29,7 @@ def test_every_length(dtype, tolerance):
     lengths = [*range(70), 96, 121, 128, 169, 210, 243, 256, 625, 1009, 1024, 2018, 4096, 30030]
     calls = [(sample((rows, n), dtype),) for n in lengths for rows in (1, 3)]
     calls += [(sample(shape, dtype),) for shape in [(0, 4), (37, 5), (100, 512), (70, 101)]]
-    found = agree_on(every_form, calls, open_sizes=True, atol=tolerance)
+    found = agree_on(every_form, calls, open_sizes=True, atol=tolerance, raises=ValueError)
     assert [isinstance(each, ValueError) for each in found[:3]] == [True, True, False]
 
 
@@ -40,7 +40,7 @@ def test_shared_lines_round_as_numpy_does():
 def test_an_inner_axis_with_padding_and_cutting():
     shapes = [(2, 6, 1), (3, 5, 2), (1, 64, 37), (5, 23, 9), (3, 100, 100), (2, 4, 0)]
     calls = [(sample(shape, complex), np.int64(n)) for shape in shapes for n in (1, 7, 64, 0)]
-    agree_on(lambda z, n: every_form(z, n, 1), calls, open_sizes=True)
+    agree_on(lambda z, n: every_form(z, n, 1), calls, open_sizes=True, raises=ValueError)
 
 
 @pytest.mark.parametrize("library", [np.fft, scipy.fft], ids=["numpy", "scipy"])
@@ -98,7 +98,7 @@ def test_shifts_and_frequencies_with_open_sizes():
     ],
 )
 def test_bad_arguments(fn):
-    assert isinstance(agree(fn, sample(4, complex)), Exception)
+    agree(fn, sample(4, complex), raises=Exception)
 
 
 @pytest.mark.parametrize("n", [4, 5])

@@ -59,5 +59,4 @@ ROWS = {
 @pytest.mark.parametrize("name", ROWS)
 def test_agrees_with_numpy(name):
     shapes = [(3, 4), (5, 5), (1, 6), (2, 1), (0, 2), (2, 0)]
-    outcomes = agree_on(ROWS[name], [(sample(shape),) for shape in shapes])
-    assert not all(isinstance(each, Exception) for each in outcomes)
+    agree_on(ROWS[name], [(sample(shape),) for shape in shapes], may_raise=(ValueError, IndexError))

@@ -51,7 +51,7 @@ def test_a_write_at_a_traced_position_of_a_view(place):
 
     shapes = [(3, 4), (4, 3), (1, 1), (2, 1)]
     calls = [(sample(shape), np.array(i)) for shape in shapes for i in (0, 2, -1, -3, 3)]
-    agree_on(fn, calls, open_sizes=True)
+    agree_on(fn, calls, open_sizes=True, raises=IndexError)
 
 
 def overlapping(x):
@@ -120,7 +120,7 @@ def test_writes(fn):
 
 @pytest.mark.parametrize("fn", [wrong_kind, too_large, wrong_shape, read_only])
 def test_bad_writes(fn):
-    outcomes = agree_on(fn, [(sample(shape),) for shape in [(3, 4), (4, 3)]])
+    outcomes = agree_on(fn, [(sample(shape),) for shape in [(3, 4), (4, 3)]], raises=Exception)
     assert all(isinstance(each, Exception) for each in outcomes)
 
 

@@ -85,7 +85,8 @@ def test_python_numbers(name):
 
     ints = [(7, 2), (-7, 3), (0, 0), (5, 0), (-2, 61)]
     floats = [(7.5, -2.0), (0.0, -1.0), (1.5, 0.0), (1e200, 2.0), (2, 0.5), (True, True)]
-    agree_on(fn, [(np.array(x), np.array(y)) for x, y in ints + floats])
+    calls = [(np.array(x), np.array(y)) for x, y in ints + floats]
+    agree_on(fn, calls, may_raise=(ArithmeticError, TypeError))
 
 
 @pytest.mark.parametrize(
@@ -108,12 +109,18 @@ def test_long_integer_arithmetic_stays_small():
 
 def test_rounding_to_python_ints():
     calls = [(x,) for x in (2.5, -3.5, math.nan, math.inf)]
-    agree_on(lambda x: (round(x), math.floor(x), math.ceil(x), math.trunc(x)), calls)
+    agree_on(
+        lambda x: (round(x), math.floor(x), math.ceil(x), math.trunc(x)),
+        calls,
+        raises=(ValueError, OverflowError),
+    )
 
 
 def test_a_traced_python_int_must_fit():
     calls = [(sample(n, np.int8),) for n in (3, 127, 128)]
-    assert isinstance(agree_on(lambda x: x + x.shape[0], calls)[-1], OverflowError)
+    assert isinstance(
+        agree_on(lambda x: x + x.shape[0], calls, raises=OverflowError)[-1], OverflowError
+    )
 
 
 def test_isinstance_answers_as_for_the_real_thing():

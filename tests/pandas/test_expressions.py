@@ -74,12 +74,15 @@ METHODS = tuples("""
     df.k.shift(0); df.k.shift(1, fill_value=0); s.diff(); df.f.diff(-1); df.k.diff(2); t.diff()
 """)
 NEED_ROWS = lines("""
-    s.iloc[0]; df.k.iloc[-1]; s.iloc[99]; df.iloc[1, 2]; t.iloc[1]["b"]; t.iloc[1].k; df.k.shift()
-    df.k.min(); df.flag.max(); t.max(); s.argmax(); np.argmin(s); max(df.b); min(df.k); df["z"]
-    sum(df.b); s.astype(int)
-    s + np.ones(2); s > np.ones(1); s + np.ones(1); s[np.ones(2, bool)]; bool(s); df.z
+    s.iloc[0]; df.k.iloc[-1]; df.iloc[1, 2]; t.iloc[1]["b"]; t.iloc[1].k; df.k.shift()
+    df.k.min(); df.flag.max(); t.max(); s.argmax(); np.argmin(s); max(df.b); min(df.k)
+    sum(df.b); s + np.ones(1)
     scipy.stats.norm.logpdf(s, df.b, 2.0); scipy.special.logsumexp(s); scipy.special.softmax(df.b)
     np.linalg.norm(df.b); scipy.linalg.toeplitz(df.b); np.fft.fft(df.b); np.where(s > 0, s, df.b)
+""")
+FAILING = lines("""
+    s.iloc[99]; df["z"]; df.z; s.astype(int); s + np.ones(2); s > np.ones(1); s[np.ones(2, bool)]
+    bool(s)
 """)
 REFUSED = lines("""
     repr(s); pd.isna(s); pd.concat([s, s]); s.clip(df.b, 1); df.f // df.f
@@ -137,17 +140,19 @@ def check(body, sizes, **options):
     traced = to.function(body, strict=True, **options)
     for size in sizes:
         given = arguments(size)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                expected = body(*given)
-        except (ValueError, LookupError, AttributeError) as error:
-            assert len(sizes) == 1
-            kind = next(x for x in type(error).__mro__ if x.__module__ == "builtins")
-            with pytest.raises(kind):
-                traced(*given)
-        else:
-            assert_same(traced(*given), expected)
+        with warnings.catch_warnings(action="ignore"):
+            expected = body(*given)
+        assert_same(traced(*given), expected)
     return traced
+
+
+@pytest.mark.parametrize("expression", FAILING)
+def test_it_raises_what_pandas_raises(expression, function_of):
+    body = function_of(expression)
+    with pytest.raises((ValueError, LookupError, AttributeError)) as caught:
+        body(*arguments(5))
+    with pytest.raises(next(x for x in caught.type.__mro__ if x.__module__ == "builtins")):
+        to.function(body, strict=True, jit_compile=False)(*arguments(5))
 
 
 @pytest.mark.parametrize("expression", SELECTIONS + ARITHMETIC + REDUCTIONS + METHODS)

@@ -78,7 +78,8 @@ def test_masked_work_selects_nothing(name, symbolic, transform):
     result = transform(graph)
     assert not {"nonzero", "extent", "scatter"} & set(work(result).split())
     for x in (ORDINARY, AWKWARD, -abs(ORDINARY), np.where(ORDINARY > 0, ORDINARY, np.nan)):
-        assert_same(graph, result, x, ORDINARY, rtol=1e-13)
+        if_empty = ValueError if name in ("maximum", "minimum") else ()
+        assert_same(graph, result, x, ORDINARY, rtol=1e-13, may_raise=if_empty)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,8 @@ def test_masked_work_selects_nothing(name, symbolic, transform):
     ],
 )
 def test_work_that_needs_the_selection_keeps_it(build):
-    assert "nonzero" in work(rewritten(lower, build, ORDINARY, symbolic=True, rtol=1e-13))
+    lowered = rewritten(lower, build, ORDINARY, symbolic=True, rtol=1e-13, may_raise=IndexError)
+    assert "nonzero" in work(lowered)
 
 
 def test_a_mapped_masked_mean_is_no_loop():

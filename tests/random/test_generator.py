@@ -9,7 +9,7 @@ import pytest
 from support.oracle import agree, assert_same
 
 import traceonce as to
-from traceonce._ir.ops.counters import threefry
+from traceonce._ir.ops.prng import threefry
 from traceonce.random import Generator
 
 VECTOR = [to.TensorSpec((None,), np.float64)]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import parameter
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import parameter
 from traceonce._ir.graph.node import new_trace
 from traceonce._ir.graph.types import FLOAT64, INT64, ArrayType
 from traceonce._ir.ops.elementwise import remainder

@@ -60,4 +60,5 @@ def branching(s, x):
 @pytest.mark.parametrize("strings", [BYTES, TEXT, MIXED, FIXED_BYTES, FIXED_TEXT], ids=range(5))
 @pytest.mark.parametrize("fn", [moving, comparing, ordering, constants, branching])
 def test_agrees_with_numpy(fn, strings):
-    agree(fn, strings, X, open_sizes=True)
+    is_unordered = fn is ordering and strings is MIXED
+    agree(fn, strings, X, open_sizes=True, raises=TypeError if is_unordered else ())

@@ -101,7 +101,7 @@ def as_python_bytes(records, at):
 
 def test_one_traced_string_acts_as_bytes():
     records = np.array([b"abc\0\0", b"\1\2\3", b"xy", b""], object)
-    agree_on(as_python_bytes, [(records, np.int64(at)) for at in range(4)])
+    agree_on(as_python_bytes, [(records, np.int64(at)) for at in range(4)], raises=ValueError)
     mixed = np.array([b"a", "a"], object)
     agree(lambda s: [1 if isinstance(s[at], str) else 2 for at in range(2)], mixed)
 

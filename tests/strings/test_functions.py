@@ -1,6 +1,5 @@
 """`to.strings`, against Python's own bytes, the FarmHash library and answers from TensorFlow."""
 
-import farmhash
 import numpy as np
 import pytest
 from support.oracle import MODES, assert_same
@@ -79,7 +78,9 @@ def test_decode_raw_of_unequal_lengths():
 def test_hashes_of_every_length():
     data = np.random.default_rng(0).bytes(600)
     strings = [data[size : 2 * size] for size in range(300)]
-    expected = np.array([farmhash.fingerprint64(each) % (2**63 - 1) for each in strings])
+    expected = np.array(
+        [pytest.importorskip("farmhash").fingerprint64(each) % (2**63 - 1) for each in strings]
+    )
     assert_same(to.strings.to_hash_bucket_fast(strings, 2**63 - 1), expected)
     # The example in TensorFlow's documentation.
     assert to.strings.to_hash_bucket_fast(["Hello", "TensorFlow", "2.x"], 3).tolist() == [0, 2, 2]
@@ -104,7 +105,9 @@ def test_mapping_over_strings_of_any_length():
         total = to.strings.decode_raw(word, np.uint8).sum()
         return total, to.strings.to_hash_bucket_fast(word, 10), word == b""
 
-    expected = [(sum(x), farmhash.fingerprint64(x) % 10, not x) for x in ENCODED]
+    expected = [
+        (sum(x), pytest.importorskip("farmhash").fingerprint64(x) % 10, not x) for x in ENCODED
+    ]
     assert list(zip(*to.vectorized_map(summary, WORDS), strict=True)) == expected
     with pytest.raises(ValueError, match="one shape for every element"):
         to.vectorized_map(lambda word: to.strings.decode_raw(word, np.uint8), WORDS)

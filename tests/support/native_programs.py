@@ -13,8 +13,7 @@ import numpy as np
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import link
 from traceonce._backends.cpu.runtime.entry import ArrayParameter, Result, native_function
-from traceonce._backends.llvm.builder import I8, I32, I64, PTR
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I8, I32, I64, PTR, ModuleBuilder
 from traceonce._backends.llvm.target import host
 
 INT64 = np.dtype(np.int64)
@@ -33,7 +32,7 @@ class Program:
     """A module whose `run` is under construction."""
 
     def __init__(self):
-        self.module = Module(host())
+        self.module = ModuleBuilder(host())
         self.code = self.module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
         self.call, self.inputs = self.code.arguments
 

@@ -8,9 +8,10 @@ import numpy as np
 
 import traceonce as to
 from traceonce._ir.graph.checker import check
-from traceonce._ir.graph.graph import Graph, trace_body
+from traceonce._ir.graph.closures import trace_body
+from traceonce._ir.graph.core_ops import as_size, constant, dimension, from_size, parameter
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import interpret
-from traceonce._ir.graph.leaves import as_size, constant, dimension, from_size, parameter
 from traceonce._ir.graph.node import new_trace
 from traceonce._ir.graph.types import FLOAT64, INT64, ArrayType
 from traceonce._ir.ops import elementwise as e

@@ -49,12 +49,13 @@ def outcome(graph, arrays):
         return type(error)
 
 
-def assert_same(graph, rewritten, *arrays, rtol=0):
-    """The same error or the same values. Zeros keep their signs, unless there is a tolerance."""
+def assert_same(graph, rewritten, *arrays, rtol=0, may_raise=()):
+    """The same declared error or values. Zeros keep their signs, unless there is a tolerance."""
     check(rewritten)
     expected, actual = outcome(graph, arrays), outcome(rewritten, arrays)
     if isinstance(expected, type) or isinstance(actual, type):
         assert actual is expected
+        assert issubclass(expected, may_raise), "the original graph fails, undeclared"
         return
     for got, want in zip(actual, expected, strict=True):
         np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol * 1e-3, strict=True)
@@ -62,10 +63,10 @@ def assert_same(graph, rewritten, *arrays, rtol=0):
             assert (np.signbit(got) == np.signbit(want))[want == 0].all()
 
 
-def rewritten(transform, build, *arrays, symbolic=False, rtol=0):
+def rewritten(transform, build, *arrays, symbolic=False, **options):
     graph = graph_of(build, *arrays, symbolic=symbolic)
     result = transform(graph)
-    assert_same(graph, result, *arrays, rtol=rtol)
+    assert_same(graph, result, *arrays, **options)
     return result
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from traceonce._io.tensorflow import ops as _converters  # noqa: F401
-from traceonce._io.tensorflow.table import CONVERTERS
+from traceonce._io.tensorflow.conversion.registry import CONVERTERS
 
 from . import keras_models, objects, ops, sessions
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from traceonce._api.inputs import expect_callable
 from traceonce._errors import CheckError
-from traceonce._frontend.capture.reach import Reach
-from traceonce._frontend.control.stage import as_extent, in_order
+from traceonce._frontend.capture.reachability import ReachableSet
+from traceonce._frontend.control.stage import as_extent, emit_effect
 from traceonce._frontend.tracer.nests import flatten, flatten_like, map_leaves, unflatten
-from traceonce._frontend.tracer.protocols import Holder, Owner, StandIn
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable, Proxy
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -27,11 +27,11 @@ from traceonce._frontend.tracer.tracer import (
     supported_dtype,
     wrap,
 )
-from traceonce._ir.graph.leaves import as_size, literal
+from traceonce._ir.graph.core_ops import as_size, literal
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import BOOL, SIZE, ArrayType, DType, as_dtype
-from traceonce._ir.ops.effects.host import FORMS, STREAMS, Callback, Print, as_promised
+from traceonce._ir.ops.effects.callbacks import FORMS, STREAMS, Callback, Print, as_promised
 from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._ir.ops.reductions import reduce
 from traceonce._state.array_box import snapshots
@@ -75,7 +75,7 @@ def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = N
     parts = _FIELD.split(sep.join(str(map_leaves(field, value)) for value in values) + end)
     shown = [traced[int(number)] for number in parts[2::3]]
     forms = tuple(_FORM_OF[kind_of(value)] for value in shown)
-    in_order(
+    emit_effect(
         Print(tuple(parts[::3]), forms, tuple(parts[1::3]), streams[file]), *map(node_of, shown)
     )
 
@@ -90,7 +90,7 @@ def check(cond: Any, message: str) -> None:
         return
     node = convert(node_of(cond), BOOL)
     if literal(node) is not True:
-        in_order(Require(CheckError, message), reduce(node, "multiply", range(node.rank)))
+        emit_effect(Require(CheckError, message), reduce(node, "multiply", range(node.rank)))
 
 
 def numpy_function(fn: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> Any:
@@ -115,17 +115,20 @@ def numpy_function(fn: Callable[..., Any], args: Sequence[Any], result_spec: Any
 class _PythonCall:
     """One `numpy_function` call. Given the values of its traced inputs, it gives checked arrays."""
 
+    _has_proxies = False
+    """A pickle from release 0.1.0 lacks it."""
+
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> None:
         self._fn, self._label = fn, getattr(fn, "__name__", type(fn).__name__)
         is_tracing = active_recording() is not None
         leaves, self._layout = flatten(snapshots(tuple(args)) if is_tracing else tuple(args))
-        self._has_proxies = self._layout.has_stand_ins
+        self._has_proxies = self._layout.has_proxies
         if self._has_proxies:
             given = _map_proxies(lambda x: x._for_callback(), unflatten(self._layout, leaves))
             leaves, self._layout = flatten(given)
         traced = {at: x for at, x in enumerate(leaves) if is_tracing and isinstance(x, Tracer)}
-        self._uncommitted = _assigned_within_reach(fn)
-        self._inputs = [*map(node_of, traced.values()), *(node for _, node in self._uncommitted)]
+        self._pending = _assigned_within_reach(fn)
+        self._inputs = [*map(node_of, traced.values()), *(node for _, node in self._pending)]
         self._forms = {at: FORMS[_FORM_OF[kind_of(leaf)]] for at, leaf in traced.items()}
         self._fixed = {at: _copy(leaf) for at, leaf in enumerate(leaves) if at not in traced}
         specs, self.structure = flatten(result_spec, lambda part: hasattr(part, "shape"))
@@ -139,15 +142,13 @@ class _PythonCall:
         leaves = {at: _copy(leaf) for at, leaf in self._fixed.items()}
         leaves |= {at: form(x) for (at, form), x in zip(self._forms.items(), arrays, strict=False)}
         with reading_uncommitted(
-            (variable for variable, _ in self._uncommitted), arrays[len(self._forms) :]
+            (variable for variable, _ in self._pending), arrays[len(self._forms) :]
         ):
             args = unflatten(self._layout, (leaves[at] for at in sorted(leaves)))
             if self._has_proxies:
                 args = _map_proxies(lambda x: x._in_callback(), args)
             returned = self._fn(*args)
-            returned = (
-                map_leaves(_copy, returned) if self._uncommitted and self._specs else returned
-            )
+            returned = map_leaves(_copy, returned) if self._pending and self._specs else returned
         if not self._specs:
             return []
         values = flatten_like(self.structure, returned, f"the result of {self._label}")
@@ -171,7 +172,9 @@ class _PythonCall:
         # Results need their sizes before they exist, so a first callback reports those.
         ranks = sum(map(len, shapes))
         types, names = (SIZE,) * (1 + ranks), ("a size",) * (1 + ranks)
-        ticket, *found = in_order(Callback(self._begin, self._label, names, types), *self._inputs)
+        ticket, *found = emit_effect(
+            Callback(self._begin, self._label, names, types), *self._inputs
+        )
         reported = iter(found)
         named: dict[str, Size] = {}
 
@@ -183,6 +186,17 @@ class _PythonCall:
         shapes = [tuple(settle(size, next(reported)) for size in shape) for shape in shapes]
         return self._callback(lambda number: self._waiting.pop(int(number)), shapes, ticket)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the nodes and symbolic sizes, which only `stage` needs."""
+        specs = [
+            (dtype, tuple(size if isinstance(size, int | str) else None for size in shape))
+            for dtype, shape in self._specs
+        ]
+        pending = [(holder, None) for holder, _ in self._pending]
+        tickets = iter(range(2**62))  # From Python 3.14, `itertools.count` does not pickle.
+        changes = {"_inputs": [], "_pending": pending, "_specs": specs, "_tickets": tickets}
+        return vars(self) | changes
+
     def _begin(self, *arrays: Any) -> list[int]:
         """Make the call and keep its results. Give a ticket for them, and then their sizes."""
         ticket = next(self._tickets)
@@ -191,31 +205,36 @@ class _PythonCall:
 
     def _callback(self, function: Callable[..., Any], shapes: Any, *inputs: Node) -> list[Node]:
         types = (ArrayType(spec[0], shape) for spec, shape in zip(self._specs, shapes, strict=True))
-        return in_order(Callback(function, self._label, tuple(self._names), tuple(types)), *inputs)
+        return emit_effect(
+            Callback(function, self._label, tuple(self._names), tuple(types)), *inputs
+        )
 
 
-def _assigned_within_reach(fn: Callable[..., Any]) -> list[tuple[Holder, Node]]:
+def _assigned_within_reach(fn: Callable[..., Any]) -> list[tuple[BaseVariable, Node]]:
     """The variables that a callback may read and that the trace has assigned, with their values."""
     record = active_recording()
-    slots = [slot for slot in record.state.slots if slot.is_assigned] if record else []
+    slots = [slot for slot in record.variables.slots if slot.is_assigned] if record else []
     if not record or not slots:
         return []
-    reached = list(Reach([(fn, "fn")], by_name=True).objects.values())
+    reached = list(ReachableSet([(fn, "fn")], by_name=True).objects.values())
     held = [
-        x for each in reached if isinstance(each, Owner) for x in ModuleContents(each).variables
+        x
+        for each in reached
+        if isinstance(each, BaseModule)
+        for x in ModuleContents(each).variables
     ]
     ids = set(map(id, reached + held))
-    variables = [x for slot in slots if (x := slot.holder()) is not None and id(x) in ids]
-    return [(variable, record.state.contents(variable)) for variable in variables]
+    variables = [x for slot in slots if (x := slot.variable()) is not None and id(x) in ids]
+    return [(variable, record.variables.contents(variable)) for variable in variables]
 
 
-def _map_proxies(function: Callable[[StandIn], Any], nest: Any) -> Any:
-    leaves, structure = flatten(nest, lambda part: isinstance(part, StandIn))
-    return unflatten(structure, (function(x) if isinstance(x, StandIn) else x for x in leaves))
+def _map_proxies(function: Callable[[Proxy], Any], nest: Any) -> Any:
+    leaves, structure = flatten(nest, lambda part: isinstance(part, Proxy))
+    return unflatten(structure, (function(x) if isinstance(x, Proxy) else x for x in leaves))
 
 
 def _copy(leaf: Any) -> Any:
-    if isinstance(leaf, Holder):
+    if isinstance(leaf, BaseVariable):
         return np.array(leaf)  # No tape can follow what the callback does with it.
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 

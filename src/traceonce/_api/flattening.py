@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
-from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._state.call_log import open_call_logs
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
@@ -66,8 +66,8 @@ def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
 def _load(variable: Variable, value: Any) -> None:
     """Assign to a variable. Unlike `Variable.assign`, this lets a derivative through."""
     if record := active_recording():
-        record.state.assign(variable, node_of(value), keeps_derivative=True)
-    elif isinstance(value, Holder) and open_call_logs():
+        record.variables.assign(variable, node_of(value), keeps_derivative=True)
+    elif isinstance(value, BaseVariable) and open_call_logs():
         raise refusal(
             "a tape outside to.function cannot follow a vector into a module. Use to.grad"
         )
@@ -76,4 +76,4 @@ def _load(variable: Variable, value: Any) -> None:
 
 
 def _as_array(value: Any) -> Any:
-    return np.copy(value) if issubclass(type(value), Tracer | Holder) else np.asarray(value)
+    return np.copy(value) if issubclass(type(value), Tracer | BaseVariable) else np.asarray(value)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.nests import flatten, unflatten
-from traceonce._frontend.tracer.protocols import Stacked, StandIn
+from traceonce._frontend.tracer.protocols import Proxy, Stackable
 from traceonce._frontend.tracer.tracer import Kind, holds_tracer, node_of, wrap
-from traceonce._function.data_lists import is_string_list
+from traceonce._function.arguments.data_lists import is_string_list
 from traceonce._ir.graph.strings import as_strings
 from traceonce._pandas import as_plain
 
@@ -23,13 +23,13 @@ def expect_callable(**functions: Any) -> None:
 
 def as_arrays(nest: Any) -> Any:
     """The nest with ranges and lists of numbers or strings as arrays, so that they have rows."""
-    leaves, structure = flatten(nest, lambda part: isinstance(part, StandIn) or _is_array(part))
+    leaves, structure = flatten(nest, lambda part: isinstance(part, Proxy) or _is_array(part))
     return unflatten(structure, (_as_array(x) if _is_array(x) else as_plain(x) for x in leaves))
 
 
 def _is_array(part: Any) -> bool:
     """Whether a sequence is meant as one array, and not as a nest."""
-    if isinstance(part, Stacked) or is_string_list(part):
+    if isinstance(part, Stackable) or is_string_list(part):
         return True
     if type(part) is not list:
         return type(part) is range

@@ -12,12 +12,12 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
-from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.function import Function
+from traceonce._function.internal import trace_for
 from traceonce._function.transient import trace_staged
-from traceonce._ir.graph.failures import Origin
+from traceonce._ir.graph.source_info import Origin
 
 P = ParamSpec("P")
 _SHOWN_KERNELS, _SHOWN_LINES = 15, 6
@@ -74,7 +74,7 @@ def profile(fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Profi
     if active_recording():
         raise refusal("to.profile cannot be used inside a traced function. Call it outside")
     if isinstance(fn, Function):
-        trace, arguments = fn._traced_for(*args, **kwargs)
+        trace, arguments = trace_for(fn, *args, **kwargs)
     else:
         trace, arguments = trace_staged(call_user, fn, *args, **kwargs)
     timer = Timer()

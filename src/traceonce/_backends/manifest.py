@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.failures import OVERFLOW, ZERO_DIVISION, Failure
-from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import Constant
+from traceonce._ir.graph.graph import Graph, Printer
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.printer import Printer
 from traceonce._locks import cached_property
 from traceonce._schedule.access import is_literal, size_symbols
 

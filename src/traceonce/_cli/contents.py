@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from traceonce._cli import BadInput
-from traceonce._function.portable import Restored
+from traceonce._function.loaded import Restored
 from traceonce._io.tonce.files import DEFAULT_SIGNATURE
 from traceonce._io.tonce.restored import Signature
 from traceonce._io.tonce.traversal import as_nest, attributes_of, has_attributes

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import Constant
 from traceonce._ir.graph.node import Node
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._function.portable import Restored, export
+from traceonce._function.compiled import export
+from traceonce._function.loaded import Restored
 from traceonce._function.specs import TensorSpec
-from traceonce._function.traces import Data, FunctionTrace, Static
+from traceonce._function.traces import DataPattern, FunctionTrace, Static
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import dtype_name
@@ -50,7 +51,7 @@ def _of_trace(trace: FunctionTrace) -> Prototype:
     dimensions: dict[Any, Any] = dict(zip(trace.graph.parameters, names.values(), strict=False))
 
     def taken(pattern: Any) -> Any:
-        if not isinstance(pattern, Data):
+        if not isinstance(pattern, DataPattern):
             return pattern.value
         return TensorSpec([names[n] if type(n) is str else n for n in pattern.shape], pattern.dtype)
 
@@ -76,7 +77,7 @@ def describe(leaf: Any) -> str:
 
 def input_name(function: Restored, keys: Sequence[Any]) -> str:
     """The name of part of the arguments, such as `batch.mask`, from the keys that lead to it."""
-    is_keyword = function._signature.parameters[keys[0]].kind is Parameter.VAR_KEYWORD
+    is_keyword = function.__signature__.parameters[keys[0]].kind is Parameter.VAR_KEYWORD
     return ".".join(map(str, keys[is_keyword:]))
 
 

@@ -25,7 +25,7 @@ from traceonce._cli.prototypes import (
 from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._function.portable import Restored
+from traceonce._function.loaded import Restored
 from traceonce._function.specs import TensorSpec
 from traceonce._io.tonce.restored import output_names
 
@@ -66,7 +66,7 @@ def call(function: Restored, given: dict[str, Any]) -> dict[str, Any]:
         prefix = "no trace takes these inputs: " * (len(problems) > 1)
         raise BadInput(function.why_it_cannot_run() or prefix + "; or ".join(problems))
     chosen = min(fitting, key=lambda each: each.conversions)
-    bound = BoundArguments(function._signature, chosen.values)
+    bound = BoundArguments(function.__signature__, chosen.values)
     with contextlib.redirect_stdout(sys.stderr):  # What it prints is no part of the output.
         leaves, structure = nests.flatten(function(*bound.args, **bound.kwargs))
     outputs = dict(zip(output_names(structure), leaves, strict=True))
@@ -106,7 +106,7 @@ class _Arguments:
         self.written = {name: self._arrays[name] for name in written if name in self._arrays}
 
     def _only_input(self) -> str:
-        parameters = self._function._signature.parameters
+        parameters = self._function.__signature__.parameters
         optional = {name for name, each in parameters.items() if each.default is not each.empty}
         needed = [name for name in self._data if name not in optional] or self._data
         if len(needed) != 1:
@@ -114,7 +114,7 @@ class _Arguments:
         return needed[0]
 
     def _take(self, key: str, structure: Structure, leaves: list[Any]) -> None:
-        default = self._function._signature.parameters[key].default
+        default = self._function.__signature__.parameters[key].default
         is_given = any(name == key or name.startswith(f"{key}.") for name in self._given)
         if is_given or default is Parameter.empty:
             self.values[key] = self._fill((key,), structure, iter(leaves))

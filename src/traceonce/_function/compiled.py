@@ -7,11 +7,11 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from traceonce._frontend.tracer.protocols import Wrapper
+from traceonce._frontend.tracer.protocols import Inlinable
 from traceonce._function.traces import Portable
 
 
-class Compiled(Wrapper):
+class Compiled(Inlinable):
     """An object whose calls go to a generated stub, and which can be saved."""
 
     # The dict is left for what `functools.update_wrapper` copies, which is all that guards follow.

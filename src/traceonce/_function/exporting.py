@@ -29,7 +29,7 @@ from traceonce._function.traces import DataPattern, FunctionTrace, Outer, Patter
 from traceonce._function.tracing.body import NEW_VARIABLE
 from traceonce._function.tracing.requests import UNKNOWN, TraceRequest, graph_request_for
 from traceonce._ir.graph.graph import Graph
-from traceonce._pandas import NeedsText, left_out, with_column, with_index
+from traceonce._pandas import NeedsPart, untraced_columns, with_column, with_index
 
 
 def export_traces(dispatcher: Dispatcher, *, is_bound: bool, is_concrete: bool) -> Portable:
@@ -86,10 +86,10 @@ class _Exporter:
         while True:
             try:
                 found = self._most_general(entry, request)
-            except NeedsText as need:
+            except NeedsPart as need:
                 column = need.column
             else:
-                name, header = next(left_out(found.trace.result_structure), ("", None))
+                name, header = next(untraced_columns(found.trace.result_structure), ("", None))
                 if header is None or header.column is None:
                     return found
                 if (column := header.column).kind != "text":
@@ -210,7 +210,7 @@ def _without_outer_leaves(trace: FunctionTrace) -> FunctionTrace:
 
 
 def _with_plain_nests(trace: FunctionTrace) -> FunctionTrace:
-    """The trace with arrays and dicts for stand-ins, so that it runs without their library."""
+    """The trace with arrays and dicts for proxies, so that it runs without their library."""
     structure, kept = nests.plain_structure(trace.result_structure)
     kept += range(len(trace.outputs) - len(trace.replaced), len(trace.outputs))
     made = [at for at, output in enumerate(trace.outputs) if isinstance(output, Kind)]

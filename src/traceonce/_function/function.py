@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, overload
 
-from traceonce._frontend.capture.context import Mode
+from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.python.entry import converting
-from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
 from traceonce._function.arguments.calls import declared_by, leaf_names
 from traceonce._function.arguments.patterns import show_all
 from traceonce._function.arguments.signatures import (
@@ -121,7 +121,7 @@ class Function(Compiled, Generic[P, R]):
         """Become the user's decorated `fn`, with no traces."""
         source = PythonFunction(fn, options)
         declared = source.declared(is_method=is_bound)
-        self._attach(Dispatcher(TraceDriver(source), declared, Mode.CALL, decorated=self))
+        self._attach(Dispatcher(TraceDriver(source), declared, TraceMode.CALL, decorated=self))
         self._instance = (lambda: None) if is_bound else None
 
     def _attach(self, dispatcher: Dispatcher) -> Self:
@@ -201,7 +201,7 @@ class Function(Compiled, Generic[P, R]):
 
     @staticmethod
     def _internal(
-        fn: Callable[..., Any], options: FunctionOptions, mode: Mode = Mode.GRAPH
+        fn: Callable[..., Any], options: FunctionOptions, mode: TraceMode = TraceMode.GRAPH
     ) -> Function:
         return Function.__new__(Function)._attach(internal_dispatcher(fn, options, mode))
 
@@ -256,7 +256,7 @@ class Function(Compiled, Generic[P, R]):
         if is_named and self.__module__ != "__main__":
             return self._name
         try:
-            packed = pack(self.python_function, (Compiled, Holder, Owner))
+            packed = pack(self.python_function, (Compiled, BaseVariable, BaseModule))
         except (TypeError, pickle.PicklingError):
             if is_named:
                 return self._name
@@ -327,7 +327,9 @@ class ConcreteFunction(Function[..., R]):
     __slots__ = ("__signature__",)
 
     def __init__(self, source: Function[..., R], entry: CacheEntry, owner: list[Any]) -> None:
-        dispatcher = Dispatcher(source._dispatcher.driver, declared_by(entry.trace), Mode.GRAPH)
+        dispatcher = Dispatcher(
+            source._dispatcher.driver, declared_by(entry.trace), TraceMode.GRAPH
+        )
         dispatcher.cache.replace([entry])
         signature = with_constant_defaults(dispatcher.function.signature, dispatcher.declared)
         stub = dispatcher.stub(signature)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture.context import Mode
+from traceonce._frontend.capture.context import TraceMode
 from traceonce._function.arguments.calls import Declared
 from traceonce._function.dispatch.dispatcher import Dispatcher, internal_dispatcher
 from traceonce._function.function import Function
@@ -18,7 +18,7 @@ _DEFAULTS = FunctionOptions()
 def internal_function(
     fn: Callable[..., Any],
     options: FunctionOptions = _DEFAULTS,
-    mode: Mode = Mode.GRAPH,
+    mode: TraceMode = TraceMode.GRAPH,
     *,
     name: str | None = None,
     declared: Declared | None = None,

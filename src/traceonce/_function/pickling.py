@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
+from traceonce._user_code import is_ours
+
 
 class PickledCallable(NamedTuple):
     """A callable, less the objects that the pickle around it must keep shared."""
@@ -35,7 +37,11 @@ def pack(fn: Any, shared_types: tuple[type[Any], ...]) -> PickledCallable:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> int | None:
-            if issubclass(type(value), shared_types) or any(value is each for each in owner):
+            if (
+                _is_our_class(value)
+                or issubclass(type(value), shared_types)
+                or any(value is each for each in owner)
+            ):
                 return shared.setdefault(id(value), (len(shared), value))[0]
             return None
 
@@ -49,3 +55,9 @@ def find(module: str, name: str) -> object:
     for part in name.split("."):
         found = getattr(found, part, None)
     return found
+
+
+def _is_our_class(value: Any) -> bool:
+    """Such a class is left to the outer pickle, which writes it under a stable name."""
+    is_candidate = issubclass(type(value), type) and is_ours(value.__module__)
+    return is_candidate and find(value.__module__, value.__qualname__) is value

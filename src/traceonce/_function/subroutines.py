@@ -13,7 +13,9 @@ from traceonce._errors import TraceError
 from traceonce._function.function import Function
 from traceonce._function.internal import trace_for
 from traceonce._function.traces import FunctionTrace
-from traceonce._ir.graph.graph import Copy, Graph, close, trace_body
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import bind_arguments, run
 from traceonce._ir.graph.node import Node, new_trace
 from traceonce._ir.ops.elementwise import where
@@ -57,7 +59,7 @@ def _split(graph: Graph, *, has_token: bool) -> tuple[Graph, Graph]:
     fixed = {node for node in graph.parameters if node is not varying}
     hoisted = worth_hoisting(graph, fixed, (), is_sure_to_run=True)
     with new_trace():
-        copy = Copy()
+        copy = NodeMap()
         parameters = copy.add_parameters(graph.parameters)
         copy.add(hoisted)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from traceonce._backends.cpu.runtime.streams import StreamPlan
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.string_widths import common_width
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._ir.graph.graph import Graph
@@ -116,7 +116,7 @@ class FunctionTrace:
     replaced: tuple[int, ...] = ()
     """Positions in `patterns` of the leaves whose list, dict or dataclass gets a new value."""
     has_effects: bool = False
-    variables: tuple[Holder, ...] = ()
+    variables: tuple[BaseVariable, ...] = ()
     assigned: tuple[int, ...] = ()
     """Positions in `variables`."""
     widths: tuple[Width, ...] = ()

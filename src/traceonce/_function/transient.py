@@ -12,7 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.capture.context import Mode
+from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._function.fallback.routing import mark_as_needing_graph
 from traceonce._function.function import Function
@@ -27,14 +27,14 @@ def run_or_loop(body: Callable[..., Any], /, *args: Any) -> Any:
     """Like `run_staged`, for a body that also works as plain Python, should it not compile."""
     if active_recording():
         return _run_inline(body, *args)
-    return _function_for(Mode.CALL, *codes_of(body, *args))(body, args, {})
+    return _function_for(TraceMode.CALL, *codes_of(body, *args))(body, args, {})
 
 
 def run_staged(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`body(*args, **kwargs)`: as part of the trace that is under way, or else compiled."""
     if active_recording():
         return _run_inline(body, *args, **kwargs)
-    return _function_for(Mode.GRAPH, *codes_of(body, *args))(body, args, kwargs)
+    return _function_for(TraceMode.GRAPH, *codes_of(body, *args))(body, args, kwargs)
 
 
 def _run_inline(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -50,7 +50,7 @@ def trace_staged(
     body: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> tuple[FunctionTrace, list[Any]]:
     """The trace that `run_staged` would run, and the arguments of its graph."""
-    return trace_for(_function_for(Mode.GRAPH, *codes_of(body, *args)), body, args, kwargs)
+    return trace_for(_function_for(TraceMode.GRAPH, *codes_of(body, *args)), body, args, kwargs)
 
 
 def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
@@ -88,6 +88,6 @@ def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, An
 
 
 @functools.lru_cache(maxsize=_MAX_FUNCTIONS)
-def _function_for(mode: Mode, *codes: object) -> Function:
-    name = "the map" if mode is Mode.CALL else None
+def _function_for(mode: TraceMode, *codes: object) -> Function:
+    name = "the map" if mode is TraceMode.CALL else None
     return internal_function(_apply, mode=mode, name=name, lifts_closures=True)

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from traceonce._errors import LoadError
 from traceonce._foreign_files import recognise
 from traceonce._io.tonce import files
+from traceonce._ir.ops.effects.host_calls import HOST_LIBRARIES, HostFunction
+
+
+def _tensorflow_host_functions() -> Mapping[str, HostFunction]:
+    from traceonce._io.tensorflow.hosted import LISTED
+
+    return LISTED
+
+
+# A SavedModel that was saved again, or pickled, may still call these.
+HOST_LIBRARIES["tensorflow"] = _tensorflow_host_functions
 
 
 def load(path: str | os.PathLike[str], tags: str | Iterable[str] | None = None) -> Any:

@@ -12,25 +12,25 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from traceonce._api.custom import _Gradient, _Jvp
-from traceonce._api.custom_call import apply_with_rule
+from traceonce._api.control_flow.maps import _vmap
+from traceonce._api.custom_rules.decorators import _Gradient, _Jvp
+from traceonce._api.custom_rules.primitive import _PrimitiveRef
+from traceonce._api.custom_rules.rule_tracing import apply_with_rule
+from traceonce._api.derivatives.forward import _laplacian
+from traceonce._api.derivatives.jacobians import _jacobian
+from traceonce._api.derivatives.reverse import _grad, _value_and_grad
 from traceonce._api.effects import _PythonCall
-from traceonce._api.forward import _laplacian
-from traceonce._api.jacobians import _jacobian
-from traceonce._api.maps import _vmap
-from traceonce._api.primitive import _Identity
-from traceonce._api.profiles import KernelProfile, Profile
-from traceonce._api.reverse import _grad, _value_and_grad
+from traceonce._api.profiler import KernelProfile, Profile
 from traceonce._errors import GraphError, NeedsValue, Raised, Unsupported
 from traceonce._frontend.tracer.nests import ChosenOption, Structure, UnstackedList
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._function.function import ConcreteFunction, Function, _found_or_blank
-from traceonce._function.options import Options
-from traceonce._function.pickling import Packed
-from traceonce._function.portable import Portable, Restored, restore
+from traceonce._function.loaded import Restored, restore
+from traceonce._function.options import FunctionOptions
+from traceonce._function.pickling import PickledCallable
 from traceonce._function.stats import Stats
-from traceonce._function.traces import Data, FunctionTrace, Made, Static, Width
+from traceonce._function.traces import DataPattern, FunctionTrace, Made, Portable, Static, Width
 from traceonce._function.transient import run_or_loop, run_staged
 from traceonce._io import pickles
 from traceonce._io.pickled_graphs import rebuild_graph, reduce_graph
@@ -40,7 +40,7 @@ from traceonce._io.tonce.stand_ins import Placeholder, stand_in
 from traceonce._ir.graph.graph import Graph
 from traceonce._numpy.supported import Supported
 from traceonce._old_paths import after_import
-from traceonce._state.history import open_spans
+from traceonce._state.call_log import open_call_logs
 from traceonce._state.variable import _rebuild
 
 Names = dict[str, Any]
@@ -52,14 +52,14 @@ _CORE: Names = {
     "Function": Function,
     "ConcreteFunction": ConcreteFunction,
     "find_function": _found_or_blank,
-    "FunctionOptions": Options,
-    "PickledCallable": Packed,
+    "FunctionOptions": FunctionOptions,
+    "PickledCallable": PickledCallable,
     # Functions with their traces.
     "LoadedFunction": Restored,
     "load_function": restore,
     "ExportedFunction": Portable,
     "FunctionTrace": FunctionTrace,
-    "DataPattern": Data,
+    "DataPattern": DataPattern,
     "StaticLeaf": Static,
     "CopiedLeaf": Made,
     "StringWidth": Width,
@@ -67,7 +67,7 @@ _CORE: Names = {
     "Structure": Structure,
     "UnstackedList": UnstackedList,
     "ChosenOption": ChosenOption,
-    "PrimitiveRef": _Identity,
+    "PrimitiveRef": _PrimitiveRef,
     "PythonCall": _PythonCall,
     "PythonCall_begin": _PythonCall._begin,
     # The rest of what `load` returns.
@@ -90,7 +90,7 @@ _CORE: Names = {
     "run_staged": run_staged,
     "run_or_loop": run_or_loop,
     "active_recording": active_recording,
-    "open_call_logs": open_spans,
+    "open_call_logs": open_call_logs,
     # Reports and errors.
     "Profile": Profile,
     "KernelProfile": KernelProfile,
@@ -168,7 +168,7 @@ def register_all(namespace: Names, libraries: tuple[str, ...]) -> None:
     """Register the names of the package itself now, and each library's when it is imported."""
     _register(namespace, "", _CORE)
     copyreg.pickle(Graph, reduce_graph)
-    copyreg.pickle(Packed, _reduce_callable)
+    copyreg.pickle(PickledCallable, _reduce_callable)
     for library in libraries:
         after_import(f"traceonce.{library}", functools.partial(_register_library, library))
 
@@ -207,6 +207,6 @@ def _own_methods(cls: type) -> list[FunctionType]:
     ]
 
 
-def _reduce_callable(packed: Packed) -> Any:
+def _reduce_callable(packed: PickledCallable) -> Any:
     """The classes of ours that the code refers to are among its shared objects."""
     return pickles.reduce(packed._replace(shared=list(map(pickles.reference_to, packed.shared))))

@@ -81,7 +81,7 @@ class _Reinterpreted(View):
 
 @implements(method="view")
 def _view(self: Any, dtype: Any = None) -> Any:
-    recording().has_reinterpreted_bytes |= dtype is not None
+    recording().observed.byte_order |= dtype is not None
     array = as_array(self)
     if dtype is None or dtype is np.ndarray or np.dtype(dtype) == array.dtype:
         return array[...] if kind_of(self) is Kind.ARRAY else self

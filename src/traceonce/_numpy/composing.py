@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.control.sweep import Rows, scan
+from traceonce._frontend.control.scan_map import Rows, scan
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
 from traceonce._ir.graph import sizes
@@ -51,7 +51,7 @@ def decide_rare(rarity: Any, value: Any, what: str) -> tuple[bool, Any]:
     Returns the answer and the value. If a signature leaves the sizes open, the answer is False, and
     the value checks that at run time.
     """
-    if not isinstance(rarity, Tracer) or recording().is_concrete(node_of(rarity)):
+    if not isinstance(rarity, Tracer) or recording().evaluator.is_concrete(node_of(rarity)):
         return bool(rarity), value
     message = f"{what} cannot be traced while that size is open. Give it in the input_signature"
     return False, checked(value, np.logical_not(rarity), TraceError, message)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.control.sweep import Rows, map_rows
-from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.control.scan_map import Rows, map_rows
+from traceonce._frontend.tracer.recording import call_user, recording
 from traceonce._frontend.tracer.tracer import node_of, refusal
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._numpy.composing import checked, conformed
 from traceonce._numpy.indexing.take_put import bounded
 from traceonce._numpy.registry import implements
@@ -94,10 +93,10 @@ def _call_vectorized(self: Any, *args: Any, **kwargs: Any) -> Any:
         return call_user(self.pyfunc, *args, **kwargs)
     cores = _core_axes(self.signature, len(keys))
     arrays, depth = _broadcast_outside([as_array(given[key]) for key in keys], cores)
-    earlier = len(recording().promotions)
+    earlier = len(recording().diagnostics.promotions)
     outputs = [as_array(each) for each in _mapped(apply, [each[()] for each in arrays], depth)]
     dtypes = self.otypes or [each.dtype for each in outputs]
-    if not self.otypes and not set(dtypes).isdisjoint(recording().promotions[earlier:]):
+    if not self.otypes and not set(dtypes).isdisjoint(recording().diagnostics.promotions[earlier:]):
         raise refusal(
             "np.vectorize takes its dtype from whichever branch the first element takes, and "
             "here the branches differ. Give it `otypes`"

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, TypeVar
 
-from traceonce._frontend.tracer import stretched
-from traceonce._frontend.tracer.protocols import Holder, StandIn
+from traceonce._frontend.tracer import maybe_array
+from traceonce._frontend.tracer.protocols import BaseVariable, Proxy
 from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._locks import ForkSafeLock
 
@@ -24,8 +24,8 @@ FUNCTIONS: dict[Any, Implementation] = {}
 """The implementation of each function, whether or not NumPy dispatches it."""
 MEMBERS: dict[str, Callable[[Tracer], Any]] = {}
 """A getter for each attribute and method of a traced value."""
-STAND_INS: dict[type, Callable[[Any], StandIn]] = {}
-"""For a class of another library, what makes the stand-in for an instance that a body captured."""
+PROXIES: dict[type, Callable[[Any], Proxy]] = {}
+"""For a class of another library, what makes the proxy for an instance that a body captured."""
 BY_NAME: dict[str, Implementation] = {}
 """Those that were registered by dotted name."""
 NAMES: list[str] = []
@@ -79,19 +79,19 @@ def when_imported(function: Any, action: Callable[[Any], None]) -> None:
         action(function)
 
 
-def stands_in(name: str, make: Callable[[Any], StandIn]) -> None:
-    """Register the stand-in for a class, which is given by dotted name."""
-    _pending.add(name, lambda kind: STAND_INS.update({kind: make}))
+def register_proxy(name: str, make: Callable[[Any], Proxy]) -> None:
+    """Register the proxy for a class, which is given by dotted name."""
+    _pending.add(name, lambda kind: PROXIES.update({kind: make}))
 
 
-def stand_in_for(value: Any) -> Any:
-    """The value's stand-in, or the value itself if it has none."""
+def proxy_for(value: Any) -> Any:
+    """The value's proxy, or the value itself if it has none."""
     if type(value) in (Tracer, int, float):
         return value
     _pending.resolve()
-    for kind in type(value).__mro__ if STAND_INS else ():
-        if kind in STAND_INS:
-            return STAND_INS[kind](value)
+    for kind in type(value).__mro__ if PROXIES else ():
+        if kind in PROXIES:
+            return PROXIES[kind](value)
     return value
 
 
@@ -178,15 +178,15 @@ def invoke(
     name: str, implementation: Implementation, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Call an implementation, unless an argument dispatches the call itself."""
-    args = tuple(map(stand_in_for, args))
+    args = tuple(map(proxy_for, args))
     for value in (*args, *kwargs.values()):
         for each in value if type(value) in (list, tuple) else (value,):
-            if issubclass(type(each), Holder | StandIn):
+            if issubclass(type(each), BaseVariable | Proxy):
                 again = functools.partial(_call_method, name, implementation)
                 return each._dispatch(again, name, args, kwargs)
-            if stretched.is_stretched(each):
+            if maybe_array.is_maybe_array(each):
                 is_query = name.removeprefix("numpy.") in _SHAPE_QUERIES
-                (stretched.expect_array_to_ask if is_query else stretched.expect_array)(each)
+                (maybe_array.expect_array_for_query if is_query else maybe_array.expect_array)(each)
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:
@@ -209,7 +209,11 @@ def _array_function(self: Tracer, function: Any, types: Any, args: Any, kwargs: 
 @special_method("__getattr__")
 def _member(self: Tracer, name: str) -> Any:
     if not name.startswith("_"):
-        (stretched.expect_array_to_ask if name in _SHAPE_QUERIES else stretched.expect_array)(self)
+        (
+            maybe_array.expect_array_for_query
+            if name in _SHAPE_QUERIES
+            else maybe_array.expect_array
+        )(self)
     # NumPy and Python probe for private protocols, and expect an AttributeError.
     if name.startswith("_") or not hasattr(self.__class__, name):
         owner = "Tracer" if name.startswith("_") else self.__class__.__name__

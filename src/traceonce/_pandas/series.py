@@ -14,7 +14,7 @@ from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, re
 from traceonce._ir.graph.node import active_trace
 from traceonce._ir.graph.types import FLOAT64
 from traceonce._numpy import registry
-from traceonce._numpy.composing import checked, conformed, counting, least
+from traceonce._numpy.composing import arange, checked, conformed, min_size
 from traceonce._numpy.values import as_array, common_dtype
 from traceonce._pandas import functions
 from traceonce._pandas.base import (
@@ -216,7 +216,7 @@ class Series(PandasProxy):
         if self._rows is None and not isinstance(key, slice) and key.dtype == bool:
             rows = np.flatnonzero(key)  # It is the same node whichever Series it is for.
         else:
-            rows = (counting(length) if self._rows is None else self._rows)[key]
+            rows = (arange(length) if self._rows is None else self._rows)[key]
         values = None if self._values is None else self._numbers()[key]
         return fresh(self._static._replace(is_default=False), values, rows)
 
@@ -373,7 +373,7 @@ class Series(PandasProxy):
             return self.copy()
         if fill_value is np.nan and values.dtype.kind != "f":
             values = values.astype(float)
-        gap = least(abs(periods), count)
+        gap = min_size(abs(periods), count)
         blank = np.broadcast_to(_cast_exactly(fill_value, values.dtype), (gap,))
         parts = [blank, values[: count - gap]] if periods > 0 else [values[gap:], blank]
         return self._like(np.concatenate(parts))

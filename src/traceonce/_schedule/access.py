@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import Constant
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.ops.elementwise import Extent, Pointwise, common_shape

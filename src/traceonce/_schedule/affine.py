@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import Constant
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.elementwise import add, multiply, subtract
 from traceonce._ir.ops.shaping import Iota

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from traceonce._ir.graph.graph import Graph, is_progression
+from traceonce._ir.graph.closures import is_progression
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.ops.buffers import WriteBuffer

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import Result
 from traceonce._ir.graph.graph import Graph, subgraphs
-from traceonce._ir.graph.leaves import Result
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, WriteBuffer

@@ -13,8 +13,8 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from traceonce._ir.graph.core_ops import Constant, Parameter, Result
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import Constant, Parameter, Result
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Shape, is_small
 from traceonce._ir.ops.contraction import MatMul

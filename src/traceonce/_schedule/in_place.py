@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from traceonce._ir.graph.graph import Copy, Graph, rebuild
-from traceonce._ir.graph.leaves import Result, constant
+from traceonce._ir.graph.cloning import NodeMap, rebuild
+from traceonce._ir.graph.core_ops import Result, constant
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.types import BOOL
@@ -34,7 +35,7 @@ def write_in_place(graph: Graph, written: Mapping[int, int]) -> tuple[Graph, tup
     wanted = {graph.results[position]: target for position, target in targets.items()}
 
     def results(parameters: list[Node]) -> list[Node]:
-        copy = Copy(zip(graph.parameters, parameters, strict=True))
+        copy = NodeMap(zip(graph.parameters, parameters, strict=True))
 
         def contents(node: Node, target: Node) -> Node:
             if _is_updated_from(copy[node], copy[target]):

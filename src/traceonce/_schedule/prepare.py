@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Copy, Graph, copy_node, rebuild
+from traceonce._ir.graph.cloning import NodeMap, copy_node, rebuild
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT32
@@ -40,7 +41,7 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
     weights = _terms_per_element(graph)
 
     def results(parameters: list[Node]) -> list[Node]:
-        copy = Copy(zip(graph.parameters, parameters, strict=True))
+        copy = NodeMap(zip(graph.parameters, parameters, strict=True))
         for node in graph.nodes:
             current_trace().origin = node.origin
             op, inputs = copy.op(node), [copy[each] for each in node.inputs]

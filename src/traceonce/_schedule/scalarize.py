@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import Constant
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import BOOL, DTYPES, INT64

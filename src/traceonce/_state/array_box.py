@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Holder, snapshot
+from traceonce._frontend.tracer.protocols import BaseVariable, snapshot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, view_of, wrap
 from traceonce._frontend.tracer.views import ReadOnly
@@ -33,7 +33,7 @@ _WRITE_TO_THEIR_FIRST = {
 }
 
 
-class ArrayBox(Holder):
+class ArrayBox(BaseVariable):
     """A mutable box that acts as the array inside it. Each use takes the value of that moment.
 
     Operators, methods and NumPy's functions end in `_unboxed_call` if they read, and `_update` if
@@ -76,7 +76,7 @@ class ArrayBox(Holder):
     def numpy(self) -> Any:
         """A copy of the value, or a NumPy scalar if it has no axes. It has no derivative."""
         if record := active_recording():
-            node = record.state.contents(self)
+            node = record.variables.contents(self)
             return wrap(node, Kind.ARRAY if node.rank else Kind.SCALAR)
         return value_of(self).copy()[()]
 

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._ir.graph.failures import Origin, located, user_line
+from traceonce._frontend.tracer.protocols import BaseVariable
+from traceonce._ir.graph.source_info import Origin, located, user_line
 from traceonce._user_code import is_fixed
 
 _serials = itertools.count()
@@ -44,7 +44,7 @@ class LoggedValue:
         """The call that made it, and its position among the leaves of that call's result."""
         self.is_constant = False
         """Whether it came as a plain array or number."""
-        self.variable: Holder | None = None
+        self.variable: BaseVariable | None = None
         self.logs: tuple[CallLog, ...] = ()
         """For a read of `variable`, the logs that were open."""
 
@@ -80,7 +80,7 @@ class CallLog:
         self.start = next(_serials)
         self.enclosing: tuple[CallLog, ...] = ()
         """The logs that were open around it."""
-        self.variables: dict[int, Holder] = {}
+        self.variables: dict[int, BaseVariable] = {}
         """The variables that were read, by id."""
         self.escapes: list[Escape] = []
         self._was_open = False
@@ -138,7 +138,7 @@ def constant(array: Any) -> LoggedValue:
     return value
 
 
-def log_read(variable: Holder, array: Any) -> LoggedValue:
+def log_read(variable: BaseVariable, array: Any) -> LoggedValue:
     value = _thread.reads.get(id(variable))
     if value is None or value.array is not array:
         value = _thread.reads[id(variable)] = LoggedValue(array)

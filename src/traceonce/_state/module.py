@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from traceonce._frontend.tracer.protocols import Owner
+from traceonce._frontend.tracer.protocols import BaseModule
 from traceonce._state import weights
 from traceonce._state.module_contents import ModuleContents, contents_of
 from traceonce._state.variable import Variable
 
 
-class Module(Owner):
+class Module(BaseModule):
     """A base class that finds the variables and modules in its attributes.
 
     It looks through lists, tuples, dicts and dataclasses. Each is listed once, depth first, in

@@ -11,14 +11,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from traceonce._frontend.capture.context import active_capture, assume
-from traceonce._frontend.tracer.protocols import Owner
+from traceonce._frontend.tracer.protocols import BaseModule
 from traceonce._state.variable import Variable
 
 
 def _live_children(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:
     """The container, not a copy, in which an object holds others. None if it is not searched."""
     kind = type(value)
-    if issubclass(kind, Owner | SimpleNamespace):
+    if issubclass(kind, BaseModule | SimpleNamespace):
         return vars(value)  # type: ignore[no-any-return]
     if issubclass(kind, dict | list | tuple | collections.deque | set | frozenset):
         return value  # type: ignore[no-any-return]
@@ -46,7 +46,7 @@ class _SlotFields(Mapping[str, Any]):
 class ModuleContents:
     """The variables and submodules of a module, depth first, as they were when it was searched."""
 
-    def __init__(self, root: Owner) -> None:
+    def __init__(self, root: BaseModule) -> None:
         self.variables: list[Variable] = []
         self.paths: list[str] = []
         """For each variable, the first way to it, such as `layers.0.kernel`."""
@@ -57,7 +57,7 @@ class ModuleContents:
         pending: list[tuple[str, Any, bool]] = [("", root, False)]
         while pending:
             path, value, is_in_set = pending.pop()
-            if is_in_set and issubclass(type(value), Variable | Owner):
+            if is_in_set and issubclass(type(value), Variable | BaseModule):
                 raise TypeError(f"{path[1:]} is a set, whose order varies. Use a list or a dict")
             if id(value) in seen:
                 continue
@@ -66,7 +66,7 @@ class ModuleContents:
                 self.variables.append(value)
                 self.paths.append(path[1:])
             elif (children := _live_children(value)) is not None:
-                self.modules += [value] * (isinstance(value, Owner) and value is not root)
+                self.modules += [value] * (isinstance(value, BaseModule) and value is not root)
                 pending += self._enter(path, value, children)[::-1]
         self._items = self._present_items()
 
@@ -107,7 +107,7 @@ def _cached_contents(module: Any) -> ModuleContents:
     return contents
 
 
-def contents_of(module: Owner) -> ModuleContents:
+def contents_of(module: BaseModule) -> ModuleContents:
     """What a module holds now. In a trace, this adds a guard that it still holds the same."""
     contents = _cached_contents(module)
     if capture := active_capture():
@@ -125,7 +125,7 @@ class _ContentsGuard:
     A dead module passes: either the traced body made it, or the guard on its source fails.
     """
 
-    def __init__(self, module: Owner, contents: ModuleContents) -> None:
+    def __init__(self, module: BaseModule, contents: ModuleContents) -> None:
         self._module, self._passed = weakref.ref(module), weakref.ref(contents)
         self._members = list(map(weakref.ref, (*contents.variables, *contents.modules)))
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.tracer import refusal
 
 _value_of = operator.attrgetter("_value")
@@ -23,7 +23,7 @@ _uncommitted: dict[int, dict[int, Any]] = {}
 """For each thread that is in a callback, what its call has assigned so far, by variable id."""
 
 
-def value_of(variable: Holder) -> Any:
+def value_of(variable: BaseVariable) -> Any:
     """A variable's value, or in a callback the one that the running call has assigned to it."""
     if _uncommitted:
         return _uncommitted.get(threading.get_ident(), {}).get(id(variable), variable._value)
@@ -31,7 +31,7 @@ def value_of(variable: Holder) -> Any:
 
 
 @contextmanager
-def reading_uncommitted(variables: Iterable[Holder], values: Iterable[Any]) -> Iterator[None]:
+def reading_uncommitted(variables: Iterable[BaseVariable], values: Iterable[Any]) -> Iterator[None]:
     """Let this thread alone read values that a running call has yet to commit."""
     outer = _uncommitted.get(thread := threading.get_ident(), {})
     try:
@@ -82,7 +82,9 @@ class Transaction:
 
     __slots__ = ("_assigned", "_assigned_ids", "_ids", "_variables")
 
-    def __init__(self, variables: Iterable[Holder], assigned: Iterable[Holder] = ()) -> None:
+    def __init__(
+        self, variables: Iterable[BaseVariable], assigned: Iterable[BaseVariable] = ()
+    ) -> None:
         self._variables, self._assigned = tuple(variables), tuple(assigned)
         self._ids, self._assigned_ids = set(map(id, self._variables)), set(map(id, self._assigned))
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from traceonce._frontend.capture.context import assume
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, wrap
-from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import DTYPES, Array
 from traceonce._ir.ops.shaping import conform
 from traceonce._state import call_log
@@ -44,11 +44,11 @@ class Variable(ArrayBox):
             raise TypeError(f"the name of a variable is a string, not {name!r}")
         record, is_from_data = active_recording(), False
         if record and holds_tracer(value):
-            value, is_from_data = record.state.initial_value(node_of(value))
+            value, is_from_data = record.variables.initial_value(node_of(value))
         self._value = _initial_array(snapshots(value), dtype)
         self._name, self.trainable = "Variable" if name is None else name, trainable
         if record:
-            record.state.adopt(self, is_from_data=is_from_data)
+            record.variables.add_created(self, is_from_data=is_from_data)
 
     @classmethod
     def _around(cls, array: Array, trainable: bool, name: str) -> Self:
@@ -64,7 +64,7 @@ class Variable(ArrayBox):
     @property
     def trainable(self) -> bool:
         record = active_recording()
-        if record and not ((slot := record.state.find(self)) and slot.birth):
+        if record and not ((slot := record.variables.find(self)) and slot.creation):
             flag = self._trainable
             assume(self, f"{self._name}.trainable", lambda now: now._trainable is flag)
         return self._trainable
@@ -82,7 +82,7 @@ class Variable(ArrayBox):
             what = f"the value assigned to {self._name} must have its shape"
             value = wrap(conform(node_of(value), self.shape, what), Kind.ARRAY)
         if record := active_recording():
-            record.state.assign(self, node_of(value))
+            record.variables.assign(self, node_of(value))
         else:
             array = np.array(value, order="C")
             Transaction([self], [self]).run(lambda _: [array])
@@ -130,8 +130,8 @@ class Variable(ArrayBox):
             return [written(array, write, *map(snapshots, args), **keywords)]
 
         if record := active_recording():
-            (new,) = changed(wrap(record.state.contents(self), Kind.ARRAY))
-            record.state.assign(self, node_of(new))
+            (new,) = changed(wrap(record.variables.contents(self), Kind.ARRAY))
+            record.variables.assign(self, node_of(new))
         else:
             Transaction([self], [self]).run(changed)
 

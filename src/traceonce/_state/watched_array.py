@@ -15,7 +15,7 @@ from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._state import call_log
 from traceonce._state.array_box import PLAIN_TYPES, ArrayBox, written
 from traceonce._state.call_log import LoggedCall, LoggedValue

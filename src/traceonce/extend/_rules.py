@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from traceonce._errors import GraphError
-from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, node_of
-from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._ir.graph.core_ops import parameter
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import run
-from traceonce._ir.graph.leaves import parameter
 from traceonce._ir.graph.node import Node, Op, new_trace
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.elementwise import Pointwise

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from traceonce._api import executors
-from traceonce._api.reverse import value_and_grad
-from traceonce._frontend.tracer.protocols import Holder, Owner
+from traceonce._api.derivatives.reverse import value_and_grad
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
+from traceonce._frontend.tracer.recording import call_user
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function import pickling
 from traceonce._function.compiled import Compiled
 from traceonce._function.subroutines import subroutine
-from traceonce._ir.graph.leaves import results
+from traceonce._ir.graph.core_ops import results
 from traceonce._ir.graph.types import FLOAT64, ArrayType
 from traceonce._ir.ops.effects.invoke import Invoke
 from traceonce._numpy.values import as_array, result
@@ -102,7 +102,7 @@ def pack(function: Any) -> Any:
 
     The variables, modules and compiled functions that they use stay shared within the pickle.
     """
-    return pickling.pack(function, (Compiled, Holder, Owner))
+    return pickling.pack(function, (Compiled, BaseVariable, BaseModule))
 
 
 def spread(

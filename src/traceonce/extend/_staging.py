@@ -9,14 +9,13 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from traceonce._frontend.tracer import recording as recordings
-from traceonce._frontend.tracer.recording import active_recording, recording
+from traceonce._frontend.tracer.recording import active_recording, call_user, recording
 from traceonce._frontend.tracer.tracer import node_of, supported_dtype
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.function import Function
-from traceonce._function.options import Options
+from traceonce._function.options import FunctionOptions
 from traceonce._function.transient import run_staged
+from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import ancestors
-from traceonce._ir.graph.leaves import Parameter
 from traceonce._ir.graph.types import ArrayType
 from traceonce._numpy.values import new_array, shape_of
 
@@ -50,7 +49,7 @@ def compiled(
     What a function among its arguments captures is data, so a new closure costs no trace.
     """
     signature = None if input_signature is None else tuple(input_signature)
-    function = Function._internal(body, Options(signature, jit_compile))
+    function = Function._internal(body, FunctionOptions(signature, jit_compile))
     function._tracing.lifts_closures = True
     return function
 
@@ -63,7 +62,7 @@ def setting_up() -> AbstractContextManager[None]:
 @contextmanager
 def without_effects() -> Iterator[None]:
     """A block of a trace whose prints, checks, draws and writes to arrays are left out."""
-    with recording().watching_writes(alone=True) as before:
+    with recording().writes.watching(alone=True) as before:
         try:
             yield
         finally:

@@ -13,9 +13,9 @@ from traceonce._errors import TraceError
 from traceonce._frontend.capture import context, guards
 from traceonce._frontend.capture.context import active_capture
 from traceonce._frontend.tracer.recording import active_recording
-from traceonce._state.access import Access
-from traceonce._state.census import census_of
 from traceonce._state.module import Module
+from traceonce._state.module_contents import contents_of
+from traceonce._state.transactions import Transaction
 from traceonce._state.variable import Variable
 from traceonce.extend._values import error
 
@@ -38,7 +38,7 @@ def used_entropy(owner: Any = None) -> None:
     """
     if isinstance(owner, Variable):
         if record := active_recording():
-            record.state.insist_on_keeping(owner)
+            record.variables.mark_data_dependent(owner)
     elif capture := active_capture():
         if owner is None:
             capture.reads.add(_UNSEEDED)
@@ -48,7 +48,7 @@ def used_entropy(owner: Any = None) -> None:
 
 def named_variables(module: Module) -> dict[str, Variable]:
     """A module's variables by their paths, as its saved weights name them."""
-    census = census_of(module)
+    census = contents_of(module)
     return dict(zip(census.paths, census.variables, strict=True))
 
 
@@ -60,7 +60,7 @@ def transact(variables: Sequence[Variable], work: Callable[..., Sequence[Any]]) 
     """
     if active_recording():
         raise error(TraceError, "transact cannot be traced. In a trace, assign to the variables")
-    access = Access(variables, variables)
+    access = Transaction(variables, variables)
     while True:
         before = access.snapshot()
         result, *arrays = work(*before)

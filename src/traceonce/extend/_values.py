@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.tracer.protocols import Holder, StandIn
+from traceonce._frontend.control.stage import emit_effect
+from traceonce._frontend.tracer.protocols import BaseVariable, Proxy
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, kind_of, node_of, refusal, wrap
-from traceonce._function.leaves import accept
+from traceonce._function.arguments.leaves import accept
 from traceonce._ir.graph import strings
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.elementwise import Require
@@ -29,14 +29,14 @@ def is_traced(value: Any) -> bool:
 
 def is_variable(value: Any) -> bool:
     """Whether it is a `Variable` or a watched array, which `np.asarray` would hide from a tape."""
-    return isinstance(value, Holder)
+    return isinstance(value, BaseVariable)
 
 
 def as_array(value: Any) -> Any:
     """`np.asarray`, but a trace gets a traced array, and outside one a variable stays itself."""
     if active_recording():
         return values.as_array(value)
-    return value if isinstance(value, Holder) else np.asarray(value)
+    return value if isinstance(value, BaseVariable) else np.asarray(value)
 
 
 def as_strings(value: Any, name: str) -> Any:
@@ -63,7 +63,7 @@ def as_argument(value: Any, name: str) -> Any:
 
     What is not array-like stays as it is. `ArgumentError` calls the value `name`.
     """
-    if isinstance(value, StandIn):
+    if isinstance(value, Proxy):
         return value._plain()
     return value if isinstance(value, Tracer) else accept(value, name)
 
@@ -89,7 +89,7 @@ def require(value: Any, condition: Any, kind: type[Exception], message: str, *de
         if details and np.ndim(condition):  # Only an elementwise check knows which one failed.
             condition = require(condition, condition, kind, message, *details)
             nodes = [node_of(0)] * len(details)
-        in_order(Require(kind, message), node_of(np.all(condition)), *nodes)
+        emit_effect(Require(kind, message), node_of(np.all(condition)), *nodes)
         return None
     if not details:
         return checked(value, condition, kind, message)

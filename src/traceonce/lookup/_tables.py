@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from traceonce._state.kinds import saved_as
+from traceonce._state.saved_classes import saved_as
 from traceonce.extend import as_array, as_strings, compiled, is_traced
 from traceonce.lookup._index import Index
 

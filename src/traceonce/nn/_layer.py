@@ -51,6 +51,8 @@ class Layer(Module):
     it calls.
     """
 
+    __guard_attributes__ = True
+
     built = False
     dtype: Any = None
     seed: int | None = None

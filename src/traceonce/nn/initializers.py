@@ -41,6 +41,8 @@ _TRUNCATED_SPREAD = 0.8796256610342398
 class Initializer:
     """Draws an array. With a seed, it is the same array each time."""
 
+    __guard_attributes__ = True
+
     seed: Any = None
 
     def __init__(self, seed: Any = None) -> None:

@@ -144,6 +144,8 @@ _REDUCTIONS: dict[str | None, Callable[[Any], Any]] = {
 class Loss:
     """Weights and reduces what `call` gives. `reduction` may also be "sum" or "none"."""
 
+    __guard_attributes__ = True
+
     def __init__(self, reduction: str | None = "sum_over_batch_size") -> None:
         named(_REDUCTIONS, reduction, "reduction")
         self.reduction = reduction

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce import Module, Variable, extend
-from traceonce._state.kinds import saved_as
+from traceonce._state.saved_classes import saved_as
 from traceonce.extend import setting_up, stage
 from traceonce.nn._options import cast, fraction
 
@@ -18,6 +18,8 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 @saved_as("nn.Targets")
 class _Targets:
     """The variables that have slots. A module does not look in here, and so does not own them."""
+
+    __guard_attributes__ = True
 
     def __init__(self) -> None:
         self.variables: list[Variable] = []
@@ -33,6 +35,8 @@ class Optimizer(Module):
     are clipped by at most one of `clipnorm` (each to a length), `clipvalue` (each element) and
     `global_clipnorm` (all of them together). `weight_decay` shrinks variables directly.
     """
+
+    __guard_attributes__ = True
 
     def __init__(
         self,

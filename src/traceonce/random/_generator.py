@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from traceonce import TraceError
-from traceonce._state.kinds import saved_as
+from traceonce._state.saved_classes import saved_as
 from traceonce.extend import as_array, error, is_traced, is_tracing, is_variable, primitive
 from traceonce.random import _continuous as continuous
 from traceonce.random import _discrete as discrete

@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from support.python_control import Python, agree_with_python, assert_same, compiled_and_interpreted
+from support.oracle import assert_same
+from support.python_control import Python, agree_with_python, compiled_and_interpreted
 
 import traceonce as to
 

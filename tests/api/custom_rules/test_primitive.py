@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support.python_control import assert_same, compiled_and_interpreted
+from support.oracle import assert_same
+from support.python_control import compiled_and_interpreted
 
 import traceonce as to
 

@@ -10,9 +10,9 @@ from traceonce._backends.cpu.runtime import link
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.llvm.target import Target, host
 from traceonce._backends.manifest import Manifest
+from traceonce._ir.graph.core_ops import as_size, dimension, parameter
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import interpret
-from traceonce._ir.graph.leaves import as_size, dimension, parameter
 from traceonce._ir.graph.node import new_trace
 from traceonce._ir.graph.types import FLOAT64, ArrayType
 from traceonce._schedule.prepare import prepare

@@ -118,7 +118,11 @@ def run_row(row, falls_back=False):
     prepared, result, *changes = row
     steps = [step for change in changes for step in (change, "f(X)")]
     text = f"{IMPORTS}{prepared}\ndef f(x): return x * 2, ({result})"
-    return check(text, "f(X)", "f(X)", *steps * (1 + falls_back), falls_back=falls_back)
+    steps, raises = (
+        steps * (1 + falls_back),
+        NameError if row is GUARDED["a name in builtins"] else (),
+    )
+    return check(text, "f(X)", "f(X)", *steps, falls_back=falls_back, raises=raises)
 
 
 @pytest.mark.parametrize("row", FALL_BACK.values(), ids=FALL_BACK)

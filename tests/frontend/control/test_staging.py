@@ -12,7 +12,7 @@ from traceonce._frontend.control.scan_map import Rows, map_rows, scan
 from traceonce._frontend.control.stage import staging
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import kind_of, node_of, storage_of, wrap
-from traceonce._ir.graph.leaves import parameter
+from traceonce._ir.graph.core_ops import parameter
 
 
 def traced(example):

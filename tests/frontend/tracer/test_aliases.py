@@ -6,7 +6,7 @@ import pytest
 from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.storage import Storage
-from traceonce._ir.graph.leaves import constant, parameter
+from traceonce._ir.graph.core_ops import constant, parameter
 from traceonce._ir.graph.node import current_trace
 from traceonce._ir.graph.types import FLAG
 

@@ -8,7 +8,7 @@ from traceonce._frontend.tracer.partial_eval import DependsOn
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import call_user, new_recording, recording, setting_up
 from traceonce._frontend.tracer.tracer import node_of, string_width_of
-from traceonce._ir.graph.leaves import constant, parameter
+from traceonce._ir.graph.core_ops import constant, parameter
 from traceonce._ir.graph.types import SIZE
 from traceonce._ir.ops.elementwise import Fresh
 from traceonce._ir.ops.shaping import concatenate

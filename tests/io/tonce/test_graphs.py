@@ -7,11 +7,11 @@ from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter
 from traceonce._io.tonce.graphs import GraphWriter, read_graphs
 from traceonce._io.tonce.op_attributes import codecs_of
+from traceonce._ir.graph.core_ops import as_size, dimension, parameter
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import as_size, dimension, parameter
 from traceonce._ir.graph.node import Op, new_trace
 from traceonce._ir.graph.types import FLOAT64, ArrayType
-from traceonce._ir.ops.effects.host import PythonOp
+from traceonce._ir.ops.effects.callbacks import PythonOp
 
 PROGRAMS = programs(random=8)
 

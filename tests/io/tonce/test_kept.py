@@ -17,7 +17,7 @@ from traceonce._io.tensorflow import loading  # noqa: F401
 from traceonce._io.tensorflow.conversion.registry import CONVERTERS
 from traceonce._io.tonce.container import MANIFEST, VERSION
 from traceonce._ir.graph.node import Op
-from traceonce._ir.ops.effects.host import PythonOp
+from traceonce._ir.ops.effects.callbacks import PythonOp
 
 KEPT = Path(__file__).with_name("kept")
 WEIGHTS = np.arange(6.0).reshape(3, 2) / 7

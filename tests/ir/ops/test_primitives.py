@@ -40,7 +40,12 @@ def test_elementwise(dtype):
 @pytest.mark.parametrize("needs_elements", [False, True])
 def test_structural(dtype, needs_elements):
     rows = [row for row in STRUCTURAL if row.needs_elements == needs_elements]
-    outcomes = agree_on(together(rows, dtype), pairs(dtype, WIDTHS), signature=SIGNATURE[dtype])
+    outcomes = agree_on(
+        together(rows, dtype),
+        pairs(dtype, WIDTHS),
+        signature=SIGNATURE[dtype],
+        raises=ValueError if needs_elements else (),
+    )
     assert all(isinstance(each, dict) for each in outcomes[needs_elements:])
 
 

@@ -68,4 +68,4 @@ BAD = [
 @pytest.mark.parametrize("open_sizes", [False, True])
 @pytest.mark.parametrize("fn", BAD)
 def test_bad_keys(fn, open_sizes):
-    assert isinstance(agree(fn, sample((3, 4)), open_sizes=open_sizes), IndexError)
+    agree(fn, sample((3, 4)), open_sizes=open_sizes, raises=IndexError)

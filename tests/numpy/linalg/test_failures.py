@@ -60,7 +60,7 @@ def test_errors(fn, matrix, message, open_sizes):
 def test_one_bad_matrix_of_a_stack_raises_in_compiled_code(function):
     good = positive(conditioned(3, 5, 5))
     given = [(np.stack([*good, SINGULAR]),), (random(1, 2, 3),), (good,)]
-    found = agree_on(lambda a: function(a), given, open_sizes=True)
+    found = agree_on(lambda a: function(a), given, open_sizes=True, raises=np.linalg.LinAlgError)
     assert [isinstance(each, la.LinAlgError) for each in found] == [True, True, False]
 
 

@@ -98,7 +98,11 @@ def test_tiny_matrices(order, dtype):
 @pytest.mark.parametrize("function", [la.inv, la.cholesky])
 def test_a_tiny_singular_matrix_raises(function):
     singular = [[[1, 2, 3], [2, 4, 6], [3, 6, 10]], np.zeros((3, 3)), np.ones((3, 3))]
-    found = agree_on(lambda a: function(a), [(np.array(each, float),) for each in singular])
+    found = agree_on(
+        lambda a: function(a),
+        [(np.array(each, float),) for each in singular],
+        raises=np.linalg.LinAlgError,
+    )
     assert all(isinstance(each, la.LinAlgError) for each in found)
 
 
@@ -115,7 +119,12 @@ def test_banded(bands):
         return random(3, order) + 5 * (np.arange(3) == bands[1])[:, None]
 
     given = [(ab(n), random(n, 2)) for n in (1, 2, 9, 0)] + [(np.zeros((3, 4)), random(4, 2))]
-    found = agree_on(lambda ab, b: sl.solve_banded(bands, ab, b), given, open_sizes=True)
+    found = agree_on(
+        lambda ab, b: sl.solve_banded(bands, ab, b),
+        given,
+        open_sizes=True,
+        may_raise=np.linalg.LinAlgError,
+    )
     assert [isinstance(each, la.LinAlgError) for each in found] == [False] * 4 + [True]
 
 
@@ -123,7 +132,7 @@ def test_some_of_the_eigenvalues():
     def fn(a):
         return sl.eigh(a, subset_by_index=[a.shape[0] - 3, a.shape[0] - 2])
 
-    found = agree_on(fn, [(random(n, n),) for n in (3, 40, 2)], open_sizes=True)
+    found = agree_on(fn, [(random(n, n),) for n in (3, 40, 2)], open_sizes=True, raises=ValueError)
     assert isinstance(found[-1], ValueError)
 
 

@@ -94,7 +94,9 @@ def test_every_structural_primitive():
 
 def test_extremes_with_nan_or_nothing():
     calls = [(np.array(z, complex),) for z in ([1, complex(2, np.nan), 3], [1 + 2j, 1 + 3j], [])]
-    found = agree_on(lambda z: (z.max(), z.argmin(), np.sort(z)), calls, open_sizes=True)
+    found = agree_on(
+        lambda z: (z.max(), z.argmin(), np.sort(z)), calls, open_sizes=True, raises=ValueError
+    )
     assert isinstance(found[-1], ValueError)
 
 
@@ -155,7 +157,10 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs(name):
-    agree(PROGRAMS[name], numbers(24))
+    errors = {"wrong index": IndexError} | dict.fromkeys(
+        ["no floor", "lost part", "no part"], TypeError
+    )
+    agree(PROGRAMS[name], numbers(24), raises=errors.get(name, ()))
 
 
 @pytest.mark.parametrize("name", ["add", "truediv", "pow", "eq", "lt", "mod"])
@@ -164,11 +169,17 @@ def test_python_numbers(name):
         return getattr(operator, name)(x, y), abs(x), x.conjugate(), -x.imag
 
     calls = [(1 + 2j, 3 - 1j), (1j, 0j), (0j, -1 + 0j), (1e200 + 1j, 2 + 0j)]
-    agree_on(fn, calls)
+    agree_on(
+        fn, calls, raises=TypeError if name in ("lt", "mod") else (), may_raise=ArithmeticError
+    )
 
 
 def test_python_takes_a_float64_for_a_float():
-    agree_on(lambda x: (2j * x, x * 2j, 1j / x), [(np.float64(3),), (np.float64(0),)])
+    agree_on(
+        lambda x: (2j * x, x * 2j, 1j / x),
+        [(np.float64(3),), (np.float64(0),)],
+        raises=ZeroDivisionError,
+    )
 
 
 CMATH = [name for name in dir(cmath) if callable(getattr(cmath, name)) and name[0] != "_"]
@@ -184,7 +195,8 @@ def test_cmath(name):
         return getattr(cmath, name)(*[z, z + 1e-12][: 1 + (name == "isclose")])
 
     values = grid([0.0, 1, 2.5, 800, np.inf], complex).tolist()
-    agree_on(fn, [(z,) for z in [*values, complex(np.nan, 1)]], modes=["interpreted"])
+    calls = [(z,) for z in [*values, complex(np.nan, 1)]]
+    agree_on(fn, calls, modes=["interpreted"], may_raise=(ValueError, OverflowError))
 
 
 def test_a_python_complex_is_weak_data():
@@ -193,7 +205,7 @@ def test_a_python_complex_is_weak_data():
     for c in (1j, 2 - 1j):
         assert_same(function(z, c), z * c)
     assert function.trace_count == 1
-    agree(lambda x, c: x.__setitem__(0, c), sample(3), 1j)
+    agree(lambda x, c: x.__setitem__(0, c), sample(3), 1j, raises=TypeError)
 
 
 def test_a_signature_takes_lists_and_other_widths():

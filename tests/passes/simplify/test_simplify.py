@@ -67,18 +67,18 @@ ROWS = [
     (lambda x, y: e.where(x > 0, e.where(x > 0, x, y), 2), "less where"),
     (lambda x, y: e.stop_gradient(e.Fresh()(x)), "stop_gradient"),
     (lambda x, y: e.Require(ValueError, "no")(x, constant(True)), ""),
-    (lambda x, y: e.Require(ValueError, "no")(x, constant(False)), "require"),
-    (lambda x, y: take(constant([1.0, 2.0]), constant(2)), "gather"),
+    (lambda x, y: e.Require(ValueError, "no")(x, constant(False)), "require", ValueError),
+    (lambda x, y: take(constant([1.0, 2.0]), constant(2)), "gather", IndexError),
     (lambda x, y: e.exp(wide(x)) * wide(y), "broadcast exp multiply reshape reshape"),
     (lambda x, y: Reduce("maximum", (0,))(s.reshape(x, (1, 8))), "reshape"),
     (lambda x, y: s.reshape(s.reshape(s.reshape(x, (2, 4)), (4, 2)), (8,)), ""),
-    (lambda x, y: s.reshape(s.reshape(x, (3, 3)), (8,)), "reshape reshape"),
+    (lambda x, y: s.reshape(s.reshape(x, (3, 3)), (8,)), "reshape reshape", ValueError),
     (lambda x, y: s.move_axis(s.move_axis(s.reshape(x, (2, 2, 2)), 0, 2), 2, 0), "reshape"),
     (lambda x, y: s.transpose(wide(x), (1, 0)), "broadcast reshape"),
     (lambda x, y: s.reshape(part(wide(x), 1, 1), (8,)), ""),
     (lambda x, y: s.flip(s.flip(x, 0), 0), ""),
     (lambda x, y: part(part(x, 7, 4, -2), 1, 2, 2), "slice"),
-    (lambda x, y: part(part(x, 6, 4), 0, 1), "slice slice"),
+    (lambda x, y: part(part(x, 6, 4), 0, 1), "slice slice", IndexError),
     (lambda x, y: part(s.concatenate([x, y], 0), 8, 8), ""),
     (lambda x, y: part(s.concatenate([x, y], 0), 7, 2), "concatenate slice slice"),
     (lambda x, y: part(s.concatenate([x, y, x], 0), 7, 2), "concatenate slice"),
@@ -92,15 +92,16 @@ ROWS = [
     (lambda x, y: take(x, 7 - s.Iota(3)() * 2), "slice"),
     (lambda x, y: take(x, constant([-3, -2, -1])), "slice"),
     (lambda x, y: take(x, constant([-1, 0, 1])), "gather"),
-    (lambda x, y: take(x, s.Iota(9)()), "gather iota"),
+    (lambda x, y: take(x, s.Iota(9)()), "gather iota", IndexError),
     (lambda x, y: take(x, constant(-1)), "reshape slice"),
     (lambda x, y: Gather((1,))(s.reshape(x, (2, 4)), s.Iota(4)()), "reshape transpose"),
 ]
 
 
-@pytest.mark.parametrize(("build", "left"), ROWS)
-def test_rule(build, left):
-    assert work(rewritten(simplify, build, AWKWARD, ORDINARY)) == left
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row[1])
+def test_rule(row):
+    build, left, *errors = row
+    assert work(rewritten(simplify, build, AWKWARD, ORDINARY, may_raise=(*errors,))) == left
 
 
 def test_symbolic_views_cancel():

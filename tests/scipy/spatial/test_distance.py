@@ -32,10 +32,17 @@ OPTIONS = [
     {"metric": "seuclidean", "V": WEIGHTS + 1},
     {"metric": "mahalanobis", "VI": np.eye(3) + 0.2},
     {"metric": lambda u, v: (u - 2 * v).max()},
+]
+BAD_OPTIONS = [
     {"metric": "nearest"},
     {"metric": "cityblock", "w": -WEIGHTS},
     {"metric": "cityblock", "w": WEIGHTS[:2]},
 ]
+
+
+@pytest.mark.parametrize("options", BAD_OPTIONS)
+def test_bad_options(options):
+    agree(lambda a, b: cdist(a, b, **options), A, B, modes=["interpreted"], raises=ValueError)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +70,10 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_calls(name):
-    agree(CALLS[name], A, B, modes=["interpreted"])
+    errors = dict.fromkeys(
+        ["columns differ", "one axis", "not symmetric", "no such square"], ValueError
+    )
+    agree(CALLS[name], A, B, modes=["interpreted"], raises=errors.get(name, ()))
 
 
 def test_compiled_for_every_size():

@@ -164,16 +164,18 @@ CALLS = {
 }
 
 
+RAISES = {"multigammaln too small": ValueError}
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_calls(name):
-    fn, *args = CALLS[name]
-    agree(fn, *args, modes=["interpreted"])
+    agree(*CALLS[name], modes=["interpreted"], raises=RAISES.get(name, ()))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_calls_compiled(name):
-    agree(*CALLS[name])
+    agree(*CALLS[name], raises=RAISES.get(name, ()))
 
 
 def test_loops_compiled_for_every_size():
@@ -184,7 +186,9 @@ def test_loops_compiled_for_every_size():
 @pytest.mark.parametrize("function", [math.gamma, math.lgamma, math.erfc])
 def test_math(function):
     calls = [(x,) for x in (3.5, 6, -0.5, 0.0, -2.0, 1e308, math.inf, -math.inf)]
-    agree_on(lambda x: function(x), calls, modes=["interpreted"])
+    agree_on(
+        lambda x: function(x), calls, modes=["interpreted"], may_raise=(ValueError, OverflowError)
+    )
 
 
 def test_whole_results_are_exact():

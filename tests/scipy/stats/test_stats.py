@@ -105,7 +105,8 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_calls(name):
-    agree(CALLS[name], X, modes=["interpreted"])
+    errors = {"missing shape": TypeError, "singular": np.linalg.LinAlgError}
+    agree(CALLS[name], X, modes=["interpreted"], raises=errors.get(name, ()))
 
 
 def test_a_likelihood_compiled_for_every_size():

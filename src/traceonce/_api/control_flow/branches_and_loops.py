@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._api.inputs import as_arrays, expect_callable
-from traceonce._frontend.control import sweep
+from traceonce._frontend.control import scan_map
 from traceonce._frontend.control.branch import branch
 from traceonce._frontend.control.loop import loop
 from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.control.values import truth
 from traceonce._frontend.tracer.nests import flatten, unflatten
-from traceonce._frontend.tracer.protocols import StandIn
-from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.protocols import Proxy
+from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import Kind, holds_tracer, node_of, refusal, wrap
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.transient import run_staged
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import INT64
@@ -124,8 +123,8 @@ def _scan(fn: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool
             raise refusal(f"scan's function must return (carry, y), not {flatten(returned)[1]}")
         return returned[0], returned[1]
 
-    rows = sweep.Rows(xs, "xs", None if length is None else _as_length(length))
-    return sweep.scan(step, init, rows, "carry", reverse=reverse)
+    rows = scan_map.Rows(xs, "xs", None if length is None else _as_length(length))
+    return scan_map.scan(step, init, rows, "carry", reverse=reverse)
 
 
 def _as_length(length: Any) -> Size:
@@ -138,5 +137,5 @@ def _as_length(length: Any) -> Size:
 
 def _without_labels(state: Any) -> Any:
     """A carry with its Series and frames as plain arrays, since their labels may change."""
-    leaves, structure = flatten(state, lambda part: isinstance(part, StandIn))
+    leaves, structure = flatten(state, lambda part: isinstance(part, Proxy))
     return unflatten(structure, map(as_plain, leaves))

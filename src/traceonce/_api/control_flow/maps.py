@@ -12,10 +12,9 @@ import numpy as np
 from traceonce._api.control_flow.remote_maps import map_on
 from traceonce._api.inputs import as_arrays, expect_callable
 from traceonce._errors import TraceError
-from traceonce._frontend.control.sweep import Rows, map_rows
+from traceonce._frontend.control.scan_map import Rows, map_rows
 from traceonce._frontend.tracer.nests import children_of, flatten, flatten_like, unflatten
-from traceonce._frontend.tracer.recording import active_recording, recording
-from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._frontend.tracer.recording import active_recording, call_user, recording
 from traceonce._function.transient import run_or_loop, run_staged
 from traceonce._ir.graph.types import as_dtype
 
@@ -48,7 +47,7 @@ def _map(
     stacked, reasons = map_rows(function, Rows(elems, name), threads)
     if reasons and not may_loop:
         raise TraceError("fallback_to_while_loop is False, but " + "\nand ".join(reasons))
-    notes = recording().notes
+    notes = recording().diagnostics.notes
     notes += [reason for reason in reasons if reason not in notes]
     return stacked
 

@@ -13,16 +13,14 @@ import numpy as np
 from traceonce._api import executors
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._errors import TraceError
-from traceonce._frontend.control import sweep
+from traceonce._frontend.control import scan_map
 from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import snapshot
-from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import node_of, refusal
-from traceonce._frontend.tracer.user_calls import call_user
-from traceonce._function.data_lists import with_width
-from traceonce._function.leaves import accept
-from traceonce._function.traces import FunctionTrace
+from traceonce._function.arguments.leaves import accept
+from traceonce._function.traces import FunctionTrace, with_width
 from traceonce._function.transient import trace_staged
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.types import Array
@@ -101,7 +99,7 @@ def map_on(
 
 def _map_chunk(rows: Any, first: Any, fn: Callable[[Any], Any], threads: int) -> Any:
     element, start = functools.partial(call_user, fn), as_extent(node_of(first))
-    return sweep.map_part(element, sweep.Rows(rows, "elems"), operator.index(threads), start)
+    return scan_map.map_part(element, scan_map.Rows(rows, "elems"), operator.index(threads), start)
 
 
 def _chunks(arrays: Sequence[Array], length: int, workers: int) -> list[_Chunk]:

@@ -16,12 +16,11 @@ from traceonce._api.custom_rules.rule_tracing import (
 from traceonce._api.derivatives.tangents import derivative_like, leaves_like, optional_nodes
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten, unflatten
-from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.transient import run_staged
-from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast
 from traceonce._state.call_log import open_call_logs

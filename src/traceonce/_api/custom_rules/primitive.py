@@ -11,18 +11,20 @@ from typing import Any, ParamSpec, Protocol, cast
 import numpy as np
 
 from traceonce._frontend.control.values import can_be_equal, show_shape
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._frontend.tracer.recording import active_recording, new_recording
+from traceonce._frontend.python.entry import call_converted
+from traceonce._frontend.tracer.protocols import BaseVariable
+from traceonce._frontend.tracer.recording import active_recording, call_user, new_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, supported_dtype, wrap
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.transient import run_staged
-from traceonce._ir.graph.failures import Requirement, located, user_line
-from traceonce._ir.graph.graph import Copy, Graph, inline
-from traceonce._ir.graph.leaves import as_size, parameter
+from traceonce._ir.graph.cloning import NodeMap, inline
+from traceonce._ir.graph.core_ops import as_size, parameter
+from traceonce._ir.graph.failures import Requirement
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, NoRule, Tangent, symbols_of
 from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import INT64, ArrayType, is_inexact
-from traceonce._ir.ops.effects.host import PythonOp, as_promised, private_copy
+from traceonce._ir.ops.effects.callbacks import PythonOp, as_promised, private_copy
 from traceonce._ir.ops.elementwise import convert
 from traceonce._ir.ops.shaping import conform, ints, or_zeros, valid_shape
 from traceonce._state.call_log import open_call_logs
@@ -52,6 +54,8 @@ class Primitive:
     to get one array. Settings belong in the instance's attributes, and must not change afterwards.
     The rules but `evaluate` are traced: they use NumPy, and may call this or other primitives.
     """
+
+    __untraced_methods__ = ("evaluate",)
 
     __wrapped__ = _WrappedEvaluate()
 
@@ -86,7 +90,7 @@ class Primitive:
         primitive = cast(Primitive, self)
         given = _positional(self.evaluate, args, kwargs) if kwargs else args
         if active_recording() is None:
-            if open_call_logs() and any(isinstance(arg, Holder) for arg in given):
+            if open_call_logs() and any(isinstance(arg, BaseVariable) for arg in given):
                 return run_staged(primitive, *given)
             arrays = [np.array(arg, order="C") for arg in given]
             shape, dtype = primitive.shape(*arrays)
@@ -192,16 +196,16 @@ class _Applied(PythonOp):
         """
         what = f"the result of {self.name}.{rule}"
         symbols = symbols_of(size for node in inputs for size in node.shape)
-        with new_recording() as recording:
-            copy = Copy()
+        with new_recording(call_converted) as recording:
+            copy = NodeMap()
             parameters = copy.add_parameters(symbols)
             parameters += [parameter(copy.type(node.array_type)) for node in inputs]
             given = (wrap(node, Kind.ARRAY) for node in parameters[len(symbols) :])
-            token = node_of(recording.token)
+            token = recording.token.node
             returned = call_user(getattr(self.owner.primitive, rule), *arrange(*given))
             if returned is NotImplemented:
                 raise NoRule(f"{self.name} has no {'batching' if rule == 'batch' else rule} rule")
-            if node_of(recording.token) is not token:
+            if recording.token.node is not token:
                 raise refusal(f"{self.name}.{rule} prints, checks or calls back, but must be pure")
             graph = Graph(parameters, [node_of(returned)])
         (node,) = inline(graph, [*symbols, *inputs])

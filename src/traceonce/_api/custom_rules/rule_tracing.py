@@ -19,11 +19,12 @@ from traceonce._errors import TraceError
 from traceonce._frontend.control.stage import staging, store
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, rebind, storage_of, wrap
-from traceonce._ir.graph.failures import located, user_line
-from traceonce._ir.graph.graph import Graph, close
-from traceonce._ir.graph.leaves import Constant, constant, parameter
+from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, rebind, wrap
+from traceonce._ir.graph.closures import close
+from traceonce._ir.graph.core_ops import Constant, constant, parameter
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import is_inexact
 from traceonce._ir.ops.control import Nodes
 from traceonce._ir.ops.custom import Custom, Overridden, Recurrence
@@ -111,9 +112,9 @@ class CustomCall:
     def run(self, definition: CustomFunction) -> CustomCall:
         """Trace the function itself, and give this call with its results filled in."""
         before = self.arguments
-        with (state := recording().state).following() as follower:
+        with (state := recording().variables).watching() as watcher:
             value, closure = definition.primal(self.args, self.kwargs)
-            read = follower.holders if definition.covers_variables(closure) else ()
+            read = watcher.variables if definition.covers_variables(closure) else ()
             variables = [each for each in read if isinstance(each, Variable) and each.trainable]
             value, anchors = snapshots(value), list(map(state.anchor, variables))
         if self.arguments != before:
@@ -243,7 +244,7 @@ def _trace_rule(rule: _OpenRule, call: CustomCall) -> tuple[Graph, list[Node]]:
     definition, around = rule.definition, _open.rules
     with staging() as stage:
         # A rule's effects have an order of their own: the function around it may have no token.
-        store(storage_of(recording().token), idle := constant(True))
+        store(recording().token, idle := constant(True))
         arguments = [parameter(node.array_type) for node in call.arguments]
         outputs = [parameter(node.array_type) for node in call.outputs]
         taken, returned = (outputs, arguments) if definition.reverse else (arguments, outputs)
@@ -259,7 +260,7 @@ def _trace_rule(rule: _OpenRule, call: CustomCall) -> tuple[Graph, list[Node]]:
                 found = list(map(or_zeros, definition.derive(call, seeds), returned))
         finally:
             _open.rules = around
-    token = stage.written.pop(storage_of(recording().token), None)
+    token = stage.written.pop(recording().token, None)
     if stage.written:
         message = f"the rule of {definition.name} must not write to arrays from outside it"
         raise TraceError(located(message, user_line()))

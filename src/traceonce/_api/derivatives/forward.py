@@ -14,8 +14,8 @@ from traceonce._frontend.tracer.nests import map_leaves, plain
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
-from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.elementwise import StopGradient
 from traceonce._passes.autodiff.laplacian import laplacian_by
 from traceonce._state.array_box import snapshots

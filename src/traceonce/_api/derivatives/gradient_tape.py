@@ -10,7 +10,7 @@ from traceonce._api.derivatives.replay import Derivative, logged_tangents, repla
 from traceonce._api.derivatives.tape import Tape
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten
-from traceonce._ir.graph.failures import located, user_line
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._state.variable import Variable
 
 
@@ -49,6 +49,12 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent, self._is_used = persistent, False
         self._tape = Tape(watches_trainable=watch_accessed_variables, is_persistent=persistent)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if old := state.get("_observer"):  # A tape that release 0.1.0 pickled starts afresh.
+            GradientTape.__init__(self, state["_persistent"], old._follows_trainable)
+        else:
+            vars(self).update(state)
 
     def __enter__(self) -> Self:
         self._tape.open()

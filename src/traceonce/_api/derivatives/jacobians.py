@@ -16,12 +16,12 @@ from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import trace_body
+from traceonce._ir.graph.closures import trace_body
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.ops.control import Nodes
 from traceonce._ir.ops.elementwise import convert, equal
 from traceonce._ir.ops.shaping import full, iota, move_axis, reshape
-from traceonce._passes.autodiff.jvp import Direction
+from traceonce._passes.autodiff.jvp import Pushforward
 from traceonce._passes.autodiff.residuals import elements
 from traceonce._passes.autodiff.vjp import Pullback
 from traceonce._passes.batching.batch import vectorize
@@ -94,7 +94,7 @@ def _by_columns(sources: Nodes, targets: Nodes) -> Blocks:
 
     def column(source: Node) -> list[Tangent]:
         stacks = _over_basis(
-            source, lambda unit: list(map(Direction({source: unit}).tangent, targets))
+            source, lambda unit: list(map(Pushforward({source: unit}).tangent, targets))
         )
         return [
             None

@@ -13,8 +13,8 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._ir.graph.failures import Origin, located, user_line
+from traceonce._frontend.tracer.protocols import BaseVariable
+from traceonce._ir.graph.source_info import Origin, located, user_line
 from traceonce._state.call_log import CallLog, LoggedValue
 
 _MAX_COMPARED_BYTES = 1 << 18
@@ -72,7 +72,10 @@ class LogSlice:
     """
 
     def __init__(
-        self, log: CallLog, targets: Sequence[LoggedValue], sources: Sequence[LoggedValue | Holder]
+        self,
+        log: CallLog,
+        targets: Sequence[LoggedValue],
+        sources: Sequence[LoggedValue | BaseVariable],
     ) -> None:
         self._log, self._targets, self._sources = log, targets, sources
         self._examples = [

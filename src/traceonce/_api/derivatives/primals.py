@@ -10,13 +10,12 @@ from typing import Any, ParamSpec, TypeAlias
 
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten, map_leaves, plain, unflatten
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.protocols import BaseVariable
+from traceonce._frontend.tracer.recording import call_user, recording
 from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, refusal, wrap
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._function.transient import run_staged
-from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import DType
 from traceonce._ir.ops.elementwise import Fresh
 from traceonce._state.array_box import snapshots
@@ -69,13 +68,13 @@ class Primals:
 
     def call(self, fn: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
         """Trace `fn` on the arguments, and give its result."""
-        state = recording().state
+        state = recording().variables
         has_module = any(isinstance(leaf, Module) for leaf in flatten(self._chosen)[0])
-        with state.following() if has_module else contextlib.nullcontext():
+        with state.watching() if has_module else contextlib.nullcontext():
             value = snapshots(call_user(fn, *self._arguments, **kwargs))
             self.leaves, self.structure = flatten(with_variables(plain(self._chosen)))
             self.nodes = [
-                state.anchor(leaf) if isinstance(leaf, Holder) else node_of(leaf)
+                state.anchor(leaf) if isinstance(leaf, BaseVariable) else node_of(leaf)
                 for leaf in self.leaves
             ]
         refuse_complex(self.nodes, "a trainable variable")

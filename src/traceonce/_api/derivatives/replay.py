@@ -21,12 +21,12 @@ from traceonce._api.derivatives.tangents import tangent_nodes
 from traceonce._api.derivatives.tape import Tape
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import Structure, flatten, map_leaves, unflatten
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import new_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
-from traceonce._function.following import GraphCall
-from traceonce._function.function import Function
-from traceonce._function.options import Options
+from traceonce._function.execution.taped import GraphCall
+from traceonce._function.internal import internal_function
+from traceonce._function.options import FunctionOptions
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import current_trace
 from traceonce._ir.ops.effects.state import Tied
@@ -73,7 +73,7 @@ def replay(derivative: Derivative, tape: Tape, target: Any, sources: Any, *argum
     return run(integers)
 
 
-def _logged_source(tape: Tape, leaf: Holder) -> LoggedValue | Holder:
+def _logged_source(tape: Tape, leaf: BaseVariable) -> LoggedValue | BaseVariable:
     if isinstance(leaf, WatchedArray):
         return tape.when_watched(leaf) or leaf.value
     # No target depends on a new value, so a variable that is not watched is unconnected.
@@ -84,7 +84,7 @@ def logged_tangents(primals: Any, tangents: Any) -> Any:
     """An accumulator's tangents for later replays: checked now, and safe from later writes."""
 
     def blank(leaf: Any) -> Tracer:
-        array = leaf._value if isinstance(leaf, Holder) else np.asarray(leaf)
+        array = leaf._value if isinstance(leaf, BaseVariable) else np.asarray(leaf)
         return wrap(full(array.shape, 0, array.dtype), Kind.ARRAY)
 
     with logging_to([]), new_recording():
@@ -101,7 +101,8 @@ class _Replayer:
     ) -> None:
         self._derivative, self._program, self._structures = derivative, program, (target, sources)
         self._interpreted, self._compiled = (
-            Function._internal(self._trace, Options(jit_compile=flag)) for flag in (False, True)
+            internal_function(self._trace, FunctionOptions(jit_compile=flag))
+            for flag in (False, True)
         )
         self._is_hot = any(isinstance(call.function, GraphCall) for call in program.calls)
 
@@ -160,7 +161,7 @@ def _trace_program(
         store(value)
     for call in program.calls:
         args, kwargs = unflatten(call.structure, map(load, call.operands))
-        with current_trace().crediting(call.line):
+        with current_trace().at_origin(call.line):
             results = flatten(call.function(*args, **kwargs))[0]
         for position in call.kept:
             store(results[position])

@@ -17,10 +17,11 @@ from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import children_of, flatten, plain, unflatten
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
-from traceonce._ir.graph.failures import located, user_line
-from traceonce._ir.graph.graph import Copy, close, trace_body
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.elementwise import Extent
 from traceonce._ir.ops.shaping import conform, or_zeros, zeros
 from traceonce._passes.autodiff.vjp import Pullback
@@ -115,7 +116,7 @@ class _Backward:
 
     def run(self, residuals: Sequence[Any], cotangent: Any) -> Any:
         """Inline the graph into the current trace."""
-        graph, copy = self._graph, Copy()
+        graph, copy = self._graph, NodeMap()
         for taken, node in zip(graph.parameters, map(node_of, residuals), strict=False):
             shape = copy.type(taken.array_type).shape
             copy[taken] = Extent()(node) if taken.nonnegative else conform(node, shape, "pullback")

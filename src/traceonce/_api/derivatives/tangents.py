@@ -8,20 +8,20 @@ from typing import Any
 from traceonce._api.derivatives.primals import refuse_complex
 from traceonce._frontend.tracer.nests import Structure, flatten_like
 from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, wrap
-from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.elementwise import convert
 from traceonce._ir.ops.shaping import conform, full
-from traceonce._passes.autodiff.jvp import Direction
+from traceonce._passes.autodiff.jvp import Pushforward
 
 
-def direction_along(tangents: Any, structure: Structure, primals: Sequence[Node]) -> Direction:
+def direction_along(tangents: Any, structure: Structure, primals: Sequence[Node]) -> Pushforward:
     """The forward derivative in which each primal moves by its leaf of the nest `tangents`."""
     nodes = tangent_nodes(tangents, structure, primals)
     seeds: dict[Node, Node] = {}
     for primal, tangent in zip(primals, nodes, strict=True):  # Two modules may share a variable.
         seeds[primal] = seeds[primal] + tangent if primal in seeds else tangent
-    return Direction(seeds)
+    return Pushforward(seeds)
 
 
 def tangent_nodes(tangents: Any, structure: Structure, primals: Sequence[Node]) -> list[Node]:

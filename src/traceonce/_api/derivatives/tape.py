@@ -17,7 +17,7 @@ from traceonce._api.derivatives.tangents import derivative_like, direction_along
 from traceonce._api.inputs import as_arrays
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten, map_leaves, unflatten
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -29,14 +29,14 @@ from traceonce._frontend.tracer.tracer import (
     refusal,
     wrap,
 )
-from traceonce._frontend.tracer.variables import Follower
-from traceonce._ir.graph.failures import located, user_line
+from traceonce._frontend.tracer.variables import VariableWatcher
+from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import ancestors
-from traceonce._ir.graph.leaves import Parameter
 from traceonce._ir.graph.node import Node, Tangent, current_trace
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.elementwise import Fresh
 from traceonce._ir.ops.shaping import full
-from traceonce._passes.autodiff.jvp import Direction
+from traceonce._passes.autodiff.jvp import Pushforward
 from traceonce._passes.autodiff.vjp import Pullback, float_ancestors
 from traceonce._state.array_box import ArrayBox
 from traceonce._state.call_log import CallLog, LoggedValue
@@ -58,7 +58,7 @@ def _watched_copy(leaf: Any, name: str) -> Any:
     if record := active_recording():
         node = Fresh()(floating_node(leaf, name))
         tracer = wrap(node, Kind.ARRAY if is_array else Kind.SCALAR)
-        record.state.watched[id(tracer)] = tracer, node
+        record.variables.watched[id(tracer)] = tracer, node
         return tracer
     copy = leaf.copy() if isinstance(leaf, ArrayBox) else np.array(leaf, order="C")
     require_floating(copy.dtype, name)
@@ -76,14 +76,14 @@ class Tape:
 
     def __init__(self, *, watches_trainable: bool = False, is_persistent: bool = False) -> None:
         self._watches_trainable = watches_trainable
-        self._variables: dict[int, Holder] = {}
+        self._variables: dict[int, BaseVariable] = {}
         """The variables that were passed to `watch`, by id."""
         self._arrays: dict[int, tuple[Any, Any]] = {}
         """The arrays that were, each with the node or `LoggedValue` that it had at that moment."""
-        self._recording, self._follower = active_recording(), Follower()
+        self._recording, self._watcher = active_recording(), VariableWatcher()
         self._depth = current_trace().scope.depth if self._recording else 0
         """The depth of the innermost scope in which it was made or has watched an array."""
-        self._direction: Direction | None = None
+        self._direction: Pushforward | None = None
         self.log: CallLog | None = None
         if self._recording is None:
             self.log = CallLog(self._variables, sees_own_replays=is_persistent)
@@ -99,13 +99,13 @@ class Tape:
         """Start to see the reads of variables, and outside a trace to log calls."""
         self.require_same_trace()
         if self._recording:
-            self._recording.state.followers.append(self._follower)
+            self._recording.variables.watchers.append(self._watcher)
         elif self.log:
             self.log.open()
 
     def close(self, *, has_failed: bool) -> None:
         if self._recording:
-            self._recording.state.followers.remove(self._follower)
+            self._recording.variables.watchers.remove(self._watcher)
             for tracer, node in () if has_failed else self._arrays.values():
                 _require_still_watched(tracer, node)
         elif self.log:
@@ -129,7 +129,7 @@ class Tape:
         self.require_same_trace()
         leaves, structure = flatten(nest)
         for leaf, path in zip(leaves, structure.paths(name), strict=True):
-            if isinstance(leaf, Holder):
+            if isinstance(leaf, BaseVariable):
                 require_floating(leaf._value.dtype, path)
             elif self._recording and isinstance(leaf, Tracer):
                 floating_node(leaf, path)
@@ -140,15 +140,15 @@ class Tape:
                 )
         return leaves
 
-    def watches(self, variable: Holder) -> bool:
+    def watches(self, variable: BaseVariable) -> bool:
         """Whether reads of a variable count. Those of a `WatchedArray` always do."""
         if not isinstance(variable, Variable) or id(variable) in self._variables:
             return True
         return self._watches_trainable and variable.trainable
 
-    def watched_variables(self) -> list[Holder]:
+    def watched_variables(self) -> list[BaseVariable]:
         """The watched ones among the variables that were read while the tape was open."""
-        read = self.log.variables.values() if self.log else self._follower.holders
+        read = self.log.variables.values() if self.log else self._watcher.variables
         return list(filter(self.watches, read))
 
     def when_watched(self, array: Any) -> Any:
@@ -195,7 +195,7 @@ class Tape:
 
         return map_leaves(tangent_of, target)
 
-    def direction(self, primals: Any, tangents: Any) -> Direction:
+    def direction(self, primals: Any, tangents: Any) -> Pushforward:
         """The tape's one direction, which the first call fixes. It keeps the tangents it builds."""
         if self._direction is None:
             leaves, structure = flatten(primals)
@@ -205,15 +205,15 @@ class Tape:
 
     def _target_node(self, leaf: Any) -> Node:
         """A value's present node. For a variable it is the anchor, on which all reads depend."""
-        anchor = self._follower.anchor_of(leaf) if isinstance(leaf, Holder) else None
+        anchor = self._watcher.anchor_of(leaf) if isinstance(leaf, BaseVariable) else None
         return node_of(leaf) if anchor is None else anchor
 
     def _source_node(self, leaf: Any) -> Node:
         """The node to differentiate by. A watched array may have been written since it got it."""
         node = node_of(leaf)  # The first read of a variable makes its anchor.
-        if isinstance(leaf, Holder):
+        if isinstance(leaf, BaseVariable):
             return self._target_node(leaf)
-        watched = self._arrays.get(id(leaf)) or recording().state.watched.get(id(leaf))
+        watched = self._arrays.get(id(leaf)) or recording().variables.watched.get(id(leaf))
         return watched[1] if watched else node
 
     def _reverse_nodes(self, sources: Sequence[Any], target: Any) -> tuple[list[Node], list[Node]]:
@@ -223,7 +223,7 @@ class Tape:
         for leaf, path in zip(outputs, layout.paths("the target"), strict=True):
             floating_node(leaf, path)
         targets = list(map(self._target_node, outputs))
-        roots = [node for _, node in (recording().state.watched | self._arrays).values()]
+        roots = [node for _, node in (recording().variables.watched | self._arrays).values()]
         roots += map(self._target_node, self.watched_variables())
         self._require_no_open_loop(targets, roots)
         return _connected(nodes, roots), targets

@@ -15,8 +15,8 @@ from traceonce._backends.llvm import arithmetic
 from traceonce._backends.llvm.builder import I64, PTR, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import Constant, Result
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import Constant, Result
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size, is_small
 from traceonce._ir.graph.types import INT64, ArrayType

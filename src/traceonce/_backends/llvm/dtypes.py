@@ -42,7 +42,7 @@ def from_memory(stored: Value, dtype: DType) -> Value:
         return stored
     bits = stored.cast(U32)
     magnitude = floats.from_bits((bits & 0x7FFF) << 13) * _HALF_TO_SINGLE
-    special = (magnitude > _LARGEST_HALF).choose(bits.like(0x7F800000), 0)
+    special = (magnitude > _LARGEST_HALF).select(bits.like(0x7F800000), 0)
     return floats.from_bits(floats.to_bits(magnitude) | special | (bits & 0x8000) << 16)
 
 
@@ -62,7 +62,7 @@ def round_to_half(x: Value) -> Value:
     binade = floats.from_bits(floats.to_bits(clamped) & -(1 << floats.fraction_bits(x)))
     shifter = binade * 2.0 ** (floats.fraction_bits(x) - 10)
     rounded = (size + shifter) - shifter
-    return floats.with_sign_of(x, (rounded > _LARGEST_HALF).choose(math.inf, rounded)).cast(F32)
+    return floats.with_sign_of(x, (rounded > _LARGEST_HALF).select(math.inf, rounded)).cast(F32)
 
 
 def convert(value: Value, dtype: DType) -> Value:
@@ -75,7 +75,7 @@ def convert(value: Value, dtype: DType) -> Value:
     if is_float and dtype.kind != "f":
         return _truncate(value, target)
     if value.type.scalar == BOOL and dtype.kind == "f":
-        return value.choose(value.code.constant(1, target), 0)
+        return value.select(value.code.constant(1, target), 0)
     return value.cast(target)
 
 
@@ -83,7 +83,7 @@ def _truncate(x: Value, target: Type) -> Value:
     """C leaves values out of range undefined. These are the results that NumPy gives on x86."""
     if target == U64:
         high = _truncate(x - 2.0**63, I64) ^ -(2**63)
-        return (x >= 2.0**63).choose(high, _truncate(x, I64)).cast(U64)
+        return (x >= 2.0**63).select(high, _truncate(x, I64)).cast(U64)
     signed = I64 if target in (I64, U32) else I32
     limit: int = 2 ** (signed.bits - 1)
-    return (floats.absolute(x) < limit).choose(x.cast(signed), -limit).cast(target)
+    return (floats.absolute(x) < limit).select(x.cast(signed), -limit).cast(target)

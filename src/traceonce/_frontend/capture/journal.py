@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from traceonce._frontend.capture import slots
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
-from traceonce._ir.graph.failures import Origin, user_line
+from traceonce._ir.graph.source_info import Origin, user_line
 
 
 class FirstWrite(NamedTuple):

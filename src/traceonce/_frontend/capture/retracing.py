@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from traceonce._ir.graph.failures import user_line
+from traceonce._ir.graph.source_info import user_line
 
 
 class Hint(enum.Enum):

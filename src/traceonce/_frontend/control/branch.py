@@ -23,8 +23,9 @@ from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Copy, subgraphs
-from traceonce._ir.graph.leaves import Result, as_size, constant, from_size, literal
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import Result, as_size, constant, from_size, literal
+from traceonce._ir.graph.graph import subgraphs
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT64, UNBOUNDED
@@ -107,7 +108,7 @@ def possible_sizes(size: Size) -> set[Size]:
         return {size}
     (choice,), found = chosen.inputs, set[Size]()
     for graph in subgraphs(choice.op):
-        outer = Copy(zip(graph.parameters, choice.inputs, strict=False))
+        outer = NodeMap(zip(graph.parameters, choice.inputs, strict=False))
         for each in possible_sizes(as_size(graph.results[chosen.op.position])):
             if not all(symbol in outer for symbol in symbols_of([each])):
                 return {size}

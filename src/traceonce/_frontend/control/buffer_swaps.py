@@ -6,8 +6,8 @@ keep it up to date as well, which would cost a pass over it in every iteration.
 
 from __future__ import annotations
 
+from traceonce._ir.graph.core_ops import Result
 from traceonce._ir.graph.graph import subgraphs
-from traceonce._ir.graph.leaves import Result
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.control import Cond
 from traceonce._ir.ops.elementwise import where

@@ -34,8 +34,8 @@ from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._ir.graph.core_ops import Result, constant, literal, parameter
 from traceonce._ir.graph.graph import ancestors
-from traceonce._ir.graph.leaves import Result, constant, literal, parameter
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.strings import is_string
 from traceonce._ir.graph.types import FLAG

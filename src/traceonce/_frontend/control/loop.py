@@ -7,7 +7,7 @@ from typing import Any
 
 from traceonce._frontend.control.carries import Carries, CarryHints
 from traceonce._frontend.control.values import truth
-from traceonce._ir.graph.leaves import literal, parameter
+from traceonce._ir.graph.core_ops import literal, parameter
 from traceonce._ir.graph.types import FLAG
 from traceonce._ir.ops.control import while_of
 

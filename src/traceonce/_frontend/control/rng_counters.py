@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from traceonce._ir.graph.graph import Copy, Graph, subgraphs
-from traceonce._ir.graph.leaves import Result, from_size
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import Result, from_size
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Cond, Nodes, Scan, While
-from traceonce._ir.ops.counters import COUNTER, Advance
 from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.prng import COUNTER, Advance
 from traceonce._ir.ops.shaping import Iota
 
 
@@ -51,7 +52,7 @@ def stride_of(graph: Graph, taken: int, given: int, captured: Nodes) -> CounterS
             return None
         node, steps = earlier
         parts.append(steps)
-    outer, known = Copy(zip(graph.parameters, captured, strict=False)), []
+    outer, known = NodeMap(zip(graph.parameters, captured, strict=False)), []
     for steps in parts:
         if steps is None or not all(symbol in outer for symbol in symbols_of([steps])):
             return CounterStride(None)

@@ -24,16 +24,18 @@ from traceonce._frontend.tracer.tracer import (
     write,
 )
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import located, user_line
-from traceonce._ir.graph.graph import ancestors, close, inline, subgraphs, trace_body
-from traceonce._ir.graph.leaves import constant, from_size, parameter
+from traceonce._ir.graph.cloning import inline
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import constant, from_size, parameter
+from traceonce._ir.graph.graph import ancestors, subgraphs
 from traceonce._ir.graph.node import Node, require_visible
 from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.strings import is_string
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops import control
 from traceonce._ir.ops.control import cond, row_type, scan_of
-from traceonce._ir.ops.counters import COUNTER
+from traceonce._ir.ops.prng import COUNTER
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Iota, conform, reshape, slice_axis
 from traceonce._passes.batching.batch import vectorize

@@ -11,8 +11,10 @@ from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._ir.graph.graph import Body, ancestors, close, inline, subgraphs
-from traceonce._ir.graph.leaves import as_size, from_size, results
+from traceonce._ir.graph.cloning import inline
+from traceonce._ir.graph.closures import Body, close
+from traceonce._ir.graph.core_ops import as_size, from_size, results
+from traceonce._ir.graph.graph import ancestors, subgraphs
 from traceonce._ir.graph.node import Node, Scope, current_trace, require_visible, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.control import Nodes, Sweep, While

@@ -29,10 +29,10 @@ from traceonce._frontend.tracer.tracer import (
 )
 from traceonce._frontend.tracer.views import packed_strides
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import located, user_line
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.strings import is_string
 from traceonce._ir.graph.types import BOOL, ArrayType, DType
 from traceonce._ir.ops.elementwise import Require, convert, equal

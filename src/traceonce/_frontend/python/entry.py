@@ -8,7 +8,7 @@ from typing import Any
 
 from traceonce._frontend.capture.context import (
     Capture,
-    Mode,
+    TraceMode,
     active_capture,
     capturing,
     current_capture,
@@ -34,7 +34,6 @@ from traceonce._frontend.python.values.arrays import trace_result
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._frontend.tracer.user_calls import calls_users
 from traceonce._user_code import claim
 
 _CONVERTER = SourceConverter(hooks)
@@ -68,17 +67,18 @@ def end(*, commits_writes: bool) -> None:
         commit_all_writes(capture)
 
 
-@calls_users
-def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_converted(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a function of the user's, converted, and replace the proxies that it gives back."""
     if active_capture() is None:  # A rule of the user's is traced apart from any function.
-        with capturing(Capture(Mode.GRAPH, TraceHints(), lambda source, value: None)) as capture:
-            returned = _call(fn, args, kwargs)
+        with capturing(
+            Capture(TraceMode.GRAPH, TraceHints(), lambda source, value: None)
+        ) as capture:
+            returned = call_converted(fn, args, kwargs)
         capture.journal.flush()
         return returned
     if (current := active_conversion()) is None or current.recording is not recording():
         with tracing(autograph=True):
-            return _call(fn, args, kwargs)
+            return call_converted(fn, args, kwargs)
     claim(getattr(getattr(fn, "__func__", fn), "__module__", None))
     is_outermost, current.has_begun = not current.has_begun, True
     try:

@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 
 from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.tracer.storage import Storage
-from traceonce._ir.graph.failures import located, user_line
-from traceonce._ir.graph.leaves import constant, literal
+from traceonce._ir.graph.core_ops import constant, literal
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.control import cond
 from traceonce._ir.ops.elementwise import Require, where
 from traceonce._ir.ops.shaping import conform

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from traceonce._errors import Unsupported
-from traceonce._ir.graph.failures import Origin, located, user_line
+from traceonce._ir.graph.source_info import Origin, located, user_line
 from traceonce._ir.graph.types import DType
 
 

@@ -28,7 +28,7 @@ from traceonce._frontend.tracer.tracer import (
     write,
 )
 from traceonce._frontend.tracer.views import View
-from traceonce._ir.graph.leaves import literal
+from traceonce._ir.graph.core_ops import literal
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.types import is_inexact

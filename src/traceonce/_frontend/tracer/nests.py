@@ -1,4 +1,4 @@
-"""Nests: tuples, lists, dicts, named tuples, dataclasses, stand-ins and None, around leaves."""
+"""Nests: tuples, lists, dicts, named tuples, dataclasses, proxies and None, around leaves."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.tracer.protocols import Owner, StandIn
+from traceonce._frontend.tracer.protocols import BaseModule, Proxy
 
 SEQUENCES = (tuple, list)
 MAPPINGS = (dict, OrderedDict)
 
 Unbox = Callable[[Any], Any]
-"""Gives the stand-in for a part of a nest, or the part itself if it has none."""
+"""Gives the proxy for a part of a nest, or the part itself if it has none."""
 
 
 class Structure(NamedTuple):
@@ -34,16 +34,16 @@ class Structure(NamedTuple):
         return self.container not in (*SEQUENCES, *MAPPINGS, NoneType, None)
 
     @property
-    def is_stand_in(self) -> bool:
-        return self.container is not None and issubclass(self.container, StandIn)
+    def is_proxy(self) -> bool:
+        return self.container is not None and issubclass(self.container, Proxy)
 
     @property
-    def has_stand_ins(self) -> bool:
-        return self.is_stand_in or any(child.has_stand_ins for child in self.children)
+    def has_proxies(self) -> bool:
+        return self.is_proxy or any(child.has_proxies for child in self.children)
 
     def expect_boxes(self) -> None:
         """For a nest that leaves the trace."""
-        if self.container is not None and issubclass(self.container, StandIn):
+        if self.container is not None and issubclass(self.container, Proxy):
             self.container._expect_box()
         for child in self.children:
             child.expect_boxes()
@@ -65,7 +65,7 @@ class Structure(NamedTuple):
             return next(leaves) if self.container is None else "None"
         parts = [child.show(leaves) for child in self.children]
         pairs = zip(self.keys, parts, strict=True)
-        if self.is_stand_in:
+        if self.is_proxy:
             shown = (str(k) if c == "None" else f"{k}={c}" for k, c in pairs)
             return f"{self.container.__name__}({', '.join(shown)})"
         if self.has_fields:
@@ -138,11 +138,11 @@ def children_of(nest: Any) -> dict[Any, Any] | None:
         return {}
     if issubclass(container, tuple) and hasattr(container, "_fields"):
         return dict(zip(nest._fields, nest, strict=True))
-    if hasattr(container, "__dataclass_fields__") and not issubclass(container, Owner):
+    if hasattr(container, "__dataclass_fields__") and not issubclass(container, BaseModule):
         names = [field.name for field in dataclasses.fields(nest) if hasattr(nest, field.name)]
         # `__post_init__` may have added attributes that are not fields.
         return {name: getattr(nest, name) for name in names} | getattr(nest, "__dict__", {})
-    if issubclass(container, StandIn):
+    if issubclass(container, Proxy):
         return nest._parts()  # type: ignore[no-any-return]
     if container is not np.ndarray and is_frame(container):
         names = list(nest.column_names if hasattr(container, "column_names") else nest.columns)
@@ -164,7 +164,7 @@ def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any])
         return DEFERRED[container](*children)
     if issubclass(container, tuple):
         return tuple.__new__(container, children)
-    if issubclass(container, StandIn):
+    if issubclass(container, Proxy):
         return container._from_parts(dict(zip(keys, children, strict=True)))
     instance = (container if issubclass(container, SimpleNamespace) else object).__new__(container)
     for name, child in zip(keys, children, strict=True):
@@ -206,19 +206,19 @@ def flatten_like(
     """What `nest` holds in the place of each leaf of `structure`, or ValueError.
 
     A dict may be in another order, and a list may stand for a tuple. Classes are matched by
-    name, since a loaded file has only the names. A stand-in and its plain form pass for
+    name, since a loaded file has only the names. A proxy and its plain form pass for
     each other, and a frame may have more columns than are asked for.
     """
     if structure.container is None:
-        return [nest._array() if isinstance(nest, StandIn) else nest]
-    if structure.is_stand_in:
+        return [nest._array() if isinstance(nest, Proxy) else nest]
+    if structure.is_proxy:
         nest = unbox(nest) if unbox else nest
         if type(nest) is not structure.container:
             bare, kept = plain_structure(structure)
             found = dict(zip(kept, flatten_like(bare, nest, name), strict=True))
             return list(map(found.get, range(len(structure.paths()))))
-    elif isinstance(nest, StandIn) or is_frame(type(nest)):
-        columns = children_of(nest._plain() if isinstance(nest, StandIn) else nest) or {}
+    elif isinstance(nest, Proxy) or is_frame(type(nest)):
+        columns = children_of(nest._plain() if isinstance(nest, Proxy) else nest) or {}
         if columns.keys() >= set(structure.keys):
             nest = {key: columns[key] for key in structure.keys}
     children = children_of(nest)
@@ -240,11 +240,11 @@ def flatten_like(
 
 
 def plain(nest: Any) -> Any:
-    """The nest with each stand-in in its plain form."""
-    leaves, structure = flatten(nest, lambda part: isinstance(part, StandIn))
-    if not any(isinstance(leaf, StandIn) for leaf in leaves):
+    """The nest with each proxy in its plain form."""
+    leaves, structure = flatten(nest, lambda part: isinstance(part, Proxy))
+    if not any(isinstance(leaf, Proxy) for leaf in leaves):
         return nest
-    return unflatten(structure, (x._plain() if isinstance(x, StandIn) else x for x in leaves))
+    return unflatten(structure, (x._plain() if isinstance(x, Proxy) else x for x in leaves))
 
 
 def plain_structure(structure: Structure) -> tuple[Structure, list[int]]:
@@ -252,8 +252,8 @@ def plain_structure(structure: Structure) -> tuple[Structure, list[int]]:
     positions, kept = itertools.count(), []
 
     def visit(part: Structure) -> Structure:
-        if part.container is None or part.is_stand_in:
-            # Positions are no arrays, so a stand-in takes its plain form.
+        if part.container is None or part.is_proxy:
+            # Positions are no arrays, so a proxy takes its plain form.
             leaves, bare = flatten(_fill(part, positions))
             kept.extend(leaves)
             return bare
@@ -271,10 +271,10 @@ def leaf_keys(structure: Structure) -> list[tuple[Any, ...]]:
 
 
 def holder_of(structure: Structure, position: int) -> tuple[Any, ...]:
-    """The keys that lead to a leaf, or to the stand-in that it is part of."""
+    """The keys that lead to a leaf, or to the proxy that it is part of."""
     keys = leaf_keys(structure)[position]
     for depth, key in enumerate(keys):
-        if structure.is_stand_in:
+        if structure.is_proxy:
             return keys[:depth]
         structure = structure.children[structure.keys.index(key)]
     return keys
@@ -295,7 +295,7 @@ def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
     if child is children[key]:
         return nest
     options = getattr(nest, "__dataclass_params__", None)
-    if isinstance(nest, tuple | StandIn) or (options and options.frozen):
+    if isinstance(nest, tuple | Proxy) or (options and options.frozen):
         return assemble(type(nest), children, (children | {key: child}).values())
     if options:
         object.__setattr__(nest, key, child)

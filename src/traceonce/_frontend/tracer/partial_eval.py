@@ -13,15 +13,16 @@ import numpy as np
 
 from traceonce._errors import NeedsValue
 from traceonce._frontend.tracer.diagnostics import Diagnostics
-from traceonce._ir.graph.failures import user_line
-from traceonce._ir.graph.graph import Graph, ancestors, inline
+from traceonce._ir.graph.cloning import inline
+from traceonce._ir.graph.core_ops import Parameter
+from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.interpreter import evaluate
-from traceonce._ir.graph.leaves import Parameter
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.source_info import user_line
 from traceonce._ir.graph.types import is_inexact
 from traceonce._ir.ops.control import Sweep, While
 from traceonce._ir.ops.elementwise import Fresh
-from traceonce._passes.simplify.prune import prune
+from traceonce._passes.simplify.dead_code import prune
 
 _MAX_CACHED_BYTES = 1 << 16
 _UNKNOWN = (

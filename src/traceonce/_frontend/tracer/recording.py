@@ -17,8 +17,8 @@ from traceonce._frontend.tracer.streams import DrawPolicy, TracedStreams
 from traceonce._frontend.tracer.string_widths import StringWidths
 from traceonce._frontend.tracer.variables import SetUpLog, VariableTable
 from traceonce._frontend.tracer.writes import WriteTracker
-from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.node import Scope, new_trace
+from traceonce._ir.graph.source_info import located, user_line
 
 UserCaller = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 """Calls one of the user's functions on `args` and `kwargs`, converting its source first."""

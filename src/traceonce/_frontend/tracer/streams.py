@@ -27,10 +27,11 @@ from traceonce._backends.cpu.runtime.streams import StreamPlan, is_reentrant
 from traceonce._frontend.tracer.diagnostics import Diagnostics
 from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.writes import WriteTracker
+from traceonce._ir.graph.core_ops import Constant, Parameter, literal, results
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import Constant, Parameter, literal, results
 from traceonce._ir.graph.node import Node, Scope, current_trace
 from traceonce._ir.graph.types import SIZE
+from traceonce._ir.ops.effects.callbacks import PythonOp
 from traceonce._ir.ops.effects.draws import (
     GENERATOR,
     LIVE,
@@ -41,7 +42,6 @@ from traceonce._ir.ops.effects.draws import (
     StreamOp,
     has_replay,
 )
-from traceonce._ir.ops.effects.host import PythonOp
 
 NOT_CONSTANT = "this draws from a NumPy or Python generator when it runs. Use a to.random.Generator"
 

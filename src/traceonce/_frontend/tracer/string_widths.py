@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from traceonce._ir.graph.core_ops import Constant, Parameter, Result
 from traceonce._ir.graph.graph import subgraphs
-from traceonce._ir.graph.leaves import Constant, Parameter, Result
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.types import STRING, DType
 from traceonce._ir.ops.control import Control, Sweep, While
-from traceonce._ir.ops.effects.host import Effect
-from traceonce._ir.ops.effects.listed import HostCall
+from traceonce._ir.ops.effects.callbacks import Effect
+from traceonce._ir.ops.effects.host_calls import HostCall
 from traceonce._ir.ops.elementwise import Fresh
 from traceonce._ir.ops.strings import Substring
 

@@ -20,10 +20,10 @@ from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.string_widths import StringWidth
 from traceonce._frontend.tracer.view_updates import write_through
 from traceonce._frontend.tracer.views import View, packed_strides
-from traceonce._ir.graph.failures import Origin, located, user_line
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node, current_trace
 from traceonce._ir.graph.sizes import Shape
+from traceonce._ir.graph.source_info import Origin, located, user_line
 from traceonce._ir.graph.strings import holds_strings, is_string
 from traceonce._ir.graph.types import BOOL, COMPLEX128, ELEMENTS, FLOAT64, INT64, STRING, DType
 from traceonce._ir.ops.elementwise import convert

@@ -22,11 +22,11 @@ from traceonce._frontend.tracer.partial_eval import PartialEvaluator
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.writes import WriteTracker
-from traceonce._ir.graph.failures import Origin, located, user_line
+from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import ancestors
 from traceonce._ir.graph.interpreter import evaluate
-from traceonce._ir.graph.leaves import Parameter
 from traceonce._ir.graph.node import Node, Op, current_trace
+from traceonce._ir.graph.source_info import Origin, located, user_line
 from traceonce._ir.graph.types import Array, ArrayType, is_inexact
 from traceonce._ir.ops.effects.state import Tied
 from traceonce._ir.ops.elementwise import Fresh, stop_gradient

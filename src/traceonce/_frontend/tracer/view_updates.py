@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from traceonce._frontend.tracer.views import Picked, Reshaped, Sliced, Transposed, View
-from traceonce._ir.graph.leaves import from_size
+from traceonce._ir.graph.core_ops import from_size
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.ops.indexing import Gather, Scatter

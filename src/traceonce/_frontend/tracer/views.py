@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
+from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.indexing import Gather, Scatter
 from traceonce._ir.ops.shaping import (
     Slice,

@@ -15,8 +15,8 @@ from traceonce._function.arguments.matching import Matcher
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import FunctionTrace, Outer, Pattern
 from traceonce._locks import cached_property
-from traceonce._pandas import Given, Unboxer
-from traceonce._state.arraylike import ArrayLike
+from traceonce._pandas import Unboxer, UntracedPart
+from traceonce._state.array_box import ArrayBox
 
 Values: TypeAlias = dict[str, Any]
 """A value for each of a function's parameters: a tuple for `*args`, and a dict for `**kwargs`."""
@@ -122,7 +122,7 @@ class MatchedCall(FlatCall):
         *,
         converts: bool = True,
         is_traced: bool = False,
-        texts: Container[Given] | None = None,
+        texts: Container[UntracedPart] | None = None,
     ) -> None:
         self.unboxer = Unboxer(texts)
         super().__init__(values, declared, whole, None if is_traced else self.unboxer)
@@ -132,7 +132,7 @@ class MatchedCall(FlatCall):
         self.leaves = list(map(matcher.convert, self.given, self.declared, self.names))
         self.sizes = matcher.sizes
         parameters = zip(values, self.structure.children, strict=True)
-        self._rebuilt = {name for name, x in parameters if name in declared or x.has_stand_ins}
+        self._rebuilt = {name for name, x in parameters if name in declared or x.has_proxies}
 
     @property
     def has_specs(self) -> bool:
@@ -143,7 +143,7 @@ class MatchedCall(FlatCall):
         """The leaves to trace with. A variable is writable, so its read-only view is copied."""
         pairs = zip(self.leaves, self.given, strict=True)
         return [
-            x.copy() if isinstance(given, ArrayLike) and type(x) is np.ndarray else x
+            x.copy() if isinstance(given, ArrayBox) and type(x) is np.ndarray else x
             for x, given in pairs
         ]
 

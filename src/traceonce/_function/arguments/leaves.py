@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import ArgumentError, TraceError
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, wrap
 from traceonce._function.arguments.patterns import SUPPORTED, show
 from traceonce._function.traces import DataPattern
@@ -24,7 +24,7 @@ def accept(leaf: Any, name: str) -> Any:
     if kind is not np.ndarray:
         if isinstance(leaf, Tracer):
             raise TraceError(f"{name} is a traced value whose function has returned")
-        if isinstance(leaf, Holder | np.generic | type):
+        if isinstance(leaf, BaseVariable | np.generic | type):
             return leaf
         if isinstance(leaf, np.ndarray) and _adds_behaviour(kind):
             raise ArgumentError(

@@ -24,10 +24,10 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
+    exact_node_of,
     holds_tracer,
     kind_of,
     node_of,
-    whole_node_of,
     wrap,
 )
 from traceonce._function.arguments.data_lists import is_number_list, is_string_list
@@ -39,8 +39,8 @@ from traceonce._function.traces import DataPattern, Outer, Pattern, Static
 from traceonce._ir.graph.strings import holds_strings, is_string
 from traceonce._ir.graph.types import BOOL, COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops.shaping import conform
-from traceonce._pandas import Table
-from traceonce._state.watched import Watched
+from traceonce._pandas import ForeignFrame
+from traceonce._state.watched_array import WatchedArray
 
 _ARRAY = "type({0}) is ndarray and ({0}.dtype is {1} or {0}.dtype == {1})"
 # A traced scalar would pass `isinstance`.
@@ -184,14 +184,14 @@ class Matcher:
 
     def _with_size_checks(self, leaf: Any, pattern: DataPattern, name: str) -> Tracer:
         """The leaf as a traced value, whose symbolic sizes are checked when the program runs."""
-        node = whole_node_of(leaf)
+        node = exact_node_of(leaf)
         checked = conform(node, self.sizes.expected(pattern, node.shape, name), name)
         return leaf if checked is node and isinstance(leaf, Tracer) else wrap(checked, pattern.kind)
 
 
 def _accept(given: Any, pattern: Pattern | None, name: str) -> Any:
     """A variable that is passed where data is declared stands for its value."""
-    is_data = isinstance(pattern, DataPattern) or isinstance(given, Watched)
+    is_data = isinstance(pattern, DataPattern) or isinstance(given, WatchedArray)
     return accept(snapshot(given) if is_data else given, name)
 
 
@@ -201,8 +201,12 @@ def _accept_in_trace(given: Any, pattern: Pattern | None, name: str) -> Any:
             return accept(given, name)
         return given if isinstance(given, Tracer) else wrap(node_of(given), Kind.ARRAY)
     is_number = isinstance(given, Tracer) and kind_of(given) is Kind.PYTHON
-    if isinstance(pattern, Static) and is_number and recording().is_concrete(node_of(given)):
-        return recording().concrete(node_of(given), f"the argument {name}")
+    if (
+        isinstance(pattern, Static)
+        and is_number
+        and recording().evaluator.is_concrete(node_of(given))
+    ):
+        return recording().evaluator.concrete(node_of(given), f"the argument {name}")
     return given
 
 
@@ -254,7 +258,7 @@ class MatchWriter:
         if container is None:
             return [variable]
         # What can be done with a table means the same for a dict.
-        also = f" or type({variable}) is dict" if container is Table else ""
+        also = f" or type({variable}) is dict" if container is ForeignFrame else ""
         writer.require(f"type({variable}) is {writer.name(container)}{also}")
         parts = [f"part{self._parts + position}" for position in range(len(keys))]
         self._parts += len(keys)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture.guards import brief, hold, is_atom
+from traceonce._frontend.capture.guards import brief, is_atom, weak_reference
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, Tracer, kind_of, node_of
 from traceonce._function.arguments.data_lists import is_number_list, is_string_list
 from traceonce._function.specs import TensorSpec
@@ -59,7 +59,7 @@ def pattern_of(leaf: Any, name: str) -> Pattern:
         return DataPattern(kind_of(leaf), node.dtype, shape)
     if type(leaf) is not int and (data := as_argument(leaf)):
         return replace(data, shape=(size_name(name, 0),)) if data.is_list else data
-    return Static(leaf) if is_atom(leaf) else Outer(brief(leaf), hold(leaf))
+    return Static(leaf) if is_atom(leaf) else Outer(brief(leaf), weak_reference(leaf))
 
 
 def size_name(name: str, axis: int) -> str:

@@ -10,8 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._function.arguments.calls import Declaration, Declared, Values
 from traceonce._function.arguments.patterns import pattern_of
 from traceonce._function.options import FunctionOptions

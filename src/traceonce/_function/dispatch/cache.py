@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from traceonce._errors import RetracingWarning, Unsupported
-from traceonce._frontend.capture.context import Mode
+from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.capture.guards import Check
 from traceonce._function.arguments.calls import Declared, MatchedCall
 from traceonce._function.arguments.patterns import show_all
@@ -18,7 +18,7 @@ from traceonce._function.execution.misses import CacheMiss, MissStage, find_miss
 from traceonce._function.traces import Outer
 from traceonce._function.tracing.driver import TraceDriver
 from traceonce._function.tracing.requests import graph_request_for, request_for
-from traceonce._ir.graph.failures import user_line
+from traceonce._ir.graph.source_info import user_line
 
 MAX_TRACES = 64
 _RETRACES_BEFORE_WARNING = 5
@@ -40,11 +40,11 @@ class TraceCache:
         self.entries = entries
         self.fast_paths[:] = [each.fast_path for each in entries]
 
-    def entry_for(self, call: MatchedCall, mode: Mode) -> CacheEntry:
+    def entry_for(self, call: MatchedCall, mode: TraceMode) -> CacheEntry:
         """The entry that serves a call, after tracing it if there is none."""
         return self._for_specs(call) if call.has_specs else self._for_values(call, mode)
 
-    def _for_values(self, call: MatchedCall, mode: Mode) -> CacheEntry:
+    def _for_values(self, call: MatchedCall, mode: TraceMode) -> CacheEntry:
         misses = {}
         for entry in self.entries:
             if (miss := find_miss(entry, call)) is None:
@@ -87,13 +87,13 @@ class TraceCache:
             self._may_warn = False
             self._warn(cause)
 
-    def _count_retrace(self, nearest: CacheEntry, cause: CacheMiss, mode: Mode) -> None:
+    def _count_retrace(self, nearest: CacheEntry, cause: CacheMiss, mode: TraceMode) -> None:
         """Give up on tracing where Python may take over, and each call seems to need a trace."""
         self._causes[cause.subject] += cause.is_unbounded
         options = self._driver.function.options
-        if mode is Mode.GRAPH or options.strict or not options.reduce_retracing:
+        if mode is TraceMode.GRAPH or options.strict or not options.reduce_retracing:
             return
-        if mode is Mode.REGION:
+        if mode is TraceMode.REGION:
             count, limit = self._causes.total(), float(_RETRACES_BEFORE_WARNING)
         else:
             count, limit = self._causes[cause.subject], self._retrace_limit(nearest, cause)

@@ -9,11 +9,11 @@ from types import FunctionType
 from typing import Any, TypeAlias
 
 from traceonce._errors import ArgumentError, Unsupported
-from traceonce._frontend.capture.context import Mode, active_capture
+from traceonce._frontend.capture.context import TraceMode, active_capture
 from traceonce._frontend.python.entry import converting
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.recording import Draws
-from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._frontend.tracer.recording import call_user
+from traceonce._frontend.tracer.streams import DrawPolicy
 from traceonce._function.arguments.calls import Declared, FlatCall, MatchedCall, Values, find_lists
 from traceonce._function.arguments.data_lists import ListPolicy, is_data_list, is_string_list
 from traceonce._function.arguments.patterns import pattern_of
@@ -29,8 +29,8 @@ from traceonce._function.fallback.routing import Fallback, is_too_deep, mark_as_
 from traceonce._function.options import FunctionOptions
 from traceonce._function.traces import FunctionTrace, Pattern
 from traceonce._function.tracing.driver import TraceDriver
-from traceonce._pandas import NeedsText, Unboxer
-from traceonce._state.history import DETOURS, open_spans
+from traceonce._pandas import NeedsPart, Unboxer
+from traceonce._state.call_log import FAST_PATH_BLOCKERS, open_call_logs
 from traceonce._user_code import claim
 
 _MOST_NOTED_CALLS = 8
@@ -51,7 +51,7 @@ class Dispatcher:
         self,
         driver: TraceDriver,
         declared: Declared,
-        mode: Mode,
+        mode: TraceMode,
         *,
         decorated: object = None,
         may_warn: bool = True,
@@ -83,7 +83,7 @@ class Dispatcher:
         """Run a call that no fast path took as it came, or whose fast path had this `failure`."""
         if self._decorated is not None and functions_run_eagerly():
             return self._run_eagerly(values)
-        if self._mode is Mode.REGION:
+        if self._mode is TraceMode.REGION:
             return self._run_compiled(values, failure)
         if not self._may_fall_back:
             with public_errors():
@@ -100,7 +100,7 @@ class Dispatcher:
 
     @property
     def _may_fall_back(self) -> bool:
-        return self._mode is not Mode.GRAPH and not self.function.options.strict
+        return self._mode is not TraceMode.GRAPH and not self.function.options.strict
 
     def _run_compiled(self, values: Values, failure: Undone | None) -> Any:
         """Raises `Unsupported` or `Undone`, with nothing changed, where Python has to run."""
@@ -111,13 +111,13 @@ class Dispatcher:
                 return self._match_and_run(values)
             except Undone as undone:
                 failure = undone
-            except NeedsText as need:
+            except NeedsPart as need:
                 self.driver.texts.add(need.column)
                 failure = None
 
     def _match_and_run(self, values: Values) -> Any:
-        name, is_taped = self.function.name, bool(open_spans())
-        if DETOURS and not is_taped:  # The stub skipped these for another thread's tape.
+        name, is_taped = self.function.name, bool(open_call_logs())
+        if FAST_PATH_BLOCKERS and not is_taped:  # The stub skipped these for another thread's tape.
             for fast_path in self.cache.fast_paths:
                 if (result := fast_path(*values.values())) is not NotImplemented:
                     return result
@@ -139,12 +139,12 @@ class Dispatcher:
         with self.driver.lock:
             entry = self.cache.entry_for(call, self._mode)
             if is_taped:
-                entry = self.driver.with_constant_draws(entry, call, Draws.CONSTANT)
+                entry = self.driver.with_constant_draws(entry, call, DrawPolicy.CONSTANT)
         return entry.run_first_call(call)
 
-    def _match(self, values: Values, mode: Mode) -> MatchedCall:
+    def _match(self, values: Values, mode: TraceMode) -> MatchedCall:
         """Match a call, with as many of its lists as data as the body can be traced with."""
-        takes_numbers = mode is Mode.CALL and self._decorated is not None
+        takes_numbers = mode is TraceMode.CALL and self._decorated is not None
         lists = find_lists(values, self.declared, is_data_list if takes_numbers else is_string_list)
         make = functools.partial(MatchedCall, values, self.declared, texts=self.driver.texts)
         if not lists:
@@ -170,7 +170,7 @@ class Dispatcher:
             raise failure
         with self.driver.lock:
             if hints.recursion >= _DEEPEST_RECURSION:
-                if self._mode is Mode.CALL and self._may_fall_back:
+                if self._mode is TraceMode.CALL and self._may_fall_back:
                     self.cache.replace(())  # Or they would be tried ahead of the route to Python.
                 raise failure
             hints.recursion *= 4
@@ -205,8 +205,8 @@ class Dispatcher:
         """What compiles and runs the closures of one region, with all their variables as inputs."""
         own = self.function.options
         options = FunctionOptions(jit_compile=own.jit_compile, autograph=own.autograph)
-        region = internal_dispatcher(_run_region, options, Mode.REGION, lifts_closures=True)
-        region.driver.hints.minds_types = self.driver.hints.minds_types
+        region = internal_dispatcher(_run_region, options, TraceMode.REGION, lifts_closures=True)
+        region.driver.hints.inspects_types = self.driver.hints.inspects_types
         return region.stub()
 
     # Calls from a body that is being traced.
@@ -225,7 +225,7 @@ class Dispatcher:
         fn = self.function.fn
         claim(getattr(fn, "__module__", None))
         if (capture := active_capture()) and not self.function.is_local_to_trace:
-            capture.reads.see(capture.reads.pinned(fn, self.function.name), fn)
+            capture.reads.observe(capture.reads.pinned(fn, self.function.name), fn)
         if not self.cache.entries:
             _note(self.inlined_calls, values)
 
@@ -236,23 +236,23 @@ class Dispatcher:
         with self.driver.lock, public_errors():
             while True:
                 try:
-                    call = self._match(values, Mode.GRAPH)
-                    return call, self.cache.entry_for(call, Mode.GRAPH)
-                except NeedsText as need:
+                    call = self._match(values, TraceMode.GRAPH)
+                    return call, self.cache.entry_for(call, TraceMode.GRAPH)
+                except NeedsPart as need:
                     self.driver.texts.add(need.column)
 
     def trace_for(self, values: Values) -> tuple[FunctionTrace, list[Any]]:
         """The trace that would serve a call, and the arguments of its graph."""
         call, entry = self.entry_for(values)
         with self.driver.lock, public_errors():
-            entry = self.driver.with_constant_draws(entry, call, Draws.DETACHED)
+            entry = self.driver.with_constant_draws(entry, call, DrawPolicy.DETACHED)
         return entry.trace, entry.graph_arguments(call)
 
 
 def internal_dispatcher(
     fn: Callable[..., Any],
     options: FunctionOptions,
-    mode: Mode,
+    mode: TraceMode,
     *,
     name: str | None = None,
     declared: Declared | None = None,

@@ -13,7 +13,7 @@ from traceonce._function.codegen import PythonWriter, commas
 from traceonce._function.execution.fast_path import FastPath
 from traceonce._function.execution.rollback import Undone
 from traceonce._function.fallback.routing import Route
-from traceonce._state.history import DETOURS
+from traceonce._state.call_log import FAST_PATH_BLOCKERS
 
 
 def make_stub(
@@ -39,7 +39,7 @@ def make_stub(
     with writer.block(f"if {writer.name(active_recording)}() is not None:"):
         writer.add(f"return {writer.name(inline)}({named})")
     writer.add("_to_failure = None")
-    with writer.block(f"if not {writer.name(DETOURS)}:"):
+    with writer.block(f"if not {writer.name(FAST_PATH_BLOCKERS)}:"):
         with writer.block("try:"), writer.block(f"for _to_path in {writer.name(fast_paths)}:"):
             writer.add(f"_to_result = _to_path({values})")
             writer.add(f"if _to_result is not {writer.name(NotImplemented)}: return _to_result")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError, Unsupported
-from traceonce._frontend.capture.context import Mode
-from traceonce._frontend.capture.guards import Check, Evaluation, Guard
+from traceonce._frontend.capture.context import TraceMode
+from traceonce._frontend.capture.guards import Check, Guard, GuardEvaluator
 from traceonce._frontend.capture.sources import Source
 from traceonce._function.arguments.calls import MatchedCall
 from traceonce._function.execution.fast_path import FastPath, FastPathWriter
@@ -21,8 +21,8 @@ from traceonce._function.execution.taped import GraphCall, TapedCall
 from traceonce._function.execution.writeback import check_overlaps, run_and_write_back
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._locks import cached_property
-from traceonce._state.access import Access
-from traceonce._state.history import open_spans
+from traceonce._state.call_log import open_call_logs
+from traceonce._state.transactions import Transaction
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class CacheEntry:
     jit_compile: bool
     loose: frozenset[str] = frozenset()
     """The parameters for which a signature lets Python's numbers pass for NumPy's."""
-    mode: Mode | None = None
+    mode: TraceMode | None = None
     """What the body was traced for."""
     guards: Sequence[Guard] = ()
     captured: tuple[Source, ...] = ()
@@ -77,7 +77,7 @@ class CacheEntry:
         if self.mode is not None:
             has_stores = effects is not None and effects.has_writes
             rollback = Rollback(
-                self.trace, has_stores=has_stores, is_region=self.mode is Mode.REGION
+                self.trace, has_stores=has_stores, is_region=self.mode is TraceMode.REGION
             )
         writer = FastPathWriter(self.trace, effects)
         writer.write_tests(guards, self.captured, self.loose)
@@ -106,14 +106,14 @@ class CacheEntry:
             if self.mode is None:
                 raise
             raise Undone(error) from None
-        if open_spans():
+        if open_call_logs():
             return TapedCall(call, self.trace, self._pure, self._as_step).serve(fast_path)
         return run_and_write_back(call, self.trace, fast_path)
 
     def _check_conversions(self, call: MatchedCall) -> None:
         """Raise `TraceError` if converting the arguments would change what the body does."""
         check_overlaps(call, self.trace)
-        if self.reads_bytes and self.mode is Mode.CALL:
+        if self.reads_bytes and self.mode is TraceMode.CALL:
             arrays = (each for each in call.given if isinstance(each, np.ndarray))
             if not all(each.dtype.isnative for each in arrays):
                 raise TraceError("the function views bytes of another order. Convert them outside")
@@ -141,12 +141,12 @@ class CacheEntry:
             )
         leaves = zip([*call.leaves, *map(value, self.captured)], trace.patterns, strict=True)
         data = [leaf for leaf, pattern in leaves if isinstance(pattern, DataPattern)]
-        return [*data, *[True] * trace.has_effects, *Access(trace.variables).snapshot()]
+        return [*data, *[True] * trace.has_effects, *Transaction(trace.variables).snapshot()]
 
     def failed_guards(self, call: MatchedCall) -> list[Guard]:
         return evaluation_for(call).failed(self.guards)
 
 
-def evaluation_for(call: MatchedCall) -> Evaluation:
+def evaluation_for(call: MatchedCall) -> GuardEvaluator:
     """Loads sources and tests guards one at a time, for a call's arguments."""
-    return Evaluation(call.examples, call.converted().values())
+    return GuardEvaluator(call.examples, call.converted().values())

@@ -15,7 +15,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.capture.guards import FAILURES, HELPERS, Check, Guard, GuardWriter
+from traceonce._frontend.capture.guards import (
+    GUARD_ERRORS,
+    GUARD_GLOBALS,
+    Check,
+    Guard,
+    GuardWriter,
+)
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
@@ -43,7 +49,7 @@ FastPath: TypeAlias = Callable[..., Any]
 """Takes a value for each parameter, and returns NotImplemented unless its trace serves them.
 
 The keyword `program` runs another program in the place of the trace's own, and `given` has what
-stand-ins among the results need to become real.
+proxies among the results need to become real.
 """
 
 _FORMS = {Kind.ARRAY: "{}", Kind.SCALAR: "{}[()]", Kind.PYTHON: "{}.item()"}
@@ -55,7 +61,7 @@ class FastPathWriter:
     def __init__(self, trace: FunctionTrace, side_effects: SideEffects | None) -> None:
         self._trace, self._side_effects = trace, side_effects
         self._writer = PythonWriter()
-        self._writer.namespace |= HELPERS
+        self._writer.namespace |= GUARD_GLOBALS
         self._matcher = MatchWriter(self._writer)
         self._parameters = [f"parameter{i}" for i in range(len(trace.structure.keys))]
         self._leaves: list[str] = []
@@ -83,7 +89,7 @@ class FastPathWriter:
                 known = [*self._matcher.sizes.values.values(), *self._data]
                 writer.require(f"{writer.name(guard)}({commas(known[i] for i in guard.positions)})")
         # A source that has gone, or holds something else, is a change like any other.
-        writer.add(f"except {writer.name(FAILURES)}: return NotImplemented")
+        writer.add(f"except {writer.name(GUARD_ERRORS)}: return NotImplemented")
 
     def _test_arguments(self, loose: Container[str]) -> None:
         structure = self._trace.structure
@@ -212,7 +218,7 @@ class FastPathWriter:
 
     def _nest(self, structure: Structure, reversed_leaves: list[str], boxes: bool = True) -> str:
         """An expression for a nest, which takes its leaves from the end of the list."""
-        if boxes and structure.is_stand_in:
+        if boxes and structure.is_proxy:
             return f"{self._nest(structure, reversed_leaves, False)}._box(given)"
         container, name = structure.container, self._writer.name
         if container is None:

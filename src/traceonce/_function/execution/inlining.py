@@ -12,8 +12,8 @@ from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, st
 from traceonce._function.arguments.calls import MatchedCall, Values
 from traceonce._function.execution.programs import same_bits
 from traceonce._function.traces import DataPattern, FunctionTrace, Made, Static
-from traceonce._ir.graph.graph import inline
-from traceonce._ir.graph.leaves import constant, from_size
+from traceonce._ir.graph.cloning import inline
+from traceonce._ir.graph.core_ops import constant, from_size
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import Elementwise, Require
 
@@ -29,7 +29,7 @@ def inline_body(call: MatchedCall, body: Callable[[Values], Any]) -> Any:
         converted = nests.unflatten(call.structure, call.leaves)
         names = {nests.leaf_keys(call.structure)[position][0] for position in copies}
         values |= {name: converted[name] for name in names}
-    with recording().watching_writes() as writes:
+    with recording().writes.watching() as writes:
         result = body(values.copy())
     for position in copies:
         leaf = call.leaves[position]
@@ -54,21 +54,21 @@ def inline_trace(call: MatchedCall, trace: FunctionTrace, *, is_last: bool) -> A
     operands = [from_size(call.sizes.values[name]) for name in trace.size_names]
     operands += [node_of(leaf) for leaf, pattern in pairs if isinstance(pattern, DataPattern)]
     token = len(operands)
-    operands += [node_of(record.token)] * trace.has_effects
+    operands += [record.token.node] * trace.has_effects
     operands += map(node_of, trace.variables)
     undecided = []
     for node, expected in zip(inline(trace.guard, operands), trace.expected, strict=True):
-        if record.is_concrete(node):
-            if not same_bits(record.concrete(node, "a loaded function"), expected):
+        if record.evaluator.is_concrete(node):
+            if not same_bits(record.evaluator.concrete(node, "a loaded function"), expected):
                 return NotImplemented
         elif is_last and not node.rank:
             undecided.append(Elementwise("equal")(node, constant(expected)))
         else:
             return NotImplemented
     for holds in undecided:
-        record.token[...] = wrap(_UNMET(node_of(record.token), holds), Kind.ARRAY)
+        record.writes.write(record.token, _UNMET(record.token.node, holds))
     if trace.has_effects:
-        operands[token] = node_of(record.token)
+        operands[token] = record.token.node
     return _deliver(call, trace, inline(trace.graph, operands))
 
 
@@ -84,10 +84,12 @@ def _deliver(call: MatchedCall, trace: FunctionTrace, nodes: list[Node]) -> Any:
             is_made = isinstance(output, Made)
             outputs.append(copy.deepcopy(output.value) if is_made else output.value)
     targets = [call.given[position] for position in trace.written]
-    for target in targets + [recording().token] * trace.has_effects:
+    for target in targets:
         target[...] = wrap(next(results), Kind.ARRAY)
+    if trace.has_effects:
+        recording().writes.write(recording().token, next(results))
     for position in trace.assigned:
-        recording().state.assign(trace.variables[position], next(results))
+        recording().variables.assign(trace.variables[position], next(results))
     returned = len(outputs) - len(trace.replaced)
     for position, leaf in zip(trace.replaced, outputs[returned:], strict=True):
         call.replace(position, leaf)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.capture.guards import Check, Evaluation, Guard, brief, same_value
+from traceonce._frontend.capture.guards import Check, Guard, GuardEvaluator, brief, same_value
 from traceonce._function.arguments.calls import MatchedCall, leaf_names
 from traceonce._function.arguments.matching import Matcher, same_structure
 from traceonce._function.arguments.patterns import pattern_of, show
@@ -59,7 +59,7 @@ def find_miss(entry: CacheEntry, call: MatchedCall) -> CacheMiss | None:
         return CacheMiss(MissStage.GUARDS, failed[0].label, text, failed=tuple(failed))
     leaves = list(call.leaves)
     for source, pattern in zip(entry.captured, trace.patterns[len(leaves) :], strict=True):
-        if (value := found.value(source)) is Evaluation.GONE:
+        if (value := found.value(source)) is GuardEvaluator.GONE:
             return CacheMiss(MissStage.GUARDS, source.label, f"{source.label} has gone")
         if not matcher.matches(value, pattern, source.label):
             return _mismatch(MissStage.GUARDS, source.label, value, pattern)
@@ -110,7 +110,7 @@ def _describe_failure(guard: Guard, value: Any) -> str:
         return f"{label} gives something new on every call"
     if guard.check is Check.ORDER:
         return f"{label} has another layout, which decides whether a reshape is a view"
-    if value is Evaluation.GONE:
+    if value is GuardEvaluator.GONE:
         return f"{label} has gone"
     if guard.subject:
         return f"{label} has appeared"

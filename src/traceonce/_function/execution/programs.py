@@ -13,7 +13,7 @@ from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.interpreter import interpret, run
 from traceonce._ir.graph.types import Array
-from traceonce._state.access import Access
+from traceonce._state.transactions import Transaction
 
 _REMEMBERED_ANSWERS = 256
 _RESTORERS = "_restorers"
@@ -61,7 +61,7 @@ class _WithVariables:
 
     def __init__(self, program: Runnable, trace: FunctionTrace) -> None:
         assigned = (trace.variables[position] for position in trace.assigned)
-        self._program, self._access = program, Access(trace.variables, assigned)
+        self._program, self._access = program, Transaction(trace.variables, assigned)
 
     def fast(self, *arguments: Any) -> Any:
         return self._access.run(self._program.fast, *arguments)

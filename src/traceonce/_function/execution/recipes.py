@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from traceonce._frontend.capture.slots import UNBOUND, assign, slot_names
-from traceonce._frontend.capture.sources import Source, Step
+from traceonce._frontend.capture.sources import Accessor, Source
 from traceonce._frontend.tracer import nests
 from traceonce._function.codegen import PythonWriter
 
@@ -52,7 +52,7 @@ class CallRecipe:
 
 @dataclass(eq=False)
 class BoxRecipe:
-    """The real object that a stand-in stands for."""
+    """The real object that a proxy stands for."""
 
     structure: nests.Structure
     leaves: list[OutputRecipe]
@@ -109,7 +109,7 @@ class SideEffects(NamedTuple):
 
 def is_in_argument_container(source: Source) -> bool:
     """Whether a source is a list, dict or dataclass among the arguments, or lies inside one."""
-    return list(source.lineage())[-1].step is Step.PARAMETER
+    return list(source.lineage())[-1].accessor is Accessor.PARAMETER
 
 
 class RecipeWriter:

@@ -15,7 +15,7 @@ from traceonce._errors import Raised, TraceError, Unsupported
 from traceonce._function.execution.programs import take_restorers
 from traceonce._function.traces import FunctionTrace
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import SizeValue
+from traceonce._ir.graph.core_ops import SizeValue
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import Array
 from traceonce._ir.ops.effects.draws import StreamOp

@@ -16,15 +16,16 @@ from traceonce._function.execution.programs import Program, runnable
 from traceonce._function.execution.writeback import run_and_write_back
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Copy, Graph
-from traceonce._ir.graph.leaves import from_size
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import from_size
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.ops.effects.draws import RestoreStream, StreamOp
 from traceonce._ir.ops.elementwise import convert
 from traceonce._ir.ops.shaping import conform
 from traceonce._passes.autodiff.effects import without_effects
-from traceonce._state import history
-from traceonce._state.arraylike import ArrayLike
-from traceonce._state.watched import Watched, result_of
+from traceonce._state import call_log
+from traceonce._state.array_box import ArrayBox
+from traceonce._state.watched_array import WatchedArray, watched_result
 
 
 class GraphCall:
@@ -40,7 +41,7 @@ class GraphCall:
                 "a tape outside to.function cannot go back through draws from a NumPy or Python "
                 "generator. Take the derivative inside the function, or use a to.random.Generator"
             )
-        graph, copy = without_effects(self._graph), Copy()
+        graph, copy = without_effects(self._graph), NodeMap()
         for taken, node in zip(graph.arguments, map(node_of, arrays), strict=True):
             for size, actual in zip(taken.shape, node.shape, strict=True):
                 if not isinstance(size, int):
@@ -65,10 +66,10 @@ class TapedCall:
         )
         for position, contents in zip(self._trace.written, self._written, strict=False):
             given = self._given(position)
-            if isinstance(given, Watched):
+            if isinstance(given, WatchedArray):
                 given[...] = contents
-            elif isinstance(contents, Watched) and not isinstance(given, ArrayLike):
-                history.escape(contents.value)
+            elif isinstance(contents, WatchedArray) and not isinstance(given, ArrayBox):
+                call_log.log_escape(contents.value)
         return result
 
     def _given(self, position: int) -> Any:
@@ -90,18 +91,18 @@ class TapedCall:
         ]
         origins += [*[None] * (trace.has_effects + bool(trace.streams)), *trace.variables]
         followed = [
-            origin._followed(argument) if isinstance(origin, ArrayLike) else None
+            origin._logged_value(argument) if isinstance(origin, ArrayBox) else None
             for origin, argument in zip(origins, arguments, strict=True)
         ]
         if not any(followed):
             return results
         values = [
-            value or history.constant(array if isinstance(origin, ArrayLike) else np.array(array))
+            value or call_log.constant(array if isinstance(origin, ArrayBox) else np.array(array))
             for value, origin, array in zip(followed, origins, arguments, strict=True)
         ]
         leaves, structure = nests.flatten((values, {}))
-        step = history.record(self._graph, structure, leaves)
+        step = call_log.log_call(self._graph, structure, leaves)
         returned = sum(isinstance(output, Kind) for output in trace.outputs)
-        boxes = [result_of(step, *pair) for pair in enumerate(results)]
+        boxes = [watched_result(step, *pair) for pair in enumerate(results)]
         self._written = boxes[returned:]
         return [*boxes[:returned], *results[returned:]]

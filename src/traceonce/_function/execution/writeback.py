@@ -9,12 +9,12 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import StandIn
+from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._function.arguments.calls import MatchedCall
 from traceonce._function.arguments.leaves import accept
 from traceonce._function.traces import FunctionTrace
 from traceonce._ir.graph.types import Array
-from traceonce._state.arraylike import ArrayLike
+from traceonce._state.array_box import ArrayBox
 
 
 def run_and_write_back(
@@ -23,7 +23,7 @@ def run_and_write_back(
     """Run a fast path on the converted arguments, and copy its writes to the given ones."""
     copied = _written_copies(call, trace)
     for position in copied:
-        if isinstance(call.given[position], ArrayLike):
+        if isinstance(call.given[position], ArrayBox):
             call.leaves[position] = call.leaves[position].copy()
     values, given = call.converted(), call.unboxer.given
     result = fast_path(*values.values(), **{"given": given} if given else {})
@@ -34,7 +34,7 @@ def run_and_write_back(
             keys = nests.holder_of(call.structure, position)
             if values[keys[0]] is not call.values[keys[0]]:
                 part = nests.part_at(values, keys)
-                part = part._box(given) if isinstance(part, StandIn) else part
+                part = part._box(given) if isinstance(part, Proxy) else part
                 nests.replace_leaf(call.values, keys, part)
     return result
 
@@ -64,7 +64,7 @@ def check_overlaps(call: MatchedCall, trace: FunctionTrace) -> None:
 def _write_back(given: Any, contents: Array, name: str) -> None:
     if isinstance(given, list):
         given[:] = contents.tolist()
-    elif isinstance(given, np.ndarray | ArrayLike):
+    elif isinstance(given, np.ndarray | ArrayBox):
         given[...] = contents
     elif contents.size and not np.may_share_memory(accept(given, name), contents):
         raise TraceError(

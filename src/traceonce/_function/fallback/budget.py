@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from types import CodeType
 
-from traceonce._frontend.python.session import TooLarge
+from traceonce._frontend.python.state.budget import TooLarge
 
 
 class _Overruns(threading.local):

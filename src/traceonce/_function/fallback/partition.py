@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from traceonce._frontend.python.syntax import names
-from traceonce._frontend.python.syntax.building import PREFIX, Builder, assign, at, load, thunk
+from traceonce._frontend.python.syntax.builder import PREFIX, Builder, assign, at, load, thunk
 from traceonce._frontend.python.syntax.liveness import Liveness
 
 Block: TypeAlias = list[ast.stmt]

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from traceonce._frontend.capture.reach import is_users_function
+from traceonce._frontend.capture.classify import is_users_function
 from traceonce._frontend.python.syntax import sources
-from traceonce._frontend.python.syntax.building import Builder
+from traceonce._frontend.python.syntax.builder import Builder
 from traceonce._frontend.python.syntax.converter import finished, rewritable_source
-from traceonce._frontend.python.syntax.sources import Source
+from traceonce._frontend.python.syntax.sources import FunctionSource
 from traceonce._function.fallback import budget
 from traceonce._function.fallback.partition import Partitioner, RegionSource, Span, handled_lines
 from traceonce._function.fallback.regions import CompiledRegion, RegionState
@@ -152,7 +152,7 @@ class FunctionPlan:
         return region
 
     def _code_of(self, offered: RegionSource) -> CodeType:
-        source = Source(offered.definition(), self._source.owner)
+        source = FunctionSource(offered.definition(), self._source.owner)
         code = sources.compile_like(self._original, source, [*offered.inputs, *offered.shared])
         code = code.replace(co_name=self._original.co_name, co_qualname=self.name)
         sources.give_source(code, source)

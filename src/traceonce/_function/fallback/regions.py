@@ -16,7 +16,7 @@ from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._function.execution.rollback import Undone, handlers
 from traceonce._function.fallback import budget
 from traceonce._function.fallback.partition import RegionSource
-from traceonce._state.history import DETOURS
+from traceonce._state.call_log import FAST_PATH_BLOCKERS
 
 _LARGE = 4096
 """An array of this many elements makes it worth compiling at once."""
@@ -76,7 +76,7 @@ class CompiledRegion:
     def enter(self, inputs: tuple[Any, ...], sharing: FunctionType | None) -> Any:
         """What the compiled statements give, or else the time at which Python begins on them."""
         state = self.state
-        if state is RegionState.PYTHON or DETOURS:
+        if state is RegionState.PYTHON or FAST_PATH_BLOCKERS:
             return 0.0
         self.has_run = True
         if state is RegionState.WAITING and not self._is_due(inputs, sharing):

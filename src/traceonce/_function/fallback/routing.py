@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._errors import FallbackWarning, NeedsValue, TraceError, Unsupported
-from traceonce._frontend.capture.reach import is_users_function
-from traceonce._frontend.python.session import TooLarge
-from traceonce._frontend.python.statements.blocks import TOO_DEEP
+from traceonce._frontend.capture.classify import is_users_function
+from traceonce._frontend.python.staging.blocks import TOO_DEEP
+from traceonce._frontend.python.state.budget import TooLarge
 from traceonce._function.arguments.calls import Values
 from traceonce._function.arguments.signatures import PythonFunction
 from traceonce._function.codegen import PythonWriter
 from traceonce._function.execution.rollback import Undone, is_compiler_limit, public_error
 from traceonce._function.fallback import budget
 from traceonce._function.fallback.plans import CallSite, PlanTable, RegionCompiler
-from traceonce._ir.graph.failures import origin_in, user_line
+from traceonce._ir.graph.source_info import origin_in, user_line
 
 _PREFIXES: dict[object, str] = {
     Parameter.VAR_POSITIONAL: "*",

@@ -10,15 +10,16 @@ import numpy as np
 
 from traceonce._backends.cpu.runtime import counters
 from traceonce._errors import Unsupported
-from traceonce._frontend.capture import exposure, guards, sources
-from traceonce._frontend.capture.context import Capture, Mode, capturing
+from traceonce._frontend.capture import deep_guards, guards, sources
+from traceonce._frontend.capture.context import Capture, TraceMode, capturing
 from traceonce._frontend.capture.guards import Check, Guard
-from traceonce._frontend.capture.reach import Reach
+from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.capture.retracing import TraceHints
 from traceonce._frontend.capture.snapshots import is_generator
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.python import entry as conversion
-from traceonce._frontend.python.statements.raising import as_unsupported
+from traceonce._frontend.python.entry import call_converted
+from traceonce._frontend.python.staging.raising import as_unsupported
 from traceonce._frontend.tracer.recording import (
     Recording,
     active_recording,
@@ -94,15 +95,22 @@ class BodyTracer:
             return pattern and inputs.add_captured(pattern, value, source)
 
         capture = Capture(request.mode, self._hints, lift)
-        with new_recording() as record, record.watching_writes() as writes, capturing(capture):
+        with (
+            new_recording(call_converted) as record,
+            record.writes.watching() as writes,
+            capturing(capture),
+            conversion.tracing(autograph=self._autograph),
+        ):
             record.draws = request.draws
-            number = self._log.add(cause, record.notes)
+            number = self._log.add(cause, record.diagnostics.notes)
             inputs, copies = TraceInputs(record, capture, writes), ArgumentCopies(capture, writes)
             is_kept = False
             try:
                 trace, effects = self._call(request, capture, inputs, copies)
-                born = [x for x in record.state.slots if x.birth and x.holder() is not None]
-                lost = next((x.birth for x in born if x.birth and x.has_lost_write), None)
+                born = [
+                    x for x in record.variables.slots if x.creation and x.variable() is not None
+                ]
+                lost = next((x.creation for x in born if x.creation and x.has_lost_write), None)
                 if lost and cause == _MADE_IN_A_BODY:
                     raise refusal(_MADE_EACH_TIME, lost.line)
                 found = [
@@ -116,7 +124,7 @@ class BodyTracer:
             finally:
                 capture.journal.undo() if is_kept else capture.journal.abandon()
         may_be_undone = (
-            request.mode is Mode.CALL and not lost and not has_irreversible_effects(trace)
+            request.mode is TraceMode.CALL and not lost and not has_irreversible_effects(trace)
         )
         if not may_be_undone:
             capture.journal.flush()
@@ -130,9 +138,9 @@ class BodyTracer:
             captured=tuple(inputs.captured),
             side_effects=effects,
             examples=[each if each is UNKNOWN else example_of(each) for each in request.examples],
-            needs=next(iter(record.needs), ""),
+            needs=next(iter(record.evaluator.guard_reasons), ""),
             mode=request.mode,
-            reads_bytes=record.has_reinterpreted_bytes,
+            reads_bytes=record.observed.byte_order,
             pending_output=[capture.journal.flush] * may_be_undone,
         )
 
@@ -140,23 +148,24 @@ class BodyTracer:
         self, request: TraceRequest, capture: Capture, inputs: TraceInputs, copies: ArgumentCopies
     ) -> tuple[FunctionTrace, SideEffects | None]:
         if len(request.patterns) > _MOST_LEAVES:
-            capture.inexact(f"the arguments have over {_MOST_LEAVES} parts. Pass arrays, not lists")
-        conversion.begin(converts=self._autograph)
+            capture.prefer_python(
+                f"the arguments have over {_MOST_LEAVES} parts. Pass arrays, not lists"
+            )
         label = self._fn.__name__ if type(self._fn) is FunctionType else "self"
-        fn = capture.reads.see(sources.constant(self._fn, label), self._fn)
+        fn = capture.reads.observe(sources.constant(self._fn, label), self._fn)
         values = inputs.add_arguments(request.structure, request.patterns, request.examples)
         if request.values is not None:
             copies.add(request.values, values)
         result = call_with(fn, self._signature, dict(values))
         _expect_no_stream_outlives(capture, (result, values))
-        conversion.end(lets_writes_stand=request.is_portable)
+        conversion.end(commits_writes=request.is_portable)
         for source, value, earlier in capture.reads.copies:
             if not earlier(value):
                 message = f"the function changes `{source.label}`. Return a new one instead"
                 if not isinstance(value, np.ndarray):  # A graph may change a mask while tracing.
                     raise refusal(message)
-                capture.inexact(message)
-        exposure.guard_handed_over(capture)
+                capture.prefer_python(message)
+        deep_guards.guard_library_arguments(capture)
         require_exact_counters(capture)
         finder = SideEffectFinder(capture, inputs, copies)
         effects = None if request.is_portable else finder.side_effects(result)
@@ -171,23 +180,30 @@ def _alias_guards(
 ) -> Iterator[Guard]:
     """A body that writes or compares identities needs its outer objects to stay distinct."""
     reads = capture.reads
-    if reads.compares_identity or capture.journal.writes or capture.journal.tails or trace.replaced:
+    if (
+        reads.compares_identity
+        or capture.journal.writes
+        or capture.journal.appends
+        or trace.replaced
+    ):
         if copies.has_container_twice:
             raise refusal(
                 "a list, dict or dataclass among the arguments is passed twice. Pass a copy"
             )
-        yield from reads.distinctness()
+        yield from reads.distinctness_guards()
 
 
 def _variable_guards(record: Recording) -> Iterator[Guard]:
     """A trace that has set variables up serves no later call."""
-    slots = record.state.slots
-    born = [slot for slot in slots if slot.birth and slot.holder() is not None]
+    slots = record.variables.slots
+    born = [slot for slot in slots if slot.creation and slot.variable() is not None]
     # If the body does not make these again, the second trace is the last.
-    if any(slot.was_overwritten or id(slot.holder()) not in record.set_up for slot in born):
+    if any(
+        slot.was_overwritten or id(slot.variable()) not in record.set_up.variables for slot in born
+    ):
         yield NEW_VARIABLE
-    live = [slot.storage for slot in slots if slot.holder() is not None]
-    if not record.set_up_writes.isdisjoint([*live, record.token._storage]):
+    live = [slot.storage for slot in slots if slot.variable() is not None]
+    if not record.set_up.writes.isdisjoint([*live, record.token]):
         yield guards.never("a `build` that assigns")
 
 
@@ -198,9 +214,9 @@ def _layout_guards(record: Recording, inputs: TraceInputs, trace: FunctionTrace)
     ):
         if not isinstance(pattern, DataPattern) or not pattern.shape or pattern.is_list:
             continue
-        if record.has_asked_for_strides and inputs.writes:
+        if record.observed.strides and inputs.writes:
             yield Guard(source, Check.ORDER, (is_in_c_order, is_in_c_order(example)))
-        if record.writes_given_strings and pattern.dtype.hasobject:
+        if record.observed.string_widths and pattern.dtype.hasobject:
             if getattr(example, "dtype", pattern.dtype).kind in "SU":
                 raise Unsupported(f"{source.label}: {FIXED_WIDTH}")
             yield Guard(source, Check.HOLDS, (_has_no_fixed_width,))
@@ -217,7 +233,7 @@ def _expect_no_stream_outlives(capture: Capture, result: Any) -> None:
         kept = [
             result,
             *(x.get() for x in journal.writes),
-            *(x.items for x in journal.tails.values()),
+            *(x.items for x in journal.appends.values()),
         ]
-        reached = Reach([(each, "") for each in kept], is_outer).objects.values()
+        reached = ReachableSet([(each, "") for each in kept], is_outer).objects.values()
         streams.expect_current(x for x in reached if is_generator(x) and not is_outer(x))

@@ -9,11 +9,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.capture.context import Mode
+from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
-from traceonce._frontend.capture.sources import Source, Step
-from traceonce._frontend.python.session import TooLarge
-from traceonce._frontend.tracer.recording import Draws
+from traceonce._frontend.capture.sources import Accessor, Source
+from traceonce._frontend.python.state.budget import TooLarge
+from traceonce._frontend.tracer.streams import DrawPolicy
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._function.arguments.calls import MatchedCall, leaf_names
 from traceonce._function.arguments.data_lists import is_number_list
@@ -25,7 +25,7 @@ from traceonce._function.traces import DataPattern, Pattern
 from traceonce._function.tracing.body import BodyTracer, TraceLog
 from traceonce._function.tracing.requests import TraceRequest, request_for
 from traceonce._locks import ForkSafeLock
-from traceonce._pandas import Given
+from traceonce._pandas import UntracedPart
 
 _MOST_VARIANTS = 16
 _LARGE = 1 << 14
@@ -36,7 +36,7 @@ _LARGE = 1 << 14
 class _Variants:
     """Traces of the same body as an entry's, in which its seeded draws are constants."""
 
-    entries: dict[Draws, list[CacheEntry]] = field(default_factory=dict)
+    entries: dict[DrawPolicy, list[CacheEntry]] = field(default_factory=dict)
     refused: Sequence[Pattern] | None = None
     """The last arguments for which there could be no such trace."""
 
@@ -60,7 +60,7 @@ class TraceDriver:
         """The labels of the sources that have changed between calls."""
         self.constants: set[str] = set()
         """The inputs that the body turned out to need as plain values."""
-        self.texts: set[Given] = set()
+        self.texts: set[UntracedPart] = set()
         """The frames' columns of text that the body has read."""
         self._body = BodyTracer(function, self.hints, self.log)
         self._widener = Widener() if function.options.reduce_retracing else None
@@ -82,8 +82,8 @@ class TraceDriver:
             return self._until_settled(request._replace(patterns=patterns), symbols, cause)
         except Unsupported as error:
             # Values would seldom shrink it, and each new one would cost such a trace again.
-            is_hopeless = isinstance(error, TooLarge) and request.mode is Mode.CALL
-            if not symbols or is_hopeless or request.mode is Mode.REGION:
+            is_hopeless = isinstance(error, TooLarge) and request.mode is TraceMode.CALL
+            if not symbols or is_hopeless or request.mode is TraceMode.REGION:
                 raise
             reason = str(error).partition("\n")[0]
         cause = f"{', '.join(sorted(symbols))} had to be constant ({reason})"
@@ -93,10 +93,12 @@ class TraceDriver:
 
     def trace_to_save(self, request: TraceRequest) -> CacheEntry:
         """Trace for these very patterns, with all that the body captures as constants."""
-        request = request._replace(is_portable=True, draws=Draws.DETACHED)
+        request = request._replace(is_portable=True, draws=DrawPolicy.DETACHED)
         return self._until_settled(request, None, "to save it")
 
-    def with_constant_draws(self, entry: CacheEntry, call: MatchedCall, draws: Draws) -> CacheEntry:
+    def with_constant_draws(
+        self, entry: CacheEntry, call: MatchedCall, draws: DrawPolicy
+    ) -> CacheEntry:
         """A variant of an entry with a pure graph, for a tape or a profile, or else the entry."""
         if not (entry.trace.streams and entry.trace.streams.states):
             return entry
@@ -104,7 +106,7 @@ class TraceDriver:
         known = variants.entries.setdefault(draws, [])
         if variant := next((each for each in known if find_miss(each, call) is None), None):
             return variant
-        request = request_for(call, entry.mode or Mode.GRAPH, draws)
+        request = request_for(call, entry.mode or TraceMode.GRAPH, draws)
         if request.patterns == variants.refused:
             return entry
         try:
@@ -140,7 +142,7 @@ class TraceDriver:
         self, request: TraceRequest, symbols: set[str] | None, source: Source, value: Any
     ) -> DataPattern | None:
         """The pattern with which captured data is to be an input, or None to keep it a constant."""
-        is_list = request.mode is not Mode.GRAPH and is_number_list(value)
+        is_list = request.mode is not TraceMode.GRAPH and is_number_list(value)
         data = as_argument(value) if is_list else as_data(value)
         if data is None or request.is_portable:
             return None
@@ -156,10 +158,12 @@ class TraceDriver:
         assert isinstance(widened, DataPattern)
         return widened
 
-    def _is_in_fresh_closure(self, source: Source, mode: Mode) -> bool:
+    def _is_in_fresh_closure(self, source: Source, mode: TraceMode) -> bool:
         path = list(source.lineage())
         is_attribute = any(each.is_attribute("__dict__") for each in path)
-        is_from_arguments = path[-1].step in (Step.LEAF, Step.PARAMETER)
+        is_from_arguments = path[-1].accessor in (Accessor.LEAF, Accessor.PARAMETER)
         return (
-            self.lifts_closures and is_from_arguments and (mode is Mode.REGION or not is_attribute)
+            self.lifts_closures
+            and is_from_arguments
+            and (mode is TraceMode.REGION or not is_attribute)
         )

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.capture.context import Capture, Mode
+from traceonce._frontend.capture.context import Capture, TraceMode
 from traceonce._frontend.capture.guards import Check, Guard
 from traceonce._frontend.capture.retracing import Hint
 from traceonce._frontend.capture.slots import assign
-from traceonce._frontend.capture.sources import Source, Step
-from traceonce._frontend.python.containers.list_inputs import ListInput
+from traceonce._frontend.capture.sources import Accessor, Source
+from traceonce._frontend.python.containers.lists import ListInput
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import StandIn
+from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.recording import Recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
@@ -35,7 +35,7 @@ from traceonce._function.traces import (
 )
 from traceonce._function.tracing.requests import UNKNOWN
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import Parameter
+from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.node import Node, current_trace
 from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
 
@@ -63,7 +63,7 @@ class TraceInputs:
         self.parameters: dict[int, Node] = {}
         """The parameter for each leaf that is data, by its position."""
         self.first_token = self._parameter(FLAG)
-        record.token = wrap(self.first_token, Kind.ARRAY)
+        record.token.node = self.first_token
 
     def _parameter(self, type: ArrayType, is_dimension: bool = False) -> Node:
         # It belongs to the whole trace, even if a loop's body is open.
@@ -75,10 +75,10 @@ class TraceInputs:
         """Add the leaves of the arguments, and return what the body is called with."""
         reads = self._capture.reads
         for at, name in enumerate(leaf_names(structure)):
-            source, example = Source(None, Step.LEAF, at, name), examples[at]
+            source, example = Source(None, Accessor.LEAF, at, name), examples[at]
             leaf = self._add(patterns[at], example, source)
             if isinstance(patterns[at], Outer):
-                self.leaves[at] = reads.see(source, example, as_constant=True)
+                self.leaves[at] = reads.observe(source, example, as_constant=True)
             elif leaf is not example and example is not UNKNOWN:
                 reads.add_argument(source, example, leaf)
         return nests.unflatten(structure, self.leaves)  # type: ignore[no-any-return]
@@ -102,9 +102,9 @@ class TraceInputs:
             node = self._parameter(ArrayType(pattern.dtype, shape))
             has_value = example is not UNKNOWN and not node.is_string
             if pattern.kind is not Kind.ARRAY and has_value:
-                self._record.known[node] = pattern.dtype.type(example)
+                self._record.evaluator.known[node] = pattern.dtype.type(example)
             if example is not UNKNOWN:
-                self._record.state.examples[node] = np.asarray(
+                self._record.variables.examples[node] = np.asarray(
                     example, node.dtype if node.is_string else None
                 )
             self.parameters[len(self.patterns)], leaf = node, wrap(node, pattern.kind)
@@ -112,7 +112,7 @@ class TraceInputs:
             leaf = ListInput(node) if pattern.is_list else leaf
             arrays: Any = leaf.arrays if pattern.is_list else [leaf]
             for array in arrays:
-                storage_of(array).scope, storage_of(array).born = self._scope, -1
+                storage_of(array).scope, storage_of(array).created_at = self._scope, -1
             if (Hint.READ_ONLY, source.label) in self._capture.hints and is_read_only(example):
                 self._capture.reads.add(Guard(source, Check.HOLDS, (is_read_only,)))
                 leaf = view_of(arrays[0], ReadOnly())
@@ -128,7 +128,7 @@ class TraceInputs:
         if size not in self.dimensions:
             self.dimensions[size] = self._parameter(SIZE, is_dimension=True)
         if example is not UNKNOWN:
-            self._record.known[self.dimensions[size]] = np.int64(
+            self._record.evaluator.known[self.dimensions[size]] = np.int64(
                 len(example) if type(example) is list else example.shape[axis]
             )
         return sizes.of(self.dimensions[size])
@@ -153,7 +153,7 @@ class ArgumentCopies:
     def add(self, given: Values, copies: Values) -> None:
         """Note which real list, dict or dataclass each of the body's copies stands for."""
         reads, seen = self._capture.reads, set()
-        roots = (Source(None, Step.PARAMETER, at, name) for at, name in enumerate(given))
+        roots = (Source(None, Accessor.PARAMETER, at, name) for at, name in enumerate(given))
         pending = list(zip(roots, given.values(), copies.values(), strict=True))
         while pending:
             source, real, copied = pending.pop()
@@ -167,9 +167,9 @@ class ArgumentCopies:
                 self.has_container_twice |= id(real) in seen
                 seen.add(id(real))
                 reads.add_argument(source, real, copied)
-            if isinstance(copied, StandIn):
+            if isinstance(copied, Proxy):
                 continue
-            if not isinstance(real, tuple) and not nests.flatten(copied)[1].has_stand_ins:
+            if not isinstance(real, tuple) and not nests.flatten(copied)[1].has_proxies:
                 self._containers[id(copied)] = _ContainerCopy(source, copied, parts)
             has_items, own = (
                 isinstance(real, list | dict) or type(real) is tuple,
@@ -177,7 +177,9 @@ class ArgumentCopies:
             )
             for key, part in parts.items():
                 label = f"{source.label}[{key!r}]" if has_items else f"{source.label}.{key}"
-                step = Source(source, Step.ITEM if has_items else Step.ATTRIBUTE, key, label)
+                step = Source(
+                    source, Accessor.ITEM if has_items else Accessor.ATTRIBUTE, key, label
+                )
                 pending.append((step, own[key], part))
 
     def is_container(self, value: Any) -> bool:
@@ -199,7 +201,7 @@ class ArgumentCopies:
 
         The old objects are put back, since replacing leaf by leaf would overwrite them.
         """
-        if self._capture.mode is Mode.GRAPH:
+        if self._capture.mode is TraceMode.GRAPH:
             return
         for source, container, parts in self._containers.values():
             now = nests.children_of(container) or {}

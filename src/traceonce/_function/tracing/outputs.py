@@ -13,15 +13,14 @@ import numpy as np
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.guards import Check, Guard, is_atom
-from traceonce._frontend.capture.reach import tracers_in
+from traceonce._frontend.capture.reachability import tracers_in
 from traceonce._frontend.capture.retracing import Hint
-from traceonce._frontend.python.containers.list_inputs import ListInput
+from traceonce._frontend.python.containers.lists import ListInput
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Owner, snapshot
+from traceonce._frontend.tracer.protocols import BaseModule, snapshot
 from traceonce._frontend.tracer.recording import Recording
-from traceonce._frontend.tracer.streams import Streams
-from traceonce._frontend.tracer.string_widths import sources_of
+from traceonce._frontend.tracer.streams import TracedStreams
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
@@ -30,6 +29,7 @@ from traceonce._frontend.tracer.tracer import (
     node_of,
     refusal,
     storage_of,
+    string_width_of,
 )
 from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._function.arguments.calls import Values, leaf_names
@@ -45,8 +45,9 @@ from traceonce._function.traces import (
     Width,
 )
 from traceonce._function.tracing.inputs import TraceInputs, is_read_only
-from traceonce._ir.graph.graph import Copy, Graph, ancestors
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import constant
+from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.node import Node, new_trace, require_visible
 from traceonce._ir.graph.types import SIZE
 from traceonce._passes.simplify.simplify import simplify
@@ -81,18 +82,18 @@ class TraceBuilder:
         parameters = [*inputs.dimensions.values(), *inputs.parameters.values()]
         if streams := self._record.streams:
             streams.finish()
-        if has_effects := (token := node_of(self._record.token)) is not inputs.first_token:
+        if has_effects := (token := self._record.token.node) is not inputs.first_token:
             parameters.append(inputs.first_token)
             results.append(token)
         streams = streams if streams and streams.address in ancestors([token]) else None
         parameters += [streams.address] if streams else []
-        slots, constants = self._record.state.conclude(self._record.set_up)
+        slots, constants = self._record.variables.finish(self._record.set_up.variables)
         parameters += [*(slot.parameter for slot in slots), *constants]
         results += [slot.storage.node for slot in slots if slot.is_assigned]
         for node in results:
             require_visible(node)
         result_structure.expect_boxes()
-        guards = self._record.guards
+        guards = self._record.evaluator.guards
         trace = FunctionTrace(
             structure,
             tuple(inputs.patterns),
@@ -117,7 +118,7 @@ class TraceBuilder:
         is_array = type(leaf) is Tracer and kind_of(leaf) is Kind.ARRAY
         return is_array and storage_of(leaf) in self._inputs.writes
 
-    def _with_streams(self, trace: FunctionTrace, streams: Streams) -> FunctionTrace:
+    def _with_streams(self, trace: FunctionTrace, streams: TracedStreams) -> FunctionTrace:
         reads = self._capture.reads
         known = (reads.origin(each.generator) for each in streams.all if each.is_outer)
         found = tuple(each.source for each in known if each)
@@ -129,7 +130,7 @@ class TraceBuilder:
         for position in self._inputs.parameters:
             source, leaf = self._inputs.sources[position], self._inputs.leaves[position]
             if position in written and is_read_only(self._inputs.examples[position]):
-                self._capture.require(Hint.READ_ONLY, source.label)
+                self._capture.require_hint(Hint.READ_ONLY, source.label)
             elif position in written:
                 self._capture.reads.add(Guard(source, Check.WRITEABLE))
             if type(leaf) is Tracer and is_view(leaf) and type(leaf._view) is not ReadOnly:
@@ -146,7 +147,7 @@ class TraceBuilder:
         }
         for position, node in enumerate(results):
             if node.is_string:
-                least, parameters = sources_of(node)
+                least, parameters = string_width_of(node)
                 if not least.hasobject and parameters <= arrays.keys():
                     yield Width(position, least, tuple(sorted(map(arrays.__getitem__, parameters))))
 
@@ -170,10 +171,12 @@ class TraceBuilder:
                 f"{name} is a {type(leaf).__name__} that holds traced values. "
                 "Return them in a tuple, list, dict, named tuple or dataclass"
             )
-        if is_atom(leaf) or is_ours(type(leaf).__module__) or isinstance(leaf, Owner):
+        if is_atom(leaf) or is_ours(type(leaf).__module__) or isinstance(leaf, BaseModule):
             return Static(leaf)
         if callable(leaf) and not isinstance(leaf, type | np.ufunc):
-            self._capture.inexact(f"{name} is a function, which cannot be made anew for each call")
+            self._capture.prefer_python(
+                f"{name} is a function, which cannot be made anew for each call"
+            )
         try:
             return Made(copy.deepcopy(leaf))
         except (TypeError, copy.Error):
@@ -184,7 +187,7 @@ class TraceBuilder:
 
     def _specialised(self, trace: FunctionTrace, constants: dict[Node, Any]) -> FunctionTrace:
         """Make constants of the sizes and ints whose values the trace depends on anyway."""
-        guards = self._record.guards
+        guards = self._record.evaluator.guards
         by_name = {
             name: int(guards[n]) for name, n in self._inputs.dimensions.items() if n in guards
         }
@@ -215,7 +218,7 @@ class TraceBuilder:
 def _substituted(graph: Graph, pins: dict[Node, Any]) -> Graph:
     """A copy of the graph with constants in the place of some parameters."""
     with new_trace():
-        copied = Copy({node: constant(value, node.dtype) for node, value in pins.items()})
+        copied = NodeMap({node: constant(value, node.dtype) for node, value in pins.items()})
         parameters = copied.add_parameters(node for node in graph.parameters if node not in pins)
         copied.add(graph.nodes)
         return Graph(parameters, [copied[node] for node in graph.results])

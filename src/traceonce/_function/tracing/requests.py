@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from traceonce._frontend.capture.context import Mode
+from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.recording import Draws
+from traceonce._frontend.tracer.streams import DrawPolicy
 from traceonce._function.arguments.calls import MatchedCall, Values
 from traceonce._function.arguments.patterns import pattern_of
 from traceonce._function.specs import TensorSpec
@@ -25,13 +25,15 @@ class TraceRequest(NamedTuple):
     examples: Sequence[Any]
     values: Values | None = None
     """The arguments as they were given, if there is a call."""
-    mode: Mode = Mode.GRAPH
+    mode: TraceMode = TraceMode.GRAPH
     is_portable: bool = False
     """Whether all that the body captures must be constants, as in a file."""
-    draws: Draws = Draws.LIVE
+    draws: DrawPolicy = DrawPolicy.LIVE
 
 
-def request_for(call: MatchedCall, mode: Mode, draws: Draws = Draws.LIVE) -> TraceRequest:
+def request_for(
+    call: MatchedCall, mode: TraceMode, draws: DrawPolicy = DrawPolicy.LIVE
+) -> TraceRequest:
     """The narrowest request for a call that is to be run."""
     return _narrowest(call, call.examples)._replace(values=call.converted(), mode=mode, draws=draws)
 

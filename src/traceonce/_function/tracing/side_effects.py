@@ -10,25 +10,32 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.capture.context import Capture, Mode
+from traceonce._frontend.capture.classify import attributes_of
+from traceonce._frontend.capture.context import Capture, TraceMode
 from traceonce._frontend.capture.guards import Check, Guard, is_atom
-from traceonce._frontend.capture.reach import Reach, attributes_of
+from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.capture.retracing import Hint, Retrace
-from traceonce._frontend.capture.slots import UNBOUND, Slot
-from traceonce._frontend.capture.sources import Source, Step
-from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.python import blends, text
-from traceonce._frontend.python.arrays import made
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
+from traceonce._frontend.capture.sources import Accessor, Source
+from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.containers import lists
-from traceonce._frontend.python.containers.optionals import OneOf, Partial
-from traceonce._frontend.python.containers.resolving import as_result
-from traceonce._frontend.python.session import session
+from traceonce._frontend.python.containers.copies import copy_tracker
+from traceonce._frontend.python.containers.optionals import OneOf, TracedOptional
+from traceonce._frontend.python.containers.proxies import as_result
+from traceonce._frontend.python.values import formatting, union_types
+from traceonce._frontend.python.values.arrays import trace_result
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Holder, Owner, Stacked, StandIn, snapshot
+from traceonce._frontend.tracer.protocols import (
+    BaseModule,
+    BaseVariable,
+    Proxy,
+    Stackable,
+    snapshot,
+)
 from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.tracer import (
     Kind,
-    Storage,
     Tracer,
     is_view,
     kind_of,
@@ -50,9 +57,9 @@ from traceonce._function.execution.recipes import (
     is_in_argument_container,
 )
 from traceonce._function.tracing.inputs import ArgumentCopies, TraceInputs
-from traceonce._ir.graph.failures import Origin
-from traceonce._ir.graph.leaves import from_size, literal
+from traceonce._ir.graph.core_ops import from_size, literal
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.source_info import Origin
 from traceonce._ir.ops.elementwise import Require
 from traceonce._user_code import is_ours
 
@@ -85,13 +92,13 @@ class SideEffectFinder:
             stores.append(
                 Store(holder, key, self._of_root(value, f"`{label}`", None), False, label)
             )
-        for target, items, line in journal.tails.values():
+        for target, items, line in journal.appends.values():
             known = origin(target)
             assert known is not None
             extensions.append((known.source, self._of_root(items, f"`{known.source.label}`", line)))
         if not (stores or extensions or self._needs_recipe(result)):
             return None
-        self._is_exact = self._capture.mode is Mode.REGION
+        self._is_exact = self._capture.mode is TraceMode.REGION
         result = result if self._is_exact else _with_snapshots(result)
         recipe = self._of_root(result, "the result", None)
         if self._is_exact:
@@ -100,7 +107,7 @@ class SideEffectFinder:
 
     def _expect_no_copies(self) -> None:
         """Refuse a region that copies an object: the Python after it would miss the original."""
-        twins = session().twins
+        twins = copy_tracker()
         for value, _ in self._known.values():
             for original in () if isinstance(value, tuple) else twins.originals(value):
                 is_outer = self._reads.is_outer(original.value)
@@ -113,11 +120,11 @@ class SideEffectFinder:
 
     def _needs_recipe(self, result: Any) -> bool:
         """Whether a result has objects in it, or parts whose identity the caller could see."""
-        if self._capture.mode is Mode.REGION:
+        if self._capture.mode is TraceMode.REGION:
             return True
-        sees_identity, seen, pending = self._capture.mode is Mode.CALL, set(), [result]
+        sees_identity, seen, pending = self._capture.mode is TraceMode.CALL, set(), [result]
         while pending:
-            if is_atom(part := pending.pop()) or isinstance(part, Holder):
+            if is_atom(part := pending.pop()) or isinstance(part, BaseVariable):
                 continue
             is_number = type(part) is Tracer and kind_of(part) is not Kind.ARRAY
             known = self._reads.origin(part)
@@ -125,7 +132,7 @@ class SideEffectFinder:
             if not is_number and is_seen and (id(part) in seen or self._is_captured(part)):
                 return True
             seen.add(id(part))
-            if nests.is_frame(type(part)) or id(part) in session().twins.identities:
+            if nests.is_frame(type(part)) or id(part) in copy_tracker().identities:
                 return True
             if sees_identity and (self._is_returned_as_it_is(part) or _is_from_list(part)):
                 return True
@@ -140,7 +147,7 @@ class SideEffectFinder:
 
         Such a container is copied only to keep its arrays out of the result.
         """
-        if self._capture.mode is not Mode.CALL or not self._copies.is_container(value):
+        if self._capture.mode is not TraceMode.CALL or not self._copies.is_container(value):
             return False
         has_arrays = any(isinstance(x, np.ndarray) for x in nests.flatten(value)[0])
         return not has_arrays or self._copies.has_changed(value)
@@ -154,7 +161,7 @@ class SideEffectFinder:
         if type(value) is not Tracer:
             return False
         storages = [storage_of(value), *recording().aliases.of(storage_of(value))]
-        if kind_of(value) is Kind.ARRAY and self._capture.mode is Mode.CALL:
+        if kind_of(value) is Kind.ARRAY and self._capture.mode is TraceMode.CALL:
             self._expect_inputs(storages)
         sources = (self._arrays[each][1] for each in storages if each in self._arrays)
         return any(type(each) is Source and not _is_argument(each) for each in sources)
@@ -168,7 +175,7 @@ class SideEffectFinder:
 
     def _of(self, value: Any) -> Recipe:
         value = lists.current(value)
-        if isinstance(value, str) and text.MARK.search(value):
+        if isinstance(value, str) and formatting.PLACEHOLDER.search(value):
             raise self._refusal(
                 f"{self._name} has text made from a traced value. Format it outside"
             )
@@ -187,17 +194,17 @@ class SideEffectFinder:
             or not is_in_argument_container(known.source)
             or self._is_returned_as_it_is(value)
         ):
-            if is_in_argument_container(known.source) and nests.flatten(value)[1].has_stand_ins:
+            if is_in_argument_container(known.source) and nests.flatten(value)[1].has_proxies:
                 raise self._refusal(f"{self._name} gets a Series or a frame that is an argument")
             return known.source
-        if isinstance(value, StandIn):
+        if isinstance(value, Proxy):
             leaves, structure = nests.flatten(value)
             structure.expect_boxes()
             return BoxRecipe(structure, list(map(self._result, leaves)))
         if nests.is_frame(type(value)):
             return self._of_constant(value)
-        if issubclass(type(value), Stacked | Partial | OneOf):
-            if type(value) is Partial and value.otherwise is UNBOUND:
+        if issubclass(type(value), Stackable | TracedOptional | OneOf):
+            if type(value) is TracedOptional and value.otherwise is UNBOUND:
                 return self._of(nests.ChosenOption(value.is_present, (UNBOUND, value.value)))
             return self._of(as_result(value))
         if type(value) is np.ndarray and as_data(value):
@@ -212,7 +219,7 @@ class SideEffectFinder:
         if not all(map(is_atom, parts)):
             self._of_constant([key for key in parts if not self._is_fixed(key)])
         built.parts.update((key, self._of(part)) for key, part in parts.items())
-        if (identity := session().twins.identities.get(id(value))) is None:
+        if (identity := copy_tracker().identities.get(id(value))) is None:
             return built
         options = map(self._of, (identity.position, *identity.outers))
         return CallRecipe(_chosen, (*options, built))
@@ -232,8 +239,8 @@ class SideEffectFinder:
 
     def _of_traced(self, value: Tracer) -> Recipe:
         if kind_of(value) is not Kind.ARRAY:
-            if self._capture.mode is Mode.REGION and self._capture.hints.minds_types:
-                blends.answer(value, lambda kind: kind)
+            if self._capture.mode is TraceMode.REGION and self._capture.hints.inspects_types:
+                union_types.ask_type(value, lambda kind: kind)
             return self._result(value)
         storage, record = storage_of(value), recording()
         holder, recipe = self._arrays.get(storage, (None, None))
@@ -247,7 +254,7 @@ class SideEffectFinder:
             if self._is_exact and holder is not None:
                 raise self._view_refusal()
         own: Recipe = self._result(value)
-        is_faithful = self._is_exact or self._capture.mode is not Mode.GRAPH
+        is_faithful = self._is_exact or self._capture.mode is not TraceMode.GRAPH
         if is_faithful and _is_from_list(value):
             own = CallRecipe(_untyped_if_empty, (own,))
         for other, (when, is_whole) in record.aliases.of(storage).items():
@@ -260,14 +267,14 @@ class SideEffectFinder:
             elif is_faithful:
                 if literal(when):
                     raise self._view_refusal()
-                in_order(Require(TraceError, self._view_message()), ~when)
+                emit_effect(Require(TraceError, self._view_message()), ~when)
         self._arrays.setdefault(storage, (value, own))
         return own
 
     @staticmethod
     def _expect_inputs(storages: list[Storage]) -> None:
         """Retrace if a storage stands for an outer array that was taken for a constant."""
-        for reason in map(recording().aliases.keepers.get, storages):
+        for reason in map(recording().aliases.write_barriers.get, storages):
             if isinstance(reason, Retrace):
                 raise reason
 
@@ -279,7 +286,7 @@ class SideEffectFinder:
         if view._parent is None or (found := view._view.in_numpy()) is None:
             return None
         numbers = (x if isinstance(x, Node) else from_size(x) for x in found[1])
-        given = (self._of(made(wrap(node, Kind.PYTHON))) for node in numbers)
+        given = (self._of(trace_result(wrap(node, Kind.PYTHON))) for node in numbers)
         return CallRecipe(found[0], (self._of(view._parent), *given))
 
     def _of_real(self, array: Any) -> Recipe:
@@ -298,7 +305,7 @@ class SideEffectFinder:
                     (array.shape, array.dtype, offset, array.strides, array.flags.writeable),
                 )
                 return CallRecipe(_strided_view, (source, *layout))
-            if self._capture.mode is not Mode.GRAPH or self._is_exact:
+            if self._capture.mode is not TraceMode.GRAPH or self._is_exact:
                 raise self._view_refusal()
         return self._result(array)
 
@@ -311,16 +318,16 @@ class SideEffectFinder:
     def _of_constant(self, value: Any) -> ConstantRecipe:
         """The recipe for an opaque object, which must have nothing traced in it."""
         kind, reads = type(value), self._reads
-        inside = Reach([(value, "")], reads.is_outer).objects.values()
+        inside = ReachableSet([(value, "")], reads.is_outer).objects.values()
         if any(type(each) is Tracer for each in inside) or kind is GeneratorType:
             raise self._refusal(
                 f"{self._name} is a {kind.__name__} that holds traced values. "
                 "Use a tuple, list or dict, or an object of your own class"
             )
-        if is_ours(kind.__module__) or issubclass(kind, Owner | Holder | type):
+        if is_ours(kind.__module__) or issubclass(kind, BaseModule | BaseVariable | type):
             return ConstantRecipe(value)
         if any(reads.is_outer(x) or type(x) in (FunctionType, MethodType) for x in inside):
-            self._capture.inexact(
+            self._capture.prefer_python(
                 f"{self._name} is a {kind.__name__}, which cannot be made anew for each call. "
                 "Make it outside the function"
             )
@@ -338,7 +345,7 @@ def require_exact_counters(capture: Capture) -> None:
     updated = {slot.address for slot in capture.journal.writes if not is_atom(slot.get())}
     for slot in capture.journal.counts:
         if slot.address in updated and "." in slot.label:
-            capture.require(Hint.STATE, slot.label)
+            capture.require_hint(Hint.STATE, slot.label)
 
 
 def _is_from_list(value: Any) -> bool:
@@ -366,14 +373,14 @@ def _strided_view(
 
 
 def _is_argument(source: Source) -> bool:
-    return source.step is Step.LEAF
+    return source.accessor is Accessor.LEAF
 
 
-def _in_order_of_keys(written: list[Slot]) -> list[Slot]:
+def _in_order_of_keys(written: list[ObjectSlot]) -> list[ObjectSlot]:
     """The slots, with those of each dict in the order that their keys have ended in."""
     orders: dict[int, dict[Any, int]] = {}
 
-    def position(slot: Slot) -> int:
+    def position(slot: ObjectSlot) -> int:
         if not isinstance(slot.holder, dict):
             return -1
         if slot.address not in orders:
@@ -385,5 +392,5 @@ def _in_order_of_keys(written: list[Slot]) -> list[Slot]:
 
 def _with_snapshots(result: Any) -> Any:
     """The result, with each variable in it replaced by its value."""
-    has_holders = any(isinstance(leaf, Holder) for leaf in nests.flatten(result)[0])
+    has_holders = any(isinstance(leaf, BaseVariable) for leaf in nests.flatten(result)[0])
     return nests.map_leaves(snapshot, result) if has_holders else result

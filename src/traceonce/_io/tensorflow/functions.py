@@ -15,16 +15,15 @@ import numpy as np
 
 from traceonce._errors import Error, LoadError
 from traceonce._frontend.tracer import nests
-from traceonce._function.arguments import Call, Declaration, Declared, Values
-from traceonce._function.compiled import Compiled
+from traceonce._function.arguments.calls import Declaration, Declared, Values
+from traceonce._function.arguments.patterns import pattern_of
+from traceonce._function.compiled import export
+from traceonce._function.execution.rollback import Undone
 from traceonce._function.function import Function
-from traceonce._function.inlining import TracedCall
-from traceonce._function.leaves import pattern_of
-from traceonce._function.options import Options
-from traceonce._function.portable import Portable, Restored, export
-from traceonce._function.recovery import Undone
+from traceonce._function.internal import dispatcher_of, internal_function
+from traceonce._function.loaded import Restored
 from traceonce._function.specs import TensorSpec
-from traceonce._function.traces import Static
+from traceonce._function.traces import Portable, Static
 from traceonce._io import pickles
 from traceonce._io.tensorflow.conversion.arrays import blank, encoded, traced
 from traceonce._io.tensorflow.conversion.errors import as_load_error
@@ -147,8 +146,7 @@ class TensorFlowFunction(Restored):
     def __init__(
         self, name: str, signature: inspect.Signature, describe: Callable[[], list[Overload]]
     ) -> None:
-        Compiled.__init__(self, name, signature)
-        self.__name__, self.__signature__ = name, signature
+        super().__init__(Portable(name, signature, ()))
         self._describe, self._lock = describe, ForkSafeLock()
         self._known: list[Overload] | None = None
         self._functions: dict[tuple[Overload, Ranks], Function] = {}
@@ -195,7 +193,10 @@ class TensorFlowFunction(Restored):
         return reasons[0] if reasons else "it was saved without a trace"
 
     def _has_trace(self, overload: Overload) -> bool:
-        return any(key[0] is overload and each._attempts for key, each in self._functions.items())
+        return any(
+            key[0] is overload and dispatcher_of(each).cache.fast_paths
+            for key, each in self._functions.items()
+        )
 
     def _trace_ahead(self, overload: Overload) -> Iterator[Exception]:
         """Trace without a call, and yield what goes wrong.
@@ -213,8 +214,7 @@ class TensorFlowFunction(Restored):
                     yield error
                     break
 
-    @property
-    def _portable(self) -> Portable:  # type: ignore[override]
+    def _export(self) -> Portable:
         if not self.is_keras_helper:
             with contextlib.suppress(LoadError):
                 for overload in self._overloads:
@@ -230,10 +230,10 @@ class TensorFlowFunction(Restored):
             )
         with self._lock:
             if (overload, ranks) not in self._functions:
-                function = Function._internal(
-                    _Conversion(self._name, self._signature, overload), Options(())
+                function = internal_function(
+                    _Conversion(self._name, self._signature, overload),
+                    declared=overload.declared(ranks),
                 )
-                function._declare(overload.declared(ranks))
                 self._functions[overload, ranks] = function
             return self._functions[overload, ranks]
 
@@ -243,21 +243,23 @@ class TensorFlowFunction(Restored):
         keys = [(overload, overload.ranks(values)) for overload in self._overloads]
         return [(key, key[0].declared(key[1])) for key in keys]
 
-    def _chosen(self, kind: type[Any], values: Values) -> Function:
+    def _chosen(self, values: Values) -> Function:
         if all(overload.unsupported for overload in self._overloads) and self._overloads:
             self._function(self._overloads[0], ())
-        for key, _ in self._candidates(kind, values):
+        for key, _ in self._candidates(values):
             return self._function(*key)
         raise self._refusal(values)
 
-    def _convert_and_call(self, values: Values, failure: Undone | None = None) -> Any:
-        result = self._chosen(Call, values)._convert_and_call(values, failure)
+    def _call(self, values: Values, failure: Undone | None = None) -> Any:
+        result = dispatcher_of(self._chosen(values)).call(values, failure)
         with self._lock:
-            self._attempts[:] = [a for each in self._functions.values() for a in each._attempts]
+            self._fast_paths[:] = [
+                a for each in self._functions.values() for a in dispatcher_of(each).cache.fast_paths
+            ]
         return result
 
     def _inline(self, values: Values) -> Any:
-        return self._chosen(TracedCall, values)._inline(values)
+        return dispatcher_of(self._chosen(values)).inline(values)
 
     def _options(self) -> list[str]:
         numbered = enumerate(self._overloads, 1)

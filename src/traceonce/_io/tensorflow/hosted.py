@@ -13,7 +13,7 @@ from traceonce._io.tensorflow.conversion.errors import as_load_error
 from traceonce._io.tensorflow.conversion.host_calls import as_attribute
 from traceonce._io.tensorflow.conversion.registry import CONVERTERS, OpConverter
 from traceonce._io.tensorflow.format.tensors import Array
-from traceonce._ir.ops.effects.listed import Listed
+from traceonce._ir.ops.effects.host_calls import HostFunction
 
 
 def _run(converter: OpConverter, arrays: Sequence[Array], settings: dict[str, Any]) -> list[Array]:
@@ -22,7 +22,7 @@ def _run(converter: OpConverter, arrays: Sequence[Array], settings: dict[str, An
         return [np.asarray(each) for group in converter.grouped(found) for each in group]
 
 
-LISTED: dict[str, Listed] = {
+LISTED: dict[str, HostFunction] = {
     op: functools.partial(_run, converter)
     for op, converter in CONVERTERS.items()
     if converter.on_host

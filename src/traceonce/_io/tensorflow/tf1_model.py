@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import LoadError
-from traceonce._function.arguments import Values
+from traceonce._function.arguments.calls import Values
 from traceonce._io.tensorflow.conversion.interpreter import CallFrame
 from traceonce._io.tensorflow.conversion.registry import converts
 from traceonce._io.tensorflow.conversion.resources import ModelState, VariableHandle

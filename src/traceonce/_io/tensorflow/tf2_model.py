@@ -11,7 +11,7 @@ import numpy as np
 
 from traceonce._errors import LoadError
 from traceonce._frontend.tracer import nests
-from traceonce._function.arguments import Values
+from traceonce._function.arguments.calls import Values
 from traceonce._io.tensorflow.conversion.interpreter import CallFrame
 from traceonce._io.tensorflow.conversion.resources import (
     CapturedTensor,

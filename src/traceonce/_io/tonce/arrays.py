@@ -11,7 +11,7 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._io.tonce import container, limits
 from traceonce._io.tonce.records import Record, Refused, brief, choose, expect, field
-from traceonce._ir.graph.strings import Packed, as_strings, holds_strings
+from traceonce._ir.graph.strings import PackedStrings, as_strings, holds_strings
 from traceonce._ir.graph.types import DTYPES, Array, DType
 
 
@@ -42,7 +42,7 @@ class ArrayWriter:
 
     def _strings(self, array: Array) -> Record:
         try:
-            packed = Packed.of(as_strings(array))
+            packed = PackedStrings.of(as_strings(array))
         except (TraceError, UnicodeError) as error:
             raise Refused(f"an array of strings cannot be saved: {error}") from None
         return {"strings": list(map(self.add, packed)), "dtype": write_width(array.dtype)}
@@ -63,7 +63,7 @@ def _read_strings(record: Record, file: container.Reader) -> Array:
     parts = [read_array(each, file) for each in field(record, "strings", list)]
     if [each.dtype.name for each in parts] != ["uint8", "int64", "bool"]:
         raise Refused("an array of strings needs bytes, lengths and flags")
-    dtype, strings = read_width(field(record, "dtype", str)), Packed(*parts).strings()
+    dtype, strings = read_width(field(record, "dtype", str)), PackedStrings(*parts).strings()
     room = limits.unpacked_bytes(sum(each.nbytes for each in parts))
     limits.within(strings.size * dtype.itemsize, room, "the size of an array of strings")
     array = strings.astype(dtype, copy=False)

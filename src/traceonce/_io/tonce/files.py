@@ -8,10 +8,10 @@ import warnings
 from typing import Any
 
 from traceonce._errors import GraphError, LoadError, SaveError
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._function.portable import is_function
+from traceonce._function.compiled import is_function
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter
 from traceonce._io.tonce.graphs import GraphWriter
@@ -75,7 +75,7 @@ def _check_root(obj: Any) -> None:
         raise refusal("to.save cannot be called inside a traced function. Call it outside")
     if has_attributes(obj) and "signatures" in attributes_of(obj):
         raise Refused("the object has an attribute `signatures`, which loading sets. Rename it")
-    if not isinstance(obj, dict) and (isinstance(obj, Holder) or as_nest(obj)):
+    if not isinstance(obj, dict) and (isinstance(obj, BaseVariable) or as_nest(obj)):
         raise Refused(f"the object is of type {type(obj).__name__}. Put it in a dict or a module")
 
 

@@ -9,8 +9,15 @@ from typing import Any
 from traceonce._errors import GraphError
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind
-from traceonce._function.portable import Portable
-from traceonce._function.traces import Data, FunctionTrace, Output, Pattern, Static, Width
+from traceonce._function.traces import (
+    DataPattern,
+    FunctionTrace,
+    Output,
+    Pattern,
+    Portable,
+    Static,
+    Width,
+)
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter, read_array, read_width, write_width
 from traceonce._io.tonce.graphs import GraphWriter
@@ -84,7 +91,7 @@ class FunctionWriter:
         }
 
     def _pattern(self, pattern: Pattern, name: str) -> Record:
-        if isinstance(pattern, Data):
+        if isinstance(pattern, DataPattern):
             shape = [size if isinstance(size, str) else int(size) for size in pattern.shape]
             return {
                 "kind": pattern.kind.name.lower(),
@@ -190,7 +197,7 @@ class FunctionReader:
         if "kind" not in expect(record, dict, "an argument"):
             return Static(self._constant(record))
         shape = field(record, "shape", list)
-        return Data(
+        return DataPattern(
             choose(_KINDS, record["kind"], "kind of argument"),
             choose(ELEMENTS, field(record, "dtype", str), "dtype"),
             tuple(size if type(size) is str else expect(size, int, "a size") for size in shape),

@@ -13,10 +13,10 @@ from traceonce._io.tonce import container, limits
 from traceonce._io.tonce.arrays import read_array
 from traceonce._io.tonce.op_attributes import GRAPH, Reading, Writing, check_shape, codecs_of
 from traceonce._io.tonce.records import NEWER, Record, Refused, brief, choose, expect, field, pick
-from traceonce._ir.graph.failures import Origin, located
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op, new_trace
-from traceonce._ir.ops.effects.host import PythonOp
+from traceonce._ir.graph.source_info import Origin, located
+from traceonce._ir.ops.effects.callbacks import PythonOp
 
 
 class GraphWriter:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from traceonce._frontend.tracer import nests
-from traceonce._function.portable import restore
+from traceonce._function.loaded import restore
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import read_array
 from traceonce._io.tonce.functions import FunctionReader
@@ -19,7 +19,7 @@ from traceonce._io.tonce.restored import RestoredDict, RestoredModule
 from traceonce._io.tonce.stand_ins import Placeholder
 from traceonce._io.tonce.values import read_container, read_leaf
 from traceonce._ir.graph.types import DTYPES
-from traceonce._state.kinds import CLASSES
+from traceonce._state.saved_classes import SAVED_CLASSES
 from traceonce._state.variable import Variable
 
 
@@ -112,6 +112,6 @@ def _blank_instance(record: Record) -> Any:
     """An empty instance of a class that one of our libraries has registered. No other is made."""
     name = field(record, "class", str)
     library = f"traceonce.{name.partition('.')[0]}"
-    if name not in CLASSES and name[:1].isalpha() and importlib.util.find_spec(library):
+    if name not in SAVED_CLASSES and name[:1].isalpha() and importlib.util.find_spec(library):
         importlib.import_module(library)
-    return object.__new__(choose(CLASSES, name, "class"))
+    return object.__new__(choose(SAVED_CLASSES, name, "class"))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Holder
-from traceonce._function.portable import Portable, Restored, export, is_function
+from traceonce._frontend.tracer.protocols import BaseVariable
+from traceonce._function.compiled import export, is_function
+from traceonce._function.loaded import Restored
+from traceonce._function.traces import Portable
 from traceonce._io.tonce.arrays import ArrayWriter
 from traceonce._io.tonce.functions import FunctionWriter, label_of
 from traceonce._io.tonce.graphs import GraphWriter
@@ -19,9 +21,9 @@ from traceonce._io.tonce.traversal import (
     reachable,
 )
 from traceonce._io.tonce.values import write_container, write_leaf
-from traceonce._state.access import Access
-from traceonce._state.kinds import NAMES
 from traceonce._state.module import Module
+from traceonce._state.saved_classes import SAVED_NAMES
+from traceonce._state.transactions import Transaction
 from traceonce._state.variable import Variable
 
 
@@ -52,7 +54,7 @@ class ObjectWriter:
     def finish(self) -> list[Record]:
         """The records, with the values that the variables all have at this one moment."""
         numbers = [n for n, record in enumerate(self._records) if record["kind"] == "variable"]
-        values = Access(self._found[number][0] for number in numbers).snapshot()
+        values = Transaction(self._found[number][0] for number in numbers).snapshot()
         for number, value in zip(numbers, values, strict=True):
             self._records[number]["value"] = self._arrays.add(value, is_unique=True)
         return self._records
@@ -74,7 +76,7 @@ class ObjectWriter:
             return self._function(self._export(value), name)
         if isinstance(value, Variable):
             return {"kind": "variable", "name": value.name, "trainable": value.trainable}
-        if isinstance(value, Holder):
+        if isinstance(value, BaseVariable):
             return {"kind": "variable", "name": "watched", "trainable": False}
         if has_attributes(value):
             return self._instance(value, name)
@@ -108,9 +110,9 @@ class ObjectWriter:
         attributes = attributes_of(value).items()
         written = {key: self._child(each, f"{name}.{key}") for key, each in attributes}
         children = {key: child for key, child in written.items() if child is not None}
-        if type(value) in NAMES and len(children) == len(written):
-            return {"kind": "library", "class": NAMES[type(value)], "children": children}
-        if type(value) in NAMES and not isinstance(value, Module):
+        if type(value) in SAVED_NAMES and len(children) == len(written):
+            return {"kind": "library", "class": SAVED_NAMES[type(value)], "children": children}
+        if type(value) in SAVED_NAMES and not isinstance(value, Module):
             raise Refused(f"{name}.{min(written.keys() - children.keys())} has no saved form")
         return {"kind": "module", "children": children}
 
@@ -138,7 +140,7 @@ class ObjectWriter:
             return {"value": None}
         if isinstance(value, Restored) and not self._export(value).traces:
             return None  # It came from another library's file, and cannot run.
-        if is_function(value) or isinstance(value, Holder) or has_attributes(value):
+        if is_function(value) or isinstance(value, BaseVariable) or has_attributes(value):
             return self._refer(value, name, is_in_module=True)
         try:
             if (nest := as_nest(value)) is None:

@@ -15,8 +15,8 @@ from traceonce._errors import CheckError
 from traceonce._io.tonce import limits
 from traceonce._io.tonce.records import Record, Refused, brief, choose, expect, field, pick
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import Constant, SizeValue
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.leaves import Constant, SizeValue
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import (

@@ -8,7 +8,8 @@ from typing import Any
 
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._function.portable import Restored, export
+from traceonce._function.compiled import export
+from traceonce._function.loaded import Restored
 from traceonce._function.traces import FunctionTrace, Static
 from traceonce._state.module import Module
 

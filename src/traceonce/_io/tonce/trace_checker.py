@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.tracer import Kind
-from traceonce._function.traces import Data, FunctionTrace
+from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._io.tonce.records import Refused, pick
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.checker import check_program
-from traceonce._ir.graph.graph import Copy, Graph
-from traceonce._ir.graph.leaves import dimension, parameter
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import dimension, parameter
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, new_trace
 from traceonce._ir.graph.types import BOOL, FLAG, FLOAT64, INT64, ArrayType, DType
 
@@ -29,7 +30,7 @@ def check_trace(trace: FunctionTrace, signature: inspect.Signature) -> None:
         arguments = {
             position: _argument(pattern, dimensions)
             for position, pattern in enumerate(trace.patterns)
-            if isinstance(pattern, Data)
+            if isinstance(pattern, DataPattern)
         }
         token = [parameter(FLAG)] if trace.has_effects else []
         state = [parameter(_type_of(variable)) for variable in trace.variables]
@@ -40,28 +41,28 @@ def check_trace(trace: FunctionTrace, signature: inspect.Signature) -> None:
     _check_guard(trace)
 
 
-def _type_of(variable: Holder) -> ArrayType:
+def _type_of(variable: BaseVariable) -> ArrayType:
     return ArrayType(variable._value.dtype, variable._value.shape)
 
 
-def _argument(pattern: Data, dimensions: dict[str, Node]) -> Node:
+def _argument(pattern: DataPattern, dimensions: dict[str, Node]) -> Node:
     _check_kind(pattern.kind, pattern.dtype, len(pattern.shape))
     shape = (sizes.of(dimensions[size]) if type(size) is str else size for size in pattern.shape)
     return parameter(ArrayType(pattern.dtype, tuple(shape)))  # type: ignore[arg-type]
 
 
-def _bind(graph: Graph, parameters: list[Node]) -> Copy:
+def _bind(graph: Graph, parameters: list[Node]) -> NodeMap:
     check_program(graph)
     _require(
         [node.nonnegative for node in graph.parameters] == [n.nonnegative for n in parameters],
         "its arguments are not its graph's parameters",
     )
-    copy = Copy()
+    copy = NodeMap()
     copy.bind(graph.parameters, parameters)
     return copy
 
 
-def _check_results(trace: FunctionTrace, arguments: dict[int, Node], copy: Copy) -> None:
+def _check_results(trace: FunctionTrace, arguments: dict[int, Node], copy: NodeMap) -> None:
     results = list(trace.graph.results)
     for position in reversed(trace.assigned):
         _require(
@@ -79,7 +80,7 @@ def _check_results(trace: FunctionTrace, arguments: dict[int, Node], copy: Copy)
     for position, node in zip(trace.written, results[len(kinds) :], strict=False):
         pattern = trace.patterns[position]
         _require(
-            isinstance(pattern, Data)
+            isinstance(pattern, DataPattern)
             and pattern.kind is Kind.ARRAY
             and all(symbol in copy for symbol in sizes.symbols(*node.shape))
             and copy.type(node.array_type) == arguments[position].type,

@@ -9,11 +9,10 @@ from types import MethodType, SimpleNamespace
 from typing import Any
 
 from traceonce._frontend.tracer import nests
-from traceonce._function.compiled import Compiled
-from traceonce._function.portable import is_function
+from traceonce._function.compiled import Compiled, is_function
 from traceonce._io.tonce.restored import Signatures
-from traceonce._state.kinds import NAMES
 from traceonce._state.module import Module
+from traceonce._state.saved_classes import SAVED_NAMES
 from traceonce._user_code import is_ours
 
 
@@ -23,7 +22,7 @@ def identity(value: Any) -> object:
 
 
 def has_attributes(value: Any) -> bool:
-    return isinstance(value, Module | SimpleNamespace) or type(value) in NAMES
+    return isinstance(value, Module | SimpleNamespace) or type(value) in SAVED_NAMES
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

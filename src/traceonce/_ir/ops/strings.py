@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.failures import Requirement
-from traceonce._ir.graph.leaves import constant
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.strings import encoded

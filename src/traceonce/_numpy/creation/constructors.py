@@ -14,13 +14,13 @@ from traceonce._frontend.control.values import is_packed
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
+    exact_node_of,
     holds_tracer,
     kind_of,
     node_of,
     storage_of,
     strides_of,
     supported_dtype,
-    whole_node_of,
     wrap,
 )
 from traceonce._ir.graph.strings import is_string
@@ -96,7 +96,7 @@ def _is_contiguous(array: Any) -> bool:
 def _cast_parts(value: Any, dtype: Any) -> Any:
     """Cast each number in a nested list straight to the dtype, and not by way of a common one."""
     if dtype.hasobject and is_string(value):
-        return whole_node_of(value)
+        return exact_node_of(value)
     if not isinstance(value, list | tuple) or not holds_tracer(value):
         return cast(value, dtype)
     return node_of([wrap(_cast_parts(part, dtype), Kind.ARRAY) for part in value])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of, view_of
-from traceonce._frontend.tracer.views import Diagonal, Sliced, Stretched
+from traceonce._frontend.tracer.views import Broadcasted, Diagonal, Sliced
 from traceonce._numpy.composing import arange, checked, filled, flat_copy, max_size, min_size
 from traceonce._numpy.indexing.take_put import cycled
 from traceonce._numpy.registry import implements
@@ -27,7 +27,7 @@ def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
     starts, shape = sizes_of((*[0] * len(stack), top, left)), sizes_of((*stack, length, length))
     square = view_of(matrices, Sliced(starts, (1,) * array.ndim, shape))
     diagonal = view_of(square, Diagonal((*range(len(stack) + 1), len(stack))))
-    return view_of(diagonal, Stretched(node_of(diagonal).shape))  # NumPy's is read-only too.
+    return view_of(diagonal, Broadcasted(node_of(diagonal).shape))  # NumPy's is read-only too.
 
 
 @implements(np.trace, method="trace")

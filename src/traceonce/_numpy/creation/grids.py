@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.user_calls import call_user
+from traceonce._frontend.tracer.recording import call_user
 from traceonce._numpy.composing import arange, checked, max_size
 from traceonce._numpy.creation.ranges import linspace
 from traceonce._numpy.indexing.take_put import bounded

@@ -235,7 +235,7 @@ def window(item: slice, size: Size) -> tuple[Size, int, Size]:
 
 def _is_data(step: Any) -> bool:
     """Whether a slice's step is known only at run time."""
-    return isinstance(step, Tracer) and not recording().is_concrete(node_of(step))
+    return isinstance(step, Tracer) and not recording().evaluator.is_concrete(node_of(step))
 
 
 def _stepping(item: slice, size: Size) -> Node:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.tracer.recording import call_user
 from traceonce._frontend.tracer.tracer import Tracer, node_of, write
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._ir.ops.shaping import iota, reshape
 from traceonce._numpy.composing import arange, checked, filled, flat_copy, on_axis
 from traceonce._numpy.registry import attribute, implements, settable

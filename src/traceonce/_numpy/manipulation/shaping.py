@@ -26,9 +26,9 @@ from traceonce._frontend.tracer.tracer import (
     view_of,
 )
 from traceonce._frontend.tracer.views import (
+    Broadcasted,
     Reshaped,
     Squeezed,
-    Stretched,
     Transposed,
     View,
     axis_groups,
@@ -269,14 +269,16 @@ implements(np.atleast_3d)(_at_least((None, None, None), (None, ..., None), (...,
 
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
-    return view_of(as_array(array), Stretched(broadcast_to(node_of(array), shape_of(shape)).shape))
+    return view_of(
+        as_array(array), Broadcasted(broadcast_to(node_of(array), shape_of(shape)).shape)
+    )
 
 
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = [as_array(each) for each in args]
     shape = joint_shape(*map(node_of, arrays))
-    return tuple(a if node_of(a).shape == shape else view_of(a, Stretched(shape)) for a in arrays)
+    return tuple(a if node_of(a).shape == shape else view_of(a, Broadcasted(shape)) for a in arrays)
 
 
 @implements(np.flip)

@@ -148,7 +148,7 @@ def _divisor(number: Any, needs_check: bool) -> Any:
 def _is_negative(exponent: Any) -> bool:
     """Whether an exponent is known to be negative, which makes a power of an int a float."""
     below = compute(np.less, exponent, 0)
-    if isinstance(below, Tracer) and not recording().is_concrete(node_of(below)):
+    if isinstance(below, Tracer) and not recording().evaluator.is_concrete(node_of(below)):
         return False
     return bool(below)
 

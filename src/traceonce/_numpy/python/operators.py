@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer import stretched
-from traceonce._frontend.tracer.protocols import StandIn
+from traceonce._frontend.tracer import maybe_array
+from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
-    is_one_string,
+    exact_node_of,
+    is_string_scalar,
     kind_of,
     node_of,
-    whole_node_of,
     wrap,
 )
 from traceonce._ir.graph.failures import OVERFLOW
@@ -32,8 +32,8 @@ from traceonce._numpy.registry import (
     FUNCTIONS,
     call,
     implements,
+    proxy_for,
     special_method,
-    stand_in_for,
     unsupported,
 )
 from traceonce._numpy.values import as_objects, cast, error, python_int, require
@@ -66,18 +66,18 @@ UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": n
 
 
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Any) -> Any:
-    if any(isinstance(stand_in_for(each), StandIn) for each in operands):
+    if any(isinstance(proxy_for(each), Proxy) for each in operands):
         return call(ufunc, operands, out)
     if all(kind_of(each) is Kind.PYTHON for each in operands) and ufunc is not np.matmul:
         return numbers.compute(ufunc, *operands)
-    if any(map(stretched.is_stretched, operands)):
-        result = stretched.operate(_operate, ufunc, operands, in_place=bool(out))
+    if any(map(maybe_array.is_maybe_array, operands)):
+        result = maybe_array.apply_operator(_operate, ufunc, operands, in_place=bool(out))
         if result is not None:
             return result
         for each in operands:
-            stretched.expect_array(each)
-    if all(is_one_string(each) or is_string(each) for each in operands):
-        whole = (wrap(whole_node_of(each), Kind.SCALAR) for each in operands)
+            maybe_array.expect_array(each)
+    if all(is_string_scalar(each) or is_string(each) for each in operands):
+        whole = (wrap(exact_node_of(each), Kind.SCALAR) for each in operands)
         return FUNCTIONS[ufunc](*whole).item()
     if numbers.is_complex_with_float(ufunc, *operands):
         return numbers.compute(ufunc, operands[0], operands[1].item())
@@ -153,14 +153,14 @@ def only_element(self: Any, what: str) -> Node:
 def _python_value(self: Tracer, why: str) -> Any:
     if node_of(self).rank:
         raise error(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
-    return recording().concrete(node_of(self), why)
+    return recording().evaluator.concrete(node_of(self), why)
 
 
 @special_method("__bool__")
 def _bool(self: Tracer) -> bool:
     what = "the truth value of an array is ambiguous unless it has one element. Use any() or all()"
     truth = ops.convert(only_element(self, what), BOOL)
-    return bool(recording().concrete(truth, "`if`, `while`, `and`, `or` or `not`"))
+    return bool(recording().evaluator.concrete(truth, "`if`, `while`, `and`, `or` or `not`"))
 
 
 @special_method("__index__")
@@ -188,7 +188,7 @@ def _complex(self: Tracer) -> complex:
 
 @special_method("__array__")
 def _array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
-    array = np.asarray(recording().concrete(node_of(self), "making a plain ndarray"))
+    array = np.asarray(recording().evaluator.concrete(node_of(self), "making a plain ndarray"))
     array = array.astype(node_of(self).dtype if dtype is None else dtype)
     # Unless a copy was asked for, a write would be expected to reach the traced array.
     array.flags.writeable = bool(copy) or kind_of(self) is not Kind.ARRAY
@@ -206,18 +206,18 @@ def _hash(self: Tracer) -> int:
 def _format(self: Tracer, spec: str = "") -> str:
     """The real text where the value is known, since text may become a key or a name."""
     record = active_recording()
-    if record and record.spell:
-        return record.spell(self, spec)
-    if record and is_one_string(self):
+    if record and record.formatter:
+        return record.formatter(self, spec)
+    if record and is_string_scalar(self):
         raise not_for_strings("formatting")
-    if kind_of(self) is Kind.PYTHON and record and record.is_concrete(node_of(self)):
+    if kind_of(self) is Kind.PYTHON and record and record.evaluator.is_concrete(node_of(self)):
         return format(_python_value(self, "formatting"), spec)
     return repr(self)
 
 
 @special_method("__len__")
 def _len(self: Tracer) -> int:
-    stretched.expect_array_to_ask(self)
+    maybe_array.expect_array_for_query(self)
     if not (shape := node_of(self).shape):
         raise TypeError("len() of unsized object")
     return operator.index(python_int(shape[0]))

@@ -12,7 +12,7 @@ from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
-    is_one_string,
+    is_string_scalar,
     node_of,
     supported_dtype,
     view_of,
@@ -37,7 +37,7 @@ def _of_one_string(name: str, when: Callable[..., bool] = lambda *args: True) ->
 
     def register(implementation: F) -> F:
         def method(self: Tracer, *args: Any) -> Any:
-            is_own = is_one_string(self) and when(*args)
+            is_own = is_string_scalar(self) and when(*args)
             return (implementation if is_own else otherwise)(self, *args)
 
         special_method(name)(method)
@@ -101,7 +101,7 @@ def decoded(octets: Any, dtype: Any, *, is_swapped: bool = False) -> Any:
 
 @implements(np.frombuffer)
 def _frombuffer(buffer: Any, dtype: Any = float, count: Any = -1, offset: Any = 0) -> Any:
-    if not is_one_string(buffer):
+    if not is_string_scalar(buffer):
         raise unsupported("np.frombuffer of anything but bytes")
     dtype, size = np.dtype(dtype), byte_count(buffer)
     message = "offset must be non-negative and no greater than buffer length"

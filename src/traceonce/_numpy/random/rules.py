@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.tracer.partial_eval import Needs
-from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.streams import Stream, streams
+from traceonce._frontend.control.stage import emit_effect
+from traceonce._frontend.tracer.partial_eval import DependsOn
+from traceonce._frontend.tracer.recording import recording, streams
+from traceonce._frontend.tracer.streams import TracedStream
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import constant, from_size
@@ -37,7 +37,7 @@ def rule(name: str, *families: str) -> Callable[[Rule], Rule]:
 class TracedGenerator(NamedTuple):
     """What a rule draws from, in place of the user's generator."""
 
-    stream: Stream
+    stream: TracedStream
 
     @property
     def family(self) -> str:
@@ -57,11 +57,11 @@ class TracedGenerator(NamedTuple):
         named = tuple(options.items())
         op = Draw(self.stream.number, self.family, method, type, size, tuple(keywords), named)
         is_known = all(map(_is_known, [*operands, *op.symbols]))
-        if not is_known or (generator := streams().at_hand(self.stream)) is None:
+        if not is_known or (generator := streams().concrete_generator(self.stream)) is None:
             return streams().draw(self.stream, op, *operands)
 
         def value(node: Node) -> Any:
-            return recording().concrete(node, "a draw from a seeded generator")
+            return recording().evaluator.concrete(node, "a draw from a seeded generator")
 
         def number(size: Size) -> Size:
             return sizes.substitute(size, lambda symbol: value(from_size(sizes.of(symbol))))
@@ -71,14 +71,14 @@ class TracedGenerator(NamedTuple):
 
 
 def _is_known(node: Node) -> bool:
-    return recording().certainty.needs(node) in (0, Needs.CALL)
+    return recording().evaluator.depends_on(node) in (0, DependsOn.CALL)
 
 
 def check(condition: Any, kind: type[Exception], message: str) -> None:
     """Raise ahead of the next draw, unless the condition holds throughout."""
     holds = np.all(condition)
     if isinstance(holds, Tracer):
-        in_order(Require(kind, message), node_of(holds))
+        emit_effect(Require(kind, message), node_of(holds))
     elif not holds:
         raise error(kind, message)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.control.sweep import Rows, map_rows, scan
+from traceonce._frontend.control.scan_map import Rows, map_rows, scan
+from traceonce._frontend.tracer.recording import call_user
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._frontend.tracer.user_calls import call_user
 from traceonce._ir.ops.shaping import UpdateSlice
 from traceonce._numpy import registry
 from traceonce._numpy.composing import arange, checked, conformed, filled, max_size

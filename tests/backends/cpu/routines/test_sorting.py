@@ -38,7 +38,7 @@ def test_every_dtype(dtype):
 def test_sizes_and_ranks_at_their_limits():
     shapes, ranks = [(0, 5), (2, 0), (1, 1), (2, 5), (301, 300)], [[], [0], [-5, 4], [5], [-6]]
     calls = [(with_ties(shape, "f8"), np.array(each, int)) for shape in shapes for each in ranks]
-    agree_on(both, calls, open_sizes=True, modes=["compiled"])
+    agree_on(both, calls, open_sizes=True, modes=["compiled"], raises=ValueError)
 
 
 def nearest(x, k):
@@ -50,7 +50,7 @@ def nearest(x, k):
 
 def test_each_row_in_a_loop():
     calls = [(with_ties((200, 300), "f4"), np.int64(k)) for k in (3, -1, 300)]
-    agree_on(nearest, calls, modes=["compiled"])
+    agree_on(nearest, calls, modes=["compiled"], raises=ValueError)
 
 
 @pytest.mark.parametrize(("width", "is_shared"), [(300, False), (100_000, True)])

@@ -9,8 +9,7 @@ import pytest
 from support.native_programs import load, resident_megabytes, run_script
 
 from traceonce._backends.cpu.runtime import link, support, symbols
-from traceonce._backends.llvm.builder import F64
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import F64, ModuleBuilder
 from traceonce._backends.llvm.target import Target, host
 
 UNARY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
@@ -18,7 +17,7 @@ ADDRESS = ctypes.c_void_p
 
 
 def scaled(callee, factor, target=None):
-    module = Module(target or host())
+    module = ModuleBuilder(target or host())
     code = module.function("f", F64, x=F64)
     code.ret(code.call(callee, F64, *code.arguments) * factor)
     return module
@@ -68,7 +67,7 @@ def test_bad_text_is_an_error(text):
 
 def test_the_support_module_compiles_for_arm():
     target = Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",))
-    support.generate(module := Module(target))
+    support.generate(module := ModuleBuilder(target))
     object_code = link.compile_object(str(module), target, level=0)
     assert int.from_bytes(object_code[18:20], "little") == 183  # ELF's number for AArch64.
 

@@ -22,7 +22,7 @@ def reserving():
         check(abi.reserve(code, program.call, slot, size))
         code.call("memset", PTR, slot.load(PTR), code.constant(1, I32), size)
     for row in range(2):
-        slots.at(I64, 2 * row).store(slot.load(I64.times(2)))
+        slots.at(I64, 2 * row).store(slot.load(I64.with_lanes(2)))
         abi.release(code, slot)
     return wrap(program.finish(), [INTEGER] * 2, [Result(INT64, 2)])
 

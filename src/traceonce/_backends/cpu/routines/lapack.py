@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from traceonce._backends.cpu.routines.lapack_calls import Argument, Lapack, Matrix, for_each_matrix
 from traceonce._backends.llvm.builder import I32, I64, Value
-from traceonce._ir.ops.linalg.factors import LU, QR, Cholesky
+from traceonce._ir.ops.linalg.factorizations import LU, QR, Cholesky
 from traceonce._ir.ops.linalg.solves import BandedSolve, SwapRows, TriangularSolve
-from traceonce._ir.ops.linalg.spectra import SVD, Eig, Eigh, LeastSquares
+from traceonce._ir.ops.linalg.spectral import SVD, Eig, Eigh, LeastSquares
 
 
 @for_each_matrix(SwapRows, passes=1, subject=1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from traceonce._backends.cpu.routines.registry import routine
 from traceonce._backends.cpu.scopes import GraphScope
 from traceonce._backends.llvm.builder import I64, Value
-from traceonce._ir.graph.leaves import SizeValue
+from traceonce._ir.graph.core_ops import SizeValue
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import Extent
 

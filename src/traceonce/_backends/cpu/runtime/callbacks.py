@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from traceonce._backends.cpu.routines.registry import callback_operands
+from traceonce._backends.manifest import callback_operands
 from traceonce._errors import GraphError
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.interpreter import evaluate

@@ -14,13 +14,13 @@ import numpy as np
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import cache, counters, entry, link
 from traceonce._backends.cpu.runtime.native.invoke import Callee
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
+from traceonce._backends.manifest import Manifest, is_in_pool
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.types import Array
 from traceonce._schedule.in_place import write_in_place
-from traceonce._schedule.manifest import Manifest, is_in_pool
 from traceonce._schedule.prepare import prepare
 
 Loader: TypeAlias = Callable[[Manifest], link.Library]
@@ -39,7 +39,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """See `entry.native_function` for what the result takes and gives."""
     manifest = Manifest(*write_in_place(prepare(graph), written))
-    pool, results = _constant_pool(manifest), manifest.graph.results[len(manifest.homes) :]
+    pool, results = _constant_pool(manifest), manifest.graph.results[len(manifest.aliased) :]
     return entry.native_function(
         (load or _library)(manifest),
         _parameters(graph),
@@ -95,7 +95,7 @@ def _machine_code(manifest: Manifest, key: str) -> bytes:
     return payload
 
 
-def assemble(module: Module) -> bytes:
+def assemble(module: ModuleBuilder) -> bytes:
     text = str(module)
     optimize = module.has_tight_loop and text.count("\n") < _MOST_LINES_OPTIMIZED
     return link.compile_object(text, host(), optimize=optimize)

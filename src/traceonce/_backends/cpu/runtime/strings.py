@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._backends.cpu.strings.ops import KEEPERS, PLANES
+from traceonce._backends.cpu.strings.ops import OWNERS, PLANES
 from traceonce._backends.cpu.strings.split import split_strings
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.strings import as_strings
@@ -38,7 +38,7 @@ class Keeper:
 
     def __init__(self) -> None:
         self._kept: list[object] = []
-        KEEPERS[id(self)] = self
+        OWNERS[id(self)] = self
 
     def planes(self, strings: Any) -> Array:
         is_fixed = type(strings) is np.ndarray and strings.dtype.kind == "S"

@@ -13,7 +13,7 @@ import numpy as np
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import cache, link, symbols, threads
 from traceonce._backends.cpu.runtime.native import calls, gateway, invoke, memory, partition, pool
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 
 SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
@@ -25,24 +25,28 @@ def library() -> link.Library:
         return _load()
 
 
-def extra(name: str, write: Callable[[Module], None], exports: Sequence[str]) -> link.Library:
+def extra(
+    name: str, write: Callable[[ModuleBuilder], None], exports: Sequence[str]
+) -> link.Library:
     """A module of functions that few processes need."""
     with link.lock():
         object_code, imports = _compile(name, write, level=2)
         return link.load(object_code, exports, imports)
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     for part in (calls, memory, pool, invoke, partition, gateway):
         part.generate(module)
 
 
-def _compile(name: str, write: Callable[[Module], None], level: int) -> tuple[bytes, list[str]]:
+def _compile(
+    name: str, write: Callable[[ModuleBuilder], None], level: int
+) -> tuple[bytes, list[str]]:
     """The object code, and the names that it imports."""
     key = f"{name} {cache.fingerprint(host())}"
     payload = cache.read(key)
     if payload is None:
-        write(module := Module(host()))
+        write(module := ModuleBuilder(host()))
         object_code = link.compile_object(str(module), host(), level=level)
         payload = json.dumps(module.imports()).encode() + b"\n" + object_code
         cache.write(key, payload)

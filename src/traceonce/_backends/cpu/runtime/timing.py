@@ -9,14 +9,14 @@ from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.runtime import counters, link
 from traceonce._backends.cpu.runtime.native import system
 from traceonce._backends.cpu.runtime.programs import assemble
-from traceonce._backends.cpu.stopwatch import LAPS, Row, Stopwatch
+from traceonce._backends.cpu.stopwatch import LAPS, ProfileRow, Stopwatch
 from traceonce._backends.llvm.target import host
-from traceonce._schedule.manifest import Manifest
+from traceonce._backends.manifest import Manifest
 
 
 class Timer:
     def __init__(self) -> None:
-        self._programs: list[tuple[link.Library, list[Row]]] = []
+        self._programs: list[tuple[link.Library, list[ProfileRow]]] = []
 
     def load(self, manifest: Manifest) -> link.Library:
         counters.count("compiles")
@@ -25,9 +25,9 @@ class Timer:
         self._programs.append((library, stopwatch.rows))
         return library
 
-    def take_laps(self) -> list[tuple[Row, float, int]]:
+    def take_laps(self) -> list[tuple[ProfileRow, float, int]]:
         """The seconds and runs of each row since this was last called."""
-        taken: list[tuple[Row, float, int]] = []
+        taken: list[tuple[ProfileRow, float, int]] = []
         for library, rows in self._programs:
             words = (ctypes.c_int64 * (1 + 2 * len(rows))).from_address(library[LAPS])
             taken += zip(rows, [each / 1e9 for each in words[1::2]], words[2::2], strict=True)

@@ -21,10 +21,11 @@ from traceonce._backends.cpu.strings.ops import (
     ReadSpans,
     planes_type,
 )
-from traceonce._ir.graph.graph import Copy, Graph, subgraphs
-from traceonce._ir.graph.leaves import Constant, Result, constant, parameter, results
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import Constant, Result, constant, parameter, results
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, Op, current_trace, new_trace
-from traceonce._ir.graph.strings import Packed
+from traceonce._ir.graph.strings import PackedStrings
 from traceonce._ir.graph.types import BOOL, INT64, SIZE, Array, ArrayType
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops import strings as ops
@@ -41,8 +42,8 @@ from traceonce._ir.ops.control import (
     while_loop,
 )
 from traceonce._ir.ops.custom import Overridden
-from traceonce._ir.ops.effects.host import Effect
-from traceonce._ir.ops.effects.listed import HostCall
+from traceonce._ir.ops.effects.callbacks import Effect
+from traceonce._ir.ops.effects.host_calls import HostCall
 from traceonce._ir.ops.indexing import Sort
 from traceonce._ir.ops.shaping import EmptyBuffer, Zero, broadcast, concatenate, reshape, slice_axis
 
@@ -65,7 +66,7 @@ def has_strings(graph: Graph) -> bool:
 def split_strings(graph: Graph) -> Split:
     """The graph with each array of strings replaced by its planes."""
     with new_trace():
-        parameters, copy = [parameter(SIZE), parameter(SIZE)], Copy()
+        parameters, copy = [parameter(SIZE), parameter(SIZE)], NodeMap()
         splitter, operands = _Splitter(*parameters), list[Node]()
         for node in graph.parameters:
             if node.is_string:
@@ -117,11 +118,11 @@ class _Splitter:
     def __init__(self, base: Node, owner: Node) -> None:
         self._base, self._owner = base, owner
         self.constants = bytearray()
-        self._placed: dict[Constant, tuple[Array, Packed]] = {}
+        self._placed: dict[Constant, tuple[Array, PackedStrings]] = {}
 
     def run(self, graph: Graph, operands: Sequence[Node]) -> list[Node]:
         """The planes of a graph's results, from those of its parameters."""
-        copy, values = Copy(), dict[Node, list[Planes]]()
+        copy, values = NodeMap(), dict[Node, list[Planes]]()
 
         def define(node: Node, groups: Iterable[Planes]) -> None:
             values[node] = list(groups)
@@ -139,7 +140,7 @@ class _Splitter:
                 define(node, ([each] for each in results(copy[node])))
             else:
                 types = list(map(copy.type, node.types))
-                with current_trace().crediting(node.origin):
+                with current_trace().at_origin(node.origin):
                     made = self._split(copy.op(node), [values[x][0] for x in node.inputs], types)
                     pairs = zip(_grouped(made, types), types, strict=True)
                     define(node, ([broadcast(x, t.shape) for x in group] for group, t in pairs))
@@ -186,7 +187,7 @@ class _Splitter:
 
     def _constant(self, op: Constant) -> Planes:
         if op not in self._placed:
-            packed = Packed.of(op.value)
+            packed = PackedStrings.of(op.value)
             ends = packed.lengths.cumsum().reshape(op.value.shape) + len(self.constants)
             self._placed[op] = ends - packed.lengths, packed
             self.constants += packed.octets.data

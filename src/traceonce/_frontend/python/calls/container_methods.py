@@ -7,10 +7,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture import exposure
+from traceonce._frontend.capture import deep_guards
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.retracing import Hint
-from traceonce._frontend.capture.slots import UNBOUND, Slot
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
 from traceonce._frontend.python.calls import output
 from traceonce._frontend.python.calls.opaque import call_opaque
 from traceonce._frontend.python.containers import lists
@@ -47,11 +47,11 @@ def call(capture: Capture, method: Any, owner: Any, /, *args: Any, **kwargs: Any
         if name in _READ_ONLY and (shown := reads.items(owner)) is not owner:
             method, owner = getattr(shown, name), shown
         elif name not in _READ_ONLY and isinstance(owner, list):
-            capture.will_write(Slot(owner, None, reads.label(owner)))
+            capture.will_write(ObjectSlot(owner, None, reads.label(owner)))
         elif name not in _READ_ONLY:
             return call_opaque(capture, method, args, kwargs, is_pure=True)
     if name in _COMPARE and not lists.is_traced(owner):
-        exposure.contents(capture, [owner, *args])
+        deep_guards.read_contents(capture, [owner, *args])
     rule = RULES.get(getattr(list if isinstance(owner, list) else dict, name, None))
     return rule(owner, *args, **kwargs) if rule else method(*args, **kwargs)
 
@@ -96,5 +96,5 @@ def _on_outer(capture: Capture, name: str, owner: Any, args: Any, kwargs: Any) -
     return value
 
 
-def slot_of(capture: Capture, container: Any, key: Any) -> Slot:
-    return Slot(container, key, f"{capture.reads.label(container)}[{key!r}]")
+def slot_of(capture: Capture, container: Any, key: Any) -> ObjectSlot:
+    return ObjectSlot(container, key, f"{capture.reads.label(container)}[{key!r}]")

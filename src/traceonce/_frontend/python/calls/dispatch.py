@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.capture import exposure
-from traceonce._frontend.capture.context import Capture, Mode, active_capture
-from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, Reach, is_users_function
-from traceonce._frontend.capture.reads import CONTAINERS
+from traceonce._frontend.capture import deep_guards
+from traceonce._frontend.capture.classify import CONTAINERS, OUTPUT_PACKAGES, is_users_function
+from traceonce._frontend.capture.context import Capture, TraceMode, active_capture
+from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.python.calls import container_methods, output, purity, random_generators
 from traceonce._frontend.python.calls.opaque import call_opaque, call_with_tracers
 from traceonce._frontend.python.calls.stacking import TAKE_LISTS
@@ -37,9 +37,9 @@ from traceonce._frontend.python.values import arrays, members, reading
 from traceonce._frontend.python.values.constants import is_known
 from traceonce._frontend.python.values.members import class_member, native_attribute
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import StandIn, Wrapper
+from traceonce._frontend.tracer.protocols import Inlinable, Proxy
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer
-from traceonce._ir.graph.failures import Origin
+from traceonce._ir.graph.source_info import Origin
 from traceonce._numpy import registry
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
@@ -105,7 +105,7 @@ def callee(function: Any, *, takes_defaults: bool = True) -> Any:
         if kind is MethodType
         else (function, [])
     )
-    if issubclass(type(inner), Wrapper):
+    if issubclass(type(inner), Inlinable):
         return functools.partial(_through_wrapper, capture, inner, *bound)
     if function is super:
         return function
@@ -208,12 +208,12 @@ def _call_traceonce(capture: Capture, function: Any, args: Any, kwargs: Any) -> 
     is_array_method = (
         getattr(getattr(function, "func", function), "__module__", None) == registry.__name__
     )
-    args, kwargs = exposure.contents(capture, (args, kwargs), frozenset())
+    args, kwargs = deep_guards.read_contents(capture, (args, kwargs), frozenset())
     args, kwargs = replace_proxies((args, kwargs), as_array if is_array_method else as_plain)
     if is_array_method:
         _expect_native_order(capture, args, kwargs)
     else:
-        exposure.hand_over(capture, [function, *args, *kwargs.values()])
+        deep_guards.pass_to_library(capture, [function, *args, *kwargs.values()])
     return arrays.note_result(function(*args, **kwargs), nests.flatten((args, kwargs))[0])
 
 
@@ -223,7 +223,7 @@ def _call_library(
     """Call a library: by its rule, on concrete values, converted, or with traced values as such."""
     if package in OUTPUT_PACKAGES and package != "_pytest":
         if package != "warnings":
-            capture.inexact(f"this calls {package}. Do that outside the function")
+            capture.prefer_python(f"this calls {package}. Do that outside the function")
         return function(*args, **kwargs)
     implementation = _implementation_of(function)
     if implementation or package == "numpy":
@@ -232,7 +232,7 @@ def _call_library(
     if is_traced and type(owner) is np.ndarray:
         return getattr(arrays.protected_copy(owner), function.__name__)(*args, **kwargs)
     if implementation and (is_traced or any(function is each for each in _CREATORS)):
-        exposure.contents(capture, function if owner is None else owner)
+        deep_guards.read_contents(capture, function if owner is None else owner)
         return _trace(capture, function, implementation, args, kwargs)
     is_array_library = package in ("numpy", "scipy") or not is_fixed(package)
     args, kwargs = replace_proxies(
@@ -246,9 +246,9 @@ def _call_library(
 
     if package.lstrip("_") in _TAKE_TRACED_VALUES and not hasattr(function, "cache_info"):
         return opaque(*args, **kwargs)
-    reach = Reach([((args, kwargs), "")], lambda x: capture.reads.is_outer(x) or callable(x))
+    reach = ReachableSet([((args, kwargs), "")], lambda x: capture.reads.is_outer(x) or callable(x))
     traced = [each for each in reach.objects.values() if type(each) is Tracer]
-    if any(issubclass(type(each), StandIn) for each in reach.objects.values()):
+    if any(issubclass(type(each), Proxy) for each in reach.objects.values()):
         if (
             package == "pandas"
             or is_fixed(package)
@@ -268,7 +268,7 @@ def _call_library(
         # NumPy dispatches to the traced array itself.
         return function(*_protected_outputs(function, args, kwargs), **kwargs)
     # NumPy's own Python code is written for any array. Other code gets one only if it must.
-    if package == "numpy" or capture.mode is Mode.GRAPH:
+    if package == "numpy" or capture.mode is TraceMode.GRAPH:
         return call_with_tracers(opaque, args, kwargs)
     if all(map(is_known, traced)):
         return arrays.call_on_values(opaque, args, kwargs, f"{registry.name_of(function)}()")
@@ -342,7 +342,9 @@ def _expect_native_order(capture: Capture, args: Any, kwargs: dict[str, Any]) ->
     for each in (*args, *kwargs.values()):
         is_spelled = type(each) is str and re.fullmatch(r"[<>][a-z]\d*", each)
         if (is_spelled or isinstance(each, np.dtype)) and not np.dtype(each).isnative:
-            capture.inexact(f"the byte order of {each!r} cannot be traced. Convert it outside")
+            capture.prefer_python(
+                f"the byte order of {each!r} cannot be traced. Convert it outside"
+            )
 
 
 def _package(function: Any, owner: Any) -> str:

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture import exposure, guards, snapshots, sources
+from traceonce._frontend.capture import deep_guards, guards, snapshots, sources
 from traceonce._frontend.capture.checkpoints import Checkpoint
-from traceonce._frontend.capture.context import Capture, Mode
-from traceonce._frontend.capture.reach import Reach, is_users_function, tracers_in
+from traceonce._frontend.capture.classify import is_users_function
+from traceonce._frontend.capture.context import Capture, TraceMode
+from traceonce._frontend.capture.reachability import ReachableSet, tracers_in
 from traceonce._frontend.capture.retracing import Hint
 from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._frontend.python.calls import purity
 from traceonce._frontend.python.values import arrays
-from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.streams import streams
+from traceonce._frontend.tracer.recording import recording, streams
 from traceonce._frontend.tracer.tracer import Tracer, refusal
-from traceonce._ir.graph.failures import Origin
+from traceonce._ir.graph.source_info import Origin
 from traceonce._user_code import is_ours, is_users, package_of
 
 _OUTSIDE = "Do that outside the function, and pass the value in"
@@ -46,8 +46,12 @@ def call_opaque(
     """
     copies: dict[int, Any] = {}
     if origin is not None:
-        function, args, kwargs = exposure.with_inputs(capture, (function, args, kwargs), copies)
-    reach = exposure.expose(capture, [function, *args, *kwargs.values()], takes_all=origin is None)
+        function, args, kwargs = deep_guards.substitute_inputs(
+            capture, (function, args, kwargs), copies
+        )
+    reach = deep_guards.guard_reachable(
+        capture, [function, *args, *kwargs.values()], takes_all=origin is None
+    )
     _expect_known_states(capture, function, reach)
     if origin is not None:
         _expect_no_identity_tests(capture, reach)
@@ -60,7 +64,7 @@ def call_opaque(
             and snapshots.snapshot_of(each)
         ):
             what = f"`{capture.reads.label(each)}`, an iterator,"
-            capture.unrepeatable(what, "Pass its items in a list or an array")
+            capture.impure_read(what, "Pass its items in a list or an array")
     effects = _OpaqueEffects(capture, reach, copies, origin, sees_generators=is_watched)
 
     def call() -> Any:
@@ -69,7 +73,7 @@ def call_opaque(
     def report(what: str) -> None:
         # Where the user's own code is run, the cause may lie in that and not in the library.
         is_direct = what != "os.environ" and not any(map(is_users_function, reach.objects.values()))
-        capture.unrepeatable(purity.display_name(function) if is_direct else what, _OUTSIDE)
+        capture.impure_read(purity.display_name(function) if is_direct else what, _OUTSIDE)
 
     try:
         result = purity.watching(call, report) if is_watched else call()
@@ -102,7 +106,9 @@ def _guard_cached(capture: Capture, function: Any, args: Any, kwargs: Any, resul
     capture.reads.add(guard, (id(inner), label, id(result)))
 
 
-def _expect_no_ambient_state(capture: Capture, function: Any, args: Any, reach: Reach) -> None:
+def _expect_no_ambient_state(
+    capture: Capture, function: Any, args: Any, reach: ReachableSet
+) -> None:
     for each in reach.objects.values():
         if type(each) is ModuleType and each.__name__ == "decimal":
             capture.reads.note_decimal(each.Decimal)
@@ -110,23 +116,25 @@ def _expect_no_ambient_state(capture: Capture, function: Any, args: Any, reach: 
         capture.reads.note_decimal(each if is_code else type(each))
     what = purity.ambient_use(reach.objects.values(), reach.names)
     if what := what or purity.present_date(function, args):
-        capture.unrepeatable(what, _OUTSIDE)
+        capture.impure_read(what, _OUTSIDE)
 
 
-def _expect_no_identity_tests(capture: Capture, reach: Reach) -> None:
+def _expect_no_identity_tests(capture: Capture, reach: ReachableSet) -> None:
     """Code without source could tell a traced value, or an argument's copy, from the real one."""
     reads, reached = capture.reads, reach.objects
     reads.compares_identity = True
     if "type" in reach.names and any(type(each) is Tracer for each in reached.values()):
-        capture.inexact("code without source calls type(). Use isinstance, or put it in a file")
+        capture.prefer_python(
+            "code without source calls type(). Use isinstance, or put it in a file"
+        )
     for each in reached.values():
         known = reads.origin(each)
         is_copy = known and known.value is not each and type(each) is not Tracer
         if known and is_copy and id(known.value) in reached:
-            capture.inexact(f"code without source reaches {known.source.label} in two ways")
+            capture.prefer_python(f"code without source reaches {known.source.label} in two ways")
 
 
-def _expect_known_states(capture: Capture, function: Any, reach: Reach) -> None:
+def _expect_known_states(capture: Capture, function: Any, reach: ReachableSet) -> None:
     """A generator's state has no guard, and may not be known while tracing at all."""
     found = list(filter(snapshots.is_generator, reach.objects.values()))
     copies = package_of(getattr(function, "__module__", None)) in ("copy", "pickle", "_pickle")
@@ -136,7 +144,7 @@ def _expect_known_states(capture: Capture, function: Any, reach: Reach) -> None:
         streams().expect_current(x for x in found if not capture.reads.is_outer(x))
 
 
-def _may_reach_the_system(reach: Reach) -> bool:
+def _may_reach_the_system(reach: ReachableSet) -> bool:
     """Whether any of the user's code that was reached has a way to something impure."""
     if not any(map(is_users_function, reach.objects.values())):
         return False
@@ -158,14 +166,14 @@ class _OpaqueEffects:
     def __init__(
         self,
         capture: Capture,
-        reach: Reach,
+        reach: ReachableSet,
         copies: dict[int, Any],
         origin: Origin | None,
         *,
         sees_generators: bool,
     ) -> None:
         self._capture, self._reach, self._origin = capture, reach, origin
-        reads, self._born = capture.reads, len(recording().state.slots)
+        reads, self._born = capture.reads, len(recording().variables.slots)
         self._copies = {id(x) for key, x in copies.items() if id(x) != key}
         generators = [(x, reach.labels[id(x)]) for x in reach.objects.values()]
         generators = [
@@ -204,7 +212,7 @@ class _OpaqueEffects:
         labels = [*(slot.label for slot in changes), *(each.source.label for each in written)]
         if (label := next(iter(labels), None) or checkpoint.opaque_change()) is None:
             return
-        has_built = any(slot.birth for slot in recording().state.slots[self._born :])
+        has_built = any(slot.creation for slot in recording().variables.slots[self._born :])
         held = {slot.label: now for slot, now in changes.items()}
         held |= {
             reads.label(x): [*x]
@@ -217,8 +225,8 @@ class _OpaqueEffects:
         is_lazy_init = bool(changes) and all(
             checkpoint.saved[x] is UNBOUND or checkpoint.saved[x] is None for x in changes
         )
-        is_accepted = capture.mode is Mode.GRAPH or (
-            capture.mode is Mode.CALL and (has_built or is_lazy_init)
+        is_accepted = capture.mode is TraceMode.GRAPH or (
+            capture.mode is TraceMode.CALL and (has_built or is_lazy_init)
         )
         may_lift = [x for x in written if (Hint.INPUT, x.source.label) not in capture.hints]
         if is_accepted and not (
@@ -231,7 +239,7 @@ class _OpaqueEffects:
         for each in written:
             each.contents.restore(each.array)
         for each in may_lift:
-            capture.require(Hint.INPUT, each.source.label)
+            capture.require_hint(Hint.INPUT, each.source.label)
         if left:
             raise self._refusal(
                 f"the function leaves a traced value in `{left[0]}`, which outlives it. "
@@ -245,8 +253,8 @@ class _OpaqueEffects:
     def _is_own(self, holder: Any) -> bool:
         """Whether a holder belongs to the body, as the cell of a function that it made does."""
         reads = self._capture.reads
-        is_copied = id(holder) in self._copies or exposure.is_copied_namespace(holder)
-        is_tail = any(holder is tail.items for tail in self._capture.journal.tails.values())
+        is_copied = id(holder) in self._copies or deep_guards.is_copied_namespace(holder)
+        is_tail = any(holder is tail.items for tail in self._capture.journal.appends.values())
         return is_tail or not (reads.is_outer(holder) or is_copied)
 
     def _written_arrays(self, value: Any) -> list[Any]:
@@ -261,8 +269,8 @@ class _OpaqueEffects:
 def call_with_tracers(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call a library on traced values, and raise any refusal that its own handlers swallowed."""
     record = recording()
-    known = record.last_refusal
+    known = record.diagnostics.last_refusal
     result = function(*args, **kwargs)
-    if record.last_refusal is not known and record.last_refusal is not None:
-        raise record.last_refusal
+    if record.diagnostics.last_refusal is not known and record.diagnostics.last_refusal is not None:
+        raise record.diagnostics.last_refusal
     return result

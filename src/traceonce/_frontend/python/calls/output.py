@@ -13,20 +13,20 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture.context import Capture, Mode, assume
+from traceonce._frontend.capture.context import Capture, TraceMode, assume
 from traceonce._frontend.capture.guards import is_atom
-from traceonce._frontend.capture.journal import Tail
+from traceonce._frontend.capture.journal import AppendedItems
 from traceonce._frontend.capture.retracing import Hint
-from traceonce._frontend.capture.slots import UNBOUND, Slot
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.state.stack import staging_stack
 from traceonce._frontend.python.values import formatting, reading
 from traceonce._frontend.python.values.constants import concretize, is_constant
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal
-from traceonce._ir.graph.failures import user_frame, user_line
+from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import ancestors
-from traceonce._ir.graph.leaves import Parameter
+from traceonce._ir.graph.source_info import user_frame, user_line
 
 _LEVELS = frozenset({"debug", "info", "warning", "error", "exception", "critical", "log"})
 _QUERIES = frozenset({"isEnabledFor", "getEffectiveLevel", "hasHandlers"})
@@ -52,13 +52,13 @@ def rule_for(function: Any, owner: Any) -> Callable[..., Any] | None:
 
 def _refuse_in_a_region(capture: Capture) -> None:
     """Leave a region's output to Python, which writes it in every call."""
-    if capture.mode is Mode.REGION:
+    if capture.mode is TraceMode.REGION:
         raise refusal("this writes output")
 
 
 def _configure_logging(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
     if getattr(function, "__name__", None) in ("setLevel", "disable"):
-        capture.inexact("this sets the level of logging. Do that outside the function")
+        capture.prefer_python("this sets the level of logging. Do that outside the function")
     return function(*args, **kwargs)
 
 
@@ -93,7 +93,7 @@ def _print(capture: Capture, /, *values: Any, file: Any = None, **options: Any) 
         capture.journal.output.append(write)
         return
     if capture.reads.is_outer(stream) or formatting.PLACEHOLDER.search(buffer.getvalue()):
-        capture.inexact("this prints to a file. Return the values, and write them outside")
+        capture.prefer_python("this prints to a file. Return the values, and write them outside")
     stream.write(buffer.getvalue())
 
 
@@ -102,7 +102,7 @@ def _warn(
 ) -> None:
     _refuse_in_a_region(capture)
     if staging_stack():
-        capture.inexact("this warns under a traced condition. Use to.check, or return a flag")
+        capture.prefer_python("this warns under a traced condition. Use to.check, or return a flag")
     frame = user_frame()
     assert frame is not None
     where = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__")
@@ -145,16 +145,16 @@ def _log(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> None:
 def append(capture: Capture, target: list[Any], value: Any) -> None:
     """Append to an outer list that the body does not read."""
     journal, label = capture.journal, capture.reads.label(target)
-    is_replayed = capture.mode is Mode.REGION or (Hint.REPLAY, label) in capture.hints
+    is_replayed = capture.mode is TraceMode.REGION or (Hint.REPLAY, label) in capture.hints
     if not is_replayed and (constant := _as_constant(capture, value)) is not UNBOUND:
         journal.logs.add(id(target))
         journal.output.append(functools.partial(target.append, constant))
     else:
-        tail = journal.tails.setdefault(id(target), Tail(target, [], user_line())).items
-        journal.log(Slot(tail, None, label))
+        tail = journal.appends.setdefault(id(target), AppendedItems(target, [], user_line())).items
+        journal.log(ObjectSlot(tail, None, label))
         lists.current(tail).append(value)
-    if id(target) in journal.logs and id(target) in journal.tails:
-        capture.require(Hint.REPLAY, label)
+    if id(target) in journal.logs and id(target) in journal.appends:
+        capture.require_hint(Hint.REPLAY, label)
 
 
 def _as_constant(capture: Capture, value: Any) -> Any:
@@ -176,4 +176,4 @@ def _as_constant(capture: Capture, value: Any) -> Any:
     given = (each for each in ancestors([node]) if isinstance(each.op, Parameter))
     if not all(each.nonnegative for each in given):
         return UNBOUND
-    return record.certainty.value(node).item() if record.is_concrete(node) else value
+    return record.evaluator.value(node).item() if record.evaluator.is_concrete(node) else value

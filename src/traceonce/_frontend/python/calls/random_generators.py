@@ -14,13 +14,13 @@ import traceonce._numpy.random  # noqa: F401 (rules)
 from traceonce._backends.cpu.runtime.generators import bit_generator_of, family_of
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.snapshots import global_generators, is_generator
-from traceonce._frontend.capture.sources import Step
+from traceonce._frontend.capture.sources import Accessor
 from traceonce._frontend.python.calls import container_methods, sampling
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.proxies import as_array, as_sequence, replace_proxies
 from traceonce._frontend.python.values import arrays, reading
-from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.streams import Stream, streams
+from traceonce._frontend.tracer.recording import recording, streams
+from traceonce._frontend.tracer.streams import TracedStream
 from traceonce._frontend.tracer.tracer import holds_tracer, refusal
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY, PYTHON
@@ -69,7 +69,7 @@ def _make(function: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
     is_plain = not others and kwargs.keys() <= {"seed", "x"}
     if not is_seeded and not is_plain:
         raise refusal("a generator without a seed cannot be traced with further arguments")
-    if not is_plain or (is_seeded and arrays.are_constant(seed)) or recording().is_setting_up:
+    if not is_plain or (is_seeded and arrays.are_constant(seed)) or recording().set_up.is_active:
         made = _call_now(function, args, kwargs)
         streams().add_seeded(_as_generator(made))
         return made
@@ -105,7 +105,7 @@ def _seed_sequence(capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
     if (args[0] if args else kwargs.get("entropy")) is None:
         if recording().loop:
             raise refusal("every iteration of this loop would draw the same numbers. Give a seed")
-        capture.unrepeatable("a SeedSequence without a seed", "Call default_rng() instead")
+        capture.impure_read("a SeedSequence without a seed", "Call default_rng() instead")
     return _call_now(
         np.random.SeedSequence, *replace_proxies(reading.read_all((args, kwargs)), as_array)
     )
@@ -113,18 +113,22 @@ def _seed_sequence(capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
 
 def _spawn_seeds(seeds: Any, capture: Capture, /, *args: Any, **kwargs: Any) -> Any:
     if capture.speculations or recording().loop:
-        capture.inexact("this spawns seeds in a traced branch or loop. Spawn them all before it")
+        capture.prefer_python(
+            "this spawns seeds in a traced branch or loop. Spawn them all before it"
+        )
     if capture.reads.is_outer(seeds):
-        capture.unrepeatable("spawning from an outer SeedSequence", "Spawn outside the function")
+        capture.impure_read("spawning from an outer SeedSequence", "Spawn outside the function")
     return _call_now(seeds.spawn, args, kwargs)
 
 
-def _stream_of(capture: Capture, generator: Any) -> Stream:
+def _stream_of(capture: Capture, generator: Any) -> TracedStream:
     reads = capture.reads
     for each, label in global_generators():
         if generator is each:
             reads.pin(generator, label)
-            if (known := reads.origin(generator)) and known.source.step is not Step.CONSTANT:
+            if (
+                known := reads.origin(generator)
+            ) and known.source.accessor is not Accessor.CONSTANT:
                 reads.fix_identity(generator)
     stream = None
     if not reads.is_outer(generator):
@@ -158,7 +162,11 @@ def _method(owner: Any, name: str, capture: Capture, /, *args: Any, **kwargs: An
             raise refusal("only a generator with an MT19937 can be seeded again")
         if (args[0] if args else kwargs.get("seed", kwargs.get("a"))) is None:
             is_constant = False
-        elif is_constant and not recording().is_setting_up and streams().at_hand(stream) is None:
+        elif (
+            is_constant
+            and not recording().set_up.is_active
+            and streams().concrete_generator(stream) is None
+        ):
             _call_now((fresh := type(owner)(0)).seed, args, kwargs)
             return streams().reseed(stream, fresh)
     rule = RULES.get((stream.family, name)) if family_of(owner) else None
@@ -169,21 +177,21 @@ def _method(owner: Any, name: str, capture: Capture, /, *args: Any, **kwargs: An
     return registry.invoke(name, rule, (TracedGenerator(stream), *args), kwargs)
 
 
-def _real_generator(stream: Stream) -> Any:
+def _real_generator(stream: TracedStream) -> Any:
     """The generator to draw from while tracing, or None if the draw belongs in the graph.
 
     Work that is done only once, such as a layer's `build`, may draw from an outer generator.
     """
-    if stream.is_outer and recording().is_setting_up and not stream.is_used:
+    if stream.is_outer and recording().set_up.is_active and not stream.is_used:
         return stream.generator
-    return streams().at_hand(stream)
+    return streams().concrete_generator(stream)
 
 
 def _draw_now(
     capture: Capture, generator: Any, name: str, args: Any, kwargs: dict[str, Any], moved: Any
 ) -> Any:
     if name == "spawn" and capture.reads.is_outer(bit_generator_of(generator).seed_seq):
-        capture.unrepeatable("spawning from an outer SeedSequence", "Spawn outside the function")
+        capture.impure_read("spawning from an outer SeedSequence", "Spawn outside the function")
     if type(kwargs.get("out")) is np.ndarray:
         kwargs = kwargs | {"out": arrays.protected_copy(kwargs["out"])}
     method = getattr(generator, name)
@@ -195,7 +203,7 @@ def _draw_now(
     return drawn
 
 
-def _shuffle_list(capture: Capture, stream: Stream, items: list[Any]) -> None:
+def _shuffle_list(capture: Capture, stream: TracedStream, items: list[Any]) -> None:
     shuffled = [*reading.read_items(items)]
     if (generator := _real_generator(stream)) is not None:
         generator.shuffle(shuffled)

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.control.values import Form, Value, can_be_equal, is_data
+from traceonce._frontend.control.stage import emit_effect
+from traceonce._frontend.control.values import AbstractValue, BodyValue, can_be_equal, is_data
 from traceonce._frontend.python.state.stack import staging_stack
 from traceonce._frontend.python.values.constants import require_equal_shapes
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import LEAF, Structure
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, node_of, refusal
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import DType
 from traceonce._ir.ops.elementwise import Require, convert
@@ -31,7 +31,7 @@ _UNEVEN = (
 class ListColumn(NamedTuple):
     """The type of one leaf, over all the items of a list."""
 
-    form: Form
+    aval: AbstractValue
     """The kind and dtype of the leaves, and the shape that one item adds."""
     stacked: DType
     """The dtype that `np.array` would give them, in which Python's numbers do not give way."""
@@ -47,11 +47,11 @@ class ListItemType(NamedTuple):
         """The narrowest type that fits the items of both. `name` is the list's, for an error."""
         pairs = list(zip(self.columns, other.columns, strict=False))
         if self.structure != other.structure or not all(
-            can_be_equal(a.form.shape, b.form.shape) for a, b in pairs
+            can_be_equal(a.aval.shape, b.aval.shape) for a, b in pairs
         ):
             raise refusal(_UNEVEN.format(name=name))
         wider = (
-            ListColumn(a.form.promoted(b.form), np.result_type(a.stacked, b.stacked))
+            ListColumn(a.aval.promoted(b.aval), np.result_type(a.stacked, b.stacked))
             for a, b in pairs
         )
         return ListItemType(self.structure, tuple(wider))
@@ -65,7 +65,7 @@ def listed(table: Table) -> Table:
     """A whole list as one item of another, though without the outer list's axis."""
     (item, columns), nodes = table
     longer = (
-        column._replace(form=column.form._replace(shape=node.shape))
+        column._replace(aval=column.aval._replace(shape=node.shape))
         for column, node in zip(columns, nodes, strict=True)
     )
     return ListItemType(Structure(list, (0,), (item,)), tuple(longer)), nodes
@@ -76,8 +76,8 @@ def of_item(value: Any, name: str, table_of: Callable[[Any, str], Table]) -> Tab
     if isinstance(value, list):
         return listed(table_of(value, name))
     if is_data(value):
-        node, form = Value.of(value)
-        return ListItemType(LEAF, (ListColumn(form._replace(is_in_c_order=True), form.dtype),)), [
+        node, aval = BodyValue.of(value)
+        return ListItemType(LEAF, (ListColumn(aval._replace(is_in_c_order=True), aval.dtype),)), [
             node
         ]
     if not isinstance(value, tuple) or not (parts := nests.children_of(value)):
@@ -131,8 +131,8 @@ def is_number_type(kind: type[Any]) -> bool:
 def as_row(nodes: Sequence[Node], item_type: ListItemType, name: str) -> list[Node]:
     """One item's nodes, as arrays of length 1."""
     return [
-        reshape(fitted(node, form.dtype, form.shape, name), (1, *form.shape))
-        for node, (form, _) in zip(nodes, item_type.columns, strict=True)
+        reshape(fitted(node, aval.dtype, aval.shape, name), (1, *aval.shape))
+        for node, (aval, _) in zip(nodes, item_type.columns, strict=True)
     ]
 
 
@@ -142,13 +142,13 @@ def fitted(node: Node, dtype: DType, shape: sizes.Shape, name: str) -> Node:
     for test in require_equal_shapes(
         node.shape, shape, message, can_fall_back=staging_stack().can_fall_back
     ):
-        in_order(Require(TraceError, message), test)  # Even if only the sizes are ever read.
+        emit_effect(Require(TraceError, message), test)  # Even if only the sizes are ever read.
     return conform(convert(node, dtype), shape, message)
 
 
 def blank(item_type: ListItemType, length: Any) -> list[Node]:
     """Columns of zeros."""
-    return [full((length, *form.shape), 0, form.dtype) for form, _ in item_type.columns]
+    return [full((length, *aval.shape), 0, aval.dtype) for aval, _ in item_type.columns]
 
 
 def width(item: Structure) -> int:
@@ -162,5 +162,5 @@ def has_lists(item: Structure) -> bool:
 
 def of_rows(node: Node, scalars: Kind = Kind.SCALAR) -> Table:
     """The rows of an array, as a loop over it gives them."""
-    form = Form(Kind.ARRAY if node.rank > 1 else scalars, node.dtype, node.shape[1:], True)
-    return ListItemType(LEAF, (ListColumn(form, node.dtype),)), [node]
+    aval = AbstractValue(Kind.ARRAY if node.rank > 1 else scalars, node.dtype, node.shape[1:], True)
+    return ListItemType(LEAF, (ListColumn(aval, node.dtype),)), [node]

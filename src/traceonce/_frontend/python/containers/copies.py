@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from traceonce._frontend.python.state.conversion import trace_local
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._ir.graph.failures import Origin, user_line
+from traceonce._ir.graph.source_info import Origin, user_line
 
 Contents = Callable[[Any], tuple[Any, ...]]
 

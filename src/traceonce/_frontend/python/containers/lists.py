@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture.reach import Transparent
+from traceonce._frontend.capture.classify import PlainObject
 from traceonce._frontend.python.containers import columns
 from traceonce._frontend.python.containers.columns import ListItemType, Table
 from traceonce._frontend.python.containers.copies import copy_tracker, version_of
@@ -24,7 +24,7 @@ from traceonce._frontend.python.values.constants import is_known
 from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._frontend.tracer.protocols import Stacked
+from traceonce._frontend.tracer.protocols import Stackable
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, storage_of, wrap
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops import buffers
@@ -39,7 +39,7 @@ _KEPT = (
 )
 
 
-class ListView(Transparent, Stacked):
+class ListView(PlainObject, Stackable):
     """The interface of `list`, which a traced list and the lists inside it share."""
 
     name: str
@@ -86,7 +86,7 @@ class ListView(Transparent, Stacked):
 
     def as_result(self) -> nests.UnstackedList:
         item_type, nodes = self.table()
-        are_python = (column.form.is_weak for column in item_type.columns)
+        are_python = (column.aval.is_weak for column in item_type.columns)
         return nests.UnstackedList(
             *(nests.unflatten(item_type.structure, x) for x in (_wrapped(nodes), are_python))
         )
@@ -208,7 +208,7 @@ class InnerList(ListView):
         own = range(self._first, self._first + columns.width(self._item))
         nodes = [entry(self.owner.arrays[at], self._path) for at in own]
         inner = (
-            column._replace(form=column.form._replace(shape=node.shape[1:]))
+            column._replace(aval=column.aval._replace(shape=node.shape[1:]))
             for column, node in zip(
                 self.owner.item_type.columns[self._first :], nodes, strict=False
             )
@@ -279,7 +279,7 @@ class TracedList(ListView):
         if item_type != self.item_type:
             pairs = zip(self.arrays, item_type.columns, strict=True)
             self.arrays = _wrapped(
-                [converted(node_of(x), column.form.dtype) for x, column in pairs]
+                [converted(node_of(x), column.aval.dtype) for x, column in pairs]
             )
             self.item_type = item_type
 
@@ -295,7 +295,7 @@ class TracedList(ListView):
     def read(self, item: Structure, first: int, path: tuple[Any, ...]) -> Any:
         self._check_live()
         if item.container is None:
-            leaf = wrap(entry(self.arrays[first], path), self.item_type.columns[first].form.kind)
+            leaf = wrap(entry(self.arrays[first], path), self.item_type.columns[first].aval.kind)
             return self.barrier.protect(leaf)
         if item.container is list:
             return InnerList(self, item.children[0], first, path)
@@ -316,14 +316,14 @@ class TracedList(ListView):
         item_type, nodes = columns.of_item(value, self.name, table_of)
         known, inner = list(self.item_type.columns), len(path) - 1
         own = known[first : first + columns.width(item)]
-        tails = tuple(x._replace(form=x.form._replace(shape=x.form.shape[inner:])) for x in own)
+        tails = tuple(x._replace(aval=x.aval._replace(shape=x.aval.shape[inner:])) for x in own)
         wider = ListItemType(item, tails).including(item_type, self.name).columns
-        for at, (form, stacked) in enumerate(wider, first):
-            known[at] = columns.ListColumn(form._replace(shape=known[at].form.shape), stacked)
+        for at, (aval, stacked) in enumerate(wider, first):
+            known[at] = columns.ListColumn(aval._replace(shape=known[at].aval.shape), stacked)
         self.refit(ListItemType(self.item_type.structure, tuple(known)))
         arrays = list(self.arrays)
-        for at, (node, (form, _)) in enumerate(zip(nodes, wider, strict=True), first):
-            fitted = columns.fitted(node, form.dtype, form.shape, self.name)
+        for at, (node, (aval, _)) in enumerate(zip(nodes, wider, strict=True), first):
+            fitted = columns.fitted(node, aval.dtype, aval.shape, self.name)
             arrays[at] = with_entry(arrays[at], path, fitted)
         self.arrays = tuple(arrays)
         self._watch(value)
@@ -475,8 +475,8 @@ def nodes_as(value: Any, item_type: ListItemType, name: str) -> list[Node]:
     if not is_traced(value) and not value:
         return columns.blank(item_type, 0)
     return [
-        columns.fitted(node, form.dtype, (node.shape[0], *form.shape), name)
-        for node, (form, _) in zip(table_of(value, name)[1], item_type.columns, strict=True)
+        columns.fitted(node, aval.dtype, (node.shape[0], *aval.shape), name)
+        for node, (aval, _) in zip(table_of(value, name)[1], item_type.columns, strict=True)
     ]
 
 

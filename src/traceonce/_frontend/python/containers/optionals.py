@@ -9,17 +9,17 @@ from typing import Any
 
 from traceonce._errors import TraceError
 from traceonce._frontend.capture.guards import brief
-from traceonce._frontend.capture.slots import UNBOUND, Absence
-from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.capture.slots import UNBOUND, Sentinel
+from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.state.conversion import current_conversion
 from traceonce._frontend.python.values.formatting import placeholders
 from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._ir.graph.node import Scope, current_trace
 from traceonce._ir.ops.elementwise import Require
 
-DEAD = Absence("never read")
+DEAD = Sentinel("never read")
 """A value that is not live on some path, like LLVM's `undef`. Anything may take its place."""
-LOST = Absence("left behind")
+LOST = Sentinel("left behind")
 """What a variable holds if liveness found it dead after a branch or a loop. A read is refused."""
 
 _LOST = (
@@ -31,7 +31,7 @@ _LOST = (
 class TracedOptional:
     """A value in the runs where `is_present`, and `otherwise` in the others."""
 
-    def __init__(self, is_present: Any, value: Any, otherwise: Absence | None, name: str) -> None:
+    def __init__(self, is_present: Any, value: Any, otherwise: Sentinel | None, name: str) -> None:
         self.is_present, self.value, self.otherwise, self.name = is_present, value, otherwise, name
         self._checked_in: Scope | None = None
         current_conversion().has_proxies = True
@@ -39,7 +39,7 @@ class TracedOptional:
     def unwrap(self) -> Any:
         """The value. A run in which there is none raises here."""
         if not (self._checked_in and self._checked_in.is_visible):
-            in_order(Require(*self._failure()), node_of(self.is_present))
+            emit_effect(Require(*self._failure()), node_of(self.is_present))
             self._checked_in = current_trace().scope
         return self.value
 

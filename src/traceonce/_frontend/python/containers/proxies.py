@@ -16,21 +16,21 @@ from traceonce._frontend.python.containers.optionals import OneOf, TracedOptiona
 from traceonce._frontend.python.containers.sequences import TracedRange
 from traceonce._frontend.python.state.conversion import current_conversion
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Stacked
+from traceonce._frontend.tracer.protocols import Stackable
 
 Replace = Callable[[Any], Any]
 
 
 def is_container_proxy(value: Any) -> bool:
     """Whether a value is one of this folder's proxies."""
-    return issubclass(type(value), Stacked | TracedOptional | OneOf)
+    return issubclass(type(value), Stackable | TracedOptional | OneOf)
 
 
 def replace_proxies(value: Any, replace: Replace) -> Any:
     """A nest with `replace` applied to each proxy in it. A nest that has none is not copied."""
     if not current_conversion().has_proxies:
         return value
-    if isinstance(value := lists.current(value), Stacked | TracedOptional | OneOf):
+    if isinstance(value := lists.current(value), Stackable | TracedOptional | OneOf):
         return replace(value)
     copy_tracker().note_use(value)
     kind = type(value)

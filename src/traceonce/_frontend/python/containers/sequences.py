@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.capture.classify import CONTAINERS
 from traceonce._frontend.capture.context import active_capture, current_capture
-from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.containers.entries import position_in
 from traceonce._frontend.python.state.conversion import current_conversion
@@ -17,19 +17,19 @@ from traceonce._frontend.python.state.stack import staging_stack
 from traceonce._frontend.python.values import arrays, members, reading, union_types
 from traceonce._frontend.python.values.constants import concretize, is_cheaply_known, is_known
 from traceonce._frontend.tracer.nests import LEAF
-from traceonce._frontend.tracer.protocols import Stacked, StandIn, snapshot
+from traceonce._frontend.tracer.protocols import Proxy, Stackable, snapshot
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
-    is_one_string,
+    is_string_scalar,
     kind_of,
     node_of,
     refusal,
     wrap,
 )
 from traceonce._ir.graph.sizes import Shape, product
-from traceonce._numpy.composing import checked, counting, most
-from traceonce._numpy.indexing.take_put import Flat
+from traceonce._numpy.composing import arange, checked, max_size
+from traceonce._numpy.indexing.take_put import FlatIterator
 from traceonce._numpy.python.strings import byte_count
 from traceonce._numpy.values import error, python_int, size_of
 
@@ -75,7 +75,7 @@ def progression(start: Any, step: Any) -> Callable[[Any], Any]:
     return item
 
 
-class TracedRange(IterationSpace, Stacked):
+class TracedRange(IterationSpace, Stackable):
     """A `range` with traced ends."""
 
     def __init__(self, start: Any, stop: Any, step: Any) -> None:
@@ -86,14 +86,14 @@ class TracedRange(IterationSpace, Stacked):
             count = (stop - start + step - 1) // step
         else:
             count = -((start - stop) // self.step)
-        super().__init__(most(count, 0), progression(start, step))
+        super().__init__(max_size(count, 0), progression(start, step))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return range
 
     def stacked(self) -> Any:
-        return self.start + counting(self.count) * self.step
+        return self.start + arange(self.count) * self.step
 
     def plain(self) -> range:
         return range(self.start, self.stop, self.step)
@@ -146,7 +146,7 @@ def traced_lookup(table: Any, key: Any, name: str = "a list") -> Any:
     if len(types) > 1 and staging_stack().can_fall_back and len(table) <= _MOST_UNLIKE:
         raise refusal("these items differ in type, which one loop over them would lose")
     item_type, nodes = columns.of_items(table, name, lists.table_of)
-    shapes = [form.shape for form, _ in item_type.columns if form.kind is Kind.ARRAY]
+    shapes = [aval.shape for aval, _ in item_type.columns if aval.kind is Kind.ARRAY]
     if (
         staging_stack().can_fall_back
         and shapes
@@ -182,9 +182,9 @@ def iteration_space(iterable: Any) -> IterationSpace | None:
         if not node_of(iterable).rank:
             raise error(TypeError, f"{iterable!r} is not iterable")
         return IterationSpace(iterable.shape[0], iterable.__getitem__)
-    if kind is Flat:
+    if kind is FlatIterator:
         return IterationSpace(iterable.base.size, iterable.__getitem__, (iterable.base,))
-    if issubclass(kind, StandIn) and (numbers := iterable._items()) is not None:
+    if issubclass(kind, Proxy) and (numbers := iterable._items()) is not None:
         return IterationSpace(numbers.shape[0], lambda position: numbers[position].item())
     if kind is np.ndarray and iterable.ndim and iterable.dtype.kind in "biufc":
         return IterationSpace(len(iterable), functools.partial(_row, iterable))
@@ -202,9 +202,9 @@ def length_of(value: Any) -> Any:
         return value.length
     if isinstance(value, IterationSpace):
         return value.count
-    if isinstance(value, StandIn):
+    if isinstance(value, Proxy):
         return value._length()
-    if is_one_string(value):
+    if is_string_scalar(value):
         return byte_count(value)
     if isinstance(value, Tracer):
         return value.shape[0] if node_of(value).rank else len(value)
@@ -225,7 +225,7 @@ def as_vector(items: Any) -> Any:
         return wrap(node, Kind.ARRAY) if item_type.structure == LEAF and node.rank == 1 else None
     if isinstance(items, TracedRange):
         return items.stacked()
-    if isinstance(items, StandIn):
+    if isinstance(items, Proxy):
         return items._items()
     return items if isinstance(items, Tracer) and node_of(items).rank == 1 else None
 

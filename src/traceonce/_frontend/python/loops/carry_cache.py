@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._frontend.capture.checkpoints import Checkpoint
-from traceonce._frontend.capture.slots import Slot
-from traceonce._frontend.control.carries import Hints
+from traceonce._frontend.capture.slots import ObjectSlot
+from traceonce._frontend.control.carries import CarryHints
 from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.staging.layouts import ValueLayout
 from traceonce._frontend.python.state.conversion import trace_local
@@ -52,7 +52,7 @@ class _CarriedSlot(NamedTuple):
 class KnownCarries:
     """The carries found so far, for a loop that starts from one kind of state."""
 
-    hints: Hints = field(default_factory=Hints)
+    hints: CarryHints = field(default_factory=CarryHints)
     _lists: list[_CarriedList] = field(default_factory=list)
     _carried: list[_CarriedSlot] = field(default_factory=list)
 
@@ -73,7 +73,7 @@ class KnownCarries:
         objects, growing = list(checkpoint.objects.values()), []
         preparations: list[Callable[[], Any]] = []
         for position, name, item_type, is_growing in self._lists:
-            sizes = (size for column in item_type.columns for size in column.form.shape)
+            sizes = (size for column in item_type.columns for size in column.aval.shape)
             if not all(symbol.scope.is_visible for symbol in symbols_of(sizes)):
                 continue
             home = objects[position]
@@ -82,7 +82,7 @@ class KnownCarries:
             growing += [home] * is_growing
         return preparations, growing
 
-    def note_layouts(self, checkpoint: Checkpoint, layouts: dict[Slot, ValueLayout]) -> None:
+    def note_layouts(self, checkpoint: Checkpoint, layouts: dict[ObjectSlot, ValueLayout]) -> None:
         positions = {address: position for position, address in enumerate(checkpoint.objects)}
         self._carried = []
         for slot, layout in layouts.items():
@@ -92,10 +92,10 @@ class KnownCarries:
                     _CarriedSlot(position, owner is not slot.holder, slot.key, slot.label, layout)
                 )
 
-    def recall_layouts(self, checkpoint: Checkpoint) -> dict[Slot, ValueLayout]:
+    def recall_layouts(self, checkpoint: Checkpoint) -> dict[ObjectSlot, ValueLayout]:
         objects = list(checkpoint.objects.values())
         return {
-            Slot(vars(objects[at]) if is_attribute else objects[at], key, label): layout
+            ObjectSlot(vars(objects[at]) if is_attribute else objects[at], key, label): layout
             for at, is_attribute, key, label, layout in self._carried
         }
 
@@ -152,7 +152,7 @@ def _signature(value: Any) -> Any:
     if kind is Tracer:
         return kind_of(value), own_dtype(value), storage_of(value).node.rank
     if kind is lists.TracedList:
-        return value.is_buffered, *((x.form.kind, x.form.dtype) for x in value.item_type.columns)
+        return value.is_buffered, *((x.aval.kind, x.aval.dtype) for x in value.item_type.columns)
     if issubclass(kind, np.ndarray):
         return value.dtype, value.shape
     if kind in (bool, int, str) or issubclass(kind, type | np.dtype):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from typing import Any
 
-from traceonce._frontend.control.values import Form, Value, is_data
+from traceonce._frontend.control.values import AbstractValue, BodyValue, is_data
 from traceonce._frontend.python.containers.optionals import DEAD
 from traceonce._frontend.python.staging.layouts import (
     FlatValues,
@@ -36,17 +36,17 @@ _NO_WRITES = (
 class FilteredLayout(PresentLayout):
     """An array whose first size varies, as a buffer and a count."""
 
-    def __init__(self, example: Any, form: Form) -> None:
-        self.example, self._form, self._barrier = example, form, WriteBarrier(_NO_WRITES)
+    def __init__(self, example: Any, aval: AbstractValue) -> None:
+        self.example, self._aval, self._barrier = example, aval, WriteBarrier(_NO_WRITES)
 
     def _with(self, value: Any, name: str, older: Container[int]) -> ValueLayout | None:
-        form = Value.of(value).form if is_data(value) else None
-        fits = form and form.dtype == self._form.dtype and len(form.shape) == len(self._form.shape)
+        aval = BodyValue.of(value).aval if is_data(value) else None
+        fits = aval and aval.dtype == self._aval.dtype and len(aval.shape) == len(self._aval.shape)
         return self if fits else None
 
     def pack(self, value: Any, name: str, out: FlatValues) -> None:
         if value is DEAD:
-            buffer = self._form._replace(shape=(UNBOUNDED, *self._form.shape[1:]))
+            buffer = self._aval._replace(shape=(UNBOUNDED, *self._aval.shape[1:]))
             out.leaves.extend([zeros(buffer), 0])
         else:
             rows = self._barrier.protect(value)
@@ -63,7 +63,9 @@ def _counts_a_mask(node: Node) -> bool:
     return isinstance(node.op, Reduce) and node.dtype.kind == "i" and set(node.shape) <= {1}
 
 
-def is_filtered(before: Form, after: Form, scope: Scope, *, has_others: bool) -> bool:
+def is_filtered(
+    before: AbstractValue, after: AbstractValue, scope: Scope, *, has_others: bool
+) -> bool:
     """Whether an iteration of the loop in `scope` counts an array's rows with a mask.
 
     If the loop `has_others` that it filters, the rows may also share the count of one of those.
@@ -77,14 +79,14 @@ def is_filtered(before: Form, after: Form, scope: Scope, *, has_others: bool) ->
     return is_counted and before.shape[1:] == after.shape[1:]
 
 
-def with_filtered(layout: ValueLayout, label: str, name: str, form: Form) -> ValueLayout:
+def with_filtered(layout: ValueLayout, label: str, name: str, aval: AbstractValue) -> ValueLayout:
     """The layout of the slot `label`, with any array in it that is called `name` as filtered."""
     if type(layout) is LeafLayout and label == name:
-        return FilteredLayout(layout.example, form)
+        return FilteredLayout(layout.example, aval)
     if type(layout) is not NestLayout or not name.startswith(label):
         return layout
     children = {
-        key: with_filtered(child, layout.name_of(label, key), name, form)
+        key: with_filtered(child, layout.name_of(label, key), name, aval)
         for key, child in layout.children.items()
     }
     return layout if children == layout.children else NestLayout(layout.example, children)

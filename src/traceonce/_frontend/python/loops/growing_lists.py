@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from traceonce._frontend.capture.slots import Slot
+from traceonce._frontend.capture.slots import ObjectSlot
 from traceonce._frontend.python.containers import columns
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.python.staging import layouts
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.leaves import as_size, from_size
+from traceonce._ir.graph.core_ops import as_size, from_size
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.control import scan
@@ -33,17 +33,21 @@ class GrowingList:
     def __init__(self, items: TracedList) -> None:
         self._items, self._initial, self._pops = items, items.arrays, items.pops.latest
         self._arrays, self._size = (
-            Slot(vars(items), key, f"{items.name}.{key}") for key in ("arrays", "size")
+            ObjectSlot(vars(items), key, f"{items.name}.{key}") for key in ("arrays", "size")
         )
         items.to_buffers()
 
-    def layouts(self) -> dict[Slot, layouts.ValueLayout]:
+    def layouts(self) -> dict[ObjectSlot, layouts.ValueLayout]:
         """The layouts of the slots that any append changes."""
         buffers = layouts.EMPTY.widen(self._items.arrays, self._items.name, ())
         return {self._arrays: buffers, self._size: layouts.initial_layout(self._items.size)}
 
     def preallocated(
-        self, count: Size, position: Node, before: Mapping[Slot, Any], after: Mapping[Slot, Any]
+        self,
+        count: Size,
+        position: Node,
+        before: Mapping[ObjectSlot, Any],
+        after: Mapping[ObjectSlot, Any],
     ) -> dict[Node, Node]:
         """An array to carry in place of each buffer, if sizes alone say how many items will come.
 

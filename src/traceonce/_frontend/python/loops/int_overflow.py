@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._ir.graph.core_ops import Parameter, literal
 from traceonce._ir.graph.failures import OVERFLOW
 from traceonce._ir.graph.graph import ancestors
 from traceonce._ir.graph.interpreter import evaluate
-from traceonce._ir.graph.leaves import Parameter, literal
 from traceonce._ir.graph.node import Node, Scope, current_trace
 from traceonce._ir.ops.control import Control
 from traceonce._ir.ops.elementwise import Require

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.containers.sequences import (
     IterationSpace,
     iteration_space,
@@ -25,7 +25,7 @@ from traceonce._frontend.python.containers.sequences import (
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of
 from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy import registry
-from traceonce._numpy.composing import least, most
+from traceonce._numpy.composing import max_size, min_size
 from traceonce._numpy.values import error, python_int, size_of
 
 _ENDLESS = 2**62
@@ -37,14 +37,14 @@ def _zip(*parts: IterationSpace, strict: bool = False) -> IterationSpace:
         _require(count == counts[0], "zip() arguments have different lengths")
 
     def shortest() -> Any:
-        return least(*[each.count for each in parts if each.count is not _ENDLESS] or [_ENDLESS])
+        return min_size(*[each.count for each in parts if each.count is not _ENDLESS] or [_ENDLESS])
 
     return _combined(shortest, lambda at: tuple(part.item(at) for part in parts), parts)
 
 
 def _require(condition: Any, message: str) -> None:
     if isinstance(condition, Tracer):
-        in_order(Require(ValueError, message), node_of(condition))
+        emit_effect(Require(ValueError, message), node_of(condition))
     elif not condition:
         raise error(ValueError, message)
 
@@ -60,7 +60,9 @@ def _reversed(part: IterationSpace) -> IterationSpace:
 
 
 def _pairwise(part: IterationSpace) -> IterationSpace:
-    return _combined(most(part.count - 1, 0), lambda at: (part.item(at), part.item(at + 1)), [part])
+    return _combined(
+        max_size(part.count - 1, 0), lambda at: (part.item(at), part.item(at + 1)), [part]
+    )
 
 
 def _product(*parts: IterationSpace, repeat: int = 1) -> IterationSpace:

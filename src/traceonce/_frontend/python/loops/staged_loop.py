@@ -6,13 +6,13 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 from traceonce._errors import TraceError, Unsupported
-from traceonce._frontend.capture.slots import Slot
-from traceonce._frontend.control import sweep
+from traceonce._frontend.capture.slots import ObjectSlot
+from traceonce._frontend.control import scan_map
 from traceonce._frontend.control.branch import possible_sizes
-from traceonce._frontend.control.carries import Hints
+from traceonce._frontend.control.carries import CarryHints
 from traceonce._frontend.control.loop import loop
-from traceonce._frontend.control.stage import in_order
-from traceonce._frontend.control.values import Form, Value, is_traced_array, show_shape
+from traceonce._frontend.control.stage import emit_effect
+from traceonce._frontend.control.values import AbstractValue, BodyValue, is_traced_array, show_shape
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.python.containers.optionals import DEAD, LOST
@@ -30,13 +30,8 @@ from traceonce._frontend.python.values import union_types
 from traceonce._frontend.python.values.constants import is_cheaply_known, require_equal_shapes
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import (
-    Storage,
-    Tracer,
-    node_of,
-    refusal,
-    storage_of,
-)
+from traceonce._frontend.tracer.storage import Storage
+from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal, storage_of
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node, Scope, current_trace, symbols_of
 from traceonce._ir.graph.sizes import Size
@@ -44,7 +39,9 @@ from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy.values import python_int, size_of
 
-_POSITION, _CODE, _VALUE = (Slot(None, key, "the result") for key in ("position", "code", "value"))
+_POSITION, _CODE, _VALUE = (
+    ObjectSlot(None, key, "the result") for key in ("position", "code", "value")
+)
 
 
 class LoopSpec(NamedTuple):
@@ -130,7 +127,10 @@ class StagedLoop(StagedStatement):
         live = head.union(*self.site.flow)
         self._entry = {_POSITION: 0, _CODE: ENDED, _VALUE: DEAD}
         code = layouts.initial_layout(ENDED) if self.site.may_stop else StaticLayout(ENDED)
-        self._layouts: dict[Slot, ValueLayout] = {_POSITION: layouts.initial_layout(0), _CODE: code}
+        self._layouts: dict[ObjectSlot, ValueLayout] = {
+            _POSITION: layouts.initial_layout(0),
+            _CODE: code,
+        }
         self._layouts[_VALUE] = EMPTY
         self._has_filtered = False
         for slot, name in self.variables.items():
@@ -159,7 +159,7 @@ class StagedLoop(StagedStatement):
                 carries.note_layouts(self.checkpoint, self._layouts)
                 return exit_
 
-    def _recall(self, earlier: dict[Slot, ValueLayout]) -> None:
+    def _recall(self, earlier: dict[ObjectSlot, ValueLayout]) -> None:
         """Start from the cached carries, except for arrays that are now updated in place."""
         for slot, layout in earlier.items():
             if slot not in self.variables:
@@ -171,11 +171,11 @@ class StagedLoop(StagedStatement):
                 value, slot.label, self.checkpoint.objects
             )
 
-    def _is_in_place(self, slot: Slot) -> bool:
+    def _is_in_place(self, slot: ObjectSlot) -> bool:
         is_only_written = self.variables[slot] in self._written - self._rebound
         return is_only_written and is_traced_array(self._entry[slot])
 
-    def _trace(self, hints: Hints) -> Exit:
+    def _trace(self, hints: CarryHints) -> Exit:
         first = self._pack(self._entry)
         self._first, self._ways = first, {ENDED}
         state = first.leaves
@@ -190,8 +190,8 @@ class StagedLoop(StagedStatement):
                 start = self._spec.start if count is None else count > 0
                 state = loop(start, self._iteration, state, first.names, hints)
             else:
-                rows = sweep.Rows(None, "", size_of(count))
-                state = sweep.scan(
+                rows = scan_map.Rows(None, "", size_of(count))
+                state = scan_map.scan(
                     self._counted_iteration,
                     state,
                     rows,
@@ -219,7 +219,7 @@ class StagedLoop(StagedStatement):
         storages = (storage_of(self.checkpoint.objects[key]) for key in named)
         return [each for each in storages if each.scope.is_visible]
 
-    def _note_writes(self, writes: Container[Storage], taken: dict[Slot, Any]) -> None:
+    def _note_writes(self, writes: Container[Storage], taken: dict[ObjectSlot, Any]) -> None:
         for key, label in self.checkpoint.labels.items():
             if storage_of(self.checkpoint.objects[key]) in writes:
                 self._written.add(label)
@@ -239,18 +239,18 @@ class StagedLoop(StagedStatement):
                 others := {
                     other: alias
                     for other, alias in aliases.of(storage).items()
-                    if other not in seen and other not in aliases.keepers
+                    if other not in seen and other not in aliases.write_barriers
                 }
             )
         }
 
-    def _pack(self, values: dict[Slot, Any]) -> layouts.FlatValues:
+    def _pack(self, values: dict[ObjectSlot, Any]) -> layouts.FlatValues:
         out = layouts.flat_values()
         for slot, layout in self._layouts.items():
             layout.pack(values[slot], slot.label, out)
         return out
 
-    def _unpack(self, leaves: list[Any]) -> tuple[dict[Slot, Any], dict[int, Any]]:
+    def _unpack(self, leaves: list[Any]) -> tuple[dict[ObjectSlot, Any], dict[int, Any]]:
         remaining, copies = iter(leaves), dict[int, Any]()
         values = {
             slot: layout.unpack(remaining, slot.label, copies)
@@ -262,7 +262,7 @@ class StagedLoop(StagedStatement):
         return self._iteration(taken)[1], None
 
     def _iteration(self, taken: list[Any]) -> tuple[Any, list[Any]]:
-        self._scope, self._forms = current_trace().scope, [Value.of(x).form for x in taken]
+        self._scope, self._avals = current_trace().scope, [BodyValue.of(x).aval for x in taken]
         values, copies = self._unpack(taken)
         try:
             self._enter(values)
@@ -275,11 +275,11 @@ class StagedLoop(StagedStatement):
                 going = self._goes_on(exit_, values[_POSITION] + 1)
                 return exit_
 
-            with self._cache.tracing_body(), recording().watching_writes() as writes:
+            with self._cache.tracing_body(), recording().writes.watching() as writes:
                 exit_ = self.run(body, can_fall_back=self.can_fall_back)
             self._note_writes(writes, values)
             is_endless = self._spec.count is None and going is True
-            if is_endless and self.can_fall_back and storage_of(recording().token) not in writes:
+            if is_endless and self.can_fall_back and recording().token not in writes:
                 raise Unsupported("nothing that is traced ends this loop")
             self._before, self._after = values, self._collect(exit_, values)
             self._hold_numbers_as_arrays()
@@ -294,7 +294,7 @@ class StagedLoop(StagedStatement):
         self._check_integers(writes)
         return going, given.leaves
 
-    def _enter(self, values: dict[Slot, Any]) -> None:
+    def _enter(self, values: dict[ObjectSlot, Any]) -> None:
         for slot in self.variables:
             slot.set(LOST)
         for slot, value in values.items():
@@ -308,7 +308,7 @@ class StagedLoop(StagedStatement):
         test = spec.test or (lambda: position < spec.count)
         return all_true(not_(exit_.reaches(BROKE)), test)
 
-    def _collect(self, exit_: Exit | None, taken: dict[Slot, Any]) -> dict[Slot, Any]:
+    def _collect(self, exit_: Exit | None, taken: dict[ObjectSlot, Any]) -> dict[ObjectSlot, Any]:
         """What an iteration has left in each slot. Raises `_CarriesChanged` if it cannot fit."""
         if exit_ is None:
             return taken | {_POSITION: taken[_POSITION] + 1}
@@ -329,7 +329,7 @@ class StagedLoop(StagedStatement):
         self._widen(values)
         return values
 
-    def _widen(self, values: dict[Slot, Any]) -> None:
+    def _widen(self, values: dict[ObjectSlot, Any]) -> None:
         wider = {
             slot: layout.widen(values[slot], slot.label, self.checkpoint.objects)
             for slot, layout in self._layouts.items()
@@ -343,7 +343,7 @@ class StagedLoop(StagedStatement):
             }
             raise _CarriesChanged
 
-    def _prepare_lists(self, changes: dict[Slot, Any]) -> None:
+    def _prepare_lists(self, changes: dict[ObjectSlot, Any]) -> None:
         needed = [each for slot in changes if (each := self.preparation(slot, changes[slot]))]
         resized = [home for slot in changes if (home := self._resized(slot)) is not None]
         for home in resized:
@@ -359,7 +359,7 @@ class StagedLoop(StagedStatement):
         if resized:
             raise _CarriesChanged
 
-    def _resized(self, slot: Slot) -> list[Any] | None:
+    def _resized(self, slot: ObjectSlot) -> list[Any] | None:
         """The list that a changed slot belongs to, if its length has changed outside buffers."""
         owner, earlier = self.checkpoint.owners.get(slot.address), self.checkpoint.saved[slot]
         length: Size
@@ -384,9 +384,9 @@ class StagedLoop(StagedStatement):
             raise _CarriesChanged
 
     def _check_forms(self, given: layouts.FlatValues) -> None:
-        for at, (before, leaf) in enumerate(zip(self._forms, given.leaves, strict=True)):
-            after, name = Value.of(leaf).form, given.names[at]
-            began_weak = Value.of(self._first.leaves[at]).form.is_weak
+        for at, (before, leaf) in enumerate(zip(self._avals, given.leaves, strict=True)):
+            after, name = BodyValue.of(leaf).aval, given.names[at]
+            began_weak = BodyValue.of(self._first.leaves[at]).aval.is_weak
             may_wrap = after.dtype.kind in "iu" and after.dtype != INT64
             if began_weak and may_wrap and not self._may_promote:
                 raise Unsupported(f"the first iteration makes {name} a narrower integer")
@@ -411,9 +411,9 @@ class StagedLoop(StagedStatement):
             for test in require_equal_shapes(
                 before.shape, shape, message, can_fall_back=self.can_fall_back
             ):
-                in_order(Require(TraceError, message), test)
+                emit_effect(Require(TraceError, message), test)
 
-    def _carry_if_filtered(self, name: str, before: Form, after: Form) -> None:
+    def _carry_if_filtered(self, name: str, before: AbstractValue, after: AbstractValue) -> None:
         if not filtered_arrays.is_filtered(
             before, after, self._scope, has_others=self._has_filtered
         ):
@@ -436,7 +436,7 @@ class StagedLoop(StagedStatement):
         ):
             if type(first) is taken.__class__ is given.__class__ is int:
                 starts[node_of(taken)], following[node_of(taken)] = first, node_of(given)
-        results = [Value.of(each).node for each in self._last.leaves]
+        results = [BodyValue.of(each).node for each in self._last.leaves]
         if int_overflow.overflows_within(
             count, starts, following, results + [x.node for x in writes]
         ):
@@ -491,7 +491,7 @@ def _catch_up(
     record = recording()
     for storage, others in hidden.items():
         if storage.node is not before[storage]:
-            record.write(storage, storage.node)
+            record.writes.write(storage, storage.node)
         for leaf in filter(is_traced_array, leaves):
             if (link := record.aliases.of(storage_of(leaf)).get(storage)) is not None:
                 for other, (when, is_whole) in others.items():

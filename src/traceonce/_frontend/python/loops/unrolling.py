@@ -27,8 +27,8 @@ from traceonce._frontend.python.values import reading
 from traceonce._frontend.python.values.constants import concretize, is_cheaply_known, is_known
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._ir.graph.failures import located, user_line
 from traceonce._ir.graph.node import active_trace, current_trace
+from traceonce._ir.graph.source_info import located, user_line
 
 SHORT = 8
 """A loop of up to this many iterations is unrolled, so its arrays fuse and its items may differ."""
@@ -80,7 +80,9 @@ def for_(iterable: Any, body: Body, site: StatementSite) -> Exit | None:
         else:
             exit_ = _unroll_iterator(items, body, StatementContext(site, (body,)))
         if earlier and earlier.has_changed and any(map(operator.is_not, iterable, items)):
-            current_capture().inexact("this loop changes the list that it goes over. Use a copy")
+            current_capture().prefer_python(
+                "this loop changes the list that it goes over. Use a copy"
+            )
         return exit_
 
 
@@ -137,7 +139,7 @@ def _unroll_iterator(iterable: Iterable[Any], body: Body, context: StatementCont
         return exit_
     is_shared = isinstance(iterable, Iterator) and not context.site.owns_iterable
     for _ in range(0 if is_shared else _MOST_GUARDED):
-        with recording().watching_writes() as writes:
+        with recording().writes.watching() as writes:
             item = next(items, items)
         if writes:
             break
@@ -210,7 +212,9 @@ class _LoopRunner:
     def _explain(self) -> None:
         if self._failure is not None:
             why, self._failure = str(self._failure).partition("\n")[0], None
-            recording().notes.append(located(f"a loop was unrolled: {why}", user_line()))
+            recording().diagnostics.notes.append(
+                located(f"a loop was unrolled: {why}", user_line())
+            )
 
 
 class _ForRunner(_LoopRunner):

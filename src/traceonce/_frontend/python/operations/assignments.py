@@ -7,10 +7,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from traceonce._frontend.capture.context import Capture, Mode, active_capture
-from traceonce._frontend.capture.reach import Transparent
+from traceonce._frontend.capture.classify import PlainObject
+from traceonce._frontend.capture.context import Capture, TraceMode, active_capture
 from traceonce._frontend.capture.retracing import Hint
-from traceonce._frontend.capture.slots import UNBOUND, Slot, variable
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, variable
 from traceonce._frontend.python.calls.container_methods import slot_of
 from traceonce._frontend.python.loops.unrolling import is_in_loop
 from traceonce._frontend.python.operations import attributes, loads, operators, subscripts
@@ -18,7 +18,7 @@ from traceonce._frontend.python.state.stack import staging_stack
 from traceonce._frontend.python.values import arrays
 
 
-class AssignmentTarget(Transparent):
+class AssignmentTarget(PlainObject):
     """A mapping view of attributes, items or variables: `a.b = c` becomes `T(a)["b"] = c`."""
 
     def __init__(self, holder: Any) -> None:
@@ -33,7 +33,7 @@ class AssignmentTarget(Transparent):
     def __delitem__(self, key: Any) -> None:
         self[key] = UNBOUND
 
-    def slot(self, capture: Capture, key: Any) -> Slot | None:
+    def slot(self, capture: Capture, key: Any) -> ObjectSlot | None:
         """Where the value lies, if getting and setting it run no code."""
         raise NotImplementedError
 
@@ -45,7 +45,7 @@ class AttributeTarget(AssignmentTarget):
     def __setitem__(self, name: str, value: Any) -> None:
         attributes.set_attribute(self.holder, name, value)
 
-    def slot(self, capture: Capture, name: str) -> Slot | None:
+    def slot(self, capture: Capture, name: str) -> ObjectSlot | None:
         is_plain = not hasattr(type(self.holder).__setattr__, "__code__")
         return attributes.slot_for(capture, self.holder, name) if is_plain else None
 
@@ -57,7 +57,7 @@ class ItemTarget(AssignmentTarget):
     def __setitem__(self, key: Any, value: Any) -> None:
         subscripts.set_item(self.holder, key, value)
 
-    def slot(self, capture: Capture, key: Any) -> Slot | None:
+    def slot(self, capture: Capture, key: Any) -> ObjectSlot | None:
         kinds = type(self.holder), type(key)
         is_plain = kinds == (list, int) or (issubclass(kinds[0], dict) and kinds[1] in (int, str))
         return slot_of(capture, self.holder, key) if is_plain else None
@@ -70,10 +70,10 @@ class _NameTarget(AssignmentTarget):
         capture, slot = active_capture(), self._slot(name)
         capture.store(slot, value) if capture else slot.set(value)
 
-    def slot(self, capture: Capture, name: str) -> Slot:
+    def slot(self, capture: Capture, name: str) -> ObjectSlot:
         return self._slot(name)
 
-    def _slot(self, name: str) -> Slot:
+    def _slot(self, name: str) -> ObjectSlot:
         raise NotImplementedError
 
 
@@ -86,8 +86,8 @@ class GlobalTarget(_NameTarget):
     def __getitem__(self, name: str) -> Any:
         return loads.load_name(self.holder, name)
 
-    def _slot(self, name: str) -> Slot:
-        return Slot(self.holder, name, name)
+    def _slot(self, name: str) -> ObjectSlot:
+        return ObjectSlot(self.holder, name, name)
 
 
 class CellTarget(_NameTarget):
@@ -98,7 +98,7 @@ class CellTarget(_NameTarget):
     def __getitem__(self, name: str) -> Any:
         return loads.load_cell(self.holder)
 
-    def _slot(self, name: str) -> Slot:
+    def _slot(self, name: str) -> ObjectSlot:
         assert self.holder.__closure__ is not None
         return variable(self.holder.__closure__[0], name)
 
@@ -125,8 +125,8 @@ def increment(target: AssignmentTarget, key: Any) -> None:
         augmented_assign(target, key)("add", 1)
 
 
-def _counts_calls(capture: Capture, slot: Slot) -> bool:
-    if capture.mode is Mode.REGION or staging_stack() or is_in_loop():
+def _counts_calls(capture: Capture, slot: ObjectSlot) -> bool:
+    if capture.mode is TraceMode.REGION or staging_stack() or is_in_loop():
         return False
     if not capture.reads.is_outer(slot.holder) or type(slot.get()) is not int:
         return False

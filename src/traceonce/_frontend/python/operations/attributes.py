@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.capture import exposure
+from traceonce._frontend.capture import deep_guards
+from traceonce._frontend.capture.classify import OUTPUT_PACKAGES, is_plain, is_users_function
 from traceonce._frontend.capture.context import Capture, active_capture
-from traceonce._frontend.capture.reach import OUTPUT_PACKAGES, is_plain, is_users_function
-from traceonce._frontend.capture.slots import UNBOUND, Slot, own_dict
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, own_dict
 from traceonce._frontend.capture.snapshots import is_generator
 from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.calls.opaque import call_opaque
@@ -23,9 +23,9 @@ from traceonce._frontend.python.staging.lazy_init import lazy_init
 from traceonce._frontend.python.values import arrays, reading
 from traceonce._frontend.python.values.constants import concretize, is_constant
 from traceonce._frontend.python.values.members import class_member, native_attribute
-from traceonce._frontend.tracer import stretched
-from traceonce._frontend.tracer.protocols import Holder, Owner
-from traceonce._frontend.tracer.streams import streams
+from traceonce._frontend.tracer import maybe_array
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
+from traceonce._frontend.tracer.recording import streams
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
@@ -73,7 +73,7 @@ def get_attribute(owner: Any, name: str) -> Any:
 
 def _is_our_own(kind: type[Any]) -> bool:
     """Whether a class is ours, and not of the sort on which users keep their settings."""
-    if not is_ours(kind.__module__) or issubclass(kind, Owner | Holder):
+    if not is_ours(kind.__module__) or issubclass(kind, BaseModule | BaseVariable):
         return False
     return not hasattr(kind, "__dataclass_fields__")
 
@@ -84,7 +84,7 @@ def _overridden(kind: type[Any]) -> set[str]:
 
 def _of_tracer(owner: Tracer, name: str) -> Any:
     if name == "__class__":
-        stretched.expect_array_to_ask(owner)
+        maybe_array.expect_array_for_query(owner)
     if name[:2] == "__" and name != "__class__" and not hasattr(owner.__class__, name):
         raise AttributeError(f"'{owner.__class__.__name__}' object has no attribute '{name}'")
     try:
@@ -106,7 +106,9 @@ def _of_module(capture: Capture, module: ModuleType, name: str) -> Any:
         if is_code or is_stream or package_of(module.__name__) in _CONSTANT_PACKAGES:
             return value
     capture.reads.pin(module, module.__name__)
-    value = capture.reads.load(Slot(vars(module), name, f"{capture.reads.label(module)}.{name}"))
+    value = capture.reads.load(
+        ObjectSlot(vars(module), name, f"{capture.reads.label(module)}.{name}")
+    )
     if value is not UNBOUND:
         return value
     return (
@@ -129,7 +131,7 @@ def get_from_instance(owner: Any, name: str) -> Any:
     is_there = own is not None and name in own
     member = _inherited(kind, name)
     if not _is_data_descriptor(member) and own is not None:
-        value = capture.reads.load(Slot(own, name, f"{label}.{name}"))
+        value = capture.reads.load(ObjectSlot(own, name, f"{label}.{name}"))
         if is_there:
             return value
     if (member := class_member(kind, name, label)) is UNBOUND:
@@ -166,20 +168,20 @@ def _bound(capture: Capture, member: Any, instance: Any, kind: type[Any], name: 
     if descriptor is functools.cached_property:
         return _cached(capture, member, instance, name)
     if descriptor is MemberDescriptorType:
-        slot = Slot(instance, name, f"{_label(capture, instance)}.{name}")
+        slot = ObjectSlot(instance, name, f"{_label(capture, instance)}.{name}")
         value = capture.reads.load(slot)
         return member.__get__(instance, kind) if value is UNBOUND else value
     if is_ours(descriptor.__module__):
-        exposure.hand_over(capture, [member] if callable(member) else [instance])
+        deep_guards.pass_to_library(capture, [member] if callable(member) else [instance])
     elif isinstance(instance, tuple):
         instance = capture.reads.items(instance)
     elif not callable(member) and name[:2] != "__" and capture.reads.is_outer(instance):
-        exposure.expose(capture, [instance], frozenset())
+        deep_guards.guard_reachable(capture, [instance], frozenset())
     return member.__get__(instance, kind)
 
 
 def _cached(capture: Capture, member: Any, instance: Any, name: str) -> Any:
-    slot = Slot(vars(instance), name, f"{_label(capture, instance)}.{name}")
+    slot = ObjectSlot(vars(instance), name, f"{_label(capture, instance)}.{name}")
 
     def fill() -> None:
         capture.store(
@@ -207,17 +209,17 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         callee(member.__get__(owner, kind))(name, *given)
 
 
-def slot_for(capture: Capture, owner: Any, name: str) -> Slot | None:
+def slot_for(capture: Capture, owner: Any, name: str) -> ObjectSlot | None:
     """Where an attribute lies, if assigning it runs no code."""
     kind, label = type(owner), f"{_label(capture, owner)}.{name}"
     if issubclass(kind, type):
-        return Slot(owner, name, f"{owner.__name__}.{name}")
+        return ObjectSlot(owner, name, f"{owner.__name__}.{name}")
     if issubclass(kind, ModuleType):
         capture.reads.pin(owner, owner.__name__)
     member, own = _inherited(kind, name), own_dict(owner)
     if type(member) is MemberDescriptorType:
-        return Slot(owner, name, label)
-    return None if own is None or _is_data_descriptor(member) else Slot(own, name, label)
+        return ObjectSlot(owner, name, label)
+    return None if own is None or _is_data_descriptor(member) else ObjectSlot(own, name, label)
 
 
 def set_on_instance(owner: Any, name: str, value: Any) -> None:
@@ -227,7 +229,7 @@ def set_on_instance(owner: Any, name: str, value: Any) -> None:
     given = () if value is UNBOUND else (value,)
     if (slot := slot_for(capture, owner, name)) is not None:
         if package_of(kind.__module__) in OUTPUT_PACKAGES:
-            capture.inexact(f"this changes `{slot.label}`. Do that outside the function")
+            capture.prefer_python(f"this changes `{slot.label}`. Do that outside the function")
         if value is UNBOUND and capture.reads.load(slot) is UNBOUND:
             raise AttributeError(name)
         capture.store(slot, value)

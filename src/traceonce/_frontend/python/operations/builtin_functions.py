@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.capture.reach import Transparent
-from traceonce._frontend.control.values import Value, is_data
+from traceonce._frontend.capture.classify import PlainObject
+from traceonce._frontend.control.values import BodyValue, is_data
 from traceonce._frontend.python.calls import container_methods
 from traceonce._frontend.python.calls.dispatch import BUILTINS, callee
 from traceonce._frontend.python.containers import columns, lists
@@ -36,7 +36,7 @@ from traceonce._frontend.python.staging import choices
 from traceonce._frontend.python.staging.branches import any_true, select, to_bool
 from traceonce._frontend.python.staging.raising import note_raise
 from traceonce._frontend.python.values import arrays, formatting, members, reading, union_types
-from traceonce._frontend.tracer.protocols import Stacked, StandIn, snapshot
+from traceonce._frontend.tracer.protocols import Proxy, Stackable, snapshot
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
@@ -45,7 +45,7 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._ir.ops.elementwise import where
-from traceonce._numpy.composing import checked, least, most
+from traceonce._numpy.composing import checked, max_size, min_size
 from traceonce._numpy.values import cast, error
 
 F = Callable[..., Any]
@@ -97,8 +97,8 @@ for _builtin in (str, repr, format):
 
 def _kind_of_items(items: Any) -> Kind:
     if isinstance(items, lists.ListView):
-        return items.table()[0].columns[0].form.kind
-    return Kind.PYTHON if isinstance(items, TracedRange | StandIn) else Kind.SCALAR
+        return items.table()[0].columns[0].aval.kind
+    return Kind.PYTHON if isinstance(items, TracedRange | Proxy) else Kind.SCALAR
 
 
 def _like_items(number: Any, items: Any) -> Any:
@@ -132,7 +132,7 @@ def _prod(items: Any, *, start: Any = 1) -> Any:
 @_rule_for(math.fsum)
 def _fsum(items: Any) -> Any:
     """Each pass takes off the leading bits, which add up exactly (Rump, Ogita and Oishi, 2008)."""
-    values = items.stacked() if isinstance(items, Stacked) else items
+    values = items.stacked() if isinstance(items, Stackable) else items
     rest = (values if isinstance(values, Tracer) else np.stack(values)).astype(float)
     spare, total = np.frexp(length_of(rest) + 2.0)[1], 0.0
     for _ in range(_EXACT_PASSES):
@@ -156,7 +156,7 @@ _search(any, np.any)
 _search(all, np.all)
 
 
-class _Best(Transparent):
+class _Best(PlainObject):
     """Keeps the best of the items that it is called with, and its key."""
 
     def __init__(self, is_better: str, key: F | None) -> None:
@@ -180,9 +180,9 @@ def _extreme(builtin: F, is_better: str, reduction: np.ufunc, of_sizes: F) -> No
         choice = to_bool(ordered(is_better, item, best))
         if type(choice) is bool or not (is_data(best) and is_data(item)) or np.ndim(item):
             return select(choice, lambda: item, lambda: best)
-        form = Value.of(best).form.promoted(Value.of(item).form)
-        chosen = where(node_of(choice), cast(item, form.dtype), cast(best, form.dtype))
-        return union_types.note_union(form.wrap(chosen), map(union_types.types_of, (best, item)))
+        aval = BodyValue.of(best).aval.promoted(BodyValue.of(item).aval)
+        chosen = where(node_of(choice), cast(item, aval.dtype), cast(best, aval.dtype))
+        return union_types.note_union(aval.wrap(chosen), map(union_types.types_of, (best, item)))
 
     def of_vector(vector: Any) -> Any:
         vector = checked(vector, length_of(vector) > 0, ValueError, message)
@@ -207,8 +207,8 @@ def _extreme(builtin: F, is_better: str, reduction: np.ufunc, of_sizes: F) -> No
         return select(is_(best.found, None), if_empty, lambda: found[1])
 
 
-_extreme(max, "gt", np.maximum, most)
-_extreme(min, "lt", np.minimum, least)
+_extreme(max, "gt", np.maximum, max_size)
+_extreme(min, "lt", np.minimum, min_size)
 
 
 @_rule_for(list)
@@ -222,7 +222,7 @@ def _list(items: Any) -> Any:
 
 @_rule_for(sorted)
 def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
-    items = items if isinstance(items, Stacked | Tracer | TracedRange) else list(items)
+    items = items if isinstance(items, Stackable | Tracer | TracedRange) else list(items)
     keys = (
         items
         if key is None

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.capture.classify import CONTAINERS
 from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.copies import copy_tracker
@@ -22,7 +22,7 @@ from traceonce._frontend.python.staging import choices
 from traceonce._frontend.python.staging.branches import all_true, any_true, not_, select, to_bool
 from traceonce._frontend.python.state.conversion import active_conversion
 from traceonce._frontend.python.values import members, reading
-from traceonce._frontend.tracer.protocols import Stacked
+from traceonce._frontend.tracer.protocols import Stackable
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, is_view, storage_of, wrap
 
@@ -77,7 +77,7 @@ def contains(item: Any, container: Any) -> Any:
     container, capture.reads.compares_identity = reading.read_items(container), True
     if isinstance(container, TracedRange) and isinstance(item, int | np.integer):
         return to_bool(container.holds(item))
-    if isinstance(container, Stacked) and (vector := as_vector(container)) is not None:
+    if isinstance(container, Stackable) and (vector := as_vector(container)) is not None:
         container = vector
     if isinstance(container, np.ndarray) and holds_tracer([item, container]):
         return to_bool(np.any(container == item))

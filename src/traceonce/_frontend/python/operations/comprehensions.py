@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture.reach import Transparent
+from traceonce._frontend.capture.classify import PlainObject
 from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.loops.unrolling import for_
@@ -44,7 +44,7 @@ class _FirstSearch(_TruthSearch):
         return exits.static_exit(exits.RETURNED, item)
 
 
-class _Total(Transparent):
+class _Total(PlainObject):
     """Adds up the items."""
 
     def __init__(self, start: Any) -> None:
@@ -54,7 +54,7 @@ class _Total(Transparent):
         self.sum = arrays.trace_result(operators.binary("add", self.sum, lists.current(item)))
 
 
-class _ListBuilder(Transparent):
+class _ListBuilder(PlainObject):
     def __init__(self) -> None:
         self.items: list[Any] = []
 

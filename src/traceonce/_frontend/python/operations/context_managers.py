@@ -61,9 +61,9 @@ class _ManagerWrapper:
         bound = class_member(kind, name).__get__(self._manager, kind)
         capture = current_capture()
         if kind in _REDIRECTS:
-            capture.inexact("this redirects output. Do that outside the function")
+            capture.prefer_python("this redirects output. Do that outside the function")
         if package_of(kind.__module__) in ("_thread", "threading", "multiprocessing"):
-            capture.inexact("compiled code cannot hold a lock. Take it outside the function")
+            capture.prefer_python("compiled code cannot hold a lock. Take it outside the function")
         is_safe = package_of(kind.__module__) in _SAFE_MANAGERS
         is_outer_generator = hasattr(self._manager, "gen") and capture.reads.is_outer(self._manager)
         return bound if is_safe and not is_outer_generator else callee(bound)

@@ -9,8 +9,8 @@ import operator
 import sys
 from typing import Any
 
+from traceonce._frontend.capture.classify import attributes_of
 from traceonce._frontend.capture.context import active_capture, current_capture
-from traceonce._frontend.capture.reach import attributes_of
 from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._frontend.python.calls.dispatch import BUILTINS, callee
 from traceonce._frontend.python.calls.opaque import call_opaque
@@ -20,22 +20,22 @@ from traceonce._frontend.python.operations import attributes, subscripts
 from traceonce._frontend.python.staging.branches import select
 from traceonce._frontend.python.values import members, reading, union_types
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Stacked
-from traceonce._frontend.tracer.tracer import Kind, Tracer, is_one_string, node_of, wrap
-from traceonce._ir.graph.failures import user_frame
+from traceonce._frontend.tracer.protocols import Stackable
+from traceonce._frontend.tracer.tracer import Kind, Tracer, is_string_scalar, node_of, wrap
 from traceonce._ir.graph.node import not_for_strings
+from traceonce._ir.graph.source_info import user_frame
 from traceonce._ir.ops.strings import is_text
 
 
 def _class_of(value: Any) -> type[Any]:
     value = lists.current(value)
-    return value.__class__ if issubclass(type(value), Tracer | Stacked) else type(value)
+    return value.__class__ if issubclass(type(value), Tracer | Stackable) else type(value)
 
 
 def _type(*args: Any) -> Any:
     if len(args) != 1:
         return type(*args)
-    if is_one_string(args[0]):
+    if is_string_scalar(args[0]):
         raise not_for_strings("type()")
     return (
         union_types.ask_type(args[0], lambda kind: kind)
@@ -55,7 +55,7 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
         return value.mapped(lambda option: isinstance(option, kinds))
     if type(value) is not Tracer:
         return isinstance(value, kinds)
-    if not is_one_string(value):
+    if not is_string_scalar(value):
         return union_types.ask_type(value, lambda kind: issubclass(kind, kinds))
     if (if_text := isinstance("", kinds)) == isinstance(b"", kinds):
         return if_text
@@ -103,7 +103,9 @@ def _without_a_frame(builtin: Any, *args: Any) -> Any:
     """`vars` and `dir`. Without an argument they would show the variables of conversion."""
     capture = active_capture()
     if capture and not args:
-        capture.inexact(f"{builtin.__name__}() shows the function's variables. Name those instead")
+        capture.prefer_python(
+            f"{builtin.__name__}() shows the function's variables. Name those instead"
+        )
     if builtin is vars:
         return vars(*args) if args else (user_frame() or sys._getframe()).f_locals
     if capture and args and capture.reads.is_outer(own := getattr(args[0], "__dict__", None)):

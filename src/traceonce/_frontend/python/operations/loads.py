@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture import exposure
+from traceonce._frontend.capture import deep_guards
 from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.capture.slots import UNBOUND, Absence, Slot, variable
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, Sentinel, variable
 from traceonce._frontend.control.values import is_data
 from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.containers import columns, lists
@@ -29,10 +29,10 @@ from traceonce._frontend.python.operations import attributes, operators
 from traceonce._frontend.python.state.conversion import active_conversion
 from traceonce._frontend.python.values import reading
 from traceonce._frontend.python.values.constants import concretize
-from traceonce._frontend.tracer import nests, stretched
+from traceonce._frontend.tracer import maybe_array, nests
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._ir.ops.shaping import broadcast
-from traceonce._numpy.composing import most
+from traceonce._numpy.composing import max_size
 from traceonce._numpy.values import python_int, size_of
 
 _PLAIN = frozenset(
@@ -46,12 +46,12 @@ def load_global(name: str) -> Any:
 
 def load_name(namespace: dict[str, Any], name: str) -> Any:
     """A global or a builtin, with the read recorded."""
-    slot = Slot(namespace, name, name)
+    slot = ObjectSlot(namespace, name, name)
     if capture := active_capture():
         capture.reads.pin(namespace, "globals()")
     found = capture.reads.load(slot) if capture else slot.get()
     if found is UNBOUND:
-        found = (slot := Slot(vars(builtins), name, name)).get()
+        found = (slot := ObjectSlot(vars(builtins), name, name)).get()
         # Python's own have no guard, since every call of every function would pay for them.
         if capture and not (type(found) in (type, type(len)) and found.__name__ == name):
             capture.reads.pin(slot.holder, "builtins")
@@ -90,7 +90,7 @@ def as_optional(loaded: Any) -> Any:
         return loaded
     if kind is TracedOptional:
         return loaded if loaded.otherwise is None else as_optional(loaded.unwrap())
-    if kind is Absence:
+    if kind is Sentinel:
         assert loaded is LOST
         raise lost_variable_error()
     now = lists.current(loaded)
@@ -121,7 +121,7 @@ def _part(loaded: Any, depth: int) -> Any:
         and not lists.is_traced(loaded)
         and hasattr(loaded, "__iter__")
     ):
-        exposure.expose(capture, [loaded], frozenset({"__iter__"}))
+        deep_guards.guard_reachable(capture, [loaded], frozenset({"__iter__"}))
     return lists.current(loaded)
 
 
@@ -129,10 +129,10 @@ def match_subject(subject: Any) -> Any:
     """Prepare the subject of a `match` that Python runs, whose patterns know no proxies."""
     if (capture := active_capture()) is None:
         return subject
-    exposure.expose(capture, [subject], exposure.AS_VALUE, takes_all=True)
+    deep_guards.guard_reachable(capture, [subject], deep_guards.AS_VALUE, takes_all=True)
 
     def plain(leaf: Any) -> Any:
-        stretched.expect_array_to_ask(leaf)
+        maybe_array.expect_array_for_query(leaf)
         return (
             concretize(leaf, "`match`") if type(leaf) is Tracer and leaf.__class__ is bool else leaf
         )
@@ -148,7 +148,7 @@ def repeat_list(items: Any, count: Any) -> Any:
     if not is_count or len(items) != 1 or not is_data(items[0]) or np.ndim(items[0]):
         return operators.binary("mul", items, count)
     item_type, (node,) = columns.of_items(items, "a list", lists.table_of)
-    length = size_of(most(python_int(size_of(count)), 0))
+    length = size_of(max_size(python_int(size_of(count)), 0))
     return lists.TracedList((item_type, [broadcast(node, (length,))]), "a list")
 
 

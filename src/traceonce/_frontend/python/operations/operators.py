@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._frontend.capture.classify import CONTAINERS, is_users_function
 from traceonce._frontend.capture.context import active_capture, current_capture
-from traceonce._frontend.capture.reach import is_users_function
-from traceonce._frontend.capture.reads import CONTAINERS
 from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.calls.opaque import call_opaque
 from traceonce._frontend.python.values import arrays, reading, union_types
 from traceonce._frontend.python.values.members import class_member
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, kind_of, refusal
-from traceonce._numpy.registry import stand_in_for
+from traceonce._numpy.registry import proxy_for
 from traceonce._user_code import is_ours, is_users
 
 _NUMBERS = frozenset({Tracer, int, float, bool, complex, np.float64, np.int64})
@@ -128,7 +127,7 @@ def _by_library(name: str, left: Any, right: Any) -> Any:
     if not holds_tracer([left, right]):
         native = getattr(operator, f"__{name}__")
         return call_opaque(current_capture(), native, (left, right), {}, is_pure=True)
-    left, right = map(stand_in_for, (left, right))
+    left, right = map(proxy_for, (left, right))
     for owner, method, other in _attempts(name, left, right):
         if hasattr(type(owner), method):
             bound = getattr(owner, method)

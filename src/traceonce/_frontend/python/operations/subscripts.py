@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.capture.classify import CONTAINERS, MAPPINGS, is_users_function
 from traceonce._frontend.capture.context import Capture, active_capture
-from traceonce._frontend.capture.reach import is_users_function
-from traceonce._frontend.capture.reads import CONTAINERS, MAPPINGS
-from traceonce._frontend.capture.slots import UNBOUND, Slot
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
 from traceonce._frontend.python.calls.container_methods import slot_of
 from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.containers import lists, sequences
@@ -179,7 +178,7 @@ def _set_in_list(capture: Capture, items: Any, key: Any, given: tuple[Any, ...])
             )
         items = lists.make_traced(items, "a list")
     elif is_outer:
-        capture.will_write(Slot(items, None, capture.reads.label(items)))
+        capture.will_write(ObjectSlot(items, None, capture.reads.label(items)))
     if not given:
         del items[key]
     else:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.capture.checkpoints import Checkpoint
 from traceonce._frontend.capture.context import current_capture
-from traceonce._frontend.capture.slots import UNBOUND, Slot, variable
-from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, variable
+from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.copies import copy_tracker
 from traceonce._frontend.python.containers.optionals import DEAD, LOST, TracedOptional
@@ -21,10 +21,11 @@ from traceonce._frontend.python.state.stack import OpenStatement, staging_stack
 from traceonce._frontend.python.syntax.converter import cells_of
 from traceonce._frontend.python.syntax.liveness import StatementSite
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Storage, refusal
-from traceonce._ir.graph.failures import user_frame
-from traceonce._ir.graph.leaves import constant
+from traceonce._frontend.tracer.storage import Storage
+from traceonce._frontend.tracer.tracer import refusal
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node, current_trace, symbols_of
+from traceonce._ir.graph.source_info import user_frame
 from traceonce._ir.ops.elementwise import Require
 from traceonce._user_code import is_ours
 
@@ -53,7 +54,7 @@ class StatementContext(NamedTuple):
     site: StatementSite
     functions: tuple[Any, ...]
 
-    def variables(self) -> dict[Slot, str]:
+    def variables(self) -> dict[ObjectSlot, str]:
         """The slot and the name of each local variable that the statement may assign."""
         found: dict[str, Any] = {}
         for function in self.functions:
@@ -76,7 +77,7 @@ class StagedStatement:
         self._functions, self.variables = context.functions, context.variables()
         self.checkpoint = self._original = self.take_checkpoint()
         self._counts = len(lists.traced_lists()), len(copy_tracker())
-        self._guard_count, self._began = len(recording().guards), current_trace().added
+        self._guard_count, self._began = len(recording().evaluator.guards), current_trace().added
 
     def take_checkpoint(self) -> Checkpoint:
         return current_capture().checkpoint(self._functions)
@@ -93,7 +94,7 @@ class StagedStatement:
         if callers and self.can_fall_back:
             raise refusal(TOO_DEEP)
         if len(callers) >= capture.hints.recursion:
-            in_order(Require(TraceError, TOO_DEEP), constant(False))
+            emit_effect(Require(TraceError, TOO_DEEP), constant(False))
             raise Unreachable
         if callers:
             first = next(each for each in stack if each.frame in callers)
@@ -108,7 +109,7 @@ class StagedStatement:
         try:
             while True:
                 try:
-                    with recording().watching_writes() as written:
+                    with recording().writes.watching() as written:
                         return attempt()
                 except Restart as restart:
                     self.checkpoint.restore()
@@ -139,9 +140,9 @@ class StagedStatement:
 
     def _drop_guards(self) -> None:
         record = recording()
-        while len(record.guards) > self._guard_count:
-            record.guards.popitem()
-            record.needs.pop()
+        while len(record.evaluator.guards) > self._guard_count:
+            record.evaluator.guards.popitem()
+            record.evaluator.guard_reasons.pop()
 
     def run(self, block: Block | None, *, can_fall_back: bool) -> Exit | None:
         """Run a block and return its exit, or None if it raises in every run."""
@@ -160,7 +161,7 @@ class StagedStatement:
             raising.defer(error)
             return None
 
-    def changes(self) -> dict[Slot, Any]:
+    def changes(self) -> dict[ObjectSlot, Any]:
         """The slots that a block has assigned. A change that is no assignment is refused."""
         if (label := self.checkpoint.opaque_change()) is not None:
             raise refusal(
@@ -170,7 +171,7 @@ class StagedStatement:
             )
         return self.checkpoint.changes()
 
-    def preparation(self, slot: Slot, now: Any) -> Callable[[], Any] | None:
+    def preparation(self, slot: ObjectSlot, now: Any) -> Callable[[], Any] | None:
         """What must be done to a list before the statement, given a block's change to `slot`."""
         owner = self.checkpoint.owners.get(slot.address)
         if isinstance(owner, lists.TracedList) and slot.key == "item_type":
@@ -190,7 +191,7 @@ class StagedStatement:
         item_type = lists.item_type_of(home or self.checkpoint.saved[slot], slot.label)
         return lambda: lists.make_traced(home, slot.label, _expect_visible(item_type, slot.label))
 
-    def assign(self, slot: Slot, value: Any) -> None:
+    def assign(self, slot: ObjectSlot, value: Any) -> None:
         """Store one of the statement's results."""
         is_variable = slot.key == "cell_contents"
         if isinstance(value, TracedOptional) and value.otherwise is UNBOUND and not is_variable:
@@ -216,7 +217,7 @@ def _unsupported_change(label: str) -> Exception:
 
 
 def _expect_visible(item_type: Any, label: str) -> Any:
-    sizes = (size for column in item_type.columns for size in column.form.shape)
+    sizes = (size for column in item_type.columns for size in column.aval.shape)
     if not all(symbol.scope.is_visible for symbol in symbols_of(sizes)):
         raise refusal(
             f"the size of what is appended to `{label}` is computed inside a traced branch or "

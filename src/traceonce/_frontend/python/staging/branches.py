@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from traceonce._errors import Unsupported
+from traceonce._frontend.capture.classify import CONTAINERS
 from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.capture.reads import CONTAINERS
-from traceonce._frontend.capture.slots import UNBOUND, Slot
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
 from traceonce._frontend.control.branch import join
 from traceonce._frontend.control.stage import staging
 from traceonce._frontend.control.values import truth
@@ -41,13 +41,13 @@ from traceonce._frontend.python.values.constants import (
     is_constant,
     is_known,
 )
-from traceonce._frontend.tracer.protocols import Holder
+from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 from traceonce._ir.graph.node import Node
 
 _NOWHERE = StatementSite()
-_CODE, _VALUE = (Slot(None, key, "the result") for key in ("code", "value"))
+_CODE, _VALUE = (ObjectSlot(None, key, "the result") for key in ("code", "value"))
 
 
 assumptions = trace_local(dict[Node, bool])
@@ -65,7 +65,7 @@ def to_bool(value: Any) -> Any:
         return to_bool(value.mapped(bool))
     if isinstance(value := lists.current(value), lists.ListView):
         return to_bool(value.length > 0)
-    if isinstance(value, Holder) and active_recording():
+    if isinstance(value, BaseVariable) and active_recording():
         value = wrap(node_of(value), Kind.ARRAY)
     if not isinstance(value, Tracer):
         return _truth_of(value)
@@ -224,8 +224,8 @@ class _Arm:
 
     def __init__(self, branch: _Branch, block: Block | None) -> None:
         self._checkpoint = branch.checkpoint
-        self.changes: dict[Slot, Any] = {}
-        self.preparations: dict[Slot, Callable[[], Any]] = {}
+        self.changes: dict[ObjectSlot, Any] = {}
+        self.preparations: dict[ObjectSlot, Callable[[], Any]] = {}
         with staging() as self.stage:
             self.exit = branch.run(block, can_fall_back=branch.can_fall_back)
             if self.exit is not None:
@@ -248,7 +248,7 @@ class _Arm:
                 if any(value is UNBOUND for value in self.changes.values()):
                     self._checkpoint.restore_opaque()  # A key that is put back goes to the end.
 
-    def value(self, slot: Slot) -> Any:
+    def value(self, slot: ObjectSlot) -> Any:
         if self.exit is None or self._variables.get(slot) in self._dead:
             return DEAD
         if slot.holder is None:
@@ -306,7 +306,7 @@ class _Branch(StagedStatement):
         return exits.exit_of(code, ways, value)
 
     def _hold_totals_as_arrays(
-        self, by_slot: dict[Slot, ValueLayout], arm: _Arm, other: _Arm
+        self, by_slot: dict[ObjectSlot, ValueLayout], arm: _Arm, other: _Arm
     ) -> None:
         """Let a Python number start a sum of arrays, or any variable of a peeled loop."""
         with arm.resumed():
@@ -329,9 +329,9 @@ class _Branch(StagedStatement):
                 raise Unsupported("a list depends on the condition")
             raise Restart(*needed)
 
-    def _layouts(self, arms: list[_Arm], slots: list[Slot]) -> dict[Slot, ValueLayout]:
+    def _layouts(self, arms: list[_Arm], slots: list[ObjectSlot]) -> dict[ObjectSlot, ValueLayout]:
         """A layout for each slot that fits both arms, which widen it in turn until it is stable."""
-        by_slot: dict[Slot, ValueLayout] = dict.fromkeys(slots, EMPTY)
+        by_slot: dict[ObjectSlot, ValueLayout] = dict.fromkeys(slots, EMPTY)
         earlier: list[ValueLayout] = []
         while earlier != (earlier := list(by_slot.values())):
             for arm in arms:
@@ -345,14 +345,14 @@ class _Branch(StagedStatement):
     def _require_one_type(self, first: _Arm, second: _Arm, packs: list[layouts.FlatValues]) -> None:
         padding = {position for out in packs for position in out.padding}
         for position in first.stage.values.keys() - padding:
-            one, other = (arm.stage.values[position].form for arm in (first, second))
+            one, other = (arm.stage.values[position].aval for arm in (first, second))
             if one[:3] != other[:3]:
                 raise Unsupported("a type or a shape depends on the condition")
         if any(out.proxied for out in packs):
             raise Unsupported("the kind of a value depends on the condition")
 
 
-def _grow_alike(slot: Slot, one: Any, other: Any) -> bool:
+def _grow_alike(slot: ObjectSlot, one: Any, other: Any) -> bool:
     """Whether a list is plain and of one length after both arms, so that its items pair up."""
     if type(slot.holder) is not list or any(type(x) is lists.TracedList for x in one[:1]):
         return False

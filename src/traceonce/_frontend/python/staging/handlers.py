@@ -18,7 +18,7 @@ from typing import Any
 from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.capture.context import current_capture
 from traceonce._frontend.capture.retracing import Retrace
-from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.staging import raising, runtime_checks
 from traceonce._frontend.python.staging.blocks import Block, StagedStatement, StatementContext
 from traceonce._frontend.python.staging.branches import assumptions, branch_on
@@ -58,7 +58,7 @@ class _Try:
         if not start.checkpoint.can_restore:
             self.forks_left = 0
         capture = current_capture()
-        with recording().watching_writes() as before:
+        with recording().writes.watching() as before:
             try:
                 capture.speculations += 1
                 _entering().statement = self
@@ -139,7 +139,7 @@ class _CheckInterceptor:
         is_direct = current_trace().scope is self._scope
         outcome = assumptions().get(flag)
         if outcome is None and is_cheaply_known(wrap(flag, Kind.PYTHON)):
-            outcome = recording().concrete(flag, "`try`")
+            outcome = recording().evaluator.concrete(flag, "`try`")
         if outcome:
             return True
         if is_direct and outcome is not None:
@@ -165,7 +165,7 @@ class _CheckInterceptor:
         inside = staging_stack()[self._depth :]
         depth = inside[-1].scope.depth + 1 if inside else self._scope.depth
         if current_trace().scope.depth == depth:  # It must raise even if nothing uses the node.
-            in_order(require, check.passes)
+            emit_effect(require, check.passes)
         if isinstance(node.op, Require):
             return require(*node.inputs)
         if not node.inputs:

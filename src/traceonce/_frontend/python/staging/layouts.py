@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._frontend.capture.context import Mode, current_capture
-from traceonce._frontend.capture.reach import is_plain
-from traceonce._frontend.capture.slots import Absence, slot_names
+from traceonce._frontend.capture.classify import is_plain
+from traceonce._frontend.capture.context import TraceMode, current_capture
+from traceonce._frontend.capture.slots import Sentinel, slot_names
 from traceonce._frontend.control.values import (
-    Form,
-    Value,
+    AbstractValue,
+    BodyValue,
     describe,
     is_data,
     is_same,
@@ -34,18 +34,18 @@ from traceonce._frontend.python.containers.copies import (
 from traceonce._frontend.python.containers.optionals import DEAD, LOST, OneOf, TracedOptional
 from traceonce._frontend.python.state.conversion import current_conversion
 from traceonce._frontend.python.values import arrays, reading
-from traceonce._frontend.tracer import nests, stretched
+from traceonce._frontend.tracer import maybe_array, nests
 from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
-    is_one_string,
+    is_string_scalar,
     kind_of,
     node_of,
     refusal,
     wrap,
 )
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Scope, symbols_of
 from traceonce._ir.graph.strings import is_string
 from traceonce._ir.ops import shaping
@@ -153,16 +153,16 @@ class LeafLayout(PresentLayout):
     """One array or number."""
 
     example: Any
-    form: Form
+    aval: AbstractValue
 
     def _with(self, value: Any, name: str, older: Container[int]) -> ValueLayout | None:
-        if stretched.is_stretched(value):
+        if maybe_array.is_maybe_array(value):
             return _leaf_layout(value)
-        return self if is_data(value) or (is_string(value) and self.form.dtype.hasobject) else None
+        return self if is_data(value) or (is_string(value) and self.aval.dtype.hasobject) else None
 
     def pack(self, value: Any, name: str, out: FlatValues) -> None:
         if value is DEAD:
-            value = zeros(self.form)
+            value = zeros(self.aval)
             out.padding.append(len(out.leaves))
         elif type(value) is not Tracer:
             is_array = isinstance(value, np.ndarray)
@@ -174,7 +174,7 @@ class LeafLayout(PresentLayout):
         return next(leaves)
 
     def like(self, value: Any) -> ValueLayout:
-        if value is DEAD and all(each.scope.is_visible for each in symbols_of(self.form.shape)):
+        if value is DEAD and all(each.scope.is_visible for each in symbols_of(self.aval.shape)):
             return self
         return _leaf_layout(value) if is_data(value) and _fits(value) else super().like(value)
 
@@ -189,10 +189,10 @@ class NumberOrArrayLayout(LeafLayout):
     def pack(self, value: Any, name: str, out: FlatValues) -> None:
         is_array: Any = True
         if value is not DEAD and kind_of(value) is Kind.PYTHON:
-            array = broadcast(cast(value, self.form.dtype), self.form.shape)
-            value = stretched.flagged(self.form.wrap(array), constant(False))
-        if stretched.is_stretched(value):
-            value, flag = stretched.parts_of(value)
+            array = broadcast(cast(value, self.aval.dtype), self.aval.shape)
+            value = maybe_array.with_flag(self.aval.wrap(array), constant(False))
+        if maybe_array.is_maybe_array(value):
+            value, flag = maybe_array.parts_of(value)
             is_array = wrap(flag, Kind.PYTHON)
         out.leaves.append(is_array)
         out.names.append(name)
@@ -200,7 +200,7 @@ class NumberOrArrayLayout(LeafLayout):
 
     def unpack(self, leaves: Iterator[Any], name: str, copies: dict[int, Any]) -> Any:
         is_array = node_of(next(leaves))
-        return stretched.flagged(next(leaves), is_array)
+        return maybe_array.with_flag(next(leaves), is_array)
 
 
 @dataclass(eq=False)
@@ -211,8 +211,8 @@ class ChoiceLayout(PresentLayout):
     options: tuple[Any, ...]
 
     def _with(self, value: Any, name: str, older: Container[int]) -> ValueLayout | None:
-        if is_one_string(value) and len(self.options) == 1 and is_string(self.example):
-            return LeafLayout(value, Value.of(value).form)
+        if is_string_scalar(value) and len(self.options) == 1 and is_string(self.example):
+            return LeafLayout(value, BodyValue.of(value).aval)
         given = value.options if type(value) is OneOf else (value,)
         if not (new := tuple(each for each in given if self._position(each) is None)):
             return self
@@ -244,7 +244,7 @@ class OptionalLayout(ValueLayout):
     """A flag, and a value that is there in the runs where the flag is set."""
 
     inner: ValueLayout
-    otherwise: Absence | None
+    otherwise: Sentinel | None
 
     def widen(self, value: Any, name: str, older: Container[int]) -> ValueLayout:
         if value is DEAD:
@@ -346,7 +346,7 @@ class NestLayout(PresentLayout):
 
 def _identity(value: Any) -> OuterIdentity:
     capture = current_capture()
-    if capture.mode is Mode.GRAPH or isinstance(value, tuple) or value is DEAD:
+    if capture.mode is TraceMode.GRAPH or isinstance(value, tuple) or value is DEAD:
         return OuterIdentity(value, -1, ())
     if capture.reads.is_outer(value):
         return OuterIdentity(value, 0, (value,))
@@ -386,8 +386,8 @@ def _list_layout(example: Any, name: str) -> ListLayout:
 
 
 def _leaf_layout(value: Any) -> LeafLayout:
-    return (NumberOrArrayLayout if stretched.is_stretched(value) else LeafLayout)(
-        value, Value.of(value).form
+    return (NumberOrArrayLayout if maybe_array.is_maybe_array(value) else LeafLayout)(
+        value, BodyValue.of(value).aval
     )
 
 
@@ -405,9 +405,9 @@ def with_numbers_as_arrays(
         }
         return layout if children == layout.children else replace(layout, children=children)
     if type(layout) is LeafLayout and kind_of(start) is Kind.PYTHON and is_traced_array(total):
-        form = Value.of(total).form
-        if form.shape and all(symbol.scope is not scope for symbol in symbols_of(form.shape)):
-            return NumberOrArrayLayout(total, form)
+        aval = BodyValue.of(total).aval
+        if aval.shape and all(symbol.scope is not scope for symbol in symbols_of(aval.shape)):
+            return NumberOrArrayLayout(total, aval)
     return layout
 
 
@@ -418,16 +418,16 @@ def initial_layout(value: Any) -> ValueLayout:
     return EMPTY if value is DEAD else StaticLayout(value)
 
 
-def zeros(form: Form) -> Any:
-    """A value of a form. A size that cannot be seen from here is taken to be 0."""
+def zeros(aval: AbstractValue) -> Any:
+    """A value with this aval. A size that cannot be seen from here is taken to be 0."""
     shape = tuple(
         size if all(each.scope.is_visible for each in symbols_of([size])) else 0
-        for size in form.shape
+        for size in aval.shape
     )
-    if form.type.is_buffer:
-        return form.wrap(shaping.zeros(form._replace(shape=shape).type))
+    if aval.type.is_buffer:
+        return aval.wrap(shaping.zeros(aval._replace(shape=shape).type))
     return (
-        form.wrap(full(shape, 0, form.dtype)) if shape else wrap(constant(0, form.dtype), form.kind)
+        aval.wrap(full(shape, 0, aval.dtype)) if shape else wrap(constant(0, aval.dtype), aval.kind)
     )
 
 
@@ -494,7 +494,7 @@ def _fits(value: Any) -> bool:
 
 
 def _is_absent(value: Any) -> bool:
-    return value is None or (type(value) is Absence and value is not DEAD)
+    return value is None or (type(value) is Sentinel and value is not DEAD)
 
 
 def _split(value: Any) -> tuple[Any, Any]:

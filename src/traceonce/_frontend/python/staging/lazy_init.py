@@ -11,10 +11,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture.context import Capture, Mode, active_capture
+from traceonce._frontend.capture.context import Capture, TraceMode, active_capture
 from traceonce._frontend.capture.guards import is_atom
-from traceonce._frontend.capture.reach import Reach
-from traceonce._frontend.capture.slots import UNBOUND, Absence, Slot
+from traceonce._frontend.capture.reachability import ReachableSet
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, Sentinel
 from traceonce._frontend.python.containers.proxies import is_container_proxy
 from traceonce._frontend.python.staging.blocks import Block
 from traceonce._frontend.python.staging.branches import if_, to_bool
@@ -22,10 +22,11 @@ from traceonce._frontend.python.state.conversion import current_conversion
 from traceonce._frontend.python.syntax.liveness import StatementSite
 from traceonce._frontend.python.values.constants import concretize
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.partial_eval import Needs
+from traceonce._frontend.tracer.partial_eval import DependsOn
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Tracer, node_of, now, refusal
-from traceonce._ir.graph.leaves import Parameter
+from traceonce._frontend.tracer.storage import now
+from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
+from traceonce._ir.graph.core_ops import Parameter
 
 _NOWHERE = StatementSite()
 
@@ -39,22 +40,22 @@ def lazy_init(test: Callable[[], Any], body: Block, site: StatementSite = _NOWHE
     choice = to_bool(test())
     if choice is not True or reads.mark() == mark or len(journal.writes) > len(written):
         return if_(choice, body, None, site)
-    checkpoint, born = capture.checkpoint([body]), len(record.state.slots)
-    with record.watching_writes() as storages:
+    checkpoint, born = capture.checkpoint([body]), len(record.variables.slots)
+    with record.writes.watching() as storages:
         began = now()
         body()
     made = [slot for slot in journal.writes if slot not in written]
-    variables = {slot.storage for slot in record.state.slots}
-    if not made or any(x.born < began or x in variables for x in storages):
+    variables = {slot.storage for slot in record.variables.slots}
+    if not made or any(x.created_at < began or x in variables for x in storages):
         return None
     changed = (x for x in checkpoint.changes() if x not in made and x.label not in site.assigned)
     if any(changed) or checkpoint.opaque_change(skips_iterators=True):
         return None
     if any(reads.was_read_before(mark, slot) for slot in made) or not _can_commit(capture, made):
         return None
-    has_built = len(record.state.slots) > born
+    has_built = len(record.variables.slots) > born
     # An earlier check may end the call before it gets here.
-    is_conditional = capture.speculations or not isinstance(node_of(record.token).op, Parameter)
+    is_conditional = capture.speculations or not isinstance(record.token.node.op, Parameter)
     if is_conditional and not (has_built or _fills_caches(capture, made)):
         return None
     if to_bool(test()) is not False:
@@ -62,25 +63,25 @@ def lazy_init(test: Callable[[], Any], body: Block, site: StatementSite = _NOWHE
     _commit(capture, made)
     reads.roll_back(mark, made)
     test()
-    record.set_up.update(id(slot.holder()) for slot in record.state.slots[born:])
+    record.set_up.variables.update(id(slot.variable()) for slot in record.variables.slots[born:])
     return None
 
 
-def _fills_caches(capture: Capture, made: list[Slot]) -> bool:
+def _fills_caches(capture: Capture, made: list[ObjectSlot]) -> bool:
     """Whether the writes would do no harm in a run that does not reach them."""
     writes = capture.journal.writes
     is_blank = (writes[x].original is None or writes[x].original is UNBOUND for x in made)
     is_state = (is_atom(x.get()) or isinstance(x.holder, defaultdict) for x in made)
-    return capture.mode is Mode.GRAPH or (all(is_blank) and not all(is_state))
+    return capture.mode is TraceMode.GRAPH or (all(is_blank) and not all(is_state))
 
 
 def commit_all_writes(capture: Capture) -> None:
     """Make every write now, for a trace that will run without its surroundings."""
     journal = capture.journal
-    for target, items, _ in journal.tails.values():
-        journal.record(whole := Slot(target, None, capture.reads.label(target)))
+    for target, items, _ in journal.appends.values():
+        journal.record(whole := ObjectSlot(target, None, capture.reads.label(target)))
         whole.set([*target, *items])
-    journal.tails.clear()
+    journal.appends.clear()
     for slot, write in journal.writes.items():
         if not _can_commit(capture, [slot]):
             message = (
@@ -91,33 +92,33 @@ def commit_all_writes(capture: Capture) -> None:
     _commit(capture, list(journal.writes))
 
 
-def _commit(capture: Capture, made: list[Slot]) -> None:
+def _commit(capture: Capture, made: list[ObjectSlot]) -> None:
     for slot in made:
         slot.set(_with_real_arrays(capture, slot.get()))
     capture.journal.keep(made)
 
 
-def _can_commit(capture: Capture, made: list[Slot]) -> bool:
+def _can_commit(capture: Capture, made: list[ObjectSlot]) -> bool:
     """Whether what was stored depends on no input, and so can outlive the trace."""
     if current_conversion().has_proxies and any(
         map(_is_trace_bound, _reach(capture, made).objects.values())
     ):
         return False
     traced = (x for x in _reach(capture, made).objects.values() if type(x) is Tracer)
-    return not any(recording().certainty.needs(node_of(x)) & ~Needs.LOOP for x in traced)
+    return not any(recording().evaluator.depends_on(node_of(x)) & ~DependsOn.LOOP for x in traced)
 
 
 def _is_trace_bound(value: Any) -> bool:
-    return is_container_proxy(value) or type(value) is Absence
+    return is_container_proxy(value) or type(value) is Sentinel
 
 
-def _reach(capture: Capture, made: list[Slot]) -> Reach:
-    return Reach([(slot.get(), slot.label) for slot in made], capture.reads.is_outer)
+def _reach(capture: Capture, made: list[ObjectSlot]) -> ReachableSet:
+    return ReachableSet([(slot.get(), slot.label) for slot in made], capture.reads.is_outer)
 
 
 def _with_real_arrays(capture: Capture, root: Any) -> Any:
     """Make concrete the constant arrays that an object holds, which converted code traces."""
-    reach = Reach([(root, "")], capture.reads.is_outer)
+    reach = ReachableSet([(root, "")], capture.reads.is_outer)
     arrays = {key: concretize(x, "") for key, x in reach.objects.items() if type(x) is Tracer}
 
     def replaced(value: Any) -> Any:

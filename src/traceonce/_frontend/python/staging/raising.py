@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import GraphError, Raised, TraceError, Unsupported
-from traceonce._frontend.control.stage import in_order
+from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.containers.proxies import is_container_proxy
 from traceonce._frontend.python.state.conversion import active_conversion, trace_local
 from traceonce._frontend.python.values import formatting
-from traceonce._frontend.tracer.protocols import Holder, Owner, StandIn, Wrapper
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable, Inlinable, Proxy
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of
-from traceonce._ir.graph import spelling
-from traceonce._ir.graph.failures import Origin, is_users_frame, located, user_line
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph import user_exceptions
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node, current_trace
+from traceonce._ir.graph.source_info import Origin, is_users_frame, located, user_line
 from traceonce._ir.graph.types import FLOAT64, INT64
-from traceonce._ir.ops.bits import Reinterpret
+from traceonce._ir.ops.bitcast import Reinterpret
 from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._user_code import is_ours
 
@@ -65,7 +65,7 @@ def is_deferrable(error: Exception, *, can_fall_back: bool) -> bool:
     current = exception_state()
     if current.last_raised and current.last_raised[0] is error:
         return True
-    if can_fall_back or error is recording().failed_guard:
+    if can_fall_back or error is recording().evaluator.failed_guard:
         return False
     if isinstance(error, tuple(current.handled)):
         return not isinstance(error, TraceError)
@@ -91,14 +91,14 @@ def defer(error: Exception) -> None:
         {name: _literal(each, details) for name, each in attributes.items()},
     )
     kind = UnboundLocalError if is_unbound(error) else type(error)
-    with current_trace().crediting(origin):
-        in_order(Require(kind, spelling.OWN + repr(parts)), constant(False), *details)
+    with current_trace().at_origin(origin):
+        emit_effect(Require(kind, user_exceptions.PREFIX + repr(parts)), constant(False), *details)
 
 
 def defer_exit() -> None:
     """Refuse the runs that call `sys.exit`, which compiled code cannot do."""
     message = "this ends the program under a traced condition. Raise an exception instead"
-    in_order(Require(TraceError, message), constant(False))
+    emit_effect(Require(TraceError, message), constant(False))
 
 
 def _literal(value: Any, details: list[Node]) -> Any:
@@ -114,7 +114,7 @@ def _literal(value: Any, details: list[Node]) -> Any:
             Reinterpret(INT64)(convert(node, FLOAT64)) if is_float else convert(node, INT64)
         )
         kind = node.dtype.type if number.__class__ is np.ndarray else number.__class__
-        return spelling.gap(len(details) - 1, kind, spec)
+        return user_exceptions.placeholder(len(details) - 1, kind, spec)
 
     if isinstance(value, Tracer):
         return gap(value, None)
@@ -160,7 +160,7 @@ def _is_internal(owner: Any) -> bool:
     kind = type(owner)
     if kind is ModuleType:
         return is_ours(owner.__name__)
-    is_public = issubclass(kind, Tracer | Holder | Owner | StandIn | Wrapper)
+    is_public = issubclass(kind, Tracer | BaseVariable | BaseModule | Proxy | Inlinable)
     return is_ours(kind.__module__) and not is_public and not is_container_proxy(owner)
 
 

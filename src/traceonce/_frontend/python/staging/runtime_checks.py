@@ -11,9 +11,10 @@ from traceonce._errors import TraceError
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.failures import OVERFLOW, ZERO_DIVISION, Failure, Origin
-from traceonce._ir.graph.leaves import SizeValue, constant, from_size
+from traceonce._ir.graph.core_ops import SizeValue, constant, from_size
+from traceonce._ir.graph.failures import OVERFLOW, ZERO_DIVISION, Failure
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.source_info import Origin
 from traceonce._ir.ops.elementwise import Require, not_equal
 from traceonce._ir.ops.indexing import Indexed, Nonzero
 from traceonce._ir.ops.reductions import reduce
@@ -29,7 +30,9 @@ class RuntimeCheck(NamedTuple):
     def exception(self, origin: Origin | None) -> Exception:
         record = recording()
         shown = [
-            record.certainty.value(each) if record.is_concrete(each) and not each.rank else "?"
+            record.evaluator.value(each)
+            if record.evaluator.is_concrete(each) and not each.rank
+            else "?"
             for each in self.details
         ]
         return self.failure.exception(shown, origin)

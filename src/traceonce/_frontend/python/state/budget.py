@@ -8,13 +8,14 @@ import sys
 from traceback import walk_stack
 
 from traceonce._errors import Unsupported
-from traceonce._frontend.capture.context import Mode, active_capture, current_capture
+from traceonce._frontend.capture.context import TraceMode, active_capture, current_capture
 from traceonce._frontend.python.state.conversion import trace_local
 from traceonce._frontend.python.state.stack import staging_stack
-from traceonce._frontend.tracer.recording import Draws, recording
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.streams import DrawPolicy
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._ir.graph.failures import user_frame
 from traceonce._ir.graph.node import current_trace
+from traceonce._ir.graph.source_info import user_frame
 
 _MOST_NODES = 6000
 """How many nodes unrolling may make, which take a few seconds to compile."""
@@ -24,7 +25,7 @@ _MOST_NESTED_NODES = 15_000
 """How many the nests of branches and loops may make in all, since each traces its inside anew."""
 _MOST_NODES_OF_A_GRAPH = 200_000
 """The limit on unrolling where Python cannot take over."""
-_MOST_STEPS = {Mode.REGION: 2000, Mode.CALL: 30_000, Mode.GRAPH: math.inf}
+_MOST_STEPS = {TraceMode.REGION: 2000, TraceMode.CALL: 30_000, TraceMode.GRAPH: math.inf}
 """How many calls and iterations Python may run for one trace. 30,000 take a second or two."""
 _SAMPLE = 7
 """The stack is searched for a recursion once in so many steps."""
@@ -57,7 +58,7 @@ class UnrollBudget:
         self._steps += 1
         self._spendings += 1
         capture = current_capture()
-        if not self._spendings % _SAMPLE and _mode() is not Mode.GRAPH:
+        if not self._spendings % _SAMPLE and _mode() is not TraceMode.GRAPH:
             self._sample_recursion()
         if self._steps + 5 * len(capture.reads.guards) > _MOST_STEPS[_mode()]:
             raise self._too_large("many calls, iterations and reads of outer objects", _culprit())
@@ -73,13 +74,13 @@ class UnrollBudget:
 
     def check_size(self, began: int, most: int = _MOST_NODES) -> None:
         """Refuse to go on with what has been unrolled since the trace had `began` nodes."""
-        most = _MOST_NODES_OF_A_GRAPH if _mode() is Mode.GRAPH else most
+        most = _MOST_NODES_OF_A_GRAPH if _mode() is TraceMode.GRAPH else most
         if current_trace().added - began > most:
             raise self._too_large("much code to compile", id(sys._getframe()))
 
     def check_nesting(self) -> None:
         """Refuse to stage one more statement inside others, once such nests have cost too much."""
-        if len(stack := staging_stack()) > 1 and _mode() is not Mode.GRAPH:
+        if len(stack := staging_stack()) > 1 and _mode() is not TraceMode.GRAPH:
             running = current_trace().added - stack[1].began
             if self._nested_nodes + running > _MOST_NESTED_NODES:
                 raise self._too_large("much code to compile", _culprit())
@@ -100,7 +101,7 @@ class UnrollBudget:
         error = TooLarge(*refusal(f"this unrolls to too {what}. {advice}").args)
         stack = itertools.dropwhile(lambda x: id(x[0]) != culprit, walk_stack(sys._getframe()))
         self._blamed |= {(frame.f_code.co_filename, line) for frame, line in stack}
-        error.lines, recording().last_refusal = self._blamed, error
+        error.lines, recording().diagnostics.last_refusal = self._blamed, error
         return error
 
 
@@ -113,7 +114,7 @@ def _culprit() -> int | None:
     return next((each.frame for each in reversed(staging_stack()) if each.began < since), None)
 
 
-def _mode() -> Mode:
+def _mode() -> TraceMode:
     """The mode whose limits on unrolling hold."""
     capture = active_capture()
-    return capture.mode if capture and recording().draws is Draws.LIVE else Mode.GRAPH
+    return capture.mode if capture and recording().draws is DrawPolicy.LIVE else TraceMode.GRAPH

@@ -20,7 +20,7 @@ from traceonce._frontend.python.values.constants import concretize, is_constant
 from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, refusal, storage_of, wrap
-from traceonce._ir.graph.leaves import constant
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.types import DTYPES
 
 _SUPPORTED = frozenset(DTYPES.values())
@@ -110,10 +110,10 @@ def write_constants(array: Any, write: Callable[[], Any]) -> Any:
     capture = active_capture()
     for outer in capture.reads.arrays_behind(array) if capture else ():
         assert capture is not None
-        capture.require(Hint.INPUT, outer.source.label)
+        capture.require_hint(Hint.INPUT, outer.source.label)
         if capture.speculations:
             raise refusal(_CAPTURED)
-        capture.unrepeatable(f"`{outer.source.label}`, which this writes to,", "Use a to.Variable")
+        capture.impure_read(f"`{outer.source.label}`, which this writes to,", "Use a to.Variable")
     return write()
 
 

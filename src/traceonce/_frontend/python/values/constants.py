@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.tracer.partial_eval import Needs
+from traceonce._frontend.tracer.partial_eval import DependsOn
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal
 from traceonce._ir.graph.node import Node
@@ -16,19 +16,19 @@ from traceonce._numpy.values import python_int
 
 def is_constant(value: Tracer) -> bool:
     """Whether a traced value is the same in every call, and quick to compute now."""
-    return not recording().certainty.needs(node_of(value))
+    return not recording().evaluator.depends_on(node_of(value))
 
 
 def is_known(value: Any) -> bool:
     """Whether a value can be had while tracing, if need be under a guard."""
-    return not isinstance(value, Tracer) or recording().is_concrete(node_of(value))
+    return not isinstance(value, Tracer) or recording().evaluator.is_concrete(node_of(value))
 
 
 def is_cheaply_known(value: Any) -> bool:
     """Whether a value is known, and no loop has to run to find it."""
     if not isinstance(value, Tracer):
         return True
-    return is_known(value) and not recording().certainty.needs(node_of(value)) & Needs.LOOP
+    return is_known(value) and not recording().evaluator.depends_on(node_of(value)) & DependsOn.LOOP
 
 
 def require_equal_shapes(
@@ -51,7 +51,7 @@ def require_equal_shapes(
 def concretize(value: Tracer, why: str) -> Any:
     """The real array or number of a known value. `why` names what needs it, for an error."""
     node, kind = node_of(value), kind_of(value)
-    found = recording().concrete(node, why)
+    found = recording().evaluator.concrete(node, why)
     if kind is Kind.PYTHON:
         return found
     array = np.asarray(found, node.dtype)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from traceonce._frontend.capture.context import Mode, active_capture
+from traceonce._frontend.capture.context import TraceMode, active_capture
 from traceonce._frontend.python.state.conversion import active_conversion, trace_local
 from traceonce._frontend.python.state.stack import staging_stack
 from traceonce._frontend.python.values import reading
@@ -67,12 +67,12 @@ def make_text(make: Callable[[], Any], *, is_message: bool) -> Any:
         return make()
     current = placeholders()
     record = recording()
-    outer = record.spell, current.is_in_message
-    record.spell, current.is_in_message = _format_tracer, is_message
+    outer = record.formatter, current.is_in_message
+    record.formatter, current.is_in_message = _format_tracer, is_message
     try:
         made = make()
     finally:
-        record.spell, current.is_in_message = outer
+        record.formatter, current.is_in_message = outer
     return (
         SymbolicText(made)
         if not is_message and type(made) is str and PLACEHOLDER.search(made)
@@ -86,7 +86,7 @@ def make_message(make: Callable[[], Any]) -> Any:
     has_placeholder = type(made) is str and PLACEHOLDER.search(made)
     return (
         SymbolicText(made)
-        if has_placeholder and capture and capture.mode is not Mode.GRAPH
+        if has_placeholder and capture and capture.mode is not TraceMode.GRAPH
         else made
     )
 

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from traceonce._frontend.capture import exposure
+from traceonce._frontend.capture import deep_guards
+from traceonce._frontend.capture.classify import is_users_function
 from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.capture.reach import is_users_function
-from traceonce._frontend.capture.slots import UNBOUND, Slot
+from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
 from traceonce._frontend.python.state.conversion import current_conversion
 from traceonce._user_code import is_users
 
 
 def load_slot(holder: Any, key: Any, label: str) -> Any:
     """What a slot holds, or `UNBOUND`, with the read recorded."""
-    slot, capture = Slot(holder, key, label), active_capture()
+    slot, capture = ObjectSlot(holder, key, label), active_capture()
     return capture.reads.load(slot) if capture else slot.get()
 
 
@@ -79,5 +79,5 @@ def special_method(value: Any, name: str) -> Callable[..., Any] | None:
     if not is_users_function(member := class_member(kind, name)):
         return None
     if (clone := converted(member)) is None:
-        exposure.expose(capture, [member, value], frozenset())
+        deep_guards.guard_reachable(capture, [member, value], frozenset())
     return MethodType(clone or member, value)

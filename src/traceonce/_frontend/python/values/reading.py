@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture import exposure
+from traceonce._frontend.capture import deep_guards
+from traceonce._frontend.capture.classify import CONTAINERS
 from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.capture.reads import CONTAINERS
-from traceonce._frontend.capture.slots import Slot, own_dict
+from traceonce._frontend.capture.slots import ObjectSlot, own_dict
 from traceonce._frontend.python.values.members import special_method
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
+from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._user_code import is_fixed, is_ours
 
 _NUMBERS = frozenset({Tracer, int, float, bool, str, type(None), np.float64, np.int64})
@@ -35,20 +35,20 @@ def read_items(value: Any) -> Any:
         return capture.reads.items(value)
     if issubclass(kind, Iterator) and capture.reads.is_outer(value):
         what = f"`{capture.reads.label(value)}`, an iterator,"
-        capture.unrepeatable(what, "Pass its items in a list or an array")
+        capture.impure_read(what, "Pass its items in a list or an array")
     elif capture.reads.is_outer(value) or not is_fixed(kind.__module__):
-        exposure.expose(capture, [value], exposure.AS_VALUE | {"__next__"})
+        deep_guards.guard_reachable(capture, [value], deep_guards.AS_VALUE | {"__next__"})
     return value
 
 
 def _advanced_by(advance: Callable[[], Any]) -> Iterator[Any]:
     while True:
-        token = node_of(recording().token)
+        token = recording().token.node
         try:
             item = advance()
         except StopIteration:
             return
-        if node_of(recording().token) is not token:
+        if recording().token.node is not token:
             raise refusal("this iterator may end on a traced condition. Loop over a range")
         yield item
 
@@ -65,7 +65,7 @@ def read_parts(value: Any, parts: dict[Any, Any]) -> dict[Any, Any]:
     if reads.is_outer(own):
         reads.keys(own)
     label = reads.label(value)
-    return {x: reads.load(Slot(own if x in own else value, x, f"{label}.{x}")) for x in parts}
+    return {x: reads.load(ObjectSlot(own if x in own else value, x, f"{label}.{x}")) for x in parts}
 
 
 def read_each(items: Iterable[Any]) -> Iterator[Any]:
@@ -78,20 +78,20 @@ def read_mapping(mapping: Any) -> Any:
     capture = active_capture()
     if capture is None or type(mapping) is dict:
         return capture.reads.items(mapping) if capture else mapping
-    exposure.expose(capture, [mapping, getattr(type(mapping), "keys", None)])
+    deep_guards.guard_reachable(capture, [mapping, getattr(type(mapping), "keys", None)])
     return mapping
 
 
 def read_all(value: Any) -> Any:
     """For code that may read any part of a value."""
     capture = None if type(value) in _NUMBERS else active_capture()
-    return exposure.contents(capture, value) if capture else value
+    return deep_guards.read_contents(capture, value) if capture else value
 
 
 def read_key(value: Any) -> Any:
     """For hashing and comparing a value."""
     capture = None if type(value) in _NUMBERS else active_capture()
-    return exposure.contents(capture, value, exposure.AS_KEY) if capture else value
+    return deep_guards.read_contents(capture, value, deep_guards.AS_KEY) if capture else value
 
 
 def reading_arguments(function: Callable[..., Any]) -> Callable[..., Any]:

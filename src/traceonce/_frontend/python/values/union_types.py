@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._frontend.capture.context import Mode, active_capture
+from traceonce._frontend.capture.context import TraceMode, active_capture
 from traceonce._frontend.python.state.conversion import trace_local
-from traceonce._frontend.tracer import stretched
+from traceonce._frontend.tracer import maybe_array
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, Tracer, kind_of, node_of
 from traceonce._ir.graph.node import Node
 from traceonce._numpy.composing import checked
@@ -50,11 +50,14 @@ def note_union(value: Any, types: Iterable[frozenset[type[Any]]]) -> Any:
 
 def ask_type(value: Any, question: Callable[[type[Any]], Any]) -> Any:
     """`question(type(value))`. It is refused unless every possible type gives one answer."""
-    if stretched.is_stretched(value) and len(set(map(question, (np.ndarray, *PYTHON_DTYPES)))) > 1:
-        stretched.expect_array_to_ask(value)
+    if (
+        maybe_array.is_maybe_array(value)
+        and len(set(map(question, (np.ndarray, *PYTHON_DTYPES)))) > 1
+    ):
+        maybe_array.expect_array_for_query(value)
     if len(set(map(question, types_of(value)))) > 1 and (capture := active_capture()):
-        capture.hints.minds_types = True
-        capture.inexact(
+        capture.hints.inspects_types = True
+        capture.prefer_python(
             "the type of this number depends on a traced condition or position. "
             "Give it one type, as with float()"
         )
@@ -72,7 +75,12 @@ def apply_operator(operation: Callable[..., Any], *operands: Any) -> Any:
     types = frozenset(_result_type(operation, x) for x in itertools.product(*choices)) - {None}
     dtype = node_of(result).dtype
     is_narrow = dtype.kind in "iu" and dtype != np.int64
-    if is_narrow and int in types and operation in _MAY_WRAP and capture.mode is not Mode.GRAPH:
+    if (
+        is_narrow
+        and int in types
+        and operation in _MAY_WRAP
+        and capture.mode is not TraceMode.GRAPH
+    ):
         exact = operation(*(x.item() if isinstance(x, np.integer) else x for x in operands))
         result = checked(result, result.item() == exact, TraceError, _WRAPS)
     return note_union(result, [types])  # type: ignore[list-item]

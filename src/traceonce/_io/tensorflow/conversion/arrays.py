@@ -16,7 +16,7 @@ from traceonce._api.effects import check
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import holds_tracer as is_traced
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._ir.graph.leaves import literal
+from traceonce._ir.graph.core_ops import literal
 from traceonce._ir.ops.strings import as_bytes
 from traceonce._numpy import composing
 from traceonce._numpy.composing import checked, on_axis
@@ -68,7 +68,7 @@ def copied(tensor: Any) -> Any:
 
 
 def counting(count: Any) -> Any:
-    return composing.counting(count) if is_traced(count) else np.arange(count)
+    return composing.arange(count) if is_traced(count) else np.arange(count)
 
 
 def as_size(number: Any) -> Any:
@@ -82,7 +82,7 @@ def as_scalar(number: Any, dtype: Any) -> Any:
 
 
 def most(*sizes: Any) -> Any:
-    return composing.most(*sizes)
+    return composing.max_size(*sizes)
 
 
 def is_same_size(first: Any, second: Any) -> bool:
@@ -98,7 +98,7 @@ def is_constant(flag: Any) -> bool:
 def is_one(size: Any) -> bool:
     """Whether a size is 1, where a rank depends on that. If it cannot be known, it must not be."""
     found = size == 1
-    if not is_traced(found) or recording().is_concrete(node_of(found)):
+    if not is_traced(found) or recording().evaluator.is_concrete(node_of(found)):
         return bool(found)
     check(size != 1, "the rank of a tensor depends on whether an open size is 1, and here it is")
     return False

@@ -17,7 +17,7 @@ from traceonce._frontend.tracer.tracer import node_of
 from traceonce._io.tensorflow.conversion.arrays import conformed
 from traceonce._io.tensorflow.conversion.values import elements_of, shape_tensor
 from traceonce._io.tensorflow.format.tensors import INT64, STRING, DType
-from traceonce._ir.ops.effects import listed
+from traceonce._ir.ops.effects import host_calls
 from traceonce._numpy.values import new_array, size_of
 
 
@@ -37,9 +37,9 @@ class HostResult:
     def __init__(self, dtype: DType, shape: Sequence[Any], known: Sequence[Any] = ()) -> None:
         self.dtype, self.shape, self.known = dtype, tuple(shape), known
 
-    def listed(self) -> listed.Promise:
+    def listed(self) -> host_calls.DeclaredType:
         shape = (None if type(size) is DynamicSize else size_of(size) for size in self.shape)
-        return listed.Promise(self.dtype, tuple(shape))
+        return host_calls.DeclaredType(self.dtype, tuple(shape))
 
     def refine(self, array: Any) -> Any:
         """The traced result, with all that the declaration tells of its sizes."""
@@ -70,7 +70,7 @@ def call(op: str, inputs: Sequence[Any], attributes: Mapping[str, Any], declared
     """Record a call of a host op. The results come in a nest like `declared`."""
     leaves, structure = nests.flatten(declared)
     settings = nests.map_leaves(_as_setting, dict(attributes))
-    nodes = listed.call_listed(
+    nodes = host_calls.call_host_function(
         f"tensorflow.{op}", settings, list(map(node_of, inputs)), [x.listed() for x in leaves]
     )
     return nests.unflatten(structure, list(map(HostResult.refine, leaves, map(new_array, nodes))))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from traceonce._frontend.tracer.tracer import is_one_string
+from traceonce._frontend.tracer.tracer import is_string_scalar
 from traceonce._io.tensorflow.conversion.arrays import SMALL, as_scalar, is_traced
 from traceonce._io.tensorflow.format.tensors import STRING, Array, DType
 from traceonce._numpy.values import as_array
@@ -80,7 +80,7 @@ def with_shape(value: Any) -> Any:
     """The value, with a lone string made an array. NumPy gives it as `bytes`, without a shape."""
     if type(value) is bytes:
         return np.array(value, STRING)
-    return as_array(value) if is_one_string(value) else value
+    return as_array(value) if is_string_scalar(value) else value
 
 
 def _shape(value: Any) -> list[Any]:

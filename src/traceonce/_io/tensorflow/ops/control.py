@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.control import cond, while_loop
+from traceonce._api.control_flow.branches_and_loops import cond, while_loop
 from traceonce._errors import LoadError
 from traceonce._io.tensorflow.conversion.arrays import (
     as_scalar,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._api import effects
-from traceonce._api.custom import custom_gradient
+from traceonce._api.custom_rules.decorators import custom_gradient
 from traceonce._errors import LoadError
 from traceonce._io.tensorflow.conversion.arrays import is_traced, traced
 from traceonce._io.tensorflow.conversion.interpreter import CallFrame

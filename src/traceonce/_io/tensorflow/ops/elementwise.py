@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce import nn
-from traceonce._api.forward import stop_gradient
+from traceonce._api.derivatives.forward import stop_gradient
 from traceonce._io.tensorflow.conversion.arrays import checked, conformed, is_traced, traced
 from traceonce._io.tensorflow.conversion.registry import CONVERTERS, converts
 from traceonce._io.tensorflow.conversion.values import (

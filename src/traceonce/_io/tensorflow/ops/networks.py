@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from traceonce import nn
-from traceonce._api.forward import stop_gradient
+from traceonce._api.derivatives.forward import stop_gradient
 from traceonce._errors import LoadError
 from traceonce._io.tensorflow.conversion.arrays import conformed, counting, not_negative, traced
 from traceonce._io.tensorflow.conversion.registry import converts

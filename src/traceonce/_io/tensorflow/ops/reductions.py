@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.maps import vectorized_map
+from traceonce._api.control_flow.maps import vectorized_map
 from traceonce._io.tensorflow.conversion.arrays import (
     as_scalar,
     as_size,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._api.forward import stop_gradient
+from traceonce._api.derivatives.forward import stop_gradient
 from traceonce._errors import LoadError
 from traceonce._io.tensorflow.conversion.arrays import (
     as_scalar,

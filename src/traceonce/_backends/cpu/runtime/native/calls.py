@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime.native import system
 from traceonce._backends.cpu.runtime.native.records import Field, Record, define, external
-from traceonce._backends.llvm.builder import I32, I64, PTR, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I32, I64, PTR, FunctionBuilder, ModuleBuilder, Value
 
 # The sites of failures that are not a program's own checks.
 OUT_OF_MEMORY, RAISED, BROKEN = -1, -2, -3
@@ -79,7 +78,7 @@ capture_error = abi.Service("traceonce_capture_error", I32, {"call": PTR})
 
 
 @contextmanager
-def gil(code: Function) -> Iterator[None]:
+def gil(code: FunctionBuilder) -> Iterator[None]:
     """Hold the GIL on any thread, whether or not it has it already."""
     state = system.ensure_gil(code)
     yield
@@ -87,7 +86,7 @@ def gil(code: Function) -> Iterator[None]:
 
 
 @contextmanager
-def calling_python(code: Function, address: Value) -> Iterator[None]:
+def calling_python(code: FunctionBuilder, address: Value) -> Iterator[None]:
     """Run the block with the GIL, unless the call has failed."""
     call = Call(address)
     # A daemon thread's workers can outlive the interpreter.
@@ -97,7 +96,7 @@ def calling_python(code: Function, address: Value) -> Iterator[None]:
         yield
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     _fail(define(module, abi.fail))
     _capture(define(module, capture_error))
     _poll(define(module, abi.poll))
@@ -107,7 +106,7 @@ def generate(module: Module) -> None:
     _callback(define(module, abi.callback))
 
 
-def _fail(code: Function) -> None:
+def _fail(code: FunctionBuilder) -> None:
     address, site, details, count = code.arguments
     call = Call(address)
     with code.when(call.failed.exchange(1).equals(0)):
@@ -118,7 +117,7 @@ def _fail(code: Function) -> None:
     code.ret(1)
 
 
-def _capture(code: Function) -> None:
+def _capture(code: FunctionBuilder) -> None:
     call = Call(code.arguments[0])
     call.defer_to_parent(capture_error)
     with code.when(call.failed.exchange(1).equals(0)):
@@ -130,7 +129,7 @@ def _capture(code: Function) -> None:
     code.ret(1)
 
 
-def _poll(code: Function) -> None:
+def _poll(code: FunctionBuilder) -> None:
     call = Call(code.arguments[0])
     call.defer_to_parent(abi.poll)
     with code.when(call.is_elsewhere()):
@@ -139,7 +138,7 @@ def _poll(code: Function) -> None:
     # Even a failed call lets go, since a worker may be waiting for the GIL.
     with code.when(call.released_state.get().equals(0)):
         with code.when(call.next_signal_time.get().equals(0)):
-            first = system.may_handle_signals(code).choose(now + SIGNAL_INTERVAL, 2**63 - 1)
+            first = system.may_handle_signals(code).select(now + SIGNAL_INTERVAL, 2**63 - 1)
             call.next_signal_time.set(first)
         call.released_state.set(system.save_thread(code))
     with code.when((now >= call.next_signal_time.get()) & call.status().equals(0)):
@@ -149,7 +148,7 @@ def _poll(code: Function) -> None:
     code.ret(call.status())
 
 
-def _pace(code: Function) -> None:
+def _pace(code: FunctionBuilder) -> None:
     call = Call(code.arguments[0])
     call.defer_to_parent(abi.pace)
     with code.when(~call.is_elsewhere()):
@@ -161,7 +160,7 @@ def _pace(code: Function) -> None:
     code.ret(call.status())
 
 
-def _result(code: Function) -> None:
+def _result(code: FunctionBuilder) -> None:
     address, position, shape = code.arguments
     call = Call(address)
     with code.when(call.parent.get().differs(0)):
@@ -178,7 +177,7 @@ def _result(code: Function) -> None:
     code.ret(system.contents(array).load(PTR))
 
 
-def _call_handler(code: Function) -> None:
+def _call_handler(code: FunctionBuilder) -> None:
     handler, site, address = code.arguments
     numbers = [system.new_integer(code, site), system.new_integer(code, system.number(address))]
     arguments = code.stack(PTR, len(numbers))
@@ -192,7 +191,7 @@ def _call_handler(code: Function) -> None:
     code.ret(returned.get().equals(0).cast(I32))
 
 
-def _callback(code: Function) -> None:
+def _callback(code: FunctionBuilder) -> None:
     address, site, words = code.arguments
     call = Call(address)
     with calling_python(code, address):

@@ -11,8 +11,17 @@ import sys
 from traceonce._backends.cpu.runtime.native import calls, system
 from traceonce._backends.cpu.runtime.native.calls import Call, ResultType
 from traceonce._backends.cpu.runtime.native.records import Field, Record, external
-from traceonce._backends.llvm.builder import I8, I32, I64, PTR, U32, U64, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import (
+    I8,
+    I32,
+    I64,
+    PTR,
+    U32,
+    U64,
+    FunctionBuilder,
+    ModuleBuilder,
+    Value,
+)
 
 METHOD = "traceonce_method"
 """The `PyMethodDef`. The builtin's `self` is a tuple that starts with the fields of `_Owner`."""
@@ -70,7 +79,7 @@ class _Array(Record):
     flags = Field(I32)
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     module.data("traceonce_name", r'private constant [9 x i8] c"compiled\00"')
     module.data(
         METHOD,
@@ -80,7 +89,7 @@ def generate(module: Module) -> None:
     _enter(module.function("traceonce_enter", PTR, owner=PTR, arguments=PTR, count=I64))
 
 
-def _enter(code: Function) -> None:
+def _enter(code: FunctionBuilder) -> None:
     owner_tuple, arguments, count = code.arguments
     owner = _Owner(system.tuple_items(owner_tuple))
     header = Header(system.bytes_data(owner.table.get()))
@@ -128,7 +137,7 @@ def _enter(code: Function) -> None:
 class _ArgumentReader:
     """Fills `inputs` from Python's arguments, or jumps to `mismatch`."""
 
-    def __init__(self, code: Function, inputs: Value, numbers: Value) -> None:
+    def __init__(self, code: FunctionBuilder, inputs: Value, numbers: Value) -> None:
         self.code, self.inputs, self.numbers = code, inputs, numbers
         self.mismatch = code.label("mismatch")
 
@@ -161,7 +170,7 @@ class _ArgumentReader:
             size = array.shape.get().at(I64, position).load(I64)
             with code.when(rule.equals(BINDS)):
                 self._store(operand, size)
-            expected = rule.equals(FIXED).choose(
+            expected = rule.equals(FIXED).select(
                 axis.operand.address, self.numbers.at(I64, operand)
             )
             self.require(size.equals(expected.load(I64)))
@@ -191,7 +200,9 @@ class _ArgumentReader:
         self._point(input, address)
 
 
-def _conclude(code: Function, call: Call, status: Value, count: Value, owner: _Owner) -> Value:
+def _conclude(
+    code: FunctionBuilder, call: Call, status: Value, count: Value, owner: _Owner
+) -> Value:
     """The tuple of results, or null with the call's exception set."""
     results = call.results.get()
     failed, done = code.label("failed"), code.label("done")

@@ -9,8 +9,7 @@ from __future__ import annotations
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime.native.calls import Call
 from traceonce._backends.cpu.runtime.native.records import Field, Record, define
-from traceonce._backends.llvm.builder import I32, I64, PTR, U8
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I32, I64, PTR, U8, ModuleBuilder
 
 
 class Callee(Record):
@@ -22,7 +21,7 @@ class Callee(Record):
     bound = Field(I64)
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     code = define(module, abi.invoke)
     address, target, arguments, count, results, succeeded = code.arguments
     caller, callee, call = Call(address), Callee(target), Call.on_stack(code)

@@ -14,8 +14,15 @@ from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime.native import system
 from traceonce._backends.cpu.runtime.native.calls import OUT_OF_MEMORY
 from traceonce._backends.cpu.runtime.native.records import Cell, Field, Record, define
-from traceonce._backends.llvm.builder import I8, I64, PTR, VOID, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import (
+    I8,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    ModuleBuilder,
+    Value,
+)
 
 SPARES = "traceonce_spares"
 MAX_SPARE_BYTES = 256 << 20
@@ -49,7 +56,7 @@ _trim = abi.Service("traceonce_trim", VOID, {"bytes": I64})
 """Free the oldest spare blocks, keeping at most `bytes`."""
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     module.data(SPARES, f"global [{Spares.words} x i64] zeroinitializer, align 64")
     _reserve(define(module, abi.reserve))
     _release(define(module, abi.release))
@@ -57,7 +64,7 @@ def generate(module: Module) -> None:
 
 
 @contextmanager
-def _spares(code: Function) -> Iterator[Cell]:
+def _spares(code: FunctionBuilder) -> Iterator[Cell]:
     """Lock the list, and give the cell that points at its first block."""
     spares = Spares(code.address_of(SPARES))
     with code.forever() as locked:
@@ -67,7 +74,7 @@ def _spares(code: Function) -> Iterator[Cell]:
     spares.locked.publish(0)
 
 
-def _reserve(code: Function) -> None:
+def _reserve(code: FunctionBuilder) -> None:
     call, address, size = code.arguments
     slot = _Slot(address)
 
@@ -99,13 +106,13 @@ def _align(address: Value, alignment: int) -> Value:
     return address.at(I8, -system.number(address) & (alignment - 1))
 
 
-def _ask_for_huge_pages(code: Function, data: Value, size: Value) -> None:
+def _ask_for_huge_pages(code: FunctionBuilder, data: Value, size: Value) -> None:
     if advice := getattr(mmap, "MADV_HUGEPAGE", None):
         with code.when(size >= _HUGE):
             system.madvise(code, _align(data, mmap.PAGESIZE), size - mmap.PAGESIZE, advice)
 
 
-def _take_spare(code: Function, size: Value) -> _Block:
+def _take_spare(code: FunctionBuilder, size: Value) -> _Block:
     """Unlink the latest block that is large enough and at least half used, or give null."""
     with _spares(code) as first:
         link = code.variable(first.address)
@@ -120,7 +127,7 @@ def _take_spare(code: Function, size: Value) -> _Block:
     return block
 
 
-def _release(code: Function) -> None:
+def _release(code: FunctionBuilder) -> None:
     slot = _Slot(code.arguments[0])
     data = slot.data.get()
     is_owned = slot.capacity.get().differs(0)
@@ -137,7 +144,7 @@ def _release(code: Function) -> None:
         _trim(code, MAX_SPARE_BYTES)
 
 
-def _trim_spares(code: Function) -> None:
+def _trim_spares(code: FunctionBuilder) -> None:
     bytes_left = code.variable(code.arguments[0])
     blocks_left = code.variable(code.constant(_MAX_SPARE_BLOCKS, I64))
     with _spares(code) as first:

@@ -7,13 +7,12 @@ import numpy as np
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime.native import calls, system
 from traceonce._backends.cpu.runtime.native.records import define, external
-from traceonce._backends.llvm.builder import I64, PTR, Operand, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I64, PTR, ModuleBuilder, Operand, Value
 
 _WRITABLE, _INTROSELECT, _LAST_AXIS = 0x400, 0, -1
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     code = define(module, abi.partition)
     call, keys, type_number, rows, width, ranks, count, positions = code.arguments
 

@@ -13,8 +13,15 @@ from traceonce._backends.cpu.runtime.native import calls, system
 from traceonce._backends.cpu.runtime.native.calls import Call
 from traceonce._backends.cpu.runtime.native.records import Field, Record, define, external
 from traceonce._backends.cpu.runtime.threads import MAX_THREADS
-from traceonce._backends.llvm.builder import I32, I64, PTR, VOID, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    ModuleBuilder,
+    Value,
+)
 
 POOL = "traceonce_pool"
 """A pointer to `POOL_BYTES` of zeros, which the loader supplies."""
@@ -63,7 +70,7 @@ _work = abi.Service("traceonce_work", VOID, {"job": PTR, "position": I64})
 _worker = abi.Service("traceonce_worker", VOID, {"seat": PTR})
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     module.data(POOL, "global ptr null")
     _parallel(define(module, abi.parallel))
     code = define(module, abi.threads)
@@ -72,14 +79,14 @@ def generate(module: Module) -> None:
     _serve(define(module, _worker))
 
 
-def _parallel(code: Function) -> None:
+def _parallel(code: FunctionBuilder) -> None:
     call, task, shared, count, chunk, cap = code.arguments
     with code.when(count <= 0):
         code.ret(0)
     chunk = chunk.maximum(1)
     chunks = (count - 1) // chunk + 1
     limit = external(code, "thread_limit").load(I64)
-    wanted = (cap > 0).choose(cap, limit).minimum(limit).minimum(chunks)
+    wanted = (cap > 0).select(cap, limit).minimum(limit).minimum(chunks)
     job = _Job.on_stack(code)
     job.fill(call=call, task=task, shared=shared, count=count, chunk=chunk)
 
@@ -102,7 +109,7 @@ def _parallel(code: Function) -> None:
     code.ret(Call(call).status())
 
 
-def _hire(code: Function, pool: _Pool, workers: Value) -> None:
+def _hire(code: FunctionBuilder, pool: _Pool, workers: Value) -> None:
     """Start threads until there are `workers` of them, or the system refuses."""
     with code.when(pool.workers.get() < workers, rarely=True), calls.gil(code):
         refused = code.label("refused")
@@ -120,7 +127,7 @@ def _hire(code: Function, pool: _Pool, workers: Value) -> None:
         code.place(refused)
 
 
-def _run_together(code: Function, job: _Job, chunks: Value) -> None:
+def _run_together(code: FunctionBuilder, job: _Job, chunks: Value) -> None:
     seats, team = _Seat(job.seats.get()), job.team.get()
     share, extra = chunks // team, chunks % team
     with code.loop(0, team) as position:
@@ -138,7 +145,7 @@ def _run_together(code: Function, job: _Job, chunks: Value) -> None:
             _wait_for(code, seat, job.call.get())
 
 
-def _linger(code: Function, seat: _Seat, state: int) -> None:
+def _linger(code: FunctionBuilder, seat: _Seat, state: int) -> None:
     """Wait a moment for the seat to leave `state`. A yield can take microseconds, so look first."""
     changed = code.label("changed")
     with code.loop(0, _LOOKS_PER_YIELD):
@@ -149,7 +156,7 @@ def _linger(code: Function, seat: _Seat, state: int) -> None:
     code.place(changed)
 
 
-def _wait_for(code: Function, seat: _Seat, call: Value) -> None:
+def _wait_for(code: FunctionBuilder, seat: _Seat, call: Value) -> None:
     """The worker may need the GIL, or be in a loop that only Ctrl-C ends, so keep polling."""
     deadline = system.clock(code) + _CALLER_SPIN
     with code.forever() as finished:
@@ -167,11 +174,11 @@ def _wait_for(code: Function, seat: _Seat, call: Value) -> None:
             code.jump_if(acquired.equals(1), finished)
 
 
-def _run_chunks(code: Function) -> None:
+def _run_chunks(code: FunctionBuilder) -> None:
     job, position = _Job(code.arguments[0]), code.arguments[1]
     call, team, chunk = Call(job.call.get()), job.team.get(), job.chunk.get()
     with code.loop(position, position + team) as turn:
-        seat = _Seat(job.seats.get())[(turn < team).choose(turn, turn - team)]
+        seat = _Seat(job.seats.get())[(turn < team).select(turn, turn - team)]
         with code.forever() as empty:
             # Looking first leaves an empty seat's cache line with its owner.
             code.jump_if(seat.next_chunk.peek() >= seat.end_chunk.get(), empty)
@@ -187,7 +194,7 @@ def _run_chunks(code: Function) -> None:
                 code.ret()
 
 
-def _serve(code: Function) -> None:
+def _serve(code: FunctionBuilder) -> None:
     seat = _Seat(code.arguments[0])
     with code.forever():
         deadline = system.clock(code) + _WORKER_SPIN

@@ -5,11 +5,19 @@ from __future__ import annotations
 from typing import ClassVar, Self
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.llvm.builder import BOOL, I64, Function, Operand, Type, Value, Variable
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import (
+    BOOL,
+    I64,
+    FunctionBuilder,
+    Local,
+    ModuleBuilder,
+    Operand,
+    Type,
+    Value,
+)
 
 
-class Cell(Variable):
+class Cell(Local):
     """A field of a record. `get` and `set` are plain, and the other methods are atomic."""
 
     def peek(self) -> Value:
@@ -48,7 +56,7 @@ class Record:
         self.address = address
 
     @classmethod
-    def on_stack(cls, code: Function) -> Self:
+    def on_stack(cls, code: FunctionBuilder) -> Self:
         return cls(code.stack(I64, cls.words))
 
     @classmethod
@@ -82,12 +90,12 @@ class Field:
         return Cell(record.address.at(I64, self.position), self.type)
 
 
-def define(module: Module, service: abi.Service) -> Function:
+def define(module: ModuleBuilder, service: abi.Service) -> FunctionBuilder:
     """Start the body of a service."""
     return module.function(service.name, service.returns, **service.arguments)
 
 
-def external(code: Function, name: str) -> Value:
+def external(code: FunctionBuilder, name: str) -> Value:
     """The address of data that the linker supplies."""
     code.module.data(name, "external global i8")
     return code.address_of(name)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from traceonce._backends.cpu.runtime.native import system
-from traceonce._backends.llvm.builder import I64, PTR, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I64, PTR, FunctionBuilder, ModuleBuilder, Value
 
 TO_PLANES, TO_OBJECTS = "traceonce_to_planes", "traceonce_to_objects"
 """Each takes the two arrays and their count of strings. It gives 1 if it could not finish."""
@@ -14,7 +13,7 @@ TUPLE_TO_PLANES = "traceonce_tuple_to_planes"
 EXPORTS = [TO_PLANES, TUPLE_TO_PLANES, TO_OBJECTS]
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     arrays = {"strings": PTR, "planes": PTR, "count": I64}
     for name, items in ((TO_PLANES, _data), (TUPLE_TO_PLANES, system.tuple_items)):
         code = module.function(name, I64, **arrays, bytes=PTR, str=PTR)
@@ -26,13 +25,13 @@ def _data(array: Value) -> Value:
     return system.contents(array).load(PTR)
 
 
-def _columns(code: Function, items: Callable[[Value], Value]) -> list[Value]:
+def _columns(code: FunctionBuilder, items: Callable[[Value], Value]) -> list[Value]:
     """Where the objects, the addresses, the lengths and the flags start."""
     strings, planes = items(code.arguments[0]), _data(code.arguments[1])
     return [strings, *(planes.at(I64, code.arguments[2] * plane) for plane in range(3))]
 
 
-def _to_planes(code: Function, columns: list[Value]) -> None:
+def _to_planes(code: FunctionBuilder, columns: list[Value]) -> None:
     count, bytes_type, str_type = code.arguments[2:]
     with code.loop(0, count) as position:
         slot, address, length, is_text = (column.at(I64, position) for column in columns)
@@ -55,7 +54,7 @@ def _to_planes(code: Function, columns: list[Value]) -> None:
     code.ret(0)
 
 
-def _to_objects(code: Function) -> None:
+def _to_objects(code: FunctionBuilder) -> None:
     columns = _columns(code, _data)
     with code.loop(0, code.arguments[2]) as position:
         slot, address, length, is_text = (column.at(I64, position) for column in columns)

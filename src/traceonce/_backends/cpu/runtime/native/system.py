@@ -7,7 +7,17 @@ import os
 import sys
 
 from traceonce._backends.cpu.abi import Service
-from traceonce._backends.llvm.builder import BOOL, I8, I32, I64, PTR, VOID, Function, Type, Value
+from traceonce._backends.llvm.builder import (
+    BOOL,
+    I8,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    Type,
+    Value,
+)
 
 
 def _function(name: str, returns: Type, *arguments: Type) -> Service:
@@ -57,7 +67,7 @@ MICROSECOND = 1000
 MILLISECOND = 1000 * MICROSECOND
 
 
-def clock(code: Function) -> Value:
+def clock(code: FunctionBuilder) -> Value:
     """Monotonic nanoseconds. It needs no GIL."""
     if sys.version_info < (3, 13):
         return code.call("_PyTime_GetMonotonicClock", I64)
@@ -66,7 +76,7 @@ def clock(code: Function) -> Value:
     return time.load(I64)
 
 
-def may_handle_signals(code: Function) -> Value:
+def may_handle_signals(code: FunctionBuilder) -> Value:
     """False on a thread that is known never to run signal handlers. It needs the GIL."""
     if hasattr(ctypes.pythonapi, "_PyOS_IsMainThread"):
         return code.call("_PyOS_IsMainThread", I32).differs(0)
