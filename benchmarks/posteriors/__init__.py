@@ -43,7 +43,7 @@ def errors(columns, reference):
 
 def measure(sampler, name, seeds):
     """A cell of the table."""
-    from traceonce.prob._diagnostics import ess_bulk
+    from traceonce.prob._mcmc.diagnostics import ess_bulk
 
     warnings.simplefilter("ignore")
     data, reference = load(name)

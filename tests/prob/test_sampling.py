@@ -10,7 +10,7 @@ from scipy import stats
 
 import traceonce as to
 from traceonce import prob
-from traceonce.prob._diagnostics import mcse
+from traceonce.prob._mcmc.diagnostics import mcse
 
 pytestmark = pytest.mark.filterwarnings("error")
 

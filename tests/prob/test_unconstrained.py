@@ -7,7 +7,7 @@ from scipy import stats
 
 import traceonce as to
 from traceonce import prob
-from traceonce.prob import _unconstrained as view
+from traceonce.prob._models import unconstrained as view
 
 A = np.array([0.6, 2.5])
 FACTOR = np.array([[2.0, 0.0], [1.0, 0.5]])

@@ -11,10 +11,10 @@ from traceonce._cli.prototypes import describe, input_names, prototypes_of
 from traceonce._errors import LoadError
 from traceonce._function.compiled import export
 from traceonce._function.loaded import Restored
+from traceonce._io.tonce.library_classes import saved_name
 from traceonce._io.tonce.restored import output_names
 from traceonce._io.tonce.traversal import as_nest, has_attributes
 from traceonce._ir.graph.graph import Graph
-from traceonce._state.saved_classes import SAVED_NAMES
 from traceonce._state.variable import Variable
 
 Row = tuple[str, ...]
@@ -70,7 +70,7 @@ def _object_rows(paths: Paths, everything: bool) -> Iterator[Row]:
             first, *others = _function_lines(value)
             yield from [(name, first), *(("", line) for line in others)]
         elif has_attributes(value):
-            yield name, SAVED_NAMES.get(type(value), "module")
+            yield name, saved_name(type(value)) or "module"
         elif value is not None and (nest := as_nest(value)):
             yield name, f"{nest[0].__name__} of {len(nest[1])}"
         else:

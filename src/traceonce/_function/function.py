@@ -23,7 +23,7 @@ from traceonce._function.arguments.signatures import (
     without_self,
 )
 from traceonce._function.compiled import Compiled
-from traceonce._function.dispatch.dispatcher import Dispatcher, internal_dispatcher
+from traceonce._function.dispatch.dispatcher import Dispatcher
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.exporting import export_traces
 from traceonce._function.loaded import restore
@@ -196,18 +196,6 @@ class Function(Compiled, Generic[P, R]):
             self.get_concrete_function()
         is_concrete = isinstance(self, ConcreteFunction)
         return export_traces(self._dispatcher, is_bound=self._is_bound, is_concrete=is_concrete)
-
-    # For the libraries. Other packages use `internal.py`.
-
-    @staticmethod
-    def _internal(
-        fn: Callable[..., Any], options: FunctionOptions, mode: TraceMode = TraceMode.GRAPH
-    ) -> Function:
-        return Function.__new__(Function)._attach(internal_dispatcher(fn, options, mode))
-
-    @property
-    def _tracing(self) -> TraceDriver:
-        return self._dispatcher.driver
 
     # Methods. The overloads tell class methods, plain and static ones by their first parameter.
     # mypy does that only if `self` is a Callable.

@@ -105,17 +105,17 @@ _CORE: Names = {
 
 def _data() -> Names:
     from traceonce.data import _streams
-    from traceonce.data._dataset import _Plan
+    from traceonce.data._dataset import _Pipeline
     from traceonce.data._elements import Table, stack
     from traceonce.data._mapping import BatchFunction, ElementFunction
 
     return {
-        "Plan": _Plan,
+        "Plan": _Pipeline,
         "Table": Table,
         "ElementFunction": ElementFunction,
         "BatchFunction": BatchFunction,
         # cloudpickle writes a bound method as its instance and its function.
-        "Plan_fetch": _Plan.fetch,
+        "Plan_fetch": _Pipeline.fetch,
         "Table_rows": Table.rows,
         "ElementFunction_accepts": ElementFunction.accepts,
         "ElementFunction_mapped": ElementFunction.mapped,
@@ -139,24 +139,24 @@ def _nn() -> Names:
 
 
 def _prob() -> Names:
-    from traceonce.prob import _supports
-    from traceonce.prob._chains import Settings
-    from traceonce.prob._joint import _unpickled
-    from traceonce.prob._summary import Summary
-    from traceonce.prob._target import ModelTarget
+    from traceonce.prob._distributions import supports
+    from traceonce.prob._mcmc.chains import Settings
+    from traceonce.prob._mcmc.summary import Summary
+    from traceonce.prob._mcmc.target import ModelTarget
+    from traceonce.prob._models.joint import _unpickled
 
     return {
         "rebuild_model": _unpickled,
         "ModelTarget": ModelTarget,
         "Settings": Settings,
         "Summary": Summary,
-        "Arrays": _supports.Arrays,
-        "CorrelationFactors": _supports.CorrelationFactors,
-        "Image": _supports.Image,
-        "Integers": _supports.Integers,
-        "Interval": _supports.Interval,
-        "Points": _supports.Points,
-        "Simplex": _supports.Simplex,
+        "Arrays": supports.Arrays,
+        "CorrelationFactors": supports.CorrelationFactors,
+        "Image": supports.Image,
+        "Integers": supports.Integers,
+        "Interval": supports.Interval,
+        "Points": supports.Points,
+        "Simplex": supports.Simplex,
     }
 
 

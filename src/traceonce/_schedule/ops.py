@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.elementwise import Pointwise, common_shape
 from traceonce._ir.ops.reductions import Reduce
-from traceonce._ir.ops.shaping import ints
+from traceonce._ir.ops.shaping import Concatenate, ints
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,19 @@ class MultiplyAdd(Pointwise):
 
     def evaluate(self, *arrays: Any) -> Any:
         return arrays[0] * arrays[1] + arrays[2]
+
+
+@dataclass(frozen=True)
+class JoinRows(Op):
+    """A concatenation along the first axis, as one plain copy for each input. It never fuses."""
+
+    name = "join_rows"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        return Concatenate(0).infer(*inputs)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.concatenate(arrays)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.cloning import NodeMap, copy_node, rebuild
+from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.graph.sizes import Size
@@ -17,12 +18,13 @@ from traceonce._ir.graph.types import FLOAT32
 from traceonce._ir.ops.control import Map
 from traceonce._ir.ops.elementwise import Pointwise, add, convert, multiply, subtract
 from traceonce._ir.ops.reductions import Reduce, reduce
-from traceonce._ir.ops.shaping import Conform, Reshape, with_item
+from traceonce._ir.ops.shaping import Concatenate, Conform, Reshape, with_item
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.costs import GRAIN, typical_count
-from traceonce._schedule.ops import BlockReduce, MultiplyAdd
+from traceonce._schedule.ops import BlockReduce, JoinRows, MultiplyAdd
 
+_MANY_PIECES = 16
 _MAX_BLOCKS = 64
 _LANES = 16
 """Blocks of costly elements are short, so they are made of whole vectors."""
@@ -48,6 +50,8 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
             if isinstance(op, Reduce):
                 weight = copy.size(weights[node.inputs[0]]) if node.inputs[0] in weights else 1
                 copy[node] = _reduction(op, inputs[0], weight, threaded=threaded)
+            elif _has_many_pieces(node):
+                copy[node] = JoinRows()(*inputs)
             elif (side := _fusable_product(node, uses)) is not None:
                 copy[node] = _multiply_add(op, inputs, side)
             else:
@@ -56,6 +60,14 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
         return [copy[node] for node in graph.results]
 
     return rebuild(graph, results)
+
+
+def _has_many_pieces(node: Node) -> bool:
+    """Whether it stacks so many stored arrays that a kernel for each would be slow to compile."""
+    if node.op != Concatenate(0) or len(node.inputs) < _MANY_PIECES:
+        return False
+    pieces = (x.inputs[0] if isinstance(x.op, Reshape | Conform) else x for x in node.inputs)
+    return all(x.rank and isinstance(x.op, Parameter | Reshape | Conform) for x in pieces)
 
 
 def _terms_per_element(graph: Graph) -> dict[Node, Size]:

@@ -3,5 +3,5 @@
 Start at `variable.py`. A variable gets NumPy's interface from `array_box.py`, and threads share
 it through `transactions.py`. `module.py` lists its variables with `module_contents.py`, and saves
 them with `weights.py`. Outside a trace, a tape sees NumPy's calls through `watched_array.py`, which
-notes them in `call_log.py`. `saved_classes.py` lists the library classes that a file may name.
+notes them in `call_log.py`.
 """

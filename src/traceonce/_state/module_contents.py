@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from traceonce._frontend.capture.context import active_capture, assume
+from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import BaseModule
 from traceonce._state.variable import Variable
 
@@ -22,13 +23,13 @@ def _live_children(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:
         return vars(value)  # type: ignore[no-any-return]
     if issubclass(kind, dict | list | tuple | collections.deque | set | frozenset):
         return value  # type: ignore[no-any-return]
-    if hasattr(kind, "__dataclass_fields__"):
+    if nests.is_record(kind):
         return vars(value) if hasattr(value, "__dict__") else _SlotFields(value)
     return None
 
 
 class _SlotFields(Mapping[str, Any]):
-    """A live mapping of the fields of a dataclass that has slots, and so no `vars`."""
+    """A live mapping of the fields of a record that has slots, and so no `vars`."""
 
     def __init__(self, instance: Any) -> None:
         self._instance = instance
@@ -37,10 +38,10 @@ class _SlotFields(Mapping[str, Any]):
         return getattr(self._instance, name, None)
 
     def __iter__(self) -> Any:
-        return iter(self._instance.__dataclass_fields__)
+        return iter(nests.field_names(type(self._instance)))
 
     def __len__(self) -> int:
-        return len(self._instance.__dataclass_fields__)
+        return len(nests.field_names(type(self._instance)))
 
 
 class ModuleContents:

@@ -27,7 +27,7 @@ UNKNOWN_CARDINALITY = -2
 _AHEAD, _MOST_AHEAD = 2, 4096
 
 
-class _Plan(NamedTuple):
+class _Pipeline(NamedTuple):
     """With a `table`, the stream is of positions in it, and the `maps` are yet to be applied.
 
     So shuffling moves no data, and a batch is one gather and one vectorised call.
@@ -48,13 +48,13 @@ class _Plan(NamedTuple):
             element = each.mapped(element)
         return element
 
-    def then(self, stage: Callable[..., Any], *settings: Any, **changes: Any) -> _Plan:
+    def then(self, stage: Callable[..., Any], *settings: Any, **changes: Any) -> _Pipeline:
         return self._replace(stream=functools.partial(stage, self.stream, *settings), **changes)
 
-    def of_elements(self) -> _Plan:
+    def of_elements(self) -> _Pipeline:
         return self.then(streams.mapped, self.fetch, table=None, maps=()) if self.table else self
 
-    def with_maps_done(self) -> _Plan:
+    def with_maps_done(self) -> _Pipeline:
         """For a stage that reorders or drops, which a map with effects could tell."""
         return self.of_elements() if self.maps else self
 
@@ -68,8 +68,8 @@ class Dataset:
 
     __slots__ = ("_plan",)
 
-    def __init__(self, plan: _Plan | None = None) -> None:
-        if not isinstance(plan, _Plan):
+    def __init__(self, plan: _Pipeline | None = None) -> None:
+        if not isinstance(plan, _Pipeline):
             raise TypeError("make a Dataset with from_tensor_slices, range or from_generator")
         self._plan = plan
 
@@ -81,20 +81,22 @@ class Dataset:
         """
         _expect_no_trace()
         table = Table(tensors, "tensors")
-        return Dataset(_Plan(functools.partial(builtins.range, table.length), table.length, table))
+        return Dataset(
+            _Pipeline(functools.partial(builtins.range, table.length), table.length, table)
+        )
 
     @staticmethod
     def range(*bounds: int) -> Dataset:
         """The numbers of Python's `range`, as int64."""
         numbers = builtins.range(*bounds)
-        plan = _Plan(functools.partial(iter, numbers), len(numbers))
+        plan = _Pipeline(functools.partial(iter, numbers), len(numbers))
         return Dataset(plan.then(streams.mapped, np.int64))
 
     @staticmethod
     def from_generator(generator: Callable[[], Iterable[Any]]) -> Dataset:
         """What `generator()` yields. It is plain Python, and is called again for each pass."""
         _expect_callable(generator, "generator")
-        return Dataset(_Plan(generator, None).then(streams.generated))
+        return Dataset(_Pipeline(generator, None).then(streams.generated))
 
     def map(
         self,
@@ -134,7 +136,7 @@ class Dataset:
         length = plan.length
         if isinstance(length, int):
             length = length // size if drop_remainder else -(-length // size)
-        groups = _Plan(plan.stream, length, is_batched=not drop_remainder)
+        groups = _Pipeline(plan.stream, length, is_batched=not drop_remainder)
         groups = groups.then(streams.grouped, size, drop_remainder)
         if not plan.maps:
             return Dataset(groups.then(streams.mapped, plan.table.rows if plan.table else stack))

@@ -10,7 +10,7 @@ Each file is a thin, stable face of one private part: `_rules` of the table of r
 
 from traceonce._api.executors import progress as progress_bar
 from traceonce._numpy.math.sliding import Slide, convolve, convolve_back, windows
-from traceonce.extend._nests import children, flatten, map_leaves, unflatten
+from traceonce.extend._nests import children, flatten, map_leaves, register_container, unflatten
 from traceonce.extend._rules import implements, primitive, rule_for
 from traceonce.extend._solvers import Objective, pack, spread
 from traceonce.extend._staging import (
@@ -59,6 +59,7 @@ __all__ = [
     "placeholder",
     "primitive",
     "progress_bar",
+    "register_container",
     "require",
     "rule_for",
     "setting_up",

@@ -1,13 +1,36 @@
-"""Taking nests apart, and putting them together."""
+"""Making a class a nest, taking nests apart, and putting them together."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import MemberDescriptorType
+from typing import Any, TypeVar
 
 from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
 
 IsLeaf = Callable[[Any], bool]
+Class = TypeVar("Class", bound=type[Any])
+
+
+def register_container(cls: Class) -> Class:
+    """Make a class a nest, as a dataclass is: its attributes are its children. It can decorate.
+
+    Copies are made without `__init__`, so the attributes must be all of an instance's state.
+    """
+    if not isinstance(cls, type):
+        raise TypeError(f"register_container takes a class, not {cls!r}")
+    if issubclass(cls, BaseModule | BaseVariable):
+        raise TypeError(f"{cls.__name__} is known by its identity, so it cannot be copied")
+    try:
+        object.__new__(cls)  # Python refuses this for a class with state in C.
+    except TypeError:
+        raise TypeError(
+            f"{cls.__name__} cannot be a container, since its attributes alone do not make one"
+        ) from None
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    nests.REGISTERED[cls] = tuple(name for name, x in members if type(x) is MemberDescriptorType)
+    return cls
 
 
 def flatten(nest: Any, is_leaf: IsLeaf | None = None) -> tuple[list[Any], Any]:

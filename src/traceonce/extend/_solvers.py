@@ -58,7 +58,7 @@ class Objective:
 
         There, `handle(x)` gives whether the objective's checks passed, its value and its gradient.
         """
-        handle = _Handle(self._code.address, np.int64(self._size))
+        handle = _ObjectiveHandle(self._code.address, np.int64(self._size))
         handle._owner = self
         return handle
 
@@ -71,7 +71,7 @@ class _Owned:
 
 
 @dataclasses.dataclass
-class _Handle(_Owned):
+class _ObjectiveHandle(_Owned):
     _address: Any
     _size: Any
 

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from traceonce._frontend.tracer import recording as recordings
 from traceonce._frontend.tracer.recording import active_recording, call_user, recording
 from traceonce._frontend.tracer.tracer import node_of, supported_dtype
-from traceonce._function.function import Function
+from traceonce._function.internal import internal_function
 from traceonce._function.options import FunctionOptions
 from traceonce._function.transient import run_staged
 from traceonce._ir.graph.core_ops import Parameter
@@ -49,9 +49,7 @@ def compiled(
     What a function among its arguments captures is data, so a new closure costs no trace.
     """
     signature = None if input_signature is None else tuple(input_signature)
-    function = Function._internal(body, FunctionOptions(signature, jit_compile))
-    function._tracing.lifts_closures = True
-    return function
+    return internal_function(body, FunctionOptions(signature, jit_compile), lifts_closures=True)
 
 
 def setting_up() -> AbstractContextManager[None]:

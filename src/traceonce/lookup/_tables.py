@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from traceonce._state.saved_classes import saved_as
 from traceonce.extend import as_array, as_strings, compiled, is_traced
 from traceonce.lookup._index import Index
 
@@ -21,7 +20,6 @@ class KeyValueTensorInitializer(NamedTuple):
     values: Any
 
 
-@saved_as("lookup.StaticHashTable")
 class StaticHashTable:
     """A mapping that never changes, with a `default` for any other key.
 

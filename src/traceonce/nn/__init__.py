@@ -1,4 +1,9 @@
-"""Layers, losses and optimisers, under Keras's names."""
+"""Layers, losses and optimisers, under Keras's names.
+
+Start at `_layer.py`, the base class that makes weights on the first call. `_core.py`,
+`_convolutional.py`, `_normalization.py` and `_models.py` are its subclasses. `_spatial.py` has
+convolution and pooling as functions, and `_options.py` the checks on arguments.
+"""
 
 from traceonce.nn import activations, initializers, losses, optimizers
 from traceonce.nn._convolutional import (

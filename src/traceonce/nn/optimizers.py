@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from traceonce import Module, Variable, extend
-from traceonce._state.saved_classes import saved_as
 from traceonce.extend import setting_up, stage
 from traceonce.nn._options import cast, fraction
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
 
-@saved_as("nn.Targets")
 class _Targets:
     """The variables that have slots. A module does not look in here, and so does not own them."""
 
@@ -158,7 +156,6 @@ def _like(number: Any, gradient: Any) -> Any:
     return cast(number, gradient.dtype)
 
 
-@saved_as("nn.SGD")
 class SGD(Optimizer):
     """Gradient descent, with momentum if that is not 0."""
 
@@ -184,7 +181,6 @@ class SGD(Optimizer):
         return velocity * self.momentum + descent if self.nesterov else velocity
 
 
-@saved_as("nn.Adam")
 class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015). `epsilon` is added before the correction for bias."""
 
@@ -217,7 +213,6 @@ class Adam(Optimizer):
         return momentum * _like(-corrected, gradient) / (np.sqrt(velocity) + self.epsilon)
 
 
-@saved_as("nn.AdamW")
 class AdamW(Adam):
     """Adam with `weight_decay` (Loshchilov and Hutter, 2019)."""
 

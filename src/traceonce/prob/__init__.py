@@ -1,14 +1,19 @@
-"""Distributions, bijectors, models of several variables, and samplers for their posteriors."""
+"""Distributions, bijectors, models of several variables, and samplers for their posteriors.
+
+Each folder builds on those before it: `_bijectors`, `_distributions`, `_models` and `_mcmc`. Start
+at `_distributions/base.py`. All share `_parameterized.py` for batches of parameters, `_maths.py`,
+and `_staging.py`, by which a method that is called outside a trace runs compiled.
+"""
 
 from traceonce.prob import bijectors
-from traceonce.prob._base import Distribution
-from traceonce.prob._composite import (
+from traceonce.prob._distributions.base import Distribution
+from traceonce.prob._distributions.composite import (
     Independent,
     MixtureSameFamily,
     Sample,
     TransformedDistribution,
 )
-from traceonce.prob._continuous import (
+from traceonce.prob._distributions.continuous import (
     Beta,
     Cauchy,
     Exponential,
@@ -22,12 +27,22 @@ from traceonce.prob._continuous import (
     StudentT,
     Uniform,
 )
-from traceonce.prob._discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
-from traceonce.prob._fit import DivergenceWarning, Fit
-from traceonce.prob._improper import Deterministic, Factor, Flat
-from traceonce.prob._joint import JointDistribution
-from traceonce.prob._multivariate import CholeskyLKJ, Dirichlet, MultivariateNormalTriL
-from traceonce.prob._sampling import sample_chain, sample_posterior
+from traceonce.prob._distributions.discrete import (
+    Bernoulli,
+    Binomial,
+    Categorical,
+    NegativeBinomial,
+    Poisson,
+)
+from traceonce.prob._distributions.improper import Deterministic, Factor, Flat
+from traceonce.prob._distributions.multivariate import (
+    CholeskyLKJ,
+    Dirichlet,
+    MultivariateNormalTriL,
+)
+from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
+from traceonce.prob._mcmc.sampling import sample_chain, sample_posterior
+from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob.bijectors import (
     Ascending,
     Bijector,

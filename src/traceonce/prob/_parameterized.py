@@ -102,10 +102,6 @@ class Parameterized:
         copy = self._with_each(lambda x, _: x._called(name) if isinstance(x, Parameterized) else x)
         return changed(copy, name=name)
 
-    def _under(self, bijector: Any) -> Any:
-        """What calling a bijector on it gives."""
-        raise NotImplementedError
-
     @property
     def _family(self) -> object:
         """Equal for those that are likely to share traces."""

@@ -1,8 +1,8 @@
 """The bijectors, in a namespace of their own. Each is also a name in `prob`."""
 
-from traceonce.prob._bijectors import Bijector, Chain, Identity, Invert
-from traceonce.prob._scalar_bijectors import Exp, Log, Scale, Shift, Sigmoid, Softplus, Tanh
-from traceonce.prob._structured_bijectors import (
+from traceonce.prob._bijectors.base import Bijector, Chain, Identity, Invert
+from traceonce.prob._bijectors.scalar import Exp, Log, Scale, Shift, Sigmoid, Softplus, Tanh
+from traceonce.prob._bijectors.structured import (
     Ascending,
     CorrelationCholesky,
     IteratedSigmoidCentered,

@@ -11,16 +11,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from traceonce import TraceError
-from traceonce._state.saved_classes import saved_as
 from traceonce.extend import as_array, error, is_traced, is_tracing, is_variable, primitive
 from traceonce.random import _continuous as continuous
 from traceonce.random import _discrete as discrete
 from traceonce.random import _positions as positions
-from traceonce.random._source import Sampler, Source
+from traceonce.random._state import GeneratorState, Sampler
 
 
-@saved_as("random.Generator")
-class Generator(Source):
+class Generator(GeneratorState):
     """Random numbers, with the methods and keywords of `np.random.Generator`.
 
     A seed gives the same draws in and outside `to.function`, on any number of threads. They are

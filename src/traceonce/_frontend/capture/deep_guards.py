@@ -296,7 +296,7 @@ def _reachable_by_library(reads: Reads, roots: Iterable[Any]) -> ReachableSet:
 
     def stops(value: Any) -> bool:
         kind = type(value)
-        if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__array__"):
+        if nests.is_record(kind) or hasattr(kind, "__array__"):
             return False
         is_subclass = any(is_ours(base.__module__) for base in kind.__mro__)
         is_only_called = is_plain(kind) and not is_subclass and not issubclass(kind, CONTAINERS)

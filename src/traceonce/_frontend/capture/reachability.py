@@ -22,6 +22,7 @@ from traceonce._frontend.capture.classify import (
 )
 from traceonce._frontend.capture.guards import is_atom
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, own_dict, slot_names, variable
+from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable, Proxy
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
@@ -180,7 +181,7 @@ class ReachableSet:
         kind: Any = type(value)
         own = own_dict(value) or {}
         if is_plain(kind) or is_users(kind.__module__):
-            is_nest = hasattr(kind, "__dataclass_fields__") and not issubclass(kind, BaseModule)
+            is_nest = nests.is_record(kind) and not issubclass(kind, BaseModule)
             used = own if is_nest or hasattr(kind, "__array__") else _library_names(kind)
             yield from self._named(own, f"{label}.", used)
             yield from (ObjectSlot(value, name, f"{label}.{name}") for name in _own_slots(kind))
@@ -219,7 +220,7 @@ def _is_setting(kind: type[Any], name: str, part: Any) -> bool:
         return part is not None and name != "__doc__"  # See `Reads.guard_none_attributes`.
     if issubclass(kind, Proxy):
         return True
-    if getattr(kind, "__guard_attributes__", False) or hasattr(kind, "__dataclass_fields__"):
+    if getattr(kind, "__guard_attributes__", False) or nests.is_record(kind):
         return True
     return callable(part) or issubclass(type(part), BaseVariable)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from traceonce._frontend.tracer.protocols import BaseModule, Proxy
 
 SEQUENCES = (tuple, list)
 MAPPINGS = (dict, OrderedDict)
+REGISTERED: dict[type[Any], tuple[str, ...]] = {}
+"""The classes that are nests though they are no dataclasses, each with the names of its slots."""
 
 Unbox = Callable[[Any], Any]
 """Gives the proxy for a part of a nest, or the part itself if it has none."""
@@ -127,6 +129,18 @@ def is_frame(kind: type[Any]) -> bool:
     )
 
 
+def is_record(kind: type[Any]) -> bool:
+    """Whether a class's attributes are its children: it is a dataclass, or is registered."""
+    return hasattr(kind, "__dataclass_fields__") or (bool(REGISTERED) and kind in REGISTERED)
+
+
+def field_names(kind: type[Any]) -> Sequence[str]:
+    """The attributes that a record declares. An instance may have more in its `__dict__`."""
+    if hasattr(kind, "__dataclass_fields__"):
+        return [field.name for field in dataclasses.fields(kind)]
+    return REGISTERED[kind]
+
+
 def children_of(nest: Any) -> dict[Any, Any] | None:
     """A container's children by key, or None for a leaf."""
     container = type(nest)
@@ -138,8 +152,8 @@ def children_of(nest: Any) -> dict[Any, Any] | None:
         return {}
     if issubclass(container, tuple) and hasattr(container, "_fields"):
         return dict(zip(nest._fields, nest, strict=True))
-    if hasattr(container, "__dataclass_fields__") and not issubclass(container, BaseModule):
-        names = [field.name for field in dataclasses.fields(nest) if hasattr(nest, field.name)]
+    if is_record(container) and not issubclass(container, BaseModule):
+        names = [name for name in field_names(container) if hasattr(nest, name)]
         # `__post_init__` may have added attributes that are not fields.
         return {name: getattr(nest, name) for name in names} | getattr(nest, "__dict__", {})
     if issubclass(container, Proxy):
@@ -297,7 +311,7 @@ def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
     options = getattr(nest, "__dataclass_params__", None)
     if isinstance(nest, tuple | Proxy) or (options and options.frozen):
         return assemble(type(nest), children, (children | {key: child}).values())
-    if options:
+    if is_record(type(nest)):
         object.__setattr__(nest, key, child)
     else:
         nest[key] = child

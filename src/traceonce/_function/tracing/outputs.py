@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._errors import Unsupported
+from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.guards import Check, Guard, is_atom
 from traceonce._frontend.capture.reachability import tracers_in
@@ -46,7 +46,7 @@ from traceonce._function.traces import (
 )
 from traceonce._function.tracing.inputs import TraceInputs, is_read_only
 from traceonce._ir.graph.cloning import NodeMap
-from traceonce._ir.graph.core_ops import constant
+from traceonce._ir.graph.core_ops import Parameter, constant
 from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.node import Node, new_trace, require_visible
 from traceonce._ir.graph.types import SIZE
@@ -108,6 +108,8 @@ class TraceBuilder:
             tuple(slots.values()),
             tuple(position for position, slot in enumerate(slots) if slot.is_assigned),
         )
+        if any(type(node.op) is Parameter for node in trace.graph.nodes):
+            raise TraceError("the function's result depends on a placeholder, which has no value")
         trace = self._specialised(
             self._with_streams(trace, streams) if streams else trace, constants
         )

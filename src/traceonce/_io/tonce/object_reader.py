@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-import importlib
-import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,12 +12,12 @@ from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import read_array
 from traceonce._io.tonce.functions import FunctionReader
 from traceonce._io.tonce.graphs import read_graphs
+from traceonce._io.tonce.library_classes import saved_class
 from traceonce._io.tonce.records import Record, Refused, brief, choose, expect, field, pick
 from traceonce._io.tonce.restored import RestoredDict, RestoredModule
 from traceonce._io.tonce.stand_ins import Placeholder
 from traceonce._io.tonce.values import read_container, read_leaf
 from traceonce._ir.graph.types import DTYPES
-from traceonce._state.saved_classes import SAVED_CLASSES
 from traceonce._state.variable import Variable
 
 
@@ -109,9 +107,4 @@ class _ObjectReader:
 
 
 def _blank_instance(record: Record) -> Any:
-    """An empty instance of a class that one of our libraries has registered. No other is made."""
-    name = field(record, "class", str)
-    library = f"traceonce.{name.partition('.')[0]}"
-    if name not in SAVED_CLASSES and name[:1].isalpha() and importlib.util.find_spec(library):
-        importlib.import_module(library)
-    return object.__new__(choose(SAVED_CLASSES, name, "class"))
+    return object.__new__(saved_class(field(record, "class", str)))

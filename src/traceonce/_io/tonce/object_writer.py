@@ -12,6 +12,7 @@ from traceonce._function.traces import Portable
 from traceonce._io.tonce.arrays import ArrayWriter
 from traceonce._io.tonce.functions import FunctionWriter, label_of
 from traceonce._io.tonce.graphs import GraphWriter
+from traceonce._io.tonce.library_classes import saved_name
 from traceonce._io.tonce.records import Record, Refused, brief
 from traceonce._io.tonce.traversal import (
     as_nest,
@@ -22,7 +23,6 @@ from traceonce._io.tonce.traversal import (
 )
 from traceonce._io.tonce.values import write_container, write_leaf
 from traceonce._state.module import Module
-from traceonce._state.saved_classes import SAVED_NAMES
 from traceonce._state.transactions import Transaction
 from traceonce._state.variable import Variable
 
@@ -110,9 +110,10 @@ class ObjectWriter:
         attributes = attributes_of(value).items()
         written = {key: self._child(each, f"{name}.{key}") for key, each in attributes}
         children = {key: child for key, child in written.items() if child is not None}
-        if type(value) in SAVED_NAMES and len(children) == len(written):
-            return {"kind": "library", "class": SAVED_NAMES[type(value)], "children": children}
-        if type(value) in SAVED_NAMES and not isinstance(value, Module):
+        library_class = saved_name(type(value))
+        if library_class and len(children) == len(written):
+            return {"kind": "library", "class": library_class, "children": children}
+        if library_class and not isinstance(value, Module):
             raise Refused(f"{name}.{min(written.keys() - children.keys())} has no saved form")
         return {"kind": "module", "children": children}
 

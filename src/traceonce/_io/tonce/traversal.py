@@ -10,9 +10,9 @@ from typing import Any
 
 from traceonce._frontend.tracer import nests
 from traceonce._function.compiled import Compiled, is_function
+from traceonce._io.tonce.library_classes import saved_name
 from traceonce._io.tonce.restored import Signatures
 from traceonce._state.module import Module
-from traceonce._state.saved_classes import SAVED_NAMES
 from traceonce._user_code import is_ours
 
 
@@ -22,7 +22,7 @@ def identity(value: Any) -> object:
 
 
 def has_attributes(value: Any) -> bool:
-    return isinstance(value, Module | SimpleNamespace) or type(value) in SAVED_NAMES
+    return isinstance(value, Module | SimpleNamespace) or bool(saved_name(type(value)))
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

@@ -10,10 +10,21 @@ from traceonce._backends.cpu.routines import (
     draws,
     fourier,
     invoke,
+    joining,
     lapack,
     searching,
     size_values,
     sorting,
 )
 
-__all__ = ["buffers", "draws", "fourier", "invoke", "lapack", "searching", "size_values", "sorting"]
+__all__ = [
+    "buffers",
+    "draws",
+    "fourier",
+    "invoke",
+    "joining",
+    "lapack",
+    "searching",
+    "size_values",
+    "sorting",
+]

@@ -34,7 +34,7 @@ def replace_proxies(value: Any, replace: Replace) -> Any:
         return replace(value)
     copy_tracker().note_use(value)
     kind = type(value)
-    is_nest = issubclass(kind, tuple | list | dict) or hasattr(kind, "__dataclass_fields__")
+    is_nest = issubclass(kind, tuple | list | dict) or nests.is_record(kind)
     if not is_nest or (parts := nests.children_of(value)) is None:
         return value
     new = [replace_proxies(part, replace) for part in parts.values()]

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 from traceonce import extend
 from traceonce.extend import error
-from traceonce.prob._base import Distribution
-from traceonce.prob._improper import Factor
+from traceonce.prob._distributions.base import Distribution
+from traceonce.prob._distributions.improper import Factor
 
 Part = Distribution | Factor
 Steps = Generator[tuple[str | None, Any], Any, None]
 """Yields each part after the name that its place gives it, if any, and is sent its value."""
 
 
-class Step(NamedTuple):
+class NamedValue(NamedTuple):
     """A value, and the name that it went by."""
 
     name: str | None
@@ -55,7 +55,7 @@ def _of_generator(generator: Generator[Any, Any, Any]) -> Steps:
 
 def _of_list(entries: Sequence[Any]) -> Steps:
     """A function takes earlier values by their names, or else the latest first."""
-    earlier: list[Step] = []
+    earlier: list[NamedValue] = []
     for position, entry in enumerate(entries):
         if not isinstance(entry, Part):
             named = {name: value for name, value in earlier if name}
@@ -70,7 +70,7 @@ def _of_list(entries: Sequence[Any]) -> Steps:
                 entry = extend.call(entry, *latest[: None if "*" in wanted else len(wanted)])
         value = yield None, entry
         if not isinstance(entry, Factor):
-            earlier.append(Step(entry.name, value))
+            earlier.append(NamedValue(entry.name, value))
 
 
 def _of_dict(entries: Mapping[str, Any]) -> Steps:

@@ -9,12 +9,20 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from traceonce.extend import error
-from traceonce.prob._base import Distribution, Options, Terms
-from traceonce.prob._bijectors import Bijector, expect_bijector
+from traceonce.prob._bijectors.base import Bijector, expect_bijector
+from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.supports import (
+    REAL,
+    Arrays,
+    Breach,
+    Image,
+    Interval,
+    Points,
+    Support,
+)
 from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, filled, split
 from traceonce.prob._parameterized import given, one_of
 from traceonce.prob._staging import operand
-from traceonce.prob._supports import REAL, Arrays, Breach, Image, Interval, Points, Support
 from traceonce.random import Generator
 
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from traceonce import vectorized_map
 from traceonce.extend import as_argument, as_array, children, error, is_traced, map_leaves, pack
-from traceonce.prob._base import Distribution
-from traceonce.prob._definitions import steps_of
+from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._maths import (
     Shape,
     as_shape,
@@ -24,8 +23,8 @@ from traceonce.prob._maths import (
     filled,
     split,
 )
-from traceonce.prob._parameterized import changed
-from traceonce.prob._sites import (
+from traceonce.prob._models.definitions import steps_of
+from traceonce.prob._models.sites import (
     Choose,
     Rehearsal,
     Role,
@@ -35,6 +34,7 @@ from traceonce.prob._sites import (
     shape_of_draw,
     spread,
 )
+from traceonce.prob._parameterized import changed
 from traceonce.prob._staging import key_from, operand, staged
 from traceonce.random import Generator
 

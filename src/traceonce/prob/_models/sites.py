@@ -18,11 +18,11 @@ from traceonce.extend import (
     require,
     without_effects,
 )
-from traceonce.prob._base import Distribution
-from traceonce.prob._definitions import Steps
-from traceonce.prob._improper import Deterministic, Factor
+from traceonce.prob._distributions.base import Distribution
+from traceonce.prob._distributions.improper import Deterministic, Factor
+from traceonce.prob._distributions.supports import Breach
 from traceonce.prob._maths import Shape, ending_in, filled
-from traceonce.prob._supports import Breach
+from traceonce.prob._models.definitions import Steps
 
 
 class Role(enum.Enum):

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from traceonce.extend import error, rule_for
-from traceonce.prob._bijectors import Bijector
+from traceonce.prob._bijectors.base import Bijector
 from traceonce.prob._maths import Shape, counting, ending_in, log_expit, log_softmax
 
 _solve_triangular = rule_for("scipy.linalg.solve_triangular")

@@ -12,14 +12,14 @@ import numpy as np
 
 from traceonce import TraceError, extend
 from traceonce.extend import error, is_tracing, spread
-from traceonce.prob._chains import METHODS, Chains, Settings, joined
-from traceonce.prob._fit import DivergenceWarning, Fit
-from traceonce.prob._joint import JointDistribution
-from traceonce.prob._metric import KINDS
+from traceonce.prob._mcmc.chains import METHODS, Chains, Settings, joined
+from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
+from traceonce.prob._mcmc.metric import KINDS
+from traceonce.prob._mcmc.summary import divergence_note
+from traceonce.prob._mcmc.target import FunctionTarget, ModelTarget, SamplingTarget
+from traceonce.prob._models.joint import JointDistribution
+from traceonce.prob._models.unconstrained import describe
 from traceonce.prob._staging import key_from, operand
-from traceonce.prob._summary import divergence_note
-from traceonce.prob._target import FunctionTarget, ModelTarget, Target
-from traceonce.prob._unconstrained import describe
 
 _START_ATTEMPTS = 100
 _START_RADIUS = 2.0
@@ -173,7 +173,7 @@ def _keys(seed: Any, chains: Any) -> np.ndarray:
 
 
 def _started(
-    target: Target,
+    target: SamplingTarget,
     settings: Settings,
     keys: np.ndarray,
     start: Callable[[int], np.ndarray],
@@ -200,7 +200,7 @@ def _started(
 
 
 def _fit(
-    target: Target, work: Chains, observed: dict[str, Any], progress_bar: Any, executor: Any
+    target: SamplingTarget, work: Chains, observed: dict[str, Any], progress_bar: Any, executor: Any
 ) -> Fit:
     settings, count = work.settings, len(work.keys)
     length = settings.warmup + settings.draws

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from traceonce.extend import map_leaves
-from traceonce.prob import _diagnostics as diagnostics
-from traceonce.prob._chains import Samples, Settings
-from traceonce.prob._summary import summarize
-from traceonce.prob._target import ModelTarget, Target, named
+from traceonce.prob._mcmc import diagnostics
+from traceonce.prob._mcmc.chains import Samples, Settings
+from traceonce.prob._mcmc.summary import summarize
+from traceonce.prob._mcmc.target import ModelTarget, SamplingTarget, named
 
 
 class DivergenceWarning(UserWarning):
@@ -21,7 +21,7 @@ class Fit:
     """The draws of `sample_posterior` or `sample_chain`, and what can be learned from them."""
 
     def __init__(
-        self, target: Target, samples: Samples, settings: Settings, observed: dict[str, Any]
+        self, target: SamplingTarget, samples: Samples, settings: Settings, observed: dict[str, Any]
     ) -> None:
         self._model = target if isinstance(target, ModelTarget) else None
         self._positions, self._settings, self._observed = samples.positions, settings, observed

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from traceonce.extend import error
-from traceonce.prob._bijectors import Bijector, Identity, Invert
+from traceonce.prob._bijectors.base import Bijector, Identity, Invert
 from traceonce.prob._maths import expit, log_expit, minus_size
 from traceonce.prob._parameterized import one_of
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from traceonce import cond, while_loop
 from traceonce.prob._maths import counting, filled
-from traceonce.prob._metric import Metric
+from traceonce.prob._mcmc.metric import Metric
 
 _DIVERGENCE = 1000.0
 """A trajectory whose energy has grown by this much has left the true one for good."""

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce.extend import error
-from traceonce.prob._bijectors import Bijector, Chain, Identity
-from traceonce.prob._maths import any_last, broadcast_shapes, either, split
-from traceonce.prob._parameterized import Parameterized
-from traceonce.prob._scalar_bijectors import Exp, Scale, Shift, Sigmoid
-from traceonce.prob._staging import operand, staged
-from traceonce.prob._structured_bijectors import (
+from traceonce.prob._bijectors.base import Bijector, Chain, Identity
+from traceonce.prob._bijectors.scalar import Exp, Scale, Shift, Sigmoid
+from traceonce.prob._bijectors.structured import (
     CorrelationCholesky,
     IteratedSigmoidCentered,
     is_not_one,
 )
+from traceonce.prob._maths import any_last, broadcast_shapes, either, split
+from traceonce.prob._parameterized import Parameterized
+from traceonce.prob._staging import operand, staged
 
 
 class Breach(NamedTuple):

@@ -1,7 +1,7 @@
-"""Runs chains: stretches of transitions in native code, with the mass matrix learned in between.
+"""Runs chains: chunks of transitions in native code, with the mass matrix learned in between.
 
 The native code is compiled once for each method, whatever the density and its dimension. No chain
-depends on another, or on where its run is cut into stretches.
+depends on another, or on where its run is cut into chunks.
 """
 
 from __future__ import annotations
@@ -18,17 +18,17 @@ import numpy as np
 
 from traceonce import TensorSpec, map_fn, scan
 from traceonce.extend import Objective, compiled, flatten, unflatten
-from traceonce.prob import _kernels as kernels
-from traceonce.prob._kernels import Dynamics, Point
-from traceonce.prob._metric import Metric, learned, unit_metric, windows
+from traceonce.prob._mcmc import kernels
+from traceonce.prob._mcmc.kernels import Dynamics, Point
+from traceonce.prob._mcmc.metric import Metric, learned, unit_metric, windows
 
 METHODS = {"nuts": kernels.nuts, "hmc": kernels.hmc}
 
 _ALL_THREADS = 1024
 _JITTER = 0.7
 """The most by which HMC shortens a step. One fixed length could be a whole period of the motion."""
-_STRETCH_SECONDS = 0.2
-_STRETCH_ELEMENTS = 1 << 22
+_CHUNK_SECONDS = 0.2
+_CHUNK_ELEMENTS = 1 << 22
 
 
 class Settings(NamedTuple):
@@ -71,8 +71,8 @@ class _State(NamedTuple):
     metric: Metric
 
 
-class _Plan(NamedTuple):
-    """What the chains share during one stretch."""
+class _ChunkInputs(NamedTuple):
+    """What the chains share during one chunk."""
 
     density: Any
     limit: Any
@@ -81,7 +81,7 @@ class _Plan(NamedTuple):
     jitter: Any
 
 
-def _stretch(method: str, states: _State, seeds: Any, plan: _Plan) -> Any:
+def _chunk(method: str, states: _State, seeds: Any, plan: _ChunkInputs) -> Any:
     """The last point and averaging, and the point and statistics of a transition for each seed."""
 
     def run_chain(chain: tuple[_State, Any]) -> tuple[Any, ...]:
@@ -117,12 +117,12 @@ def _compiled(method: str, handle: Any) -> Callable[..., Any]:
     metric = Metric(each(float, "size"), each(float, "entries"), each(bool))
     state = _State(each(float, "size"), averaging, metric)
     kinds = (np.int64, float, bool, float)
-    plan = _Plan(
+    plan = _ChunkInputs(
         unflatten(handle, itertools.repeat(TensorSpec((), np.int64))),
         *(TensorSpec((), kind) for kind in kinds),
     )
     signature = (state, each(np.uint64, "length"), plan)
-    return compiled(functools.partial(_stretch, method), signature)
+    return compiled(functools.partial(_chunk, method), signature)
 
 
 class Samples(NamedTuple):
@@ -160,7 +160,7 @@ class Chains:
         run.warm_up()
         parts = [
             Samples(points.position, {"lp": points.log_density, **statistics})
-            for points, statistics in run.stretches(self.settings.draws, is_adapting=False)
+            for points, statistics in run.chunks(self.settings.draws, is_adapting=False)
         ]
         samples: Samples = joined(parts, axis=1)
         return samples
@@ -170,7 +170,7 @@ class _Run:
     def __init__(self, chains: Chains, progress: Callable[[int], object] | None) -> None:
         self._settings, self._progress = chains.settings, progress
         self._density = chains.density.handle
-        self._stretch = _compiled(chains.settings.method, flatten(self._density)[1])
+        self._chunk = _compiled(chains.settings.method, flatten(self._density)[1])
         count, size = chains.starts.shape
         self._state = _State(
             chains.starts,
@@ -178,7 +178,7 @@ class _Run:
             unit_metric(count, size),
         )
         self._sources = [np.random.PCG64(key) for key in chains.keys]
-        self._longest = max(_STRETCH_ELEMENTS // chains.starts.size, 1)
+        self._longest = max(_CHUNK_ELEMENTS // chains.starts.size, 1)
         self._length = 1 if progress else self._longest
 
     def are_finite(self) -> np.ndarray:
@@ -190,13 +190,13 @@ class _Run:
         settings = self._settings
         lengths = windows(settings.warmup) if settings.adapt else []
         for length in lengths:
-            window = joined([part for part, _ in self.stretches(length, is_adapting=True)], axis=1)
+            window = joined([part for part, _ in self.chunks(length, is_adapting=True)], axis=1)
             metric = learned(
                 settings.mass_matrix, self._state.metric, window.position, window.force
             )
             self._state = self._state._replace(metric=metric)
             self._settle_step()
-        for _ in self.stretches(settings.warmup - sum(lengths), is_adapting=settings.adapt):
+        for _ in self.chunks(settings.warmup - sum(lengths), is_adapting=settings.adapt):
             pass
         if settings.adapt and settings.warmup:
             self._settle_step()
@@ -205,20 +205,20 @@ class _Run:
         step = np.exp(self._state.averaging.log_average)
         self._state = self._state._replace(averaging=_Averaging.around(step))
 
-    def stretches(self, left: int, *, is_adapting: bool) -> Iterator[tuple[Point, dict[str, Any]]]:
+    def chunks(self, left: int, *, is_adapting: bool) -> Iterator[tuple[Point, dict[str, Any]]]:
         """Make some transitions, in parts that are short enough for memory and for `progress`."""
         while left:
             length, began = min(left, self._length), time.perf_counter()
             yield self._advance(length, is_adapting=is_adapting)[1:]
             left -= length
             if self._progress:
-                fitting = length * _STRETCH_SECONDS / max(time.perf_counter() - began, 1e-6)
+                fitting = length * _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
                 self._length = min(math.ceil(fitting), 10 * self._length, self._longest)
                 self._progress(length * len(self._state.position))
 
     def _advance(self, length: int, *, is_adapting: bool) -> tuple[Point, Point, dict[str, Any]]:
         settings, state = self._settings, self._state
-        plan = _Plan(
+        plan = _ChunkInputs(
             self._density,
             settings.limit,
             settings.target_accept,
@@ -226,6 +226,6 @@ class _Run:
             _JITTER * settings.adapt,
         )
         seeds = np.stack([source.random_raw(length) for source in self._sources])
-        end, averaging, points, statistics = self._stretch(state, seeds, plan)
+        end, averaging, points, statistics = self._chunk(state, seeds, plan)
         self._state = state._replace(position=end.position, averaging=averaging)
         return end, points, statistics

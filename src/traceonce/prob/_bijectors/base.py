@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -74,7 +75,7 @@ class Bijector(Parameterized):
         return Invert(self).forward_event_shape(output_shape)
 
     def __call__(self, value: Any) -> Any:
-        return value._under(self) if isinstance(value, Parameterized) else self.forward(value)
+        return applied(value, self) if isinstance(value, Parameterized) else self.forward(value)
 
     def _forward(self, x: Any) -> Any:
         raise NotImplementedError
@@ -119,8 +120,11 @@ class Bijector(Parameterized):
     def _ranks(self) -> Mapping[str, int]:
         return self._RANKS
 
-    def _under(self, bijector: Bijector) -> Bijector:
-        return Chain([bijector, self])
+
+@functools.singledispatch
+def applied(operand: Any, bijector: Bijector) -> Any:
+    """What calling a bijector on another gives. `composite.py` adds the case of a distribution."""
+    return Chain([bijector, operand])
 
 
 def _image(bijector: Bijector, x: Any) -> Any:

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce.extend import as_array, depends_on, error
-from traceonce.prob._base import Distribution
-from traceonce.prob._improper import Flat
-from traceonce.prob._joint import JointDistribution
+from traceonce.prob._distributions.base import Distribution
+from traceonce.prob._distributions.improper import Flat
 from traceonce.prob._maths import Shape, added, ending_in
-from traceonce.prob._sites import Role, Site, expect_known, shape_of_draw, spread
+from traceonce.prob._models.joint import JointDistribution
+from traceonce.prob._models.sites import Role, Site, expect_known, shape_of_draw, spread
 from traceonce.prob._staging import staged
 from traceonce.random import Generator
 

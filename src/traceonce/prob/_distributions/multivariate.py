@@ -9,12 +9,19 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from traceonce.extend import error
-from traceonce.prob._base import Distribution, Options, Terms
-from traceonce.prob._continuous import LOG_ROOT_TWO_PI, off_zero
+from traceonce.prob._bijectors.structured import IteratedSigmoidCentered, ScaleMatvecTriL, diagonal
+from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.continuous import LOG_ROOT_TWO_PI, off_zero
+from traceonce.prob._distributions.supports import (
+    POSITIVE,
+    REAL,
+    Arrays,
+    Breach,
+    CorrelationFactors,
+    Simplex,
+)
 from traceonce.prob._maths import Shape, counting, ending_in, filled, gammaln, log_softmax, xlogy
 from traceonce.prob._parameterized import given
-from traceonce.prob._structured_bijectors import IteratedSigmoidCentered, ScaleMatvecTriL, diagonal
-from traceonce.prob._supports import POSITIVE, REAL, Arrays, Breach, CorrelationFactors, Simplex
 from traceonce.random import Generator
 
 

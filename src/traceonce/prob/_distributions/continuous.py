@@ -7,10 +7,18 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from traceonce.prob._base import Distribution, Options, Terms
+from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.supports import (
+    NONNEGATIVE,
+    POSITIVE,
+    REAL,
+    UNIT,
+    Breach,
+    Interval,
+    Support,
+)
 from traceonce.prob._maths import Shape, betaln, expit, gammaln, log_expit, xlog1py, xlogy
 from traceonce.prob._parameterized import one_of
-from traceonce.prob._supports import NONNEGATIVE, POSITIVE, REAL, UNIT, Breach, Interval, Support
 from traceonce.random import Generator
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 
 from traceonce.extend import as_array, error, require, rule_for
-from traceonce.prob._bijectors import Bijector
+from traceonce.prob._bijectors.base import Bijector
+from traceonce.prob._distributions.supports import REAL, Breach, Support, anywhere
 from traceonce.prob._maths import (
     Shape,
     added,
@@ -22,7 +23,6 @@ from traceonce.prob._maths import (
 )
 from traceonce.prob._parameterized import Parameterized
 from traceonce.prob._staging import key_from, operand, staged
-from traceonce.prob._supports import REAL, Breach, Support, anywhere
 from traceonce.random import Generator
 
 Terms = Sequence[Any]
@@ -229,11 +229,6 @@ class Distribution(Parameterized):
 
     def _lacks(self, what: str) -> Exception:
         return error(NotImplementedError, f"{self._label} has no formula for its {what}")
-
-    def _under(self, bijector: Bijector) -> Distribution:
-        from traceonce.prob._composite import TransformedDistribution  # It is built on this module.
-
-        return TransformedDistribution(self, bijector)
 
 
 def _sample(distribution: Distribution, shape: Shape, key: Any) -> Any:

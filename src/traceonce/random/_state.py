@@ -29,7 +29,7 @@ _MIXING = _WORD - 1
 """A position that no draw has, so that a key made of several words is no other's output."""
 
 
-class Source(Module):
+class GeneratorState(Module):
     """A key that the seed decides, and a counter that each draw advances."""
 
     def __init__(self, seed: Any = None) -> None:

@@ -12,14 +12,14 @@ import numpy as np
 
 from traceonce import extend, vectorized_map
 from traceonce.extend import Objective, as_array, children, error, flatten, map_leaves, unflatten
-from traceonce.prob import _unconstrained as unconstrained
-from traceonce.prob._bijectors import Bijector
-from traceonce.prob._joint import JointDistribution
+from traceonce.prob._bijectors.base import Bijector
+from traceonce.prob._models import unconstrained
+from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._staging import key_from, operand, staged
 from traceonce.random import Generator
 
 
-class Target:
+class SamplingTarget:
     """A nest, so its data are inputs. The private methods run in a trace, for one position."""
 
     @property
@@ -64,11 +64,11 @@ class Target:
         return f"{next(names, 'the density')!r} {problem}"
 
 
-def _log_density(position: Any, target: Target) -> Any:
+def _log_density(position: Any, target: SamplingTarget) -> Any:
     return target._log_density(position)
 
 
-def _mapped(target: Target, method: Callable[..., Any], positions: Any, *key: Any) -> Any:
+def _mapped(target: SamplingTarget, method: Callable[..., Any], positions: Any, *key: Any) -> Any:
     rng = [Generator(as_array(each)) for each in key]
     return vectorized_map(lambda position: method(target, position, *rng), positions)
 
@@ -96,7 +96,7 @@ def _is_numbers(part: Any) -> bool:
 
 
 @dataclass(eq=False)
-class ModelTarget(Target):
+class ModelTarget(SamplingTarget):
     model: JointDistribution
 
     @property
@@ -131,7 +131,7 @@ class ModelTarget(Target):
 
 
 @dataclass(eq=False)
-class FunctionTarget(Target):
+class FunctionTarget(SamplingTarget):
     function: Callable[..., Any]
     state: Any
     """The initial state, as float64 arrays."""

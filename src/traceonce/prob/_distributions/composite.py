@@ -9,9 +9,11 @@ from typing import Any, Unpack
 import numpy as np
 
 from traceonce.extend import error
-from traceonce.prob._base import Distribution, Options, Terms
-from traceonce.prob._bijectors import Bijector, Invert, expect_bijector
-from traceonce.prob._discrete import Categorical, pick
+from traceonce.prob._bijectors.base import Bijector, Invert, applied, expect_bijector
+from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.discrete import Categorical, pick
+from traceonce.prob._distributions.multivariate import identity
+from traceonce.prob._distributions.supports import Arrays, Image, Support
 from traceonce.prob._maths import (
     Shape,
     as_shape,
@@ -22,8 +24,6 @@ from traceonce.prob._maths import (
     split,
     sum_last,
 )
-from traceonce.prob._multivariate import identity
-from traceonce.prob._supports import Arrays, Image, Support
 from traceonce.random import Generator
 
 
@@ -197,6 +197,9 @@ class TransformedDistribution(Distribution):
 
     def _in_full(self, moment: Any) -> Any:
         return filled((*self.batch_shape, *self.distribution.event_shape), moment, self.dtype)
+
+
+applied.register(Distribution, TransformedDistribution)
 
 
 class MixtureSameFamily(Distribution):

@@ -6,7 +6,18 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from traceonce.prob._base import Distribution, Options, Terms
+from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.supports import (
+    COUNTS,
+    NONNEGATIVE,
+    POSITIVE,
+    REAL,
+    UNIT,
+    Arrays,
+    Breach,
+    Integers,
+    Support,
+)
 from traceonce.prob._maths import (
     Shape,
     betaln,
@@ -21,17 +32,6 @@ from traceonce.prob._maths import (
     xlogy,
 )
 from traceonce.prob._parameterized import one_of
-from traceonce.prob._supports import (
-    COUNTS,
-    NONNEGATIVE,
-    POSITIVE,
-    REAL,
-    UNIT,
-    Arrays,
-    Breach,
-    Integers,
-    Support,
-)
 from traceonce.random import Generator
 
 _FEW = 8

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from traceonce.prob import _diagnostics as diagnostics
-from traceonce.prob._chains import Settings
+from traceonce.prob._mcmc import diagnostics
+from traceonce.prob._mcmc.chains import Settings
 
 _COLUMNS = {
     **dict.fromkeys(("mean", "sd", "5%", "50%", "95%"), "#.4g"),
