@@ -11,9 +11,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import traceonce as to
 from traceonce import extend
+from traceonce._frontend.tracer.recording import call_user
+from traceonce._numpy import registry
 
 X = np.array([0.5, 2.0, 4.0])
 SETTINGS = {"power": 2}
+
+
+@pytest.fixture(autouse=True)
+def own_rules():
+    """Other tests list the rules, and must not find these."""
+    functions, names = dict(registry.FUNCTIONS), list(registry.NAMES)
+    yield
+    registry.NAMES[:] = names
+    for function in registry.FUNCTIONS.keys() - functions.keys():
+        if getattr(registry.FUNCTIONS[function], "func", None) is call_user:
+            del registry.FUNCTIONS[function]
 
 
 def opaque(function):

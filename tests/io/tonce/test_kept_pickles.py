@@ -105,6 +105,8 @@ sys.stdout.buffer.write(pickle.dumps(found))
 
 
 def is_private(module, name):
+    if module == "traceonce._errors" and "tblib" in sys.modules:
+        return False  # Dask has it replace the reducer of every exception.
     is_ours = module.startswith("traceonce") and module != pickles.__name__
     return is_ours and "._" in f"{module}.{name}"
 
