@@ -35,7 +35,7 @@ from traceonce._numpy.values import error, python_int, size_of
 
 _MOST_UNLIKE = 64
 """Up to this many items of unlike types are gone through one by one."""
-_FEW_ARRAYS, _LARGE_ARRAY = 16, 4096
+_FEW_ARRAYS, _LARGE_ARRAY = 8, 4096
 """A loop over few arrays or large ones, such as weights, is unrolled: stacking would copy them."""
 
 
