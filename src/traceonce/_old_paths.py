@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import importlib.util
 import itertools
 import sys
 from collections.abc import Callable
@@ -26,6 +27,7 @@ MOVED = {
     "_api.forward:UnconnectedGradients": "_api.derivatives.gradient_tape:UnconnectedGradients",
     "_api.function": "_function.function",
     "_api.function:Options": "_function.options:FunctionOptions",
+    "_api.function:_found_or_blank": "_function.function:_find_function",
     "_api.gradient_tape": "_api.derivatives.gradient_tape",
     "_api.jacobians": "_api.derivatives.jacobians",
     "_api.maps": "_api.control_flow.maps",
@@ -34,7 +36,8 @@ MOVED = {
     "_api.pickling": "_function.pickling",
     "_api.pickling:Packed": "_function.pickling:PickledCallable",
     "_api.portable": "_function.loaded",
-    "_api.portable:Portable": "_function.traces:Portable",
+    "_api.portable:Portable": "_function.traces:ExportedFunction",
+    "_api.portable:Restored": "_function.loaded:LoadedFunction",
     "_api.primitive": "_api.custom_rules.primitive",
     "_api.primitive:_Identity": "_api.custom_rules.primitive:_PrimitiveRef",
     "_api.profiles": "_api.profiler",
@@ -43,6 +46,9 @@ MOVED = {
     "_api.stats": "_function.stats",
     "_api.traces": "_function.traces",
     "_api.traces:Data": "_function.traces:DataPattern",
+    "_api.traces:Made": "_function.traces:CopiedLeaf",
+    "_api.traces:Static": "_function.traces:StaticLeaf",
+    "_api.traces:Width": "_function.traces:ResultWidth",
     "_api.transient": "_function.transient",
     "_graph": "_ir.graph",
     "_graph.failures": "_ir.graph.source_info",
@@ -132,6 +138,14 @@ def _is_old(module: str) -> bool:
     return path in _listed_paths() or any(each in MOVED for each in _lineage(path))
 
 
+def _has_moved(module: str) -> bool:
+    """Whether an old module that is gone has a row, or a namesake in its package's new place."""
+    is_listed = module.removeprefix(_PREFIX) in _listed_paths()
+    with contextlib.suppress(ModuleNotFoundError):
+        return is_listed or bool(importlib.util.find_spec(new_path(module, "")[0]))
+    return False
+
+
 def _forward_names(module: ModuleType) -> None:
     def find(name: str) -> Any:
         home, new_name = new_path(module.__name__, name)
@@ -153,7 +167,7 @@ class _Finder:
             if spec := finder.find_spec(name, path, target):
                 break
         else:
-            if not _is_old(name):
+            if not _is_old(name) or not _has_moved(name):
                 return None
             spec = ModuleSpec(name, None, is_package=True)
         spec.loader = _Loader(spec.loader)  # type: ignore[assignment]

@@ -10,6 +10,7 @@ import sysconfig
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib")})
 _claimed: set[str] = set()
+_libraries = {"traceonce"}
 
 
 def package_of(module: object) -> str:
@@ -18,8 +19,8 @@ def package_of(module: object) -> str:
 
 
 def is_ours(module: object) -> bool:
-    """Whether a module's name is traceonce's."""
-    return package_of(module) == "traceonce"
+    """Whether a module's name is traceonce's, or that of a library which is written on it."""
+    return package_of(module) in _libraries
 
 
 def is_fixed(module: object) -> bool:
@@ -39,6 +40,12 @@ def claim(module: object) -> None:
     _claimed.add(package_of(module))
 
 
+def adopt(package: str) -> None:
+    """Count a package as ours: it runs on traced values as it is, and guards its own state."""
+    _libraries.add(package)
+    _is_fixed.cache_clear()
+
+
 def _file(module: str) -> str:
     return getattr(sys.modules.get(module), "__file__", None) or ""
 
@@ -46,7 +53,7 @@ def _file(module: str) -> str:
 @functools.cache
 def _is_fixed(module: str) -> bool:
     package = package_of(module)
-    if package in ("numpy", "scipy", "traceonce"):
+    if package in ("numpy", "scipy") or package in _libraries:
         return True
     # The user's own `code.py` or `test.py` may hide the standard one.
     is_in_python = not _file(module) or _file(module).startswith(sys.base_prefix)

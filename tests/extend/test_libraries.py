@@ -2,7 +2,12 @@
 
 import gc
 import pickle
+import re
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,3 +87,45 @@ def test_a_dry_run_leaves_nothing_behind():
 def test_a_result_may_not_depend_on_a_placeholder():
     with pytest.raises(to.TraceError, match="placeholder"):
         extend.stage(lambda x: x + extend.placeholder((), int), X)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error", "message"),
+    [
+        (lambda: extend.rule_for(np.arange)(3), to.TraceError, "only while tracing"),
+        (lambda: extend.placeholder((), float), to.TraceError, "only while tracing"),
+        (lambda: extend.require(X, False, KeyError, "not in {0, 1}"), KeyError, "not in {0, 1}"),
+        (lambda: extend.require(X, True, KeyError, "{}", 1.5), TypeError, "must be integers"),
+        (lambda: extend.tree_unflatten(extend.tree_flatten([1])[1], []), ValueError, "exactly 1"),
+        (lambda: extend.tree_unflatten(extend.tree_flatten([1])[1], X), ValueError, "exactly 1"),
+        (lambda: extend.apply_op("special", 1.0), TypeError, "function"),
+        (lambda: extend.register_library("a.b"), ValueError, "top-level"),
+    ],
+)
+def test_misuse_is_named(misuse, error, message):
+    with pytest.raises(error, match=re.escape(message)):
+        misuse()
+
+
+USE_OF_A_COPY = """
+import numpy as np, traceonce as to
+from copied import nn, prob
+
+dense = nn.Dense(1, kernel_initializer="ones")
+loss = to.function(lambda x: prob.Normal(dense(x), 1.0).log_prob(0.0).sum(), strict=True)
+assert np.isclose(loss(np.ones((1, 2))), -2 - np.log(2 * np.pi) / 2)
+dense.activation = nn.activations.get("tanh")
+assert np.isclose(loss(np.ones((1, 2))), -(np.tanh(2) ** 2 + np.log(2 * np.pi)) / 2)
+"""
+
+
+def test_our_libraries_work_under_another_name(tmp_path):
+    for library in ("nn", "prob", "random"):
+        shutil.copytree(Path(to.__file__).with_name(library), tmp_path / "copied" / library)
+    for path in tmp_path.rglob("*.py"):
+        text = re.sub(r"traceonce\.(nn|prob|random)\b", r"copied.\1", path.read_text("utf-8"))
+        path.write_text(text, "utf-8")
+    start = "from traceonce import extend\nextend.register_library(__name__)"
+    (tmp_path / "copied/__init__.py").write_text(start)
+    (tmp_path / "use.py").write_text(USE_OF_A_COPY)
+    subprocess.run([sys.executable, tmp_path / "use.py"], check=True)

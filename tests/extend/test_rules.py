@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import traceonce as to
 from traceonce import extend
-from traceonce._frontend.tracer.recording import call_user
 from traceonce._numpy import registry
 
 X = np.array([0.5, 2.0, 4.0])
@@ -25,7 +24,7 @@ def own_rules():
     yield
     registry.NAMES[:] = names
     for function in registry.FUNCTIONS.keys() - functions.keys():
-        if getattr(registry.FUNCTIONS[function], "func", None) is call_user:
+        if getattr(registry.FUNCTIONS[function], "__name__", "") == "converted":
             del registry.FUNCTIONS[function]
 
 
@@ -57,6 +56,12 @@ def test_a_rule_is_converted_and_guarded(monkeypatch):
     assert function(X) == 64
 
 
+def test_python_runs_a_call_that_does_not_fit_the_rule():
+    extend.implements(statistics.fmean)(lambda data: data.mean())
+    with pytest.warns(to.FallbackWarning, match="does not fit this call.*weights"):
+        assert to.function(lambda x: statistics.fmean(x, weights=[0, 1, 1]))(X) == 3
+
+
 def test_a_rule_by_name_waits_for_its_module(monkeypatch):
     extend.implements("later_library.double")(lambda x: 2 * x)
     library = types.ModuleType("later_library")
@@ -83,7 +88,7 @@ def test_rules_serve_code_that_is_not_converted():
 
 def test_an_op_runs_traced_or_at_once():
     def body(texts):
-        return extend.primitive("substring", texts, 1, extend.primitive("string_length", texts))
+        return extend.apply_op("substring", texts, 1, extend.apply_op("string_length", texts))
 
     texts = np.array([b"abc", "de"], object)
     assert body(texts).tolist() == extend.stage(body, texts).tolist() == [b"bc", b"e"]
@@ -95,4 +100,4 @@ def test_an_op_runs_traced_or_at_once():
 )
 def test_a_misused_op_is_refused(kind, error, message):
     with pytest.raises(error, match=message):
-        extend.primitive(kind, X)
+        extend.apply_op(kind, X)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from traceonce._cli import BadInput
-from traceonce._function.loaded import Restored
+from traceonce._function.loaded import LoadedFunction
 from traceonce._io.tonce.files import DEFAULT_SIGNATURE
 from traceonce._io.tonce.restored import Signature
 from traceonce._io.tonce.traversal import as_nest, attributes_of, has_attributes
@@ -32,15 +32,15 @@ def paths_in(root: Any) -> dict[tuple[str, ...], Any]:
 
 def is_keras_helper(value: Any) -> bool:
     """Whether a value is one of the functions that Keras saves only to rebuild its layers."""
-    return isinstance(value, Restored) and getattr(value, "is_keras_helper", False)
+    return isinstance(value, LoadedFunction) and getattr(value, "is_keras_helper", False)
 
 
-def signatures_of(root: Any) -> dict[str, Restored]:
+def signatures_of(root: Any) -> dict[str, LoadedFunction]:
     named = root.signatures.items()
     return {name: each.function if isinstance(each, Signature) else each for name, each in named}
 
 
-def choose_function(root: Any, signature: str | None, path: str | None) -> Restored:
+def choose_function(root: Any, signature: str | None, path: str | None) -> LoadedFunction:
     """The signature or the attribute that was asked for, or else the obvious one."""
     signatures = signatures_of(root)
     if path is None and (signature or DEFAULT_SIGNATURE) in signatures:
@@ -48,7 +48,7 @@ def choose_function(root: Any, signature: str | None, path: str | None) -> Resto
     functions = {
         ".".join(keys): value
         for keys, value in paths_in(root).items()
-        if isinstance(value, Restored) and not is_keras_helper(value)
+        if isinstance(value, LoadedFunction) and not is_keras_helper(value)
     }
     if path is not None:
         if found := _follow(root, path):
@@ -65,10 +65,10 @@ def choose_function(root: Any, signature: str | None, path: str | None) -> Resto
     raise BadInput(f"{problem}. Use {advice}" if advice else f"{problem}, nor any other function")
 
 
-def _follow(value: Any, path: str) -> Restored | None:
+def _follow(value: Any, path: str) -> LoadedFunction | None:
     """The function at a dotted path, or None. A key may itself have dots."""
     for name, child in children_of(value).items():
-        if path == name and isinstance(child, Restored):
+        if path == name and isinstance(child, LoadedFunction):
             return child
         if path.startswith(f"{name}.") and (found := _follow(child, path[len(name) + 1 :])):
             return found

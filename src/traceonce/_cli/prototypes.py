@@ -11,9 +11,9 @@ import numpy as np
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._function.compiled import export
-from traceonce._function.loaded import Restored
+from traceonce._function.loaded import LoadedFunction
 from traceonce._function.specs import TensorSpec
-from traceonce._function.traces import DataPattern, FunctionTrace, Static
+from traceonce._function.traces import DataPattern, FunctionTrace, StaticLeaf
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import dtype_name
@@ -37,7 +37,7 @@ class Prototype(NamedTuple):
         return f"({taken}) -> {self.result.show(map(describe, self.outputs))}"
 
 
-def prototypes_of(function: Restored) -> list[Prototype]:
+def prototypes_of(function: LoadedFunction) -> list[Prototype]:
     """A prototype for each trace. A SavedModel states its own, so nothing is traced for this."""
     overloads = getattr(function, "_overloads", None)
     if overloads is None:
@@ -60,7 +60,9 @@ def _of_trace(trace: FunctionTrace) -> Prototype:
         return TensorSpec(shape, node.dtype)
 
     results, count = iter(trace.graph.results), len(trace.outputs) - len(trace.replaced)
-    outputs = [x.value if isinstance(x, Static) else given(next(results)) for x in trace.outputs]
+    outputs = [
+        x.value if isinstance(x, StaticLeaf) else given(next(results)) for x in trace.outputs
+    ]
     inputs = list(map(taken, trace.patterns))
     return Prototype(
         trace.structure, inputs, trace.result_structure, outputs[:count], trace.written
@@ -70,16 +72,16 @@ def _of_trace(trace: FunctionTrace) -> Prototype:
 def describe(leaf: Any) -> str:
     """`float32[None, 3]` for a spec or an array, and a constant as Python writes it."""
     if not isinstance(leaf, TensorSpec | np.ndarray):
-        return str(Static(leaf))
+        return str(StaticLeaf(leaf))
     dtype = "unsupported" if leaf.dtype is None else dtype_name(leaf.dtype)
     return f"{dtype}[{'...' if leaf.shape is None else ', '.join(map(str, leaf.shape))}]"
 
 
-def input_name(function: Restored, keys: Sequence[Any]) -> str:
+def input_name(function: LoadedFunction, keys: Sequence[Any]) -> str:
     """The name of part of the arguments, such as `batch.mask`, from the keys that lead to it."""
     is_keyword = function.__signature__.parameters[keys[0]].kind is Parameter.VAR_KEYWORD
     return ".".join(map(str, keys[is_keyword:]))
 
 
-def input_names(function: Restored, prototype: Prototype) -> list[str]:
+def input_names(function: LoadedFunction, prototype: Prototype) -> list[str]:
     return [input_name(function, keys) for keys in nests.leaf_keys(prototype.arguments)]

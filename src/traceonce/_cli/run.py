@@ -25,7 +25,7 @@ from traceonce._cli.prototypes import (
 from traceonce._frontend.capture.guards import same_value
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
-from traceonce._function.loaded import Restored
+from traceonce._function.loaded import LoadedFunction
 from traceonce._function.specs import TensorSpec
 from traceonce._io.tonce.restored import output_names
 
@@ -53,7 +53,7 @@ def _add(given: dict[str, Any], name: str, value: Any) -> None:
     given[name] = value
 
 
-def call(function: Restored, given: dict[str, Any]) -> dict[str, Any]:
+def call(function: LoadedFunction, given: dict[str, Any]) -> dict[str, Any]:
     """The leaves of the result by name, and then the inputs that the function wrote to."""
     prototypes, fitting, problems = prototypes_of(function), [], []
     for prototype in prototypes:
@@ -79,7 +79,7 @@ class _Arguments:
     """The given values in the form that one trace takes. Raises `BadInput` if they do not fit."""
 
     def __init__(
-        self, function: Restored, prototype: Prototype, given: dict[str, Any], is_only: bool
+        self, function: LoadedFunction, prototype: Prototype, given: dict[str, Any], is_only: bool
     ) -> None:
         self._function, self._given, self._is_only = function, given, is_only
         names = input_names(function, prototype)

@@ -10,7 +10,7 @@ from traceonce._cli.contents import children_of, is_keras_helper, paths_in, sign
 from traceonce._cli.prototypes import describe, input_names, prototypes_of
 from traceonce._errors import LoadError
 from traceonce._function.compiled import export
-from traceonce._function.loaded import Restored
+from traceonce._function.loaded import LoadedFunction
 from traceonce._io.tonce.library_classes import saved_name
 from traceonce._io.tonce.restored import output_names
 from traceonce._io.tonce.traversal import as_nest, has_attributes
@@ -38,13 +38,13 @@ def overview(root: Any, *, everything: bool) -> Iterator[str]:
         yield from _table([_variable_row(path, each) for path, each in variables.items()])
 
 
-def graphs_of(function: Restored) -> list[Graph]:
+def graphs_of(function: LoadedFunction) -> list[Graph]:
     if (reason := function.why_it_cannot_run()) is not None:
         raise BadInput(reason)
     return list(dict.fromkeys(trace.graph for trace in export(function).traces))
 
 
-def _signature_rows(function: Restored) -> Iterator[Row]:
+def _signature_rows(function: LoadedFunction) -> Iterator[Row]:
     try:
         prototypes = prototypes_of(function)
     except LoadError:  # It has been given as the reason why this cannot run.
@@ -66,7 +66,7 @@ def _object_rows(paths: Paths, everything: bool) -> Iterator[Row]:
         name = ".".join(path) or "(root)"
         if isinstance(value, Variable) or not (everything or _is_of_interest(path, value)):
             continue
-        if isinstance(value, Restored):
+        if isinstance(value, LoadedFunction):
             first, *others = _function_lines(value)
             yield from [(name, first), *(("", line) for line in others)]
         elif has_attributes(value):
@@ -86,7 +86,7 @@ def _is_of_interest(path: tuple[str, ...], value: Any) -> bool:
     return as_nest(value) is None
 
 
-def _function_lines(function: Restored) -> list[str]:
+def _function_lines(function: LoadedFunction) -> list[str]:
     try:
         lines = dict.fromkeys(f"function{each}" for each in prototypes_of(function))
         return list(lines) or ["function, saved without a trace"]

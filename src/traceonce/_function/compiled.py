@@ -8,7 +8,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from traceonce._frontend.tracer.protocols import Inlinable
-from traceonce._function.traces import Portable
+from traceonce._function.traces import ExportedFunction
 
 
 class Compiled(Inlinable):
@@ -27,7 +27,7 @@ class Compiled(Inlinable):
         # Python calls whatever the property gives, with no frame of ours in between.
         __call__ = property(operator.attrgetter("_stub"))
 
-    def _export(self) -> Portable:
+    def _export(self) -> ExportedFunction:
         raise NotImplementedError
 
 
@@ -36,7 +36,7 @@ def is_function(value: Any) -> bool:
     return isinstance(_unbound(value), Compiled)
 
 
-def export(function: Any) -> Portable:
+def export(function: Any) -> ExportedFunction:
     """A function's traces, for what it captures as that is now, with sizes as open as can be."""
     inner: Compiled = _unbound(function)
     return inner._export()

@@ -25,14 +25,21 @@ from traceonce._function.dispatch.dispatcher import Dispatcher
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.misses import find_miss, was_traced_for
 from traceonce._function.execution.rollback import public_errors
-from traceonce._function.traces import DataPattern, FunctionTrace, Outer, Pattern, Portable, Static
+from traceonce._function.traces import (
+    DataPattern,
+    ExportedFunction,
+    FunctionTrace,
+    Outer,
+    Pattern,
+    StaticLeaf,
+)
 from traceonce._function.tracing.body import NEW_VARIABLE
 from traceonce._function.tracing.requests import UNKNOWN, TraceRequest, graph_request_for
 from traceonce._ir.graph.graph import Graph
 from traceonce._pandas import NeedsPart, untraced_columns, with_column, with_index
 
 
-def export_traces(dispatcher: Dispatcher, *, is_bound: bool, is_concrete: bool) -> Portable:
+def export_traces(dispatcher: Dispatcher, *, is_bound: bool, is_concrete: bool) -> ExportedFunction:
     """A bound method loses its `self`, and a concrete function keeps its patterns as they are."""
     name, signature = dispatcher.function.name, dispatcher.function.signature
     with dispatcher.driver.lock, public_errors():
@@ -42,7 +49,7 @@ def export_traces(dispatcher: Dispatcher, *, is_bound: bool, is_concrete: bool) 
     traces = [_with_plain_nests(_without_outer_leaves(entry.trace)) for entry in entries]
     if is_bound:
         signature, traces = without_self(signature), list(map(_trace_without_self, traces))
-    return Portable(name, signature, tuple(traces))
+    return ExportedFunction(name, signature, tuple(traces))
 
 
 class _Exporter:
@@ -142,7 +149,7 @@ def _request_again(
     """The request of an earlier call, or None if an object among its arguments has gone."""
     examples = list(data)
     for position, pattern in enumerate(patterns):
-        if isinstance(pattern, Static):
+        if isinstance(pattern, StaticLeaf):
             examples[position] = pattern.value
         elif isinstance(pattern, Outer):
             examples[position] = pattern.reference()
@@ -203,7 +210,7 @@ def _without_outer_leaves(trace: FunctionTrace) -> FunctionTrace:
     def fixed(leaf: Any) -> Any:
         if isinstance(leaf, DataPattern):  # A list of strings is converted to an array.
             return dataclasses.replace(leaf, is_list=False)
-        return Static(leaf.reference()) if isinstance(leaf, Outer) else leaf
+        return StaticLeaf(leaf.reference()) if isinstance(leaf, Outer) else leaf
 
     patterns, outputs = tuple(map(fixed, trace.patterns)), tuple(map(fixed, trace.outputs))
     return dataclasses.replace(trace, patterns=patterns, outputs=outputs)

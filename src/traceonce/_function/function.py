@@ -29,7 +29,7 @@ from traceonce._function.exporting import export_traces
 from traceonce._function.loaded import restore
 from traceonce._function.options import FunctionOptions
 from traceonce._function.pickling import PickledCallable, find, pack
-from traceonce._function.traces import Portable
+from traceonce._function.traces import ExportedFunction
 from traceonce._function.tracing.driver import TraceDriver
 from traceonce._ir.graph.graph import Graph
 
@@ -191,7 +191,7 @@ class Function(Compiled, Generic[P, R]):
         with converting(self._options.autograph):
             return call(self.python_function)(*args, **kwargs)
 
-    def _export(self) -> Portable:
+    def _export(self) -> ExportedFunction:
         if not self._dispatcher.cache.entries and self.input_signature is not None:
             self.get_concrete_function()
         is_concrete = isinstance(self, ConcreteFunction)
@@ -250,7 +250,7 @@ class Function(Compiled, Generic[P, R]):
                 return self._name
             raise
         state = packed, self._options, self._is_bound
-        return _found_or_blank, (self._name if is_named else None,), state
+        return _find_function, (self._name if is_named else None,), state
 
     def __setstate__(self, state: tuple[PickledCallable, FunctionOptions, bool]) -> None:
         if not hasattr(self, "_dispatcher"):
@@ -297,7 +297,7 @@ class Function(Compiled, Generic[P, R]):
         self.__code__ = self.__code__
 
 
-def _found_or_blank(name: str | None) -> Function:
+def _find_function(name: str | None) -> Function:
     """The function of a name in `__main__`, or else a blank one for `__setstate__` to fill.
 
     A child process has its parent's script, and a worker elsewhere does not.

@@ -15,14 +15,14 @@ from traceonce._function.dispatch.stub import make_stub
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.inlining import inline_trace
 from traceonce._function.execution.rollback import Undone
-from traceonce._function.traces import Portable
+from traceonce._function.traces import ExportedFunction
 
 
-def restore(portable: Portable) -> Restored:
-    return Restored(portable)
+def restore(portable: ExportedFunction) -> LoadedFunction:
+    return LoadedFunction(portable)
 
 
-class Restored(Compiled):
+class LoadedFunction(Compiled):
     """Chooses among fixed traces by overload resolution: an exact match, or else a conversion.
 
     A subclass whose traces are made on demand overrides `_choices`, `_options`, `_export`, `_call`
@@ -33,7 +33,7 @@ class Restored(Compiled):
 
     trace_count = 0
 
-    def __init__(self, portable: Portable) -> None:
+    def __init__(self, portable: ExportedFunction) -> None:
         name, signature, traces = portable.name, portable.signature, portable.traces
         self._name: str = name
         self._exported, self._signature = portable, signature
@@ -52,15 +52,15 @@ class Restored(Compiled):
         """None, unless it comes from a TensorFlow model and needs what is not supported."""
         return None if self._entries else "it was saved without a trace"
 
-    def _export(self) -> Portable:
+    def _export(self) -> ExportedFunction:
         return self._exported
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The traces come as state, since they may lead back here through a module.
-        return object.__new__, (Restored,), (self._export(), vars(self))
+        return object.__new__, (LoadedFunction,), (self._export(), vars(self))
 
-    def __setstate__(self, state: tuple[Portable, dict[str, Any]]) -> None:
-        Restored.__init__(self, state[0])
+    def __setstate__(self, state: tuple[ExportedFunction, dict[str, Any]]) -> None:
+        LoadedFunction.__init__(self, state[0])
         vars(self).update(state[1])
 
     def __repr__(self) -> str:

@@ -41,7 +41,7 @@ class DataPattern:
 
 
 @dataclass(frozen=True, eq=False)
-class Static:
+class StaticLeaf:
     """A leaf that is the same in every call."""
 
     value: Any
@@ -51,7 +51,7 @@ class Static:
         return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-class Made(Static):
+class CopiedLeaf(StaticLeaf):
     """A constant result that the body made and that is mutable, so each call gets its own copy."""
 
 
@@ -70,7 +70,7 @@ class Outer:
         return self.label
 
 
-class Width(NamedTuple):
+class ResultWidth(NamedTuple):
     """The dtype of a result of strings: the widest among `least` and some of the arguments."""
 
     result: int
@@ -80,12 +80,12 @@ class Width(NamedTuple):
 
 
 def with_width(strings: Array, least: DType, *sources: Array) -> Array:
-    """A result of strings in the dtype that its `Width` describes, as NumPy would have given it."""
+    """A result of strings, in the dtype that NumPy would have given it."""
     return strings.astype(common_width(least, *(each.dtype for each in sources)), copy=False)
 
 
-Pattern: TypeAlias = DataPattern | Static | Outer
-Output: TypeAlias = Kind | Static | Outer
+Pattern: TypeAlias = DataPattern | StaticLeaf | Outer
+Output: TypeAlias = Kind | StaticLeaf | Outer
 """A `Kind` stands for the graph's next result."""
 
 
@@ -119,7 +119,7 @@ class FunctionTrace:
     variables: tuple[BaseVariable, ...] = ()
     assigned: tuple[int, ...] = ()
     """Positions in `variables`."""
-    widths: tuple[Width, ...] = ()
+    widths: tuple[ResultWidth, ...] = ()
     """For the results of strings that need not be arrays of objects."""
     streams: StreamPlan | None = None
     """For a graph that draws from NumPy's or Python's generators."""
@@ -140,7 +140,7 @@ class FunctionTrace:
 
 
 @dataclass(frozen=True, eq=False)
-class Portable:
+class ExportedFunction:
     """A function as data that needs no source, as a file or a pickle holds it.
 
     The traces hold what the body captured as constants, and have no `Outer` leaves.

@@ -13,9 +13,9 @@ from traceonce._ir.ops.effects.host_calls import HOST_LIBRARIES, HostFunction
 
 
 def _tensorflow_host_functions() -> Mapping[str, HostFunction]:
-    from traceonce._io.tensorflow.hosted import LISTED
+    from traceonce._io.tensorflow.hosted import HOST_FUNCTIONS
 
-    return LISTED
+    return HOST_FUNCTIONS
 
 
 # A SavedModel that was saved again, or pickled, may still call these.

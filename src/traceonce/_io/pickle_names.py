@@ -25,12 +25,19 @@ from traceonce._errors import GraphError, NeedsValue, Raised, Unsupported
 from traceonce._frontend.tracer.nests import ChosenOption, Structure, UnstackedList
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind
-from traceonce._function.function import ConcreteFunction, Function, _found_or_blank
-from traceonce._function.loaded import Restored, restore
+from traceonce._function.function import ConcreteFunction, Function, _find_function
+from traceonce._function.loaded import LoadedFunction, restore
 from traceonce._function.options import FunctionOptions
 from traceonce._function.pickling import PickledCallable
 from traceonce._function.stats import Stats
-from traceonce._function.traces import DataPattern, FunctionTrace, Made, Portable, Static, Width
+from traceonce._function.traces import (
+    CopiedLeaf,
+    DataPattern,
+    ExportedFunction,
+    FunctionTrace,
+    ResultWidth,
+    StaticLeaf,
+)
 from traceonce._function.transient import run_or_loop, run_staged
 from traceonce._io import pickles
 from traceonce._io.pickled_graphs import rebuild_graph, reduce_graph
@@ -51,18 +58,18 @@ _CORE: Names = {
     # Functions with their code.
     "Function": Function,
     "ConcreteFunction": ConcreteFunction,
-    "find_function": _found_or_blank,
+    "find_function": _find_function,
     "FunctionOptions": FunctionOptions,
     "PickledCallable": PickledCallable,
     # Functions with their traces.
-    "LoadedFunction": Restored,
+    "LoadedFunction": LoadedFunction,
     "load_function": restore,
-    "ExportedFunction": Portable,
+    "ExportedFunction": ExportedFunction,
     "FunctionTrace": FunctionTrace,
     "DataPattern": DataPattern,
-    "StaticLeaf": Static,
-    "CopiedLeaf": Made,
-    "StringWidth": Width,
+    "StaticLeaf": StaticLeaf,
+    "CopiedLeaf": CopiedLeaf,
+    "ResultWidth": ResultWidth,
     "ValueKind": Kind,
     "Structure": Structure,
     "UnstackedList": UnstackedList,

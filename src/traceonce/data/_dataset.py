@@ -55,7 +55,7 @@ class _Pipeline(NamedTuple):
         return self.then(streams.mapped, self.fetch, table=None, maps=()) if self.table else self
 
     def with_maps_done(self) -> _Pipeline:
-        """For a stage that reorders or drops, which a map with effects could tell."""
+        """Apply pending maps first, so that shuffling or skipping cannot change their effects."""
         return self.of_elements() if self.maps else self
 
 
@@ -66,12 +66,12 @@ class Dataset:
     datasets, and no work is done until one is iterated. Each iteration starts from the beginning.
     """
 
-    __slots__ = ("_plan",)
+    __slots__ = ("_pipeline",)
 
-    def __init__(self, plan: _Pipeline | None = None) -> None:
-        if not isinstance(plan, _Pipeline):
+    def __init__(self, pipeline: _Pipeline | None = None) -> None:
+        if not isinstance(pipeline, _Pipeline):
             raise TypeError("make a Dataset with from_tensor_slices, range or from_generator")
-        self._plan = plan
+        self._pipeline = pipeline
 
     @staticmethod
     def from_tensor_slices(tensors: Any) -> Dataset:
@@ -89,8 +89,8 @@ class Dataset:
     def range(*bounds: int) -> Dataset:
         """The numbers of Python's `range`, as int64."""
         numbers = builtins.range(*bounds)
-        plan = _Pipeline(functools.partial(iter, numbers), len(numbers))
-        return Dataset(plan.then(streams.mapped, np.int64))
+        pipeline = _Pipeline(functools.partial(iter, numbers), len(numbers))
+        return Dataset(pipeline.then(streams.mapped, np.int64))
 
     @staticmethod
     def from_generator(generator: Callable[[], Iterable[Any]]) -> Dataset:
@@ -110,16 +110,16 @@ class Dataset:
         TensorFlow's and change nothing: the order is always kept, and threads work within a call.
         """
         _expect_callable(map_func, "map_func")
-        plan, each = self._plan, ElementFunction(map_func, self._plan.is_batched)
-        if plan.table:
-            return Dataset(plan._replace(maps=(*plan.maps, each)))
-        return Dataset(plan.then(streams.mapped, each.mapped))
+        pipeline, each = self._pipeline, ElementFunction(map_func, self._pipeline.is_batched)
+        if pipeline.table:
+            return Dataset(pipeline._replace(maps=(*pipeline.maps, each)))
+        return Dataset(pipeline.then(streams.mapped, each.mapped))
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
         """The elements for which `predicate` is true. It is compiled and called as for `map`."""
         _expect_callable(predicate, "predicate")
-        accepts = ElementFunction(predicate, self._plan.is_batched).accepts
-        return Dataset(self._plan.of_elements().then(streams.filtered, accepts, length=None))
+        accepts = ElementFunction(predicate, self._pipeline.is_batched).accepts
+        return Dataset(self._pipeline.of_elements().then(streams.filtered, accepts, length=None))
 
     def batch(
         self,
@@ -132,16 +132,20 @@ class Dataset:
 
         Elements of unequal shape or dtype raise ValueError. The last two parameters change nothing.
         """
-        size, plan = _count(batch_size, "batch_size", least=1), self._plan
-        length = plan.length
+        size, pipeline = _count(batch_size, "batch_size", least=1), self._pipeline
+        length = pipeline.length
         if isinstance(length, int):
             length = length // size if drop_remainder else -(-length // size)
-        groups = _Pipeline(plan.stream, length, is_batched=not drop_remainder)
+        groups = _Pipeline(pipeline.stream, length, is_batched=not drop_remainder)
         groups = groups.then(streams.grouped, size, drop_remainder)
-        if not plan.maps:
-            return Dataset(groups.then(streams.mapped, plan.table.rows if plan.table else stack))
-        whole = BatchFunction(plan.maps)
-        return Dataset(groups.then(streams.mapped_in_batches, plan.table, whole, plan.fetch))
+        if not pipeline.maps:
+            return Dataset(
+                groups.then(streams.mapped, pipeline.table.rows if pipeline.table else stack)
+            )
+        whole = BatchFunction(pipeline.maps)
+        return Dataset(
+            groups.then(streams.mapped_in_batches, pipeline.table, whole, pipeline.fetch)
+        )
 
     def shuffle(
         self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True
@@ -152,42 +156,44 @@ class Dataset:
         pass, and that order is not TensorFlow's.
         """
         size, seeds = _count(buffer_size, "buffer_size", least=1), np.random.SeedSequence(seed)
-        plan = self._plan.with_maps_done()
-        return Dataset(plan.then(streams.shuffled, size, seeds, reshuffle_each_iteration))
+        pipeline = self._pipeline.with_maps_done()
+        return Dataset(pipeline.then(streams.shuffled, size, seeds, reshuffle_each_iteration))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """`count` passes in a row. With None or -1 they never end, unless a pass is empty."""
-        passes, length = _count_or_all(-1 if count is None else count), self._plan.length
+        passes, length = _count_or_all(-1 if count is None else count), self._pipeline.length
         if passes == 0 or length == 0:
             length = 0
         elif length is not None:
             length *= math.inf if passes is None else passes
-        return Dataset(self._plan.then(streams.repeated, passes, length=length))
+        return Dataset(self._pipeline.then(streams.repeated, passes, length=length))
 
     def take(self, count: int) -> Dataset:
         """The first `count` elements, or all of them for -1."""
-        most, length = _count_or_all(count), self._plan.length
+        most, length = _count_or_all(count), self._pipeline.length
         if length is not None and most is not None:
             length = min(length, most)
-        return Dataset(self._plan.then(streams.sliced, 0, most, length=length))
+        return Dataset(self._pipeline.then(streams.sliced, 0, most, length=length))
 
     def skip(self, count: int) -> Dataset:
         """All but the first `count` elements, or none of them for -1."""
         if (start := _count_or_all(count)) is None:
             return self.take(0)
-        plan = self._plan.with_maps_done()
-        length = None if plan.length is None else max(plan.length - start, 0)
-        return Dataset(plan.then(streams.sliced, start, None, length=length))
+        pipeline = self._pipeline.with_maps_done()
+        length = None if pipeline.length is None else max(pipeline.length - start, 0)
+        return Dataset(pipeline.then(streams.sliced, start, None, length=length))
 
     def prefetch(self, buffer_size: int) -> Dataset:
         """The same elements, made on another thread up to `buffer_size` ahead of their use."""
         count = _count(buffer_size, "buffer_size", least=AUTOTUNE)
         count = _AHEAD if count == AUTOTUNE else min(count, _MOST_AHEAD)
-        return Dataset(self._plan.of_elements().then(streams.prefetched, count)) if count else self
+        return (
+            Dataset(self._pipeline.of_elements().then(streams.prefetched, count)) if count else self
+        )
 
     def cardinality(self) -> np.int64:
         """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
-        if (length := self._plan.length) is None:
+        if (length := self._pipeline.length) is None:
             return np.int64(UNKNOWN_CARDINALITY)
         return np.int64(INFINITE_CARDINALITY if length == math.inf else length)
 
@@ -196,10 +202,10 @@ class Dataset:
         return iter(self)
 
     def __iter__(self) -> Iterator[Any]:
-        return _Pass(iter(self._plan.of_elements().stream()))
+        return _Pass(iter(self._pipeline.of_elements().stream()))
 
     def __len__(self) -> int:
-        if not isinstance(length := self._plan.length, int):
+        if not isinstance(length := self._pipeline.length, int):
             why = "it never ends" if length else "only a pass over it could tell"
             raise TypeError(f"this dataset has no len(), since {why}")
         return length
@@ -208,10 +214,10 @@ class Dataset:
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._plan,)
+        return Dataset, (self._pipeline,)
 
     def __repr__(self) -> str:
-        length = self._plan.length
+        length = self._pipeline.length
         return f"<to.data.Dataset of {'unknown' if length is None else length} elements>"
 
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from traceonce import ArgumentError
-from traceonce.extend import as_argument, as_strings, flatten, unflatten
+from traceonce.extend import as_argument, as_strings, tree_flatten, tree_unflatten
 
 _PLAIN = frozenset({bytes, str})
 
@@ -38,9 +38,9 @@ def as_element(nest: Any, name: str) -> Any:
     """What a function gave, in NumPy's types. As in TensorFlow, a list becomes a tuple."""
     if isinstance(nest, np.number) or type(nest) in _PLAIN:
         return nest
-    leaves, structure = flatten(tuple(nest) if type(nest) is list else nest)
+    leaves, structure = tree_flatten(tuple(nest) if type(nest) is list else nest)
     arrays = map(as_array, leaves, structure.paths(name))
-    return unflatten(structure, (each if each.ndim else each[()] for each in arrays))
+    return tree_unflatten(structure, (each if each.ndim else each[()] for each in arrays))
 
 
 def as_arguments(element: Any) -> tuple[Any, ...]:
@@ -55,7 +55,7 @@ class Table:
     """A nest of arrays of one length. An element is a row of each, and is always a copy."""
 
     def __init__(self, nest: Any, name: str) -> None:
-        leaves, self._structure = flatten(nest, lambda part: type(part) is list)
+        leaves, self._structure = tree_flatten(nest, lambda part: type(part) is list)
         names = self._structure.paths(name)
         if not leaves:
             raise ValueError(f"{name} holds no array to slice")
@@ -70,11 +70,11 @@ class Table:
 
     def row(self, position: int) -> Any:
         rows = (x[position].copy() if x.ndim > 1 else x[position] for x in self._columns)
-        return unflatten(self._structure, rows)
+        return tree_unflatten(self._structure, rows)
 
     def rows(self, positions: Sequence[int]) -> Any:
         index = np.array(positions, np.intp)
-        return unflatten(self._structure, (column[index] for column in self._columns))
+        return tree_unflatten(self._structure, (column[index] for column in self._columns))
 
 
 def _column(value: Any, name: str) -> np.ndarray:
@@ -87,7 +87,7 @@ def _column(value: Any, name: str) -> np.ndarray:
 
 def stack(elements: Sequence[Any]) -> Any:
     """One batch. Unlike `np.stack`, it refuses to promote."""
-    rows, structures = zip(*map(flatten, elements), strict=True)
+    rows, structures = zip(*map(tree_flatten, elements), strict=True)
     structure = structures[0]
     for row, other in zip(rows, structures, strict=True):
         if other != structure:  # A dict may be in another order.
@@ -96,7 +96,7 @@ def stack(elements: Sequence[Any]) -> Any:
                 raise ValueError(f"an element has the structure {other}, not {structure}")
             row[:] = map(by_path.get, structure.paths())
     columns = map(_stack_leaves, zip(*rows, strict=True), structure.paths("element"))
-    return unflatten(structure, columns)
+    return tree_unflatten(structure, columns)
 
 
 def _stack_leaves(leaves: Sequence[Any], name: str) -> np.ndarray:

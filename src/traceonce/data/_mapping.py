@@ -17,7 +17,7 @@ from traceonce import (
     vectorized_map,
 )
 from traceonce.data._elements import as_arguments, as_element, type_of
-from traceonce.extend import as_array, as_strings, flatten, map_leaves, unflatten
+from traceonce.extend import as_array, as_strings, tree_flatten, tree_map, tree_unflatten
 
 Shape = tuple[int | None, ...]
 
@@ -48,7 +48,7 @@ class ElementFunction:
         """None if the body needs more than their types, and must be called in the ordinary way."""
         if functions_run_eagerly():
             return None
-        leaves, structure = flatten(arguments)
+        leaves, structure = tree_flatten(arguments)
         types = tuple(map(type_of, leaves))
         if (last := self._last)[0] == (structure, types):
             return last[1]
@@ -60,7 +60,7 @@ class ElementFunction:
         shapes = list(map(_widened, known or shapes, shapes))
         if shapes != known:
             specs = map(TensorSpec, shapes, (dtype for dtype, _ in types))
-            trace = self._trace(unflatten(structure, specs))
+            trace = self._trace(tree_unflatten(structure, specs))
             self._traces[kind] = shapes, trace
         self._last = (structure, types), trace
         return trace
@@ -82,7 +82,7 @@ class ElementFunction:
         return as_element(self(element), "the result of map")
 
     def accepts(self, element: Any) -> bool:
-        verdict = self(map_leaves(_copy, element))
+        verdict = self(tree_map(_copy, element))
         if type(verdict) not in (bool, np.bool_):
             array = np.asarray(verdict)
             if array.dtype != bool or array.ndim:
@@ -113,7 +113,7 @@ def _map_rows(fns: Sequence[Callable[..., Any]], rows: Any) -> Any:
     def one(element: Any) -> Any:
         for fn in fns:
             made = extend.call(fn, *as_arguments(element))
-            element = map_leaves(_as_delivered, tuple(made) if type(made) is list else made)
+            element = tree_map(_as_delivered, tuple(made) if type(made) is list else made)
         return element
 
     return vectorized_map(one, rows)

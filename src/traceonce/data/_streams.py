@@ -1,4 +1,4 @@
-"""The stages of a pipeline. Each starts one pass, given what starts a pass of the stage before."""
+"""The stages of a pipeline. Each takes a factory of iterators, and gives one epoch's iterator."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from traceonce.data._elements import Table, as_array, as_element, stack
 from traceonce.data._mapping import BatchFunction
-from traceonce.extend import flatten, unflatten
+from traceonce.extend import tree_flatten, tree_unflatten
 
 Stream: TypeAlias = Callable[[], Iterable[Any]]
 
@@ -24,11 +24,11 @@ def generated(source: Stream) -> Iterator[Any]:
     """A generator may fill one buffer again and again, so each element is a copy."""
     name = "what the generator gave"
     for item in source():
-        leaves, structure = flatten(item, lambda part: type(part) is list)
+        leaves, structure = tree_flatten(item, lambda part: type(part) is list)
         arrays = (
             as_array(*pair).copy() for pair in zip(leaves, structure.paths(name), strict=True)
         )
-        yield as_element(unflatten(structure, arrays), name)
+        yield as_element(tree_unflatten(structure, arrays), name)
 
 
 def mapped(source: Stream, function: Callable[[Any], Any]) -> Iterator[Any]:

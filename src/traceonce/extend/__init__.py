@@ -9,21 +9,28 @@ Each file is a thin, stable face of one private part: `_rules` of the table of r
 """
 
 from traceonce._api.executors import progress as progress_bar
-from traceonce._numpy.math.sliding import Slide, convolve, convolve_back, windows
-from traceonce.extend._nests import children, flatten, map_leaves, register_container, unflatten
-from traceonce.extend._rules import implements, primitive, rule_for
-from traceonce.extend._solvers import Objective, pack, spread
+from traceonce._numpy.math.sliding import WindowSpec, convolve, convolve_transposed, windows
+from traceonce.extend._nests import (
+    register_container,
+    tree_children,
+    tree_flatten,
+    tree_map,
+    tree_unflatten,
+)
+from traceonce.extend._rules import apply_op, implements, rule_for
+from traceonce.extend._solvers import Objective, executor_map, pickle_function
 from traceonce.extend._staging import (
     call,
     compiled,
     depends_on,
+    init_scope,
     is_tracing,
     placeholder,
-    setting_up,
+    register_library,
     stage,
     without_effects,
 )
-from traceonce.extend._state import assume, named_variables, transact, used_entropy
+from traceonce.extend._state import guard, mark_unseeded, named_variables, transact
 from traceonce.extend._values import (
     as_argument,
     as_array,
@@ -36,38 +43,39 @@ from traceonce.extend._values import (
 
 __all__ = [
     "Objective",
-    "Slide",
+    "WindowSpec",
+    "apply_op",
     "as_argument",
     "as_array",
     "as_strings",
-    "assume",
     "call",
-    "children",
     "compiled",
     "convolve",
-    "convolve_back",
+    "convolve_transposed",
     "depends_on",
     "error",
-    "flatten",
+    "executor_map",
+    "guard",
     "implements",
+    "init_scope",
     "is_traced",
     "is_tracing",
     "is_variable",
-    "map_leaves",
+    "mark_unseeded",
     "named_variables",
-    "pack",
+    "pickle_function",
     "placeholder",
-    "primitive",
     "progress_bar",
     "register_container",
+    "register_library",
     "require",
     "rule_for",
-    "setting_up",
-    "spread",
     "stage",
     "transact",
-    "unflatten",
-    "used_entropy",
+    "tree_children",
+    "tree_flatten",
+    "tree_map",
+    "tree_unflatten",
     "windows",
     "without_effects",
 ]

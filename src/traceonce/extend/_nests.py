@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from types import MemberDescriptorType
 from typing import Any, TypeVar
@@ -33,25 +34,31 @@ def register_container(cls: Class) -> Class:
     return cls
 
 
-def flatten(nest: Any, is_leaf: IsLeaf | None = None) -> tuple[list[Any], Any]:
+def tree_flatten(nest: Any, is_leaf: IsLeaf | None = None) -> tuple[list[Any], Any]:
     """A nest's leaves and its structure. A part for which `is_leaf` holds is not taken apart.
 
-    Structures are hashable, and `structure.paths("x")` names each leaf, as in `x[0].mass`.
+    A structure is hashable and otherwise opaque, but `structure.paths("x")` names each leaf,
+    as in `x[0].mass`.
     """
     return nests.flatten(nest, is_leaf)
 
 
-def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
-    """The reverse of `flatten`. No constructor runs."""
-    return nests.unflatten(structure, leaves)
+def tree_unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
+    """The reverse of `tree_flatten`. No constructor runs."""
+    remaining = iter(leaves)
+    with contextlib.suppress(StopIteration):
+        nest = nests.unflatten(structure, remaining)
+        if next(remaining, remaining) is remaining:
+            return nest
+    raise ValueError(f"the structure {structure} takes exactly {len(structure.paths())} leaves")
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any, is_leaf: IsLeaf | None = None) -> Any:
+def tree_map(function: Callable[[Any], Any], nest: Any, is_leaf: IsLeaf | None = None) -> Any:
     """A nest of the same structure, with `function` of each leaf."""
     leaves, structure = nests.flatten(nest, is_leaf)
     return nests.unflatten(structure, map(function, leaves))
 
 
-def children(nest: Any) -> dict[Any, Any] | None:
+def tree_children(nest: Any) -> dict[Any, Any] | None:
     """A container's children by position, key or name, or None for a leaf."""
     return nests.children_of(nest)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from traceonce._errors import GraphError
 from traceonce._frontend.tracer.recording import active_recording, call_user
-from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, node_of
+from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, node_of, refusal
 from traceonce._ir.graph.core_ops import parameter
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import run
@@ -20,8 +20,21 @@ from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.shaping import broadcast_together
 from traceonce._numpy import registry
 from traceonce._numpy.values import error, extent, result, size_of
+from traceonce.extend._staging import expect_trace
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+_OPS = {
+    "advance": {"steps"},
+    "conform": {"shape", "what"},
+    "fingerprint": set(),
+    "octets": {"width"},
+    "special": {"function"},
+    "string_length": set(),
+    "substring": set(),
+    "threefry": {"word"},
+}
+"""The ops that `apply_op` takes, with their attributes. docs/extending.md describes them."""
 
 
 def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
@@ -38,10 +51,21 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
         raise TypeError("implements needs the function that the rule is for")
 
     def register(rule: Rule) -> Rule:
+        signature = inspect.signature(rule)
+
+        def converted(*args: Any, **kwargs: Any) -> Any:
+            try:
+                signature.bind(*args, **kwargs)
+            except TypeError as misfit:
+                raise refusal(
+                    f"the rule {rule.__name__} does not fit this call: {misfit}"
+                ) from None
+            return call_user(rule, *args, **kwargs)
+
         for function in functions:
             # A rule that is still waiting for its module must not replace this one later.
             registry.implementation_of(function)
-        registry.implements(*functions)(functools.partial(call_user, rule))
+        registry.implements(*functions)(converted)
         return rule
 
     return register
@@ -59,17 +83,24 @@ def rule_for(function: Callable[..., Any] | str) -> Callable[..., Any]:
         name, rule = registry.name_of(function), registry.implementation_of(function)
     if rule is None:
         raise LookupError(f"{name} has no rule. to.supported() lists the functions that have one")
-    return lambda *args, **kwargs: registry.invoke(name, rule, args, kwargs)
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        expect_trace(f"the rule for {name}")
+        return registry.invoke(name, rule, args, kwargs)
+
+    return traced
 
 
-def primitive(kind: str, /, *inputs: Any, **attributes: Any) -> Any:
-    """Apply an op that gives one array, by the name and the attributes that it has in saved files.
+def apply_op(kind: str, /, *inputs: Any, **attributes: Any) -> Any:
+    """Apply one of the few ops that NumPy has no name for, which the page on extending lists.
 
     Nothing is cast, but the inputs of an elementwise op broadcast. A size may be traced. With
     nothing traced, the op runs on NumPy at once.
     """
-    if kind not in Op.kinds:
-        raise error(ValueError, f"there is no op called {kind!r}")
+    if kind not in _OPS:
+        raise error(ValueError, f"there is no op called {kind!r}. Choose from {', '.join(_OPS)}")
+    if attributes.keys() != _OPS[kind]:
+        raise error(TypeError, f"{kind} takes the attributes {sorted(_OPS[kind])}")
     if active_recording() and holds_tracer([*inputs, *attributes.values()]):
         return result(_apply(kind, attributes, list(map(node_of, inputs))))
     arrays = list(map(np.asarray, inputs))
@@ -82,12 +113,9 @@ def primitive(kind: str, /, *inputs: Any, **attributes: Any) -> Any:
 def _apply(kind: str, attributes: dict[str, Any], nodes: list[Node]) -> Node:
     op = Op.kinds[kind](**{name: _as_attribute(value) for name, value in attributes.items()})
     try:
-        node = op(*(broadcast_together(*nodes) if isinstance(op, Pointwise) else nodes))
+        return op(*(broadcast_together(*nodes) if isinstance(op, Pointwise) else nodes))
     except GraphError as misuse:
         raise error(TypeError, str(misuse)) from None
-    if op.has_effect or not isinstance(node.type, ArrayType):
-        raise error(TypeError, f"{kind} has an effect, or gives several arrays")
-    return node
 
 
 def _as_attribute(value: Any) -> Any:

@@ -97,7 +97,7 @@ def _with_gradient(x: Any, function: Callable[..., Any], args: tuple[Any, ...]) 
     return as_array(value).astype(FLOAT64)[()], gradient
 
 
-def pack(function: Any) -> Any:
+def pickle_function(function: Any) -> Any:
     """What plain `pickle` can store of functions, even lambdas. Its `unpack()` gives them back.
 
     The variables, modules and compiled functions that they use stay shared within the pickle.
@@ -105,7 +105,7 @@ def pack(function: Any) -> Any:
     return pickling.pack(function, (Compiled, BaseVariable, BaseModule))
 
 
-def spread(
+def executor_map(
     executor: Any,
     work: Callable[[Part], Result],
     parts: Sequence[Part],

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from numpy.typing import DTypeLike
 
+from traceonce._errors import TraceError
 from traceonce._frontend.tracer import recording as recordings
 from traceonce._frontend.tracer.recording import active_recording, call_user, recording
 from traceonce._frontend.tracer.tracer import node_of, supported_dtype
@@ -18,6 +19,26 @@ from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import ancestors
 from traceonce._ir.graph.types import ArrayType
 from traceonce._numpy.values import new_array, shape_of
+from traceonce._user_code import adopt
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def register_library(package: str) -> None:
+    """Treat a top-level package as one of our own libraries. Call it first in its `__init__.py`.
+
+    The user's code then calls it on traced values as it is, unconverted, and errors name the
+    user's line. Its globals are taken not to change, except where it calls `guard`.
+    """
+    if not isinstance(package, str) or not package.isidentifier() or package == "__main__":
+        raise ValueError(f"register_library takes a top-level package's name, not {package!r}")
+    adopt(package)
+
+
+def expect_trace(name: str) -> None:
+    if not is_tracing():
+        raise TraceError(f"{name} works only while tracing. Use it under extend.stage")
 
 
 def is_tracing() -> bool:
@@ -33,26 +54,27 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def stage(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`body(*args, **kwargs)`, as part of the running trace, or else as compiled code.
 
-    A function is known by its code, so a fresh lambda finds the traces of the one before it.
+    The body is not converted. It is known by its code, so a fresh lambda finds earlier traces.
     """
     return run_staged(body, *args, **kwargs)
 
 
 def compiled(
-    body: Callable[..., Any],
+    body: Callable[P, R],
     input_signature: Sequence[Any] | None = None,
     *,
     jit_compile: bool = True,
-) -> Callable[..., Any]:
+) -> Callable[P, R]:
     """`to.function` for a library's own code: it never falls back, runs eagerly or warns.
 
-    What a function among its arguments captures is data, so a new closure costs no trace.
+    The body is converted unless it is a registered library's. What a function among its arguments
+    captures is data, so a new closure costs no trace.
     """
     signature = None if input_signature is None else tuple(input_signature)
     return internal_function(body, FunctionOptions(signature, jit_compile), lifts_closures=True)
 
 
-def setting_up() -> AbstractContextManager[None]:
+def init_scope() -> AbstractContextManager[None]:
     """A block for work that later calls skip, such as making weights. It costs no second trace."""
     return recordings.setting_up()
 
@@ -60,6 +82,7 @@ def setting_up() -> AbstractContextManager[None]:
 @contextmanager
 def without_effects() -> Iterator[None]:
     """A block of a trace whose prints, checks, draws and writes to arrays are left out."""
+    expect_trace("without_effects")
     with recording().writes.watching(alone=True) as before:
         try:
             yield
@@ -70,9 +93,11 @@ def without_effects() -> Iterator[None]:
 
 def placeholder(shape: Any, dtype: DTypeLike) -> Any:
     """A traced array with no value, for finding out shapes. No result may depend on it."""
+    expect_trace("placeholder")
     return new_array(Parameter(ArrayType(supported_dtype(dtype), shape_of(shape)))())
 
 
 def depends_on(value: Any, *others: Any) -> bool:
     """Whether a traced value is computed from any of some others."""
+    expect_trace("depends_on")
     return not set(map(node_of, others)).isdisjoint(ancestors([node_of(value)]))

@@ -22,7 +22,7 @@ from traceonce.extend._values import error
 _UNSEEDED = guards.never("a random generator without a seed")
 
 
-def assume(subject: Any, label: str, holds: Callable[[Any], bool]) -> None:
+def guard(subject: Any, label: str, holds: Callable[[Any], bool]) -> None:
     """Let the running trace serve only the calls in which `holds(subject)`.
 
     `label` names what has changed when there is a new trace. Outside a trace this does nothing.
@@ -30,11 +30,11 @@ def assume(subject: Any, label: str, holds: Callable[[Any], bool]) -> None:
     context.assume(subject, label, holds)
 
 
-def used_entropy(owner: Any = None) -> None:
+def mark_unseeded(owner: Any = None) -> None:
     """Say that the running trace has taken unseeded randomness, which a later call must not repeat.
 
-    If it went into an `owner` that outlives the call, the trace stays valid. An owner that is a
-    variable has to. Otherwise each call is traced anew.
+    Pass the object that was seeded, and the trace is reused if that outlives the call. A variable
+    has to. With no owner, every call is traced anew.
     """
     if isinstance(owner, Variable):
         if record := active_recording():
@@ -48,8 +48,8 @@ def used_entropy(owner: Any = None) -> None:
 
 def named_variables(module: Module) -> dict[str, Variable]:
     """A module's variables by their paths, as its saved weights name them."""
-    census = contents_of(module)
-    return dict(zip(census.paths, census.variables, strict=True))
+    contents = contents_of(module)
+    return dict(zip(contents.paths, contents.variables, strict=True))
 
 
 def transact(variables: Sequence[Variable], work: Callable[..., Sequence[Any]]) -> Any:

@@ -13,6 +13,8 @@ from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, kind_of, node_of, refusal, wrap
 from traceonce._function.arguments.leaves import accept
 from traceonce._ir.graph import strings
+from traceonce._ir.graph.failures import Failure
+from traceonce._ir.graph.source_info import user_line
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy import values
@@ -79,10 +81,13 @@ def require(value: Any, condition: Any, kind: type[Exception], message: str, *de
     The check goes wherever the value is used, and for a value of None it is made in program order.
     `details` are integers for the `{}`s of the message, taken where the condition fails.
     """
+    if any(as_array(each).dtype.kind not in "biu" for each in details):
+        raise error(TypeError, "the details of a requirement must be integers")
     if not active_recording():
         holds, *numbers = np.broadcast_arrays(condition, *details)
         if not holds.all():
-            raise error(kind, message.format(*(each.flat[holds.argmin()] for each in numbers)))
+            failing = [int(each.flat[holds.argmin()]) for each in numbers]
+            raise Failure(kind, message).exception(failing, user_line())
         return value
     nodes = [values.cast(each, INT64) for each in details]
     if value is None:

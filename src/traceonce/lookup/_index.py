@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce.extend import as_array, primitive
+from traceonce.extend import apply_op, as_array
 
 
 class Index:
@@ -39,7 +39,7 @@ class Index:
         keys = as_array(keys)
         first = np.searchsorted(as_array(self._codes), _codes(keys))
         if keys.dtype.hasobject:  # A substring is bytes, as the stored keys are.
-            keys = primitive("substring", keys, 0, primitive("string_length", keys))
+            keys = apply_op("substring", keys, 0, apply_op("string_length", keys))
         stored, rows = as_array(self._keys), np.full_like(first, self.size)
         for step in range(self._depth):
             row = np.minimum(first + step, self.size) if step else first
@@ -48,7 +48,7 @@ class Index:
 
 
 def _codes(keys: Any) -> Any:
-    return (primitive("fingerprint", keys) if keys.dtype.hasobject else keys).astype(np.int64)
+    return (apply_op("fingerprint", keys) if keys.dtype.hasobject else keys).astype(np.int64)
 
 
 def _distinct(keys: np.ndarray, values: np.ndarray) -> np.ndarray:

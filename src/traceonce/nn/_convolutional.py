@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from traceonce.extend import Slide
+from traceonce.extend import WindowSpec
 from traceonce.nn import _spatial
 from traceonce.nn._core import Affine
 from traceonce.nn._layer import InputShape, Layer
@@ -37,7 +37,7 @@ class _Spatial(Layer):
         return array(inputs)
 
 
-def _slid(shape: InputShape, widths: Sequence[int], moves: Sequence[Slide]) -> InputShape:
+def _slid(shape: InputShape, widths: Sequence[int], moves: Sequence[WindowSpec]) -> InputShape:
     """The batch's size, and how many windows there are along each spatial axis."""
     axes = zip(moves, shape[1:-1], widths, strict=True)
     return shape[0], *(size and slide.windows(size, width) for slide, size, width in axes)
@@ -72,7 +72,7 @@ class _Conv(_Spatial, Affine):
             self.padding = (((self.kernel_size[0] - 1) * self.dilation_rate[0], 0),)
         self._slides()
 
-    def _slides(self) -> tuple[Slide, ...]:
+    def _slides(self) -> tuple[WindowSpec, ...]:
         return slides(self._rank, self.strides, self.padding, self.dilation_rate)
 
     def build(self, input_shape: InputShape) -> None:

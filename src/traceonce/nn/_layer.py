@@ -13,7 +13,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from traceonce import Module, Variable, extend
-from traceonce.extend import assume, flatten, map_leaves, named_variables, setting_up, used_entropy
+from traceonce.extend import (
+    guard,
+    init_scope,
+    mark_unseeded,
+    named_variables,
+    tree_flatten,
+    tree_map,
+)
 from traceonce.nn import initializers
 from traceonce.nn._options import array, cast, snake_case, whole_number
 from traceonce.nn.initializers import Constant, Initializer
@@ -93,7 +100,7 @@ class Layer(Module):
     def build(self, input_shape: Any) -> None:
         """Make the weights. It runs once, as plain Python, before the first `call`."""
         if type(self).build is Layer.build:
-            with setting_up():
+            with init_scope():
                 self.built = True
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
@@ -105,18 +112,18 @@ class Layer(Module):
         return None
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(inputs) is list and {*map(type, flatten(inputs)[0])} <= {bool, int, float}:
+        if type(inputs) is list and {*map(type, tree_flatten(inputs)[0])} <= {bool, int, float}:
             inputs = np.array(inputs) if inputs else inputs  # Other lists are several inputs.
         if self._is_casting:
-            inputs = map_leaves(self._in_own_dtype, inputs)
+            inputs = tree_map(self._in_own_dtype, inputs)
         flag = _enclosing.training
-        assume(_enclosing, "`training`", lambda now: now.training is flag)
+        guard(_enclosing, "`training`", lambda now: now.training is flag)
         with self._handing_down(self._settle_training(args, kwargs)):
             if is_first := not self.built:
                 self._build_for(inputs)
             outputs = extend.call(self.call, inputs, *args, **kwargs)
         if is_first:
-            self.output_shape = map_leaves(_shape_of, outputs)
+            self.output_shape = tree_map(_shape_of, outputs)
         return outputs
 
     def _in_own_dtype(self, leaf: Any) -> Any:
@@ -147,12 +154,12 @@ class Layer(Module):
         return training
 
     def _build_for(self, inputs: Any) -> None:
-        given = [array(leaf) for leaf in flatten(inputs)[0] if _shape_of(leaf) is not None]
+        given = [array(leaf) for leaf in tree_flatten(inputs)[0] if _shape_of(leaf) is not None]
         dtype = self.dtype
         if dtype is None:
             self.dtype = next((each.dtype for each in given if each.dtype.kind in "fc"), None)
         try:
-            self.build(map_leaves(_shape_of, inputs))
+            self.build(tree_map(_shape_of, inputs))
         except BaseException:
             self.dtype = dtype
             raise
@@ -184,7 +191,7 @@ class Layer(Module):
         variable = Variable(value, trainable, name, dtype)
         is_random = isinstance(initializer, Initializer) and not isinstance(initializer, Constant)
         if is_random and initializer.seed is None:
-            used_entropy(variable)
+            mark_unseeded(variable)
         return variable
 
     @property
@@ -254,7 +261,7 @@ def _once(build: Callable[..., None]) -> Callable[..., None]:
         if type(self).build is not build_once:  # It was reached through `super()`.
             build(self, *args, **kwargs)
         elif not self.built:
-            with self._handing_down(False), setting_up():
+            with self._handing_down(False), init_scope():
                 build(self, *args, **kwargs)
                 self.built = True
             if not self._trainable:

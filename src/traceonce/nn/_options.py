@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from traceonce import TraceError, cond
-from traceonce.extend import Slide, as_array, is_traced, is_tracing, is_variable, require
+from traceonce.extend import WindowSpec, as_array, is_traced, is_tracing, is_variable, require
 
 Choice = TypeVar("Choice")
 
@@ -51,17 +51,19 @@ def margins(rank: int, padding: Any) -> tuple[tuple[int, int], ...]:
     return tuple((before, after) for before, after in pairs)
 
 
-def slides(rank: int, strides: Any, padding: Any, dilation_rate: Any = 1) -> tuple[Slide, ...]:
+def slides(rank: int, strides: Any, padding: Any, dilation_rate: Any = 1) -> tuple[WindowSpec, ...]:
     if isinstance(padding, str):
         padding = named({"valid": 0, "same": None}, padding.lower(), "padding")
         around = [None] * rank if padding is None else margins(rank, padding)
     else:
         around = margins(rank, padding)
     steps = for_each_axis(strides, rank, "strides")
-    return tuple(map(Slide, steps, for_each_axis(dilation_rate, rank, "dilation_rate"), around))
+    return tuple(
+        map(WindowSpec, steps, for_each_axis(dilation_rate, rank, "dilation_rate"), around)
+    )
 
 
-def pinned(size: Any) -> Any:
+def static_size(size: Any) -> Any:
     """A size as a constant, unless a signature has left it open."""
     try:
         return operator.index(size)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from traceonce import extend
-from traceonce.extend import Slide, as_array, map_leaves, stage
-from traceonce.nn._options import for_each_axis, pinned, slides
+from traceonce.extend import WindowSpec, as_array, stage, tree_map
+from traceonce.nn._options import for_each_axis, slides, static_size
 
 
 def conv(
@@ -88,7 +88,9 @@ def _spatial_rank(inputs: Any, kernel: Any = None) -> int:
     return rank - 2
 
 
-def upsampled(counts: Any, widths: Any, moves: Sequence[Slide], output_padding: Any) -> list[Any]:
+def upsampled(
+    counts: Any, widths: Any, moves: Sequence[WindowSpec], output_padding: Any
+) -> list[Any]:
     """The spatial sizes that a transposed convolution gives, as Keras has them."""
     extra: Sequence[int | None] = [None] * len(moves)
     if output_padding is not None:
@@ -96,16 +98,16 @@ def upsampled(counts: Any, widths: Any, moves: Sequence[Slide], output_padding: 
     return list(map(_upsampled, moves, counts, widths, extra))
 
 
-def _upsampled(slide: Slide, count: Any, width: Any, extra: int | None) -> Any:
+def _upsampled(slide: WindowSpec, count: Any, width: Any, extra: int | None) -> Any:
     if count is None:
         return None
-    reach = slide.reach(pinned(width))
-    if slide.margins is None and extra is None:
-        return count * slide.step
+    reach = slide.reach(static_size(width))
+    if slide.padding is None and extra is None:
+        return count * slide.stride
     if extra is None:
-        extra = max(slide.step - reach, 0) if slide.margins == (0, 0) else 0
-    cropped = reach // 2 * 2 if slide.margins is None else sum(slide.margins)
-    return (count - 1) * slide.step + reach - cropped + extra
+        extra = max(slide.stride - reach, 0) if slide.padding == (0, 0) else 0
+    cropped = reach // 2 * 2 if slide.padding is None else sum(slide.padding)
+    return (count - 1) * slide.stride + reach - cropped + extra
 
 
 def _run(body: Callable[..., Any], *data: Any, **settings: Any) -> Any:
@@ -114,7 +116,7 @@ def _run(body: Callable[..., Any], *data: Any, **settings: Any) -> Any:
 
 
 def _with_constants(body: Callable[..., Any], data: Any, settings: dict[str, Any]) -> Any:
-    return body(*data, **map_leaves(pinned, settings))
+    return body(*data, **tree_map(static_size, settings))
 
 
 def _split(array: Any, groups: Any, each: Any) -> Any:
@@ -138,49 +140,51 @@ def _groups(channels: Any, each: Any, filters: Any) -> Any:
     return groups
 
 
-def _conv(inputs: Any, kernel: Any, slides: Sequence[Slide]) -> Any:
-    *_, each, filters = map(pinned, np.shape(kernel))
-    groups = _groups(pinned(np.shape(inputs)[-1]), each, filters)
+def _conv(inputs: Any, kernel: Any, slides: Sequence[WindowSpec]) -> Any:
+    *_, each, filters = map(static_size, np.shape(kernel))
+    groups = _groups(static_size(np.shape(inputs)[-1]), each, filters)
     image, kernel = _split(inputs, groups, each), _split(kernel, groups, filters // groups)
     return _joined(extend.convolve(image, kernel, slides))
 
 
-def _depthwise(inputs: Any, kernel: Any, slides: Sequence[Slide]) -> Any:
-    kernel = as_array(kernel).reshape([pinned(size) for size in np.shape(kernel)])
+def _depthwise(inputs: Any, kernel: Any, slides: Sequence[WindowSpec]) -> Any:
+    kernel = as_array(kernel).reshape([static_size(size) for size in np.shape(kernel)])
     image, kernel = as_array(inputs)[..., None], kernel[..., None, :, :]
     return _joined(extend.convolve(image, kernel, slides))
 
 
-def _conv_transpose(inputs: Any, kernel: Any, extents: Any, slides: Sequence[Slide]) -> Any:
-    kernel = as_array(kernel).reshape([pinned(size) for size in np.shape(kernel)])
+def _conv_transpose(inputs: Any, kernel: Any, extents: Any, slides: Sequence[WindowSpec]) -> Any:
+    kernel = as_array(kernel).reshape([static_size(size) for size in np.shape(kernel)])
     output, kernel = as_array(inputs)[..., None, :], kernel[..., None, :]
-    return _joined(extend.convolve_back(output, kernel, slides, extents))
+    return _joined(extend.convolve_transposed(output, kernel, slides, extents))
 
 
 def _pool(inputs: Any, size: Any, strides: Any, padding: Any) -> dict[str, Any]:
     rank = _spatial_rank(inputs)
     widths = for_each_axis(size, rank, "pool_size")
     moves = slides(rank, widths if strides is None else strides, padding)
-    if any(max(slide.margins or [0]) >= width for slide, width in zip(moves, widths, strict=True)):
+    if any(max(slide.padding or [0]) >= width for slide, width in zip(moves, widths, strict=True)):
         raise ValueError(f"padding must be less than pool_size {widths}, not {padding!r}")
     return {"widths": widths, "slides": moves}
 
 
-def _windows(inputs: Any, widths: Any, slides: Sequence[Slide], fill: float) -> tuple[Any, Any]:
+def _windows(
+    inputs: Any, widths: Any, slides: Sequence[WindowSpec], fill: float
+) -> tuple[Any, Any]:
     """The windows, and their own axes."""
     windows = extend.windows(inputs, widths, slides, fill)
     return windows, tuple(range(1 + len(widths), 1 + 2 * len(widths)))
 
 
-def _max_pool(inputs: Any, widths: Any, slides: Sequence[Slide]) -> Any:
+def _max_pool(inputs: Any, widths: Any, slides: Sequence[WindowSpec]) -> Any:
     dtype = as_array(inputs).dtype
     lowest = np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf if dtype.kind == "f" else 0
     return np.max(*_windows(inputs, widths, slides, lowest))
 
 
-def _average_pool(inputs: Any, widths: Any, slides: Sequence[Slide]) -> Any:
+def _average_pool(inputs: Any, widths: Any, slides: Sequence[WindowSpec]) -> Any:
     mean = np.mean(*_windows(inputs, widths, slides, 0))
-    if all(slide.margins == (0, 0) for slide in slides):
+    if all(slide.padding == (0, 0) for slide in slides):
         return mean
     inside = np.ones_like(mean, shape=(1, *np.shape(inputs)[1:-1], 1))
     return mean / np.mean(*_windows(inside, widths, slides, 0))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce import Module, Variable, extend
-from traceonce.extend import setting_up, stage
+from traceonce.extend import init_scope, stage
 from traceonce.nn._options import cast, fraction
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
@@ -78,7 +78,7 @@ class Optimizer(Module):
         """Make slots for the variables that have none. Do this before `load_weights`."""
         known, names = self._targets.positions(), self._slot_names()
         fresh = {id(each): each for each in variables if names and id(each) not in known}
-        with setting_up():
+        with init_scope():
             for variable in fresh.values():
                 zeros = np.zeros(variable.shape, _working_dtype(variable))
                 self.slots.append({name: Variable(zeros, False, name) for name in names})

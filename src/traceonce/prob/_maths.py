@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from traceonce import stop_gradient
-from traceonce.extend import as_array, error, is_traced, primitive, require, rule_for
+from traceonce.extend import apply_op, as_array, error, is_traced, require, rule_for
 
 Shape = tuple[Any, ...]
 """A size is an int, or a traced int."""
 
-counting, filled = rule_for(np.arange), rule_for(np.full)
+arange, full = rule_for(np.arange), rule_for(np.full)
 
 
 def _special(function: str, *values: Any) -> Any:
     """A function of `scipy.special`, with no import of SciPy. Integers count as float64."""
     dtype = np.result_type(*values)
     floats = (as_array(each).astype(dtype if dtype.kind == "f" else float) for each in values)
-    return primitive("special", *floats, function=function)
+    return apply_op("special", *floats, function=function)
 
 
 gammaln, betaln, expit, log_expit, xlogy, xlog1py = (
@@ -32,12 +32,12 @@ gammaln, betaln, expit, log_expit, xlogy, xlog1py = (
 )
 
 
-def times(count: Any, logarithm: Any) -> Any:
+def multiply_no_nan(count: Any, logarithm: Any) -> Any:
     """A product in which a count of zero outweighs the logarithm of zero."""
     return np.where((count == 0) & np.isinf(logarithm), 0, count * logarithm)
 
 
-def minus_size(x: Any) -> Any:
+def neg_abs(x: Any) -> Any:
     """`-abs(x)`, with a slope of -1 at zero, so that smooth functions of it stay smooth."""
     return np.where(x < 0, x, -x)
 
@@ -58,7 +58,7 @@ def added(terms: Iterable[Any]) -> Any:
     return functools.reduce(operator.add, sorted(terms, key=np.ndim))
 
 
-def either(masks: Iterable[Any]) -> Any:
+def any_of(masks: Iterable[Any]) -> Any:
     return functools.reduce(operator.or_, masks, np.False_)
 
 
@@ -110,7 +110,7 @@ def as_shape(sizes: Any, what: str) -> Shape:
     return tuple(shape)
 
 
-def ending_in(value: Any, shape: Shape, what: str, *, stretches: bool = False) -> Any:
+def check_trailing_shape(value: Any, shape: Shape, what: str, *, stretches: bool = False) -> Any:
     """The same array, whose last axes must be `shape`. If it `stretches`, a 1 there fits any."""
     fits: Any = value.ndim >= len(shape)
     for size, actual in zip(shape[::-1], value.shape[::-1], strict=False):

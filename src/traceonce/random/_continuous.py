@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from traceonce import stop_gradient
-from traceonce.extend import error, primitive, require
+from traceonce.extend import apply_op, error, require
 from traceonce.random._stream import (
     Bits,
     Shape,
@@ -214,7 +214,7 @@ def multivariate_normal(
     message = "cov must be square, and as long as mean"
     if cov.ndim != 2:
         raise error(ValueError, f"{message}: got {cov.ndim} dimensions, and not 2")
-    cov = primitive("conform", cov, shape=(count, count), what=message)
+    cov = apply_op("conform", cov, shape=(count, count), what=message)
     if method == "cholesky":
         root = np.linalg.cholesky(cov)
     else:

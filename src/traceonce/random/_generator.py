@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from traceonce import TraceError
-from traceonce.extend import as_array, error, is_traced, is_tracing, is_variable, primitive
+from traceonce.extend import apply_op, as_array, error, is_traced, is_tracing, is_variable
 from traceonce.random import _continuous as continuous
 from traceonce.random import _discrete as discrete
 from traceonce.random import _positions as positions
@@ -321,7 +321,7 @@ def _delivered(drawn: Any, out: Any) -> Any:
         return drawn
     message = "the result must have the shape of `out`"
     if is_traced(drawn) and drawn.ndim == out.ndim:
-        drawn = primitive("conform", drawn, shape=out.shape, what=message)
+        drawn = apply_op("conform", drawn, shape=out.shape, what=message)
     elif drawn.shape != out.shape:
         raise error(ValueError, f"{message}: {drawn.shape} is not {out.shape}")
     _target(out)[...] = drawn

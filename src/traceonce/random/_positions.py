@@ -11,12 +11,12 @@ from traceonce import cond, scan
 from traceonce.extend import error
 from traceonce.random._continuous import random, standard_exponential
 from traceonce.random._discrete import up_to
-from traceonce.random._stream import Shape, Stream, counting, result_shape, valid
+from traceonce.random._stream import Shape, Stream, arange, result_shape, valid
 
 
 def _swaps(stream: Stream, total: Any, count: Any) -> tuple[Any, Any]:
     """The first steps of Fisher and Yates's shuffle: each position, and the one that it takes."""
-    steps = counting(count)
+    steps = arange(count)
     return steps, steps + up_to(stream, steps.shape, total - 1 - steps).astype(np.int64)
 
 
@@ -27,7 +27,7 @@ def _after(swaps: tuple[Any, Any], total: Any) -> Any:
         order[there] = order[here]
         return order, taken
 
-    return scan(swap, counting(total), swaps)[1]
+    return scan(swap, arange(total), swaps)[1]
 
 
 def _traced_back(swaps: tuple[Any, Any]) -> Any:
@@ -72,7 +72,7 @@ def choice(stream: Stream, size: Any, total: Any, p: Any, *, replace: bool) -> A
     # Clocks with these rates ring in the order of draws in turn (Efraimidis and Spirakis, 2006).
     p = valid(p, np.count_nonzero(p) >= count, "Fewer non-zero entries in p than size")
     order = np.argsort(np.log(standard_exponential(stream, p.shape)) - np.log(p))
-    return order[counting(count)].reshape(shape)
+    return order[arange(count)].reshape(shape)
 
 
 def _probabilities(p: Any, total: Any) -> Any:

@@ -16,11 +16,11 @@ from traceonce.extend import (
     is_traced,
     is_tracing,
     is_variable,
+    mark_unseeded,
     stage,
     transact,
-    used_entropy,
 )
-from traceonce.random._stream import Stream, enciphered, filled, result_shape, valid
+from traceonce.random._stream import Stream, full, result_shape, threefry, valid
 
 Sampler = Callable[..., Any]
 
@@ -35,13 +35,13 @@ class GeneratorState(Module):
     def __init__(self, seed: Any = None) -> None:
         self._start(key_for(seed))
         if seed is None:
-            used_entropy(self)
+            mark_unseeded(self)
 
     def _start(self, key: Any) -> None:
         self._key: Any
         self._counter: Any
         if is_traced(key):  # It lives and dies with the call.
-            self._key, self._counter = key.copy(), filled((), 0, np.uint64)
+            self._key, self._counter = key.copy(), full((), 0, np.uint64)
         else:
             self._key = Variable(key, name="key")
             self._counter = Variable(np.uint64(0), name="counter")
@@ -51,7 +51,7 @@ class GeneratorState(Module):
         self._key[...] = key_for(seed)
         self._counter[...] = 0
         if seed is None:
-            used_entropy()
+            mark_unseeded()
 
     def spawn(self, n_children: int) -> list[Self]:
         """New generators, independent of this one and of each other. It counts as one draw."""
@@ -136,7 +136,7 @@ def key_for(seed: Any) -> Any:
     key = (words[0], np.array([len(words)], np.uint64))
     for word in words[1:]:
         block = word, np.array([_MIXING], np.uint64)
-        key = enciphered(key, *block)
+        key = threefry(key, *block)
     return np.concatenate(key)
 
 

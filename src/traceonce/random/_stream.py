@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce import cond, while_loop
-from traceonce.extend import as_array, primitive, require, rule_for
+from traceonce.extend import apply_op, as_array, require, rule_for
 
 Shape = tuple[Any, ...]
 Attempt = Callable[..., tuple[Any, Any]]
 
-counting, filled = rule_for(np.arange), rule_for(np.full)
+arange, full = rule_for(np.arange), rule_for(np.full)
 
 _NEXT_ATTEMPT = 1 << 48
 """No array has this many elements, so positions beyond it are free for further attempts."""
@@ -56,7 +56,7 @@ class Stream:
             return np.where(needed, make(block(_positions(shape))), 0.0)
 
         # A branch for a single number would keep a map around it from using vectors.
-        return cond(needed.any(), made, lambda: filled(shape, 0, np.float64)) if shape else made()
+        return cond(needed.any(), made, lambda: full(shape, 0, np.float64)) if shape else made()
 
     def until_accepted(
         self, shape: Shape, attempt: Attempt, *parameters: Any, needed: Any = True
@@ -89,36 +89,36 @@ class Stream:
             pending: Any = np.flatnonzero(np.broadcast_to(needed, shape))
             count = pending.shape[0]
         else:
-            pending, count = counting(total), np.where(needed, total, 0)
-        start = (np.uint64(0), filled(total, 0, np.float64), pending, count)
+            pending, count = arange(total), np.where(needed, total, 0)
+        start = (np.uint64(0), full(total, 0, np.float64), pending, count)
         return while_loop(lambda *state: state[3] > 0, next_round, start)[1].reshape(shape)
 
     def _next_block(self) -> Callable[[Any], Bits]:
         counter = self.counter.copy()
-        self.counter[...] = primitive("advance", counter, steps=1)
-        return lambda at: enciphered(self._key, counter, at)
+        self.counter[...] = apply_op("advance", counter, steps=1)
+        return lambda at: threefry(self._key, counter, at)
 
 
-def enciphered(key: Any, first: Any, second: Any) -> Bits:
-    return Bits(*(primitive("threefry", *key, first, second, word=word) for word in (0, 1)))
+def threefry(key: Any, first: Any, second: Any) -> Bits:
+    return Bits(*(apply_op("threefry", *key, first, second, word=word) for word in (0, 1)))
 
 
 def _positions(shape: Shape) -> Any:
     """Each element's place in C order."""
-    return counting(math.prod(shape)).reshape(shape).astype(np.uint64)
+    return arange(math.prod(shape)).reshape(shape).astype(np.uint64)
 
 
 def result_shape(size: Any, *parameters: Any) -> Shape:
     """`size`, which the parameters must broadcast to, or else the shape that they make together."""
     if size is None:
         return np.broadcast_arrays(*parameters)[0].shape if parameters else ()
-    return filled(size, 0, bool).shape  # type: ignore[no-any-return]
+    return full(size, 0, bool).shape  # type: ignore[no-any-return]
 
 
 def special(function: str, *values: Any) -> Any:
     """One of the special functions that are ops, in float64."""
     floats = (as_array(each).astype(np.float64) for each in values)
-    return primitive("special", *floats, function=function)
+    return apply_op("special", *floats, function=function)
 
 
 def unit(word: Any, dtype: Any = np.float64) -> Any:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from traceonce.extend import (
+    apply_op,
     as_array,
     as_strings,
     error,
     is_traced,
-    primitive,
     require,
     rule_for,
     stage,
@@ -36,7 +36,7 @@ def _length(strings: Any, by_character: bool) -> Any:
 def _size(strings: Any, by_character: bool = False) -> Any:
     if by_character:
         return _character_starts(strings).sum(-1)
-    return primitive("string_length", strings)
+    return apply_op("string_length", strings)
 
 
 def substr(input: Any, pos: Any, len: Any = None, unit: str = "BYTE", *, length: Any = None) -> Any:
@@ -63,7 +63,7 @@ def _substr(strings: Any, pos: Any, count: Any, by_character: bool) -> Any:
     if by_character:
         start, end = _byte_position(strings, start), _byte_position(strings, start + most)
         most = end - start
-    return primitive("substring", strings, start, most)
+    return apply_op("substring", strings, start, most)
 
 
 def _counts_characters(unit: str) -> bool:
@@ -85,7 +85,7 @@ def _longest(strings: Any) -> Any:
 
 def _character_starts(strings: Any) -> Any:
     """Along a new last axis, whether a character starts at each byte."""
-    octets = primitive("octets", strings, width=_longest(strings))
+    octets = apply_op("octets", strings, width=_longest(strings))
     is_inside = rule_for(np.arange)(octets.shape[-1]) < _size(strings)[..., None]
     return is_inside & (octets & 0xC0 != 0x80)
 
@@ -131,7 +131,7 @@ def _decode_raw(strings: Any, dtype: np.dtype[Any], is_swapped: bool, fixed_leng
         width, each = _longest(strings), _size(strings)
         if strings.ndim:
             strings = require(strings, each == width, ValueError, _UNEVEN, each, width)
-    octets = primitive("octets", strings, width=width)
+    octets = apply_op("octets", strings, width=width)
     message = f"the length of a string is not a multiple of {dtype.itemsize}, the size of {dtype}"
     octets = require(octets, octets.shape[-1] % dtype.itemsize == 0, ValueError, message)
     numbers = octets != 0 if dtype.kind == "b" else octets.view(dtype)
@@ -146,4 +146,4 @@ def to_hash_bucket_fast(input: Any, num_buckets: int) -> Any:
 
 
 def _bucket(strings: Any, count: Any) -> Any:
-    return (primitive("fingerprint", as_array(strings)) % count).astype(np.int64)
+    return (apply_op("fingerprint", as_array(strings)) % count).astype(np.int64)

@@ -184,3 +184,14 @@ def test_a_graph_accepts_a_write_to_a_mask():
         return x * float(masked.sum())
 
     assert to.grad(f)(1.0) == 2
+
+
+def test_a_read_only_view_of_a_dict_is_read_as_it_changes():
+    import types
+
+    scales = {"a": 2}
+    view = types.MappingProxyType(scales)
+    function = to.function(lambda x: x * view.get("a"), strict=True)
+    assert function(1.0) == 2
+    scales["a"] = 3
+    assert function(1.0) == 3

@@ -13,7 +13,7 @@ from traceonce._function.arguments.patterns import pattern_of
 from traceonce._function.codegen import PythonWriter
 from traceonce._function.compiled import export
 from traceonce._function.loaded import restore
-from traceonce._function.traces import DataPattern, Static
+from traceonce._function.traces import DataPattern, StaticLeaf
 
 F64, I64 = np.dtype(np.float64), np.dtype(np.int64)
 
@@ -38,7 +38,7 @@ WIDE = {
         [np.ones((2, 3)), np.ones(2), np.ma.ones((2, 2))],
     ),
     "rows": (DataPattern(Kind.ARRAY, F64, ("n", 3)), [np.ones((1, 3))], [np.ones((3, 1))]),
-    "zero": (Static(0.0), [0.0], [-0.0, 0, False]),
+    "zero": (StaticLeaf(0.0), [0.0], [-0.0, 0, False]),
 }
 
 
@@ -82,7 +82,7 @@ def test_structures():
     for nest in nested:
         structure, expected = nests.flatten(nest)[1], [other is nest for other in nested]
         test = generated(
-            lambda w, own=structure: [w.match(leaf, Static(0)) for leaf in w.unpack("x", own)]
+            lambda w, own=structure: [w.match(leaf, StaticLeaf(0)) for leaf in w.unpack("x", own)]
         )
         assert list(map(test, nested)) == expected
         assert [same_structure(structure, nests.flatten(x)[1]) for x in nested] == expected

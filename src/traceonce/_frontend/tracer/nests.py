@@ -1,4 +1,4 @@
-"""Nests: tuples, lists, dicts, named tuples, dataclasses, proxies and None, around leaves."""
+"""Nests (pytrees): tuples, lists, dicts, records, proxies and None, around leaves."""
 
 from __future__ import annotations
 
@@ -124,8 +124,11 @@ def container_of(nest: Any) -> type[Any]:
 
 
 def is_frame(kind: type[Any]) -> bool:
+    """Whether a class is a table of any library, by its protocol or else by its looks."""
     return hasattr(kind, "__dataframe__") or (
-        kind.__name__.endswith("DataFrame") and hasattr(kind, "columns")
+        kind.__name__.endswith("DataFrame")
+        and hasattr(kind, "columns")
+        and hasattr(kind, "__getitem__")
     )
 
 

@@ -165,7 +165,7 @@ def node_of(value: Any) -> Node:
         return node_of(value._array())
     if isinstance(value, list | tuple) and holds_tracer(value):
         return _stack([exact_node_of(item) for item in value])
-    if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
+    if _has_own_arithmetic(value):
         raise refusal(f"a {type(value).__name__} cannot be traced. Use a plain ndarray")
     array = np.asarray(value)
     if holds_strings(array):
@@ -173,6 +173,12 @@ def node_of(value: Any) -> Node:
     if array.dtype.hasobject:
         raise refusal("an array of dtype object can be traced only if it holds strings")
     return constant(array, supported_dtype(array.dtype))
+
+
+def _has_own_arithmetic(value: Any) -> bool:
+    # Naming `np.ma` imports it, so that waits for a subclass.
+    is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)
+    return is_subclass and isinstance(value, np.matrix | np.ma.MaskedArray)
 
 
 def _constant_strings(array: Any) -> Node:

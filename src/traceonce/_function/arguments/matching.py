@@ -35,7 +35,7 @@ from traceonce._function.arguments.leaves import accept, cast
 from traceonce._function.arguments.patterns import pattern_of, show, show_leaf
 from traceonce._function.codegen import PythonWriter, commas
 from traceonce._function.specs import TensorSpec
-from traceonce._function.traces import DataPattern, Outer, Pattern, Static
+from traceonce._function.traces import DataPattern, Outer, Pattern, StaticLeaf
 from traceonce._ir.graph.strings import holds_strings, is_string
 from traceonce._ir.graph.types import BOOL, COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops.shaping import conform
@@ -63,13 +63,13 @@ _HELPERS = {
 """The names that the source of a test may use."""
 
 
-def leaf_test(pattern: Static | DataPattern, *, is_loose: bool = False) -> str:
+def leaf_test(pattern: StaticLeaf | DataPattern, *, is_loose: bool = False) -> str:
     """Python source for whether a real leaf `{0}` matches a pattern, apart from its shape.
 
     `{1}` is the pattern's value or dtype. With `is_loose`, a NumPy scalar may also be given in
     the forms that a signature converts and that compiled code can take as they are.
     """
-    if isinstance(pattern, Static):
+    if isinstance(pattern, StaticLeaf):
         if type(pattern.value) in (int, str):
             return f"type({{0}}) is {type(pattern.value).__name__} and {{0}} == {{1}}"
         return "{0} is {1} or same_value({0}, {1})"
@@ -90,8 +90,8 @@ def leaf_test(pattern: Static | DataPattern, *, is_loose: bool = False) -> str:
     return f"{number} or {_SCALAR} or {_ARRAY} and not {{0}}.ndim" if is_loose else _SCALAR
 
 
-def _operand(pattern: Static | DataPattern) -> Any:
-    return pattern.value if isinstance(pattern, Static) else pattern.dtype
+def _operand(pattern: StaticLeaf | DataPattern) -> Any:
+    return pattern.value if isinstance(pattern, StaticLeaf) else pattern.dtype
 
 
 @functools.cache
@@ -150,7 +150,7 @@ class Matcher:
             shape = node.shape
         elif not _predicate(leaf_test(pattern))(leaf, _operand(pattern)):
             return False
-        elif isinstance(pattern, Static):
+        elif isinstance(pattern, StaticLeaf):
             return True
         else:
             shape = (len(leaf),) if pattern.is_list else getattr(leaf, "shape", ())
@@ -202,7 +202,7 @@ def _accept_in_trace(given: Any, pattern: Pattern | None, name: str) -> Any:
         return given if isinstance(given, Tracer) else wrap(node_of(given), Kind.ARRAY)
     is_number = isinstance(given, Tracer) and kind_of(given) is Kind.PYTHON
     if (
-        isinstance(pattern, Static)
+        isinstance(pattern, StaticLeaf)
         and is_number
         and recording().evaluator.is_concrete(node_of(given))
     ):
@@ -280,7 +280,7 @@ class MatchWriter:
         return [leaf for each in map(self.unpack, parts, structure.children) for leaf in each]
 
     def match(
-        self, variable: str, pattern: Static | DataPattern, *, is_loose: bool = False
+        self, variable: str, pattern: StaticLeaf | DataPattern, *, is_loose: bool = False
     ) -> None:
         test = leaf_test(pattern, is_loose=is_loose)
         self._writer.require(test.format(variable, self._writer.name(_operand(pattern))))

@@ -12,7 +12,7 @@ from traceonce._frontend.capture.guards import brief, is_atom, weak_reference
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, Tracer, kind_of, node_of
 from traceonce._function.arguments.data_lists import is_number_list, is_string_list
 from traceonce._function.specs import TensorSpec
-from traceonce._function.traces import DataPattern, Outer, Pattern, Static
+from traceonce._function.traces import DataPattern, Outer, Pattern, StaticLeaf
 from traceonce._ir.graph.strings import holds_strings, is_string
 from traceonce._ir.graph.types import DTYPES, INT64, STRING, dtype_name
 
@@ -59,7 +59,7 @@ def pattern_of(leaf: Any, name: str) -> Pattern:
         return DataPattern(kind_of(leaf), node.dtype, shape)
     if type(leaf) is not int and (data := as_argument(leaf)):
         return replace(data, shape=(size_name(name, 0),)) if data.is_list else data
-    return Static(leaf) if is_atom(leaf) else Outer(brief(leaf), weak_reference(leaf))
+    return StaticLeaf(leaf) if is_atom(leaf) else Outer(brief(leaf), weak_reference(leaf))
 
 
 def size_name(name: str, axis: int) -> str:
@@ -107,7 +107,7 @@ class Widener:
 
     def widen(self, pattern: Pattern, name: str) -> Pattern:
         """Note the pattern of a leaf, and return it with all that has changed left symbolic."""
-        if isinstance(pattern, Static) and (data := as_data(pattern.value)):
+        if isinstance(pattern, StaticLeaf) and (data := as_data(pattern.value)):
             return data if self._has_changed((name,), pattern.value) else pattern
         if not isinstance(pattern, DataPattern):
             return pattern

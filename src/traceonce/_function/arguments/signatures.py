@@ -15,7 +15,7 @@ from traceonce._function.arguments.calls import Declaration, Declared, Values
 from traceonce._function.arguments.patterns import pattern_of
 from traceonce._function.options import FunctionOptions
 from traceonce._function.specs import TensorSpec
-from traceonce._function.traces import Static
+from traceonce._function.traces import StaticLeaf
 from traceonce._user_code import is_ours
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -102,7 +102,7 @@ def with_constant_defaults(signature: Signature, declared: Declared) -> Signatur
     parameters, may_be_omitted = [], True
     for parameter in reversed(list(signature.parameters.values())):
         structure, patterns = declared[parameter.name]
-        constants = [each.value for each in patterns if isinstance(each, Static)]
+        constants = [each.value for each in patterns if isinstance(each, StaticLeaf)]
         is_named = parameter.kind is parameter.KEYWORD_ONLY
         is_positional = parameter.kind in _POSITIONAL
         if len(constants) == len(patterns) and (is_named or (is_positional and may_be_omitted)):

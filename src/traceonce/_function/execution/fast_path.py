@@ -35,13 +35,13 @@ from traceonce._function.execution.recipes import RecipeWriter, SideEffects
 from traceonce._function.execution.rollback import Rollback, Undone
 from traceonce._function.execution.writeback import check_apart, check_writes
 from traceonce._function.traces import (
+    CopiedLeaf,
     DataPattern,
     FunctionTrace,
-    Made,
     Outer,
     Output,
     Pattern,
-    Static,
+    StaticLeaf,
     with_width,
 )
 
@@ -117,7 +117,7 @@ class FastPathWriter:
     def _test_leaf(self, variable: str, pattern: Pattern, label: str, is_loose: bool) -> None:
         if isinstance(pattern, Outer):  # Its guards decide.
             return
-        if isinstance(pattern, Static):
+        if isinstance(pattern, StaticLeaf):
             self._matcher.match(variable, pattern)
             return
         writer, has_strings = self._writer, pattern.dtype.hasobject
@@ -211,10 +211,10 @@ class FastPathWriter:
         """An expression for an output that the graph does not compute."""
         if isinstance(output, Outer):
             return self._leaves[self._trace.patterns.index(output)]
-        assert isinstance(output, Static)
+        assert isinstance(output, StaticLeaf)
         name = self._writer.name
         value = name(output.value)
-        return f"{name(copy.deepcopy)}({value})" if isinstance(output, Made) else value
+        return f"{name(copy.deepcopy)}({value})" if isinstance(output, CopiedLeaf) else value
 
     def _nest(self, structure: Structure, reversed_leaves: list[str], boxes: bool = True) -> str:
         """An expression for a nest, which takes its leaves from the end of the list."""

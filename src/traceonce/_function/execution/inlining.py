@@ -11,7 +11,7 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, storage_of, wrap
 from traceonce._function.arguments.calls import MatchedCall, Values
 from traceonce._function.execution.programs import same_bits
-from traceonce._function.traces import DataPattern, FunctionTrace, Made, Static
+from traceonce._function.traces import CopiedLeaf, DataPattern, FunctionTrace, StaticLeaf
 from traceonce._ir.graph.cloning import inline
 from traceonce._ir.graph.core_ops import constant, from_size
 from traceonce._ir.graph.node import Node
@@ -80,8 +80,8 @@ def _deliver(call: MatchedCall, trace: FunctionTrace, nodes: list[Node]) -> Any:
         if isinstance(output, Kind):
             outputs.append(wrap(next(results), output))
         else:
-            assert isinstance(output, Static)
-            is_made = isinstance(output, Made)
+            assert isinstance(output, StaticLeaf)
+            is_made = isinstance(output, CopiedLeaf)
             outputs.append(copy.deepcopy(output.value) if is_made else output.value)
     targets = [call.given[position] for position in trace.written]
     for target in targets:

@@ -53,7 +53,7 @@ class GraphCall:
 
 
 class TapedCall:
-    """Stands in for a trace's program during one call, and notes that call in the history."""
+    """Stands in for a trace's program during one call, and notes that call in the call log."""
 
     def __init__(self, call: MatchedCall, trace: FunctionTrace, program: Program, graph: GraphCall):
         self._call, self._trace, self._program, self._graph = call, trace, program, graph

@@ -1,4 +1,4 @@
-"""The lines that have just cost a trace its whole budget, so that no other trace repeats that.
+"""Remembers the lines that exhausted the unrolling budget, so that regions do not retry them.
 
 They hold only for the call that fell back, since other arguments may unroll to less.
 """

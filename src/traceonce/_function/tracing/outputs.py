@@ -35,14 +35,14 @@ from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._function.arguments.calls import Values, leaf_names
 from traceonce._function.arguments.patterns import as_data
 from traceonce._function.traces import (
+    CopiedLeaf,
     DataPattern,
     FunctionTrace,
-    Made,
     Outer,
     Output,
     Pattern,
-    Static,
-    Width,
+    ResultWidth,
+    StaticLeaf,
 )
 from traceonce._function.tracing.inputs import TraceInputs, is_read_only
 from traceonce._ir.graph.cloning import NodeMap
@@ -140,7 +140,9 @@ class TraceBuilder:
                     f"the function sets the shape of {source.label}. Write `a = a.reshape(...)`"
                 )
 
-    def _widths(self, results: Sequence[Node], patterns: Sequence[Pattern]) -> Iterator[Width]:
+    def _widths(
+        self, results: Sequence[Node], patterns: Sequence[Pattern]
+    ) -> Iterator[ResultWidth]:
         data = [(at, each) for at, each in enumerate(patterns) if isinstance(each, DataPattern)]
         arrays = {
             self._inputs.parameters[at]: number
@@ -151,7 +153,9 @@ class TraceBuilder:
             if node.is_string:
                 least, parameters = string_width_of(node)
                 if not least.hasobject and parameters <= arrays.keys():
-                    yield Width(position, least, tuple(sorted(map(arrays.__getitem__, parameters))))
+                    yield ResultWidth(
+                        position, least, tuple(sorted(map(arrays.__getitem__, parameters)))
+                    )
 
     def _output(self, leaf: Any, name: str, results: list[Node]) -> Output:
         """Describe a leaf of the result. If the graph computes it, its node joins `results`."""
@@ -167,20 +171,20 @@ class TraceBuilder:
             raise Unsupported(f"{name} is NotImplemented")
         if self._capture.reads.is_outer(leaf) and not isinstance(leaf, np.ndarray):
             self._capture.reads.fix_identity(leaf)
-            return Static(leaf)
+            return StaticLeaf(leaf)
         if tracers_in(leaf, self._capture.reads.is_outer) or isinstance(leaf, Iterator):
             raise Unsupported(
                 f"{name} is a {type(leaf).__name__} that holds traced values. "
                 "Return them in a tuple, list, dict, named tuple or dataclass"
             )
         if is_atom(leaf) or is_ours(type(leaf).__module__) or isinstance(leaf, BaseModule):
-            return Static(leaf)
+            return StaticLeaf(leaf)
         if callable(leaf) and not isinstance(leaf, type | np.ufunc):
             self._capture.prefer_python(
                 f"{name} is a function, which cannot be made anew for each call"
             )
         try:
-            return Made(copy.deepcopy(leaf))
+            return CopiedLeaf(copy.deepcopy(leaf))
         except (TypeError, copy.Error):
             raise Unsupported(
                 f"{name} is a {type(leaf).__name__}, which cannot be copied for each call. "
@@ -200,7 +204,7 @@ class TraceBuilder:
             assert isinstance(pattern, DataPattern)
             if node in guards and node.type == SIZE and pattern.kind is Kind.PYTHON:
                 pins[node] = int(guards[node])
-                patterns[position] = Static(pins[node])
+                patterns[position] = StaticLeaf(pins[node])
             else:
                 shape = tuple(by_name.get(size, size) for size in pattern.shape)  # type: ignore[arg-type]
                 patterns[position] = dataclasses.replace(pattern, shape=shape)

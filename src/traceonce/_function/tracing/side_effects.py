@@ -107,12 +107,12 @@ class SideEffectFinder:
 
     def _expect_no_copies(self) -> None:
         """Refuse a region that copies an object: the Python after it would miss the original."""
-        twins = copy_tracker()
+        copies = copy_tracker()
         for value, _ in self._known.values():
-            for original in () if isinstance(value, tuple) else twins.originals(value):
+            for original in () if isinstance(value, tuple) else copies.originals(value):
                 is_outer = self._reads.is_outer(original.value)
                 if (
-                    id(value) not in twins.identities
+                    id(value) not in copies.identities
                     if is_outer
                     else id(original.value) in self._known
                 ):

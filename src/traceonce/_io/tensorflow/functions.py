@@ -21,9 +21,9 @@ from traceonce._function.compiled import export
 from traceonce._function.execution.rollback import Undone
 from traceonce._function.function import Function
 from traceonce._function.internal import dispatcher_of, internal_function
-from traceonce._function.loaded import Restored
+from traceonce._function.loaded import LoadedFunction
 from traceonce._function.specs import TensorSpec
-from traceonce._function.traces import Portable, Static
+from traceonce._function.traces import ExportedFunction, StaticLeaf
 from traceonce._io import pickles
 from traceonce._io.tensorflow.conversion.arrays import blank, encoded, traced
 from traceonce._io.tensorflow.conversion.errors import as_load_error
@@ -112,7 +112,7 @@ class Overload:
 
 
 def _pattern(leaf: Any, name: str) -> Any:
-    return pattern_of(leaf, name) if isinstance(leaf, TensorSpec) else Static(leaf)
+    return pattern_of(leaf, name) if isinstance(leaf, TensorSpec) else StaticLeaf(leaf)
 
 
 class _Conversion:
@@ -138,7 +138,7 @@ def _returned(value: Any) -> Any:
     return traced(tensor).copy() if tensor.ndim else traced(tensor)[()]
 
 
-class TensorFlowFunction(Restored):
+class TensorFlowFunction(LoadedFunction):
     """A function of a SavedModel. `describe` gives its overloads, once they are first needed."""
 
     __slots__ = ("_describe", "_functions", "_known", "_lock", "is_keras_helper")
@@ -146,7 +146,7 @@ class TensorFlowFunction(Restored):
     def __init__(
         self, name: str, signature: inspect.Signature, describe: Callable[[], list[Overload]]
     ) -> None:
-        super().__init__(Portable(name, signature, ()))
+        super().__init__(ExportedFunction(name, signature, ()))
         self._describe, self._lock = describe, ForkSafeLock()
         self._known: list[Overload] | None = None
         self._functions: dict[tuple[Overload, Ranks], Function] = {}
@@ -214,13 +214,13 @@ class TensorFlowFunction(Restored):
                     yield error
                     break
 
-    def _export(self) -> Portable:
+    def _export(self) -> ExportedFunction:
         if not self.is_keras_helper:
             with contextlib.suppress(LoadError):
                 for overload in self._overloads:
                     list(self._trace_ahead(overload))
         traces = [trace for each in list(self._functions.values()) for trace in export(each).traces]
-        return Portable(self._name, self._signature, tuple(traces))
+        return ExportedFunction(self._name, self._signature, tuple(traces))
 
     def _function(self, overload: Overload, ranks: Ranks) -> Function:
         if overload.unsupported:

@@ -22,7 +22,7 @@ def _run(converter: OpConverter, arrays: Sequence[Array], settings: dict[str, An
         return [np.asarray(each) for group in converter.grouped(found) for each in group]
 
 
-LISTED: dict[str, HostFunction] = {
+HOST_FUNCTIONS: dict[str, HostFunction] = {
     op: functools.partial(_run, converter)
     for op, converter in CONVERTERS.items()
     if converter.on_host

@@ -11,12 +11,12 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._function.traces import (
     DataPattern,
+    ExportedFunction,
     FunctionTrace,
     Output,
     Pattern,
-    Portable,
-    Static,
-    Width,
+    ResultWidth,
+    StaticLeaf,
 )
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter, read_array, read_width, write_width
@@ -42,7 +42,7 @@ class FunctionWriter:
         self._placeholders: dict[int, Record] = {}
         """For the defaults that have no saved form, by their `id`."""
 
-    def write(self, function: Portable) -> Record:
+    def write(self, function: ExportedFunction) -> Record:
         if not function.traces:
             raise Refused(
                 "it has never been traced. Call it, call its get_concrete_function, "
@@ -98,13 +98,13 @@ class FunctionWriter:
                 "dtype": dtype_name(pattern.dtype),
                 "shape": shape,
             }
-        assert isinstance(pattern, Static)
+        assert isinstance(pattern, StaticLeaf)
         return self._placeholders.get(id(pattern.value)) or self._constant(pattern.value, name)
 
     def _output(self, output: Output) -> Record:
         if isinstance(output, Kind):
             return {"kind": output.name.lower()}
-        assert isinstance(output, Static)
+        assert isinstance(output, StaticLeaf)
         return self._constant(output.value, "a result")
 
     def _constant(self, value: Any, name: str) -> Record:
@@ -139,7 +139,7 @@ class FunctionReader:
         self._file, self._graphs, self._objects = file, graphs, objects
         self._placeholders: dict[int, Placeholder] = {}
 
-    def read(self, record: object) -> Portable:
+    def read(self, record: object) -> ExportedFunction:
         name = field(record, "name", str)
         signature = inspect.Signature(list(map(self._parameter, field(record, "parameters", list))))
         traces: list[FunctionTrace] = []
@@ -152,7 +152,7 @@ class FunctionReader:
             traces.append(trace)
         if not traces:
             raise Refused(f"{name} has no traces")
-        return Portable(name, signature, tuple(traces))
+        return ExportedFunction(name, signature, tuple(traces))
 
     def _parameter(self, record: Record) -> inspect.Parameter:
         passing = choose(_PASSING, field(record, "passing", str), "way to pass an argument")
@@ -183,7 +183,7 @@ class FunctionReader:
             variables=tuple(self._object(each, Variable) for each in _listed(record, "variables")),
             assigned=tuple(_listed(record, "assigned")),
             widths=tuple(
-                Width(at, read_width(least), tuple(given))
+                ResultWidth(at, read_width(least), tuple(given))
                 for at, least, given in _listed(record, "widths")
             ),
         )
@@ -195,7 +195,7 @@ class FunctionReader:
 
     def _pattern(self, record: Any) -> Pattern:
         if "kind" not in expect(record, dict, "an argument"):
-            return Static(self._constant(record))
+            return StaticLeaf(self._constant(record))
         shape = field(record, "shape", list)
         return DataPattern(
             choose(_KINDS, record["kind"], "kind of argument"),
@@ -205,7 +205,7 @@ class FunctionReader:
 
     def _output(self, record: Any) -> Output:
         if "kind" not in expect(record, dict, "a result"):
-            return Static(self._constant(record))
+            return StaticLeaf(self._constant(record))
         return choose(_KINDS, record["kind"], "kind of result")
 
     def _constant(self, record: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._function.compiled import export, is_function
-from traceonce._function.loaded import Restored
-from traceonce._function.traces import Portable
+from traceonce._function.loaded import LoadedFunction
+from traceonce._function.traces import ExportedFunction
 from traceonce._io.tonce.arrays import ArrayWriter
 from traceonce._io.tonce.functions import FunctionWriter, label_of
 from traceonce._io.tonce.graphs import GraphWriter
@@ -35,7 +35,7 @@ class ObjectWriter:
         self._records: list[Record] = []
         self._found: list[tuple[Any, str, bool]] = []
         self._numbers: dict[object, int] = {}
-        self._exported: dict[object, tuple[Any, Portable]] = {}
+        self._exported: dict[object, tuple[Any, ExportedFunction]] = {}
         # Tracing comes first, since it may make variables.
         for function in filter(is_function, reachable(*roots)):
             self._export(function)
@@ -59,7 +59,7 @@ class ObjectWriter:
             self._records[number]["value"] = self._arrays.add(value, is_unique=True)
         return self._records
 
-    def _export(self, function: Any) -> Portable:
+    def _export(self, function: Any) -> ExportedFunction:
         known = self._exported.get(identity(function))
         if known is None or not known[1].traces:  # Another's trace may have called it since.
             known = self._exported[identity(function)] = function, export(function)
@@ -91,7 +91,7 @@ class ObjectWriter:
             f"a dict of those and of variables can be saved{advice}"
         )
 
-    def _function(self, function: Portable, name: str) -> Record:
+    def _function(self, function: ExportedFunction, name: str) -> Record:
         def refer(value: Any, *, must_be_reachable: bool) -> int:
             if must_be_reachable and identity(value) not in self._reachable:
                 raise Refused(
@@ -139,7 +139,7 @@ class ObjectWriter:
         """What a module holds: the number of an object, a plain value, or None for neither."""
         if value is None:
             return {"value": None}
-        if isinstance(value, Restored) and not self._export(value).traces:
+        if isinstance(value, LoadedFunction) and not self._export(value).traces:
             return None  # It came from another library's file, and cannot run.
         if is_function(value) or isinstance(value, BaseVariable) or has_attributes(value):
             return self._refer(value, name, is_in_module=True)

@@ -9,8 +9,8 @@ from typing import Any
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._function.compiled import export
-from traceonce._function.loaded import Restored
-from traceonce._function.traces import FunctionTrace, Static
+from traceonce._function.loaded import LoadedFunction
+from traceonce._function.traces import FunctionTrace, StaticLeaf
 from traceonce._state.module import Module
 
 
@@ -33,7 +33,7 @@ class RestoredDict(dict[str, Any]):
 class Signature:
     """A named entry point of a saved object: it takes keywords, and returns a flat dict."""
 
-    def __init__(self, function: Restored) -> None:
+    def __init__(self, function: LoadedFunction) -> None:
         self.function = function
         portable = export(function)
         self._parameters = portable.signature
@@ -79,7 +79,7 @@ def _constants(trace: FunctionTrace) -> dict[str, Any]:
     patterns = iter(trace.patterns)
     for name, structure in zip(trace.structure.keys, trace.structure.children, strict=True):
         own = [next(patterns) for _ in structure.paths()]
-        values = [pattern.value for pattern in own if isinstance(pattern, Static)]
+        values = [pattern.value for pattern in own if isinstance(pattern, StaticLeaf)]
         if len(values) == len(own):
             constants[name] = nests.unflatten(structure, values)
     return constants

@@ -16,31 +16,31 @@ from traceonce._ir.ops.windows import Windows, framed, spans
 from traceonce._numpy.values import at_least, new_array, promoted, require, same_size, sizes_of
 
 
-class Slide(NamedTuple):
+class WindowSpec(NamedTuple):
     """How windows move along one axis."""
 
-    step: int
+    stride: int
     dilation: int
-    margins: tuple[int, int] | None
-    """The padding on each side. With None, it is what gives each step a window."""
+    padding: tuple[int, int] | None
+    """The zeros before and after. None means "same": what gives each stride a window."""
 
     def reach(self, width: Any) -> Any:
         return (width - 1) * self.dilation + 1
 
     def windows(self, extent: Size, width: Size) -> Size:
-        if self.margins is None:
-            return (extent + self.step - 1) // self.step
-        count: Size = (extent + sum(self.margins) - self.reach(width)) // self.step + 1
+        if self.padding is None:
+            return (extent + self.stride - 1) // self.stride
+        count: Size = (extent + sum(self.padding) - self.reach(width)) // self.stride + 1
         return count
 
     def before(self, extent: Size, width: Size) -> Size:
-        if self.margins is not None:
-            return self.margins[0]
-        span = (self.windows(extent, width) - 1) * self.step + self.reach(width)
+        if self.padding is not None:
+            return self.padding[0]
+        span = (self.windows(extent, width) - 1) * self.stride + self.reach(width)
         return sizes.maximum(span - extent, 0) // 2
 
 
-def convolve(image: Any, kernel: Any, slides: Sequence[Slide]) -> Any:
+def convolve(image: Any, kernel: Any, slides: Sequence[WindowSpec]) -> Any:
     """`(n, *extents, groups, c)` and `(*widths, c, groups, o)` give `(n, *counts, groups, o)`."""
     source, taps = promoted([image, kernel])
     extents, (*_, channels, groups, _) = source.shape[1:-2], taps.shape
@@ -49,7 +49,9 @@ def convolve(image: Any, kernel: Any, slides: Sequence[Slide]) -> Any:
     return new_array(op(source, _if_fitting(taps, extents, op.widths, slides)))
 
 
-def convolve_back(output: Any, kernel: Any, slides: Sequence[Slide], extents: Any) -> Any:
+def convolve_transposed(
+    output: Any, kernel: Any, slides: Sequence[WindowSpec], extents: Any
+) -> Any:
     """The transpose of `convolve` for an image of these extents."""
     source, taps = promoted([output, kernel])
     op = _convolution("image", sizes_of(extents), taps.shape[:-3], slides)
@@ -60,7 +62,7 @@ def convolve_back(output: Any, kernel: Any, slides: Sequence[Slide], extents: An
     return new_array(op(taps, conform(source, shape, "the input must fit the kernel")))
 
 
-def windows(images: Any, widths: Shape, slides: Sequence[Slide], fill: float) -> Any:
+def windows(images: Any, widths: Shape, slides: Sequence[WindowSpec], fill: float) -> Any:
     """`(n, *extents, c)` as `(n, *counts, *widths, c)`, with `fill` beyond the edges."""
     node = node_of(images)
     op = _convolution("output", node.shape[1:-1], widths, slides)
@@ -69,17 +71,24 @@ def windows(images: Any, widths: Shape, slides: Sequence[Slide], fill: float) ->
     return new_array(Windows(1, *layout)(framed(node, 1, op.before, spans(*layout), fill)))
 
 
-def _convolution(makes: str, extents: Shape, widths: Shape, slides: Sequence[Slide]) -> Convolution:
-    counts, before = (tuple(map(f, slides, extents, widths)) for f in (Slide.windows, Slide.before))
-    steps, dilations = tuple(each.step for each in slides), tuple(each.dilation for each in slides)
+def _convolution(
+    makes: str, extents: Shape, widths: Shape, slides: Sequence[WindowSpec]
+) -> Convolution:
+    counts, before = (
+        tuple(map(f, slides, extents, widths)) for f in (WindowSpec.windows, WindowSpec.before)
+    )
+    steps, dilations = (
+        tuple(each.stride for each in slides),
+        tuple(each.dilation for each in slides),
+    )
     return Convolution(makes, extents, widths, counts, before, steps, dilations)
 
 
-def _if_fitting(node: Node, extents: Shape, widths: Shape, slides: Sequence[Slide]) -> Node:
+def _if_fitting(node: Node, extents: Shape, widths: Shape, slides: Sequence[WindowSpec]) -> Node:
     message = "a window that spans {} does not fit an input of size {}, padding included"
     for slide, extent, width in zip(slides, extents, widths, strict=True):
-        if slide.margins is not None:
-            reach, room = slide.reach(width), extent + sum(slide.margins)
+        if slide.padding is not None:
+            reach, room = slide.reach(width), extent + sum(slide.padding)
             details = map(from_size, (reach, room))
             node = require(node, at_least(room, reach), ValueError, message, *details)
     return node

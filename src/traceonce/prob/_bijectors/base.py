@@ -84,7 +84,7 @@ class Bijector(Parameterized):
         raise NotImplementedError
 
     def _log_det(self, x: Any) -> Any:
-        """For each least event. It need only broadcast to their shape."""
+        """`log|det J|` for each event of the minimum rank. It need not be broadcast."""
         raise NotImplementedError
 
     def _inverse_log_det(self, y: Any) -> Any:
@@ -97,7 +97,7 @@ class Bijector(Parameterized):
         return shape
 
     def _misses(self, y: Any) -> Any:
-        """For each least event, whether it is the image of nothing."""
+        """Whether each event lies outside the bijector's range."""
         return any_last(~np.isfinite(self._inverse(y)), self.forward_min_event_ndims)
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 
 from traceonce.extend import error
 from traceonce.prob._bijectors.base import Bijector, Identity, Invert
-from traceonce.prob._maths import expit, log_expit, minus_size
+from traceonce.prob._maths import expit, log_expit, neg_abs
 from traceonce.prob._parameterized import one_of
 
 
@@ -110,7 +110,7 @@ class Sigmoid(Bijector):
 
     def _forward(self, x: Any) -> Any:
         # Measured from the nearer end, no rounding can leave the interval.
-        gap = (self.high - self.low) * expit(minus_size(x))
+        gap = (self.high - self.low) * expit(neg_abs(x))
         return np.where(x < 0, self.low + gap, self.high - gap)
 
     def _inverse(self, y: Any) -> Any:
@@ -137,4 +137,4 @@ class Tanh(Bijector):
 
 
 def _log_logistic_slope(x: Any) -> Any:
-    return minus_size(x) - 2 * np.log1p(np.exp(minus_size(x)))
+    return neg_abs(x) - 2 * np.log1p(np.exp(neg_abs(x)))

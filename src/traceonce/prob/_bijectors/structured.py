@@ -15,7 +15,7 @@ import numpy as np
 
 from traceonce.extend import error, rule_for
 from traceonce.prob._bijectors.base import Bijector
-from traceonce.prob._maths import Shape, counting, ending_in, log_expit, log_softmax
+from traceonce.prob._maths import Shape, arange, check_trailing_shape, log_expit, log_softmax
 
 _solve_triangular = rule_for("scipy.linalg.solve_triangular")
 
@@ -88,7 +88,7 @@ class IteratedSigmoidCentered(_OntoSimplex):
 
 
 def _log_remaining(x: Any) -> Any:
-    return np.log(x.shape[-1] - counting(x.shape[-1])).astype(x.dtype)
+    return np.log(x.shape[-1] - arange(x.shape[-1])).astype(x.dtype)
 
 
 def _zero_column(x: Any) -> Any:
@@ -147,7 +147,7 @@ class CorrelationCholesky(_OfVectors):
         return np.concatenate([x, zero + 1, zero], axis=-1)[..., _places(size)]
 
     def _square(self, y: Any) -> Any:
-        return ending_in(y, y.shape[-1:] * 2, f"the output of {self._label}")
+        return check_trailing_shape(y, y.shape[-1:] * 2, f"the output of {self._label}")
 
 
 def _places(size: int) -> Any:
@@ -165,7 +165,7 @@ def _places(size: int) -> Any:
 
 
 def _row_powers(matrix: Any) -> Any:
-    return (counting(matrix.shape[-1]) + 2).astype(matrix.dtype)
+    return (arange(matrix.shape[-1]) + 2).astype(matrix.dtype)
 
 
 def diagonal(matrix: Any) -> Any:
@@ -204,4 +204,4 @@ class ScaleMatvecTriL(_OfVectors):
         return np.log(abs(diagonal(self._fitted(x)))).sum(axis=-1)
 
     def _fitted(self, vectors: Any) -> Any:
-        return ending_in(self.scale_tril, vectors.shape[-1:] * 2, "scale_tril")
+        return check_trailing_shape(self.scale_tril, vectors.shape[-1:] * 2, "scale_tril")

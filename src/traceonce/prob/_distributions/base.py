@@ -9,15 +9,15 @@ import numpy as np
 
 from traceonce.extend import as_array, error, require, rule_for
 from traceonce.prob._bijectors.base import Bijector
-from traceonce.prob._distributions.supports import REAL, Breach, Support, anywhere
+from traceonce.prob._distributions.supports import REAL, Support, Violation, anywhere
 from traceonce.prob._maths import (
     Shape,
     added,
     any_last,
     as_shape,
     broadcast_shapes,
-    ending_in,
-    filled,
+    check_trailing_shape,
+    full,
     split,
     sum_last,
 )
@@ -136,7 +136,7 @@ class Distribution(Parameterized):
     # What a family supplies. These run on a traced copy, and may assume valid parameters.
 
     def _terms(self, x: Any) -> Terms:
-        """For values in the support. What depends on few things is kept apart, as it costs less."""
+        """The additive terms of the log density, not broadcast, for `x` in the support."""
         raise NotImplementedError
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
@@ -156,16 +156,16 @@ class Distribution(Parameterized):
         """Its name in `scipy.stats`, and then its arguments there."""
         raise self._lacks("cdf")
 
-    def _flaws(self, *, of_draws: bool = False) -> list[Breach]:
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
         """What can be wrong with the parameters. Draws need less: a scale of zero gives a point."""
         flaws = []
         for key, value, rank in self._parameters():
             if isinstance(value, Distribution):
-                inner = value._flaws(of_draws=of_draws)
-                flaws += [Breach(any_last(where, rank), text) for where, text in inner]
+                inner = value._parameter_violations(of_draws=of_draws)
+                flaws += [Violation(any_last(where, rank), text) for where, text in inner]
             elif domain := self._DOMAINS.get(key):
-                breaches = (domain._closure() if of_draws else domain)._breaches(value)
-                flaws += [Breach(where, f"{key} {text}") for where, text in breaches]
+                breaches = (domain._closure() if of_draws else domain)._violations(value)
+                flaws += [Violation(where, f"{key} {text}") for where, text in breaches]
         return flaws
 
     def _free_terms(self, free: Any) -> tuple[Any, Terms]:
@@ -178,10 +178,10 @@ class Distribution(Parameterized):
     # What is made of those.
 
     def _masked(self, x: Any) -> Any:
-        return np.where(anywhere(self.support._breaches(x)), -np.inf, added(self._terms(x)))
+        return np.where(anywhere(self.support._violations(x)), -np.inf, added(self._terms(x)))
 
     def _log_prob(self, x: Any) -> Any:
-        x = ending_in(x, self.event_shape, f"the value of {self._label}")
+        x = check_trailing_shape(x, self.event_shape, f"the value of {self._label}")
         events, rank = self._events(x), len(self.event_shape)
         density = np.where(any_last(np.isinf(x), rank), -np.inf, self._masked(x))
         density = np.where(any_last(np.isnan(x), rank), np.nan, density)
@@ -192,23 +192,23 @@ class Distribution(Parameterized):
         events = self._events(x)
         total = added(sum_last(term, events, len(events)) for term in terms)
         # Chosen by `where`, the NaN would put a mask into every loop of the gradient.
-        return total + self._if_valid(filled((), 0, total.dtype)).sum()
+        return total + self._if_valid(full((), 0, total.dtype)).sum()
 
     def _if_valid(self, value: Any, event_rank: int = 0) -> Any:
         """The value, with NaN for each member of the batch whose parameters are invalid."""
-        if not (flaws := self._flaws()):
+        if not (flaws := self._parameter_violations()):
             return value
         if self.validate_args:
             value = self._unless(flaws, value)
         return np.where(anywhere(flaws)[(..., *[None] * event_rank)], np.nan, value)
 
-    def _unless(self, flaws: list[Breach], value: Any) -> Any:
+    def _unless(self, flaws: list[Violation], value: Any) -> Any:
         for where, text in flaws:
             value = require(value, ~where, ValueError, f"{self._label}: {text}")
         return value
 
     def _sample(self, rng: Generator, shape: Shape) -> Any:
-        flaws = self._flaws(of_draws=not self.validate_args)
+        flaws = self._parameter_violations(of_draws=not self.validate_args)
         # The check comes before the generator's own, which would not name the distribution.
         sound = self._with_arrays(lambda array: self._unless(flaws, array))
         return as_array(sound._draw(rng, shape)).astype(self.dtype)[()]
@@ -253,7 +253,7 @@ def _statistic(distribution: Distribution, which: str) -> Any:
     traced = distribution._traced(dtype)
     formulas = {"mean": traced._mean, "variance": traced._variance}
     event = traced.event_shape * (1 if which in formulas else 2)
-    value = filled((*traced.batch_shape, *event), formulas.get(which, traced._covariance)(), dtype)
+    value = full((*traced.batch_shape, *event), formulas.get(which, traced._covariance)(), dtype)
     value = traced._if_valid(value, len(event))
     if not traced.allow_nan_stats:
         message = f"the {which} of {traced._label} does not exist"

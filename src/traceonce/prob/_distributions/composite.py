@@ -18,8 +18,8 @@ from traceonce.prob._maths import (
     Shape,
     as_shape,
     broadcast_shapes,
-    ending_in,
-    filled,
+    check_trailing_shape,
+    full,
     log_sum_exp,
     split,
     sum_last,
@@ -84,7 +84,7 @@ class _Grouped(Distribution):
     def _covariance(self) -> Any:
         if not self._group:
             return self._inner._covariance()
-        variance = filled((*self.batch_shape, *self._group), self._variance(), self._float_dtype())
+        variance = full((*self.batch_shape, *self._group), self._variance(), self._float_dtype())
         return np.where(identity(self._group[0]), variance[..., None], 0)
 
 
@@ -196,7 +196,7 @@ class TransformedDistribution(Distribution):
         return variance * np.exp(2 * self.bijector._log_det(variance))
 
     def _in_full(self, moment: Any) -> Any:
-        return filled((*self.batch_shape, *self.distribution.event_shape), moment, self.dtype)
+        return full((*self.batch_shape, *self.distribution.event_shape), moment, self.dtype)
 
 
 applied.register(Distribution, TransformedDistribution)
@@ -247,7 +247,7 @@ class MixtureSameFamily(Distribution):
 
     def _fitted(self, weights: Any) -> Any:
         count = self.components_distribution.batch_shape[-1:]
-        return ending_in(weights, count, f"the weights of {self._label}")
+        return check_trailing_shape(weights, count, f"the weights of {self._label}")
 
     def _terms(self, x: Any) -> Terms:
         each = self.components_distribution._masked(np.expand_dims(x, -len(self.event_shape) - 1))

@@ -13,9 +13,9 @@ from traceonce.prob._distributions.supports import (
     POSITIVE,
     REAL,
     UNIT,
-    Breach,
     Interval,
     Support,
+    Violation,
 )
 from traceonce.prob._maths import Shape, betaln, expit, gammaln, log_expit, xlog1py, xlogy
 from traceonce.prob._parameterized import one_of
@@ -370,9 +370,9 @@ class Uniform(Distribution):
     def support(self) -> Support:
         return Interval(self.low, self.high)
 
-    def _flaws(self, *, of_draws: bool = False) -> list[Breach]:
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
         is_empty = self.high < self.low if of_draws else self.high <= self.low
-        return [Breach(is_empty, "high is not above low")]
+        return [Violation(is_empty, "high is not above low")]
 
     def _terms(self, x: Any) -> Terms:
         return (-np.log(self.high - self.low),)

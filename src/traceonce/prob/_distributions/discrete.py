@@ -14,20 +14,20 @@ from traceonce.prob._distributions.supports import (
     REAL,
     UNIT,
     Arrays,
-    Breach,
     Integers,
     Support,
+    Violation,
 )
 from traceonce.prob._maths import (
     Shape,
+    arange,
     betaln,
-    counting,
     expit,
     gammaln,
     log_softmax,
     log_sum_exp,
-    minus_size,
-    times,
+    multiply_no_nan,
+    neg_abs,
     xlog1py,
     xlogy,
 )
@@ -64,8 +64,8 @@ class _Trials(_Counts):
         """Of one sequence of outcomes."""
         if self.probs is not None:
             return xlogy(successes, self.probs) + xlog1py(failures, -self.probs)
-        odds, unlikely = minus_size(self.logits), np.where(self.logits < 0, successes, failures)
-        return times(unlikely, odds) - (successes + failures) * np.log1p(np.exp(odds))
+        odds, unlikely = neg_abs(self.logits), np.where(self.logits < 0, successes, failures)
+        return multiply_no_nan(unlikely, odds) - (successes + failures) * np.log1p(np.exp(odds))
 
 
 class Bernoulli(_Trials):
@@ -149,9 +149,9 @@ class NegativeBinomial(_Trials):
         chance = one_of("NegativeBinomial", logits=logits, probs=probs)
         super().__init__(options, total_count=total_count, **chance)
 
-    def _flaws(self, *, of_draws: bool = False) -> list[Breach]:
-        endless = [] if self.probs is None else [Breach(self.probs == 1, "probs is 1")]
-        return [*super()._flaws(of_draws=of_draws), *endless]
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
+        endless = [] if self.probs is None else [Violation(self.probs == 1, "probs is 1")]
+        return [*super()._parameter_violations(of_draws=of_draws), *endless]
 
     def _terms(self, x: Any) -> Terms:
         chance = self._log_chance(x, self.total_count)
@@ -190,7 +190,7 @@ class Poisson(_Counts):
         super().__init__(options, **one_of("Poisson", rate=rate, log_rate=log_rate))
 
     def _terms(self, x: Any) -> Terms:
-        power = times(x, self.log_rate) if self.rate is None else xlogy(x, self.rate)
+        power = multiply_no_nan(x, self.log_rate) if self.rate is None else xlogy(x, self.rate)
         return power - self._mean(), -gammaln(x + 1)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
@@ -240,10 +240,10 @@ class Categorical(_Counts):
     def _log_shares(self) -> Any:
         return log_softmax(self.logits) if self.probs is None else np.log(self._shares)
 
-    def _flaws(self, *, of_draws: bool = False) -> list[Breach]:
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
         is_nothing = self.logits == -np.inf if self.probs is None else self.probs == 0
-        none = Breach(is_nothing.all(axis=-1), "no category has any weight")
-        return [*super()._flaws(of_draws=of_draws), none]
+        none = Violation(is_nothing.all(axis=-1), "no category has any weight")
+        return [*super()._parameter_violations(of_draws=of_draws), none]
 
     def _terms(self, x: Any) -> Terms:
         if self.probs is None:
@@ -258,17 +258,17 @@ class Categorical(_Counts):
         return (bounds[..., :-1] <= heights[..., None]).sum(axis=-1)
 
     def _mean(self) -> Any:
-        return (self._shares * counting(self._count)).sum(axis=-1)
+        return (self._shares * arange(self._count)).sum(axis=-1)
 
     def _variance(self) -> Any:
-        return (self._shares * (counting(self._count) - self._mean()[..., None]) ** 2).sum(axis=-1)
+        return (self._shares * (arange(self._count) - self._mean()[..., None]) ** 2).sum(axis=-1)
 
 
 def pick(table: Any, position: Any, behind: int = 0) -> Any:
     """An entry along the axis in front of the last `behind`. A position that is none gives any."""
     count = table.shape[-behind - 1]
     if type(count) is int and count <= _FEW:  # A mask fuses, and its derivative needs no scatter.
-        is_picked = (position[..., None] == counting(count))[(..., *[None] * behind)]
+        is_picked = (position[..., None] == arange(count))[(..., *[None] * behind)]
         return np.where(is_picked, table, 0).sum(axis=-behind - 1)
     at = np.where((position >= 0) & (position < count), position, 0).astype(np.int64)
     at = at[(..., *[None] * (behind + 1))]

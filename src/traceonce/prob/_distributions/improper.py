@@ -14,13 +14,13 @@ from traceonce.prob._distributions.base import Distribution, Options, Terms
 from traceonce.prob._distributions.supports import (
     REAL,
     Arrays,
-    Breach,
     Image,
     Interval,
     Points,
     Support,
+    Violation,
 )
-from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, filled, split
+from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, full, split
 from traceonce.prob._parameterized import given, one_of
 from traceonce.prob._staging import operand
 from traceonce.random import Generator
@@ -75,12 +75,12 @@ class Flat(Distribution):
     def _ranks(self) -> Mapping[str, int]:
         return {"low": 0, "high": 0, "bijector": 0}
 
-    def _flaws(self, *, of_draws: bool = False) -> list[Breach]:
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
         is_bounded = self.low is not None and self.high is not None
-        return [Breach(self.high <= self.low, "high is not above low")] if is_bounded else []
+        return [Violation(self.high <= self.low, "high is not above low")] if is_bounded else []
 
     def _terms(self, x: Any) -> Terms:
-        return (filled((), 0, x.dtype),)
+        return (full((), 0, x.dtype),)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         if self.low is None or self.high is None:
@@ -130,7 +130,7 @@ class Deterministic(Distribution):
         return Points(self.loc - slack, self.loc + slack)
 
     def _terms(self, x: Any) -> Terms:
-        return (filled((), 0, x.dtype),)
+        return (full((), 0, x.dtype),)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return np.broadcast_to(self.loc, shape)

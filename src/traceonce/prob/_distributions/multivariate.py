@@ -16,11 +16,19 @@ from traceonce.prob._distributions.supports import (
     POSITIVE,
     REAL,
     Arrays,
-    Breach,
     CorrelationFactors,
     Simplex,
+    Violation,
 )
-from traceonce.prob._maths import Shape, counting, ending_in, filled, gammaln, log_softmax, xlogy
+from traceonce.prob._maths import (
+    Shape,
+    arange,
+    check_trailing_shape,
+    full,
+    gammaln,
+    log_softmax,
+    xlogy,
+)
 from traceonce.prob._parameterized import given
 from traceonce.random import Generator
 
@@ -71,7 +79,7 @@ class Dirichlet(Distribution):
 
 def identity(size: Any) -> Any:
     """As bools, which take the dtype of whatever they meet."""
-    return counting(size)[:, None] == counting(size)
+    return arange(size)[:, None] == arange(size)
 
 
 class MultivariateNormalTriL(Distribution):
@@ -101,16 +109,16 @@ class MultivariateNormalTriL(Distribution):
     @property
     def _scale(self) -> ScaleMatvecTriL:
         what = f"scale_tril of {self._label}"
-        return ScaleMatvecTriL(ending_in(self.scale_tril, self.event_shape * 2, what))
+        return ScaleMatvecTriL(check_trailing_shape(self.scale_tril, self.event_shape * 2, what))
 
-    def _flaws(self, *, of_draws: bool = False) -> list[Breach]:
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
         if self.scale_tril is None or of_draws:
             return []
-        return [Breach((diagonal(self.scale_tril) == 0).any(axis=-1), "scale_tril is singular")]
+        return [Violation((diagonal(self.scale_tril) == 0).any(axis=-1), "scale_tril is singular")]
 
     def _terms(self, x: Any) -> Terms:
         z = x - self._mean()
-        constant = filled((), -LOG_ROOT_TWO_PI * self.event_shape[0], x.dtype)
+        constant = full((), -LOG_ROOT_TWO_PI * self.event_shape[0], x.dtype)
         if self.scale_tril is not None:
             z, constant = self._scale._inverse(z), constant - self._scale._log_det(z)
         return -0.5 * (z * z).sum(axis=-1), constant
@@ -122,7 +130,7 @@ class MultivariateNormalTriL(Distribution):
     def _mean(self) -> Any:
         if self.loc is None or not self.loc.ndim:
             return 0.0 if self.loc is None else self.loc
-        return ending_in(self.loc, self.event_shape, f"loc of {self._label}")
+        return check_trailing_shape(self.loc, self.event_shape, f"loc of {self._label}")
 
     def _variance(self) -> Any:
         return 1.0 if self.scale_tril is None else (np.tril(self.scale_tril) ** 2).sum(axis=-1)
@@ -158,7 +166,7 @@ class CholeskyLKJ(Distribution):
     def _halves(self) -> tuple[Any, Any]:
         """For each row, half the number of its normals, and half the chi-square's freedoms."""
         size = self.event_shape[0]
-        normals = (counting(size) / 2).astype(self.concentration.dtype)
+        normals = (arange(size) / 2).astype(self.concentration.dtype)
         return normals, self.concentration[..., None] + ((size - 1) / 2 - normals)
 
     def _terms(self, x: Any) -> Terms:

@@ -14,12 +14,12 @@ from traceonce.prob._bijectors.structured import (
     IteratedSigmoidCentered,
     is_not_one,
 )
-from traceonce.prob._maths import any_last, broadcast_shapes, either, split
+from traceonce.prob._maths import any_last, any_of, broadcast_shapes, split
 from traceonce.prob._parameterized import Parameterized
 from traceonce.prob._staging import operand, staged
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     """One condition that values must meet. NaN breaches none."""
 
     where: Any
@@ -28,13 +28,13 @@ class Breach(NamedTuple):
     """What is then the case, as in "is negative"."""
 
 
-def anywhere(breaches: list[Breach]) -> Any:
-    return either(breach.where for breach in breaches)
+def anywhere(breaches: list[Violation]) -> Any:
+    return any_of(breach.where for breach in breaches)
 
 
-def over_last(breaches: list[Breach], count: int) -> list[Breach]:
+def over_last(breaches: list[Violation], count: int) -> list[Violation]:
     """The breaches of larger events, each of which spans the last axes."""
-    return [Breach(any_last(where, count), text) for where, text in breaches]
+    return [Violation(any_last(where, count), text) for where, text in breaches]
 
 
 class Support(Parameterized):
@@ -60,7 +60,7 @@ class Support(Parameterized):
         """A map from unconstrained numbers onto the set, which must not be discrete."""
         raise error(ValueError, f"no bijector leads onto the discrete set {self!r}")
 
-    def _breaches(self, x: Any) -> list[Breach]:
+    def _violations(self, x: Any) -> list[Violation]:
         raise NotImplementedError
 
     def _closure(self) -> Support:
@@ -75,7 +75,7 @@ def _contains(support: Support, value: Any) -> Any:
     support, x = support._at(value)
     if x.ndim < support.event_ndims:
         raise error(ValueError, f"a value in {support!r} has {support.event_ndims} axes")
-    is_out = any_last(~np.isfinite(x), support.event_ndims) | anywhere(support._breaches(x))
+    is_out = any_last(~np.isfinite(x), support.event_ndims) | anywhere(support._violations(x))
     shape = broadcast_shapes(split(x.shape, support.event_ndims)[0], support._batch_shape())
     return ~np.broadcast_to(is_out, shape)
 
@@ -96,16 +96,16 @@ class Interval(Support):
             return Exp() if _is_zero(self.low) else Chain([Shift(self.low), Exp()])
         return Sigmoid(self.low, self.high)
 
-    def _breaches(self, x: Any) -> list[Breach]:
+    def _violations(self, x: Any) -> list[Violation]:
         breaches = []
         if self.low is not None:
             words = "is not above" if self.is_open else "is below"
             where = x <= self.low if self.is_open else x < self.low
-            breaches.append(Breach(where, f"{words} {_spelled(self.low, 'its lower bound')}"))
+            breaches.append(Violation(where, f"{words} {_spelled(self.low, 'its lower bound')}"))
         if self.high is not None:
             words = "is not below" if self.is_open else "is above"
             where = x >= self.high if self.is_open else x > self.high
-            breaches.append(Breach(where, f"{words} {_spelled(self.high, 'its upper bound')}"))
+            breaches.append(Violation(where, f"{words} {_spelled(self.high, 'its upper bound')}"))
         return breaches
 
     def _ranks(self) -> dict[str, int]:
@@ -142,8 +142,8 @@ class Points(Interval):
 class Integers(Points):
     """The whole numbers from `low` to `high`, both included."""
 
-    def _breaches(self, x: Any) -> list[Breach]:
-        return [Breach(np.floor(x) < x, "is not a whole number"), *super()._breaches(x)]
+    def _violations(self, x: Any) -> list[Violation]:
+        return [Violation(np.floor(x) < x, "is not a whole number"), *super()._violations(x)]
 
 
 class Simplex(Support):
@@ -154,10 +154,10 @@ class Simplex(Support):
     def bijector(self) -> Bijector:
         return IteratedSigmoidCentered()
 
-    def _breaches(self, x: Any) -> list[Breach]:
+    def _violations(self, x: Any) -> list[Violation]:
         return [
-            Breach((x < 0).any(axis=-1), "has a negative share"),
-            Breach(is_not_one(x.sum(axis=-1)), "does not sum to 1"),
+            Violation((x < 0).any(axis=-1), "has a negative share"),
+            Violation(is_not_one(x.sum(axis=-1)), "does not sum to 1"),
         ]
 
 
@@ -169,9 +169,9 @@ class CorrelationFactors(Support):
     def bijector(self) -> Bijector:
         return CorrelationCholesky()
 
-    def _breaches(self, x: Any) -> list[Breach]:
+    def _violations(self, x: Any) -> list[Violation]:
         is_wrong = CorrelationCholesky()._misses(x) & ~np.isnan(x).any(axis=(-2, -1))
-        return [Breach(is_wrong, "is not the Cholesky factor of a correlation matrix")]
+        return [Violation(is_wrong, "is not the Cholesky factor of a correlation matrix")]
 
 
 class Arrays(Support):
@@ -191,8 +191,8 @@ class Arrays(Support):
     def bijector(self) -> Bijector:
         return self.base.bijector()
 
-    def _breaches(self, x: Any) -> list[Breach]:
-        return over_last(self.base._breaches(x), int(self.ndims))
+    def _violations(self, x: Any) -> list[Violation]:
+        return over_last(self.base._violations(x), int(self.ndims))
 
     def _ranks(self) -> dict[str, int]:
         return {"base": int(self.ndims)}
@@ -228,13 +228,13 @@ class Image(Support):
         whole = np.rint(x)  # The way there and back has rounded.
         return np.where(abs(x - whole) <= 64 * np.finfo(x.dtype).eps * (1 + abs(x)), whole, x)
 
-    def _breaches(self, x: Any) -> list[Breach]:
+    def _violations(self, x: Any) -> list[Violation]:
         is_missed = any_last(self.through._misses(x), self._ranks()["through"])
         is_missed = is_missed & ~any_last(np.isnan(x), self.event_ndims)
-        before = self.base._breaches(self._source(x))
+        before = self.base._violations(self._source(x))
         return [
-            Breach(is_missed, f"is outside the range of {self.through._label}"),
-            *(Breach(where, f"comes from a value that {text}") for where, text in before),
+            Violation(is_missed, f"is outside the range of {self.through._label}"),
+            *(Violation(where, f"comes from a value that {text}") for where, text in before),
         ]
 
     def _ranks(self) -> dict[str, int]:

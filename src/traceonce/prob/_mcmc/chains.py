@@ -7,7 +7,6 @@ depends on another, or on where its run is cut into chunks.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce import TensorSpec, map_fn, scan
-from traceonce.extend import Objective, compiled, flatten, unflatten
+from traceonce.extend import Objective, compiled, tree_flatten, tree_unflatten
 from traceonce.prob._mcmc import kernels
 from traceonce.prob._mcmc.kernels import Dynamics, Point
 from traceonce.prob._mcmc.metric import Metric, learned, unit_metric, windows
@@ -118,7 +117,7 @@ def _compiled(method: str, handle: Any) -> Callable[..., Any]:
     state = _State(each(float, "size"), averaging, metric)
     kinds = (np.int64, float, bool, float)
     plan = _ChunkInputs(
-        unflatten(handle, itertools.repeat(TensorSpec((), np.int64))),
+        tree_unflatten(handle, [TensorSpec((), np.int64) for _ in handle.paths()]),
         *(TensorSpec((), kind) for kind in kinds),
     )
     signature = (state, each(np.uint64, "length"), plan)
@@ -134,8 +133,10 @@ class Samples(NamedTuple):
 
 def joined(parts: Sequence[Any], axis: int) -> Any:
     """Nests of one structure, with their arrays concatenated."""
-    columns = zip(*(flatten(part)[0] for part in parts), strict=True)
-    return unflatten(flatten(parts[0])[1], (np.concatenate(each, axis) for each in columns))
+    columns = zip(*(tree_flatten(part)[0] for part in parts), strict=True)
+    return tree_unflatten(
+        tree_flatten(parts[0])[1], (np.concatenate(each, axis) for each in columns)
+    )
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,7 @@ class _Run:
     def __init__(self, chains: Chains, progress: Callable[[int], object] | None) -> None:
         self._settings, self._progress = chains.settings, progress
         self._density = chains.density.handle
-        self._chunk = _compiled(chains.settings.method, flatten(self._density)[1])
+        self._chunk = _compiled(chains.settings.method, tree_flatten(self._density)[1])
         count, size = chains.starts.shape
         self._state = _State(
             chains.starts,

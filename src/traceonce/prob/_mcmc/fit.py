@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce.extend import map_leaves
+from traceonce.extend import tree_map
 from traceonce.prob._mcmc import diagnostics
 from traceonce.prob._mcmc.chains import Samples, Settings
 from traceonce.prob._mcmc.summary import summarize
@@ -37,15 +37,15 @@ class Fit:
 
     def r_hat(self) -> Any:
         """Rank-normalised split R-hat, in a nest like `draws`. Above 1.01, the chains disagree."""
-        return map_leaves(diagnostics.r_hat, self.draws)
+        return tree_map(diagnostics.r_hat, self.draws)
 
     def ess_bulk(self) -> Any:
         """The effective sample size for the centre of each element of the draws."""
-        return map_leaves(diagnostics.ess_bulk, self.draws)
+        return tree_map(diagnostics.ess_bulk, self.draws)
 
     def ess_tail(self) -> Any:
         """The effective sample size for the 5% and 95% quantiles of each element of the draws."""
-        return map_leaves(diagnostics.ess_tail, self.draws)
+        return tree_map(diagnostics.ess_tail, self.draws)
 
     def summary(self) -> str:
         """A table with a row for each element, and then whatever the diagnostics find wrong."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce import cond, while_loop
-from traceonce.prob._maths import counting, filled
+from traceonce.prob._maths import arange, full
 from traceonce.prob._mcmc.metric import Metric
 
 _DIVERGENCE = 1000.0
@@ -78,7 +78,7 @@ def uniform(seed: Any, place: Any) -> Any:
 
 def _fresh_momentum(seed: Any, size: Any) -> Any:
     """It takes the negative places, and leaves the others to the transition."""
-    places = -2 * counting(size)
+    places = -2 * arange(size)
     radial, angular = uniform(seed, places - 1), uniform(seed, places - 2)
     return np.sqrt(-2 * np.log(radial)) * np.sin(np.pi * (angular - 0.5))  # Box and Muller.
 
@@ -178,9 +178,7 @@ def nuts(
     """
     momentum = _fresh_momentum(seed, start.position.shape[0])
     at_start = _energy(start, momentum)
-    marks = _Marks(
-        *(filled((max_depth + 1, *momentum.shape), 0, np.float64) for _ in _Marks._fields)
-    )
+    marks = _Marks(*(full((max_depth + 1, *momentum.shape), 0, np.float64) for _ in _Marks._fields))
     marks.momentum[0] = momentum
 
     def extend(

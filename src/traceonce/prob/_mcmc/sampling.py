@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from traceonce import TraceError, extend
-from traceonce.extend import error, is_tracing, spread
+from traceonce.extend import error, executor_map, is_tracing
 from traceonce.prob._mcmc.chains import METHODS, Chains, Settings, joined
 from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
 from traceonce.prob._mcmc.metric import KINDS
@@ -208,7 +208,7 @@ def _fit(
         if executor is None:
             samples = work.run(advance)
         else:
-            parts = spread(
+            parts = executor_map(
                 executor, work.run_one, range(count), lambda _: advance and advance(length)
             )
             samples = joined(parts, axis=0)

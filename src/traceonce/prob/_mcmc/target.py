@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from traceonce import extend, vectorized_map
-from traceonce.extend import Objective, as_array, children, error, flatten, map_leaves, unflatten
+from traceonce.extend import (
+    Objective,
+    as_array,
+    error,
+    tree_children,
+    tree_flatten,
+    tree_map,
+    tree_unflatten,
+)
 from traceonce.prob._bijectors.base import Bijector
 from traceonce.prob._models import unconstrained
 from traceonce.prob._models.joint import JointDistribution
@@ -47,7 +55,7 @@ class SamplingTarget:
     def _for_each(self, method: Callable[..., Any], positions: np.ndarray, *key: Any) -> Any:
         *leading, size = positions.shape
         rows = staged(_mapped, self, method, positions.reshape(-1, size), *key)
-        return map_leaves(lambda each: each.reshape(*leading, *each.shape[1:]), rows)
+        return tree_map(lambda each: each.reshape(*leading, *each.shape[1:]), rows)
 
     def fault(self, position: np.ndarray, gradient: np.ndarray) -> str:
         """Which variable keeps a chain from starting here."""
@@ -82,7 +90,7 @@ def named(nest: Any) -> dict[str, Any]:
 
 
 def _keyed_leaves(nest: Any, *keys: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    if (parts := children(nest)) is None:
+    if (parts := tree_children(nest)) is None:
         yield keys, nest
     for key, part in (parts or {}).items():
         yield from _keyed_leaves(part, *keys, key)
@@ -143,12 +151,14 @@ class FunctionTarget(SamplingTarget):
     def of(function: Callable[..., Any], state: Any, bijectors: Any) -> FunctionTarget:
         is_unpacked = _takes_parts(function, state)
         whole = state if is_unpacked else None
-        leaves, structure = flatten(state, lambda part: part is not whole and _is_numbers(part))
+        leaves, structure = tree_flatten(
+            state, lambda part: part is not whole and _is_numbers(part)
+        )
         names = structure.paths("initial_state")
         arrays = [np.array(operand(*pair), float) for pair in zip(leaves, names, strict=True)]
         if not sum(array.size for array in arrays):
             raise ValueError("initial_state holds no numbers, so there is nothing to sample")
-        state = unflatten(structure, arrays)
+        state = tree_unflatten(structure, arrays)
         return FunctionTarget(function, state, _for_leaves(bijectors, state), is_unpacked)
 
     @property
@@ -163,7 +173,7 @@ class FunctionTarget(SamplingTarget):
         return np.concatenate([np.ravel(x) for x in free])
 
     def _leaves(self) -> list[tuple[Any, Bijector | None]]:
-        return list(zip(flatten(self.state)[0], self.bijectors, strict=True))
+        return list(zip(tree_flatten(self.state)[0], self.bijectors, strict=True))
 
     def _constrained(self, position: Any) -> tuple[Any, Any]:
         """The state, and the log of the Jacobian's determinant."""
@@ -174,7 +184,7 @@ class FunctionTarget(SamplingTarget):
             if bijector is not None:
                 log_volume += bijector.forward_log_det_jacobian(value, value.ndim)
             leaves.append((value if bijector is None else bijector.forward(value))[()])
-        return unflatten(flatten(self.state)[1], leaves), log_volume
+        return tree_unflatten(tree_flatten(self.state)[1], leaves), log_volume
 
     def _values(self, position: Any) -> Any:
         return self._constrained(position)[0]
@@ -190,7 +200,7 @@ class FunctionTarget(SamplingTarget):
             value = extend.call(self.function, **state)
         else:
             value = extend.call(self.function, *state)
-        if children(value) is not None or (value := as_array(value)).dtype.kind == "c":
+        if tree_children(value) is not None or (value := as_array(value)).dtype.kind == "c":
             raise error(TypeError, f"target_log_prob_fn must return a real number, not {value!r}")
         if value.ndim and not all(size == 1 for size in value.shape):
             message = "target_log_prob_fn must return one number for one state"
@@ -218,14 +228,14 @@ def _takes_parts(function: Callable[..., Any], state: Any) -> bool:
 def _for_leaves(bijectors: Any, state: Any) -> list[Bijector | None]:
     """A bijector or None serves all the leaves under it. A dict may leave keys out."""
     if bijectors is None or isinstance(bijectors, Bijector):
-        return [bijectors] * len(flatten(state)[0])
-    given, parts = children(bijectors), children(state)
+        return [bijectors] * len(tree_flatten(state)[0])
+    given, parts = tree_children(bijectors), tree_children(state)
     if given is not None and parts is None and list(given) == [0]:
         return _for_leaves(given[0], state)
     if given is None:
         raise TypeError(f"bijectors must hold bijectors and None, not {bijectors!r}")
     is_partial = isinstance(bijectors, dict) and given.keys() <= (parts or {}).keys()
     if parts is None or not (is_partial or given.keys() == parts.keys()):
-        structure = flatten(state)[1]
+        structure = tree_flatten(state)[1]
         raise ValueError(f"bijectors has {list(given)} for a state with the structure {structure}")
     return [each for key, part in parts.items() for each in _for_leaves(given.get(key), part)]

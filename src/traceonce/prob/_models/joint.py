@@ -11,28 +11,36 @@ from typing import Any
 import numpy as np
 
 from traceonce import vectorized_map
-from traceonce.extend import as_argument, as_array, children, error, is_traced, map_leaves, pack
+from traceonce.extend import (
+    as_argument,
+    as_array,
+    error,
+    is_traced,
+    pickle_function,
+    tree_children,
+    tree_map,
+)
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._maths import (
     Shape,
+    any_of,
+    arange,
     as_shape,
     broadcast_shapes,
-    counting,
-    either,
-    ending_in,
-    filled,
+    check_trailing_shape,
+    full,
     split,
 )
 from traceonce.prob._models.definitions import steps_of
 from traceonce.prob._models.sites import (
+    AbstractRun,
     Choose,
-    Rehearsal,
     Role,
     Site,
+    broadcast_value,
     expect_known,
     run,
     shape_of_draw,
-    spread,
 )
 from traceonce.prob._parameterized import changed
 from traceonce.prob._staging import key_from, operand, staged
@@ -66,7 +74,7 @@ class JointDistribution:
         """The model with data for its function's arguments. New data reuses the compiled code."""
         if not callable(self._model):
             raise error(TypeError, "a model that is a list or a dict takes no data")
-        args, kwargs = map_leaves(_as_data, (args, kwargs), _is_traced_whole)
+        args, kwargs = tree_map(_as_data, (args, kwargs), _is_traced_whole)
         bound = changed(self, _args=(*self._args, *args), _kwargs=self._kwargs | kwargs)
         if (problem := bound._lacks_data(inspect.Signature.bind_partial)) is not None:
             raise error(TypeError, f"{self!r}: {problem}")
@@ -127,16 +135,16 @@ class JointDistribution:
         return f"<JointDistribution {name}{pins}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """With the code of its functions, whose names lead to the model or to nothing."""
-        packed = pack(self._model)
+        """Pickle the model's functions by value, since their names now refer to this object."""
+        packed = pickle_function(self._model)
         return _unpickled, (packed, self._args, self._kwargs, self._pins)
 
     def _run(self, choose: Choose) -> list[Site]:
         """Run the model once, inside a trace."""
         return run(self._steps(), self._pins, choose)
 
-    def _rehearse(self) -> Rehearsal:
-        return Rehearsal(self._steps(), self._pins)
+    def _rehearse(self) -> AbstractRun:
+        return AbstractRun(self._steps(), self._pins)
 
     def _steps(self) -> Any:
         if (problem := self._lacks_data(inspect.Signature.bind)) is not None:
@@ -191,7 +199,7 @@ def _as_value(value: Any, what: str) -> Any:
 def _parts_of(nest: Any) -> Mapping[Any, Any] | None:
     if isinstance(nest, Mapping):
         return nest
-    return children(_as_data(nest) if _is_traced_whole(nest) else nest)
+    return tree_children(_as_data(nest) if _is_traced_whole(nest) else nest)
 
 
 def _by_name(values: Any, where: str) -> dict[str, Any]:
@@ -243,8 +251,8 @@ def _over(shape: Shape, function: Callable[[Any], Any], arrays: dict[str, Any]) 
         return function(arrays)
     count = math.prod(shape)
     rows = {name: x.reshape(count, *x.shape[len(shape) :]) for name, x in arrays.items()}
-    stacked = vectorized_map(lambda each: function(each[1]), (counting(count), rows))
-    return map_leaves(lambda x: x.reshape(*shape, *x.shape[1:]), stacked)
+    stacked = vectorized_map(lambda each: function(each[1]), (arange(count), rows))
+    return tree_map(lambda x: x.reshape(*shape, *x.shape[1:]), stacked)
 
 
 def _log_prob_parts(model: JointDistribution, given: dict[str | int, Any]) -> dict[str, Any]:
@@ -254,8 +262,8 @@ def _log_prob_parts(model: JointDistribution, given: dict[str | int, Any]) -> di
 def _log_prob(model: JointDistribution, given: dict[str | int, Any]) -> Any:
     def total(parts: dict[str, Any]) -> Any:
         # An impossible value often makes a later parameter invalid, and that term NaN.
-        is_impossible = either(part == -np.inf for part in parts.values())
-        whole = sum(parts.values()) if parts else filled((), 0, np.float64)
+        is_impossible = any_of(part == -np.inf for part in parts.values())
+        whole = sum(parts.values()) if parts else full((), 0, np.float64)
         return np.where(is_impossible, -np.inf, whole)[()]
 
     return _scored(model, given, total)
@@ -265,11 +273,11 @@ def _scored(
     model: JointDistribution, given: dict[str | int, Any], finish: Callable[[dict[str, Any]], Any]
 ) -> Any:
     """`finish` of the terms of each draw. Only a run of the model tells which axes count draws."""
-    rehearsal = model._rehearse()
-    values = _matched(rehearsal, given)
+    dry_run = model._rehearse()
+    values = _matched(dry_run, given)
     leading = {
         site.name: split(np.shape(values[site.name]), site.value.ndim)[0]
-        for site in rehearsal.with_role(Role.LATENT)
+        for site in dry_run.with_role(Role.LATENT)
     }
     try:
         shape = broadcast_shapes(*leading.values())
@@ -284,8 +292,12 @@ def _scored(
 
     def one(rows: dict[str, Any]) -> Any:
         def look_up(name: str, distribution: Distribution) -> Any:
-            value = as_array(rows[name]) if name in rows else spread(values[name], distribution)
-            return ending_in(value, shape_of_draw(distribution), f"a draw of {name!r}")
+            value = (
+                as_array(rows[name])
+                if name in rows
+                else broadcast_value(values[name], distribution)
+            )
+            return check_trailing_shape(value, shape_of_draw(distribution), f"a draw of {name!r}")
 
         sites = [site for site in model._run(look_up) if site.role is not Role.DERIVED]
         return finish({site.name: site.log_prob() for site in sites})
@@ -293,10 +305,10 @@ def _scored(
     return _over(shape, one, batched)
 
 
-def _matched(rehearsal: Rehearsal, given: dict[str | int, Any]) -> dict[str, Any]:
+def _matched(dry_run: AbstractRun, given: dict[str | int, Any]) -> dict[str, Any]:
     """The values by name. Those of Deterministics may be given, and are not used."""
-    latent = [site.name for site in rehearsal.with_role(Role.LATENT)]
-    names = [site.name for site in rehearsal.with_role(Role.LATENT, Role.DERIVED)]
+    latent = [site.name for site in dry_run.with_role(Role.LATENT)]
+    names = [site.name for site in dry_run.with_role(Role.LATENT, Role.DERIVED)]
     count = sum(isinstance(key, int) for key in given)
     if count > len(names):
         raise error(ValueError, f"log_prob got {count} values, for {', '.join(names) or 'nothing'}")
@@ -305,7 +317,7 @@ def _matched(rehearsal: Rehearsal, given: dict[str | int, Any]) -> dict[str, Any
     if len(values) < len(given):
         twice = next(name for name in order[:count] if name in given)
         raise error(ValueError, f"log_prob got two values for {twice!r}")
-    for site in rehearsal.with_role(Role.OBSERVED):
+    for site in dry_run.with_role(Role.OBSERVED):
         if site.name in values:
             raise error(ValueError, f"{site.name!r} is pinned, so log_prob takes no value for it")
     expect_known(values, names, "log_prob")

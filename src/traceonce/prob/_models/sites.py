@@ -20,8 +20,8 @@ from traceonce.extend import (
 )
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._distributions.improper import Deterministic, Factor
-from traceonce.prob._distributions.supports import Breach
-from traceonce.prob._maths import Shape, ending_in, filled
+from traceonce.prob._distributions.supports import Violation
+from traceonce.prob._maths import Shape, check_trailing_shape, full
 from traceonce.prob._models.definitions import Steps
 
 
@@ -102,22 +102,22 @@ def shape_of_draw(distribution: Distribution) -> Shape:
     return (*distribution.batch_shape, *distribution.event_shape)
 
 
-def spread(value: Any, distribution: Distribution) -> Any:
+def broadcast_value(value: Any, distribution: Distribution) -> Any:
     """A value as an array. A single number stands for an array that is full of it."""
     if np.ndim(value):
         return as_array(value)
     is_whole = distribution.support.is_discrete and value.__class__ is not float
     dtype = as_array(value).dtype if is_whole else distribution._float_dtype(value)
-    return filled(shape_of_draw(distribution), value, dtype)
+    return full(shape_of_draw(distribution), value, dtype)
 
 
 def _observation(name: str, distribution: Distribution, pinned: Any) -> Any:
     """It may hold many independent observations, but must not itself be repeated."""
     what = f"the value pinned to {name!r}"
-    value = ending_in(
-        spread(pinned, distribution), shape_of_draw(distribution), what, stretches=True
+    value = check_trailing_shape(
+        broadcast_value(pinned, distribution), shape_of_draw(distribution), what, stretches=True
     )
-    return ending_in(value, distribution.event_shape, what)
+    return check_trailing_shape(value, distribution.event_shape, what)
 
 
 def expect_known(names: Iterable[str], known: Sequence[str], where: str) -> None:
@@ -127,7 +127,7 @@ def expect_known(names: Iterable[str], known: Sequence[str], where: str) -> None
             raise error(ValueError, message)
 
 
-class Rehearsal:
+class AbstractRun:
     """A run on latent values that are never computed, to learn what does not depend on them."""
 
     def __init__(self, steps: Steps, pins: Mapping[str, Any]) -> None:
@@ -151,10 +151,13 @@ class Rehearsal:
     def check_observations(self) -> None:
         """Raise for any that no values of the latent variables could explain."""
         for site in self.with_role(Role.OBSERVED):
-            unusable = [Breach(np.isnan(site.x), "is NaN"), Breach(np.isinf(site.x), "is infinite")]
+            unusable = [
+                Violation(np.isnan(site.x), "is NaN"),
+                Violation(np.isinf(site.x), "is infinite"),
+            ]
             for where, text in unusable:
                 self.forbid(where, f"the observation of {site.name!r}", text)
-            for where, text in site.distribution.support._breaches(site.x):
+            for where, text in site.distribution.support._violations(site.x):
                 family = type(site.distribution).__name__
                 text = f"{text}, and so is outside the support of {family}"
                 self.forbid(where, f"the observation of {site.name!r}", text)

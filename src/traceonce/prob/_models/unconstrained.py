@@ -14,9 +14,9 @@ import numpy as np
 from traceonce.extend import as_array, depends_on, error
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._distributions.improper import Flat
-from traceonce.prob._maths import Shape, added, ending_in
+from traceonce.prob._maths import Shape, added, check_trailing_shape
 from traceonce.prob._models.joint import JointDistribution
-from traceonce.prob._models.sites import Role, Site, expect_known, shape_of_draw, spread
+from traceonce.prob._models.sites import Role, Site, broadcast_value, expect_known, shape_of_draw
 from traceonce.prob._staging import staged
 from traceonce.random import Generator
 
@@ -40,18 +40,18 @@ def describe(model: JointDistribution) -> Description:
 
 
 def _describe(model: JointDistribution) -> tuple[Any, ...]:
-    rehearsal = model._rehearse()
-    rehearsal.check_observations()
-    for site in rehearsal.with_role(Role.LATENT, Role.OBSERVED):
-        for where, text in site.distribution._flaws():
-            rehearsal.forbid(where, f"{site.name!r} has no finite density:", text)
-    latents = rehearsal.with_role(Role.LATENT)
+    dry_run = model._rehearse()
+    dry_run.check_observations()
+    for site in dry_run.with_role(Role.LATENT, Role.OBSERVED):
+        for where, text in site.distribution._parameter_violations():
+            dry_run.forbid(where, f"{site.name!r} has no finite density:", text)
+    latents = dry_run.with_role(Role.LATENT)
     if not latents:
         raise error(ValueError, f"{model!r} has no latent variable, so there is nothing to sample")
     return (
         sum(math.prod(_free_shape(site.name, site.distribution)) for site in latents),
         {site.name: site.value.shape for site in latents},
-        {site.name: site.value for site in rehearsal.with_role(Role.OBSERVED)},
+        {site.name: site.value for site in dry_run.with_role(Role.OBSERVED)},
     )
 
 
@@ -97,7 +97,7 @@ class _Walk:
 
 def _free_form(name: str, distribution: Distribution, value: Any) -> Any:
     shape, what = shape_of_draw(distribution), f"the initial value of {name!r}"
-    x = ending_in(spread(value, distribution).astype(np.float64), shape, what)
+    x = check_trailing_shape(broadcast_value(value, distribution).astype(np.float64), shape, what)
     if x.ndim != len(shape):
         raise error(ValueError, f"{what} has {x.ndim} axes, and not {len(shape)}")
     bijector = distribution.support.bijector()
@@ -122,7 +122,7 @@ def log_density_parts(model: JointDistribution, position: Any) -> dict[str, Any]
 def _log_likelihood(site: Site, position: Any) -> Any:
     """`describe` has checked the observations, except against bounds that move."""
     total = site.distribution._total(site.distribution._terms(site.x), site.x)
-    for where, _ in site.distribution.support._breaches(site.x):
+    for where, _ in site.distribution.support._violations(site.x):
         if depends_on(where, position):
             total = np.where(np.any(where), -np.inf, total)
     return total

@@ -170,7 +170,7 @@ def _call(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) ->
         return container_methods.call(capture, function, owner, *args, **kwargs)
     if rule := output.rule_for(function, owner) or random_generators.rule_for(function, owner):
         return rule(capture, *args, **kwargs)
-    if (package := _package(function, owner)) == "traceonce":
+    if is_ours(package := _package(function, owner)):
         return _call_traceonce(capture, function, args, kwargs)
     if rule := _rule_for(function):
         return rule(*args, **kwargs)

@@ -285,7 +285,7 @@ def _count(items: Any, value: Any) -> Any:
 def _get(mapping: Any, key: Any, default: Any = None, /) -> Any:
     if choices.can_switch_on_key(key, mapping):
         return choices.switch_on_key(key, mapping, mapping.get, lambda: default)
-    return dict.get(mapping, key, default)
+    return (dict if isinstance(mapping, dict) else type(mapping)).get(mapping, key, default)
 
 
 container_methods.RULES |= {

@@ -14,9 +14,9 @@ from traceonce._frontend.python.staging.handlers import catching, is_uncatchable
 from traceonce._frontend.python.state.conversion import active_conversion
 from traceonce._frontend.python.values.members import class_member
 from traceonce._frontend.tracer.tracer import refusal
-from traceonce._user_code import package_of
+from traceonce._user_code import is_ours, package_of
 
-_SAFE_MANAGERS = frozenset({"traceonce", "numpy", "contextlib", "warnings", "_pytest"})
+_SAFE_MANAGERS = frozenset({"numpy", "contextlib", "warnings", "_pytest"})
 """The packages whose context managers leave the user's objects alone."""
 _REDIRECTS = (contextlib.redirect_stdout, contextlib.redirect_stderr)
 
@@ -64,7 +64,7 @@ class _ManagerWrapper:
             capture.prefer_python("this redirects output. Do that outside the function")
         if package_of(kind.__module__) in ("_thread", "threading", "multiprocessing"):
             capture.prefer_python("compiled code cannot hold a lock. Take it outside the function")
-        is_safe = package_of(kind.__module__) in _SAFE_MANAGERS
+        is_safe = is_ours(kind.__module__) or package_of(kind.__module__) in _SAFE_MANAGERS
         is_outer_generator = hasattr(self._manager, "gen") and capture.reads.is_outer(self._manager)
         return bound if is_safe and not is_outer_generator else callee(bound)
 
