@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow fuzz lint docs bench fixtures
+.PHONY: demo test test-slow test-matrix fuzz lint docs bench fixtures
 
 demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
@@ -11,6 +11,9 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n 2 -m slow
+
+test-matrix:
+	$(PYTHON) tools/test_matrix.py $(ON)
 
 FUZZERS ?= programs python files savedmodels
 MINUTES ?= 20

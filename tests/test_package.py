@@ -30,10 +30,11 @@ def git_url(folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_demo_runs_in_a_new_environment(source, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
+    scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
     python, demo = (
-        tmp_path / "env/bin/python",
+        scripts / "python",
         shutil.copy(ROOT / "examples/rbf_residual.py", tmp_path),
     )
     subprocess.run([python, "-m", "pip", "install", "-q", source(tmp_path)], check=True)
     subprocess.run([python, demo], cwd=tmp_path, check=True)
-    subprocess.run([tmp_path / "env/bin/traceonce", "--help"], check=True)
+    subprocess.run([scripts / "traceonce", "--help"], check=True)

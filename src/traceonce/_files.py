@@ -1,14 +1,18 @@
-"""Writing a file all or nothing."""
+"""Atomic replacement of a file."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Iterator
 from typing import IO
 
 from traceonce._errors import SaveError
+
+_IS_WINDOWS = os.name == "nt"
+_RETRY_DELAYS = (0.01, 0.05, 0.2, 0.7)
 
 
 @contextlib.contextmanager
@@ -22,12 +26,13 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
     try:
         # Opened in the ordinary way, since `tempfile` would make it private to the user.
         with open(temporary, "xb") as file:
-            with contextlib.suppress(OSError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+            if not _IS_WINDOWS:  # There a read-only draft could not be deleted after a failure.
+                with contextlib.suppress(OSError):
+                    os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, target)
+        _replace(temporary, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), path) from None
     finally:
@@ -39,3 +44,13 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _replace(source: str, target: str) -> None:
+    """Windows refuses while either file is open, and virus scanners briefly open new files."""
+    for delay in _RETRY_DELAYS if _IS_WINDOWS else ():
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            time.sleep(delay)
+    return os.replace(source, target)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class ForkSafeLock:
-    """It is reentrant. The thread that held it at a fork does not exist in the child."""
+    """A reentrant lock that is freed in a forked child, unless the forking thread holds it."""
 
     __slots__ = ("__weakref__", "_lock")
 
@@ -30,7 +30,7 @@ class ForkSafeLock:
 
 
 class cached_property(functools.cached_property[T]):
-    """It goes without the lock that Python 3.11 holds, for all instances, while it computes."""
+    """`functools.cached_property` without Python 3.11's lock, which all instances share."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         super().__init__(compute)

@@ -1,6 +1,7 @@
 """Small hand-built programs for the runtime's tests."""
 
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -11,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import link
-from traceonce._backends.cpu.runtime.entry import ArrayParameter, Result, native_function
+from traceonce._backends.cpu.runtime import link, support
+from traceonce._backends.cpu.runtime.entry import ArrayParameter, ResultSpec, native_function
 from traceonce._backends.llvm.builder import I8, I32, I64, PTR
 from traceonce._backends.llvm.module import Module
 from traceonce._backends.llvm.target import host
@@ -26,7 +27,7 @@ class CheckFailed(Exception):
 
 
 def load(module, *exports):
-    return link.load(link.compile_object(str(module), host()), exports, module.imports())
+    return support.load(link.compile_object(str(module), host()), exports, module.imports())
 
 
 class Program:
@@ -102,7 +103,7 @@ def _chunk_library():
 def for_each_chunk(handler, count, chunk=1, threads=0):
     """Call `handler(begin)` from each chunk. Each element of the result is its chunk's end."""
     function = wrap(
-        _chunk_library(), [INTEGER] * 3, [Result(INT64, 1)], lambda begin, _: handler(begin)
+        _chunk_library(), [INTEGER] * 3, [ResultSpec(INT64, 1)], lambda begin, _: handler(begin)
     )
     return function(count, chunk, threads)[0]
 
@@ -122,4 +123,6 @@ def run_script(script, **environment):
 
 
 def resident_megabytes():
+    """This needs Linux."""
+    gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20

@@ -4,6 +4,9 @@ A bool is a byte in memory and a bit in a register. A float16 is its 16 bits in 
 float32 in a register, rounded after every operation. LLVM's own `half` is not used, because it
 calls helpers that are not in every process. Complex numbers are only ever moved: kernels work on
 their parts.
+
+C leaves undefined the cast of a float that does not fit its integer, so NumPy gives whatever the
+processor does. So do we. Where NumPy's vector and scalar loops disagree, we follow the scalar one.
 """
 
 from __future__ import annotations
@@ -73,17 +76,32 @@ def convert(value: Value, dtype: DType) -> Value:
     if dtype == np.float16:
         return round_to_half(value if is_float else value.cast(F32))
     if is_float and dtype.kind != "f":
-        return _truncate(value, target)
+        return (_saturate if value.code.module.target.is_arm else _truncate)(value, target)
     if value.type.scalar == BOOL and dtype.kind == "f":
         return value.choose(value.code.constant(1, target), 0)
     return value.cast(target)
 
 
 def _truncate(x: Value, target: Type) -> Value:
-    """C leaves values out of range undefined. These are the results that NumPy gives on x86."""
+    """Float to integer as on x86, which gives the least int32 or int64 for all that do not fit."""
     if target == U64:
-        high = _truncate(x - 2.0**63, I64) ^ -(2**63)
+        high, top = _truncate(x - 2.0**63, I64), -(2**63)
+        high = high | top if _numpy_cast(math.inf, target) else high ^ top
         return (x >= 2.0**63).choose(high, _truncate(x, I64)).cast(U64)
     signed = I64 if target in (I64, U32) else I32
     limit: int = 2 ** (signed.bits - 1)
     return (floats.absolute(x) < limit).choose(x.cast(signed), -limit).cast(target)
+
+
+def _saturate(x: Value, target: Type) -> Value:
+    """Float to integer as on Arm, which clamps to 32 or 64 bits and makes NaN zero."""
+    is_signed = target.kind == "int" or (target.bits < 32 and _numpy_cast(-1.0, target))
+    wide = Type("int" if is_signed else "uint", max(target.bits, 32), x.type.lanes)
+    name = f"llvm.{'fptosi' if is_signed else 'fptoui'}.sat.{wide.suffix}.{x.type.suffix}"
+    return x.code.call(name, wide, x).cast(target)
+
+
+def _numpy_cast(number: float, unsigned: Type) -> int:
+    """NumPy's own answer, for the cases that depend on which C compiler built it."""
+    with np.errstate(all="ignore"):
+        return int(np.array(number).astype(f"uint{unsigned.bits}"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Target:
-    """A processor, as LLVM names it. Only this class knows one instruction set from another."""
+    """A processor and an operating system, as LLVM names them."""
 
     triple: str
     cpu: str
@@ -23,11 +23,11 @@ class Target:
 
     @property
     def vector_registers(self) -> int:
-        return 32 if self.vector_bits == 512 or self._is_arm else 16
+        return 32 if self.vector_bits == 512 or self.is_arm else 16
 
     @property
     def has_fma(self) -> bool:
-        return self._is_arm or "fma" in self.features
+        return self.is_arm or "fma" in self.features
 
     def can_mask(self, element_bits: int) -> bool:
         """Whether one instruction loads or stores only some lanes of a vector of such elements."""
@@ -39,8 +39,20 @@ class Target:
         return self.vector_bits == 512
 
     @property
-    def _is_arm(self) -> bool:
+    def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def is_linux(self) -> bool:
+        return "-linux" in self.triple
+
+    @property
+    def is_apple(self) -> bool:
+        return "-apple-" in self.triple
+
+    @property
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
 
 
 @functools.cache

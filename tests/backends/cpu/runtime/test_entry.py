@@ -21,7 +21,7 @@ from support.native_programs import (
 )
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime.entry import ArrayParameter, Dimension, Result, SizeOf
+from traceonce._backends.cpu.runtime.entry import ArrayParameter, Dimension, ResultSpec, SizeOf
 from traceonce._backends.llvm.builder import I64, PTR
 
 FLOAT64 = np.dtype(np.float64)
@@ -39,13 +39,13 @@ def copier():
 
 def copy_scalar(dtype, value):
     dtype = np.dtype(dtype)
-    function = wrap(copier(), [INTEGER, INTEGER, ArrayParameter(dtype, ())], [Result(dtype, 0)])
+    function = wrap(copier(), [INTEGER, INTEGER, ArrayParameter(dtype, ())], [ResultSpec(dtype, 0)])
     return function(dtype.itemsize, 0, value)
 
 
 def vector_copier(dtype):
     parameters = [INTEGER, Dimension(), ArrayParameter(dtype, (SizeOf(1),))]
-    return wrap(copier(), parameters, [Result(dtype, 1)])
+    return wrap(copier(), parameters, [ResultSpec(dtype, 1)])
 
 
 @functools.cache
@@ -62,7 +62,7 @@ def calling_back():
 
 
 def with_handler(handler):
-    return wrap(calling_back(), [INTEGER], [Result(INT64, 1)], handler)
+    return wrap(calling_back(), [INTEGER], [ResultSpec(INT64, 1)], handler)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.char)
@@ -80,10 +80,10 @@ def test_every_dtype_goes_through(dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.char)
 def test_a_dtype_accepts_exactly_its_equals(dtype):
-    for other in [*DTYPES, *map(np.dtype, ["O", "U1", "M8[s]", "m8[s]", "V8"])]:
+    for other in [*DTYPES, *map(np.dtype, ["g", "G", "O", "U1", "M8[s]", "m8[s]", "V8"])]:
         array = np.zeros(2, other)
         assert (vector_copier(dtype)(0, array) is not NotImplemented) == (other == dtype)
-        if other.kind != "O":
+        if other.char not in "OgG":
             assert (copy_scalar(dtype, array[0]) is not NotImplemented) == (other == dtype)
 
 
@@ -110,7 +110,7 @@ def sizes_of_two_arrays():
     output.at(I64, 1).store(program.integer(3))
     first = ArrayParameter(FLOAT64, (SizeOf(0), 3))
     second = ArrayParameter(FLOAT64, (SizeOf(3), SizeOf(0), SizeOf(3)))
-    return wrap(program.finish(), [Dimension(), first, second, Dimension()], [Result(INT64, 1)])
+    return wrap(program.finish(), [Dimension(), first, second, Dimension()], [ResultSpec(INT64, 1)])
 
 
 def test_dimensions_come_from_axes():
@@ -160,7 +160,7 @@ def test_constants_and_several_results():
     program.result(1).store(program.call.load(PTR).load(I64))
     program.result(0, 2, 0, 3)
     constants = np.array([42])
-    results = [Result(FLOAT64, 3), Result(INT64, 0)]
+    results = [ResultSpec(FLOAT64, 3), ResultSpec(INT64, 0)]
     empty, constant = wrap(program.finish(), [], results, constants=constants.ctypes.data)()
     assert (empty.shape, constant) == ((2, 0, 3), 42)
 
@@ -169,13 +169,13 @@ def test_a_missing_result_is_an_error():
     library = Program().finish()
     assert wrap(library)() == ()
     with pytest.raises(SystemError, match="without giving its results"):
-        wrap(library, [], [Result(INT64, 0)])()
+        wrap(library, [], [ResultSpec(INT64, 0)])()
 
 
 @pytest.mark.parametrize(("size", "error"), [(1 << 55, MemoryError), (-1, ValueError)])
 def test_a_result_that_cannot_be_made(size, error):
     with pytest.raises(error):
-        wrap(copier(), [INTEGER] * 3, [Result(INT64, 1)])(0, size, 0)
+        wrap(copier(), [INTEGER] * 3, [ResultSpec(INT64, 1)])(0, size, 0)
 
 
 def test_callback_and_failure_details():

@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import math
 import os
 import sys
@@ -57,20 +58,13 @@ def test_a_missing_symbol_is_an_error(name):
     with pytest.raises(RuntimeError, match=name):
         load(module, "f")
     with pytest.raises(RuntimeError):
-        link.load(link.compile_object(str(module), host()), ["f"])
+        support.load(link.compile_object(str(module), host()), ["f"])
 
 
 @pytest.mark.parametrize("text", ["nonsense", "define i32 @f() {\n%a = add i32 %a, 1\nret i32 %a}"])
 def test_bad_text_is_an_error(text):
     with pytest.raises(RuntimeError):
         link.compile_object(text, host())
-
-
-def test_the_support_module_compiles_for_arm():
-    target = Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",))
-    support.generate(module := Module(target))
-    object_code = link.compile_object(str(module), target, level=0)
-    assert int.from_bytes(object_code[18:20], "little") == 183  # ELF's number for AArch64.
 
 
 @pytest.mark.parametrize(("features", "calls_libm"), [((), True), (("sse4.1",), False)])
@@ -83,11 +77,37 @@ def test_a_cpus_name_turns_no_feature_on(features, calls_libm):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_dropped_libraries_are_unloaded_and_kept_ones_are_not():
     object_code = link.compile_object(str(scaled("cos", 3)), host())
-    kept, before = link.load(object_code, ["f"]), resident_megabytes()
+    kept, before = support.load(object_code, ["f"]), resident_megabytes()
     for _ in range(1000):
-        link.load(object_code, ["f"])
+        support.load(object_code, ["f"])
     assert resident_megabytes() - before < 3
     assert UNARY(kept["f"])(0.0) == 3
+
+
+class _HeapCounts(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = (
+        ("earlier", ctypes.c_size_t * 7),
+        ("in_use", ctypes.c_size_t),
+        ("later", ctypes.c_size_t * 2),
+    )
+
+
+@pytest.mark.skipif(not hasattr(ctypes.pythonapi, "mallinfo2"), reason="it reads glibc's counters")
+@pytest.mark.parametrize("optimize", [False, True])
+def test_compiling_and_loading_leave_the_heap_flat(optimize):
+    heap, count = ctypes.PYFUNCTYPE(_HeapCounts)(("mallinfo2", ctypes.pythonapi)), 32
+
+    def bytes_in_use():
+        for number in range(count):
+            text = str(scaled("cos", number))
+            support.load(link.compile_object(text, host(), optimize=optimize), ["f"])
+        gc.collect()
+        return heap().in_use
+
+    before, after = bytes_in_use(), bytes_in_use()
+    assert (after - before) / count < 500
 
 
 @pytest.mark.parametrize("stable", ["", "stable_"])

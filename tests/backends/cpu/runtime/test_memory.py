@@ -5,8 +5,8 @@ import pytest
 from support.native_programs import INT64, INTEGER, Program, check, resident_megabytes, wrap
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime.entry import Result
-from traceonce._backends.cpu.runtime.native.memory import MAX_SPARE_BYTES
+from traceonce._backends.cpu.runtime.entry import ResultSpec
+from traceonce._backends.cpu.runtime.native.memory import MAX_FREE_BYTES
 from traceonce._backends.llvm.builder import I8, I32, I64, PTR
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
@@ -24,7 +24,7 @@ def reserving():
     for row in range(2):
         slots.at(I64, 2 * row).store(slot.load(I64.times(2)))
         abi.release(code, slot)
-    return wrap(program.finish(), [INTEGER] * 2, [Result(INT64, 2)])
+    return wrap(program.finish(), [INTEGER] * 2, [ResultSpec(INT64, 2)])
 
 
 @pytest.mark.parametrize("sizes", [(0, 0), (1, 100), (100, 1), (70_000, 5 << 20), (3 << 20, 0)])
@@ -54,11 +54,11 @@ def test_large_blocks_are_reused():
 
 
 @linux_only
-def test_spare_memory_is_bounded():
+def test_the_free_list_is_bounded():
     before = resident_megabytes()
     for megabytes in range(60, 70):
         reserving()(0, megabytes << 20)
-    assert resident_megabytes() - before < MAX_SPARE_BYTES / 2**20 + 16
+    assert resident_megabytes() - before < MAX_FREE_BYTES / 2**20 + 16
 
 
 def test_threads_never_share_a_block():
@@ -71,4 +71,4 @@ def test_threads_never_share_a_block():
         task.call("memset", PTR, slot.load(PTR).at(I8, 1), task.constant(0, I32), size - 1)
         intact.at(I64, begin).store(slot.load(PTR).load(I8).equals(mark).cast(I64))
         abi.release(task, slot)
-    assert wrap(program.finish(), [], [Result(INT64, 1)])()[0].all()
+    assert wrap(program.finish(), [], [ResultSpec(INT64, 1)])()[0].all()

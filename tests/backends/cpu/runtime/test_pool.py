@@ -19,7 +19,7 @@ from support.native_programs import (
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import threads
-from traceonce._backends.cpu.runtime.entry import Result
+from traceonce._backends.cpu.runtime.entry import ResultSpec
 from traceonce._backends.llvm.builder import I32, I64, PTR
 
 PATIENCE = 30
@@ -83,7 +83,7 @@ def counter():
     with code.loop(0, rounds), program.parallel(cells, count) as task:
         call, shared, row, _ = task.arguments
         check(abi.parallel(task, call, task.address_of("inner"), shared.at(I64, row * 8), 8, 1, 0))
-    return wrap(program.finish(), [INTEGER] * 2, [Result(INT64, 2)])
+    return wrap(program.finish(), [INTEGER] * 2, [ResultSpec(INT64, 2)])
 
 
 def test_nested_and_concurrent_jobs_run_each_chunk_once():
@@ -149,7 +149,7 @@ def test_the_gil_is_kept_until_the_call_polls_or_grows_long():
     with program.parallel(held, 100_000, threads=1):
         pass
     note(3)
-    function = wrap(program.finish(), [], [Result(INT64, 1), Result(INT64, 0)])
+    function = wrap(program.finish(), [], [ResultSpec(INT64, 1), ResultSpec(INT64, 0)])
     assert function()[0].tolist() == [1, 0, 1, 0]
 
 

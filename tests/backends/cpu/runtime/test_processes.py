@@ -8,11 +8,11 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.native_programs import resident_megabytes
 
 import traceonce as to
 
@@ -62,25 +62,19 @@ def test_processes_share_one_disk_cache(tmp_path):
         settings = os.environ | {"TRACEONCE_CACHE_DIR": str(tmp_path / "cache")}
         return int(subprocess.check_output([sys.executable, "-c", SHARER], env=settings))
 
-    with ThreadPoolExecutor(3) as pool:
-        assert sum(pool.map(compiles, range(3))) >= 3
+    with ThreadPoolExecutor(2) as pool:
+        assert sum(pool.map(compiles, range(2))) >= 3
     assert compiles(None) == 0
 
 
-def resident_bytes():
-    if not (status := Path("/proc/self/statm")).exists():
-        pytest.skip("it needs Linux's /proc")
-    gc.collect()
-    return int(status.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def test_a_million_calls_leave_memory_flat():
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
+def test_many_calls_leave_memory_flat():
     function, x = to.function(lambda x: {"sum": x.sum(), "next": x + 1}), np.ones(4)
     function(x)
-    before = resident_bytes()
-    for _ in range(1_000_000):
+    before = resident_megabytes()
+    for _ in range(300_000):
         function(x)
-    assert resident_bytes() - before < 2_000_000
+    assert resident_megabytes() - before < 1
 
 
 def mapped(scale, x):

@@ -1,4 +1,4 @@
-"""Runs one node on NumPy, in the memory of a native program."""
+"""Serves `abi.callback`: runs one node on NumPy, in the memory of a native program."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from traceonce._ir.ops.shaping import ints
 
 def run_in_python(node: Node, words: int) -> None:
     """`words` points at the address of each operand, and then of each result."""
-    if isinstance(node.op, StreamOp) and not node.op.symbols and (quick := _of_fixed_sizes(node)):
+    if isinstance(node.op, StreamOp) and not node.op.symbols and (quick := _draw_handler(node)):
         quick(words)
         return
     operands = callback_operands(node)
@@ -48,8 +48,11 @@ def run_in_python(node: Node, words: int) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _of_fixed_sizes(node: Node) -> Callable[[int], None] | None:
-    """A draw may be in a hot loop, where the general way costs twenty times the draw itself."""
+def _draw_handler(node: Node) -> Callable[[int], None] | None:
+    """A fast `run_in_python` for a random draw whose sizes are all constant, or else None.
+
+    A draw may be in a hot loop, where the general way costs twenty times the draw itself.
+    """
     if (operands := callback_operands(node)) != list(node.inputs):
         return None
     op, table = cast(StreamOp, node.op), ctypes.c_size_t * (len(operands) + len(node.types))

@@ -1,4 +1,4 @@
-"""A loaded program as a Python builtin."""
+"""Makes a loaded program a Python builtin, by describing its signature to `call_wrapper`."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import support
-from traceonce._backends.cpu.runtime.link import Library
-from traceonce._backends.cpu.runtime.native import calls, gateway
+from traceonce._backends.cpu.runtime.link import JitLibrary
+from traceonce._backends.cpu.runtime.native import call_wrapper, calls, layouts
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,16 @@ class ArrayParameter:
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultSpec:
+    """A result's dtype and rank. The program chooses its shape."""
+
     dtype: np.dtype[Any]
     rank: int
 
 
 FailureHandler = Callable[[int, tuple[int, ...]], BaseException]
+
+_NUMERIC_DTYPES = frozenset(map(np.dtype, layouts.NUMERIC_CODES))
 
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
@@ -50,9 +54,9 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 
 def native_function(
-    library: Library,
+    library: JitLibrary,
     parameters: Sequence[Dimension | ArrayParameter],
-    results: Sequence[Result],
+    results: Sequence[ResultSpec],
     constants_address: int,
     on_failure: FailureHandler,
     on_callback: Callable[[int, int], object],
@@ -65,8 +69,8 @@ def native_function(
     `on_failure(site, details)` gives the exception for `abi.fail`, whose sites must not be
     negative. `on_callback(site, words_address)` serves `abi.callback`.
     """
-    dtypes = [_plain(result.dtype) for result in results]
-    words = gateway.Header.pack(
+    dtypes = [_checked(result.dtype) for result in results]
+    words = call_wrapper.TableHeader.pack(
         run=library[abi.ENTRY],
         constants=constants_address,
         inputs=len(parameters),
@@ -78,12 +82,12 @@ def native_function(
     table = np.array(words + _describe_arguments(parameters), np.uint64).tobytes()
     raise_failure = functools.partial(_raise_failure, on_failure)
     owner = (table, raise_failure, on_callback, library, dtypes, keep_alive)
-    builtin: Callable[..., Any] = _new_builtin(support.library()[gateway.METHOD], owner, None)
+    builtin: Callable[..., Any] = _new_builtin(support.library()[call_wrapper.METHOD], owner, None)
     return builtin
 
 
-def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
+def _checked(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype not in _NUMERIC_DTYPES:
         raise TypeError(f"native code cannot take or return arrays of dtype {dtype}")
     return dtype
 
@@ -96,14 +100,14 @@ def _describe_arguments(parameters: Sequence[Dimension | ArrayParameter]) -> lis
         if isinstance(parameter, Dimension):
             continue
         rank = len(parameter.shape)
-        accepted = _accepted_types(_plain(parameter.dtype), scalars=rank == 0)
-        words += gateway.Argument.pack(input=position, rank=rank, **accepted)
+        accepted = _accepted_types(_checked(parameter.dtype), scalars=rank == 0)
+        words += call_wrapper.ArgumentSpec.pack(input=position, rank=rank, **accepted)
         for size in parameter.shape:
             if not isinstance(size, SizeOf):
-                words += gateway.Axis.pack(rule=gateway.FIXED, operand=size)
+                words += call_wrapper.AxisSpec.pack(rule=call_wrapper.FIXED, operand=size)
             elif size.parameter in dimensions:
-                rule = gateway.BINDS if size.parameter in unbound else gateway.MATCHES
-                words += gateway.Axis.pack(rule=rule, operand=size.parameter)
+                rule = call_wrapper.BINDS if size.parameter in unbound else call_wrapper.MATCHES
+                words += call_wrapper.AxisSpec.pack(rule=rule, operand=size.parameter)
                 unbound.discard(size.parameter)
             else:
                 raise ValueError(f"parameter {size.parameter} is used as a dimension but is not")
@@ -114,13 +118,14 @@ def _describe_arguments(parameters: Sequence[Dimension | ArrayParameter]) -> lis
 
 @functools.cache
 def _accepted_types(dtype: np.dtype[Any], *, scalars: bool) -> dict[str, int]:
-    # C's long is the same as either its int or its long long, but NumPy numbers them apart.
-    twins = [np.dtype(code) for code in {dtype.char, *"iIlLqQ"} if np.dtype(code) == dtype]
-    accepted = {"type_numbers": sum(1 << twin.num for twin in twins)}
+    # C's long is the same as its int or its long long, and on Windows and macOS its long double is
+    # the same as its double, but NumPy numbers them all apart.
+    aliases = [each for each in map(np.dtype, f"{layouts.NUMERIC_CODES}gG") if each == dtype]
+    accepted = {"type_numbers": sum(1 << alias.num for alias in aliases)}
     if scalars:
-        accepted["scalar_type"] = id(twins[0].type)
+        accepted["scalar_type"] = id(aliases[0].type)
         accepted["other_scalar_type"] = id(
-            {"d": float, "D": complex}.get(dtype.char, twins[-1].type)
+            {"d": float, "D": complex}.get(aliases[0].char, aliases[-1].type)
         )
         if dtype in (np.int64, np.bool_):
             accepted["integer_type"] = id(int if dtype == np.int64 else bool)

@@ -1,33 +1,38 @@
-"""A graph as something to call."""
+"""A graph as a callable, which compiles the variants of its program as calls need them."""
 
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from traceonce._backends.cpu.runtime.strings import StringProgram
+from traceonce._backends.cpu.runtime.symbols import NativeUnavailable
 from traceonce._backends.cpu.strings.split import has_strings
+from traceonce._errors import FallbackWarning
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.interpreter import bind_arguments
+from traceonce._ir.graph.interpreter import bind_arguments, interpret
 from traceonce._ir.graph.types import Array
 from traceonce._locks import cached_property
 from traceonce._passes.lower.layout import is_read_by_columns, transpose_parameters
 from traceonce._passes.lower.unify import assume_equal_sizes
 
 if TYPE_CHECKING:
-    from traceonce._backends.cpu.runtime.programs import Loader
+    from traceonce._backends.cpu.runtime.compilation import Loader
 
-_WORTH_A_PROGRAM = 1 << 12
+_MIN_TRANSPOSED_SIZE = 1 << 12
+"""A smaller argument in Fortran order is copied, which costs less than another program."""
 
 
 class Executable:
     """Runs a whole program, given an array or a number for each of `graph.arguments`.
 
-    Nothing is compiled before the first call. The usual program assumes that sizes which meet are
-    equal; the general one, in which any of them may be 1 or wrong, waits until a call needs it.
+    Nothing is compiled before the first call. The specialized program assumes that sizes which
+    broadcast together are equal. The general one, in which any of them may be 1 or wrong, waits
+    until a call needs it.
 
     `written` gives the argument whose new contents a result is. The native entry may change that
     argument in place, and then gives a scalar for the result.
@@ -44,13 +49,26 @@ class Executable:
         """The programs that take the transposes of some arguments, by the positions of those."""
 
     @cached_property
-    def _usual(self) -> Callable[..., Any]:
-        self.fast = _compile(assume_equal_sizes(self.graph), self._written, self._load)
+    def _specialized(self) -> Callable[..., Any]:
+        try:
+            self.fast = _compile(assume_equal_sizes(self.graph), self._written, self._load)
+        except NativeUnavailable as reason:
+            return self._interpreted(reason)
         return self.fast
 
     @cached_property
     def _general(self) -> Callable[..., Any]:
-        return _compile(self.graph, self._written, self._load)
+        try:
+            return _compile(self.graph, self._written, self._load)
+        except NativeUnavailable as reason:
+            return self._interpreted(reason)
+
+    def _interpreted(self, reason: NativeUnavailable) -> Callable[..., Any]:
+        if self._load:  # A profile needs the machine code.
+            raise reason
+        message = f"{reason}, so this function runs on NumPy, as with jit_compile=False"
+        warnings.warn(message, FallbackWarning, stacklevel=1)
+        return functools.partial(interpret, self.graph)
 
     @cached_property
     def _read_by_columns(self) -> list[int]:
@@ -76,11 +94,11 @@ class Executable:
             positions := tuple(at for at in self._read_by_columns if _is_fortran(arguments[at]))
         ):
             return self._call_transposing(positions, *arguments)
-        results: tuple[Array, ...] = self._usual(*arguments)
+        results: tuple[Array, ...] = self._specialized(*arguments)
         if results is NotImplemented:
             values = bind_arguments(self.graph, arguments)
             plain = [np.require(values[node], None, ["C", "A"]) for node in self.graph.arguments]
-            results = self._usual(*plain)
+            results = self._specialized(*plain)
             if results is NotImplemented:
                 results = self._general(*plain)
             results = tuple(
@@ -92,11 +110,15 @@ class Executable:
 
 def _is_fortran(argument: Any) -> bool:
     """Whether an array is in Fortran order, and large enough for a copy of it to matter."""
-    return type(argument) is np.ndarray and argument.flags.fnc and argument.size >= _WORTH_A_PROGRAM
+    return (
+        type(argument) is np.ndarray
+        and argument.flags.fnc
+        and argument.size >= _MIN_TRANSPOSED_SIZE
+    )
 
 
 def _compile(graph: Graph, written: Mapping[int, int], load: Loader | None) -> Callable[..., Any]:
-    from traceonce._backends.cpu.runtime.programs import compile_graph  # LLVM is slow to import.
+    from traceonce._backends.cpu.runtime.compilation import compile_graph  # LLVM is slow to import.
 
     if not has_strings(graph):
         return compile_graph(graph, written, load)

@@ -1,4 +1,4 @@
-"""Runs a program that has strings, by way of one that has their addresses and lengths."""
+"""Passes strings to and from native programs, which see only their addresses and lengths."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from traceonce._ir.graph.types import INT64, STRING, Array
 
 
 class _Converters:
+    """The functions of `native.strings`, loaded."""
+
     def __init__(self) -> None:
         from traceonce._backends.cpu.runtime import support  # LLVM is slow to import.
         from traceonce._backends.cpu.runtime.native import strings
@@ -33,7 +35,7 @@ class _Converters:
 _converters = functools.cache(_Converters)
 
 
-class Keeper:
+class StringOwner:
     """Holds its own references to the strings of one call, so no thread can free them meanwhile."""
 
     def __init__(self) -> None:
@@ -41,6 +43,7 @@ class Keeper:
         KEEPERS[id(self)] = self
 
     def planes(self, strings: Any) -> Array:
+        """The strings' addresses, lengths and whether each is a `str`, along a new first axis."""
         is_fixed = type(strings) is np.ndarray and strings.dtype.kind == "S"
         array = np.array(strings, None if is_fixed else STRING, order="C")
         planes = np.empty((PLANES, *array.shape), INT64)
@@ -54,7 +57,7 @@ class Keeper:
         return planes
 
     def planes_of_list(self, strings: list[Any]) -> Array | None:
-        """None unless every item is exactly bytes or a str."""
+        """The planes of a list, or None unless every item is exactly bytes or a str."""
         self._kept.append(items := tuple(strings))
         planes = np.empty((PLANES, len(items)), INT64)
         has_failed = _converters().tuple_to_planes(items, planes, len(items), bytes, str)
@@ -67,7 +70,7 @@ class Keeper:
 
 
 class StringProgram:
-    """`graph` is the program on integers, and `arguments` says what to give it."""
+    """A graph with strings, rewritten as `graph`, which has planes of integers in their place."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._constants = split_strings(graph)
@@ -75,20 +78,20 @@ class StringProgram:
         self._taken = [node.is_string for node in graph.arguments]
         self._returned = [node.is_string for node in graph.results]
 
-    def arguments(self, keeper: Keeper, given: Iterable[tuple[Any, bool]]) -> list[Any]:
-        """From each value, and whether it is strings."""
-        return [self._base, id(keeper), *(keeper.planes(x) if flag else x for x, flag in given)]
+    def arguments(self, owner: StringOwner, given: Iterable[tuple[Any, bool]]) -> list[Any]:
+        """The arguments of `graph`, from each original one and whether it holds strings."""
+        return [self._base, id(owner), *(owner.planes(x) if flag else x for x, flag in given)]
 
     def run(self, program: Callable[..., Any], *arguments: Any) -> Any:
-        """Like `program`, it gives NotImplemented for an argument that needs converting."""
-        keeper, given = Keeper(), list(zip(arguments, self._taken, strict=True))
+        """Call the compiled `graph`. An argument that needs converting gives NotImplemented."""
+        owner, given = StringOwner(), list(zip(arguments, self._taken, strict=True))
         for position, argument in enumerate(arguments):
             if type(argument) is list and self._taken[position]:
-                if (planes := keeper.planes_of_list(argument)) is None:
+                if (planes := owner.planes_of_list(argument)) is None:
                     return NotImplemented
                 given[position] = planes, False
-        made = program(*self.arguments(keeper, given))
+        made = program(*self.arguments(owner, given))
         if made is NotImplemented:
             return made
         pairs = zip(made, self._returned, strict=True)
-        return tuple(keeper.strings(array) if flag else array for array, flag in pairs)
+        return tuple(owner.strings(array) if flag else array for array, flag in pairs)

@@ -1,4 +1,4 @@
-"""A graph as something for other programs to call."""
+"""A graph that other programs call through `Invoke`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._backends.cpu.runtime.strings import Keeper, StringProgram
+from traceonce._backends.cpu.runtime.strings import StringOwner, StringProgram
 from traceonce._backends.cpu.strings.split import has_strings
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import run
@@ -28,28 +28,27 @@ class Subroutine:
 
     @cached_property
     def address(self) -> np.int64:
-        """For `Invoke`, which must be given the graph's types. It is valid while this lives."""
-        from traceonce._backends.cpu.runtime.programs import (
-            compile_callee,  # LLVM is slow to import.
-        )
+        """The operand for an `Invoke` of the graph's result types, valid while this lives."""
+        from traceonce._backends.cpu.runtime import compilation  # LLVM is slow to import.
 
         graph, bound = self.graph, self._bound
         if has_strings(graph):
-            program, keeper = StringProgram(graph), Keeper()
+            program, owner = StringProgram(graph), StringOwner()
             given = zip(bound, (node.is_string for node in graph.parameters), strict=False)
-            graph, bound = program.graph, [*map(np.asarray, program.arguments(keeper, given))]
-            self._kept += [program, keeper]
-        record, kept = compile_callee(graph, bound)
+            graph, bound = program.graph, [*map(np.asarray, program.arguments(owner, given))]
+            self._kept += [program, owner]
+        record, kept = compilation.compile_callee(graph, bound)
         self._kept.append(kept)
         CALLEES[record] = self
         return np.int64(record)
 
     def interpret(self, *arguments: Any) -> list[Any]:
-        """Run it on NumPy, where a failed check raises."""
+        """Run the graph on NumPy, where a failed check raises."""
         with np.errstate(all="ignore"):
             return run(self.graph, [*self._bound, *arguments])
 
     def __call__(self, *arguments: Any) -> list[Any] | None:
+        """Like `interpret`, but a failed check gives None, as `CALLEES` requires."""
         try:
             return self.interpret(*arguments)
         except self._failures:

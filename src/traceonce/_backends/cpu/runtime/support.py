@@ -1,4 +1,4 @@
-"""The support module: compiled once, shared by every program, and never unloaded."""
+"""Loads the support library, which is shared and never unloaded, and links programs against it."""
 
 from __future__ import annotations
 
@@ -6,52 +6,76 @@ import ctypes
 import functools
 import json
 import os
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import cache, link, symbols, threads
-from traceonce._backends.cpu.runtime.native import calls, gateway, invoke, memory, partition, pool
+from traceonce._backends.cpu.runtime import disk_cache, link, symbols, threads
+from traceonce._backends.cpu.runtime.native import (
+    call_wrapper,
+    calls,
+    invoke,
+    layouts,
+    memory,
+    partition,
+    pool,
+)
 from traceonce._backends.llvm.module import Module
 from traceonce._backends.llvm.target import host
 
 SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
 
 
-def library() -> link.Library:
-    """The loaded module. It exports `SERVICES` and `gateway.METHOD`."""
+def library() -> link.JitLibrary:
+    """The support library. It exports `SERVICES` and `call_wrapper.METHOD`."""
     with link.lock():
-        return _load()
+        return _load_support()
 
 
-def extra(name: str, write: Callable[[Module], None], exports: Sequence[str]) -> link.Library:
-    """A module of functions that few processes need."""
+def load(
+    object_code: bytes, exports: Iterable[str], imports: Iterable[str] = ()
+) -> link.JitLibrary:
+    """Link a program. Raises `NativeUnavailable` if one of its `imports` cannot be found."""
+    shared = library()
+    services = {name: shared[name] for name in SERVICES}
+    others = symbols.resolve(name for name in imports if name not in services)
+    return link.JitLibrary(object_code, exports, symbols.libcalls(object_code) | services | others)
+
+
+def extra(name: str, write: Callable[[Module], None], exports: Sequence[str]) -> link.JitLibrary:
+    """Load a further library, of functions that few processes need."""
     with link.lock():
         object_code, imports = _compile(name, write, level=2)
-        return link.load(object_code, exports, imports)
+        return load(object_code, exports, imports)
 
 
 def generate(module: Module) -> None:
-    for part in (calls, memory, pool, invoke, partition, gateway):
+    for part in (calls, memory, pool, invoke, partition, call_wrapper):
         part.generate(module)
 
 
 def _compile(name: str, write: Callable[[Module], None], level: int) -> tuple[bytes, list[str]]:
     """The object code, and the names that it imports."""
-    key = f"{name} {cache.fingerprint(host())}"
-    payload = cache.read(key)
+    key = f"{name} {disk_cache.fingerprint(host())}"
+    payload = disk_cache.read(key)
     if payload is None:
         write(module := Module(host()))
         object_code = link.compile_object(str(module), host(), level=level)
         payload = json.dumps(module.imports()).encode() + b"\n" + object_code
-        cache.write(key, payload)
+        disk_cache.write(key, payload)
     imports, _, object_code = payload.partition(b"\n")
     return object_code, json.loads(imports)
 
 
 @functools.cache
-def _load() -> link.Library:
+def _load_support() -> link.JitLibrary:
+    if mismatch := layouts.first_mismatch():
+        raise symbols.NativeUnavailable(
+            f"compiled code does not know the memory layout of {mismatch} "
+            f"(Python {sys.version.split()[0]}, NumPy {np.__version__})"
+        )
     threads.get_num_threads()
     # Level 2 takes four times as long, to save some tens of nanoseconds a call.
     object_code, imports = _compile("support", generate, level=0)
@@ -60,27 +84,28 @@ def _load() -> link.Library:
         "not_implemented": id(NotImplemented),
         "thread_limit": ctypes.addressof(threads.limit),
     }
-    exports = [*SERVICES, gateway.METHOD, pool.POOL, memory.SPARES]
-    loaded = link.Library(object_code, exports, symbols.resolve(imports) | data)
-    _keep_for_ever((loaded, threads.limit))
-    _start_afresh(loaded)
+    exports = [*SERVICES, call_wrapper.METHOD, pool.POOL, memory.FREE_LIST]
+    addresses = symbols.libcalls(object_code) | symbols.resolve(imports) | data
+    loaded = link.JitLibrary(object_code, exports, addresses)
+    _make_immortal((loaded, threads.limit))
+    _reset(loaded)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: _start_afresh(loaded))
+        os.register_at_fork(after_in_child=lambda: _reset(loaded))
     return loaded
 
 
-def _start_afresh(loaded: link.Library) -> None:
+def _reset(loaded: link.JitLibrary) -> None:
     """Give this process a pool with no workers yet, and forget what another thread had locked."""
     space = np.zeros(pool.POOL_BYTES + pool.POOL_ALIGNMENT, np.uint8)
-    _keep_for_ever(space)
+    _make_immortal(space)
     start = space.ctypes.data + -space.ctypes.data % pool.POOL_ALIGNMENT
     ctypes.c_void_p.from_address(loaded[pool.POOL]).value = start
-    spares = (ctypes.c_int64 * memory.Spares.words).from_address(loaded[memory.SPARES])
-    locked, _ = spares
+    free_list = (ctypes.c_int64 * memory.FreeList.words).from_address(loaded[memory.FREE_LIST])
+    locked, _ = free_list
     if locked:
-        ctypes.memset(spares, 0, ctypes.sizeof(spares))
+        ctypes.memset(free_list, 0, ctypes.sizeof(free_list))
 
 
-def _keep_for_ever(thing: object) -> None:
-    """Workers still run while the interpreter clears its modules at exit."""
+def _make_immortal(thing: object) -> None:
+    """Leak a reference, since workers still run while Python clears its modules at exit."""
     ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))(thing)

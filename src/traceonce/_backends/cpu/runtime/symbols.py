@@ -1,4 +1,8 @@
-"""Where the functions that generated code imports are found."""
+"""Finds the C functions that generated code imports, in NumPy, SciPy, CPython and the system.
+
+Some of NumPy's have no public name. Each lookup checks what it finds, and one that fails raises
+`NativeUnavailable`, so that the caller can run the graph on NumPy instead.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,8 @@ import functools
 import importlib
 import os
 import re
-import sys
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +20,16 @@ from traceonce._ir.ops.linalg.matrices import scipy_linalg
 
 _SORT_NAME = re.compile(r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtype>\w+)")
 _FFT_NAME = re.compile(r"numpy_fft_(?P<ufunc>\w+)_(?P<dtype>float\d+)")
+_FFT_SIGNATURE = re.compile(r"\(\w\),\(\)->\(\w\)")
+
+_C_API_MODULE = "numpy._core._multiarray_umath"
+"""Where `import_array()` finds the table of functions, in every extension built for NumPy 2."""
+_FFT_MODULE = "numpy.fft._pocketfft_umath"
+_DISTRIBUTIONS_MODULE = "numpy.random._generator"
+"""NumPy's manual names this library as the one that exports `distributions.h`."""
 
 # Places in NumPy's table of C functions, and in a dtype's `PyArray_ArrFuncs`. Its ABI fixes them.
+_NUMPY_ABI = 2
 _NUMPY_FUNCTIONS = {
     "PyArray_New": 93,
     "PyArray_NewFromDescr": 94,
@@ -27,72 +39,119 @@ _NUMPY_FUNCTIONS = {
 }
 _SORTS, _ARGSORTS, _STABLE = 33, 36, 2
 
+_MATHS = ("ceil", "exp2", "floor", "fma", "fmod", "ldexp", "nearbyint", "rint", "sqrt", "trunc")
+WINDOWS_LIBCALLS = ("__chkstk", "memcpy", "memmove", "memset", *_MATHS, *(f"{x}f" for x in _MATHS))
+"""Functions that LLVM may call though a module does not declare them."""
+
+
+class NativeUnavailable(RuntimeError):
+    """Native code needs a function or a memory layout that this Python, NumPy or SciPy lacks."""
+
 
 def resolve(names: Iterable[str]) -> dict[str, int]:
-    """The address of each function. Raises `RuntimeError` if one cannot be found."""
+    """The address of each function. Raises `NativeUnavailable` if one cannot be found."""
     addresses = {}
     for name in names:
         address = _find(name)
         if not address:
-            raise RuntimeError(f"compiled code needs the function {name!r}, which cannot be found")
+            raise NativeUnavailable(
+                f"compiled code needs the function {name!r}, which cannot be found"
+            )
         addresses[name] = address
     return addresses
+
+
+def libcalls(object_code: bytes) -> dict[str, int]:
+    """The addresses of the `WINDOWS_LIBCALLS` that an object may need, on Windows alone.
+
+    Windows has no global symbol table, so the linker would take them from any loaded library.
+    """
+    names = WINDOWS_LIBCALLS if os.name == "nt" else ()
+    found = {name: _find(name) for name in names if name.encode() in object_code}
+    return {name: address for name, address in found.items() if address}
 
 
 def _find(name: str) -> int | None:
     if name in _NUMPY_FUNCTIONS:
         return _numpy_function(name)
     if name.startswith(("lapack_", "blas_")):
-        library, _, routine = name.partition("_")
-        capsule = getattr(scipy_linalg(), f"cython_{library}").__pyx_capi__.get(routine)
-        return capsule and capsule_pointer(capsule)
+        return _scipy_function(*name.split("_", 1))
     if sort := _SORT_NAME.fullmatch(name):
-        find = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)
-        functions = find(_numpy_function("PyDataType_GetArrFuncs"))(np.dtype(sort["dtype"]))
         first = _ARGSORTS if sort["order"] else _SORTS
-        return _table_entry(functions, first + (_STABLE if sort["stable"] else 0))
+        return _dtype_function(sort["dtype"], first + (_STABLE if sort["stable"] else 0))
     if fft := _FFT_NAME.fullmatch(name):
-        return ctypes.addressof(_fft_loop(fft["ufunc"], fft["dtype"]))
+        loop = _fft_loop(fft["ufunc"], fft["dtype"])
+        return None if loop is None else ctypes.addressof(loop)
     if name.startswith("numpy_random_"):
-        function = getattr(_distributions(), name.removeprefix("numpy_"), None)
-        return function and ctypes.cast(function, ctypes.c_void_p).value
-    for system in _system_libraries():
-        if hasattr(system, name):
-            return ctypes.cast(system[name], ctypes.c_void_p).value
+        return _exported(name.removeprefix("numpy_"), _distributions())
+    return _exported(name, _system_libraries())
+
+
+def _exported(name: str, libraries: Iterable[ctypes.CDLL]) -> int | None:
+    for library in libraries:
+        if hasattr(library, name):
+            return ctypes.cast(library[name], ctypes.c_void_p).value
     return None
+
+
+def _private(module: str, name: str) -> Any:
+    """An attribute of one of NumPy's private modules, or None if either has gone."""
+    try:
+        return getattr(importlib.import_module(module), name, None)
+    except ImportError:
+        return None
+
+
+def _scipy_function(library: str, routine: str) -> int | None:
+    module = getattr(scipy_linalg(), f"cython_{library}")
+    import scipy
+
+    # SciPy can be built to take 64-bit integers, and programs pass 32-bit ones.
+    build = scipy.show_config(mode="dicts").get("Build Dependencies", {})
+    if build.get("blas", {}).get("cython blas ilp64"):
+        return None
+    try:
+        return capsule_pointer(scipy.LowLevelCallable.from_cython(module, routine).function)
+    except ValueError:
+        return None
 
 
 class _Ufunc(ctypes.Structure):
     """How a `PyUFuncObject` starts, after its header."""
 
     _fields_ = (
-        ("counts", ctypes.c_int * 4),
+        ("counts", ctypes.c_int * 3),
+        ("identity", ctypes.c_int),
         ("functions", ctypes.POINTER(ctypes.c_size_t)),
         ("data", ctypes.POINTER(ctypes.c_size_t)),
+        ("loops", ctypes.c_int),
     )
 
 
 @functools.cache
-def _fft_loop(name: str, precision: str) -> ctypes.Array[ctypes.c_size_t]:
+def _fft_loop(name: str, precision: str) -> ctypes.Array[ctypes.c_size_t] | None:
     """The inner loop of one of the ufuncs behind `np.fft`, and its data."""
-    ufunc = getattr(importlib.import_module("numpy.fft._pocketfft_umath"), name)
-    position = [types[1] for types in ufunc.types].index(np.dtype(precision).char)
+    ufunc, code = _private(_FFT_MODULE, name), np.dtype(precision).char
+    if not isinstance(ufunc, np.ufunc) or not _FFT_SIGNATURE.fullmatch(str(ufunc.signature)):
+        return None
+    scales = [types[1] for types in ufunc.types]
     fields = _Ufunc.from_address(id(ufunc) + object.__basicsize__)
-    return (ctypes.c_size_t * 2)(
-        fields.functions[position], fields.data[position] if fields.data else 0
-    )
+    if (*fields.counts, fields.loops) != (2, 1, 3, len(scales)) or code not in scales:
+        return None
+    at = scales.index(code)
+    return (ctypes.c_size_t * 2)(fields.functions[at], fields.data[at] if fields.data else 0)
 
 
 @functools.cache
-def _distributions() -> ctypes.CDLL:
-    """NumPy's manual names this library as the one that exports them."""
-    return ctypes.CDLL(importlib.import_module("numpy.random._generator").__file__)
+def _distributions() -> list[ctypes.CDLL]:
+    path = _private(_DISTRIBUTIONS_MODULE, "__file__")
+    return [ctypes.CDLL(path)] if path else []
 
 
 @functools.cache
 def _system_libraries() -> list[ctypes.CDLL]:
     """Elsewhere than on Windows, `pythonapi` is the whole process, with its C library."""
-    names = ("ucrtbase", "kernel32") if os.name == "nt" else ()
+    names = ("ucrtbase", "kernel32", "ntdll") if os.name == "nt" else ()
     return [ctypes.pythonapi, *map(ctypes.CDLL, names)]
 
 
@@ -100,16 +159,28 @@ def _table_entry(table: int, position: int) -> int:
     return int(ctypes.cast(table, ctypes.POINTER(ctypes.c_size_t))[position])
 
 
-def _numpy_function(name: str) -> int:
-    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    return _table_entry(capsule_pointer(capsule), _NUMPY_FUNCTIONS[name])
+def _numpy_function(name: str) -> int | None:
+    if (capsule := _private(_C_API_MODULE, "_ARRAY_API")) is None:
+        return None
+    table = capsule_pointer(capsule)
+    abi_version = ctypes.PYFUNCTYPE(ctypes.c_uint)(_table_entry(table, 0))()
+    return _table_entry(table, _NUMPY_FUNCTIONS[name]) if abi_version >> 24 == _NUMPY_ABI else None
+
+
+def _dtype_function(dtype: str, position: int) -> int | None:
+    if not (getter := _numpy_function("PyDataType_GetArrFuncs")):
+        return None
+    table = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(getter)(np.dtype(dtype))
+    return _table_entry(table, position)
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def capsule_pointer(capsule: object) -> int:
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-        ("PyCapsule_GetName", ctypes.pythonapi)
-    )
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    return int(pointer(capsule, name(capsule)))
+    return int(_capsule_pointer(capsule, _capsule_name(capsule)))

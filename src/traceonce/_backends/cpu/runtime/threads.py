@@ -13,7 +13,7 @@ _VARIABLE = "TRACEONCE_NUM_THREADS"
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 limit = ctypes.c_int64(0)
-"""The pool reads this at the start of each job. It is 0 until it is first set or asked for."""
+"""The thread limit, which the pool reads as each job starts. It is 0 until first needed."""
 
 
 def set_num_threads(n: int) -> None:

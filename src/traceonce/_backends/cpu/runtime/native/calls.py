@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime.native import system
-from traceonce._backends.cpu.runtime.native.records import Field, Record, define, external
+from traceonce._backends.cpu.runtime.native import layouts, system
+from traceonce._backends.cpu.runtime.native.records import (
+    Field,
+    Record,
+    address_as_integer,
+    define,
+    external,
+)
 from traceonce._backends.llvm.builder import I32, I64, PTR, Function, Value
 from traceonce._backends.llvm.module import Module
 
@@ -19,14 +25,14 @@ _SHORT_CALL = 100 * system.MICROSECOND
 """Getting the GIL back from a busy thread takes 5 ms, so a call this short keeps it."""
 
 
-class Call(Record):
-    """It lives on the stack of the calling thread, which alone uses the times and the GIL state."""
+class CallState(Record):
+    """One call's state, on the calling thread's stack. Workers never use the time or GIL fields."""
 
     constants = Field(PTR)
-    thread = Field(system.this_thread.returns)
+    thread = Field(I64)
     failed = Field(I64)
     parent = Field(PTR)
-    """The call of the program that invoked this one, or null. It keeps the times and the GIL."""
+    """The call of the program that invoked this one, or null. The root call holds the GIL."""
     on_callback = Field(PTR)
     result_types = Field(PTR)
     results = Field(PTR)
@@ -36,18 +42,18 @@ class Call(Record):
     next_signal_time = Field(I64)
     site = Field(I64)
     details = Field(I64, 1 + abi.MAX_DETAILS)
-    """Their number, then their values."""
+    """The count of the failure's details, then their values."""
     error_type = Field(PTR)
     error = Field(PTR)
     traceback = Field(PTR)
 
     def status(self) -> Value:
-        return self.failed.peek().cast(I32)
+        return self.failed.load_acquire().cast(I32)
 
     def fail(self, site: int) -> None:
         abi.fail(self.address.code, self.address, site, 0, 0)
 
-    def is_elsewhere(self) -> Value:
+    def is_on_worker(self) -> Value:
         """Whether this code runs on a worker, not on the calling thread."""
         return system.this_thread(self.address.code).differs(self.thread.get())
 
@@ -67,12 +73,14 @@ class Call(Record):
 
 
 class ResultType(Record):
+    """What `abi.result` needs to allocate one result, besides its shape."""
+
     dtype = Field(PTR)
     rank = Field(I64)
 
 
 call_handler = abi.Service("traceonce_call_handler", I32, {"handler": PTR, "site": I64, "at": PTR})
-"""Call a Python function with two integers. If it returns 1, an exception is set."""
+"""Call a Python function with two integers. A result of 1 means that an exception is set."""
 
 capture_error = abi.Service("traceonce_capture_error", I32, {"call": PTR})
 """Make this thread's pending exception the failure of the call."""
@@ -89,9 +97,9 @@ def gil(code: Function) -> Iterator[None]:
 @contextmanager
 def calling_python(code: Function, address: Value) -> Iterator[None]:
     """Run the block with the GIL, unless the call has failed."""
-    call = Call(address)
+    call = CallState(address)
     # A daemon thread's workers can outlive the interpreter.
-    with code.when(call.is_elsewhere() & system.is_initialized(code).equals(0)):
+    with code.when(call.is_on_worker() & system.is_initialized(code).equals(0)):
         call.fail(BROKEN)
     with code.when(call.status().equals(0)), gil(code):
         yield
@@ -109,7 +117,7 @@ def generate(module: Module) -> None:
 
 def _fail(code: Function) -> None:
     address, site, details, count = code.arguments
-    call = Call(address)
+    call = CallState(address)
     with code.when(call.failed.exchange(1).equals(0)):
         count = count.minimum(abi.MAX_DETAILS)
         call.fill(site=site, details=count)
@@ -119,7 +127,7 @@ def _fail(code: Function) -> None:
 
 
 def _capture(code: Function) -> None:
-    call = Call(code.arguments[0])
+    call = CallState(code.arguments[0])
     call.defer_to_parent(capture_error)
     with code.when(call.failed.exchange(1).equals(0)):
         call.site.set(RAISED)
@@ -131,9 +139,9 @@ def _capture(code: Function) -> None:
 
 
 def _poll(code: Function) -> None:
-    call = Call(code.arguments[0])
+    call = CallState(code.arguments[0])
     call.defer_to_parent(abi.poll)
-    with code.when(call.is_elsewhere()):
+    with code.when(call.is_on_worker()):
         code.ret(call.status())
     now = system.clock(code)
     # Even a failed call lets go, since a worker may be waiting for the GIL.
@@ -150,9 +158,9 @@ def _poll(code: Function) -> None:
 
 
 def _pace(code: Function) -> None:
-    call = Call(code.arguments[0])
+    call = CallState(code.arguments[0])
     call.defer_to_parent(abi.pace)
-    with code.when(~call.is_elsewhere()):
+    with code.when(~call.is_on_worker()):
         now = system.clock(code)
         with code.when(call.first_chunk_time.get().equals(0)):
             call.first_chunk_time.set(now)
@@ -163,7 +171,7 @@ def _pace(code: Function) -> None:
 
 def _result(code: Function) -> None:
     address, position, shape = code.arguments
-    call = Call(address)
+    call = CallState(address)
     with code.when(call.parent.get().differs(0)):
         code.ret(call.results.get().at(PTR, position).load(PTR))
     call.hold_gil()
@@ -175,12 +183,15 @@ def _result(code: Function) -> None:
         capture_error(code, address)
         code.ret(0)
     call.results.get().at(PTR, position).store(array)
-    code.ret(system.contents(array).load(PTR))
+    code.ret(layouts.array_data(array))
 
 
 def _call_handler(code: Function) -> None:
     handler, site, address = code.arguments
-    numbers = [system.new_integer(code, site), system.new_integer(code, system.number(address))]
+    numbers = [
+        system.new_integer(code, site),
+        system.new_integer(code, address_as_integer(address)),
+    ]
     arguments = code.stack(PTR, len(numbers))
     for position, number in enumerate(numbers):
         arguments.at(PTR, position).store(number)
@@ -194,7 +205,7 @@ def _call_handler(code: Function) -> None:
 
 def _callback(code: Function) -> None:
     address, site, words = code.arguments
-    call = Call(address)
+    call = CallState(address)
     with calling_python(code, address):
         raised = call_handler(code, call.on_callback.get(), site, words)
         with code.when(raised.differs(0)):

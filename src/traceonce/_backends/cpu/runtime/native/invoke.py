@@ -1,20 +1,20 @@
 """A call from one program to another.
 
-The callee is an ordinary program. It gets a `Call` of its own, so it finds its own constants, and
-its failure need not be the caller's.
+The callee is an ordinary program. It gets a `CallState` of its own, so it finds its own constants,
+and its failure need not be the caller's.
 """
 
 from __future__ import annotations
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime.native.calls import Call
+from traceonce._backends.cpu.runtime.native.calls import CallState
 from traceonce._backends.cpu.runtime.native.records import Field, Record, define
 from traceonce._backends.llvm.builder import I32, I64, PTR, U8
 from traceonce._backends.llvm.module import Module
 
 
 class Callee(Record):
-    """The address of each input that is bound already comes after it."""
+    """A program to invoke. The addresses of its `bound` leading inputs follow this record."""
 
     run = Field(PTR)
     constants = Field(PTR)
@@ -25,7 +25,7 @@ class Callee(Record):
 def generate(module: Module) -> None:
     code = define(module, abi.invoke)
     address, target, arguments, count, results, succeeded = code.arguments
-    caller, callee, call = Call(address), Callee(target), Call.on_stack(code)
+    caller, callee, call = CallState(address), Callee(target), CallState.on_stack(code)
     bound = callee.bound.get()
     inputs = code.emit(PTR, f"alloca ptr, {bound + count}")
     for start, source, length in ((0, callee[1].address, bound), (bound, arguments, count)):

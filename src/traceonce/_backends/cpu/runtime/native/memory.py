@@ -1,7 +1,7 @@
-"""Memory for temporaries.
+"""The allocator for temporary arrays.
 
 The C library hands large blocks back to the system, and touching fresh pages costs more than most
-kernels do. So the large blocks that were released last are kept, up to a limit, for the next call.
+kernels do. So recently released large blocks go on a free list, up to a limit, for the next call.
 """
 
 from __future__ import annotations
@@ -13,63 +13,71 @@ from contextlib import contextmanager
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime.native import system
 from traceonce._backends.cpu.runtime.native.calls import OUT_OF_MEMORY
-from traceonce._backends.cpu.runtime.native.records import Cell, Field, Record, define
+from traceonce._backends.cpu.runtime.native.records import (
+    Field,
+    FieldRef,
+    Record,
+    address_as_integer,
+    define,
+)
 from traceonce._backends.llvm.builder import I8, I64, PTR, VOID, Function, Value
 from traceonce._backends.llvm.module import Module
 
-SPARES = "traceonce_spares"
-MAX_SPARE_BYTES = 256 << 20
-_MAX_SPARE_BLOCKS = 128
+FREE_LIST = "traceonce_free_list"
+MAX_FREE_BYTES = 256 << 20
+_MAX_FREE_BLOCKS = 128
 _LARGE = 64 << 10
 _HUGE = 4 << 20
 _ABSURD = 1 << 56
 
 
-class Spares(Record):
-    """A list of unused blocks, the latest first."""
+class FreeList(Record):
+    """A linked list of unused blocks, the latest first, under a spin lock."""
 
     locked = Field(I64)
     first = Field(PTR)
 
 
 class _Block(Record):
-    """It lies just before a block's data."""
+    """The header that lies just before a block's data."""
 
     allocation = Field(PTR)
     capacity = Field(I64)
     following = Field(PTR)
 
 
-class _Slot(Record):
+class _BufferSlot(Record):
+    """The slot that `abi.reserve` fills."""
+
     data = Field(PTR)
     capacity = Field(I64)
 
 
 _trim = abi.Service("traceonce_trim", VOID, {"bytes": I64})
-"""Free the oldest spare blocks, keeping at most `bytes`."""
+"""Free the oldest unused blocks, keeping at most `bytes`."""
 
 
 def generate(module: Module) -> None:
-    module.data(SPARES, f"global [{Spares.words} x i64] zeroinitializer, align 64")
+    module.data(FREE_LIST, f"global [{FreeList.words} x i64] zeroinitializer, align 64")
     _reserve(define(module, abi.reserve))
     _release(define(module, abi.release))
-    _trim_spares(define(module, _trim))
+    _trim_free_list(define(module, _trim))
 
 
 @contextmanager
-def _spares(code: Function) -> Iterator[Cell]:
-    """Lock the list, and give the cell that points at its first block."""
-    spares = Spares(code.address_of(SPARES))
+def _locked_free_list(code: Function) -> Iterator[FieldRef]:
+    """Lock the list, and give the field that points at its first block."""
+    free_list = FreeList(code.address_of(FREE_LIST))
     with code.forever() as locked:
-        code.jump_if(spares.locked.exchange(1).equals(0), locked)
+        code.jump_if(free_list.locked.exchange(1).equals(0), locked)
         system.yield_processor(code)
-    yield spares.first
-    spares.locked.publish(0)
+    yield free_list.first
+    free_list.locked.store_release(0)
 
 
 def _reserve(code: Function) -> None:
     call, address, size = code.arguments
-    slot = _Slot(address)
+    slot = _BufferSlot(address)
 
     def succeed(block: _Block) -> None:
         slot.fill(data=block[1].address, capacity=block.capacity.get())
@@ -79,9 +87,9 @@ def _reserve(code: Function) -> None:
         code.ret(0)
     abi.release(code, address)
     with code.when(size >= _LARGE):
-        spare = _take_spare(code, size)
-        with code.when(spare.address.differs(0)):
-            succeed(spare)
+        reused = _take_free_block(code, size)
+        with code.when(reused.address.differs(0)):
+            succeed(reused)
     with code.when((size >= 0) & (size < _ABSURD)), code.loop(0, 2):
         allocation = system.malloc(code, size + (8 * _Block.words + abi.ALIGNMENT))
         with code.when(allocation.differs(0)):
@@ -96,18 +104,18 @@ def _reserve(code: Function) -> None:
 
 
 def _align(address: Value, alignment: int) -> Value:
-    return address.at(I8, -system.number(address) & (alignment - 1))
+    return address.at(I8, -address_as_integer(address) & (alignment - 1))
 
 
 def _ask_for_huge_pages(code: Function, data: Value, size: Value) -> None:
-    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+    if code.module.target.is_linux and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
         with code.when(size >= _HUGE):
             system.madvise(code, _align(data, mmap.PAGESIZE), size - mmap.PAGESIZE, advice)
 
 
-def _take_spare(code: Function, size: Value) -> _Block:
+def _take_free_block(code: Function, size: Value) -> _Block:
     """Unlink the latest block that is large enough and at least half used, or give null."""
-    with _spares(code) as first:
+    with _locked_free_list(code) as first:
         link = code.variable(first.address)
         with code.forever() as done:
             block = _Block(link.get().load(PTR))
@@ -121,26 +129,26 @@ def _take_spare(code: Function, size: Value) -> _Block:
 
 
 def _release(code: Function) -> None:
-    slot = _Slot(code.arguments[0])
+    slot = _BufferSlot(code.arguments[0])
     data = slot.data.get()
     is_owned = slot.capacity.get().differs(0)
     slot.fill(data=0, capacity=0)
     with code.when(is_owned):
         block = _Block(data)[-1]
         capacity = block.capacity.get()
-        with code.when((capacity < _LARGE) | (capacity > MAX_SPARE_BYTES)):
+        with code.when((capacity < _LARGE) | (capacity > MAX_FREE_BYTES)):
             system.free(code, block.allocation.get())
             code.ret()
-        with _spares(code) as first:
+        with _locked_free_list(code) as first:
             block.following.set(first.get())
             first.set(block.address)
-        _trim(code, MAX_SPARE_BYTES)
+        _trim(code, MAX_FREE_BYTES)
 
 
-def _trim_spares(code: Function) -> None:
+def _trim_free_list(code: Function) -> None:
     bytes_left = code.variable(code.arguments[0])
-    blocks_left = code.variable(code.constant(_MAX_SPARE_BLOCKS, I64))
-    with _spares(code) as first:
+    blocks_left = code.variable(code.constant(_MAX_FREE_BLOCKS, I64))
+    with _locked_free_list(code) as first:
         link = code.variable(first.address)
         with code.forever() as done:
             block = _Block(link.get().load(PTR))

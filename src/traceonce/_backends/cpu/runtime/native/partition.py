@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime.native import calls, system
+from traceonce._backends.cpu.runtime.native import calls, layouts, system
 from traceonce._backends.cpu.runtime.native.records import define, external
-from traceonce._backends.llvm.builder import I64, PTR, Operand, Value
+from traceonce._backends.llvm.builder import I64, Operand, Value
 from traceonce._backends.llvm.module import Module
 
-_WRITABLE, _INTROSELECT, _LAST_AXIS = 0x400, 0, -1
+_INTROSELECT, _LAST_AXIS = 0, -1
 
 
 def generate(module: Module) -> None:
@@ -22,7 +22,7 @@ def generate(module: Module) -> None:
         for axis, size in enumerate(sizes):
             shape.at(I64, axis).store(size)
         return system.wrap_array(
-            code, ndarray, len(sizes), shape, type_number, 0, data, 0, _WRITABLE, 0
+            code, ndarray, len(sizes), shape, type_number, 0, data, 0, layouts.WRITABLE, 0
         )
 
     with calls.calling_python(code, call):
@@ -36,11 +36,11 @@ def generate(module: Module) -> None:
                     order = system.argpartition(code, array, kth, _LAST_AXIS, _INTROSELECT)
                     failed.set(order.equals(0))
                     with code.when(order.differs(0)):
-                        found = system.contents(order).load(PTR)
+                        found = layouts.array_data(order)
                         system.memcpy(code, positions, found, rows * width * 8)
                         system.decrement_references(code, order)
         with code.when(failed.get(), rarely=True):
             calls.capture_error(code, call)
         system.decrement_references(code, array)
         system.decrement_references(code, kth)
-    code.ret(calls.Call(call).status())
+    code.ret(calls.CallState(call).status())

@@ -1,16 +1,16 @@
-"""The thread pool.
+"""The work-stealing thread pool.
 
-Each thread of a job has a seat, and the caller's is the first. A seat holds a contiguous share of
-the chunks. A thread empties its own share, then its neighbours'. The caller only offers the job to
-the workers, and takes back any offer that is still open when the chunks run out, so it never waits
-for a thread to wake.
+A job's chunks are dealt out in contiguous ranges, one for each thread, and the caller's is the
+first. A thread runs its own range, and then steals from the others'. The caller only offers the job
+to the workers, and takes back any offer that is still open when the chunks run out, so it never
+waits for a thread to wake.
 """
 
 from __future__ import annotations
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime.native import calls, system
-from traceonce._backends.cpu.runtime.native.calls import Call
+from traceonce._backends.cpu.runtime.native.calls import CallState
 from traceonce._backends.cpu.runtime.native.records import Field, Record, define, external
 from traceonce._backends.cpu.runtime.threads import MAX_THREADS
 from traceonce._backends.llvm.builder import I32, I64, PTR, VOID, Function, Value
@@ -21,23 +21,27 @@ POOL = "traceonce_pool"
 
 _WORKER_SPIN = 100 * system.MICROSECOND
 _CALLER_SPIN = system.MILLISECOND
-_LOOKS_PER_YIELD = 128
+_LOADS_PER_YIELD = 128
 
 # A worker's states. It is AWAITED when it is working and the caller sleeps until it has finished.
 _IDLE, _ASLEEP, _OFFERED, _WORKING, _AWAITED = range(5)
 
 
 class _Job(Record):
+    """One `abi.parallel` call, on the stack of the thread that made it."""
+
     call = Field(PTR)
     task = Field(PTR)
     shared = Field(PTR)
     count = Field(I64)
     chunk = Field(I64)
-    seats = Field(PTR)
-    team = Field(I64)
+    workers = Field(PTR)
+    threads = Field(I64)
 
 
-class _Seat(Record):
+class _Worker(Record):
+    """One thread's state and its range of chunks. The first record is the caller's."""
+
     state = Field(I64)
     job = Field(PTR)
     next_chunk = Field(I64)
@@ -46,21 +50,23 @@ class _Seat(Record):
     wake_lock = Field(PTR)
     finish_lock = Field(PTR)
     padding = Field(I64, 9)
-    """Processors fetch cache lines in pairs, so each seat has 128 bytes to itself."""
+    """Processors fetch cache lines in pairs, so each worker has 128 bytes to itself."""
 
 
 class _Pool(Record):
+    """The process's one pool. It runs one job at a time."""
+
     busy = Field(I64)
-    workers = Field(I64)
-    padding = Field(I64, _Seat.words - 2)
-    seats = Field(I64, _Seat.words * MAX_THREADS)
+    started = Field(I64)
+    padding = Field(I64, _Worker.words - 2)
+    workers = Field(I64, _Worker.words * MAX_THREADS)
 
 
 POOL_BYTES = 8 * _Pool.words
-POOL_ALIGNMENT = 8 * _Seat.words
+POOL_ALIGNMENT = 8 * _Worker.words
 
 _work = abi.Service("traceonce_work", VOID, {"job": PTR, "position": I64})
-_worker = abi.Service("traceonce_worker", VOID, {"seat": PTR})
+_worker_main = abi.Service("traceonce_worker", VOID, {"worker": PTR})
 
 
 def generate(module: Module) -> None:
@@ -69,7 +75,7 @@ def generate(module: Module) -> None:
     code = define(module, abi.threads)
     code.ret(external(code, "thread_limit").load(I64))
     _run_chunks(define(module, _work))
-    _serve(define(module, _worker))
+    _worker_loop(define(module, _worker_main))
 
 
 def _parallel(code: Function) -> None:
@@ -89,94 +95,94 @@ def _parallel(code: Function) -> None:
         code.when(system.is_initialized(code).differs(0)),
         code.when(pool.busy.exchange(1).equals(0)),
     ):
-        _hire(code, pool, wanted - 1)
-        job.fill(seats=pool.seats.address, team=wanted.minimum(pool.workers.get() + 1))
-        _run_together(code, job, chunks)
-        pool.busy.publish(0)
-        code.ret(Call(call).status())
+        _start_workers(code, pool, wanted - 1)
+        job.fill(workers=pool.workers.address, threads=wanted.minimum(pool.started.get() + 1))
+        _fork_join(code, job, chunks)
+        pool.busy.store_release(0)
+        code.ret(CallState(call).status())
 
-    seat = _Seat.on_stack(code)
-    seat.fill(next_chunk=0, end_chunk=chunks)
-    job.fill(seats=seat.address, team=1)
+    worker = _Worker.on_stack(code)
+    worker.fill(next_chunk=0, end_chunk=chunks)
+    job.fill(workers=worker.address, threads=1)
     _work(code, job.address, 0)
-    code.ret(Call(call).status())
+    code.ret(CallState(call).status())
 
 
-def _hire(code: Function, pool: _Pool, workers: Value) -> None:
-    """Start threads until there are `workers` of them, or the system refuses."""
-    with code.when(pool.workers.get() < workers, rarely=True), calls.gil(code):
+def _start_workers(code: Function, pool: _Pool, wanted: Value) -> None:
+    """Start threads until there are `wanted` of them, or the system refuses."""
+    with code.when(pool.started.get() < wanted, rarely=True), calls.gil(code):
         refused = code.label("refused")
-        with code.loop(pool.workers.get() + 1, workers + 1) as position:
-            seat = _Seat(pool.seats.address)[position]
-            seat.position.set(position)
-            for cell in (seat.wake_lock, seat.finish_lock):
-                with code.when(cell.get().equals(0)):
-                    cell.set(system.new_lock(code))
-                code.jump_if(cell.get().equals(0), refused)
-                system.acquire_lock(code, cell.get(), 0, 0)
-            thread = system.start_thread(code, code.address_of(_worker.name), seat.address)
-            code.jump_if(thread.equals(-1), refused)
-            pool.workers.set(position)
+        with code.loop(pool.started.get() + 1, wanted + 1) as position:
+            worker = _Worker(pool.workers.address)[position]
+            worker.position.set(position)
+            for lock in (worker.wake_lock, worker.finish_lock):
+                with code.when(lock.get().equals(0)):
+                    lock.set(system.new_lock(code))
+                code.jump_if(lock.get().equals(0), refused)
+                system.acquire_lock(code, lock.get(), 0, 0)
+            main = code.address_of(_worker_main.name)
+            code.jump_if(~system.start_thread(code, main, worker.address), refused)
+            pool.started.set(position)
         code.place(refused)
 
 
-def _run_together(code: Function, job: _Job, chunks: Value) -> None:
-    seats, team = _Seat(job.seats.get()), job.team.get()
-    share, extra = chunks // team, chunks % team
-    with code.loop(0, team) as position:
+def _fork_join(code: Function, job: _Job, chunks: Value) -> None:
+    workers, threads = _Worker(job.workers.get()), job.threads.get()
+    share, extra = chunks // threads, chunks % threads
+    with code.loop(0, threads) as position:
         first = position * share + position.minimum(extra)
         end = first + share + (position < extra).cast(I64)
-        seats[position].fill(job=job.address, next_chunk=first, end_chunk=end)
-    with code.loop(1, team) as position:
-        seat = seats[position]
-        with code.when(seat.state.exchange(_OFFERED).equals(_ASLEEP)):
-            system.release_lock(code, seat.wake_lock.get())
+        workers[position].fill(job=job.address, next_chunk=first, end_chunk=end)
+    with code.loop(1, threads) as position:
+        worker = workers[position]
+        with code.when(worker.state.exchange(_OFFERED).equals(_ASLEEP)):
+            system.release_lock(code, worker.wake_lock.get())
     _work(code, job.address, 0)
-    with code.loop(1, team) as position:
-        seat = seats[position]
-        with code.when(~seat.state.change(_OFFERED, _IDLE)):
-            _wait_for(code, seat, job.call.get())
+    with code.loop(1, threads) as position:
+        worker = workers[position]
+        with code.when(~worker.state.compare_exchange(_OFFERED, _IDLE)):
+            _wait_for(code, worker, job.call.get())
 
 
-def _linger(code: Function, seat: _Seat, state: int) -> None:
-    """Wait a moment for the seat to leave `state`. A yield can take microseconds, so look first."""
+def _spin(code: Function, worker: _Worker, state: int) -> None:
+    """Spin until the worker leaves `state`, or else yield once, which can take microseconds."""
     changed = code.label("changed")
-    with code.loop(0, _LOOKS_PER_YIELD):
-        code.jump_if(seat.state.peek().differs(state), changed)
+    with code.loop(0, _LOADS_PER_YIELD):
+        code.jump_if(worker.state.load_acquire().differs(state), changed)
         if "sse2" in code.module.target.features:
             code.call("llvm.x86.sse2.pause", VOID)  # It lends the core to its other hyperthread.
     system.yield_processor(code)
     code.place(changed)
 
 
-def _wait_for(code: Function, seat: _Seat, call: Value) -> None:
-    """The worker may need the GIL, or be in a loop that only Ctrl-C ends, so keep polling."""
+def _wait_for(code: Function, worker: _Worker, call: Value) -> None:
+    """Join a worker, polling: it may need the GIL, or be in a loop that only Ctrl-C ends."""
     deadline = system.clock(code) + _CALLER_SPIN
     with code.forever() as finished:
-        _linger(code, seat, _WORKING)
-        code.jump_if(seat.state.peek().differs(_WORKING), finished)
+        _spin(code, worker, _WORKING)
+        code.jump_if(worker.state.load_acquire().differs(_WORKING), finished)
         abi.pace(code, call)
         with (
             code.when(system.clock(code) > deadline),
-            code.when(seat.state.change(_WORKING, _AWAITED)),
+            code.when(worker.state.compare_exchange(_WORKING, _AWAITED)),
             code.forever(),
         ):
             abi.poll(code, call)
             timeout = calls.SIGNAL_INTERVAL // system.MICROSECOND
-            acquired = system.acquire_lock(code, seat.finish_lock.get(), timeout, 0)
+            acquired = system.acquire_lock(code, worker.finish_lock.get(), timeout, 0)
             code.jump_if(acquired.equals(1), finished)
 
 
 def _run_chunks(code: Function) -> None:
     job, position = _Job(code.arguments[0]), code.arguments[1]
-    call, team, chunk = Call(job.call.get()), job.team.get(), job.chunk.get()
-    with code.loop(position, position + team) as turn:
-        seat = _Seat(job.seats.get())[(turn < team).choose(turn, turn - team)]
+    call, threads, chunk = CallState(job.call.get()), job.threads.get(), job.chunk.get()
+    with code.loop(position, position + threads) as index:
+        worker = _Worker(job.workers.get())[(index < threads).choose(index, index - threads)]
         with code.forever() as empty:
-            # Looking first leaves an empty seat's cache line with its owner.
-            code.jump_if(seat.next_chunk.peek() >= seat.end_chunk.get(), empty)
-            claimed = seat.next_chunk.fetch_add(1)
-            code.jump_if(claimed >= seat.end_chunk.get(), empty)
+            # Loading first leaves an empty range's cache line with its owner.
+            code.jump_if(worker.next_chunk.load_acquire() >= worker.end_chunk.get(), empty)
+            claimed = worker.next_chunk.fetch_add(1)
+            code.jump_if(claimed >= worker.end_chunk.get(), empty)
             with code.when(abi.pace(code, call.address).differs(0)):
                 code.ret()
             begin = claimed * chunk
@@ -187,23 +193,23 @@ def _run_chunks(code: Function) -> None:
                 code.ret()
 
 
-def _serve(code: Function) -> None:
-    seat = _Seat(code.arguments[0])
+def _worker_loop(code: Function) -> None:
+    worker = _Worker(code.arguments[0])
     with code.forever():
         deadline = system.clock(code) + _WORKER_SPIN
-        with code.forever() as roused:
-            _linger(code, seat, _IDLE)
+        with code.forever() as woken:
+            _spin(code, worker, _IDLE)
             with (
-                code.when(seat.state.peek().equals(_OFFERED)),
-                code.when(seat.state.change(_OFFERED, _WORKING)),
+                code.when(worker.state.load_acquire().equals(_OFFERED)),
+                code.when(worker.state.compare_exchange(_OFFERED, _WORKING)),
             ):
-                _work(code, seat.job.get(), seat.position.get())
-                with code.when(seat.state.exchange(_IDLE).equals(_AWAITED)):
-                    system.release_lock(code, seat.finish_lock.get())
-                code.jump(roused)
+                _work(code, worker.job.get(), worker.position.get())
+                with code.when(worker.state.exchange(_IDLE).equals(_AWAITED)):
+                    system.release_lock(code, worker.finish_lock.get())
+                code.jump(woken)
             with (
                 code.when(system.clock(code) > deadline),
-                code.when(seat.state.change(_IDLE, _ASLEEP)),
+                code.when(worker.state.compare_exchange(_IDLE, _ASLEEP)),
             ):
-                system.acquire_lock(code, seat.wake_lock.get(), -1, 0)
-                code.jump(roused)
+                system.acquire_lock(code, worker.wake_lock.get(), -1, 0)
+                code.jump(woken)

@@ -9,14 +9,14 @@ from traceonce._backends.llvm.builder import BOOL, I64, Function, Operand, Type,
 from traceonce._backends.llvm.module import Module
 
 
-class Cell(Variable):
+class FieldRef(Variable):
     """A field of a record. `get` and `set` are plain, and the other methods are atomic."""
 
-    def peek(self) -> Value:
+    def load_acquire(self) -> Value:
         load = f"load atomic {self.type}, {self.address} acquire, align 8"
         return self.address.code.emit(self.type, load)
 
-    def publish(self, value: Operand) -> None:
+    def store_release(self, value: Operand) -> None:
         code = self.address.code
         code.do(f"store atomic {code.operand(value, self.type)}, {self.address} release, align 8")
 
@@ -26,8 +26,8 @@ class Cell(Variable):
     def fetch_add(self, value: Operand) -> Value:
         return self._update("add", value)
 
-    def change(self, expected: int, value: int) -> Value:
-        """Store `value` if the cell holds `expected`, and say whether it did."""
+    def compare_exchange(self, expected: int, value: int) -> Value:
+        """Store `value` if the field holds `expected`, and say whether it did."""
         code = self.address.code
         old, new = code.constant(expected, self.type), code.constant(value, self.type)
         pair = code.emit(self.type, f"cmpxchg {self.address}, {old}, {new} acq_rel acquire")
@@ -59,6 +59,11 @@ class Record:
             words[vars(cls)[name].position] = value
         return words
 
+    @classmethod
+    def offset(cls, name: str) -> int:
+        """The bytes from the start of the record to a field."""
+        return 8 * int(vars(cls)[name].position)
+
     def fill(self, **values: Operand) -> None:
         for name, value in values.items():
             getattr(self, name).set(value)
@@ -78,8 +83,8 @@ class Field:
         self.position = record.words
         record.words += self.words
 
-    def __get__(self, record: Record, owner: type[Record]) -> Cell:
-        return Cell(record.address.at(I64, self.position), self.type)
+    def __get__(self, record: Record, owner: type[Record]) -> FieldRef:
+        return FieldRef(record.address.at(I64, self.position), self.type)
 
 
 def define(module: Module, service: abi.Service) -> Function:
@@ -91,3 +96,7 @@ def external(code: Function, name: str) -> Value:
     """The address of data that the linker supplies."""
     code.module.data(name, "external global i8")
     return code.address_of(name)
+
+
+def address_as_integer(address: Value) -> Value:
+    return address.code.emit(I64, f"ptrtoint {address} to i64")

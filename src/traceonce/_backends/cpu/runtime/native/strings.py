@@ -1,34 +1,34 @@
-"""Between an object array of strings and its planes. Python calls these, with the GIL held."""
+"""Converts between Python's strings and the three integer planes that programs use for them.
+
+The planes hold each string's address, its length, and whether it is a `str`. Python calls these
+functions with the GIL held.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from traceonce._backends.cpu.runtime.native import system
+from traceonce._backends.cpu.runtime.native import layouts, system
 from traceonce._backends.llvm.builder import I64, PTR, Function, Value
 from traceonce._backends.llvm.module import Module
 
 TO_PLANES, TO_OBJECTS = "traceonce_to_planes", "traceonce_to_objects"
-"""Each takes the two arrays and their count of strings. It gives 1 if it could not finish."""
+"""Each takes the two arrays and their count of strings. A result of 1 means failure."""
 TUPLE_TO_PLANES = "traceonce_tuple_to_planes"
 EXPORTS = [TO_PLANES, TUPLE_TO_PLANES, TO_OBJECTS]
 
 
 def generate(module: Module) -> None:
     arrays = {"strings": PTR, "planes": PTR, "count": I64}
-    for name, items in ((TO_PLANES, _data), (TUPLE_TO_PLANES, system.tuple_items)):
+    for name, items in ((TO_PLANES, layouts.array_data), (TUPLE_TO_PLANES, layouts.tuple_items)):
         code = module.function(name, I64, **arrays, bytes=PTR, str=PTR)
         _to_planes(code, _columns(code, items))
     _to_objects(module.function(TO_OBJECTS, I64, **arrays))
 
 
-def _data(array: Value) -> Value:
-    return system.contents(array).load(PTR)
-
-
 def _columns(code: Function, items: Callable[[Value], Value]) -> list[Value]:
     """Where the objects, the addresses, the lengths and the flags start."""
-    strings, planes = items(code.arguments[0]), _data(code.arguments[1])
+    strings, planes = items(code.arguments[0]), layouts.array_data(code.arguments[1])
     return [strings, *(planes.at(I64, code.arguments[2] * plane) for plane in range(3))]
 
 
@@ -39,12 +39,12 @@ def _to_planes(code: Function, columns: list[Value]) -> None:
         item = slot.load(PTR)
         with code.when(item.equals(0), rarely=True):
             code.ret(1)
-        kind = system.type_of(item)
+        kind = layouts.type_of(item)
         is_text.store(kind.differs(bytes_type).cast(I64))
         for is_bytes in code.cases(kind.equals(bytes_type)):
             if is_bytes:
-                address.store(system.bytes_data(item))
-                length.store(system.contents(item).load(I64))
+                address.store(layouts.bytes_data(item))
+                length.store(layouts.contents(item).load(I64))
                 continue
             with code.when(kind.differs(str_type), rarely=True):
                 code.ret(1)
@@ -56,7 +56,7 @@ def _to_planes(code: Function, columns: list[Value]) -> None:
 
 
 def _to_objects(code: Function) -> None:
-    columns = _columns(code, _data)
+    columns = _columns(code, layouts.array_data)
     with code.loop(0, code.arguments[2]) as position:
         slot, address, length, is_text = (column.at(I64, position) for column in columns)
         span, made = (address.load(PTR), length.load(I64)), code.variable(slot)

@@ -1,13 +1,12 @@
-"""What the support module uses of CPython, NumPy and the C library."""
+"""The C functions that the support library imports from CPython, NumPy and the system."""
 
 from __future__ import annotations
 
 import ctypes
-import os
-import sys
+import time
 
 from traceonce._backends.cpu.abi import Service
-from traceonce._backends.llvm.builder import BOOL, I8, I32, I64, PTR, VOID, Function, Type, Value
+from traceonce._backends.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, Function, Type, Value
 
 
 def _function(name: str, returns: Type, *arguments: Type) -> Service:
@@ -18,7 +17,6 @@ malloc = _function("malloc", PTR, I64)
 free = _function("free", VOID, PTR)
 memcpy = _function("memcpy", PTR, PTR, PTR, I64)
 madvise = _function("madvise", I32, PTR, I64, I32)
-yield_processor = _function("SwitchToThread" if os.name == "nt" else "sched_yield", I32)
 
 increment_references = _function("Py_IncRef", VOID, PTR)
 decrement_references = _function("Py_DecRef", VOID, PTR)
@@ -45,10 +43,6 @@ restore_thread = _function("PyEval_RestoreThread", VOID, PTR)
 ensure_gil = _function("PyGILState_Ensure", I32)
 release_gil = _function("PyGILState_Release", VOID, I32)
 
-# Thread identifiers are C longs.
-_LONG = I32 if os.name == "nt" else I64
-this_thread = _function("PyThread_get_thread_ident", _LONG)
-start_thread = _function("PyThread_start_new_thread", _LONG, PTR, PTR)
 new_lock = _function("PyThread_allocate_lock", PTR)
 acquire_lock = _function("PyThread_acquire_lock_timed", I32, PTR, I64, I32)
 release_lock = _function("PyThread_release_lock", VOID, PTR)
@@ -56,39 +50,48 @@ release_lock = _function("PyThread_release_lock", VOID, PTR)
 MICROSECOND = 1000
 MILLISECOND = 1000 * MICROSECOND
 
+_IS_MAIN_THREAD = "_PyOS_IsMainThread"
+_APPLE_UPTIME_RAW = 8
+"""macOS's `CLOCK_MONOTONIC` counts only whole microseconds."""
+
+
+def _long(code: Function) -> Type:
+    """C's `long`, the type of a thread's identifier."""
+    return I32 if code.module.target.is_windows else I64
+
+
+def this_thread(code: Function) -> Value:
+    return code.call("PyThread_get_thread_ident", _long(code)).cast(I64)
+
+
+def start_thread(code: Function, function: Value, argument: Value) -> Value:
+    """Run `function(argument)` on a new thread, and say whether it started."""
+    return code.call("PyThread_start_new_thread", _long(code), function, argument).differs(-1)
+
+
+def yield_processor(code: Function) -> None:
+    code.call("SwitchToThread" if code.module.target.is_windows else "sched_yield", I32)
+
 
 def clock(code: Function) -> Value:
-    """Monotonic nanoseconds. It needs no GIL."""
-    if sys.version_info < (3, 13):
-        return code.call("_PyTime_GetMonotonicClock", I64)
-    time = code.stack(I64)
-    code.call("PyTime_MonotonicRaw", I32, time)
-    return time.load(I64)
+    """Monotonic nanoseconds, read without the GIL."""
+    target, first = code.module.target, code.stack(I64, 2)
+    second = first.at(I64, 1)
+    if target.is_windows:
+        code.call("QueryPerformanceCounter", I32, first)
+        code.call("QueryPerformanceFrequency", I32, second)
+        return (first.load(I64).cast(F64) * (1e9 / second.load(I64).cast(F64))).cast(I64)
+    kind = _APPLE_UPTIME_RAW if target.is_apple else getattr(time, "CLOCK_MONOTONIC", 1)
+    code.call("clock_gettime", I32, code.constant(kind, I32), first)
+    return first.load(I64) * 10**9 + second.load(I64)
 
 
 def may_handle_signals(code: Function) -> Value:
-    """False on a thread that is known never to run signal handlers. It needs the GIL."""
-    if hasattr(ctypes.pythonapi, "_PyOS_IsMainThread"):
-        return code.call("_PyOS_IsMainThread", I32).differs(0)
+    """False on a thread that is known never to run signal handlers. The GIL must be held.
+
+    CPython has no public test for that. Without its private one, every thread's long calls take
+    the GIL now and then to look for signals.
+    """
+    if hasattr(ctypes.pythonapi, _IS_MAIN_THREAD):
+        return code.call(_IS_MAIN_THREAD, I32).differs(0)
     return code.constant(True, BOOL)
-
-
-def contents(instance: Value) -> Value:
-    """What follows an object's header: the value of a scalar, or the fields of an array."""
-    return instance.at(I8, object.__basicsize__)
-
-
-def type_of(instance: Value) -> Value:
-    return contents(instance).at(PTR, -1).load(PTR)
-
-
-def tuple_items(instance: Value) -> Value:
-    return instance.at(I8, tuple.__basicsize__)
-
-
-def bytes_data(instance: Value) -> Value:
-    return instance.at(I8, bytes.__basicsize__ - 1)  # The size counts a closing zero.
-
-
-def number(address: Value) -> Value:
-    return address.code.emit(I64, f"ptrtoint {address} to i64")

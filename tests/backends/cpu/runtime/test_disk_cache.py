@@ -1,11 +1,12 @@
+import ctypes
 import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.native_programs import run_script
 
-from traceonce._backends.cpu.runtime import cache
+from traceonce._backends.cpu.runtime import disk_cache, support
+from traceonce._backends.llvm.builder import I64
 from traceonce._backends.llvm.target import host
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="it needs POSIX permissions")
@@ -23,10 +24,10 @@ def files(folder):
 
 @pytest.mark.parametrize("key", ["", "plain", "../up", "é" * 1000])
 def test_round_trip(folder, key):
-    assert cache.read(key) is None
+    assert disk_cache.read(key) is None
     for payload in (b"first", b""):
-        cache.write(key, payload)
-        assert cache.read(key) == payload
+        disk_cache.write(key, payload)
+        assert disk_cache.read(key) == payload
     assert len(files(folder)) == 1
 
 
@@ -35,64 +36,64 @@ def test_round_trip(folder, key):
     [lambda data: b"", lambda data: data[:-1], lambda data: data + b"!", lambda data: data[::-1]],
 )
 def test_damage_is_a_miss(folder, damage):
-    cache.write("key", b"payload")
+    disk_cache.write("key", b"payload")
     (path,) = files(folder)
     path.write_bytes(damage(path.read_bytes()))
-    assert cache.read("key") is None
-    cache.write("key", b"payload")
-    assert cache.read("key") == b"payload"
+    assert disk_cache.read("key") is None
+    disk_cache.write("key", b"payload")
+    assert disk_cache.read("key") == b"payload"
 
 
 def test_another_keys_file_is_a_miss(folder):
-    cache.write("one", b"1")
-    cache.write("two", b"2")
+    disk_cache.write("one", b"1")
+    disk_cache.write("two", b"2")
     first, second = files(folder)
     first.write_bytes(second.read_bytes())
-    assert [cache.read("one"), cache.read("two")] in ([b"1", None], [None, b"2"])
+    assert [disk_cache.read("one"), disk_cache.read("two")] in ([b"1", None], [None, b"2"])
 
 
 def test_an_unusable_folder_is_a_miss(folder):
     folder.write_text("a file")
-    cache.write("key", b"payload")
-    assert cache.read("key") is None
+    disk_cache.write("key", b"payload")
+    assert disk_cache.read("key") is None
     assert folder.read_text() == "a file"
 
 
 def test_an_empty_setting_turns_it_off(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACEONCE_CACHE_DIR", "")
-    cache.write("key", b"payload")
-    assert cache.read("key") is None
+    disk_cache.write("key", b"payload")
+    assert disk_cache.read("key") is None
     assert not files(tmp_path)
 
 
 @posix_only
 @pytest.mark.parametrize("exposure", ["group", "world", "owner"])
 def test_a_folder_that_is_not_private_is_ignored(folder, monkeypatch, exposure):
-    cache.write("key", b"payload")
+    disk_cache.write("key", b"payload")
     assert not any(path.stat().st_mode & 0o077 for path in [folder, *folder.rglob("*")])
     if exposure == "owner":
         monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     else:
         folder.chmod(0o770 if exposure == "group" else 0o707)
-    assert cache.read("key") is None
-    cache.write("other", b"payload")
+    assert disk_cache.read("key") is None
+    disk_cache.write("other", b"payload")
     assert len(files(folder)) == 1
 
 
 def test_the_least_recently_used_entries_go(folder, monkeypatch):
-    monkeypatch.setattr(cache, "_GROUPS", 1)
-    monkeypatch.setattr(cache, "_MAX_BYTES", 35_000)
+    monkeypatch.setattr(disk_cache, "_GROUPS", 1)
+    monkeypatch.setattr(disk_cache, "_MAX_BYTES", 35_000)
     for key in "abc":
-        cache.write(key, bytes(10_000))
+        disk_cache.write(key, bytes(10_000))
     notes = files(folder)[0].with_name("notes")
     notes.write_bytes(bytes(50_000))
     for path in files(folder):
         os.utime(path, (0, 0))
-    cache.read("a")
+    disk_cache.read("a")
     for key in "de":
-        cache.write(key, bytes(10_000))
-    assert [key for key in "abcde" if cache.read(key)] == ["a", "d", "e"]
+        disk_cache.write(key, bytes(10_000))
+    assert [key for key in "abcde" if disk_cache.read(key)] == ["a", "d", "e"]
     assert notes.exists()
 
 
@@ -100,16 +101,18 @@ def test_readers_never_see_half_a_write(folder):
     payloads = [bytes([number]) * 100_000 for number in range(60)]
 
     def write_and_read(payload):
-        cache.write("key", payload)
-        return cache.read("key")
+        disk_cache.write("key", payload)
+        return disk_cache.read("key")
 
     with ThreadPoolExecutor(6) as executor:
-        assert set(executor.map(write_and_read, payloads)) <= set(payloads)
+        found = set(executor.map(write_and_read, payloads))
+    # Windows refuses to open a file while it is being replaced, which is a miss.
+    assert found <= {*payloads, *([None] if os.name == "nt" else [])}
 
 
 def test_the_fingerprint_follows_features_and_source(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
-    fingerprint = cache.fingerprint.__wrapped__
+    monkeypatch.setattr(disk_cache, "_PACKAGE", tmp_path)
+    fingerprint = disk_cache.fingerprint.__wrapped__
     first = fingerprint(host())
     assert fingerprint(host()) == first
     assert fingerprint(dataclasses.replace(host(), features=("other",))) != first
@@ -117,15 +120,19 @@ def test_the_fingerprint_follows_features_and_source(tmp_path, monkeypatch):
     assert fingerprint(host()) != first
 
 
-def test_the_support_module_is_compiled_once_unless_damaged(folder):
-    script = """
-        from traceonce._backends.cpu.runtime import cache, link, support
-        cache.fingerprint = lambda target: "unchanged"
-        compile_object = link.compile_object
-        link.compile_object = lambda *given, level: print("compiled") or compile_object(*given)
-        support.library()
-    """
-    assert [run_script(script), run_script(script)] == ["compiled", ""]
-    (path,) = files(folder)
-    path.write_bytes(path.read_bytes()[:-100])
-    assert run_script(script) == "compiled"
+def test_a_support_library_is_compiled_once_unless_damaged(folder):
+    written = []
+
+    def write(module):
+        written.append(module)
+        module.function("f", I64).ret(7)
+
+    def compiles_so_far():
+        library = support.extra("seven", write, ["f"])
+        assert ctypes.CFUNCTYPE(ctypes.c_int64)(library["f"])() == 7
+        return len(written)
+
+    assert [compiles_so_far(), compiles_so_far()] == [1, 1]
+    for path in files(folder):
+        path.write_bytes(path.read_bytes()[:-100])
+    assert compiles_so_far() == 2

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime.generators import (
+from traceonce._backends.cpu.runtime.random_state import (
     GAUSS,
     bit_generator_of,
     family_of,
@@ -29,7 +29,7 @@ from traceonce._ir.ops.effects.draws import LEGACY, PYTHON, RUNNING
 
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 _python_locks: weakref.WeakKeyDictionary[random.Random, Any] = weakref.WeakKeyDictionary()
-"""Python's generators rely on the GIL, which a long call lets go of."""
+"""Locks for Python's generators, which rely on the GIL, though a long call releases it."""
 
 
 class StreamPlan(NamedTuple):
@@ -41,6 +41,7 @@ class StreamPlan(NamedTuple):
     states: tuple[Any, ...]
     """Generators in the states that were reached while tracing."""
     replays: bool
+    """Whether a derivative reads draws back from the log."""
     can_fail: bool
 
 
@@ -78,7 +79,7 @@ class StreamTable:
 
     @property
     def restorers(self) -> list[Callable[[], object]] | None:
-        """What gives the outer generators the states that they came with, if those were kept."""
+        """Functions that undo the call's draws, or None if the states were not saved."""
         return self._restorers if self._savers or not self._plan.outer else None
 
     def close(self) -> None:
@@ -101,7 +102,7 @@ class StreamTable:
             self.replace(stream, copy.deepcopy(self._plan.states[state]))
 
     def _unlocked(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A method takes the lock itself, which in older releases of NumPy is not reentrant."""
+        """Call without the locks: NumPy's methods take them, and older ones are not reentrant."""
         self._release()
         try:
             return function(*arguments)
@@ -135,7 +136,7 @@ class StreamTable:
 
 
 _state_of = functools.lru_cache(maxsize=64)(get_state)
-"""For a plan's generators, which never change."""
+"""`get_state` for a plan's generators, which never change."""
 
 
 def is_reentrant(generator: Any) -> bool:

@@ -20,12 +20,14 @@ from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY, PYTHON
 
 GAUSS = struct.Struct("id")
 """Whether a gaussian is cached, and its value."""
+_LEGACY_BITS = "_bit_generator"
+"""A `RandomState` has no public name for its bit generator."""
 _MARK = 0.8414709848078965
 _Twister, _Gauss = ctypes.c_char * (4 * 625), ctypes.c_char * GAUSS.size
 
 
 def family_of(value: Any) -> str | None:
-    """None but for a generator of one of the exact classes, since a subclass may draw otherwise."""
+    """A generator's family, or None for anything else. A subclass may draw differently."""
     kind = type(value)
     if kind is random.Random:
         return PYTHON
@@ -38,7 +40,7 @@ def family_of(value: Any) -> str | None:
 
 def bit_generator_of(generator: Any) -> Any:
     """The object that holds the state. Python's generator is its own."""
-    return getattr(generator, "_bit_generator", generator)
+    return getattr(generator, "bit_generator", None) or getattr(generator, _LEGACY_BITS, generator)
 
 
 def get_state(generator: Any) -> Any:
@@ -64,7 +66,7 @@ def saver(generator: Any) -> Callable[[], Callable[[], object]]:
     memory: list[Any]
     if family == PYTHON:
         memory = [_Twister.from_address(state_address(generator))]
-    elif type(bits) is np.random.MT19937 and _is_twister_plain():
+    elif type(bits) is np.random.MT19937 and _has_known_twister_layout():
         memory = [_Twister.from_address(bits.ctypes.state_address)]
         memory += [_Gauss.from_address(state_address(generator))] if family == LEGACY else []
     else:
@@ -82,7 +84,7 @@ def saver(generator: Any) -> Callable[[], Callable[[], object]]:
 
 
 def state_address(generator: Any) -> int:
-    """That of a `Random`'s twister, or of a `RandomState`'s cached gaussian."""
+    """The address of a `Random`'s twister, or of a `RandomState`'s cached gaussian."""
     offset = state_offset(family_of(generator))
     assert offset is not None, "tracing refuses such a generator"
     return id(generator) + offset
@@ -90,20 +92,23 @@ def state_address(generator: Any) -> int:
 
 @functools.cache
 def state_offset(family: str) -> int | None:
-    """None if this version of Python or NumPy lays it out otherwise."""
+    """The offset behind `state_address`, or None if this Python or NumPy has another layout."""
     marked: Any
     if family == PYTHON:
         *words, index = (marked := random.Random(0)).getstate()[1]
         contents = struct.pack(f"i{len(words)}I", index, *words)
     else:
         marked, contents = np.random.RandomState(0), GAUSS.pack(1, _MARK)
+        if not isinstance(bit_generator_of(marked), np.random.BitGenerator):
+            return None
         marked.set_state(get_state(marked) | {"has_gauss": 1, "gauss": _MARK})
     offset = ctypes.string_at(id(marked), type(marked).__basicsize__).find(contents)
     return None if offset < 0 else offset
 
 
 @functools.cache
-def _is_twister_plain() -> bool:
+def _has_known_twister_layout() -> bool:
+    """Whether NumPy's `MT19937` keeps its state as 624 words and a position."""
     state = (bits := np.random.MT19937(0)).state["state"]
     contents = state["key"].tobytes() + struct.pack("i", state["pos"])
     return bool(_Twister.from_address(bits.ctypes.state_address).raw == contents)

@@ -1,33 +1,32 @@
 """The one `METH_FASTCALL` function through which Python enters every program.
 
-A table says what to accept and what to return: a `Header`, a `ResultType` for each result, and for
-each Python argument an `Argument` followed by one `Axis` for each of its axes.
+It unboxes the arguments, runs the program and boxes the results, all as a table says: a
+`TableHeader`, a `ResultType` for each result, and for each Python argument an `ArgumentSpec`
+followed by one `AxisSpec` for each of its axes.
 """
 
 from __future__ import annotations
 
-import sys
-
-from traceonce._backends.cpu.runtime.native import calls, system
-from traceonce._backends.cpu.runtime.native.calls import Call, ResultType
+from traceonce._backends.cpu.runtime.native import calls, layouts, system
+from traceonce._backends.cpu.runtime.native.calls import CallState, ResultType
+from traceonce._backends.cpu.runtime.native.layouts import CONTIGUOUS_AND_ALIGNED, ArrayFields
 from traceonce._backends.cpu.runtime.native.records import Field, Record, external
 from traceonce._backends.llvm.builder import I8, I32, I64, PTR, U32, U64, Function, Value
 from traceonce._backends.llvm.module import Module
 
 METHOD = "traceonce_method"
-"""The `PyMethodDef`. The builtin's `self` is a tuple that starts with the fields of `_Owner`."""
+"""The name of the exported `PyMethodDef`."""
 
 # What an axis does with its size: compare it with a number, or store it in an input, or compare it
 # with an input that an earlier axis stored.
 FIXED, BINDS, MATCHES = range(3)
 
 _METH_FASTCALL = 0x80
-_CONTIGUOUS_AND_ALIGNED = 0x101
-_SWAPPED = ord(">" if sys.byteorder == "little" else "<")
-_BYTE_ORDER_OFFSET, _TYPE_NUMBER_OFFSET = 10, 12  # In the contents of a dtype.
 
 
-class Header(Record):
+class TableHeader(Record):
+    """The program's entry point and constants, and three counts."""
+
     run = Field(PTR)
     constants = Field(PTR)
     inputs = Field(I64)
@@ -35,7 +34,9 @@ class Header(Record):
     results = Field(I64)
 
 
-class Argument(Record):
+class ArgumentSpec(Record):
+    """What one Python argument must be, and which input of the program it becomes."""
+
     input = Field(I64)
     rank = Field(I64)
     type_numbers = Field(U64)
@@ -47,27 +48,19 @@ class Argument(Record):
     """Python's `int` or `bool`, whose values must be converted."""
 
 
-class Axis(Record):
+class AxisSpec(Record):
+    """`FIXED` and a size, or `BINDS` or `MATCHES` and the position of an input."""
+
     rule = Field(I64)
     operand = Field(I64)
 
 
-class _Owner(Record):
+class _BuiltinSelf(Record):
+    """The first items of the tuple that the builtin is bound to."""
+
     table = Field(PTR)
     raise_failure = Field(PTR)
     on_callback = Field(PTR)
-
-
-class _Array(Record):
-    """The contents of an `ndarray`."""
-
-    data = Field(PTR)
-    rank = Field(I32)
-    shape = Field(PTR)
-    strides = Field(PTR)
-    base = Field(PTR)
-    dtype = Field(PTR)
-    flags = Field(I32)
 
 
 def generate(module: Module) -> None:
@@ -82,8 +75,8 @@ def generate(module: Module) -> None:
 
 def _enter(code: Function) -> None:
     owner_tuple, arguments, count = code.arguments
-    owner = _Owner(system.tuple_items(owner_tuple))
-    header = Header(system.bytes_data(owner.table.get()))
+    owner = _BuiltinSelf(layouts.tuple_items(owner_tuple))
+    header = TableHeader(layouts.bytes_data(owner.table.get()))
     result_types, result_count = ResultType(header[1].address), header.results.get()
     input_count = header.inputs.get()
     inputs = code.emit(PTR, f"alloca i64, {input_count * 2 + result_count}")
@@ -93,13 +86,13 @@ def _enter(code: Function) -> None:
     reader.require(count.equals(header.arguments.get()))
     cursor = code.variable(result_types[result_count].address)
     with code.loop(0, count) as position:
-        argument = Argument(cursor.get())
+        argument = ArgumentSpec(cursor.get())
         reader.read(arguments.at(PTR, position).load(PTR), argument)
-        cursor.set(Axis(argument[1].address)[argument.rank.get()].address)
+        cursor.set(AxisSpec(argument[1].address)[argument.rank.get()].address)
 
     with code.loop(0, result_count) as position:
         results.at(PTR, position).store(code.constant(0, PTR))
-    call = Call.on_stack(code)
+    call = CallState.on_stack(code)
     call.fill(
         constants=header.constants.get(),
         thread=system.this_thread(code),
@@ -115,7 +108,7 @@ def _enter(code: Function) -> None:
     system.increment_references(code, owner_tuple)
     status = code.call(header.run.get(), I32, call.address, inputs)
     call.hold_gil()
-    returned = _conclude(code, call, status, result_count, owner)
+    returned = _box_results(code, call, status, result_count, owner)
     system.decrement_references(code, owner_tuple)
     code.ret(returned)
 
@@ -136,27 +129,27 @@ class _ArgumentReader:
         for condition in conditions:
             self.code.jump_if(~condition, self.mismatch, rarely=True)
 
-    def read(self, instance: Value, argument: Argument) -> None:
-        kind = system.type_of(instance)
+    def read(self, instance: Value, argument: ArgumentSpec) -> None:
+        kind = layouts.type_of(instance)
         for is_array in self.code.cases(kind.equals(external(self.code, "ndarray"))):
             if is_array:
-                self._read_array(_Array(system.contents(instance)), argument)
+                self._read_array(ArrayFields(layouts.contents(instance)), argument)
             else:
                 self._read_scalar(instance, kind, argument)
 
-    def _read_array(self, array: _Array, argument: Argument) -> None:
+    def _read_array(self, array: ArrayFields, argument: ArgumentSpec) -> None:
         code, rank = self.code, argument.rank.get()
-        dtype = system.contents(array.dtype.get())
-        type_number = dtype.at(I8, _TYPE_NUMBER_OFFSET).load(U32).cast(U64).minimum(63)
+        dtype = array.dtype.get()
+        type_number = dtype.at(I8, layouts.TYPE_NUMBER_OFFSET).load(U32).cast(U64).minimum(63)
         self.require(
             array.rank.get().cast(I64).equals(rank),
-            (array.flags.get() & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED),
+            (array.flags.get() & CONTIGUOUS_AND_ALIGNED).equals(CONTIGUOUS_AND_ALIGNED),
             (argument.type_numbers.get() >> type_number & 1).differs(0),
-            dtype.at(I8, _BYTE_ORDER_OFFSET).load(I8).differs(_SWAPPED),
+            dtype.at(I8, layouts.BYTE_ORDER_OFFSET).load(I8).differs(layouts.SWAPPED),
         )
         self._point(argument.input.get(), array.data.get())
         with code.loop(0, rank) as position:
-            axis = Axis(argument[1].address)[position]
+            axis = AxisSpec(argument[1].address)[position]
             rule, operand = axis.rule.get(), axis.operand.get()
             size = array.shape.get().at(I64, position).load(I64)
             with code.when(rule.equals(BINDS)):
@@ -166,7 +159,7 @@ class _ArgumentReader:
             )
             self.require(size.equals(expected.load(I64)))
 
-    def _read_scalar(self, instance: Value, kind: Value, argument: Argument) -> None:
+    def _read_scalar(self, instance: Value, kind: Value, argument: ArgumentSpec) -> None:
         code = self.code
         for is_integer in code.cases(kind.equals(argument.integer_type.get())):
             if is_integer:
@@ -180,7 +173,7 @@ class _ArgumentReader:
                     kind.equals(argument.scalar_type.get())
                     | kind.equals(argument.other_scalar_type.get())
                 )
-                self._point(argument.input.get(), system.contents(instance))
+                self._point(argument.input.get(), layouts.contents(instance))
 
     def _point(self, input: Value, address: Value) -> None:
         self.inputs.at(PTR, input).store(address)
@@ -191,7 +184,9 @@ class _ArgumentReader:
         self._point(input, address)
 
 
-def _conclude(code: Function, call: Call, status: Value, count: Value, owner: _Owner) -> Value:
+def _box_results(
+    code: Function, call: CallState, status: Value, count: Value, owner: _BuiltinSelf
+) -> Value:
     """The tuple of results, or null with the call's exception set."""
     results = call.results.get()
     failed, done = code.label("failed"), code.label("done")
@@ -204,7 +199,7 @@ def _conclude(code: Function, call: Call, status: Value, count: Value, owner: _O
     code.jump_if(returned.get().equals(0), failed, rarely=True)
     with code.loop(0, count) as position:
         array = results.at(PTR, position).load(PTR)
-        system.tuple_items(returned.get()).at(PTR, position).store(array)
+        layouts.tuple_items(returned.get()).at(PTR, position).store(array)
     code.jump(done)
 
     code.place(failed)

@@ -1,4 +1,4 @@
-"""Programs compiled with a stopwatch. They are never cached, since their rows hold the nodes."""
+"""Compiles programs with timers in them, for `to.profile`."""
 
 from __future__ import annotations
 
@@ -6,22 +6,24 @@ import ctypes
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
-from traceonce._backends.cpu.runtime import counters, link
+from traceonce._backends.cpu.runtime import counters, link, support
+from traceonce._backends.cpu.runtime.compilation import assemble
 from traceonce._backends.cpu.runtime.native import system
-from traceonce._backends.cpu.runtime.programs import assemble
 from traceonce._backends.cpu.stopwatch import LAPS, Row, Stopwatch
 from traceonce._backends.llvm.target import host
 from traceonce._schedule.manifest import Manifest
 
 
-class Timer:
-    def __init__(self) -> None:
-        self._programs: list[tuple[link.Library, list[Row]]] = []
+class ProfilingLoader:
+    """Loads timed programs and reads their timings. It skips the caches, which hold no nodes."""
 
-    def load(self, manifest: Manifest) -> link.Library:
+    def __init__(self) -> None:
+        self._programs: list[tuple[link.JitLibrary, list[Row]]] = []
+
+    def load(self, manifest: Manifest) -> link.JitLibrary:
         counters.count("compiles")
         module = generate(manifest, host(), stopwatch := Stopwatch(system.clock))
-        library = link.load(assemble(module), [abi.ENTRY, LAPS], module.imports())
+        library = support.load(assemble(module), [abi.ENTRY, LAPS], module.imports())
         self._programs.append((library, stopwatch.rows))
         return library
 

@@ -72,7 +72,7 @@ def fingerprint(target: Target) -> str:
 
 
 def _source_stamps() -> list[tuple[str, int, int]]:
-    """An install from a repository changes its source without changing its version."""
+    """Each source file's size and time, since the source can change while the version does not."""
     stamps = []
     for folder, subfolders, names in os.walk(_PACKAGE):
         subfolders[:] = set(subfolders) - {"__pycache__"}
@@ -111,7 +111,10 @@ def _path(key: str, *, create: bool) -> Path | None:
 
 
 def _is_private(folder: Path) -> bool:
-    """Whoever can write to the cache can run code in this process."""
+    """Whether only this user can write to a folder. Whoever can may run code in this process.
+
+    Windows has no such mode bits, and the default folder there is private by its inherited ACL.
+    """
     status = folder.stat()
     return os.name == "nt" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 

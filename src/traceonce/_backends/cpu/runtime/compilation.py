@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import cache, counters, entry, link
+from traceonce._backends.cpu.runtime import counters, disk_cache, entry, link, support
 from traceonce._backends.cpu.runtime.native.invoke import Callee
 from traceonce._backends.llvm.module import Module
 from traceonce._backends.llvm.target import host
@@ -23,27 +23,27 @@ from traceonce._schedule.in_place import write_in_place
 from traceonce._schedule.manifest import Manifest, is_in_pool
 from traceonce._schedule.prepare import prepare
 
-Loader: TypeAlias = Callable[[Manifest], link.Library]
-"""What gives a program's machine code. The usual one asks the caches first."""
+Loader: TypeAlias = Callable[[Manifest], link.JitLibrary]
+"""Compiles and loads a program. The default one asks the caches first."""
 
 _MAX_LIBRARIES = 256
-_MOST_LINES_OPTIMIZED = 6_000
+_MAX_OPTIMIZED_LINES = 6_000
 """LLVM's passes pay off in loops over scalars, but their time grows faster than a program does."""
-_libraries: collections.OrderedDict[str, link.Library] = collections.OrderedDict()
+_libraries: collections.OrderedDict[str, link.JitLibrary] = collections.OrderedDict()
 _callees: weakref.WeakKeyDictionary[Graph, Manifest] = weakref.WeakKeyDictionary()
-"""One graph is bound to many values in turn."""
+"""Each callee's prepared graph, kept because one graph is bound to many values in turn."""
 
 
 def compile_graph(
     graph: Graph, written: Mapping[int, int], load: Loader | None = None
 ) -> Callable[..., Any]:
-    """See `entry.native_function` for what the result takes and gives."""
+    """The graph as a builtin. `entry.native_function` says what that takes and gives."""
     manifest = Manifest(*write_in_place(prepare(graph), written))
     pool, results = _constant_pool(manifest), manifest.graph.results[len(manifest.homes) :]
     return entry.native_function(
         (load or _library)(manifest),
         _parameters(graph),
-        [entry.Result(node.dtype, node.rank) for node in results],
+        [entry.ResultSpec(node.dtype, node.rank) for node in results],
         pool.ctypes.data,
         manifest.exception,
         functools.partial(_serve_callback, manifest),
@@ -67,16 +67,16 @@ def compile_callee(graph: Graph, bound: Sequence[Array]) -> tuple[int, object]:
     return record.ctypes.data, (record, library, pool, on_callback, bound)
 
 
-def _library(manifest: Manifest) -> link.Library:
+def _library(manifest: Manifest) -> link.JitLibrary:
     key = hashlib.sha256(manifest.text.encode(errors="surrogatepass")).hexdigest()
-    key += cache.fingerprint(host())
+    key += disk_cache.fingerprint(host())
     with link.lock():  # Threads that want one program at once compile it once.
         if key in _libraries:
             counters.count("cache_hits")
             _libraries.move_to_end(key)
             return _libraries[key]
         imports, _, object_code = _machine_code(manifest, key).partition(b"\n")
-        library = _libraries[key] = link.load(object_code, [abi.ENTRY], imports.decode().split())
+        library = _libraries[key] = support.load(object_code, [abi.ENTRY], imports.decode().split())
         if len(_libraries) > _MAX_LIBRARIES:
             _libraries.popitem(last=False)
         return library
@@ -84,20 +84,20 @@ def _library(manifest: Manifest) -> link.Library:
 
 def _machine_code(manifest: Manifest, key: str) -> bytes:
     """A line with the names that the code imports, and then its object file."""
-    payload = cache.read(key)
+    payload = disk_cache.read(key)
     counters.count("compiles" if payload is None else "cache_hits")
     if payload is None:
         from traceonce._backends.cpu.program import generate  # A warm start never needs this.
 
         module = generate(manifest, host())
         payload = " ".join(module.imports()).encode() + b"\n" + assemble(module)
-        cache.write(key, payload)
+        disk_cache.write(key, payload)
     return payload
 
 
 def assemble(module: Module) -> bytes:
     text = str(module)
-    optimize = module.has_tight_loop and text.count("\n") < _MOST_LINES_OPTIMIZED
+    optimize = module.has_tight_loop and text.count("\n") < _MAX_OPTIMIZED_LINES
     return link.compile_object(text, host(), optimize=optimize)
 
 
