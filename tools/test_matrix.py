@@ -114,7 +114,7 @@ DEFAULT = {
     "lowest": Native("3.11", is_lowest=True),
     "aarch64": Qemu("3.13"),
 }
-ENVIRONMENTS = DEFAULT | {"wine-3.11": Wine("3.11"), "wine-3.14": Wine("3.14")}
+ENVIRONMENTS = DEFAULT | {"wine-lowest": Wine("3.11", is_lowest=True), "wine-3.14": Wine("3.14")}
 
 
 def conda_environment(name: str, *arguments: str) -> Path:
