@@ -27,6 +27,11 @@ SAMPLED = [
     for name in ("backends", "frontend", "function", "io", "numpy", "random", "scipy", "strings")
 ]
 ONE_IN = 12
+CHANGED_SINCE_LOWEST = [
+    *("[logsumexp far]", "[multigammaln too small]", "[counting]", "[toeplitz-"),
+    *("[pinv-float64]", "[norms-float64]", "[line 134]", "whole_range[complex128]"),
+]
+"""Parts of the names of tests whose answers NumPy or SciPy has changed since the lowest version."""
 TEST_PACKAGES = ["hypothesis", "ipython", "mpmath", "optree", "pandas", "pytest"]
 
 HOW_TO_INSTALL = {
@@ -97,6 +102,8 @@ class Wine(Native):
         return prefix / "Lib" / "site-packages"
 
     def launcher(self, prefix: Path) -> tuple[list[str], dict[str, str]]:
+        # Wine 8 crashes on this module's queries, and `platform` does without it.
+        (prefix / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
         # Under Wine, Python cannot start if its output goes straight to a file.
         piped = ["bash", "-o", "pipefail", "-c", 'wine "$0" "$@" </dev/null 2>&1 | cat']
         return [*piped, str(prefix / "python.exe")], {
@@ -104,7 +111,7 @@ class Wine(Native):
             "WINEPATH": str(prefix / "Library" / "bin"),
             "WINEDEBUG": "-all",
             # Microsoft's C library comes with this Python. Wine's own lacks the complex functions.
-            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
+            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winedbg.exe=",
         }
 
 
@@ -154,6 +161,7 @@ def passes(name: str, pytest_arguments: list[str]) -> bool:
         return False
     python, variables = ENVIRONMENTS[name].launcher(prefix)
     command = [*python, "-m", "pytest", "-p", "tools.test_matrix", *pytest_arguments]
+    command += ["--lowest-versions"] * ENVIRONMENTS[name].is_lowest
     return subprocess.run(command, cwd=ROOT, env=os.environ | variables).returncode == 0
 
 
@@ -175,6 +183,18 @@ def main(arguments: list[str]) -> int:
         "", *(f"{name}: {'passed' if ok else 'FAILED'}" for name, ok in results.items()), sep="\n"
     )
     return 0 if all(results.values()) else 1
+
+
+def pytest_addoption(parser):
+    parser.addoption("--lowest-versions", action="store_true")
+
+
+def pytest_runtest_setup(item):
+    import pytest
+
+    is_changed = any(part in item.name for part in CHANGED_SINCE_LOWEST)
+    if is_changed and item.config.getoption("--lowest-versions"):
+        pytest.skip("NumPy or SciPy has changed this answer since")
 
 
 def pytest_configure(config):
