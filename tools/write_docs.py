@@ -124,10 +124,10 @@ PAGES = {"supported.md": supported, "tensorflow-ops.md": tensorflow_ops, "refere
 
 def current_page(name):
     """The page as it should be."""
-    head = (DOCS / name).read_text().partition(MARK)[0]
+    head = (DOCS / name).read_text("utf-8").partition(MARK)[0]
     return head + MARK + "".join(f"\n{part}\n" for part in PAGES[name]() if part)
 
 
 if __name__ == "__main__":
     for page in PAGES:
-        (DOCS / page).write_text(current_page(page))
+        (DOCS / page).write_text(current_page(page), "utf-8")

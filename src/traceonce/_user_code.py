@@ -9,6 +9,8 @@ import sysconfig
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("purelib", "platlib")})
+# Homebrew's Python has its standard library outside its prefix.
+_PYTHON_FOLDERS = (sys.base_prefix, os.path.dirname(os.__file__))
 _claimed: set[str] = set()
 _libraries = {"traceonce"}
 
@@ -56,7 +58,7 @@ def _is_fixed(module: str) -> bool:
     if package in ("numpy", "scipy") or package in _libraries:
         return True
     # The user's own `code.py` or `test.py` may hide the standard one.
-    is_in_python = not _file(module) or _file(module).startswith(sys.base_prefix)
+    is_in_python = not _file(module) or _file(module).startswith(_PYTHON_FOLDERS)
     return package in sys.stdlib_module_names and is_in_python
 
 

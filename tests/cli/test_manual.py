@@ -3,7 +3,7 @@ import runpy
 import shlex
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text("utf-8")
 
 
 def test_the_commands_in_the_manual_print_what_it_shows(traceonce):

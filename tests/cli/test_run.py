@@ -48,7 +48,7 @@ def test_outputs_go_to_files(traceonce, model):
     with np.load("out.npz") as out:
         np.testing.assert_array_equal(out["scores"], np.float32([5, 3.2]), strict=True)
     traceonce.text("run", model, f"x={X}", "-o", "out.json")
-    assert json.loads(Path("out.json").read_text()) == SCORED
+    assert json.loads(Path("out.json").read_text("utf-8")) == SCORED
     traceonce.text("run", model, "-f", "tools.pick", "x=[4, 5]", "at=[1.0]", "-o", "out.npy")
     assert np.load("out.npy") == [5.0]
     assert "Use .npz" in traceonce.error("run", model, f"x={X}", "-o", "out.npy")
@@ -110,7 +110,7 @@ def test_a_written_input_is_an_output_and_printing_is_not(traceonce, model):
         (["x=[[1, 2]]", "x=[[1, 2]]"], "x is given twice"),
         (['{"x": 1, "x": 2}'], "the key 'x' twice"),
         (["x=lost.npy"], "lost.npy: No such file"),
-        (["x=."], "Is a directory"),
+        (["x=."], "Permission denied" if os.name == "nt" else "Is a directory"),
         (["x=empty.npy"], "empty.npy is empty"),
         (["x=cut.npy"], "cut.npy is not a sound .npy"),
         (["x=twice.npy"], "more data follows"),
@@ -142,6 +142,7 @@ def test_bad_input_gets_one_line(traceonce, model, words, cause):
     assert cause in traceonce.error("run", model, *words)
 
 
+@pytest.mark.skipif("os.name == 'nt'", reason="Windows reports no broken pipe")
 def test_as_a_process_whose_reader_has_gone(model):
     command = [sys.executable, "-m", "traceonce", "show", model]
     reading, writing = os.pipe()

@@ -57,7 +57,7 @@ def test_what_is_no_model_gets_one_line(traceonce, model, command):
     causes = {
         "cut.tonce": "cannot load",
         "weights.h5": "Keras",
-        "lost": "No such",
+        "lost": "lost: ",
         ".": "saved_model",
     }
     for path, cause in causes.items():

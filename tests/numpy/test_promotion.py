@@ -37,6 +37,8 @@ def test_every_ufunc_on_numbers_is_traced():
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "float64"])
 def test_every_ufunc(dtype):
     ufuncs = [f for f in FORMULAS if f is getattr(np, f.__name__, None)]  # SciPy's are apart.
+    if np.frexp(np.inf)[1]:  # C leaves this exponent open, and Windows gives -1.
+        ufuncs.remove(np.frexp)
 
     def fn(x, y):
         return {f.__name__: attempt(f, *(x, y)[: f.nin]) for f in ufuncs}

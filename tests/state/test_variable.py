@@ -308,6 +308,7 @@ def test_threads_lose_no_update_and_see_no_half_of_one():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_does_not_wait_for_a_thread_that_it_lacks():
     v, inside, leave = to.Variable(0), threading.Event(), threading.Event()
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 
 import distributed
 
@@ -20,7 +19,7 @@ def cluster_that_loses_a_worker(folder, after=0):
                 with contextlib.suppress(FileExistsError):
                     if self.started > after:
                         (folder / "died").mkdir()
-                        os.kill(os.getpid(), signal.SIGKILL)
+                        os._exit(1)
 
     settings = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     with (

@@ -14,8 +14,7 @@ import numpy as np
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import link, support
 from traceonce._backends.cpu.runtime.entry import ArrayParameter, ResultSpec, native_function
-from traceonce._backends.llvm.builder import I8, I32, I64, PTR
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I8, I32, I64, PTR, ModuleBuilder
 from traceonce._backends.llvm.target import host
 
 INT64 = np.dtype(np.int64)

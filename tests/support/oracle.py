@@ -89,7 +89,10 @@ def assert_same(actual, expected, rtol=None, atol=None, where="value"):
     assert optree.tree_structure(actual) == structure, f"{where}: {actual!r} is not {expected!r}"
     for path, got, wanted in zip(paths, optree.tree_leaves(actual), leaves, strict=True):
         name = f"{where} {list(path)}"
-        assert type(got) is type(wanted), f"{name}: {got!r} is not {wanted!r}"
+        # On Windows, these two are distinct classes for one dtype.
+        assert type(got) is type(wanted) or {type(got), type(wanted)} == {np.intc, np.int32}, (
+            f"{name}: {got!r} is not {wanted!r}"
+        )
         if not isinstance(wanted, np.ndarray | np.generic | float | complex):
             assert got is wanted or got == wanted, f"{name}: {got!r} is not {wanted!r}"
             continue

@@ -69,7 +69,7 @@ def profile(fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Profi
     `fn` is compiled with a clock between its kernels, and runs twice: the second run is reported.
     Arguments and variables are left as they were, but prints and callbacks happen both times.
     """
-    from traceonce._backends.cpu.runtime.timing import Timer  # LLVM is slow to import.
+    from traceonce._backends.cpu.runtime.profiling import ProfilingLoader  # LLVM is slow to import.
 
     if active_recording():
         raise refusal("to.profile cannot be used inside a traced function. Call it outside")
@@ -77,7 +77,7 @@ def profile(fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Profi
         trace, arguments = trace_for(fn, *args, **kwargs)
     else:
         trace, arguments = trace_staged(call_user, fn, *args, **kwargs)
-    timer = Timer()
+    timer = ProfilingLoader()
     run = Executable(trace.graph, trace.written_results, timer.load)
     written = set(trace.written_results.values())
     for _ in range(2):

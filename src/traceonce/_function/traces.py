@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from traceonce._backends.cpu.runtime.streams import StreamPlan
+from traceonce._backends.cpu.runtime.random_streams import StreamPlan
 from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import BaseVariable

@@ -81,7 +81,7 @@ def test_other_widths_give_the_same_answers(name, monkeypatch):
     if not set(target.features) <= set(host().features):
         pytest.skip(f"this processor cannot run {name}")
     narrow = Target(host().triple, target.cpu, target.features)
-    monkeypatch.setattr("traceonce._backends.cpu.runtime.programs.host", lambda: narrow)
+    monkeypatch.setattr("traceonce._backends.cpu.runtime.compilation.host", lambda: narrow)
     executable = Executable(graph_of(*(PROGRAMS[each] for each in MIXED)))
     for length in (2, 3, 17, 300):
         assert_agrees(executable, length)

@@ -64,7 +64,7 @@ CHANGES = [
     ("a = types.ModuleType('settings'); a.b = 2", "x * a.b", "a.b = 3", "a.b"),
     ("a = 2\ndef g(x): return h(x)\ndef h(x): return x * a", "g(x)", "a = 3", "a is 3"),
     ("def g(x): return x", "g(x)", "def g(x): return -x", "g changed"),
-    ("g = np.sin", "g(x)", "g = np.cos", "g is"),
+    ("g = np.sin", "g(x)", "g = np.cos", ". g "),
     ("def g(x, a=2): return x * a", "g(x)", "g.__defaults__ = (3,)", "g.__defaults__"),
     ("a = [2]; g = (lambda b: lambda x: x * b[0])(a)", "g(x)", "a[0] = 3", "b[0]"),
     ("a = np.ones(3); g = functools.partial(np.add, a)", "g(x)", "a += 1", "g[0]"),

@@ -16,7 +16,7 @@ def _rules(text):
     return rules
 
 
-_, *_parts = _HEADING.split(Path(__file__).with_suffix(".txt").read_text())
+_, *_parts = _HEADING.split(Path(__file__).with_suffix(".txt").read_text("utf-8"))
 _SECTIONS = dict(zip(_parts[::2], _parts[1::2], strict=True))
 TOPICS = {heading.split()[0]: _rules(text) for heading, text in _SECTIONS.items()}
 """The forms of each hole, by topic."""

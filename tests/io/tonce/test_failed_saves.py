@@ -66,7 +66,7 @@ def test_bad_signatures(signatures, path):
 def test_bad_paths(path):
     with pytest.raises(to.SaveError, match="folder"):
         to.save({}, path.parent)
-    with pytest.raises(FileNotFoundError, match=r"missing.saved"):
+    with pytest.raises(FileNotFoundError, match=r"missing.+saved"):
         to.save({}, path.parent / "missing" / "saved")
     assert_untouched(path)
 

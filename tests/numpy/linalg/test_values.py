@@ -169,8 +169,9 @@ OTHERS = {
     ],
     "whole norms": lambda a: (la.norm(a), la.norm(a[0], 2), la.vector_norm(a, axis=(0, 2), ord=3)),
     "scipy norms": lambda a: (sl.norm(a), sl.norm(a[0, 0]), sl.norm(a[0], 1), sl.norm(a, axis=1)),
-    "cond": lambda a: [la.cond(a[:, :3], p) for p in (*ORDERS, "fro")],
-    "singular cond": lambda a: (la.cond(a[0, :3] * 0), la.cond(a[0, :3] * 0, 1)),
+    # Older releases of NumPy give some of these a complex dtype.
+    "cond": lambda a: [la.cond(a[:, :3], p).real for p in (*ORDERS, "fro")],
+    "singular cond": lambda a: (la.cond(a[0, :3] * 0), la.cond(a[0, :3] * 0, 1).real),
     "rank": lambda a: (la.matrix_rank(a[0, 0]), la.matrix_rank(a, rtol=[0.5, 0.01])),
     "multi_dot": lambda a: (
         la.multi_dot([a[0], a[1].T, a[0], a[1].T]),

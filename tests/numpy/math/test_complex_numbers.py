@@ -35,6 +35,7 @@ def grid(values, dtype):
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.skipif("os.name == 'nt'", reason="NumPy has other complex edge values on Windows")
 def test_functions_over_the_whole_range(dtype):
     info = np.finfo(dtype)
     small = [0.0, info.smallest_subnormal, info.tiny * 8, 1e-10, 0.5, 1 - info.eps, 1, 1 + info.eps]
@@ -186,6 +187,7 @@ CMATH = [name for name in dir(cmath) if callable(getattr(cmath, name)) and name[
 
 
 @pytest.mark.parametrize("name", [*CMATH, "complex"])
+@pytest.mark.skipif("os.name == 'nt'", reason="NumPy has other complex edge values on Windows")
 def test_cmath(name):
     def fn(z):
         if name in ("rect", "complex"):

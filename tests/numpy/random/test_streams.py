@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import traceonce as to
-from traceonce._backends.cpu.runtime.generators import get_state
+from traceonce._backends.cpu.runtime.random_state import get_state
 
 X = np.array([0.5, 1.5, 2.0, 4.25])
 P = np.array([0.1, 0.2, 0.3, 0.4])
@@ -129,7 +129,7 @@ LEGACY = [
     "r.random_sample(2)",
     "r.randint(10)",
     "r.randint(1)",
-    "r.randint(-5, 2**40, 3)",
+    "r.randint(-5, 2**40, 3, np.int64)",
     "r.randint([0, 5], 11)",
     "r.randint(200, size=5, dtype=np.uint8)",
 ]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from unittest import mock
 
 import numpy as np
@@ -80,6 +81,8 @@ def by_formula(fn, *arrays):
 @pytest.mark.parametrize("evaluate", [by_formula, pytest.param(compiled, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", cases(UFUNCS))
 def test_edges_are_scipys(name, evaluate):
+    if (name, os.name) == ("cosm1", "nt"):
+        pytest.skip("SciPy's is wrong for huge arguments on Windows")
     function = getattr(sp, name)
     grid = np.array(
         [*itertools.product(EDGES if function.nin == 1 else FEW_EDGES, repeat=function.nin)]

@@ -87,10 +87,10 @@ def _truncate(x: Value, target: Type) -> Value:
     if target == U64:
         high, top = _truncate(x - 2.0**63, I64), -(2**63)
         high = high | top if _numpy_cast(math.inf, target) else high ^ top
-        return (x >= 2.0**63).choose(high, _truncate(x, I64)).cast(U64)
+        return (x >= 2.0**63).select(high, _truncate(x, I64)).cast(U64)
     signed = I64 if target in (I64, U32) else I32
     limit: int = 2 ** (signed.bits - 1)
-    return (floats.absolute(x) < limit).choose(x.cast(signed), -limit).cast(target)
+    return (floats.absolute(x) < limit).select(x.cast(signed), -limit).cast(target)
 
 
 def _saturate(x: Value, target: Type) -> Value:

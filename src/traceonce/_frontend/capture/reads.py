@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce._backends.cpu.runtime.generators import family_of
+from traceonce._backends.cpu.runtime.random_state import family_of
 from traceonce._frontend.capture import guards, snapshots
 from traceonce._frontend.capture.classify import (
     CONTAINERS,

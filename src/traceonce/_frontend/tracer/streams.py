@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._backends.cpu.runtime.generators import (
+from traceonce._backends.cpu.runtime.random_state import (
     bit_generator_of,
     family_of,
     get_state,
     set_state,
     state_offset,
 )
-from traceonce._backends.cpu.runtime.streams import StreamPlan, is_reentrant
+from traceonce._backends.cpu.runtime.random_streams import StreamPlan, is_reentrant
 from traceonce._frontend.tracer.diagnostics import Diagnostics
 from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.writes import WriteTracker

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
-from traceonce._backends.cpu.runtime.streams import StreamTable
+from traceonce._backends.cpu.runtime.random_streams import StreamTable
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.interpreter import interpret, run

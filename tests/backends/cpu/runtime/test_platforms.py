@@ -15,7 +15,7 @@ from traceonce import _files
 from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.runtime import compilation, link, support, symbols
 from traceonce._backends.cpu.runtime.native import strings
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import Target
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
@@ -117,7 +117,7 @@ def manifest():
 @pytest.mark.parametrize("name", TARGETS)
 def test_objects_for_other_systems_need_only_what_is_provided(name):
     target, needed = TARGETS[name], set()
-    support.generate(shared := Module(target))
+    support.generate(shared := ModuleBuilder(target))
     strings.generate(shared)
     for module, level in ((shared, 0), (generate(manifest(), target), 2)):
         object_code = link.compile_object(str(module), target, level=level)

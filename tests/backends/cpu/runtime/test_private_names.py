@@ -13,7 +13,7 @@ from support.native_programs import Program, wrap
 import traceonce as to
 from traceonce._backends.cpu.runtime import compilation, link, random_state, support, symbols
 from traceonce._backends.cpu.runtime.native import layouts, system
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 
 X = np.array([[3.0, 1.0], [2.0, 5.0]])
@@ -130,5 +130,5 @@ def test_llvmlites_private_names_are_not_needed(monkeypatch):
 
 def test_cpythons_private_name_is_not_needed(monkeypatch):
     monkeypatch.setattr(system, "_IS_MAIN_THREAD", "_PyOS_Gone")
-    support.generate(module := Module(host()))
+    support.generate(module := ModuleBuilder(host()))
     assert not [name for name in symbols.resolve(module.imports()) if name.startswith("_")]

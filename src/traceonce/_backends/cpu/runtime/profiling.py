@@ -9,7 +9,7 @@ from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.runtime import counters, link, support
 from traceonce._backends.cpu.runtime.compilation import assemble
 from traceonce._backends.cpu.runtime.native import system
-from traceonce._backends.cpu.stopwatch import LAPS, Row, Stopwatch
+from traceonce._backends.cpu.stopwatch import LAPS, ProfileRow, Stopwatch
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
 
@@ -18,7 +18,7 @@ class ProfilingLoader:
     """Loads timed programs and reads their timings. It skips the caches, which hold no nodes."""
 
     def __init__(self) -> None:
-        self._programs: list[tuple[link.JitLibrary, list[Row]]] = []
+        self._programs: list[tuple[link.JitLibrary, list[ProfileRow]]] = []
 
     def load(self, manifest: Manifest) -> link.JitLibrary:
         counters.count("compiles")

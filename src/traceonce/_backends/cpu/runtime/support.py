@@ -22,7 +22,7 @@ from traceonce._backends.cpu.runtime.native import (
     partition,
     pool,
 )
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 
 SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
@@ -44,14 +44,16 @@ def load(
     return link.JitLibrary(object_code, exports, symbols.libcalls(object_code) | services | others)
 
 
-def extra(name: str, write: Callable[[Module], None], exports: Sequence[str]) -> link.JitLibrary:
+def extra(
+    name: str, write: Callable[[ModuleBuilder], None], exports: Sequence[str]
+) -> link.JitLibrary:
     """Load a further library, of functions that few processes need."""
     with link.lock():
         object_code, imports = _compile(name, write, level=2)
         return load(object_code, exports, imports)
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     for part in (calls, memory, pool, invoke, partition, call_wrapper):
         part.generate(module)
 

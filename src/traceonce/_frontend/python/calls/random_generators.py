@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import traceonce._numpy.random  # noqa: F401 (rules)
-from traceonce._backends.cpu.runtime.generators import bit_generator_of, family_of
+from traceonce._backends.cpu.runtime.random_state import bit_generator_of, family_of
 from traceonce._frontend.capture.context import Capture
 from traceonce._frontend.capture.snapshots import global_generators, is_generator
 from traceonce._frontend.capture.sources import Accessor

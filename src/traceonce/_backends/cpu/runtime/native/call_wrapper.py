@@ -72,7 +72,7 @@ class _BuiltinSelf(Record):
     on_callback = Field(PTR)
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     module.data("traceonce_name", r'private constant [9 x i8] c"compiled\00"')
     module.data(
         METHOD,
@@ -194,7 +194,7 @@ class _ArgumentReader:
 
 
 def _box_results(
-    code: Function, call: CallState, status: Value, count: Value, owner: _BuiltinSelf
+    code: FunctionBuilder, call: CallState, status: Value, count: Value, owner: _BuiltinSelf
 ) -> Value:
     """The tuple of results, or null with the call's exception set."""
     results = call.results.get()

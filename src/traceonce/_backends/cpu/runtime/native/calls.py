@@ -14,8 +14,7 @@ from traceonce._backends.cpu.runtime.native.records import (
     define,
     external,
 )
-from traceonce._backends.llvm.builder import I32, I64, PTR, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I32, I64, PTR, FunctionBuilder, ModuleBuilder, Value
 
 # The sites of failures that are not a program's own checks.
 OUT_OF_MEMORY, RAISED, BROKEN = -1, -2, -3
@@ -126,7 +125,7 @@ def _fail(code: FunctionBuilder) -> None:
     code.ret(1)
 
 
-def _capture(code: Function) -> None:
+def _capture(code: FunctionBuilder) -> None:
     call = CallState(code.arguments[0])
     call.defer_to_parent(capture_error)
     with code.when(call.failed.exchange(1).equals(0)):
@@ -138,7 +137,7 @@ def _capture(code: Function) -> None:
     code.ret(1)
 
 
-def _poll(code: Function) -> None:
+def _poll(code: FunctionBuilder) -> None:
     call = CallState(code.arguments[0])
     call.defer_to_parent(abi.poll)
     with code.when(call.is_on_worker()):
@@ -157,7 +156,7 @@ def _poll(code: Function) -> None:
     code.ret(call.status())
 
 
-def _pace(code: Function) -> None:
+def _pace(code: FunctionBuilder) -> None:
     call = CallState(code.arguments[0])
     call.defer_to_parent(abi.pace)
     with code.when(~call.is_on_worker()):

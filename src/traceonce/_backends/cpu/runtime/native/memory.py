@@ -20,8 +20,15 @@ from traceonce._backends.cpu.runtime.native.records import (
     address_as_integer,
     define,
 )
-from traceonce._backends.llvm.builder import I8, I64, PTR, VOID, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import (
+    I8,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    ModuleBuilder,
+    Value,
+)
 
 FREE_LIST = "traceonce_free_list"
 MAX_FREE_BYTES = 256 << 20
@@ -57,7 +64,7 @@ _trim = abi.Service("traceonce_trim", VOID, {"bytes": I64})
 """Free the oldest unused blocks, keeping at most `bytes`."""
 
 
-def generate(module: Module) -> None:
+def generate(module: ModuleBuilder) -> None:
     module.data(FREE_LIST, f"global [{FreeList.words} x i64] zeroinitializer, align 64")
     _reserve(define(module, abi.reserve))
     _release(define(module, abi.release))
@@ -65,7 +72,7 @@ def generate(module: Module) -> None:
 
 
 @contextmanager
-def _locked_free_list(code: Function) -> Iterator[FieldRef]:
+def _locked_free_list(code: FunctionBuilder) -> Iterator[FieldRef]:
     """Lock the list, and give the field that points at its first block."""
     free_list = FreeList(code.address_of(FREE_LIST))
     with code.forever() as locked:
@@ -107,13 +114,13 @@ def _align(address: Value, alignment: int) -> Value:
     return address.at(I8, -address_as_integer(address) & (alignment - 1))
 
 
-def _ask_for_huge_pages(code: Function, data: Value, size: Value) -> None:
+def _ask_for_huge_pages(code: FunctionBuilder, data: Value, size: Value) -> None:
     if code.module.target.is_linux and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
         with code.when(size >= _HUGE):
             system.madvise(code, _align(data, mmap.PAGESIZE), size - mmap.PAGESIZE, advice)
 
 
-def _take_free_block(code: Function, size: Value) -> _Block:
+def _take_free_block(code: FunctionBuilder, size: Value) -> _Block:
     """Unlink the latest block that is large enough and at least half used, or give null."""
     with _locked_free_list(code) as first:
         link = code.variable(first.address)
@@ -128,7 +135,7 @@ def _take_free_block(code: Function, size: Value) -> _Block:
     return block
 
 
-def _release(code: Function) -> None:
+def _release(code: FunctionBuilder) -> None:
     slot = _BufferSlot(code.arguments[0])
     data = slot.data.get()
     is_owned = slot.capacity.get().differs(0)
@@ -145,7 +152,7 @@ def _release(code: Function) -> None:
         _trim(code, MAX_FREE_BYTES)
 
 
-def _trim_free_list(code: Function) -> None:
+def _trim_free_list(code: FunctionBuilder) -> None:
     bytes_left = code.variable(code.arguments[0])
     blocks_left = code.variable(code.constant(_MAX_FREE_BLOCKS, I64))
     with _locked_free_list(code) as first:

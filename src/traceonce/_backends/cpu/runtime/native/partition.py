@@ -7,8 +7,7 @@ import numpy as np
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime.native import calls, layouts, system
 from traceonce._backends.cpu.runtime.native.records import define, external
-from traceonce._backends.llvm.builder import I64, Operand, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I64, ModuleBuilder, Operand, Value
 
 _INTROSELECT, _LAST_AXIS = 0, -1
 

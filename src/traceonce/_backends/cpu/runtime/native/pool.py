@@ -115,7 +115,7 @@ def _parallel(code: FunctionBuilder) -> None:
     code.ret(CallState(call).status())
 
 
-def _start_workers(code: Function, pool: _Pool, wanted: Value) -> None:
+def _start_workers(code: FunctionBuilder, pool: _Pool, wanted: Value) -> None:
     """Start threads until there are `wanted` of them, or the system refuses."""
     with code.when(pool.started.get() < wanted, rarely=True), calls.gil(code):
         refused = code.label("refused")
@@ -133,7 +133,7 @@ def _start_workers(code: Function, pool: _Pool, wanted: Value) -> None:
         code.place(refused)
 
 
-def _fork_join(code: Function, job: _Job, chunks: Value) -> None:
+def _fork_join(code: FunctionBuilder, job: _Job, chunks: Value) -> None:
     workers, threads = _Worker(job.workers.get()), job.threads.get()
     share, extra = chunks // threads, chunks % threads
     with code.loop(0, threads) as position:
@@ -151,7 +151,7 @@ def _fork_join(code: Function, job: _Job, chunks: Value) -> None:
             _wait_for(code, worker, job.call.get())
 
 
-def _spin(code: Function, worker: _Worker, state: int) -> None:
+def _spin(code: FunctionBuilder, worker: _Worker, state: int) -> None:
     """Spin until the worker leaves `state`, or else yield once, which can take microseconds."""
     changed = code.label("changed")
     with code.loop(0, _LOADS_PER_YIELD):
@@ -162,7 +162,7 @@ def _spin(code: Function, worker: _Worker, state: int) -> None:
     code.place(changed)
 
 
-def _wait_for(code: Function, worker: _Worker, call: Value) -> None:
+def _wait_for(code: FunctionBuilder, worker: _Worker, call: Value) -> None:
     """Join a worker, polling: it may need the GIL, or be in a loop that only Ctrl-C ends."""
     deadline = system.clock(code) + _CALLER_SPIN
     with code.forever() as finished:
@@ -184,7 +184,7 @@ def _run_chunks(code: FunctionBuilder) -> None:
     job, position = _Job(code.arguments[0]), code.arguments[1]
     call, threads, chunk = CallState(job.call.get()), job.threads.get(), job.chunk.get()
     with code.loop(position, position + threads) as index:
-        worker = _Worker(job.workers.get())[(index < threads).choose(index, index - threads)]
+        worker = _Worker(job.workers.get())[(index < threads).select(index, index - threads)]
         with code.forever() as empty:
             # Loading first leaves an empty range's cache line with its owner.
             code.jump_if(worker.next_chunk.load_acquire() >= worker.end_chunk.get(), empty)
@@ -200,7 +200,7 @@ def _run_chunks(code: FunctionBuilder) -> None:
                 code.ret()
 
 
-def _worker_loop(code: Function) -> None:
+def _worker_loop(code: FunctionBuilder) -> None:
     worker = _Worker(code.arguments[0])
     with code.forever():
         deadline = system.clock(code) + _WORKER_SPIN

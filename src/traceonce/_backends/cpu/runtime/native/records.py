@@ -17,7 +17,7 @@ from traceonce._backends.llvm.builder import (
 )
 
 
-class FieldRef(Variable):
+class FieldRef(Local):
     """A field of a record. `get` and `set` are plain, and the other methods are atomic."""
 
     def load_acquire(self) -> Value:

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from traceonce._backends.cpu.runtime.native import layouts, system
-from traceonce._backends.llvm.builder import I64, PTR, Function, Value
-from traceonce._backends.llvm.module import Module
+from traceonce._backends.llvm.builder import I64, PTR, FunctionBuilder, ModuleBuilder, Value
 
 TO_PLANES, TO_OBJECTS = "traceonce_to_planes", "traceonce_to_objects"
 """Each takes the two arrays and their count of strings. A result of 1 means failure."""
@@ -26,7 +25,7 @@ def generate(module: ModuleBuilder) -> None:
     _to_objects(module.function(TO_OBJECTS, I64, **arrays))
 
 
-def _columns(code: Function, items: Callable[[Value], Value]) -> list[Value]:
+def _columns(code: FunctionBuilder, items: Callable[[Value], Value]) -> list[Value]:
     """Where the objects, the addresses, the lengths and the flags start."""
     strings, planes = items(code.arguments[0]), layouts.array_data(code.arguments[1])
     return [strings, *(planes.at(I64, code.arguments[2] * plane) for plane in range(3))]
@@ -55,7 +54,7 @@ def _to_planes(code: FunctionBuilder, columns: list[Value]) -> None:
     code.ret(0)
 
 
-def _to_objects(code: Function) -> None:
+def _to_objects(code: FunctionBuilder) -> None:
     columns = _columns(code, layouts.array_data)
     with code.loop(0, code.arguments[2]) as position:
         slot, address, length, is_text = (column.at(I64, position) for column in columns)

@@ -6,7 +6,17 @@ import ctypes
 import time
 
 from traceonce._backends.cpu.abi import Service
-from traceonce._backends.llvm.builder import BOOL, F64, I32, I64, PTR, VOID, Function, Type, Value
+from traceonce._backends.llvm.builder import (
+    BOOL,
+    F64,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    Type,
+    Value,
+)
 
 
 def _function(name: str, returns: Type, *arguments: Type) -> Service:
@@ -55,25 +65,25 @@ _APPLE_UPTIME_RAW = 8
 """macOS's `CLOCK_MONOTONIC` counts only whole microseconds."""
 
 
-def _long(code: Function) -> Type:
+def _long(code: FunctionBuilder) -> Type:
     """C's `long`, the type of a thread's identifier."""
     return I32 if code.module.target.is_windows else I64
 
 
-def this_thread(code: Function) -> Value:
+def this_thread(code: FunctionBuilder) -> Value:
     return code.call("PyThread_get_thread_ident", _long(code)).cast(I64)
 
 
-def start_thread(code: Function, function: Value, argument: Value) -> Value:
+def start_thread(code: FunctionBuilder, function: Value, argument: Value) -> Value:
     """Run `function(argument)` on a new thread, and say whether it started."""
     return code.call("PyThread_start_new_thread", _long(code), function, argument).differs(-1)
 
 
-def yield_processor(code: Function) -> None:
+def yield_processor(code: FunctionBuilder) -> None:
     code.call("SwitchToThread" if code.module.target.is_windows else "sched_yield", I32)
 
 
-def clock(code: Function) -> Value:
+def clock(code: FunctionBuilder) -> Value:
     """Monotonic nanoseconds, read without the GIL."""
     target, first = code.module.target, code.stack(I64, 2)
     second = first.at(I64, 1)
@@ -86,7 +96,7 @@ def clock(code: Function) -> Value:
     return first.load(I64) * 10**9 + second.load(I64)
 
 
-def may_handle_signals(code: Function) -> Value:
+def may_handle_signals(code: FunctionBuilder) -> Value:
     """False on a thread that is known never to run signal handlers. The GIL must be held.
 
     CPython has no public test for that. Without its private one, every thread's long calls take
