@@ -62,6 +62,7 @@ def test_a_solver_is_traced_once_for_all_objectives():
     gc.collect()
     assert_allclose(descend(handle, np.zeros(3)), -0.5)
     assert descend.trace_count == 1
+    assert not re.findall(rb"traceonce[a-z.]*\._(?!io\.pickles)", pickle.dumps(square))
     assert_allclose(square.evaluate(np.zeros(3))[0], 30)
     with pytest.raises(ValueError, match="takes 3 numbers, and got 4"):
         descend(handle, np.zeros(4))
@@ -129,3 +130,50 @@ def test_our_libraries_work_under_another_name(tmp_path):
     (tmp_path / "copied/__init__.py").write_text(start)
     (tmp_path / "use.py").write_text(USE_OF_A_COPY)
     subprocess.run([sys.executable, tmp_path / "use.py"], check=True)
+
+
+def test_a_staged_body_is_guarded_on_what_it_captures():
+    class Scale:
+        def __init__(self, by):
+            self.by = by
+
+        def __call__(self, x):
+            return x * self.by
+
+    def ways(by):
+        return [lambda x: x * by, lambda x, by=by: x * by, Scale(by), Scale(by).__call__]
+
+    for by in (2, 3):
+        assert [extend.stage(body, X)[0] for body in ways(by)] == [by] * 4
+    counts = [to.Variable(0), to.Variable(0)]
+    for count in counts:
+        extend.stage(lambda count=count: count.assign_add(1))
+    assert [each.numpy() for each in counts] == [1, 1]
+
+
+def test_a_copy_of_a_handle_lives_on_and_an_altered_one_is_refused():
+    step = to.function(lambda handle, x: (handle, handle(x)[1]), strict=True)
+    handle = step(extend.Objective(lambda x: x.sum(), 3).handle, np.ones(3))[0]
+    handle = extend.tree_map(lambda each: each, handle)
+    gc.collect()
+    assert step(handle, np.ones(3))[1] == 3
+    with pytest.raises(ValueError, match="altered"):
+        extend.tree_map(np.zeros_like, handle)
+    with pytest.raises(ValueError, match="altered"):
+        extend.stage(lambda h, x: extend.tree_map(lambda y: y - y % 64, h)(x), handle, np.ones(3))
+
+
+def test_a_requirement_keeps_the_shape_of_its_value():
+    def body(x):
+        return extend.require(x.sum(), x < 5, ValueError, "{} is too large", x)
+
+    assert extend.stage(body, X - 1) == body(X - 1) == 5
+    with pytest.raises(ValueError, match="5 is too large"):
+        extend.stage(body, X)
+
+
+def test_a_transaction_cannot_write_in_place():
+    count = to.Variable([1])
+    with pytest.raises(ValueError, match="read-only"):
+        extend.transact([count], lambda n: n.fill(7))
+    assert count.numpy() == 1

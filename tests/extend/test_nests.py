@@ -1,5 +1,6 @@
 """A registered class is a nest, like a dataclass."""
 
+import enum
 import pickle
 
 import numpy as np
@@ -85,7 +86,32 @@ def test_a_module_finds_the_variables_in_it(kind):
     assert [each is module.body.position for each in module.variables] == [True]
 
 
-@pytest.mark.parametrize("kind", [type("Table", (dict,), {}), np.matrix, to.Module, int, 3])
+@pytest.mark.parametrize(
+    "kind", [type("Table", (dict,), {}), np.matrix, to.Module, to.TensorSpec, enum.Enum, int, 3]
+)
 def test_state_outside_attributes_is_refused(kind):
     with pytest.raises(TypeError):
         extend.register_container(kind)
+
+
+def test_a_copy_runs_no_setter():
+    @extend.register_container
+    class Height:
+        def __init__(self, metres):
+            self.value = metres
+
+        value = property(lambda self: vars(self)["value"])
+        value = value.setter(lambda self, metres: vars(self).update(value=metres * 100))
+
+    assert to.function(lambda height: height.value + 1)(Height(X)).tolist() == [101, 201]
+
+
+def test_slots_and_a_dict_are_both_children():
+    @extend.register_container
+    class Mixed(Slotted):
+        pass
+
+    module = to.Module()
+    module.body = Mixed(to.Variable(X), 1.0)
+    module.body.other = to.Variable(1.0)
+    assert set(extend.named_variables(module)) == {"body.position", "body.other"}

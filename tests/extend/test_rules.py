@@ -24,8 +24,9 @@ def own_rules():
     yield
     registry.NAMES[:] = names
     for function in registry.FUNCTIONS.keys() - functions.keys():
-        if getattr(registry.FUNCTIONS[function], "__name__", "") == "converted":
+        if registry.FUNCTIONS[function] in registry.EXTENSIONS:
             del registry.FUNCTIONS[function]
+    registry.EXTENSIONS.clear()
 
 
 def opaque(function):
@@ -58,8 +59,26 @@ def test_a_rule_is_converted_and_guarded(monkeypatch):
 
 def test_python_runs_a_call_that_does_not_fit_the_rule():
     extend.implements(statistics.fmean)(lambda data: data.mean())
-    with pytest.warns(to.FallbackWarning, match="does not fit this call.*weights"):
+    with pytest.warns(to.FallbackWarning, match="does not fit.*weights"):
         assert to.function(lambda x: statistics.fmean(x, weights=[0, 1, 1]))(X) == 3
+
+
+def test_a_rule_serves_the_users_own_functions_and_methods():
+    def checksum(parts):
+        return float(np.frombuffer(parts["x"].tobytes()).sum())
+
+    @extend.register_container
+    class Signal:
+        def __init__(self, x):
+            self.x = x
+
+        def total(self):
+            return checksum({"x": self.x})
+
+    extend.implements(checksum)(lambda parts: parts["x"].sum())
+    assert to.function(lambda x: checksum({"x": x}), strict=True)(X) == 6.5
+    extend.implements(Signal.total)(lambda signal: signal.x @ np.ones(3))
+    assert to.grad(lambda signal: signal.total())(Signal(X)).x.tolist() == [1, 1, 1]
 
 
 def test_a_rule_by_name_waits_for_its_module(monkeypatch):

@@ -21,6 +21,7 @@ from traceonce._api.derivatives.jacobians import _jacobian
 from traceonce._api.derivatives.reverse import _grad, _value_and_grad
 from traceonce._api.effects import _PythonCall
 from traceonce._api.profiler import KernelProfile, Profile
+from traceonce._backends.cpu.runtime import subroutines
 from traceonce._errors import GraphError, NeedsValue, Raised, Unsupported
 from traceonce._frontend.tracer.nests import ChosenOption, Structure, UnstackedList
 from traceonce._frontend.tracer.recording import active_recording
@@ -55,6 +56,7 @@ Names = dict[str, Any]
 _CORE: Names = {
     "rebuild_variable": _rebuild,
     "rebuild_graph": rebuild_graph,
+    "rebuild_subroutine": subroutines._unpickled,
     # Functions with their code.
     "Function": Function,
     "ConcreteFunction": ConcreteFunction,

@@ -24,7 +24,10 @@ def _live_children(value: Any) -> Mapping[Any, Any] | Collection[Any] | None:
     if issubclass(kind, dict | list | tuple | collections.deque | set | frozenset):
         return value  # type: ignore[no-any-return]
     if nests.is_record(kind):
-        return vars(value) if hasattr(value, "__dict__") else _SlotFields(value)
+        if not hasattr(value, "__dict__"):
+            return _SlotFields(value)
+        slots: Any = _SlotFields(value) if nests.REGISTERED.get(kind) else None
+        return collections.ChainMap(vars(value), slots) if slots else vars(value)
     return None
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Callable, Iterable
 from types import MemberDescriptorType
 from typing import Any, TypeVar
 
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
+from traceonce._user_code import package_of
 
 IsLeaf = Callable[[Any], bool]
 Class = TypeVar("Class", bound=type[Any])
@@ -21,8 +23,10 @@ def register_container(cls: Class) -> Class:
     """
     if not isinstance(cls, type):
         raise TypeError(f"register_container takes a class, not {cls!r}")
-    if issubclass(cls, BaseModule | BaseVariable):
-        raise TypeError(f"{cls.__name__} is known by its identity, so it cannot be copied")
+    if issubclass(cls, BaseModule | BaseVariable | enum.Enum) or hasattr(cls, "__del__"):
+        raise TypeError(f"{cls.__name__} cannot be a container, since a copy would not do for one")
+    if package_of(cls.__module__) == "traceonce":
+        raise TypeError(f"{cls.__name__} is traceonce's own, and cannot be made a container")
     try:
         object.__new__(cls)  # Python refuses this for a class with state in C.
     except TypeError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -41,8 +42,8 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
     """A decorator for the rule of some functions: what is traced in their place.
 
     The rule takes the same arguments, and is written in whatever can be traced. It is used when
-    an argument is traced, and replaces any earlier rule. A dotted name stands for a function
-    without importing it.
+    an argument is traced, and from the next trace on replaces any earlier rule. A dotted name stands
+    for a function without importing it.
     """
     for function in functions:
         if not (callable(function) or (isinstance(function, str) and "." in function)):
@@ -51,6 +52,8 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
         raise TypeError("implements needs the function that the rule is for")
 
     def register(rule: Rule) -> Rule:
+        if not callable(rule):
+            raise TypeError(f"a rule is a function, not {rule!r}. Write @implements(function)")
         signature = inspect.signature(rule)
 
         def converted(*args: Any, **kwargs: Any) -> Any:
@@ -58,14 +61,14 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
                 signature.bind(*args, **kwargs)
             except TypeError as misfit:
                 raise refusal(
-                    f"the rule {rule.__name__} does not fit this call: {misfit}"
+                    f"the rule {registry.name_of(rule)} does not fit this call: {misfit}"
                 ) from None
             return call_user(rule, *args, **kwargs)
 
         for function in functions:
             # A rule that is still waiting for its module must not replace this one later.
             registry.implementation_of(function)
-        registry.implements(*functions)(converted)
+        registry.EXTENSIONS.add(registry.implements(*functions)(converted))
         return rule
 
     return register
@@ -79,6 +82,7 @@ def rule_for(function: Callable[..., Any] | str) -> Callable[..., Any]:
     """
     if isinstance(function, str):
         name, rule = function, registry.BY_NAME.get(function)
+        rule = rule or registry.implementation_of(pkgutil.resolve_name(function))
     else:
         name, rule = registry.name_of(function), registry.implementation_of(function)
     if rule is None:

@@ -13,19 +13,22 @@ from traceonce._api import executors
 from traceonce._api.derivatives.reverse import value_and_grad
 from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
 from traceonce._frontend.tracer.recording import call_user
-from traceonce._frontend.tracer.tracer import node_of
+from traceonce._frontend.tracer.tracer import Tracer, node_of
 from traceonce._function import pickling
 from traceonce._function.compiled import Compiled
 from traceonce._function.subroutines import subroutine
 from traceonce._ir.graph.core_ops import results
 from traceonce._ir.graph.types import FLOAT64, ArrayType
-from traceonce._ir.ops.effects.invoke import Invoke
+from traceonce._ir.ops.effects.invoke import CALLEES, Invoke
 from traceonce._numpy.values import as_array, result
-from traceonce.extend._staging import compiled
+from traceonce.extend._staging import compiled, expect_trace
 from traceonce.extend._values import error, require
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
+
+_SEAL = 0x5EA1_0B1E_C71F_E5ED
+_ALTERED = "an objective's handle has been altered. Pass it on as it is"
 
 
 class Objective:
@@ -49,6 +52,8 @@ class Objective:
 
     def evaluate(self, x: Any) -> tuple[Any, Any]:
         """The value and the gradient, computed on NumPy, where a failed check raises."""
+        if np.shape(x) != (self._size,):
+            raise ValueError(f"the objective takes {self._size} numbers, not shape {np.shape(x)}")
         value, gradient = self._code.interpret(np.asarray(x, np.float64))
         return value, gradient
 
@@ -58,28 +63,46 @@ class Objective:
 
         There, `handle(x)` gives whether the objective's checks passed, its value and its gradient.
         """
-        handle = _ObjectiveHandle(self._code.address, np.int64(self._size))
-        handle._owner = self
-        return handle
+        address = self._code.address
+        return _ObjectiveHandle(address, np.int64(self._size), address ^ self._size ^ _SEAL)
 
 
-class _Owned:
-    """Has an attribute that is no part of the nest. It keeps the code at the address alive."""
+class _LiveAddress:
+    """An attribute that keeps the code at a real address alive, in every copy of a handle."""
 
-    __slots__ = ("_owner",)
-    _owner: Objective
+    def __get__(self, handle: Any, owner: Any = None) -> Any:
+        return handle._held[0]
+
+    def __set__(self, handle: Any, address: Any) -> None:
+        is_real = not isinstance(address, Tracer) and isinstance(
+            address, int | np.generic | np.ndarray
+        )
+        codes = [CALLEES.get(each) for each in np.ravel(address).tolist()] if is_real else []
+        if any(each is None for each in codes):
+            raise ValueError(_ALTERED)
+        handle._held = address, codes
+
+
+class _Held:
+    __slots__ = ("_held",)  # It is no field, and so no part of the nest.
+    _address = _LiveAddress()
 
 
 @dataclasses.dataclass
-class _ObjectiveHandle(_Owned):
-    _address: Any
-    _size: Any
+class _ObjectiveHandle(_Held):
+    _address: Any = dataclasses.field()
+    _size: Any = dataclasses.field()
+    _seal: Any = dataclasses.field()
+    """Shows in a trace that the other two are as they were made."""
 
     def __call__(self, x: Any) -> tuple[Any, ...]:
+        expect_trace("an objective's handle")
         if (x := as_array(x)).ndim != 1 or x.dtype != FLOAT64:
             raise error(TypeError, f"an objective takes a float64 vector, not {x!r}")
         message, size = "the objective takes {} numbers, and got {}", x.shape[0]
-        address = require(self._address, self._size == size, ValueError, message, self._size, size)
+        is_intact = self._address ^ self._size ^ self._seal == _SEAL
+        address = require(self._address, is_intact, ValueError, _ALTERED)
+        address = require(address, self._size == size, ValueError, message, self._size, size)
         types = ArrayType(FLOAT64, ()), node_of(x).array_type
         return tuple(map(result, results(Invoke(types)(node_of(address), node_of(x)))))
 

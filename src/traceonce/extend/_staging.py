@@ -19,7 +19,7 @@ from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.graph import ancestors
 from traceonce._ir.graph.types import ArrayType
 from traceonce._numpy.values import new_array, shape_of
-from traceonce._user_code import adopt
+from traceonce._user_code import adopt, is_ours
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -54,9 +54,12 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def stage(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`body(*args, **kwargs)`, as part of the running trace, or else as compiled code.
 
-    The body is not converted. It is known by its code, so a fresh lambda finds earlier traces.
+    The body is converted unless it is a registered library's. It is known by its code and by what
+    it captures, so a fresh lambda finds earlier traces.
     """
-    return run_staged(body, *args, **kwargs)
+    if is_tracing() and is_ours(getattr(body, "__module__", None)):
+        return run_staged(body, *args, **kwargs)  # The user's call of the library has guarded all.
+    return run_staged(call_user, body, *args, **kwargs)
 
 
 def compiled(

@@ -55,7 +55,7 @@ def named_variables(module: Module) -> dict[str, Variable]:
 def transact(variables: Sequence[Variable], work: Callable[..., Sequence[Any]]) -> Any:
     """Update variables in one step, outside a trace, and return the first of what `work` gives.
 
-    `work` reads their arrays and gives `(result, *new_arrays)`. It holds no lock, and runs again
+    `work` gets read-only arrays and gives `(result, *new_arrays)`. It holds no lock, and runs again
     if another thread has assigned to one of them meanwhile.
     """
     if active_recording():
@@ -63,10 +63,18 @@ def transact(variables: Sequence[Variable], work: Callable[..., Sequence[Any]]) 
     access = Transaction(variables, variables)
     while True:
         before = access.snapshot()
-        result, *arrays = work(*before)
-        after = [x if y is x else _like(x, y) for x, y in zip(before, arrays, strict=True)]
+        shown = list(map(_read_only, before))
+        result, *arrays = work(*shown)
+        pairs = zip(before, shown, arrays, strict=True)
+        after = [old if new is view else _like(old, new) for old, view, new in pairs]
         if access.run(_if_unchanged, before, after) is not NotImplemented:
             return result
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 def _like(old: Any, new: Any) -> Any:

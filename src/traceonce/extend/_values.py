@@ -76,9 +76,10 @@ def error(kind: type[Exception], message: str) -> Exception:
 
 
 def require(value: Any, condition: Any, kind: type[Exception], message: str, *details: Any) -> Any:
-    """The same value, which raises `kind` unless the condition holds throughout.
+    """The same array or number, which raises `kind` unless the condition holds throughout.
 
-    The check goes wherever the value is used, and for a value of None it is made in program order.
+    As with all work, the check may be left out for elements that nothing uses. For a value of None
+    it is always made, in program order.
     `details` are integers for the `{}`s of the message, taken where the condition fails.
     """
     if any(as_array(each).dtype.kind not in "biu" for each in details):
@@ -90,13 +91,13 @@ def require(value: Any, condition: Any, kind: type[Exception], message: str, *de
             raise Failure(kind, message).exception(failing, user_line())
         return value
     nodes = [values.cast(each, INT64) for each in details]
-    if value is None:
-        if details and np.ndim(condition):  # Only an elementwise check knows which one failed.
-            condition = require(condition, condition, kind, message, *details)
-            nodes = [node_of(0)] * len(details)
-        emit_effect(Require(kind, message), node_of(np.all(condition)), *nodes)
-        return None
-    if not details:
-        return checked(value, condition, kind, message)
     test = condition if type(condition) is bool else node_of(condition)
-    return wrap(values.require(node_of(value), test, kind, message, *nodes), kind_of(value))
+    shapes = {each.shape for each in (*nodes, node_of(condition))} - {()}
+    if value is not None and details and shapes <= {node_of(value).shape}:  # It fuses.
+        return wrap(values.require(node_of(value), test, kind, message, *nodes), kind_of(value))
+    if details:  # Only an elementwise check knows which element has failed.
+        condition = values.result(values.require(node_of(condition), test, kind, message, *nodes))
+    if value is not None:
+        return checked(value, condition, kind, message)
+    emit_effect(Require(kind, message), node_of(np.all(condition)))
+    return None

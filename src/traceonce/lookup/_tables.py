@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from traceonce.extend import as_array, as_strings, compiled, is_traced
+from traceonce.extend import as_array, as_strings, compiled, error, is_traced
 from traceonce.lookup._index import Index
 
 _MISSING: Any = object()
@@ -108,7 +108,7 @@ def _copied(value: Any, name: str) -> np.ndarray:
     array = np.array(value)
     if array.dtype.name in _NUMBERS:
         return array.astype(array.dtype.name, copy=False)
-    if array.dtype.kind not in "OSUT":
+    if array.dtype.kind not in "OSUT" or value is None:
         raise TypeError(f"{name} must hold numbers or strings, and is of dtype {array.dtype}")
     strings = as_strings(value if type(value) is not np.ndarray else array.tolist(), name)
     encoded = (each.encode() if type(each) is str else each for each in strings.flat)
@@ -120,7 +120,7 @@ def _as_integers(keys: Any, name: str) -> Any:
     if array.dtype.kind in "iu":
         return array
     if is_traced(keys) or array.size:
-        raise TypeError(f"{name} must hold integers, and is of dtype {array.dtype}")
+        raise error(TypeError, f"{name} must hold integers, and is of dtype {array.dtype}")
     return array.astype(np.int64)
 
 

@@ -139,9 +139,9 @@ def is_record(kind: type[Any]) -> bool:
 
 def field_names(kind: type[Any]) -> Sequence[str]:
     """The attributes that a record declares. An instance may have more in its `__dict__`."""
-    if hasattr(kind, "__dataclass_fields__"):
-        return [field.name for field in dataclasses.fields(kind)]
-    return REGISTERED[kind]
+    if kind in REGISTERED:
+        return REGISTERED[kind]
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def children_of(nest: Any) -> dict[Any, Any] | None:
@@ -185,8 +185,15 @@ def assemble(container: type[Any], keys: Iterable[Any], children: Iterable[Any])
         return container._from_parts(dict(zip(keys, children, strict=True)))
     instance = (container if issubclass(container, SimpleNamespace) else object).__new__(container)
     for name, child in zip(keys, children, strict=True):
-        object.__setattr__(instance, name, child)
+        _set_field(instance, name, child)
     return instance
+
+
+def _set_field(record: Any, name: str, child: Any) -> None:
+    if name in REGISTERED.get(type(record), (name,)):
+        object.__setattr__(record, name, child)
+    else:
+        vars(record)[name] = child  # Where it was read from. A property would change it again.
 
 
 def flatten(
@@ -315,7 +322,7 @@ def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
     if isinstance(nest, tuple | Proxy) or (options and options.frozen):
         return assemble(type(nest), children, (children | {key: child}).values())
     if is_record(type(nest)):
-        object.__setattr__(nest, key, child)
+        _set_field(nest, key, child)
     else:
         nest[key] = child
     return nest

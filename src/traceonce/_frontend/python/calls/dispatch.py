@@ -75,6 +75,29 @@ def callee(function: Any, *, takes_defaults: bool = True) -> Any:
         return lambda *args, **kwargs: switch_on(
             function, lambda each: callee(each)(*args, **kwargs)
         )
+    if registry.EXTENSIONS and (extended := _extended(capture, function, takes_defaults)):
+        return extended
+    return _callee(capture, function, takes_defaults)
+
+
+def _extended(capture: Capture, function: Any, takes_defaults: bool) -> Callable[..., Any] | None:
+    """What calls a function's rule from `extend` when it is given anything traced."""
+    is_method = type(function) is MethodType
+    rule = registry.implementation_of(function.__func__ if is_method else function)
+    if rule is None or rule not in registry.EXTENSIONS:
+        return None
+    bound = [native_attribute(function, "__self__")] if is_method else []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if holds_tracer(nests.flatten((bound, args, kwargs))[0]):
+            return rule(*bound, *args, **kwargs)
+        return _callee(capture, function, takes_defaults)(*args, **kwargs)
+
+    return call
+
+
+def _callee(capture: Capture, function: Any, takes_defaults: bool) -> Any:
+    kind = type(function)
     if kind is functools.partial:
         inner, args, keywords = (
             native_attribute(function, x) for x in ("func", "args", "keywords")
