@@ -42,8 +42,8 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
     """A decorator for the rule of some functions: what is traced in their place.
 
     The rule takes the same arguments, and is written in whatever can be traced. It is used when
-    an argument is traced, and from the next trace on replaces any earlier rule. A dotted name stands
-    for a function without importing it.
+    an argument is traced, and from the next trace on replaces any earlier rule. A dotted name
+    stands for a function without importing it.
     """
     for function in functions:
         if not (callable(function) or (isinstance(function, str) and "." in function)):
