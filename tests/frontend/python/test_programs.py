@@ -6,6 +6,8 @@ from support import random_programs
 from support.control_programs import NEEDS_SIZES, PROGRAMS, RAISES
 from support.oracle import agree_on
 
+import traceonce as to
+
 
 def check(fn, sizes, **options):
     """The last two vectors reach the errors that the programs declare."""
@@ -53,3 +55,21 @@ def test_a_random_program(seed):
 def test_raising_both_ways_is_no_agreement(sizes, declared, complaint):
     with pytest.raises(AssertionError, match=complaint):
         agree_on(lambda x: x[1], [(np.ones(size),) for size in sizes], **declared)
+
+
+@pytest.mark.filterwarnings("ignore::traceonce.FallbackWarning")
+def test_an_array_meets_a_sequence_pattern_as_numpy_has_it():
+    def outer(x):
+        match x:
+            case [first, *_]:
+                return first
+        return x.sum()
+
+    def inner(x):
+        match {"key": (x, 1)}:
+            case {"key": ([first, *_], 1)}:
+                return first
+        return x.sum()
+
+    for program in (outer, inner):
+        assert to.function(program)(np.arange(1.0, 4)) == program(np.arange(1.0, 4))

@@ -40,7 +40,10 @@ _READ_DATES = frozenset(
 _PRESENT = frozenset({"now", "today"})
 _SPELLINGS = {"numpy": "np", "pandas": "pd", "posix": "os", "nt": "os", "thread": "threading"}
 _SYSTEM = frozenset({"time", "posix", "nt", "_socket", "_posixsubprocess", "select", "_sqlite3"})
-_HARMLESS = frozenset({"fspath", "getpid", "cpu_count", "sched_getaffinity", "_path_normpath"})
+_HARMLESS = frozenset(
+    {"fspath", "getpid", "cpu_count", "sched_getaffinity"}
+    | {"_path_normpath", "_path_splitroot", "_path_splitroot_ex"}
+)
 _UNWATCHED_PACKAGES = frozenset(
     {"importlib", "_frozen_importlib", "linecache", "logging", "warnings"}
 )

@@ -13,6 +13,7 @@ import numpy as np
 
 from traceonce._frontend.capture import deep_guards
 from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, Sentinel, variable
 from traceonce._frontend.control.values import is_data
 from traceonce._frontend.python.calls.dispatch import callee
@@ -30,7 +31,7 @@ from traceonce._frontend.python.state.conversion import active_conversion
 from traceonce._frontend.python.values import reading
 from traceonce._frontend.python.values.constants import concretize
 from traceonce._frontend.tracer import maybe_array, nests
-from traceonce._frontend.tracer.tracer import Tracer
+from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._ir.ops.shaping import broadcast
 from traceonce._numpy.composing import max_size
 from traceonce._numpy.values import python_int, size_of
@@ -125,7 +126,18 @@ def _part(loaded: Any, depth: int) -> Any:
     return lists.current(loaded)
 
 
-def match_subject(subject: Any) -> Any:
+def _matches_sequences(value: Any) -> bool:
+    match value:
+        case [*_]:
+            return True
+    return False
+
+
+_ARRAYS_ARE_SEQUENCES = _matches_sequences(np.zeros(0))
+"""To `match`, in recent versions of NumPy. A tracer's class cannot say so for arrays alone."""
+
+
+def match_subject(subject: Any, sequence_depth: int) -> Any:
     """Prepare the subject of a `match` that Python runs, whose patterns know no proxies."""
     if (capture := active_capture()) is None:
         return subject
@@ -138,6 +150,11 @@ def match_subject(subject: Any) -> Any:
         )
 
     subject = replace_proxies(subject, as_plain)
+    if _ARRAYS_ARE_SEQUENCES and sequence_depth:
+        reach = ReachableSet([(subject, "")], lambda _: False) if sequence_depth > 1 else None
+        parts = reach.objects.values() if reach else [subject]
+        if any(type(each) is Tracer and isinstance(each, np.ndarray) for each in parts):
+            raise refusal("a sequence pattern cannot take a traced array apart. Test its len()")
     has_flags = any(plain(leaf) is not leaf for leaf in nests.flatten(subject)[0])
     return nests.map_leaves(plain, subject) if has_flags else subject
 

@@ -154,7 +154,8 @@ class _FunctionRewriter:
             if isinstance(node.target, ast.Tuple | ast.List):
                 node.iter = self._hook("read_each", node, node.iter)
         if isinstance(node, ast.Match):
-            node.subject = self._hook("match_subject", node, node.subject)
+            depth = max(_sequence_depth(case.pattern) for case in node.cases)
+            node.subject = self._hook("match_subject", node, node.subject, ast.Constant(depth))
         if isinstance(node, ast.With):
             for item in node.items:
                 item.context_expr = self._hook("context_manager", node, item.context_expr)
@@ -318,3 +319,11 @@ def _only_passes_on(handler: ast.ExceptHandler) -> bool:
     """Whether the exception leaves the statement as if the handler were not there."""
     last = handler.body[-1]
     return isinstance(last, ast.Raise) and last.exc is None and not names.exits(handler.body)
+
+
+def _sequence_depth(pattern: ast.AST) -> int:
+    """How deep the innermost sequence pattern lies: 1 at the top, and 0 if there is none."""
+    inner = max(map(_sequence_depth, ast.iter_child_nodes(pattern)), default=0)
+    if isinstance(pattern, ast.MatchAs | ast.MatchOr):
+        return inner
+    return inner + 1 if inner else int(isinstance(pattern, ast.MatchSequence))
