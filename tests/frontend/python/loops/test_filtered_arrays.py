@@ -68,3 +68,23 @@ def test_a_write_that_might_miss_its_array_is_refused():
 
     with pytest.raises(to.TraceError, match="whose length"):
         to.function(program, strict=True)(*CALLS[0])
+
+
+class Samples:
+    def __init__(self, values):
+        self.values = values
+
+
+def test_an_outer_object_that_no_iteration_replaced_is_returned_as_itself():
+    first = Samples(np.arange(10.0))
+
+    @to.function(strict=True)
+    def thinned(limits):
+        samples = first
+        while limits.sum() > 1:
+            samples = Samples(samples.values[samples.values > limits[0]])
+            limits = limits * 0.5
+        return samples
+
+    assert thinned(np.array([3.0, 2.0])).values.tolist() == [4, 5, 6, 7, 8, 9]
+    assert thinned(np.array([0.1, 0.1])) is first

@@ -6,6 +6,7 @@ A loop keeps its shapes, so the rows are carried in a buffer, along with their c
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from typing import Any
 
 from traceonce._frontend.control.values import AbstractValue, BodyValue, is_data
@@ -89,4 +90,4 @@ def with_filtered(layout: ValueLayout, label: str, name: str, aval: AbstractValu
         key: with_filtered(child, layout.name_of(label, key), name, aval)
         for key, child in layout.children.items()
     }
-    return layout if children == layout.children else NestLayout(layout.example, children)
+    return layout if children == layout.children else replace(layout, children=children)
