@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import traceonce as to
-from traceonce._ir.ops.strings import fingerprints
+from traceonce._ir.ops.farmhash import fingerprints
 
 DATA = np.random.default_rng(0).bytes(600)
 FEW_OF_EACH = [DATA[size : 2 * size] for size in range(300)]
