@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, overload
 
 from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.python.entry import converting
-from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
 from traceonce._function.arguments.calls import declared_by, leaf_names
 from traceonce._function.arguments.patterns import show_all
 from traceonce._function.arguments.signatures import (
@@ -244,7 +243,7 @@ class Function(Compiled, Generic[P, R]):
         if is_named and self.__module__ != "__main__":
             return self._name
         try:
-            packed = pack(self.python_function, (Compiled, BaseVariable, BaseModule))
+            packed = pack(self.python_function)
         except (TypeError, pickle.PicklingError):
             if is_named:
                 return self._name

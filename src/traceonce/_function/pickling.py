@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
+from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
+from traceonce._function.compiled import Compiled
 from traceonce._user_code import is_ours
 
 
@@ -28,8 +30,8 @@ class PickledCallable(NamedTuple):
         return Unpickler(io.BytesIO(self.data)).load()
 
 
-def pack(fn: Any, shared_types: tuple[type[Any], ...]) -> PickledCallable:
-    """Pickle a callable by value. Its `self` and instances of `shared_types` are kept aside."""
+def pack(fn: Any) -> PickledCallable:
+    """Pickle a callable by value. Its `self`, functions, variables and modules are kept aside."""
     import cloudpickle
 
     owner = [fn.__self__] if isinstance(fn, MethodType) else []
@@ -39,7 +41,7 @@ def pack(fn: Any, shared_types: tuple[type[Any], ...]) -> PickledCallable:
         def persistent_id(self, value: Any) -> int | None:
             if (
                 _is_our_class(value)
-                or issubclass(type(value), shared_types)
+                or issubclass(type(value), Compiled | BaseVariable | BaseModule)
                 or any(value is each for each in owner)
             ):
                 return shared.setdefault(id(value), (len(shared), value))[0]

@@ -59,8 +59,7 @@ def tree_unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
 
 def tree_map(function: Callable[[Any], Any], nest: Any, is_leaf: IsLeaf | None = None) -> Any:
     """A nest of the same structure, with `function` of each leaf."""
-    leaves, structure = nests.flatten(nest, is_leaf)
-    return nests.unflatten(structure, map(function, leaves))
+    return nests.map_leaves(function, nest, is_leaf)
 
 
 def tree_children(nest: Any) -> dict[Any, Any] | None:

@@ -11,11 +11,9 @@ import numpy as np
 
 from traceonce._api import executors
 from traceonce._api.derivatives.reverse import value_and_grad
-from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
 from traceonce._frontend.tracer.recording import call_user
 from traceonce._frontend.tracer.tracer import Tracer, node_of
 from traceonce._function import pickling
-from traceonce._function.compiled import Compiled
 from traceonce._function.subroutines import subroutine
 from traceonce._ir.graph.core_ops import results
 from traceonce._ir.graph.types import FLOAT64, ArrayType
@@ -125,7 +123,7 @@ def pickle_function(function: Any) -> Any:
 
     The variables, modules and compiled functions that they use stay shared within the pickle.
     """
-    return pickling.pack(function, (Compiled, BaseVariable, BaseModule))
+    return pickling.pack(function)
 
 
 def executor_map(

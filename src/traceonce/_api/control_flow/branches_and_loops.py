@@ -14,7 +14,7 @@ from traceonce._frontend.control.branch import branch
 from traceonce._frontend.control.loop import loop
 from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.control.values import truth
-from traceonce._frontend.tracer.nests import flatten, unflatten
+from traceonce._frontend.tracer.nests import flatten, map_leaves
 from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import Kind, holds_tracer, node_of, refusal, wrap
@@ -137,5 +137,4 @@ def _as_length(length: Any) -> Size:
 
 def _without_labels(state: Any) -> Any:
     """A carry with its Series and frames as plain arrays, since their labels may change."""
-    leaves, structure = flatten(state, lambda part: isinstance(part, Proxy))
-    return unflatten(structure, map(as_plain, leaves))
+    return map_leaves(as_plain, state, lambda part: isinstance(part, Proxy))

@@ -328,6 +328,8 @@ def replace_leaf(nest: Any, keys: tuple[Any, ...], leaf: Any) -> Any:
     return nest
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
-    leaves, structure = flatten(nest)
+def map_leaves(
+    function: Callable[[Any], Any], nest: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    leaves, structure = flatten(nest, is_leaf)
     return unflatten(structure, map(function, leaves))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 from traceonce._frontend.capture.slots import UNBOUND, assign, slot_names
 from traceonce._frontend.capture.sources import Accessor, Source
 from traceonce._frontend.tracer import nests
-from traceonce._function.codegen import PythonWriter
+from traceonce._function.codegen import PythonWriter, commas
 
 
 @dataclass(eq=False)
@@ -156,10 +156,10 @@ class RecipeWriter:
         if type(recipe) is CallRecipe:
             return f"{self._name(recipe.function)}({', '.join(map(self.build, recipe.arguments))})"
         if type(recipe) is BoxRecipe:
-            leaves = "".join(f"{self.build(leaf)}, " for leaf in recipe.leaves)
+            leaves = commas(map(self.build, recipe.leaves))
             nest = f"{self._name(nests.unflatten)}({self._name(recipe.structure)}, ({leaves}))"
             return f"{nest}._box(given)"
-        items = "".join(f"{self.build(part)}, " for part in recipe.parts.values())
+        items = commas(map(self.build, recipe.parts.values()))
         if recipe.kind is tuple:
             return f"({items})"
         return f"{self._name(nests.assemble)}({self._name(recipe.kind)}, (), ({items}))"

@@ -30,7 +30,6 @@ from traceonce._frontend.tracer.protocols import (
     BaseVariable,
     Proxy,
     Stackable,
-    snapshot,
 )
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.storage import Storage
@@ -61,6 +60,7 @@ from traceonce._ir.graph.core_ops import from_size, literal
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.source_info import Origin
 from traceonce._ir.ops.elementwise import Require
+from traceonce._state.array_box import snapshots
 from traceonce._user_code import is_ours
 
 
@@ -99,7 +99,7 @@ class SideEffectFinder:
         if not (stores or extensions or self._needs_recipe(result)):
             return None
         self._is_exact = self._capture.mode is TraceMode.REGION
-        result = result if self._is_exact else _with_snapshots(result)
+        result = result if self._is_exact else snapshots(result)
         recipe = self._of_root(result, "the result", None)
         if self._is_exact:
             self._expect_no_copies()
@@ -388,9 +388,3 @@ def _in_order_of_keys(written: list[ObjectSlot]) -> list[ObjectSlot]:
         return orders[slot.address].get(slot.key, -1)
 
     return sorted(written, key=position)
-
-
-def _with_snapshots(result: Any) -> Any:
-    """The result, with each variable in it replaced by its value."""
-    has_holders = any(isinstance(leaf, BaseVariable) for leaf in nests.flatten(result)[0])
-    return nests.map_leaves(snapshot, result) if has_holders else result

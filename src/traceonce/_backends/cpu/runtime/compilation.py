@@ -75,24 +75,19 @@ def _library(manifest: Manifest) -> link.JitLibrary:
             counters.count("cache_hits")
             _libraries.move_to_end(key)
             return _libraries[key]
-        imports, _, object_code = _machine_code(manifest, key).partition(b"\n")
-        library = _libraries[key] = support.load(object_code, [abi.ENTRY], imports.decode().split())
+        (code, imports), was_cached = disk_cache.object_code(key, lambda: _compile(manifest))
+        counters.count("cache_hits" if was_cached else "compiles")
+        library = _libraries[key] = support.load(code, [abi.ENTRY], imports)
         if len(_libraries) > _MAX_LIBRARIES:
             _libraries.popitem(last=False)
         return library
 
 
-def _machine_code(manifest: Manifest, key: str) -> bytes:
-    """A line with the names that the code imports, and then its object file."""
-    payload = disk_cache.read(key)
-    counters.count("compiles" if payload is None else "cache_hits")
-    if payload is None:
-        from traceonce._backends.cpu.program import generate  # A warm start never needs this.
+def _compile(manifest: Manifest) -> disk_cache.ObjectCode:
+    from traceonce._backends.cpu.program import generate  # A warm start never needs this.
 
-        module = generate(manifest, host())
-        payload = " ".join(module.imports()).encode() + b"\n" + assemble(module)
-        disk_cache.write(key, payload)
-    return payload
+    module = generate(manifest, host())
+    return assemble(module), module.imports()
 
 
 def assemble(module: ModuleBuilder) -> bytes:

@@ -7,14 +7,19 @@ import hashlib
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from traceonce._backends.llvm.target import Target
 from traceonce._user_code import PACKAGE_FOLDER
 from traceonce._version import __version__
+
+ObjectCode: TypeAlias = tuple[bytes, list[str]]
+"""An object file, and the names that it imports."""
 
 _MAX_BYTES = 512 << 20
 _GROUPS = 64
@@ -58,6 +63,16 @@ def write(key: str, payload: bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
         _evict(path.parent)
+
+
+def object_code(key: str, compile: Callable[[], ObjectCode]) -> tuple[ObjectCode, bool]:
+    """The code kept under `key`, or else compiled and kept now, and whether it was there."""
+    if (payload := read(key)) is not None:
+        imports, _, data = payload.partition(b"\n")
+        return (data, imports.decode().split()), True
+    data, names = compile()
+    write(key, " ".join(names).encode() + b"\n" + data)
+    return (data, names), False
 
 
 @functools.cache

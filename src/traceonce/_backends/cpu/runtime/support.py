@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -60,17 +59,12 @@ def generate(module: ModuleBuilder) -> None:
 
 def _compile(
     name: str, write: Callable[[ModuleBuilder], None], level: int
-) -> tuple[bytes, list[str]]:
-    """The object code, and the names that it imports."""
-    key = f"{name} {disk_cache.fingerprint(host())}"
-    payload = disk_cache.read(key)
-    if payload is None:
+) -> disk_cache.ObjectCode:
+    def compile() -> disk_cache.ObjectCode:
         write(module := ModuleBuilder(host()))
-        object_code = link.compile_object(str(module), host(), level=level)
-        payload = json.dumps(module.imports()).encode() + b"\n" + object_code
-        disk_cache.write(key, payload)
-    imports, _, object_code = payload.partition(b"\n")
-    return object_code, json.loads(imports)
+        return link.compile_object(str(module), host(), level=level), module.imports()
+
+    return disk_cache.object_code(f"{name} {disk_cache.fingerprint(host())}", compile)[0]
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from traceonce._frontend.tracer.nests import LEAF, Structure
 from traceonce._frontend.tracer.tracer import PYTHON_DTYPES, Kind, node_of, refusal
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import constant
-from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.types import DType
 from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._ir.ops.shaping import concatenate, conform, full, reshape
@@ -42,6 +42,12 @@ class ListItemType(NamedTuple):
 
     structure: Structure
     columns: tuple[ListColumn, ...]
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether its sizes can be seen from the branch or loop body that is being traced."""
+        sizes = (size for column in self.columns for size in column.aval.shape)
+        return all(symbol.scope.is_visible for symbol in symbols_of(sizes))
 
     def including(self, other: ListItemType, name: str) -> ListItemType:
         """The narrowest type that fits the items of both. `name` is the list's, for an error."""

@@ -25,7 +25,6 @@ from traceonce._frontend.python.containers import columns, lists
 from traceonce._frontend.python.staging.layouts import ValueLayout
 from traceonce._frontend.python.state.conversion import trace_local
 from traceonce._frontend.tracer.tracer import Tracer, kind_of, own_dtype, storage_of
-from traceonce._ir.graph.node import symbols_of
 
 
 class _CarriedList(NamedTuple):
@@ -73,8 +72,7 @@ class KnownCarries:
         objects, growing = list(checkpoint.objects.values()), []
         preparations: list[Callable[[], Any]] = []
         for position, name, item_type, is_growing in self._lists:
-            sizes = (size for column in item_type.columns for size in column.aval.shape)
-            if not all(symbol.scope.is_visible for symbol in symbols_of(sizes)):
+            if not item_type.is_visible:
                 continue
             home = objects[position]
             if not lists.is_traced(home) or lists.item_type_of(home, name) != item_type:

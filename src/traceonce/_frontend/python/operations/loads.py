@@ -13,7 +13,7 @@ import numpy as np
 
 from traceonce._frontend.capture import deep_guards
 from traceonce._frontend.capture.context import active_capture
-from traceonce._frontend.capture.reachability import ReachableSet
+from traceonce._frontend.capture.reachability import tracers_in
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, Sentinel, variable
 from traceonce._frontend.control.values import is_data
 from traceonce._frontend.python.calls.dispatch import callee
@@ -151,8 +151,7 @@ def match_subject(subject: Any, sequence_depth: int) -> Any:
 
     subject = replace_proxies(subject, as_plain)
     if _ARRAYS_ARE_SEQUENCES and sequence_depth:
-        reach = ReachableSet([(subject, "")], lambda _: False) if sequence_depth > 1 else None
-        parts = reach.objects.values() if reach else [subject]
+        parts = tracers_in(subject) if sequence_depth > 1 else [subject]
         if any(type(each) is Tracer and isinstance(each, np.ndarray) for each in parts):
             raise refusal("a sequence pattern cannot take a traced array apart. Test its len()")
     has_flags = any(plain(leaf) is not leaf for leaf in nests.flatten(subject)[0])

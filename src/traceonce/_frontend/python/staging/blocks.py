@@ -24,7 +24,7 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph.core_ops import constant
-from traceonce._ir.graph.node import Node, current_trace, symbols_of
+from traceonce._ir.graph.node import Node, current_trace
 from traceonce._ir.graph.source_info import user_frame
 from traceonce._ir.ops.elementwise import Require
 from traceonce._user_code import is_ours
@@ -217,8 +217,7 @@ def _unsupported_change(label: str) -> Exception:
 
 
 def _expect_visible(item_type: Any, label: str) -> Any:
-    sizes = (size for column in item_type.columns for size in column.aval.shape)
-    if not all(symbol.scope.is_visible for symbol in symbols_of(sizes)):
+    if not item_type.is_visible:
         raise refusal(
             f"the size of what is appended to `{label}` is computed inside a traced branch or "
             "loop. Append values of one shape"

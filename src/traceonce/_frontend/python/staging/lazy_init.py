@@ -100,20 +100,16 @@ def _commit(capture: Capture, made: list[ObjectSlot]) -> None:
 
 def _can_commit(capture: Capture, made: list[ObjectSlot]) -> bool:
     """Whether what was stored depends on no input, and so can outlive the trace."""
-    if current_conversion().has_proxies and any(
-        map(_is_trace_bound, _reach(capture, made).objects.values())
-    ):
+    roots = [(slot.get(), slot.label) for slot in made]
+    reached = ReachableSet(roots, capture.reads.is_outer).objects.values()
+    if current_conversion().has_proxies and any(map(_is_trace_bound, reached)):
         return False
-    traced = (x for x in _reach(capture, made).objects.values() if type(x) is Tracer)
+    traced = (x for x in reached if type(x) is Tracer)
     return not any(recording().evaluator.depends_on(node_of(x)) & ~DependsOn.LOOP for x in traced)
 
 
 def _is_trace_bound(value: Any) -> bool:
     return is_container_proxy(value) or type(value) is Sentinel
-
-
-def _reach(capture: Capture, made: list[ObjectSlot]) -> ReachableSet:
-    return ReachableSet([(slot.get(), slot.label) for slot in made], capture.reads.is_outer)
 
 
 def _with_real_arrays(capture: Capture, root: Any) -> Any:
