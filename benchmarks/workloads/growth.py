@@ -18,7 +18,7 @@ def chain(steps, x):
 def first_call_of_chain(name, steps, target=None):
     workload = Workload(
         name,
-        f"The first call of a chain of up to {5 * steps:,} elementwise operations.",
+        f"Trace, compile and run a chain of up to {5 * steps:,} elementwise operations.",
         inputs=lambda: (np.linspace(-1, 1, 100),),
         expected=partial(chain, steps),
         target=target,
@@ -31,7 +31,8 @@ def first_call_of_chain(name, steps, target=None):
 
         # What every process pays once would flatter the ratio.
         to.function(lambda x: chain(2, x))(x)
-        return partial(to.function(lambda x: chain(steps, x)), x)
+        # A plain call would fall back, since the longer chain is past the budget on unrolling.
+        return lambda: to.function(lambda x: chain(steps, x)).get_concrete_function(x)(x)
 
     return workload
 
