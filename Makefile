@@ -15,7 +15,7 @@ test-slow: .venv/installed-dev
 test-matrix:
 	$(PYTHON) tools/test_matrix.py $(ON)
 
-FUZZERS ?= programs python files savedmodels
+FUZZERS ?= programs python loops files savedmodels
 MINUTES ?= 20
 fuzz: $(FUZZERS:%=fuzz-%)
 

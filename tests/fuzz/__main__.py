@@ -8,8 +8,13 @@ import random
 import sys
 import time
 
-from fuzz import differential, files, programs, reduction
-from fuzz.python import campaign, grammar
+from fuzz import campaign, differential, files, programs, reduction
+from fuzz.loops import differential as loops_differential
+from fuzz.loops import nests
+from fuzz.loops import reduction as loops_reduction
+from fuzz.python import differential as python_differential
+from fuzz.python import reduction as python_reduction
+from fuzz.python import scripts
 from fuzz.sandbox import Sandbox
 
 
@@ -44,27 +49,33 @@ def try_file(seed, sandbox, options):
 
 
 FUZZERS = {"programs": try_program, "files": try_file, "savedmodels": try_file}
+CAMPAIGNS = {
+    "python": campaign.Fuzzer(
+        scripts.draw_script, python_differential.compare, python_reduction.reduce
+    ),
+    "loops": campaign.Fuzzer(nests.draw_nest, loops_differential.compare, loops_reduction.reduce),
+}
 
 
 def main():
     parser = argparse.ArgumentParser("fuzz", description=__doc__)
-    parser.add_argument("kind", choices=[*FUZZERS, "python"])
+    parser.add_argument("kind", choices=[*FUZZERS, *CAMPAIGNS])
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--start", type=int, default=random.randrange(10**9), help="the first seed")
     parser.add_argument("--seeds", type=int, nargs="+", help="run just these")
     parser.add_argument("--count", type=int, help="stop after this many seeds")
     parser.add_argument("--reduce", type=float, default=60, help="seconds to shrink each fault")
     parser.add_argument("--verbose", action="store_true", help="print refusals too")
-    python = parser.add_argument_group("for the kind `python`")
-    python.add_argument("--jobs", type=int, default=1, help="how many processes")
-    python.add_argument("--examples", type=int, default=1, help="faults to show of each kind")
-    python.add_argument("--topic", choices=grammar.TOPICS, help="skip the seeds without it")
-    python.add_argument("--quiet", action="store_true", help="print only the summary")
+    group = parser.add_argument_group("for the kinds `python` and `loops`")
+    group.add_argument("--jobs", type=int, default=1, help="how many processes")
+    group.add_argument("--examples", type=int, default=1, help="faults to show of each kind")
+    group.add_argument("--topic", help="skip the seeds without it")
+    group.add_argument("--quiet", action="store_true", help="print only the summary")
     options = parser.parse_args()
     os.environ["TRACEONCE_CACHE_DIR"] = ""
     seeds = options.seeds or itertools.islice(itertools.count(options.start), options.count)
-    if options.kind == "python":
-        return campaign.run(seeds, options)
+    if options.kind in CAMPAIGNS:
+        return campaign.run(CAMPAIGNS[options.kind], seeds, options)
     started, tally = time.monotonic(), collections.Counter()
     with Sandbox() as sandbox:
         for seed in seeds:

@@ -14,51 +14,51 @@ A hole that appears twice is filled once.
 """
 
 
-def _table(text):
+def table(text):
     return [each.strip() for line in text.strip().splitlines() for each in line.split(" ; ")]
 
 
-DTYPES = _table("""
+DTYPES = table("""
     float64 ; float64 ; float64 ; float32 ; float32 ; float32 ; int64 ; int64 ; int32 ; bool ; int8
     uint8 ; int16 ; uint16 ; uint32 ; uint64 ; float16 ; complex128 ; complex64
 """)
 WORDS = {
-    "axis": _table("0 ; 0 ; -1 ; -1 ; 1 ; -2"),
-    "axes": _table(
+    "axis": table("0 ; 0 ; -1 ; -1 ; 1 ; -2"),
+    "axes": table(
         "None ; 0 ; -1 ; -1 ; 1 ; (0, 1) ; (0, -1) ; 0, keepdims=True ; -1, keepdims=True"
     ),
-    "count": _table("1 ; 2 ; 2 ; 3"),
-    "offset": _table("-2 ; -1 ; 0 ; 1 ; 2 ; 5"),
-    "literal": _table("0 ; 1 ; 2 ; -1 ; 3 ; 7 ; 0.5 ; -1.5 ; 2.0 ; 0.0 ; 1.0 ; True"),
+    "count": table("1 ; 2 ; 2 ; 3"),
+    "offset": table("-2 ; -1 ; 0 ; 1 ; 2 ; 5"),
+    "literal": table("0 ; 1 ; 2 ; -1 ; 3 ; 7 ; 0.5 ; -1.5 ; 2.0 ; 0.0 ; 1.0 ; True"),
     "dtype": [f"np.{name}" for name in DTYPES],
-    "real": _table("np.float64 ; np.float32"),
-    "operator": _table("+ ; + ; - ; * ; *"),
-    "order": _table("< ; <= ; > ; >= ; == ; !="),
-    "logic": _table("& ; | ; ^"),
-    "total": _table("sum ; sum ; sum ; mean ; max ; min"),
-    "ufunc": _table("add ; add ; maximum ; minimum ; multiply ; subtract"),
-    "curve": _table("sin ; cos ; tanh ; arctan ; arcsinh ; square ; negative ; abs"),
-    "edge": _table("'constant' ; 'edge' ; 'wrap' ; 'reflect'"),
-    "mode": _table("'full' ; 'same' ; 'valid'"),
-    "triangle": _table("tril ; triu"),
-    "map": _table("vectorized_map ; map_fn"),
+    "real": table("np.float64 ; np.float32"),
+    "operator": table("+ ; + ; - ; * ; *"),
+    "order": table("< ; <= ; > ; >= ; == ; !="),
+    "logic": table("& ; | ; ^"),
+    "total": table("sum ; sum ; sum ; mean ; max ; min"),
+    "ufunc": table("add ; add ; maximum ; minimum ; multiply ; subtract"),
+    "curve": table("sin ; cos ; tanh ; arctan ; arcsinh ; square ; negative ; abs"),
+    "edge": table("'constant' ; 'edge' ; 'wrap' ; 'reflect'"),
+    "mode": table("'full' ; 'same' ; 'valid'"),
+    "triangle": table("tril ; triu"),
+    "map": table("vectorized_map ; map_fn"),
 }
-INDICES = _table("""
+INDICES = table("""
     : ; : ; : ; 1: ; :-1 ; ::-1 ; ::2 ; 1::2 ; 1:-1 ; -2: ; :2 ; ::-2 ; 3:0:-1 ; 0 ; -1 ; 1 ; None
     :{n} ; {n}: ; {n} // 2 ; ... ; :1
 """)
-SIZES = _table("len({v}) ; {v}.shape[-1] ; len({v}) // 2 ; len({v}) - 1 ; {count} ; {count}")
-POSITIONS = _table("""
+SIZES = table("len({v}) ; {v}.shape[-1] ; len({v}) // 2 ; len({v}) - 1 ; {count} ; {count}")
+POSITIONS = table("""
     {i} % len({v}) ; {i} % len({v}) - len({v}) ; np.argsort({x}, kind='stable') % len({v})
     np.arange(len({v}))[::-1] ; np.arange({n}) % len({v}) ; np.array([0, -1, 0])
     np.argmax({x}) % len({v})
 """)
-VIEWS = _table("""
+VIEWS = table("""
     {v}[{s}] ; {v}[{s}] ; {v}[{s}] ; {v}.T ; {v}.reshape(-1) ; {v}.ravel() ; {v}.swapaxes(0, {axis})
     {v}.reshape({v}.shape[::-1]) ; {v}.reshape(len({v}), -1) ; {v}[..., None] ; {v}[:, None] ; {v}
     np.flip({v}, {axis}) ; np.moveaxis({v}, 0, -1) ; {v}.copy() ; {v}.copy() ; {v}[{p}]
 """)
-SMOOTH = VIEWS + _table("""
+SMOOTH = VIEWS + table("""
     ({x} {operator} {x2}) ; ({x} {operator} {x2}) ; ({x} {operator} {x2}) ; ({x} {operator} {x2})
     ({x} {operator} {x2}) ; ({x} {operator} {x2}) ; ({x} {operator} {x2}) ; ({x} {operator} {x2})
     ({x} {operator} {literal}) ; ({literal} {operator} {x}) ; ({x} * {x2} + {x3}) ; ({x} * {n})
@@ -91,7 +91,7 @@ SMOOTH = VIEWS + _table("""
     np.bincount({p}, {f}, len({v})) ; np.linalg.solve({v} @ {v}.T + 9 * np.eye(len({v})), {f})
     np.fft.fft({f}, axis={axis}).real ; np.linalg.norm(1 + abs({f}), axis={axis})
 """)
-ROUGH = _table("""
+ROUGH = table("""
     {i}.astype({dtype}) ; {i}.astype({dtype}) ; {b}.astype({dtype}) ; {f}.astype({real})
     np.clip(np.nan_to_num({f}), 0, 100).astype({dtype}) ; np.sum({i}, axis={axes}, dtype={dtype})
     ({i} // {i2}) ; ({i} % {i2}) ; ({x} // {count}) ; ({x} % {count}) ; ({i} / {i2})
@@ -107,7 +107,7 @@ ROUGH = _table("""
     np.repeat({v}, ({i} % 3).astype(int), axis=0) ; np.take({x}, {i}, mode='clip')
     np.delete({x}, {offset})
 """)
-WRITES = _table("""
+WRITES = table("""
     {w}[{s}] = {x} ; {w}[{s}] = {x} ; {w}[{s}] {operator}= {x} ; {w}[{s}] = {literal}
     {w} {operator}= {x} ; {w}[{s}] = {w}[{s2}] ; {w}[{s}] += {w}[{s2}]
     {w}[1:] = {w}[:-1] {operator} {x} ; {w}[...] = {w}[::-1] ; {w}[:-1] {operator}= {w}[1:]
@@ -118,15 +118,15 @@ WRITES = _table("""
     np.cumsum({w}, axis={axis}, out={w}) ; {w}.sort(axis={axis}) ; {w}[0], {w}[-1] = {w}[-1], {w}[0]
     np.fill_diagonal({w}, {literal}) ; {w}.T[{s}] = {x}
 """)
-WRITES_AT_COUNTER = _table("""
+WRITES_AT_COUNTER = table("""
     {w}[{j} % len({w})] {operator}= {x} ; {w}[{j} % len({w})] = {w}[({j} - 1) % len({w})] + {x}
     {w}[..., {j} % {w}.shape[-1]] = {x} ; {w}[:{j}] {operator}= {literal}
 """)
-READS_AT_COUNTER = _table("""
+READS_AT_COUNTER = table("""
     {v}[{j} % len({v})] ; {v}[..., {j} % {v}.shape[-1]] ; {v}[:{j}].sum(axis=0) ; ({x} * {j})
     {v}[{j}:{j} + 2].sum()
 """)
-TESTS = _table("""
+TESTS = table("""
     np.sum({x}) > {literal} ; np.any({b}) ; np.all({b}) ; {v}.ravel()[0] > {literal} ; {n} > 3
     np.count_nonzero({b}) % 2 == 0
 """)

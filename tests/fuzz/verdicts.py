@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from support.oracle import TOLERANCES
 
+WHOLE, FELL_BACK, REFUSED = "compiled whole", "fell back", "TraceError"
+
 
 class Verdict(NamedTuple):
     kind: str

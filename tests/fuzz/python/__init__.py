@@ -1,5 +1,5 @@
 """Random Python modules, run plain and decorated, with all their state compared after each call.
 
 `scripts` writes a module from the rules in `grammar.txt`. `differential` runs it both ways and
-compares the `snapshots`. `campaign` does so for many seeds, with `reduction` for those that differ.
+compares the `snapshots`. `reduction` shrinks one that differs.
 """

@@ -15,10 +15,9 @@ import numpy as np
 
 import traceonce as to
 from fuzz.python.snapshots import MODULE, Snapshot
-from fuzz.sandbox import Died, announce
-from fuzz.verdicts import Verdict
+from fuzz.sandbox import announce
+from fuzz.verdicts import FELL_BACK, REFUSED, WHOLE, Verdict
 
-WHOLE, FELL_BACK, REFUSED = "compiled whole", "fell back", "TraceError"
 MAX_LINES = 20_000
 MAX_MAGNITUDE = 2**30
 _files = itertools.count()
@@ -36,14 +35,6 @@ class Outcome(NamedTuple):
 
 class Endless(BaseException):
     """The plain module ran too many lines. Its own handlers do not catch this."""
-
-
-def judge(script, sandbox):
-    """`compare`, in a process that may crash."""
-    try:
-        return sandbox.run(compare, script)
-    except Died as death:
-        return Verdict("undefined" if death.stage == "running Python" else str(death))
 
 
 def compare(script):

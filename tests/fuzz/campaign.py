@@ -7,18 +7,35 @@ import random
 import textwrap
 import threading
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
-from fuzz.python import differential, reduction, scripts
-from fuzz.python.differential import FELL_BACK, REFUSED, WHOLE
-from fuzz.sandbox import Sandbox
+from fuzz.sandbox import Died, Sandbox
+from fuzz.verdicts import FELL_BACK, REFUSED, WHOLE, Verdict
 
 SEEDS_LISTED = 8
 
 
-def run(seeds, options):
+class Fuzzer(NamedTuple):
+    """The three steps, for scripts that have a `source`, `topics` and `should_compile`."""
+
+    draw: Callable
+    compare: Callable
+    reduce: Callable
+
+    def judge(self, script, sandbox):
+        """`compare`, in a process that may crash."""
+        try:
+            return sandbox.run(self.compare, script)
+        except Died as death:
+            return Verdict("undefined" if death.stage == "running Python" else str(death))
+
+
+def run(fuzzer, seeds, options):
     """Whether any seed found a fault."""
     started = time.monotonic()
-    trials = _try_seeds(_draw(seeds, options.topic), options.jobs, started + 60 * options.minutes)
+    drawn = _draw(fuzzer, seeds, options.topic)
+    trials = _try_seeds(fuzzer, drawn, options.jobs, started + 60 * options.minutes)
     minutes = (time.monotonic() - started) / 60
     faults = collections.defaultdict(list)
     for seed, (_, verdict) in sorted(trials.items()):
@@ -29,25 +46,25 @@ def run(seeds, options):
             for found in faults.values():
                 shortest = sorted(found, key=lambda seed: len(trials[seed][0].source))
                 for seed in found if options.seeds else shortest[: options.examples]:
-                    _show(seed, *trials[seed], sandbox, options.reduce)
+                    _show(fuzzer, seed, *trials[seed], sandbox, options.reduce)
     if options.verbose:
         _list_fallbacks(trials)
     for kind, found in sorted(faults.items(), key=lambda item: -len(item[1])):
         topics = collections.Counter(x for seed in found for x in trials[seed][0].topics)
         common = ", ".join(f"{topic} {count}" for topic, count in topics.most_common(3))
         print(f"{len(found):6} {kind} ({common}): --seeds", *found[:SEEDS_LISTED])
-    _summarise(trials, minutes)
+    _summarise(options.kind, trials, minutes)
     return bool(faults)
 
 
-def _draw(seeds, topic):
+def _draw(fuzzer, seeds, topic):
     for seed in seeds:
-        script = scripts.draw_script(random.Random(seed))
+        script = fuzzer.draw(random.Random(seed))
         if topic is None or topic in script.topics:
             yield seed, script
 
 
-def _try_seeds(drawn, jobs, deadline):
+def _try_seeds(fuzzer, drawn, jobs, deadline):
     trials, lock, stopped = {}, threading.Lock(), threading.Event()
 
     def work():
@@ -57,7 +74,7 @@ def _try_seeds(drawn, jobs, deadline):
                     seed, script = next(drawn, (None, None))
                 if script is None:
                     return
-                verdict = differential.judge(script, sandbox)
+                verdict = fuzzer.judge(script, sandbox)
                 if not stopped.is_set():  # Ctrl-C ends the child too, which is no finding.
                     trials[seed] = script, verdict
 
@@ -72,20 +89,20 @@ def _try_seeds(drawn, jobs, deadline):
     return trials
 
 
-def _show(seed, script, verdict, sandbox, seconds):
+def _show(fuzzer, seed, script, verdict, sandbox, seconds):
     give_up = time.monotonic() + seconds
 
     def has_fault(candidate):
         if time.monotonic() > give_up:
             raise TimeoutError
         nonlocal script, verdict
-        found = differential.judge(candidate, sandbox)
+        found = fuzzer.judge(candidate, sandbox)
         if found.kind == verdict.kind:
             script, verdict = candidate, found
         return found is verdict
 
     with contextlib.suppress(TimeoutError):
-        reduction.reduce(script, has_fault, keep_uses=verdict.kind == "did not raise")
+        fuzzer.reduce(script, has_fault, keep_uses=verdict.kind == "did not raise")
     detail = textwrap.indent(verdict.detail.rstrip(), "# ")
     print(f"# seed {seed}: {verdict.kind}\n{script}\n{detail}\n", flush=True)
 
@@ -98,7 +115,7 @@ def _list_fallbacks(trials):
             print(f"seed {seed}, {verdict.kind}:", " ".join(verdict.detail.split())[:200])
 
 
-def _summarise(trials, minutes):
+def _summarise(kind, trials, minutes):
     def category(verdict):
         if verdict.kind == "agreed":
             return verdict.detail.partition(":")[0]
@@ -108,8 +125,8 @@ def _summarise(trials, minutes):
     names = (WHOLE, FELL_BACK, "differed", "refused", "undefined")
     meant = [verdict for script, verdict in trials.values() if script.should_compile]
     print(
-        f"python: {len(trials)} from seed {min(trials, default=0)} in {minutes:.1f} min:",
+        f"{kind}: {len(trials)} from seed {min(trials, default=0)} in {minutes:.1f} min:",
         ", ".join(f"{tally[name]} {name}" for name in names),
     )
     whole = sum(verdict.detail == WHOLE for verdict in meant)
-    print(f"of the {len(meant)} with source and only compilable topics, {whole} {WHOLE}")
+    print(f"of the {len(meant)} that are meant to compile, {whole} {WHOLE}")
