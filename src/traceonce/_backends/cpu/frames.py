@@ -164,8 +164,9 @@ class Frame:
 
     def run_by_cost(self, task: Task, count: Value, work: Value, multiple: Operand = 1) -> None:
         """Run a task, on threads if that pays. `work` is 16 times the cost of an iteration."""
-        least = (work.like(16 * GRAIN) // work.maximum(1)).maximum(1)
-        for is_short in self.code.cases(count < 4 * least):
+        per_grain = work.like(16 * GRAIN) // work.maximum(1)
+        least = per_grain.maximum(1)
+        for is_short in self.code.cases(count < (4 * per_grain).maximum(2)):
             if is_short:
                 self.run(task, count)
             else:

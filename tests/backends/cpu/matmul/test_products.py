@@ -1,7 +1,10 @@
 """Matrix products, with and without fused producers and epilogues, against NumPy."""
 
+import os
+
 import numpy as np
 import pytest
+from support.native_programs import run_script
 
 import traceonce as to
 
@@ -73,3 +76,16 @@ def test_threads_do_not_change_the_bits(shape):
     finally:
         to.set_num_threads(usual)
     assert len(set(answers)) == 1
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="it counts threads through /proc")
+def test_two_large_tiles_are_shared_between_threads():
+    script = """
+        import os, numpy as np, traceonce as to
+        to.set_num_threads(2)
+        product, a = to.function(lambda a: a @ a), np.ones((512, 512))
+        before = len(os.listdir("/proc/self/task"))
+        product(a)
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run_script(script).split() == ["1"]
