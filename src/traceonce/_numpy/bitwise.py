@@ -116,7 +116,7 @@ def _packbits(a: Any, axis: Any = None, bitorder: Any = "big") -> Any:
     if as_array(a).dtype.kind not in "biu":
         raise error(TypeError, "Expected an input array of integer or boolean data type")
     node, axis = node_and_axis(node_of(a), axis)
-    flags = np.moveaxis(new_array(node) != 0, axis, -1)
+    flags = np.moveaxis(new_array(node).astype(bool), axis, -1)
     *rest, size = flags.shape
     flags = np.pad(flags, {-1: (0, -size % 8)}).reshape(*rest, (size + 7) // 8, 8)
     return np.moveaxis((flags * _bit_values(bitorder)).sum(-1, np.uint8), -1, axis).copy()
@@ -129,7 +129,8 @@ def _unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = "bi
     node, axis = node_and_axis(node_of(a), axis)
     octets = np.moveaxis(new_array(node), axis, -1)
     *rest, size = octets.shape
-    flags = (octets[..., None] & _bit_values(bitorder) != 0).reshape(*rest, 8 * size)
+    planes = [(octets & bit != 0).astype(np.uint8) for bit in _bit_values(bitorder)]
+    flags = np.stack(planes, -1).reshape(*rest, 8 * size)
     if count is not None:
         flags = np.pad(flags, {-1: (0, max_size(count - 8 * size, 0))})[..., :count]
         flags = checked(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from traceonce._backends.cpu.kernels.interleaving import short_stride
 from traceonce._backends.llvm.arithmetic import is_expensive
 from traceonce._backends.llvm.dtypes import register_type
 from traceonce._backends.llvm.target import Target
@@ -166,7 +167,7 @@ def _vector_cost(term: Term, loop: Loop, lanes: int) -> float:
             return 2 * lanes
         if stride.number in (1, -1, 2) or is_probably_one(stride):
             return 1 if stride.number == 1 else 2
-        return 1.25 * lanes
+        return 1.25 * min(abs(short_stride(term, loop)) or lanes, lanes)
     if term.dtype.kind != "f" and term.kind in ("floor_divide", "remainder", "fmod"):
         return _scalar_cost(term) * lanes  # No processor divides vectors of integers.
     return _scalar_cost(term)

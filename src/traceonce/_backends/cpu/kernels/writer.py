@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.kernels.interleaving import Group, find_groups
 from traceonce._backends.cpu.kernels.slp import LANES
 from traceonce._backends.cpu.kernels.vectorize import (
     BAND_ROWS,
@@ -26,7 +27,6 @@ from traceonce._backends.llvm.vectors import (
     VectorAccess,
     first_true,
     fold,
-    interleave,
     prefetch,
 )
 from traceonce._ir.ops.reductions import neutral
@@ -80,9 +80,11 @@ class KernelWriter:
         terms = list(nest.terms(nest.root))
         self._inline = sum(arithmetic.is_expensive(t.kind, t.dtype) for t in terms) <= _INLINE_MATHS
         self._reductions = {term.operands[0]: term for term in terms if term.kind == "total"}
-        self._interleaved = {} if nest.is_ordered else _interleaved_pairs(terms)
-        self._halves: dict[Term, Value] = {}
-        """What one access of an interleaved pair loaded for the other, or left for it to store."""
+        self._groups: dict[Term, Group] = {}
+        for loop in () if nest.is_ordered else vectors:
+            self._groups |= find_groups(nest.terms(loop), loop)
+        self._pending: dict[Term, Value] = {}
+        """What one access of a group has loaded for the others, or left for the last to store."""
         self._packed: dict[Term, Value] = {}
         """What the first member of a pack has computed for the others."""
 
@@ -320,25 +322,19 @@ class KernelWriter:
             return VectorAccess(element, self._lanes, first, self._stride(term), looked_up)
         return VectorAccess(element, self._lanes, first.at(element, looked_up), self._stride(term))
 
-    def _pair(self, term: Term, access: VectorAccess) -> tuple[VectorAccess, Term, Term] | None:
-        """One access that covers an interleaved pair, and then the pair's even and odd terms."""
-        pair = self._interleaved.get(term)
-        if pair is None or access.stride.name != "2" or access.offsets is not None:
-            return None
-        first = access.first.at(access.element, -pair.index(term))
-        return dataclasses.replace(access, first=first).with_next(), *pair
+    def _group(self, term: Term, access: VectorAccess) -> Group | None:
+        group = self._groups.get(term)
+        is_usable = group and group.is_possible(access, is_store=term.kind == "store")
+        return group if is_usable else None
 
     def _load(self, term: Term, operands: list[Value]) -> Value:
         access, stride = self._access(term, operands), term.detail.stride(self._along)
         if stride is not None and stride.number == 1:
             self._prefetch(term, access)
-        if term in self._halves:
-            return self._halves.pop(term)
-        if pair := self._pair(term, access):
-            both = pair[0].load()
-            for start, each in enumerate(pair[1:]):
-                self._halves[each] = both.shuffle(range(start, both.type.lanes, 2))
-            return self._halves.pop(term)
+        if group := self._group(term, access):
+            if term not in self._pending:
+                self._pending |= group.load(term, access)
+            return self._pending.pop(term)
         if stride is None or not is_probably_one(stride):
             return access.load()
         loaded = self._code.variable(
@@ -369,24 +365,9 @@ class KernelWriter:
 
         value = dtypes.to_memory(operands[-1], term.dtype)
         access = self._access(term, operands)
-        if pair := self._pair(term, access):
-            self._halves[term] = value.splat(self._lanes.count)
-            if self._halves.keys() >= set(pair[1:]):
-                pair[0].store(interleave(*map(self._halves.pop, pair[1:])))
+        if group := self._group(term, access):
+            self._pending[term] = value
+            if self._pending.keys() >= group.members.keys():
+                group.store(term, access, {each: self._pending.pop(each) for each in group.members})
         else:
             access.store(value, None if term.detail.combine == "set" else combine)
-
-
-def _interleaved_pairs(terms: list[Term]) -> dict[Term, tuple[Term, Term]]:
-    """The loads and stores of neighbours in memory, such as the parts of a complex number."""
-    accesses = {
-        (term.kind, term.loop, term.operands[:3], term.detail): term
-        for term in terms
-        if term.kind in ("load", "store")
-    }
-    pairs = {}
-    for (*place, pattern), term in accesses.items():
-        odd = accesses.get((*place, pattern._replace(shift=pattern.shift + 1)))  # type: ignore[arg-type]
-        if odd is not None and pattern.shift % 2 == 0 and pattern.combine == "set":
-            pairs[term] = pairs[odd] = (term, odd)
-    return pairs
