@@ -21,7 +21,8 @@ from traceonce._ir.ops.shaping import Iota, Zero
 from traceonce._schedule.access import VIEWS, is_literal
 from traceonce._schedule.affine import AffinePositions
 from traceonce._schedule.loops import Element, Index, Lookup, Loop, flat_offset, lookups_in
-from traceonce._schedule.steps import Kernel
+from traceonce._schedule.row_reuse import Spill, find_spills
+from traceonce._schedule.steps import Kernel, Write
 from traceonce._schedule.terms import AccessPattern, Reduction, Term, TermBuilder
 from traceonce._schedule.toposort import topological_order
 
@@ -68,6 +69,11 @@ class _Scalarizer:
         self._kernel, self._terms = kernel, TermBuilder(kernel.root)
         self._values: dict[Element | Lookup, Term] = {}
         self._effects: list[Term] = []
+        self._spills = find_spills(kernel)
+        self._reloads: dict[Write, Term] = {}
+        """The load that must come before a write, whose place holds a spilled value."""
+        self._waits: list[tuple[Loop, Term | Loop, Term | Loop]] = []
+        """Dependences through memory: a loop, a statement in it, and one that must come first."""
 
     def nest(self, pack: Packer | None) -> LoopNest:
         writes = self._kernel.writes
@@ -78,18 +84,36 @@ class _Scalarizer:
             term = self._lookup(item) if isinstance(item, Lookup) else self._element(item)
             self._values[item] = term
         for write in writes:
-            place, pattern = self._address(write.target, write.at)
-            value, pattern = self._values[write.value], pattern._replace(combine=write.combine)
-            store = self._terms.make(
-                "store", value.dtype, *place, value, detail=pattern, loop=write.loop
-            )
-            store.counters |= frozenset(write.loop.nest)
-            self._effects.append(store)
+            self._store(write)
         return self._order(pack)
+
+    def _store(self, write: Write) -> None:
+        place, pattern = self._address(write.target, write.at)
+        value, pattern = self._values[write.value], pattern._replace(combine=write.combine)
+        store = self._terms.make(
+            "store", value.dtype, *place, value, detail=pattern, loop=write.loop
+        )
+        store.counters |= frozenset(write.loop.nest)
+        self._effects.append(store)
+        if write in self._reloads:
+            self._waits.append((write.loop, store, self._reloads[write]))
+
+    def _reload(self, spill: Spill) -> Term:
+        early, late = spill
+        value = self._values[early.value]
+        if value.loop is not early.loop:  # It turned out to be the same all along the row.
+            return value
+        self._store(early)
+        place, pattern = self._address(late.target, late.at)
+        self._reloads[late] = self._terms.make("load", value.dtype, *place, detail=pattern)
+        self._waits.append((late.loop.nest[-2], late.loop, early.loop))
+        return self._reloads[late]
 
     def _needs(self, item: Element | Lookup) -> list[Element | Lookup]:
         if isinstance(item, Lookup):
             return [item.element]
+        if item in self._spills:
+            return [self._spills[item].early.value]
         recipe = self._kernel.recipes.get(item)
         if recipe is None or isinstance(item.node.op, Iota):
             return [*lookups_in(self._index(item.at))]
@@ -107,6 +131,8 @@ class _Scalarizer:
             return terms.literal(op.value.item(), dtype)
         if isinstance(op, Zero) or 0 in node.shape:
             return terms.make("zero", dtype)
+        if element in self._spills:
+            return self._reload(self._spills[element])
         recipe = self._kernel.recipes.get(element)
         if recipe is None:
             place, pattern = self._address(self._kernel.aliases.get(node, node), index)
@@ -231,6 +257,9 @@ class _Scalarizer:
                 items[term.loop][term] = []
                 for operand in term.operands:
                     depend(term, term.loop, operand)
+        for loop, statement, earlier in self._waits:
+            if earlier in items[loop]:
+                items[loop][statement].append(earlier)
         root = self._kernel.root
         outermost = items[root]  # This gives even an empty kernel a body.
         packs = pack(outermost) if pack else {}
