@@ -3,10 +3,12 @@
 Start at `fusion.py`. The stages, in order:
 
     prepare.py        lowers the graph, chooses multiply-adds and cuts long reductions into blocks
+    privatize.py      cuts long scatters into blocks, each with its own copy of the bins
     in_place.py       turns writes to arguments into updates of their own memory
     fusion.py         the graph to a list of steps, using the facts that `analysis.py` gathers
     matmul_fusion.py  fuses producers and consumers into matrix products
     affine.py         finds a kernel's indirect indices that are affine in its loops
+    row_reuse.py      finds costly values that a later pass over a row can load again
     scalarize.py      a kernel to a nest of loops over scalar terms
 
 They pass on the forms in `ops.py`, `steps.py`, `loops.py` and `terms.py`. `access.py` has each op's

@@ -135,16 +135,21 @@ def window_index(window: Window, index: Index) -> Index:
 
 
 def selected_index(
-    kernel: Kernel, node: Node, positions: Sequence[Node], index: Index
+    kernel: Kernel, node: Node, positions: Sequence[Node], index: Index, known: Index = ()
 ) -> tuple[Index, list[Lookup]]:
-    """Where in its array a gather or a scatter finds the element `index` of its selection."""
+    """Where in its array a gather or a scatter finds the element `index` of its selection.
+
+    `known` has the values of the first few positions, which are then not looked up.
+    """
     assert isinstance(node.op, Indexed)
     array, shape = node.inputs[0], common_shape(node.op, positions)
     at = dict(zip(node.op.other_axes(array.rank), index[len(shape) :], strict=True))
     lookups = []
     for axis, each in zip(node.op.axes, positions, strict=True):
         element = Element(each, _broadcast_index(each.shape, shape, index[: len(shape)]))
-        if storage(each).op == Iota(array.shape[axis]):  # Every position, so nothing to check.
+        if axis in node.op.axes[: len(known)]:
+            at[axis] = known[node.op.axes.index(axis)]
+        elif storage(each).op == Iota(array.shape[axis]):  # Every position, so nothing to check.
             at[axis] = flat_offset(each.shape, element.at)
         else:
             lookups.append(kernel.lookup(element, array.shape[axis], node))

@@ -13,10 +13,11 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant, Parameter, Result
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, symbols_of
-from traceonce._ir.graph.sizes import Shape, is_small
+from traceonce._ir.graph.sizes import Shape, Size, is_small
 from traceonce._ir.ops.contraction import MatMul
 from traceonce._ir.ops.elementwise import Require
 from traceonce._ir.ops.reductions import Reduce
@@ -45,7 +46,7 @@ from traceonce._schedule.loops import (
     previous_axis,
 )
 from traceonce._schedule.matmul_fusion import fuse_epilogues, packing
-from traceonce._schedule.ops import BlockReduce
+from traceonce._schedule.ops import BlockReduce, BlockScatter
 from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step, Write
 from traceonce._schedule.toposort import topological_order
 
@@ -295,14 +296,15 @@ class _Planner:
         value: Node,
         domain: Domain,
         place: Callable[[Index], Index],
+        blocks: Loop | None = None,
+        first: Size = 0,
     ) -> None:
-        """Copy all of `value` into part of `target`."""
-        loops = kernel.root.descend(domain.extents, WRITING)
+        """Copy all of `value` into part of `target`. Each of `blocks` starts at the row `first`."""
+        outer = blocks or kernel.root
+        loops = outer.descend(domain.extents, WRITING)
         combine = getattr(target.op, "combine", "set")
-        for index in domain.indices(loops, (0,) * value.rank):
-            write = Write(
-                target, place(index), Element(value, index), [kernel.root, *loops][-1], combine
-            )
+        for index in domain.indices(loops, (first, *(0,) * value.rank)[: value.rank]):
+            write = Write(target, place(index), Element(value, index), [outer, *loops][-1], combine)
             kernel.writes.append(write)
             for element in [write.value, *(lookup.element for lookup in lookups_in(write.at))]:
                 self._want(kernel, element, phase=0)
@@ -341,7 +343,7 @@ class _Planner:
 
     def _update(self, node: Node, stage: int) -> None:
         """Plan an update as two steps: one gets the buffer, and a kernel writes into it."""
-        op, (base, value, *positions) = node.op, node.inputs
+        op, (base, value) = node.op, node.inputs[:2]
         kernel = Kernel(node, stage)
         copy_on_write = CopyOnWrite(node, stage + 1)
         kernel.after.append(copy_on_write)
@@ -352,15 +354,27 @@ class _Planner:
             domain = self._window_domain(node, value, op.steps)
             self._write(kernel, node, value, domain, functools.partial(access.window_index, op))
         else:
-            kernel.is_ordered = True
-            domain = Domain(value.shape, range(value.rank), (), rolled=range(value.rank))
+            self._scatter(kernel, node)
 
-            def place(index: Index) -> Index:
-                if isinstance(op, OverlapAdd):
-                    return op.source(index)
-                return access.selected_index(kernel, node, positions, index)[0]
+    def _scatter(self, kernel: Kernel, node: Node) -> None:
+        """Write updates that may meet in one place, and so must keep their order."""
+        op, (_, value, *positions) = node.op, node.inputs
+        kernel.is_ordered = True
+        shape, blocks = value.shape, None
+        first: Size = 0
+        known: Index = ()
+        if isinstance(op, BlockScatter):
+            (blocks,) = kernel.root.descend([shape[0] // op.block + 1], WRITING)
+            first, known = blocks.counter * op.block, (blocks.counter * op.spacing,)
+            shape = with_item(shape, 0, sizes.minimum(op.block, shape[0] - first))
 
-            self._write(kernel, node, value, domain, place)
+        def place(index: Index) -> Index:
+            if isinstance(op, OverlapAdd):
+                return op.source(index)
+            return access.selected_index(kernel, node, positions, index, known)[0]
+
+        domain = Domain(shape, range(value.rank), (), rolled=range(value.rank))
+        self._write(kernel, node, value, domain, place, blocks, first)
 
     def _multiply(self, node: Node, stage: int) -> None:
         product = MatMulStep(node, stage)

@@ -11,6 +11,7 @@ from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.elementwise import Pointwise, common_shape
+from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Concatenate, ints
 
@@ -61,3 +62,15 @@ class BlockReduce(Reduce):
         (block,), length = ints([self.block]), arrays[0].shape[self.axis]
         parts = np.split(arrays[0], range(block, length, block), self.axis)
         return np.stack([Reduce.evaluate(self, part) for part in parts])[: -(-length // block)]
+
+
+@dataclass(frozen=True)
+class BlockScatter(Scatter):
+    """A scatter whose first position is `i // block * spacing` for the updates in row `i`.
+
+    So each block of rows has its own part of the array, and the blocks can run on threads.
+    """
+
+    name = "block_scatter"
+    block: Size
+    spacing: Size

@@ -17,12 +17,14 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT32
 from traceonce._ir.ops.control import Map
 from traceonce._ir.ops.elementwise import Pointwise, add, convert, multiply, subtract
+from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce, reduce
 from traceonce._ir.ops.shaping import Concatenate, Conform, Reshape, with_item
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.costs import GRAIN, typical_count
 from traceonce._schedule.ops import BlockReduce, JoinRows, MultiplyAdd
+from traceonce._schedule.privatize import privatized
 
 _MANY_PIECES = 16
 _MAX_BLOCKS = 64
@@ -50,6 +52,8 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
             if isinstance(op, Reduce):
                 weight = copy.size(weights[node.inputs[0]]) if node.inputs[0] in weights else 1
                 copy[node] = _reduction(op, inputs[0], weight, threaded=threaded)
+            elif isinstance(op, Scatter) and threaded:
+                copy[node] = privatized(op, *inputs)
             elif _has_many_pieces(node):
                 copy[node] = JoinRows()(*inputs)
             elif (side := _fusable_product(node, uses)) is not None:

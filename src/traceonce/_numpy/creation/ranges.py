@@ -22,6 +22,14 @@ from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, cast, common_dtype
 
 
+def evenly_spaced(start: Any, stop: Any, gaps: Any, places: Any) -> tuple[Any, Any]:
+    """The points of `linspace` at some places before the last, and the step between them."""
+    working = common_dtype(start, stop, 1.0)
+    start, stop = (as_array(end).astype(working) for end in (start, stop))
+    step = (stop - start) / as_array(max_size(gaps, 1)).astype(working)
+    return unfused(places.astype(working) * step) + start, step
+
+
 @implements(np.linspace)
 def linspace(
     start: Any,
@@ -34,14 +42,12 @@ def linspace(
     *,
     device: Any = None,
 ) -> Any:
-    working = common_dtype(start, stop, 1.0)
-    start, stop = (as_array(end).astype(working) for end in (start, stop))
-    span, gaps = stop - start, num - 1 if endpoint else num
-    places = arange(num)[(..., *[None] * span.ndim)]
-    step = span / as_array(max_size(gaps, 1)).astype(working)
-    points = unfused(places.astype(working) * step) + start
+    gaps = num - 1 if endpoint else num
+    places = arange(num)[(..., *[None] * max(as_array(end).ndim for end in (start, stop)))]
+    points, step = evenly_spaced(start, stop, gaps, places)
     if endpoint:
-        points = np.where((places == gaps) & (places > 0), stop, points)
+        last = as_array(stop).astype(points.dtype)
+        points = np.where((places == gaps) & (places > 0), last, points)
     if dtype is not None:
         points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
     points = np.moveaxis(points, 0, axis)

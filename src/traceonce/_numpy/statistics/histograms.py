@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from traceonce._numpy.composing import (
     flat_copy,
     max_size,
 )
-from traceonce._numpy.creation.ranges import linspace
+from traceonce._numpy.creation.ranges import evenly_spaced, linspace
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import as_array, error, python_int, size_of
 
@@ -60,11 +61,40 @@ def _limits(values: Any, given: Any) -> tuple[Any, Any]:
     return checked(low, is_finite, ValueError, "the range of a histogram is not finite"), high
 
 
-def _equal_edges(low: Any, high: Any, count: Any, dtype: Any = None) -> Any:
-    count = python_int(size_of(count))
-    count = checked(count, count > 0, ValueError, "`bins` must be positive, when an integer")
-    margin = np.equal(low, high).item() * 0.5
-    return linspace(low - margin, high + margin, count + 1, dtype=dtype)
+@dataclass(frozen=True)
+class _EqualBins:
+    """`count` bins of one width."""
+
+    low: Any
+    high: Any
+    count: Any
+
+    @staticmethod
+    def between(low: Any, high: Any, count: Any) -> _EqualBins:
+        count = python_int(size_of(count))
+        count = checked(count, count > 0, ValueError, "`bins` must be positive, when an integer")
+        margin = np.equal(low, high).item() * 0.5
+        return _EqualBins(low - margin, high + margin, count)
+
+    def edges(self, dtype: Any = None) -> Any:
+        return linspace(self.low, self.high, self.count + 1, dtype=dtype)
+
+    def places(self, values: Any, edges: Any) -> Any:
+        """`_searched` by arithmetic: an estimate, which the edges on either side then correct."""
+        if edges.dtype == np.float16 or values.dtype.kind == "c":
+            return _searched(values, edges)
+        values = values.astype(edges.dtype)
+        first, last, wide = (x.astype(np.float64) for x in (edges[0], edges[-1], values))
+        is_inside = (wide >= first) & (wide <= last)
+        estimate = np.floor((wide - first) / (last - first) * self.count)
+        own = np.where(estimate < self.count, estimate, self.count - 1)
+        # Computing an edge again is quicker than gathering it.
+        left, right = (
+            evenly_spaced(self.low, self.high, self.count, at)[0].astype(edges.dtype)
+            for at in (own, own + 1)
+        )
+        own = own + ((values >= right) & (own < self.count - 1)) - (values < left)
+        return np.where(is_inside, own + 1, 0).astype(np.int64)
 
 
 def _given_edges(bins: Any) -> Any:
@@ -119,25 +149,35 @@ def _samples(a: Any) -> Any:
 
 @implements(np.histogram_bin_edges)
 def _bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+    return _binning(a, bins, range, weights)[0]
+
+
+def _binning(a: Any, bins: Any, range: Any, weights: Any) -> tuple[Any, Callable[[Any, Any], Any]]:
+    """The edges, and the function that finds the places of values among them."""
     if not isinstance(bins, str) and as_array(bins).ndim:
-        return _given_edges(bins)
+        return _given_edges(bins), _searched
     values = _samples(a)
     low, high = _limits(values, range)
     if isinstance(bins, str):
         if weights is not None:
             raise error(TypeError, "the number of bins cannot be estimated for weighted data")
         bins = _estimated_count(bins, values, low, high)
-    dtype = np.result_type(low, high, values)
-    edges = _equal_edges(low, high, bins, dtype if dtype.kind == "f" else np.float64)
-    return checked(edges, edges[:-1] < edges[1:], ValueError, "Too many bins for data range")
+    dtype, equal = np.result_type(low, high, values), _EqualBins.between(low, high, bins)
+    edges = equal.edges(dtype if dtype.kind == "f" else np.float64)
+    message = "Too many bins for data range"
+    return checked(edges, edges[:-1] < edges[1:], ValueError, message), equal.places
 
 
-def _binned(columns: Sequence[Any], edges: Sequence[Any], weights: Any) -> Any:
+def _searched(values: Any, edges: Any) -> Any:
+    """The bin of each value, counted from 1. Whatever is outside gets 0."""
+    # Leaving out the last edge closes the last bin.
+    return np.where(values <= edges[-1], np.searchsorted(edges[:-1], values, "right"), 0)
+
+
+def _binned(places: Iterable[Any], edges: Sequence[Any], weights: Any) -> Any:
     """The totals on a grid. Along each axis, one more bin in front takes whatever is outside."""
     place: Any = 0
-    for values, ends in zip(columns, edges, strict=True):
-        # Leaving out the last edge closes the last bin.
-        own = np.where(values <= ends[-1], np.searchsorted(ends[:-1], values, "right"), 0)
+    for own, ends in zip(places, edges, strict=True):
         place = place * ends.size + own
     shape = [ends.size for ends in edges]
     return _tally(place, math.prod(shape), weights).reshape(shape)[(slice(1, None),) * len(shape)]
@@ -158,8 +198,8 @@ def _histogram(
         weights = flat_copy(
             conformed(weights, as_array(a).shape, "weights must have the shape of a")
         )
-    edges = _bin_edges(a, bins, range, weights)
-    totals = _binned([_samples(a)], [edges], weights)
+    edges, places = _binning(a, bins, range, weights)
+    totals = _binned([places(_samples(a), edges)], [edges], weights)
     totals = totals.astype(np.int64 if weights is None else weights.dtype)
     return _density(totals, [edges]) if density else totals, edges
 
@@ -174,14 +214,14 @@ def _on_grid(columns: list[Any], bins: Any, range: Any, density: Any, weights: A
     if not len(bins) == len(range) == len(columns):
         raise error(ValueError, "`bins` and `range` need one entry for each dimension")
     edges = [
-        _equal_edges(*_limits(_samples(values), given), own)
+        _EqualBins.between(*_limits(_samples(values), given), own).edges()
         if _is_one_count(own)
         else _given_edges(own)
         for values, own, given in zip(columns, bins, range, strict=True)
     ]
     if weights is not None:
         weights = conformed(weights, columns[0].shape, "there must be a weight for each point")
-    totals = _binned(columns, edges, weights).astype(np.float64)
+    totals = _binned(map(_searched, columns, edges), edges, weights).astype(np.float64)
     return _density(totals, edges) if density else totals, edges
 
 
