@@ -4,6 +4,7 @@ Start at `fusion.py`. The stages, in order:
 
     prepare.py        lowers the graph, chooses multiply-adds and cuts long reductions into blocks
     privatize.py      cuts long scatters into blocks, each with its own copy of the bins
+    row_tiling.py     has reductions along and across the rows of one array share a pass over it
     in_place.py       turns writes to arguments into updates of their own memory
     fusion.py         the graph to a list of steps, using the facts that `analysis.py` gathers
     matmul_fusion.py  fuses producers and consumers into matrix products

@@ -25,6 +25,7 @@ from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.costs import GRAIN, typical_count
 from traceonce._schedule.ops import BlockReduce, JoinRows, MultiplyAdd
 from traceonce._schedule.privatize import privatized
+from traceonce._schedule.row_tiling import tile_rows
 
 _MANY_PIECES = 16
 _MAX_BLOCKS = 64
@@ -40,6 +41,7 @@ def prepare(graph: Graph) -> Graph:
 
 
 def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
+    graph = tile_rows(graph) if threaded else graph
     uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
     uses.update(graph.results)
     weights = _terms_per_element(graph)
