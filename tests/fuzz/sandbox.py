@@ -1,6 +1,7 @@
 """A child process with caps on memory and time, so that a crash or a hang is a finding."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import resource
@@ -83,6 +84,7 @@ def _serve(pipe):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    gc.set_threshold(50_000)  # At the usual threshold, collecting takes a fifth of the time.
     if os.environ.get("FUZZ_STACKS"):
         faulthandler.enable()
         faulthandler.register(signal.SIGPROF, chain=True)

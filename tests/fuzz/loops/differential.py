@@ -5,6 +5,7 @@ import itertools
 import linecache
 import warnings
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -12,6 +13,7 @@ import traceonce as to
 from fuzz.loops.threads import eager_threads
 from fuzz.sandbox import announce
 from fuzz.verdicts import FELL_BACK, REFUSED, WHOLE, Verdict
+from traceonce._backends.cpu.runtime import link
 
 MAX_UNDONE_BYTES = 16 * 1024
 """A call that raises after writing to more than this may leave any part of its work."""
@@ -31,6 +33,7 @@ def compare(nest):
         np.errstate(all="ignore"),
         _defined(nest.module) as module,
         eager_threads(nest.grain),
+        contextlib.nullcontext() if nest.optimize else _without_optimizing(),
     ):
         announce("running Python", 5)
         expected = [(call, _run(module["f"], module["arguments"](*call))) for call in nest.calls]
@@ -58,6 +61,15 @@ def _defined(source):
         yield module
     finally:
         linecache.cache.pop(file, None)
+
+
+def _without_optimizing():
+    compile_object = link.compile_object
+
+    def quickly(text, target, **_):
+        return compile_object(text, target, optimize=False, level=0)
+
+    return mock.patch.object(link, "compile_object", quickly)
 
 
 @contextlib.contextmanager

@@ -39,6 +39,8 @@ class Nest:
     """`named` or `open` makes the sizes symbolic from the first call, which saves a compile."""
     grain: int | None = None
     """See `threads.eager_threads`."""
+    optimize: bool = True
+    """False spares LLVM's passes, which take half of the time and are not what is under test."""
     topics: tuple = ()
 
     @property
@@ -438,7 +440,7 @@ class Writer:
         return body
 
     def function(self):
-        body = self.nest(self.choice([1, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 4]))
+        body = self.nest(self.choice([*[1] * 7, *[2] * 9, 3, 3, 3, 4]))
         if self.chance(0.05) and "return" not in "".join(body):
             body += self.nest(1)
         text = "\n".join([*self.setup, *body, "return RESULTS"])
@@ -477,10 +479,17 @@ class Writer:
 def draw_nest(random):
     writer = Writer(random)
     source = writer.function()
-    signature = random.choice(["", "named", "named", "open", "open"])
+    signature = random.choice(["", *["named", "open"] * 4])
     calls = [writer.call(least) for least in (9, 9, 0)]
     grain = random.choice([1, 1, 1, 40, None])
-    topics = tuple(sorted(writer.topics))
+    optimize, topics = writer.chance(0.1), tuple(sorted(writer.topics))
     return Nest(
-        source, tuple(writer.arguments), tuple(calls), writer.error, signature, grain, topics
+        source,
+        tuple(writer.arguments),
+        tuple(calls),
+        writer.error,
+        signature,
+        grain,
+        optimize,
+        topics,
     )

@@ -16,7 +16,7 @@ def reduce(nest, has_fault, keep_uses=False):
 def _with_plainer_calls(nest):
     calls = nest.calls
     changes = [{"calls": calls[:at] + calls[at + 1 :]} for at in reversed(range(len(calls)))]
-    changes += [{"grain": None}, {"signature": ""}]
+    changes += [{"grain": None}, {"signature": ""}, {"optimize": True}]
     for at, call in enumerate(calls):
         for axis, size in enumerate(call):
             halved = (*call[:axis], (size + 1) // 2, *call[axis + 1 :])
