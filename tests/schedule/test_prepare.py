@@ -6,7 +6,8 @@ from support.node_programs import prepared
 
 import traceonce as to
 from traceonce._ir.graph.interpreter import interpret
-from traceonce._schedule.ops import BlockReduce, MultiplyAdd
+from traceonce._ir.ops.elementwise import MultiplyAdd
+from traceonce._schedule.ops import BlockReduce
 
 
 def count(graph, kind):
@@ -31,7 +32,8 @@ def assert_keeps_its_meaning(graph, fn, *shapes):
     ],
 )
 def test_multiply_adds(fn, fused):
-    graph = prepared(fn, (50,), (50,))
+    assert count(prepared(fn, (50,), (50,)), MultiplyAdd) == 0
+    graph = prepared(to.function(fn, fastmath=True), (50,), (50,))
     assert count(graph, MultiplyAdd) == fused
     assert_keeps_its_meaning(graph, fn, (50,), (50,))
 

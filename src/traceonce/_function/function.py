@@ -12,7 +12,6 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, overload
 
 from traceonce._frontend.capture.context import TraceMode
-from traceonce._frontend.python.entry import converting
 from traceonce._function.arguments.calls import declared_by, leaf_names
 from traceonce._function.arguments.patterns import show_all
 from traceonce._function.arguments.signatures import (
@@ -26,7 +25,7 @@ from traceonce._function.dispatch.dispatcher import Dispatcher
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.exporting import export_traces
 from traceonce._function.loaded import restore
-from traceonce._function.options import FunctionOptions
+from traceonce._function.options import FunctionOptions, inlining
 from traceonce._function.pickling import PickledCallable, find, pack
 from traceonce._function.traces import ExportedFunction
 from traceonce._function.tracing.driver import TraceDriver
@@ -57,6 +56,7 @@ def function(
     autograph: bool = True,
     reduce_retracing: bool = True,
     strict: bool = False,
+    fastmath: bool = False,
 ) -> Function[P, R]: ...
 @overload
 def function(
@@ -66,6 +66,7 @@ def function(
     autograph: bool = True,
     reduce_retracing: bool = True,
     strict: bool = False,
+    fastmath: bool = False,
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 def function(
     fn: Callable[..., Any] | None = None,
@@ -75,16 +76,18 @@ def function(
     autograph: bool = True,
     reduce_retracing: bool = True,
     strict: bool = False,
+    fastmath: bool = False,
 ) -> Any:
     """Compile a function or a method that is written in plain NumPy.
 
     `input_signature` has a `TensorSpec`, or a nest of them, for each leading argument.
     With `jit_compile=False` the graph runs on NumPy. With `reduce_retracing=False` sizes and
     ints stay constants, so each new value costs a trace. What cannot be compiled runs as Python,
-    with a `FallbackWarning`, or with `strict=True` raises `TraceError`.
+    with a `FallbackWarning`, or with `strict=True` raises `TraceError`. With `fastmath=True` the
+    body's multiply-adds may fuse, so their last bits can differ from NumPy's.
     """
     specs = None if input_signature is None else checked_specs(input_signature)
-    options = FunctionOptions(specs, jit_compile, autograph, reduce_retracing, strict)
+    options = FunctionOptions(specs, jit_compile, autograph, reduce_retracing, strict, fastmath)
 
     def decorate(fn: Any) -> Any:
         if isinstance(fn, staticmethod | classmethod):
@@ -187,7 +190,7 @@ class Function(Compiled, Generic[P, R]):
         if dispatcher.declared:
             return NotImplemented
         dispatcher.note_inlining(dispatcher.function.bind(args, kwargs))
-        with converting(self._options.autograph):
+        with inlining(self._options):
             return call(self.python_function)(*args, **kwargs)
 
     def _export(self) -> ExportedFunction:

@@ -2,8 +2,9 @@
 
 Start at `registry.py`, the table that maps a function to its rule, and `ufuncs.py`, which applies
 NumPy's promotion and broadcasting. Rules are written with the helpers in `values.py`, on nodes, or
-in `composing.py`, on traced arrays. `supported.py` lists what is registered. `python/` has Python's
-own operators and `math`. Every other file and folder is one section of NumPy's reference manual.
+in `composing.py`, on traced arrays. `fusing.py` decides whose multiply-adds may fuse.
+`supported.py` lists what is registered. `python/` has Python's own operators and `math`.
+Every other file and folder is one section of NumPy's reference manual.
 Importing this package registers all the rules but those in `random/`.
 """
 

@@ -14,7 +14,6 @@ from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, supported_dtype, wrap
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.types import DType
-from traceonce._ir.ops.elementwise import maximum
 from traceonce._ir.ops.shaping import Iota, conform, reshape, transpose
 from traceonce._numpy.values import (
     as_array,
@@ -114,15 +113,6 @@ def on_axis(axis: int, key: Any) -> tuple[Any, ...]:
 def can_hold_nan(array: Any) -> bool:
     """Whether an array's dtype could hold NaN."""
     return array.dtype.kind in "fc"
-
-
-def unfused(product: Any) -> Any:
-    """A product that is rounded before anything is added to it, as it is in NumPy.
-
-    Where a count or a position depends on the last bit, a fused multiply-add would change it.
-    """
-    node = node_of(product)
-    return wrap(maximum(node, -np.inf), kind_of(product)) if node.dtype.kind == "f" else product
 
 
 def dtype_of(function: Callable[..., Any], *values: Any, **options: Any) -> DType:

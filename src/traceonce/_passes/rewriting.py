@@ -61,7 +61,10 @@ class Rules:
             self._by_op[key] = [
                 entry
                 for entry in self._entries
-                if any(isinstance(op, o) if isinstance(o, type) else op == o for o in entry.ops)
+                if any(
+                    isinstance(op, o) if isinstance(o, type) else key == o.function
+                    for o in entry.ops
+                )
             ]
         return self._by_op[key]
 

@@ -10,26 +10,9 @@ import numpy as np
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType
-from traceonce._ir.ops.elementwise import Pointwise, common_shape
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Concatenate, ints
-
-
-@dataclass(frozen=True)
-class MultiplyAdd(Pointwise):
-    """`x * y + z`, rounded once where the processor can.
-
-    The graph, not the backend, decides what fuses, so a value computed twice is the same twice.
-    """
-
-    name = "multiply_add"
-
-    def infer(self, *inputs: Node) -> ArrayType:
-        return ArrayType(inputs[0].dtype, common_shape(self, inputs))
-
-    def evaluate(self, *arrays: Any) -> Any:
-        return arrays[0] * arrays[1] + arrays[2]
 
 
 @dataclass(frozen=True)

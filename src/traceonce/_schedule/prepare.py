@@ -16,17 +16,18 @@ from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT32
 from traceonce._ir.ops.control import Map
-from traceonce._ir.ops.elementwise import Pointwise, add, convert, multiply, subtract
+from traceonce._ir.ops.elementwise import Elementwise, Fusable, MultiplyAdd, Pointwise, convert
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce, reduce
 from traceonce._ir.ops.shaping import Concatenate, Conform, Reshape, with_item
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.costs import GRAIN, typical_count
-from traceonce._schedule.ops import BlockReduce, JoinRows, MultiplyAdd
+from traceonce._schedule.ops import BlockReduce, JoinRows
 from traceonce._schedule.privatize import privatized
 from traceonce._schedule.row_tiling import tile_rows
 
+_SUMS, _PRODUCT = (Fusable("add"), Fusable("subtract")), Fusable("multiply")
 _MANY_PIECES = 16
 _MAX_BLOCKS = 64
 _LANES = 16
@@ -60,6 +61,8 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
                 copy[node] = JoinRows()(*inputs)
             elif (side := _fusable_product(node, uses)) is not None:
                 copy[node] = _multiply_add(op, inputs, side)
+            elif isinstance(op, Fusable):
+                copy[node] = Elementwise(op.function)(*inputs)
             else:
                 inner = functools.partial(_rewrite, threaded=threaded and not isinstance(op, Map))
                 copy[node] = copy_node(map_subgraphs(op, inner), inputs)
@@ -93,18 +96,18 @@ def _terms_per_element(graph: Graph) -> dict[Node, Size]:
 
 
 def _fusable_product(node: Node, uses: collections.Counter[Node]) -> int | None:
-    """The position of a sum's operand that is a product with no other use, if there is one."""
-    if node.op in (add, subtract) and node.dtype.name in ("float32", "float64"):
+    """The position of a sum's operand that is a product with no other use, if both may fuse."""
+    if node.op in _SUMS and node.dtype.name in ("float32", "float64"):
         for side in (1, 0):
             term = node.inputs[side]
-            if term.op == multiply and uses[term] == 1 and term.shape == node.shape:
+            if term.op == _PRODUCT and uses[term] == 1 and term.shape == node.shape:
                 return side
     return None
 
 
 def _multiply_add(op: Op, terms: Sequence[Node], side: int) -> Node:
     (left, right), other = terms[side].inputs, terms[1 - side]
-    if op == add:
+    if op.name == "add":
         return MultiplyAdd()(left, right, other)
     return MultiplyAdd()(-left, right, other) if side else MultiplyAdd()(left, right, -other)
 

@@ -157,5 +157,14 @@ def test_the_gradient_of_a_sum_over_pairs_has_only_ops_that_fuse():
         gaps = s.reshape(x, (100, 1)) - s.reshape(x, (1, 100))
         energy = total(e.where(outer(x, x) > 0, 1 / e.sqrt(gaps * gaps + 1), 0.0))
         graph = Graph([x], gradient(energy, x))
-    fusing = {"elementwise", "where", "broadcast", "reshape", "reduce", "constant", "zero"}
+    fusing = {
+        "fusable",
+        "elementwise",
+        "where",
+        "broadcast",
+        "reshape",
+        "reduce",
+        "constant",
+        "zero",
+    }
     assert {node.op.kind for node in graph.nodes} <= fusing

@@ -55,6 +55,8 @@ class Recording:
         self.string_widths = StringWidths()
         self.observed = ObservedLayout()
         self.draws = DrawPolicy.LIVE
+        self.fastmath = False
+        """The option of the decorated function whose body is running."""
         self.streams: TracedStreams | None = None
         """None until the body uses a random generator. See `streams`."""
         self.loop: Scope | None = None

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 from traceonce._errors import ArgumentError, Unsupported
 from traceonce._frontend.capture.context import TraceMode, active_capture
-from traceonce._frontend.python.entry import converting
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import call_user
 from traceonce._frontend.tracer.streams import DrawPolicy
@@ -26,7 +25,7 @@ from traceonce._function.execution.inlining import inline_body
 from traceonce._function.execution.rollback import Undone, public_errors
 from traceonce._function.fallback import budget
 from traceonce._function.fallback.routing import Fallback, is_too_deep, mark_as_needing_graph
-from traceonce._function.options import FunctionOptions
+from traceonce._function.options import FunctionOptions, inlining
 from traceonce._function.traces import FunctionTrace, Pattern
 from traceonce._function.tracing.driver import TraceDriver
 from traceonce._pandas import NeedsPart, Unboxer
@@ -204,7 +203,9 @@ class Dispatcher:
     def _new_region(self) -> FunctionType:
         """What compiles and runs the closures of one region, with all their variables as inputs."""
         own = self.function.options
-        options = FunctionOptions(jit_compile=own.jit_compile, autograph=own.autograph)
+        options = FunctionOptions(
+            jit_compile=own.jit_compile, autograph=own.autograph, fastmath=own.fastmath
+        )
         region = internal_dispatcher(_run_region, options, TraceMode.REGION, lifts_closures=True)
         region.driver.hints.inspects_types = self.driver.hints.inspects_types
         return region.stub()
@@ -215,7 +216,7 @@ class Dispatcher:
         """Trace the body as part of the trace that is under way."""
         self.note_inlining(values)
         body = functools.partial(call_with, self.function.fn, self.function.signature)
-        with converting(self.function.options.autograph):
+        with inlining(self.function.options):
             if not self.declared:
                 return body(values)
             return inline_body(MatchedCall(values, self.declared, is_traced=True), body)

@@ -76,8 +76,7 @@ class BodyTracer:
     def __init__(self, function: PythonFunction, hints: TraceHints, log: TraceLog) -> None:
         self._fn, self._signature = function.fn, function.signature
         self._hints, self._log = hints, log
-        self._autograph = function.options.autograph
-        self._jit_compile = function.options.jit_compile
+        self._options = function.options
 
     def trace(
         self,
@@ -99,9 +98,9 @@ class BodyTracer:
             new_recording(call_converted) as record,
             record.writes.watching() as writes,
             capturing(capture),
-            conversion.tracing(autograph=self._autograph),
+            conversion.tracing(autograph=self._options.autograph),
         ):
-            record.draws = request.draws
+            record.draws, record.fastmath = request.draws, self._options.fastmath
             number = self._log.add(cause, record.diagnostics.notes)
             inputs, copies = TraceInputs(record, capture, writes), ArgumentCopies(capture, writes)
             is_kept = False
@@ -132,7 +131,7 @@ class BodyTracer:
             return self.trace(request, input_for, _MADE_IN_A_BODY)
         return CacheEntry(
             trace,
-            self._jit_compile,
+            self._options.jit_compile,
             number=number,
             guards=[*capture.reads.guards.values(), *found],
             captured=tuple(inputs.captured),

@@ -133,7 +133,7 @@ class Printer:
         yield f"{title}({', '.join(map(self._define, graph.parameters))}):"
         for node in graph.nodes:
             arguments = [self._names[each] for each in node.inputs] + self._attributes(node.op)
-            yield f"    {self._define(node)} = {node.op.name}({', '.join(arguments)})"
+            yield f"    {self._define(node)} = {node.op.printed_name}({', '.join(arguments)})"
             for name, value in node.op.attributes.items():
                 if isinstance(value, Graph):
                     yield from (f"        {line}" for line in self._lines(name, value))

@@ -23,6 +23,9 @@ from traceonce._ir.graph.types import MAX_RANK, ArrayType, DType, Type
 Tangent: TypeAlias = "Node | None"
 """A tangent or a cotangent. None is a symbolic zero."""
 
+FUSABLE = ("add", "subtract", "multiply")
+"""The functions that can be part of a fused multiply-add."""
+
 
 class NoRule(Exception):
     """An op cannot be differentiated, transposed or batched as asked."""
@@ -52,6 +55,11 @@ class Op:
     @property
     def name(self) -> str:
         return self.kind
+
+    @property
+    def printed_name(self) -> str:
+        """The name in a printed graph. With the attributes, it tells any two ops apart."""
+        return self.name
 
     @property
     def takes_strings(self) -> bool:
@@ -144,22 +152,24 @@ def symbols_of(shape: Iterable[Size]) -> tuple[Node, ...]:
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
     def method(self: Node, other: Node | float) -> Node:
-        return _elementwise(name)(*((other, self) if reflected else (self, other)))
+        kind = "fusable" if name in FUSABLE and self.dtype.kind in "fc" else "elementwise"
+        return _elementwise(name, kind)(*((other, self) if reflected else (self, other)))
 
     return method
 
 
 @functools.cache
-def _elementwise(name: str) -> Callable[..., Node]:
+def _elementwise(name: str, kind: str = "elementwise") -> Callable[..., Node]:
     """The op behind an operator. It is defined in `ops/`, and so looked up by its kind."""
-    return cast("Callable[[str], Op]", Op.kinds["elementwise"])(name)
+    return cast("Callable[[str], Op]", Op.kinds[kind])(name)
 
 
 class Node(sizes.Symbol):
     """An immutable value: an op applied to inputs. Sorting by `serial` is a topological order.
 
-    Operators build elementwise nodes, without promotion, so that rules read as formulas. `==` is
-    identity. A scalar int64 node can be a symbol in other nodes' sizes.
+    Operators build elementwise nodes, without promotion, so that rules read as formulas. Their
+    `+`, `-` and `*` are `Fusable`, so a rule that rebuilds the user's arithmetic calls the op.
+    `==` is identity. A scalar int64 node can be a symbol in other nodes' sizes.
     """
 
     __slots__ = (

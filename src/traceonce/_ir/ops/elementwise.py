@@ -18,7 +18,7 @@ import numpy as np
 from traceonce._errors import TraceError
 from traceonce._ir.graph.core_ops import as_size, constant, literal
 from traceonce._ir.graph.failures import Failed, Failure, Requirement
-from traceonce._ir.graph.node import Node, NoRule, Op, Tangent
+from traceonce._ir.graph.node import FUSABLE, Node, NoRule, Op, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import BOOL, DTYPES, INT64, SIZE, ArrayType, DType
@@ -85,7 +85,9 @@ class Elementwise(Pointwise):
 
     def __call__(self, *operands: Node | float) -> Node:
         inputs = as_nodes(operands)
-        if self.function in DEFINITIONS and DEFINITIONS[self.function].commutes:
+        commutes = self.function in DEFINITIONS and DEFINITIONS[self.function].commutes
+        # NumPy rounds only one of the products in an imaginary part, so there the order shows.
+        if commutes and not (inputs and inputs[0].dtype.kind == "c" and self == multiply):
             inputs.sort(key=lambda node: node.serial)
         return super().__call__(*inputs)
 
@@ -130,8 +132,8 @@ class Elementwise(Pointwise):
         return None if total is None else broadcast(total, node.shape)
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
-        allowed = self in (add, subtract, negative)
-        allowed |= self == multiply and not all(linear)
+        allowed = self.function in ("add", "subtract", "negative")
+        allowed |= self.function == "multiply" and not all(linear)
         allowed |= self == divide and not linear[1]
         if not allowed:
             raise NoRule(f"{self.name} is not linear")
@@ -142,6 +144,41 @@ class Elementwise(Pointwise):
             _scale(cotangent, partial(*node.inputs, node)) if wanted else None
             for partial, wanted in zip(partials, linear, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Fusable(Elementwise):
+    """An addition, subtraction or product that need not be rounded as NumPy's is.
+
+    A product and the sum that uses it become one `MultiplyAdd` only if both are of this class.
+    """
+
+    kind = "fusable"
+
+    @property
+    def printed_name(self) -> str:
+        return f"fusable_{self.function}"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        self.expect(self.function in FUSABLE, "a sum, a difference or a product")
+        return super().infer(*inputs)
+
+
+@dataclass(frozen=True)
+class MultiplyAdd(Pointwise):
+    """`x * y + z`, rounded once where the processor can.
+
+    The graph, not the backend, decides what fuses, so a value computed twice is the same twice.
+    It is made only once derivatives are done, and is never saved.
+    """
+
+    name = "multiply_add"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        return ArrayType(inputs[0].dtype, common_shape(self, inputs))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return arrays[0] * arrays[1] + arrays[2]
 
 
 @dataclass(frozen=True)

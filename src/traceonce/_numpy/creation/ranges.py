@@ -17,7 +17,7 @@ from traceonce._frontend.tracer.tracer import (
     wrap,
 )
 from traceonce._ir.graph.types import FLOAT64
-from traceonce._numpy.composing import arange, checked, max_size, unfused
+from traceonce._numpy.composing import arange, checked, max_size
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import as_array, cast, common_dtype
 
@@ -27,7 +27,7 @@ def evenly_spaced(start: Any, stop: Any, gaps: Any, places: Any) -> tuple[Any, A
     working = common_dtype(start, stop, 1.0)
     start, stop = (as_array(end).astype(working) for end in (start, stop))
     step = (stop - start) / as_array(max_size(gaps, 1)).astype(working)
-    return unfused(places.astype(working) * step) + start, step
+    return places.astype(working) * step + start, step
 
 
 @implements(np.linspace)
@@ -114,7 +114,7 @@ def _arange(
         return positions if (start == 0) is (step == 1) is True else start + positions * step
     # NumPy takes the step from the first two values, as they are once cast.
     first, second = (wrap(cast(end, dtype), Kind.SCALAR) for end in (start, start + step))
-    return first + unfused(positions.astype(dtype) * (second - first))  # type: ignore[operator]
+    return first + positions.astype(dtype) * (second - first)  # type: ignore[operator]
 
 
 def _python_number(number: Any) -> Any:

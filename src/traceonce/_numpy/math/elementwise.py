@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._ir.graph.core_ops import constant, literal
-from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.node import FUSABLE, Node
 from traceonce._ir.graph.types import BOOL, DTYPES, FLOAT32, FLOAT64, INT64
 from traceonce._ir.ops import elementwise as ops
 from traceonce._ir.ops.complex_numbers import imag, real
@@ -18,6 +18,7 @@ from traceonce._ir.ops.control import scan
 from traceonce._ir.ops.elementwise import convert, equal, not_equal, where
 from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.shaping import broadcast, full
+from traceonce._numpy.fusing import arithmetic
 from traceonce._numpy.registry import F, implements
 from traceonce._numpy.ufuncs import define_ufunc
 from traceonce._numpy.values import as_array, require
@@ -100,7 +101,7 @@ def _log_of_sum(exp: Formula, scale: float) -> Formula:
 def _square(x: Node) -> Node:
     """`x * x`, with the right derivatives at 0 if `x` is the magnitude of a complex number."""
     if x.op != ops.hypot:
-        return x * x
+        return arithmetic("multiply", x, x)
     # `abs(z)` has a kink at 0, but its square is smooth there, and must have its derivatives.
     a, b = x.inputs
     return where(equal(x, 0), a * a + b * b, x * x)
@@ -222,6 +223,7 @@ def _bitwise_count(x: Node) -> Node:
 
 _FORMULAS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): ops.Elementwise(name) for name in ops.DEFINITIONS if hasattr(np, name)},
+    **{getattr(np, name): functools.partial(arithmetic, name) for name in FUSABLE},
     np.power: power,
     np.float_power: ops.power,
     np.square: _square,

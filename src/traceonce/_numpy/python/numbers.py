@@ -22,12 +22,12 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.source_info import user_line
 from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops import elementwise as ops
-from traceonce._ir.ops.complex_numbers import parts
+from traceonce._ir.ops.complex_numbers import make_complex, parts
 from traceonce._ir.ops.elementwise import equal, not_equal
-from traceonce._numpy.composing import unfused
 from traceonce._numpy.math.elementwise import is_finite
 from traceonce._numpy.ufuncs import COMPARISONS, apply
 from traceonce._numpy.values import at_least, cast, error, python_int, require, size_of
+from traceonce._passes.lower.complex_maths import scaled_quotient
 
 MOST_DIGITS = 22
 """No higher power of ten is exact as a float."""
@@ -82,7 +82,10 @@ def _complex_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     if ufunc not in (*_FIELD, np.negative, np.positive, np.absolute, np.equal, np.not_equal):
         raise error(TypeError, f"{ufunc.__name__} is not supported for a Python complex")
     if ufunc is np.divide:
-        numbers = (numbers[0], _divisor(numbers[1], needs_check=True))
+        # Python divides both parts, where NumPy multiplies them by a reciprocal.
+        pair = numbers[0], _divisor(numbers[1], needs_check=True)
+        x, y, divisor = scaled_quotient(*(x for z in pair for x in parts(cast(z, COMPLEX128))))
+        return _number(make_complex(x / divisor, y / divisor))
     node = node_of(apply(ufunc, *numbers))
     if ufunc in (np.power, np.absolute):
         base, *_ = operands = [cast(number, COMPLEX128) for number in numbers]
@@ -199,7 +202,7 @@ def _shift(ufunc: np.ufunc, number: Any, by: Any) -> Any:
 def rounded(number: Any, digits: int) -> Any:
     """`round(number, digits)`. Python rounds the exact value, so a near-tie needs care."""
     x, scale = node_of(number), 10.0**digits
-    scaled = _unfused(x * scale)
+    scaled = ops.multiply(x, scale)
     (x_high, x_low), (high, low) = _halves(x), _halves(constant(scale))
     error = x_high * high - scaled + x_high * low + x_low * high + x_low * low
     is_false_tie = equal(scaled - ops.floor(scaled), 0.5) & not_equal(error, 0)
@@ -211,10 +214,6 @@ def rounded(number: Any, digits: int) -> Any:
 
 def _halves(x: Node) -> tuple[Node, Node]:
     """Veltkamp's split into parts of 26 bits, whose products are exact."""
-    large = _unfused(x * (2.0**27 + 1))
+    large = ops.multiply(x, 2.0**27 + 1)
     high = large - (large - x)
     return high, x - high
-
-
-def _unfused(product: Node) -> Node:
-    return node_of(unfused(_number(product)))

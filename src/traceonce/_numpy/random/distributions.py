@@ -13,7 +13,6 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.types import FLAG, FLOAT32, FLOAT64, INT64, ArrayType, DType
 from traceonce._ir.ops.effects.draws import GENERATOR, LEGACY
-from traceonce._numpy.composing import unfused
 from traceonce._numpy.random.rules import TracedGenerator, check, operand, rule, scalar
 from traceonce._numpy.values import as_array, broadcast_to, joint_shape, shape_of
 
@@ -61,7 +60,7 @@ def _scaled(
     first, *rest = (
         wrap(broadcast_to(x, shape or ()) if x.rank else x, Kind.ARRAY) for x in factors
     )
-    product = unfused(_draw(rng, method, shape, *parameters) * first)
+    product = _draw(rng, method, shape, *parameters) * first
     return _result(sum(rest, product), shape)
 
 

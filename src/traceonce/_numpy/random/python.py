@@ -11,7 +11,6 @@ import numpy as np
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, refusal, wrap
 from traceonce._ir.graph.types import FLAG, FLOAT64, INT64, SIZE, ArrayType
 from traceonce._ir.ops.effects.draws import PYTHON
-from traceonce._numpy.composing import unfused
 from traceonce._numpy.random.rules import TracedGenerator, rule, scalar
 
 _REAL = ArrayType(FLOAT64)
@@ -27,10 +26,6 @@ def _integer(value: Any) -> Any:
     return value if type(value) is int else wrap(scalar(value), Kind.PYTHON)
 
 
-def _moved(loc: Any, product: Any) -> Any:
-    return loc + wrap(node_of(unfused(product)), kind_of(product))
-
-
 def below(rng: TracedGenerator, bound: Any) -> Any:
     return wrap(rng.draw("randrange", SIZE, scalar(bound)), Kind.PYTHON)
 
@@ -42,17 +37,17 @@ def _random(rng: TracedGenerator) -> Any:
 
 @rule("uniform", PYTHON)
 def _uniform(rng: TracedGenerator, a: Any, b: Any) -> Any:
-    return _moved(a, (b - a) * _random(rng))
+    return a + (b - a) * _random(rng)
 
 
 @rule("gauss", PYTHON)
 def _gauss(rng: TracedGenerator, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
-    return _moved(mu, _real(rng, "gauss") * sigma)
+    return mu + _real(rng, "gauss") * sigma
 
 
 @rule("normalvariate", PYTHON)
 def _normalvariate(rng: TracedGenerator, mu: Any = 0.0, sigma: Any = 1.0) -> Any:
-    return _moved(mu, _real(rng, "normalvariate") * sigma)
+    return mu + _real(rng, "normalvariate") * sigma
 
 
 @rule("expovariate", PYTHON)

@@ -15,7 +15,6 @@ from traceonce._numpy.composing import (
     filled,
     flat_copy,
     merge_axes,
-    unfused,
 )
 from traceonce._numpy.registry import implements
 from traceonce._numpy.sorting.searching import search
@@ -36,8 +35,8 @@ def _rank(method: str, count: Any, q: Any) -> tuple[Any, bool]:
     """Where a quantile lies among sorted values, and whether that may be between two of them."""
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
-        return unfused(count * q) + (alpha + unfused(q * (1 - alpha - beta))) - 1, True
-    share, position = unfused(count * q), unfused((count - 1) * q)
+        return count * q + (alpha + q * (1 - alpha - beta)) - 1, True
+    share, position = count * q, (count - 1) * q
     match method:
         case "linear":
             return position, position.dtype.kind == "f"

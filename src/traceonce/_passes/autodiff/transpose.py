@@ -21,8 +21,6 @@ from traceonce._ir.ops.elementwise import (
     Where,
     add_tangents,
     convert,
-    divide,
-    multiply,
     where,
 )
 from traceonce._ir.ops.indexing import Gather, Indexed, Nonzero, Scatter
@@ -252,7 +250,7 @@ class _CotangentSums:
                 )
             return
         if isinstance(op, Pointwise):
-            is_cleared = term.is_cleared and op not in (multiply, divide)
+            is_cleared = term.is_cleared and op.name not in ("multiply", "divide")
             for each, value in zip(
                 node.inputs, op.transpose(node, term.value, linear), strict=True
             ):

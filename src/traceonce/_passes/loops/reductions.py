@@ -7,7 +7,7 @@ from traceonce._ir.graph.core_ops import Result, SizeValue
 from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.control import Cond, Scan, While
-from traceonce._ir.ops.elementwise import Elementwise, subtract, where
+from traceonce._ir.ops.elementwise import Elementwise, where
 
 COUNT = "count"
 """The reduction that adds small constants to a Python int, which must not wrap around."""
@@ -48,7 +48,7 @@ def _accumulates(node: Node, held: set[Node], kind: str) -> bool:
     if isinstance(op, SizeValue):
         increment = op.size - sizes.of(op.symbols[0])
         return kind == COUNT and isinstance(increment, int) and abs(increment) < _LARGEST_INCREMENT
-    if op == subtract:
+    if op.name == "subtract":
         return kind == "add" and flags == [True, False]
     if node.op == where:
         return flags == [False, True, True]

@@ -65,17 +65,26 @@ def _minimum(x: Node, y: Node, u: Node, v: Node) -> Node:
     return where(_has_nan(x, y) | _less_equal(x, y, u, v), make_complex(x, y), make_complex(u, v))
 
 
-def _divide(x: Node, y: Node, u: Node, v: Node) -> Node:
-    """Smith's method, which squares nothing and so does not overflow before the quotient does."""
-    is_flat, is_zero = absolute(u) >= absolute(v), equal(u, 0) & equal(v, 0)
+def scaled_quotient(x: Node, y: Node, u: Node, v: Node) -> tuple[Node, Node, Node]:
+    """The parts of a quotient, and the real number that both must still be divided by.
+
+    It is Smith's method, which squares nothing and so does not overflow before the quotient does.
+    """
+    is_flat, times = absolute(u) >= absolute(v), ew.multiply
     major, minor = where(is_flat, u, v), where(is_flat, v, u)
     ratio = minor / major
-    scale = where(is_zero, math.inf, 1 / (major + minor * ratio))
     along, across = where(is_flat, 1, ratio), where(is_flat, ratio, 1)
-    return make_complex(
-        where(is_zero, x, x * along + y * across) * scale,
-        where(is_zero, y, y * along - x * across) * scale,
+    return (
+        ew.add(times(x, along), times(y, across)),
+        ew.subtract(times(y, along), times(x, across)),
+        ew.add(major, times(minor, ratio)),
     )
+
+
+def _divide(x: Node, y: Node, u: Node, v: Node) -> Node:
+    (real, imaginary, divisor), is_zero = scaled_quotient(x, y, u, v), equal(u, 0) & equal(v, 0)
+    scale = where(is_zero, math.inf, 1 / divisor)
+    return make_complex(where(is_zero, x, real) * scale, where(is_zero, y, imaginary) * scale)
 
 
 def _sqrt(x: Node, y: Node) -> Node:

@@ -110,10 +110,21 @@ def _each_part_alone(node: Node) -> Node | None:
     return make_complex(*(node.op(*inputs) for inputs in zip(*sides, strict=True)))
 
 
+@_splits(ew.multiply)
+def _rounded_product(node: Node) -> Node | None:
+    """NumPy's loop over arrays has multiply-adds. Its scalars, like Python's, have none."""
+    if node.op != ew.multiply:
+        return None
+    ((x, y), (u, v)), times = map(parts, node.inputs), ew.multiply
+    if node.rank:
+        fused = ew.MultiplyAdd()
+        return make_complex(fused(x, u, times(-y, v)), fused(x, v, times(y, u)))
+    return make_complex(ew.subtract(times(x, u), times(y, v)), ew.add(times(x, v), times(y, u)))
+
+
 @_splits(ew.multiply, Bilinear)
 def _product(node: Node) -> Node:
     ((x, y), (u, v)), times = map(parts, node.inputs), node.op
-    # Of two products in a sum the later one becomes an FMA, and this order matches NumPy's.
     return make_complex(times(-y, v) + times(x, u), times(y, u) + times(x, v))
 
 

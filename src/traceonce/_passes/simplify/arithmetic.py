@@ -89,6 +89,12 @@ def _either_way(node: Node) -> list[tuple[Node, Node]]:
     return [(x, y), (y, x)]
 
 
+def _like(node: Node, function: str) -> Elementwise:
+    """The op for another function, which may fuse only if the node's may."""
+    assert isinstance(node.op, Elementwise)
+    return type(node.op)(function)
+
+
 def _is_neutral_zero(node: Node, sign: int) -> bool:
     """Whether adding (-1) or subtracting (1) this is exact: floats need a zero of that sign."""
     value = number(node)
@@ -107,7 +113,8 @@ def _add(node: Node) -> Node | None:
     for x, y in _either_way(node):
         if _is_neutral_zero(y, -1):
             return x
-    return next((x - y.inputs[0] for x, y in _either_way(node) if y.op == ew.negative), None)
+    pairs = ((x, y.inputs[0]) for x, y in _either_way(node) if y.op == ew.negative)
+    return next((_like(node, "subtract")(*pair) for pair in pairs), None)
 
 
 @VALUES.on(ew.subtract)
@@ -117,7 +124,7 @@ def _subtract(node: Node) -> Node | None:
         return x
     if is_zero(x):
         return -y
-    return x + y.inputs[0] if y.op == ew.negative else None
+    return _like(node, "add")(x, y.inputs[0]) if y.op == ew.negative else None
 
 
 @VALUES.on(ew.multiply)
@@ -128,7 +135,7 @@ def _multiply(node: Node) -> Node | None:
         if is_zero(y) or (number(y) == 0 and not is_inexact(node.dtype)):
             return y
     x, y = node.inputs
-    return x.inputs[0] * y.inputs[0] if x.op == ew.negative == y.op else None
+    return node.op(x.inputs[0], y.inputs[0]) if x.op == ew.negative == y.op else None
 
 
 @VALUES.on(ew.divide)
