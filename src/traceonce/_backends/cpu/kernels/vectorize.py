@@ -63,9 +63,10 @@ def choose_vectors(nest: LoopNest, target: Target, block: int | None) -> dict[Lo
     return best(nest.root)[1] if len(nest.bodies) > 1 else {}
 
 
-def body_cost(nest: LoopNest, loop: Loop) -> int:
-    """The scalar cost of one iteration, without the loops inside."""
-    return 1 + sum(_scalar_cost(item) for item in nest.bodies[loop] if isinstance(item, Term))
+def body_cost(nest: LoopNest, loop: Loop, along: Loop | None = None, lanes: int = 1) -> int:
+    """The cost of one iteration, without the loops inside: on scalars, or on vectors `along`."""
+    terms = (item for item in nest.bodies[loop] if isinstance(item, Term))
+    return 1 + int(sum(_vector_cost(t, along, lanes) if along else _scalar_cost(t) for t in terms))
 
 
 def is_probably_one(stride: Term) -> bool:
