@@ -190,6 +190,17 @@ def reduced_domain(element: Element, collapsible: Collapsible) -> tuple[Domain, 
     return Domain(shape, op.axes, collapsed), start
 
 
+def matrices(node: Node) -> tuple[Size, Size, Size] | None:
+    """The count, rows and columns of a transpose's input, if it only swaps two runs of axes."""
+    assert isinstance(node.op, Transpose)
+    axes, shape = node.op.axes, node.inputs[0].shape
+    kept = next((at for at, axis in enumerate(axes) if at != axis), None)
+    if kept is None or axes[kept:] != (*range(axes[kept], len(axes)), *range(kept, axes[kept])):
+        return None
+    count, rows, columns = shape[:kept], shape[kept : axes[kept]], shape[axes[kept] :]
+    return sizes.product(count), sizes.product(rows), sizes.product(columns)
+
+
 def reshape_groups(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
     """Runs of axes, other than those of size 1, that hold the same elements before and after."""
     taken, given = ([axis for axis, size in enumerate(s) if size != 1] for s in (source, target))

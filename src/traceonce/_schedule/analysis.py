@@ -10,12 +10,14 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.ops.buffers import WriteBuffer
 from traceonce._ir.ops.control import Cond, Sweep, While
-from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
-from traceonce._ir.ops.shaping import Slice
 from traceonce._schedule.access import UPDATES, VIEWS, collapsible_axes, is_fusable, storage
 from traceonce._schedule.costs import op_cost, typical_count
+from traceonce._schedule.regions import Region, written_region
+
+_MAX_REGIONS = 12
+"""More of one buffer than this are taken for all of it, which keeps the analysis linear."""
 
 
 def overwritten(node: Node) -> list[Node]:
@@ -46,9 +48,8 @@ class FusionAnalysis:
         """The size of the largest array that the elements are computed from."""
         self.large_sources: dict[Node, list[Node]] = {}
         """Up to two of the arrays, as large as the node, that the node is computed from."""
-        self.hazards: dict[Node, dict[Node, Slice | None]] = {}
-        """Write-after-read hazards: the buffers that the node reads and some step would overwrite.
-        A slice says that each element reads just its own position in that window."""
+        self.hazards: dict[Node, dict[Node, frozenset[Region]]] = {}
+        """Write-after-read hazards: what the node reads of buffers that a step would overwrite."""
         self._at_risk = {buffer for node in graph.nodes for buffer in overwritten(node)}
         for node in (*graph.parameters, *graph.nodes):
             self._add(node)
@@ -82,13 +83,26 @@ class FusionAnalysis:
 
     def _add_hazards(self, node: Node) -> None:
         hazards = self.hazards[node]
-        for operand in node.inputs:
+        for position, operand in enumerate(node.inputs):
             seen = self.hazards[operand]
             if operand in self._at_risk:
-                seen = {operand: Slice((0,) * operand.rank, (1,) * operand.rank, operand.shape)}
-            if operand in self._at_risk and isinstance(node.op, Slice):
-                seen = {operand: node.op}
-            elif not (isinstance(node.op, Pointwise) and operand.shape == node.shape):
-                seen = dict.fromkeys(seen)
-            for buffer, window in seen.items():
-                hazards[buffer] = window if hazards.get(buffer, window) == window else None
+                seen = {operand: frozenset([Region.whole(operand.shape)])}
+            for buffer, regions in seen.items():
+                regions = frozenset(region.through(node, position) for region in regions)
+                regions |= hazards.get(buffer, regions)
+                if len(regions) > _MAX_REGIONS:
+                    regions = frozenset([Region.whole(buffer.shape)._replace(is_aligned=False)])
+                hazards[buffer] = regions
+
+    def can_update_in_place(self, update: Node) -> bool:
+        """Whether an update's value may be computed from the buffer while that is written."""
+        base, value, *positions = update.inputs
+        if (
+            base is not storage(base)
+            or base is value
+            or (written := written_region(update)) is None
+        ):
+            return False
+        if any(each is base or base in self.hazards[each] for each in positions):
+            return False
+        return all(each.can_be_read_during(written) for each in self.hazards[value].get(base, ()))

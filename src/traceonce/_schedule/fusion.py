@@ -19,13 +19,13 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Shape, Size, is_small
 from traceonce._ir.ops.contraction import MatMul
-from traceonce._ir.ops.elementwise import Require
+from traceonce._ir.ops.elementwise import Pointwise, Require
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import (
     Concatenate,
     Conform,
     Reshape,
-    Slice,
+    Transpose,
     UpdateSlice,
     Window,
     with_item,
@@ -35,7 +35,7 @@ from traceonce._passes.lower.split_complex import Pairs
 from traceonce._schedule import access
 from traceonce._schedule.access import storage
 from traceonce._schedule.analysis import FusionAnalysis, overwritten
-from traceonce._schedule.costs import op_cost
+from traceonce._schedule.costs import op_cost, typical_count
 from traceonce._schedule.loops import (
     WRITING,
     Domain,
@@ -56,6 +56,7 @@ _KERNEL_LIMIT = 500
 """Compile time grows faster than a basic block does, so kernels stop growing here."""
 _EXPANDED_FACTOR = 40
 """Both limits are this much higher for a table of all pairs, to keep that out of memory."""
+_TILED_SIDE, _TILED_COUNT = 16, 4096
 
 
 @dataclass
@@ -123,6 +124,8 @@ class _Planner:
                 self._update(node, stage)
             elif isinstance(node.op, MatMul):
                 self._multiply(node, stage)
+            elif self._is_plain_transpose(node):
+                self._run_alone(Step(node, stage), node.inputs)
             elif access.is_fusable(node):
                 self._store(node, stage)
             elif isinstance(node.op, Pairs):
@@ -181,14 +184,22 @@ class _Planner:
             0 if is_small(node.shape) else _STORE_COST * allowance
         )
 
+    def _is_plain_transpose(self, node: Node) -> bool:
+        """Whether a node turns large matrices, which is quicker by tiles than in a kernel."""
+        if not isinstance(node.op, Transpose) or (matrices := access.matrices(node)) is None:
+            return False
+        (source,), count = node.inputs, self._analysis.count[node]
+        is_stored = not access.is_fusable(storage(source))
+        is_dense = isinstance(source.op, Pointwise) and self._analysis.footprint[source] == count
+        is_wide = all(typical_count([size]) >= _TILED_SIDE for size in matrices[1:])
+        return is_wide and count >= _TILED_COUNT and (is_stored or is_dense)
+
     def _has_hazard(self, node: Node, wants: _Wants) -> bool:
         """Whether a kernel would compute the node from a buffer that is overwritten by then."""
-        for buffer, window in self._analysis.hazards[node].items():
+        for buffer in self._analysis.hazards[node]:
             if (overwriter := self._overwriters.get(buffer)) is not None:
                 for kernel in wants.elements:
-                    if kernel.stage <= overwriter.stage and not (
-                        buffer in kernel.aliases and _is_same_window(window, kernel.node)
-                    ):
+                    if kernel.stage <= overwriter.stage and buffer not in kernel.aliases:
                         return True
         return False
 
@@ -348,9 +359,18 @@ class _Planner:
         copy_on_write = CopyOnWrite(node, stage + 1)
         kernel.after.append(copy_on_write)
         self._run_alone(copy_on_write, [base])
-        if isinstance(op, UpdateSlice):
-            if _is_same_window(self._analysis.hazards[value].get(base), node):
+        if (
+            self._overwriters.get(base) is copy_on_write
+            and base in self._analysis.hazards[value]
+            and (isinstance(op, UpdateSlice) or not is_small(value.shape))
+        ):
+            if self._analysis.can_update_in_place(node):
                 kernel.aliases[base] = node
+            elif _leaves_only_a_border(node):
+                # To copy the border into new memory is less work than to copy the value back.
+                del self._overwriters[base]
+        if isinstance(op, UpdateSlice):
+            copy_on_write.is_border_enough = not kernel.aliases and _leaves_only_a_border(node)
             domain = self._window_domain(node, value, op.steps)
             self._write(kernel, node, value, domain, functools.partial(access.window_index, op))
         else:
@@ -395,8 +415,11 @@ class _Planner:
         self._want_symbols(step.node, step)
 
 
-def _is_same_window(window: Slice | None, update: Node) -> bool:
-    op = update.op
-    return isinstance(op, UpdateSlice) and window == Slice(
-        op.starts, op.steps, update.inputs[1].shape
-    )
+def _leaves_only_a_border(update: Node) -> bool:
+    """Whether an update is sure to write most of its array, in one block."""
+    base, value = update.inputs[:2]
+    if not isinstance(update.op, UpdateSlice) or set(update.op.steps) != {1}:
+        return False
+    margins = (whole - part for whole, part in zip(base.shape, value.shape, strict=True))
+    is_most = 2 * typical_count(value.shape) > typical_count(base.shape)
+    return is_most and not is_small(base.shape) and all(isinstance(each, int) for each in margins)

@@ -22,9 +22,11 @@ from traceonce._ir.ops.reductions import Reduce, reduce
 from traceonce._ir.ops.shaping import Concatenate, Conform, Reshape, with_item
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
+from traceonce._schedule.column_sweeps import turn_swept_arrays
 from traceonce._schedule.costs import GRAIN, typical_count
 from traceonce._schedule.ops import BlockReduce, JoinRows
 from traceonce._schedule.privatize import privatized
+from traceonce._schedule.read_back import read_back
 from traceonce._schedule.row_tiling import tile_rows
 
 _SUMS, _PRODUCT = (Fusable("add"), Fusable("subtract")), Fusable("multiply")
@@ -38,7 +40,7 @@ _FEW_RESULTS = 256
 
 def prepare(graph: Graph) -> Graph:
     """The graph that code is generated from, and that the code cache is keyed by."""
-    return _rewrite(lower(graph), threaded=True)
+    return _rewrite(read_back(turn_swept_arrays(lower(graph))), threaded=True)
 
 
 def _rewrite(graph: Graph, *, threaded: bool) -> Graph:

@@ -48,6 +48,9 @@ class Step:
 class CopyOnWrite(Step):
     """Gives an update the buffer that it changes, or a copy if the old value is still needed."""
 
+    is_border_enough: bool = False
+    """Whether a copy can leave out the block that the update writes."""
+
 
 @dataclass(eq=False)
 class Kernel(Step):

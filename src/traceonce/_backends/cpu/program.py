@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.control import ControlWriter
 from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.kernels.copying import emit_copy
 from traceonce._backends.cpu.kernels.launch import emit_kernel
 from traceonce._backends.cpu.matmul.fused import emit_product
 from traceonce._backends.cpu.routines.buffers import emit_empty, emit_write
@@ -154,7 +155,7 @@ def _emit_step(scope: GraphScope, step: Step, stopwatch: Stopwatch | None) -> No
         buffer = scope.donate(node.inputs[0], node)
         if buffer is None:
             buffer = scope.allocate(node)
-            scope.copy(buffer.address, scope.address(node.inputs[0]), node.array_type)
+            emit_copy(scope, step, buffer.address)
         scope.define(node, [buffer])
     elif isinstance(node.op, Control):
         emit_body = functools.partial(emit_graph, stopwatch=stopwatch)

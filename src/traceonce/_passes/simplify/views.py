@@ -228,7 +228,7 @@ def _concatenate(node: Node) -> Node | None:
     return node.op(*pieces) if tuple(pieces) != node.inputs else None
 
 
-def _progression(positions: Node, depth: int = 3) -> tuple[int, int] | None:
+def progression(positions: Node, depth: int = 3) -> tuple[int, int] | None:
     """The first position and the step, or None unless the positions are evenly spaced."""
     op = positions.op
     if isinstance(op, Iota):
@@ -240,7 +240,7 @@ def _progression(positions: Node, depth: int = 3) -> tuple[int, int] | None:
         return (first, step) if (np.diff(op.value) == step).all() else None
     if not depth or op not in (ew.add, ew.subtract, ew.multiply):
         return None
-    left, right = (_progression(each, depth - 1) for each in positions.inputs)
+    left, right = (progression(each, depth - 1) for each in positions.inputs)
     # An input of size 1 is stretched, and then does not move by its step.
     if not left or not right or any(n.shape not in ((), positions.shape) for n in positions.inputs):
         return None
@@ -255,7 +255,7 @@ def _progression(positions: Node, depth: int = 3) -> tuple[int, int] | None:
 def _gather_as_slice(node: Node) -> Node | None:
     assert isinstance(node.op, Gather)
     (array, positions, *others), axis = node.inputs, node.op.axes[0]
-    if others or positions.rank > 1 or (found := _progression(positions)) is None:
+    if others or positions.rank > 1 or (found := progression(positions)) is None:
         return None
     first, step = found
     if positions.rank and not 0 < abs(step) < 2**63:

@@ -15,6 +15,7 @@ from traceonce._backends.cpu.routines import (
     searching,
     size_values,
     sorting,
+    transposing,
 )
 
 __all__ = [
@@ -27,4 +28,5 @@ __all__ = [
     "searching",
     "size_values",
     "sorting",
+    "transposing",
 ]
