@@ -1,6 +1,15 @@
 """Programs of the kind that scientists already have, written with no thought for the tracer."""
 
-from . import discrete, grids, particles, signals, solvers, statistics
+from . import discrete, grids, nests, particles, signals, solvers, statistics
 from .table import PROGRAMS
 
-__all__ = ["PROGRAMS", "discrete", "grids", "particles", "signals", "solvers", "statistics"]
+__all__ = [
+    "PROGRAMS",
+    "discrete",
+    "grids",
+    "nests",
+    "particles",
+    "signals",
+    "solvers",
+    "statistics",
+]

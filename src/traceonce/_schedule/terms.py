@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from traceonce._ir.graph.types import INT64, DType
 from traceonce._schedule.loops import Loop
@@ -68,54 +68,32 @@ class Reduction(NamedTuple):
     """Whether the operands come in pairs, to be multiplied."""
 
 
-class TermBuilder:
-    """Makes terms, with value numbering and the algebra that unrolling has made possible."""
+class _Operand(Protocol):
+    kind: str
+    dtype: DType
 
-    def __init__(self, root: Loop) -> None:
-        self._root = root
-        self._terms: dict[Hashable, Term] = {}
+    @property
+    def number(self) -> Any: ...
 
-    def in_order(self) -> Iterable[Term]:
-        """Every term that was made, each after its operands."""
-        return self._terms.values()
 
-    def make(
-        self, kind: str, dtype: DType, *operands: Term, detail: Any = None, loop: Loop | None = None
-    ) -> Term:
-        key = (kind, dtype, operands, detail, loop)
-        term = self._terms.get(key)
-        if term is None:
-            if loop is None:
-                loop = self._root
-                for operand in operands:
-                    loop = operand.loop if len(operand.loop.nest) > len(loop.nest) else loop
-            term = self._terms[key] = Term(kind, dtype, operands, detail, loop)
-        return term
+T = TypeVar("T", bound=_Operand)
 
-    def literal(self, number: Any, dtype: DType = INT64) -> Term:
+
+class Algebra(Generic[T]):
+    """The base of the builders of scalars, with the algebra that unrolling has made possible."""
+
+    def make(self, kind: str, dtype: DType, *operands: T, detail: Any = None) -> T:
+        raise NotImplementedError
+
+    def literal(self, number: Any, dtype: DType = INT64) -> T:
         # The text tells -0.0 from 0.0.
         return self.make("literal", dtype, detail=(number, str(number)))
 
-    def counter(self, loop: Loop) -> Term:
-        term = self.make("counter", INT64, loop=loop)
-        term.counters = frozenset([loop])
-        return term
-
-    def reduce(self, reduction: Reduction, dtype: DType, operands: list[Term]) -> Term:
-        loops = reduction.loops
-        partial = self.make(
-            "accumulate", operands[0].dtype, *operands, detail=reduction, loop=loops[-1]
-        )
-        partial.counters |= frozenset(loops)
-        total = self.make("total", dtype, partial, detail=reduction, loop=loops[0].parent)
-        total.counters -= frozenset(loops)
-        return total
-
-    def apply(self, name: str, dtype: DType, *operands: Term) -> Term:
+    def apply(self, name: str, dtype: DType, *operands: T) -> T:
         simpler = self._simplify(name, dtype, operands)
         return self.make(name, dtype, *operands) if simpler is None else simpler
 
-    def _simplify(self, name: str, dtype: DType, operands: tuple[Term, ...]) -> Term | None:
+    def _simplify(self, name: str, dtype: DType, operands: tuple[T, ...]) -> T | None:
         first, last = operands[0], operands[-1]
         if name in ("add", "multiply"):
             for one, other in ((first, last), (last, first)):
@@ -143,6 +121,46 @@ class TermBuilder:
         return None
 
 
-def _is_power_of_two(term: Term) -> bool:
+class TermBuilder(Algebra[Term]):
+    """Makes terms, with value numbering."""
+
+    def __init__(self, root: Loop) -> None:
+        self._root = root
+        self._terms: dict[Hashable, Term] = {}
+
+    def in_order(self) -> Iterable[Term]:
+        """Every term that was made, each after its operands."""
+        return self._terms.values()
+
+    def make(
+        self, kind: str, dtype: DType, *operands: Term, detail: Any = None, loop: Loop | None = None
+    ) -> Term:
+        key = (kind, dtype, operands, detail, loop)
+        term = self._terms.get(key)
+        if term is None:
+            if loop is None:
+                loop = self._root
+                for operand in operands:
+                    loop = operand.loop if len(operand.loop.nest) > len(loop.nest) else loop
+            term = self._terms[key] = Term(kind, dtype, operands, detail, loop)
+        return term
+
+    def counter(self, loop: Loop) -> Term:
+        term = self.make("counter", INT64, loop=loop)
+        term.counters = frozenset([loop])
+        return term
+
+    def reduce(self, reduction: Reduction, dtype: DType, operands: list[Term]) -> Term:
+        loops = reduction.loops
+        partial = self.make(
+            "accumulate", operands[0].dtype, *operands, detail=reduction, loop=loops[-1]
+        )
+        partial.counters |= frozenset(loops)
+        total = self.make("total", dtype, partial, detail=reduction, loop=loops[0].parent)
+        total.counters -= frozenset(loops)
+        return total
+
+
+def _is_power_of_two(term: _Operand) -> bool:
     number = term.number
     return term.dtype.kind in "iu" and number is not None and number > 0 and number.bit_count() == 1

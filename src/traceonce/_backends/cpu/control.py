@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.nests.launch import emit_nest, machine_of
 from traceonce._backends.cpu.scopes import (
     Buffer,
     Destination,
@@ -29,6 +30,8 @@ from traceonce._ir.ops.searching import Partition
 from traceonce._schedule.access import storage
 from traceonce._schedule.analysis import overwritten
 from traceonce._schedule.costs import GRAIN, is_predictable, iteration_cost
+from traceonce._schedule.nests.schedule import schedule_loop
+from traceonce._schedule.nests.statements import Nest, Serial
 
 GraphEmitter: TypeAlias = Callable[
     [Frame, Graph, Sequence[Buffer], Sequence[Destination]], list[Buffer]
@@ -109,6 +112,25 @@ class ControlWriter:
             for buffer, type in zip(stacked, types[len(cells) :], strict=True)
         ]
         iterations = functools.partial(self._iterations, op, borrowed, cells, sources, targets)
+        as_written = functools.partial(self._as_written, op, iterations, length)
+        if (nest := self._nest(op)) is None:
+            as_written()
+        else:
+            self._frame.is_cold = self._code.module.has_tight_loop = True
+            emit_nest(scope, nest, [*_current(cells), *stacked], as_written)
+            self._frame.is_cold = False
+        return [*_current(cells), *stacked]
+
+    def _nest(self, op: Sweep) -> Nest | None:
+        if self._frame.is_cold or (isinstance(op, Map) and op.threads):
+            return None
+        machine = machine_of(self._code.module.target)
+        try:
+            return schedule_loop(self._node, machine, may_use_threads=self._frame.threaded)
+        except Serial as reason:
+            return None
+
+    def _as_written(self, op: Sweep, iterations: Callable[..., None], length: Value) -> None:
         threaded = self._frame.threaded
         if not isinstance(op, Map) or not threaded or op.threads == 1 or contends_for_gil(op):
             iterations(self._frame, length.like(0), length)
@@ -118,7 +140,6 @@ class ControlWriter:
         else:
             chunk = (length >> 8).minimum(256)
             self._frame.run_parallel(self._frame.task(iterations), length, chunk, op.threads)
-        return [*_current(cells), *stacked]
 
     def _iterations(
         self,

@@ -40,6 +40,10 @@ class Frame:
         self.code, self.manifest, self.call = code, manifest, code.arguments[0]
         self.threaded = threaded
         """Whether it may share its work among threads."""
+        self.is_cold = False
+        """Whether the code being written is only for when a faster version gives up."""
+        self.cancel: Callable[[], None] = lambda: None
+        """Emits a test, after each poll, of whether a task's work is still wanted."""
         self.slots = SlotPool(code)
         self._captured: dict[tuple[FunctionBuilder, str], tuple[Value, Value]] = {}
         self._status = code.variable(code.constant(0, I32))
@@ -91,6 +95,7 @@ class Frame:
         with self.code.when(self._fuel.get() < 0, rarely=True):
             self._fuel.set(_FUEL)
             self.check(abi.poll(self.code, self.call))
+            self.cancel()
 
     @contextmanager
     def polling_loop(self, begin: Value, end: Value, work: int) -> Iterator[Value]:
@@ -145,6 +150,7 @@ class Frame:
         inner = Frame(
             FunctionBuilder(self.code.module, I32, arguments), self.manifest, threaded=threaded
         )
+        inner.is_cold = self.is_cold
         build(inner, *inner.code.arguments[2:])
         inner.finish()
         shared = self.code.stack(I64, len(inner._captured))

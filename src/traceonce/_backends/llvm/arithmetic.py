@@ -6,12 +6,12 @@ Whatever LLVM leaves undefined, such as division by zero or a long shift, is gua
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from traceonce._backends.llvm import maths
-from traceonce._backends.llvm.builder import Type, Value
+from traceonce._backends.llvm import dtypes, maths
+from traceonce._backends.llvm.builder import F64, I64, Type, Value
 from traceonce._backends.llvm.dtypes import round_to_half
 from traceonce._backends.llvm.maths import floats
 from traceonce._ir.graph.types import DType
@@ -29,6 +29,20 @@ def apply(name: str, dtype: DType, *operands: Value, inline: bool = True) -> Val
     else:
         result = rule(*operands)
     return round_to_half(result) if dtype == np.float16 else result
+
+
+def elementwise(
+    name: str, dtype: DType, source: DType, operands: Sequence[Value], *, inline: bool
+) -> Value:
+    """As `apply`, but also for `where` and the casts, which take an operand of dtype `source`."""
+    if name == "where":
+        return operands[0].select(*operands[1:])
+    if name == "reinterpret":
+        bits = dtypes.to_memory(operands[0], source)
+        return dtypes.from_memory(bits.bitcast(dtypes.memory_type(dtype)), dtype)
+    if name == "convert":
+        return dtypes.convert(operands[0], dtype)
+    return apply(name, dtype, *operands, inline=inline)
 
 
 def is_expensive(name: str, dtype: DType) -> bool:
@@ -56,11 +70,23 @@ def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     return y.equals(0).select(x / y, whole), crossed.select(left + y, modulus)
 
 
+def _quotient(x: Value, y: Value) -> Value:
+    """No processor divides vectors of integers, but dividing them as floats is exact up to 2**52."""
+    whole = (x.cast(F64) / y.cast(F64)).cast(I64).cast(x.type.scalar)
+    if x.type.bits < 64:
+        return whole
+    quotient = x.code.variable(whole)
+    is_large = _unsigned(x + (2**52 if x.type.kind == "int" else 0)) >= 2**53
+    with x.code.when(is_large.any(), rarely=True):
+        quotient.set(x // y)
+    return quotient.get()
+
+
 def _truncated_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """Dividing by 0 gives 0, and dividing the lowest integer by -1 wraps around."""
     flips = y.equals(-1) & (y < 0)
     safe = (y.equals(0) | flips).select(1, y)
-    quotient = x // safe
+    quotient = _quotient(x, safe) if x.type.lanes > 1 else x // safe
     return y.equals(0).select(0, flips.select(-x, quotient)), x - quotient * safe
 
 

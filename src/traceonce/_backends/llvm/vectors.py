@@ -12,12 +12,17 @@ LINE_BYTES = 64
 
 @dataclass(frozen=True)
 class Lanes:
-    """The lanes of a vector loop's iteration, of which only the first few may be active."""
+    """The lanes of a vector loop's iteration, of which only some may be active."""
 
     count: int = 1
     active: Value | None = None
-    """How many are in use, at least one. None if all are."""
+    """If just the first few are in use, how many: at least one."""
     mask: Value | None = None
+
+    @property
+    def is_irregular(self) -> bool:
+        """Whether any lanes may be the active ones, or none."""
+        return self.mask is not None and self.active is None
 
     @staticmethod
     def limited(count: int, wanted: Value) -> Lanes:
@@ -96,13 +101,15 @@ class VectorAccess:
             return self.first.load(vector).shuffle(picks, rest)
         if self._is_adjacent(-1):
             return _reverse(self.first.at(self.element, 1 - count).load(vector))
-        if self.offsets is not None:
-            offsets = self.offsets + code.vector(range(count), I64) * self.stride
-            # Reading the first lane again is quicker than a gather that is masked.
-            offsets = offsets if mask is None else mask.select(offsets, offsets.lane(0))
-            addresses, every = self.first.at(self.element, offsets), BOOL.with_lanes(count)
+        if self.offsets is not None or self.lanes.is_irregular:
+            offsets = self._offsets()
+            if mask is not None and not self.lanes.is_irregular:
+                # Reading the first lane again is quicker than a gather that is masked.
+                offsets, mask = mask.select(offsets, offsets.lane(0)), None
+            addresses = self.first.at(self.element, offsets)
+            mask = code.constant(1, BOOL.with_lanes(count)) if mask is None else mask
             name = f"llvm.masked.gather.{vector.suffix}.{addresses.type.suffix}"
-            return code.call(name, vector, addresses, alignment, code.constant(1, every), nothing)
+            return code.call(name, vector, addresses, alignment, mask, nothing)
         loaded = nothing
         for lane in range(count):
             position = code.constant(lane, I64)
@@ -128,12 +135,31 @@ class VectorAccess:
             address, new = self._address(lane), value.lane(lane)
             address.store(combine(address.load(self.element), new) if combine else new)
 
-        if self.lanes.active is None:
+        if self.lanes.is_irregular:
+            self._store_active(value, combine)
+        elif self.lanes.active is None:
             for lane in range(count):
                 store_lane(code.constant(lane, I64))
         else:
             with code.loop(0, self.lanes.active) as position:
                 store_lane(position)
+
+    def _store_active(self, value: Value, combine: Callable[[Value, Value], Value] | None) -> None:
+        """Store one lane for each set bit of the mask."""
+        code, bits = self.first.code, Type("uint", self.lanes.count)
+        values, offsets = (code.variable(x.splat(bits.bits)) for x in (value, self._offsets()))
+        left = code.variable(code.emit(bits, f"bitcast {self.lanes.mask} to {bits}"))
+        with code.when(left.get().differs(0)), code.forever() as done:
+            lane = _trailing_zeros(left.get())
+            new = values.address.at(self.element, lane).load(self.element)
+            address = self.first.at(self.element, offsets.address.at(I64, lane).load(I64))
+            address.store(combine(address.load(self.element), new) if combine else new)
+            left.set(left.get() & left.get() - 1)
+            code.jump_if(left.get().equals(0), done)
+
+    def _offsets(self) -> Value:
+        steps = self.first.code.vector(range(self.lanes.count), I64) * self.stride
+        return steps if self.offsets is None else steps + self.offsets
 
     def _address(self, lane: Value) -> Value:
         address = self.first.at(self.element, lane * self.stride)
@@ -169,5 +195,9 @@ def first_true(condition: Value) -> Value | int:
     code, bits = condition.code, Type("uint", condition.type.lanes)
     if condition.type.lanes == 1:
         return 0
-    packed = code.emit(bits, f"bitcast {condition} to {bits}")
-    return code.call(f"llvm.cttz.{bits.suffix}", bits, packed, code.constant(0, BOOL)).cast(I64)
+    return _trailing_zeros(code.emit(bits, f"bitcast {condition} to {bits}"))
+
+
+def _trailing_zeros(bits: Value) -> Value:
+    code, type = bits.code, bits.type
+    return code.call(f"llvm.cttz.{type.suffix}", type, bits, code.constant(0, BOOL)).cast(I64)

@@ -16,6 +16,7 @@ from traceonce._ir.graph.closures import trace_body
 from traceonce._ir.graph.core_ops import (
     Bundle,
     Constant,
+    Result,
     SizeValue,
     as_size,
     constant,
@@ -31,7 +32,6 @@ from traceonce._ir.ops.elementwise import Elementwise, Pointwise, align_batch
 from traceonce._ir.ops.indexing import Gather, Scatter
 from traceonce._ir.ops.reductions import Reduce, neutral, reduce
 from traceonce._ir.ops.shaping import Iota, Linear, Zero, broadcast, full
-from traceonce._passes.batching.batch import vectorize
 from traceonce._passes.loops.reductions import COUNT, reduction_kind
 from traceonce._passes.rewriting import map_subgraphs, unstretched
 
@@ -40,7 +40,8 @@ Tidy: TypeAlias = Callable[[Graph], Graph]
 _FEWEST_ITERATIONS = 16
 _SAFE_STEP = 1 << 16
 """No loop runs for long enough to overflow by steps up to this."""
-_LIGHT_OPS = (Pointwise, Linear, Gather, Iota, Constant, Zero, SizeValue)
+_SCALAR_OPS = (Pointwise, Reduce, Gather, Iota, Constant, Zero, SizeValue)
+"""Loops of these on scalars are better left to be scheduled as a nest."""
 
 
 def parallelize(graph: Graph, tidy: Tidy) -> Graph:
@@ -105,8 +106,7 @@ class _ScanToMap:
         if is_short or self._op.reverse or self._body.has_effect or not self._classify():
             return None
         graph, outer = tidy(self._iteration()), [*self._captured, *self._initial]
-        is_light = self._is_light(graph, len(outer))
-        if not is_light and not _is_worth_threads(graph):
+        if not _is_worth_threads(graph):
             return None
 
         def everything() -> list[Node]:
@@ -117,8 +117,6 @@ class _ScanToMap:
             known = NodeMap(zip(graph.parameters, outer, strict=False))
             types = [known.type(node.array_type) for node in graph.parameters[len(outer) :]]
             body = trace_body(types, lambda own: inline(graph, [*outer, *own]))
-            if is_light:
-                return self._finish(iter(vectorize(body, rows, length, is_nonempty=True)[0]))
             return self._finish(iter(map_of(body, rows, length)))
 
         def nothing() -> list[Node]:
@@ -231,21 +229,6 @@ class _ScanToMap:
             wanted += self._body.results[len(self._carries) :]
             return Graph(parameters, [copy[node] for node in wanted])
 
-    def _is_light(self, graph: Graph, shared: int) -> bool:
-        """Whether whole-array ops can do all iterations in no more memory than the results take."""
-        known = set(graph.parameters[:shared])
-        for node in graph.nodes:
-            is_tiny_sum = isinstance(node.op, Reduce) and is_small(node.inputs[0].shape)
-            if not (isinstance(node.op, _LIGHT_OPS) or is_tiny_sum):
-                return False
-            # Python's integer arithmetic has no whole-array form, so it is stored per iteration.
-            may_store = isinstance(node.op, SizeValue) and bool(self._writes)
-            if not (may_store or known.issuperset(node.op.symbols)):
-                return False
-            if self._reductions and not (is_small(node.shape) or isinstance(node.op, Linear)):
-                return False
-        return True
-
     def _finish(self, stacked: Iterator[Node]) -> list[Node]:
         """The scan's results, from the stacked results of `_iteration`."""
         carried = []
@@ -271,9 +254,10 @@ def _combiner(kind: str) -> str:
 
 def _is_worth_threads(graph: Graph) -> bool:
     """Whether an iteration does much work, and has only small results."""
+    nodes = [x for x in graph.walk() if not isinstance(x.op, Control | Linear | Scatter | Result)]
+    has_loop = any(isinstance(node.op, Sweep | While) for node in graph.walk())
     is_heavy = any(
-        isinstance(node.op, Sweep | While)
-        or (not isinstance(node.op, Control | Linear) and not is_small(node.types[0].shape))
-        for node in graph.walk()
+        not is_small(node.types[0].shape) or (has_loop and not isinstance(node.op, _SCALAR_OPS))
+        for node in nodes
     )
     return is_heavy and all(is_small(node.shape) for node in graph.results)

@@ -253,15 +253,9 @@ class KernelWriter:
                 return operands[0]
             case "accumulate":
                 return self._accumulate(term, operands)
-            case "where":
-                return operands[0].select(*operands[1:])
-            case "reinterpret":
-                bits = dtypes.to_memory(operands[0], term.operands[0].dtype)
-                return dtypes.from_memory(bits.bitcast(dtypes.memory_type(term.dtype)), term.dtype)
-            case "convert":
-                return dtypes.convert(operands[0], term.dtype)
         inline = self._inline and term.loop is not self._nest.root
-        return arithmetic.apply(term.kind, term.dtype, *operands, inline=inline)
+        source = term.operands[0].dtype
+        return arithmetic.elementwise(term.kind, term.dtype, source, operands, inline=inline)
 
     def _from_pack(self, term: Term) -> Value:
         if term not in self._packed:

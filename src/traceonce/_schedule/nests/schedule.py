@@ -1,0 +1,157 @@
+"""From a graph's loop to a nest with its schedule, or to the reason why it runs as written."""
+
+from __future__ import annotations
+
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.source_info import Origin
+from traceonce._ir.ops.control import Map
+from traceonce._schedule.costs import GRAIN
+from traceonce._schedule.nests import cleanup, inequalities, promotion
+from traceonce._schedule.nests.builder import last_iteration
+from traceonce._schedule.nests.dependence import Conflict, find_conflict, written_arrays
+from traceonce._schedule.nests.lanes import Machine, average_length, choose_vectors, scalar_cost
+from traceonce._schedule.nests.raising import raise_loop
+from traceonce._schedule.nests.reductions import convert_to_sums, find_reductions
+from traceonce._schedule.nests.statements import (
+    Allocate,
+    Backup,
+    Block,
+    Carry,
+    Loop,
+    Nest,
+    Scalar,
+    Serial,
+    Store,
+    blocks_of,
+    loops_in,
+    scalars_in,
+    walk,
+)
+
+WORK_UNIT = 16
+"""`Nest.work` is in this many parts of an instruction, since a lane takes only part of one."""
+
+
+def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nest:
+    """A scan or a map as a nest whose root has independent iterations. Otherwise raises `Serial`."""
+    nest = raise_loop(node)
+    root = nest.root
+    cleanup.drop_overflow_checks(nest)
+    cleanup.tidy(nest)
+    promotion.promote(nest, nest.body, root)
+    for array, statements in written_arrays(root).items():
+        barriers: list[Size] = []
+        if (find_conflict(root, statements, barriers) or barriers) and convert_to_sums(
+            nest, statements
+        ):
+            nest.summed.append(array)
+    promotion.promote_all(nest, nest.body)
+    cleanup.tidy(nest)
+    nest.summed = [array for array in nest.summed if array in written_arrays(root)]
+    for loop in loops_in(nest.body):
+        loop.obstacle = _analyse(nest, loop)
+        if root.obstacle is not None:
+            raise Serial(root.obstacle)
+    choose_vectors(nest, machine)
+    nest.work = _work(root)
+    total = nest.work * average_length(root)
+    is_large = not isinstance(total, int) or total >= WORK_UNIT * 4 * GRAIN
+    nest.is_threaded = may_use_threads and is_large and not root.is_ordered
+    _require_gain(nest, node)
+    for loop in loops_in(nest.body):
+        if loop.vectors is None and not (loop is root and nest.is_threaded):
+            loop.reductions, loop.barriers = [], []
+    nest.backups = _backups(nest)
+    for source, _, _ in nest.transposed:
+        nest.margins.append(nest.spare_bytes - sizes.product(source.shape) * source.dtype.itemsize)
+    nest.margins = [x for x in dict.fromkeys(nest.margins) if not sizes.is_nonnegative(x)]
+    cleanup.tidy(nest)
+    return nest
+
+
+def _analyse(nest: Nest, loop: Loop) -> str | None:
+    """Find a loop's barriers and reductions. Returns why its iterations are not independent."""
+    if loop.extent is None:
+        return "its length is not known in advance"
+    for statements in written_arrays(loop).values():
+        first = statements[0]
+        if isinstance(first, Store) and first.is_sum:
+            continue
+        if (conflict := find_conflict(loop, statements, loop.barriers)) is not None:
+            if len(statements) > 1 or any(first in walk(x.body) for x in loops_in(loop.body)):
+                return _described(conflict)
+            loop.is_ordered = True
+    found = find_reductions(nest, loop)
+    if isinstance(found, Carry):
+        return "each iteration needs a value from the one before"
+    loop.reductions = found
+    return None
+
+
+def _described(conflict: Conflict) -> str:
+    def line(origin: Origin | None) -> str:
+        return f"line {origin.line}" if origin else "it"
+
+    verb = "reads" if conflict.is_read else "writes"
+    return (
+        f"{line(conflict.store.origin)} may write an element that {line(conflict.other.origin)} "
+        f"{verb} in another iteration"
+    )
+
+
+def _require_gain(nest: Nest, node: Node) -> None:
+    loops = list(loops_in(nest.body))
+    if isinstance(node.op, Map):  # It has threads already, and its array ops are fused kernels.
+        is_stored = any(isinstance(each, Allocate) for each in walk(nest.body))
+        if not any(loop.vectors and (loop.is_users or not is_stored) for loop in loops):
+            raise Serial("its body is better run as kernels")
+    elif not nest.is_threaded and not any(loop.vectors for loop in loops):
+        raise Serial("vectors would not be faster, and it is too short for threads")
+
+
+def _work(loop: Loop, lanes: int = 1) -> Size:
+    """The cost of one iteration."""
+
+    def cost(block: Block) -> Size:
+        total: Size = 0
+        for statement in block:
+            if isinstance(statement, Loop):
+                total += sizes.maximum(average_length(statement), 1) * _work(statement, lanes)
+            else:
+                total += sum(
+                    map(cost, blocks_of(statement)), WORK_UNIT * scalar_cost(statement) // lanes
+                )
+        return total
+
+    if loop.vectors is not None:
+        lanes = min(loop.vectors.masked_lanes or loop.vectors.lanes, 8)
+    return cost(loop.body) + 1
+
+
+def _backups(nest: Nest) -> list[Backup]:
+    """What must be put back, if the nest can give up once it has begun to store."""
+    if not nest.may_give_up_midway:
+        return []
+    ranges = {loop.counter: last_iteration(loop) for loop in loops_in(nest.body)}
+    stores = [each for each in walk(nest.body) if isinstance(each, Store)]
+    loaded = {x.detail.array for x in walk(nest.body) if isinstance(x, Scalar) and x.kind == "load"}
+    backups = []
+    for array in dict.fromkeys(x.access.array for x in stores if x.access.array.result is not None):
+        own = [each for each in stores if each.access.array is array]
+        rows = dict.fromkeys(each.access.index[0] for each in own)
+        bounds = [
+            bound(row, ranges)
+            for row in rows
+            for bound in (inequalities.lowest, inequalities.highest)
+        ]
+        known = [
+            x for x in bounds if x is not None and all(map(nest.setup.__contains__, scalars_in(x)))
+        ]
+        first, end = (0, array.shape[0])
+        if len(known) == len(bounds):
+            first = sizes.maximum(sizes.minimum(*known[::2]), 0)
+            end = sizes.maximum(sizes.minimum(sizes.maximum(*known[1::2]) + 1, end), first)
+        backups.append(Backup(array, first, end, array in loaded or own[0].is_sum))
+    return backups
