@@ -35,6 +35,8 @@ class KernelProfile:
     """How often one call runs it."""
     lines: tuple[tuple[str, int], ...]
     """The file and number of each line of source that it computes."""
+    loops: tuple[str, ...] = ()
+    """For each of its loops, whether it uses vectors and threads, or else why not."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Profile:
             if len(lines) > _SHOWN_LINES:
                 lines[_SHOWN_LINES:] = [f"and {len(lines) - _SHOWN_LINES} more lines"]
             table += [f"{'':27}{line}" for line in lines]
+            table += [f"{'':27}# {loop}" for loop in kernel.loops[:_SHOWN_LINES]]
         if rest := self.kernels[_SHOWN_KERNELS:]:
             table.append(f"and {len(rest)} faster steps")
         return "\n".join(table)
@@ -84,7 +87,13 @@ def profile(fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Profi
         run(*(np.array(each) if at in written else each for at, each in enumerate(arguments)))
         laps = timer.take_laps()
     kernels = [
-        KernelProfile(row.kind, seconds, runs, _lines([node.origin for node in row.nodes]))
+        KernelProfile(
+            row.kind,
+            seconds,
+            runs,
+            _lines([node.origin for node in row.nodes]),
+            tuple(dict.fromkeys(row.notes)),
+        )
         for row, seconds, runs in laps
         if runs
     ]

@@ -27,7 +27,7 @@ from traceonce._function.exporting import export_traces
 from traceonce._function.loaded import restore
 from traceonce._function.options import FunctionOptions, inlining
 from traceonce._function.pickling import PickledCallable, find, pack
-from traceonce._function.traces import ExportedFunction
+from traceonce._function.traces import ExportedFunction, FunctionTrace
 from traceonce._function.tracing.driver import TraceDriver
 from traceonce._ir.graph.graph import Graph
 
@@ -330,7 +330,18 @@ class ConcreteFunction(Function[..., R]):
 
     @property
     def graph(self) -> Graph:
-        return max(self._dispatcher.cache.entries, key=lambda entry: entry.number).trace.graph
+        return self._latest.graph
+
+    @property
+    def schedule(self) -> str:
+        """Its kernels and loops as text: which use vectors or threads, and why the others do not."""
+        from traceonce._backends.cpu.runtime.profiling import schedule_text  # It imports LLVM.
+
+        return schedule_text(self._latest.graph, self._latest.written_results)
+
+    @property
+    def _latest(self) -> FunctionTrace:
+        return max(self._dispatcher.cache.entries, key=lambda entry: entry.number).trace
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (self._export(),)

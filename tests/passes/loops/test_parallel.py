@@ -1,12 +1,10 @@
-"""A counted loop gives the Python loop's answer, and becomes a map only where that is the same."""
+"""A counted loop gives the Python loop's answer, and is reordered only where that is the same."""
 
 import numpy as np
 import pytest
 from support.python_control import agree_with_python
 
 import traceonce as to
-from traceonce._ir.ops.control import Scan
-from traceonce._passes.lower.lower import lower
 
 
 def loop(c, start, count, body, *carries, step=1):
@@ -96,8 +94,8 @@ def arrays(rows):
 def test_the_answer_is_the_loops(name):
     program = (INDEPENDENT | DEPENDENT)[name]
     agree_with_python(program, arrays(19), arrays(4), arrays(37))
-    graph = to.function(lambda x, y: program(to, x, y)).get_concrete_function(*arrays(19)).graph
-    assert any(isinstance(node.op, Scan) for node in lower(graph).walk()) == (name in DEPENDENT)
+    concrete = to.function(lambda x, y: program(to, x, y)).get_concrete_function(*arrays(3000))
+    assert ("# serial" in concrete.schedule) == (name in DEPENDENT)
 
 
 def test_an_index_out_of_range_still_raises():

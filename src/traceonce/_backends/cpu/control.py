@@ -30,6 +30,7 @@ from traceonce._ir.ops.searching import Partition
 from traceonce._schedule.access import storage
 from traceonce._schedule.analysis import overwritten
 from traceonce._schedule.costs import GRAIN, is_predictable, iteration_cost
+from traceonce._schedule.nests.printing import place
 from traceonce._schedule.nests.schedule import schedule_loop
 from traceonce._schedule.nests.statements import Nest, Serial
 
@@ -56,6 +57,7 @@ class ControlWriter:
         assert isinstance(op, While | Sweep)
         self._code.module.has_tight_loop |= iteration_cost(op.body) < _TIGHT
         if isinstance(op, While):
+            self._note("serial: its length is not known in advance")
             return self._while(op)
         return self._sweep(op)
 
@@ -113,26 +115,37 @@ class ControlWriter:
         ]
         iterations = functools.partial(self._iterations, op, borrowed, cells, sources, targets)
         as_written = functools.partial(self._as_written, op, iterations, length)
-        if (nest := self._nest(op)) is None:
+        nest = self._schedule(op)
+        if isinstance(nest, str):
+            self._note(f"{'threads, no vectors' if self._is_shared(op) else 'serial'}: {nest}")
             as_written()
         else:
-            self._frame.is_cold = self._code.module.has_tight_loop = True
             emit_nest(scope, nest, [*_current(cells), *stacked], as_written)
-            self._frame.is_cold = False
         return [*_current(cells), *stacked]
 
-    def _nest(self, op: Sweep) -> Nest | None:
-        if self._frame.is_cold or (isinstance(op, Map) and op.threads):
-            return None
+    def _schedule(self, op: Sweep) -> Nest | str:
+        """The loop as a nest, or the reason why it runs as written."""
+        if self._frame.is_cold:
+            return "it is rarely run"
+        if isinstance(op, Map) and op.threads:
+            return "it was given a number of threads"
         machine = machine_of(self._code.module.target)
         try:
             return schedule_loop(self._node, machine, may_use_threads=self._frame.threaded)
         except Serial as reason:
-            return None
+            return str(reason)
+
+    def _note(self, verdict: str) -> None:
+        if report := self._frame.report:
+            report.add([f"# {verdict}"], [f"{place(self._node.origin)}: {verdict}"])
+
+    def _is_shared(self, op: Sweep) -> bool:
+        """Whether threads share the iterations of a loop that runs as written."""
+        is_possible = isinstance(op, Map) and op.threads != 1 and not contends_for_gil(op)
+        return is_possible and self._frame.threaded
 
     def _as_written(self, op: Sweep, iterations: Callable[..., None], length: Value) -> None:
-        threaded = self._frame.threaded
-        if not isinstance(op, Map) or not threaded or op.threads == 1 or contends_for_gil(op):
+        if not isinstance(op, Map) or not self._is_shared(op):
             iterations(self._frame, length.like(0), length)
         elif is_predictable(op.body) and not op.threads:
             work = length.like(16 * iteration_cost(op.body, nested=True))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from traceonce._backends.cpu import abi
+from traceonce._backends.cpu.report import Report
 from traceonce._backends.cpu.slots import SlotPool
 from traceonce._backends.llvm.builder import (
     I32,
@@ -40,8 +41,8 @@ class Frame:
         self.code, self.manifest, self.call = code, manifest, code.arguments[0]
         self.threaded = threaded
         """Whether it may share its work among threads."""
+        self.report: Report | None = None
         self.is_cold = False
-        """Whether the code being written is only for when a faster version gives up."""
         self.cancel: Callable[[], None] = lambda: None
         """Emits a test, after each poll, of whether a task's work is still wanted."""
         self.slots = SlotPool(code)
@@ -51,6 +52,14 @@ class Frame:
         self._site, self._count = (code.variable(code.constant(0, I64)) for _ in range(2))
         self._details: Value | None = None
         self._failed, self._stopped, self._exit = map(code.label, ("failed", "stopped", "exit"))
+
+    @contextmanager
+    def cold(self) -> Iterator[None]:
+        """Write code that is only for when a faster version gives up. It is not reported."""
+        before = self.is_cold, self.report
+        self.is_cold, self.report = True, None
+        yield
+        self.is_cold, self.report = before
 
     def finish(self) -> None:
         """Write the exits, which report any failure and free the function's memory."""
@@ -150,7 +159,7 @@ class Frame:
         inner = Frame(
             FunctionBuilder(self.code.module, I32, arguments), self.manifest, threaded=threaded
         )
-        inner.is_cold = self.is_cold
+        inner.report, inner.is_cold = self.report, self.is_cold
         build(inner, *inner.code.arguments[2:])
         inner.finish()
         shared = self.code.stack(I64, len(inner._captured))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.control import ControlWriter
@@ -11,6 +12,7 @@ from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.kernels.copying import emit_copy
 from traceonce._backends.cpu.kernels.launch import emit_kernel
 from traceonce._backends.cpu.matmul.fused import emit_product
+from traceonce._backends.cpu.report import Report
 from traceonce._backends.cpu.routines.buffers import emit_empty, emit_write
 from traceonce._backends.cpu.routines.registry import emit_routine
 from traceonce._backends.cpu.scopes import Buffer, Destination, GraphScope
@@ -28,16 +30,21 @@ from traceonce._ir.ops.control import Control
 from traceonce._ir.ops.shaping import EmptyBuffer
 from traceonce._schedule.access import UPDATES, storage
 from traceonce._schedule.fusion import plan
+from traceonce._schedule.nests.printing import place
 from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
 
 
 def generate(
-    manifest: Manifest, target: Target, stopwatch: Stopwatch | None = None
+    manifest: Manifest,
+    target: Target,
+    stopwatch: Stopwatch | None = None,
+    report: Report | None = None,
 ) -> ModuleBuilder:
     """The module that exports `abi.ENTRY` for a prepared graph."""
     module, graph = ModuleBuilder(target), manifest.graph
     code = module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
     frame = Frame(code, manifest, threaded=True)
+    frame.report = report
     operands = [
         Buffer(code.arguments[1].at(PTR, i).load(PTR)) for i in range(len(graph.parameters))
     ]
@@ -107,10 +114,11 @@ def emit_graph(
     _offer_destinations(scope, graph, delivered)
     for step in steps:
         scope.begin_step(step.node)
-        if stopwatch:
-            with stopwatch.timing(frame.code, step, is_alone=frame.threaded):
-                _emit_step(scope, step, stopwatch)
-        else:
+        with ExitStack() as stack:
+            if stopwatch:
+                stack.enter_context(stopwatch.timing(frame.code, step, is_alone=frame.threaded))
+            if frame.report:
+                stack.enter_context(frame.report.step(step))
             _emit_step(scope, step, stopwatch)
         scope.end_step(step)
     scope.begin_step(end.node, last=True)
@@ -156,6 +164,8 @@ def _emit_step(scope: GraphScope, step: Step, stopwatch: Stopwatch | None) -> No
         if buffer is None:
             buffer = scope.allocate(node)
             emit_copy(scope, step, buffer.address)
+            if scope.frame.report and not is_small(node.shape):
+                scope.frame.report.add([f"copy of an array, to update it at {place(node.origin)}"])
         scope.define(node, [buffer])
     elif isinstance(node.op, Control):
         emit_body = functools.partial(emit_graph, stopwatch=stopwatch)

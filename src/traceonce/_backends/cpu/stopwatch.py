@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from traceonce._backends.cpu.report import computed, kind_of, touches_large_array
 from traceonce._backends.llvm.builder import I64, FunctionBuilder, Value
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
-from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Control
-from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
+from traceonce._schedule.steps import CopyOnWrite, Step
 
 LAPS = "laps"
 """The exported i64s: the clock's last reading, and then the nanoseconds and runs of each row."""
@@ -22,7 +22,10 @@ class ProfileRow:
     """One row of a profile: the kind of step, and the nodes whose time it counts."""
 
     kind: str
+    step: Step | None = None
     nodes: list[Node] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """How its loops run."""
 
 
 class Stopwatch:
@@ -42,12 +45,17 @@ class Stopwatch:
     def timing(self, code: FunctionBuilder, step: Step, *, is_alone: bool) -> Iterator[None]:
         """Time the block as `step`. `is_alone` says that no other thread runs it meanwhile."""
         is_outer_control = isinstance(step.node.op, Control) and len(self._open) == 1
-        has_row = is_alone and (is_outer_control or _touches_large_array(step))
+        has_row = is_alone and (
+            is_outer_control
+            or isinstance(step, CopyOnWrite)
+            and not is_small(step.node.shape)
+            or touches_large_array(step)
+        )
         if has_row:
             self._lap(code, runs=0)
             self._open.append(len(self.rows))
-            self.rows.append(ProfileRow(_kind(step)))
-        self.rows[self._open[-1]].nodes += _computed(step)
+            self.rows.append(ProfileRow(kind_of(step), step))
+        self.rows[self._open[-1]].nodes += computed(step)
         yield
         if has_row:
             self._lap(code, runs=1)
@@ -59,24 +67,3 @@ class Stopwatch:
         time.store(time.load(I64) + now - laps.load(I64))
         count.store(count.load(I64) + runs)
         laps.store(now)
-
-
-def _touches_large_array(step: Step) -> bool:
-    if isinstance(step, Kernel):
-        return bool(step.root.children)
-    types = (node.type for node in (step.node, *step.node.inputs))
-    return any(isinstance(type, ArrayType) and not is_small(type.shape) for type in types)
-
-
-def _kind(step: Step) -> str:
-    names = {Kernel: "kernel", MatMulStep: "matmul", CopyOnWrite: "copy"}
-    return names.get(type(step), step.node.op.name)
-
-
-def _computed(step: Step) -> list[Node]:
-    if isinstance(step, Kernel):
-        return [*step.targets, *(element.node for element in step.recipes)]
-    if isinstance(step, MatMulStep):
-        parts = [*(each.kernel for each in step.operands), step.epilogue]
-        return [step.node, *(node for part in parts if part for node in _computed(part))]
-    return [step.node]

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.kernels.describe import describe
 from traceonce._backends.cpu.kernels.slp import pack
 from traceonce._backends.cpu.kernels.vectorize import body_cost, choose_vectors
 from traceonce._backends.cpu.kernels.writer import KernelWriter, Ranges
@@ -39,7 +40,8 @@ def emit_kernel(scope: GraphScope, kernel: Kernel) -> None:
         direct()
         return
     # This is for a position that wraps around or raises, so it is kept short rather than fast.
-    checked = KernelCode(scope, kernel, is_scalar=True).launcher()
+    with scope.frame.cold():
+        checked = KernelCode(scope, kernel, is_scalar=True).launcher()
     margins = functools.reduce(operator.or_, map(scope.size, dict.fromkeys(affine.margins)))
     for is_inside in scope.code.cases(margins >= 0):
         direct() if is_inside else checked()
@@ -82,6 +84,9 @@ class KernelCode:
             for loop in nest.children(nest.root)
             if frame.threaded and (work := self._parallel_work(loop)) is not None
         }
+
+        if frame.report:
+            describe(frame.report, nest, self._vectors, works)
 
         def write(frame: Frame, *_: Value) -> None:
             KernelWriter(frame, nest, self._vectors, self._given).write_root(works)

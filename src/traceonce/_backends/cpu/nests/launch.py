@@ -17,6 +17,7 @@ from traceonce._ir.graph import sizes
 from traceonce._ir.graph.types import SIZE
 from traceonce._schedule.costs import GRAIN
 from traceonce._schedule.nests.lanes import Machine
+from traceonce._schedule.nests.printing import nest_lines, place, verdicts
 from traceonce._schedule.nests.schedule import WORK_UNIT
 from traceonce._schedule.nests.statements import Array, Loop, Nest, Scalar, access_of, walk
 
@@ -34,6 +35,10 @@ def emit_nest(
 ) -> None:
     """Emit a nest that leaves the loop's results in these buffers, and `as_written` for if not."""
     code, frame = scope.code, scope.frame
+    code.module.has_tight_loop = True
+    if frame.report:
+        notes = (f"{place(loop.origin)}: {text}" for loop, text in verdicts(nest).items())
+        frame.report.add(nest_lines(nest), notes)
     refused, given_up, finished = map(code.label, ("refused", "given_up", "finished"))
     values, live = _inputs(scope, nest, results), set(frame.slots.live)
     writer = NestWriter(frame, values, refused)
@@ -46,9 +51,9 @@ def emit_nest(
     writer.transpose()
     writer.block(nest.body)
     for position, scalars in nest.results.items():
-        for place, scalar in enumerate(scalars):
+        for offset, scalar in enumerate(scalars):
             stored = dtypes.to_memory(writer.get(scalar), scalar.dtype)
-            results[position].address.at(stored.type, place).store(stored)
+            results[position].address.at(stored.type, offset).store(stored)
     code.jump(finished)
 
     code.place(given_up)
@@ -56,7 +61,8 @@ def emit_nest(
     code.place(refused)
     frame.slots.live = live
     if nest.may_give_up:
-        as_written()
+        with frame.cold():
+            as_written()
     code.place(finished)
 
 
@@ -230,15 +236,15 @@ class _Parts:
             first // writer.frame.capture(self.length),
             writer.frame.capture(self._records),
         )
-        for place, carry in enumerate(self._cells):
-            records.at(I64, number * len(cells) + place).store(cells[carry].get())
+        for column, carry in enumerate(self._cells):
+            records.at(I64, number * len(cells) + column).store(cells[carry].get())
 
     def merge(self) -> None:
         writer, cells = self._writer, self._cells
         with writer.code.loop(0, self.count) as number:
             found = {
-                carry: self._records.at(I64, number * len(cells) + place).load(cell.type)
-                for place, (carry, cell) in enumerate(cells.items())
+                carry: self._records.at(I64, number * len(cells) + column).load(cell.type)
+                for column, (carry, cell) in enumerate(cells.items())
             }
             for reduction in self._nest.root.reductions:
                 sides = (

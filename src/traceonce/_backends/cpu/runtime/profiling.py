@@ -1,17 +1,36 @@
-"""Compiles programs with timers in them, for `to.profile`."""
+"""Looks into programs: with timers in them for `to.profile`, and as text for `schedule`."""
 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
+from traceonce._backends.cpu.report import Report
 from traceonce._backends.cpu.runtime import counters, link, support
 from traceonce._backends.cpu.runtime.compilation import assemble
 from traceonce._backends.cpu.runtime.native import system
+from traceonce._backends.cpu.runtime.strings import StringProgram
 from traceonce._backends.cpu.stopwatch import LAPS, ProfileRow, Stopwatch
+from traceonce._backends.cpu.strings.split import has_strings
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
+from traceonce._ir.graph.graph import Graph
+from traceonce._passes.lower.unify import assume_equal_sizes
+from traceonce._schedule.in_place import write_in_place
+from traceonce._schedule.prepare import prepare
+
+
+def schedule_text(graph: Graph, written: Mapping[int, int]) -> str:
+    """How a graph's usual program runs on this machine."""
+    graph = assume_equal_sizes(graph)
+    if has_strings(graph):
+        graph, written = StringProgram(graph).graph, {}
+    generate(
+        Manifest(*write_in_place(prepare(graph), written)), host(), report=(report := Report())
+    )
+    return "\n".join(report.lines or ["scalars"])
 
 
 class ProfilingLoader:
@@ -22,7 +41,11 @@ class ProfilingLoader:
 
     def load(self, manifest: Manifest) -> link.JitLibrary:
         counters.count("compiles")
-        module = generate(manifest, host(), stopwatch := Stopwatch(system.clock))
+        module = generate(
+            manifest, host(), stopwatch := Stopwatch(system.clock), report := Report()
+        )
+        for row in stopwatch.rows:
+            row.notes = report.notes.get(row.step, []) if row.step else []
         library = support.load(assemble(module), [abi.ENTRY, LAPS], module.imports())
         self._programs.append((library, stopwatch.rows))
         return library
