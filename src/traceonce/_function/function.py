@@ -334,7 +334,7 @@ class ConcreteFunction(Function[..., R]):
 
     @property
     def schedule(self) -> str:
-        """Its kernels and loops as text: which use vectors or threads, and why the others do not."""
+        """Its kernels and loops as text: which use vectors or threads, and why others do not."""
         from traceonce._backends.cpu.runtime.profiling import schedule_text  # It imports LLVM.
 
         return schedule_text(self._latest.graph, self._latest.written_results)

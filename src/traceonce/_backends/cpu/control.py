@@ -15,13 +15,13 @@ from traceonce._backends.cpu.nests.launch import emit_nest, machine_of
 from traceonce._backends.cpu.scopes import (
     Buffer,
     Destination,
+    GraphEmitter,
     GraphScope,
     load_elements,
     store_elements,
 )
 from traceonce._backends.cpu.slots import swap_slots
 from traceonce._backends.llvm.builder import I8, PTR, U8, Value
-from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.types import ArrayType
@@ -34,9 +34,6 @@ from traceonce._schedule.nests.printing import place
 from traceonce._schedule.nests.schedule import schedule_loop
 from traceonce._schedule.nests.statements import Nest, Serial
 
-GraphEmitter: TypeAlias = Callable[
-    [Frame, Graph, Sequence[Buffer], Sequence[Destination]], list[Buffer]
-]
 Rows: TypeAlias = list[tuple[Value, Value]]
 """The address of each array that a sweep goes through, and the bytes in one of its rows."""
 _TIGHT = 200
@@ -120,7 +117,7 @@ class ControlWriter:
             self._note(f"{'threads, no vectors' if self._is_shared(op) else 'serial'}: {nest}")
             as_written()
         else:
-            emit_nest(scope, nest, [*_current(cells), *stacked], as_written)
+            emit_nest(scope, nest, [*_current(cells), *stacked], as_written, self._emit_graph)
         return [*_current(cells), *stacked]
 
     def _schedule(self, op: Sweep) -> Nest | str:
@@ -175,7 +172,7 @@ class ControlWriter:
                 for rows in (sources, targets)
             )
             operands = [*captured, *_current(cells), *map(Buffer, read)]
-            results = self._emit_graph(frame, op.body, operands, [*map(_fixed, written)])
+            results = self._emit_graph(frame, op.body, operands, [*map(Destination.at, written)])
             self._assign(results, cells, self._node.types)
         frame.threaded = was_threaded
 
@@ -221,10 +218,6 @@ def _hoist_captures(frame: Frame, nodes: Sequence[Node], buffers: Sequence[Buffe
             address = frame.code.variable(*load_elements(address, node.array_type)).address
         hoisted.append(Buffer(address))
     return hoisted
-
-
-def _fixed(address: Value) -> Destination:
-    return Destination(lambda scope, node: address)
 
 
 def _carry_cell(buffer: Buffer) -> Buffer:

@@ -28,6 +28,7 @@ class Report:
     def step(self, step: Step) -> Iterator[None]:
         """What is added in the block belongs to `step`."""
         is_shown = isinstance(step.node.op, Control) or touches_large_array(step)
+        is_shown &= not isinstance(step, CopyOnWrite)  # It says so itself if it has to copy.
         if is_shown:
             origins = sorted({x.origin for x in computed(step) if x.origin}, key=place)
             places = ", ".join(dict.fromkeys(map(place, origins)))
@@ -50,8 +51,6 @@ class Report:
 def touches_large_array(step: Step) -> bool:
     if isinstance(step, Kernel):
         return bool(step.root.children)
-    if isinstance(step, CopyOnWrite):  # Nearly always there is nothing to copy.
-        return False
     types = (node.type for node in (step.node, *step.node.inputs))
     return any(isinstance(type, ArrayType) and not is_small(type.shape) for type in types)
 

@@ -6,7 +6,7 @@ import collections
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from traceonce._backends import manifest
 from traceonce._backends.cpu import abi
@@ -48,10 +48,19 @@ class Destination:
         self._create = create
         self.address: Value | None = None
 
+    @staticmethod
+    def at(address: Value) -> Destination:
+        return Destination(lambda scope, node: address)
+
     def open(self, scope: GraphScope, result: Node) -> Value:
         if self.address is None:
             self.address = self._create(scope, result)
         return self.address
+
+
+GraphEmitter: TypeAlias = Callable[
+    [Frame, Graph, Sequence[Buffer], Sequence[Destination]], list[Buffer]
+]
 
 
 class GraphScope:

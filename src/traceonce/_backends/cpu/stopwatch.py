@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from traceonce._backends.cpu.report import computed, kind_of, touches_large_array
 from traceonce._backends.llvm.builder import I64, FunctionBuilder, Value
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.ops.control import Control
-from traceonce._schedule.steps import CopyOnWrite, Step
+from traceonce._schedule.steps import Step
 
 LAPS = "laps"
 """The exported i64s: the clock's last reading, and then the nanoseconds and runs of each row."""
@@ -45,12 +44,7 @@ class Stopwatch:
     def timing(self, code: FunctionBuilder, step: Step, *, is_alone: bool) -> Iterator[None]:
         """Time the block as `step`. `is_alone` says that no other thread runs it meanwhile."""
         is_outer_control = isinstance(step.node.op, Control) and len(self._open) == 1
-        has_row = is_alone and (
-            is_outer_control
-            or isinstance(step, CopyOnWrite)
-            and not is_small(step.node.shape)
-            or touches_large_array(step)
-        )
+        has_row = is_alone and (is_outer_control or touches_large_array(step))
         if has_row:
             self._lap(code, runs=0)
             self._open.append(len(self.rows))

@@ -71,7 +71,7 @@ def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def _quotient(x: Value, y: Value) -> Value:
-    """No processor divides vectors of integers, but dividing them as floats is exact up to 2**52."""
+    """No processor divides vectors of integers, but dividing floats is exact up to 2**52."""
     whole = (x.cast(F64) / y.cast(F64)).cast(I64).cast(x.type.scalar)
     if x.type.bits < 64:
         return whole

@@ -14,10 +14,10 @@ from traceonce._errors import TraceError
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.cloning import NodeMap, inline
 from traceonce._ir.graph.closures import Body, close
-from traceonce._ir.graph.core_ops import as_size, constant, parameter
+from traceonce._ir.graph.core_ops import as_size, constant, from_size, parameter
 from traceonce._ir.graph.graph import Graph, ancestors, subgraphs
 from traceonce._ir.graph.node import Node, Op, Tangent, current_trace
-from traceonce._ir.graph.sizes import SMALL
+from traceonce._ir.graph.sizes import SMALL, Size
 from traceonce._ir.graph.source_info import located
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, to_buffer
@@ -42,6 +42,7 @@ from traceonce._passes.autodiff.activity import active_slots
 from traceonce._passes.autodiff.effects import repeated_callback, without_effects
 from traceonce._passes.autodiff.residuals import choose_residuals, elements
 from traceonce._passes.autodiff.transpose import MaskedCotangent, Pull, Pulled, Take, Tangents
+from traceonce._passes.loops.inductions import induction_steps
 from traceonce._passes.rewriting import map_subgraphs
 
 STACKED_AT_MOST = 64
@@ -274,7 +275,11 @@ class _LoopTranspose:
             for group in (step.captured, carried, sliced, initial, stacked)
         )
         wholes = _transient(graph, step.captured, self.mode)
-        saved = choose_residuals(graph, set(outer), [*wholes, *carries], [*running, *given])
+        # A counter is counted back down. Saved, it would be data, and no longer an affine index.
+        inductions = self._inductions()
+        counters = [carries[position] for position in inductions]
+        others = [node for node in carries if node not in counters]
+        saved = choose_residuals(graph, set(outer), [*wholes, *others], [*running, *given])
         saved = [node for node in saved if node not in wholes]
 
         def copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
@@ -304,16 +309,28 @@ class _LoopTranspose:
             return [*following, *(as_array[node](x) if node.is_buffer else x for node, x in pairs)]
 
         def backward(state: Nodes, read: Nodes) -> list[Node]:
-            known = [*running, *saved, *rows, *given]
+            known = [*running, *counters, *saved, *rows, *given]
             pairs = zip(known, [*state, *read], strict=True)
             values = [to_buffer(x) if node in as_array else x for node, x in pairs]
-            return copied(graph.results, known, values)
+            made, steps = copied(graph.results, known, values), (x[1] for x in inductions.values())
+            counts = zip(state[len(running) :], steps, strict=True)
+            made[len(running) : len(running)] = [from_size(as_size(x) - by) for x, by in counts]
+            return made
 
         residuals = scan(forward, carried, sliced, op.length, op.is_reversed) if saved else []
         arrays = [*residuals[len(carried) :], *sliced, *stacked]
         if isinstance(op, Map) and is_parallel:
             return map_rows(lambda read: backward((), read), arrays, op.length, op.threads)
-        return scan(backward, initial, arrays, op.length, not op.is_reversed)
+        lasts = [from_size(first + by * (op.length - 1)) for first, by in inductions.values()]
+        made = scan(backward, [*initial, *lasts], arrays, op.length, not op.is_reversed)
+        return made[: len(initial)] + made[len(initial) + len(lasts) :]
+
+    def _inductions(self) -> dict[int, tuple[Size, Size]]:
+        """The first value and the step of each induction variable, by its position."""
+        captured, carried, _ = self.op.split(self.inputs)
+        outside = NodeMap(zip(self.op.body.parameters, captured, strict=False))
+        steps = induction_steps(self.op).items()
+        return {at: (as_size(carried[at]), outside.size(step)) for at, step in steps}
 
 
 def _present(tangents: Tangents) -> list[Node]:

@@ -32,6 +32,7 @@ from traceonce._ir.ops.elementwise import Elementwise, Pointwise, align_batch
 from traceonce._ir.ops.indexing import Gather, Scatter
 from traceonce._ir.ops.reductions import Reduce, neutral, reduce
 from traceonce._ir.ops.shaping import Iota, Linear, Zero, broadcast, full
+from traceonce._passes.loops.inductions import induction_steps
 from traceonce._passes.loops.reductions import COUNT, reduction_kind
 from traceonce._passes.rewriting import map_subgraphs, unstretched
 
@@ -82,7 +83,7 @@ class _Induction(NamedTuple):
 
     def never_repeats(self, count: Size) -> bool:
         """Whether it indexes a different element each time, so never wraps around from below 0."""
-        if not isinstance(self.step, int):
+        if not isinstance(self.step, int) or not self.step:
             return False
         return sizes.is_nonnegative(self.first if self.step > 0 else self.at(count - 1))
 
@@ -143,13 +144,9 @@ class _ScanToMap:
 
     def _find_inductions(self) -> None:
         outside, iteration = NodeMap(zip(self._shared, self._captured, strict=True)), sizes.Symbol()
-        for carry, start, after in zip(
-            self._carries, self._initial, self._body.results, strict=False
-        ):
-            if isinstance(after.op, SizeValue):
-                step = after.op.size - sizes.of(carry)
-                if step != 0 and all(factor in outside for factor in sizes.factors(step)):
-                    self._inductions[carry] = _Induction(as_size(start), outside.size(step))
+        for position, step in induction_steps(self._op).items():
+            start = as_size(self._initial[position])
+            self._inductions[self._carries[position]] = _Induction(start, outside.size(step))
         # Shapes are in terms of the counters, so what they are computed from has to stay so.
         if self._is_ragged():
             return

@@ -8,10 +8,12 @@ Start at `schedule.py`, which calls the stages in order:
     raising.py       a graph loop to statements, with `elements.py` for the array ops inside it
     builder.py       shares, hoists and forwards values, and proves bounds, as statements are made
     cleanup.py       drops unused statements and needless overflow checks
+    contractions.py  takes matrix products out of the loops
     promotion.py     keeps an element in a register for the length of a loop
     dependence.py    whether two iterations can touch one element
     reductions.py    the carries and arrays whose parts can be combined afterwards
     lanes.py         the loops to vectorize, and the arrays to transpose for them
 
-They pass on the form in `statements.py`, which `printing.py` shows. `inequalities.py` is the prover.
+They pass on the form in `statements.py`, which `printing.py` shows. `inequalities.py` proves
+facts about sizes for all of them.
 """

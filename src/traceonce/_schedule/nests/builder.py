@@ -350,7 +350,8 @@ class NestBuilder(Algebra[Scalar]):
         if kind == ("bitwise_and" if truth else "bitwise_or"):
             return [claim for each in operands for claim in self._claims(each, truth=truth)]
         if kind in ("where", "merge"):  # As `and` and `or` leave it.
-            for taken, chosen, other in ((True, *operands[1:]), (False, *operands[:0:-1])):
+            for taken in (True, False):
+                chosen, other = operands[1:] if taken else operands[:0:-1]
                 other_value = not taken if other is operands[0] else other.number
                 if other_value is not None and bool(other_value) != truth:
                     return self._claims(operands[0], truth=taken) + self._claims(

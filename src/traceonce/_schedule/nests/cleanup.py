@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from traceonce._ir.graph import sizes
 from traceonce._schedule.costs import op_cost
+from traceonce._schedule.nests.dependence import written_arrays
 from traceonce._schedule.nests.statements import (
     Block,
     Branch,
     Loop,
     Nest,
     Scalar,
+    Store,
     blocks_of,
     can_give_up,
     uses,
@@ -40,7 +42,7 @@ def _counted_from(scalar: Scalar) -> list[Scalar] | None:
     """The values that a scalar is a small step from. None if it is not, and may be large."""
     if scalar.kind == "literal":
         return [] if abs(scalar.number) < _MODEST else None
-    if not scalar.depth and scalar.kind != "final" or scalar.kind == "counter":
+    if scalar.kind == "counter" or not (scalar.depth or scalar.kind == "final"):
         return []
     if scalar.kind in ("size", "checked"):
         step = sizes.terms(scalar.detail).get((), 0)
@@ -49,6 +51,15 @@ def _counted_from(scalar: Scalar) -> list[Scalar] | None:
     if scalar.kind in ("where", "merge"):
         return list(scalar.operands[1:])
     return uses(scalar) if scalar.kind in ("carried", "final") else None
+
+
+def drop_idle_stores(nest: Nest) -> None:
+    """Remove an array's one store if it puts back what was loaded, as a derivative's may."""
+    for statements in written_arrays(nest.root).values():
+        store, *others = (each for each in statements if isinstance(each, Store))
+        if not others and store.value.kind == "load" and store.value.detail[:2] == store.access[:2]:
+            blocks = (block for each in walk(nest.body) for block in blocks_of(each))
+            next(block for block in blocks if store in block).remove(store)
 
 
 def tidy(nest: Nest) -> None:

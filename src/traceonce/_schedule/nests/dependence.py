@@ -58,17 +58,20 @@ def find_conflict(
     stores = [each.access for each in statements if isinstance(each, Store)]
     loads = [each.detail for each in statements if isinstance(each, Scalar)]
     pairs = itertools.chain(
-        (Conflict(*pair, True) for pair in itertools.product(stores, loads)),
-        (Conflict(*pair, False) for pair in itertools.combinations_with_replacement(stores, 2)),
+        (Conflict(one, other, is_read=True) for one, other in itertools.product(stores, loads)),
+        (
+            Conflict(one, other, is_read=False)
+            for one, other in itertools.combinations_with_replacement(stores, 2)
+        ),
     )
     budget = _MOST_PAIRS
     for pair in pairs:
-        if _have_own_places(loop, pair.store.index, pair.other.index):
+        if _have_own_places(loop, pair.store.at, pair.other.at):
             continue
         if (budget := budget - 1) < 0:
             return pair
         if _may_precede(loop, pair.store, pair.other) or _may_precede(loop, pair.other, pair.store):
-            barrier = _barrier(loop, pair.store.index, pair.other.index)
+            barrier = _barrier(loop, pair.store.at, pair.other.at)
             if barrier is None or len({barrier, *barriers}) > _MOST_BARRIERS:
                 return pair
             barriers += [barrier] * (barrier not in barriers)
@@ -79,7 +82,7 @@ def reads_own_writes(loop: Loop, array: Array) -> bool:
     """Whether an iteration may load what an earlier one has stored."""
     statements = written_arrays(loop).get(array, [])
     return any(
-        not _have_own_places(loop, store.access.index, load.detail.index)
+        not _have_own_places(loop, store.access.at, load.detail.at)
         and _may_precede(loop, store.access, load.detail)
         for store, load in itertools.product(statements, repeat=2)
         if isinstance(store, Store) and isinstance(load, Scalar)
@@ -88,7 +91,7 @@ def reads_own_writes(loop: Loop, array: Array) -> bool:
 
 def may_touch(access: Access, index: Index) -> bool:
     """Whether an access may be to the element at an index that does not move around it."""
-    return not contradict(access.facts, _equations(access.index, index))
+    return not contradict(access.facts, _equations(access.at, index))
 
 
 def _have_own_places(loop: Loop, first: Index, second: Index) -> bool:
@@ -124,7 +127,7 @@ def _equations(first: Sequence[Size], second: Sequence[Size]) -> Iterator[Size]:
 
 def _delinearized(loop: Loop, first: Access, second: Access) -> tuple[list[Size], list[Size]]:
     """Both indices, with each position like `i * n + j` split in two, which makes it linear."""
-    pending = list(zip(first.index, second.index, strict=True))
+    pending = list(zip(first.at, second.at, strict=True))
     done = []
     while pending:
         pair = pending.pop()

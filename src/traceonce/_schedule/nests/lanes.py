@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.sizes import TYPICAL_SIZE, Size, is_small
+from traceonce._ir.graph.types import INT64
 from traceonce._schedule.costs import op_cost
 from traceonce._schedule.nests.inequalities import coefficient
 from traceonce._schedule.nests.statements import (
@@ -21,6 +22,7 @@ from traceonce._schedule.nests.statements import (
     Array,
     Block,
     Branch,
+    Fold,
     Loop,
     Nest,
     Scalar,
@@ -31,6 +33,7 @@ from traceonce._schedule.nests.statements import (
     access_of,
     blocks_of,
     loops_in,
+    replace,
     scalars_in,
     uses,
     walk,
@@ -105,12 +108,12 @@ def pattern_of(access: Access, loop: Loop, varying: Varying) -> Pattern:
     if access.array in varying:
         return Pattern.ADJACENT if stride == rest == 0 else Pattern.SCATTERED
     if rest == 0:
-        return {0: Pattern.UNIFORM, 1: Pattern.ADJACENT, -1: Pattern.ADJACENT}.get(
-            stride, Pattern.STRIDED
-        )  # type: ignore[arg-type]
+        if stride == 0:
+            return Pattern.UNIFORM
+        return Pattern.ADJACENT if stride in (1, -1) else Pattern.STRIDED
     behind = topological_order(scalars_in(rest), lambda x: [y for y in uses(x) if y in varying])
     is_computed = all(x.kind not in ("load", "carried", "final") for x in behind if x in varying)
-    is_last = not any(each in varying for each in scalars_in(*access.index[:-1]))
+    is_last = not any(each in varying for each in scalars_in(*access.at[:-1]))
     return Pattern.MOSTLY_ADJACENT if is_computed and is_last else Pattern.SCATTERED
 
 
@@ -141,23 +144,37 @@ def scalar_cost(statement: Statement) -> int:
     return _MISPREDICTION if isinstance(statement, Branch) else 1
 
 
+def face_forward(loop: Loop) -> None:
+    """Reverse a loop that goes down through memory, if nothing depends on its order."""
+    accesses = filter(None, map(access_of, walk(loop.body)))
+    steps = [coefficient(each.at[-1], loop.counter) for each in accesses if each.at]
+    is_free = all(isinstance(each, Fold) for each in loop.reductions)
+    if steps.count(-1) <= steps.count(1) or not is_free or loop.barriers or loop.is_ordered:
+        return
+    assert loop.extent is not None
+    old, loop.counter = loop.counter, Scalar("counter", INT64, (), loop, loop.counter.depth)
+    mirrored = Scalar("size", INT64, (), loop.extent - 1 - loop.counter.size, old.depth)
+    replace(walk([loop]), {old: mirrored})
+    loop.body.insert(0, mirrored)
+
+
 def choose_vectors(nest: Nest, machine: Machine) -> None:
     """Give `vectors` to the best loops, and transpose the arrays that they would stride through."""
     for choice in _best(nest.body, (), machine)[1]:
         choice.loop.vectors = choice.vectors
         for load, axis in choice.transposable.items():
             access = load.detail
-            order = [*(each for each in range(len(access.index)) if each != axis), axis]
+            order = [*(each for each in range(len(access.at)) if each != axis), axis]
             known = (x.copy for x in nest.transposed if (x.source, x.axis) == (access.array, axis))
             if (copy := next(known, None)) is None:
                 copy = Array(access.array.dtype, tuple(access.array.shape[each] for each in order))
                 nest.transposed.append(Transposed(access.array, axis, copy))
-            load.detail = access._replace(array=copy, index=tuple(access.index[x] for x in order))
+            load.detail = access._replace(array=copy, at=tuple(access.at[x] for x in order))
 
 
 def _best(block: Block, around: tuple[Loop, ...], machine: Machine) -> tuple[float, list[_Choice]]:
     """The least cost of a block, and the choices that give it."""
-    cost, chosen = 0.0, []
+    cost, chosen = 0.0, list[_Choice]()
     for statement in block:
         if not isinstance(statement, Loop):
             cost += scalar_cost(statement)
@@ -268,7 +285,7 @@ def _transposable_axes(
     access: Access, loop: Loop, varying: Varying, around: tuple[Loop, ...]
 ) -> Iterator[int]:
     """The one axis of an input along which the lanes lie, if a copy with that last would pay."""
-    index, shape = access.index, access.array.shape
+    index, shape = access.at, access.array.shape
     moving = [axis for axis, at in enumerate(index) if any(x in varying for x in scalars_in(at))]
     if (
         access.array.node is None

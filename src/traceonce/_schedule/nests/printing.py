@@ -38,6 +38,9 @@ def verdicts(nest: Nest) -> dict[Loop, str]:
     inside = {x for loop in loops_in(nest.body) if loop.vectors for x in loops_in(loop.body)}
     found = {}
     for loop in loops_in(nest.body):
+        if not loop.body and nest.products:
+            found[loop] = "a matrix product does its work"
+            continue
         parts = ["threads"] * (loop is nest.root and nest.is_threaded)
         if loop.vectors is not None:
             parts.append(f"vectors of {loop.vectors.step}")
@@ -72,6 +75,9 @@ class _Printer:
         for each in nest.transposed:
             source = self._name(each.source)
             yield f"{self._name(each.copy)} = {source} with axis {each.axis} last"
+        for _, operands, result in nest.products:
+            arrays = ", ".join(self._name(x) for x in operands if isinstance(x, Array))
+            yield f"{self._name(result)} = matrix product of {arrays}"
         yield from self._block(nest.body)
 
     def _name(self, item: Scalar | Array) -> str:
@@ -79,7 +85,7 @@ class _Printer:
             return str(item.number or 0)
         if isinstance(item, Scalar) and item.kind == "size":
             return self._size(item.detail)
-        if isinstance(item, Scalar) and item.kind == "input" and item.detail.index:
+        if isinstance(item, Scalar) and item.kind == "input" and item.detail.at:
             return self._access(item.detail)
         if isinstance(item, Scalar) and item.kind == "final":
             return self._name(item.detail.inside)
@@ -93,7 +99,7 @@ class _Printer:
         return sizes.show(size, self._name)
 
     def _access(self, access: Access) -> str:
-        return f"{self._name(access.array)}[{', '.join(map(self._size, access.index))}]"
+        return f"{self._name(access.array)}[{', '.join(map(self._size, access.at))}]"
 
     def _block(self, block: Block) -> Iterator[str]:
         for statement in block:

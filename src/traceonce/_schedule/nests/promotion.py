@@ -33,12 +33,12 @@ def promote_all(nest: Nest, block: Block) -> None:
 def promote(nest: Nest, block: Block, loop: Loop) -> None:
     """Move the loads and stores of each fixed element out of a loop, into the block around it."""
     for array, statements in written_arrays(loop).items():
-        places = {x.access.index: x for x in statements if isinstance(x, Store)}
+        places = {x.access.at: x for x in statements if isinstance(x, Store)}
         for index, store in places.items():
             if not is_invariant(loop, *index) or not is_inside(loop.facts, array, index):
                 continue
             accesses = {x: access for x in statements if (access := access_of(x)) is not None}
-            own = {x for x, access in accesses.items() if access.index == index}
+            own = {x for x, access in accesses.items() if access.at == index}
             others = (access for x, access in accesses.items() if x not in own)
             if store.is_sum or not any(may_touch(access, index) for access in others):
                 _Promotion(nest, own).move(block, loop, store)

@@ -14,12 +14,13 @@ from traceonce._ir.graph.failures import Requirement
 from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size, is_small
-from traceonce._ir.graph.types import INT64, ArrayType
+from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Cond, Sweep, While
 from traceonce._ir.ops.elementwise import Extent
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import UpdateSlice
+from traceonce._passes.loops.inductions import induction_steps
 from traceonce._schedule.access import VIEWS, is_fusable, is_literal, window_index
 from traceonce._schedule.costs import op_cost, typical_count
 from traceonce._schedule.loops import Index, flat_offset
@@ -27,7 +28,7 @@ from traceonce._schedule.nests import elements, inequalities
 from traceonce._schedule.nests.builder import NestBuilder
 from traceonce._schedule.nests.dependence import reads_own_writes
 from traceonce._schedule.nests.elements import Source, elements_of, in_memory, in_registers
-from traceonce._schedule.nests.statements import Array, Loop, Nest, Scalar, Serial
+from traceonce._schedule.nests.statements import Array, Carry, Loop, Nest, Scalar, Serial
 from traceonce._schedule.ops import BlockReduce
 
 _STATEMENTS = (Constant, Result, SizeValue, Extent, Cond, While, Sweep, Scatter, UpdateSlice)
@@ -326,11 +327,16 @@ def _run_loop(
     stacked: Sequence[Array],
 ) -> list[Source]:
     """The results of a loop. A carry that is in an array stays there."""
-    steps = _inductions(builder, op.body, captured, len(carried))
+    outside = dict(zip(op.body.parameters, captured, strict=False))
+    steps = {
+        position: builder.simplified(sizes.substitute(step, lambda x: outside[x].scalar.size))
+        for position, step in induction_steps(op).items()
+    }
     arrays = [each.array for each in carried if each.array is not None]
     initial = [[] if each.array else elements_of(each) for each in carried]
-    for position, step in steps.items() if length is not None else ():
-        builder.size(initial[position][0].size + step * length)  # So that it is checked first.
+    if length is not None:  # The last values are checked first, while nothing has been stored.
+        for position, step in steps.items():
+            builder.size(initial[position][0].size + step * length)
     with builder.loop(length, [x for each in initial for x in each], is_users=True) as loop:
         remaining, count = iter(loop.carries), loop.counter.size
         carries = [[next(remaining) for _ in each] for each in initial]
@@ -355,7 +361,7 @@ def _run_loop(
         made = _GraphRaiser(builder, op.body, [*captured, *states, *rows]).results()
         for source, array in zip(made[len(carried) :], stacked, strict=True):
             elements.write(builder, source, array, lambda index: (row, *index))
-        _hand_on(builder, carried, made, [[*own] for own in carries])
+        _hand_on(builder, carried, made, carries)
     for array in arrays:
         array.version += 1
     finals = [state(at, [x.final for x in own], length) for at, own in enumerate(carries)]
@@ -363,7 +369,10 @@ def _run_loop(
 
 
 def _hand_on(
-    builder: NestBuilder, carried: Sequence[Source], made: Sequence[Source], carries: list[list]
+    builder: NestBuilder,
+    carried: Sequence[Source],
+    made: Sequence[Source],
+    carries: list[list[Carry]],
 ) -> None:
     """Make the results of an iteration the carries of the next."""
     rewritten = []
@@ -379,22 +388,6 @@ def _hand_on(
             )
     for array, source in rewritten:
         elements.write(builder, source, array, lambda index: index)
-
-
-def _inductions(
-    builder: NestBuilder, body: Graph, captured: Sequence[Source], carries: int
-) -> dict[int, Size]:
-    """The step of each carry that is an induction variable, by position."""
-    outside = dict(zip(body.parameters, captured, strict=False))
-    steps = {}
-    for position, carry in enumerate(body.parameters[len(captured) :][:carries]):
-        after = body.results[position].op
-        if isinstance(after, SizeValue) and carry.dtype == INT64:
-            step = after.size - sizes.of(carry)
-            if all(symbol in outside for symbol in sizes.symbols(step)):
-                given = sizes.substitute(step, lambda symbol: outside[symbol].scalar.size)
-                steps[position] = builder.simplified(given)
-    return steps
 
 
 def _is_scattered(graph: Graph, type: ArrayType) -> bool:

@@ -58,7 +58,7 @@ class _Users:
         return self._users[scalar]
 
     def derived(self, start: Scalar, end: Statement | Carry) -> set[Scalar] | None:
-        """All that is computed from `start` on its way to `end`. None if it has any other effect."""
+        """All that is computed from `start` on its way to `end`, if it has no other effect."""
         found, pending = {start}, [start]
         while pending:
             for user in self.of(pending.pop()):
@@ -96,8 +96,8 @@ def find_reductions(nest: Nest, loop: Loop) -> list[Reduction] | Carry:
             )
             others = [each for each in others if each not in keyed.carries]
     for carry in others:
-        chain = users.derived(carry.inside, carry)
-        if chain is None or not all(
+        chain = users.derived(carry.inside, carry) or set()
+        if not chain or not all(
             x.kind in _CHOICES and x.operands[0] not in chain for x in chain - {carry.inside}
         ):
             return carry
@@ -230,20 +230,20 @@ def convert_to_sums(nest: Nest, statements: Sequence[Statement]) -> bool:
     loads, waiting = [], {}
     for statement in statements:
         if isinstance(statement, Scalar):
-            if statement.detail.index in waiting:
+            if statement.detail.at in waiting:
                 return False
-            waiting[statement.detail.index] = statement
+            waiting[statement.detail.at] = statement
             continue
         assert isinstance(statement, Store)
-        load = waiting.pop(statement.access.index, None)
-        if load is None or not all(are_distinct(x, statement.access.index) for x in waiting):
+        load = waiting.pop(statement.access.at, None)
+        if load is None or not all(are_distinct(x, statement.access.at) for x in waiting):
             return False
         chain = users.derived(load, statement) or set()
         is_plain = all(x.kind not in ("size", "checked") for x in chain)
         is_beside = any(load in block and statement in block for block in blocks)
         if not (is_plain and is_beside and _folds(chain, load, statement.value, "add")):
             return False
-        if not chain.isdisjoint(sizes.symbols(*statement.access.index)):
+        if not chain.isdisjoint(sizes.symbols(*statement.access.at)):
             return False
         loads.append(load)
     if waiting:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
@@ -10,8 +12,15 @@ from traceonce._ir.ops.control import Map
 from traceonce._schedule.costs import GRAIN
 from traceonce._schedule.nests import cleanup, inequalities, promotion
 from traceonce._schedule.nests.builder import last_iteration
+from traceonce._schedule.nests.contractions import extract_products
 from traceonce._schedule.nests.dependence import Conflict, find_conflict, written_arrays
-from traceonce._schedule.nests.lanes import Machine, average_length, choose_vectors, scalar_cost
+from traceonce._schedule.nests.lanes import (
+    Machine,
+    average_length,
+    choose_vectors,
+    face_forward,
+    scalar_cost,
+)
 from traceonce._schedule.nests.raising import raise_loop
 from traceonce._schedule.nests.reductions import convert_to_sums, find_reductions
 from traceonce._schedule.nests.statements import (
@@ -23,6 +32,7 @@ from traceonce._schedule.nests.statements import (
     Nest,
     Scalar,
     Serial,
+    Statement,
     Store,
     blocks_of,
     loops_in,
@@ -35,30 +45,25 @@ WORK_UNIT = 16
 
 
 def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nest:
-    """A scan or a map as a nest whose root has independent iterations. Otherwise raises `Serial`."""
+    """A scan or a map as a nest. Raises `Serial` if it must, or had better, run as written."""
     nest = raise_loop(node)
     root = nest.root
     cleanup.drop_overflow_checks(nest)
+    cleanup.drop_idle_stores(nest)
     cleanup.tidy(nest)
-    promotion.promote(nest, nest.body, root)
-    for array, statements in written_arrays(root).items():
-        barriers: list[Size] = []
-        if (find_conflict(root, statements, barriers) or barriers) and convert_to_sums(
-            nest, statements
-        ):
-            nest.summed.append(array)
-    promotion.promote_all(nest, nest.body)
-    cleanup.tidy(nest)
-    nest.summed = [array for array in nest.summed if array in written_arrays(root)]
+    extract_products(nest)
+    _free_updates(nest)
     for loop in loops_in(nest.body):
         loop.obstacle = _analyse(nest, loop)
-        if root.obstacle is not None:
-            raise Serial(root.obstacle)
+        if loop.obstacle is None:
+            face_forward(loop)
+    if root.obstacle is not None and not _is_scalar(nest):
+        raise Serial(root.obstacle)
     choose_vectors(nest, machine)
     nest.work = _work(root)
     total = nest.work * average_length(root)
     is_large = not isinstance(total, int) or total >= WORK_UNIT * 4 * GRAIN
-    nest.is_threaded = may_use_threads and is_large and not root.is_ordered
+    nest.is_threaded = may_use_threads and is_large and not (root.is_ordered or root.obstacle)
     _require_gain(nest, node)
     for loop in loops_in(nest.body):
         if loop.vectors is None and not (loop is root and nest.is_threaded):
@@ -71,13 +76,39 @@ def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nes
     return nest
 
 
+def _free_updates(nest: Nest) -> None:
+    """Turn updates into carries and into stores that add, so that fewer of them conflict."""
+
+    def conflicts(statements: Sequence[Statement]) -> bool:
+        barriers: list[Size] = []
+        return find_conflict(nest.root, statements, barriers) is not None or bool(barriers)
+
+    cleanup.tidy(nest)
+    promotion.promote(nest, nest.body, nest.root)
+    for array, statements in written_arrays(nest.root).items():
+        if conflicts(statements) and (_are_sums(statements) or convert_to_sums(nest, statements)):
+            nest.summed.append(array)
+    promotion.promote_all(nest, nest.body)
+    cleanup.tidy(nest)
+    nest.summed = [array for array in nest.summed if array in written_arrays(nest.root)]
+
+
+def _are_sums(statements: Sequence[Statement]) -> bool:
+    return all(isinstance(each, Store) and each.is_sum for each in statements)
+
+
+def _is_scalar(nest: Nest) -> bool:
+    """Whether a serial nest is all scalar code, with no loop that could be a nest of its own."""
+    return all(loop.is_users and loop.obstacle for loop in loops_in(nest.body))
+
+
 def _analyse(nest: Nest, loop: Loop) -> str | None:
     """Find a loop's barriers and reductions. Returns why its iterations are not independent."""
     if loop.extent is None:
         return "its length is not known in advance"
     for statements in written_arrays(loop).values():
         first = statements[0]
-        if isinstance(first, Store) and first.is_sum:
+        if _are_sums(statements):
             continue
         if (conflict := find_conflict(loop, statements, loop.barriers)) is not None:
             if len(statements) > 1 or any(first in walk(x.body) for x in loops_in(loop.body)):
@@ -103,7 +134,12 @@ def _described(conflict: Conflict) -> str:
 
 def _require_gain(nest: Nest, node: Node) -> None:
     loops = list(loops_in(nest.body))
-    if isinstance(node.op, Map):  # It has threads already, and its array ops are fused kernels.
+    if nest.products:
+        return
+    if nest.root.obstacle:
+        if nest.summed or _backups(nest):
+            raise Serial(nest.root.obstacle)
+    elif isinstance(node.op, Map):  # It has threads already, and its array ops are fused kernels.
         is_stored = any(isinstance(each, Allocate) for each in walk(nest.body))
         if not any(loop.vectors and (loop.is_users or not is_stored) for loop in loops):
             raise Serial("its body is better run as kernels")
@@ -140,7 +176,7 @@ def _backups(nest: Nest) -> list[Backup]:
     backups = []
     for array in dict.fromkeys(x.access.array for x in stores if x.access.array.result is not None):
         own = [each for each in stores if each.access.array is array]
-        rows = dict.fromkeys(each.access.index[0] for each in own)
+        rows = dict.fromkeys(each.access.at[0] for each in own)
         bounds = [
             bound(row, ranges)
             for row in rows
@@ -149,7 +185,8 @@ def _backups(nest: Nest) -> list[Backup]:
         known = [
             x for x in bounds if x is not None and all(map(nest.setup.__contains__, scalars_in(x)))
         ]
-        first, end = (0, array.shape[0])
+        first: Size = 0
+        end = array.shape[0]
         if len(known) == len(bounds):
             first = sizes.maximum(sizes.minimum(*known[::2]), 0)
             end = sizes.maximum(sizes.minimum(sizes.maximum(*known[1::2]) + 1, end), first)

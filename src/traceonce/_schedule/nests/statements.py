@@ -1,4 +1,4 @@
-"""A loop nest: structured control flow over scalars in SSA form, with loads and stores of arrays."""
+"""A loop nest: structured control flow over scalars in SSA form, with loads and stores."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.source_info import Origin
@@ -76,14 +77,14 @@ class Access(NamedTuple):
     """An element of an array. The index is inside the array, given the `facts`."""
 
     array: Array
-    index: Index
+    at: Index
     facts: tuple[Size, ...] = ()
     """Sizes that are not negative where the access happens."""
     origin: Origin | None = None
 
     @property
     def offset(self) -> Size:
-        return flat_offset(self.array.shape, self.index)
+        return flat_offset(self.array.shape, self.at)
 
 
 @dataclass(eq=False)
@@ -204,6 +205,14 @@ class Transposed(NamedTuple):
     copy: Array
 
 
+class Product(NamedTuple):
+    """A matrix product that is computed ahead of the nest, by a graph of its own."""
+
+    graph: Graph
+    operands: tuple[Size | Array, ...]
+    result: Array
+
+
 class Backup(NamedTuple):
     """The rows of an array that a nest may have changed by the time that it gives up."""
 
@@ -231,6 +240,7 @@ class Nest:
     summed: list[Array] = field(default_factory=list)
     """Arrays that iterations only add to. Each part of a threaded root adds to a copy."""
     transposed: list[Transposed] = field(default_factory=list)
+    products: list[Product] = field(default_factory=list)
     backups: list[Backup] = field(default_factory=list)
     margins: list[Size] = field(default_factory=list)
     """More of the test for running the nest: none of these may be negative."""
@@ -240,7 +250,8 @@ class Nest:
         """The scalars that the schedule itself is in terms of."""
         rows = (size for each in self.backups for size in (each.first, each.end))
         shapes = (size for each in self.transposed for size in each.source.shape)
-        return scalars_in(self.work, *self.margins, *rows, *shapes)
+        operands = (x for each in self.products for x in each.operands if not isinstance(x, Array))
+        return scalars_in(self.work, *self.margins, *rows, *shapes, *operands)
 
     @property
     def spare_bytes(self) -> Size:
@@ -308,7 +319,7 @@ def scalars_in(*expressions: Size) -> list[Scalar]:
 def uses(statement: Statement) -> list[Scalar]:
     """The scalars that a statement reads. Those of a loop's carries and body do not count."""
     if (access := access_of(statement)) is not None:
-        place = scalars_in(*access.index, *access.array.shape)
+        place = scalars_in(*access.at, *access.array.shape)
         return [*place, statement.value] if isinstance(statement, Store) else place
     match statement:
         case Scalar(kind="size" | "checked" | "lookup"):
@@ -338,10 +349,10 @@ def replace(statements: Iterable[Statement], new: Mapping[Scalar, Scalar]) -> No
 
     def size(old: Size) -> Size:
         is_touched = any(each in new for each in scalars_in(old))
-        return sizes.substitute(old, lambda each: sizes.of(scalar(each))) if is_touched else old
+        return sizes.substitute(old, lambda each: scalar(each).size) if is_touched else old
 
     def access(old: Access) -> Access:
-        return old._replace(index=tuple(map(size, old.index)), facts=tuple(map(size, old.facts)))
+        return old._replace(at=tuple(map(size, old.at)), facts=tuple(map(size, old.facts)))
 
     for statement in statements:
         match statement:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.nests import copies
 from traceonce._backends.cpu.nests.writer import Cells, NestWriter
-from traceonce._backends.cpu.scopes import Buffer, GraphScope
+from traceonce._backends.cpu.scopes import Buffer, Destination, GraphEmitter, GraphScope
 from traceonce._backends.cpu.slots import is_borrowed
 from traceonce._backends.llvm import dtypes
 from traceonce._backends.llvm.builder import I8, I64, PTR, U8, Local, Value
@@ -19,7 +19,7 @@ from traceonce._schedule.costs import GRAIN
 from traceonce._schedule.nests.lanes import Machine
 from traceonce._schedule.nests.printing import nest_lines, place, verdicts
 from traceonce._schedule.nests.schedule import WORK_UNIT
-from traceonce._schedule.nests.statements import Array, Loop, Nest, Scalar, access_of, walk
+from traceonce._schedule.nests.statements import Array, Carry, Loop, Nest, Scalar, access_of, walk
 
 _MOST_PARTS = 64
 _MOST_COPIED = 1 << 22
@@ -31,7 +31,11 @@ def machine_of(target: Target) -> Machine:
 
 
 def emit_nest(
-    scope: GraphScope, nest: Nest, results: Sequence[Buffer], as_written: Callable[[], None]
+    scope: GraphScope,
+    nest: Nest,
+    results: Sequence[Buffer],
+    as_written: Callable[[], None],
+    emit_graph: GraphEmitter,
 ) -> None:
     """Emit a nest that leaves the loop's results in these buffers, and `as_written` for if not."""
     code, frame = scope.code, scope.frame
@@ -49,6 +53,7 @@ def emit_nest(
     writer = _RootWriter(frame, values, given_up, nest)
     restore = writer.back_up(results, refused)
     writer.transpose()
+    writer.multiply(emit_graph)
     writer.block(nest.body)
     for position, scalars in nest.results.items():
         for offset, scalar in enumerate(scalars):
@@ -72,6 +77,7 @@ def _inputs(
     """The address of each array that exists before the nest, and the value of each size."""
     values: dict[Scalar | Array, Value] = {}
     arrays = [each.source for each in nest.transposed]
+    arrays += [x for each in nest.products for x in each.operands if isinstance(x, Array)]
     arrays += [access.array for each in walk(nest.body) if (access := access_of(each))]
     for each in nest.setup:
         if isinstance(each, Scalar) and each.kind == "input":
@@ -106,6 +112,15 @@ class _RootWriter(NestWriter):
             )
             shape = count, self.size(source.shape[axis]), columns
             copies.transpose(self.get(copy), self.get(source), source.dtype, shape)
+
+    def multiply(self, emit_graph: GraphEmitter) -> None:
+        for graph, operands, result in self._nest.products:
+            given = [
+                self.get(x) if isinstance(x, Array) else self.code.variable(self.size(x)).address
+                for x in operands
+            ]
+            self.values[result] = self.frame.reserve(self._bytes(result)).load(PTR)
+            emit_graph(self.frame, graph, [*map(Buffer, given)], [Destination.at(self.get(result))])
 
     def back_up(self, results: Sequence[Buffer], refused: str) -> Callable[[], None]:
         """Copy what the nest may spoil, and return a function that emits the copy back."""
@@ -225,7 +240,7 @@ class _Parts:
             with code.when(number > 0):
                 copies.add_or_clear(own, None, array.dtype, count)
             writer.values[array] = (number > 0).select(own, writer.get(array))
-        cells = {}
+        cells: dict[Carry, Local] = {}
         for reduction in self._nest.root.reductions:
             state = writer.start(reduction, [capture(self._state[x]) for x in reduction.carries])
             cells.update(zip(reduction.carries, map(code.variable, state), strict=True))

@@ -127,10 +127,10 @@ class ValueWriter:
         )
 
     def _accesses(self, access: Access) -> Iterator[VectorAccess]:
-        """The lanes' places. If they are mostly adjacent, the caller's code is emitted both ways."""
+        """The lanes' places. If they are mostly adjacent, this yields both cases."""
         array, element = access.array, dtypes.memory_type(access.array.dtype)
         if self.along is None:
-            first, stride, rest = access.offset, 0, 0
+            first, stride, rest = access.offset, sizes.from_terms([]), sizes.from_terms([])
             pattern = Pattern.UNIFORM
         else:
             first, stride, rest = split_offset(access, self.along, self.varying)

@@ -25,7 +25,7 @@ from traceonce._schedule.nests.statements import (
     access_of,
     blocks_of,
     can_give_up,
-    uses,
+    scalars_in,
     walk,
 )
 
@@ -86,19 +86,12 @@ class NestWriter(ValueWriter):
         self.values.update(zip(branch.merges, map(Local.get, merged), strict=True))
 
     def _needs_a_lane(self, arm: Block) -> bool:
-        """Whether an arm is costly, or does something once for all lanes that is not always safe."""
+        """Whether an arm is costly, or does a thing once for all lanes that may be unsafe."""
 
         def is_unsafe(statement: Statement) -> bool:
-            is_uniform = not any(each in self.varying for each in uses(statement))
             if (access := access_of(statement)) is not None:
-                is_uniform = not any(each in self.varying for each in sizes.symbols(*access.index))
-            is_risky = access is not None or can_give_up(statement) or isinstance(statement, Check)
-            return (
-                isinstance(statement, Loop | Branch)
-                or (is_risky and is_uniform)
-                or isinstance(statement, Scalar)
-                and statement.kind == "checked"
-            )
+                return not any(each in self.varying for each in scalars_in(*access.at))
+            return can_give_up(statement) or not isinstance(statement, Scalar)
 
         return any(map(is_unsafe, arm)) or sum(map(scalar_cost, arm)) > _WORTH_SKIPPING
 
