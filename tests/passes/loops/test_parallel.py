@@ -68,7 +68,7 @@ INDEPENDENT = {
     "backwards": writing(lambda i, x, y: put(y, i, y[i] * 2), step=-1),
     "two writes": writing(lambda i, x, y: (put(y, (i, 0), x[i, 1]), put(y, (i, -1), x[i, 2]))),
     "window": writing(lambda i, x, y: put(y, np.s_[i, 1:-1], x[i, 2:])),
-    "shifted": writing(lambda i, x, y: put(y, i - 1, x[i])),
+    "adds twice": writing(lambda i, x, y: put(y, i, y[i] + 1), start=-3, shorter=-3),
     "sum": totalling(lambda c, i, x, total: total - x[i, 0] * i, np.float64(1)),
     "maximum": totalling(lambda c, i, x, total: np.maximum(total, x[i, 3]), np.float64(-9)),
     "count": totalling(lambda c, i, x, n: c.cond(x[i, 0] > 0, lambda: n + 1, lambda: n), 0),
@@ -78,7 +78,8 @@ INDEPENDENT = {
 DEPENDENT = {
     "recurrence": writing(lambda i, x, y: put(y, i, y[i - 1] + x[i])),
     "reads ahead": writing(lambda i, x, y: put(y, i, y[i + 1] + x[i]), shorter=1),
-    "wraps around": writing(lambda i, x, y: put(y, i, y[i] + 1), start=-3, shorter=-3),
+    "wraps around": writing(lambda i, x, y: put(y, i, y[i] * 2), start=-3, shorter=-3),
+    "shifted": writing(lambda i, x, y: put(y, i - 1, x[i])),
     "overlapping": writing(lambda i, x, y: (put(y, i, x[i]), put(y, i - 1, -x[i]))),
     "one place": writing(lambda i, x, y: put(y, i % 2, y[i % 2] * x[i])),
     "decay": totalling(lambda c, i, x, total: total / 2 + x[i, 0], np.float64(0)),
@@ -95,7 +96,8 @@ def test_the_answer_is_the_loops(name):
     program = (INDEPENDENT | DEPENDENT)[name]
     agree_with_python(program, arrays(19), arrays(4), arrays(37))
     concrete = to.function(lambda x, y: program(to, x, y)).get_concrete_function(*arrays(3000))
-    assert ("# serial" in concrete.schedule) == (name in DEPENDENT)
+    is_tied = "another iteration" in concrete.schedule or "the one before" in concrete.schedule
+    assert is_tied == (name in DEPENDENT)
 
 
 def test_an_index_out_of_range_still_raises():

@@ -9,7 +9,7 @@ from traceonce._ir.ops.control import Sweep, While
 
 
 def induction_steps(op: While | Sweep) -> dict[int, Size]:
-    """The step of each such carry, by position, in terms of the parameters that the body captures."""
+    """The step of each such carry, by position, in terms of the body's captured parameters."""
     captured, carries = op.split(op.body.parameters)[:2]
     steps = {}
     for position, (carry, after) in enumerate(zip(carries, op.body.results, strict=False)):

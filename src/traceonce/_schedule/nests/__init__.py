@@ -12,6 +12,7 @@ Start at `schedule.py`, which calls the stages in order:
     promotion.py     keeps an element in a register for the length of a loop
     dependence.py    whether two iterations can touch one element
     reductions.py    the carries and arrays whose parts can be combined afterwards
+    ordering.py      interchanges and reverses loops, to follow memory
     lanes.py         the loops to vectorize, and the arrays to transpose for them
 
 They pass on the form in `statements.py`, which `printing.py` shows. `inequalities.py` proves

@@ -50,7 +50,7 @@ class _Axis(NamedTuple):
 
     position: Size
     first: Size
-    count: Size
+    length: Size
     step: int = 1
 
 
@@ -129,7 +129,7 @@ def _extract_from_store(nest: Nest, around: Sequence[Loop], store: Store) -> Non
 def _is_start_of(value: Scalar, store: Store) -> bool:
     """Whether a value is what a store's element held, or stands for that in a store that adds."""
     if store.is_sum:
-        return value.number == 0
+        return bool(value.number == 0)
     return value.kind == "load" and value.detail[:2] == store.access[:2]
 
 
@@ -145,14 +145,14 @@ def _axes(
         if array in written or (array.node is None and array.result is None):
             return None
         found = [axis for axis in box if axis is not None]
-        bounds = scalars_in(*(size for axis in found for size in (axis.first, axis.count)))
+        bounds = scalars_in(*(size for axis in found for size in (axis.first, axis.length)))
         if len(found) < len(box) or any(each.depth for each in bounds):
             return None
         if sum(summed.counter in scalars_in(axis.position) for axis in found) != 1:
             return None
         boxes.append(found)
     batch, rows, columns = (
-        typical_count(x.count for x in group) for group in _groups(boxes, summed)
+        typical_count(x.length for x in group) for group in _groups(boxes, summed)
     )
     iterations = functools.reduce(
         int.__mul__, (typical_length(x) for x in around if x is not summed)
@@ -190,7 +190,7 @@ def _product(
         return None
     batch, *sides = _groups(boxes, summed)
     axes = [*batch, *sides[0], *sides[1]]
-    result = Array(factors[0].array.dtype, tuple(axis.count for axis in axes))
+    result = Array(factors[0].array.dtype, tuple(axis.length for axis in axes))
     given: dict[Size | Array, Node] = {}
 
     def size(each: Size) -> Size:
@@ -206,13 +206,13 @@ def _product(
         part = Slice(firsts, tuple(axis.step for axis in box), counts)(given[array])
         order = [box.index(axis) for axis in batch] + [at for at, x in enumerate(box) if x in own]
         order += [at for at in range(len(box)) if at not in order]
-        merged = (sizes.product(size(axis.count) for axis in group) for group in (batch, own))
+        merged = (sizes.product(size(axis.length) for axis in group) for group in (batch, own))
         return reshape(transpose(part, order), (*merged, counts[order[-1]]))
 
     for access, box in zip(factors, boxes, strict=True):
         for axis, length in zip(box, access.array.shape, strict=True):
-            ends = axis.first, axis.first + axis.step * (axis.count - 1)
-            nest.margins += [axis.count - 1, *ends, *(length - 1 - end for end in ends)]
+            ends = axis.first, axis.first + axis.step * (axis.length - 1)
+            nest.margins += [axis.length - 1, *ends, *(length - 1 - end for end in ends)]
     with new_trace():
         left, right = map(matrices, (each.array for each in factors), boxes, sides)
         product = matmul(left, swap(right))

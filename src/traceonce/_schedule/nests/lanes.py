@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeAlias
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.sizes import TYPICAL_SIZE, Size, is_small
-from traceonce._ir.graph.types import INT64
 from traceonce._schedule.costs import op_cost
 from traceonce._schedule.nests.inequalities import coefficient
 from traceonce._schedule.nests.statements import (
@@ -22,7 +21,6 @@ from traceonce._schedule.nests.statements import (
     Array,
     Block,
     Branch,
-    Fold,
     Loop,
     Nest,
     Scalar,
@@ -33,7 +31,6 @@ from traceonce._schedule.nests.statements import (
     access_of,
     blocks_of,
     loops_in,
-    replace,
     scalars_in,
     uses,
     walk,
@@ -142,20 +139,6 @@ def scalar_cost(statement: Statement) -> int:
     if isinstance(statement, Scalar):
         return 3 if statement.kind in ("lookup", "checked") else op_cost(statement.kind)
     return _MISPREDICTION if isinstance(statement, Branch) else 1
-
-
-def face_forward(loop: Loop) -> None:
-    """Reverse a loop that goes down through memory, if nothing depends on its order."""
-    accesses = filter(None, map(access_of, walk(loop.body)))
-    steps = [coefficient(each.at[-1], loop.counter) for each in accesses if each.at]
-    is_free = all(isinstance(each, Fold) for each in loop.reductions)
-    if steps.count(-1) <= steps.count(1) or not is_free or loop.barriers or loop.is_ordered:
-        return
-    assert loop.extent is not None
-    old, loop.counter = loop.counter, Scalar("counter", INT64, (), loop, loop.counter.depth)
-    mirrored = Scalar("size", INT64, (), loop.extent - 1 - loop.counter.size, old.depth)
-    replace(walk([loop]), {old: mirrored})
-    loop.body.insert(0, mirrored)
 
 
 def choose_vectors(nest: Nest, machine: Machine) -> None:

@@ -82,7 +82,7 @@ class _Printer:
 
     def _name(self, item: Scalar | Array) -> str:
         if isinstance(item, Scalar) and item.kind in ("literal", "zero"):
-            return str(item.number or 0)
+            return str(item.number if item.kind == "literal" else 0)
         if isinstance(item, Scalar) and item.kind == "size":
             return self._size(item.detail)
         if isinstance(item, Scalar) and item.kind == "input" and item.detail.at:

@@ -18,9 +18,9 @@ from traceonce._schedule.nests.lanes import (
     Machine,
     average_length,
     choose_vectors,
-    face_forward,
     scalar_cost,
 )
+from traceonce._schedule.nests.ordering import reorder
 from traceonce._schedule.nests.raising import raise_loop
 from traceonce._schedule.nests.reductions import convert_to_sums, find_reductions
 from traceonce._schedule.nests.statements import (
@@ -55,10 +55,11 @@ def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nes
     _free_updates(nest)
     for loop in loops_in(nest.body):
         loop.obstacle = _analyse(nest, loop)
-        if loop.obstacle is None:
-            face_forward(loop)
     if root.obstacle is not None and not _is_scalar(nest):
         raise Serial(root.obstacle)
+    reorder(nest)
+    arrays = written_arrays(root).items()
+    nest.summed = [x for x, updates in arrays if _are_sums(updates) and _conflicts(root, updates)]
     choose_vectors(nest, machine)
     nest.work = _work(root)
     total = nest.work * average_length(root)
@@ -78,19 +79,18 @@ def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nes
 
 def _free_updates(nest: Nest) -> None:
     """Turn updates into carries and into stores that add, so that fewer of them conflict."""
-
-    def conflicts(statements: Sequence[Statement]) -> bool:
-        barriers: list[Size] = []
-        return find_conflict(nest.root, statements, barriers) is not None or bool(barriers)
-
     cleanup.tidy(nest)
     promotion.promote(nest, nest.body, nest.root)
-    for array, statements in written_arrays(nest.root).items():
-        if conflicts(statements) and (_are_sums(statements) or convert_to_sums(nest, statements)):
-            nest.summed.append(array)
+    for statements in written_arrays(nest.root).values():
+        if not _are_sums(statements) and _conflicts(nest.root, statements):
+            convert_to_sums(nest, statements)
     promotion.promote_all(nest, nest.body)
     cleanup.tidy(nest)
-    nest.summed = [array for array in nest.summed if array in written_arrays(nest.root)]
+
+
+def _conflicts(loop: Loop, statements: Sequence[Statement]) -> bool:
+    barriers: list[Size] = []
+    return find_conflict(loop, statements, barriers) is not None or bool(barriers)
 
 
 def _are_sums(statements: Sequence[Statement]) -> bool:
