@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,8 +36,9 @@ def _reinterpreted(node: Node, dtype: DType) -> Node:
     source, target = DTYPES[f"uint{8 * old}"], DTYPES[f"uint{8 * new}"]
     bits = _same_bits(node, source)
     if old > new:
-        shifts = convert(iota((*node.shape, old // new), node.rank), source) * (8 * new)
-        pieces = right_shift(reshape(bits, (*node.shape, 1)), shifts)
+        column = reshape(bits, (*node.shape, 1))
+        planes = [convert(right_shift(column, at), target) for at in range(0, 8 * old, 8 * new)]
+        pieces = concatenate(planes, node.rank)
         bits = reshape(pieces, (*node.shape[:-1], node.shape[-1] * (old // new)))
     elif old < new:
         pieces = reshape(bits, (*node.shape[:-1], node.shape[-1] // (new // old), new // old))
@@ -119,7 +121,8 @@ def _packbits(a: Any, axis: Any = None, bitorder: Any = "big") -> Any:
     flags = np.moveaxis(new_array(node).astype(bool), axis, -1)
     *rest, size = flags.shape
     flags = np.pad(flags, {-1: (0, -size % 8)}).reshape(*rest, (size + 7) // 8, 8)
-    return np.moveaxis((flags * _bit_values(bitorder)).sum(-1, np.uint8), -1, axis).copy()
+    planes = (np.where(flags[..., at], bit, 0) for at, bit in enumerate(_bit_values(bitorder)))
+    return np.moveaxis(functools.reduce(np.bitwise_or, planes), -1, axis).copy()
 
 
 @implements(np.unpackbits)

@@ -9,9 +9,17 @@ from __future__ import annotations
 import numpy as np
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.core_ops import from_size
+from traceonce._ir.graph.core_ops import as_size, from_size
 from traceonce._ir.graph.node import Node
-from traceonce._ir.ops.elementwise import Elementwise, common_shape, equal, floor_divide, where
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.ops.elementwise import (
+    Elementwise,
+    common_shape,
+    equal,
+    floor_divide,
+    maximum,
+    where,
+)
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import neutral, reduce
 from traceonce._ir.ops.shaping import full, iota, shifted
@@ -37,12 +45,13 @@ def privatized(op: Scatter, array: Node, updates: Node, *positions: Node) -> Nod
     rows, bins = shape[0], sizes.maximum(sizes.product(array.shape), 1)
     least = sizes.maximum(_LEAST_UPDATES, _UPDATES_PER_BIN * bins)
     parts = sizes.minimum(sizes.product(updates.shape) // least, _MAX_BLOCKS)
-    block = rows // sizes.maximum(parts // 2 * 2, 1) + 1  # Two threads share an even number evenly.
+    even = sizes.maximum(parts // 2 * 2, 1)  # Two threads then have equal shares.
+    block = _named(rows // _named(even) + 1)
     blocks = rows // block + 1
     if blocks == 1:
         return op(array, updates, *positions)
     size = bins * array.dtype.itemsize
-    spacing = 1 + sizes.minimum(8 * _SHARED_BYTES // size, _SHARED_BYTES // size + 1)
+    spacing = _named(1 + sizes.minimum(8 * _SHARED_BYTES // size, _SHARED_BYTES // size + 1))
     copies = full((blocks * spacing, *array.shape), neutral(op.combine, array.dtype), array.dtype)
     own = floor_divide(iota(shape, 0), from_size(block)) * from_size(spacing)
     scatter = BlockScatter((0, *shifted(op.axes)), op.combine, block, spacing)
@@ -51,6 +60,11 @@ def privatized(op: Scatter, array: Node, updates: Node, *positions: Node) -> Nod
     if op.combine == "add" and array.dtype.kind == "f":
         return where(equal(totals, 0), array, merged)  # A bin of -0.0 that got nothing stays so.
     return merged
+
+
+def _named(size: Size) -> Size:
+    """A positive size as one symbol, so that the sizes made from it stay short."""
+    return size if isinstance(size, int) else as_size(maximum(from_size(size), 1))
 
 
 def _is_worthwhile(op: Scatter, array: Node, updates: Node) -> bool:

@@ -19,7 +19,6 @@ from traceonce._numpy.composing import (
     max_size,
     on_axis,
 )
-from traceonce._numpy.indexing.take_put import cycled
 from traceonce._numpy.registry import implements
 from traceonce._numpy.values import (
     as_array,
@@ -115,7 +114,9 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 def _resize(a: Any, new_shape: Any) -> Any:
     shape, values = [python_int(size) for size in shape_of(new_shape)], flat_copy(a)
     pool = np.pad(values, (0, max_size(1 - values.size, 0)))  # An empty array gives zeros.
-    return cycled(pool, math.prod(shape), values.dtype).reshape(shape)
+    count = math.prod(shape)
+    tiled = np.tile(pool, count // max_size(pool.size, 1) + 1)
+    return conformed(tiled[:count], [count], "the resized array").reshape(shape).copy()
 
 
 @implements(np.trim_zeros)

@@ -13,10 +13,11 @@ from traceonce._ir.graph.core_ops import constant, literal
 from traceonce._ir.graph.node import FUSABLE, Node
 from traceonce._ir.graph.types import BOOL, DTYPES, FLOAT32, FLOAT64, INT64
 from traceonce._ir.ops import elementwise as ops
+from traceonce._ir.ops.bitcast import Reinterpret
 from traceonce._ir.ops.complex_numbers import imag, real
-from traceonce._ir.ops.control import scan
+from traceonce._ir.ops.control import while_loop
 from traceonce._ir.ops.elementwise import convert, equal, not_equal, where
-from traceonce._ir.ops.indexing import Gather
+from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast, full
 from traceonce._numpy.fusing import arithmetic
 from traceonce._numpy.registry import F, implements
@@ -134,9 +135,8 @@ def _modf(x: Node) -> tuple[Node, Node]:
 
 
 def _power_of_two(exponent: Node) -> Node:
-    """`2**exponent` as an exact float64, for exponents from -1023 to 1023."""
-    table = constant(np.ldexp(1.0, np.arange(-1023, 1024)))
-    return Gather((0,))(table, exponent + 1023)
+    """`2**exponent` as an exact float64, for exponents from -1022 to 1023."""
+    return Reinterpret(FLOAT64)(ops.left_shift(exponent + 1023, 52))
 
 
 def _scaled(x: Node, exponent: Node) -> Node:
@@ -155,8 +155,9 @@ def _ldexp(x: Node, exponent: Node) -> Node:
 def _exponent(x: Node) -> Node:
     """The `e` for which a float64 is from 2**(e - 1) up to 2**e in size, or 0 if there is none."""
     size = where(is_finite(x) & not_equal(x, 0), ops.absolute(x), 0.5)
-    near = convert(ops.rint(ops.log2(size)), INT64)
-    return near + convert(_scaled(size, -near) >= 1, INT64)
+    is_subnormal = size < 2.0**-1022
+    bits = Reinterpret(INT64)(where(is_subnormal, size * 2.0**64, size))
+    return ops.right_shift(bits, 52) - 1022 - convert(is_subnormal, INT64) * 64
 
 
 @ufunc(np.frexp)
@@ -194,13 +195,15 @@ def _nextafter(x: Node, y: Node) -> Node:
 def _gcd(x: Node, y: Node) -> Node:
     shape, unsigned = (x + y).shape, DTYPES[f"uint{8 * x.dtype.itemsize}"]
 
-    def step(carries: list[Node], rows: list[Node]) -> list[Node]:
-        a, b = carries
-        return [where(equal(b, 0), a, b), ops.remainder(a, b)]
+    def state(a: Node, b: Node) -> list[Node]:
+        return [reduce(not_equal(b, 0), "add", range(b.rank)), a, b]
 
-    start = [broadcast(convert(ops.absolute(each), unsigned), shape) for each in (x, y)]
-    # Euclid's algorithm is slowest on Fibonacci numbers, at 1.44 steps for each bit.
-    return convert(scan(step, start, [], 12 * x.dtype.itemsize + 2)[0], x.dtype)
+    def step(carries: list[Node]) -> list[Node]:
+        _, a, b = carries
+        return state(where(equal(b, 0), a, b), ops.remainder(a, b))
+
+    start = (broadcast(convert(ops.absolute(each), unsigned), shape) for each in (x, y))
+    return convert(while_loop(step, state(*start))[1], x.dtype)
 
 
 @ufunc(np.lcm)
@@ -212,13 +215,12 @@ def _lcm(x: Node, y: Node) -> Node:
 
 @ufunc(np.bitwise_count)
 def _bitwise_count(x: Node) -> Node:
-    bits = convert(
-        convert(ops.absolute(x), DTYPES[f"uint{8 * x.dtype.itemsize}"]), DTYPES["uint64"]
-    )
+    size = 8 * x.dtype.itemsize
+    bits, ones = convert(ops.absolute(x), DTYPES[f"uint{size}"]), 2**size - 1
     for width in (1, 2, 4):
-        mask = (2**64 - 1) // (2**width + 1)
+        mask = ones // (2**width + 1)
         bits = (bits & mask) + (ops.right_shift(bits, width) & mask)
-    return convert(ops.right_shift(bits * (2**64 // 255), 56), DTYPES["uint8"])
+    return convert(ops.right_shift(bits * (ones // 255), size - 8), DTYPES["uint8"])
 
 
 _FORMULAS: dict[Any, Callable[..., Any]] = {

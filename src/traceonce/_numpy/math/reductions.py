@@ -17,6 +17,7 @@ from traceonce._ir.ops import elementwise as ops
 from traceonce._ir.ops.complex_numbers import real_dtype, squared_size
 from traceonce._ir.ops.control import cond, scan
 from traceonce._ir.ops.elementwise import convert
+from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.reductions import Cumulate, neutral, reduce
 from traceonce._ir.ops.shaping import (
     broadcast,
@@ -56,6 +57,8 @@ COMBINERS: dict[np.ufunc, str] = {
     np.logical_and: "multiply",
 }
 """The ufuncs that have ops of their own. Any other reduces by a loop."""
+_SEARCHED = 4096
+"""The length of the blocks in which a long vector is searched for its extreme."""
 
 
 @functools.cache
@@ -240,13 +243,27 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     return function
 
 
+def _first_extreme(node: Node, combine: str, axis: int) -> Node:
+    """Where the extreme first occurs along an axis, which is kept with size 1."""
+    length = node.shape[axis]
+    if node.rank == 1 and isinstance(length, int) and length >= 16 * _SEARCHED:
+        # The extremes of blocks show which one to read again. The last overlaps the one before.
+        whole, last = length // _SEARCHED, length - _SEARCHED
+        blocks = reshape(slice_axis(node, 0, 0, whole * _SEARCHED), (whole, _SEARCHED))
+        parts = blocks, reshape(slice_axis(node, 0, last, _SEARCHED), (1, _SEARCHED))
+        extremes = concatenate([reduce(part, combine, [1]) for part in parts], 0)
+        start = reshape(ops.minimum(_first_extreme(extremes, combine, 0) * _SEARCHED, last), ())
+        return start + _first_extreme(Gather((0,))(node, start + iota((_SEARCHED,), 0)), combine, 0)
+    # The extreme is NaN if any element is, and then the first NaN counts.
+    found = ops.equal(node, reduce(node, combine, [axis], keepdims=True)) | is_nan(node)
+    candidates = ops.where(found, iota(node.shape, axis), neutral("minimum", INT64))
+    return reduce(candidates, "minimum", [axis], keepdims=True)
+
+
 def _position(combine: str) -> Callable[..., Any]:
     def function(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         node, line = node_and_axis(node_of(a), axis)
-        # The extreme is NaN if any element is, and then the first NaN counts.
-        found = ops.equal(node, reduce(node, combine, [line], keepdims=True)) | is_nan(node)
-        candidates = ops.where(found, iota(node.shape, line), neutral("minimum", INT64))
-        first = _kept(reduce(candidates, "minimum", [line], keepdims=True), (line,), keepdims)
+        first = _kept(_first_extreme(node, combine, line), (line,), keepdims)
         if first.rank and (axis is None or not np.ndim(a)):
             first = reshape(first, (1,) * np.ndim(a))
         return result_or_out(first, out)

@@ -1,4 +1,4 @@
-"""Medians and quantiles. NumPy's vectorised sort is quicker than its selection of several ranks."""
+"""Medians and quantiles: by selection in long lines, and by sorting in short ones."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of
 from traceonce._numpy.composing import (
+    arange,
     can_hold_nan,
     checked,
     dtype_of,
@@ -29,6 +30,7 @@ _PLOTTING_POSITIONS = {
     "normal_unbiased": (3 / 8, 3 / 8),
 }
 """The constants alpha and beta of Hyndman and Fan's continuous definitions."""
+_SELECTED, _FEW_RANKS = 1 << 14, 32
 
 
 def _rank(method: str, count: Any, q: Any) -> tuple[Any, bool]:
@@ -52,19 +54,33 @@ def _rank(method: str, count: Any, q: Any) -> tuple[Any, bool]:
     return roundings[method](position), False
 
 
+def _places(rank: Any, count: Any) -> Any:
+    return np.maximum(np.minimum(rank.astype(np.int64), count - 1), 0)
+
+
 def _at_rank(ordered: Any, rank: Any, count: Any) -> Any:
     """The values at whole ranks, which lie along the last axis and are kept below `count`."""
-    places = np.maximum(np.minimum(rank.astype(np.int64), count - 1), 0)
+    places = _places(rank, count)
     return ordered[..., places] if places.ndim == 1 else np.take_along_axis(ordered, places, -1)
 
 
-def _in_order(values: Any, *, skips_nans: bool) -> tuple[Any, Any]:
-    """Each line sorted, and how many of its values count."""
+def _counted(values: Any, *, skips_nans: bool) -> tuple[Any, Any]:
+    """The lines to put in order, and how many values of each count."""
     if not (skips_nans and can_hold_nan(values)):
-        return np.sort(values), values.shape[-1]
+        return values, values.shape[-1]
     # One more NaN gives an empty line its answer.
     padded = np.concatenate([values, filled((*values.shape[:-1], 1), np.nan, values.dtype)], -1)
-    return np.sort(padded), np.sum(~np.isnan(values), -1, keepdims=True)
+    return padded, np.sum(~np.isnan(values), -1, keepdims=True)
+
+
+def _in_order(lines: Any, ranks: Any, count: Any) -> Any:
+    """The lines, with at least the last value and those at these ranks where sorting puts them."""
+    size, wanted = lines.shape[-1], ranks.shape[-1]
+    is_long = size >= _SELECTED if type(size) is int else lines.ndim == 1
+    is_few = ranks.ndim == 1 and type(wanted) is int and wanted <= _FEW_RANKS
+    if not (is_long and is_few) or lines.dtype.kind == "c":
+        return np.sort(lines)
+    return np.partition(lines, np.append(_places(ranks, count), -1))
 
 
 def _propagate_nans(found: Any, ordered: Any, *, skips_nans: bool) -> Any:
@@ -89,11 +105,13 @@ def _median(*, skips_nans: bool) -> Callable[..., Any]:
         overwrite_input: bool = False,
         keepdims: Any = False,
     ) -> Any:
-        ordered, count = _in_order(merge_axes(a, axis), skips_nans=skips_nans)
+        lines, count = _counted(merge_axes(a, axis), skips_nans=skips_nans)
+        ranks = (count - 1 + arange(2)) // 2
+        ordered = _in_order(lines, ranks, count)
         if kind_of(count) is Kind.PYTHON:
             found = ordered[..., (count - 1) // 2 : count // 2 + 1].mean(-1, keepdims=True)
         else:
-            middle = _at_rank(ordered, np.concatenate([count - 1, count], -1) // 2, count)
+            middle = _at_rank(ordered, ranks, count)
             found = np.where(count % 2, middle[..., :1], middle.mean(-1, keepdims=True))
         return _finish(
             _propagate_nans(found, ordered, skips_nans=skips_nans), (), a, axis, out, keepdims
@@ -103,10 +121,11 @@ def _median(*, skips_nans: bool) -> Callable[..., Any]:
 
 
 def _unweighted(values: Any, q: Any, method: str, dtype: Any, *, skips_nans: bool) -> Any:
-    ordered, count = _in_order(values, skips_nans=skips_nans)
+    lines, count = _counted(values, skips_nans=skips_nans)
     is_float = q.dtype.kind == "f" and kind_of(count) is not Kind.PYTHON
     rank, is_between = _rank(method, count.astype(q.dtype) if is_float else count, q)
     below = np.floor(rank)
+    ordered = _in_order(lines, np.concatenate([below, below + 1], -1), count)
     found = _at_rank(ordered, below, count)
     if is_between:
         part = (rank - below).astype(dtype)

@@ -40,6 +40,10 @@ class Group(NamedTuple):
             starts[-1] = length - count  # It overlaps, so that nothing beyond the end is read.
         parts = [self._part(term, access, start).load() for start in starts]
 
+        if len(self.members) == self.stride == len(parts) and self.stride.bit_count() == 1:
+            fields = _deinterleaved(parts)
+            return {member: fields[distance] for member, distance in self.members.items()}
+
         def source(place: int) -> tuple[int, int]:
             return place // count, place - starts[place // count]
 
@@ -105,6 +109,14 @@ def short_stride(access: Term, along: Loop) -> int:
     if is_plain and stride is not None and 1 < abs(stride.number or 0) <= _MAX_STRIDE:
         return int(stride.number)
     return 0
+
+
+def _deinterleaved(parts: list[Value]) -> list[Value]:
+    """Each field of a power of two of them. Halving takes fewer shuffles than picking each."""
+    for _ in range(len(parts).bit_length() - 1):
+        pairs, lanes = list(zip(parts[::2], parts[1::2], strict=True)), 2 * parts[0].type.lanes
+        parts = [low.shuffle(range(at, lanes, 2), high) for at in (0, 1) for low, high in pairs]
+    return parts
 
 
 def _permuted(vectors: Sequence[Value], picks: Sequence[tuple[int, int] | None]) -> Value:

@@ -11,7 +11,7 @@ from traceonce._backends import manifest
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.routines.registry import routine
 from traceonce._backends.cpu.scopes import GraphScope
-from traceonce._backends.llvm.builder import I64, U8, Type, Value
+from traceonce._backends.llvm.builder import BOOL, I64, U8, U64, Type, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
@@ -124,11 +124,26 @@ def _search(scope: GraphScope, node: Node, op: Search, results: Sequence[Value])
 @routine(Nonzero)
 def _nonzero(scope: GraphScope, node: Node, op: Nonzero, results: Sequence[Value]) -> None:
     code, mask, count = scope.code, scope.address(node.inputs[0]), scope.size(op.count)
-    found, full = code.variable(count.like(0)), code.label("full")
-    with code.loop(0, scope.size(node.inputs[0].shape[0])) as position:
-        code.jump_if(found.get() >= count, full)
-        # Writing every position, and keeping only some, leaves no branch to mispredict.
-        results[0].at(I64, found.get()).store(position)
-        found.set(found.get() + mask.at(U8, position).load(U8).differs(0).cast(I64))
-    code.place(full)
+    found, length = code.variable(count.like(0)), scope.size(node.inputs[0].shape[0])
+
+    def append(first: Value, flags: Value) -> None:
+        """Write the position of each set bit, so that the time goes with their number."""
+        end = found.get() + code.intrinsic("ctpop", flags).cast(I64)
+        scope.fail_if(end > count, manifest.OWN, [op.count])
+        left = code.variable(flags)
+        with code.loop(found.get(), end) as at:
+            lowest = code.call("llvm.cttz.i64", U64, left.get(), code.constant(1, BOOL))
+            results[0].at(I64, at).store(first + lowest.cast(I64))
+            left.set(left.get() & left.get() - 1)
+        found.set(end)
+
+    whole = length & -U64.bits
+    with code.loop(0, whole, U64.bits) as first:
+        is_set = mask.at(U8, first).load(U8.with_lanes(U64.bits)).differs(0)
+        append(first, code.emit(U64, f"bitcast {is_set} to {U64}"))
+    rest = code.variable(code.constant(0, U64))
+    with code.loop(whole, length) as at:
+        is_set = mask.at(U8, at).load(U8).differs(0).cast(U64)
+        rest.set(rest.get() | is_set << (at - whole).cast(U64))
+    append(whole, rest.get())
     scope.fail_if(found.get() < count, manifest.OWN, [op.count])
