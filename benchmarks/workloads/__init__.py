@@ -13,6 +13,7 @@ for family in (
     "pinn",
     "pairs",
     "matmul",
+    "arrays",
     "programs",
     "decode",
     "joint",
