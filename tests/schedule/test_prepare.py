@@ -45,6 +45,8 @@ def test_multiply_adds(fn, fused):
         (lambda x: x.sum(), (20_000,), [(3, 1)]),
         (lambda x: x.max(), (600_000,), [(64, 1)]),
         (lambda x: x.sum(axis=0), (5000, 8), [(5, 1, 8)]),
+        (lambda x: x.sum(axis=1), (40, 3000), []),  # Blocks would cut the rows into short pieces.
+        (lambda x: x.T.sum(axis=1), (3000, 40), [(15, 40, 1)]),
         (lambda x: x.sum(axis=1), (300, 300), []),  # There are enough results for the threads.
     ],
 )

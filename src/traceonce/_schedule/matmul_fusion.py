@@ -16,7 +16,7 @@ from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Packing, 
 def packing(kernel: Kernel, operand: Node, collapsible: Collapsible) -> Packing:
     """Loops over an operand, in the order in which its source probably lies in memory."""
     source, groups = _unmerged(operand, collapsible)
-    is_transposed = _fastest_axis(source) in groups[-2]
+    is_transposed = fastest_axis(source) in groups[-2]
     order = list(range(operand.rank))
     if is_transposed:
         order[-2:] = order[:-3:-1]
@@ -50,7 +50,7 @@ def _unmerged(operand: Node, collapsible: Collapsible) -> tuple[Node, list[list[
     return operand, [[axis] for axis in range(operand.rank)]
 
 
-def _fastest_axis(node: Node) -> int | None:
+def fastest_axis(node: Node) -> int | None:
     """The axis along which the array that a node is computed from is contiguous."""
     places = {axis: axis for axis, size in enumerate(node.shape) if size != 1}
     while places:

@@ -24,6 +24,7 @@ from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.column_sweeps import turn_swept_arrays
 from traceonce._schedule.costs import GRAIN, typical_count
+from traceonce._schedule.matmul_fusion import fastest_axis
 from traceonce._schedule.ops import BlockReduce, JoinRows
 from traceonce._schedule.privatize import privatized
 from traceonce._schedule.read_back import read_back
@@ -36,6 +37,8 @@ _LANES = 16
 """Blocks of costly elements are short, so they are made of whole vectors."""
 _FEW_RESULTS = 256
 """With more results than this, a reduction has enough of them to share among threads."""
+_MANY_ROWS, _LONG_ROW = 32, 1 << 16
+"""So many rows will do too, unless they are so long that their blocks are long as well."""
 
 
 def prepare(graph: Graph) -> Graph:
@@ -123,6 +126,9 @@ def _reduction(op: Reduce, operand: Node, weight: Size, *, threaded: bool) -> No
     elements = sizes.static_count((*operand.shape, weight))
     is_short = elements is not None and elements < 2 * GRAIN
     if not threaded or not op.axes or results is None or results > _FEW_RESULTS or is_short:
+        return op(operand)
+    is_by_rows = results >= _MANY_ROWS and fastest_axis(operand) in op.axes
+    if is_by_rows and elements is not None and elements <= results * _LONG_ROW:
         return op(operand)
     axis = max(op.axes, key=lambda axis: min(typical_count([operand.shape[axis]]), _MAX_BLOCKS))
     row = sizes.maximum(sizes.product(with_item(operand.shape, axis, weight)), 1)
