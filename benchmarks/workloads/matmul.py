@@ -23,10 +23,15 @@ def matrices(rows, inner, columns, dtype):
     return [rng.standard_normal(shape, dtype) for shape in ((rows, inner), (inner, columns))]
 
 
-def ours(left, right):
+def compiled(function, *arrays):
     import traceonce as to
 
-    return partial(to.function(lambda left, right: left @ right), left, right)
+    return partial(to.function(function), *arrays)
+
+
+def matrix_and_vectors(rows, columns):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape) for shape in ((rows, columns), columns, rows)]
 
 
 for bits, tolerance in ((32, 1e-5), (64, 1e-12)):
@@ -36,8 +41,26 @@ for bits, tolerance in ((32, 1e-5), (64, 1e-12)):
             f"`({rows}, {inner}) @ ({inner}, {columns})` in float{bits}.",
             inputs=partial(matrices, rows, inner, columns, f"float{bits}"),
             expected=np.matmul,
-            target=Faster(0.8, "NumPy"),
+            target=Faster(1, "NumPy"),
             tolerance=tolerance,
         )
-        workload.contender(OURS)(ours)
+        workload.contender(OURS)(partial(compiled, lambda left, right: left @ right))
         workload.contender("NumPy")(lambda left, right: partial(np.matmul, left, right))
+
+PATTERNS = {
+    "gram": ("`a.T @ a`", lambda a, x, y: a.T @ a, (2000, 1000), 1),
+    "gram_rows": ("`a @ a.T`", lambda a, x, y: a @ a.T, (1000, 2000), 1),
+    "both_sides": ("`a @ x` beside `y @ a`", lambda a, x, y: (a @ x, y @ a), (4000, 5000), 1.5),
+    "normal": ("`(a @ x) @ a`", lambda a, x, y: (a @ x) @ a, (4000, 5000), 1.5),
+}
+for name, (text, function, shape, ratio) in PATTERNS.items():
+    workload = Workload(
+        f"matmul_{name}",
+        f"{text}, where `a` is `{shape}` in float64.",
+        inputs=partial(matrix_and_vectors, *shape),
+        expected=function,
+        target=Faster(ratio, "NumPy"),
+        tolerance=1e-12,
+    )
+    workload.contender(OURS)(partial(compiled, function))
+    workload.contender("NumPy")(partial(partial, function))

@@ -161,7 +161,7 @@ inference = Workload(
     "ResNet-50's logits for one image.",
     inputs=lambda: batch(1)[:1],
     expected=functools.partial(logits, is_training=False),
-    target=Faster(1, "TensorFlow"),
+    target=Faster(1.3, "TensorFlow"),
     tolerance=1e-4,
 )
 

@@ -45,7 +45,7 @@ from traceonce._schedule.loops import (
     lookups_in,
     previous_axis,
 )
-from traceonce._schedule.matmul_fusion import fuse_epilogues, packing
+from traceonce._schedule.matmul_fusion import fuse_epilogues, is_symmetric, packing
 from traceonce._schedule.ops import BlockReduce, BlockScatter
 from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step, Write
 from traceonce._schedule.toposort import topological_order
@@ -397,7 +397,7 @@ class _Planner:
         self._write(kernel, node, value, domain, place, blocks, first)
 
     def _multiply(self, node: Node, stage: int) -> None:
-        product = MatMulStep(node, stage)
+        product = MatMulStep(node, stage, is_symmetric=is_symmetric(node))
         for operand in node.inputs:
             kernel = Kernel(node, stage, product.reads, is_packing=True)
             product.operands.append(packing(kernel, operand, self._analysis.collapsible))

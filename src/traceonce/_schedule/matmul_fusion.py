@@ -1,16 +1,34 @@
-"""Fuses producers into a matmul's packing, and consumers into its epilogue."""
+"""Fuses producers into a matmul's packing, and consumers into its epilogue.
+
+It also finds the operands that need no packing, and the products that are symmetric.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.shaping import Reshape, Slice, Transpose
-from traceonce._schedule.access import Collapsible, is_fusable_reshape, reshape_groups
+from traceonce._schedule.access import VIEWS, Collapsible, is_fusable_reshape, reshape_groups
+from traceonce._schedule.costs import typical_count
 from traceonce._schedule.loops import WRITING, Domain, Element, Index, Loop, flat_offset
 from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Packing, Step
+
+_LEAST_SYMMETRIC = 48
+"""With fewer rows or terms than this, to mirror a triangle is no quicker than to compute it."""
+
+
+class StoredView(NamedTuple):
+    """An operand whose rows are runs of a stored array, and where they lie in it."""
+
+    array: Node
+    offset: Size
+    batch_stride: Size
+    stride: Size
 
 
 def packing(kernel: Kernel, operand: Node, collapsible: Collapsible) -> Packing:
@@ -68,6 +86,52 @@ def fastest_axis(node: Node) -> int | None:
     return None
 
 
+def stored_view(packing: Packing, stack: Shape) -> StoredView | None:
+    """The operand as a view that needs no packing, if it is one. `stack` is the product's."""
+    kernel, (*leading, rows, columns) = packing.kernel, packing.loops
+    if packing.is_transposed or len(rows) != 1 or len(columns) != 1:
+        return None
+    element = packing.element
+    while (recipe := kernel.recipes.get(element)) is not None:
+        if not isinstance(element.node.op, VIEWS):
+            return None
+        (element,) = recipe.operands
+    if not element.node.rank or sizes.is_small(element.node.shape):
+        return None
+    offset = flat_offset(element.node.shape, element.at)
+
+    def stride(loop: Loop) -> Size:
+        return (
+            sizes.substitute(offset, lambda x: loop.counter + 1 if x is loop else sizes.of(x))
+            - offset
+        )
+
+    batches = [loop for loops in leading for loop in loops]
+    extents = tuple(loop.extent for loop in batches)
+    if batches and sizes.product(extents) != sizes.product(stack):
+        return None
+    batch = flat_offset(extents, tuple(loop.counter for loop in batches))
+    steps = stride(batches[-1]) if batches else 0, stride(rows[0])
+    start = offset - steps[0] * batch - steps[1] * rows[0].counter - columns[0].counter
+    is_affine = not any(isinstance(each, Loop) for each in sizes.symbols(start, *steps))
+    return StoredView(element.node, start, *steps) if is_affine else None
+
+
+def is_symmetric(product: Node) -> bool:
+    """Whether a product is of some matrices and their own transposes, and large enough to gain."""
+    (left, order), (right, other) = map(_untransposed, product.inputs)
+    is_large = (
+        min(typical_count([size]) for size in product.inputs[0].shape[-2:]) >= _LEAST_SYMMETRIC
+    )
+    return left is right and other == (*order[:-2], order[-1], order[-2]) and is_large
+
+
+def _untransposed(node: Node) -> tuple[Node, tuple[int, ...]]:
+    if isinstance(node.op, Transpose):
+        return node.inputs[0], node.op.axes
+    return node, tuple(range(node.rank))
+
+
 def fuse_epilogues(steps: list[Step], needs: Callable[[Step], Iterable[Step]]) -> list[Step]:
     """Make a product's first consumer its epilogue, if that is a kernel that can go by blocks.
 
@@ -79,7 +143,11 @@ def fuse_epilogues(steps: list[Step], needs: Callable[[Step], Iterable[Step]]) -
         if product is not None and (isinstance(step, MatMulStep) or product in needs(step)):
             kept.append(product)
             waiting, product = product, None
-            if isinstance(step, Kernel) and _can_be_epilogue(step, waiting.node):
+            if (
+                isinstance(step, Kernel)
+                and not waiting.is_symmetric
+                and _can_be_epilogue(step, waiting.node)
+            ):
                 waiting.epilogue = step
                 waiting.reads.update(step.reads)
                 continue

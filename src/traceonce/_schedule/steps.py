@@ -102,3 +102,5 @@ class MatMulStep(Step):
 
     operands: list[Packing] = field(default_factory=list)
     epilogue: Kernel | None = None
+    is_symmetric: bool = False
+    """Whether one triangle is computed, and then mirrored."""

@@ -177,9 +177,9 @@ def interleave(even: Value, odd: Value) -> Value:
     return even.shuffle([at // 2 + at % 2 * count for at in range(2 * count)], odd)
 
 
-def prefetch(address: Value) -> None:
-    """Start to bring a line into the L1 cache. Any address will do."""
-    hints = (address.code.constant(hint, I32) for hint in (0, 3, 1))
+def prefetch(address: Value, level: int = 1) -> None:
+    """Start to bring a line into the L1 or the L2 cache. Any address will do."""
+    hints = (address.code.constant(hint, I32) for hint in (0, 4 - level, 1))
     address.code.call("llvm.prefetch.p0", VOID, address, *hints)
 
 

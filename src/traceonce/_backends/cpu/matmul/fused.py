@@ -7,20 +7,31 @@ of the result while that is in cache.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from traceonce._backends.cpu.frames import Frame, Task
+from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.kernels.launch import KernelCode, allocate_targets
 from traceonce._backends.cpu.matmul import tiling
-from traceonce._backends.cpu.matmul.microkernels import Blocking
-from traceonce._backends.cpu.matmul.tiling import Range
+from traceonce._backends.cpu.matmul.blocking import Blocking, Layout
+from traceonce._backends.cpu.matmul.macrokernel import (
+    BLOCK,
+    BlockFunction,
+    Operand,
+    Problem,
+    Product,
+    Range,
+    Stored,
+)
+from traceonce._backends.cpu.matmul.microkernels import Microkernels
 from traceonce._backends.cpu.scopes import Buffer, GraphScope
 from traceonce._backends.llvm.builder import Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._schedule.loops import Loop, flat_offset
+from traceonce._schedule.matmul_fusion import StoredView, stored_view
 from traceonce._schedule.steps import Kernel, MatMulStep, Packing, Write
 
 
@@ -34,18 +45,39 @@ def emit_product(scope: GraphScope, product: MatMulStep) -> None:
     scope.define(node, [buffer])
     *stack, rows, columns = node.shape
     machine, element = scope.code.module.target, memory_type(node.dtype)
-    blocking = Blocking.for_sizes(
-        machine, element, rows, columns, (left.is_transposed, right.is_transposed)
+    views = [stored_view(each, node.shape[:-2]) for each in product.operands]
+    layouts = _layout(left, views[0]), _layout(right, views[1])
+    blocking = Blocking.for_sizes(machine, element, rows, columns, layouts)
+    blocking = blocking._replace(is_symmetric=product.is_symmetric)
+    packer = functools.partial(_packing_function, scope, node, block=blocking.columns)
+    operands = (
+        Operand(
+            None if views[0] else packer(left, blocking.left_strides), _stored(scope, views[0])
+        ),
+        Operand(packer(right, blocking.right_strides), _stored(scope, views[1])),
     )
-    blocks = [
-        _packing_task(scope, node, left, blocking.left_strides, blocking.columns),
-        _packing_task(scope, node, right, blocking.right_strides, blocking.columns),
-    ]
-    if epilogue is not None:
-        blocks.append(_epilogue_task(scope, node, epilogue, 2 * blocking.columns))
+    after = _epilogue_function(scope, node, epilogue, 2 * blocking.columns) if epilogue else None
     extents = (sizes.product(stack), rows, columns, node.inputs[0].shape[-1])
-    problem = tiling.Problem(scope.address(node), *map(scope.size, extents))
-    tiling.multiply(scope.frame, blocking, problem, blocks)
+    problem = Problem(scope.address(node), *map(scope.size, extents))
+    microkernels = Microkernels.for_sizes(scope.code, blocking, rows, columns)
+    tiling.multiply(scope.frame, blocking, Product(problem, *operands, microkernels, after))
+
+
+def _layout(packing: Packing, view: StoredView | None) -> Layout:
+    return "stored" if view else "columns" if packing.is_transposed else "rows"
+
+
+def _stored(scope: GraphScope, view: StoredView | None) -> Stored | None:
+    if view is None:
+        return None
+    element, array = memory_type(view.array.dtype), scope.buffer(view.array).address
+    strides = scope.size(view.batch_stride), scope.size(view.stride)
+    return Stored(array.at(element, scope.size(view.offset)), *strides)
+
+
+def _block_function(scope: GraphScope, build: Callable[..., None]) -> BlockFunction:
+    task = scope.frame.task(build, arguments=BLOCK)
+    return BlockFunction(scope.code.address_of(task.name), task.shared)
 
 
 def _overwritten_by(epilogue: Kernel, node: Node) -> Node | None:
@@ -56,9 +88,9 @@ def _overwritten_by(epilogue: Kernel, node: Node) -> Node | None:
     return write.target if len(epilogue.writes) == 1 and is_in_step and is_alike else None
 
 
-def _packing_task(
+def _packing_function(
     scope: GraphScope, product: Node, packing: Packing, strides: tuple[int, int], block: int
-) -> Task:
+) -> BlockFunction:
     """The function that computes a block of one operand into a buffer with these strides."""
     kernel, element = packing.kernel, packing.element
     row, column = (
@@ -81,7 +113,7 @@ def _packing_task(
         with _runs(frame, *outer) as down, _runs(frame, *inner) as across:
             code.write_part(frame, limits | down | across, {product: buffer})
 
-    return scope.frame.task(build, arguments=tiling.BLOCK)
+    return _block_function(scope, build)
 
 
 def _single_iterations(
@@ -115,7 +147,9 @@ def _runs(
         position.set(position.get() + length)
 
 
-def _epilogue_task(scope: GraphScope, product: Node, kernel: Kernel, block: int) -> Task:
+def _epilogue_function(
+    scope: GraphScope, product: Node, kernel: Kernel, block: int
+) -> BlockFunction:
     """The function that runs the epilogue on a block of the product."""
     code = KernelCode(scope, kernel, block)
     loops: tuple[Loop, ...] = kernel.innermost(next(iter(kernel.loads[product]))).nest
@@ -132,4 +166,4 @@ def _epilogue_task(scope: GraphScope, product: Node, kernel: Kernel, block: int)
             stop = (row + together - 1) * columns + bounds[3]
             code.write_part(frame, {loops[0]: (row * columns + bounds[2], stop)})
 
-    return scope.frame.task(build, arguments=tiling.BLOCK)
+    return _block_function(scope, build)
