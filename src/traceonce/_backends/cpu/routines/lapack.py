@@ -57,9 +57,9 @@ def _banded_solve(lapack: Lapack, op: BandedSolve, bands: Matrix, b: Matrix, x: 
 
 @for_each_matrix(Cholesky, passes=1)
 def _cholesky(lapack: Lapack, op: Cholesky, a: Matrix, factor: Matrix, status: Matrix) -> None:
-    columns = lapack.to_column_major(a)
-    status.address.store(info := lapack.status("potrf", "L", a.rows, columns, a.height))
-    lapack.from_column_major(factor, columns, kept=lambda row, column: row >= column)
+    """LAPACK sees the matrix transposed, so its upper factor is the lower one, already in place."""
+    lapack.copy_lower(factor, a)
+    status.address.store(info := lapack.status("potrf", "U", a.rows, factor.address, a.height))
     lapack.fill_nan_if(info, factor)
 
 

@@ -127,6 +127,13 @@ class Lapack:
     def copy(self, target: Matrix, source: Value) -> None:
         self.code.memcpy(target.address, source, target.length * _bytes(target.element))
 
+    def copy_lower(self, target: Matrix, source: Matrix) -> None:
+        """Copy the lower triangle of a square, with zeros above it."""
+        code, size = self.code, _bytes(target.element)
+        with code.loop(0, target.rows) as row:
+            code.memcpy(target.at(row, 0), source.at(row, 0), (row + 1) * size)
+            code.memzero(target.at(row, row + 1), (target.columns - row - 1) * size)
+
     def fill(self, matrix: Matrix, number: float) -> None:
         with self.code.loop(0, matrix.length) as position:
             matrix.at(0, position).store(self.number(number, matrix.element))
