@@ -27,6 +27,13 @@ _FUEL = 50 * GRAIN
 _MANY_ITERATIONS = 1024
 
 
+def work_of(count: Value, work: int, lanes: int) -> Value:
+    """Roughly the work in `count` elements, if `lanes` of them take `work`. It is never 0."""
+    if work >= lanes:
+        return count * (work // lanes) + 1
+    return (count >> (lanes // work).bit_length() - 1) + 1
+
+
 class Task(NamedTuple):
     """A closure: a generated function, and the address of the values that it captured."""
 
@@ -102,9 +109,12 @@ class Frame:
         """Count work, and poll when enough has been done."""
         self.charge(self.code.operand(work, I64))
         with self.code.when(self._fuel.get() < 0, rarely=True):
-            self._fuel.set(_FUEL)
-            self.check(abi.poll(self.code, self.call))
-            self.cancel()
+            self._refuel()
+
+    def _refuel(self) -> None:
+        self._fuel.set(_FUEL)
+        self.check(abi.poll(self.code, self.call))
+        self.cancel()
 
     @contextmanager
     def polling_loop(self, begin: Value, end: Value, work: int) -> Iterator[Value]:
@@ -119,6 +129,26 @@ class Frame:
             if stretch > _MANY_ITERATIONS:
                 with self.code.when((iteration + 1 & stretch - 1).equals(0), rarely=True):
                     self.check(abi.poll(self.code, self.call))
+
+    @contextmanager
+    def polling_stretches(
+        self, begin: Value, end: Value, work: int, lanes: int = 1
+    ) -> Iterator[tuple[Value, Value]]:
+        """Go through a range by stretches of a power of two, and poll between them.
+
+        That keeps the call out of the caller's own loop. `lanes` elements take `work`.
+        """
+        code, again = self.code, self.code.label("stretch")
+        position = code.variable(begin)
+        code.place(again)
+        first = position.get()
+        last = end.minimum(first + max(1 << (_FUEL * lanes // work).bit_length(), _MANY_ITERATIONS))
+        yield first, last
+        self.charge(work_of(last - first, work, lanes))
+        with code.when((self._fuel.get() < 0) | (last < end), rarely=True):
+            self._refuel()
+            position.set(last)
+            code.jump_if(last < end, again)
 
     def reserve(self, size: Value) -> Value:
         """A free slot, made to hold `size` bytes. Slots keep their memory until the return."""

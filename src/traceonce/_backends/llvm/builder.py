@@ -446,8 +446,17 @@ class FunctionBuilder:
         self.place(end)
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
-        """`for i in range(start, stop, step)`, with a positive step."""
+    def loop(
+        self,
+        start: Value | int,
+        stop: Value | int,
+        step: Value | int = 1,
+        between: Callable[[], None] | None = None,
+    ) -> Iterator[Value]:
+        """`for i in range(start, stop, step)`, with a positive step.
+
+        `between` writes code that runs between one iteration and the next, as a cold path.
+        """
         first = self.operand(start, I64)
         counter = self.variable(first)
         # Testing at the bottom costs one branch an iteration, and no pass would move it there.
@@ -458,7 +467,12 @@ class FunctionBuilder:
             yield index
             following = self.emit(I64, f"add nsw {index}, {self.operand(step, I64).name}")
             counter.set(following)
-            self.jump_if(following < stop, head)
+            if between is None:
+                self.jump_if(following < stop, head)
+                return
+            with self.when(following < stop, rarely=True):
+                between()
+                self.jump(head)
 
 
 class ModuleBuilder:

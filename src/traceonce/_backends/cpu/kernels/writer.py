@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.frames import Frame
+from traceonce._backends.cpu.frames import Frame, work_of
 from traceonce._backends.cpu.kernels.interleaving import Group, find_groups
+from traceonce._backends.cpu.kernels.polling import choose_polling
 from traceonce._backends.cpu.kernels.slp import LANES
 from traceonce._backends.cpu.kernels.vectorize import (
     BAND_ROWS,
@@ -72,6 +73,7 @@ class KernelWriter:
         self._ranges = ranges or {}
         self._frame, self._code, self._nest = frame, frame.code, nest
         self._vectors, self._values = vectors, values
+        self._polling = choose_polling(nest, self._ranges)
         self._along: Loop | None = None
         self._lanes = Lanes()
         self._band: _Band | None = None
@@ -108,7 +110,8 @@ class KernelWriter:
         return (width + vectors.step - 1).maximum(vectors.step) & -vectors.step
 
     def _write_chunk(self, loop: Loop, frame: Frame, begin: Value, end: Value) -> None:
-        KernelWriter(frame, self._nest, self._vectors, self._values)._write_loop(loop, begin, end)
+        ranges = {loop: (begin, end)}
+        KernelWriter(frame, self._nest, self._vectors, self._values, ranges)._write(loop)
 
     def _get(self, term: Term) -> Value:
         return self._frame.capture(self._values[term])
@@ -126,12 +129,29 @@ class KernelWriter:
                 self._totals[partial] = self._code.variable(self._empty_total(total))
         if self._band is not None and loop is self._band.rows:
             self._write_band(self._band)
-        elif (vectors := self._vectors.get(loop)) is None:
-            self._write_iterations(loop, begin, end, 1, masked=False)
-        elif (rows := column_reduction(self._nest, loop, vectors)) is None:
-            self._write_vectors(loop, begin, end)
-        else:
-            self._write_by_bands(loop, rows, begin, end)
+            return
+        with self._polled(loop, begin, end) as (begin, end):
+            if (vectors := self._vectors.get(loop)) is None:
+                self._write_iterations(loop, begin, end, 1, masked=False)
+            elif (rows := column_reduction(self._nest, loop, vectors)) is None:
+                self._write_vectors(loop, begin, end)
+            else:
+                self._write_by_bands(loop, rows, begin, end)
+
+    @contextmanager
+    def _polled(self, loop: Loop, begin: Value, end: Value) -> Iterator[tuple[Value, Value]]:
+        """Count a loop's work, and yield the part of it to run. See `polling.py`."""
+        polling, lanes = self._polling.get(loop), self._native(loop)
+        if polling and polling.by_stretches:
+            with self._frame.polling_stretches(begin, end, polling.cost, lanes) as stretch:
+                yield stretch
+            return
+        yield begin, end
+        if polling and polling.is_charged:
+            self._frame.charge_and_poll(work_of(end, polling.cost, lanes))
+
+    def _native(self, loop: Loop) -> int:
+        return self._vectors[loop].native if loop in self._vectors else 1
 
     def _empty_total(self, total: Term) -> Value:
         is_sum = total.detail.combine == "add" and total.dtype.kind == "f"
@@ -161,6 +181,12 @@ class KernelWriter:
         ):
             self._band = _Band(rows, left, top, height, saved)
             self._write_vectors(columns, left, (left + STRIP_COLUMNS).minimum(end))
+            if rows in self._polling:
+                width, cost = (
+                    (end - left).minimum(STRIP_COLUMNS),
+                    BAND_ROWS * self._polling[rows].cost,
+                )
+                self._frame.charge_and_poll(work_of(width, cost, self._native(columns)))
         self._band = None
 
     def _write_band(self, band: _Band) -> None:
@@ -208,7 +234,14 @@ class KernelWriter:
             yield begin, end
             return
         length = _BLOCK * step
-        with self._code.loop(begin, end, length) as first:
+
+        def poll() -> None:
+            if (polling := self._polling.get(loop)) and not (
+                self._band and loop is self._band.rows
+            ):
+                self._frame.charge_and_poll(length * polling.cost // self._native(loop))
+
+        with self._code.loop(begin, end, length, between=poll) as first:
             for partial in partials:
                 self._partials[partial] = self._code.variable(self._neutral(partial))
             yield first, (first + length).minimum(end)

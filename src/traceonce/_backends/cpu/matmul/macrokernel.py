@@ -28,6 +28,8 @@ BLOCK = {"call": PTR, "shared": PTR, "buffer": PTR, "batch": I64} | dict.fromkey
 
 Range: TypeAlias = tuple[Value, Value]
 
+_WORTH_A_POLL = 1 << 20
+"""So many multiplications take some tens of microseconds."""
 _SHORT = 256
 """With no more rows than this, the time to fetch the right operand shows."""
 _PAGE_BYTES, _SPREAD_DEPTH = 4096, 128
@@ -146,7 +148,8 @@ class Macrokernel:
                 if epilogue is not None:
                     with code.when(inner[1].equals(problem.depth) & is_only_part):
                         epilogue(self._frame, result, batch, band, columns)
-            with code.when(done > 0):
+            volume = (rows[1] - rows[0]) * (columns[1] - columns[0]) * stretch
+            with code.when((done > 0) | (volume > _WORTH_A_POLL)):
                 self._frame.check(abi.pace(code, self._frame.call))
         if blocking.is_symmetric:
             with code.when(is_only_part):

@@ -19,6 +19,8 @@ from traceonce._schedule.costs import GRAIN
 _LINES = 16
 """The library takes lines in vectors. Cutting at multiples of this keeps each in the same lane."""
 _LONG = 1 << 20
+_STRETCH = 1 << 21
+"""The points that are transformed between two polls, unless `_LINES` lines have more."""
 _WORKSPACE = 128
 """About the most bytes that the library allocates for each point, which is for prime lengths."""
 
@@ -69,12 +71,14 @@ def _fourier(scope: GraphScope, node: Node, op: Fourier, results: Sequence[Value
         with code.forever() as done:
             code.jump_if((start := first.get()) >= end, done)
             stop = across.equals(1).select(end, (start - start % across + across).minimum(end))
+            stop = stop.minimum(start + frame.capture(most))
             with code.when(frame.capture(is_long)):
                 frame.check(abi.poll(code, frame.call))
             call(frame, start, stop - start)
             first.set(stop)
 
     is_long = lines.cast(F64) * length.cast(F64) > 2 * GRAIN
+    most = (length.like(_STRETCH) // length.maximum(1) + _LINES) & -_LINES
     task = scope.frame.task(transform)
     if not scope.frame.threaded:
         scope.frame.run(task, lines)
