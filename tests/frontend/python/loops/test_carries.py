@@ -327,9 +327,42 @@ def products_six_deep(x):
     return total
 
 
-@pytest.mark.parametrize(("program", "most"), [(eight_deep, 400), (products_six_deep, 100)])
+def over_tuples(x):
+    for a in (0, 1, 2):
+        for b in (0, 1, 2):
+            for c in [0, 1, 2]:
+                for d in [0, 1, 2]:
+                    for e in (0, 1, 2):
+                        for f in (0, 1, 2):
+                            for g in (0, 1, 2):
+                                x[a + b + c + d] += x[e + f + g] * 1e-4
+
+
+def guarded_products(x):
+    """Eight short loops, a guard and an indirect index, as in the self-energies of scattering."""
+    green = np.exp(1j * np.outer(x[:8], np.arange(16))).reshape(4, 2, 4, 4)
+    neighbours, energies = np.argsort(x[:4]).reshape(2, 2) % 2, np.zeros((4, 2, 4, 4), complex)
+    for k in range(2):
+        for e in range(4):
+            for q in range(2):
+                for w in range(2):
+                    for i in range(3):
+                        for j in range(3):
+                            for a in range(2):
+                                for b in range(2):
+                                    if e - w >= 0:
+                                        left = green[e - w, neighbours[a, b]] @ green[i, k]
+                                        energies[e, a] += left @ (green[j, b] * x[q + w])
+    return energies
+
+
+@pytest.mark.parametrize(
+    ("program", "most"),
+    [(eight_deep, 400), (products_six_deep, 100), (over_tuples, 400), (guarded_products, 200)],
+)
 def test_a_nest_is_unrolled_by_its_whole_size(program, most):
-    assert len(to.function(program).get_concrete_function(*CALLS[0]).graph) < most
+    graph = to.function(program).get_concrete_function(*CALLS[0]).graph
+    assert len([*graph.walk()]) < most
     agree_on(program, CALLS[:1], rtol=1e-9, modes=["compiled"])
 
 

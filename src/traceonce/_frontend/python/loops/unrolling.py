@@ -259,7 +259,7 @@ class _ForRunner(_LoopRunner):
     def _counted(self, done: int, tries: int, measure: Callable[[], Any]) -> Exit | None:
         """Run a loop whose count is known, which `measure` gives anew before each iteration."""
         exit_, large = None, _unrolling().large
-        if self._context.site.inner_depth >= _DEEP and not self._space.watched:
+        if self._context.site.inner_depth >= _DEEP and all(map(_holds_ints, self._space.watched)):
             large.add(self._code)
         while done < (count := _real(measure())) and _stops(exit_) is not True:
             left = 1 if self._context.site.may_stop else count - done
@@ -283,6 +283,11 @@ class _ForRunner(_LoopRunner):
     def _rest_after_break(self, done: int, tries: int) -> Exit | None:
         staged = self._stage_rest(done, tries, self._space.count)
         return staged or self._counted(done, _TRIES, lambda: self._space.count)
+
+
+def _holds_ints(items: Any) -> bool:
+    """Whether a sequence is as easy to stage as a range. Other items may well differ in kind."""
+    return type(items) in (list, tuple) and all(type(item) is int for item in items)
 
 
 def _real(count: Any) -> int:
