@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.node_programs import planned
 
 import traceonce as to
 from traceonce._ir.ops.control import Map
@@ -21,7 +22,7 @@ def updated(a, x, y):
 
 
 def logistic(a, x, y):
-    p = 1 / (1 + np.exp(-(a @ x)))
+    p = 1 / (1 + np.exp(-(a @ x) / 9))
     return np.mean((p - y) ** 2), a.T @ (p - y), p
 
 
@@ -69,30 +70,48 @@ def assert_agrees(program, shape, dtype):
 
 @pytest.mark.parametrize("name", [*TILED, *UNTILED])
 def test_programs(name):
-    shape = (1009, 300) if len(name) % 2 else (640, 501)
+    shape = (2003, 400) if len(name) % 2 else (1280, 621)
     assert assert_agrees((TILED | UNTILED)[name], shape, np.float64) == (name in TILED)
 
 
-@pytest.mark.parametrize("shape", [(128, 5000), (131, 4100), (100_003, 6), (769, 769)])
+@pytest.mark.parametrize("shape", [(128, 13_000), (131, 12_345), (300_007, 6), (1259, 1259)])
 def test_shapes(shape):
     assert assert_agrees(logistic, shape, np.float32)
 
 
+@pytest.mark.parametrize(
+    ("program", "is_tiled"),
+    [
+        (lambda a, x, y: a @ x, True),
+        (lambda a, x, y: y @ a, True),
+        (lambda a, x, y: np.exp(a).sum(axis=1), False),
+        (lambda a, x, y: a - a.max(axis=1, keepdims=True), False),
+    ],
+)
+def test_one_direction_of_long_rows(program, is_tiled):
+    assert assert_agrees(program, (601, 2000), np.float64) == is_tiled
+
+
+@pytest.mark.parametrize("program", [lambda a, x: (a @ x, x @ a), lambda a, x: a @ x + x @ a])
+def test_a_small_square_gets_a_kernel_for_each_direction(program):
+    assert len(planned(program, (300, 300), (300,))) == 2
+
+
 def test_rows_and_columns_of_a_square_are_told_apart():
-    assert_agrees(lambda a, x, y: (((a + a.T) * a) @ x, y @ a), (600, 600), np.float64)
-    assert_agrees(lambda a, x, y: (a * a.sum(axis=1)).sum(axis=0), (600, 600), np.float64)
+    assert_agrees(lambda a, x, y: (((a + a.T) * a) @ x, y @ a), (900, 900), np.float64)
+    assert_agrees(lambda a, x, y: (a * a.sum(axis=1)).sum(axis=0), (900, 900), np.float64)
 
 
 def test_nan_and_infinity_stay_in_their_rows_and_columns():
-    a, x, y = operands((1009, 300), np.float64)
-    a[5, 7], a[1008, 9] = np.nan, np.inf
+    a, x, y = operands((2003, 400), np.float64)
+    a[5, 7], a[2002, 9] = np.nan, np.inf
     got = to.function(TILED["both_sides"])(a, x, y)
     for one, other in zip(got, (a @ x, y @ a), strict=True):
         np.testing.assert_allclose(one, other, atol=1e-12)
 
 
 def test_threads_do_not_change_the_bits():
-    function, arrays = to.function(TILED["normal_equations"]), operands((3001, 200), np.float32)
+    function, arrays = to.function(TILED["normal_equations"]), operands((9001, 200), np.float32)
     usual, answers = to.get_num_threads(), set()
     try:
         for threads in (1, 2, 3):

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from traceonce._ir.graph.closures import is_progression
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.sizes import is_small
+from traceonce._ir.graph.sizes import SMALL, is_small
 from traceonce._ir.ops.buffers import WriteBuffer
 from traceonce._ir.ops.control import Cond, Sweep, While
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._schedule.access import UPDATES, VIEWS, collapsible_axes, is_fusable, storage
 from traceonce._schedule.costs import op_cost, typical_count
+from traceonce._schedule.matmul_fusion import fastest_axis
 from traceonce._schedule.regions import Region, written_region
 
 _MAX_REGIONS = 12
@@ -57,6 +58,19 @@ class FusionAnalysis:
     def is_expanded(self, node: Node) -> bool:
         """Whether a node is far larger than its sources, as a table of all pairs is."""
         return self.count[node] >= max(16 * self.footprint[node], 1 << 14)
+
+    def directions(self, node: Node) -> dict[tuple[Node, int], bool]:
+        """For a long reduction, whether it runs along the rows of each array that it reads.
+
+        A key also has the number of results, since only equal loops are ever shared.
+        """
+        if not isinstance(node.op, Reduce) or is_small(node.shape):
+            return {}
+        (operand,), count = node.inputs, self.count[node]
+        if self.count[operand] <= SMALL * count:
+            return {}
+        keys = ((source, count) for source in self.large_sources[operand])
+        return dict.fromkeys(keys, fastest_axis(operand) in node.op.axes)
 
     def _add(self, node: Node) -> None:
         self.collapsible[node] = collapsible_axes(node, self.collapsible)

@@ -85,6 +85,7 @@ class _Planner:
         self._producers: dict[Node, list[Step]] = collections.defaultdict(list)
         self._open: dict[Shape, list[Kernel]] = collections.defaultdict(list)
         self._weight: collections.Counter[Kernel] = collections.Counter()
+        self._directions: dict[Kernel, dict[tuple[Node, int], bool]] = collections.defaultdict(dict)
         self._overwriters: dict[Node, Step] = {}
         self._uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
         self._uses.update(graph.results)
@@ -166,8 +167,10 @@ class _Planner:
             # The order of a sum depends on its kernel, so each must be computed in one place.
             if len(wants.elements) > 1 or repeats > 0.25 or any(lookups_in(e.at) for e in elements):
                 return True
-            # Inside another reduction, it would be hidden from the threads.
             (kernel,) = wants.elements
+            if self._crosses(kernel, node):
+                return True
+            # Inside another reduction, it would be hidden from the threads.
             is_nested = any(loop.is_reduction for loop in kernel.innermost(elements[0].at).nest)
             return kernel.is_packing or (is_nested and not analysis.is_expanded(node))
         # Packing waits for memory, and one array is quicker to read again than several.
@@ -236,6 +239,7 @@ class _Planner:
     def _compute(self, kernel: Kernel, node: Node, indices: Iterable[Index], phase: int) -> None:
         """Fuse some elements of a node into a kernel, which then wants their operands."""
         self._want_symbols(node, kernel)
+        self._directions[kernel] |= self._analysis.directions(node)
         if isinstance(node.op, Reshape) and not access.is_fusable_reshape(
             node, self._analysis.collapsible
         ):
@@ -292,10 +296,16 @@ class _Planner:
     def _has_room(self, kernel: Kernel) -> bool:
         return self._weight[kernel] <= _KERNEL_LIMIT
 
+    def _crosses(self, kernel: Kernel, node: Node) -> bool:
+        """Whether they would sum one array by rows and by columns, which no vector loop suits."""
+        taken, own = self._directions[kernel], self._analysis.directions(node)
+        return any(taken.get(key, is_along) != is_along for key, is_along in own.items())
+
     def _kernel(self, node: Node, domain: Domain, stage: int) -> Kernel:
         """The latest kernel over these extents that runs early enough, or else a new one."""
         kernels = self._open[domain.extents]
         fitting = [each for each in kernels[-16:] if each.stage >= stage and self._has_room(each)]
+        fitting = [each for each in fitting if not self._crosses(each, node)]
         if not fitting:
             kernels.append(Kernel(node, stage))
         return min(fitting or kernels[-1:], key=lambda kernel: kernel.stage)

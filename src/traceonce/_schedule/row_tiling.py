@@ -16,7 +16,7 @@ from typing import NamedTuple
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.cloning import NodeMap, copy_node, rebuild
 from traceonce._ir.graph.core_ops import as_size
-from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.node import Node, current_trace
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT64, DType
@@ -37,14 +37,19 @@ from traceonce._ir.ops.shaping import (
     with_item,
 )
 from traceonce._schedule.access import VIEWS, is_fusable, reshape_groups
+from traceonce._schedule.costs import op_cost
 from traceonce._schedule.toposort import topological_order
 
-_UNCACHED = 2 << 20
+_UNCACHED = 6 << 20
 """The bytes from which an array is slow enough to read again."""
+_LONG_ROW, _LIGHT = 8 << 10, 2
+"""With so many bytes in a row and so little work, even one direction gains from rows abreast."""
 _BAND = 128 << 10
 """The bytes in a band, which any L2 cache holds."""
-_LEAST_BAND, _LEAST_CHUNK, _MOST_CHUNKS = 4, 64, 32
-"""Totals are read and written for each band, and stored for each chunk, so those need some rows."""
+_ABREAST = 8
+"""How many long rows are read side by side. More could evict each other from the L1 cache."""
+_LEAST_CHUNK, _MOST_CHUNKS = 64, 32
+"""Totals are stored for each chunk, so it needs some rows."""
 _LONGEST_ROW = 256 << 10
 _SPREAD = 4
 """A node is as wide as the array if their sizes are within this factor."""
@@ -74,6 +79,8 @@ class _Reductions(NamedTuple):
     axes: dict[Node, int]
     totals: dict[Node, int]
     along: list[Node]
+    across: list[Node]
+    """These two are the reductions that read all of the source."""
 
 
 class _Tiles(NamedTuple):
@@ -92,7 +99,7 @@ def tile_rows(graph: Graph) -> Graph:
     """The graph with each such group of reductions as a loop over bands."""
     while True:
         # A look at the nearby nodes rules most arrays out, without a walk of the whole graph.
-        sources = (x for x, near in _fused_users(graph).items() if _reductions(near, x))
+        sources = (x for x, near in _fused_users(graph).items() if _would_gain(near, x))
         region = next(filter(None, (_find_region(graph, each) for each in sources)), None)
         if region is None:
             return graph
@@ -192,25 +199,34 @@ def _is_wide(node: Node, source: Node) -> bool:
     return _SPREAD * _count(node) > _count(source)
 
 
-def _reductions(nodes: Iterable[Node], source: Node) -> _Reductions | None:
-    """The reductions that can go by bands, if some read the source in each direction."""
+def _reductions(nodes: Iterable[Node], source: Node) -> _Reductions:
     axes, totals = _follow_rows(nodes, source)
-    across = any(_is_wide(node.inputs[0], source) and _count(node) > 1 for node in totals)
-    along = [
-        node
-        for node in axes
-        if isinstance(node.op, Reduce)
-        and _is_wide(node.inputs[0], source)
-        and not _is_wide(node, source)
-    ]
-    return _Reductions(axes, totals, along) if across and along else None
+    passes = (x for x in (*axes, *totals) if isinstance(x.op, Reduce))
+    passes = (x for x in passes if _is_wide(x.inputs[0], source) and not _is_wide(x, source))
+    found = [node for node in passes if _count(node) > 1]
+    return _Reductions(
+        axes, totals, [x for x in found if x in axes], [x for x in found if x in totals]
+    )
+
+
+def _would_gain(users: list[Node], source: Node) -> bool:
+    """Whether they reduce it in both directions, or else do little but read its long rows."""
+    *_, along, across = _reductions(users, source)
+    if along and across:
+        return True
+    if _row_bytes(source) < _LONG_ROW:
+        return False
+    reduced = set(ancestors(along + across, known={source}))
+    wide = [node for node in users if _is_wide(node, source)]
+    work = sum(op_cost(node.op.name) for node in wide if not isinstance(node.op, VIEWS))
+    return bool(reduced) and reduced.issuperset(wide) and work <= _LIGHT
 
 
 def _find_region(graph: Graph, source: Node) -> _Region | None:
     """The reductions and their producers, or None if a wide array would have to be stored."""
-    if (reductions := _reductions(graph.nodes, source)) is None:
+    followed, totals, along, across = _reductions(graph.nodes, source)
+    if not along and not across:
         return None
-    followed, totals, along = reductions
     wanted = {node.inputs[0]: axis for node, axis in totals.items()}
     wanted |= {node: followed[node] for node in along}
     axes: dict[Node, int] = {}
@@ -245,11 +261,12 @@ def _choose_tiles(source: Node) -> _Tiles:
     """Tiles near the best sizes. If they leave no rows over, there is half the code to compile."""
     rows = _row_count(source)
     most = min(_MOST_CHUNKS, rows // _LEAST_CHUNK) & -2
-    best = min(max(_BAND // _row_bytes(source), 2 * _LEAST_BAND), rows // most)
+    best = min(_BAND // _row_bytes(source), rows // most)
+    best = best if best > 4 * _ABREAST else _ABREAST
     options = (
         _Tiles(chunks, rows // (chunks * height), height)
         for chunks in range(most, most // 2, -2)
-        for height in range(best, max(best // 2, _LEAST_BAND) - 1, -1)[:256]
+        for height in range(best, best // 2, -1)[:256]
     )
     return max(options, key=lambda tiles: tiles.rows)
 
