@@ -1,4 +1,4 @@
-"""Medians and quantiles: by selection in long lines, and by sorting in short ones."""
+"""Medians and quantiles: by selection in lines known to be long, and else by sorting."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _counted(values: Any, *, skips_nans: bool) -> tuple[Any, Any]:
 def _in_order(lines: Any, ranks: Any, count: Any) -> Any:
     """The lines, with at least the last value and those at these ranks where sorting puts them."""
     size, wanted = lines.shape[-1], ranks.shape[-1]
-    is_long = size >= _SELECTED if type(size) is int else lines.ndim == 1
+    is_long = type(size) is int and size >= _SELECTED
     is_few = ranks.ndim == 1 and type(wanted) is int and wanted <= _FEW_RANKS
     if not (is_long and is_few) or lines.dtype.kind == "c":
         return np.sort(lines)

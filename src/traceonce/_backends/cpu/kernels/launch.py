@@ -19,16 +19,13 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._schedule.affine import AffinePositions
 from traceonce._schedule.costs import GRAIN
 from traceonce._schedule.loops import Index, Lookup, Loop
-from traceonce._schedule.scalarize import LoopNest, scalarize
+from traceonce._schedule.scalarize import scalarize
 from traceonce._schedule.steps import Kernel
 from traceonce._schedule.terms import Term
 
 _INLINE_LINES = 1500
 """LLVM's time grows faster than a function does, so beyond this size its parts become calls."""
 _WORTH_A_CALL = 24
-_MIGRATION, _MOST_DISCOUNT = 1, 6
-"""Work on another core must first fetch its data from this one's cache, at so many sixteenths of an
-instruction for each byte. That counts against threads, until the data is too much for a cache."""
 
 
 def emit_kernel(scope: GraphScope, kernel: Kernel) -> None:
@@ -117,20 +114,12 @@ class KernelCode:
         def work(loop: Loop, along: Loop | None) -> Size:
             along = loop if loop in self._vectors else along
             lanes = self._vectors[along].native if along else 1
-            own = 16 * (body_cost(nest, loop, along, lanes) + 2) // lanes
-            own = max(own - _MIGRATION * _bytes_moved(nest, loop, outer), own // _MOST_DISCOUNT, 1)
+            own = max(16 * (body_cost(nest, loop, along, lanes) + 2) // lanes, 1)
             return sum((child.longest * work(child, along) for child in nest.children(loop)), own)
 
         iteration = work(outer, None)
         whole = iteration * outer.extent
         return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else iteration
-
-
-def _bytes_moved(nest: LoopNest, loop: Loop, outer: Loop) -> int:
-    """The bytes in one iteration of a loop that belong to just one iteration of `outer`."""
-    terms = (term for term in nest.bodies[loop] if isinstance(term, Term))
-    accesses = (term for term in terms if term.kind in ("load", "store") and outer in term.counters)
-    return sum({term.operands[0]: term.dtype.itemsize for term in accesses}.values())
 
 
 def _has_distinct_indices(loop: Loop, index: Index) -> bool:

@@ -31,7 +31,7 @@ from traceonce._backends.llvm.vectors import (
     prefetch,
 )
 from traceonce._ir.ops.reductions import neutral
-from traceonce._schedule.costs import typical_count
+from traceonce._schedule.costs import GRAIN, typical_count
 from traceonce._schedule.loops import Loop
 from traceonce._schedule.scalarize import LoopNest
 from traceonce._schedule.terms import Term
@@ -40,6 +40,9 @@ _BLOCK = 128
 """A sum is moved to its total after this many iterations, which keeps it as accurate as NumPy's."""
 _UNCACHED, _AHEAD = 1 << 19, 2048
 """A reduction over an array of so many elements prefetches so many bytes ahead."""
+_CACHED_WORK = 16 * GRAIN
+"""A shorter loop gives each thread one equal chunk, so that from one kernel to the next the same
+part of an array stays in the same core's cache."""
 _INLINE_MATHS = 32
 """A kernel with more expensive functions than this calls them, and inlines none."""
 
@@ -96,18 +99,20 @@ class KernelWriter:
             if isinstance(item, Loop) and item in works:
                 task = self._frame.task(functools.partial(self._write_chunk, item))
                 count, work = self._get(self._nest.extents[item]), self._frame.capture(works[item])
-                self._frame.run_by_cost(task, count, work, self._chunk_multiple(item, count))
+                self._frame.run_by_cost(task, count, work, self._chunk_multiple(item, count, work))
             else:
                 self._write(item)
 
-    def _chunk_multiple(self, loop: Loop, count: Value) -> Value:
+    def _chunk_multiple(self, loop: Loop, count: Value, work: Value) -> Value:
         """What the length of each thread's chunk of a loop must be a multiple of."""
-        vectors = self._vectors.get(loop)
-        if vectors is None or not column_reduction(self._nest, loop, vectors):
-            return count.like(vectors.step if vectors else 1)
-        # The wider the strips, the longer the runs in which memory is read.
-        width = (count // abi.threads(self._code)).minimum(STRIP_COLUMNS)
-        return (width + vectors.step - 1).maximum(vectors.step) & -vectors.step
+        vectors, threads = self._vectors.get(loop), abi.threads(self._code)
+        share, step = (count + threads - 1) // threads, vectors.step if vectors else 1
+        if vectors and column_reduction(self._nest, loop, vectors):
+            # The wider the strips, the longer the runs in which memory is read.
+            length = share.minimum(STRIP_COLUMNS)
+        else:
+            length = (count.cast(F64) * work.cast(F64) < 16 * _CACHED_WORK).select(share, 1)
+        return (length + step - 1).maximum(step) & -step
 
     def _write_chunk(self, loop: Loop, frame: Frame, begin: Value, end: Value) -> None:
         ranges = {loop: (begin, end)}
