@@ -7,6 +7,7 @@ Start at `fusion.py`. The stages, in order:
     read_back.py      reads a value from the array that it was written into
     privatize.py      cuts long scatters into blocks, each with its own copy of the bins
     row_tiling.py     has reductions along and across the rows of one array share a pass over it
+    hoisting.py       computes a product's loop-invariant operand ahead of the loop
     in_place.py       turns writes to arguments into updates of their own memory
     fusion.py         the graph to a list of steps, using the facts that `analysis.py` gathers
     matmul_fusion.py  fuses producers and consumers into matrix products

@@ -24,6 +24,7 @@ from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.column_sweeps import turn_swept_arrays
 from traceonce._schedule.costs import GRAIN, typical_count
+from traceonce._schedule.hoisting import hoist_operands
 from traceonce._schedule.matmul_fusion import fastest_axis
 from traceonce._schedule.ops import BlockReduce, JoinRows
 from traceonce._schedule.privatize import privatized
@@ -47,7 +48,7 @@ def prepare(graph: Graph) -> Graph:
 
 
 def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
-    graph = tile_rows(graph) if threaded else graph
+    graph = hoist_operands(tile_rows(graph) if threaded else graph)
     uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
     uses.update(graph.results)
     weights = _terms_per_element(graph)
