@@ -54,3 +54,24 @@ def test_masks_of_any_length_and_density():
     lengths, shares = (0, 63, 64, 65, 1000), (0, 0.02, 0.5, 1)
     calls = [(RANDOM.random(length) < share,) for length in lengths for share in shares]
     agree_on(lambda mask: (np.flatnonzero(mask), np.packbits(mask)), calls, open_sizes=True)
+
+
+def test_any_and_all_wherever_the_answer_lies():
+    def fn(flags):
+        grid = flags.reshape(-1, 20_000)
+        return flags.any(), (~flags).all(), grid.any(1), grid[:, 1:].any(), grid.any(0), flags.max()
+
+    places = [[], [0], [8191], [8192], [20_000], [59_999]]
+    calls = [(with_values(np.zeros(60_000, bool), at, True),) for at in places]
+    agree_on(fn, calls)
+    agree_on(fn, calls, open_sizes=True)
+
+
+@pytest.mark.parametrize("ufunc", [np.fmax, np.fmin])
+def test_extremes_that_skip_nans(ufunc):
+    def fn(x):
+        started = (ufunc.reduce(x, 1, initial=each, where=x != 2) for each in (np.nan, 0.5))
+        return ufunc.reduce(x, 1), ufunc.reduce(x, None), ufunc.reduce(x > 1), *started
+
+    x = np.array([[np.nan, 1, 2], [np.nan] * 3, [-np.inf, np.nan, -np.inf], [2, 2, np.nan]])
+    agree_on(fn, [(x,), (x[:, :0],)], open_sizes=True, raises=ValueError)

@@ -22,6 +22,7 @@ from traceonce._ir.ops.reductions import Reduce, reduce
 from traceonce._ir.ops.shaping import Concatenate, Conform, Reshape, with_item
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
+from traceonce._schedule.access import is_fusable, storage
 from traceonce._schedule.column_sweeps import turn_swept_arrays
 from traceonce._schedule.costs import GRAIN, typical_count
 from traceonce._schedule.hoisting import hoist_operands
@@ -128,6 +129,8 @@ def _reduction(op: Reduce, operand: Node, weight: Size, *, threaded: bool) -> No
     is_short = elements is not None and elements < 2 * GRAIN
     if not threaded or not op.axes or results is None or results > _FEW_RESULTS or is_short:
         return op(operand)
+    if results == 1 and operand.dtype == np.bool_ and not is_fusable(storage(operand)):
+        return op(operand)  # One thread can stop at the first flag that decides it.
     is_by_rows = results >= _MANY_ROWS and fastest_axis(operand) in op.axes
     if is_by_rows and elements is not None and elements <= results * _LONG_ROW:
         return op(operand)

@@ -99,13 +99,14 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     # A single position takes all the values that there are.
     places = np.broadcast_arrays(_from_start(places, size, size + 1), arange(new.shape[axis]))[0]
     count = places.size
-    # Each new element moves on by the number of new ones before it, and so does each old one.
+    # Each new element moves on by the number of new ones before it. The old ones fill the rest.
     order = np.argsort(places, stable=True)
     targets = np.empty_like(order)
     targets[order] = places[order] + arange(count)
     grown = filled(_resized(array, axis, size + count), 0, array.dtype)
-    old = arange(size)
-    grown[on_axis(axis, old + np.searchsorted(places[order], old, "right"))] = array
+    is_old = filled(size + count, True, bool)
+    is_old[targets] = False
+    grown[on_axis(axis, conformed(np.flatnonzero(is_old), [size], "the old elements"))] = array
     grown[on_axis(axis, targets)] = new
     return grown
 

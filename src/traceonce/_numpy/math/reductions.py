@@ -57,6 +57,7 @@ COMBINERS: dict[np.ufunc, str] = {
     np.logical_and: "multiply",
 }
 """The ufuncs that have ops of their own. Any other reduces by a loop."""
+_SKIPPING_NANS: dict[np.ufunc, np.ufunc] = {np.fmax: np.maximum, np.fmin: np.minimum}
 _SEARCHED = 4096
 """The length of the blocks in which a long vector is searched for its extreme."""
 
@@ -107,7 +108,10 @@ def _reduce(
     if mask is not None and start is None and ufunc.identity is None:
         message = f"reduction operation '{ufunc.__name__}' does not have an identity"
         raise error(ValueError, f"{message}, so to use a where mask one has to specify 'initial'")
-    total = (_combine if ufunc in COMBINERS else _fold)(ufunc, node, axes, start, mask)
+    if ufunc in _SKIPPING_NANS and node.dtype.kind != "c":
+        total = _combine_numbers(ufunc, node, axes, start, mask)
+    else:
+        total = (_combine if ufunc in COMBINERS else _fold)(ufunc, node, axes, start, mask)
     return result_or_out(_kept(total, axes, keepdims), out, [array])
 
 
@@ -132,6 +136,20 @@ def _combine(
     else:  # The op raises for an empty axis.
         (total,) = nothing() if is_filled is False else cond(is_filled, reduced, nothing)
     return total if start is None else ops.Elementwise(combine)(start, total)
+
+
+def _combine_numbers(
+    ufunc: np.ufunc, node: Node, axes: tuple[int, ...], start: Node | None, mask: Node | None
+) -> Node:
+    """Reduce by `fmax` or `fmin`, which give NaN only where there is nothing else."""
+    plain = _SKIPPING_NANS[ufunc]
+    if node.dtype.kind != "f":
+        return _combine(plain, node, axes, start, mask)
+    far = constant(neutral(COMBINERS[plain], node.dtype), node.dtype)
+    numbers = ops.where(is_nan(node), far, node)
+    total = _combine(plain, numbers, axes, None if start is None else far, mask)
+    total = ops.where(_combine(np.logical_or, ~is_nan(node), axes, None, mask), total, np.nan)
+    return total if start is None else FORMULAS[ufunc](start, total)
 
 
 def _fold(

@@ -246,6 +246,7 @@ class KernelWriter:
             ):
                 self._frame.charge_and_poll(length * polling.cost // self._native(loop))
 
+        decided = self._code.label("decided")
         with self._code.loop(begin, end, length, between=poll) as first:
             for partial in partials:
                 self._partials[partial] = self._code.variable(self._neutral(partial))
@@ -256,6 +257,19 @@ class KernelWriter:
                 if self._along in partial.detail.loops:
                     value = fold(value, combine)
                 total.set(combine(total.get(), value.cast(total.type.scalar)))
+            if loop is self._along and self._only_tests_flags(loop):
+                self._code.jump_if(total.get().differs(self._neutral(partial).lane(0)), decided)
+        self._code.place(decided)
+
+    def _only_tests_flags(self, loop: Loop) -> bool:
+        """Whether a loop is one `any` or `all` with no effect, which may stop at the answer."""
+        terms = list(self._nest.terms(loop))
+        effects = [
+            term for term in terms if term.kind in ("accumulate", "store", "lookup", "require")
+        ]
+        return (
+            len(effects) == 1 and effects[0].dtype.kind == "b" and loop in effects[0].detail.loops
+        )
 
     def _neutral(self, term: Term) -> Value:
         lanes = self._lanes.count if term.is_vector(self._along) else 1

@@ -130,11 +130,17 @@ def _nonzero(scope: GraphScope, node: Node, op: Nonzero, results: Sequence[Value
         """Write the position of each set bit, so that the time goes with their number."""
         end = found.get() + code.intrinsic("ctpop", flags).cast(I64)
         scope.fail_if(end > count, manifest.OWN, [op.count])
-        left = code.variable(flags)
-        with code.loop(found.get(), end) as at:
-            lowest = code.call("llvm.cttz.i64", U64, left.get(), code.constant(1, BOOL))
-            results[0].at(I64, at).store(first + lowest.cast(I64))
-            left.set(left.get() & left.get() - 1)
+        for is_full in code.cases(flags.equals(-1)):
+            if is_full:
+                with code.loop(0, U64.bits, 8) as at:
+                    run = first + at + code.vector(range(8), I64)
+                    results[0].at(I64, found.get() + at).store(run)
+                continue
+            left = code.variable(flags)
+            with code.loop(found.get(), end) as at:
+                lowest = code.call("llvm.cttz.i64", U64, left.get(), code.constant(1, BOOL))
+                results[0].at(I64, at).store(first + lowest.cast(I64))
+                left.set(left.get() & left.get() - 1)
         found.set(end)
 
     whole = length & -U64.bits
