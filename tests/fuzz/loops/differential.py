@@ -108,6 +108,12 @@ def _is_exact(value):
     return not (abs(value[np.isfinite(value)]) > 2.0 ** (np.finfo(value.dtype).nmant - 4)).any()
 
 
+def _bytes_in_use(error):
+    """The size of the function's arrays when it raised. Its own count too, as a region's do."""
+    variables = error.__traceback__.tb_next.tb_frame.f_locals.values()
+    return sum(each.nbytes for each in variables if isinstance(each, np.ndarray))
+
+
 def _difference(got, wanted):
     if isinstance(got.error, to.TraceError):
         return Verdict(REFUSED, str(got.error))
@@ -115,7 +121,7 @@ def _difference(got, wanted):
         if got.error is None:
             return Verdict("did not raise", repr(wanted.error))
         return Verdict.of_error(got.error, f"expected {wanted.error!r}")
-    if wanted.error and sum(x.nbytes for x in wanted.values.values()) > MAX_UNDONE_BYTES:
+    if wanted.error and _bytes_in_use(wanted.error) > MAX_UNDONE_BYTES:
         return None
     if got.values.keys() != wanted.values.keys():
         return Verdict("wrong number of results")
