@@ -127,8 +127,9 @@ class ControlWriter:
         if isinstance(op, Map) and op.threads:
             return "it was given a number of threads"
         machine = machine_of(self._code.module.target)
+        unused = self._scope.unread_results(self._node)
         try:
-            return schedule_loop(self._node, machine, may_use_threads=self._frame.threaded)
+            return schedule_loop(self._node, machine, unused, may_use_threads=self._frame.threaded)
         except Serial as reason:
             return str(reason)
 

@@ -208,6 +208,11 @@ class GraphScope:
     def has_one_reader(self, node: Node) -> bool:
         return self._readers[node] == 1
 
+    def unread_results(self, node: Node) -> list[int]:
+        """The positions of the members of a tuple that no step reads."""
+        members = (self._members.get((node, position)) for position in range(len(node.types)))
+        return [at for at, each in enumerate(members) if each is None or not self._readers[each]]
+
     def byte_count(self, type: ArrayType) -> Value:
         return self.size(sizes.product(type.shape) * type.dtype.itemsize)
 

@@ -1,4 +1,4 @@
-"""Turns a scan with independent iterations into a map, which can then use SIMD or threads.
+"""Turns a scan with independent iterations into a map, whose kernels threads can then share.
 
 A scan qualifies if every carry is an induction variable, a reduction variable, or an array of which
 each iteration touches only its own part.

@@ -19,6 +19,7 @@ from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Concatenate, Iota, Linear, UpdateSlice, Zero, slice_axis
 from traceonce._passes.batching.batch import vectorize
 from traceonce._passes.batching.plan import element_cost
+from traceonce._passes.loops.counted import COUNTED
 from traceonce._passes.loops.parallel import parallelize
 from traceonce._passes.lower.split_complex import SPLITTING, has_complex, interleave
 from traceonce._passes.predication import predicate_masks
@@ -166,4 +167,4 @@ def _map_without_branches(node: Node) -> Node | None:
     return Bundle()(*vectorize(body, sliced, op.length)[0])
 
 
-_LOWERING = Rules(SIMPLIFY, _EXPANSIONS)
+_LOWERING = Rules(COUNTED, SIMPLIFY, _EXPANSIONS)

@@ -8,6 +8,7 @@ Start at `schedule.py`, which calls the stages in order:
     raising.py       a graph loop to statements, with `elements.py` for the array ops inside it
     builder.py       shares, hoists and forwards values, and proves bounds, as statements are made
     cleanup.py       drops unused statements and needless overflow checks
+    privatization.py gives each iteration its own copy of a work array
     contractions.py  takes matrix products out of the loops
     promotion.py     keeps an element in a register for the length of a loop
     dependence.py    whether two iterations can touch one element

@@ -137,12 +137,13 @@ class NestBuilder(Algebra[Scalar]):
         return super().apply(name, dtype, *operands)
 
     def simplified(self, size: Size) -> Size:
-        """A size in its simplest form here, with each division by a variable done as a value."""
+        """A size in its simplest form here, with each division that moves done as a value."""
         size = inequalities.simplified(self.facts, size)
         for call in sizes.factors(size):
             if isinstance(call, Call) and call.name == "floordiv":
                 dividend, divisor = call.arguments
-                if not isinstance(divisor, int) and self._moves(dividend):
+                is_shift = isinstance(divisor, int) and (divisor < 1 or divisor.bit_count() == 1)
+                if not is_shift and self._moves(dividend):
                     size = self._without_quotient(size, call, dividend, divisor)
         return size
 
@@ -155,10 +156,13 @@ class NestBuilder(Algebra[Scalar]):
         step = sizes.replace(size, lambda each: 1 if each == call else sizes.of(each))
         step -= sizes.replace(size, lambda each: 0 if each == call else sizes.of(each))
         if step == -divisor and call not in sizes.factors(size + divisor * quotient):
-            remainder = self.apply("remainder", INT64, *operands).size
+            is_near = self.proves(dividend + divisor) and self.proves(2 * divisor - 1 - dividend)
+            remainder = self.apply("wrap" if is_near else "remainder", INT64, *operands).size
             self._assume(remainder)
             self._assume(divisor - 1 - remainder)
             return size + divisor * quotient - dividend + remainder
+        if isinstance(divisor, int):  # The prover knows its bounds.
+            return size
         value = self.apply("floor_divide", INT64, *operands).size
         return sizes.replace(size, lambda each: value if each == call else sizes.of(each))
 
@@ -277,6 +281,9 @@ class NestBuilder(Algebra[Scalar]):
             _forget(scope.unread, array, index)
         depth = self._depth_of_load(array, index)
         access = Access(array, index, self._facts_at(depth), self.origin)
+        if array.node is not None and depth and self._scopes[depth].loop is None:
+            body = max(at for at, scope in enumerate(self._scopes[:depth]) if scope.loop)
+            access = access._replace(is_always_safe=is_inside(self._facts_at(body), array, index))
         value = self._new("load", array.dtype, (), access, depth)
         self._scopes[depth].memory[array, index] = value
         return value

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from traceonce._ir.graph import sizes
 from traceonce._schedule.costs import op_cost
 from traceonce._schedule.nests.dependence import written_arrays
@@ -14,6 +16,7 @@ from traceonce._schedule.nests.statements import (
     Store,
     blocks_of,
     can_give_up,
+    replace,
     uses,
     walk,
 )
@@ -76,6 +79,10 @@ def tidy(nest: Nest) -> None:
         live = set(topological_order([*needed, *nest.given], uses))
         _sweep(nest.setup, live)
         changed = _sweep(nest.body, live)
+        blocks = (block for each in walk(nest.body) for block in blocks_of(each))
+        if repeated := dict(pair for block in blocks for pair in _repeats(block)):
+            replace(walk(nest.body), repeated)
+            changed = True
 
 
 def _sweep(block: Block, live: set[Scalar]) -> bool:
@@ -103,9 +110,23 @@ def _sweep(block: Block, live: set[Scalar]) -> bool:
     return changed
 
 
+def _is_always_safe(scalar: Scalar) -> bool:
+    return bool(scalar.detail.is_always_safe) if scalar.kind == "load" else not can_give_up(scalar)
+
+
+def _repeats(block: Block) -> Iterator[tuple[Scalar, Scalar]]:
+    """Each value that a block has computed already, as flattened arms may, with the earlier."""
+    seen: dict[object, Scalar] = {}
+    for scalar in (x for x in block if isinstance(x, Scalar) and _is_always_safe(x)):
+        detail = scalar.detail[:2] if scalar.kind == "load" else scalar.detail
+        first = seen.setdefault((scalar.kind, scalar.dtype, scalar.operands, detail), scalar)
+        if first is not scalar:
+            yield scalar, first
+
+
 def _flattened(branch: Branch) -> Block | None:
     inside = [*branch.arms[0], *branch.arms[1]]
-    pure = [x for x in inside if isinstance(x, Scalar) and x.kind != "load" and not can_give_up(x)]
+    pure = [x for x in inside if isinstance(x, Scalar) and _is_always_safe(x)]
     if len(pure) < len(inside) or sum(op_cost(each.kind) for each in pure) > _CHEAP_ARMS:
         return None
     for each in pure:

@@ -13,14 +13,17 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._schedule.loops import Index
 from traceonce._schedule.nests.inequalities import coefficient, contradict, proves
 from traceonce._schedule.nests.statements import (
+    MOST_LANES,
     Access,
     Allocate,
     Array,
     Loop,
+    Provisos,
     Scalar,
     Statement,
     Store,
     access_of,
+    loops_in,
     scalars_in,
     walk,
 )
@@ -52,29 +55,79 @@ def is_invariant(loop: Loop, *expressions: Size) -> bool:
 
 
 def find_conflict(
-    loop: Loop, statements: Sequence[Statement], barriers: list[Size]
+    loop: Loop, statements: Sequence[Statement], provisos: Provisos
 ) -> Conflict | None:
-    """A conflict among the accesses of one array. One that a barrier avoids adds it to the list."""
-    stores = [each.access for each in statements if isinstance(each, Store)]
-    loads = [each.detail for each in statements if isinstance(each, Scalar)]
-    pairs = itertools.chain(
-        (Conflict(one, other, is_read=True) for one, other in itertools.product(stores, loads)),
-        (
-            Conflict(one, other, is_read=False)
-            for one, other in itertools.combinations_with_replacement(stores, 2)
-        ),
-    )
-    budget = _MOST_PAIRS
-    for pair in pairs:
-        if _have_own_places(loop, pair.store.at, pair.other.at):
-            continue
-        if (budget := budget - 1) < 0:
-            return pair
-        if _may_precede(loop, pair.store, pair.other) or _may_precede(loop, pair.other, pair.store):
-            barrier = _barrier(loop, pair.store.at, pair.other.at)
-            if barrier is None or len({barrier, *barriers}) > _MOST_BARRIERS:
-                return pair
-            barriers += [barrier] * (barrier not in barriers)
+    """A conflict among the accesses of one array. One that a proviso avoids adds it to those."""
+    for count, (first, second) in enumerate(_doubtful_pairs(loop, statements)):
+        one, other = _access(first), _access(second)
+        if count < _MOST_PAIRS:
+            if not (_may_precede(loop, one, other) or _may_precede(loop, other, one)):
+                continue
+            barrier = _barrier(loop, one.at, other.at)
+            if barrier is not None and len({barrier, *provisos.barriers}) <= _MOST_BARRIERS:
+                provisos.barriers[barrier] = None
+                continue
+            gaps = (
+                a - b for a, b in zip(one.at, other.at, strict=True) if is_invariant(loop, a, b)
+            )
+            if (gap := next((x for x in gaps if x != 0 and _is_given(x)), None)) is not None:
+                provisos.margins.append(gap * gap - 1)
+                continue
+        if isinstance(first, Store):
+            return Conflict(one, other, is_read=not isinstance(second, Store))
+        return Conflict(other, one, is_read=True)
+    return None
+
+
+def allows_lockstep(loop: Loop, statements: Sequence[Statement], provisos: Provisos) -> bool:
+    """Whether lanes keep the order of an array's accesses, by doing each statement together.
+
+    They do unless a statement must come before an earlier one, in an iteration soon after.
+    """
+    if not {*statements}.isdisjoint(x for inner in loops_in(loop.body) for x in walk(inner.body)):
+        return False
+    for count, (first, second) in enumerate(_doubtful_pairs(loop, statements)):
+        one, other = _access(first), _access(second)
+        if count >= _MOST_PAIRS:
+            return False
+        if first is not second and _may_precede(loop, other, one):
+            lead = _lead(loop, one.at, other.at)
+            margin = -1 if lead is None else lead * (lead + MOST_LANES)
+            if isinstance(margin, int) and margin < 0:
+                return False
+            provisos.margins.append(margin)
+    return True
+
+
+def _access(statement: Statement) -> Access:
+    access = access_of(statement)
+    assert access is not None
+    return access
+
+
+def _doubtful_pairs(
+    loop: Loop, statements: Sequence[Statement]
+) -> Iterator[tuple[Statement, Statement]]:
+    """The pairs with a store, each in program order, that are not plainly independent."""
+    for first, second in itertools.combinations_with_replacement(statements, 2):
+        has_store = isinstance(first, Store) or isinstance(second, Store)
+        if has_store and not _have_own_places(loop, _access(first).at, _access(second).at):
+            yield first, second
+
+
+def _is_given(size: Size) -> bool:
+    """Whether a size is known before the nest."""
+    return not any(each.depth for each in scalars_in(size))
+
+
+def _lead(loop: Loop, first: Index, second: Index) -> Size | None:
+    """How many iterations sooner than `second` the index `first` reaches each element."""
+    for one, other in zip(first, second, strict=True):
+        step = coefficient(one, loop.counter)
+        if step in (1, -1) and _is_given(one - other):
+            assert step is not None
+            if is_invariant(loop, one - step * loop.counter.size):
+                return (one - other) * step
     return None
 
 
@@ -96,8 +149,19 @@ def may_touch(access: Access, index: Index) -> bool:
 
 def _have_own_places(loop: Loop, first: Index, second: Index) -> bool:
     """The usual case: along some axis both are at one place, which moves with the loop alone."""
-    for one, other in zip(first, second, strict=True):
-        step = coefficient(one, loop.counter) if one == other else None
+    for place, other in zip(first, second, strict=True):
+        if (one := place) != other:
+            continue
+        wrapped = sizes.as_factor(one)
+        if isinstance(wrapped, Scalar) and wrapped.kind in ("lookup", "wrap", "remainder"):
+            # Positions that wrap around are distinct for as long as one lap takes.
+            lap = wrapped.detail if wrapped.kind == "lookup" else wrapped.operands[1].size
+            one = wrapped.operands[0].size
+            if loop.extent is None or coefficient(one, loop.counter) not in (1, -1):
+                continue
+            if not (is_invariant(loop, lap) and proves(loop.facts, lap - loop.extent)):
+                continue
+        step = coefficient(one, loop.counter)
         if isinstance(step, int) and step and is_invariant(loop, one - step * loop.counter.size):
             return True
     return False

@@ -16,6 +16,7 @@ from traceonce._ir.graph.sizes import TYPICAL_SIZE, Size, is_small
 from traceonce._schedule.costs import op_cost
 from traceonce._schedule.nests.inequalities import coefficient
 from traceonce._schedule.nests.statements import (
+    MOST_LANES,
     Access,
     Allocate,
     Array,
@@ -45,7 +46,7 @@ _LARGEST_PRIVATE = 256
 """Each lane has its own scratch arrays, so they must be small."""
 _LEAST_REUSE = 8
 """A transposed copy pays if each element is read this often."""
-_FOLD, _MISPREDICTION, _LATENCY, _DIVERGENCE = 10, 4, 6, 1.6
+_FOLD, _MISPREDICTION, _LATENCY, _DIVERGENCE = 10, 4, 6, 2.5
 _LIGHT, _HEAVY = 16, 250
 
 
@@ -194,7 +195,7 @@ class _Choice:
         self.vectors = self._widths(length, iteration)
         waits = any(x.carries for x in loops_in(loop.body)) and self.vectors.step == self._native
         self.cost = math.ceil(length / self._native) * iteration * (1 + waits / 4)
-        self.cost += _FOLD * (len(loop.carries) + len(loop.barriers))
+        self.cost += _FOLD * (len(loop.carries) + len(loop.provisos.barriers))
 
     def _cost(self, block: Block, around: tuple[Loop, ...], *, is_masked: bool) -> float:
         total, varying = 0.0, self._varying
@@ -218,8 +219,18 @@ class _Choice:
             elif (access := access_of(statement)) is not None:
                 total += self._access_cost(statement, access, around, is_masked=is_masked)
             else:
-                total += scalar_cost(statement)
+                total += scalar_cost(statement) * (
+                    self._native / 2 if self._divides(statement) else 1
+                )
         return total
+
+    def _divides(self, statement: Statement) -> bool:
+        """Whether lanes divide integers, which gains them little."""
+        is_division = isinstance(statement, Scalar) and statement.kind in (
+            "remainder",
+            "floor_divide",
+        )
+        return is_division and statement in self._varying
 
     def _access_cost(
         self, statement: Statement, access: Access, around: tuple[Loop, ...], *, is_masked: bool
@@ -228,12 +239,14 @@ class _Choice:
         if pattern is Pattern.STRIDED and isinstance(statement, Scalar):
             for axis in _transposable_axes(access, self.loop, self._varying, around):
                 self.transposable[statement], pattern = axis, Pattern.ADJACENT
+        # Lanes that go down a column use only a little of each page that they touch.
+        descends = around[-1] is not self.loop and around[-1].counter in scalars_in(*access.at[:-1])
         if pattern is Pattern.UNIFORM:
             return _FOLD if isinstance(statement, Store) else 1
         if pattern in (Pattern.ADJACENT, Pattern.MOSTLY_ADJACENT):
             if is_masked and not self._machine.can_mask:
                 return 3 * lanes
-            return 1 if pattern is Pattern.ADJACENT else 4
+            return descends + (1 if pattern is Pattern.ADJACENT else 4)
         self._is_irregular = True
         return lanes * (1.25 if pattern is Pattern.STRIDED and not is_masked else 2)
 
@@ -252,11 +265,12 @@ class _Choice:
         else:
             unroll = 4 if (inner and carried) or (carried and iteration <= _LIGHT) else 2
         while unroll > 1 and (
-            unroll * carried > machine.registers // 2 or unroll * native > min(64, length * 1.5)
+            unroll * carried > machine.registers // 2
+            or unroll * native > min(MOST_LANES, length * 1.5)
         ):
             unroll //= 2
         lanes, extent = native * unroll, loop.extent
-        if isinstance(extent, int) and extent % lanes == 0 and not loop.barriers:
+        if isinstance(extent, int) and extent % lanes == 0 and not loop.provisos.barriers:
             return Vectors(lanes, 0, self._varying)
         is_short = isinstance(extent, int) and extent < lanes
         if is_short or (code > _HEAVY and machine.can_mask):

@@ -30,7 +30,7 @@ def reorder(nest: Nest) -> None:
 
 def _is_free(loop: Loop) -> bool:
     """Whether nothing but the rounding of sums depends on the order of the iterations."""
-    is_tied = loop.obstacle is not None or bool(loop.barriers) or loop.is_ordered
+    is_tied = loop.obstacle is not None or bool(loop.provisos) or loop.is_ordered
     return not is_tied and all(isinstance(each, Fold) for each in loop.reductions)
 
 

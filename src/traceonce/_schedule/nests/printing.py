@@ -53,7 +53,7 @@ def verdicts(nest: Nest) -> dict[Loop, str]:
         else:
             parts.append("no vectors: they would not be faster")
         if loop is nest.root and loop.is_ordered:
-            parts.append("no threads: two iterations may write one element")
+            parts.append("no threads: iterations share elements")
         found[loop] = ", ".join(parts)
     return found
 
@@ -141,7 +141,10 @@ class _Printer:
     def _loop(self, loop: Loop) -> Iterator[str]:
         for carry in loop.carries:
             yield f"{self._name(carry.inside)} = {self._name(carry.initial)}"
-        notes = [self._verdicts[loop], *(f"{self._size(x)} runs alone" for x in loop.barriers)]
+        notes = [
+            self._verdicts[loop],
+            *(f"{self._size(x)} runs alone" for x in loop.provisos.barriers),
+        ]
         for each in loop.reductions:
             how = each.combine if isinstance(each, Fold) else each.prefers or "the last"
             notes.append(f"{', '.join(self._name(x.inside) for x in each.carries)} by {how}")

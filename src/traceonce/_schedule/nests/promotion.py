@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import BOOL, INT64
+from traceonce._schedule.loops import Index
 from traceonce._schedule.nests.builder import is_inside
 from traceonce._schedule.nests.dependence import is_invariant, may_touch, written_arrays
+from traceonce._schedule.nests.inequalities import coefficient
 from traceonce._schedule.nests.statements import (
     Access,
     Block,
@@ -42,6 +47,51 @@ def promote(nest: Nest, block: Block, loop: Loop) -> None:
             others = (access for x, access in accesses.items() if x not in own)
             if store.is_sum or not any(may_touch(access, index) for access in others):
                 _Promotion(nest, own).move(block, loop, store)
+
+
+def carry_recurrences(nest: Nest, block: Block) -> None:
+    """In serial loops, take what the last iteration stored from a register, and not from memory."""
+    for statement in list(block):
+        for inner in blocks_of(statement):
+            carry_recurrences(nest, inner)
+        if isinstance(statement, Loop) and statement.obstacle and statement.extent is not None:
+            for statements in written_arrays(statement).values():
+                store, *others = (each for each in statements if isinstance(each, Store))
+                if not others and not store.is_sum and store in statement.body:
+                    _carry_stored(nest, block, statement, store)
+
+
+def _carry_stored(nest: Nest, block: Block, loop: Loop, store: Store) -> None:
+    def at(index: Index, iteration: Size) -> Index:
+        def value(symbol: Scalar) -> Size:
+            return iteration if symbol is loop.counter else sizes.of(symbol)
+
+        return tuple(sizes.substitute(each, value) for each in index)
+
+    array, index, value = store.access.array, store.access.at, store.value
+    steps = [coefficient(each, loop.counter) for each in index]
+    if not all(isinstance(x, int) for x in steps) or not any(steps):
+        return
+    loads = {x.detail[:2]: x for x in loop.body if isinstance(x, Scalar) and x.kind == "load"}
+    while is_invariant(loop, *at(index, 0)):
+        index = at(index, loop.counter.size - 1)
+        if (load := loads.get((array, index))) is None:
+            return
+        first = load.detail._replace(at=at(index, 0), facts=loop.facts)
+        loop.carries.append(carry := Carry(_load_ahead(nest, block, loop, first), load.depth))
+        carry.next, value = value, carry.inside
+        replace(walk([loop]), {load: carry.inside})
+
+
+def _load_ahead(nest: Nest, block: Block, loop: Loop, access: Access) -> Scalar:
+    """Load an element just before a loop, unless that has no iteration to read it."""
+    dtype, depth, place = access.array.dtype, loop.counter.depth - 1, block.index(loop)
+    length = Scalar("size", INT64, (), loop.extent, depth)
+    runs = Scalar("less", BOOL, (nest.literal(0, INT64), length), None, depth)
+    load = Scalar("load", dtype, (), access, depth + 1)
+    value = Scalar("merge", dtype, (runs, load, nest.nothing(dtype)), None, depth)
+    block[place:place] = [length, runs, Branch(runs, ([load], []), [value])]
+    return value
 
 
 class _Promotion:

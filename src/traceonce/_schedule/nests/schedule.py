@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
@@ -13,7 +13,12 @@ from traceonce._schedule.costs import GRAIN
 from traceonce._schedule.nests import cleanup, inequalities, promotion
 from traceonce._schedule.nests.builder import last_iteration
 from traceonce._schedule.nests.contractions import extract_products
-from traceonce._schedule.nests.dependence import Conflict, find_conflict, written_arrays
+from traceonce._schedule.nests.dependence import (
+    Conflict,
+    allows_lockstep,
+    find_conflict,
+    written_arrays,
+)
 from traceonce._schedule.nests.lanes import (
     Machine,
     average_length,
@@ -21,6 +26,7 @@ from traceonce._schedule.nests.lanes import (
     scalar_cost,
 )
 from traceonce._schedule.nests.ordering import reorder
+from traceonce._schedule.nests.privatization import privatize
 from traceonce._schedule.nests.raising import raise_loop
 from traceonce._schedule.nests.reductions import convert_to_sums, find_reductions
 from traceonce._schedule.nests.statements import (
@@ -30,6 +36,7 @@ from traceonce._schedule.nests.statements import (
     Carry,
     Loop,
     Nest,
+    Provisos,
     Scalar,
     Serial,
     Statement,
@@ -44,13 +51,19 @@ WORK_UNIT = 16
 """`Nest.work` is in this many parts of an instruction, since a lane takes only part of one."""
 
 
-def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nest:
-    """A scan or a map as a nest. Raises `Serial` if it must, or had better, run as written."""
+def schedule_loop(
+    node: Node, machine: Machine, unused: Container[int], *, may_use_threads: bool
+) -> Nest:
+    """A scan or a map as a nest. Raises `Serial` if it must, or had better, run as written.
+
+    `unused` has the positions of the results that nothing reads.
+    """
     nest = raise_loop(node)
     root = nest.root
     cleanup.drop_overflow_checks(nest)
     cleanup.drop_idle_stores(nest)
     cleanup.tidy(nest)
+    privatize(nest, unused)
     extract_products(nest)
     _free_updates(nest)
     for loop in loops_in(nest.body):
@@ -60,6 +73,7 @@ def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nes
     reorder(nest)
     arrays = written_arrays(root).items()
     nest.summed = [x for x, updates in arrays if _are_sums(updates) and _conflicts(root, updates)]
+    promotion.carry_recurrences(nest, nest.body)
     choose_vectors(nest, machine)
     nest.work = _work(root)
     total = nest.work * average_length(root)
@@ -68,7 +82,8 @@ def schedule_loop(node: Node, machine: Machine, *, may_use_threads: bool) -> Nes
     _require_gain(nest, node)
     for loop in loops_in(nest.body):
         if loop.vectors is None and not (loop is root and nest.is_threaded):
-            loop.reductions, loop.barriers = [], []
+            loop.reductions, loop.provisos = [], Provisos()
+        nest.margins += loop.provisos.margins
     nest.backups = _backups(nest)
     for source, _, _ in nest.transposed:
         nest.margins.append(nest.spare_bytes - sizes.product(source.shape) * source.dtype.itemsize)
@@ -89,8 +104,8 @@ def _free_updates(nest: Nest) -> None:
 
 
 def _conflicts(loop: Loop, statements: Sequence[Statement]) -> bool:
-    barriers: list[Size] = []
-    return find_conflict(loop, statements, barriers) is not None or bool(barriers)
+    provisos = Provisos()
+    return find_conflict(loop, statements, provisos) is not None or bool(provisos)
 
 
 def _are_sums(statements: Sequence[Statement]) -> bool:
@@ -107,13 +122,15 @@ def _analyse(nest: Nest, loop: Loop) -> str | None:
     if loop.extent is None:
         return "its length is not known in advance"
     for statements in written_arrays(loop).values():
-        first = statements[0]
         if _are_sums(statements):
             continue
-        if (conflict := find_conflict(loop, statements, loop.barriers)) is not None:
-            if len(statements) > 1 or any(first in walk(x.body) for x in loops_in(loop.body)):
-                return _described(conflict)
+        provisos = Provisos(dict(loop.provisos.barriers), list(loop.provisos.margins))
+        if (conflict := find_conflict(loop, statements, provisos)) is None:
+            loop.provisos = provisos
+        elif allows_lockstep(loop, statements, loop.provisos):
             loop.is_ordered = True
+        else:
+            return _described(conflict)
     found = find_reductions(nest, loop)
     if isinstance(found, Carry):
         return "each iteration needs a value from the one before"
@@ -137,7 +154,7 @@ def _require_gain(nest: Nest, node: Node) -> None:
     if nest.products:
         return
     if nest.root.obstacle:
-        if nest.summed or _backups(nest):
+        if len(loops) == 1 and any(each.is_read for each in _backups(nest)):  # A copy is too dear.
             raise Serial(nest.root.obstacle)
     elif isinstance(node.op, Map):  # It has threads already, and its array ops are fused kernels.
         is_stored = any(isinstance(each, Allocate) for each in walk(nest.body))

@@ -14,6 +14,8 @@ from traceonce._ir.graph.source_info import Origin
 from traceonce._ir.graph.types import DType
 from traceonce._schedule.loops import Index, flat_offset
 
+MOST_LANES = 64
+
 
 class Serial(Exception):
     """A loop has to run as it is written. The argument says why."""
@@ -27,6 +29,7 @@ class Scalar(sizes.Symbol):
     size, checked     a size; the second gives up if that overflows
     load              the element at an `Access`
     lookup            an index made non-negative, which gives up unless it is below a size
+    wrap              a remainder that takes at most one addition or subtraction
     counter           how many iterations of a `Loop` have run
     carried, final    a `Carry` as an iteration starts, and after its loop
     merge             as `where`, of values from the two arms of a `Branch`
@@ -81,6 +84,8 @@ class Access(NamedTuple):
     facts: tuple[Size, ...] = ()
     """Sizes that are not negative where the access happens."""
     origin: Origin | None = None
+    is_always_safe: bool = False
+    """Whether it may be loaded even where the branches around it are not taken."""
 
     @property
     def offset(self) -> Size:
@@ -170,6 +175,19 @@ class Vectors(NamedTuple):
         return self.lanes or self.masked_lanes
 
 
+@dataclass
+class Provisos:
+    """What the independence of a loop's iterations rests on."""
+
+    barriers: dict[Size, None] = field(default_factory=dict)
+    """The iterations that must run alone, after all earlier ones and before all later ones."""
+    margins: list[Size] = field(default_factory=list)
+    """Sizes, known before the nest, that must not be negative."""
+
+    def __bool__(self) -> bool:
+        return bool(self.barriers or self.margins)
+
+
 @dataclass(eq=False)
 class Loop:
     """Runs `extent` times or, without one, for as long as its first carry holds."""
@@ -186,10 +204,9 @@ class Loop:
     obstacle: str | None = None
     """Why the iterations must run one by one, if they must."""
     is_ordered: bool = False
-    """Whether a store may repeat its place, so that lanes must store in order, and threads not."""
+    """Whether iterations depend on earlier ones, in a way that lanes keep and threads do not."""
     reductions: list[Reduction] = field(default_factory=list)
-    barriers: list[Size] = field(default_factory=list)
-    """The iterations that must run alone, after all earlier ones and before all later ones."""
+    provisos: Provisos = field(default_factory=Provisos)
     vectors: Vectors | None = None
 
 
@@ -374,6 +391,6 @@ def replace(statements: Iterable[Statement], new: Mapping[Scalar, Scalar]) -> No
             case Loop():
                 statement.extent = None if statement.extent is None else size(statement.extent)
                 statement.facts = tuple(map(size, statement.facts))
-                statement.barriers = [*map(size, statement.barriers)]
+                statement.provisos.barriers = dict.fromkeys(map(size, statement.provisos.barriers))
                 for carry in statement.carries:
                     carry.initial, carry.next = scalar(carry.initial), scalar(carry.next)

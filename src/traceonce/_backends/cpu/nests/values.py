@@ -116,6 +116,11 @@ class ValueWriter:
         if kind in ("load", "input"):
             return dtypes.from_memory(self._load(scalar.detail), dtype)
         operands = [*map(self.get, scalar.operands)]
+        if kind == "wrap":
+            (position, lap) = operands
+            return (position < 0).select(
+                position + lap, (position < lap).select(position, position - lap)
+            )
         if kind == "lookup":
             size = self.size(scalar.detail)
             wrapped = (operands[0] < 0).select(operands[0] + size, operands[0])

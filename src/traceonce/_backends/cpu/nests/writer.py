@@ -108,10 +108,10 @@ class NestWriter(ValueWriter):
         """Emit a `for` body once, to run on each range of a loop's iterations that may overlap."""
         assert loop.extent is not None
         code, extent = self.code, self.size(loop.extent)
-        if not loop.barriers:
+        if not loop.provisos.barriers:
             yield extent.like(0), extent
             return
-        barriers, done = [*map(self.size, loop.barriers)], code.variable(extent.like(0))
+        barriers, done = [*map(self.size, loop.provisos.barriers)], code.variable(extent.like(0))
         with code.forever() as finished:
             begin, end = done.get(), extent
             code.jump_if(begin >= extent, finished)
