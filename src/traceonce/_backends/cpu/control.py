@@ -7,7 +7,7 @@ body owns, so the body can update it in place; a new value is handed back by swa
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TypeAlias
 
 from traceonce._backends.cpu.frames import Frame
@@ -102,6 +102,8 @@ class ControlWriter:
     def _sweep(self, op: Sweep) -> list[Buffer]:
         scope, types = self._scope, self._node.types
         captured, carried, sliced = op.split(self._node.inputs)
+        nest = self._schedule(op)
+        fills = self._unneeded_fills(carried, () if isinstance(nest, str) else nest.overwritten)
         borrowed, cells = self._borrow(captured), self._carry(carried)
         length = scope.size(op.length)
         stacked = [scope.allocate(self._node, each) for each in range(len(cells), len(types))]
@@ -111,14 +113,32 @@ class ControlWriter:
             for buffer, type in zip(stacked, types[len(cells) :], strict=True)
         ]
         iterations = functools.partial(self._iterations, op, borrowed, cells, sources, targets)
-        as_written = functools.partial(self._as_written, op, iterations, length)
-        nest = self._schedule(op)
+
+        def as_written() -> None:
+            for fill in fills:
+                fill()
+            self._as_written(op, iterations, length)
+
         if isinstance(nest, str):
             self._note(f"{'threads, no vectors' if self._is_shared(op) else 'serial'}: {nest}")
             as_written()
         else:
             emit_nest(scope, nest, [*_current(cells), *stacked], as_written, self._emit_graph)
         return [*_current(cells), *stacked]
+
+    def _unneeded_fills(
+        self, carried: Sequence[Node], overwritten: Container[int]
+    ) -> list[Callable[[], None]]:
+        """Emit the fills that have waited for this loop, and return those that its nest can skip."""
+        skipped = []
+        for position, node in enumerate(carried):
+            if (fill := self._scope.fills.pop(node, None)) is not None:
+                is_own = [*map(storage, self._node.inputs)].count(node) == 1
+                if is_own and position in overwritten:
+                    skipped.append(fill)
+                else:
+                    fill()
+        return skipped
 
     def _schedule(self, op: Sweep) -> Nest | str:
         """The loop as a nest, or the reason why it runs as written."""

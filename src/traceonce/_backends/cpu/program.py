@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import TypeGuard
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.control import ControlWriter
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.kernels.copying import emit_copy
-from traceonce._backends.cpu.kernels.launch import emit_kernel
+from traceonce._backends.cpu.kernels.launch import KernelCode, allocate_targets, emit_kernel
 from traceonce._backends.cpu.matmul.fused import emit_product
 from traceonce._backends.cpu.report import Report
 from traceonce._backends.cpu.routines.buffers import emit_empty, emit_write
@@ -22,12 +23,13 @@ from traceonce._backends.cpu.strings import routines  # noqa: F401 (registers th
 from traceonce._backends.llvm.builder import I32, I64, PTR, ModuleBuilder, Value
 from traceonce._backends.llvm.target import Target
 from traceonce._backends.manifest import Manifest
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.ops.buffers import WriteBuffer
-from traceonce._ir.ops.control import Control
-from traceonce._ir.ops.shaping import EmptyBuffer
+from traceonce._ir.ops.control import Control, Scan
+from traceonce._ir.ops.shaping import Broadcast, EmptyBuffer, Zero
 from traceonce._schedule.access import UPDATES, storage
 from traceonce._schedule.fusion import plan
 from traceonce._schedule.nests.printing import place
@@ -112,14 +114,19 @@ def emit_graph(
     kept = len(graph.results) - len(destinations)
     delivered = list(zip(destinations, graph.results[kept:], strict=True))
     _offer_destinations(scope, graph, delivered)
+    loops = ((each.op, each.inputs) for each in graph.nodes)
+    carried = {x for op, inputs in loops if isinstance(op, Scan) for x in op.split(inputs)[1]}
     for step in steps:
         scope.begin_step(step.node)
-        with ExitStack() as stack:
-            if stopwatch:
-                stack.enter_context(stopwatch.timing(frame.code, step, is_alone=frame.threaded))
-            if frame.report:
-                stack.enter_context(frame.report.step(step))
-            _emit_step(scope, step, stopwatch)
+        if step.node in carried and scope.has_one_reader(step.node) and _is_fill(step):
+            _defer_fill(scope, step)
+        else:
+            with ExitStack() as stack:
+                if stopwatch:
+                    stack.enter_context(stopwatch.timing(frame.code, step, is_alone=frame.threaded))
+                if frame.report:
+                    stack.enter_context(frame.report.step(step))
+                _emit_step(scope, step, stopwatch)
         scope.end_step(step)
     scope.begin_step(end.node, last=True)
     for destination, node in delivered:
@@ -128,6 +135,20 @@ def emit_graph(
     returned = [_owned_result(scope, node) for node in graph.results[:kept]]
     scope.end_step(end)
     return returned
+
+
+def _is_fill(step: Step) -> TypeGuard[Kernel]:
+    """Whether a step only sets all of one large array to a constant."""
+    node = step.node
+    is_constant = isinstance(node.op, Broadcast) and isinstance(node.inputs[0].op, Constant | Zero)
+    is_alone = isinstance(step, Kernel) and step.targets == [node]
+    return is_alone and is_constant and not is_small(node.shape)
+
+
+def _defer_fill(scope: GraphScope, kernel: Kernel) -> None:
+    allocate_targets(scope, kernel)
+    with scope.frame.cold():
+        scope.fills[kernel.node] = KernelCode(scope, kernel).launcher()
 
 
 def _offer_destinations(

@@ -78,6 +78,8 @@ class GraphScope:
         """For nodes that can be computed where a result belongs: that place, and the result."""
         self.node: Node = steps[-1].node
         """The node being computed, which is blamed if a size overflows."""
+        self.fills: dict[Node, Callable[[], None]] = {}
+        """Emits the filling of an array, where that waits for a loop that may not need it."""
         self._buffers = dict(zip(graph.parameters, operands, strict=True))
         self._readers = collections.Counter(node for step in steps for node in step.reads)
         self._sizes: dict[Size, Value] = {}

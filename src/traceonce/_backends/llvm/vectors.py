@@ -198,6 +198,21 @@ def first_true(condition: Value) -> Value | int:
     return _trailing_zeros(code.emit(bits, f"bitcast {condition} to {bits}"))
 
 
+def count_true(condition: Value) -> Value:
+    """In how many lanes a condition holds."""
+    code, bits = condition.code, Type("uint", condition.type.lanes)
+    return code.intrinsic("ctpop", code.emit(bits, f"bitcast {condition} to {bits}").cast(I64))
+
+
+def rank_of_true(condition: Value) -> Value:
+    """For each lane, in how many earlier ones a condition holds."""
+    ones, count = condition.cast(I32), condition.type.lanes
+    total = ones
+    for shift in (1 << power for power in range(count.bit_length() - 1)):
+        total += ones.like(0).shuffle(range(count - shift, 2 * count - shift), total)
+    return total - ones
+
+
 def _trailing_zeros(bits: Value) -> Value:
     code, type = bits.code, bits.type
     return code.call(f"llvm.cttz.{type.suffix}", type, bits, code.constant(0, BOOL)).cast(I64)

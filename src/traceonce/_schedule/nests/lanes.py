@@ -46,7 +46,9 @@ _LARGEST_PRIVATE = 256
 """Each lane has its own scratch arrays, so they must be small."""
 _LEAST_REUSE = 8
 """A transposed copy pays if each element is read this often."""
-_FOLD, _MISPREDICTION, _LATENCY, _DIVERGENCE = 10, 4, 6, 2.5
+_FOLD, _MISPREDICTION, _LATENCY = 10, 4, 6
+_IDLING, _IDLING_WITH_REFILL = 2.5, 1.4
+"""How much longer a loop takes because its lanes do not all finish together."""
 _LIGHT, _HEAVY = 16, 250
 
 
@@ -69,9 +71,10 @@ class Pattern(enum.Enum):
     SCATTERED = "anywhere"
 
 
-def varying_in(loop: Loop) -> frozenset[Scalar | Array | Loop]:
-    """What differs between lanes, if each takes one iteration of a loop."""
+def varying_in(loop: Loop, *given: Scalar) -> frozenset[Scalar | Array | Loop]:
+    """What differs between lanes, if each takes one iteration of a loop and the `given` differ."""
     found: set[Scalar | Array | Loop] = {loop.counter, *(each.inside for each in loop.carries)}
+    found.update(given)
     statements, before = list(walk(loop.body)), 0
     while before != (before := len(found)):
         for statement in statements:
@@ -93,7 +96,7 @@ def split_offset(access: Access, loop: Loop, varying: Varying) -> tuple[Size, Si
     parts: tuple[list[tuple[sizes.Monomial, int]], ...] = ([], [], [])
     for term, count in sizes.terms(access.offset).items():
         moving = [x for x in term if any(s in varying for s in scalars_in(sizes.of(x)))]
-        if moving == [loop.counter]:
+        if moving == [loop.counter] and not (loop.vectors and loop.vectors.refilled):
             parts[1].append((tuple(each for each in term if each is not loop.counter), count))
         else:
             parts[2 if moving else 0].append((term, count))
@@ -185,7 +188,7 @@ class _Choice:
         self.loop, self._machine, self._varying = loop, machine, varying_in(loop)
         self.transposable: dict[Scalar, int] = {}
         """The loads that can read a transposed copy, with the axis that goes last."""
-        self._is_irregular = False
+        self._is_irregular, self._refilled = False, _refillable(loop, self._varying)
         values = [x for x in self._varying if isinstance(x, Scalar)]
         data = [x for x in values if x.kind in ("load", "carried") or x.dtype.kind == "f"]
         widest = max((max(x.dtype.itemsize, 4 * (x.dtype.kind == "f")) for x in data), default=8)
@@ -202,12 +205,11 @@ class _Choice:
         for statement in block:
             if isinstance(statement, Loop):
                 diverges = statement in varying
+                idling = _IDLING_WITH_REFILL if statement is self._refilled else _IDLING
                 own = self._cost(
                     statement.body, (*around, statement), is_masked=is_masked or diverges
                 )
-                total += typical_length(statement) * (
-                    _DIVERGENCE * (own + 3) if diverges else own + 0.5
-                )
+                total += typical_length(statement) * (idling * (own + 3) if diverges else own + 0.5)
             elif isinstance(statement, Branch):
                 diverges = statement.condition in varying
                 own = sum(
@@ -270,12 +272,27 @@ class _Choice:
         ):
             unroll //= 2
         lanes, extent = native * unroll, loop.extent
+        if self._refilled is not None:
+            return Vectors(0, lanes, varying_in(loop, self._refilled.counter), self._refilled)
         if isinstance(extent, int) and extent % lanes == 0 and not loop.provisos.barriers:
             return Vectors(lanes, 0, self._varying)
         is_short = isinstance(extent, int) and extent < lanes
         if is_short or (code > _HEAVY and machine.can_mask):
             return Vectors(0, lanes, self._varying)
         return Vectors(lanes, native, self._varying)
+
+
+def _refillable(loop: Loop, varying: Varying) -> Loop | None:
+    """A loop's one inner `while`, if its lanes need not stay in step to load well."""
+    inner = [each for each in loop.body if isinstance(each, Loop) and each in varying]
+    has_scratch = any(isinstance(each, Allocate) for each in walk(loop.body))
+    if len(inner) != 1 or inner[0].extent is not None or loop.is_ordered or has_scratch:
+        return None
+    apart = varying_in(loop, inner[0].counter)
+    for load in (x for x in walk(inner[0].body) if isinstance(x, Scalar) and x.kind == "load"):
+        if load in apart and pattern_of(load.detail, loop, varying) is not Pattern.SCATTERED:
+            return None
+    return inner[0]
 
 
 def _transposable_axes(

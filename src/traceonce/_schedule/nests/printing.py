@@ -43,7 +43,9 @@ def verdicts(nest: Nest) -> dict[Loop, str]:
             continue
         parts = ["threads"] * (loop is nest.root and nest.is_threaded)
         if loop.vectors is not None:
-            parts.append(f"vectors of {loop.vectors.step}")
+            parts.append(
+                f"vectors of {loop.vectors.step}" + ", refilled" * bool(loop.vectors.refilled)
+            )
         elif loop in inside:
             parts.append("each lane runs it")
         elif loop.obstacle is not None:

@@ -1,4 +1,7 @@
-"""Gives each iteration its own copy of a work array, if it reads only what it has just written."""
+"""Finds arrays that are written before they are read, so that their old contents do not matter.
+
+Each iteration can have its own copy of such a work array, and such a result needs no first fill.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +49,19 @@ def privatize(nest: Nest, unused: Container[int]) -> None:
                     elif isinstance(each, Scalar):
                         each.detail = each.detail._replace(array=own)
                 break
+
+
+def overwritten_results(nest: Nest) -> list[int]:
+    """The positions of the results that the nest writes in full, reading only what it wrote."""
+    positions = []
+    for array in written_arrays(nest.root):
+        if array.result is not None:
+            for box in _written_before_read(nest.body, array, []) or ():
+                sides = zip(box, array.shape, strict=True)
+                margins = (x for (first, last), size in sides for x in (-first, last + 1 - size))
+                if all(proves(nest.root.facts, margin) for margin in margins):
+                    positions.append(array.result)
+    return positions
 
 
 def _written_before_read(block: Block, array: Array, known: Sequence[Box]) -> list[Box] | None:

@@ -26,7 +26,7 @@ from traceonce._schedule.nests.lanes import (
     scalar_cost,
 )
 from traceonce._schedule.nests.ordering import reorder
-from traceonce._schedule.nests.privatization import privatize
+from traceonce._schedule.nests.privatization import overwritten_results, privatize
 from traceonce._schedule.nests.raising import raise_loop
 from traceonce._schedule.nests.reductions import convert_to_sums, find_reductions
 from traceonce._schedule.nests.statements import (
@@ -64,6 +64,7 @@ def schedule_loop(
     cleanup.drop_idle_stores(nest)
     cleanup.tidy(nest)
     privatize(nest, unused)
+    nest.overwritten = overwritten_results(nest)
     extract_products(nest)
     _free_updates(nest)
     for loop in loops_in(nest.body):
@@ -74,6 +75,7 @@ def schedule_loop(
     arrays = written_arrays(root).items()
     nest.summed = [x for x, updates in arrays if _are_sums(updates) and _conflicts(root, updates)]
     promotion.carry_recurrences(nest, nest.body)
+    cleanup.tidy(nest)
     choose_vectors(nest, machine)
     nest.work = _work(root)
     total = nest.work * average_length(root)

@@ -169,6 +169,8 @@ class Vectors(NamedTuple):
     """For the iterations that are left. With 0, there never are any."""
     varying: frozenset[Scalar | Array | Loop]
     """The values and scratch arrays that differ by lane, and the loops whose lengths do."""
+    refilled: Loop | None = None
+    """A `while` in the body. Lanes that have left it take new iterations while others go on."""
 
     @property
     def step(self) -> int:
@@ -258,6 +260,8 @@ class Nest:
     """Arrays that iterations only add to. Each part of a threaded root adds to a copy."""
     transposed: list[Transposed] = field(default_factory=list)
     products: list[Product] = field(default_factory=list)
+    overwritten: list[int] = field(default_factory=list)
+    """The positions of the carried arrays whose earlier contents do not matter."""
     backups: list[Backup] = field(default_factory=list)
     margins: list[Size] = field(default_factory=list)
     """More of the test for running the nest: none of these may be negative."""
@@ -313,6 +317,17 @@ def walk(block: Block) -> Iterator[Statement]:
 
 def loops_in(block: Block) -> Iterator[Loop]:
     return (statement for statement in walk(block) if isinstance(statement, Loop))
+
+
+def defined_in(block: Block) -> Iterator[Scalar]:
+    """The scalars that a block leaves for what follows it."""
+    for statement in block:
+        if isinstance(statement, Scalar):
+            yield statement
+        elif isinstance(statement, Branch):
+            yield from statement.merges
+        elif isinstance(statement, Loop):
+            yield from (carry.final for carry in statement.carries)
 
 
 def access_of(statement: Statement) -> Access | None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.nests import copies
-from traceonce._backends.cpu.nests.writer import Cells, NestWriter
+from traceonce._backends.cpu.nests.blocks import Cells
+from traceonce._backends.cpu.nests.writer import NestWriter
 from traceonce._backends.cpu.scopes import Buffer, Destination, GraphEmitter, GraphScope
 from traceonce._backends.cpu.slots import is_borrowed
 from traceonce._backends.llvm import dtypes

@@ -36,7 +36,7 @@ class ValueWriter:
         self.frame, self.code, self.values = frame, frame.code, values
         self._give_up = give_up
         self.along: Loop | None = None
-        """The vector loop that is open. Its counter's value is that of the first lane."""
+        """The vector loop that is open. Unless it is refilled, its counter holds the first lane's."""
         self.lanes = Lanes()
         self.inline = True
         """Whether to inline expensive functions."""
@@ -47,7 +47,8 @@ class ValueWriter:
 
     def get(self, item: Scalar | Array) -> Value:
         value = self.frame.capture(self.values[item])
-        return value + self._iota() if self.along and item is self.along.counter else value
+        is_first_lane = self.along and item is self.along.counter and value.type.lanes == 1
+        return value + self._iota() if is_first_lane else value
 
     def _iota(self) -> Value:
         return self.code.vector(range(self.lanes.count), I64)

@@ -1,239 +1,148 @@
-"""Emits a nest's loops and branches. Where lanes disagree, each way is taken under a mask."""
+"""Emits the loops that run on vectors, with one iteration in each lane."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from typing import TypeAlias
-
-from traceonce._backends.cpu.nests.values import ValueWriter
+from traceonce._backends.cpu.nests.blocks import BlockWriter, Cells
 from traceonce._backends.llvm import dtypes
-from traceonce._backends.llvm.builder import I64, PTR, Local, Value
-from traceonce._backends.llvm.vectors import Lanes
-from traceonce._ir.graph import sizes
-from traceonce._schedule.nests.lanes import scalar_cost
-from traceonce._schedule.nests.statements import (
-    Allocate,
-    Block,
-    Branch,
-    Carry,
-    Check,
-    Loop,
-    Scalar,
-    Statement,
-    Store,
-    access_of,
-    blocks_of,
-    can_give_up,
-    scalars_in,
-    walk,
-)
+from traceonce._backends.llvm.builder import BOOL, I64, Local, Value
+from traceonce._backends.llvm.vectors import Lanes, count_true, rank_of_true
+from traceonce._schedule.nests.statements import Loop, Scalar, defined_in, loops_in, uses, walk
 
-Cells: TypeAlias = Mapping[Carry, Local]
-"""The variable that holds each carry of a loop."""
+State = list[list[Value]]
+"""The values of each of a loop's reductions."""
 
-_BRIEF = 1 << 16
-"""A loop that is sure to do no more work than this does not poll."""
-_WORTH_SKIPPING = 12
-"""An arm that costs more is skipped if no lane takes it."""
+_REFILL_WORK = 64
 
 
-class NestWriter(ValueWriter):
-    def block(self, block: Block) -> None:
-        slots = []
-        for statement in block:
-            match statement:
-                case Scalar():
-                    self.values[statement] = self.compute(statement)
-                case Store():
-                    self.store(statement)
-                case Check():
-                    self.give_up_if(~self.get(statement.condition))
-                case Allocate(array=array):
-                    size = sizes.product(array.shape) * array.dtype.itemsize * self.lanes.count
-                    slots.append(self.frame.reserve(self.size(size)))
-                    self.values[array] = slots[-1].load(PTR)
-                case Branch():
-                    self._branch(statement)
-                case Loop():
-                    self.loop(statement)
-        self.frame.slots.release(*slots)
-
-    def _variable(self, scalar: Scalar, value: Value) -> Local:
-        return self.code.variable(value.splat(self.lanes.count if scalar in self.varying else 1))
-
-    def _branch(self, branch: Branch) -> None:
-        code, condition, outer = self.code, self.get(branch.condition), self.lanes
-        zeros = (code.constant(0, dtypes.register_type(each.dtype)) for each in branch.merges)
-        merged = [*map(self._variable, branch.merges, zeros)]
-        is_uniform = branch.condition not in self.varying
-        for is_true in code.cases(condition) if is_uniform else (True, False):
-            arm = branch.arms[not is_true]
-            with ExitStack() as stack:
-                if not is_uniform:
-                    mask = outer.only_active(
-                        (condition if is_true else ~condition).splat(outer.count)
-                    )
-                    self.lanes = Lanes(outer.count, None, mask)
-                    if self._needs_a_lane(arm):
-                        stack.enter_context(code.when(mask.any()))
-                self.block(arm)
-                for merge, variable in zip(branch.merges, merged, strict=True):
-                    value = self.get(merge.operands[2 - is_true])
-                    is_first = is_true or is_uniform
-                    variable.set(value if is_first else condition.select(variable.get(), value))
-            self.lanes = outer
-        self.values.update(zip(branch.merges, map(Local.get, merged), strict=True))
-
-    def _needs_a_lane(self, arm: Block) -> bool:
-        """Whether an arm is costly, or does a thing once for all lanes that may be unsafe."""
-
-        def is_unsafe(statement: Statement) -> bool:
-            if (access := access_of(statement)) is not None:
-                return not any(each in self.varying for each in scalars_in(*access.at))
-            return can_give_up(statement) or not isinstance(statement, Scalar)
-
-        return any(map(is_unsafe, arm)) or sum(map(scalar_cost, arm)) > _WORTH_SKIPPING
-
-    def loop(self, loop: Loop) -> None:
-        cells = {x: self._variable(x.inside, self.get(x.initial)) for x in loop.carries}
-        if loop.extent is None or loop in self.varying:
-            self._while(loop, cells)
-        else:
-            for begin, end in self.between_barriers(loop):
-                self.run_range(loop, cells, begin, end)
-        self.values.update({carry.final: cell.get() for carry, cell in cells.items()})
-
-    def between_barriers(self, loop: Loop) -> Iterator[tuple[Value, Value]]:
-        """Emit a `for` body once, to run on each range of a loop's iterations that may overlap."""
-        assert loop.extent is not None
-        code, extent = self.code, self.size(loop.extent)
-        if not loop.provisos.barriers:
-            yield extent.like(0), extent
-            return
-        barriers, done = [*map(self.size, loop.provisos.barriers)], code.variable(extent.like(0))
-        with code.forever() as finished:
-            begin, end = done.get(), extent
-            code.jump_if(begin >= extent, finished)
-            for barrier in barriers:
-                end = (barrier < begin).select(end, end.minimum(barrier.maximum(begin + 1)))
-            yield begin, end
-            done.set(end)
-
+class NestWriter(BlockWriter):
     def run_range(self, loop: Loop, cells: Cells, begin: Value, end: Value) -> None:
-        """Run some iterations of a counted loop."""
         if loop.vectors is None:
-            with self.code.loop(begin, end) as iteration:
-                self._iteration(loop, cells, iteration)
+            super().run_range(loop, cells, begin, end)
             return
-        lanes, masked_lanes, _ = loop.vectors
-        parts = [
-            self.start(x, [cells[carry].get() for carry in x.carries]) for x in loop.reductions
-        ]
-        parts = [[each.splat(loop.vectors.step) for each in part] for part in parts]
-        was_inline = self.inline
-        if lanes:
-            rest = end - ((end - begin) & (lanes - 1)) if masked_lanes else end
-            parts = self._vector_loop(loop, parts, begin, rest, lanes, is_masked=False)
+        vectors, before, was_inline = loop.vectors, _state(loop, cells), self.inline
+        starts = map(self.start, loop.reductions, before)
+        state = [[each.splat(vectors.step) for each in start] for start in starts]
+        if vectors.lanes:
+            rest = end - ((end - begin) & (vectors.lanes - 1)) if vectors.masked_lanes else end
+            state = self._vector_loop(loop, state, (begin, rest), vectors.lanes, is_masked=False)
             begin = rest
-        if masked_lanes:
-            self.inline &= not lanes or any(isinstance(each, Loop) for each in walk(loop.body))
-            for position, reduction in enumerate(loop.reductions):
-                while (half := parts[position][0].type.lanes // 2) >= masked_lanes:
-                    parts[position] = self.combine(reduction, *_halves(parts[position], half))
-            parts = self._vector_loop(loop, parts, begin, end, masked_lanes, is_masked=True)
+            self.inline &= any(loops_in(loop.body))
+        if count := vectors.masked_lanes:
+            state = self._narrowed(loop, state, count)
+            state = self._vector_loop(loop, state, (begin, end), count, is_masked=True)
         self.inline = was_inline
-        for reduction, part in zip(loop.reductions, parts, strict=True):
-            while half := part[0].type.lanes // 2:
-                part = self.combine(reduction, *_halves(part, half))
-            own = [cells[carry] for carry in reduction.carries]
-            for cell, value in zip(
-                own, self.combine(reduction, [x.get() for x in own], part), strict=True
+        for reduction, *sides in zip(
+            loop.reductions, before, self._narrowed(loop, state, 1), strict=True
+        ):
+            for carry, value in zip(
+                reduction.carries, self.combine(reduction, *sides), strict=True
             ):
-                cell.set(value)
+                cells[carry].set(value)
+
+    def _narrowed(self, loop: Loop, state: State, count: int) -> State:
+        """The state in only so many lanes, by combining its halves."""
+        while state and (half := state[0][0].type.lanes // 2) >= count:
+            low, high = (
+                [[each.shuffle(range(start, start + half)) for each in own] for own in state]
+                for start in (0, half)
+            )
+            state = [*map(self.combine, loop.reductions, low, high)]
+        return state
 
     def _vector_loop(
-        self,
-        loop: Loop,
-        parts: list[list[Value]],
-        begin: Value,
-        end: Value,
-        count: int,
-        *,
-        is_masked: bool,
-    ) -> list[list[Value]]:
-        """Run iterations `count` at a time. `parts` has each lane's state of each reduction."""
+        self, loop: Loop, state: State, bounds: tuple[Value, Value], count: int, *, is_masked: bool
+    ) -> State:
+        """Run iterations `count` at a time."""
         cells = {
             carry: self.code.variable(value)
-            for reduction, part in zip(loop.reductions, parts, strict=True)
-            for carry, value in zip(reduction.carries, part, strict=True)
+            for reduction, own in zip(loop.reductions, state, strict=True)
+            for carry, value in zip(reduction.carries, own, strict=True)
         }
-        with self.code.loop(begin, end, count) as first:
-            self.along = loop
-            self.lanes = Lanes.limited(count, end - first) if is_masked else Lanes(count)
-            self._iteration(loop, cells, first, self.lanes.mask)
-            self.along, self.lanes = None, Lanes()
-        return [[cells[carry].get() for carry in each.carries] for each in loop.reductions]
-
-    def _while(self, loop: Loop, cells: Cells) -> None:
-        """Run a loop for as long as any lane has not finished it."""
-        code, outer, diverges = self.code, self.lanes, loop in self.varying
-        extent = None if loop.extent is None else self.size(loop.extent)
-        counter = code.variable(code.constant(0, I64))
-
-        def going() -> Value:
-            return cells[loop.carries[0]].get() if extent is None else counter.get() < extent
-
-        active = code.variable(
-            outer.only_active(going().splat(outer.count)) if diverges else going()
-        )
-        with code.when(active.get().any()), code.forever() as done:
-            mask = active.get() if diverges else None
-            self.lanes = Lanes(outer.count, None, mask) if diverges else outer
-            self._iteration(loop, cells, counter.get(), mask)
-            counter.set(counter.get() + 1)
-            active.set(going() if mask is None else going() & mask)
-            code.jump_if(~active.get().any(), done)
-        self.lanes = outer
-
-    def _iteration(
-        self, loop: Loop, cells: Cells, number: Value, mask: Value | None = None
-    ) -> None:
-        """Emit a loop's body. The lanes outside `mask` keep their carries."""
-        if _brief_work(loop) is None:
-            self.frame.charge_and_poll(_charge(loop.body))
-        self.values[loop.counter] = number
-        self.values.update({carry.inside: cell.get() for carry, cell in cells.items()})
-        self.block(loop.body)
-        for carry, cell in cells.items():
-            value = self.get(carry.next)
-            is_kept = mask is not None and (loop is self.along or carry.is_needed_after)
-            cell.set(
-                mask.select(value, self.get(carry.inside))
-                if mask is not None and is_kept
-                else value
-            )
-
-
-def _halves(vectors: list[Value], half: int) -> list[list[Value]]:
-    return [[each.shuffle(range(start, start + half)) for each in vectors] for start in (0, half)]
-
-
-def _brief_work(loop: Loop) -> int | None:
-    """All the work of a loop, if that is sure to be little."""
-    inner = (each for each in walk(loop.body) if isinstance(each, Loop))
-    if not isinstance(loop.extent, int) or any(_brief_work(each) is None for each in inner):
-        return None
-    work = loop.extent * _charge(loop.body)
-    return work if work <= _BRIEF else None
-
-
-def _charge(block: Block) -> int:
-    """The work of a block, apart from that of the loops in it that poll."""
-    total = 1
-    for statement in block:
-        if isinstance(statement, Loop):
-            total += _brief_work(statement) or 0
+        self.along, self.lanes = loop, Lanes(count)
+        if loop.vectors is not None and loop.vectors.refilled is not None:
+            _Refill(self, loop, loop.vectors.refilled, cells).run(*bounds)
         else:
-            total += scalar_cost(statement) + sum(map(_charge, blocks_of(statement)))
-    return total
+            with self.code.loop(*bounds, count) as first:
+                self.lanes = Lanes.limited(count, bounds[1] - first) if is_masked else Lanes(count)
+                self.iteration(loop, cells, first, self.lanes.mask)
+        self.along, self.lanes = None, Lanes()
+        return _state(loop, cells)
+
+
+def _state(loop: Loop, cells: Cells) -> State:
+    return [[cells[carry].get() for carry in each.carries] for each in loop.reductions]
+
+
+class _Refill:
+    """A vector loop around a `while`. Once half the lanes have left that, they take new iterations.
+
+    So one long iteration does not hold up the others.
+    """
+
+    def __init__(self, writer: NestWriter, loop: Loop, inner: Loop, cells: Cells) -> None:
+        self._writer, self._loop, self._inner, self._cells = writer, loop, inner, cells
+        place, self._count = loop.body.index(inner), writer.lanes.count
+        self._before, self._after = loop.body[:place], loop.body[place + 1 :]
+        later = {used for each in walk(loop.body[place:]) for used in uses(each)}
+        later |= {carry.next for each in loops_in([loop]) for carry in each.carries}
+        later |= {carry.initial for each in loops_in(loop.body[place:]) for carry in each.carries}
+        kept = [loop.counter, *(each for each in defined_in(self._before) if each in later)]
+        self._kept = {each: self._zeros(each) for each in kept}
+        """What an iteration computed before the `while`, and still needs."""
+        self._carries = {carry: self._zeros(carry.inside) for carry in inner.carries}
+        self._rounds = self._zeros(inner.counter)
+        self._going = writer.code.variable(writer.code.constant(0, BOOL.with_lanes(self._count)))
+
+    def _zeros(self, scalar: Scalar) -> Local:
+        code, lanes = self._writer.code, self._count if scalar in self._writer.varying else 1
+        return code.variable(code.constant(0, dtypes.register_type(scalar.dtype).with_lanes(lanes)))
+
+    def run(self, begin: Value, end: Value) -> None:
+        code, going = self._writer.code, self._going
+        taken = code.variable(begin)
+        with code.forever() as done:
+            self._writer.frame.charge_and_poll(_REFILL_WORK)
+            idle = ~going.get()
+            numbers = taken.get() + rank_of_true(idle).cast(I64)
+            fresh = idle & (numbers < end)
+            taken.set(taken.get() + count_true(fresh))
+            busy = going.get() | fresh
+            code.jump_if(~busy.any(), done)
+            with code.when(fresh.any()):
+                self._begin(fresh, numbers)
+            fewest = (taken.get() < end).select(end.like(self._count // 2), 0)
+            with code.when(count_true(going.get()) > fewest), code.forever() as paused:
+                self._step()
+                code.jump_if(count_true(going.get()) <= fewest, paused)
+            with code.when((finished := busy & ~going.get()).any()):
+                self._finish(finished)
+
+    def _enter(self, mask: Value) -> None:
+        writer = self._writer
+        writer.lanes = Lanes(self._count, None, mask)
+        writer.values.update({scalar: kept.get() for scalar, kept in self._kept.items()})
+        writer.values.update({carry.inside: cell.get() for carry, cell in self._cells.items()})
+
+    def _begin(self, fresh: Value, numbers: Value) -> None:
+        writer = self._writer
+        self._enter(fresh)
+        writer.values[self._loop.counter] = numbers
+        writer.block(self._before)
+        starts = [(cell, writer.get(carry.initial)) for carry, cell in self._carries.items()]
+        starts += [(kept, writer.get(scalar)) for scalar, kept in self._kept.items()]
+        for variable, value in (*starts, (self._rounds, numbers.like(0))):
+            variable.set(fresh.select(value, variable.get()) if variable.type.lanes > 1 else value)
+        self._going.set(fresh.select(starts[0][1], self._going.get()))
+
+    def _step(self) -> None:
+        self._enter(going := self._going.get())
+        self._writer.iteration(self._inner, self._carries, self._rounds.get(), going)
+        self._rounds.set(self._rounds.get() + 1)
+        self._going.set(going & self._carries[self._inner.carries[0]].get())
+
+    def _finish(self, finished: Value) -> None:
+        writer = self._writer
+        self._enter(finished)
+        writer.values.update({carry.final: cell.get() for carry, cell in self._carries.items()})
+        writer.block(self._after)
+        writer.hand_on(self._loop, self._cells, finished)
