@@ -129,7 +129,7 @@ class ControlWriter:
     def _unneeded_fills(
         self, carried: Sequence[Node], overwritten: Container[int]
     ) -> list[Callable[[], None]]:
-        """Emit the fills that have waited for this loop, and return those that its nest can skip."""
+        """Emit the fills that have waited for this loop, and return those that a nest can skip."""
         skipped = []
         for position, node in enumerate(carried):
             if (fill := self._scope.fills.pop(node, None)) is not None:

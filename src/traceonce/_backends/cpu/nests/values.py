@@ -36,7 +36,7 @@ class ValueWriter:
         self.frame, self.code, self.values = frame, frame.code, values
         self._give_up = give_up
         self.along: Loop | None = None
-        """The vector loop that is open. Unless it is refilled, its counter holds the first lane's."""
+        """The open vector loop. Unless it is refilled, its counter holds the first lane's."""
         self.lanes = Lanes()
         self.inline = True
         """Whether to inline expensive functions."""
