@@ -101,8 +101,10 @@ class FusionAnalysis:
             seen = self.hazards[operand]
             if operand in self._at_risk:
                 seen = {operand: frozenset([Region.whole(operand.shape)])}
+            is_in_step = isinstance(node.op, Pointwise) and operand.shape == node.shape
             for buffer, regions in seen.items():
-                regions = frozenset(region.through(node, position) for region in regions)
+                if not is_in_step:
+                    regions = frozenset(region.through(node, position) for region in regions)
                 regions |= hazards.get(buffer, regions)
                 if len(regions) > _MAX_REGIONS:
                     regions = frozenset([Region.whole(buffer.shape)._replace(is_aligned=False)])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
-from traceonce._ir.ops.elementwise import Pointwise, common_shape
+from traceonce._ir.ops.elementwise import common_shape
 from traceonce._ir.ops.indexing import Gather, Scatter
 from traceonce._ir.ops.shaping import Reshape, Slice, UpdateSlice, Window
 from traceonce._passes.simplify.views import progression
@@ -59,7 +59,7 @@ class Region(NamedTuple):
         return (is_parallel and is_aligned) or self.is_apart_from(written)
 
     def through(self, node: Node, position: int) -> Region:
-        """What a node reads, if this is what its input at `position` does."""
+        """What a node that moves elements reads, if its input at `position` reads this."""
         op, shape = node.op, node.inputs[position].shape
         if not self.is_aligned:
             return self
@@ -68,9 +68,8 @@ class Region(NamedTuple):
         if isinstance(op, Gather) and not position and not common_shape(op, node.inputs[1:]):
             runs = enumerate(Region.whole(shape).runs)
             return self._narrowed(shape, [_ANYWHERE if at in op.axes else run for at, run in runs])
-        is_same = shape == node.shape and isinstance(op, Pointwise)
         is_reshaped = isinstance(op, Reshape) and _lengths(shape) == _lengths(node.shape)
-        return self if is_same or is_reshaped else Region(self.runs, is_aligned=False)
+        return self if is_reshaped else Region(self.runs, is_aligned=False)
 
     def _narrowed(self, shape: Shape, parts: Sequence[Run]) -> Region:
         """Take part of each axis of a value. Its axes longer than 1 are those of the region."""

@@ -52,12 +52,6 @@ class VectorAccess:
         )
         return self.offsets is None and self.stride.name == str(direction) and is_possible
 
-    def with_next(self) -> VectorAccess:
-        """With a stride of 2, these places and those between them, which makes them adjacent."""
-        count, active = 2 * self.lanes.count, self.lanes.active
-        lanes = Lanes(count) if active is None else Lanes.limited(count, active * 2)
-        return VectorAccess(self.element, lanes, self.first, self.stride.like(1))
-
     def _alternates(self, *, needs_mask: bool) -> bool:
         """Whether every other element is wanted, as it is for one part of complex numbers."""
         is_possible = not needs_mask or self.first.code.module.target.can_mask(self.element.bits)
