@@ -50,7 +50,12 @@ for bits, tolerance in ((32, 1e-5), (64, 1e-12)):
 PATTERNS = {
     "gram": ("`a.T @ a`", lambda a, x, y: a.T @ a, (2000, 1000), 1),
     "gram_rows": ("`a @ a.T`", lambda a, x, y: a @ a.T, (1000, 2000), 1),
-    "both_sides": ("`a @ x` beside `y @ a`", lambda a, x, y: (a @ x, y @ a), (4000, 5000), 1.5),
+    "both_sides": (
+        "`a @ x` beside `y @ a`",
+        lambda a, x, y: np.hstack([a @ x, y @ a]),
+        (4000, 5000),
+        1.5,
+    ),
     "normal": ("`(a @ x) @ a`", lambda a, x, y: (a @ x) @ a, (4000, 5000), 1.5),
 }
 for name, (text, function, shape, ratio) in PATTERNS.items():
