@@ -10,6 +10,7 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import SMALL, is_small
 from traceonce._ir.ops.buffers import WriteBuffer
 from traceonce._ir.ops.control import Cond, Sweep, While
+from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._schedule.access import UPDATES, VIEWS, collapsible_axes, is_fusable, storage
