@@ -61,14 +61,14 @@ def row(workload, results):
 
 
 def mean_of_programs(results):
-    """A line with the geometric mean over the ordinary programs, if any ran."""
-    ran = [speedups(results[each]) for each in results if each.name.startswith("program_")]
-    if not ran:
-        return ""
-    mean = statistics.geometric_mean(each["Numba"] for each in ran)
-    return (
-        f"\nThe `program_*` rows are {ratio(mean)} Numba by geometric mean. The target is 1{TIMES}."
-    )
+    """A line with the geometric mean over each kind of ordinary program that ran."""
+    lines = []
+    for kind, target in (("program_", 1), ("nest_", 3)):
+        if ran := [speedups(results[x])["Numba"] for x in results if x.name.startswith(kind)]:
+            mean = ratio(statistics.geometric_mean(ran))
+            line = f"The `{kind}*` rows are {mean} Numba by geometric mean."
+            lines.append(f"\n{line} The target is {ratio(target)}.")
+    return "".join(lines)
 
 
 def machine():

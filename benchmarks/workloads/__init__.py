@@ -15,6 +15,7 @@ for family in (
     "matmul",
     "arrays",
     "programs",
+    "nests",
     "decode",
     "joint",
     "nuts",

@@ -131,7 +131,7 @@ collatz = Workload(
     "`map_fn` of a while loop that counts Collatz steps, over 1 to 200,000.",
     inputs=lambda: (np.arange(1, 200_001),),
     expected=lambda starts: [collatz_steps(n) for n in starts.tolist()],
-    target=Faster(0.9, "Numba"),
+    target=Faster(2, "Numba"),
     tolerance=0,
 )
 collatz.contender("Numba")(partial(numba_map, collatz_steps))

@@ -60,20 +60,21 @@ def in_traceonce(program, *inputs):
     return in_numpy(to.function(program), *inputs)
 
 
-def add(program, size):
+def add(kind, program, size, target):
     workload = Workload(
-        f"program_{program.__name__}",
+        f"{kind}_{program.__name__}",
         f"`{program.__name__}` in `benchmarks/programs`, at size {size:,}.",
         inputs=lambda: PROGRAMS[program](np.random.default_rng(0), size),
         expected=lambda *inputs: flat(in_numpy(program, *inputs)()),
-        target=Faster(1, "NumPy"),
+        target=target,
         tolerance=1e-6,
         answer=flat,
     )
     for name, prepare in {OURS: in_traceonce, "NumPy": in_numpy, "Numba": in_numba}.items():
-        workload.contender(name)(partial(prepare, program))
+        if name != "NumPy" or target.peer == name:
+            workload.contender(name)(partial(prepare, program))
 
 
 for program in PROGRAMS:
     if program.__name__ in SIZES:
-        add(program, SIZES[program.__name__])
+        add("program", program, SIZES[program.__name__], Faster(1, "NumPy"))

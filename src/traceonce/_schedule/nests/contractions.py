@@ -6,7 +6,7 @@ So any loops may be around the sum, in any order, and a triangle costs as much a
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -154,9 +154,7 @@ def _axes(
     batch, rows, columns = (
         typical_count(x.length for x in group) for group in _groups(boxes, summed)
     )
-    iterations = functools.reduce(
-        int.__mul__, (typical_length(x) for x in around if x is not summed)
-    )
+    iterations = math.prod(typical_length(loop) for loop in around if loop is not summed)
     stored = max((typical_count(x.shape) for x in written if x.result is not None), default=0)
     is_thick = min(rows, columns, typical_length(summed)) >= _LEAST_SIDE
     is_dense = batch * rows * columns <= _MOST_WASTE * min(iterations, stored)

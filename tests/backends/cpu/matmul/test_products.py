@@ -8,7 +8,6 @@ import pytest
 from support.native_programs import run_script
 
 import traceonce as to
-from traceonce._backends.llvm.target import Target, host
 
 SHAPES = [
     (0, 5, 3), (5, 0, 3), (5, 3, 0), (1, 1, 1), (6, 9, 16), (7, 33, 17), (73, 257, 15),
@@ -72,18 +71,6 @@ def test_skinny_blocks(shape):
     arrays = operands(shape, np.float64)
     program = PROGRAMS["transposed"]
     assert_close(to.function(program)(*arrays), program(*arrays), np.float64)
-
-
-@pytest.fixture(params=["avx512", "avx2", "sse2"])
-def vectors(request, monkeypatch):
-    """Compile for each width of vectors that this processor has."""
-    features = {"avx512": host().features, "avx2": ("avx2", "fma"), "sse2": ("sse2",)}[
-        request.param
-    ]
-    if not set(features) <= set(host().features):
-        pytest.skip(f"this processor cannot run {request.param}")
-    target = Target(host().triple, host().cpu, features)
-    monkeypatch.setattr("traceonce._backends.cpu.runtime.compilation.host", lambda: target)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
