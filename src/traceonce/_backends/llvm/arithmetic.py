@@ -86,7 +86,9 @@ def _truncated_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """Dividing by 0 gives 0, and dividing the lowest integer by -1 wraps around."""
     flips = y.equals(-1) & (y < 0)
     safe = (y.equals(0) | flips).select(1, y)
-    quotient = _quotient(x, safe) if x.type.lanes > 1 else x // safe
+    # LLVM divides narrow lanes by a constant with one multiplication.
+    is_quick = x.type.lanes == 1 or (x.type.bits < 64 and not y.name.startswith("%"))
+    quotient = x // safe if is_quick else _quotient(x, safe)
     return y.equals(0).select(0, flips.select(-x, quotient)), x - quotient * safe
 
 

@@ -33,7 +33,8 @@ def _sort(scope: GraphScope, node: Node, op: Sort, results: Sequence[Value]) -> 
         scope.copy(keys, scope.address(operand), operand.array_type)
 
     is_short = sizes.is_nonnegative(_COUNTED - 1 - node.shape[-1])
-    may_count = operand.dtype.kind in "iu" and not op.positions and not is_short
+    is_radix = op.stable and operand.dtype.itemsize <= 2  # NumPy counts these itself.
+    may_count = operand.dtype.kind in "iu" and not (op.positions or is_short or is_radix)
 
     def sort_rows(frame: Frame, begin: Value, end: Value) -> None:
         code, count = frame.code, frame.capture(width)
