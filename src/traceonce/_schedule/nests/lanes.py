@@ -42,7 +42,7 @@ Varying: TypeAlias = Container[Scalar | Array | Loop]
 
 UNKNOWN_LENGTH = 32
 """How many iterations a loop is taken to have, if data decides that."""
-_LARGEST_PRIVATE = 256
+LARGEST_PRIVATE = 256
 """Each lane has its own scratch arrays, so they must be small."""
 _LEAST_REUSE = 8
 """A transposed copy pays if each element is read this often."""
@@ -217,7 +217,7 @@ class _Choice:
                 )
                 total += 2 + len(statement.merges) + (own if diverges else own / 2)
             elif isinstance(statement, Allocate):
-                total += 0 if is_small(statement.array.shape, _LARGEST_PRIVATE) else math.inf
+                total += 0 if is_small(statement.array.shape, LARGEST_PRIVATE) else math.inf
             elif (access := access_of(statement)) is not None:
                 total += self._access_cost(statement, access, around, is_masked=is_masked)
             else:

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.sizes import Size, is_small
 from traceonce._ir.graph.source_info import Origin
 from traceonce._ir.ops.control import Map
 from traceonce._schedule.costs import GRAIN
@@ -159,9 +159,10 @@ def _require_gain(nest: Nest, node: Node) -> None:
         if len(loops) == 1 and any(each.is_read for each in _backups(nest)):  # A copy is too dear.
             raise Serial(nest.root.obstacle)
     elif isinstance(node.op, Map):  # It has threads already, and its array ops are fused kernels.
-        is_stored = any(isinstance(each, Allocate) for each in walk(nest.body))
-        if not any(loop.vectors and (loop.is_users or not is_stored) for loop in loops):
-            raise Serial("its body is better run as kernels")
+        scratch = [each.array for each in walk(nest.body) if isinstance(each, Allocate)]
+        has_vectors = any(loop.vectors and (loop.is_users or not scratch) for loop in loops)
+        if not has_vectors or not all(is_small(each.shape, LARGEST_PRIVATE) for each in scratch):
+            raise Serial("each element is better run by itself")
     elif not nest.is_threaded and not any(loop.vectors for loop in loops):
         raise Serial("vectors would not be faster, and it is too short for threads")
 
