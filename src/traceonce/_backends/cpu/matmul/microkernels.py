@@ -122,16 +122,17 @@ def _build(module: ModuleBuilder, blocking: Blocking) -> FunctionBuilder:
 
     unroll = max(2, blocking.prefetch_period)
     lines = -(-blocking.panel_bytes // LINE_BYTES)
-    unrolled = depth & -unroll
-    with code.loop(0, unrolled, unroll) as position:
+    finished = code.label("finished")
+    with code.loop(0, depth, unroll) as position:
         for step in range(unroll):
+            if step:  # In one basic block, LLVM would start later steps' loads and spill them.
+                code.jump_if(position >= depth - step, finished, rarely=True)
             add_products(position + step)
             for line in range(step % blocking.prefetch_period, lines, blocking.prefetch_period):
                 prefetch(coming.get().at(I8, line * LINE_BYTES), level=2)
             if (step + 1) % blocking.prefetch_period == 0:
                 coming.set(coming.get().at(element, ahead.stride))
-    with code.loop(unrolled, depth) as position:
-        add_products(position)
+    code.place(finished)
     _write_tile(
         blocking, [[each.get() for each in own] for own in sums], result, height, width, done
     )
