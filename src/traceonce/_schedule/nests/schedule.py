@@ -20,6 +20,7 @@ from traceonce._schedule.nests.dependence import (
     written_arrays,
 )
 from traceonce._schedule.nests.lanes import (
+    LARGEST_PRIVATE,
     Machine,
     average_length,
     choose_vectors,
