@@ -119,7 +119,10 @@ class KernelCode:
 
         iteration = work(outer, None)
         whole = iteration * outer.extent
-        return None if isinstance(whole, int) and whole < 16 * 4 * GRAIN else iteration
+        # The lighter kernels around one on few elements are serial, and hold its data in one cache.
+        is_few = all(term.loop.trips < GRAIN for term in nest.terms(outer))
+        least = 16 * GRAIN * (8 if is_few else 4)
+        return None if isinstance(whole, int) and whole < least else iteration
 
 
 def _has_distinct_indices(loop: Loop, index: Index) -> bool:
