@@ -1,6 +1,6 @@
 """Programs of the kind that scientists already have, written with no thought for the tracer."""
 
-from . import discrete, grids, nests, particles, signals, solvers, statistics
+from . import discrete, fields, grids, nests, particles, signals, solvers, statistics
 from .table import PROGRAMS
 
 __all__ = [

@@ -106,3 +106,15 @@ def test_a_short_sum_of_long_sums_goes_by_blocks(open_sizes):
     agree_on(form, calls, open_sizes=open_sizes)
     names = [node.op.name for node in prepared(form, (300, 300), (300,)).nodes]
     assert names.count("block_reduce") == 2
+
+
+def test_an_element_that_is_read_before_an_update_costs_no_copy():
+    def total(u):
+        out = np.zeros_like(u)
+        for i in range(1, len(u) - 1):
+            out[i] = np.tanh(u[i - 1] + u[i + 1] * u[np.searchsorted(u, u[i]) // 2])
+        return (out**2).sum()
+
+    schedule = to.function(to.grad(total)).get_concrete_function(np.ones(50)).schedule
+    assert "it calls search" in schedule
+    assert "copy of" not in schedule

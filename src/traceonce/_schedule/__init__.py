@@ -5,7 +5,7 @@ Start at `fusion.py`. The stages, in order:
     prepare.py        lowers the graph, chooses multiply-adds and cuts long reductions into blocks
     column_sweeps.py  transposes the arrays that a loop goes through by columns
     read_back.py      reads a value from the array that it was written into
-    privatize.py      cuts long scatters into blocks, each with its own copy of the bins
+    block_scatter.py  cuts long scatters into blocks, each with its own copy of the bins
     row_tiling.py     has reductions along and across the rows of one array share a pass over it
     hoisting.py       computes a product's loop-invariant operand ahead of the loop
     in_place.py       turns writes to arguments into updates of their own memory
@@ -17,5 +17,6 @@ Start at `fusion.py`. The stages, in order:
 
 They pass on the forms in `ops.py`, `steps.py`, `loops.py` and `terms.py`. `access.py` has each op's
 indexing map, `regions.py` the parts of buffers that are read and written, `costs.py` the cost
-model, and `toposort.py` the order in which things are emitted.
+model, and `toposort.py` the order in which things are emitted. The user's own loops are
+scheduled in `nests/`.
 """

@@ -116,6 +116,10 @@ class _Planner:
         if access.is_fusable(node) and not self._must_store(node, wants):
             for kernel, indices in wants.elements.items():
                 self._compute(kernel, node, indices, wants.phases[kernel])
+                for overwriter in self._overwriters_of(node):
+                    # Unless the reader goes first, the update has to copy.
+                    if kernel.stage > overwriter.stage and not kernel.is_packing:
+                        overwriter.after.append(kernel)
             return
         if not self._store_as_side_output(node, wants):
             stage = self._earliest_stage(node, wants.steps())

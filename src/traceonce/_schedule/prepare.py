@@ -23,12 +23,12 @@ from traceonce._ir.ops.shaping import Concatenate, Conform, Reshape, with_item
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._schedule.access import is_fusable, storage
+from traceonce._schedule.block_scatter import privatized
 from traceonce._schedule.column_sweeps import turn_swept_arrays
 from traceonce._schedule.costs import GRAIN, typical_count
 from traceonce._schedule.hoisting import hoist_operands
 from traceonce._schedule.matmul_fusion import fastest_axis
 from traceonce._schedule.ops import BlockReduce, JoinRows
-from traceonce._schedule.privatize import privatized
 from traceonce._schedule.read_back import read_back
 from traceonce._schedule.row_tiling import tile_rows
 

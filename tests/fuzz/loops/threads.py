@@ -10,7 +10,7 @@ from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.kernels import writer
 from traceonce._backends.cpu.runtime import compilation
 from traceonce._backends.llvm.builder import I32
-from traceonce._schedule import costs, privatize
+from traceonce._schedule import block_scatter, costs
 
 _run_parallel = Frame.run_parallel
 
@@ -30,7 +30,7 @@ def eager_threads(grain):
     try:
         with (
             mock.patch.object(Frame, "run_parallel", _run_backwards),
-            mock.patch.object(privatize, "_LEAST_UPDATES", 2 * grain),
+            mock.patch.object(block_scatter, "_LEAST_UPDATES", 2 * grain),
             mock.patch.object(frames, "_FUEL", 50 * grain),
             mock.patch.object(writer, "_CACHED_WORK", 0),  # Or one thread would get one chunk.
             mock.patch.object(compilation, "_libraries", collections.OrderedDict()),

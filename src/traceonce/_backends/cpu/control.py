@@ -32,7 +32,7 @@ from traceonce._schedule.analysis import overwritten
 from traceonce._schedule.costs import GRAIN, is_predictable, iteration_cost
 from traceonce._schedule.nests.printing import place
 from traceonce._schedule.nests.schedule import schedule_loop
-from traceonce._schedule.nests.statements import Nest, Serial
+from traceonce._schedule.nests.statements import Nest, NotScheduled
 
 Rows: TypeAlias = list[tuple[Value, Value]]
 """The address of each array that a sweep goes through, and the bytes in one of its rows."""
@@ -150,7 +150,7 @@ class ControlWriter:
         unused = self._scope.unread_results(self._node)
         try:
             return schedule_loop(self._node, machine, unused, may_use_threads=self._frame.threaded)
-        except Serial as reason:
+        except NotScheduled as reason:
             return str(reason)
 
     def _note(self, verdict: str) -> None:

@@ -32,7 +32,7 @@ from traceonce._passes.predication import predicate_masks
 
 
 def vectorize(
-    body: Body, sliced: Nodes, length: Size, threads: int = 0, *, is_nonempty: bool = False
+    body: Body, sliced: Nodes, length: Size, threads: int = 0
 ) -> tuple[list[Node], list[str]]:
     """Map a body without effects over rows. Returns the results, and why any part stayed a loop."""
 
@@ -48,7 +48,7 @@ def vectorize(
     graph = predicate_masks(graph)
     plan = BatchPlan(graph, [False] * len(captured) + [True] * len(sliced), length)
     batch = _Batcher(length, threads)
-    is_nonempty = is_nonempty or sizes.is_nonnegative(length - 1)
+    is_nonempty = sizes.is_nonnegative(length - 1)
     if is_nonempty or all(_is_safe_when_empty(node, plan) for node in graph.nodes):
         stacked = everything()
     else:

@@ -26,8 +26,8 @@ from traceonce._schedule.nests.statements import (
     Carry,
     Check,
     Loop,
+    NotScheduled,
     Scalar,
-    Serial,
     Statement,
     Store,
     scalars_in,
@@ -107,7 +107,7 @@ class NestBuilder(Algebra[Scalar]):
         return depth
 
     def _before_sure_loops(self, depth: int) -> int:
-        """The same for a check, which must not leave the arm that it is in."""
+        """The open block that a check moves to: out of loops, but never out of a branch's arm."""
         arms = (at for at, scope in enumerate(self._scopes) if scope.loop is None)
         return max(depth, *arms)
 
@@ -116,7 +116,7 @@ class NestBuilder(Algebra[Scalar]):
     ) -> Scalar:
         self._made += 1
         if self._made > _MOST_SCALARS:
-            raise Serial("its body is too long")
+            raise NotScheduled("its body is too long")
         self._scopes[depth].block.append(scalar := Scalar(kind, dtype, operands, detail, depth))
         return scalar
 

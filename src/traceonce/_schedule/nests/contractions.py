@@ -21,16 +21,17 @@ from traceonce._ir.ops.shaping import Slice, reshape, transpose
 from traceonce._schedule.costs import typical_count
 from traceonce._schedule.nests.builder import last_iteration
 from traceonce._schedule.nests.dependence import written_arrays
-from traceonce._schedule.nests.inequalities import coefficient, highest, lowest
-from traceonce._schedule.nests.lanes import typical_length
+from traceonce._schedule.nests.estimates import typical_length
+from traceonce._schedule.nests.inequalities import coefficient, highest, lowest, proves
 from traceonce._schedule.nests.reductions import convert_to_sums
 from traceonce._schedule.nests.statements import (
+    WIDENED,
     Access,
     Array,
     Block,
+    HoistedMatMul,
     Loop,
     Nest,
-    Product,
     Scalar,
     Store,
     replace,
@@ -43,6 +44,7 @@ _LEAST_SIDE = 24
 """A thinner product is as fast on the nest's own vectors."""
 _MOST_WASTE = 4
 """How many times the loops' work, or their results' memory, a product may take."""
+_SPARE_ELEMENTS = 1 << 24
 
 
 class _Axis(NamedTuple):
@@ -86,7 +88,7 @@ def _factors(value: Scalar, total: Scalar | None = None) -> tuple[Access, Access
         pairs = [(value.operands[:2], value.operands[2])]
     else:
         sides = (value.operands, value.operands[::-1]) if value.kind == "add" else ()
-        terms = ((x.operands[0] if x.kind == "convert" else x, other) for x, other in sides)
+        terms = ((x.operands[0] if x.detail is WIDENED else x, other) for x, other in sides)
         pairs = [(x.operands, other) for x, other in terms if x.kind == "multiply"]
     for (left, right), other in pairs:
         if left.kind == right.kind == "load" and total in (None, other):
@@ -150,6 +152,8 @@ def _axes(
             return None
         if sum(summed.counter in scalars_in(axis.position) for axis in found) != 1:
             return None
+        if not all(_is_filled(axis, ranges) for axis in found):
+            return None
         boxes.append(found)
     batch, rows, columns = (
         typical_count(x.length for x in group) for group in _groups(boxes, summed)
@@ -159,6 +163,13 @@ def _axes(
     is_thick = min(rows, columns, typical_length(summed)) >= _LEAST_SIDE
     is_dense = batch * rows * columns <= _MOST_WASTE * min(iterations, stored)
     return boxes if is_thick and is_dense else None
+
+
+def _is_filled(axis: _Axis, ranges: dict[Scalar, Size | None]) -> bool:
+    """Whether an axis that follows several loops is only as long as one, unlike a band's."""
+    lasts = [ranges[each] for each in scalars_in(axis.position) if each in ranges]
+    longest = (highest(each, ranges) for each in lasts if each is not None)
+    return len(lasts) < 2 or any(x is not None and proves((), x + 1 - axis.length) for x in longest)
 
 
 def _axis(position: Size, summed: Loop, ranges: dict[Scalar, Size | None]) -> _Axis | None:
@@ -211,9 +222,12 @@ def _product(
         for axis, length in zip(box, access.array.shape, strict=True):
             ends = axis.first, axis.first + axis.step * (axis.length - 1)
             nest.margins += [axis.length - 1, *ends, *(length - 1 - end for end in ends)]
+    stored = (x.shape for x in written_arrays(nest.root) if x.result is not None)
+    room = _MOST_WASTE * sum(map(sizes.product, stored)) + _SPARE_ELEMENTS
+    nest.margins.append(room - sizes.product(result.shape))
     with new_trace():
         left, right = map(matrices, (each.array for each in factors), boxes, sides)
         product = matmul(left, swap(right))
         graph = Graph(given.values(), [product])
-    nest.products.append(Product(prepare(graph), tuple(given), result))
+    nest.products.append(HoistedMatMul(prepare(graph), tuple(given), result))
     return Access(result, tuple(axis.position - axis.first for axis in axes))

@@ -18,7 +18,7 @@ from traceonce._schedule.nests.statements import (
     Allocate,
     Array,
     Loop,
-    Provisos,
+    RuntimeTests,
     Scalar,
     Statement,
     Store,
@@ -28,7 +28,7 @@ from traceonce._schedule.nests.statements import (
     walk,
 )
 
-_MOST_BARRIERS = 3
+_MOST_SPLIT_POINTS = 3
 _MOST_PAIRS = 400
 
 
@@ -55,23 +55,26 @@ def is_invariant(loop: Loop, *expressions: Size) -> bool:
 
 
 def find_conflict(
-    loop: Loop, statements: Sequence[Statement], provisos: Provisos
+    loop: Loop, statements: Sequence[Statement], tests: RuntimeTests
 ) -> Conflict | None:
-    """A conflict among the accesses of one array. One that a proviso avoids adds it to those."""
+    """A conflict among the accesses of one array. One that a test avoids adds it to `tests`."""
     for count, (first, second) in enumerate(_doubtful_pairs(loop, statements)):
         one, other = _access(first), _access(second)
         if count < _MOST_PAIRS:
             if not (_may_precede(loop, one, other) or _may_precede(loop, other, one)):
                 continue
-            barrier = _barrier(loop, one.at, other.at)
-            if barrier is not None and len({barrier, *provisos.barriers}) <= _MOST_BARRIERS:
-                provisos.barriers[barrier] = None
+            split_point = _split_point(loop, one.at, other.at)
+            if (
+                split_point is not None
+                and len({split_point, *tests.split_points}) <= _MOST_SPLIT_POINTS
+            ):
+                tests.split_points[split_point] = None
                 continue
             gaps = (
                 a - b for a, b in zip(one.at, other.at, strict=True) if is_invariant(loop, a, b)
             )
             if (gap := next((x for x in gaps if x != 0 and _is_given(x)), None)) is not None:
-                provisos.margins.append(gap * gap - 1)
+                tests.margins.append(gap * gap - 1)
                 continue
         if isinstance(first, Store):
             return Conflict(one, other, is_read=not isinstance(second, Store))
@@ -79,7 +82,7 @@ def find_conflict(
     return None
 
 
-def allows_lockstep(loop: Loop, statements: Sequence[Statement], provisos: Provisos) -> bool:
+def allows_lockstep(loop: Loop, statements: Sequence[Statement], tests: RuntimeTests) -> bool:
     """Whether lanes keep the order of an array's accesses, by doing each statement together.
 
     They do unless a statement must come before an earlier one, in an iteration soon after.
@@ -95,7 +98,7 @@ def allows_lockstep(loop: Loop, statements: Sequence[Statement], provisos: Provi
             margin = -1 if lead is None else lead * (lead + MOST_LANES)
             if isinstance(margin, int) and margin < 0:
                 return False
-            provisos.margins.append(margin)
+            tests.margins.append(margin)
     return True
 
 
@@ -223,7 +226,7 @@ def _divided(size: Size, stride: Size) -> tuple[Size, Size]:
     return quotient, size - quotient * stride
 
 
-def _barrier(loop: Loop, first: Index, second: Index) -> Size | None:
+def _split_point(loop: Loop, first: Index, second: Index) -> Size | None:
     """The one iteration in which a moving index crosses a fixed one, as at a pivot's row."""
     for pair in zip(first, second, strict=True):
         for moving, fixed in (pair, pair[::-1]):

@@ -34,7 +34,14 @@ from traceonce._ir.ops.windows import Windows
 from traceonce._schedule.access import reshape_groups, window_index
 from traceonce._schedule.loops import Index, flat_offset
 from traceonce._schedule.nests.builder import NestBuilder
-from traceonce._schedule.nests.statements import Allocate, Array, Loop, Scalar, Serial
+from traceonce._schedule.nests.statements import (
+    WIDENED,
+    Allocate,
+    Array,
+    Loop,
+    NotScheduled,
+    Scalar,
+)
 
 _SHORT_AXIS = 3
 """A constant axis no longer than this is unrolled even in a large array."""
@@ -45,7 +52,7 @@ ElementOf: TypeAlias = Callable[[Index], Scalar]
 
 
 @dataclass(eq=False)
-class Source:
+class ArrayValue:
     """The value of a node: a way to get each element."""
 
     dtype: DType
@@ -74,7 +81,7 @@ def indices(shape: Shape) -> list[Index]:
 
 def in_registers(
     builder: NestBuilder, dtype: DType, shape: Shape, scalars: Sequence[Scalar]
-) -> Source:
+) -> ArrayValue:
     def at(index: Index) -> Scalar:
         offset = flat_offset(shape, index)
         if isinstance(offset, int):
@@ -84,38 +91,38 @@ def in_registers(
             chosen = builder.apply("where", dtype, is_at(builder, offset, place), scalar, chosen)
         return chosen
 
-    return Source(dtype, shape, at, scalars=list(scalars))
+    return ArrayValue(dtype, shape, at, scalars=list(scalars))
 
 
 def is_at(builder: NestBuilder, offset: Size, place: int) -> Scalar:
     return builder.apply("equal", BOOL, builder.size(offset), builder.literal(place))
 
 
-def elements_of(source: Source) -> list[Scalar]:
+def elements_of(source: ArrayValue) -> list[Scalar]:
     return source.scalars or [source.at(index) for index in indices(source.shape)]
 
 
-def in_memory(builder: NestBuilder, array: Array) -> Source:
+def in_memory(builder: NestBuilder, array: Array) -> ArrayValue:
     """The present contents of an array."""
     version = array.version
 
     def at(index: Index) -> Scalar:
         if array.version != version:
-            raise Serial("it needs the old contents of an array that it has changed")
+            raise NotScheduled("it needs the old contents of an array that it has changed")
         return builder.load(array, index)
 
     is_constant = array.node is not None
     reads = frozenset(() if is_constant else [array])
-    return Source(array.dtype, array.shape, at, reads, None if is_constant else array)
+    return ArrayValue(array.dtype, array.shape, at, reads, None if is_constant else array)
 
 
-def row_of(builder: NestBuilder, source: Source, position: Size) -> Source:
+def row_of(builder: NestBuilder, source: ArrayValue, position: Size) -> ArrayValue:
     def at(index: Index) -> Scalar:
         return source.at((position, *index))
 
     if is_small(shape := source.shape[1:]):
         return in_registers(builder, source.dtype, shape, [*map(at, indices(shape))])
-    return Source(source.dtype, shape, at, source.reads, None, source.cost, source.height)
+    return ArrayValue(source.dtype, shape, at, source.reads, None, source.cost, source.height)
 
 
 def allocate(builder: NestBuilder, dtype: DType, shape: Shape) -> Array:
@@ -124,7 +131,7 @@ def allocate(builder: NestBuilder, dtype: DType, shape: Shape) -> Array:
     return array
 
 
-def stored(builder: NestBuilder, source: Source) -> Source:
+def stored(builder: NestBuilder, source: ArrayValue) -> ArrayValue:
     """A copy in scratch memory."""
     array = allocate(builder, source.dtype, source.shape)
     write(builder, source, array, lambda index: index)
@@ -133,7 +140,7 @@ def stored(builder: NestBuilder, source: Source) -> Source:
 
 def write(
     builder: NestBuilder,
-    source: Source,
+    source: ArrayValue,
     array: Array,
     place: Callable[[Index], Index],
     combine: str = "set",
@@ -180,7 +187,7 @@ def _over(
 
 
 def reduced(
-    builder: NestBuilder, op: Reduce, source: Source, starts: Sequence[Index]
+    builder: NestBuilder, op: Reduce, source: ArrayValue, starts: Sequence[Index]
 ) -> list[Scalar]:
     """Some elements of a reduction, which share their loops."""
     dtype = working = source.dtype
@@ -191,7 +198,7 @@ def reduced(
 
     def join(total: Scalar | None, part: Scalar) -> Scalar:
         if working != dtype:
-            part = builder.apply("convert", working, part)
+            part = builder.make("convert", working, part, detail=WIDENED)
         if total is None:
             return part
         if is_float_sum and part.kind == "multiply":
@@ -214,10 +221,10 @@ def reduced(
 
 
 def recipe(
-    builder: NestBuilder, node: Node, op: Op, shape: Shape, sources: Sequence[Source]
+    builder: NestBuilder, node: Node, op: Op, shape: Shape, sources: Sequence[ArrayValue]
 ) -> ElementOf:
     """How to compute an element of a fusable node. `op` and `shape` are in the nest's sizes."""
-    dtype, first = node.dtype, sources[0] if sources else cast("Source", None)
+    dtype, first = node.dtype, sources[0] if sources else cast("ArrayValue", None)
     match op:
         case Zero():
             return lambda index: builder.make("zero", dtype)
@@ -251,8 +258,8 @@ def recipe(
     return at
 
 
-def _stretched(builder: NestBuilder, source: Source, shape: Shape) -> ElementOf:
-    """A source that is broadcast to a shape. A size that may be 1 is taken not to be."""
+def _stretched(builder: NestBuilder, source: ArrayValue, shape: Shape) -> ElementOf:
+    """The elements of a source broadcast to a shape. It gives up if an open size proves to be 1."""
     for own, size in zip(source.shape, shape, strict=False):
         if own not in (1, size):
             builder.require(own - size)
@@ -260,22 +267,22 @@ def _stretched(builder: NestBuilder, source: Source, shape: Shape) -> ElementOf:
     return lambda index: source.at(tuple(at * flag for at, flag in zip(index, moves, strict=False)))
 
 
-def _reshaped(source: Source, node: Node, shape: Shape, index: Index) -> Scalar:
+def _reshaped(source: ArrayValue, node: Node, shape: Shape, index: Index) -> Scalar:
     place: list[Size] = [0] * len(source.shape)
     for taken, given in reshape_groups(node.inputs[0].shape, node.shape):
         offset = flat_offset(*(tuple(each[axis] for axis in given) for each in (shape, index)))
         if len(taken) > 1 and not isinstance(offset, int):
-            raise Serial("it merges the axes of an array")
+            raise NotScheduled("it merges the axes of an array")
         for axis in reversed(taken[1:]):
             if not isinstance(size := source.shape[axis], int) or not size:
-                raise Serial("it merges the axes of an array")
+                raise NotScheduled("it merges the axes of an array")
             offset, place[axis] = offset // size, offset % size
         if taken:
             place[taken[0]] = offset
     return source.at(tuple(place))
 
 
-def _concatenated(axis: int, pieces: Sequence[Source], index: Index) -> Scalar:
+def _concatenated(axis: int, pieces: Sequence[ArrayValue], index: Index) -> Scalar:
     position = index[axis]
     for piece in pieces:
         if not isinstance(position, int) or not isinstance(length := piece.shape[axis], int):
@@ -283,11 +290,11 @@ def _concatenated(axis: int, pieces: Sequence[Source], index: Index) -> Scalar:
         if position < length:
             return piece.at(with_item(index, axis, position))
         position -= length
-    raise Serial("it joins large arrays")
+    raise NotScheduled("it joins large arrays")
 
 
 def selected(
-    builder: NestBuilder, node: Node, shape: Shape, positions: Sequence[Source], index: Index
+    builder: NestBuilder, node: Node, shape: Shape, positions: Sequence[ArrayValue], index: Index
 ) -> Index:
     """Where in an array of this shape a gather or a scatter finds an element of its selection."""
     op = node.op

@@ -12,8 +12,8 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple, TypeAlias
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.sizes import TYPICAL_SIZE, Size, is_small
-from traceonce._schedule.costs import op_cost
+from traceonce._ir.graph.sizes import Size, is_small
+from traceonce._schedule.nests.estimates import scalar_cost, typical_length
 from traceonce._schedule.nests.inequalities import coefficient
 from traceonce._schedule.nests.statements import (
     MOST_LANES,
@@ -27,7 +27,7 @@ from traceonce._schedule.nests.statements import (
     Scalar,
     Statement,
     Store,
-    Transposed,
+    TransposedCopy,
     Vectors,
     access_of,
     blocks_of,
@@ -40,13 +40,11 @@ from traceonce._schedule.toposort import topological_order
 
 Varying: TypeAlias = Container[Scalar | Array | Loop]
 
-UNKNOWN_LENGTH = 32
-"""How many iterations a loop is taken to have, if data decides that."""
 LARGEST_PRIVATE = 256
 """Each lane has its own scratch arrays, so they must be small."""
 _LEAST_REUSE = 8
 """A transposed copy pays if each element is read this often."""
-_FOLD, _MISPREDICTION, _LATENCY = 10, 4, 6
+_FOLD, _LATENCY = 10, 6
 _IDLING, _IDLING_WITH_REFILL = 2.5, 1.4
 """How much longer a loop takes because its lanes do not all finish together."""
 _LIGHT, _HEAVY = 16, 250
@@ -118,33 +116,6 @@ def pattern_of(access: Access, loop: Loop, varying: Varying) -> Pattern:
     return Pattern.MOSTLY_ADJACENT if is_computed and is_last else Pattern.SCATTERED
 
 
-def typical_length(loop: Loop) -> int:
-    length = average_length(loop)
-    for guess in (TYPICAL_SIZE, 1):
-        value = sizes.substitute(length, lambda symbol, guess=guess: guess)  # type: ignore[misc]
-        if isinstance(value, int) and value > 1:
-            return value
-    return 1 if isinstance(length, int) else TYPICAL_SIZE
-
-
-def average_length(loop: Loop) -> Size:
-    """A loop's length halfway through the loops around it, in sizes that are known beforehand."""
-    if loop.extent is None or any(x.depth and x.kind != "counter" for x in scalars_in(loop.extent)):
-        return UNKNOWN_LENGTH
-
-    def value(symbol: Scalar) -> Size:
-        return average_length(symbol.detail) // 2 if symbol.depth else sizes.of(symbol)
-
-    return sizes.substitute(loop.extent, value)
-
-
-def scalar_cost(statement: Statement) -> int:
-    """The cost of a statement, without those inside it."""
-    if isinstance(statement, Scalar):
-        return 3 if statement.kind in ("lookup", "checked") else op_cost(statement.kind)
-    return _MISPREDICTION if isinstance(statement, Branch) else 1
-
-
 def choose_vectors(nest: Nest, machine: Machine) -> None:
     """Give `vectors` to the best loops, and transpose the arrays that they would stride through."""
     for choice in _best(nest.body, (), machine)[1]:
@@ -155,7 +126,7 @@ def choose_vectors(nest: Nest, machine: Machine) -> None:
             known = (x.copy for x in nest.transposed if (x.source, x.axis) == (access.array, axis))
             if (copy := next(known, None)) is None:
                 copy = Array(access.array.dtype, tuple(access.array.shape[each] for each in order))
-                nest.transposed.append(Transposed(access.array, axis, copy))
+                nest.transposed.append(TransposedCopy(access.array, axis, copy))
             load.detail = access._replace(array=copy, at=tuple(access.at[x] for x in order))
 
 
@@ -198,7 +169,7 @@ class _Choice:
         self.vectors = self._widths(length, iteration)
         waits = any(x.carries for x in loops_in(loop.body)) and self.vectors.step == self._native
         self.cost = math.ceil(length / self._native) * iteration * (1 + waits / 4)
-        self.cost += _FOLD * (len(loop.carries) + len(loop.provisos.barriers))
+        self.cost += _FOLD * (len(loop.carries) + len(loop.tests.split_points))
 
     def _cost(self, block: Block, around: tuple[Loop, ...], *, is_masked: bool) -> float:
         total, varying = 0.0, self._varying
@@ -274,7 +245,7 @@ class _Choice:
         lanes, extent = native * unroll, loop.extent
         if self._refilled is not None:
             return Vectors(0, lanes, varying_in(loop, self._refilled.counter), self._refilled)
-        if isinstance(extent, int) and extent % lanes == 0 and not loop.provisos.barriers:
+        if isinstance(extent, int) and extent % lanes == 0 and not loop.tests.split_points:
             return Vectors(lanes, 0, self._varying)
         is_short = isinstance(extent, int) and extent < lanes
         if is_short or (code > _HEAVY and machine.can_mask):

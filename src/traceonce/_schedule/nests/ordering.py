@@ -25,12 +25,12 @@ def reorder(nest: Nest) -> None:
         if not [loop for loop in loops if _interchange(loop)]:
             break
     for loop in filter(_is_free, loops):
-        _face_forward(loop)
+        _reverse_if_descending(loop)
 
 
 def _is_free(loop: Loop) -> bool:
     """Whether nothing but the rounding of sums depends on the order of the iterations."""
-    is_tied = loop.obstacle is not None or bool(loop.provisos) or loop.is_ordered
+    is_tied = loop.obstacle is not None or bool(loop.tests) or loop.is_ordered
     return not is_tied and all(isinstance(each, Fold) for each in loop.reductions)
 
 
@@ -73,7 +73,7 @@ def _preference(outer: Loop, inner: Loop) -> int:
     return total
 
 
-def _face_forward(loop: Loop) -> None:
+def _reverse_if_descending(loop: Loop) -> None:
     """Reverse a loop that goes down through memory."""
     accesses = filter(None, map(access_of, walk(loop.body)))
     steps = [coefficient(each.at[-1], loop.counter) for each in accesses if each.at]

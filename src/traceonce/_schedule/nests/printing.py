@@ -145,7 +145,7 @@ class _Printer:
             yield f"{self._name(carry.inside)} = {self._name(carry.initial)}"
         notes = [
             self._verdicts[loop],
-            *(f"{self._size(x)} runs alone" for x in loop.provisos.barriers),
+            *(f"{self._size(x)} runs alone" for x in loop.tests.split_points),
         ]
         for each in loop.reductions:
             how = each.combine if isinstance(each, Fold) else each.prefers or "the last"

@@ -6,7 +6,7 @@ from traceonce._ir.graph import sizes
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import BOOL, INT64
 from traceonce._schedule.loops import Index
-from traceonce._schedule.nests.builder import is_inside
+from traceonce._schedule.nests.builder import is_inside, last_iteration
 from traceonce._schedule.nests.dependence import is_invariant, may_touch, written_arrays
 from traceonce._schedule.nests.inequalities import coefficient
 from traceonce._schedule.nests.statements import (
@@ -54,7 +54,7 @@ def carry_recurrences(nest: Nest, block: Block) -> None:
     for statement in list(block):
         for inner in blocks_of(statement):
             carry_recurrences(nest, inner)
-        if isinstance(statement, Loop) and statement.obstacle and statement.extent is not None:
+        if isinstance(statement, Loop) and statement.obstacle:
             for statements in written_arrays(statement).values():
                 store, *others = (each for each in statements if isinstance(each, Store))
                 if not others and not store.is_sum and store in statement.body:
@@ -70,7 +70,8 @@ def _carry_stored(nest: Nest, block: Block, loop: Loop, store: Store) -> None:
 
     array, index, value = store.access.array, store.access.at, store.value
     steps = [coefficient(each, loop.counter) for each in index]
-    if not all(isinstance(x, int) for x in steps) or not any(steps):
+    last = last_iteration(loop)
+    if last is None or not all(isinstance(x, int) for x in steps) or not any(steps):
         return
     loads = {x.detail[:2]: x for x in loop.body if isinstance(x, Scalar) and x.kind == "load"}
     while is_invariant(loop, *at(index, 0)):
@@ -78,6 +79,9 @@ def _carry_stored(nest: Nest, block: Block, loop: Loop, store: Store) -> None:
         if (load := loads.get((array, index))) is None:
             return
         first = load.detail._replace(at=at(index, 0), facts=loop.facts)
+        # A check inside the loop may be all that keeps the load inside the array.
+        if not is_inside([*loop.facts, last], array, first.at):
+            return
         loop.carries.append(carry := Carry(_load_ahead(nest, block, loop, first), load.depth))
         carry.next, value = value, carry.inside
         replace(walk([loop]), {load: carry.inside})
@@ -89,7 +93,7 @@ def _load_ahead(nest: Nest, block: Block, loop: Loop, access: Access) -> Scalar:
     length = Scalar("size", INT64, (), loop.extent, depth)
     runs = Scalar("less", BOOL, (nest.literal(0, INT64), length), None, depth)
     load = Scalar("load", dtype, (), access, depth + 1)
-    value = Scalar("merge", dtype, (runs, load, nest.nothing(dtype)), None, depth)
+    value = Scalar("merge", dtype, (runs, load, nest.additive_identity(dtype)), None, depth)
     block[place:place] = [length, runs, Branch(runs, ([load], []), [value])]
     return value
 
@@ -105,7 +109,9 @@ class _Promotion:
         access: Access = store.access._replace(facts=loop.facts)
         dtype, depth = access.array.dtype, loop.counter.depth - 1
         first = (
-            self._nest.nothing(dtype) if store.is_sum else Scalar("load", dtype, (), access, depth)
+            self._nest.additive_identity(dtype)
+            if store.is_sum
+            else Scalar("load", dtype, (), access, depth)
         )
         last = self._through([loop], first, depth)
         place = block.index(loop)

@@ -27,8 +27,8 @@ from traceonce._schedule.loops import Index, flat_offset
 from traceonce._schedule.nests import elements, inequalities
 from traceonce._schedule.nests.builder import NestBuilder
 from traceonce._schedule.nests.dependence import reads_own_writes
-from traceonce._schedule.nests.elements import Source, elements_of, in_memory, in_registers
-from traceonce._schedule.nests.statements import Array, Carry, Loop, Nest, Scalar, Serial
+from traceonce._schedule.nests.elements import ArrayValue, elements_of, in_memory, in_registers
+from traceonce._schedule.nests.statements import Array, Carry, Loop, Nest, NotScheduled, Scalar
 from traceonce._schedule.ops import BlockReduce
 
 _STATEMENTS = (Constant, Result, SizeValue, Extent, Cond, While, Sweep, Scatter, UpdateSlice)
@@ -38,16 +38,16 @@ _TALLEST = 24
 
 
 def raise_loop(node: Node) -> Nest:
-    """The nest for a scan or a map. Raises `Serial` if it has none."""
+    """The nest for a scan or a map. Raises `NotScheduled` if it has none."""
     op = node.op
     assert isinstance(op, Sweep)
     for each in (node, *op.body.walk()):
         if any(type.is_buffer for type in each.types):
-            raise Serial("it appends to a list")
+            raise NotScheduled("it appends to a list")
         if not (is_fusable(each) or isinstance(each.op, _STATEMENTS)):
-            raise Serial(f"it calls {each.op.name}")
+            raise NotScheduled(f"it calls {each.op.name}")
         if any(type.dtype.kind not in "biuf" for type in each.types):
-            raise Serial("it moves complex numbers")
+            raise NotScheduled("it moves complex numbers")
     builder = NestBuilder()
     builder.origin = node.origin
     outside = _Outside(builder)
@@ -73,9 +73,9 @@ class _Values:
 
     def __init__(self, builder: NestBuilder) -> None:
         self._builder = builder
-        self._sources: dict[Node, Source] = {}
+        self._sources: dict[Node, ArrayValue] = {}
 
-    def get(self, node: Node) -> Source:
+    def get(self, node: Node) -> ArrayValue:
         return self._sources[node]
 
     def size(self, size: Size) -> Size:
@@ -84,10 +84,10 @@ class _Values:
     def shape(self, shape: Shape) -> Shape:
         return tuple(map(self.size, shape))
 
-    def _scalar(self, value: Scalar) -> Source:
+    def _scalar(self, value: Scalar) -> ArrayValue:
         return in_registers(self._builder, value.dtype, (), [value])
 
-    def _given(self, node: Node) -> Source:
+    def _given(self, node: Node) -> ArrayValue:
         """A node that is computed before the nest."""
         builder, op = self._builder, node.op
         if isinstance(op, Constant) and is_literal(op):
@@ -99,7 +99,7 @@ class _Values:
 class _Outside(_Values):
     """The graph around the nest. Its sizes stay expressions, which shows how they are related."""
 
-    def get(self, node: Node) -> Source:
+    def get(self, node: Node) -> ArrayValue:
         if node not in self._sources:
             if isinstance(node.op, SizeValue):
                 self._sources[node] = self._scalar(self._builder.size(self.size(node.op.size)))
@@ -111,15 +111,15 @@ class _Outside(_Values):
 class _GraphRaiser(_Values):
     """Turns the nodes of one graph into statements, in order."""
 
-    def __init__(self, builder: NestBuilder, graph: Graph, operands: Sequence[Source]) -> None:
+    def __init__(self, builder: NestBuilder, graph: Graph, operands: Sequence[ArrayValue]) -> None:
         super().__init__(builder)
         self._graph = graph
         self._sources.update(zip(graph.parameters, operands, strict=True))
-        self._members: dict[Node, list[Source]] = {}
+        self._members: dict[Node, list[ArrayValue]] = {}
         self._uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
         self._uses.update(graph.results)
 
-    def results(self) -> list[Source]:
+    def results(self) -> list[ArrayValue]:
         for node in self._graph.nodes:
             self._builder.origin = node.origin or self._builder.origin
             for requirement in node.requirements:
@@ -162,7 +162,7 @@ class _GraphRaiser(_Values):
         else:
             self._sources[node] = self._fused(node)
 
-    def _fused(self, node: Node) -> Source:
+    def _fused(self, node: Node) -> ArrayValue:
         builder, op, shape = self._builder, node.op.map_sizes(self.size), self.shape(node.shape)
         if isinstance(op, BlockReduce):  # Blocks are for a kernel's threads, so one will do.
             whole = self._reduction(node, Reduce(op.combine, op.axes), shape[1:])
@@ -180,7 +180,7 @@ class _GraphRaiser(_Values):
             return in_registers(builder, node.dtype, shape, scalars)
         return self._deferred(node, shape, at, 0 if isinstance(op, VIEWS) else op_cost(op.name))
 
-    def _reduction(self, node: Node, op: Reduce, shape: Shape) -> Source:
+    def _reduction(self, node: Node, op: Reduce, shape: Shape) -> ArrayValue:
         builder, operand = self._builder, self.get(node.inputs[0])
         if is_small(shape):
             scalars = elements.reduced(builder, op, operand, elements.indices(shape))
@@ -190,10 +190,10 @@ class _GraphRaiser(_Values):
             node, shape, elements.recipe(builder, node, op, shape, [operand]), terms
         )
 
-    def _deferred(self, node: Node, shape: Shape, at: elements.ElementOf, cost: int) -> Source:
+    def _deferred(self, node: Node, shape: Shape, at: elements.ElementOf, cost: int) -> ArrayValue:
         """A large node as a recipe, unless that would repeat much work."""
         sources = [self.get(each) for each in dict.fromkeys(node.inputs)]
-        source = Source(
+        source = ArrayValue(
             node.dtype,
             shape,
             elements.remembered(self._builder, at),
@@ -211,13 +211,13 @@ class _GraphRaiser(_Values):
             else source
         )
 
-    def _cheap(self, node: Node) -> Source:
+    def _cheap(self, node: Node) -> ArrayValue:
         """A node's source, for a user that reads each element many times."""
         if self.get(node).cost > 1:
             self._sources[node] = elements.stored(self._builder, self.get(node))
         return self.get(node)
 
-    def _take(self, node: Node, others: Iterable[Node]) -> Source:
+    def _take(self, node: Node, others: Iterable[Node]) -> ArrayValue:
         """A node in memory that may now be changed. What still needs the old contents is stored."""
         source = self.get(node)
         if source.array is None:
@@ -226,11 +226,11 @@ class _GraphRaiser(_Values):
         for each in dict.fromkeys(needed):
             if source.array in self.get(each).reads:
                 if self.get(each).array is not None and source.array.result is not None:
-                    raise Serial("it copies an array that it changes")
+                    raise NotScheduled("it copies an array that it changes")
                 self._sources[each] = elements.stored(self._builder, self.get(each))
         return source
 
-    def _update(self, node: Node) -> Source:
+    def _update(self, node: Node) -> ArrayValue:
         builder, op = self._builder, node.op.map_sizes(self.size)
         base, value, *positions = map(self.get, node.inputs)
         combine = op.combine if isinstance(op, Scatter) else "set"
@@ -246,11 +246,11 @@ class _GraphRaiser(_Values):
         loops = elements.write(builder, value, array, place, combine)
         is_read = any(array in each.reads for each in (value, *positions))
         if is_read and any(reads_own_writes(loop, array) for loop in loops):
-            raise Serial("it moves elements within an array")
+            raise NotScheduled("it moves elements within an array")
         array.version += 1
         return in_memory(builder, array)
 
-    def _branch(self, node: Node) -> list[Source]:
+    def _branch(self, node: Node) -> list[ArrayValue]:
         builder, (*inputs, choice) = self._builder, node.inputs
         condition, graphs = self.get(choice).scalar, subgraphs(node.op)
         handed = {at for g in graphs for each in g.results if each.rank for at in _origins(g, each)}
@@ -280,7 +280,7 @@ class _GraphRaiser(_Values):
             if isinstance(one, list) and isinstance(other, list):
                 pairs += zip(one, other, strict=True)
             elif one is not other:
-                raise Serial("a branch in it chooses between arrays")
+                raise NotScheduled("a branch in it chooses between arrays")
         merged = iter(builder.branch(condition, arms, pairs))
         return [
             in_registers(builder, type.dtype, type.shape, [next(merged) for _ in side])
@@ -289,7 +289,7 @@ class _GraphRaiser(_Values):
             for type, side in zip(node.types, sides[0], strict=True)
         ]
 
-    def _loop(self, node: Node, op: While | Sweep) -> list[Source]:
+    def _loop(self, node: Node, op: While | Sweep) -> list[ArrayValue]:
         builder = self._builder
         captured, carried, *rest = op.split(node.inputs)
         sliced = rest[0] if rest else ()
@@ -321,11 +321,11 @@ def _run_loop(
     builder: NestBuilder,
     op: While | Sweep,
     length: Size | None,
-    captured: Sequence[Source],
-    carried: Sequence[Source],
-    sliced: Sequence[Source],
+    captured: Sequence[ArrayValue],
+    carried: Sequence[ArrayValue],
+    sliced: Sequence[ArrayValue],
     stacked: Sequence[Array],
-) -> list[Source]:
+) -> list[ArrayValue]:
     """The results of a loop. A carry that is in an array stays there."""
     outside = dict(zip(op.body.parameters, captured, strict=False))
     steps = {
@@ -343,7 +343,7 @@ def _run_loop(
         for array in arrays:
             array.version += 1
 
-        def state(position: int, scalars: list[Scalar], done: Size | None) -> Source:
+        def state(position: int, scalars: list[Scalar], done: Size | None) -> ArrayValue:
             source = carried[position]
             if position in steps and done is not None:
                 scalars = [builder.size(initial[position][0].size + steps[position] * done)]
@@ -370,8 +370,8 @@ def _run_loop(
 
 def _hand_on(
     builder: NestBuilder,
-    carried: Sequence[Source],
-    made: Sequence[Source],
+    carried: Sequence[ArrayValue],
+    made: Sequence[ArrayValue],
     carries: list[list[Carry]],
 ) -> None:
     """Make the results of an iteration the carries of the next."""
@@ -382,7 +382,7 @@ def _hand_on(
                 carry.next = value
         elif new.array is not old.array:
             if not is_small(old.shape):
-                raise Serial("each iteration makes a new array from the last")
+                raise NotScheduled("each iteration makes a new array from the last")
             rewritten.append(
                 (old.array, in_registers(builder, new.dtype, new.shape, elements_of(new)))
             )
@@ -413,22 +413,26 @@ def _origins(graph: Graph, node: Node) -> set[int]:
     return {at for each in given for at in _origins(graph, each)}
 
 
-def _read_only(source: Source) -> Source:
+def _read_only(source: ArrayValue) -> ArrayValue:
     return dataclasses.replace(source, array=None)
 
 
-def _leaving(source: Source, arrays: Sequence[Array]) -> Array | list[Scalar]:
+def _leaving(source: ArrayValue, arrays: Sequence[Array]) -> Array | list[Scalar]:
     """A result of an arm, in a form that outlasts it."""
     if source.array is not None and source.array in arrays:
         return source.array
     if not is_small(source.shape):
-        raise Serial("a branch in it chooses between arrays")
+        raise NotScheduled("a branch in it chooses between arrays")
     return elements_of(source)
 
 
 def _update_registers(
-    builder: NestBuilder, base: Source, value: Source, place: Callable[[Index], Index], combine: str
-) -> Source:
+    builder: NestBuilder,
+    base: ArrayValue,
+    value: ArrayValue,
+    place: Callable[[Index], Index],
+    combine: str,
+) -> ArrayValue:
     scalars = list(elements_of(base))
     for index in elements.indices(value.shape):
         offset, given = flat_offset(base.shape, place(index)), value.at(index)

@@ -88,7 +88,7 @@ def find_reductions(nest: Nest, loop: Loop) -> list[Reduction] | Carry:
         if combine is None:
             others.append(carry)
         else:
-            found.append(Fold(carry, combine, any(x.kind == "checked" for x in chain)))
+            found.append(Fold(carry, combine, _needs_check(chain, combine)))
     for carry in list(others):
         if carry in others and (keyed := _keyed_selection(carry, others, users)) is not None:
             found.append(
@@ -103,6 +103,13 @@ def find_reductions(nest: Nest, loop: Loop) -> list[Reduction] | Carry:
             return carry
         found.append(Selection((_add_iteration(nest, loop, carry, chain), carry), None, False))
     return found
+
+
+def _needs_check(chain: set[Scalar], combine: str) -> bool:
+    if combine not in ("greater", "lesser"):
+        return any(each.kind == "checked" for each in chain)
+    terms = {x for each in chain if each.kind == "less" for x in each.operands} - chain
+    return any(each.dtype.kind == "f" and each.kind != "absolute" for each in terms)
 
 
 def _folds(chain: set[Scalar], start: Scalar, end: Scalar, combine: str) -> bool:
@@ -140,7 +147,14 @@ def _folds(chain: set[Scalar], start: Scalar, end: Scalar, combine: str) -> bool
 
     kinds = {each.kind for each in totals}
     wraps_and_raises = kinds & {"size", "checked"} and kinds & {"add", "subtract"}
-    return end in totals and not wraps_and_raises and all(map(is_total, totals - {start}))
+    # Adding a number and then taking it away is meant to round, and is no sum.
+    added, taken = (
+        {x for y in totals if y.kind == kind for x in y.operands} for kind in ("add", "subtract")
+    )
+    rounds = start.dtype.kind == "f" and bool(added & taken - totals)
+    return (
+        end in totals and not (wraps_and_raises or rounds) and all(map(is_total, totals - {start}))
+    )
 
 
 def _keyed_selection(best: Carry, carries: Sequence[Carry], users: _Users) -> Selection | None:
@@ -248,7 +262,7 @@ def convert_to_sums(nest: Nest, statements: Sequence[Statement]) -> bool:
         loads.append(load)
     if waiting:
         return False
-    replace(walk([loop]), {load: nest.nothing(load.dtype) for load in loads})
+    replace(walk([loop]), {load: nest.additive_identity(load.dtype) for load in loads})
     for statement in statements:
         if isinstance(statement, Store):
             statement.is_sum = True

@@ -15,9 +15,11 @@ from traceonce._ir.graph.types import DType
 from traceonce._schedule.loops import Index, flat_offset
 
 MOST_LANES = 64
+WIDENED = "widened"
+"""Marks a `convert` that only makes a long sum more accurate, and that the user did not ask for."""
 
 
-class Serial(Exception):
+class NotScheduled(Exception):
     """A loop has to run as it is written. The argument says why."""
 
 
@@ -138,8 +140,8 @@ class Fold(NamedTuple):
 
     carry: Carry
     combine: str
-    is_exact: bool
-    """Whether it is a Python int, which must not wrap around."""
+    is_checked: bool
+    """Whether combining may give up: if a Python int overflows, or 0.0 ties with -0.0."""
 
     @property
     def carries(self) -> tuple[Carry, ...]:
@@ -150,7 +152,7 @@ class Selection(NamedTuple):
     """Carries that keep the values of one iteration: that with the best key, or else the last."""
 
     carries: tuple[Carry, ...]
-    """The first holds that iteration's number, or -1. The second holds any key."""
+    """The number of the chosen iteration (-1 until there is one), any key, and then the rest."""
     prefers: str | None
     """`minimum` or `maximum`, if there is a key."""
     keeps_first: bool
@@ -178,16 +180,16 @@ class Vectors(NamedTuple):
 
 
 @dataclass
-class Provisos:
+class RuntimeTests:
     """What the independence of a loop's iterations rests on."""
 
-    barriers: dict[Size, None] = field(default_factory=dict)
+    split_points: dict[Size, None] = field(default_factory=dict)
     """The iterations that must run alone, after all earlier ones and before all later ones."""
     margins: list[Size] = field(default_factory=list)
     """Sizes, known before the nest, that must not be negative."""
 
     def __bool__(self) -> bool:
-        return bool(self.barriers or self.margins)
+        return bool(self.split_points or self.margins)
 
 
 @dataclass(eq=False)
@@ -208,7 +210,7 @@ class Loop:
     is_ordered: bool = False
     """Whether iterations depend on earlier ones, in a way that lanes keep and threads do not."""
     reductions: list[Reduction] = field(default_factory=list)
-    provisos: Provisos = field(default_factory=Provisos)
+    tests: RuntimeTests = field(default_factory=RuntimeTests)
     vectors: Vectors | None = None
 
 
@@ -216,7 +218,7 @@ Statement: TypeAlias = Scalar | Store | Check | Allocate | Branch | Loop
 Block: TypeAlias = list[Statement]
 
 
-class Transposed(NamedTuple):
+class TransposedCopy(NamedTuple):
     """A copy of an array with one axis moved to the end, so that lanes read neighbours."""
 
     source: Array
@@ -224,7 +226,7 @@ class Transposed(NamedTuple):
     copy: Array
 
 
-class Product(NamedTuple):
+class HoistedMatMul(NamedTuple):
     """A matrix product that is computed ahead of the nest, by a graph of its own."""
 
     graph: Graph
@@ -239,7 +241,8 @@ class Backup(NamedTuple):
     first: Size
     end: Size
     is_read: bool
-    """If not, running the loop again repairs the array, unless that raises."""
+    """Whether the nest loads from it. One that it only stores to needs the copy just if it is an
+    argument, since the loop as written either stores the same elements or raises."""
 
 
 @dataclass(eq=False)
@@ -258,8 +261,8 @@ class Nest:
     is_threaded: bool = False
     summed: list[Array] = field(default_factory=list)
     """Arrays that iterations only add to. Each part of a threaded root adds to a copy."""
-    transposed: list[Transposed] = field(default_factory=list)
-    products: list[Product] = field(default_factory=list)
+    transposed: list[TransposedCopy] = field(default_factory=list)
+    products: list[HoistedMatMul] = field(default_factory=list)
     overwritten: list[int] = field(default_factory=list)
     """The positions of the carried arrays whose earlier contents do not matter."""
     backups: list[Backup] = field(default_factory=list)
@@ -283,8 +286,8 @@ class Nest:
     @property
     def may_give_up_midway(self) -> bool:
         folds = (each for loop in loops_in(self.body) for each in loop.reductions)
-        is_exact = any(isinstance(each, Fold) and each.is_exact for each in folds)
-        return is_exact or any(map(can_give_up, walk(self.body)))
+        is_checked = any(isinstance(each, Fold) and each.is_checked for each in folds)
+        return is_checked or any(map(can_give_up, walk(self.body)))
 
     @property
     def may_give_up(self) -> bool:
@@ -294,7 +297,7 @@ class Nest:
         self.setup.append(scalar := Scalar("literal", dtype, (), (number, str(number)), 0))
         return scalar
 
-    def nothing(self, dtype: DType) -> Scalar:
+    def additive_identity(self, dtype: DType) -> Scalar:
         """What can be added to any value without changing it."""
         return self.literal(-0.0 if dtype.kind == "f" else 0, dtype)
 
@@ -406,6 +409,8 @@ def replace(statements: Iterable[Statement], new: Mapping[Scalar, Scalar]) -> No
             case Loop():
                 statement.extent = None if statement.extent is None else size(statement.extent)
                 statement.facts = tuple(map(size, statement.facts))
-                statement.provisos.barriers = dict.fromkeys(map(size, statement.provisos.barriers))
+                statement.tests.split_points = dict.fromkeys(
+                    map(size, statement.tests.split_points)
+                )
                 for carry in statement.carries:
                     carry.initial, carry.next = scalar(carry.initial), scalar(carry.next)

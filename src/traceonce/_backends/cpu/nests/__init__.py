@@ -2,6 +2,6 @@
 
 Start at `launch.py`, which tests whether a nest may run, shares its root among threads, and puts
 things back if it gives up. Its writer has three layers: `values.py` emits scalars and accesses,
-`blocks.py` branches and serial loops, and `writer.py` the loops on vectors. `copies.py` has the
-loops that transpose, clear and add up whole arrays.
+`blocks.py` branches and serial loops, and `writer.py` the loops on vectors. `parts.py` has the
+private sums of threads.
 """

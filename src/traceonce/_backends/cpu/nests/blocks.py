@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 from traceonce._backends.cpu.nests.values import ValueWriter
@@ -11,7 +11,7 @@ from traceonce._backends.llvm import dtypes
 from traceonce._backends.llvm.builder import I64, PTR, Local, Value
 from traceonce._backends.llvm.vectors import Lanes
 from traceonce._ir.graph import sizes
-from traceonce._schedule.nests.lanes import scalar_cost
+from traceonce._schedule.nests.estimates import scalar_cost
 from traceonce._schedule.nests.statements import (
     Allocate,
     Block,
@@ -34,6 +34,8 @@ Cells: TypeAlias = Mapping[Carry, Local]
 
 _BRIEF = 1 << 16
 """A loop that is sure to do no more work than this does not poll."""
+_MOST_STEPS = 1 << 28
+"""Lanes wait no longer for one another: one may never end, where an earlier one would raise."""
 _WORTH_SKIPPING = 12
 """An arm that costs more is skipped if no lane takes it."""
 
@@ -100,30 +102,48 @@ class BlockWriter(ValueWriter):
         if loop.extent is None or loop in self.varying:
             self._while(loop, cells)
         else:
-            for begin, end in self.between_barriers(loop):
+            for begin, end in self.between_split_points(loop):
                 self.run_range(loop, cells, begin, end)
         self.values.update({carry.final: cell.get() for carry, cell in cells.items()})
 
-    def between_barriers(self, loop: Loop) -> Iterator[tuple[Value, Value]]:
+    def between_split_points(self, loop: Loop) -> Iterator[tuple[Value, Value]]:
         """Emit a `for` body once, to run on each range of a loop's iterations that may overlap."""
         assert loop.extent is not None
         code, extent = self.code, self.size(loop.extent)
-        if not loop.provisos.barriers:
+        if not loop.tests.split_points:
             yield extent.like(0), extent
             return
-        barriers, done = [*map(self.size, loop.provisos.barriers)], code.variable(extent.like(0))
+        split_points, done = (
+            [*map(self.size, loop.tests.split_points)],
+            code.variable(extent.like(0)),
+        )
         with code.forever() as finished:
             begin, end = done.get(), extent
             code.jump_if(begin >= extent, finished)
-            for barrier in barriers:
-                end = (barrier < begin).select(end, end.minimum(barrier.maximum(begin + 1)))
+            for split_point in split_points:
+                end = (split_point < begin).select(end, end.minimum(split_point.maximum(begin + 1)))
             yield begin, end
             done.set(end)
 
     def run_range(self, loop: Loop, cells: Cells, begin: Value, end: Value) -> None:
         """Run some iterations of a counted loop."""
-        with self.code.loop(begin, end) as number:
+        with self.counting(loop, begin, end, 1) as number:
             self.iteration(loop, cells, number)
+
+    @contextmanager
+    def counting(self, loop: Loop, begin: Value, end: Value, step: int) -> Iterator[Value]:
+        """A loop that polls for signals. It does so between stretches, to keep calls out of it."""
+        if _brief_work(loop) is not None:
+            with self.code.loop(begin, end, step) as number:
+                yield number
+            return
+        work = _charge(loop.body)
+        stretch = max(_BRIEF // work, 1) * step
+        with self.code.loop(begin, end, stretch) as first:
+            length = (end - first).minimum(stretch)
+            self.frame.charge_and_poll(length * max(work // step, 1))
+            with self.code.loop(first, first + length, step) as number:
+                yield number
 
     def _while(self, loop: Loop, cells: Cells) -> None:
         """Run a loop for as long as any lane has not finished it."""
@@ -142,13 +162,20 @@ class BlockWriter(ValueWriter):
             self.lanes = Lanes(outer.count, None, mask) if diverges else outer
             self.iteration(loop, cells, counter.get(), mask)
             counter.set(counter.get() + 1)
+            if (
+                diverges
+                and extent is None
+                and self.along
+                and any(map(can_give_up, walk(self.along.body)))
+            ):
+                self.give_up_if(counter.get().equals(_MOST_STEPS))
             active.set(going() if mask is None else going() & mask)
             code.jump_if(~active.get().any(), done)
         self.lanes = outer
 
     def iteration(self, loop: Loop, cells: Cells, number: Value, mask: Value | None = None) -> None:
         """Emit a loop's body. The lanes outside `mask` keep their carries."""
-        if _brief_work(loop) is None:
+        if loop.extent is None or loop in self.varying:
             self.frame.charge_and_poll(_charge(loop.body))
         self.values[loop.counter] = number
         self.values.update({carry.inside: cell.get() for carry, cell in cells.items()})

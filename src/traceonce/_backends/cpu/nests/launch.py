@@ -6,25 +6,20 @@ import functools
 from collections.abc import Callable, Sequence
 
 from traceonce._backends.cpu.frames import Frame
-from traceonce._backends.cpu.nests import copies
 from traceonce._backends.cpu.nests.blocks import Cells
+from traceonce._backends.cpu.nests.parts import Parts
 from traceonce._backends.cpu.nests.writer import NestWriter
+from traceonce._backends.cpu.routines.transposing import emit_transpose
 from traceonce._backends.cpu.scopes import Buffer, Destination, GraphEmitter, GraphScope
 from traceonce._backends.cpu.slots import is_borrowed
 from traceonce._backends.llvm import dtypes
-from traceonce._backends.llvm.builder import I8, I64, PTR, U8, Local, Value
+from traceonce._backends.llvm.builder import I8, PTR, U8, Local, Value
 from traceonce._backends.llvm.target import Target
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.types import SIZE
-from traceonce._schedule.costs import GRAIN
 from traceonce._schedule.nests.lanes import Machine
 from traceonce._schedule.nests.printing import nest_lines, place, verdicts
-from traceonce._schedule.nests.schedule import WORK_UNIT
-from traceonce._schedule.nests.statements import Array, Carry, Loop, Nest, Scalar, access_of, walk
-
-_MOST_PARTS = 64
-_MOST_COPIED = 1 << 22
-"""The most elements that the parts' copies of summed arrays may have in all."""
+from traceonce._schedule.nests.statements import Array, Loop, Nest, Scalar, access_of, walk
 
 
 def machine_of(target: Target) -> Machine:
@@ -108,11 +103,12 @@ class _RootWriter(NestWriter):
     def transpose(self) -> None:
         for source, axis, copy in self._nest.transposed:
             self.values[copy] = self.frame.reserve(self._bytes(copy)).load(PTR)
-            count, columns = (
-                self.size(sizes.product(x)) for x in (source.shape[:axis], source.shape[axis + 1 :])
+            before, after = map(sizes.product, (source.shape[:axis], source.shape[axis + 1 :]))
+            shape, addresses = (
+                (before, source.shape[axis], after),
+                (self.get(copy), self.get(source)),
             )
-            shape = count, self.size(source.shape[axis]), columns
-            copies.transpose(self.get(copy), self.get(source), source.dtype, shape)
+            emit_transpose(self.frame, *addresses, source.dtype, shape, self.size)
 
     def multiply(self, emit_graph: GraphEmitter) -> None:
         for graph, operands, result in self._nest.products:
@@ -167,7 +163,7 @@ class _RootWriter(NestWriter):
             frame.run_by_cost(task, count, work, step)
             self.give_up_if(stopped.get().differs(0))
             return
-        parts = _Parts(self, nest, cells, count, work, step)
+        parts = Parts(self, nest, cells, count, work, step)
         task = frame.task(functools.partial(self._part, begin, stopped.address, parts))
         for is_alone in code.cases(parts.count <= 1):
             frame.run(task, count) if is_alone else frame.run_parallel(task, count, parts.length)
@@ -178,7 +174,7 @@ class _RootWriter(NestWriter):
         self,
         offset: Value,
         stopped: Value,
-        parts: _Parts | None,
+        parts: Parts | None,
         frame: Frame,
         begin: Value,
         end: Value,
@@ -202,79 +198,3 @@ class _RootWriter(NestWriter):
 
 def _is_set(flag: Value) -> Value:
     return flag.code.emit(U8, f"load atomic i8, {flag} monotonic, align 1").differs(0)
-
-
-class _Parts:
-    """The parts of a root that has reductions. Sizes alone fix them, and they merge in order."""
-
-    def __init__(
-        self, writer: NestWriter, nest: Nest, cells: Cells, count: Value, work: Value, step: int
-    ) -> None:
-        self._writer, self._nest, self._cells = writer, nest, cells
-        self._state = {carry: cell.get() for carry, cell in cells.items()}
-        self._counts = [writer.size(sizes.product(array.shape)) for array in nest.summed]
-        copied = sum(self._counts, count.like(0))
-        least = ((copied + GRAIN) * WORK_UNIT * 2) // work.maximum(1) + 1
-        most = (count.like(_MOST_COPIED) // copied.maximum(1)).minimum(_MOST_PARTS).maximum(2)
-        wanted = (count // least).minimum(most).maximum(1)
-        self.length = ((count + wanted * step - 1) // (wanted * step)).maximum(1) * step
-        self.count = (count + self.length - 1) // self.length
-        self._records = writer.code.stack(I64, _MOST_PARTS * len(cells))
-        self._strides = [
-            (n * x.dtype.itemsize + 127) & -128
-            for n, x in zip(self._counts, nest.summed, strict=True)
-        ]
-        self._copies = [
-            writer.frame.reserve(stride * (self.count - 1).maximum(0)).load(PTR)
-            for stride in self._strides
-        ]
-
-    def begin(self, writer: NestWriter, first: Value) -> Cells:
-        """Start the part that begins at an iteration. All but the first add to their own copies."""
-        code, capture = writer.code, writer.frame.capture
-        number = first // capture(self.length)
-        for array, *given in zip(
-            self._nest.summed, self._copies, self._strides, self._counts, strict=True
-        ):
-            memory, stride, count = map(capture, given)
-            own = memory.at(I8, (number - 1) * stride)
-            with code.when(number > 0):
-                copies.add_or_clear(own, None, array.dtype, count)
-            writer.values[array] = (number > 0).select(own, writer.get(array))
-        cells: dict[Carry, Local] = {}
-        for reduction in self._nest.root.reductions:
-            state = writer.start(reduction, [capture(self._state[x]) for x in reduction.carries])
-            cells.update(zip(reduction.carries, map(code.variable, state), strict=True))
-        return cells
-
-    def end(self, writer: NestWriter, first: Value, cells: Cells) -> None:
-        number, records = (
-            first // writer.frame.capture(self.length),
-            writer.frame.capture(self._records),
-        )
-        for column, carry in enumerate(self._cells):
-            records.at(I64, number * len(cells) + column).store(cells[carry].get())
-
-    def merge(self) -> None:
-        writer, cells = self._writer, self._cells
-        with writer.code.loop(0, self.count) as number:
-            found = {
-                carry: self._records.at(I64, number * len(cells) + column).load(cell.type)
-                for column, (carry, cell) in enumerate(cells.items())
-            }
-            for reduction in self._nest.root.reductions:
-                sides = (
-                    [cells[x].get() for x in reduction.carries],
-                    [found[x] for x in reduction.carries],
-                )
-                for carry, value in zip(
-                    reduction.carries, writer.combine(reduction, *sides), strict=True
-                ):
-                    cells[carry].set(value)
-        with writer.code.loop(0, self.count - 1) as number:
-            for array, memory, stride, count in zip(
-                self._nest.summed, self._copies, self._strides, self._counts, strict=True
-            ):
-                copies.add_or_clear(
-                    writer.get(array), memory.at(I8, number * stride), array.dtype, count
-                )

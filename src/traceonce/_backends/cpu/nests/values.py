@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.llvm import arithmetic, dtypes
-from traceonce._backends.llvm.builder import F64, I64, U64, Value
+from traceonce._backends.llvm.builder import F64, I64, U64, Type, Value
 from traceonce._backends.llvm.vectors import Lanes, VectorAccess, fold
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.sizes import Size
@@ -184,20 +184,20 @@ class ValueWriter:
             if place.lanes.count < self.lanes.count and store.is_sum:
                 value = value.splat(self.lanes.count)
                 if self.lanes.mask is not None:
-                    value = self.lanes.mask.select(value, self.nothing(dtype))
+                    value = self.lanes.mask.select(value, self.additive_identity(dtype))
                 value = fold(value, functools.partial(arithmetic.apply, "add", dtype))
             elif place.lanes.count < self.lanes.count:
                 place = dataclasses.replace(place, lanes=self.lanes)
             place.store(dtypes.to_memory(value, dtype), add if store.is_sum else None)
 
-    def nothing(self, dtype: DType) -> Value:
+    def additive_identity(self, dtype: DType) -> Value:
         """What can be added to any value without changing it."""
         return self.code.constant(-0.0, dtypes.register_type(dtype))
 
     def start(self, reduction: Reduction, state: Sequence[Value]) -> list[Value]:
         """What one part of a reduction starts from, given its state so far."""
         if isinstance(reduction, Fold) and reduction.combine in ("add", "bitwise_xor"):
-            return [self.nothing(reduction.carry.inside.dtype)]
+            return [self.additive_identity(reduction.carry.inside.dtype)]
         return list(state)
 
     def combine(
@@ -206,12 +206,16 @@ class ValueWriter:
         """The state of a reduction, from those of two parts."""
         if isinstance(reduction, Fold):
             (left,), (right,), dtype = one, other, reduction.carry.inside.dtype
-            if reduction.is_exact:
-                return [self.checked_sum(left, right)]
             if reduction.combine in ("greater", "lesser"):
-                return [
-                    right.maximum(left) if reduction.combine == "greater" else right.minimum(left)
-                ]
+                if reduction.is_checked:  # Python keeps the first of the two, which is not known.
+                    bits = Type("int", left.type.bits)
+                    self.give_up_if(
+                        left.equals(right) & left.bitcast(bits).differs(right.bitcast(bits))
+                    )
+                is_greater = reduction.combine == "greater"
+                return [right.maximum(left) if is_greater else right.minimum(left)]
+            if reduction.is_checked:
+                return [self.checked_sum(left, right)]
             return [arithmetic.apply(reduction.combine, dtype, left, right)]
         wins = other[0] < one[0] if reduction.keeps_first else other[0] > one[0]
         if reduction.prefers is not None:

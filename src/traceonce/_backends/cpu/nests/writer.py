@@ -12,6 +12,8 @@ State = list[list[Value]]
 """The values of each of a loop's reductions."""
 
 _REFILL_WORK = 64
+_MOST_STEPS = 1 << 12
+"""A lane that has left waits no longer than this: it may raise, and another may never leave."""
 
 
 class NestWriter(BlockWriter):
@@ -62,7 +64,7 @@ class NestWriter(BlockWriter):
         if loop.vectors is not None and loop.vectors.refilled is not None:
             _Refill(self, loop, loop.vectors.refilled, cells).run(*bounds)
         else:
-            with self.code.loop(*bounds, count) as first:
+            with self.counting(loop, *bounds, count) as first:
                 self.lanes = Lanes.limited(count, bounds[1] - first) if is_masked else Lanes(count)
                 self.iteration(loop, cells, first, self.lanes.mask)
         self.along, self.lanes = None, Lanes()
@@ -111,9 +113,11 @@ class _Refill:
             with code.when(fresh.any()):
                 self._begin(fresh, numbers)
             fewest = (taken.get() < end).select(end.like(self._count // 2), 0)
+            patience = code.variable(end.like(_MOST_STEPS))
             with code.when(count_true(going.get()) > fewest), code.forever() as paused:
                 self._step()
-                code.jump_if(count_true(going.get()) <= fewest, paused)
+                patience.set(patience.get() - 1)
+                code.jump_if((count_true(going.get()) <= fewest) | patience.get().equals(0), paused)
             with code.when((finished := busy & ~going.get()).any()):
                 self._finish(finished)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.routines.registry import routine
 from traceonce._backends.cpu.scopes import GraphScope
 from traceonce._backends.llvm.builder import Type, Value
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import DType
 from traceonce._ir.ops.shaping import Transpose
 from traceonce._schedule.access import matrices
 
@@ -18,13 +20,25 @@ _BLOCK = 64
 
 @routine(Transpose)
 def _transpose(scope: GraphScope, node: Node, op: Transpose, results: Sequence[Value]) -> None:
-    shape, element = matrices(node), Type("uint", 8 * node.dtype.itemsize)
+    shape = matrices(node)
     assert shape is not None
-    count, height, width = shape
-    lanes = min(scope.code.module.target.vector_bits // element.bits, 8)
+    addresses = results[0], scope.address(node.inputs[0])
+    emit_transpose(scope.frame, *addresses, node.dtype, shape, scope.size)
+
+
+def emit_transpose(
+    outer: Frame,
+    to: Value,
+    array: Value,
+    dtype: DType,
+    shape: tuple[Size, Size, Size],
+    value_of: Callable[[Size], Value],
+) -> None:
+    """Transpose each matrix of an array that has this shape."""
+    (count, height, width), element = shape, Type("uint", 8 * dtype.itemsize)
+    lanes = min(outer.code.module.target.vector_bits // element.bits, 8)
     down, across = ((size + _BLOCK - 1) // _BLOCK for size in (height, width))
-    shared = [scope.address(node.inputs[0]), results[0]]
-    shared += map(scope.size, (height, width, down, across))
+    shared = [array, to, *map(value_of, (height, width, down, across))]
 
     def blocks(frame: Frame, begin: Value, end: Value) -> None:
         code, (source, target, rows, columns, tall, wide) = frame.code, map(frame.capture, shared)
@@ -51,11 +65,11 @@ def _transpose(scope: GraphScope, node: Node, op: Transpose, results: Sequence[V
                 for is_wide in code.cases(rows.minimum(columns) >= lanes):
                     tiles(*corner, lanes if is_wide else 1)
 
-    total, task = scope.size(count * down * across), scope.frame.task(blocks)
-    if scope.frame.threaded:
-        scope.frame.run_by_cost(task, total, total.like(16 * _BLOCK * _BLOCK // 4))
+    total, task = value_of(count * down * across), outer.task(blocks)
+    if outer.threaded:
+        outer.run_by_cost(task, total, total.like(16 * _BLOCK * _BLOCK // 4))
     else:
-        scope.frame.run(task, total)
+        outer.run(task, total)
 
 
 def _turned(lines: list[Value]) -> list[Value]:
