@@ -6,6 +6,7 @@ from .table import PROGRAMS
 __all__ = [
     "PROGRAMS",
     "discrete",
+    "fields",
     "grids",
     "nests",
     "particles",

@@ -116,7 +116,7 @@ def back_projection(sinogram, angles):
         for y in range(n):
             for x in range(n):
                 position = (x - centre) * c + (y - centre) * s + centre
-                left = int(math.floor(position))
+                left = math.floor(position)
                 if 0 <= left < n - 1:
                     weight = position - left
                     image[y, x] += (1 - weight) * sinogram[a, left] + weight * sinogram[a, left + 1]

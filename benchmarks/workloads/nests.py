@@ -19,6 +19,12 @@ SIZES = {
     "most_likely_path": 3000,
     "backtrack": 2000,
     "simplex": 100,
+    "local_alignment": 1000,
+    "american_puts": 600,
+    "lomb_scargle": 450,
+    "catchment_runoff": 1000,
+    "back_projection": 140,
+    "page_rank": 12_000,
 }
 TARGETS = {"filter_image": 4, "matrix_product": 8, "column_sums": 3}
 TARGETS |= dict.fromkeys(("most_likely_path", "backtrack", "simplex"), 1)
