@@ -17,8 +17,10 @@ from traceonce._schedule.nests.statements import (
 
 WORK_UNIT = 16
 """`Nest.work` is in this many parts of an instruction, since a lane takes only part of one."""
-_UNKNOWN_LENGTH = 32
+_UNKNOWN_LENGTH = 12
 """How many iterations a loop is taken to have, if data decides that."""
+_LONG_WHILE = 300
+"""The same for a `while`, in deciding on threads: it may be long, and they cost little if not."""
 _MISPREDICTION = 4
 
 
@@ -45,7 +47,7 @@ def average_length(loop: Loop) -> Size:
 def scalar_cost(statement: Statement) -> int:
     """The cost of a statement, without those inside it."""
     if isinstance(statement, Scalar):
-        return 3 if statement.kind in ("lookup", "checked") else op_cost(statement.kind)
+        return op_cost(statement.kind)
     return _MISPREDICTION if isinstance(statement, Branch) else 1
 
 
@@ -56,9 +58,8 @@ def iteration_work(loop: Loop, lanes: int = 1) -> Size:
         total: Size = 0
         for statement in block:
             if isinstance(statement, Loop):
-                total += sizes.maximum(average_length(statement), 1) * iteration_work(
-                    statement, lanes
-                )
+                length = _LONG_WHILE if statement.extent is None else average_length(statement)
+                total += sizes.maximum(length, 1) * iteration_work(statement, lanes)
             else:
                 total += sum(
                     map(cost, blocks_of(statement)), WORK_UNIT * scalar_cost(statement) // lanes

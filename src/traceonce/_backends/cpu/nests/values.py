@@ -123,14 +123,20 @@ class ValueWriter:
                 position + lap, (position < lap).select(position, position - lap)
             )
         if kind == "lookup":
-            size = self.size(scalar.detail)
-            wrapped = (operands[0] < 0).select(operands[0] + size, operands[0])
-            self.give_up_if(wrapped.cast(U64) >= size.cast(U64))
-            return wrapped
+            return self._look_up(operands[0], self.size(scalar.detail))
         inline = self.inline and bool(scalar.depth)
         return arithmetic.elementwise(
             kind, dtype, scalar.operands[0].dtype, operands, inline=inline
         )
+
+    def _look_up(self, position: Value, size: Value) -> Value:
+        """Negative positions are rare, so the others pay for one comparison only."""
+        found = self.code.variable(position.splat(size.type.lanes))
+        is_outside = self.lanes.only_active(position.cast(U64) >= size.cast(U64))
+        with self.code.when(is_outside.any(), rarely=True):
+            found.set((position < 0).select(position + size, position))
+            self.give_up_if(found.get().cast(U64) >= size.cast(U64))
+        return found.get()
 
     def _accesses(self, access: Access) -> Iterator[VectorAccess]:
         """The lanes' places. If they are mostly adjacent, this yields both cases."""
