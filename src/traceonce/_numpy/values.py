@@ -32,7 +32,7 @@ from traceonce._ir.graph.core_ops import as_size, constant, from_size, literal
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.source_info import located, user_line
-from traceonce._ir.graph.types import BOOL, INT64, STRING, DType
+from traceonce._ir.graph.types import BOOL, FLOAT64, INT64, STRING, DType
 from traceonce._ir.ops.elementwise import (
     Extent,
     Fresh,
@@ -190,8 +190,14 @@ def common_dtype(*values: Any) -> DType:
     return np.result_type(*(each() if isinstance(each, type) else each for each in types))
 
 
-def cast(value: Any, dtype: DType) -> Node:
-    """A value in a dtype. As in NumPy, a Python number must fit, and anything else wraps around."""
+def cast(value: Any, dtype: DType, *, is_element: bool = False) -> Node:
+    """A value in a dtype. As in NumPy, a Python number must fit, and anything else wraps around.
+
+    So must a NumPy scalar, if it `is_element` of a signed array: assigned by a basic index.
+    """
+    must_fit = is_element and dtype.kind == "i"
+    if must_fit and isinstance(value, np.integer | np.floating):
+        value = value.item()
     if not isinstance(value, Tracer):
         is_python = type(value) in PYTHON_DTYPES or isinstance(value, list | tuple)
         if is_python and not holds_tracer(value):
@@ -200,18 +206,21 @@ def cast(value: Any, dtype: DType) -> Node:
     node = node_of(value)
     if value.__class__ is complex and dtype.kind not in "bc":
         raise error(TypeError, f"a Python complex cannot be converted to {dtype}. Use its .real")
-    if node.dtype != dtype and dtype.kind in "iu" and kind_of(value) is Kind.PYTHON:
+    must_fit = kind_of(value) is Kind.PYTHON or (must_fit and kind_of(value) is Kind.SCALAR)
+    if must_fit and dtype.kind in "iu" and not np.can_cast(node.dtype, dtype):
         limits = np.iinfo(dtype)
         if node.dtype.kind == "f":
+            node = convert(node, FLOAT64)
             node = require(
                 node, equal(node, node), ValueError, "cannot convert float NaN to integer"
             )
             fits = (node - float(limits.min) > -1) & (node < float(limits.max + 1))
             node = require(node, fits, OverflowError, f"Python float out of bounds for {dtype}")
-        elif node.dtype == INT64:
-            fits = (node >= limits.min) & (node <= min(limits.max, 2**63 - 1))
+        elif node.dtype.kind in "iu":
+            own = np.iinfo(node.dtype)
+            fits = (node >= max(limits.min, own.min)) & (node <= min(limits.max, own.max))
             message = f"Python integer {{}} out of bounds for {dtype}"
-            node = require(node, fits, OverflowError, message, node)
+            node = require(node, fits, OverflowError, message, convert(node, INT64))
     return convert(node, dtype)
 
 

@@ -69,3 +69,17 @@ BAD = [
 @pytest.mark.parametrize("fn", BAD)
 def test_bad_keys(fn, open_sizes):
     agree(fn, sample((3, 4)), open_sizes=open_sizes, raises=IndexError)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8", "u1"])
+@pytest.mark.parametrize("key", [1, np.s_[:], [0, 1]], ids=str)
+def test_a_numpy_scalar_must_fit_a_signed_element(key, dtype):
+    def assign(values):
+        out = np.zeros(2, dtype)
+        out[key] = values[0]
+        return out
+
+    floats = [(np.array([x], kind),) for x in (np.nan, 1e30, 2.5) for kind in "fd"]
+    whole = [(np.array([x], kind),) for x, kind in ((2**40, "i8"), (2**63, "u8"), (7, "u4"))]
+    calls = floats + whole if dtype != "u1" and not isinstance(key, list) else whole
+    agree_on(assign, calls, may_raise=(ValueError, OverflowError))

@@ -62,7 +62,7 @@ class Frame:
 
     @contextmanager
     def cold(self) -> Iterator[None]:
-        """Write code that is only for when a faster version gives up. It is not reported."""
+        """Write code in which loops run as they are written, and that is not reported."""
         before = self.is_cold, self.report
         self.is_cold, self.report = True, None
         yield

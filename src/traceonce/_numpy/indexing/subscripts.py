@@ -283,7 +283,8 @@ def set_item(self: Any, key: Any, value: Any) -> None:
     if index.selection is None and _is_same_view(value, self, index.views):
         return  # The second half of `x[i] += y`.
     value = np.array(value, object) if is_string(value) else value  # It keeps trailing zeros.
-    view, new = index.view(self), cast(value, array.dtype)
+    is_basic = not index.selection or not any(each.rank for each in index.selection.keys)
+    view, new = index.view(self), cast(value, array.dtype, is_element=is_basic)
     old = node_of(view)
     if isinstance(value, list | tuple) and new.rank > old.rank and not index.selection:
         raise error(ValueError, "setting an array element with a sequence.")

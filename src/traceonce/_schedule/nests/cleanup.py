@@ -115,9 +115,14 @@ def _is_always_safe(scalar: Scalar) -> bool:
 
 
 def _repeats(block: Block) -> Iterator[tuple[Scalar, Scalar]]:
-    """Each value that a block has computed already, as flattened arms may, with the earlier."""
+    """Each value that equals an earlier one, as those of flattened arms may, with that one."""
     seen: dict[object, Scalar] = {}
     for scalar in (x for x in block if isinstance(x, Scalar) and _is_always_safe(x)):
+        if scalar.kind == "add" and str(scalar.operands[0].number) == (
+            "-0.0" if scalar.dtype.kind == "f" else "0"
+        ):
+            yield scalar, scalar.operands[1]
+            continue
         detail = scalar.detail[:2] if scalar.kind == "load" else scalar.detail
         first = seen.setdefault((scalar.kind, scalar.dtype, scalar.operands, detail), scalar)
         if first is not scalar:

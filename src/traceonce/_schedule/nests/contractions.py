@@ -117,7 +117,7 @@ def _extract_from_store(nest: Nest, around: Sequence[Loop], store: Store) -> Non
     element = _product(nest, around, summed, factors)
     assert element is not None
     around[-1].body.remove(store)
-    block, counters = nest.body, {}
+    block, counters, end = nest.body, {}, len(nest.body)
     for depth, old in enumerate(kept, 1):
         counter = counters[old.counter] = Scalar("counter", INT64, (), None, depth)
         counter.detail = Loop(counter, old.extent, old.origin, old.is_users)
@@ -125,7 +125,7 @@ def _extract_from_store(nest: Nest, around: Sequence[Loop], store: Store) -> Non
         block = counter.detail.body
     value = Scalar("load", element.array.dtype, (), element, len(kept))
     block += [value, Store(store.access, value, is_sum=True)]
-    replace(block, counters)
+    replace(walk(nest.body[end:]), counters)
 
 
 def _is_start_of(value: Scalar, store: Store) -> bool:
@@ -161,6 +161,8 @@ def _axes(
     iterations = math.prod(typical_length(loop) for loop in around if loop is not summed)
     stored = max((typical_count(x.shape) for x in written if x.result is not None), default=0)
     is_thick = min(rows, columns, typical_length(summed)) >= _LEAST_SIDE
+    if batch > 1:  # A stack of matrices whose sizes are open is most often one of tiny ones.
+        is_thick &= isinstance(summed.extent, int)
     is_dense = batch * rows * columns <= _MOST_WASTE * min(iterations, stored)
     return boxes if is_thick and is_dense else None
 

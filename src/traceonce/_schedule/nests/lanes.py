@@ -44,7 +44,7 @@ LARGEST_PRIVATE = 256
 """Each lane has its own scratch arrays, so they must be small."""
 _LEAST_REUSE = 8
 """A transposed copy pays if each element is read this often."""
-_FOLD, _LATENCY = 10, 6
+_FOLD, _LATENCY, _SCATTER = 10, 6, 8
 _IDLING, _IDLING_WITH_REFILL = 2.5, 1.4
 """How much longer a loop takes because its lanes do not all finish together."""
 _LIGHT, _HEAVY = 16, 250
@@ -161,7 +161,7 @@ class _Choice:
         """The loads that can read a transposed copy, with the axis that goes last."""
         self._is_irregular, self._refilled = False, _refillable(loop, self._varying)
         values = [x for x in self._varying if isinstance(x, Scalar)]
-        data = [x for x in values if x.kind in ("load", "carried") or x.dtype.kind == "f"]
+        data = [x for x in values if x.kind in ("load", "carried", "lookup") or x.dtype.kind == "f"]
         widest = max((max(x.dtype.itemsize, 4 * (x.dtype.kind == "f")) for x in data), default=8)
         self._native = min(machine.vector_bits // (8 * widest), 32)
         length = typical_length(loop)
@@ -221,6 +221,8 @@ class _Choice:
                 return 3 * lanes
             return descends + (1 if pattern is Pattern.ADJACENT else 4)
         self._is_irregular = True
+        if isinstance(statement, Store) and (pattern is Pattern.SCATTERED or is_masked):
+            return lanes * _SCATTER
         return lanes * (1.25 if pattern is Pattern.STRIDED and not is_masked else 2)
 
     def _widths(self, length: int, iteration: float) -> Vectors:
@@ -250,14 +252,15 @@ class _Choice:
         is_short = isinstance(extent, int) and extent < lanes
         if is_short or (code > _HEAVY and machine.can_mask):
             return Vectors(0, lanes, self._varying)
-        return Vectors(lanes, native, self._varying)
+        may_be_tiny = not isinstance(extent, int) and loop.counter.depth > 1 and code <= 2 * _LIGHT
+        return Vectors(lanes, native, self._varying, may_be_tiny=may_be_tiny)
 
 
 def _refillable(loop: Loop, varying: Varying) -> Loop | None:
-    """A loop's one inner `while`, if its lanes need not stay in step to load well."""
+    """The one inner loop whose length differs by lane, if its loads do not need lanes in step."""
     inner = [each for each in loop.body if isinstance(each, Loop) and each in varying]
     has_scratch = any(isinstance(each, Allocate) for each in walk(loop.body))
-    if len(inner) != 1 or inner[0].extent is not None or loop.is_ordered or has_scratch:
+    if len(inner) != 1 or loop.is_ordered or has_scratch:
         return None
     apart = varying_in(loop, inner[0].counter)
     for load in (x for x in walk(inner[0].body) if isinstance(x, Scalar) and x.kind == "load"):

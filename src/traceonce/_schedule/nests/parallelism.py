@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from traceonce._ir.graph.source_info import Origin
 from traceonce._schedule.nests import cleanup, promotion
+from traceonce._schedule.nests.contractions import extract_products
 from traceonce._schedule.nests.dependence import (
     Conflict,
     allows_lockstep,
@@ -34,6 +35,7 @@ def find_parallelism(nest: Nest) -> None:
     shared = [each for each in arrays if not _are_sums(each) and _conflicts(root, each)]
     converted = [each for each in shared if convert_to_sums(nest, each)]
     promotion.promote_all(nest, nest.body)
+    extract_products(nest)  # More of them show, now that elements have become carries.
     cleanup.tidy(nest)
     for loop in loops_in(nest.body):
         loop.obstacle = _analyse(nest, loop)

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.source_info import Origin
 from traceonce._schedule.nests.statements import (
@@ -87,8 +88,11 @@ class _Printer:
             return str(item.number if item.kind == "literal" else 0)
         if isinstance(item, Scalar) and item.kind == "size":
             return self._size(item.detail)
-        if isinstance(item, Scalar) and item.kind == "input" and item.detail.at:
-            return self._access(item.detail)
+        if isinstance(item, Scalar) and item.kind == "input":
+            if isinstance(op := item.detail.array.node.op, Constant):
+                return str(op.value[item.detail.at])
+            if item.detail.at:
+                return self._access(item.detail)
         if isinstance(item, Scalar) and item.kind == "final":
             return self._name(item.detail.inside)
         if item not in self._names:
@@ -127,7 +131,7 @@ class _Printer:
                 if otherwise := self._indented(statement.arms[1]):
                     yield from ("else:", *otherwise)
                 yield from self._block([*statement.merges])
-            case Loop():
+            case Loop() if statement.body or statement.carries:
                 yield from self._loop(statement)
 
     def _expression(self, scalar: Scalar) -> str:

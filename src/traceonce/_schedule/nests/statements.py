@@ -172,7 +172,9 @@ class Vectors(NamedTuple):
     varying: frozenset[Scalar | Array | Loop]
     """The values and scratch arrays that differ by lane, and the loops whose lengths do."""
     refilled: Loop | None = None
-    """A `while` in the body. Lanes that have left it take new iterations while others go on."""
+    """A loop in the body. Lanes that have left it take new iterations while others go on."""
+    may_be_tiny: bool = False
+    """Whether it also needs scalar code, since it is often entered and its length is open."""
 
     @property
     def step(self) -> int:

@@ -145,14 +145,19 @@ class BlockWriter(ValueWriter):
             with self.code.loop(first, first + length, step) as number:
                 yield number
 
+    def goes_on(self, loop: Loop, cells: Cells, done: Value) -> Value:
+        """Whether a loop has another iteration, after so many."""
+        if loop.extent is None:
+            return cells[loop.carries[0]].get()
+        return done < self.size(loop.extent)
+
     def _while(self, loop: Loop, cells: Cells) -> None:
         """Run a loop for as long as any lane has not finished it."""
         code, outer, diverges = self.code, self.lanes, loop in self.varying
-        extent = None if loop.extent is None else self.size(loop.extent)
         counter = code.variable(code.constant(0, I64))
 
         def going() -> Value:
-            return cells[loop.carries[0]].get() if extent is None else counter.get() < extent
+            return self.goes_on(loop, cells, counter.get())
 
         active = code.variable(
             outer.only_active(going().splat(outer.count)) if diverges else going()
@@ -164,7 +169,7 @@ class BlockWriter(ValueWriter):
             counter.set(counter.get() + 1)
             if (
                 diverges
-                and extent is None
+                and loop.extent is None
                 and self.along
                 and any(map(can_give_up, walk(self.along.body)))
             ):

@@ -117,7 +117,10 @@ class _RootWriter(NestWriter):
                 for x in operands
             ]
             self.values[result] = self.frame.reserve(self._bytes(result)).load(PTR)
-            emit_graph(self.frame, graph, [*map(Buffer, given)], [Destination.at(self.get(result))])
+            with self.frame.cold():  # The nest has reported it.
+                emit_graph(
+                    self.frame, graph, [*map(Buffer, given)], [Destination.at(self.get(result))]
+                )
 
     def back_up(self, results: Sequence[Buffer], refused: str) -> Callable[[], None]:
         """Copy what the nest may spoil, and return a function that emits the copy back."""

@@ -6,11 +6,20 @@ from traceonce._backends.cpu.nests.blocks import BlockWriter, Cells
 from traceonce._backends.llvm import dtypes
 from traceonce._backends.llvm.builder import BOOL, I64, Local, Value
 from traceonce._backends.llvm.vectors import Lanes, count_true, rank_of_true
-from traceonce._schedule.nests.statements import Loop, Scalar, defined_in, loops_in, uses, walk
+from traceonce._schedule.nests.statements import (
+    Loop,
+    Scalar,
+    Vectors,
+    defined_in,
+    loops_in,
+    uses,
+    walk,
+)
 
 State = list[list[Value]]
 """The values of each of a loop's reductions."""
 
+_TINY = 4
 _REFILL_WORK = 64
 _MOST_STEPS = 1 << 12
 """A lane that has left waits no longer than this: it may raise, and another may never leave."""
@@ -20,8 +29,19 @@ class NestWriter(BlockWriter):
     def run_range(self, loop: Loop, cells: Cells, begin: Value, end: Value) -> None:
         if loop.vectors is None:
             super().run_range(loop, cells, begin, end)
-            return
-        vectors, before, was_inline = loop.vectors, _state(loop, cells), self.inline
+        elif not loop.vectors.may_be_tiny:
+            self._run_vectors(loop, loop.vectors, cells, begin, end)
+        else:
+            for is_tiny in self.code.cases(end - begin <= _TINY):
+                if is_tiny:
+                    super().run_range(loop, cells, begin, end)
+                else:
+                    self._run_vectors(loop, loop.vectors, cells, begin, end)
+
+    def _run_vectors(
+        self, loop: Loop, vectors: Vectors, cells: Cells, begin: Value, end: Value
+    ) -> None:
+        before, was_inline = _state(loop, cells), self.inline
         starts = map(self.start, loop.reductions, before)
         state = [[each.splat(vectors.step) for each in start] for start in starts]
         if vectors.lanes:
@@ -76,7 +96,7 @@ def _state(loop: Loop, cells: Cells) -> State:
 
 
 class _Refill:
-    """A vector loop around a `while`. Once half the lanes have left that, they take new iterations.
+    """A vector loop around an uneven one. Lanes that have left that take new iterations, by halves.
 
     So one long iteration does not hold up the others.
     """
@@ -90,7 +110,7 @@ class _Refill:
         later |= {carry.initial for each in loops_in(loop.body[place:]) for carry in each.carries}
         kept = [loop.counter, *(each for each in defined_in(self._before) if each in later)]
         self._kept = {each: self._zeros(each) for each in kept}
-        """What an iteration computed before the `while`, and still needs."""
+        """What an iteration computed before the inner loop, and still needs."""
         self._carries = {carry: self._zeros(carry.inside) for carry in inner.carries}
         self._rounds = self._zeros(inner.counter)
         self._going = writer.code.variable(writer.code.constant(0, BOOL.with_lanes(self._count)))
@@ -136,13 +156,16 @@ class _Refill:
         starts += [(kept, writer.get(scalar)) for scalar, kept in self._kept.items()]
         for variable, value in (*starts, (self._rounds, numbers.like(0))):
             variable.set(fresh.select(value, variable.get()) if variable.type.lanes > 1 else value)
-        self._going.set(fresh.select(starts[0][1], self._going.get()))
+        self._going.set(fresh.select(self._goes_on(), self._going.get()))
 
     def _step(self) -> None:
         self._enter(going := self._going.get())
         self._writer.iteration(self._inner, self._carries, self._rounds.get(), going)
         self._rounds.set(self._rounds.get() + 1)
-        self._going.set(going & self._carries[self._inner.carries[0]].get())
+        self._going.set(going & self._goes_on())
+
+    def _goes_on(self) -> Value:
+        return self._writer.goes_on(self._inner, self._carries, self._rounds.get())
 
     def _finish(self, finished: Value) -> None:
         writer = self._writer
