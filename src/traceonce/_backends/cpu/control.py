@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Container, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from traceonce._backends.cpu.frames import Frame
-from traceonce._backends.cpu.nests.launch import emit_nest, machine_of
 from traceonce._backends.cpu.scopes import (
     Buffer,
     Destination,
@@ -24,15 +23,16 @@ from traceonce._backends.cpu.slots import swap_slots
 from traceonce._backends.llvm.builder import I8, PTR, U8, Value
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
+from traceonce._ir.graph.source_info import place
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Cond, Map, Sweep, While
 from traceonce._ir.ops.searching import Partition
 from traceonce._schedule.access import storage
 from traceonce._schedule.analysis import overwritten
 from traceonce._schedule.costs import GRAIN, is_predictable, iteration_cost
-from traceonce._schedule.nests.printing import place
-from traceonce._schedule.nests.schedule import schedule_loop
-from traceonce._schedule.nests.statements import Nest, NotScheduled
+
+if TYPE_CHECKING:
+    from traceonce._schedule.nests.statements import Nest
 
 Rows: TypeAlias = list[tuple[Value, Value]]
 """The address of each array that a sweep goes through, and the bytes in one of its rows."""
@@ -123,6 +123,8 @@ class ControlWriter:
             self._note(f"{'threads, no vectors' if self._is_shared(op) else 'serial'}: {nest}")
             as_written()
         else:
+            from traceonce._backends.cpu.nests.launch import emit_nest
+
             emit_nest(scope, nest, [*_current(cells), *stacked], as_written, self._emit_graph)
         return [*_current(cells), *stacked]
 
@@ -146,7 +148,13 @@ class ControlWriter:
             return "it is rarely run"
         if isinstance(op, Map) and op.threads:
             return "it was given a number of threads"
-        machine = machine_of(self._code.module.target)
+        # A program without loops need not wait for these imports.
+        from traceonce._schedule.nests.lanes import Machine
+        from traceonce._schedule.nests.schedule import schedule_loop
+        from traceonce._schedule.nests.statements import NotScheduled
+
+        target = self._code.module.target
+        machine = Machine(target.vector_bits, target.vector_registers, target.can_mask(32))
         unused = self._scope.unread_results(self._node)
         try:
             return schedule_loop(self._node, machine, unused, may_use_threads=self._frame.threaded)

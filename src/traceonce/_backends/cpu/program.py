@@ -27,12 +27,12 @@ from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
+from traceonce._ir.graph.source_info import place
 from traceonce._ir.ops.buffers import WriteBuffer
 from traceonce._ir.ops.control import Control, Scan
 from traceonce._ir.ops.shaping import Broadcast, EmptyBuffer, Zero
 from traceonce._schedule.access import UPDATES, storage
 from traceonce._schedule.fusion import plan
-from traceonce._schedule.nests.printing import place
 from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
 
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size, is_small
+from traceonce._ir.graph.source_info import place
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Control
-from traceonce._schedule.nests.printing import place
 from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 import re
 import sys
 from types import FrameType
@@ -51,3 +52,8 @@ def origin_in(message: str) -> Origin | None:
     """Parse the source location that `located` added to a message."""
     found = re.search(r'^  File "(.*)", line (\d+)$', message, re.MULTILINE)
     return found and Origin(found[1], int(found[2]))
+
+
+def place(origin: Origin | None) -> str:
+    """A line in short, as in `model.py:12`."""
+    return f"{os.path.basename(origin.file)}:{origin.line}" if origin else "(no line)"

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import collections
 import itertools
-import os
 from collections.abc import Iterator
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.sizes import Size
-from traceonce._ir.graph.source_info import Origin
+from traceonce._ir.graph.source_info import place
 from traceonce._schedule.nests.statements import (
     Access,
     Allocate,
@@ -28,10 +27,6 @@ from traceonce._schedule.nests.statements import (
 )
 
 _INLINED = ("literal", "zero", "input", "size")
-
-
-def place(origin: Origin | None) -> str:
-    return f"{os.path.basename(origin.file)}:{origin.line}" if origin else "(no line)"
 
 
 def verdicts(nest: Nest) -> dict[Loop, str]:

@@ -14,16 +14,11 @@ from traceonce._backends.cpu.scopes import Buffer, Destination, GraphEmitter, Gr
 from traceonce._backends.cpu.slots import is_borrowed
 from traceonce._backends.llvm import dtypes
 from traceonce._backends.llvm.builder import I8, PTR, U8, Local, Value
-from traceonce._backends.llvm.target import Target
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.source_info import place
 from traceonce._ir.graph.types import SIZE
-from traceonce._schedule.nests.lanes import Machine
-from traceonce._schedule.nests.printing import nest_lines, place, verdicts
+from traceonce._schedule.nests.printing import nest_lines, verdicts
 from traceonce._schedule.nests.statements import Array, Loop, Nest, Scalar, access_of, walk
-
-
-def machine_of(target: Target) -> Machine:
-    return Machine(target.vector_bits, target.vector_registers, target.can_mask(32))
 
 
 def emit_nest(
