@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import scipy.special
 
-from traceonce._backends.cpu.runtime import link, support
+from traceonce._backends.cpu.runtime import codegen, support
 from traceonce._backends.llvm.builder import I64, PTR, VOID, ModuleBuilder, Type
 from traceonce._backends.llvm.maths import FUNCTIONS
 from traceonce._backends.llvm.target import Target, host
@@ -46,7 +46,7 @@ def build_module(name, dtype, target, lanes=None):
 @functools.cache
 def _library(name, dtype, target, lanes):
     module = build_module(name, dtype, target, lanes)
-    return support.load(link.compile_object(str(module), target), ["apply"], module.imports())
+    return support.load(codegen.compile_object(str(module), target), ["apply"], module.imports())
 
 
 def evaluate(name, operands, target, lanes=None):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import link, support
+from traceonce._backends.cpu.runtime import codegen, support
 from traceonce._backends.cpu.runtime.entry import ArrayParameter, ResultSpec, native_function
 from traceonce._backends.llvm.builder import I8, I32, I64, PTR, ModuleBuilder
 from traceonce._backends.llvm.target import host
@@ -26,7 +26,7 @@ class CheckFailed(Exception):
 
 
 def load(module, *exports):
-    return support.load(link.compile_object(str(module), host()), exports, module.imports())
+    return support.load(codegen.compile_object(str(module), host()), exports, module.imports())
 
 
 class Program:

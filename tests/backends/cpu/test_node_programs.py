@@ -6,7 +6,7 @@ from support.node_programs import programs
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
-from traceonce._backends.cpu.runtime import link
+from traceonce._backends.cpu.runtime import codegen
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.llvm.target import Target, host
 from traceonce._backends.manifest import Manifest
@@ -72,7 +72,7 @@ def test_code_for_other_processors(name):
     target = TARGETS[name]
     module = generate(Manifest(prepare(graph_of(*(PROGRAMS[each] for each in MIXED)))), target)
     assert f"<{target.vector_bits // 64} x double>" in str(module)
-    assert abi.ENTRY.encode() in link.compile_object(str(module), target)
+    assert abi.ENTRY.encode() in codegen.compile_object(str(module), target)
 
 
 @pytest.mark.parametrize("name", ["sse2", "avx2", "avx512"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import maths_oracle as oracle
 
-from traceonce._backends.cpu.runtime import link
+from traceonce._backends.cpu.runtime import codegen
 from traceonce._backends.llvm.maths import FUNCTIONS
 from traceonce._backends.llvm.target import Target, host
 
@@ -149,6 +149,6 @@ def test_results_stay_in_the_range_of_the_function(name, low, high, dtype, targe
 @each_function
 def test_compiles_for_arm(name, dtype):
     target = Target("aarch64-unknown-linux-gnu", "generic", ("neon",))
-    object_code = link.compile_object(str(oracle.build_module(name, dtype, target)), target)
+    object_code = codegen.compile_object(str(oracle.build_module(name, dtype, target)), target)
     elf_machine_aarch64 = 183
     assert object_code[18] == elf_machine_aarch64

@@ -13,7 +13,7 @@ import traceonce as to
 from fuzz.loops.threads import eager_threads
 from fuzz.sandbox import announce
 from fuzz.verdicts import FELL_BACK, REFUSED, WHOLE, Verdict
-from traceonce._backends.cpu.runtime import link
+from traceonce._backends.cpu.runtime import codegen
 
 MAX_UNDONE_BYTES = 16 * 1024
 """A call that raises after writing to more than this may leave any part of its work."""
@@ -64,12 +64,12 @@ def _defined(source):
 
 
 def _without_optimizing():
-    compile_object = link.compile_object
+    compile_object = codegen.compile_object
 
     def quickly(text, target, **_):
         return compile_object(text, target, optimize=False, level=0)
 
-    return mock.patch.object(link, "compile_object", quickly)
+    return mock.patch.object(codegen, "compile_object", quickly)
 
 
 @contextlib.contextmanager

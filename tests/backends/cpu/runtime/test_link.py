@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support.native_programs import load, resident_megabytes, run_script
 
-from traceonce._backends.cpu.runtime import link, support, symbols
+from traceonce._backends.cpu.runtime import codegen, support, symbols
 from traceonce._backends.llvm.builder import F64, ModuleBuilder
 from traceonce._backends.llvm.target import Target, host
 
@@ -57,25 +57,25 @@ def test_a_missing_symbol_is_an_error(name):
     with pytest.raises(RuntimeError, match=name):
         load(module, "f")
     with pytest.raises(RuntimeError):
-        support.load(link.compile_object(str(module), host()), ["f"])
+        support.load(codegen.compile_object(str(module), host()), ["f"])
 
 
 @pytest.mark.parametrize("text", ["nonsense", "define i32 @f() {\n%a = add i32 %a, 1\nret i32 %a}"])
 def test_bad_text_is_an_error(text):
     with pytest.raises(RuntimeError):
-        link.compile_object(text, host())
+        codegen.compile_object(text, host())
 
 
 @pytest.mark.parametrize(("features", "calls_libm"), [((), True), (("sse4.1",), False)])
 def test_a_cpus_name_turns_no_feature_on(features, calls_libm):
     target = Target("x86_64-unknown-linux-gnu", "skylake", features)
-    object_code = link.compile_object(str(scaled("llvm.floor.f64", 2, target)), target)
+    object_code = codegen.compile_object(str(scaled("llvm.floor.f64", 2, target)), target)
     assert (b"floor" in object_code) == calls_libm
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_dropped_libraries_are_unloaded_and_kept_ones_are_not():
-    object_code = link.compile_object(str(scaled("cos", 3)), host())
+    object_code = codegen.compile_object(str(scaled("cos", 3)), host())
     kept, before = support.load(object_code, ["f"]), resident_megabytes()
     for _ in range(1000):
         support.load(object_code, ["f"])
@@ -101,7 +101,7 @@ def test_compiling_and_loading_leave_the_heap_flat(optimize):
     def bytes_in_use():
         for number in range(count):
             text = str(scaled("cos", number))
-            support.load(link.compile_object(text, host(), optimize=optimize), ["f"])
+            support.load(codegen.compile_object(text, host(), optimize=optimize), ["f"])
         gc.collect()
         return heap().in_use
 

@@ -13,7 +13,7 @@ from support.native_programs import run_script
 import traceonce as to
 from traceonce import _files
 from traceonce._backends.cpu.program import generate
-from traceonce._backends.cpu.runtime import compilation, link, support, symbols
+from traceonce._backends.cpu.runtime import codegen, compilation, support, symbols
 from traceonce._backends.cpu.runtime.native import strings
 from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import Target
@@ -109,7 +109,7 @@ def manifest():
         raise Caught(manifest)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Caught) as caught:
-        patch.setattr(compilation, "_library", catch)
+        patch.setattr(compilation, "library_for", catch)
         to.function(everything)(np.ones(5), np.random.RandomState(0))
     return caught.value.args[0]
 
@@ -120,7 +120,7 @@ def test_objects_for_other_systems_need_only_what_is_provided(name):
     support.generate(shared := ModuleBuilder(target))
     strings.generate(shared)
     for module, level in ((shared, 0), (generate(manifest(), target), 2)):
-        object_code = link.compile_object(str(module), target, level=level)
+        object_code = codegen.compile_object(str(module), target, level=level)
         assert undefined_symbols(object_code) - {*module.imports(), *LINKER_DATA} <= LIBCALLS[name]
         needed |= undefined_symbols(object_code)
     assert ("__chkstk" in needed) == (name == "windows")

@@ -11,7 +11,13 @@ from numpy.testing import assert_allclose
 from support.native_programs import Program, wrap
 
 import traceonce as to
-from traceonce._backends.cpu.runtime import compilation, link, random_state, support, symbols
+from traceonce._backends.cpu.runtime import (
+    codegen,
+    compilation,
+    random_state,
+    support,
+    symbols,
+)
 from traceonce._backends.cpu.runtime.native import layouts, system
 from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
@@ -121,10 +127,10 @@ def test_a_moved_array_field_leaves_the_graph_to_numpy(field, monkeypatch):
 
 
 def test_llvmlites_private_names_are_not_needed(monkeypatch):
-    llvm = link._llvm()
+    llvm = codegen.binding()
     public = {name: each for name, each in vars(llvm).items() if name != "NewPassManager"}
     public["ffi"] = types.SimpleNamespace(lib=object())
-    monkeypatch.setattr(link, "_llvm", lambda: types.SimpleNamespace(**public))
+    monkeypatch.setattr(codegen, "binding", lambda: types.SimpleNamespace(**public))
     assert wrap(Program().finish())() == ()
 
 

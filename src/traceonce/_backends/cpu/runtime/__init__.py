@@ -1,9 +1,11 @@
 """Turns a graph into something that Python can call, and serves that code while it runs.
 
 Start at `executable` (or `subroutines`, for a graph that other programs call). It asks
-`compilation` for machine code, which comes from `disk_cache` or from LLVM by way of `link`.
-`support` loads that code beside the shared library that `native` writes, `symbols` finds the C
-functions that it imports, and `entry` makes it a Python builtin. During a call, `callbacks` runs
+`programs` for a native function, and that asks `compilation` for machine code, which comes from
+`disk_cache` or from LLVM by way of `codegen`.
+`support` has `link` load that code beside the shared library that `native` writes,
+`symbols` finds the C functions that it imports, and `entry` makes it a Python builtin.
+During a call, `callbacks` runs
 the ops that have no native code, `strings` passes strings in and out, and `random_streams` lends
 the generators that `random_state` knows the insides of. `threads`, `counters` and `profiling` are
 behind `set_num_threads`, `stats` and `profile`.

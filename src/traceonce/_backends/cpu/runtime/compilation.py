@@ -1,86 +1,58 @@
-"""From a graph to a native function, compiling only what no cache holds."""
+"""From a prepared graph to machine code, compiling only what no cache holds."""
 
 from __future__ import annotations
 
 import collections
-import functools
 import hashlib
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
-
-import numpy as np
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import counters, disk_cache, entry, link, support
-from traceonce._backends.cpu.runtime.native.invoke import Callee
+from traceonce._backends.cpu.runtime import codegen, counters, disk_cache, link, support
 from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
-from traceonce._backends.manifest import Manifest, is_in_pool
-from traceonce._ir.graph import sizes
-from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.types import Array
-from traceonce._schedule.in_place import write_in_place
-from traceonce._schedule.prepare import prepare
-
-Loader: TypeAlias = Callable[[Manifest], link.JitLibrary]
-"""Compiles and loads a program. The default one asks the caches first."""
+from traceonce._backends.manifest import Manifest
 
 _MAX_LIBRARIES = 256
 _MAX_OPTIMIZED_LINES = 6_000
 """LLVM's passes pay off in loops over scalars, but their time grows faster than a program does."""
 _libraries: collections.OrderedDict[str, link.JitLibrary] = collections.OrderedDict()
-_callees: weakref.WeakKeyDictionary[Graph, Manifest] = weakref.WeakKeyDictionary()
-"""Each callee's prepared graph, kept because one graph is bound to many values in turn."""
 
 
-def compile_graph(
-    graph: Graph, written: Mapping[int, int], load: Loader | None = None
-) -> Callable[..., Any]:
-    """The graph as a builtin. `entry.native_function` says what that takes and gives."""
-    manifest = Manifest(*write_in_place(prepare(graph), written))
-    pool, results = _constant_pool(manifest), manifest.graph.results[len(manifest.aliased) :]
-    return entry.native_function(
-        (load or _library)(manifest),
-        _parameters(graph),
-        [entry.ResultSpec(node.dtype, node.rank) for node in results],
-        pool.ctypes.data,
-        manifest.exception,
-        functools.partial(_serve_callback, manifest),
-        keep_alive=pool,
-    )
+def library_for(manifest: Manifest) -> link.JitLibrary:
+    """The program's machine code, loaded."""
+    key = key_of(manifest)
+    with codegen.lock():  # Threads that want one program at once compile it once.
+        if library := cached_library(key):
+            return library
+        code, imports = disk_cache.object_code(key, lambda: _compile(manifest))[0]
+        counters.count("compiles")
+        return _load(key, code, imports)
 
 
-def compile_callee(graph: Graph, bound: Sequence[Array]) -> tuple[int, object]:
-    """The address that `abi.invoke` takes, and what must live for as long as that is used."""
-    if (manifest := _callees.get(graph)) is None:
-        manifest = _callees[graph] = Manifest(prepare(graph))
-    library, pool = _library(manifest), _constant_pool(manifest)
-    on_callback = functools.partial(_serve_callback, manifest)
-    words = Callee.pack(
-        run=library[abi.ENTRY],
-        constants=pool.ctypes.data,
-        on_callback=id(on_callback),
-        bound=len(bound),
-    )
-    record = np.array(words + [array.ctypes.data for array in bound], np.uint64)
-    return record.ctypes.data, (record, library, pool, on_callback, bound)
+def key_of(manifest: Manifest) -> str:
+    """The name under which the caches keep a program's machine code."""
+    digest = hashlib.sha256(manifest.text.encode(errors="surrogatepass")).hexdigest()
+    return digest + disk_cache.fingerprint(host())
 
 
-def _library(manifest: Manifest) -> link.JitLibrary:
-    key = hashlib.sha256(manifest.text.encode(errors="surrogatepass")).hexdigest()
-    key += disk_cache.fingerprint(host())
-    with link.lock():  # Threads that want one program at once compile it once.
+def cached_library(key: str) -> link.JitLibrary | None:
+    """The machine code that is in memory or on disk under a key. Nothing is compiled."""
+    with codegen.lock():
         if key in _libraries:
-            counters.count("cache_hits")
             _libraries.move_to_end(key)
-            return _libraries[key]
-        (code, imports), was_cached = disk_cache.object_code(key, lambda: _compile(manifest))
-        counters.count("cache_hits" if was_cached else "compiles")
-        library = _libraries[key] = support.load(code, [abi.ENTRY], imports)
-        if len(_libraries) > _MAX_LIBRARIES:
-            _libraries.popitem(last=False)
-        return library
+        elif (payload := disk_cache.read(key)) is not None:
+            imports, _, code = payload.partition(b"\n")
+            _load(key, code, imports.decode().split())
+        else:
+            return None
+        counters.count("cache_hits")
+        return _libraries[key]
+
+
+def _load(key: str, code: bytes, imports: list[str]) -> link.JitLibrary:
+    library = _libraries[key] = support.load(code, [abi.ENTRY], imports)
+    if len(_libraries) > _MAX_LIBRARIES:
+        _libraries.popitem(last=False)
+    return library
 
 
 def _compile(manifest: Manifest) -> disk_cache.ObjectCode:
@@ -93,34 +65,4 @@ def _compile(manifest: Manifest) -> disk_cache.ObjectCode:
 def assemble(module: ModuleBuilder) -> bytes:
     text = str(module)
     optimize = module.has_tight_loop and text.count("\n") < _MAX_OPTIMIZED_LINES
-    return link.compile_object(text, host(), optimize=optimize)
-
-
-def _constant_pool(manifest: Manifest) -> Array:
-    pool = np.zeros(len(manifest.constants), np.uint64)
-    for op, position in manifest.constants.items():
-        if is_in_pool(op):
-            pool[position] = np.frombuffer(op.value.tobytes().ljust(8, b"\0"), np.uint64)[0]
-        else:
-            pool[position] = op.value.ctypes.data
-    return pool
-
-
-def _parameters(graph: Graph) -> list[entry.Dimension | entry.ArrayParameter]:
-    positions: dict[Any, int] = {node: position for position, node in enumerate(graph.parameters)}
-
-    def axis(size: sizes.Size) -> int | entry.SizeOf:
-        return size if isinstance(size, int) else entry.SizeOf(positions[sizes.as_factor(size)])
-
-    return [
-        entry.Dimension()
-        if node.nonnegative
-        else entry.ArrayParameter(node.dtype, tuple(map(axis, node.shape)))
-        for node in graph.parameters
-    ]
-
-
-def _serve_callback(manifest: Manifest, site: int, words: int) -> None:
-    from traceonce._backends.cpu.runtime.callbacks import run_in_python
-
-    run_in_python(manifest.node(site), words)
+    return codegen.compile_object(text, host(), optimize=optimize)

@@ -21,7 +21,7 @@ from traceonce._passes.lower.layout import is_read_by_columns, transpose_paramet
 from traceonce._passes.lower.unify import assume_equal_sizes
 
 if TYPE_CHECKING:
-    from traceonce._backends.cpu.runtime.compilation import Loader
+    from traceonce._backends.cpu.runtime.programs import Loader
 
 _MIN_TRANSPOSED_SIZE = 1 << 12
 """A smaller argument in Fortran order is copied, which costs less than another program."""
@@ -118,7 +118,7 @@ def _is_fortran(argument: Any) -> bool:
 
 
 def _compile(graph: Graph, written: Mapping[int, int], load: Loader | None) -> Callable[..., Any]:
-    from traceonce._backends.cpu.runtime.compilation import compile_graph  # LLVM is slow to import.
+    from traceonce._backends.cpu.runtime.programs import compile_graph  # LLVM is slow to import.
 
     if not has_strings(graph):
         return compile_graph(graph, written, load)

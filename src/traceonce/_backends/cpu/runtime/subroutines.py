@@ -29,7 +29,7 @@ class Subroutine:
     @cached_property
     def address(self) -> np.int64:
         """The operand for an `Invoke` of the graph's result types, valid while this lives."""
-        from traceonce._backends.cpu.runtime import compilation  # LLVM is slow to import.
+        from traceonce._backends.cpu.runtime import programs  # LLVM is slow to import.
 
         graph, bound = self.graph, self._bound
         if has_strings(graph):
@@ -37,7 +37,7 @@ class Subroutine:
             given = zip(bound, (node.is_string for node in graph.parameters), strict=False)
             graph, bound = program.graph, [*map(np.asarray, program.arguments(owner, given))]
             self._kept += [program, owner]
-        record, kept = compilation.compile_callee(graph, bound)
+        record, kept = programs.compile_callee(graph, bound)
         self._kept.append(kept)
         CALLEES[record] = self
         return np.int64(record)

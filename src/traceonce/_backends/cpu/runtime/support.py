@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import disk_cache, link, symbols, threads
+from traceonce._backends.cpu.runtime import codegen, disk_cache, link, symbols, threads
 from traceonce._backends.cpu.runtime.native import (
     call_wrapper,
     calls,
@@ -29,7 +29,7 @@ SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.
 
 def library() -> link.JitLibrary:
     """The support library. It exports `SERVICES` and `call_wrapper.METHOD`."""
-    with link.lock():
+    with codegen.lock():
         return _load_support()
 
 
@@ -47,7 +47,7 @@ def extra(
     name: str, write: Callable[[ModuleBuilder], None], exports: Sequence[str]
 ) -> link.JitLibrary:
     """Load a further library, of functions that few processes need."""
-    with link.lock():
+    with codegen.lock():
         object_code, imports = _compile(name, write, level=2)
         return load(object_code, exports, imports)
 
@@ -62,7 +62,7 @@ def _compile(
 ) -> disk_cache.ObjectCode:
     def compile() -> disk_cache.ObjectCode:
         write(module := ModuleBuilder(host()))
-        return link.compile_object(str(module), host(), level=level), module.imports()
+        return codegen.compile_object(str(module), host(), level=level), module.imports()
 
     return disk_cache.object_code(f"{name} {disk_cache.fingerprint(host())}", compile)[0]
 
