@@ -24,6 +24,16 @@ def scaled(callee, factor, target=None):
     return module
 
 
+def test_objects_refer_to_each_other():
+    texts = [
+        str(scaled(callee, 2)).replace("@f(", f"@{name}(")
+        for name, callee in [("second", "third"), ("first", "second"), ("third", "sin")]
+    ]
+    objects = [codegen.compile_object(text, host()) for text in texts]
+    library = support.load(objects, ["first"], ["sin"])
+    assert UNARY(library["first"])(1.0) == 8 * math.sin(1)
+
+
 def test_threads_compile_and_load_at_once():
     with ThreadPoolExecutor(4) as executor:
         libraries = list(executor.map(lambda i: load(scaled("sin", i), "f"), range(40)))

@@ -140,11 +140,11 @@ def test_mach_o_objects_link_and_run():
         from traceonce._backends.cpu.runtime.native import system
 
         class Underscored(link.JitLibrary):
-            def __init__(self, object_code, exports, addresses):
-                print(object_code[:4].hex())
+            def __init__(self, objects, exports, addresses):
+                print(objects[0][:4].hex())
                 addresses |= symbols.resolve(["bzero", "memcpy", "memmove", "memset"])
                 addresses = {f"_{name}": address for name, address in addresses.items()}
-                super().__init__(object_code, [f"_{name}" for name in exports], addresses)
+                super().__init__(objects, [f"_{name}" for name in exports], addresses)
 
             def __getitem__(self, name):
                 return super().__getitem__(f"_{name}")

@@ -32,6 +32,11 @@ _OUR_FILES = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
 _PACKAGE = Path(PACKAGE_FOLDER)
 
 
+def is_enabled() -> bool:
+    """Whether the user has left the cache on. Its folder may still prove unusable."""
+    return os.environ.get("TRACEONCE_CACHE_DIR") != ""
+
+
 def read(key: str) -> bytes | None:
     """The payload last written under `key`, if it is still there and whole."""
     try:

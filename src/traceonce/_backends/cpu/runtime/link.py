@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,17 @@ _numbers = itertools.count()
 
 
 class JitLibrary:
-    """Object code linked into this process. Its addresses are valid while this object lives."""
+    """Object files linked with each other into this process.
+
+    Their addresses are valid while this object lives.
+    """
 
     def __init__(
-        self, object_code: bytes, exports: Iterable[str], addresses: Mapping[str, int]
+        self, objects: Sequence[bytes], exports: Iterable[str], addresses: Mapping[str, int]
     ) -> None:
-        builder = binding().JITLibraryBuilder().add_object_img(object_code).add_current_process()
+        builder = binding().JITLibraryBuilder().add_current_process()
+        for object_code in objects:
+            builder.add_object_img(object_code)
         for name, address in addresses.items():
             builder.import_symbol(name, address)
         for name in exports:

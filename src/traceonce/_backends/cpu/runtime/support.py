@@ -34,13 +34,18 @@ def library() -> link.JitLibrary:
 
 
 def load(
-    object_code: bytes, exports: Iterable[str], imports: Iterable[str] = ()
+    objects: bytes | Sequence[bytes], exports: Iterable[str], imports: Iterable[str] = ()
 ) -> link.JitLibrary:
-    """Link a program. Raises `NativeUnavailable` if one of its `imports` cannot be found."""
+    """Link a program, from one object file or from several that refer to each other.
+
+    `imports` are the names that none of them defines. Raises `NativeUnavailable` if one cannot be
+    found.
+    """
+    objects = [objects] if isinstance(objects, bytes) else objects
     shared = library()
     services = {name: shared[name] for name in SERVICES}
     others = symbols.resolve(name for name in imports if name not in services)
-    return link.JitLibrary(object_code, exports, symbols.libcalls(object_code) | services | others)
+    return link.JitLibrary(objects, exports, symbols.libcalls(objects) | services | others)
 
 
 def extra(
@@ -83,8 +88,8 @@ def _load_support() -> link.JitLibrary:
         "thread_limit": ctypes.addressof(threads.limit),
     }
     exports = [*SERVICES, call_wrapper.METHOD, pool.POOL, memory.FREE_LIST]
-    addresses = symbols.libcalls(object_code) | symbols.resolve(imports) | data
-    loaded = link.JitLibrary(object_code, exports, addresses)
+    addresses = symbols.libcalls([object_code]) | symbols.resolve(imports) | data
+    loaded = link.JitLibrary([object_code], exports, addresses)
     _make_immortal((loaded, threads.limit))
     _reset(loaded)
     if hasattr(os, "register_at_fork"):

@@ -11,7 +11,7 @@ import functools
 import importlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,13 +61,13 @@ def resolve(names: Iterable[str]) -> dict[str, int]:
     return addresses
 
 
-def libcalls(object_code: bytes) -> dict[str, int]:
-    """The addresses of the `WINDOWS_LIBCALLS` that an object may need, on Windows alone.
+def libcalls(objects: Sequence[bytes]) -> dict[str, int]:
+    """The addresses of the `WINDOWS_LIBCALLS` that objects may need, on Windows alone.
 
     Windows has no global symbol table, so the linker would take them from any loaded library.
     """
     names = WINDOWS_LIBCALLS if os.name == "nt" else ()
-    found = {name: _find(name) for name in names if name.encode() in object_code}
+    found = {name: _find(name) for name in names if any(name.encode() in o for o in objects)}
     return {name: address for name, address in found.items() if address}
 
 
