@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from traceonce._frontend.control.buffer_swaps import flag_stays_set
+from traceonce._frontend.control.ragged import RaggedCarries, find_ragged
 from traceonce._frontend.control.stage import staging, store
 from traceonce._frontend.control.values import (
     AbstractValue,
@@ -37,6 +38,7 @@ from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wr
 from traceonce._ir.graph.core_ops import Result, constant, literal, parameter
 from traceonce._ir.graph.graph import ancestors
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.strings import is_string
 from traceonce._ir.graph.types import FLAG
 from traceonce._ir.ops.control import Control, Nodes
@@ -59,6 +61,8 @@ class CarryHints:
     """All but their shapes are used unchecked, so they must come from the very same loop."""
     pairs: dict[tuple[CarryKey, CarryKey | Storage], bool] = field(default_factory=dict)
     """The arrays that may alias, each pair with its `Alias.is_whole`."""
+    ragged: set[CarryKey] | None = None
+    """The variables whose first size varies, or None if the loop must keep every shape."""
 
 
 class Carries:
@@ -98,6 +102,7 @@ class Carries:
         self._hints = hints or CarryHints()
         self._storages: dict[Storage, None] = dict.fromkeys([self._token, *self._hints.written])
         self._keys = {at: (x, self._names[:at].count(x)) for at, x in enumerate(self._names)}
+        self._ragged = RaggedCarries()
         self._follow_hints()
 
     def _follow_hints(self) -> None:
@@ -105,6 +110,8 @@ class Carries:
         for key, aval in self._hints.avals.items():
             if (position := positions.get(key)) is not None:
                 self._avals[position] = aval._replace(shape=self._avals[position].shape)
+        ragged = (positions[key] for key in self._hints.ragged or () if key in positions)
+        self._ragged.regroup({at: rows for at in ragged if (rows := self._avals[at].shape[:1])})
         for (key, other), is_whole in self._hints.pairs.items():
             second = positions.get(other) if isinstance(other, tuple) else other
             is_gone = isinstance(second, Storage) and not second.scope.is_visible
@@ -115,6 +122,8 @@ class Carries:
     def _update_hints(self) -> None:
         keys = self._keys
         self._hints.avals = {keys[position]: aval for position, aval in self._avals.items()}
+        if self._hints.ragged is not None:
+            self._hints.ragged = {keys[position] for position in self._ragged}
         self._hints.pairs = {
             (keys[position], keys[other] if isinstance(other, int) else other): is_whole
             for (position, other), is_whole in self._pairs.items()
@@ -123,10 +132,11 @@ class Carries:
     def run(self, step: Callable[[Any], Any]) -> bool:
         """Trace `step`, from variables to variables. Returns whether this is the fixed point."""
         with staging(is_loop=True) as self.stage:
-            self._parameters = {at: parameter(aval.type) for at, aval in self._avals.items()}
-            self._tracers = {
-                at: aval.wrap(self._parameters[at]) for at, aval in self._avals.items()
-            }
+            self._parameters = self._ragged.parameters(
+                {at: aval.type for at, aval in self._avals.items()}
+            )
+            self._taken = self._ragged.unpack(self._avals, iter(self._parameters))
+            self._tracers = {at: aval.wrap(self._taken[at]) for at, aval in self._avals.items()}
             self._contents = {each: parameter(each.node.array_type) for each in self._storages}
             self._flags = {pair: Alias(parameter(FLAG), each) for pair, each in self._pairs.items()}
             for storage, node in self._contents.items():
@@ -139,7 +149,9 @@ class Carries:
         self.written = [each for each in written if written[each] is not self._contents.get(each)]
         """The outer storages that the body wrote."""
         # No short circuit: a run that is saved here is saved at every depth of nesting.
-        if any([self._find_writes(), self._find_avals(), self._find_aliases()]):
+        if any(
+            [self._find_ragged(), self._find_writes(), self._find_avals(), self._find_aliases()]
+        ):
             return False
         self._update_hints()
         return True
@@ -153,6 +165,22 @@ class Carries:
         is_broadcast = self._values[position].aval.shape != self._avals[position].shape
         return self.stage.leaves[position] is self._tracers[position] and not is_broadcast
 
+    def _find_ragged(self) -> bool:
+        """Carry a count for each array whose rows the body filters. Returns whether any is new."""
+        if self._hints.ragged is None:
+            return False
+        before = {at: node.shape for at, node in self._taken.items()}
+        after = {at: value.node.shape for at, value in self.stage.values.items()}
+        ragged = find_ragged(before, before | after, self.stage.scope)
+        return self._ragged.regroup(
+            {at: (self._avals[at].shape[0], after.get(at, ())[:1]) for at in ragged}
+        )
+
+    def _shape_after(self, position: int) -> Shape:
+        """The shape that an iteration must leave a variable in."""
+        shape, returned = self._avals[position].shape, self.stage.values[position].node.shape
+        return (returned[0], *shape[1:]) if position in self._ragged and returned else shape
+
     def _find_writes(self) -> bool:
         """Carry the outer arrays that the body wrote. Returns whether any is new."""
         if self._storages.keys() >= set(self.written):
@@ -160,7 +188,7 @@ class Carries:
         self._storages.update(dict.fromkeys(self.written))
         # An array that is only ever updated in place is the outer array itself.
         for position in [*filter(self._is_unchanged, self._avals)]:
-            if self._avals[position].kind is Kind.ARRAY:
+            if self._avals[position].kind is Kind.ARRAY and position not in self._ragged:
                 del self._avals[position]
         return True
 
@@ -210,7 +238,7 @@ class Carries:
         is_number = aval.shape == () and self._values[position].aval.is_weak
         if is_number and not any(map(self.stage.makes, returned.shape)):
             aval = aval._replace(shape=returned.shape)
-        if not can_be_equal(aval.shape, returned.shape):
+        elif not can_be_equal(self._shape_after(position), returned.shape):
             raise self._changes_shape(position, aval, returned)
         return aval.promoted(returned)
 
@@ -239,32 +267,29 @@ class Carries:
         return any(other is storage for _, other in self._pairs)
 
     def initial(self) -> list[Node]:
-        values = [
-            broadcast(cast(self._values[at].node, aval.dtype, self._names[at]), aval.shape)
+        values = {
+            at: broadcast(cast(self._values[at].node, aval.dtype, self._names[at]), aval.shape)
             for at, aval in self._avals.items()
-        ]
-        return [*values, *(each.node for each in self.storages), *self._alias_flags(self._shared)]
+        }
+        contents = (each.node for each in self.storages)
+        return [*self._ragged.pack(values), *contents, *self._alias_flags(self._shared)]
 
     def parameters(self) -> list[Node]:
         flags = (self._flags[pair].when for pair in self._pairs)
-        return [
-            *self._parameters.values(),
-            *(self._contents[each] for each in self.storages),
-            *flags,
-        ]
+        return [*self._parameters, *(self._contents[each] for each in self.storages), *flags]
 
     def results(self, others: Nodes) -> list[Node]:
         """The carries for the next iteration. `others` are the body's other results."""
         with self.stage.reopened():
-            values = []
+            values = {}
             for position, aval in self._avals.items():
                 name = self._names[position]
                 what = f"{name} must keep its shape in a loop"
-                node = conform(self.stage.values[position].node, aval.shape, what)
-                values.append(cast(node, aval.dtype, name))
+                node = conform(self.stage.values[position].node, self._shape_after(position), what)
+                values[position] = cast(node, aval.dtype, name)
             contents = [self.stage.written[each] for each in self.storages]
-            self._check_broadcast(values, [*contents, *others])
-            return [*values, *contents, *self._alias_flags(self.stage.shared)]
+            self._check_broadcast([*values.values()], [*contents, *others])
+            return [*self._ragged.pack(values), *contents, *self._alias_flags(self.stage.shared)]
 
     def _alias_flags(self, shared: dict[AliasKey, Alias]) -> list[Node]:
         return [shared[pair].when if pair in shared else constant(False) for pair in self._pairs]
@@ -273,7 +298,7 @@ class Carries:
         """Refuse a Python number that becomes an array, unless the body would only broadcast it."""
         broadcasts = {
             node: position
-            for position, node in self._parameters.items()
+            for position, node in self._taken.items()
             if node.rank != self._values[position].node.rank
         }
 
@@ -297,7 +322,7 @@ class Carries:
     def finish(self, nodes: Sequence[Node]) -> Any:
         """The variables after the loop, from its last carries. Outer arrays are updated."""
         made = iter(nodes)
-        values = {position: next(made) for position in self._avals}
+        values = self._ragged.unpack(self._avals, made)
         contents = {storage: next(made) for storage in self.storages}
         aliases = {pair: Alias(next(made), each) for pair, each in self._pairs.items()}
         for storage, node in contents.items():

@@ -60,14 +60,86 @@ def test_agrees_with_python(program):
     agree_on(program, CALLS)
 
 
-def test_a_write_that_might_miss_its_array_is_refused():
-    def program(x):
-        while x.max() > 1:
-            x = x[x < x.max()]
-        x[0] = 0
+def escape_times(x):
+    times, left, z = np.zeros(len(x), int), np.arange(len(x)), x / 2
+    for step in range(40):
+        if not len(z):
+            break
+        np.multiply(z, z, z)
+        z += 0.1
+        times[left[z > 2]] = step + 1
+        left, z = left[z <= 2], z[z <= 2]
+    return times, z
 
-    with pytest.raises(to.TraceError, match="whose length"):
-        to.function(program, strict=True)(*CALLS[0])
+
+def written_after(x):
+    while x.max() > 3:
+        x = x[x < x.max()]
+    x[0] = 0  # It is the argument, if no iteration ran.
+    return x
+
+
+def written_before_it_is_filtered(x):
+    first = x
+    for _ in range(12):
+        x *= 1.1
+        x = x[x < 4]
+    return first, x
+
+
+def under_two_names(x):
+    x = other = x + 0
+    for step in range(12):
+        x += 0.25
+        total = other.sum()
+        x = x[x < 3]
+        other = x if step % 2 else x.copy()
+    return total, x, other
+
+
+def counts_that_part(x):
+    low, high = x, x + 1
+    for _ in range(12):
+        low, high = low[low < 1] * 1.2, high[high > 0] - 0.1
+    return low, high
+
+
+def in_a_nest(x):
+    total = 0.0
+    for limit in range(10):
+        kept = x
+        for _ in range(10):
+            kept = kept[kept < limit] + 0.5
+        total += kept.sum()
+    return total
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        escape_times,
+        written_after,
+        written_before_it_is_filtered,
+        under_two_names,
+        counts_that_part,
+        in_a_nest,
+    ],
+)
+def test_a_loop_that_filters_stays_a_loop(program):
+    agree_on(program, CALLS[1:3])
+    function = to.function(program)
+    function.get_concrete_function(CALLS[0][0])
+    assert "unrolled" not in str(function.explain())
+
+
+def test_a_derivative_goes_through_the_filter():
+    def total(x):
+        for _ in range(10):
+            x = x[x < 2] * 1.1
+        return x.sum()
+
+    (x,) = CALLS[0]
+    np.testing.assert_allclose(to.grad(total)(x), (x * 1.1**9 < 2) * 1.1**10)
 
 
 class Samples:

@@ -51,7 +51,7 @@ class _CarriedSlot(NamedTuple):
 class KnownCarries:
     """The carries found so far, for a loop that starts from one kind of state."""
 
-    hints: CarryHints = field(default_factory=CarryHints)
+    hints: CarryHints = field(default_factory=lambda: CarryHints(ragged=set()))
     _lists: list[_CarriedList] = field(default_factory=list)
     _carried: list[_CarriedSlot] = field(default_factory=list)
 

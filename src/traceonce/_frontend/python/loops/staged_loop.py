@@ -11,13 +11,14 @@ from traceonce._frontend.control import scan_map
 from traceonce._frontend.control.branch import possible_sizes
 from traceonce._frontend.control.carries import CarryHints
 from traceonce._frontend.control.loop import loop
+from traceonce._frontend.control.ragged import find_ragged
 from traceonce._frontend.control.stage import emit_effect
-from traceonce._frontend.control.values import AbstractValue, BodyValue, is_traced_array, show_shape
+from traceonce._frontend.control.values import BodyValue, is_traced_array, show_shape
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.lists import TracedList
 from traceonce._frontend.python.containers.optionals import DEAD, LOST
 from traceonce._frontend.python.containers.sequences import length_of
-from traceonce._frontend.python.loops import filtered_arrays, int_overflow
+from traceonce._frontend.python.loops import int_overflow
 from traceonce._frontend.python.loops.carry_cache import CarryCache
 from traceonce._frontend.python.loops.growing_lists import GrowingList
 from traceonce._frontend.python.staging import exits, layouts
@@ -132,7 +133,6 @@ class StagedLoop(StagedStatement):
             _CODE: code,
         }
         self._layouts[_VALUE] = EMPTY
-        self._has_filtered = False
         for slot, name in self.variables.items():
             if name in live:
                 self._entry[slot] = slot.get() if name in head else DEAD
@@ -384,8 +384,14 @@ class StagedLoop(StagedStatement):
             raise _CarriesChanged
 
     def _check_forms(self, given: layouts.FlatValues) -> None:
-        for at, (before, leaf) in enumerate(zip(self._avals, given.leaves, strict=True)):
-            after, name = BodyValue.of(leaf).aval, given.names[at]
+        avals = [BodyValue.of(leaf).aval for leaf in given.leaves]
+        ragged = find_ragged(
+            {at: aval.shape for at, aval in enumerate(self._avals)},
+            {at: aval.shape for at, aval in enumerate(avals)},
+            self._scope,
+        )
+        for at, (before, after) in enumerate(zip(self._avals, avals, strict=True)):
+            name = given.names[at]
             began_weak = BodyValue.of(self._first.leaves[at]).aval.is_weak
             may_wrap = after.dtype.kind in "iu" and after.dtype != INT64
             if began_weak and may_wrap and not self._may_promote:
@@ -400,31 +406,17 @@ class StagedLoop(StagedStatement):
             is_changed = before.dtype != after.dtype and not (after.is_weak or before.is_weak)
             if is_changed and not self._may_promote:
                 raise Unsupported(f"the first iteration changes the dtype of {name}")
-            if not self.can_fall_back:
-                self._carry_if_filtered(name, before, after)
             message = (
                 f"{name} has shape {show_shape(before.shape)} before an iteration of the loop and "
                 f"{show_shape(after.shape)} after it. A traced loop keeps each shape: start "
                 "with the final one, and write into it or mask it"
             )
-            shape = tuple(map(_settled, before.shape, after.shape))
+            kept = slice(int(at in ragged), None)
+            shape = tuple(map(_settled, before.shape[kept], after.shape[kept]))
             for test in require_equal_shapes(
-                before.shape, shape, message, can_fall_back=self.can_fall_back
+                before.shape[kept], shape, message, can_fall_back=self.can_fall_back
             ):
                 emit_effect(Require(TraceError, message), test)
-
-    def _carry_if_filtered(self, name: str, before: AbstractValue, after: AbstractValue) -> None:
-        if not filtered_arrays.is_filtered(
-            before, after, self._scope, has_others=self._has_filtered
-        ):
-            return
-        for slot, layout in self._layouts.items():
-            if (
-                wider := filtered_arrays.with_filtered(layout, slot.label, name, before)
-            ) is not layout:
-                self._layouts[slot] = wider
-                self._has_filtered = True
-                raise _CarriesChanged
 
     def _check_integers(self, writes: Iterable[Storage]) -> None:
         count = self._exact_count
