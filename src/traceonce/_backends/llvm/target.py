@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
+import os
+import sys
 from dataclasses import dataclass
+
+from traceonce._backends import cache_files
+
+_CPU_INFO = "/proc/cpuinfo"
+_CHANGING_LINES = (b"cpu MHz", b"bogomips", b"BogoMIPS")
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,54 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    """The processor that this process runs on."""
+    """The processor that this process runs on.
+
+    LLVM is slow to load, so its answer is kept on disk for as long as the system says the same.
+    """
+    if not cache_files.is_enabled() or (processor := _describe_processor()) is None:
+        return _ask_llvm()
+    key = f"host {processor} {llvmlite_stamp()}"
+    if payload := cache_files.read(key):
+        triple, cpu, *features = payload.decode().split(" ")
+        return Target(triple, cpu, tuple(features))
+    target = _ask_llvm()
+    cache_files.write(key, " ".join((target.triple, target.cpu, *target.features)).encode())
+    return target
+
+
+@functools.cache
+def llvmlite_stamp() -> str:
+    """Text that changes with llvmlite's version or build, found without importing it."""
+    spec = importlib.util.find_spec("llvmlite")
+    folder = os.path.dirname((spec and spec.origin) or "")
+    library = {"win32": "llvmlite.dll", "darwin": "libllvmlite.dylib"}.get(sys.platform)
+    try:
+        status = os.stat(os.path.join(folder, "binding", library or "libllvmlite.so"))
+        with open(os.path.join(folder, "_version.py"), "rb", buffering=0) as version:
+            return repr((version.readall(), status.st_size, status.st_mtime_ns))
+    except OSError:  # It is laid out in some other way.
+        import llvmlite.binding
+
+        return repr((llvmlite.__version__, llvmlite.binding.llvm_version_info))
+
+
+def _describe_processor() -> str | None:
+    """What Linux says of the first processor, and what NumPy found by asking the one it runs on.
+
+    The two differ under an emulator.
+    """
+    found = getattr(sys.modules.get("numpy._core._multiarray_umath"), "__cpu_features__", None)
+    try:
+        with open(_CPU_INFO, "rb", buffering=0) as file:
+            first, is_whole, _ = file.read(8192).partition(b"\n\n")
+    except OSError:
+        return None
+    lines = [line for line in first.splitlines() if not line.startswith(_CHANGING_LINES)]
+    has_features = any(line.startswith((b"flags", b"Features")) for line in lines)
+    return repr((lines, found)) if found and is_whole and has_features else None
+
+
+def _ask_llvm() -> Target:
     import llvmlite.binding as llvm
 
     try:

@@ -1,11 +1,17 @@
 import ctypes
 import dataclasses
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import platformdirs
 import pytest
+from support.native_programs import run_script
 
-from traceonce._backends.cpu.runtime import disk_cache, support
+from traceonce._backends import cache_files
+from traceonce._backends.cpu.runtime import disk_cache, loader, support
+from traceonce._backends.llvm import target
 from traceonce._backends.llvm.builder import I64
 from traceonce._backends.llvm.target import host
 
@@ -14,6 +20,7 @@ posix_only = pytest.mark.skipif(os.name == "nt", reason="it needs POSIX permissi
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    support.library()  # It would leave files of its own.
     monkeypatch.setenv("TRACEONCE_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -82,8 +89,8 @@ def test_a_folder_that_is_not_private_is_ignored(folder, monkeypatch, exposure):
 
 
 def test_the_least_recently_used_entries_go(folder, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_GROUPS", 1)
-    monkeypatch.setattr(disk_cache, "_MAX_BYTES", 35_000)
+    monkeypatch.setattr(cache_files, "_GROUPS", 1)
+    monkeypatch.setattr(cache_files, "MAX_BYTES", 35_000)
     for key in "abc":
         disk_cache.write(key, bytes(10_000))
     notes = files(folder)[0].with_name("notes")
@@ -111,13 +118,65 @@ def test_readers_never_see_half_a_write(folder):
 
 
 def test_the_fingerprint_follows_features_and_source(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(disk_cache, "PACKAGE_FOLDER", str(tmp_path))
+    monkeypatch.setattr(disk_cache, "_source_stamp", disk_cache._source_stamp.__wrapped__)
     fingerprint = disk_cache.fingerprint.__wrapped__
     first = fingerprint(host())
     assert fingerprint(host()) == first
     assert fingerprint(dataclasses.replace(host(), features=("other",))) != first
-    (tmp_path / "module.py").write_text("")
-    assert fingerprint(host()) != first
+    source, seen = tmp_path / "folder" / "module.py", {first}
+    source.parent.mkdir()
+    changes = [
+        lambda: source.write_text("a"),
+        lambda: os.utime(source, (0, 0)),
+        lambda: monkeypatch.setattr(np, "__version__", "9"),
+        lambda: monkeypatch.setattr(sys, "version", "9"),
+        lambda: monkeypatch.setattr(disk_cache, "llvmlite_stamp", lambda: "9"),
+    ]
+    for change in changes:
+        change()
+        seen.add(fingerprint(host()))
+    assert len(seen) == 1 + len(changes)
+
+
+@pytest.mark.parametrize("setting", [None, "", "relative", "/absolute"])
+def test_the_default_folder_is_the_platforms(setting, monkeypatch):
+    monkeypatch.delenv("TRACEONCE_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    if setting is not None:
+        monkeypatch.setenv("XDG_CACHE_HOME", setting)
+    assert cache_files.folder() == platformdirs.user_cache_dir("traceonce", appauthor=False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_remembered"),
+    [("1000", "2000", True), ("avx2", "avx", False), ("flags", "other", False)],
+)
+def test_the_host_is_remembered_until_it_changes(
+    old, new, is_remembered, folder, tmp_path, monkeypatch
+):
+    real, other = host(), target.Target("other", "", ())
+    info, text = tmp_path / "cpuinfo", "processor: 0\ncpu MHz: 1000\nflags: sse avx2\n\n"
+    monkeypatch.setattr(target, "_CPU_INFO", info)
+    info.write_text(text, newline="")
+    assert host.__wrapped__() == real
+    monkeypatch.setattr(target, "_ask_llvm", lambda: other)
+    info.write_text(text.replace(old, new), newline="")
+    assert [host.__wrapped__() for _ in range(2)] == [real if is_remembered else other] * 2
+
+
+@pytest.mark.skipif(not loader.is_available(), reason="LLVM loads the code here")
+def test_a_warm_start_needs_neither_llvm_nor_scipys_linalg(folder):
+    script = """
+        import sys, numpy as np, traceonce as to
+        a = np.eye(20) + 1
+        assert np.allclose(a @ to.function(lambda a: np.linalg.inv(a))(a), np.eye(20))
+        print("llvmlite" in sys.modules, "scipy.linalg" in sys.modules)
+        if "llvmlite" not in sys.modules:
+            import scipy.linalg.cython_lapack
+            assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.det(a) > 0
+    """
+    assert [run_script(script) for _ in range(2)] == ["True False", "False False"]
 
 
 def test_a_support_library_is_compiled_once_unless_damaged(folder):

@@ -10,17 +10,19 @@ from traceonce._backends.cpu.runtime import codegen, counters, disk_cache, link,
 from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
+from traceonce._locks import ForkSafeLock
 
 _MAX_LIBRARIES = 256
 _MAX_OPTIMIZED_LINES = 6_000
 """LLVM's passes pay off in loops over scalars, but their time grows faster than a program does."""
 _libraries: collections.OrderedDict[str, link.JitLibrary] = collections.OrderedDict()
+_lock = ForkSafeLock()
 
 
 def library_for(manifest: Manifest) -> link.JitLibrary:
     """The program's machine code, loaded."""
     key = key_of(manifest)
-    with codegen.lock():  # Threads that want one program at once compile it once.
+    with _lock:  # Threads that want one program at once compile it once.
         if library := cached_library(key):
             return library
         code, imports = disk_cache.object_code(key, lambda: _compile(manifest))[0]
@@ -36,7 +38,7 @@ def key_of(manifest: Manifest) -> str:
 
 def cached_library(key: str) -> link.JitLibrary | None:
     """The machine code that is in memory or on disk under a key. Nothing is compiled."""
-    with codegen.lock():
+    with _lock:
         if key in _libraries:
             _libraries.move_to_end(key)
         elif (payload := disk_cache.read(key)) is not None:

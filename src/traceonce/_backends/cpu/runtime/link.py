@@ -1,22 +1,18 @@
-"""From object code to addresses in this process."""
+"""From object code to addresses in this process: by `elf` and `loader`, or else by `orc`."""
 
 from __future__ import annotations
 
-import functools
-import itertools
+import marshal
+import mmap
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 
-from traceonce._backends.cpu.runtime.codegen import binding, lock
-from traceonce._backends.llvm.target import host
+from traceonce._backends.cpu.runtime import elf, loader
 
-_LIBRARIES_PER_ENGINE = 32
-"""An engine keeps a record of each library that it ever held, so engines are retired in turn."""
-
-_numbers = itertools.count()
+_IMAGE_MAGIC = b"traceonce image\n"
 
 
 class JitLibrary:
@@ -28,37 +24,35 @@ class JitLibrary:
     def __init__(
         self, objects: Sequence[bytes], exports: Iterable[str], addresses: Mapping[str, int]
     ) -> None:
-        builder = binding().JITLibraryBuilder().add_current_process()
-        for object_code in objects:
-            builder.add_object_img(object_code)
-        for name, address in addresses.items():
-            builder.import_symbol(name, address)
-        for name in exports:
-            builder.export_symbol(name)
-        with lock():
-            engine, name = _next_place()
-            self._tracker = builder.link(engine, name)
+        if image := _image(objects):
+            places = {name: image.symbols[name] for name in exports}
+            base, unload = loader.load(image, addresses)
+            self._exports = {name: base + place for name, place in places.items()}
+        else:
+            from traceonce._backends.cpu.runtime import orc
+
+            self._exports, unload = orc.load(objects, list(exports), addresses)
         # In a dead cycle, another object's finalizer may still call the code. The collector does
         # not track arrays, so this one dies only after all of those have run.
         self._lifetime = np.empty(0)
-        weakref.finalize(self._lifetime, _unload, self._tracker, engine).atexit = False
+        weakref.finalize(self._lifetime, unload).atexit = False
 
     def __getitem__(self, name: str) -> int:
-        return int(self._tracker[name])
+        return self._exports[name]
 
 
-def _unload(tracker: Any, engine: Any) -> None:
-    """The `engine` parameter only keeps the engine alive until its library has gone."""
-    tracker.close()
+def prelink(objects: Sequence[bytes]) -> list[bytes]:
+    """What a cache should keep in place of a program's objects, since it loads sooner.
+
+    That is one linked image where we can make it, and otherwise the objects as they are.
+    """
+    image = _image(objects)
+    return [_IMAGE_MAGIC + marshal.dumps(tuple(image))] if image else list(objects)
 
 
-def _next_place() -> tuple[Any, str]:
-    """An engine, and a library name that it has not seen."""
-    number = next(_numbers)
-    return _engine(number // _LIBRARIES_PER_ENGINE), f"library{number}"
-
-
-@functools.lru_cache(maxsize=1)
-def _engine(generation: int) -> Any:
-    # JITLink keeps a library's sections together, which the small code model relies on.
-    return binding().create_lljit_compiler(use_jit_link=not host().is_windows)
+def _image(objects: Sequence[bytes]) -> elf.Image | None:
+    if len(objects) == 1 and objects[0].startswith(_IMAGE_MAGIC):
+        return elf.Image(*marshal.loads(memoryview(objects[0])[len(_IMAGE_MAGIC) :]))
+    with suppress(elf.Unlinkable):
+        return elf.link(objects, mmap.PAGESIZE) if loader.is_available() else None
+    return None

@@ -23,13 +23,16 @@ from traceonce._backends.cpu.runtime.native import (
 )
 from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
+from traceonce._locks import ForkSafeLock
 
 SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
+
+_lock = ForkSafeLock()
 
 
 def library() -> link.JitLibrary:
     """The support library. It exports `SERVICES` and `call_wrapper.METHOD`."""
-    with codegen.lock():
+    with _lock:
         return _load_support()
 
 
@@ -52,9 +55,8 @@ def extra(
     name: str, write: Callable[[ModuleBuilder], None], exports: Sequence[str]
 ) -> link.JitLibrary:
     """Load a further library, of functions that few processes need."""
-    with codegen.lock():
-        object_code, imports = _compile(name, write, level=2)
-        return load(object_code, exports, imports)
+    object_code, imports = _compile(name, write, level=2)
+    return load(object_code, exports, imports)
 
 
 def generate(module: ModuleBuilder) -> None:
@@ -67,7 +69,8 @@ def _compile(
 ) -> disk_cache.ObjectCode:
     def compile() -> disk_cache.ObjectCode:
         write(module := ModuleBuilder(host()))
-        return codegen.compile_object(str(module), host(), level=level), module.imports()
+        (code,) = link.prelink([codegen.compile_object(str(module), host(), level=level)])
+        return code, module.imports()
 
     return disk_cache.object_code(f"{name} {disk_cache.fingerprint(host())}", compile)[0]
 
@@ -101,12 +104,11 @@ def _reset(loaded: link.JitLibrary) -> None:
     """Give this process a pool with no workers yet, and forget what another thread had locked."""
     space = np.zeros(pool.POOL_BYTES + pool.POOL_ALIGNMENT, np.uint8)
     _make_immortal(space)
-    start = space.ctypes.data + -space.ctypes.data % pool.POOL_ALIGNMENT
-    ctypes.c_void_p.from_address(loaded[pool.POOL]).value = start
-    free_list = (ctypes.c_int64 * memory.FreeList.words).from_address(loaded[memory.FREE_LIST])
-    locked, _ = free_list
-    if locked:
-        ctypes.memset(free_list, 0, ctypes.sizeof(free_list))
+    start = ctypes.addressof(ctypes.c_char.from_buffer(space.data))
+    ctypes.c_void_p.from_address(loaded[pool.POOL]).value = start + -start % pool.POOL_ALIGNMENT
+    free_list = loaded[memory.FREE_LIST]
+    if ctypes.c_int64.from_address(free_list + memory.FreeList.offset("locked")).value:
+        ctypes.memset(free_list, 0, 8 * memory.FreeList.words)
 
 
 def _make_immortal(thing: object) -> None:

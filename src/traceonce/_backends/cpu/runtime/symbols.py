@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
+import importlib.machinery
+import importlib.util
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from traceonce._ir.ops.linalg.matrices import scipy_linalg
+from traceonce._ir.ops.linalg.matrices import scipy_linalg, sleepy_openblas
 
-_SORT_NAME = re.compile(r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtype>\w+)")
-_FFT_NAME = re.compile(r"numpy_fft_(?P<ufunc>\w+)_(?P<dtype>float\d+)")
-_FFT_SIGNATURE = re.compile(r"\(\w\),\(\)->\(\w\)")
+_SORT_NAME = r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtype>\w+)"
+_FFT_NAME = r"numpy_fft_(?P<ufunc>\w+)_(?P<dtype>float\d+)"
+_FFT_SIGNATURE = r"\(\w\),\(\)->\(\w\)"
 
 _C_API_MODULE = "numpy._core._multiarray_umath"
 """Where `import_array()` finds the table of functions, in every extension built for NumPy 2."""
@@ -76,21 +80,21 @@ def _find(name: str) -> int | None:
         return _numpy_function(name)
     if name.startswith(("lapack_", "blas_")):
         return _scipy_function(*name.split("_", 1))
-    if sort := _SORT_NAME.fullmatch(name):
+    if not name.startswith("numpy_"):
+        return _exported(name, _system_libraries())
+    if sort := re.fullmatch(_SORT_NAME, name):
         first = _ARGSORTS if sort["order"] else _SORTS
         return _dtype_function(sort["dtype"], first + (_STABLE if sort["stable"] else 0))
-    if fft := _FFT_NAME.fullmatch(name):
+    if fft := re.fullmatch(_FFT_NAME, name):
         loop = _fft_loop(fft["ufunc"], fft["dtype"])
         return None if loop is None else ctypes.addressof(loop)
-    if name.startswith("numpy_random_"):
-        return _exported(name.removeprefix("numpy_"), _distributions())
-    return _exported(name, _system_libraries())
+    return _exported(name.removeprefix("numpy_"), _distributions())
 
 
 def _exported(name: str, libraries: Iterable[ctypes.CDLL]) -> int | None:
     for library in libraries:
-        if hasattr(library, name):
-            return ctypes.cast(library[name], ctypes.c_void_p).value
+        with suppress(ValueError):
+            return ctypes.addressof(ctypes.c_char.in_dll(library, name))
     return None
 
 
@@ -103,7 +107,7 @@ def _private(module: str, name: str) -> Any:
 
 
 def _scipy_function(library: str, routine: str) -> int | None:
-    module = getattr(scipy_linalg(), f"cython_{library}")
+    module = _cython_module(f"cython_{library}")
     import scipy
 
     # SciPy can be built to take 64-bit integers, and programs pass 32-bit ones.
@@ -114,6 +118,26 @@ def _scipy_function(library: str, routine: str) -> int | None:
         return capsule_pointer(scipy.LowLevelCallable.from_cython(module, routine).function)
     except ValueError:
         return None
+
+
+@functools.cache
+def _cython_module(name: str) -> ModuleType:
+    """An extension in `scipy.linalg`, without that package, which takes ten times as long."""
+    package = "scipy.linalg"
+    with sleepy_openblas():
+        import scipy
+
+        folders = [os.path.join(each, "linalg") for each in scipy.__path__]
+        spec = importlib.machinery.PathFinder.find_spec(f"{package}.{name}", folders)
+        if package in sys.modules or not spec or not spec.loader:
+            module: ModuleType = getattr(scipy_linalg(), name)
+            return module
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    if package not in sys.modules:
+        # Cython lists the module as imported, and so Python would never add it to its package.
+        sys.modules.pop(spec.name, None)
+    return module
 
 
 class _Ufunc(ctypes.Structure):
@@ -132,7 +156,7 @@ class _Ufunc(ctypes.Structure):
 def _fft_loop(name: str, precision: str) -> ctypes.Array[ctypes.c_size_t] | None:
     """The inner loop of one of the ufuncs behind `np.fft`, and its data."""
     ufunc, code = _private(_FFT_MODULE, name), np.dtype(precision).char
-    if not isinstance(ufunc, np.ufunc) or not _FFT_SIGNATURE.fullmatch(str(ufunc.signature)):
+    if not isinstance(ufunc, np.ufunc) or not re.fullmatch(_FFT_SIGNATURE, str(ufunc.signature)):
         return None
     scales = [types[1] for types in ufunc.types]
     fields = _Ufunc.from_address(id(ufunc) + object.__basicsize__)
@@ -156,7 +180,7 @@ def _system_libraries() -> list[ctypes.CDLL]:
 
 
 def _table_entry(table: int, position: int) -> int:
-    return int(ctypes.cast(table, ctypes.POINTER(ctypes.c_size_t))[position])
+    return ctypes.c_size_t.from_address(table + 8 * position).value
 
 
 def _numpy_function(name: str) -> int | None:

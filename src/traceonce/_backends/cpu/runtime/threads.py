@@ -6,11 +6,10 @@ import ctypes
 import math
 import operator
 import os
-from pathlib import Path
 
 MAX_THREADS = 1024
 _VARIABLE = "TRACEONCE_NUM_THREADS"
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_CPU_QUOTA = "/sys/fs/cgroup/cpu.max"
 
 limit = ctypes.c_int64(0)
 """The thread limit, which the pool reads as each job starts. It is 0 until first needed."""
@@ -51,7 +50,8 @@ def _usable_cpus() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
         # A container often sees every CPU of its host, and is given the time of only a few.
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        with open(_CPU_QUOTA, "rb", buffering=0) as file:
+            quota, period = map(int, file.readall().split())
     except (OSError, ValueError):
         return cpus
     return min(cpus, math.ceil(quota / period))

@@ -5,6 +5,7 @@ So a vector is a row or a column, and a number for each matrix has the shape `[.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -84,18 +85,26 @@ def status_type(like: Node) -> ArrayType:
 @functools.cache
 def scipy_linalg() -> Any:
     """`scipy.linalg`, imported on first use."""
-    # NumPy and SciPy each bring an OpenBLAS whose idle threads spin, and starve the other's.
-    # SciPy's reads this variable as it loads, and then lets its threads sleep soon.
+    with sleepy_openblas():
+        import scipy.linalg.cython_blas
+        import scipy.linalg.cython_lapack
+    return scipy.linalg
+
+
+@contextlib.contextmanager
+def sleepy_openblas() -> Iterator[None]:
+    """An OpenBLAS that loads in this block lets its idle threads sleep soon.
+
+    NumPy and SciPy each bring one, whose threads would otherwise spin and starve the other's.
+    """
     variable = "OPENBLAS_THREAD_TIMEOUT"
     chosen_by_user = variable in os.environ
     os.environ.setdefault(variable, "16")
     try:
-        import scipy.linalg.cython_blas
-        import scipy.linalg.cython_lapack
+        yield
     finally:
         if not chosen_by_user:
             os.environ.pop(variable, None)
-    return scipy.linalg
 
 
 def lapack(name: str, array: Any) -> Callable[..., Any]:
