@@ -27,7 +27,7 @@ def draw(rng, order):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Products that feed back may overflow.
-@pytest.mark.parametrize("order", map("".join, itertools.permutations("ijk")))
+@pytest.mark.parametrize("order", ["".join(each) for each in itertools.permutations("ijk")])
 def test_the_answer_is_pythons(order):
     rng, products = random.Random(order), 0
     for _ in range(6):

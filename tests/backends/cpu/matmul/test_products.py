@@ -43,8 +43,9 @@ def assert_close(got, wanted, dtype):
     pairs = zip(
         *((each if isinstance(each, tuple) else [each]) for each in (got, wanted)), strict=True
     )
+    eps = np.finfo(dtype).eps  # A sum of squares is large, and each BLAS rounds it differently.
     for one, other in pairs:
-        np.testing.assert_allclose(one, other, atol=4000 * np.finfo(dtype).eps, strict=True)
+        np.testing.assert_allclose(one, other, rtol=32 * eps, atol=4000 * eps, strict=True)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
