@@ -13,6 +13,7 @@ from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.failures import OVERFLOW, ZERO_DIVISION, Failure
 from traceonce._ir.graph.graph import Graph, Printer
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import Array
 from traceonce._locks import cached_property
 from traceonce._schedule.access import is_literal, size_symbols
 
@@ -68,9 +69,9 @@ class Manifest:
         return failure.exception(details, node.origin)
 
 
-def is_in_pool(op: Constant) -> bool:
+def is_in_pool(constant: Array) -> bool:
     """Whether a constant's word in the pool holds its value, and not its address."""
-    return op.value.nbytes <= 8
+    return constant.nbytes <= 8
 
 
 def callback_operands(node: Node) -> list[Node]:

@@ -11,6 +11,7 @@ Python. Each line below imports only from the lines after it:
     exporting, loaded        a function's traces as plain data, and a function made from that
     dispatch/                the stub, the dispatcher and its cache
     tracing/, fallback/      making a cache entry; running as Python, with regions compiled
+    persistence/             the trace cache on disk
     execution/               a cache entry, its generated fast path, and the delivery of results
     arguments/               flattening, converting and matching
     compiled                 the base class of decorated and loaded functions

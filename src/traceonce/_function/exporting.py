@@ -25,6 +25,7 @@ from traceonce._function.dispatch.dispatcher import Dispatcher
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.misses import find_miss, was_traced_for
 from traceonce._function.execution.rollback import public_errors
+from traceonce._function.requests import UNKNOWN, TraceRequest, graph_request_for
 from traceonce._function.traces import (
     DataPattern,
     ExportedFunction,
@@ -34,7 +35,6 @@ from traceonce._function.traces import (
     StaticLeaf,
 )
 from traceonce._function.tracing.body import NEW_VARIABLE
-from traceonce._function.tracing.requests import UNKNOWN, TraceRequest, graph_request_for
 from traceonce._ir.graph.graph import Graph
 from traceonce._pandas import NeedsPart, untraced_columns, with_column, with_index
 

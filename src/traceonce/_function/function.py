@@ -148,13 +148,15 @@ class Function(Compiled, Generic[P, R]):
 
     @property
     def trace_count(self) -> int:
-        """How often the body has run to make a trace."""
+        """How often the body has run to make a trace, even in a process that left it on disk."""
         return self._dispatcher.driver.log.count
 
     def explain(self) -> str:
         """What caused each trace, and what was noticed while making it."""
         count, dispatcher = self.trace_count, self._dispatcher
         head = f"{self._name} has been traced {count} time{'s' * (count != 1)}."
+        if restored := dispatcher.driver.log.restored:
+            head += f" The disk cache has saved this process {restored} of those."
         return "\n".join([head, *dispatcher.driver.log.describe(), *dispatcher.fallback.describe()])
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction[R]:
@@ -192,6 +194,13 @@ class Function(Compiled, Generic[P, R]):
         dispatcher.note_inlining(dispatcher.function.bind(args, kwargs))
         with inlining(self._options):
             return call(self.python_function)(*args, **kwargs)
+
+    def _note_call(self, instance: Any, structure: Any, patterns: Any) -> None:
+        function: Any = self if instance is None else self.__get__(instance).__func__  # type: ignore[attr-defined]
+        function._dispatcher.remember_inlining(structure, patterns)
+
+    def __fingerprint__(self) -> Any:
+        return self.python_function, self._options, self._dispatcher.declared, self._is_bound
 
     def _export(self) -> ExportedFunction:
         if not self._dispatcher.cache.entries and self.input_signature is not None:
@@ -234,6 +243,7 @@ class Function(Compiled, Generic[P, R]):
         if key not in methods:
             method = Function(self.python_function, self._options, is_bound=True)
             method._dispatcher.fallback.warned = self._dispatcher.fallback.warned
+            method._dispatcher.unbound = self
             method._instance = reference or method._instance
             methods[key] = method
         return methods[key]

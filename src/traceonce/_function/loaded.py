@@ -55,6 +55,11 @@ class LoadedFunction(Compiled):
     def _export(self) -> ExportedFunction:
         return self._exported
 
+    def __fingerprint__(self) -> Any:
+        if type(self)._export is not LoadedFunction._export:
+            return NotImplemented  # Its traces are made on demand.
+        return self._name, str(self._signature), self._exported.traces
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The traces come as state, since they may lead back here through a module.
         return object.__new__, (LoadedFunction,), (self._export(), vars(self))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from traceonce._backends.cpu.runtime import counters
 
@@ -15,9 +15,10 @@ class Stats:
     """Runs of LLVM."""
     cache_hits: int
     """Programs whose machine code was found in memory or on disk."""
+    restored_traces: int = 0
+    """Traces that were read from disk, in place of a run of the body."""
 
 
 def stats() -> Stats:
     """The counts so far."""
-    totals = counters.totals
-    return Stats(totals["traces"], totals["compiles"], totals["cache_hits"])
+    return Stats(**{each.name: counters.totals[each.name] for each in fields(Stats)})

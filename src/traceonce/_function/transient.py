@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import FunctionType, MethodType
 from typing import Any
 
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.tracer.recording import active_recording
+from traceonce._function.arguments.signatures import codes_of
 from traceonce._function.fallback.routing import mark_as_needing_graph
 from traceonce._function.function import Function
 from traceonce._function.internal import internal_function, trace_for
 from traceonce._function.traces import FunctionTrace
 
 _MAX_FUNCTIONS = 256
-_WRAPPER_DEPTH = 6
 
 
 def run_or_loop(body: Callable[..., Any], /, *args: Any) -> Any:
@@ -51,36 +50,6 @@ def trace_staged(
 ) -> tuple[FunctionTrace, list[Any]]:
     """The trace that `run_staged` would run, and the arguments of its graph."""
     return trace_for(_function_for(TraceMode.GRAPH, *codes_of(body, *args)), body, args, kwargs)
-
-
-def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
-    """The code objects of the functions among some values, and of those in their closures.
-
-    They are a key that only sorts traces into caches: the traces' guards do the deciding.
-    """
-    found: list[object] = []
-    for value in values:
-        kind = type(value)
-        if kind is MethodType:
-            value, kind = value.__func__, type(value.__func__)
-        if kind is FunctionType:
-            found.append(value.__code__)
-            if value.__closure__ and depth:
-                found += codes_of(*_contents(value), depth=depth - 1)
-        elif kind is functools.partial:
-            found += codes_of(value.func, depth=depth)
-        elif kind is Function:
-            found += codes_of(value.python_function, depth=depth)
-    return found
-
-
-def _contents(function: FunctionType) -> list[Any]:
-    """The other functions in a closure."""
-    try:
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    except ValueError:  # A cell is still empty.
-        return []
-    return [each for each in cells if callable(each) and each is not function]
 
 
 def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

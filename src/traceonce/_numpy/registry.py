@@ -26,8 +26,8 @@ MEMBERS: dict[str, Callable[[Tracer], Any]] = {}
 """A getter for each attribute and method of a traced value."""
 PROXIES: dict[type, Callable[[Any], Proxy]] = {}
 """For a class of another library, what makes the proxy for an instance that a body captured."""
-EXTENSIONS: set[Implementation] = set()
-"""The rules from `extend`. They apply to any function, and see traced values in any nest."""
+EXTENSIONS: dict[Implementation, str] = {}
+"""The rules from `extend`, each with the names of its functions. They see into any nest."""
 BY_NAME: dict[str, Implementation] = {}
 """Those that were registered by dotted name."""
 NAMES: list[str] = []

@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from traceonce._frontend.capture.context import active_capture, assume
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.guards import Check, Guard, ValueSnapshot
+from traceonce._frontend.capture.sources import Accessor, Source
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import BaseModule
 from traceonce._state.variable import Variable
@@ -115,26 +117,29 @@ def contents_of(module: BaseModule) -> ModuleContents:
     """What a module holds now. In a trace, this adds a guard that it still holds the same."""
     contents = _cached_contents(module)
     if capture := active_capture():
-        assume(
-            _ContentsGuard(module, contents), f"what a {type(module).__name__} holds", operator.call
-        )
+        label = f"what a {type(module).__name__} holds"
+        source = Source(None, Accessor.WEAK, weakref.ref(module), label)
+        capture.reads.add(Guard(source, Check.HOLDS, (_SameContents(module),)), source)
         for each in contents.modules if capture.reads.is_outer(module) else ():
             capture.reads.pin(each, type(each).__name__)
     return contents
 
 
-class _ContentsGuard:
+class _SameContents(ValueSnapshot):
     """Tests that a module holds the same variables and submodules, and keeps none of them alive.
 
     A dead module passes: either the traced body made it, or the guard on its source fails.
     """
 
-    def __init__(self, module: BaseModule, contents: ModuleContents) -> None:
-        self._module, self._passed = weakref.ref(module), weakref.ref(contents)
+    def __init__(self, value: Any) -> None:
+        contents = _cached_contents(value)
+        self._passed, self._paths = weakref.ref(contents), contents.paths
         self._members = list(map(weakref.ref, (*contents.variables, *contents.modules)))
 
-    def __call__(self) -> bool:
-        module = self._module()
+    def __fingerprint__(self) -> Any:
+        return self._paths, self._members
+
+    def __call__(self, module: BaseModule | None) -> bool:
         if module is None or (contents := _cached_contents(module)) is self._passed():
             return True
         members = [member() for member in self._members]

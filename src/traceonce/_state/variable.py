@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from traceonce._frontend.capture.context import assume
+from traceonce._frontend.capture.context import guarded_attribute
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, wrap
 from traceonce._ir.graph.source_info import located, user_line
@@ -65,8 +65,7 @@ class Variable(ArrayBox):
     def trainable(self) -> bool:
         record = active_recording()
         if record and not ((slot := record.variables.find(self)) and slot.creation):
-            flag = self._trainable
-            assume(self, f"{self._name}.trainable", lambda now: now._trainable is flag)
+            guarded_attribute(self, "_trainable", f"{self._name}.trainable")
         return self._trainable
 
     @trainable.setter
@@ -140,6 +139,9 @@ class Variable(ArrayBox):
         if logs and (self._trainable or any(id(self) in log.watched_ids for log in logs)):
             return call_log.log_read(self, self._snapshot() if array is None else array)
         return None
+
+    def __fingerprint__(self) -> Any:
+        return self.dtype, self.shape, self._name, self._trainable
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (type(self), self._snapshot(), self._trainable, self._name)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from traceonce._errors import GraphError
+from traceonce._frontend.capture.context import keep_off_disk
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, node_of, refusal
 from traceonce._ir.graph.core_ops import parameter
@@ -63,12 +64,14 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
                 raise refusal(
                     f"the rule {registry.name_of(rule)} does not fit this call: {misfit}"
                 ) from None
+            keep_off_disk(f"it uses the rule {registry.name_of(rule)}")
             return call_user(rule, *args, **kwargs)
 
         for function in functions:
             # A rule that is still waiting for its module must not replace this one later.
             registry.implementation_of(function)
-        registry.EXTENSIONS.add(registry.implements(*functions)(converted))
+        names = (x if isinstance(x, str) else registry.name_of(x) for x in functions)
+        registry.EXTENSIONS[registry.implements(*functions)(converted)] = " ".join(names)
         return rule
 
     return register

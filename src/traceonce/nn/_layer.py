@@ -14,7 +14,7 @@ import numpy as np
 
 from traceonce import Module, Variable, extend
 from traceonce.extend import (
-    guard,
+    guarded_attribute,
     init_scope,
     mark_unseeded,
     named_variables,
@@ -116,8 +116,7 @@ class Layer(Module):
             inputs = np.array(inputs) if inputs else inputs  # Other lists are several inputs.
         if self._is_casting:
             inputs = tree_map(self._in_own_dtype, inputs)
-        flag = _enclosing.training
-        guard(_enclosing, "`training`", lambda now: now.training is flag)
+        guarded_attribute(_enclosing, "training", "`training`")
         with self._handing_down(self._settle_training(args, kwargs)):
             if is_first := not self.built:
                 self._build_for(inputs)

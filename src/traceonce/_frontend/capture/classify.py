@@ -68,6 +68,12 @@ def is_users_function(value: Any) -> bool:
     return type(value) is FunctionType and is_users(value.__globals__.get("__name__"))
 
 
+def has_arbitrary_order(value: Any) -> bool:
+    """Whether a value is a set whose order goes by hashes that differ between processes."""
+    is_set = issubclass(type(value), set | frozenset)
+    return is_set and len(value) > 1 and not all(type(each) in (int, bool) for each in value)
+
+
 def attributes_of(value: Any) -> dict[str, Any] | None:
     """An object's attributes by name, or None unless it and all its bases are plain."""
     kind = type(value)

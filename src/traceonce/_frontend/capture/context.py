@@ -9,13 +9,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from traceonce._frontend.capture import guards, journal, sources
+from traceonce._frontend.capture.assumptions import Assumptions
 from traceonce._frontend.capture.checkpoints import Checkpoint
+from traceonce._frontend.capture.classify import has_arbitrary_order
 from traceonce._frontend.capture.guards import Check, Guard
 from traceonce._frontend.capture.journal import Journal
 from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.capture.reads import Lift, Reads
 from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
+from traceonce._frontend.capture.sources import Accessor, Source
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
 
@@ -36,7 +39,7 @@ class Capture:
 
     def __init__(self, mode: TraceMode, hints: TraceHints, lift: Lift) -> None:
         self.mode, self.hints = mode, hints
-        self.journal = Journal()
+        self.journal, self.assumptions = Journal(), Assumptions()
         self.reads = Reads(self.journal, lift, hints)
         self.library_arguments: dict[int, Any] = {}
         """By id, what traceonce's own libraries were given. It is guarded as the trace ends."""
@@ -54,6 +57,11 @@ class Capture:
         """Refuse a read of the clock, a file or the like. A required graph serves one call only."""
         self.prefer_python(f"{what} may give something new in each call. {advice}")
         self.reads.add(guards.never(what))
+
+    def note_order(self, value: Any) -> None:
+        """Note that the body may go through the items of a value."""
+        if has_arbitrary_order(value):
+            self.assumptions.keep_off_disk("it depends on the order of a set")
 
     def require_hint(self, hint: Hint, label: str) -> None:
         """Restart the trace with a hint, unless it has that hint already."""
@@ -131,3 +139,18 @@ def assume(value: Any, label: str, holds: Callable[[Any], bool]) -> None:
     if capture := active_capture():
         guard = Guard(sources.constant(value, label), Check.HOLDS, (holds,))
         capture.reads.add(guard, (id(value), label))
+
+
+def guarded_attribute(value: Any, name: str, label: str) -> Any:
+    """An attribute of this very object, which holds an atom. A trace reads it under a guard."""
+    found = getattr(value, name)
+    if capture := active_capture():
+        source = Source(sources.constant(value, label), Accessor.ATTRIBUTE, name, label)
+        capture.reads.add(Guard(source, Check.EQUAL, (found,)), (id(value), name, found))
+    return found
+
+
+def keep_off_disk(reason: str) -> None:
+    """Say that the running trace, if there is one, would not do for another process."""
+    if capture := active_capture():
+        capture.assumptions.keep_off_disk(reason)

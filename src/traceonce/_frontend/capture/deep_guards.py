@@ -154,6 +154,7 @@ def read_contents(capture: Capture, value: Any, specials: frozenset[str] = AS_VA
 
     def read(part: Any) -> Any:
         kind: Any = type(part)
+        capture.note_order(part)
         if (
             kind is Tracer
             or issubclass(kind, Stackable | BaseVariable | Proxy)

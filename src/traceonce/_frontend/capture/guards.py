@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import enum
+import functools
 import keyword
 import marshal
 import operator
@@ -67,6 +68,10 @@ class Guard(NamedTuple):
     @property
     def label(self) -> str:
         return (self.subject or self.source).label
+
+    @property
+    def compares_sources(self) -> bool:
+        return Source in map(type, self.operands)
 
 
 def never(what: str) -> Guard:
@@ -152,7 +157,14 @@ def weak_reference(value: Any) -> Callable[[], Any]:
     return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
 
 
-class SameAtoms:
+class ValueSnapshot:
+    """A predicate that is made from a value alone, and tests that another is like it."""
+
+    def __init__(self, value: Any) -> None:
+        raise NotImplementedError
+
+
+class SameAtoms(ValueSnapshot):
     """Tests that a long container has the same atoms in the same places, whatever else it has."""
 
     def __init__(self, container: Any) -> None:
@@ -180,7 +192,7 @@ class StillNone(set[str]):
         return all(own[name] is None for name in self)
 
 
-class SameLiteral:
+class SameLiteral(ValueSnapshot):
     """Tests that a nest which `is_literal` is the same to the last bit, at the speed of C."""
 
     _VERSION = 2
@@ -206,10 +218,11 @@ def decimal_context() -> Guard:
     return Guard(source, Check.HOLDS, (lambda read: read() == earlier,))
 
 
-class SameArray:
+class SameArray(ValueSnapshot):
     """A copy of an array's bits. Calling it tests that an array is the same."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, value: Any) -> None:
+        array = np.asarray(value)
         self._dtype, self._shape, self._bits = array.dtype, array.shape, array.tobytes()
         self._is_numeric = array.dtype.kind in "biufc"
         # The bits of an object array are addresses, which must not be reused.
@@ -225,6 +238,9 @@ class SameArray:
             return True
         # A DataFrame of mixed dtypes boxes its values anew each time.
         return self._objects is not None and all(map(same_value, array.flat, self._objects.flat))
+
+    def __fingerprint__(self) -> Any:
+        return (self._dtype, self._shape, self._bits) if self._objects is None else self._objects
 
     def restore(self, array: Array) -> None:
         is_raw = self._objects is None
@@ -279,40 +295,53 @@ class GuardWriter:
 
 
 class GuardEvaluator:
-    """Evaluates guards one at a time, to explain why a trace does not serve a call."""
+    """Evaluates guards one at a time, where no fast path has been written for them."""
 
     GONE: Any = object()
 
     def __init__(self, leaves: Iterable[Any], parameters: Iterable[Any]) -> None:
-        self._scope: dict[str, Any] = dict(GUARD_GLOBALS)
-        roots = (list(map(self._name, each)) for each in (leaves, parameters))
-        self._writer = GuardWriter(*roots, self._name, lambda line: exec(line, self._scope))  # type: ignore[call-arg, arg-type]
-
-    def _name(self, value: Any) -> str:
-        self._scope[name := f"object{len(self._scope)}"] = value
-        return name
+        self._roots = {Accessor.LEAF: list(leaves), Accessor.PARAMETER: list(parameters)}
+        self._values: dict[Source, Any] = {}
 
     def value(self, source: Source) -> Any:
         """The value at a source, or `GONE`."""
         try:
-            return self._scope[self._writer.load(source)]
+            return self._load(source)
         except GUARD_ERRORS:
             return self.GONE
+
+    def _load(self, source: Source) -> Any:
+        if source.accessor in self._roots:
+            return self._roots[source.accessor][source.key]
+        if source not in self._values:
+            parent = source.parent and self._load(source.parent)
+            self._values[source] = _evaluator(source.accessor.value)(parent, source.key)
+        return self._values[source]
 
     def failed(self, guards: Iterable[Guard]) -> list[Guard]:
         """The guards that fail, less those whose source lies behind one that has failed."""
         found: dict[Source, Guard] = {}
         for guard in guards:
             beyond = (each for each in guard.source.lineage() if each in found)
-            if all(found[each].subject for each in beyond) and not self._holds(guard):
+            if all(found[each].subject for each in beyond) and not self.holds(guard):
                 found[guard.subject or guard.source] = guard
         return list(found.values())
 
-    def _holds(self, guard: Guard) -> bool:
+    def holds(self, guard: Guard) -> bool:
         try:
-            return bool(eval(self._writer.test(guard), self._scope))
+            operands = (self._load(x) if type(x) is Source else x for x in guard.operands)
+            return bool(_evaluator(guard.check.value)(self._load(guard.source), *operands))
         except GUARD_ERRORS:
             return False
+
+
+@functools.cache
+def _evaluator(template: str) -> Callable[..., Any]:
+    """The code of a `Check` or an `Accessor`, as a function of what it refers to."""
+    fields = [f"given[{position}]" for position in range(4)]
+    code = template.format(*fields, all="*given", parent=fields[0], key=fields[1])
+    function: Callable[..., Any] = eval(f"lambda *given: {code}", dict(GUARD_GLOBALS))
+    return function
 
 
 GUARD_ERRORS = (AttributeError, LookupError, TypeError, ValueError)

@@ -50,6 +50,7 @@ class Journal:
         """Prints and the like, which are made once for each trace that is kept."""
         self.on_abandon: list[Callable[[], Any]] = []
         """Each undoes a change that stands if the trace does, and is not replayed."""
+        self.has_kept_writes = False
         self._keys: dict[int, tuple[dict[Any, Any], tuple[Any, ...]]] = {}
         self._log: list[tuple[ObjectSlot, Any]] = []
         self._is_logged: set[ObjectSlot] = set()
@@ -88,6 +89,7 @@ class Journal:
     def keep(self, made: Iterable[ObjectSlot]) -> None:
         """Let some writes stand. No checkpoint undoes them, and no call repeats them."""
         for slot in made:
+            self.has_kept_writes = True
             self.on_abandon.append(functools.partial(slot.set, self.writes.pop(slot).original))
             self._keys.pop(slot.address, None)
             self._is_logged.discard(slot)

@@ -177,7 +177,7 @@ class Reads(OuterObjects):
 
     def _guard_contents(self, source: Source, value: Any) -> None:
         if (source, Check.CONTENTS) not in self.guards:
-            contents = SameArray(np.asarray(value))
+            contents = SameArray(value)
             self.add(Guard(source, Check.CONTENTS, (contents,), brief(value)))
             if isinstance(value, np.ndarray):
                 sharing = self._arrays.setdefault(id(memory_of(value)), [])

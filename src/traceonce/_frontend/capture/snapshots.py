@@ -60,8 +60,8 @@ class _MaskCopy:
     def __init__(self, value: Any) -> None:
         self._mask, self._fill = value._mask.copy(), value.fill_value
         self._is_hard = value.hardmask
-        self._same_mask = SameArray(np.asarray(self._mask))
-        self._same_fill = SameArray(np.asarray(self._fill))
+        self._same_mask = SameArray(self._mask)
+        self._same_fill = SameArray(self._fill)
 
     def __call__(self, value: Any) -> bool:
         is_alike = value.hardmask == self._is_hard and self._same_fill(value.fill_value)
@@ -136,7 +136,7 @@ _MANAGED_DICT = 1 << 4
 
 
 def _of_array(value: Any) -> Snapshot:
-    contents = SameArray(np.asarray(value))
+    contents = SameArray(value)
     return Snapshot(lambda: not contents(value), functools.partial(contents.restore, value))
 
 

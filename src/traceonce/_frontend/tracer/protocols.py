@@ -6,6 +6,9 @@ Two class attributes serve the same end, for the classes of traceonce's own libr
   change between calls. All of them are guarded, and not only its variables and functions.
 - `__untraced_methods__` names methods that never run while tracing, so that what a subclass's
   override reads needs no guard.
+
+A method `__fingerprint__()` gives all of an object that a trace may depend on, for the trace cache
+on disk, or NotImplemented if that cannot be said. By default that is all of its attributes.
 """
 
 from __future__ import annotations
@@ -118,6 +121,9 @@ class Inlinable:
     def _call_body(self, call: Any, args: Any, kwargs: Any) -> Any:
         """Run `call(body)(*args, **kwargs)`, or return NotImplemented to be called as usual."""
         return NotImplemented
+
+    def _note_call(self, instance: Any, structure: Any, patterns: Any) -> None:
+        """Remember a call that a trace from disk has inlined. `instance` is that of a method."""
 
 
 def snapshot(leaf: Any) -> Any:

@@ -102,7 +102,7 @@ class Widener:
     """Makes a size or an int symbolic once it has had two values in one function's traces."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[Any, ...], int | None] = {}
+        self.seen: dict[tuple[Any, ...], int | None] = {}
         """The only value so far, or None after a change."""
 
     def widen(self, pattern: Pattern, name: str) -> Pattern:
@@ -121,6 +121,6 @@ class Widener:
         return DataPattern(pattern.kind, pattern.dtype, shape)
 
     def _has_changed(self, key: tuple[Any, ...], value: Any) -> bool:
-        if self._seen.setdefault(key, value) != value:
-            self._seen[key] = None
-        return self._seen[key] is None
+        if self.seen.setdefault(key, value) != value:
+            self.seen[key] = None
+        return self.seen[key] is None

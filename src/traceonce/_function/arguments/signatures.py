@@ -10,6 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import Inlinable
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._function.arguments.calls import Declaration, Declared, Values
 from traceonce._function.arguments.patterns import pattern_of
@@ -18,6 +19,7 @@ from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import StaticLeaf
 from traceonce._user_code import is_ours
 
+_WRAPPER_DEPTH = 6
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -66,6 +68,36 @@ def call_with(fn: Callable[..., Any], signature: Signature, values: Values) -> A
     """Call the user's function. While tracing, its source is converted."""
     bound = inspect.BoundArguments(signature, values)
     return call_user(fn, *bound.args, **bound.kwargs)
+
+
+def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
+    """The code objects of the functions among some values, and of those in their closures.
+
+    They are a key that only sorts traces into caches: the traces' guards do the deciding.
+    """
+    found: list[object] = []
+    for value in values:
+        kind = type(value)
+        if kind is MethodType:
+            value, kind = value.__func__, type(value.__func__)
+        if kind is FunctionType:
+            found.append(value.__code__)
+            if value.__closure__ and depth:
+                found += codes_of(*_contents(value), depth=depth - 1)
+        elif kind is functools.partial:
+            found += codes_of(value.func, depth=depth)
+        elif issubclass(kind, Inlinable):
+            found += codes_of(getattr(value, "__wrapped__", None), depth=depth)
+    return found
+
+
+def _contents(function: FunctionType) -> list[Any]:
+    """The other functions in a closure."""
+    try:
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # A cell is still empty.
+        return []
+    return [each for each in cells if callable(each) and each is not function]
 
 
 def _signature_of(fn: Callable[..., Any]) -> Signature:

@@ -15,9 +15,9 @@ from traceonce._function.arguments.patterns import show_all
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.fast_path import FastPath
 from traceonce._function.execution.misses import CacheMiss, MissStage, find_miss, was_traced_for
+from traceonce._function.requests import graph_request_for, request_for
 from traceonce._function.traces import Outer
 from traceonce._function.tracing.driver import TraceDriver
-from traceonce._function.tracing.requests import graph_request_for, request_for
 from traceonce._ir.graph.source_info import user_line
 
 MAX_TRACES = 64

@@ -59,6 +59,8 @@ class Dispatcher:
         self._mode, self._decorated, self._lists = mode, decorated, ListPolicy()
         self.cache = TraceCache(driver, declared, may_warn=may_warn)
         self.fallback = Fallback(self.function, self._new_region, None if declared else decorated)
+        self.unbound: object = None
+        """For the method of one instance, the `Function` in its class."""
         self.inlined_calls: NotedCalls = {}
         """Calls from other traces, by which the function is saved if it has no trace of its own."""
         self.python_calls: NotedCalls = {}
@@ -180,8 +182,8 @@ class Dispatcher:
     def _fall_back(self, values: Values, cause: Exception) -> Any:
         with self.driver.lock:
             run = self.fallback.begin()
-            if not isinstance(cause, Undone):
-                _note(self.python_calls, values)
+            if not isinstance(cause, Undone) and (call := _outline(values)):
+                _note(self.python_calls, *call)
         has_tape = takes_derivatives(self.function.fn, list(values.values()))
         if has_tape:
             mark_as_needing_graph(cause)
@@ -225,10 +227,21 @@ class Dispatcher:
         """Make the running trace depend on this function's code, and remember the call."""
         fn = self.function.fn
         claim(getattr(fn, "__module__", None))
-        if (capture := active_capture()) and not self.function.is_local_to_trace:
+        capture = None if self.function.is_local_to_trace else active_capture()
+        if capture:
             capture.reads.observe(capture.reads.pinned(fn, self.function.name), fn)
+        if len(self.inlined_calls) >= _MOST_NOTED_CALLS or (call := _outline(values)) is None:
+            return
+        self.remember_inlining(*call)
+        if capture and self._decorated is not None:
+            instance = next(iter(values.values())) if self.unbound else None
+            capture.assumptions.inlined_calls.append(
+                (self.unbound or self._decorated, instance, *call)
+            )
+
+    def remember_inlining(self, structure: Structure, patterns: list[Pattern]) -> None:
         if not self.cache.entries:
-            _note(self.inlined_calls, values)
+            _note(self.inlined_calls, structure, patterns)
 
     # Traces that are asked for, with no call.
 
@@ -269,12 +282,15 @@ def _run_region(statements: FunctionType) -> Any:
     return call_user(statements)
 
 
-def _note(calls: NotedCalls, values: Values) -> None:
-    if len(calls) >= _MOST_NOTED_CALLS:
-        return
+def _outline(values: Values) -> tuple[Structure, list[Pattern]] | None:
+    """The structure and the patterns of a call's arguments, if they have any."""
     try:
         flat = FlatCall(values, {}, unbox=Unboxer((), remembers=True))
     except (ArgumentError, Unsupported):
-        return
-    patterns = list(map(pattern_of, flat.given, flat.names))
-    calls[flat.structure, *map(str, patterns)] = flat.structure, patterns
+        return None
+    return flat.structure, list(map(pattern_of, flat.given, flat.names))
+
+
+def _note(calls: NotedCalls, structure: Structure, patterns: list[Pattern]) -> None:
+    if len(calls) < _MOST_NOTED_CALLS:
+        calls[structure, *map(str, patterns)] = structure, patterns

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from traceonce._backends.cpu.runtime import counters
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture import deep_guards, guards, sources
+from traceonce._frontend.capture.assumptions import Assumptions
 from traceonce._frontend.capture.context import Capture, TraceMode, capturing
 from traceonce._frontend.capture.guards import Check, Guard
 from traceonce._frontend.capture.reachability import ReachableSet
@@ -33,10 +34,10 @@ from traceonce._function.arguments.signatures import PythonFunction, call_with
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.recipes import SideEffects
 from traceonce._function.execution.rollback import has_irreversible_effects
+from traceonce._function.requests import UNKNOWN, TraceRequest
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._function.tracing.inputs import ArgumentCopies, TraceInputs
 from traceonce._function.tracing.outputs import TraceBuilder
-from traceonce._function.tracing.requests import UNKNOWN, TraceRequest
 from traceonce._function.tracing.side_effects import SideEffectFinder, require_exact_counters
 
 NEW_VARIABLE = guards.never("to.Variable in the body")
@@ -50,19 +51,31 @@ _MADE_EACH_TIME = (
 
 
 class TraceLog:
-    """How often a body has run, and why, for `trace_count` and `explain`."""
+    """How often a body has run, here or in a process that left its trace on disk, and why.
+
+    That is for `trace_count` and `explain`.
+    """
 
     def __init__(self) -> None:
-        self.count = 0
-        self._runs: dict[int, tuple[str, Sequence[str]]] = {}
+        self.count = self.restored = 0
+        self._runs: dict[int, tuple[str, list[str]]] = {}
 
-    def add(self, cause: str, notes: Sequence[str]) -> int:
+    def add(self, cause: str, notes: list[str], *, is_restored: bool = False) -> int:
         """Count a run, whose `notes` may still grow, and return its number."""
-        counters.count("traces")
+        counters.count("restored_traces" if is_restored else "traces")
         self.count += 1
+        self.restored += is_restored
         self._runs[self.count] = cause, notes
         self._runs.pop(self.count - _REMEMBERED_RUNS, None)
         return self.count
+
+    def since(self, count: int) -> list[tuple[str, list[str]]]:
+        """The cause and the notes of each run after the first `count`."""
+        return [run for number, run in self._runs.items() if number > count]
+
+    def note(self, text: str) -> None:
+        """Add a note to the latest run."""
+        self._runs[self.count][1].append(text)
 
     def describe(self) -> Iterator[str]:
         for number, (cause, notes) in list(self._runs.items()):
@@ -83,7 +96,7 @@ class BodyTracer:
         request: TraceRequest,
         input_for: Callable[[Source, Any], DataPattern | None],
         cause: str,
-    ) -> CacheEntry:
+    ) -> tuple[CacheEntry, Assumptions]:
         """Run the body, and undo its writes to outer objects. Raises `Unsupported` or `Retrace`.
 
         `input_for` gives the pattern of the captured data that is to be an input of the graph.
@@ -129,7 +142,8 @@ class BodyTracer:
             capture.journal.flush()
         if lost:  # The variable exists now, so a second run can follow its writes.
             return self.trace(request, input_for, _MADE_IN_A_BODY)
-        return CacheEntry(
+        _note_visible_effects(capture, record)
+        entry = CacheEntry(
             trace,
             self._options.jit_compile,
             number=number,
@@ -142,6 +156,7 @@ class BodyTracer:
             reads_bytes=record.observed.byte_order,
             pending_output=[capture.journal.flush] * may_be_undone,
         )
+        return entry, capture.assumptions
 
     def _call(
         self, request: TraceRequest, capture: Capture, inputs: TraceInputs, copies: ArgumentCopies
@@ -172,6 +187,17 @@ class BodyTracer:
             result = finder.leaves
         builder = TraceBuilder(recording(), capture, inputs)
         return builder.build(request.structure, values, result), effects
+
+
+def _note_visible_effects(capture: Capture, record: Recording) -> None:
+    """What happens only when the body is traced must happen in every process."""
+    journal, keep_off_disk = capture.journal, capture.assumptions.keep_off_disk
+    if journal.output or journal.counts:
+        keep_off_disk("it counts or logs its traces")
+    if any(slot.creation for slot in record.variables.slots):
+        keep_off_disk("it makes variables")
+    if journal.has_kept_writes:
+        keep_off_disk("it sets something up")
 
 
 def _alias_guards(

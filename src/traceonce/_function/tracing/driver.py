@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from traceonce._backends.cpu.runtime import disk_cache
 from traceonce._errors import Unsupported
+from traceonce._frontend.capture.assumptions import Assumptions
 from traceonce._frontend.capture.context import TraceMode
 from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.sources import Accessor, Source
@@ -21,9 +23,10 @@ from traceonce._function.arguments.patterns import Widener, as_argument, as_data
 from traceonce._function.arguments.signatures import PythonFunction
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.misses import find_miss
+from traceonce._function.persistence.store import StoredTrace, TraceStore
+from traceonce._function.requests import TraceRequest, request_for
 from traceonce._function.traces import DataPattern, Pattern
 from traceonce._function.tracing.body import BodyTracer, TraceLog
-from traceonce._function.tracing.requests import TraceRequest, request_for
 from traceonce._locks import ForkSafeLock
 from traceonce._pandas import UntracedPart
 
@@ -39,6 +42,15 @@ class _Variants:
     entries: dict[DrawPolicy, list[CacheEntry]] = field(default_factory=dict)
     refused: Sequence[Pattern] | None = None
     """The last arguments for which there could be no such trace."""
+
+
+class _History(NamedTuple):
+    """How a stored trace came about, and what the driver learned from it."""
+
+    runs: list[tuple[str, list[str]]]
+    hints: set[tuple[Hint, Any]]
+    inspects_types: bool
+    symbols: Any
 
 
 class TraceDriver:
@@ -79,7 +91,7 @@ class TraceDriver:
                 patterns[at] = wider
                 symbols.add(name)
         try:
-            return self._until_settled(request._replace(patterns=patterns), symbols, cause)
+            return self._restore_or_trace(request._replace(patterns=patterns), symbols, cause)
         except Unsupported as error:
             # Values would seldom shrink it, and each new one would cost such a trace again.
             is_hopeless = isinstance(error, TooLarge) and request.mode is TraceMode.CALL
@@ -87,14 +99,14 @@ class TraceDriver:
                 raise
             reason = str(error).partition("\n")[0]
         cause = f"{', '.join(sorted(symbols))} had to be constant ({reason})"
-        entry = self._until_settled(request, None, cause)
+        entry = self._restore_or_trace(request, None, cause)
         self.constants |= symbols
         return entry
 
     def trace_to_save(self, request: TraceRequest) -> CacheEntry:
         """Trace for these very patterns, with all that the body captures as constants."""
         request = request._replace(is_portable=True, draws=DrawPolicy.DETACHED)
-        return self._until_settled(request, None, "to save it")
+        return self._until_settled(request, None, "to save it")[0]
 
     def with_constant_draws(
         self, entry: CacheEntry, call: MatchedCall, draws: DrawPolicy
@@ -120,9 +132,51 @@ class TraceDriver:
     def _widen(self, pattern: Pattern, name: str) -> Pattern:
         return self._widener.widen(pattern, name) if self._widener else pattern
 
-    def _until_settled(
+    def _restore_or_trace(
         self, request: TraceRequest, symbols: set[str] | None, cause: str
     ) -> CacheEntry:
+        """Like `_until_settled`, but a trace from disk will do, and leaves the same state here."""
+        if not disk_cache.is_enabled():
+            return self._until_settled(request, symbols, cause)[0]
+        store = TraceStore(self.function, request, self._state(request, symbols))
+        if stored := store.load():
+            return self._restore(stored, symbols, cause)
+        before, hints = self.log.count, self.hints
+        entry, assumptions = self._until_settled(request, symbols, cause)
+        history = _History(self.log.since(before), set(hints), hints.inspects_types, symbols)
+        if obstacle := store.save(entry, assumptions, history):
+            self.log.note(f"It is not kept on disk, since {obstacle}.")
+        return entry
+
+    def _state(self, request: TraceRequest, symbols: set[str] | None) -> tuple[Any, ...]:
+        """All that earlier traces have taught, as far as it decides the trace for a request."""
+        hints, names = self.hints, set(leaf_names(request.structure))
+        sizes = self._widener.seen.items() if self._widener else ()
+        return (
+            sorted(f"{hint.name} {label}" for hint, label in hints),
+            (hints.recursion, hints.inspects_types, self.lifts_closures, symbols is None),
+            (sorted(self.changed), sorted(self.constants)),
+            [(key, size) for key, size in sizes if key[0] not in names],
+        )
+
+    def _restore(self, stored: StoredTrace, symbols: set[str] | None, cause: str) -> CacheEntry:
+        entry, history = stored.entry, stored.history
+        self.hints.update(history.hints)
+        self.hints.inspects_types = history.inspects_types
+        if symbols is not None:
+            symbols |= history.symbols
+        for source, pattern in zip(entry.captured, stored.inputs, strict=True):
+            self._widen(pattern, source.label)
+        for function, *call in stored.inlined_calls:
+            function._note_call(*call)
+        for position, (reason, notes) in enumerate(history.runs):
+            entry.number = self.log.add(reason if position else cause, notes, is_restored=True)
+        self.log.note("It was read from the disk cache.")
+        return entry
+
+    def _until_settled(
+        self, request: TraceRequest, symbols: set[str] | None, cause: str
+    ) -> tuple[CacheEntry, Assumptions]:
         """Run the body until it asks for no further hint.
 
         `symbols` gathers the captured data that becomes an input. With None, only hints do that.

@@ -28,12 +28,12 @@ from traceonce._frontend.tracer.tracer import (
 from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._function.arguments.calls import Values, leaf_names
 from traceonce._function.arguments.leaves import is_in_c_order
+from traceonce._function.requests import UNKNOWN
 from traceonce._function.traces import (
     DataPattern,
     Outer,
     Pattern,
 )
-from traceonce._function.tracing.requests import UNKNOWN
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.node import Node, current_trace

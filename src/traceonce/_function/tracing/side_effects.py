@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import operator
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
@@ -297,9 +296,7 @@ class SideEffectFinder:
                 base.flags.c_contiguous
                 and np.lib.array_utils.byte_bounds(array)[0] >= base.ctypes.data
             ):
-                self._reads.add(
-                    Guard(source, Check.HOLDS, (operator.attrgetter("flags.c_contiguous"),))
-                )
+                self._reads.add(Guard(source, Check.HOLDS, (_is_contiguous,)))
                 layout = map(
                     ConstantRecipe,
                     (array.shape, array.dtype, offset, array.strides, array.flags.writeable),
@@ -362,6 +359,10 @@ def _either(flag: bool, earlier: Any, own: Any) -> Any:
 
 def _chosen(position: int, *options: Any) -> Any:
     return options[position]
+
+
+def _is_contiguous(array: Any) -> Any:
+    return array.flags.c_contiguous
 
 
 def _strided_view(

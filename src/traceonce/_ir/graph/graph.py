@@ -69,6 +69,25 @@ class Graph:
         """A hash of the exact text, which decides equality."""
         return hashlib.sha256(_exact_text(self).encode()).digest()
 
+    @functools.cached_property
+    def portable_digest(self) -> str | None:
+        """A hash that means the same in every process, or None if an op holds a live object."""
+        objects: list[Any] = []
+
+        def show_object(value: Any) -> str:
+            objects.append(value)
+            return str(objects.index(value))
+
+        text = Printer(lambda op: op.content[2].hex(), show_object).text(self)
+        if not all(isinstance(each, type) for each in objects):
+            return None
+        text += str([(each.__module__, each.__qualname__) for each in objects])
+        return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+    def __fingerprint__(self) -> Any:
+        origins = [node.origin for node in self.walk()]
+        return (self.portable_digest, origins) if self.portable_digest else NotImplemented
+
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Graph) and self.digest == other.digest)
 

@@ -263,7 +263,7 @@ class Scope:
 
     __slots__ = ("depth", "trace")
 
-    def __init__(self, trace: Trace, depth: int = 0) -> None:
+    def __init__(self, trace: Trace | None, depth: int = 0) -> None:
         self.trace: Trace | None = trace
         self.depth = depth
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from traceonce._locks import ForkSafeLock
 
-Event = Literal["traces", "compiles", "cache_hits"]
+Event = Literal["traces", "restored_traces", "compiles", "cache_hits"]
 
-totals: collections.Counter[Event] = collections.Counter()
+totals: collections.Counter[str] = collections.Counter()
 _lock = ForkSafeLock()
 
 

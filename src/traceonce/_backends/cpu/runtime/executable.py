@@ -51,7 +51,7 @@ class Executable:
     @cached_property
     def _specialized(self) -> Callable[..., Any]:
         try:
-            self.fast = _compile(assume_equal_sizes(self.graph), self._written, self._load)
+            self.fast = self._compile(is_specialized=True)
         except NativeUnavailable as reason:
             return self._interpreted(reason)
         return self.fast
@@ -59,9 +59,18 @@ class Executable:
     @cached_property
     def _general(self) -> Callable[..., Any]:
         try:
-            return _compile(self.graph, self._written, self._load)
+            return self._compile(is_specialized=False)
         except NativeUnavailable as reason:
             return self._interpreted(reason)
+
+    def _compile(self, *, is_specialized: bool) -> Callable[..., Any]:
+        from traceonce._backends.cpu.runtime.programs import compile_graph  # It is slow to import.
+
+        graph, load = self.graph, self._load
+        if not has_strings(graph):
+            return compile_graph(graph, self._written, load, is_specialized=is_specialized)
+        program = StringProgram(assume_equal_sizes(graph) if is_specialized else graph)
+        return functools.partial(program.run, compile_graph(program.graph, {}, load))
 
     def _interpreted(self, reason: NativeUnavailable) -> Callable[..., Any]:
         if self._load:  # A profile needs the machine code.
@@ -115,12 +124,3 @@ def _is_fortran(argument: Any) -> bool:
         and argument.flags.fnc
         and argument.size >= _MIN_TRANSPOSED_SIZE
     )
-
-
-def _compile(graph: Graph, written: Mapping[int, int], load: Loader | None) -> Callable[..., Any]:
-    from traceonce._backends.cpu.runtime.programs import compile_graph  # LLVM is slow to import.
-
-    if not has_strings(graph):
-        return compile_graph(graph, written, load)
-    program = StringProgram(graph)
-    return functools.partial(program.run, compile_graph(program.graph, {}, load))

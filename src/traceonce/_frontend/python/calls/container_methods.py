@@ -37,6 +37,8 @@ _READ_ONLY = frozenset(
 def call(capture: Capture, method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a method of the container `owner`."""
     name, reads = method.__name__, capture.reads
+    if name not in _TAKE_KEY or name == "pop":
+        capture.note_order(owner)
     if name in _TAKE_KEY and args:
         args = (reading.read_key(args[0]), *args[1:])
     elif name not in _ONLY_KEEP and name not in _COMPARE:

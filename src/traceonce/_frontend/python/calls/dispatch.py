@@ -191,7 +191,9 @@ def _call(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) ->
         return rule(owner, *args, **kwargs)
     if (issubclass(type(owner), CONTAINERS) and kind is not MethodType) or lists.is_traced(owner):
         return container_methods.call(capture, function, owner, *args, **kwargs)
-    if rule := output.rule_for(function, owner) or random_generators.rule_for(function, owner):
+    if rule := output.rule_for(function, owner):
+        capture.assumptions.keep_off_disk("it writes output while it is traced")
+    if rule := rule or random_generators.rule_for(function, owner):
         return rule(capture, *args, **kwargs)
     if is_ours(package := _package(function, owner)):
         return _call_traceonce(capture, function, args, kwargs)
@@ -247,6 +249,7 @@ def _call_library(
     if package in OUTPUT_PACKAGES and package != "_pytest":
         if package != "warnings":
             capture.prefer_python(f"this calls {package}. Do that outside the function")
+        capture.assumptions.keep_off_disk(f"it calls {package}")
         return function(*args, **kwargs)
     implementation = _implementation_of(function)
     if implementation or package == "numpy":

@@ -57,6 +57,7 @@ def call_opaque(
         _expect_no_identity_tests(capture, reach)
     _expect_no_ambient_state(capture, function, [*args, *kwargs.values()], reach)
     is_watched = not is_pure or _may_reach_the_system(reach)
+    _note_process_state(capture, function, [*args, *kwargs.values()], reach)
     for each in reach.objects.values():
         if (
             isinstance(each, Iterator)
@@ -117,6 +118,18 @@ def _expect_no_ambient_state(
     what = purity.ambient_use(reach.objects.values(), reach.names)
     if what := what or purity.present_date(function, args):
         capture.impure_read(what, _OUTSIDE)
+
+
+def _note_process_state(capture: Capture, function: Any, args: Any, reach: ReachableSet) -> None:
+    """Keep a trace off the disk if a call may print, or may give something else in another process.
+
+    A library can remember the host's name or a file's contents, and so pass for pure.
+    """
+    owner = getattr(function, "__self__", None)
+    if what := purity.process_use([function, owner, *reach.objects.values()], reach.names):
+        capture.assumptions.keep_off_disk(f"it runs {what} while it is traced")
+    for each in (*args, *reach.objects.values()):
+        capture.note_order(each)
 
 
 def _expect_no_identity_tests(capture: Capture, reach: ReachableSet) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._user_code import is_ours, package_of
+from traceonce._user_code import is_ours, is_users, package_of
 
 PURE_PACKAGES = frozenset(
     {"builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "copy"}
@@ -34,6 +34,11 @@ _AMBIENT = {
     "linecache": {"getline", "getlines", "checkcache", "clearcache"},
 }
 """Functions that use the state of the thread or the process. Only the user's calls count."""
+_PER_PROCESS = frozenset(
+    {"hash", "id", "set", "frozenset", "print", "write", "warn", "__import__", "import_module"}
+    | {"os", "sys", "platform", "logging"}
+)
+"""Names by which code without source may write output, or learn which process it is in."""
 _READ_DATES = frozenset(
     {"datetime64", "Timestamp", "Period", "to_datetime", "date_range", "busday_count", "is_busday"}
 )
@@ -75,6 +80,22 @@ def ambient_use(objects: Iterable[Any], names: set[str]) -> str | None:
             return display_name(getattr(each, min(used)))
     is_dated = not (names.isdisjoint(_READ_DATES) or names.isdisjoint(_PRESENT))
     return "the present date" if is_dated else None
+
+
+def process_use(objects: Iterable[Any], names: set[str]) -> str | None:
+    """Name something that may differ between processes, among what some code reaches."""
+    if used := names & _PER_PROCESS:
+        return f"code that uses `{min(used)}`"
+    for each in objects:
+        if each is hash or each is id or each is print:
+            return f"{each.__name__}()"
+        is_code = issubclass(type(each), (type, FunctionType, BuiltinFunctionType))
+        module = (each if is_code else type(each)).__module__ or "builtins"
+        module = each.__name__ if issubclass(type(each), ModuleType) else module
+        package = package_of(module).lstrip("_")
+        if not (is_users(module) or package in PURE_PACKAGES or package in ("scipy", "traceonce")):
+            return f"code of {package}"
+    return None
 
 
 def present_date(function: Any, args: Iterable[Any]) -> str | None:

@@ -104,6 +104,7 @@ def _of_module(capture: Capture, module: ModuleType, name: str) -> Any:
         is_stream = module is sys and name.startswith("std")
         is_code = callable(value) or isinstance(value, ModuleType)
         if is_code or is_stream or package_of(module.__name__) in _CONSTANT_PACKAGES:
+            capture.assumptions.members[module.__name__, name] = module, name
             return value
     capture.reads.pin(module, module.__name__)
     value = capture.reads.load(

@@ -11,6 +11,7 @@ import numpy as np
 
 from traceonce._frontend.capture.classify import CONTAINERS
 from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.guards import is_atom
 from traceonce._frontend.python.calls.dispatch import callee
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.copies import copy_tracker
@@ -70,6 +71,8 @@ def contains(item: Any, container: Any) -> Any:
         return to_bool(method(item))
     if isinstance(container, dict) and not holds_tracer(item):
         return capture.reads.has(container, reading.read_key(item))
+    if type(container) in (set, frozenset) and type(item) is str and all(map(is_atom, container)):
+        return item in capture.reads.items(container)  # Its order does not matter.
     if isinstance(container, dict | set | frozenset):
         item = reading.read_key(item)
     elif not isinstance(container, (*CONTAINERS, Iterator)) and not operators.is_native(container):

@@ -7,10 +7,11 @@ import copy
 import functools
 import operator
 import sys
+from types import UnionType
 from typing import Any
 
 from traceonce._frontend.capture.classify import attributes_of
-from traceonce._frontend.capture.context import active_capture, current_capture
+from traceonce._frontend.capture.context import active_capture, current_capture, keep_off_disk
 from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._frontend.python.calls.dispatch import BUILTINS, callee
 from traceonce._frontend.python.calls.opaque import call_opaque
@@ -25,6 +26,7 @@ from traceonce._frontend.tracer.tracer import Kind, Tracer, is_string_scalar, no
 from traceonce._ir.graph.node import not_for_strings
 from traceonce._ir.graph.source_info import user_frame
 from traceonce._ir.ops.strings import is_text
+from traceonce._user_code import is_fixed
 
 
 def _class_of(value: Any) -> type[Any]:
@@ -54,6 +56,7 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
     if type(value) is OneOf:
         return value.mapped(lambda option: isinstance(option, kinds))
     if type(value) is not Tracer:
+        _note_virtual_bases(kinds)
         return isinstance(value, kinds)
     if not is_string_scalar(value):
         return union_types.ask_type(value, lambda kind: issubclass(kind, kinds))
@@ -61,6 +64,20 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
         return if_text
     flag = is_text(node_of(value))
     return wrap(flag if if_text else ~flag, Kind.PYTHON)
+
+
+def _issubclass(kind: Any, kinds: Any, /) -> bool:
+    _note_virtual_bases(kinds)
+    return issubclass(kind, kinds)
+
+
+def _note_virtual_bases(kinds: Any) -> None:
+    """No guard sees what is registered with an abstract class, or what a metaclass's test reads."""
+    if type(kinds) in (tuple, UnionType):
+        for each in getattr(kinds, "__args__", kinds):
+            _note_virtual_bases(each)
+    elif type(kinds) is not type and not is_fixed(getattr(kinds, "__module__", None)):
+        keep_off_disk("it tests for a class that may have virtual subclasses")
 
 
 def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
@@ -80,6 +97,7 @@ def _hasattr(owner: Any, name: str, /) -> bool:
 
 def _id(value: Any, /) -> int:
     capture = active_capture()
+    keep_off_disk("it calls id()")
     if capture is None or (known := capture.reads.origin(value)) is None:
         return id(value)
     capture.reads.fix_identity(value)
@@ -153,7 +171,7 @@ _RULES: dict[Any, Any] = {
     setattr: attributes.set_attribute,
     delattr: functools.partial(attributes.set_attribute, value=UNBOUND),
     callable: lambda value, /: callable(value) and type(value) is not Tracer,
-    issubclass: issubclass,
+    issubclass: _issubclass,
     id: _id,
     collections.namedtuple: _namedtuple,
     copy.copy: shallow_copy,

@@ -27,6 +27,7 @@ def read_items(value: Any) -> Any:
     kind, capture = type(value), active_capture()
     if capture is None or kind in _NUMBERS or kind is np.ndarray or is_ours(kind.__module__):
         return value
+    capture.note_order(value)
     if method := special_method(value, "__iter__"):
         iterator = method()
         advance = special_method(iterator, "__next__")
