@@ -13,6 +13,7 @@ Python. Each line below imports only from the lines after it:
     tracing/, fallback/      making a cache entry; running as Python, with regions compiled
     persistence/             the trace cache on disk
     execution/               a cache entry, its generated fast path, and the delivery of results
+    requests                 what a body is to be traced for
     arguments/               flattening, converting and matching
     compiled                 the base class of decorated and loaded functions
     traces, specs, options   plain data, beside the helpers `codegen`, `pickling` and `stats`

@@ -235,9 +235,8 @@ class Dispatcher:
         self.remember_inlining(*call)
         if capture and self._decorated is not None:
             instance = next(iter(values.values())) if self.unbound else None
-            capture.assumptions.inlined_calls.append(
-                (self.unbound or self._decorated, instance, *call)
-            )
+            function = self.unbound or self._decorated
+            capture.assumptions.inlined_calls.append((function, instance, *call))
 
     def remember_inlining(self, structure: Structure, patterns: list[Pattern]) -> None:
         if not self.cache.entries:

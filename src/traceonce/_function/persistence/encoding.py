@@ -134,21 +134,21 @@ def _container(value: Any) -> tuple[Any, ...] | None:
 
 def _record(value: Any) -> tuple[Any, ...] | None:
     """The row for one of our dataclasses, named tuples or enums."""
-    kind = type(value)
+    kind: Any = type(value)
     if package_of(kind.__module__) != "traceonce":
         return None
     if issubclass(kind, enum.Enum):
         return "member", kind, value.name
     if issubclass(kind, tuple):
         return "tuple", kind, *value
-    if names := _field_names(kind):
-        return "record", kind, *[getattr(value, name) for name in names]
-    return ("record", kind) if dataclasses.is_dataclass(kind) else None
+    if hasattr(kind, "__dataclass_fields__"):
+        return "record", kind, *[getattr(value, name) for name in _field_names(kind)]
+    return None
 
 
 @functools.cache
 def _field_names(kind: Any) -> list[str]:
-    return [x.name for x in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    return [x.name for x in dataclasses.fields(kind)]
 
 
 def _add_named(fingerprint: Fingerprint, value: Any, module: str, name: str) -> None:
@@ -162,7 +162,8 @@ class Decoder:
         self.rows = list(rows)
         self._fingerprint = fingerprint
         self._objects: list[Any] = []
-        self._makers = _MAKERS | {"outer": fingerprint.objects.__getitem__, "user": self._users}
+        self._makers = _MAKERS.copy()
+        self._makers.update(outer=fingerprint.objects.__getitem__, user=self._users)
 
     def decode(self, data: Any) -> Any:
         kind = type(data)

@@ -264,7 +264,7 @@ def version_of(module: object) -> str | None:
 def name_of(value: Any) -> tuple[str, str] | None:
     """The module and the dotted name by which an object can be found, if it has them."""
     if issubclass(type(value), ModuleType):
-        return (value.__name__, "") if sys.modules.get(value.__name__) is value else None
+        return (value.__name__, "") if find(value.__name__, "") is value else None
     if type(value) is dict:
         module = value.get("__name__")
         is_namespace = type(module) is str and find(module, "__dict__") is value
@@ -298,4 +298,4 @@ def digest(data: Any) -> bytes:
 
 
 def _bits(array: Any) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8)).digest()
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
