@@ -8,6 +8,7 @@ from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.runtime import codegen
 from traceonce._backends.cpu.runtime.executable import Executable
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import Target, host
 from traceonce._backends.manifest import Manifest
 from traceonce._ir.graph.core_ops import as_size, dimension, parameter
@@ -70,7 +71,7 @@ MIXED = ["where", "scalar", "flip", "concatenate", "gather", "scatter_add", "mas
 @pytest.mark.parametrize("name", TARGETS)
 def test_code_for_other_processors(name):
     target = TARGETS[name]
-    module = generate(Manifest(prepare(graph_of(*(PROGRAMS[each] for each in MIXED)))), target)
+    module = generate(Manifest(prepare(graph_of(*(PROGRAMS[each] for each in MIXED)))), ModuleBuilder(target))
     assert f"<{target.vector_bits // 64} x double>" in str(module)
     assert abi.ENTRY.encode() in codegen.compile_object(str(module), target)
 

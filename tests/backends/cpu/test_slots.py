@@ -9,6 +9,7 @@ from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.slots import SlotPool
 from traceonce._backends.llvm.builder import PTR, VOID, ModuleBuilder
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
 
@@ -82,6 +83,6 @@ def loop(x):
     ],
 )
 def test_a_program_has_as_many_slots_as_arrays_are_live_at_once(fn, count):
-    text = str(generate(Manifest(prepared(fn, (10_000,))), host()))
+    text = str(generate(Manifest(prepared(fn, (10_000,))), ModuleBuilder(host())))
     entry = text[text.index(f"@{abi.ENTRY}(") :]
     assert entry.count(f"call void @{abi.release.name}") == count

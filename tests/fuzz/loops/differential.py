@@ -63,13 +63,18 @@ def _defined(source):
         linecache.cache.pop(file, None)
 
 
+@contextlib.contextmanager
 def _without_optimizing():
     compile_object = codegen.compile_object
 
     def quickly(text, target, **_):
         return compile_object(text, target, optimize=False, level=0)
 
-    return mock.patch.object(codegen, "compile_object", quickly)
+    with (
+        mock.patch.object(codegen, "compile_object", quickly),
+        mock.patch.object(kernel_cache, "_objects", collections.OrderedDict()),
+    ):
+        yield
 
 
 @contextlib.contextmanager

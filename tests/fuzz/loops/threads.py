@@ -8,7 +8,7 @@ from unittest import mock
 from traceonce._backends.cpu import frames, program  # noqa: F401 (it loads all that reads `GRAIN`)
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.kernels import writer
-from traceonce._backends.cpu.runtime import compilation
+from traceonce._backends.cpu.runtime import compilation, kernel_cache
 from traceonce._backends.llvm.builder import I32
 from traceonce._schedule import block_scatter, costs
 
@@ -34,6 +34,7 @@ def eager_threads(grain):
             mock.patch.object(frames, "_FUEL", 50 * grain),
             mock.patch.object(writer, "_CACHED_WORK", 0),  # Or one thread would get one chunk.
             mock.patch.object(compilation, "_libraries", collections.OrderedDict()),
+            mock.patch.object(kernel_cache, "_helpers", {}),
         ):
             yield
     finally:

@@ -21,6 +21,7 @@ from traceonce._backends.cpu.scopes import (
 )
 from traceonce._backends.cpu.slots import swap_slots
 from traceonce._backends.llvm.builder import I8, PTR, U8, Value
+from traceonce._backends.llvm.functions import Effort
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.source_info import place
@@ -52,7 +53,6 @@ class ControlWriter:
         if isinstance(op, Cond):
             return self._cond(op)
         assert isinstance(op, While | Sweep)
-        self._code.module.has_tight_loop |= iteration_cost(op.body) < _TIGHT
         if isinstance(op, While):
             self._note("serial: its length is not known in advance")
             return self._while(op)
@@ -93,7 +93,7 @@ class ControlWriter:
         borrowed = _hoist_captures(self._frame, captured, self._borrow(captured))
         cells = self._carry(carried)
         with self._code.when(cells[0].address.load(U8).differs(0)), self._code.forever() as done:
-            self._frame.charge_and_poll(iteration_cost(op.body))
+            self._frame.charge_and_poll(_iteration_work(self._frame, op))
             results = self._emit_graph(self._frame, op.body, [*borrowed, *_current(cells)], ())
             self._assign(results, cells, self._node.types)
             self._code.jump_if(cells[0].address.load(U8).equals(0), done)
@@ -194,7 +194,7 @@ class ControlWriter:
         was_threaded = frame.threaded
         frame.threaded &= not isinstance(op, Map)
         captured = _hoist_captures(frame, op.split(self._node.inputs)[0], borrowed)
-        with frame.polling_loop(begin, end, iteration_cost(op.body)) as iteration:
+        with frame.polling_loop(begin, end, _iteration_work(frame, op)) as iteration:
             position = end - 1 - iteration if op.is_reversed else iteration
             read, written = (
                 [frame.capture(array).at(I8, position * frame.capture(row)) for array, row in rows]
@@ -236,6 +236,13 @@ def contends_for_gil(op: Map) -> bool:
     kinds = {type(node.op) for node in op.body.walk()}
     is_candidate = Partition in kinds and While not in kinds and not op.threads
     return is_candidate and iteration_cost(op.body, nested=True) < GRAIN
+
+
+def _iteration_work(frame: Frame, op: While | Sweep) -> int:
+    """The work in an iteration. If it is little, the function that holds the loop is optimised."""
+    if (work := iteration_cost(op.body)) < _TIGHT and not frame.is_cold:
+        frame.code.effort = Effort.MOST
+    return work
 
 
 def _hoist_captures(frame: Frame, nodes: Sequence[Node], buffers: Sequence[Buffer]) -> list[Buffer]:

@@ -21,7 +21,6 @@ from traceonce._backends.cpu.slots import is_borrowed
 from traceonce._backends.cpu.stopwatch import Stopwatch
 from traceonce._backends.cpu.strings import routines  # noqa: F401 (registers them)
 from traceonce._backends.llvm.builder import I32, I64, PTR, ModuleBuilder, Value
-from traceonce._backends.llvm.target import Target
 from traceonce._backends.manifest import Manifest
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
@@ -38,12 +37,12 @@ from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
 
 def generate(
     manifest: Manifest,
-    target: Target,
+    module: ModuleBuilder,
     stopwatch: Stopwatch | None = None,
     report: Report | None = None,
 ) -> ModuleBuilder:
-    """The module that exports `abi.ENTRY` for a prepared graph."""
-    module, graph = ModuleBuilder(target), manifest.graph
+    """Fill an empty module, so that it exports `abi.ENTRY` for a prepared graph."""
+    graph = manifest.graph
     code = module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
     frame = Frame(code, manifest, threaded=True)
     frame.report = report

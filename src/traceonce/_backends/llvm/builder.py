@@ -12,28 +12,59 @@ Variables are stack cells, which LLVM turns into registers.
 
 from __future__ import annotations
 
+import hashlib
+import re
 import struct
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from traceonce._backends.llvm.folding import RIGHT_IDENTITIES, fold
+from traceonce._backends.llvm.functions import Effort, Function, module_text
 from traceonce._backends.llvm.target import Target
 
+Kind: TypeAlias = Literal["int", "uint", "float", "ptr", "void"]
 
-class Type(NamedTuple):
-    """A scalar, or a vector of `lanes` of them. Unlike LLVM's, integers know their sign."""
+_GLOBAL_NAME = re.compile(r"@([\w.]+)")
+_types: dict[tuple[Kind, int, int], Type] = {}
 
-    kind: Literal["int", "uint", "float", "ptr", "void"]
+
+class Type:
+    """A scalar, or a vector of `lanes` of them. Unlike LLVM's, integers know their sign.
+
+    Types are interned, since every instruction compares and spells some.
+    """
+
+    __slots__ = ("alignment", "bits", "is_integer", "kind", "lanes", "scalar", "text")
+    kind: Kind
     bits: int
-    lanes: int = 1
+    lanes: int
+    scalar: Type
+    text: str
+    alignment: int
+    is_integer: bool
+    """Whether it is one integer, and not a vector."""
+
+    def __new__(cls, kind: Kind, bits: int, lanes: int = 1) -> Type:
+        if (known := _types.get((kind, bits, lanes))) is not None:
+            return known
+        self = super().__new__(cls)
+        self.kind, self.bits, self.lanes = kind, bits, lanes
+        self.scalar = self if lanes == 1 else Type(kind, bits)
+        self.alignment, self.is_integer = max(bits // 8, 1), lanes == 1 and kind in ("int", "uint")
+        if lanes != 1:
+            self.text = f"<{lanes} x {self.scalar}>"
+        elif kind == "float":
+            self.text = "float" if bits == 32 else "double"
+        else:
+            self.text = f"i{bits}" if self.is_integer else kind
+        return _types.setdefault((kind, bits, lanes), self)
 
     def __str__(self) -> str:
-        if self.kind == "float":
-            scalar = "float" if self.bits == 32 else "double"
-        else:
-            scalar = self.kind if self.kind in ("ptr", "void") else f"i{self.bits}"
-        return scalar if self.lanes == 1 else f"<{self.lanes} x {scalar}>"
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"Type({self.kind!r}, {self.bits}, {self.lanes})"
 
     @property
     def suffix(self) -> str:
@@ -41,12 +72,8 @@ class Type(NamedTuple):
         scalar = {"float": f"f{self.bits}", "ptr": "p0"}.get(self.kind, f"i{self.bits}")
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
-    @property
-    def scalar(self) -> Type:
-        return self.with_lanes(1)
-
     def with_lanes(self, lanes: int) -> Type:
-        return Type(self.kind, self.bits, lanes)
+        return self if lanes == self.lanes else Type(self.kind, self.bits, lanes)
 
 
 BOOL = Type("uint", 1)
@@ -71,23 +98,43 @@ class Value:
         self.code, self.type, self.name = code, type, name
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{self.type.text} {self.name}"
 
     def __bool__(self) -> bool:
         raise TypeError("a generated value is not known until the code runs")
 
-    def _arithmetic(self, other: Operand, signed: str, unsigned: str, real: str = "") -> Value:
+    @property
+    def number(self) -> int | None:
+        """The value of an integer constant, with its highest bit as the sign."""
+        return int(self.name) if self.type.is_integer and self.name[0] != "%" else None
+
+    def _pair(self, other: Operand) -> tuple[Type, str, str]:
+        """The type that two operands are given, and their names."""
+        type = self.type
+        if not isinstance(other, Value):
+            return type, self.name, _constant_text(other, type)
+        if other.type.lanes == type.lanes:
+            return type, self.name, other.name
         left, right = self.code.match(self, other)
-        name = {"int": signed, "uint": unsigned, "float": real}[left.type.kind]
-        return self.code.emit(left.type, f"{name} {left}, {right.name}")
+        return left.type, left.name, right.name
+
+    def _arithmetic(self, other: Operand, signed: str, unsigned: str, real: str = "") -> Value:
+        type, left, right = self._pair(other)
+        name = signed if type.kind == "int" else real if type.kind == "float" else unsigned
+        if type.is_integer:
+            if RIGHT_IDENTITIES.get(name) == right:
+                return self
+            if (number := fold(name, left, right, type.bits)) is not None:
+                return self.like(number)
+        return self.code.emit(type, f"{name} {type.text} {left}, {right}")
 
     def _compare(self, other: Operand, signed: str, unsigned: str, real: str) -> Value:
-        left, right = self.code.match(self, other)
-        kind = left.type.kind
-        test = (
-            f"fcmp {real}" if kind == "float" else f"icmp {signed if kind == 'int' else unsigned}"
-        )
-        return self.code.emit(BOOL.with_lanes(left.type.lanes), f"{test} {left}, {right.name}")
+        type, left, right = self._pair(other)
+        name = signed if type.kind == "int" else real if type.kind == "float" else unsigned
+        if type.is_integer and (truth := fold(name, left, right, type.bits)) is not None:
+            return self.code.constant(truth, BOOL)
+        test = f"{'fcmp' if type.kind == 'float' else 'icmp'} {name} {type.text} {left}, {right}"
+        return self.code.emit(BOOL.with_lanes(type.lanes), test)
 
     def like(self, number: float) -> Value:
         """A constant of this value's type."""
@@ -161,7 +208,10 @@ class Value:
     def select(self, if_true: Operand, if_false: Operand) -> Value:
         """Choose by this condition, lane by lane, and never with a branch."""
         first, second = self.code.match(if_true, if_false, lanes=self.type.lanes)
-        return self.code.emit(first.type, f"select {self}, {first}, {second}, !unpredictable !1")
+        if (truth := self.number) is not None:
+            return Value(self.code, first.type, (first if truth else second).name)
+        operands = f"{self.type.text} {self.name}, {first}, {second}"
+        return self.code.emit(first.type, f"select {operands}, !unpredictable !1")
 
     def minimum(self, other: Operand) -> Value:
         """The lesser value, or `other` if either is NaN."""
@@ -237,30 +287,32 @@ class Value:
         offset = self.code.operand(index, I64)
         if offset.name == "0":
             return self
+        operands = f"{self.type.text} {self.name}, {offset.type.text} {offset.name}"
         return self.code.emit(
-            PTR.with_lanes(offset.type.lanes), f"getelementptr {element}, {self}, {offset}"
+            PTR.with_lanes(offset.type.lanes), f"getelementptr {element.text}, {operands}"
         )
 
     def load(self, type: Type) -> Value:
-        return self.code.emit(type, f"load {type}, {self}, align {max(type.bits // 8, 1)}")
+        return self.code.emit(type, f"load {type.text}, ptr {self.name}, align {type.alignment}")
 
     def store(self, value: Value) -> None:
-        self.code.do(f"store {value}, {self}, align {max(value.type.bits // 8, 1)}")
+        type = value.type
+        self.code.do(f"store {type.text} {value.name}, ptr {self.name}, align {type.alignment}")
 
 
-@dataclass(frozen=True)
-class Local:
+class Local(NamedTuple):
     """A mutable local variable: a stack cell that LLVM promotes to a register."""
 
     address: Value
     type: Type
 
     def get(self) -> Value:
-        return self.address.code.emit(self.type, f"load {self.type}, {self.address}")
+        return self.address.code.emit(self.type, f"load {self.type.text}, ptr {self.address.name}")
 
     def set(self, value: Operand) -> None:
         code = self.address.code
-        code.do(f"store {code.operand(value, self.type).splat(self.type.lanes)}, {self.address}")
+        stored = code.operand(value, self.type).splat(self.type.lanes)
+        code.do(f"store {stored.type.text} {stored.name}, ptr {self.address.name}")
 
 
 class FunctionBuilder:
@@ -272,6 +324,10 @@ class FunctionBuilder:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self._unreachable = ""
+        """The line that started the last block to which nothing leads."""
+        self.effort = Effort.USUAL
+        self.has_loop = False
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -292,7 +348,8 @@ class FunctionBuilder:
 
     def emit(self, type: Type, instruction: str) -> Value:
         """Append an instruction, and return its result."""
-        name = self._fresh("%v")
+        self._names += 1
+        name = f"%v.{self._names}"
         self._lines.append(f"  {name} = {instruction}")
         return Value(self, type, name)
 
@@ -304,17 +361,10 @@ class FunctionBuilder:
         self._lines = lines
 
     def constant(self, number: float, type: Type) -> Value:
-        if type.kind == "ptr":
-            text = "null"
-        elif type.kind == "float":
-            text = _float_text(number, type.bits)
-        else:
-            half = 1 << (type.bits - 1)
-            text = str((int(number) + half) % (2 * half) - half)
-        return Value(self, type.scalar, text).splat(type.lanes)
+        return Value(self, type, _constant_text(number, type))
 
     def vector(self, numbers: Sequence[float], scalar: Type) -> Value:
-        lanes = ", ".join(str(self.constant(number, scalar)) for number in numbers)
+        lanes = ", ".join([f"{scalar.text} {_constant_text(each, scalar)}" for each in numbers])
         return Value(self, scalar.with_lanes(len(numbers)), f"<{lanes}>")
 
     def operand(self, value: Operand, type: Type) -> Value:
@@ -324,13 +374,18 @@ class FunctionBuilder:
     def match(self, *operands: Operand, lanes: int = 1) -> list[Value]:
         """Give numbers the type of the values beside them, and everything one lane count."""
         types = [operand.type for operand in operands if isinstance(operand, Value)]
-        lanes = max(lanes, *(type.lanes for type in types))
-        return [self.operand(operand, types[0].scalar).splat(lanes) for operand in operands]
+        for type in types:
+            lanes = type.lanes if type.lanes > lanes else lanes
+        type = types[0].with_lanes(lanes)
+        return [
+            each.splat(lanes) if isinstance(each, Value) else self.constant(each, type)
+            for each in operands
+        ]
 
     def stack(self, element: Type, count: int = 1) -> Value:
         """The address of uninitialised memory that lasts until the function returns."""
         name = self._fresh("%cell")
-        self._prologue.append(f"  {name} = alloca [{count} x {element}]")
+        self._prologue.append(f"  {name} = alloca [{count} x {element.text}]")
         return Value(self, PTR, name)
 
     def zeroed_stack(self, element: Type, count: int = 1) -> Value:
@@ -401,10 +456,15 @@ class FunctionBuilder:
 
     def place(self, label: str) -> None:
         """Start the block `label`. The code before it falls through."""
-        self._lines.append(f"  br label %{label}\n{label}:")
+        if self._lines and self._lines[-1] is self._unreachable:
+            self._lines[-1] = f"{label}:"
+        else:
+            self._lines.append(f"  br label %{label}\n{label}:")
 
     def _end_block(self, terminator: str) -> None:
-        self._lines.append(f"  {terminator}\n{self.label('after')}:")
+        if not (self._lines and self._lines[-1] is self._unreachable):
+            self._unreachable = f"{self.label('after')}:"
+            self._lines += f"  {terminator}", self._unreachable
 
     def jump(self, label: str) -> None:
         self._end_block(f"br label %{label}")
@@ -439,7 +499,7 @@ class FunctionBuilder:
     @contextmanager
     def forever(self) -> Iterator[str]:
         """Repeat the block until it jumps to the label that this yields."""
-        head, end = self.label("repeat"), self.label("done")
+        head, end, self.has_loop = self.label("repeat"), self.label("done"), True
         self.place(head)
         yield end
         self.jump(head)
@@ -457,7 +517,7 @@ class FunctionBuilder:
 
         `between` writes code that runs between one iteration and the next, as a cold path.
         """
-        first = self.operand(start, I64)
+        first, self.has_loop = self.operand(start, I64), True
         counter = self.variable(first)
         # Testing at the bottom costs one branch an iteration, and no pass would move it there.
         with self.when(first < stop):
@@ -476,72 +536,99 @@ class FunctionBuilder:
 
 
 class ModuleBuilder:
-    """Functions and data that are compiled together. `str` gives the LLVM text."""
+    """The functions and data of one program. `str` gives the LLVM text of them all.
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self._functions: dict[str, FunctionBuilder] = {}
-        self._shared: dict[tuple[Type, str], str] = {}
-        self._declarations: dict[str, str] = {}
-        self._data: dict[str, str] = {}
-        self._helpers: dict[Hashable, str] = {}
-        self.has_tight_loop = False
-        """Whether there is a loop over a few scalars, for which LLVM's optimiser pays off."""
+    `on_private` is told of each private function, after those that it refers to. `helpers` may hold
+    what earlier modules for this target have built.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        on_private: Callable[[Function], None] = lambda function: None,
+        helpers: MutableMapping[Hashable, Function] | None = None,
+    ) -> None:
+        self.target, self._on_private = target, on_private
+        self._helpers = {} if helpers is None else helpers
+        self._public: dict[str, FunctionBuilder] = {}
+        self._private: dict[str, Function] = {}
+        self._globals: dict[str, str] = {}
 
     def function(self, name: str, returns: Type, /, **arguments: Type) -> FunctionBuilder:
         """Start a function that can be called from outside the module."""
-        self._functions[name] = FunctionBuilder(self, returns, arguments)
-        return self._functions[name]
+        self._public[name] = FunctionBuilder(self, returns, arguments)
+        return self._public[name]
 
-    def add_private(self, stem: str, function: FunctionBuilder) -> str:
-        """Add a finished private function and return its name. Equal functions are kept once."""
-        key = (function.returns, function.text())
-        return self._shared.setdefault(key, f"{stem}.{len(self._shared)}")
+    def finished(self, name: str) -> Function:
+        """A public function as it stands."""
+        return self._finish(name, self._public[name], self._public[name].text())
+
+    def add_private(self, stem: str, code: FunctionBuilder) -> str:
+        """Add a finished private function and return its name, which stands for its content."""
+        text = code.text()
+        digest = hashlib.sha256(f"{code.returns} {code.effort} {text}".encode()).hexdigest()
+        name = f"{stem}.{digest[:24]}"
+        if name not in self._private:
+            self._include(self._finish(name, code, text))
+        return name
 
     def helper(self, stem: str, key: Hashable, build: Callable[[], FunctionBuilder]) -> str:
-        """The name of a private function, which is built only on the first call with this key."""
-        if (stem, key) not in self._helpers:
-            self._helpers[stem, key] = self.add_private(stem, build())
-        return self._helpers[stem, key]
+        """The name of a private function, which is built only on the first call with this key.
+
+        The key and the target must decide all of its text.
+        """
+        if (function := self._helpers.get((stem, key))) is None:
+            function = self._helpers[stem, key] = self._private[self.add_private(stem, build())]
+        self._include(function)
+        return function.name
+
+    def _finish(self, name: str, code: FunctionBuilder, text: str) -> Function:
+        callees, globals = [], {}
+        for each in dict.fromkeys(_GLOBAL_NAME.findall(text)):
+            if each in self._private:
+                callees.append(self._private[each])
+            elif each in self._globals:
+                globals[each] = self._globals[each]
+        definition, lines = f"{code.returns} @{name}{text}", text.count("\n")
+        return Function(name, definition, lines, code.effort, tuple(callees), globals)
+
+    def _include(self, function: Function) -> None:
+        if function.name not in self._private:
+            for callee in function.callees:
+                self._include(callee)
+            self._private[function.name] = function
+            self._globals |= function.globals
+            self._on_private(function)
 
     def declare(
         self, name: str, returns: Type | str, arguments: Sequence[Type], attributes: str = ""
     ) -> None:
-        if name not in self._declarations:
-            self._declarations[name] = (
-                f"declare {returns} @{name}({', '.join(map(str, arguments))}) {attributes}"
-            )
+        if name not in self._globals and name not in self._private:
+            types = ", ".join(map(str, arguments))
+            self._globals[name] = f"declare {returns} @{name}({types}) {attributes}"
 
     def data(self, name: str, definition: str) -> None:
         """Add a global, such as `data("count", "global i64 0")`."""
-        self._data[name] = f"@{name} = {definition}"
+        self._globals[name] = f"@{name} = {definition}"
 
     def imports(self) -> list[str]:
         """The functions that the module calls and the linker must find."""
-        defined = {*self._functions, *self._shared.values()}
-        return [name for name in self._declarations if name not in defined and name[:5] != "llvm."]
+        declared = (name for name, text in self._globals.items() if text.startswith("declare"))
+        return [name for name in declared if name not in self._public and name[:5] != "llvm."]
 
     def __str__(self) -> str:
-        defined = {*self._functions, *self._shared.values()}
-        return "\n".join(
-            [
-                f'target triple = "{self.target.triple}"',
-                *self._data.values(),
-                *(text for name, text in self._declarations.items() if name not in defined),
-                *(
-                    f"define internal {returns} @{name}{text}"
-                    for (returns, text), name in self._shared.items()
-                ),
-                *(
-                    f"define {function.returns} @{name}{function.text()}"
-                    for name, function in self._functions.items()
-                ),
-                f'attributes #0 = {{ nounwind "tune-cpu"="{self.target.cpu}" '
-                f'"prefer-vector-width"="{self.target.vector_bits}" }}',
-                '!0 = !{!"branch_weights", i32 1, i32 2000}',
-                "!1 = !{}",
-            ]
-        )
+        globals = (text for name, text in self._globals.items() if name not in self._public)
+        public = map(self.finished, self._public)
+        return module_text(self.target, globals, self._private.values(), public)
+
+
+def _constant_text(number: float, type: Type) -> str:
+    if type.is_integer:
+        half = 1 << (type.bits - 1)
+        return str((int(number) + half) % (2 * half) - half)
+    if type.lanes > 1:
+        return f"splat ({type.scalar.text} {_constant_text(number, type.scalar)})"
+    return "null" if type.kind == "ptr" else _float_text(number, type.bits)
 
 
 def _float_text(number: float, bits: int) -> str:

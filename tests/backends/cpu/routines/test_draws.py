@@ -9,6 +9,7 @@ from support.node_programs import prepared
 
 import traceonce as to
 from traceonce._backends.cpu.program import generate
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
 from traceonce._numpy.random import distributions
@@ -30,7 +31,7 @@ def counts(rng, p):
 def test_only_functions_that_numpy_marks_for_export_are_called(make):
     header = Path(np.get_include(), "numpy/random/distributions.h").read_text()
     exported = {f"numpy_{name}" for name in re.findall(r"DECLDIR \w+ (random_\w+)", header)}
-    imports = generate(Manifest(prepared(counts, make(0), CHANCES)), host()).imports()
+    imports = generate(Manifest(prepared(counts, make(0), CHANCES)), ModuleBuilder(host())).imports()
     called = {name for name in imports if name.startswith("numpy_random_")}
     assert called
     assert called <= exported

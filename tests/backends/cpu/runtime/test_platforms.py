@@ -119,7 +119,7 @@ def test_objects_for_other_systems_need_only_what_is_provided(name):
     target, needed = TARGETS[name], set()
     support.generate(shared := ModuleBuilder(target))
     strings.generate(shared)
-    for module, level in ((shared, 0), (generate(manifest(), target), 2)):
+    for module, level in ((shared, 0), (generate(manifest(), ModuleBuilder(target)), 2)):
         object_code = codegen.compile_object(str(module), target, level=level)
         assert undefined_symbols(object_code) - {*module.imports(), *LINKER_DATA} <= LIBCALLS[name]
         needed |= undefined_symbols(object_code)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from traceonce._backends.cpu.nests.values import ValueWriter
 from traceonce._backends.llvm import dtypes
 from traceonce._backends.llvm.builder import I64, PTR, Local, Value
+from traceonce._backends.llvm.functions import Effort
 from traceonce._backends.llvm.vectors import Lanes
 from traceonce._ir.graph import sizes
 from traceonce._schedule.nests.estimates import scalar_cost
@@ -133,6 +134,7 @@ class BlockWriter(ValueWriter):
     @contextmanager
     def counting(self, loop: Loop, begin: Value, end: Value, step: int) -> Iterator[Value]:
         """A loop that polls for signals. It does so between stretches, to keep calls out of it."""
+        self.code.effort = Effort.MOST
         if _brief_work(loop) is not None:
             with self.code.loop(begin, end, step) as number:
                 yield number
@@ -154,7 +156,7 @@ class BlockWriter(ValueWriter):
     def _while(self, loop: Loop, cells: Cells) -> None:
         """Run a loop for as long as any lane has not finished it."""
         code, outer, diverges = self.code, self.lanes, loop in self.varying
-        counter = code.variable(code.constant(0, I64))
+        counter, code.effort = code.variable(code.constant(0, I64)), Effort.MOST
 
         def going() -> Value:
             return self.goes_on(loop, cells, counter.get())

@@ -30,7 +30,6 @@ def emit_nest(
 ) -> None:
     """Emit a nest that leaves the loop's results in these buffers, and `as_written` for if not."""
     code, frame = scope.code, scope.frame
-    code.module.has_tight_loop = True
     if frame.report:
         notes = (f"{place(loop.origin)}: {text}" for loop, text in verdicts(nest).items())
         frame.report.add(nest_lines(nest), notes)

@@ -1,11 +1,16 @@
-"""From LLVM text to object code."""
+"""From LLVM text to object code, on any number of threads at once.
+
+llvmlite holds one lock around every call into LLVM. LLVM itself needs none while each thread has
+its own context and target machine, so the two long calls are made without it.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import itertools
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from traceonce._backends.llvm.target import Target
@@ -14,8 +19,10 @@ _RUNS_PER_PASS_BUILDER = 16
 """llvmlite never frees 1.5 kB of each pass builder, so one serves many runs. Each run adds a
 callback to it, which later runs must call, so builders too are retired in turn."""
 
-_runs = itertools.count()
 _own_lock = threading.RLock()
+_unlocked_calls: set[Any] = set()
+"""For each call that is in LLVM without llvmlite's lock, a lock that it holds meanwhile."""
+_idle: dict[tuple[Target, int], list[_Compiler]] = {}
 
 
 def compile_object(text: str, target: Target, *, level: int = 2, optimize: bool = False) -> bytes:
@@ -24,29 +31,80 @@ def compile_object(text: str, target: Target, *, level: int = 2, optimize: bool 
     `level` is the effort of code generation, from 0 to 3. Without `optimize`, the only pass that
     comes before is the one that puts variables in registers.
     """
-    llvm = binding()
-    # A context never forgets a constant or a type, so each module gets its own.
-    with lock(), llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        machine = _machine(target, level)
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        builder = _pass_builder(machine, next(_runs) // _RUNS_PER_PASS_BUILDER)
+    idle = _idle.setdefault((target, level), [])
+    with lock():
+        compiler = idle.pop() if idle else _Compiler(target, level)
+    code = compiler.compile(text, optimize=optimize)
+    idle.append(compiler)
+    return code
+
+
+class _Compiler:
+    """A target machine and a pass builder, which serve one thread at a time."""
+
+    def __init__(self, target: Target, level: int) -> None:
+        self._machine = _machine(target, level)
+        self._data_layout = str(self._machine.target_data)
+        self._runs = 0
+
+    def compile(self, text: str, *, optimize: bool) -> bytes:
+        llvm = binding()
+        # A context never forgets a constant or a type, so each module gets its own.
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.data_layout = self._data_layout
+            module.verify()
+            self._run_passes(module, optimize=optimize)
+            return self._emit(module)
+
+    def _run_passes(self, module: Any, *, optimize: bool) -> None:
+        llvm = binding()
+        if self._runs % _RUNS_PER_PASS_BUILDER == 0:
+            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options.loop_unrolling = options.loop_interleaving = False
+            options.loop_vectorization = options.slp_vectorization = False
+            self._pass_builder = llvm.create_pass_builder(self._machine, options)
+        self._runs += 1
         if optimize:
-            passes = builder.getModulePassManager()
+            passes = self._pass_builder.getModulePassManager()
         else:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
-        passes.run(module, builder)
+        if run := _without_lock("LLVMPY_RunNewModulePassManager", 3):
+            run(passes, module, self._pass_builder)
+        else:
+            passes.run(module, self._pass_builder)
         _free_passes(passes)
-        return bytes(machine.emit_object(module))
+
+    def _emit(self, module: Any) -> bytes:
+        if not (emit := _without_lock("LLVMPY_TargetMachineEmitToMemory", 4)):
+            return bytes(self._machine.emit_object(module))
+        ffi = binding().ffi
+        with ffi.OutputString() as error:
+            if not (buffer := emit(self._machine, module, 1, error)):
+                raise RuntimeError(str(error))
+        try:
+            start = ffi.lib.LLVMPY_GetBufferStart(buffer)
+            return ctypes.string_at(start, ffi.lib.LLVMPY_GetBufferSize(buffer))
+        finally:
+            ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-@functools.lru_cache(maxsize=1)
-def _pass_builder(machine: Any, generation: int) -> Any:
-    options = binding().create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_interleaving = False
-    options.loop_vectorization = options.slp_vectorization = False
-    return binding().create_pass_builder(machine, options)
+def _without_lock(name: str, arguments: int) -> Callable[..., Any] | None:
+    """One of llvmlite's C functions, if its private names still lead to it."""
+    function = getattr(getattr(binding().ffi.lib, name, None), "_cfn", None)
+    if function is None or len(function.argtypes or ()) != arguments:
+        return None
+
+    def call(*operands: Any) -> Any:
+        with (running := threading.RLock()):
+            try:
+                with lock():  # A fork holds this while it waits for the calls that have begun.
+                    _unlocked_calls.add(running)
+                return function(*operands)
+            finally:
+                _unlocked_calls.discard(running)
+
+    return call
 
 
 def _free_passes(passes: Any) -> None:
@@ -72,17 +130,22 @@ def binding() -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     if hasattr(os, "register_at_fork"):
-        # A child must not inherit LLVM in the middle of another thread's work.
-        def release() -> None:
-            lock().__exit__(None, None, None)
-
-        os.register_at_fork(
-            before=lambda: lock().__enter__(), after_in_parent=release, after_in_child=release
-        )
+        os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
     return llvm
 
 
-@functools.cache
+def _pause() -> None:
+    """Wait until no thread is in LLVM, since a child must not inherit it in the middle of work."""
+    lock().__enter__()
+    for running in list(_unlocked_calls):
+        with running:
+            pass
+
+
+def _resume() -> None:
+    lock().__exit__(None, None, None)
+
+
 def _machine(target: Target, level: int) -> Any:
     # On Windows llvmlite has only LLVM's older linker. It handles ELF better than COFF, and may put
     # sections too far apart for the small code model.

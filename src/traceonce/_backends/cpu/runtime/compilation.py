@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import collections
 import hashlib
+import marshal
+import weakref
 
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import codegen, counters, disk_cache, link, support
-from traceonce._backends.llvm.builder import ModuleBuilder
+from traceonce._backends.cpu.runtime import counters, disk_cache, link, support
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
 from traceonce._locks import ForkSafeLock
+from traceonce._slow_notice import slow_notice
 
 _MAX_LIBRARIES = 256
-_MAX_OPTIMIZED_LINES = 6_000
-"""LLVM's passes pay off in loops over scalars, but their time grows faster than a program does."""
 _libraries: collections.OrderedDict[str, link.JitLibrary] = collections.OrderedDict()
+_wanted: weakref.WeakValueDictionary[str, ForkSafeLock] = weakref.WeakValueDictionary()
+"""A lock for each program that is being asked for, so that threads compile it once."""
 _lock = ForkSafeLock()
 
 
 def library_for(manifest: Manifest) -> link.JitLibrary:
     """The program's machine code, loaded."""
     key = key_of(manifest)
-    with _lock:  # Threads that want one program at once compile it once.
-        if library := cached_library(key):
-            return library
-        code, imports = disk_cache.object_code(key, lambda: _compile(manifest))[0]
-        counters.count("compiles")
-        return _load(key, code, imports)
+    with _lock:
+        turn = _wanted.setdefault(key, ForkSafeLock())
+    with turn:
+        return cached_library(key) or _compile(key, manifest)
 
 
 def key_of(manifest: Manifest) -> str:
@@ -38,33 +38,34 @@ def key_of(manifest: Manifest) -> str:
 
 def cached_library(key: str) -> link.JitLibrary | None:
     """The machine code that is in memory or on disk under a key. Nothing is compiled."""
-    with _lock:
-        if key in _libraries:
-            _libraries.move_to_end(key)
-        elif (payload := disk_cache.read(key)) is not None:
-            imports, _, code = payload.partition(b"\n")
-            _load(key, code, imports.decode().split())
-        else:
+    if (library := _libraries.get(key)) is None:
+        if (payload := disk_cache.read(key)) is None:
             return None
-        counters.count("cache_hits")
-        return _libraries[key]
+        library = _load(*marshal.loads(payload))
+    counters.count("cache_hits")
+    return _remember(key, library)
 
 
-def _load(key: str, code: bytes, imports: list[str]) -> link.JitLibrary:
-    library = _libraries[key] = support.load(code, [abi.ENTRY], imports)
-    if len(_libraries) > _MAX_LIBRARIES:
-        _libraries.popitem(last=False)
+def _compile(key: str, manifest: Manifest) -> link.JitLibrary:
+    with slow_notice():
+        # A warm start never needs the code generators.
+        from traceonce._backends.cpu.runtime.kernel_cache import compile_program
+
+        objects, imports = compile_program(manifest, host())
+        objects = link.prelink(objects)
+    counters.count("compiles")
+    disk_cache.write(key, marshal.dumps((objects, imports)))
+    return _remember(key, _load(objects, imports))
+
+
+def _load(objects: list[bytes], imports: list[str]) -> link.JitLibrary:
+    return support.load(objects, [abi.ENTRY], imports)
+
+
+def _remember(key: str, library: link.JitLibrary) -> link.JitLibrary:
+    with _lock:
+        _libraries[key] = library
+        _libraries.move_to_end(key)
+        if len(_libraries) > _MAX_LIBRARIES:
+            _libraries.popitem(last=False)
     return library
-
-
-def _compile(manifest: Manifest) -> disk_cache.ObjectCode:
-    from traceonce._backends.cpu.program import generate  # A warm start never needs this.
-
-    module = generate(manifest, host())
-    return assemble(module), module.imports()
-
-
-def assemble(module: ModuleBuilder) -> bytes:
-    text = str(module)
-    optimize = module.has_tight_loop and text.count("\n") < _MAX_OPTIMIZED_LINES
-    return codegen.compile_object(text, host(), optimize=optimize)

@@ -9,11 +9,12 @@ from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.report import Report
 from traceonce._backends.cpu.runtime import counters, link, support
-from traceonce._backends.cpu.runtime.compilation import assemble
+from traceonce._backends.cpu.runtime.kernel_cache import compile_program
 from traceonce._backends.cpu.runtime.native import system
 from traceonce._backends.cpu.runtime.strings import StringProgram
 from traceonce._backends.cpu.stopwatch import LAPS, ProfileRow, Stopwatch
 from traceonce._backends.cpu.strings.split import has_strings
+from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
 from traceonce._ir.graph.graph import Graph
@@ -27,26 +28,24 @@ def schedule_text(graph: Graph, written: Mapping[int, int]) -> str:
     graph = assume_equal_sizes(graph)
     if has_strings(graph):
         graph, written = StringProgram(graph).graph, {}
-    generate(
-        Manifest(*write_in_place(prepare(graph), written)), host(), report=(report := Report())
-    )
+    manifest, report = Manifest(*write_in_place(prepare(graph), written)), Report()
+    generate(manifest, ModuleBuilder(host()), report=report)
     return "\n".join(report.lines or ["scalars"])
 
 
 class ProfilingLoader:
-    """Loads timed programs and reads their timings. It skips the caches, which hold no nodes."""
+    """Loads timed programs and reads their timings. It generates each, since no cache has nodes."""
 
     def __init__(self) -> None:
         self._programs: list[tuple[link.JitLibrary, list[ProfileRow]]] = []
 
     def load(self, manifest: Manifest) -> link.JitLibrary:
         counters.count("compiles")
-        module = generate(
-            manifest, host(), stopwatch := Stopwatch(system.clock), report := Report()
-        )
+        stopwatch, report = Stopwatch(system.clock), Report()
+        objects, imports = compile_program(manifest, host(), stopwatch, report)
         for row in stopwatch.rows:
             row.notes = report.notes.get(row.step, []) if row.step else []
-        library = support.load(assemble(module), [abi.ENTRY, LAPS], module.imports())
+        library = support.load(objects, [abi.ENTRY, LAPS], imports)
         self._programs.append((library, stopwatch.rows))
         return library
 

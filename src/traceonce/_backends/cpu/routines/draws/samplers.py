@@ -95,7 +95,7 @@ def outlined(returns: Type) -> Callable[[Callable[..., None]], Callable[..., Val
                 write(NativeStream(code.arguments[0]), *code.arguments[1:])
                 return code
 
-            name = module.helper("sampler", write, build)
+            name = module.helper("sampler", (write, *(value.type for value in values)), build)
             return stream.code.call(name, returns, stream.address, *values)
 
         return call
