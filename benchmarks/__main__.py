@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import report
-from benchmarks.workload import OURS, Growth, Unavailable
+from benchmarks.peers import released_source
+from benchmarks.workload import OURS, RELEASE, Growth, Unavailable
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,7 +27,15 @@ def run_alone(workload, contender, inputs):
     """A process for each contender: no cache is warm, and no other's threads are spinning."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "inputs.pickle").write_bytes(pickle.dumps(inputs))
-        settings = {"PYTHONPATH": str(ROOT), "TRACEONCE_CACHE_DIR": str(Path(folder, "cache"))}
+        try:
+            source = released_source() if contender == RELEASE else ROOT / "src"
+        except Unavailable as reason:
+            return reason
+        settings = {
+            "PYTHONPATH": f"{source}{os.pathsep}{ROOT}",
+            "TRACEONCE_CACHE_DIR": str(Path(folder, "cache")),
+            "NUMBA_CACHE_DIR": str(Path(folder, "numba")),
+        }
         command = [sys.executable, "-m", "benchmarks.worker", workload.name, contender]
         if subprocess.run(command, cwd=folder, env=os.environ | settings).returncode:
             raise Failed(f"{workload.name}: {contender} failed")

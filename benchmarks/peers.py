@@ -1,15 +1,33 @@
 """Calls into the peers, each in its best idiom."""
 
+import atexit
+import compileall
 import ctypes
 import functools
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.workload import Unavailable
+
+RELEASED_COMMIT = "50a1f7e"
+
+
+@functools.cache
+def released_source():
+    """A folder with the first release's package, compiled to bytecode as an install would."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    command = ["git", "archive", "--format=zip", "-o", f"{folder}/src.zip", RELEASED_COMMIT, "src"]
+    if not shutil.which("git") or subprocess.run(command, cwd=Path(__file__).parents[1]).returncode:
+        raise Unavailable("it needs the repository's history")
+    shutil.unpack_archive(f"{folder}/src.zip", folder)
+    compileall.compile_dir(folder, quiet=1)
+    return Path(folder, "src")
 
 
 @functools.cache

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 OURS = "traceonce"
+RELEASE = "first release"
+"""A peer that runs our own contender's code, on the package as it was first released."""
 WORKLOADS = {}
 
 
@@ -117,6 +119,8 @@ class Workload:
 
         def register(prepare):
             self.contenders[name] = prepare
+            if name == OURS and getattr(self.target, "peer", None) == RELEASE:
+                self.contenders[RELEASE] = prepare
             return prepare
 
         return register

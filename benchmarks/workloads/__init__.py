@@ -16,6 +16,7 @@ for family in (
     "arrays",
     "programs",
     "nests",
+    "first_calls",
     "decode",
     "joint",
     "nuts",

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.workload import FIRST_CALL, OURS, Faster, Workload
+from benchmarks.workload import FIRST_CALL, OURS, RELEASE, Faster, Workload
 from benchmarks.workloads.joint import ERRORS
 
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -43,7 +43,7 @@ nuts = workload(
 first_run = workload(
     "nuts_first",
     "The first run of `nuts`, with a cold cache, so that the sampler and the model are compiled.",
-    target=Faster(5, "NumPyro"),
+    target=Faster(3, RELEASE),
     measure=FIRST_CALL,
 )
 

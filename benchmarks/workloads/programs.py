@@ -41,7 +41,7 @@ def in_numpy(program, *inputs):
     return lambda: program(*(map(copy.copy, inputs) if writes else inputs))
 
 
-def in_numba(program, *inputs):
+def in_numba(program, *inputs, **options):
     import numba
     from numba.extending import register_jitable
 
@@ -51,7 +51,7 @@ def in_numba(program, *inputs):
             helper, "__code__"
         ):
             register_jitable(helper)
-    return in_numpy(numba.njit(program), *inputs)
+    return in_numpy(numba.njit(program, **options), *inputs)
 
 
 def in_traceonce(program, *inputs):

@@ -177,7 +177,7 @@ def saving(*inputs):
 cold = workload(
     "cold",
     "A new process imports the library, loads the saved `rbf` and answers, with a warm disk cache.",
-    Faster(3, "JAX"),
+    Faster(4, "JAX"),
     answer=lambda output, *_: np.load(io.BytesIO(output)),
 )
 

@@ -148,7 +148,7 @@ for workload in (
     Workload(
         "resnet_first",
         "The first such step: tracing, differentiating and compiling, on a cold cache.",
-        target=Faster(0.5, "TensorFlow"),
+        target=Faster(2, "TensorFlow"),
         measure=FIRST_CALL,
         **training,
     ),

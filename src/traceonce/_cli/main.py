@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from traceonce._cli import BadInput, formats, run, show
+from traceonce._cli import BadInput, cache, formats, run, show
 from traceonce._cli.contents import choose_function, is_keras_helper
 from traceonce._cli.graphviz import dot_lines
 from traceonce._errors import Error, LoadError
@@ -19,6 +19,7 @@ from traceonce._io.loading import load
 from traceonce._io.tonce.files import save
 from traceonce._version import __version__
 
+_DESCRIPTION = "Look into, run and convert saved models, and manage the disk cache."
 _INPUTS = """\
 NAME=SOURCE, where SOURCE is a .npy, .npz or JSON file, JSON itself, or - for standard input.
 A source alone is a .npz or a JSON object with the names as its keys, or else the only input"""
@@ -80,6 +81,10 @@ def _convert(options: argparse.Namespace) -> None:
     save(root, options.output)
 
 
+def _cache(options: argparse.Namespace) -> None:
+    _print(cache.info() if options.action == "info" else cache.clear())
+
+
 class _Parser(argparse.ArgumentParser):
     """Reports a usage error in one line."""
 
@@ -89,9 +94,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = _Parser(prog="traceonce", description="Look into, run and convert saved models.")
+    parser = _Parser(prog="traceonce", description=_DESCRIPTION)
     parser.add_argument("--version", action="version", version=f"traceonce {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="{show,run,convert}")
+    commands = parser.add_subparsers(required=True, metavar="{show,run,convert,cache}")
 
     def add(name: str, command: Any, summary: str) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=summary, description=f"{name}: {summary}.")
@@ -120,6 +125,9 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     running.add_argument("inputs", nargs="*", default=[], metavar="INPUT", help=_INPUTS)
     running.add_argument("-o", "--output", metavar="FILE", help="write to .npz, .npy or .json")
     converting.add_argument("output", metavar="OUT", help="the file to write")
+    caching = commands.add_parser("cache", help="show or empty the cache of traces and code")
+    caching.set_defaults(command=_cache, traceback=False)
+    caching.add_argument("action", choices=("info", "clear"))
 
     # Before Python 3.12, argparse takes no more inputs once it has met an option.
     options, rest = parser.parse_known_args(arguments)
