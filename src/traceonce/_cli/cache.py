@@ -10,7 +10,8 @@ from traceonce._backends import cache_files
 def info() -> Iterator[str]:
     if folder := cache_files.folder():
         yield f"Folder: {folder}"
-        yield f"Holds:  {_amount(cache_files.sizes())}, of {cache_files.MAX_BYTES >> 20} MiB at most"
+        yield f"Holds:  {_amount(cache_files.sizes())}"
+        yield f"Limit:  {cache_files.MAX_BYTES >> 20} MiB"
     if reason := cache_files.why_unusable():
         yield f"Nothing new is kept, since {reason}."
 
@@ -23,4 +24,5 @@ def clear() -> Iterator[str]:
 
 
 def _amount(sizes: Sequence[int]) -> str:
-    return f"{len(sizes):,} {'entry' if len(sizes) == 1 else 'entries'} in {sum(sizes) / 2**20:.1f} MiB"
+    noun = "entry" if len(sizes) == 1 else "entries"
+    return f"{len(sizes):,} {noun} in {sum(sizes) / 2**20:.1f} MiB"

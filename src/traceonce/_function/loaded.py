@@ -25,8 +25,8 @@ def restore(portable: ExportedFunction) -> LoadedFunction:
 class LoadedFunction(Compiled):
     """Chooses among fixed traces by overload resolution: an exact match, or else a conversion.
 
-    A subclass whose traces are made on demand overrides `_choices`, `_options`, `_export`, `_call`
-    and `_inline`, and keeps `_fast_paths` up to date.
+    A subclass whose traces are made on demand overrides `_choices`, `_options`, `_export`, `_call`,
+    `_inline` and `__fingerprint__`, and keeps `_fast_paths` up to date.
     """
 
     __slots__ = ("_declared", "_entries", "_exported", "_fast_paths", "_name", "_signature")
@@ -56,8 +56,6 @@ class LoadedFunction(Compiled):
         return self._exported
 
     def __fingerprint__(self) -> Any:
-        if type(self)._export is not LoadedFunction._export:
-            return NotImplemented  # Its traces are made on demand.
         return self._name, str(self._signature), self._exported.traces
 
     def __reduce__(self) -> tuple[Any, ...]:

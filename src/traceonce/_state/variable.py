@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from traceonce._frontend.capture.context import guarded_attribute
+from traceonce._frontend.capture.context import assume
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, wrap
 from traceonce._ir.graph.source_info import located, user_line
@@ -65,7 +66,8 @@ class Variable(ArrayBox):
     def trainable(self) -> bool:
         record = active_recording()
         if record and not ((slot := record.variables.find(self)) and slot.creation):
-            guarded_attribute(self, "_trainable", f"{self._name}.trainable")
+            same = functools.partial(_has_trainable, self._trainable)
+            assume(self, f"{self._name}.trainable", same)
         return self._trainable
 
     @trainable.setter
@@ -158,6 +160,10 @@ def _initial_array(value: Any, dtype: DTypeLike | None) -> Array:
         message = f"a variable holds one of {', '.join(DTYPES)}, not dtype {array.dtype}"
         raise TypeError(located(message, user_line()))
     return array.astype(DTYPES[array.dtype.name], copy=False)
+
+
+def _has_trainable(flag: bool, variable: Variable) -> bool:
+    return variable._trainable is flag
 
 
 def _rebuild(kind: type[Variable], value: Any, trainable: bool, name: str) -> Variable:

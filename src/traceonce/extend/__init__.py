@@ -30,13 +30,7 @@ from traceonce.extend._staging import (
     stage,
     without_effects,
 )
-from traceonce.extend._state import (
-    guard,
-    guarded_attribute,
-    mark_unseeded,
-    named_variables,
-    transact,
-)
+from traceonce.extend._state import guard, mark_unseeded, named_variables, transact
 from traceonce.extend._values import (
     as_argument,
     as_array,
@@ -62,7 +56,6 @@ __all__ = [
     "error",
     "executor_map",
     "guard",
-    "guarded_attribute",
     "implements",
     "init_scope",
     "is_traced",

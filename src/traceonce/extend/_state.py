@@ -30,14 +30,6 @@ def guard(subject: Any, label: str, holds: Callable[[Any], bool]) -> None:
     context.assume(subject, label, holds)
 
 
-def guarded_attribute(subject: Any, name: str, label: str) -> Any:
-    """`getattr(subject, name)`, for a number, a string or None that the running trace depends on.
-
-    Unlike `guard`, this lets the trace be kept on disk.
-    """
-    return context.guarded_attribute(subject, name, label)
-
-
 def mark_unseeded(owner: Any = None) -> None:
     """Say that the running trace has taken unseeded randomness, which a later call must not repeat.
 

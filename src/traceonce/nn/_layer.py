@@ -14,7 +14,7 @@ import numpy as np
 
 from traceonce import Module, Variable, extend
 from traceonce.extend import (
-    guarded_attribute,
+    guard,
     init_scope,
     mark_unseeded,
     named_variables,
@@ -38,6 +38,10 @@ class _Enclosing(threading.local):
 
 
 _enclosing = _Enclosing()
+
+
+def _hands_down(training: Any, enclosing: _Enclosing) -> bool:
+    return enclosing.training is training
 
 
 class Derived:
@@ -116,7 +120,7 @@ class Layer(Module):
             inputs = np.array(inputs) if inputs else inputs  # Other lists are several inputs.
         if self._is_casting:
             inputs = tree_map(self._in_own_dtype, inputs)
-        guarded_attribute(_enclosing, "training", "`training`")
+        guard(_enclosing, "`training`", functools.partial(_hands_down, _enclosing.training))
         with self._handing_down(self._settle_training(args, kwargs)):
             if is_first := not self.built:
                 self._build_for(inputs)

@@ -71,7 +71,9 @@ MIXED = ["where", "scalar", "flip", "concatenate", "gather", "scatter_add", "mas
 @pytest.mark.parametrize("name", TARGETS)
 def test_code_for_other_processors(name):
     target = TARGETS[name]
-    module = generate(Manifest(prepare(graph_of(*(PROGRAMS[each] for each in MIXED)))), ModuleBuilder(target))
+    module = generate(
+        Manifest(prepare(graph_of(*(PROGRAMS[each] for each in MIXED)))), ModuleBuilder(target)
+    )
     assert f"<{target.vector_bits // 64} x double>" in str(module)
     assert abi.ENTRY.encode() in codegen.compile_object(str(module), target)
 

@@ -9,7 +9,6 @@ from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.slots import SlotPool
 from traceonce._backends.llvm.builder import PTR, VOID, ModuleBuilder
-from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
 

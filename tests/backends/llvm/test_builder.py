@@ -37,7 +37,7 @@ def last_instruction(build, type, target=SSE2):
         (lambda x: x + 1, F64, "fadd double %x, 0x3ff0000000000000"),
         (lambda x: x * 0.1, F32, "fmul float %x, 0x3fb99999a0000000"),
         (lambda x: x * 1e300, F32, "fmul float %x, 0x7ff0000000000000"),
-        (lambda x: x & 255, U8, "and i8 %x, -1"),
+        (lambda x: x & 254, U8, "and i8 %x, -2"),
         (lambda x: x >> 2, I64, "ashr i64 %x, 2"),
         (lambda x: x >> 2, U64, "lshr i64 %x, 2"),
         (lambda x: x < x, I32, "icmp slt i32 %x, %x"),

@@ -1,5 +1,6 @@
 """Holds a decorated loop nest to its plain meaning, call by call."""
 
+import collections
 import contextlib
 import itertools
 import linecache
@@ -13,7 +14,7 @@ import traceonce as to
 from fuzz.loops.threads import eager_threads
 from fuzz.sandbox import announce
 from fuzz.verdicts import FELL_BACK, REFUSED, WHOLE, Verdict
-from traceonce._backends.cpu.runtime import codegen
+from traceonce._backends.cpu.runtime import codegen, kernel_cache
 
 MAX_UNDONE_BYTES = 16 * 1024
 """A call that raises after writing to more than this may leave any part of its work."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from traceonce._api.derivatives.primals import (
@@ -14,12 +15,13 @@ from traceonce._api.derivatives.primals import (
 )
 from traceonce._api.derivatives.tangents import derivative_like, known_shape, optional_nodes
 from traceonce._errors import TraceError
-from traceonce._frontend.tracer.nests import children_of, flatten, plain, unflatten
+from traceonce._frontend.tracer.nests import Structure, children_of, flatten, plain, unflatten
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
 from traceonce._ir.graph.cloning import NodeMap
 from traceonce._ir.graph.closures import close, trace_body
 from traceonce._ir.graph.core_ops import constant
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.elementwise import Extent
@@ -94,8 +96,16 @@ def _vjp(fn: Callable[..., Any], args: Any, has_aux: bool) -> tuple[Any, _Backwa
     return value, backward, [wrap(node, Kind.ARRAY) for node in backward.release_residuals()]
 
 
+@dataclass(init=False, eq=False)  # The disk cache stores the fields.
 class _Backward:
     """The backward pass as a graph of residuals and cotangents, which outlives its trace."""
+
+    _primal_structure: Structure
+    _kinds: list[Kind]
+    _structure: Structure
+    _is_float: list[bool]
+    _graph: Graph
+    _residuals: list[Node]
 
     def __init__(self, primals: Primals, value: Any) -> None:
         self._primal_structure, self._kinds = primals.structure, list(map(kind_of, primals.leaves))

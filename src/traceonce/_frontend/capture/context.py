@@ -18,7 +18,6 @@ from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.capture.reads import Lift, Reads
 from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
-from traceonce._frontend.capture.sources import Accessor, Source
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
 
@@ -139,15 +138,6 @@ def assume(value: Any, label: str, holds: Callable[[Any], bool]) -> None:
     if capture := active_capture():
         guard = Guard(sources.constant(value, label), Check.HOLDS, (holds,))
         capture.reads.add(guard, (id(value), label))
-
-
-def guarded_attribute(value: Any, name: str, label: str) -> Any:
-    """An attribute of this very object, which holds an atom. A trace reads it under a guard."""
-    found = getattr(value, name)
-    if capture := active_capture():
-        source = Source(sources.constant(value, label), Accessor.ATTRIBUTE, name, label)
-        capture.reads.add(Guard(source, Check.EQUAL, (found,)), (id(value), name, found))
-    return found
 
 
 def keep_off_disk(reason: str) -> None:

@@ -130,7 +130,7 @@ class FunctionPlan:
 
     @staticmethod
     def _as_definition(function: ast.Lambda) -> ast.FunctionDef:
-        definition: Any = ast.parse("def _(): pass").body[0]
+        definition: Any = sources.parse("def _(): pass").body[0]
         definition.args, definition.name = function.args, sources.OWN_NAME
         definition.body = [ast.copy_location(ast.Return(function.body), function.body)]
         return ast.copy_location(definition, function)  # type: ignore[no-any-return]

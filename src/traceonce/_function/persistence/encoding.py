@@ -32,6 +32,7 @@ from traceonce._ir.graph.node import Node, Scope
 from traceonce._ir.graph.sizes import Call, Polynomial
 from traceonce._ir.graph.source_info import Origin
 from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.effects.callbacks import PythonOp
 from traceonce._user_code import is_fixed, package_of
 
 _MOST_BYTES = 4 << 20
@@ -69,6 +70,8 @@ class Encoder:
         """A tag in `Decoder`'s table, and the parts that the value is made from."""
         kind = type(value)
         if kind is Node:
+            if isinstance(value.op, PythonOp):
+                raise Unstable(f"it runs {value.op.description}")
             return "node", value.op, value.inputs, value.type, value.origin
         if kind is np.ndarray or (issubclass(kind, np.generic) and kind is value.dtype.type):
             return self._array(value)

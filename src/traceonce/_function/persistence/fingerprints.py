@@ -19,9 +19,13 @@ from types import (
     CodeType,
     EllipsisType,
     FunctionType,
+    GetSetDescriptorType,
     MappingProxyType,
+    MemberDescriptorType,
+    MethodDescriptorType,
     ModuleType,
     NoneType,
+    WrapperDescriptorType,
 )
 from typing import Any
 
@@ -39,7 +43,13 @@ MARSHAL_VERSION = 2
 """The last format whose bytes do not depend on which objects are shared."""
 
 _MOST_OBJECTS = 200_000
-_VERSIONED = frozenset({"numpy", "scipy", "pandas"})
+_VERSIONED = frozenset({"numpy", "scipy", "pandas", "pyarrow"})
+_DESCRIPTORS = (
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    WrapperDescriptorType,
+)
 _HEAP_TYPE = 1 << 9
 _CODE_FIELDS = (
     *("co_filename", "co_qualname", "co_name", "co_firstlineno", "co_linetable", "co_flags"),
@@ -164,6 +174,10 @@ class Fingerprint:
             self._visit_all("array", (value.dtype, value.shape, *items))
         elif kind is weakref.ref:
             self._visit_all("weak", [value()])
+        elif kind in _DESCRIPTORS:
+            self._visit_all("descriptor", (value.__objclass__, value.__name__))
+        elif callable(value) and (name := name_of(value)) and package_of(name[0]) in _VERSIONED:
+            self._visit_all("library function", (*name, version_of(name[0])))
         elif kind in WRAPPERS:
             parts = (getattr(value, name) for name in WRAPPERS[kind])
             self._visit_all(kind.__name__, (getattr(value, "__name__", None), *parts))
@@ -219,7 +233,7 @@ def _library_state(value: Any) -> Any:
     """All that a library's object holds, as it would tell `copy`, or NotImplemented."""
     kind = type(value)
     if package_of(kind.__module__) in _VERSIONED and (name := name_of(value)):
-        return name
+        return name  # A singleton.
     if is_ours(kind.__module__) and not issubclass(kind, enum.Enum | tuple | list | dict | set):
         return value.__getstate__()
     try:
@@ -269,12 +283,17 @@ def name_of(value: Any) -> tuple[str, str] | None:
         module = value.get("__name__")
         is_namespace = type(module) is str and find(module, "__dict__") is value
         return (str(module), "__dict__") if is_namespace else None
-    is_named = callable(value) and _is_library(type(value).__module__)
+    maker = package_of(type(value).__module__)
+    is_named = callable(value) and (
+        _is_library(type(value).__module__) or maker.startswith("_cython")
+    )
     if is_named or issubclass(type(value), type):
         name = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
         for module in (getattr(value, "__module__", None), "numpy", "scipy.special"):
             if type(module) is type(name) is str and name and find(module, name) is value:
                 return module, name
+    if value is NoneType:
+        return "types", "NoneType"
     if is_fixed(module := type(value).__module__):  # It may be a singleton beside its class.
         for name, each in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
             if each is value:

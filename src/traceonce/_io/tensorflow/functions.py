@@ -40,6 +40,8 @@ SAVED_RANKS = range(5)
 
 Ranks = tuple[int, ...]
 """The rank in one call of each input that may have any."""
+Origin = tuple[ModelState, Sequence[str]]
+"""A function's model, and the names of what it runs there."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +120,13 @@ def _pattern(leaf: Any, name: str) -> Any:
 class _Conversion:
     """The Python function that is traced for an overload."""
 
-    def __init__(self, name: str, signature: inspect.Signature, overload: Overload) -> None:
-        self.__qualname__, self.__signature__, self._overload = name, signature, overload
+    def __init__(self, function: TensorFlowFunction, overload: Overload) -> None:
+        self.__qualname__, self.__signature__ = function._name, function._signature
+        self._overload = overload
+        self._origin = function.__fingerprint__(), function._overloads.index(overload)
+
+    def __fingerprint__(self) -> Any:
+        return self._origin
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound, overload = self.__signature__.bind(*args, **kwargs), self._overload
@@ -141,17 +148,25 @@ def _returned(value: Any) -> Any:
 class TensorFlowFunction(LoadedFunction):
     """A function of a SavedModel. `describe` gives its overloads, once they are first needed."""
 
-    __slots__ = ("_describe", "_functions", "_known", "_lock", "is_keras_helper")
+    __slots__ = ("_describe", "_functions", "_known", "_lock", "_origin", "is_keras_helper")
 
     def __init__(
-        self, name: str, signature: inspect.Signature, describe: Callable[[], list[Overload]]
+        self,
+        name: str,
+        signature: inspect.Signature,
+        describe: Callable[[], list[Overload]],
+        origin: Origin,
     ) -> None:
         super().__init__(ExportedFunction(name, signature, ()))
         self._describe, self._lock = describe, ForkSafeLock()
+        self._origin = origin
         self._known: list[Overload] | None = None
         self._functions: dict[tuple[Overload, Ranks], Function] = {}
         self.is_keras_helper = False
         """Whether Keras saved it only to rebuild a layer. `save` then makes no new trace of it."""
+
+    def __fingerprint__(self) -> Any:
+        return self._name, self._signature, self._origin
 
     @property
     def _overloads(self) -> list[Overload]:
@@ -231,8 +246,7 @@ class TensorFlowFunction(LoadedFunction):
         with self._lock:
             if (overload, ranks) not in self._functions:
                 function = internal_function(
-                    _Conversion(self._name, self._signature, overload),
-                    declared=overload.declared(ranks),
+                    _Conversion(self, overload), declared=overload.declared(ranks)
                 )
                 self._functions[overload, ranks] = function
             return self._functions[overload, ranks]
@@ -274,7 +288,11 @@ def _example(size: int, shape: Sequence[int | None], dtype: Any) -> Any:
 
 
 def by_keywords(
-    name: str, keywords: Sequence[str], defaults: Mapping[str, Any], make: Callable[..., Overload]
+    name: str,
+    keywords: Sequence[str],
+    defaults: Mapping[str, Any],
+    make: Callable[..., Overload],
+    origin: Origin,
 ) -> TensorFlowFunction:
     """A function with an input for each keyword, as a TensorFlow signature has.
 
@@ -295,4 +313,4 @@ def by_keywords(
         bound = signature.bind(**dict(zip(keywords, specs, strict=True)))
         return dict(bound.arguments)
 
-    return TensorFlowFunction(name, signature, lambda: [make(arguments)])
+    return TensorFlowFunction(name, signature, lambda: [make(arguments)], origin)

@@ -133,7 +133,7 @@ class MetaGraphReader:
             return Overload(self._model, body, specs, (), arguments(specs), result)
 
         defaults = {key: tensors.array_of(value) for key, value in signature.defaults.items()}
-        return by_keywords(name, list(inputs), defaults, make)
+        return by_keywords(name, list(inputs), defaults, make, (self._model, [name]))
 
     def _tensors(
         self, described: Mapping[str, Message]

@@ -242,7 +242,8 @@ class ObjectGraphReader:
         defaults = (
             {key: tensors.array_of(x) for key, x in listed.defaults.items()} if listed else {}
         )
-        return by_keywords(name, list(saved.argument_keywords), defaults, make)
+        origin = self._model, [saved.concrete_function_name]
+        return by_keywords(name, list(saved.argument_keywords), defaults, make, origin)
 
     def _function(self, spec: Message, traces: list[str], name: str) -> TensorFlowFunction:
         signature = _parameters(spec)
@@ -256,9 +257,10 @@ class ObjectGraphReader:
             bound.apply_defaults()
             return dict(bound.arguments)
 
-        return TensorFlowFunction(
-            name, signature, lambda: [self._overload(each, arrange) for each in traces]
-        )
+        def describe() -> list[Overload]:
+            return [self._overload(each, arrange) for each in traces]
+
+        return TensorFlowFunction(name, signature, describe, (self._model, traces))
 
     def _gradient(self, function: str) -> SavedGradient:
         described = specs.decode(self._saved(function).output_signature)

@@ -31,7 +31,9 @@ def counts(rng, p):
 def test_only_functions_that_numpy_marks_for_export_are_called(make):
     header = Path(np.get_include(), "numpy/random/distributions.h").read_text()
     exported = {f"numpy_{name}" for name in re.findall(r"DECLDIR \w+ (random_\w+)", header)}
-    imports = generate(Manifest(prepared(counts, make(0), CHANCES)), ModuleBuilder(host())).imports()
+    imports = generate(
+        Manifest(prepared(counts, make(0), CHANCES)), ModuleBuilder(host())
+    ).imports()
     called = {name for name in imports if name.startswith("numpy_random_")}
     assert called
     assert called <= exported

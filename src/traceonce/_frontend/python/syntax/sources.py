@@ -16,10 +16,12 @@ from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 from traceonce._frontend.python.syntax import names
+from traceonce._locks import ForkSafeLock
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 
 OWN_NAME = "<converted>"
+_compiler_lock = ForkSafeLock()
 
 
 class FunctionSource(NamedTuple):
@@ -63,7 +65,7 @@ def compile_like(
     code: CodeType, source: FunctionSource, free: Iterable[str] | None = None
 ) -> CodeType:
     """Compile a definition with the file of `code`, and by default with its free variables."""
-    module: Any = ast.parse(f"class {source.owner or '_'}:\n def scope():\n  _ = None")
+    module: Any = parse(f"class {source.owner or '_'}:\n def scope():\n  _ = None")
     variables = module.body[0].body[0].body[0]
     (blank,) = variables.targets
     given = ["<none>", *(code.co_freevars if free is None else free)]
@@ -73,11 +75,26 @@ def compile_like(
     statement = ast.copy_location(ast.Expr(tree), tree) if isinstance(tree, ast.Lambda) else tree
     module.body[0].body[0].body.append(statement)
     flags = code.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore"):  # The user has seen them once.
+    with _quietly():
         compiled: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     for _ in ("class", "scope", "function"):
         (compiled,) = inner_codes(compiled)
     return compiled
+
+
+def parse(text: str) -> ast.Module:
+    with _quietly():
+        return ast.parse(text)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide the warnings of Python's compiler, which the user has seen once.
+
+    Neither that nor Python 3.11's parser is safe in two threads at a time.
+    """
+    with _compiler_lock, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def inner_codes(code: CodeType) -> list[CodeType]:
@@ -95,8 +112,7 @@ def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
 @functools.lru_cache(maxsize=16)
 def _parse(text: str) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
+        return parse(text)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
 
@@ -152,7 +168,7 @@ def _compiles_to(text: str, code: CodeType) -> bool:
     around = [each for each in module.body if _first_line(each) <= line <= (each.end_lineno or 0)]
     flags = code.co_flags & __future__.annotations.compiler_flag
     for statements in ([*_imports(module), *around], around):
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
+        with _quietly(), contextlib.suppress(SyntaxError):
             pending = [_compile(tuple(statements), flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)]
             while pending:
                 if _is_same_code(each := pending.pop(), code):

@@ -25,6 +25,7 @@ class Handle:
 
     def __init__(self, name: str, model: ModelState) -> None:
         self.name, self._skipped = name, model.skipped
+        model.resources.append(self)
 
     def _uninitialised(self, kind: str) -> LoadError:
         why = f", perhaps for want of {', '.join(self._skipped)}" if self._skipped else ""
@@ -134,6 +135,7 @@ class ModelState:
         """The custom gradients, by the name that an IdentityN gives."""
         self.skipped: list[str] = []
         """The unsupported ops for which an initialiser was skipped."""
+        self.resources: list[Handle] = []
         self._handles: dict[tuple[type[Handle], str], Any] = {}
 
     def handle(self, kind: type[H], node: Operation, function: str) -> H:
@@ -142,8 +144,14 @@ class ModelState:
         is_own = kind is not VariableHandle and not node.attributes.get("use_node_name_sharing")
         if shared == _ANONYMOUS or (shared == node.name and is_own and function in self.library):
             shared = f"{function}/{node.name}"
-        found: H = self._handles.setdefault((kind, shared), kind(shared, self))
+        if (kind, shared) not in self._handles:
+            self._handles[kind, shared] = kind(shared, self)
+        found: H = self._handles[kind, shared]
         return found
+
+    def __fingerprint__(self) -> Any:
+        files = str(self.folder.path), self.folder.graph_digest
+        return files, self.resources, vars(self).get("generator")
 
     def asset(self, name: str) -> Array:
         """The tensor by which a graph names an asset."""

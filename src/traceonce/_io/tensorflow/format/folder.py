@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +21,8 @@ class ModelFolder:
 
     def __init__(self, path: str) -> None:
         self.path = Path(os.path.abspath(path))
+        self.graph_digest: tuple[bytes, int] | None = None
+        """A hash of the file that `meta_graph` has read, and which of its graphs that gave."""
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
@@ -66,14 +69,15 @@ class ModelFolder:
         if not graphs:
             raise LoadError(f"{name} holds no graph. It is empty, or not a SavedModel's")
         if tags is None and len(graphs) == 1:
-            return graphs[0]
-        offered = [sorted(graph.meta_info_def.tags) for graph in graphs]
+            tags = graphs[0].meta_info_def.tags
+        offered = [sorted(set(graph.meta_info_def.tags)) for graph in graphs]
         listed = " or ".join(f"tags={each}" for each in offered)
         if tags is None:
             raise LoadError(f"it holds {len(graphs)} graphs. Choose one with {listed}")
         wanted = sorted({tags} if isinstance(tags, str) else set(tags))
         if wanted not in offered:
             raise LoadError(f"it has no graph with the tags {wanted}. Use {listed}")
+        self.graph_digest = hashlib.sha256(data).digest(), offered.index(wanted)
         return graphs[offered.index(wanted)]
 
     def _why_it_is_no_model(self) -> str:
