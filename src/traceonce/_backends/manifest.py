@@ -6,16 +6,17 @@ number. Two graphs with the same `text` number them alike.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.failures import OVERFLOW, ZERO_DIVISION, Failure
 from traceonce._ir.graph.graph import Graph, Printer
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.types import Array
 from traceonce._locks import cached_property
 from traceonce._schedule.access import is_literal, size_symbols
+from traceonce._schedule.in_place import write_in_place
+from traceonce._schedule.prepare import prepare
 
 OWN, OVERFLOWED, DIVIDED_BY_ZERO, EXHAUSTED, FIRST_REQUIREMENT = range(5)
 """The reasons for which a node can fail: its op's own check, three general ones, and then each of
@@ -45,6 +46,11 @@ class Manifest:
 
         self.text = Printer(show_constant, show_object).text(graph) + str([*aliased])
 
+    @classmethod
+    def prepared(cls, graph: Graph, written: Mapping[int, int]) -> Manifest:
+        """For a graph as it was traced. `written` gives the argument that a result is left in."""
+        return cls(*write_in_place(prepare(graph), written))
+
     @cached_property
     def _nodes(self) -> list[Node]:
         return list(self.graph.walk())
@@ -67,11 +73,6 @@ class Manifest:
         failure = [*general, *(each.failure for each in node.requirements)][reason]
         assert failure is not None
         return failure.exception(details, node.origin)
-
-
-def is_in_pool(constant: Array) -> bool:
-    """Whether a constant's word in the pool holds its value, and not its address."""
-    return constant.nbytes <= 8
 
 
 def callback_operands(node: Node) -> list[Node]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from traceonce._ir.ops.shaping import concatenate, iota, reshape, slice_axis
 from traceonce._numpy.composing import checked, max_size
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import as_array, error, new_array, node_and_axis, overwrite
+from traceonce._records import record
 
 
 def _same_bits(node: Node, dtype: DType) -> Node:
@@ -62,7 +62,7 @@ def _paired(reals: Node) -> Node:
     return reshape(numbers, numbers.shape[:-1])
 
 
-@dataclass(frozen=True)
+@record
 class _Reinterpreted(View):
     """The view `array.view(dtype)`."""
 

@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from traceonce._records import record
+
 _NEUTRAL = {*vars(type("Empty", (), {})), "__firstlineno__", "__static_attributes__"}
 _NEUTRAL |= {"__annotations__", "__slots__", "__init__", "__repr__"}
 """What a subclass may define without changing any operation."""
@@ -57,7 +59,7 @@ def are_identical(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) and first.identical(second))
 
 
-@dataclass(frozen=True)
+@record
 class Unguarded:
     """A value from one call, kept in the metadata. It equals any other, and so causes no trace."""
 

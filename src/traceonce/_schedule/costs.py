@@ -19,6 +19,7 @@ GRAIN = 8192
 """The least work that is worth handing to a thread: a few microseconds."""
 
 _TYPICAL_SIZE = 1000
+_LONG, _HEAVY = 100, 1000
 _COSTS = {
     **dict.fromkeys(("expm1", "sinh", "cosh", "tanh", "log2", "log10", "log1p", "cbrt"), 30),
     **dict.fromkeys(("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"), 30),
@@ -64,6 +65,13 @@ def iteration_cost(body: Graph, *, nested: bool = False) -> int:
                 iteration_cost(inner, nested=True) for inner in subgraphs(node.op)
             )
     return min(total, 1 << 40)
+
+
+def is_heavy_sequence(graph: Graph) -> bool:
+    """Whether a graph is long, has no control flow, and does much work for each of its nodes."""
+    count = len(graph.nodes)
+    is_straight = count >= _LONG and not any(isinstance(x.op, Control) for x in graph.nodes)
+    return is_straight and iteration_cost(graph) >= _HEAVY * count
 
 
 def _visited(node: Node) -> Sequence[Node]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Concatenate, ints
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class JoinRows(Op):
     """A concatenation along the first axis, as one plain copy for each input. It never fuses."""
 
@@ -28,7 +28,7 @@ class JoinRows(Op):
         return np.concatenate(arrays)
 
 
-@dataclass(frozen=True)
+@record
 class BlockReduce(Reduce):
     """Reduces each run of `block` positions along `axis` separately, onto a new leading axis."""
 
@@ -47,7 +47,7 @@ class BlockReduce(Reduce):
         return np.stack([Reduce.evaluate(self, part) for part in parts])[: -(-length // block)]
 
 
-@dataclass(frozen=True)
+@record
 class BlockScatter(Scatter):
     """A scatter whose first position is `i // block * spacing` for the updates in row `i`.
 

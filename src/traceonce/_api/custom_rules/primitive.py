@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, cast
 
 import numpy as np
@@ -27,6 +26,7 @@ from traceonce._ir.graph.types import INT64, ArrayType, is_inexact
 from traceonce._ir.ops.effects.callbacks import PythonOp, as_promised, private_copy
 from traceonce._ir.ops.elementwise import convert
 from traceonce._ir.ops.shaping import conform, ints, or_zeros, valid_shape
+from traceonce._records import record
 from traceonce._state.call_log import open_call_logs
 
 P = ParamSpec("P")
@@ -131,7 +131,7 @@ class _PrimitiveRef:
         return id(self.primitive)
 
 
-@dataclass(frozen=True)
+@record
 class _Applied(PythonOp):
     """A primitive as an op. Its rules call the user's, and check what those return."""
 

@@ -31,6 +31,7 @@ from traceonce._ir.ops.custom import Custom, Overridden, Recurrence
 from traceonce._ir.ops.elementwise import Fresh, Require
 from traceonce._ir.ops.shaping import or_zeros
 from traceonce._passes.autodiff.vjp import float_ancestors
+from traceonce._records import record
 from traceonce._state.array_box import snapshots
 from traceonce._state.variable import Variable
 
@@ -76,7 +77,7 @@ def is_floating(leaf: Any) -> bool:
     return is_numeric and is_inexact(np.asarray(leaf).dtype)
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class CustomCall:
     """One call's arguments and, once it has `run`, its results.
 

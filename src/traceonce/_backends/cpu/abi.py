@@ -22,6 +22,7 @@ from traceonce._backends.llvm.builder import (
     Type,
     Value,
 )
+from traceonce._ir.graph.types import Array
 
 ENTRY = "run"
 ALIGNMENT = 64
@@ -111,3 +112,8 @@ LOG_DATA, LOG_LENGTH, LOG_CAPACITY, FIRST_STREAM = range(4)
 STREAM_BITS, STREAM_GAUSS, STREAM_WORDS = range(3)
 """Each stream then has two addresses. One is of NumPy's `bitgen_t`, or of Python's
 `{i32 index, [624 x i32]}`. The other is of the cached gaussian, `{i32 is_set, double value}`."""
+
+
+def is_in_pool(constant: Array) -> bool:
+    """Whether a constant's word in the pool holds its value, and not its address."""
+    return constant.nbytes <= 8

@@ -50,6 +50,8 @@ class Frame:
         """Whether it may share its work among threads."""
         self.report: Report | None = None
         self.is_cold = False
+        self.is_glue = False
+        """Whether it leaves all loops to its tasks, so that LLVM need take no care over it."""
         self.cancel: Callable[[], None] = lambda: None
         """Emits a test, after each poll, of whether a task's work is still wanted."""
         self.slots = SlotPool(code)

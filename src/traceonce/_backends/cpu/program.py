@@ -12,15 +12,14 @@ from traceonce._backends.cpu.control import ControlWriter
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.kernels.copying import emit_copy
 from traceonce._backends.cpu.kernels.launch import KernelCode, allocate_targets, emit_kernel
-from traceonce._backends.cpu.matmul.fused import emit_product
 from traceonce._backends.cpu.report import Report
 from traceonce._backends.cpu.routines.buffers import emit_empty, emit_write
 from traceonce._backends.cpu.routines.registry import emit_routine
 from traceonce._backends.cpu.scopes import Buffer, Destination, GraphScope
 from traceonce._backends.cpu.slots import is_borrowed
 from traceonce._backends.cpu.stopwatch import Stopwatch
-from traceonce._backends.cpu.strings import routines  # noqa: F401 (registers them)
 from traceonce._backends.llvm.builder import I32, I64, PTR, ModuleBuilder, Value
+from traceonce._backends.llvm.functions import Effort
 from traceonce._backends.manifest import Manifest
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
@@ -31,6 +30,7 @@ from traceonce._ir.ops.buffers import WriteBuffer
 from traceonce._ir.ops.control import Control, Scan
 from traceonce._ir.ops.shaping import Broadcast, EmptyBuffer, Zero
 from traceonce._schedule.access import UPDATES, storage
+from traceonce._schedule.costs import is_heavy_sequence
 from traceonce._schedule.fusion import plan
 from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
 
@@ -45,7 +45,7 @@ def generate(
     graph = manifest.graph
     code = module.function(abi.ENTRY, I32, call=PTR, inputs=PTR)
     frame = Frame(code, manifest, threaded=True)
-    frame.report = report
+    frame.report, frame.is_glue = report, is_heavy_sequence(graph)
     operands = [
         Buffer(code.arguments[1].at(PTR, i).load(PTR)) for i in range(len(graph.parameters))
     ]
@@ -60,6 +60,8 @@ def generate(
     if stopwatch:
         stopwatch.finish(code)
     frame.finish()
+    if frame.is_glue and not code.has_loop:
+        code.effort = Effort.LEAST
     return module
 
 
@@ -178,6 +180,8 @@ def _emit_step(scope: GraphScope, step: Step, stopwatch: Stopwatch | None) -> No
     if isinstance(step, Kernel):
         emit_kernel(scope, step)
     elif isinstance(step, MatMulStep):
+        from traceonce._backends.cpu.matmul.fused import emit_product  # Many programs have none.
+
         emit_product(scope, step)
     elif isinstance(step, CopyOnWrite):
         buffer = scope.donate(node.inputs[0], node)

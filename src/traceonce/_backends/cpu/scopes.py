@@ -205,7 +205,7 @@ class GraphScope:
             )
             return self.code.variable(self.code.constant(number, type)).address
         address = self.frame.constant_address(self.frame.manifest.constants[op])
-        return address if manifest.is_in_pool(op.value) else address.load(PTR)
+        return address if abi.is_in_pool(op.value) else address.load(PTR)
 
     def has_one_reader(self, node: Node) -> bool:
         return self._readers[node] == 1

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from traceonce._backends.llvm.builder import BOOL, I32, I64, VOID, Type, Value
+from traceonce._records import record
 
 LINE_BYTES = 64
 
 
-@dataclass(frozen=True)
+@record
 class Lanes:
     """The lanes of a vector loop's iteration, of which only some may be active."""
 
@@ -36,7 +36,7 @@ class Lanes:
         )
 
 
-@dataclass(frozen=True)
+@record
 class VectorAccess:
     """One element for each lane: `stride` apart from `first`, and moved by `offsets` if given."""
 

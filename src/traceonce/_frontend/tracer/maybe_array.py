@@ -8,7 +8,6 @@ number anyway ignores the flag. Any other use raises while it is still a number.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.types import is_inexact
 from traceonce._ir.ops.elementwise import Require, where
+from traceonce._records import record
 
 _IS_ARRAY = Require(
     TraceError,
@@ -42,7 +42,7 @@ _IS_ARRAY = Require(
 _SCALING = (np.add, np.subtract, np.multiply, np.negative)
 
 
-@dataclass(frozen=True)
+@record
 class _IfArray(View):
     """A view of the whole of an array. Reading it fails at run time unless `is_array`."""
 
@@ -77,8 +77,8 @@ def parts_of(value: Tracer) -> tuple[Tracer, Node]:
 def expect_array(value: Any) -> None:
     """Check at run time that a maybe-array is an array, for a use that may read only its shape."""
     if is_maybe_array(value):
-        record = recording()
-        record.writes.write(record.token, _IS_ARRAY(record.token.node, parts_of(value)[1]))
+        active = recording()
+        active.writes.write(active.token, _IS_ARRAY(active.token.node, parts_of(value)[1]))
 
 
 def expect_array_for_query(value: Any) -> None:

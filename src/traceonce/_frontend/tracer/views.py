@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from traceonce._ir.graph.node import Node
@@ -21,6 +20,7 @@ from traceonce._ir.ops.shaping import (
     reshape,
     transpose,
 )
+from traceonce._records import record
 
 
 class View:
@@ -53,7 +53,7 @@ class ReadOnly(View):
         return strides
 
 
-@dataclass(frozen=True)
+@record
 class Sliced(View):
     """A basic slice of every axis, with constant steps."""
 
@@ -84,7 +84,7 @@ class Sliced(View):
         return tuple(stride * step for stride, step in zip(strides, self.steps, strict=True))
 
 
-@dataclass(frozen=True)
+@record
 class Picked(View):
     """An index by a traced integer on each of some axes, which disappear."""
 
@@ -109,7 +109,7 @@ class Picked(View):
         return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
 
 
-@dataclass(frozen=True)
+@record
 class Stepped(View):
     """A slice of one axis whose step is traced, as the positions that it takes."""
 
@@ -123,7 +123,7 @@ class Stepped(View):
         return Scatter((self.axis,), "set")(whole, move_axis(part, self.axis, 0), self.positions)
 
 
-@dataclass(frozen=True)
+@record
 class Transposed(View):
     axes: tuple[int, ...]
 
@@ -140,7 +140,7 @@ class Transposed(View):
         return tuple(strides[axis] for axis in self.axes)
 
 
-@dataclass(frozen=True)
+@record
 class Reshaped(View):
     """A reshape for which NumPy is known to need no copy."""
 
@@ -164,7 +164,7 @@ class Reshaped(View):
         return tuple(result)
 
 
-@dataclass(frozen=True)
+@record
 class Squeezed(Reshaped):
     """A reshape that drops axes, whose sizes are checked to be 1."""
 
@@ -178,7 +178,7 @@ class Squeezed(Reshaped):
         return tuple(stride for axis, stride in enumerate(strides) if axis not in self.axes)
 
 
-@dataclass(frozen=True)
+@record
 class Diagonal(View):
     """A diagonal, as in einsum: the parent's axis `i` follows the view's axis `targets[i]`."""
 
@@ -199,7 +199,7 @@ class Diagonal(View):
         return Scatter(tuple(range(whole.rank)), "set")(whole, part, *self._positions(whole))
 
 
-@dataclass(frozen=True)
+@record
 class Broadcasted(View):
     """The result of `np.broadcast_to`, which is read-only."""
 

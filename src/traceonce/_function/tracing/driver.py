@@ -29,6 +29,7 @@ from traceonce._function.traces import DataPattern, Pattern
 from traceonce._function.tracing.body import BodyTracer, TraceLog
 from traceonce._locks import ForkSafeLock
 from traceonce._pandas import UntracedPart
+from traceonce._slow_notice import slow_notice
 
 _MOST_VARIANTS = 16
 _LARGE = 1 << 14
@@ -184,7 +185,8 @@ class TraceDriver:
         input_for = functools.partial(self._input_for, request, symbols)
         while True:
             try:
-                return self._body.trace(request, input_for, cause)
+                with slow_notice(self.function.name):
+                    return self._body.trace(request, input_for, cause)
             except Retrace as again:
                 if (again.hint, again.label) in self.hints:
                     message = f"{again}, which cannot be compiled here. Use a to.Variable"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from traceonce._ir.graph.cloning import NodeMap
 from traceonce._ir.graph.core_ops import Parameter, parameter
@@ -17,9 +16,10 @@ from traceonce._ir.graph.node import (
     symbols_of,
 )
 from traceonce._ir.graph.types import ArrayType
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Body:
     """A traced branch or loop body, which still refers to outer nodes as free variables."""
 

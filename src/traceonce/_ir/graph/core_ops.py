@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,11 @@ from traceonce._ir.graph.failures import OVERFLOW, Failed, Failure
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.strings import PackedStrings, as_strings
-from traceonce._ir.graph.types import DTYPES, ELEMENTS, INT64, SIZE, Array, ArrayType
+from traceonce._ir.graph.types import DTYPES, ELEMENTS, INT64, SIZE, Array, ArrayType, dtype_name
+from traceonce._records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Parameter(Op):
     """An input of a graph. Parameters compare by identity, so two of one type are never merged.
 
@@ -30,6 +30,7 @@ class Parameter(Op):
     takes_buffers = True
     type: ArrayType
     is_dimension: bool = False
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(not inputs and self.type.dtype in ELEMENTS.values(), "a supported dtype")
@@ -37,7 +38,7 @@ class Parameter(Op):
         return self.type
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Constant(Op):
     """A read-only array in C order. Constants are compared by their bits, so -0.0 is not 0.0."""
 
@@ -69,7 +70,7 @@ class Constant(Op):
         return self.value
 
 
-@dataclass(frozen=True)
+@record
 class SizeValue(Op):
     """A size as an int64 scalar. Like Python's ints, and unlike NumPy's, it never wraps around."""
 
@@ -91,7 +92,7 @@ class SizeValue(Op):
         return np.int64(self.size)
 
 
-@dataclass(frozen=True)
+@record
 class Result(Op):
     """Selects one result of an op that has several."""
 
@@ -108,7 +109,7 @@ class Result(Op):
         return arrays[0][self.position]
 
 
-@dataclass(frozen=True)
+@record
 class Bundle(Op):
     """A tuple of nodes, which a rule returns in place of an op with several results.
 
@@ -135,7 +136,7 @@ def constant(value: Any, dtype: DTypeLike | None = None) -> Node:
     with np.errstate(over="ignore"):
         array = np.array(value, dtype, order="C")
     array = as_strings(array) if array.dtype.hasobject else array
-    array = array.astype(DTYPES.get(array.dtype.name, array.dtype), copy=False)
+    array = array.astype(DTYPES.get(dtype_name(array.dtype), array.dtype), copy=False)
     array.flags.writeable = False
     return Constant(array)()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
@@ -24,7 +25,7 @@ def ancestors(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
             if dependency not in seen and dependency not in known:
                 seen.add(dependency)
                 pending.append(dependency)
-    return sorted(seen, key=lambda node: node.serial)
+    return sorted(seen, key=operator.attrgetter("serial"))
 
 
 class Graph:

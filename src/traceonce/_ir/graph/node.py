@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ Tangent: TypeAlias = "Node | None"
 
 FUSABLE = ("add", "subtract", "multiply")
 """The functions that can be part of a fused multiply-add."""
+_IS_BUFFER = operator.attrgetter("is_buffer")
 
 
 class NoRule(Exception):
@@ -32,7 +34,7 @@ class NoRule(Exception):
 
 
 class Op:
-    """An operation and its attributes: each subclass is a frozen dataclass.
+    """An operation and its attributes: each subclass is a `@record`.
 
     Calling an op on nodes gives a node. The rules build nodes in the current trace.
     """
@@ -176,6 +178,7 @@ class Node(sizes.Symbol):
         "_requirements",
         "dependencies",
         "inputs",
+        "is_buffer",
         "is_string",
         "op",
         "origin",
@@ -190,6 +193,7 @@ class Node(sizes.Symbol):
         self.op, self.inputs, self.type, self.scope, self.origin = op, inputs, type, scope, origin
         self.dependencies = inputs + op.symbols
         self.is_string = isinstance(type, ArrayType) and type.dtype.hasobject
+        self.is_buffer = isinstance(type, ArrayType) and type.is_buffer
         self._requirements: tuple[Requirement, ...] | None = None
 
     @property
@@ -204,19 +208,15 @@ class Node(sizes.Symbol):
 
     @property
     def dtype(self) -> DType:
-        return self.array_type.dtype
+        return (self.type if type(self.type) is ArrayType else self.array_type).dtype
 
     @property
     def shape(self) -> Shape:
-        return self.array_type.shape
+        return (self.type if type(self.type) is ArrayType else self.array_type).shape
 
     @property
     def rank(self) -> int:
         return len(self.shape)
-
-    @property
-    def is_buffer(self) -> bool:
-        return not isinstance(self.type, tuple) and self.type.is_buffer
 
     @property
     def nonnegative(self) -> bool:
@@ -298,7 +298,8 @@ class Trace:
             return node
         origin = self.origin or (user_line() if self.recording else None)
         for dependency in inputs + op.symbols:
-            require_visible(dependency)
+            if dependency.scope.trace is not self:
+                raise _escaped(dependency.origin)
             if dependency.is_string and not op.takes_strings:
                 raise not_for_strings(op.name)
         try:
@@ -307,9 +308,12 @@ class Trace:
             given = ", ".join(str(each) for node in inputs for each in node.types)
             raise GraphError(located(f"{error}, given ({given})", origin)) from None
         node = Node(op, inputs, type, self.scope, origin)
-        op.expect(all(each.rank <= MAX_RANK for each in node.types), f"at most {MAX_RANK} axes")
-        types = (*(each.type for each in inputs), *node.types)
-        if not op.takes_buffers and any(isinstance(x, ArrayType) and x.is_buffer for x in types):
+        has_buffer = any(map(_IS_BUFFER, inputs))
+        for each in node.types:
+            has_buffer |= each.is_buffer
+            if len(each.shape) > MAX_RANK:
+                raise GraphError(f"{op.name}: expected at most {MAX_RANK} axes")
+        if has_buffer and not op.takes_buffers:
             raise GraphError(located(f"{op.name}: expected arrays of a finite size", origin))
         for requirement in op.requirements(*inputs) if self.recording else ():
             if requirement.never_holds():

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeAlias
 
@@ -19,6 +20,7 @@ TYPICAL_SIZE = 1000
 """What cost estimates take a symbolic size to be."""
 
 _serials = itertools.count()
+_KEY = operator.attrgetter("key")
 
 
 class Symbol:
@@ -42,22 +44,20 @@ CallName: TypeAlias = Literal["floordiv", "max", "min", "broadcast"]
 
 
 class Call:
-    """A factor such as `max(a, b)` or `a
+    """A factor such as `max(a, b)` or `a // b`. Build one with `call`, which simplifies."""
 
-    b`. Build one with `call`, which simplifies.
-    """
-
-    __slots__ = ("arguments", "key", "name")
+    __slots__ = ("_hash", "arguments", "key", "name")
 
     def __init__(self, name: CallName, arguments: Iterable[Size]) -> None:
         self.name, self.arguments = name, tuple(arguments)
         self.key: tuple[Any, ...] = (1, name, *map(_key, self.arguments))
+        self._hash = hash(self.key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Call) and self.key == other.key
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return self._hash
 
     @property
     def nonnegative(self) -> bool:
@@ -75,9 +75,9 @@ class Polynomial:
     __slots__ = ("_hash", "key", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
-        keyed = sorted((tuple(factor.key for factor in term), term) for term in terms)
+        keyed = sorted([(tuple(map(_KEY, term)), term) for term in terms])
         self.terms = {term: terms[term] for _, term in keyed}
-        self.key = tuple((key, terms[term]) for key, term in keyed)
+        self.key = tuple([(key, terms[term]) for key, term in keyed])
         self._hash = hash(self.key)
 
     def __eq__(self, other: object) -> bool:
@@ -98,7 +98,7 @@ class Polynomial:
         if other == 1:
             return self
         return from_terms(
-            (tuple(sorted(left + right, key=lambda factor: factor.key)), first * second)
+            (tuple(sorted(left + right, key=_KEY)), first * second)
             for left, first in self.terms.items()
             for right, second in terms(other).items()
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -37,6 +38,7 @@ def as_dtype(given: Any) -> DType:
     return STRING if dtype.kind in "OSUT" else dtype
 
 
+@functools.lru_cache(maxsize=64)  # NumPy works out the name in Python.
 def dtype_name(dtype: DType) -> str:
     """A dtype's key in `ELEMENTS`."""
     return "string" if dtype.hasobject else dtype.name
@@ -63,7 +65,7 @@ class ArrayType:
         return self.shape[:1] == (UNBOUNDED,)
 
     def map_sizes(self, function: Callable[[Size], Size]) -> ArrayType:
-        return ArrayType(self.dtype, tuple(map(function, self.shape)))
+        return ArrayType(self.dtype, tuple(map(function, self.shape))) if self.shape else self
 
     def show(self, name: Callable[[Any], str]) -> str:
         shape = ", ".join(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import DTYPES, ArrayType, DType
 from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.shaping import only
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Reinterpret(Pointwise):
     """A bitcast between a float and an integer of the same width."""
 

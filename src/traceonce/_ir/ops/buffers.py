@@ -7,7 +7,6 @@ same as it grows, and its ops are linear. Only the rows that have been reached t
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,11 +28,12 @@ from traceonce._ir.ops.shaping import (
     reshape,
     zeros_like,
 )
+from traceonce._records import record
 
 _OUTSIDE = Failure(TraceError, "a position lies outside its buffer")
 
 
-@dataclass(frozen=True)
+@record
 class BufferAccess(Op):
     """The base of the ops on a *run*: consecutive entries, the first of which is at `start`."""
 
@@ -62,7 +62,7 @@ class BufferAccess(Op):
         return (*outer, slice(first, first + count))
 
 
-@dataclass(frozen=True)
+@record
 class ReadBuffer(BufferAccess):
     """`ReadBuffer(start, count)(buffer)` is a run of `count` entries, as an array."""
 
@@ -88,7 +88,7 @@ class ReadBuffer(BufferAccess):
         return [WriteBuffer(self.start, "add")(zeros_like(node.inputs[0]), cotangent)]
 
 
-@dataclass(frozen=True)
+@record
 class WriteBuffer(BufferAccess):
     """`WriteBuffer(start, combine)(buffer, run)`, where `combine` is "set" or "add"."""
 
@@ -129,7 +129,7 @@ class WriteBuffer(BufferAccess):
         return [self(cotangent, zeros_like(run)) if self.combine == "set" else cotangent, written]
 
 
-@dataclass(frozen=True)
+@record
 class BufferLength(Op):
     """An upper bound on the number of rows of a buffer that are not zero."""
 

@@ -7,7 +7,6 @@ products and of analytic functions are those of the reals, and only these two op
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.types import FLOAT32, FLOAT64, ArrayType, DType
 from traceonce._ir.ops.elementwise import Pointwise, as_nodes, common_shape
 from traceonce._ir.ops.shaping import Zero, broadcast, only, or_zeros
+from traceonce._records import record
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -28,7 +28,7 @@ def complex_dtype(dtype: DType) -> DType:
     return np.promote_types(dtype, np.complex64)
 
 
-@dataclass(frozen=True)
+@record
 class Part(Pointwise):
     """The real or the imaginary part."""
 
@@ -51,7 +51,7 @@ class Part(Pointwise):
         return [make_complex(zero, -cotangent) if self.imaginary else make_complex(cotangent, zero)]
 
 
-@dataclass(frozen=True)
+@record
 class Complex(Pointwise):
     """The numbers with these real and imaginary parts. Unlike `x + 1j * y`, it is exact."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from traceonce._ir.graph.types import FLOAT32, ArrayType, DType
 from traceonce._ir.ops.elementwise import add_tangents, align_batch, convert
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import move_axis, reshape
+from traceonce._records import record
 
 _THIN = (4, 8, 1)
 """A product is too thin to tile if its rows, inner size or columns are at most these."""
@@ -35,7 +35,7 @@ class Bilinear(Op):
         )
 
 
-@dataclass(frozen=True)
+@record
 class MatMul(Bilinear):
     """`[..., m, k] @ [..., k, n]`, of one rank. Leading sizes agree, or are the constant 1."""
 

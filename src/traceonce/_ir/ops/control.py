@@ -8,7 +8,6 @@ from Python callables, or (`*_of`) from bodies that are traced already.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -24,6 +23,7 @@ from traceonce._ir.graph.node import Node, Op, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLAG, UNBOUNDED, ArrayType
 from traceonce._ir.ops.shaping import ints, valid_shape
+from traceonce._records import record
 
 Item = TypeVar("Item")
 Nodes: TypeAlias = Sequence[Node]
@@ -58,7 +58,7 @@ class Control(Op):
             )
 
 
-@dataclass(frozen=True)
+@record
 class Cond(Control):
     """Runs one of two graphs on the captured values. The last input chooses."""
 
@@ -76,7 +76,7 @@ class Cond(Control):
         return run(self.if_true if arrays[-1] else self.if_false, arrays[:-1])
 
 
-@dataclass(frozen=True)
+@record
 class While(Control):
     """A while loop. The body maps carries to carries, of which the first is the condition."""
 
@@ -103,7 +103,7 @@ class While(Control):
         return carried
 
 
-@dataclass(frozen=True)
+@record
 class Sweep(Control):
     """The base of the counted loops, which run the body on each row of the sliced inputs.
 
@@ -167,7 +167,7 @@ class Sweep(Control):
         return [*carried, *stacked]
 
 
-@dataclass(frozen=True)
+@record
 class Scan(Sweep):
     """A sequential loop with carries. With `reverse`, it runs from the last row to the first."""
 
@@ -184,7 +184,7 @@ class Scan(Sweep):
         return self.reverse
 
 
-@dataclass(frozen=True)
+@record
 class Map(Sweep):
     """A loop with independent iterations, which up to `threads` threads share (0 for no limit)."""
 

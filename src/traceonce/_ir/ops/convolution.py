@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,12 +28,13 @@ from traceonce._ir.ops.shaping import (
     valid_shape,
 )
 from traceonce._ir.ops.windows import OverlapAdd, Windows, framed, spans
+from traceonce._records import record
 
 _LAYOUTS = {"image": "n*gc", "kernel": "*cgo", "output": "n*go"}
 """Examples, groups, and a group's channels in and out. The star is for the spatial axes."""
 
 
-@dataclass(frozen=True)
+@record
 class Convolution(Bilinear):
     """The derivative, by the factor that it `makes`, of the sum over all indices of
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from traceonce._ir.graph.graph import Graph
@@ -17,11 +16,12 @@ from traceonce._ir.graph.node import Node, NoRule, Op, Tangent
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.shaping import batch_all
+from traceonce._records import record
 
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
+@record
 class Overridden(Op):
     """Output `position` of one call of a function with a custom rule.
 
@@ -74,7 +74,7 @@ class Overridden(Op):
         return op(*outputs, *inputs[self.outputs :])
 
 
-@dataclass(frozen=True)
+@record
 class Custom(Overridden):
     """An output with a custom derivative, whose `rule` is a graph.
 
@@ -87,7 +87,7 @@ class Custom(Overridden):
     reverse: bool
 
 
-@dataclass(frozen=True)
+@record
 class Recurrence(Overridden):
     """A recursive call inside a rule: it refers to the enclosing `Custom` with the same label."""
 

@@ -10,7 +10,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import BOOL, DTYPES, INT64, SIZE, ArrayType, DType
 from traceonce._ir.ops.shaping import Zero, align_batched, broadcast, only, valid_shape, with_rank
+from traceonce._records import record
 
 
 def common_shape(op: Op, inputs: Sequence[Node]) -> Shape:
@@ -76,7 +76,7 @@ class Definition(NamedTuple):
 DEFINITIONS: dict[str, Definition] = {}
 
 
-@dataclass(frozen=True)
+@record
 class Elementwise(Pointwise):
     """The NumPy or `scipy.special` ufunc of this name, on inputs of one dtype."""
 
@@ -146,7 +146,7 @@ class Elementwise(Pointwise):
         ]
 
 
-@dataclass(frozen=True)
+@record
 class Fusable(Elementwise):
     """An addition, subtraction or product that need not be rounded as NumPy's is.
 
@@ -164,7 +164,7 @@ class Fusable(Elementwise):
         return super().infer(*inputs)
 
 
-@dataclass(frozen=True)
+@record
 class MultiplyAdd(Pointwise):
     """`x * y + z`, rounded once where the processor can.
 
@@ -181,7 +181,7 @@ class MultiplyAdd(Pointwise):
         return arrays[0] * arrays[1] + arrays[2]
 
 
-@dataclass(frozen=True)
+@record
 class Where(Pointwise):
     kind = "where"
     takes_strings = True
@@ -206,7 +206,7 @@ class Where(Pointwise):
         return [None, self(condition, cotangent, zero), self(condition, zero, cotangent)]
 
 
-@dataclass(frozen=True)
+@record
 class Convert(Pointwise):
     """A cast to another dtype, as by `astype`."""
 
@@ -258,14 +258,15 @@ class PassThrough(Pointwise):
         return [cotangent, *[None] * len(linear[1:])]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Fresh(PassThrough):
     """An identity that is never interned, so that a derivative can be taken by this node alone."""
 
     kind = "fresh"
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-@dataclass(frozen=True)
+@record
 class StopGradient(PassThrough):
     kind = "stop_gradient"
 
@@ -273,7 +274,7 @@ class StopGradient(PassThrough):
         return None
 
 
-@dataclass(frozen=True)
+@record
 class Extent(PassThrough):
     """Checks that an int64 scalar is not negative, so that it can be used as a dimension."""
 
@@ -294,7 +295,7 @@ class Extent(PassThrough):
         return Require(ValueError, "negative dimensions are not allowed")(inputs[0], inputs[0] >= 0)
 
 
-@dataclass(frozen=True)
+@record
 class Require(PassThrough):
     """`Require(error, message)(value, condition, *details)` raises wherever the condition is false.
 

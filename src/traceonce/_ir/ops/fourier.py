@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from traceonce._ir.graph.types import FLOAT32, FLOAT64, ArrayType
 from traceonce._ir.ops.complex_numbers import complex_dtype, make_complex, parts, real_dtype
 from traceonce._ir.ops.elementwise import convert, equal, where
 from traceonce._ir.ops.shaping import ints, iota, only, or_zeros, with_item
+from traceonce._records import record
 
 FORMS = ("fft", "ifft", "rfft", "irfft")
 SCALINGS = ("none", "root", "length")
@@ -25,7 +25,7 @@ SCALINGS = ("none", "root", "length")
 NO_POINTS = Failure(ValueError, "Invalid number of FFT data points ({}) specified.")
 
 
-@dataclass(frozen=True)
+@record
 class Fourier(Op):
     """The function `form` of `np.fft`, for a signal of `length` points that needs no padding."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,12 +31,13 @@ from traceonce._ir.ops.shaping import (
     valid_shape,
     zeros_like,
 )
+from traceonce._records import record
 
 _FEW_POSITIONS = 64
 """Up to this many positions, duplicates are found by comparing all pairs, with no scratch array."""
 
 
-@dataclass(frozen=True)
+@record
 class Indexed(Op):
     """Selects from an array with one int64 array of positions for each of `axes`.
 
@@ -78,7 +78,7 @@ class Indexed(Op):
         return align_batch([Iota(count)(), *positions], [True, *batched])
 
 
-@dataclass(frozen=True)
+@record
 class Gather(Indexed):
     """`Gather(axes)(array, *positions)` reads the selected elements."""
 
@@ -111,7 +111,7 @@ class Gather(Indexed):
         return Gather((0, *shifted(self.axes)))(array, *positions)
 
 
-@dataclass(frozen=True)
+@record
 class Scatter(Indexed):
     """`Scatter(axes, combine)(array, updates, *positions)` applies the updates one after another.
 
@@ -213,7 +213,7 @@ class Scatter(Indexed):
         return Scatter((0, *shifted(self.axes)), self.combine)(array, updates, *positions)
 
 
-@dataclass(frozen=True)
+@record
 class Nonzero(Op):
     """The positions at which a vector of bools is true. `count` must be their number."""
 
@@ -239,7 +239,7 @@ class Nonzero(Op):
         return positions
 
 
-@dataclass(frozen=True)
+@record
 class Sort(Op):
     """Sorts along the last axis, with NaN at the end, or gives the positions that would."""
 

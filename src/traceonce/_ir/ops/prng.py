@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import DTYPES, ArrayType
 from traceonce._ir.ops.elementwise import Pointwise, common_shape, convert
 from traceonce._ir.ops.shaping import ints, only
+from traceonce._records import record
 
 COUNTER = DTYPES["uint64"]
 Word = TypeVar("Word", bound=Any)
@@ -22,7 +22,7 @@ _ROTATIONS = (16, 42, 12, 31, 16, 32, 24, 21)
 _PARITY = 0x1BD11BDAA9FC1A22
 
 
-@dataclass(frozen=True)
+@record
 class Advance(Pointwise):
     """Adds `steps` to a random counter.
 
@@ -44,7 +44,7 @@ class Advance(Pointwise):
         return inputs[0] + convert(from_size(self.steps), COUNTER)
 
 
-@dataclass(frozen=True)
+@record
 class Threefry(Pointwise):
     """One of the two words that `threefry` gives. After lowering they share their rounds."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from traceonce._ir.ops.shaping import (
     slice_axis,
     transpose,
 )
+from traceonce._records import record
 
 COMBINERS = ("add", "multiply", "maximum", "minimum")
 """The elementwise functions that reduce. On bools, `add` is "any" and `multiply` is "all"."""
@@ -46,7 +46,7 @@ def neutral(combine: str, dtype: DType) -> Any:
     return np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max
 
 
-@dataclass(frozen=True)
+@record
 class Reduce(Op):
     """Reduces along some axes, in any order, and keeps them with size 1."""
 
@@ -94,7 +94,7 @@ class Reduce(Op):
         return Reduce(self.combine, shifted(self.axes))(*inputs)
 
 
-@dataclass(frozen=True)
+@record
 class Cumulate(Op):
     """An inclusive prefix scan along an axis, such as `cumsum`."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import INT64, ArrayType
 from traceonce._ir.ops.indexing import Sort, take_along_axis
 from traceonce._ir.ops.shaping import batch_all, move_axis, or_zeros, reshape
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Search(Op):
     """`Search(after_equal)(table, keys)`: where each key belongs in a sorted table.
 
@@ -53,7 +53,7 @@ class Search(Op):
         return move_axis(reshape(places, keys.shape), -2, 0)
 
 
-@dataclass(frozen=True)
+@record
 class Partition(Op):
     """`Partition(positions)(array, ranks)` is `np.partition` or `np.argpartition` of rows.
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from traceonce._ir.graph.failures import Failure, Requirement, equal, shape_temp
 from traceonce._ir.graph.node import Node, Op, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import ELEMENTS, INT64, UNBOUNDED, Array, ArrayType, DType
+from traceonce._records import record
 
 
 class Linear(Op):
@@ -47,7 +47,7 @@ def shape_requirement(
     return Requirement(tuple(alternatives), failure, tuple(itertools.chain(*details)))
 
 
-@dataclass(frozen=True)
+@record
 class Zero(Op):
     """A symbolic zero in a derivative. Unlike 0.0, it may absorb an inf or NaN factor."""
 
@@ -62,7 +62,7 @@ class Zero(Op):
         return np.full((), b"" if self.dtype.hasobject else 0, self.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class EmptyBuffer(Op):
     """A buffer of zeros, whose rows have the shape `row`. Its other ops are in `buffers.py`."""
 
@@ -82,7 +82,7 @@ class EmptyBuffer(Op):
         return np.zeros((0, *ints(self.row)), self.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class Iota(Op):
     """0, 1, ... up to `count`."""
 
@@ -100,7 +100,7 @@ class Iota(Op):
         return np.arange(*ints([self.count]), dtype=INT64)
 
 
-@dataclass(frozen=True)
+@record
 class Broadcast(Linear):
     """Stretches a scalar, or the axes of size 1 in an array of the same rank."""
 
@@ -137,7 +137,7 @@ class Broadcast(Linear):
         return broadcast(align_batched(inputs[0], len(self.shape)), (count, *self.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Transpose(Linear):
     kind = "transpose"
     takes_strings = True
@@ -158,7 +158,7 @@ class Transpose(Linear):
         return transpose(inputs[0], (0, *shifted(self.axes)))
 
 
-@dataclass(frozen=True)
+@record
 class Reshape(Linear):
     """The same elements in C order, in another shape."""
 
@@ -186,7 +186,7 @@ class Reshape(Linear):
         return reshape(inputs[0], (count, *self.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Conform(Linear):
     """Asserts at run time that an array has this shape, and gives it that shape in its type.
 
@@ -219,7 +219,7 @@ class Conform(Linear):
         return conform(inputs[0], (count, *self.shape), self.what)
 
 
-@dataclass(frozen=True)
+@record
 class Window(Linear):
     """The base of the strided slices: the elements at `start + step * i` along each axis."""
 
@@ -247,7 +247,7 @@ class Window(Linear):
         )
 
 
-@dataclass(frozen=True)
+@record
 class Slice(Window):
     kind = "slice"
     takes_strings = True
@@ -272,7 +272,7 @@ class Slice(Window):
         return Slice((0, *self.starts), (1, *self.steps), (count, *self.shape))(*inputs)
 
 
-@dataclass(frozen=True)
+@record
 class UpdateSlice(Window):
     """The first input, with the second written over a slice of it."""
 
@@ -304,7 +304,7 @@ class UpdateSlice(Window):
         return UpdateSlice((0, *self.starts), (1, *self.steps))(*batch_all(count, inputs, batched))
 
 
-@dataclass(frozen=True)
+@record
 class Concatenate(Linear):
     kind = "concatenate"
     takes_strings = True

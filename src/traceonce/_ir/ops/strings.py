@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +16,7 @@ from traceonce._ir.graph.types import BOOL, DTYPES, INT64, STRING, Array, ArrayT
 from traceonce._ir.ops.elementwise import Pointwise, common_shape
 from traceonce._ir.ops.farmhash import fingerprints
 from traceonce._ir.ops.shaping import ints, only, valid_shape
+from traceonce._records import record
 
 UINT8, UINT64 = DTYPES["uint8"], DTYPES["uint64"]
 
@@ -38,7 +38,7 @@ class Measure(Pointwise):
         return ArrayType(self.dtype, inputs[0].shape)
 
 
-@dataclass(frozen=True)
+@record
 class Length(Measure):
     """The number of bytes in each string."""
 
@@ -49,7 +49,7 @@ class Length(Measure):
         return _of_each(lambda item: len(encoded(item)), INT64, *arrays)
 
 
-@dataclass(frozen=True)
+@record
 class IsText(Measure):
     """Whether each string is a str, and not bytes."""
 
@@ -60,7 +60,7 @@ class IsText(Measure):
         return _of_each(str.__instancecheck__, BOOL, *arrays)
 
 
-@dataclass(frozen=True)
+@record
 class Fingerprint(Measure):
     """FarmHash's `Fingerprint64`, which is the same on every machine and for ever."""
 
@@ -73,7 +73,7 @@ class Fingerprint(Measure):
         return fingerprints(list(map(encoded, strings.ravel().tolist()))).reshape(strings.shape)
 
 
-@dataclass(frozen=True)
+@record
 class Substring(Pointwise):
     """`Substring()(strings, starts, counts)` gives bytes. Both numbers are clamped to fit."""
 
@@ -95,7 +95,7 @@ class Substring(Pointwise):
         )
 
 
-@dataclass(frozen=True)
+@record
 class Octets(Op):
     """The first `width` bytes of each string along a new last axis, with zeros after its end."""
 

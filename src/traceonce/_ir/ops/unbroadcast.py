@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from traceonce._ir.graph.core_ops import from_size
@@ -25,9 +24,10 @@ from traceonce._ir.ops.shaping import (
     with_item,
     zeros,
 )
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Unbroadcast(Linear):
     """Sums along the axes that turn out to have size 1 in `shape`, and leaves the others.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -25,11 +24,12 @@ from traceonce._ir.ops.shaping import (
     valid_shape,
     zeros,
 )
+from traceonce._records import record
 
 _TOO_SHORT = Failure(ValueError, "windows of {} elements do not fit an axis of size {}")
 
 
-@dataclass(frozen=True)
+@record
 class Sliding(Linear):
     """Along each of some adjacent axes, window `p` holds the elements `p * step + q * dilation`.
 
@@ -82,7 +82,7 @@ class Sliding(Linear):
         return dataclasses.replace(self, first_axis=self.first_axis + 1)
 
 
-@dataclass(frozen=True)
+@record
 class Windows(Sliding):
     """Extracts the windows of an array (im2col)."""
 
@@ -104,7 +104,7 @@ class Windows(Sliding):
         return self._batched()(*inputs)
 
 
-@dataclass(frozen=True)
+@record
 class OverlapAdd(Sliding):
     """The first input, with each window of the second added to the elements it covers (col2im)."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from traceonce._ir.ops.shaping import move_axis
 from traceonce._ir.ops.windows import Windows
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import as_array, at_least, axis_of, error, require, shape_of
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class _SlidingWindows(View):
     """The view `sliding_window_view`, with a new last axis for each of `axes`."""
 

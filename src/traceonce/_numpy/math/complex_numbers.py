@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from traceonce._numpy.math.elementwise import Formula
 from traceonce._numpy.registry import attribute, implements
 from traceonce._numpy.ufuncs import FORMULAS
 from traceonce._numpy.values import as_array, error
+from traceonce._records import record
 
 _UNDEFINED: Any = complex(math.nan, math.nan)
 
@@ -62,7 +62,7 @@ def _sign(z: Node) -> Node:
     return where(equal(size, math.inf), far, where(equal(size, 0), 0, near))
 
 
-@dataclass(frozen=True)
+@record
 class _PartView(View):
     """The view `array.real` or `array.imag`."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from traceonce._numpy.composing import (
 from traceonce._numpy.creation.ranges import evenly_spaced, linspace
 from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import as_array, error, python_int, size_of
+from traceonce._records import record
 
 
 def _tally(places: Any, length: Any, weights: Any) -> Any:
@@ -61,7 +61,7 @@ def _limits(values: Any, given: Any) -> tuple[Any, Any]:
     return checked(low, is_finite, ValueError, "the range of a histogram is not finite"), high
 
 
-@dataclass(frozen=True)
+@record
 class _EqualBins:
     """`count` bins of one width."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
@@ -28,9 +27,10 @@ from traceonce._ir.ops.control import (
 )
 from traceonce._ir.ops.shaping import move_axis
 from traceonce._passes.simplify.merge import merged
+from traceonce._records import record
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class Undefined:
     """A tangent that does not exist. It propagates like any other, and raises only if asked for."""
 
@@ -65,7 +65,7 @@ def control_jvp(op: Control, inputs: Nodes, tangents: MaybeTangents, rules: Body
     return _loop(op, inputs, tangents, rules)
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class _DualBody:
     """A body traced with tangents. Which of them it returns can be chosen afterwards."""
 

@@ -6,7 +6,6 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from traceonce._errors import TraceError
@@ -43,6 +42,7 @@ from traceonce._ir.ops.shaping import (
 from traceonce._ir.ops.unbroadcast import unbroadcast
 from traceonce._ir.ops.windows import Sliding
 from traceonce._passes.autodiff.residuals import elements
+from traceonce._records import record
 
 Tangents: TypeAlias = Sequence[Tangent]
 Take: TypeAlias = Callable[[int], Tangent]
@@ -54,7 +54,7 @@ Pull: TypeAlias = Callable[[Tangents, Take], Pulled]
 _VIEWS = (Reshape, Conform, Transpose, Slice, Gather)
 
 
-@dataclass(frozen=True)
+@record
 class Opaque(Op):
     """A linear map of which only the transpose is known. It never reaches a finished graph."""
 

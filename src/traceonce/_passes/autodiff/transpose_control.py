@@ -6,7 +6,6 @@ reads a few elements adds to a few.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
@@ -44,6 +43,7 @@ from traceonce._passes.autodiff.residuals import choose_residuals, elements
 from traceonce._passes.autodiff.transpose import MaskedCotangent, Pull, Pulled, Take, Tangents
 from traceonce._passes.loops.inductions import induction_steps
 from traceonce._passes.rewriting import map_subgraphs
+from traceonce._records import record
 
 STACKED_AT_MOST = 64
 """A map stays parallel if its shared cotangents have few enough elements to stack and then sum."""
@@ -195,7 +195,7 @@ def _copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
     return [copy[node] for node in wanted]
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class _BackwardStep:
     """The body of the backward loop, which still takes the forward loop's carries as parameters."""
 
@@ -207,7 +207,7 @@ class _BackwardStep:
     """Which of the loop's inputs get a cotangent."""
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class _LoopTranspose:
     """Transposes a scan or map: a forward loop saves residuals for a backward loop."""
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from traceonce._errors import TraceError
 from traceonce._ir.graph.cloning import NodeMap
@@ -27,6 +26,7 @@ from traceonce._passes.autodiff.custom import BoundRule
 from traceonce._passes.autodiff.transpose import Opaque, Pull, Pulled, Take, Tangents, transpose
 from traceonce._passes.autodiff.transpose_control import control_pull
 from traceonce._passes.decomposition import decomposition
+from traceonce._records import record
 
 
 class Pullback:
@@ -82,7 +82,7 @@ def float_ancestors(targets: Nodes, sources: Nodes) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
-@dataclass(frozen=True)
+@record
 class _ReverseMode:
     """Linearises nodes and graphs, and transposes the result."""
 
@@ -195,7 +195,7 @@ def _by_custom_rule(node: Node, tangents: Tangents) -> Tangent:
     return _AS_WRITTEN.linearize(graph, operands, padded)[rule.op.position]
 
 
-@dataclass(frozen=True)
+@record
 class _RulePull:
     """Calls a custom reverse rule. It compares by value, so the outputs of one call share it."""
 

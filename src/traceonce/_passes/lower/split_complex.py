@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,6 +48,7 @@ from traceonce._ir.ops.shaping import (
 )
 from traceonce._passes.lower.complex_maths import FORMULAS
 from traceonce._passes.rewriting import Rule, Rules, map_subgraphs, rewrite
+from traceonce._records import record
 
 SPLITTING, _INTERLEAVING = Rules(), Rules()
 
@@ -197,7 +197,7 @@ def _loop(node: Node) -> Node | None:
     return Bundle()(*_join_all(made, types))
 
 
-@dataclass(frozen=True)
+@record
 class Pairs(Op):
     """A bitcast from complex numbers to reals with a last axis of 2, or the reverse."""
 

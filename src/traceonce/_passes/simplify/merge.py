@@ -19,6 +19,7 @@ from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.ops.control import Cond, Nodes, Scan, Sweep, While, row_type
 from traceonce._passes.rewriting import LOOPS_AND_BRANCHES, map_subgraphs
+from traceonce._records import record
 
 ControlCall: TypeAlias = tuple[Op, Nodes]
 """A control op and its inputs."""
@@ -154,7 +155,7 @@ def _merge_branches(calls: list[ControlCall]) -> list[Node]:
     return [made[number] for number in classes]
 
 
-@dataclasses.dataclass(frozen=True)
+@record
 class _LoopOperands:
     """A loop's body and its inputs, split into their groups."""
 

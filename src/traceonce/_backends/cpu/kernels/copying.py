@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.scopes import GraphScope
-from traceonce._backends.llvm.builder import I8, Value
+from traceonce._backends.llvm.builder import I8, I64, Value
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.shaping import UpdateSlice
@@ -16,7 +17,7 @@ _WORTH_SKIPPING = 128
 
 def emit_copy(scope: GraphScope, step: CopyOnWrite, target: Value) -> None:
     """Copy the array that a step updates, or just the part that the update leaves."""
-    update, code = step.node, scope.code
+    update = step.node
     source, op, part = scope.address(update.inputs[0]), update.op, update.inputs[1].shape
     strides = [
         sizes.product(update.shape[axis + 1 :]) * update.dtype.itemsize
@@ -41,12 +42,16 @@ def emit_copy(scope: GraphScope, step: CopyOnWrite, target: Value) -> None:
         counts = start, start + part[axis], rest, 1
         spans.append([scope.size(count * strides[axis]) for count in counts])
 
-    def around(offset: Value, axis: int) -> None:
-        start, stop, rest, stride = spans[axis]
+    def around(frame: Frame, offset: Value, axis: int) -> None:
+        start, stop, rest, stride, new, old = map(frame.capture, (*spans[axis], target, source))
         for at, count in ((offset, start), (offset + stop, rest)):
-            code.memcpy(target.at(I8, at), source.at(I8, at), count)
+            frame.code.memcpy(new.at(I8, at), old.at(I8, at), count)
         if axis < cut[-1]:
-            with code.loop(offset + start, offset + stop, stride) as row:
-                around(row, axis + 1)
+            with frame.code.loop(offset + start, offset + stop, stride) as row:
+                around(frame, row, axis + 1)
 
-    around(scope.size(0), 0)
+    def write(frame: Frame, *_: Value) -> None:
+        around(frame, frame.code.constant(0, I64), 0)
+
+    frame = scope.frame
+    frame.run(frame.task(write)) if frame.is_glue else write(frame)

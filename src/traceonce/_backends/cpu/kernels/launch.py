@@ -88,7 +88,12 @@ class KernelCode:
         def write(frame: Frame, *_: Value) -> None:
             KernelWriter(frame, nest, self._vectors, self._given).write_root(works)
 
-        if len(frame.code) > _INLINE_LINES and sum(map(len, nest.bodies.values())) > _WORTH_A_CALL:
+        if frame.is_glue:
+            is_apart = len(works) < len(nest.children(nest.root))
+        else:
+            is_large = sum(map(len, nest.bodies.values())) > _WORTH_A_CALL
+            is_apart = is_large and len(frame.code) > _INLINE_LINES
+        if is_apart:
             return lambda: frame.run(frame.task(write, threaded=frame.threaded))
         return lambda: write(frame)
 

@@ -120,12 +120,13 @@ def _single_iterations(
     frame: Frame, extents: Mapping[Loop, Value], flat: Value
 ) -> dict[Loop, Range]:
     """The iteration of each of some nested loops at a flat position."""
-    iterations = {}
-    for loop in reversed(list(extents)):
+    iterations, loops = {}, list(extents)
+    for loop in reversed(loops[1:]):
         extent = frame.capture(extents[loop])
         iteration, flat = flat % extent, flat // extent
         iterations[loop] = iteration, iteration + 1
-    return iterations
+    # The outermost extent is often the batch size, and code without it serves every batch.
+    return iterations | dict.fromkeys(loops[:1], (flat, flat + 1))
 
 
 @contextmanager

@@ -1,32 +1,6 @@
 """Native code for the ops that neither fuse nor hold graphs.
 
 Start at `registry.py`, which has the table of routines and the callback into Python for an op that
-has none. Every other module fills the table for one family of ops when it is imported here.
+has none. Every other module fills the table for one family of ops, when a program first needs that.
 `lapack_calls.py` holds the calling conventions that `lapack.py` is written with.
 """
-
-from traceonce._backends.cpu.routines import (
-    buffers,
-    draws,
-    fourier,
-    invoke,
-    joining,
-    lapack,
-    searching,
-    size_values,
-    sorting,
-    transposing,
-)
-
-__all__ = [
-    "buffers",
-    "draws",
-    "fourier",
-    "invoke",
-    "joining",
-    "lapack",
-    "searching",
-    "size_values",
-    "sorting",
-    "transposing",
-]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,6 +17,12 @@ Routine: TypeAlias = Callable[[GraphScope, Node, Any, Sequence[Value]], None]
 
 _Routine = TypeVar("_Routine", bound=Routine)
 _ROUTINES: dict[type[Op], Routine] = {}
+_FAMILIES = (
+    *("routines.size_values", "routines.buffers", "routines.joining", "routines.transposing"),
+    *("routines.searching", "routines.sorting", "routines.invoke", "routines.lapack"),
+    *("routines.fourier", "strings.routines", "routines.draws"),
+)
+"""The modules that fill the table. The rarest and the slowest to import come last."""
 
 
 def routine(kind: type[Op]) -> Callable[[_Routine], _Routine]:
@@ -28,9 +35,17 @@ def routine(kind: type[Op]) -> Callable[[_Routine], _Routine]:
     return register
 
 
+def routine_for(kind: type[Op]) -> Routine | None:
+    """The routine for a class of ops, if there is one."""
+    for family in _FAMILIES:
+        if kind not in _ROUTINES:
+            importlib.import_module(f"traceonce._backends.cpu.{family}")
+    return _ROUTINES.get(kind)
+
+
 def emit_routine(scope: GraphScope, node: Node, results: Sequence[Value]) -> None:
     """Write the code that computes a node into the memory at `results`."""
-    _ROUTINES.get(type(node.op), _call_python)(scope, node, node.op, results)
+    (routine_for(type(node.op)) or _call_python)(scope, node, node.op, results)
 
 
 def _call_python(scope: GraphScope, node: Node, op: Op, results: Sequence[Value]) -> None:

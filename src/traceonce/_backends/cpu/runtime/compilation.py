@@ -6,13 +6,15 @@ import collections
 import hashlib
 import marshal
 import weakref
+from typing import TYPE_CHECKING
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import counters, disk_cache, link, support
 from traceonce._backends.llvm.target import host
-from traceonce._backends.manifest import Manifest
 from traceonce._locks import ForkSafeLock
-from traceonce._slow_notice import slow_notice
+
+if TYPE_CHECKING:
+    from traceonce._backends.manifest import Manifest
 
 _MAX_LIBRARIES = 256
 _libraries: collections.OrderedDict[str, link.JitLibrary] = collections.OrderedDict()
@@ -47,12 +49,12 @@ def cached_library(key: str) -> link.JitLibrary | None:
 
 
 def _compile(key: str, manifest: Manifest) -> link.JitLibrary:
-    with slow_notice():
+    with support.loading():
         # A warm start never needs the code generators.
         from traceonce._backends.cpu.runtime.kernel_cache import compile_program
 
         objects, imports = compile_program(manifest, host())
-        objects = link.prelink(objects)
+    objects = link.prelink(objects)
     counters.count("compiles")
     disk_cache.write(key, marshal.dumps((objects, imports)))
     return _remember(key, _load(objects, imports))

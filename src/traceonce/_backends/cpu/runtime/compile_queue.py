@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from traceonce._locks import ForkSafeLock
 
@@ -15,7 +16,7 @@ _SWITCH_INTERVAL = 2e-4
 
 
 class CompileQueue:
-    """Jobs that give object code. They run on `threads` threads, counting the caller's.
+    """Jobs that compile something. They run on `threads` threads, counting the caller's.
 
     A job that a worker did not finish, because it raised or the process forked, is run again by the
     caller. So all errors are raised there, and a worker leaves nothing to clean up.
@@ -23,8 +24,8 @@ class CompileQueue:
 
     def __init__(self, threads: int) -> None:
         self._most_workers = threads - 1
-        self._jobs: list[Callable[[], bytes]] = []
-        self._done: dict[int, bytes] = {}
+        self._jobs: list[Callable[[], Any]] = []
+        self._done: dict[int, Any] = {}
         self._waiting: list[tuple[int, int]] = []
         self._workers: list[threading.Thread] = []
         self._lock = ForkSafeLock()
@@ -39,16 +40,19 @@ class CompileQueue:
         if self._usual_interval is not None:
             sys.setswitchinterval(self._usual_interval)
 
-    def put(self, job: Callable[[], bytes], cost: int) -> None:
-        """Add a job. The costliest go first, so that the threads finish together."""
+    def put(self, job: Callable[[], Any], cost: int, *, at_once: bool = False) -> None:
+        """Add a job. The costliest go first, so that the threads finish together.
+
+        A lone job gets no thread of its own, unless it is to start `at_once`.
+        """
         with self._lock:
             heapq.heappush(self._waiting, (-cost, len(self._jobs)))
             self._jobs.append(job)
         self._workers = [worker for worker in self._workers if worker.is_alive()]
-        if len(self._waiting) > 1 and len(self._workers) < self._most_workers:
+        if (at_once or len(self._waiting) > 1) and len(self._workers) < self._most_workers:
             self._start_worker()
 
-    def results(self) -> list[bytes]:
+    def results(self) -> list[Any]:
         """Help with what is left, and give each job's result in order."""
         self._work()
         for worker in self._workers:

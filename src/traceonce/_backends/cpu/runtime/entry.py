@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,21 +13,22 @@ from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import support
 from traceonce._backends.cpu.runtime.link import JitLibrary
 from traceonce._backends.cpu.runtime.native import call_wrapper, calls, layouts
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Dimension:
     """A parameter that takes no argument: the size of the first array axis that refers to it."""
 
 
-@dataclass(frozen=True)
+@record
 class SizeOf:
     """An axis whose size is the `Dimension` at this position among the parameters."""
 
     parameter: int
 
 
-@dataclass(frozen=True)
+@record
 class ArrayParameter:
     """A parameter that takes the next positional argument."""
 
@@ -36,7 +36,7 @@ class ArrayParameter:
     shape: tuple[int | SizeOf, ...]
 
 
-@dataclass(frozen=True)
+@record
 class ResultSpec:
     """A result's dtype and rank. The program chooses its shape."""
 

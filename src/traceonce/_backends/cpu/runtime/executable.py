@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime.programs import Loader, compile_graph
 from traceonce._backends.cpu.runtime.strings import StringProgram
 from traceonce._backends.cpu.runtime.symbols import NativeUnavailable
 from traceonce._backends.cpu.strings.split import has_strings
@@ -19,9 +20,6 @@ from traceonce._ir.graph.types import Array
 from traceonce._locks import cached_property
 from traceonce._passes.lower.layout import is_read_by_columns, transpose_parameters
 from traceonce._passes.lower.unify import assume_equal_sizes
-
-if TYPE_CHECKING:
-    from traceonce._backends.cpu.runtime.programs import Loader
 
 _MIN_TRANSPOSED_SIZE = 1 << 12
 """A smaller argument in Fortran order is copied, which costs less than another program."""
@@ -64,8 +62,6 @@ class Executable:
             return self._interpreted(reason)
 
     def _compile(self, *, is_specialized: bool) -> Callable[..., Any]:
-        from traceonce._backends.cpu.runtime.programs import compile_graph  # It is slow to import.
-
         graph, load = self.graph, self._load
         if not has_strings(graph):
             return compile_graph(graph, self._written, load, is_specialized=is_specialized)

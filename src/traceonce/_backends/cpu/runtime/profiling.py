@@ -19,8 +19,6 @@ from traceonce._backends.llvm.target import host
 from traceonce._backends.manifest import Manifest
 from traceonce._ir.graph.graph import Graph
 from traceonce._passes.lower.unify import assume_equal_sizes
-from traceonce._schedule.in_place import write_in_place
-from traceonce._schedule.prepare import prepare
 
 
 def schedule_text(graph: Graph, written: Mapping[int, int]) -> str:
@@ -28,7 +26,7 @@ def schedule_text(graph: Graph, written: Mapping[int, int]) -> str:
     graph = assume_equal_sizes(graph)
     if has_strings(graph):
         graph, written = StringProgram(graph).graph, {}
-    manifest, report = Manifest(*write_in_place(prepare(graph), written)), Report()
+    manifest, report = Manifest.prepared(graph, written), Report()
     generate(manifest, ModuleBuilder(host()), report=report)
     return "\n".join(report.lines or ["scalars"])
 

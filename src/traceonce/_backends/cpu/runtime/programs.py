@@ -6,7 +6,7 @@ import marshal
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,17 +14,18 @@ from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import compilation, disk_cache, entry, link
 from traceonce._backends.cpu.runtime.native.invoke import Callee
 from traceonce._backends.llvm.target import host
-from traceonce._backends.manifest import Manifest, is_in_pool
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.types import Array
 from traceonce._locks import cached_property
 from traceonce._passes.lower.unify import assume_equal_sizes
-from traceonce._schedule.in_place import write_in_place
-from traceonce._schedule.prepare import prepare
+from traceonce._slow_notice import slow_notice
 
-Loader: TypeAlias = Callable[[Manifest], link.JitLibrary]
+if TYPE_CHECKING:
+    from traceonce._backends.manifest import Manifest
+
+Loader: TypeAlias = Callable[["Manifest"], link.JitLibrary]
 """Compiles and loads a program. The default one asks the caches first."""
 
 _LARGE = 4096
@@ -81,8 +82,10 @@ class _Program:
         return True
 
     def _compile(self, key: str | None, graph: Graph, load: Loader) -> None:
-        manifest = self._manifest
-        self.library, self._constants = load(manifest), [op.value for op in manifest.constants]
+        with slow_notice():
+            manifest = self._manifest
+            self.library = load(manifest)
+        self._constants = [op.value for op in manifest.constants]
         results = manifest.graph.results[len(manifest.aliased) :]
         self.record = _Record(
             compilation.key_of(manifest),
@@ -100,7 +103,9 @@ class _Program:
 
     @cached_property
     def _manifest(self) -> Manifest:
-        manifest = Manifest(*write_in_place(prepare(self._source), self._written))
+        from traceonce._backends.manifest import Manifest  # A warm start needs no pass.
+
+        manifest = Manifest.prepared(self._source, self._written)
         if self._expected not in (None, compilation.key_of(manifest)):
             raise SystemError("cached code does not fit its graph. Run `traceonce cache clear`")
         return manifest
@@ -151,7 +156,7 @@ def compile_callee(graph: Graph, bound: Sequence[Array]) -> tuple[int, object]:
 
 def _word(constant: Array) -> int:
     """A constant's word in the pool: its value, or else its address."""
-    if is_in_pool(constant):
+    if abi.is_in_pool(constant):
         return int.from_bytes(constant.tobytes().ljust(8, b"\0"), sys.byteorder)
     return constant.ctypes.data
 

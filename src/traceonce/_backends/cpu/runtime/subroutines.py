@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime import programs
 from traceonce._backends.cpu.runtime.strings import StringOwner, StringProgram
 from traceonce._backends.cpu.strings.split import has_strings
 from traceonce._ir.graph.graph import Graph
@@ -29,8 +30,6 @@ class Subroutine:
     @cached_property
     def address(self) -> np.int64:
         """The operand for an `Invoke` of the graph's result types, valid while this lives."""
-        from traceonce._backends.cpu.runtime import programs  # LLVM is slow to import.
-
         graph, bound = self.graph, self._bound
         if has_strings(graph):
             program, owner = StringProgram(graph), StringOwner()

@@ -6,12 +6,14 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.runtime import codegen, disk_cache, link, symbols, threads
+from traceonce._backends.cpu.runtime.compile_queue import CompileQueue
 from traceonce._backends.cpu.runtime.native import (
     call_wrapper,
     calls,
@@ -34,6 +36,16 @@ def library() -> link.JitLibrary:
     """The support library. It exports `SERVICES` and `call_wrapper.METHOD`."""
     with _lock:
         return _load_support()
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Have another core compile the library during a block, if that is still to be done."""
+    with CompileQueue(min(threads.get_num_threads(), 2)) as queue:
+        if not _load_support.cache_info().currsize:
+            queue.put(library, 0, at_once=True)
+        yield
+        queue.results()
 
 
 def load(

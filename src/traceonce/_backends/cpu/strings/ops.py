@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from traceonce._ir.graph.failures import Requirement
@@ -18,6 +17,7 @@ from traceonce._ir.graph.types import DTYPES, INT64, Array, ArrayType
 from traceonce._ir.ops.elementwise import align_batch, common_shape
 from traceonce._ir.ops.shaping import broadcast, valid_shape
 from traceonce._ir.ops.strings import UINT8, UINT64
+from traceonce._records import record
 
 PLANES = 3
 """An address, a length, and whether it is a str. Python gets and gives them along a first axis."""
@@ -37,7 +37,7 @@ class OnSpans(Op):
         return self(*align_batch(inputs, batched))
 
 
-@dataclass(frozen=True)
+@record
 class CompareSpans(OnSpans):
     """Compares strings: zero where equal, and with `ordered`, negative where the first is less."""
 
@@ -48,7 +48,7 @@ class CompareSpans(OnSpans):
         return ArrayType(DTYPES["int8"], common_shape(self, inputs))
 
 
-@dataclass(frozen=True)
+@record
 class HashSpans(OnSpans):
     """The FarmHash fingerprint of each string."""
 
@@ -58,7 +58,7 @@ class HashSpans(OnSpans):
         return ArrayType(UINT64, common_shape(self, inputs))
 
 
-@dataclass(frozen=True)
+@record
 class ReadSpans(OnSpans):
     """The first `width` bytes of each string, padded with zeros, along a new last axis."""
 
@@ -88,7 +88,7 @@ OWNERS: weakref.WeakValueDictionary[int, SupportsPlanes] = weakref.WeakValueDict
 """The owners of the calls that are under way, by the number that each call was given."""
 
 
-@dataclass(frozen=True)
+@record
 class InPython(Op):
     """Runs an op on real strings. It takes an owner's number, and then that op's inputs."""
 

@@ -11,7 +11,6 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -28,6 +27,7 @@ from traceonce._io.tensorflow.conversion.values import (
     tensor_of,
     with_shape,
 )
+from traceonce._records import record
 
 F = TypeVar("F", bound=Callable[..., Any])
 Form = Callable[[Any], Any] | None
@@ -39,7 +39,7 @@ class _Input(NamedTuple):
     is_list: bool
 
 
-@dataclass(frozen=True)
+@record
 class OpConverter:
     """A converter function, and how to pass it an op's inputs and attributes."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.strings import as_strings
 from traceonce._ir.graph.types import FLAG, Array, ArrayType
 from traceonce._ir.ops.shaping import ints, valid_shape
+from traceonce._records import record
 
 FORMS: dict[str, Callable[[Array], Any]] = {
     "array": lambda array: array,
@@ -37,7 +37,7 @@ class Effect(Op):
         self.expect(all(isinstance(node.type, ArrayType) for node in inputs), "arrays")
 
 
-@dataclass(frozen=True)
+@record
 class Print(Effect):
     """Prints the text `pieces`, with a value between each two, as its `str` or its `repr`."""
 
@@ -78,7 +78,7 @@ class PythonOp(Op):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@record
 class Callback(Effect, PythonOp):
     """Calls `function` on copies of the inputs, and checks that its results have the `types`."""
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +23,7 @@ from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
 from traceonce._ir.ops.effects.callbacks import PythonOp
 from traceonce._ir.ops.shaping import ints, valid_shape
+from traceonce._records import record
 
 GENERATOR, LEGACY, PYTHON = "Generator", "RandomState", "Random"
 """The families of generator. Each has algorithms of its own for the same distributions."""
@@ -47,7 +48,7 @@ RUNNING: dict[int, Streams] = {}
 """The streams of each running call, by their address."""
 
 
-@dataclass(frozen=True)
+@record
 class StreamOp(PythonOp):
     """The base of the ops on a generator. With `is_replay`, the op reads its value from the log."""
 
@@ -102,7 +103,7 @@ def as_argument(array: Any) -> Any:
     return np.asarray(array) if np.ndim(array) else np.asarray(array).item()
 
 
-@dataclass(frozen=True)
+@record
 class Draw(StreamOp):
     """`generator.method(*operands, size=size, **options)`. `keywords` name the last operands."""
 
@@ -157,7 +158,7 @@ _PYTHON_METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class NewStream(StreamOp):
     """Replaces the generator by `make(*operands)`, for a seed that is known only at run time."""
 
@@ -172,7 +173,7 @@ class NewStream(StreamOp):
         streams.replace(self.stream, self.make(*operands))
 
 
-@dataclass(frozen=True)
+@record
 class RestoreStream(StreamOp):
     """Sets the generator to a state saved while tracing, unless the operand is `LIVE`."""
 

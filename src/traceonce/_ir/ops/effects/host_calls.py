@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from traceonce._ir.graph.types import INT64, SIZE, STRING, Array, ArrayType, DTy
 from traceonce._ir.ops.effects.callbacks import as_promised
 from traceonce._ir.ops.elementwise import Extent
 from traceonce._ir.ops.shaping import ints, valid_shape
+from traceonce._records import record
 
 HostFunction = Callable[[Sequence[Array], dict[str, Any]], Sequence[Any]]
 """A pure function of arrays and settings. It must touch no file, whatever the settings say."""
@@ -54,7 +54,7 @@ class HostCall(Op):
         ]
 
 
-@dataclass(frozen=True)
+@record
 class CallListed(HostCall):
     """Calls the host function named `function`, with `settings` in JSON.
 
@@ -89,7 +89,7 @@ class CallListed(HostCall):
         return self.checked(made)
 
 
-@dataclass(frozen=True)
+@record
 class Unpack(HostCall):
     """The arrays that a `CallListed` packed."""
 

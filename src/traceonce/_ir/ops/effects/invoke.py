@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from traceonce._ir.graph.failures import Requirement
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
 from traceonce._ir.ops.shaping import ints, valid_shape
+from traceonce._records import record
 
 CALLEES: weakref.WeakValueDictionary[int, Callable[..., Sequence[Any] | None]]
 """The callee at each address, for the interpreter. A callee returns None if a check fails."""
@@ -20,7 +20,7 @@ CALLEES = weakref.WeakValueDictionary()
 """What each address stands for, for the interpreter. A callee gives None if a check fails."""
 
 
-@dataclass(frozen=True)
+@record
 class Invoke(Op):
     """`Invoke(types)(address, *arguments)` gives whether the callee succeeded, then its results.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.elementwise import Pointwise, common_shape
 from traceonce._ir.ops.shaping import broadcast
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Tied(Pointwise):
     """The first input, with the sum of both inputs' tangents.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,6 +34,7 @@ from traceonce._ir.ops.linalg.matrices import (
 )
 from traceonce._ir.ops.linalg.solves import SwapRows, TriangularSolve
 from traceonce._ir.ops.shaping import Zero, or_zeros, zeros
+from traceonce._records import record
 
 BASES = ("none", "reduced", "complete")
 """How many orthonormal vectors to give: none, as many as the shorter side, or a square of them."""
@@ -89,7 +89,7 @@ def _over_upper(matrix: Node, upper: Node) -> Node:
     return swap(TriangularSolve(lower=False, transposed=True)(upper, swap(matrix)))
 
 
-@dataclass(frozen=True)
+@record
 class Cholesky(Factorization):
     """The lower factor, from the lower triangle. The status is the order of a failed minor."""
 
@@ -116,7 +116,7 @@ class Cholesky(Factorization):
         return [triangle(matmul(factor, half), lower=True)]
 
 
-@dataclass(frozen=True)
+@record
 class LU(Factorization):
     """Both triangular factors in one matrix, and the column of swaps for `SwapRows`.
 
@@ -148,7 +148,7 @@ class LU(Factorization):
         return [lower + matmul(triangle(inner, lower=False), triangle(factors, lower=False))]
 
 
-@dataclass(frozen=True)
+@record
 class QR(Factorization):
     """R and then, unless `basis` is "none", Q. It never fails."""
 

@@ -6,7 +6,6 @@ The factors' own derivatives would cost more, and do not exist at some matrices 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,9 +40,10 @@ from traceonce._ir.ops.linalg.solves import Solve
 from traceonce._ir.ops.linalg.spectral import SVD, LeastSquares
 from traceonce._ir.ops.reductions import product_of_others, reduce
 from traceonce._ir.ops.shaping import batch_all, broadcast
+from traceonce._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Surrogate(ew.PassThrough):
     """`Surrogate()(value, same)` is `value`, with the derivative of another way to compute it."""
 
@@ -96,7 +96,7 @@ class Formula(Stacked):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@record
 class LogDeterminant(Formula):
     """Gives a value the derivative of `log(det(matrix))`."""
 
@@ -106,7 +106,7 @@ class LogDeterminant(Formula):
         return over_matrix(swap(inverse_of(matrix)) * tangent, "add")
 
 
-@dataclass(frozen=True)
+@record
 class Determinant(Formula):
     """Gives a value the derivative of `det(matrix)`."""
 
@@ -116,7 +116,7 @@ class Determinant(Formula):
         return over_matrix(_cofactors(matrix) * tangent, "add")
 
 
-@dataclass(frozen=True)
+@record
 class Cofactors(Formula):
     """The gradient of the determinant. Its own derivative never divides, so any rank will do."""
 
@@ -134,7 +134,7 @@ class Cofactors(Formula):
         return matmul(matmul(left, along - pairs * swap(inner)), right)
 
 
-@dataclass(frozen=True)
+@record
 class PseudoInverse(Formula):
     """The derivative at a constant rank (Golub and Pereyra, 1973)."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from traceonce._ir.ops.linalg.matrices import (
     triangle,
 )
 from traceonce._ir.ops.shaping import broadcast, reshape, transpose, zeros
+from traceonce._records import record
 
 
 class Solver(Stacked):
@@ -82,7 +82,7 @@ class Solver(Stacked):
         return [*[None] * len(matrix), self.of_transpose(*matrix, cotangent)]
 
 
-@dataclass(frozen=True)
+@record
 class SwapRows(Solver):
     """`SwapRows(transposed)(swaps, b)` exchanges row i with row `swaps[i]`, for each i in turn.
 
@@ -113,7 +113,7 @@ class SwapRows(Solver):
         return unrolled.swap_rows(*inputs, backwards=self.transposed)
 
 
-@dataclass(frozen=True)
+@record
 class TriangularSolve(Solver):
     """Solves with one triangle of a matrix. If `unit`, its diagonal is taken to be ones."""
 
@@ -147,7 +147,7 @@ class TriangularSolve(Solver):
         return matmul(swap(used) if self.transposed else used, solution)
 
 
-@dataclass(frozen=True)
+@record
 class Solve(Solver):
     """`Solve(transposed)(a, factors, swaps, b)` solves with the results of `LU()(a)`.
 
@@ -188,7 +188,7 @@ class Solve(Solver):
         return matmul(swap(tangent) if self.transposed else tangent, solution)
 
 
-@dataclass(frozen=True)
+@record
 class BandedSolve(Solver):
     """Solves with the matrix whose element (i, j) is `bands[above + i - j, j]`. Singular is NaN."""
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -59,6 +58,7 @@ from traceonce._ir.ops.linalg.matrices import (
 )
 from traceonce._ir.ops.linalg.solves import Solve
 from traceonce._ir.ops.shaping import Zero, ints
+from traceonce._records import record
 
 _BAD_SUBSET = Failure(ValueError, "the eigenvalue indices {} to {} are not valid at order {}")
 
@@ -86,7 +86,7 @@ def _column_dots(left: Node, right: Node) -> Node:
     return column_sums(real_part(conjugate(left) * right))
 
 
-@dataclass(frozen=True)
+@record
 class Eigh(Factorization):
     """A row of rising eigenvalues and, if asked, the vectors, from one triangle of the matrix.
 
@@ -149,7 +149,7 @@ class Eigh(Factorization):
         return [_column_dots(vectors, moved), matmul(basis, rotation)]
 
 
-@dataclass(frozen=True)
+@record
 class Eig(Factorization):
     """A row of eigenvalues and, if asked, the vectors. They are complex even for a real matrix.
 
@@ -196,7 +196,7 @@ class Eig(Factorization):
         return [diagonal(inner), free - vectors * make_complex(_column_dots(vectors, free), phase)]
 
 
-@dataclass(frozen=True)
+@record
 class SVD(Factorization):
     """A row of falling singular values and then, unless `basis` is "none", U and V's adjoint."""
 
@@ -260,7 +260,7 @@ class SVD(Factorization):
         return [_column_dots(u, moved), with_complement(whole_u, new_u), new_vh]
 
 
-@dataclass(frozen=True)
+@record
 class LeastSquares(Stacked):
     """`LeastSquares()(a, cutoff, b)` gives the shortest solution, singular values, rank and status.
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +33,7 @@ from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.shaping import Iota, broadcast, full, or_zeros, reshape, slice_axis
 from traceonce._passes.autodiff.jvp import jvp
 from traceonce._passes.rewriting import applying
+from traceonce._records import record
 
 Formula = Callable[..., Node]
 
@@ -58,7 +58,7 @@ class SpecialDefinition(NamedTuple):
 DEFINITIONS: dict[str, SpecialDefinition] = {}
 
 
-@dataclass(frozen=True)
+@record
 class Special(Pointwise):
     """A function, or its partial derivative `by` the inputs at these positions in turn."""
 

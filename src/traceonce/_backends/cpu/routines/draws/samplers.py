@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from traceonce._backends.cpu import abi
@@ -25,6 +24,7 @@ from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.effects.draws import Draw
+from traceonce._records import record
 
 WORK = 30
 """What one draw costs, in vector instructions."""
@@ -103,7 +103,7 @@ def outlined(returns: Type) -> Callable[[Callable[..., None]], Callable[..., Val
     return decorate
 
 
-@dataclass(frozen=True)
+@record
 class DrawSite:
     """One draw in the program, with what its sampler needs to emit it."""
 

@@ -8,7 +8,6 @@ tables, so they are measured from its generator, and an entry that it does not c
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,13 +18,14 @@ from traceonce._backends.cpu.routines.draws.samplers import (
     outlined,
 )
 from traceonce._backends.llvm.builder import F64, I64, PTR, U64, FunctionBuilder, Value
+from traceonce._records import record
 
 _LAYERS = 256
 _MARGIN = 1 - 2**-30
 """It covers the rounding of a ratio of widths."""
 
 
-@dataclass(frozen=True)
+@record
 class Ziggurat:
     """One of NumPy's ziggurat samplers, by the lowest bit of each field in its random word."""
 
