@@ -37,7 +37,7 @@ class CompileQueue:
     def __exit__(self, *failure: object) -> None:
         with self._lock:
             self._waiting.clear()  # After Ctrl-C, each worker ends with the job that it has.
-        if self._usual_interval is not None:
+        if self._usual_interval and sys.getswitchinterval() < 2 * _SWITCH_INTERVAL:
             sys.setswitchinterval(self._usual_interval)
 
     def put(self, job: Callable[[], Any], cost: int, *, at_once: bool = False) -> None:
