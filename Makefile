@@ -7,6 +7,7 @@ demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
 
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q src  # Many tests start a process.
 	$(BIN)/python -m pytest -q -n 2
 
 test-slow: .venv/installed-dev
@@ -15,7 +16,7 @@ test-slow: .venv/installed-dev
 test-matrix:
 	$(PYTHON) tools/test_matrix.py $(ON)
 
-FUZZERS ?= programs python loops files savedmodels
+FUZZERS ?= programs python cache loops files savedmodels
 MINUTES ?= 20
 fuzz: $(FUZZERS:%=fuzz-%)
 

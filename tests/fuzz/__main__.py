@@ -14,7 +14,7 @@ from fuzz.loops import nests
 from fuzz.loops import reduction as loops_reduction
 from fuzz.python import differential as python_differential
 from fuzz.python import reduction as python_reduction
-from fuzz.python import scripts
+from fuzz.python import processes, scripts
 from fuzz.sandbox import Sandbox
 
 
@@ -53,6 +53,7 @@ CAMPAIGNS = {
     "python": campaign.Fuzzer(
         scripts.draw_script, python_differential.compare, python_reduction.reduce
     ),
+    "cache": processes.CacheFuzzer(scripts.draw_script, None, python_reduction.reduce),
     "loops": campaign.Fuzzer(nests.draw_nest, loops_differential.compare, loops_reduction.reduce),
 }
 
@@ -66,7 +67,7 @@ def main():
     parser.add_argument("--count", type=int, help="stop after this many seeds")
     parser.add_argument("--reduce", type=float, default=60, help="seconds to shrink each fault")
     parser.add_argument("--verbose", action="store_true", help="print refusals too")
-    group = parser.add_argument_group("for the kinds `python` and `loops`")
+    group = parser.add_argument_group("for the kinds `python`, `cache` and `loops`")
     group.add_argument("--jobs", type=int, default=1, help="how many processes")
     group.add_argument("--examples", type=int, default=1, help="faults to show of each kind")
     group.add_argument("--topic", help="skip the seeds without it")

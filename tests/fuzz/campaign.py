@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fuzz.sandbox import Died, Sandbox
-from fuzz.verdicts import FELL_BACK, REFUSED, WHOLE, Verdict
+from fuzz.verdicts import FELL_BACK, FROM_DISK, REFUSED, WHOLE, Verdict
 
 SEEDS_LISTED = 8
 
@@ -122,11 +122,11 @@ def _summarise(kind, trials, minutes):
         return {REFUSED: "refused", "undefined": "undefined"}.get(verdict.kind, "differed")
 
     tally = collections.Counter(category(verdict) for _, verdict in trials.values())
-    names = (WHOLE, FELL_BACK, "differed", "refused", "undefined")
+    names = (*[FROM_DISK] * (FROM_DISK in tally), WHOLE, FELL_BACK, "differed", "refused", "undefined")
     meant = [verdict for script, verdict in trials.values() if script.should_compile]
     print(
         f"{kind}: {len(trials)} from seed {min(trials, default=0)} in {minutes:.1f} min:",
         ", ".join(f"{tally[name]} {name}" for name in names),
     )
-    whole = sum(verdict.detail == WHOLE for verdict in meant)
+    whole = sum(verdict.detail in (WHOLE, FROM_DISK) for verdict in meant)
     print(f"of the {len(meant)} that are meant to compile, {whole} {WHOLE}")

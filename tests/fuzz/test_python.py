@@ -9,8 +9,10 @@ import warnings
 import pytest
 
 import traceonce as to
-from fuzz.python import differential, grammar, reduction, scripts
+from fuzz.python import differential, grammar, processes, reduction, scripts
 from fuzz.python.scripts import Script
+from fuzz.sandbox import Sandbox
+from fuzz.verdicts import FROM_DISK
 
 
 def draw(seed):
@@ -27,6 +29,13 @@ def test_decorating_changes_nothing(seeds):
     faults = {seed: verdict.kind for seed, verdict in verdicts.items() if verdict.is_fault}
     assert not faults, f"python -m fuzz python --seeds {' '.join(map(str, faults))}"
     assert sum(each.detail == differential.WHOLE for each in verdicts.values()) > len(seeds) / 3
+
+
+def test_another_process_finds_the_traces_and_none_is_stale():
+    with Sandbox() as earlier, Sandbox() as later:
+        verdicts = [processes.judge(draw(seed), earlier, later) for seed in range(16)]
+    assert [each for each in verdicts if each.is_fault] == []
+    assert sum(each.detail == FROM_DISK for each in verdicts) >= 5
 
 
 def test_modules_are_valid_repeatable_and_varied(monkeypatch):

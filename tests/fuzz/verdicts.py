@@ -7,6 +7,7 @@ import numpy as np
 from support.oracle import TOLERANCES
 
 WHOLE, FELL_BACK, REFUSED = "compiled whole", "fell back", "TraceError"
+FROM_DISK = "came from disk"
 
 
 class Verdict(NamedTuple):

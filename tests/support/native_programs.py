@@ -117,7 +117,7 @@ def run_script(script, **environment):
         text=True,
         timeout=120,
     )
-    assert (finished.returncode, finished.stderr) == (0, "")
+    assert (finished.returncode, finished.stderr) == (0, ""), finished.stderr
     return finished.stdout.strip()
 
 

@@ -20,7 +20,6 @@ from fuzz.verdicts import FELL_BACK, REFUSED, WHOLE, Verdict
 
 MAX_LINES = 20_000
 MAX_MAGNITUDE = 2**30
-_files = itertools.count()
 
 
 class Outcome(NamedTuple):
@@ -99,7 +98,7 @@ def _run(script, decorate, outcomes, invoke=lambda function, *args: function(*ar
         fallbacks = [str(x.message) for x in caught if x.category.__name__ == "FallbackWarning"]
         outcomes.append(Outcome(error, snapshot.facts, printed.getvalue(), fallbacks))
 
-    file, module = f"<fuzzed module {next(_files)}>", types.ModuleType(MODULE)
+    file, module = "<fuzzed module>", types.ModuleType(MODULE)
     vars(module).update(decorate=decorate, call=call)
     with contextlib.ExitStack() as stack:
         caught = stack.enter_context(warnings.catch_warnings(record=True, action="always"))

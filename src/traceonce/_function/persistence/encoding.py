@@ -70,9 +70,7 @@ class Encoder:
         """A tag in `Decoder`'s table, and the parts that the value is made from."""
         kind = type(value)
         if kind is Node:
-            if isinstance(value.op, PythonOp):
-                raise Unstable(f"it runs {value.op.description}")
-            return "node", value.op, value.inputs, value.type, value.origin
+            return self._node(value)
         if kind is np.ndarray or (issubclass(kind, np.generic) and kind is value.dtype.type):
             return self._array(value)
         if issubclass(kind, np.dtype) and value.kind != "V" and not value.metadata:
@@ -88,6 +86,14 @@ class Encoder:
             is_reachable = self._fingerprint.position(value.reference()) is not None
             return "leaf", value.label, value.reference() if is_reachable else None
         return _container(value) or _record(value) or self._named(value)
+
+    def _node(self, node: Node) -> tuple[Any, ...]:
+        if isinstance(node.op, PythonOp):
+            try:
+                self.encode(node.op)
+            except Unstable:
+                raise Unstable(f"it runs {node.op.description}") from None
+        return "node", node.op, node.inputs, node.type, node.origin
 
     def _array(self, value: Any) -> tuple[Any, ...]:
         self._bytes += value.nbytes

@@ -118,6 +118,8 @@ class Fingerprint:
             tokens.append(value)
         elif kind is tuple:
             self._visit_all("tuple", value)
+        elif issubclass(kind, tuple) and package_of(kind.__module__) == "traceonce":
+            self._visit_all(kind.__qualname__, value)  # Nothing asks whether two are one object.
         elif issubclass(kind, np.dtype) and value.isbuiltin == 1:
             tokens.append(("dtype", value.char))
         elif issubclass(kind, np.number | np.bool_) and kind is value.dtype.type:

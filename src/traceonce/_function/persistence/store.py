@@ -35,7 +35,7 @@ from traceonce._function.traces import DataPattern, Outer
 from traceonce._numpy import registry
 from traceonce._user_code import claim
 
-_MOST_PROBE_LISTS = 8
+_MOST_PROBE_LISTS = 32
 _ENTRY_FIELDS = ("trace", "side_effects", "reads_bytes", "needs")
 """What is stored of a `CacheEntry`. The rest comes from the request and the probes."""
 _written: set[str] = set()
