@@ -16,7 +16,8 @@ def record(cls: type[T]) -> type[T]:
     That decorator compiles six methods for each class, and this one only `__init__`.
     """
     made: Any = dataclasses.dataclass(cls, eq=False, repr=False)
-    key = operator.attrgetter("__class__", *(each.name for each in dataclasses.fields(made)))
+    compared = (each.name for each in dataclasses.fields(made) if each.compare)
+    key = operator.attrgetter("__class__", *compared)
 
     def equals(self: Any, other: Any) -> Any:
         return key(self) == key(other) if type(self) is type(other) else NotImplemented
@@ -29,5 +30,9 @@ def record(cls: type[T]) -> type[T]:
 
 
 def _show(self: Any) -> str:
-    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in dataclasses.fields(self))
+    shown = (
+        f"{each.name}={getattr(self, each.name)!r}"
+        for each in dataclasses.fields(self)
+        if each.repr
+    )
     return f"{type(self).__qualname__}({', '.join(shown)})"

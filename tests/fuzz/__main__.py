@@ -13,8 +13,8 @@ from fuzz.loops import differential as loops_differential
 from fuzz.loops import nests
 from fuzz.loops import reduction as loops_reduction
 from fuzz.python import differential as python_differential
-from fuzz.python import reduction as python_reduction
 from fuzz.python import processes, scripts
+from fuzz.python import reduction as python_reduction
 from fuzz.sandbox import Sandbox
 
 

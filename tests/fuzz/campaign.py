@@ -122,7 +122,14 @@ def _summarise(kind, trials, minutes):
         return {REFUSED: "refused", "undefined": "undefined"}.get(verdict.kind, "differed")
 
     tally = collections.Counter(category(verdict) for _, verdict in trials.values())
-    names = (*[FROM_DISK] * (FROM_DISK in tally), WHOLE, FELL_BACK, "differed", "refused", "undefined")
+    names = (
+        *[FROM_DISK] * (FROM_DISK in tally),
+        WHOLE,
+        FELL_BACK,
+        "differed",
+        "refused",
+        "undefined",
+    )
     meant = [verdict for script, verdict in trials.values() if script.should_compile]
     print(
         f"{kind}: {len(trials)} from seed {min(trials, default=0)} in {minutes:.1f} min:",

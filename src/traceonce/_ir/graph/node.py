@@ -26,7 +26,7 @@ Tangent: TypeAlias = "Node | None"
 
 FUSABLE = ("add", "subtract", "multiply")
 """The functions that can be part of a fused multiply-add."""
-_IS_BUFFER = operator.attrgetter("is_buffer")
+_TYPE = operator.attrgetter("type")
 
 
 class NoRule(Exception):
@@ -178,7 +178,6 @@ class Node(sizes.Symbol):
         "_requirements",
         "dependencies",
         "inputs",
-        "is_buffer",
         "is_string",
         "op",
         "origin",
@@ -193,7 +192,6 @@ class Node(sizes.Symbol):
         self.op, self.inputs, self.type, self.scope, self.origin = op, inputs, type, scope, origin
         self.dependencies = inputs + op.symbols
         self.is_string = isinstance(type, ArrayType) and type.dtype.hasobject
-        self.is_buffer = isinstance(type, ArrayType) and type.is_buffer
         self._requirements: tuple[Requirement, ...] | None = None
 
     @property
@@ -217,6 +215,10 @@ class Node(sizes.Symbol):
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_buffer(self) -> bool:
+        return not isinstance(self.type, tuple) and self.type.is_buffer
 
     @property
     def nonnegative(self) -> bool:
@@ -308,13 +310,13 @@ class Trace:
             given = ", ".join(str(each) for node in inputs for each in node.types)
             raise GraphError(located(f"{error}, given ({given})", origin)) from None
         node = Node(op, inputs, type, self.scope, origin)
-        has_buffer = any(map(_IS_BUFFER, inputs))
-        for each in node.types:
-            has_buffer |= each.is_buffer
-            if len(each.shape) > MAX_RANK:
-                raise GraphError(f"{op.name}: expected at most {MAX_RANK} axes")
-        if has_buffer and not op.takes_buffers:
-            raise GraphError(located(f"{op.name}: expected arrays of a finite size", origin))
+        for each in (*node.types, *map(_TYPE, inputs)):
+            if isinstance(each, ArrayType) and (shape := each.shape):
+                if len(shape) > MAX_RANK:
+                    raise GraphError(f"{op.name}: expected at most {MAX_RANK} axes")
+                if not op.takes_buffers and each.is_buffer:
+                    message = f"{op.name}: expected arrays of a finite size"
+                    raise GraphError(located(message, origin))
         for requirement in op.requirements(*inputs) if self.recording else ():
             if requirement.never_holds():
                 shown = [size if isinstance(size, int) else "?" for size in requirement.details]

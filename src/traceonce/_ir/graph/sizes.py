@@ -46,18 +46,17 @@ CallName: TypeAlias = Literal["floordiv", "max", "min", "broadcast"]
 class Call:
     """A factor such as `max(a, b)` or `a // b`. Build one with `call`, which simplifies."""
 
-    __slots__ = ("_hash", "arguments", "key", "name")
+    __slots__ = ("arguments", "key", "name")
 
     def __init__(self, name: CallName, arguments: Iterable[Size]) -> None:
         self.name, self.arguments = name, tuple(arguments)
         self.key: tuple[Any, ...] = (1, name, *map(_key, self.arguments))
-        self._hash = hash(self.key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Call) and self.key == other.key
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash(self.key)
 
     @property
     def nonnegative(self) -> bool:

@@ -122,7 +122,9 @@ def test_each_offset_is_checked(name, objects, monkeypatch):
 def test_a_moved_array_field_leaves_the_graph_to_numpy(field, monkeypatch):
     strides = vars(layouts.ArrayFields)["strides"].position
     monkeypatch.setattr(vars(layouts.ArrayFields)[field], "position", strides)
-    monkeypatch.setattr(support, "_load_support", support._load_support.__wrapped__)
+    monkeypatch.setattr(
+        support, "_load_support", functools.cache(support._load_support.__wrapped__)
+    )
     assert_falls_back(lambda x, rng: x + 1, "layout of NumPy's arrays")
 
 
