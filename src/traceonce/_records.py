@@ -30,9 +30,6 @@ def record(cls: type[T]) -> type[T]:
 
 
 def _show(self: Any) -> str:
-    shown = (
-        f"{each.name}={getattr(self, each.name)!r}"
-        for each in dataclasses.fields(self)
-        if each.repr
-    )
+    names = (each.name for each in dataclasses.fields(self) if each.repr)
+    shown = (f"{name}={getattr(self, name)!r}" for name in names)
     return f"{type(self).__qualname__}({', '.join(shown)})"

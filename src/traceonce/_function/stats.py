@@ -12,7 +12,7 @@ class Stats:
     traces: int
     """Runs of a function's body."""
     compiles: int
-    """Runs of LLVM."""
+    """Programs that were compiled, though some of their kernels may have been cached."""
     cache_hits: int
     """Programs whose machine code was found in memory or on disk."""
     restored_traces: int = 0
