@@ -1,12 +1,12 @@
-from traceonce._backends import cache_files
+from traceonce._backends import disk_cache
 
 
 def test_info_and_clear_touch_only_entries(traceonce, tmp_path, monkeypatch):
     monkeypatch.setenv("TRACEONCE_CACHE_DIR", str(folder := tmp_path / "cache"))
     assert "0 entries" in traceonce.text("cache", "info")
     assert not folder.exists()
-    cache_files.write("one", bytes(2**20))
-    cache_files.write("two", b"")
+    disk_cache.write("one", bytes(2**20))
+    disk_cache.write("two", b"")
     (folder / "notes.txt").write_text("mine")
     info = traceonce.text("cache", "info")
     assert str(folder) in info and "2 entries in 1.0 MiB" in info

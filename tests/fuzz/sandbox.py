@@ -4,7 +4,6 @@ import faulthandler
 import gc
 import multiprocessing
 import os
-import resource
 import signal
 
 MEMORY_BYTES = 3 * 2**30
@@ -79,6 +78,8 @@ def announce(stage, seconds):
 
 
 def _serve(pipe):
+    import resource  # Tests on Windows import this file too.
+
     global _parent
     _parent = pipe
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -46,7 +46,7 @@ def build_module(name, dtype, target, lanes=None):
 @functools.cache
 def _library(name, dtype, target, lanes):
     module = build_module(name, dtype, target, lanes)
-    return support.load(codegen.compile_object(str(module), target), ["apply"], module.imports())
+    return support.load([codegen.compile_object(str(module), target)], ["apply"], module.imports())
 
 
 def evaluate(name, operands, target, lanes=None):

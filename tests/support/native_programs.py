@@ -26,7 +26,7 @@ class CheckFailed(Exception):
 
 
 def load(module, *exports):
-    return support.load(codegen.compile_object(str(module), host()), exports, module.imports())
+    return support.load([codegen.compile_object(str(module), host())], exports, module.imports())
 
 
 class Program:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from traceonce._backends import cache_files
+from traceonce._backends import disk_cache
 
 
 def info() -> Iterator[str]:
-    if folder := cache_files.folder():
+    if folder := disk_cache.folder():
         yield f"Folder: {folder}"
-        yield f"Holds:  {_amount(cache_files.sizes())}"
-        yield f"Limit:  {cache_files.MAX_BYTES >> 20} MiB"
-    if reason := cache_files.why_unusable():
+        yield f"Holds:  {_amount(disk_cache.sizes())}"
+        yield f"Limit:  {disk_cache.MAX_BYTES >> 20} MiB"
+    if reason := disk_cache.why_unusable():
         yield f"Nothing new is kept, since {reason}."
 
 
 def clear() -> Iterator[str]:
-    if folder := cache_files.folder():
-        yield f"Removed {_amount(cache_files.clear())} from {folder}."
+    if folder := disk_cache.folder():
+        yield f"Removed {_amount(disk_cache.clear())} from {folder}."
     else:
-        yield f"There is no cache, since {cache_files.why_unusable()}."
+        yield f"There is no cache, since {disk_cache.why_unusable()}."
 
 
 def _amount(sizes: Sequence[int]) -> str:

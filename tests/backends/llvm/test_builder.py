@@ -99,7 +99,7 @@ def test_loops_and_branches_run_as_pythons_do():
                 n.set(n.get() >> 1 if is_even else 3 * n.get() + 1)
             total.set(total.get() + 1)
     code.ret(total.get())
-    library = support.load(codegen.compile_object(str(module), host()), ["steps"])
+    library = support.load([codegen.compile_object(str(module), host())], ["steps"])
     steps = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library["steps"])
     for stop in (-4, 1, 2, 5, 30):
         assert steps(stop) == sum(map(collatz_steps, range(1, stop, 3)))

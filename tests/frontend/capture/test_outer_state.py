@@ -195,3 +195,19 @@ def test_a_read_only_view_of_a_dict_is_read_as_it_changes():
     assert function(1.0) == 2
     scales["a"] = 3
     assert function(1.0) == 3
+
+
+def test_a_new_subclass_and_a_new_layout_are_seen():
+    class Base:
+        pass
+
+    grid, plugins = np.arange(4.0).reshape(2, 2), []
+
+    def fn(x):
+        return x * len(Base.__subclasses__()) + grid.ravel("K")
+
+    function = to.function(fn)
+    for order in "CCF":
+        grid = np.array(grid, order=order)
+        np.testing.assert_array_equal(function(np.ones(4)), fn(np.ones(4)))
+        plugins += [type("Plugin", (Base,), {})] * (not plugins)

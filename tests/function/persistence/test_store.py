@@ -12,7 +12,7 @@ from support.native_programs import run_script
 
 X = np.arange(4.0)
 HELPERS = """
-import dataclasses, enum, functools
+import dataclasses, enum, functools, typing
 import numpy as np
 
 SCALE = 2.0
@@ -48,7 +48,16 @@ class Mode(enum.Enum):
     FAST = 1
 
 def make(factor):
-    return lambda x: x * factor
+    return lambda x=1: x * factor
+
+@dataclasses.dataclass
+class Made:
+    size: int = dataclasses.field(default_factory=make(11))
+
+class Settings(typing.NamedTuple):
+    model: object = Model()
+
+GRID = np.array([[1.0, 2], [3, 4]], order="C")
 
 def doubled(fn):
     @functools.wraps(fn)
@@ -79,6 +88,10 @@ USES = {
     "a property": ("x + model.width", "return 6", "return 7"),
     "a constructor": ("x + Model().bias", "bias = 4", "bias = 5"),
     "a field's default": ("Point(x).x + Point(x).y", "= 8.0", "= 9.0"),
+    "a field's factory": ("x * Made().size", "make(11)", "make(12)"),
+    "a replaced field": ("x * dataclasses.replace(Point(1), x=2).y", "= 8.0", "= 9.0"),
+    "a default's attribute": ("x * Settings().model.bias", "bias = 4", "bias = 5"),
+    "a layout": ("x * GRID.ravel('K')", 'order="C"', 'order="F"'),
     "an enum": ("x + Mode.FAST.value", "FAST = 1", "FAST = 2"),
     "a closure": ("closure(x)", "make(3)", "make(4)"),
     "a partial": ("partial(x)", "power=1", "power=2"),
@@ -147,6 +160,93 @@ def test_an_edit_in_another_file_misses_and_nothing_else_does(process, tmp_path)
     for name, report in process(script).items():
         np.testing.assert_allclose(report["value"], edited[name], err_msg=name)
         assert report["traces"] or name == "a large array", name  # That is an input.
+
+
+def test_what_no_guard_tests_is_not_stale(process, tmp_path):
+    script = """
+        import builtins, collections.abc, os, warnings
+        import scipy.integrate
+        from traceonce import nn
+        K = int(os.environ["K"])
+
+        class Count:
+            def __index__(self):
+                return K
+
+        class Meta(type):
+            k = property(lambda cls: K)
+
+        class Base:
+            pass
+
+        Described, layer = Meta("Described", (), {}), nn.Activation("linear")
+        layer(x)
+        plugins = [type("Plugin", (Base,), {}) for _ in range(K)]
+        np.table, count = np.full(4, K), Count()
+
+        def annotated(a: K):
+            pass
+
+        def optional(x):
+            try:
+                from local_settings import GAIN
+            except ImportError:
+                GAIN = 2
+            return x * GAIN
+
+        def integrand(t):
+            return eval("K")
+
+        bodies = {
+            "index": lambda x: x * len(range(count)),
+            "metaclass": lambda x: x * Described.k,
+            "subclasses": lambda x: x * len(Base.__subclasses__()),
+            "member": lambda x: x * np.table,
+            "missing member": lambda x: x * getattr(np, "extra", 2),
+            "builtin": lambda x: x * round(2.2),
+            "annotation": lambda x: x * annotated.__annotations__["a"],
+            "import": optional,
+            "eval": lambda x: x * scipy.integrate.quad(integrand, 0, 1)[0],
+            "patch": lambda x: 2 * layer(x),
+            "abstract": lambda x: x * (2 + isinstance(plugins[0](), collections.abc.Sized)),
+        }
+        if K == 3:
+            np.extra, builtins.round = 3, lambda number, *_: 3
+            nn.Activation.call = lambda self, x: 1.5 * x
+            collections.abc.Sized.register(Base)
+        for name, body in bodies.items():
+            report(name, lambda: to.function(body)(x))
+        with np.printoptions(precision=K):
+            pi = np.array([np.pi])
+            report("options", lambda: to.function(lambda x: x * (len(str(pi)) - 4))(x))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            to.function(lambda x: x + np.nanmean([np.nan]))(x)
+        print(caught[0].message)
+    """
+    for k in (2, 3):
+        reports = process(script, K=str(k))
+        assert reports.pop("printed") == ["Mean of empty slice"]
+        for name, report in reports.items():
+            np.testing.assert_allclose(report["value"], k * X, err_msg=name)
+        (tmp_path / "local_settings.py").write_text("GAIN = 3")
+
+
+def test_a_cell_hits_under_a_new_file_name_and_errors_give_that(process):
+    script = """
+        import linecache, os
+        cell, file = "def f(x, at):\\n    return x[at]\\n", os.environ["FILE"]
+        linecache.cache[file] = len(cell), None, cell.splitlines(True), file
+        exec(compile(cell, file, "exec"))
+        function = to.function(f, strict=True)
+        report("f", lambda: function(x, np.array(1)))
+        try:
+            function(x, np.array(9))
+        except IndexError as error:
+            print(*str(error).split())
+    """
+    process(script, FILE="kernel_1.py")
+    second = process(script, FILE="kernel_2.py")
+    assert is_hit(second["f"]) and 'File "kernel_2.py", line 2' in second["printed"][0]
 
 
 def test_other_versions_and_processors_miss(process):

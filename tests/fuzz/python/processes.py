@@ -5,6 +5,7 @@ import random
 import re
 import tempfile
 import threading
+import weakref
 from dataclasses import replace
 from unittest import mock
 
@@ -25,6 +26,7 @@ class CacheFuzzer(campaign.Fuzzer):
     def judge(self, script, sandbox):
         if not hasattr(_thread, "earlier"):
             _thread.earlier = Sandbox()
+            weakref.finalize(sandbox, _thread.earlier.__exit__)
         return judge(script, _thread.earlier, sandbox)
 
 

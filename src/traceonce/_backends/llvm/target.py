@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import importlib.util
+import mmap
 import os
 import sys
 from dataclasses import dataclass
 
-from traceonce._backends import cache_files
+from traceonce._backends import disk_cache
+from traceonce._locks import uninterrupted
 
 _CPU_INFO = "/proc/cpuinfo"
 _CHANGING_LINES = (b"cpu MHz", b"bogomips", b"BogoMIPS")
@@ -69,15 +72,21 @@ def host() -> Target:
 
     LLVM is slow to load, so its answer is kept on disk for as long as the system says the same.
     """
-    if not cache_files.is_enabled() or (processor := _describe_processor()) is None:
-        return _ask_llvm()
+    if not disk_cache.is_enabled() or (processor := _describe_processor()) is None:
+        return uninterrupted(_ask_llvm)
     key = f"host {processor} {llvmlite_stamp()}"
-    if payload := cache_files.read(key):
+    if payload := disk_cache.read(key):
         triple, cpu, *features = payload.decode().split(" ")
         return Target(triple, cpu, tuple(features))
-    target = _ask_llvm()
-    cache_files.write(key, " ".join((target.triple, target.cpu, *target.features)).encode())
+    target = uninterrupted(_ask_llvm)
+    disk_cache.write(key, " ".join((target.triple, target.cpu, *target.features)).encode())
     return target
+
+
+@functools.cache
+def code_key(target: Target) -> str:
+    """What the keys of machine code must cover, besides the program and the disk cache's own."""
+    return hashlib.sha256(repr((target, mmap.PAGESIZE, llvmlite_stamp())).encode()).hexdigest()
 
 
 @functools.cache

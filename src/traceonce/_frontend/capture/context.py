@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 from traceonce._frontend.capture import guards, journal, sources
@@ -20,6 +22,8 @@ from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import refusal
+from traceonce._ir.graph.source_info import is_users_frame
+from traceonce._user_code import is_fixed
 
 
 class TraceMode(enum.Enum):
@@ -39,6 +43,8 @@ class Capture:
     def __init__(self, mode: TraceMode, hints: TraceHints, lift: Lift) -> None:
         self.mode, self.hints = mode, hints
         self.journal, self.assumptions = Journal(), Assumptions()
+        self.remedy: tuple[Hint, str] | None = None
+        """A hint with which to try again, if this trace is refused or may fail for a view."""
         self.reads = Reads(self.journal, lift, hints)
         self.library_arguments: dict[int, Any] = {}
         """By id, what traceonce's own libraries were given. It is guarded as the trace ends."""
@@ -138,6 +144,22 @@ def assume(value: Any, label: str, holds: Callable[[Any], bool]) -> None:
     if capture := active_capture():
         guard = Guard(sources.constant(value, label), Check.HOLDS, (holds,))
         capture.reads.add(guard, (id(value), label))
+
+
+class _ImportWatcher:
+    """A finder that finds nothing. Python asks it about each module that is not imported yet."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if active_capture() and not is_fixed(name):
+            frame: FrameType | None = sys._getframe(1)
+            while frame and "importlib" in frame.f_code.co_filename:
+                frame = frame.f_back
+            if frame and is_users_frame(frame):
+                keep_off_disk(f"it imports {name}. Do that at the top of the file")
+
+
+sys.meta_path.insert(0, _ImportWatcher)
 
 
 def keep_off_disk(reason: str) -> None:

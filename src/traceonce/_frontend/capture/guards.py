@@ -219,18 +219,23 @@ def decimal_context() -> Guard:
 
 
 class SameArray(ValueSnapshot):
-    """A copy of an array's bits. Calling it tests that an array is the same."""
+    """A copy of an array's bits and layout. Calling it tests that an array is the same."""
 
     def __init__(self, value: Any) -> None:
         array = np.asarray(value)
         self._dtype, self._shape, self._bits = array.dtype, array.shape, array.tobytes()
+        self._strides = array.strides
         self._is_numeric = array.dtype.kind in "biufc"
         # The bits of an object array are addresses, which must not be reused.
         self._objects = array.copy() if array.dtype.hasobject else None
 
     def __call__(self, value: Any) -> bool:
         array = value if type(value) is np.ndarray else np.asarray(value)
-        if array.shape != self._shape or array.dtype != self._dtype:
+        if (
+            array.shape != self._shape
+            or array.strides != self._strides
+            or array.dtype != self._dtype
+        ):
             return False
         if self._is_numeric and array.flags.c_contiguous:
             return self._bits.startswith(array)  # type: ignore[arg-type]  # This makes no copy.
@@ -240,7 +245,8 @@ class SameArray(ValueSnapshot):
         return self._objects is not None and all(map(same_value, array.flat, self._objects.flat))
 
     def __fingerprint__(self) -> Any:
-        return (self._dtype, self._shape, self._bits) if self._objects is None else self._objects
+        contents = self._bits if self._objects is None else self._objects
+        return self._dtype, self._shape, self._strides, contents
 
     def restore(self, array: Array) -> None:
         is_raw = self._objects is None

@@ -20,6 +20,8 @@ class Hint(enum.Enum):
     REPLAY = "the body appends traced values to {}"
     """Even the constants that are appended to a list are appended in each call."""
     READ_ONLY = "{} is read-only"
+    UNROLL = "{} had to be unrolled"
+    """Staging it has led to a refusal, though perhaps only after it."""
 
 
 class Retrace(BaseException):

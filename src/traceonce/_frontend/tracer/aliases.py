@@ -20,7 +20,7 @@ from traceonce._ir.ops.control import cond
 from traceonce._ir.ops.elementwise import Require, where
 from traceonce._ir.ops.shaping import conform
 
-_STALE = Require(
+STALE = Require(
     TraceError,
     "a reshaped array, or a view that passed through a traced branch or loop, shares memory with "
     "the array written here, and the two cannot be kept in step. Use a copy of it instead",
@@ -97,4 +97,4 @@ class Aliases:
             elif is_whole and old.dtype == contents.dtype and old.rank == contents.rank:
                 yield other, select_if_aliased(when, contents, old)
             else:  # This raises only in a run that goes on to use the stale array.
-                yield other, _STALE(old, ~when)
+                yield other, STALE(old, ~when)

@@ -73,7 +73,7 @@ def call_with(fn: Callable[..., Any], signature: Signature, values: Values) -> A
 def codes_of(*values: Any, depth: int = _WRAPPER_DEPTH) -> list[object]:
     """The code objects of the functions among some values, and of those in their closures.
 
-    They are a key that only sorts traces into caches: the traces' guards do the deciding.
+    They are a key that only sorts traces, in memory and on disk. Guards do the deciding.
     """
     found: list[object] = []
     for value in values:

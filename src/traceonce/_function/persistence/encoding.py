@@ -49,6 +49,8 @@ class Encoder:
     def __init__(self, fingerprint: Fingerprint) -> None:
         self.rows: list[tuple[Any, ...]] = []
         self.is_sealed = False
+        self.names_files = False
+        """Whether some text spells out a source file's name, and would be wrong for another."""
         self._fingerprint, self._bytes = fingerprint, 0
         self._known: dict[Any, tuple[list[int], Any]] = {}
         """Each object's reference, and the object, which keeps its id from being reused."""
@@ -56,6 +58,8 @@ class Encoder:
     def encode(self, value: Any) -> Any:
         kind = type(value)
         if kind in ATOMS:
+            if kind is str and any(map(value.__contains__, self._fingerprint.files)):
+                self.names_files = True
             return value
         if kind is tuple:
             return tuple([self.encode(each) for each in value])
@@ -71,6 +75,8 @@ class Encoder:
         kind = type(value)
         if kind is Node:
             return self._node(value)
+        if kind is Origin and value.file in self._fingerprint.files:
+            return "origin", self._fingerprint.files[value.file], value.line
         if kind is np.ndarray or (issubclass(kind, np.generic) and kind is value.dtype.type):
             return self._array(value)
         if issubclass(kind, np.dtype) and value.kind != "V" and not value.metadata:
@@ -111,7 +117,7 @@ class Encoder:
         if name and is_fixed(name[0]):
             return "library", *name
         if name is None or self.is_sealed:
-            raise Unstable(f"no other process could find its {type(value).__name__}")
+            raise Unstable(f"it holds a {type(value).__name__}, which cannot be stored")
         _add_named(self._fingerprint, value, *name)
         return "user", *name
 
@@ -173,6 +179,7 @@ class Decoder:
         self._objects: list[Any] = []
         self._makers = _MAKERS.copy()
         self._makers.update(outer=fingerprint.objects.__getitem__, user=self._users)
+        self._makers["origin"] = lambda file, line: Origin(list(fingerprint.files)[file], line)
 
     def decode(self, data: Any) -> Any:
         kind = type(data)

@@ -11,11 +11,13 @@ import copyreg
 import enum
 import functools
 import hashlib
+import inspect
 import marshal
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import (
+    BuiltinFunctionType,
     CodeType,
     EllipsisType,
     FunctionType,
@@ -23,6 +25,7 @@ from types import (
     MappingProxyType,
     MemberDescriptorType,
     MethodDescriptorType,
+    MethodType,
     ModuleType,
     NoneType,
     WrapperDescriptorType,
@@ -31,7 +34,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture.classify import WRAPPERS, has_arbitrary_order
+from traceonce._frontend.capture.classify import WRAPPERS, has_arbitrary_order, is_users_function
 from traceonce._frontend.capture.guards import is_atom
 from traceonce._frontend.capture.slots import ObjectSlot, own_dict, slot_names, variable
 from traceonce._frontend.tracer import nests
@@ -52,7 +55,7 @@ _DESCRIPTORS = (
 )
 _HEAP_TYPE = 1 << 9
 _CODE_FIELDS = (
-    *("co_filename", "co_qualname", "co_name", "co_firstlineno", "co_linetable", "co_flags"),
+    *("co_qualname", "co_name", "co_firstlineno", "co_linetable", "co_flags"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_code", "co_exceptiontable"),
     *("co_names", "co_varnames", "co_freevars", "co_cellvars"),
 )
@@ -71,6 +74,10 @@ class Fingerprint:
     def __init__(self) -> None:
         self.objects: list[Any] = []
         self._positions: dict[int, int] = {}
+        self.files: dict[str, int] = {}
+        """A number for each source file. Its name is left out, as a notebook's never repeats."""
+        self._is_deep = False
+        """Whether the attributes of the user's objects count, as no guard may read them."""
         self._visits: dict[int, int] = {}
         """By id, the position of each object that has been described."""
         self._tokens: list[Any] = []
@@ -101,6 +108,18 @@ class Fingerprint:
         self._hash.update(step)
         return step
 
+    def add_member(self, module: ModuleType, name: str) -> None:
+        """Add enough of a module's attribute to show that the user has replaced or patched it."""
+        member = getattr(module, name, AttributeError)
+        kind = type(member)
+        self._tokens.append((version_of(module.__name__), kind.__qualname__))
+        if kind is BuiltinFunctionType or package_of(kind.__module__).startswith("_cython"):
+            self.add(member.__qualname__)  # What it is bound to, such as a generator, is guarded.
+        elif module is sys and name.startswith("std"):
+            self.add(name)
+        else:
+            self.add(member)
+
     def add_namespace(self, names: dict[str, Any]) -> None:
         """Add a module's variables as one object. Each is guarded when it is read."""
         name = names.get("__name__")
@@ -116,6 +135,8 @@ class Fingerprint:
         kind, tokens = type(value), self._tokens
         if kind in ATOMS:
             tokens.append(value)
+        elif value is NotImplemented:
+            tokens.append(("NotImplemented",))
         elif kind is tuple:
             self._visit_all("tuple", value)
         elif issubclass(kind, tuple) and package_of(kind.__module__) == "traceonce":
@@ -146,7 +167,9 @@ class Fingerprint:
     def _visit_loosely(self, value: Any) -> None:
         """Visit what a trace may not use. If it does use an opaque part, a guard leads there."""
         first, known = len(self.objects), len(self._opaque)
+        was_deep, self._is_deep = self._is_deep, True
         self._visit(value)
+        self._is_deep = was_deep
         if len(self._opaque) > known:
             for each in self.objects[first:]:
                 if not issubclass(type(each), type | FunctionType | CodeType | ModuleType):
@@ -173,13 +196,16 @@ class Fingerprint:
             self._visit_all(kind.__name__, members)
         elif kind is np.ndarray:
             items = value.ravel().tolist() if value.dtype.hasobject else [_bits(value)]
-            self._visit_all("array", (value.dtype, value.shape, *items))
+            self._visit_all("array", (value.dtype, value.shape, value.strides, *items))
         elif kind is weakref.ref:
             self._visit_all("weak", [value()])
         elif kind in _DESCRIPTORS:
             self._visit_all("descriptor", (value.__objclass__, value.__name__))
         elif callable(value) and (name := name_of(value)) and package_of(name[0]) in _VERSIONED:
             self._visit_all("library function", (*name, version_of(name[0])))
+            if kind.__flags__ & _HEAP_TYPE and _is_library(kind.__module__):
+                self._visit(kind)
+                _refuse_patches(name[1], own_dict(value) or {})
         elif kind in WRAPPERS:
             parts = (getattr(value, name) for name in WRAPPERS[kind])
             self._visit_all(kind.__name__, (getattr(value, "__name__", None), *parts))
@@ -194,37 +220,51 @@ class Fingerprint:
             return
         names = function.__name__, function.__qualname__, function.__module__, function.__doc__
         self._visit_all("function", (function.__code__, *names))
-        # A dataclass's `__init__` runs with these unguarded.
+        # A dataclass's `__init__` and a named tuple's `__new__` run with these unguarded.
         self._visit_loosely((function.__defaults__, function.__kwdefaults__))
         if is_library:  # It is not converted, and so reports no reads.
             cells = (variable(cell, "").get() for cell in function.__closure__ or ())
             self._visit_all("closure", cells)
 
     def _code(self, code: CodeType) -> None:
-        self._tokens.append(tuple([getattr(code, name) for name in _CODE_FIELDS]))
+        file = self.files.setdefault(code.co_filename, len(self.files))
+        self._tokens.append((file, *[getattr(code, name) for name in _CODE_FIELDS]))
         self._visit(code.co_consts)
 
     def _class(self, kind: type[Any]) -> None:
         module = kind.__module__
         self._visit_all("class", (module, kind.__qualname__, kind.__name__, version_of(module)))
         is_native = not kind.__flags__ & _HEAP_TYPE
-        if is_native or (_is_library(module) and name_of(kind)):
+        if is_native:
             return
+        if _is_library(module) and name_of(kind):
+            self._library_class(kind)
+            return
+        if method := _unconverted_method(kind):
+            raise Unstable(f"Python may run {kind.__name__}.{method} unseen")
         self._visit_all("bases", (type(kind), kind in nests.REGISTERED, *kind.__mro__[1:]))
         for name, member in list(vars(kind).items()):
             # Python adds these two when they are first asked for.
             if name != "__slotnames__" and (name != "__annotations__" or member):
                 self._visit_loosely((name, member))
 
+    def _library_class(self, kind: type[Any]) -> None:
+        """Its version stands for its members, but for those that the user has set."""
+        self._visit_all("bases", kind.__bases__)
+        members = dict(vars(kind))
+        _refuse_patches(kind.__name__, members)
+        self._tokens += [x for x in members.items() if type(x[1]) in ATOMS and x[0][:2] != "__"]
+
     def _instance(self, value: Any) -> None:
         kind = type(value)
         self._visit(kind)
-        if hasattr(kind, "__fingerprint__"):
-            state = value.__fingerprint__()
+        ours = (vars(base) for base in kind.__mro__ if is_ours(base.__module__))
+        if describe := next((x["__fingerprint__"] for x in ours if "__fingerprint__" in x), None):
+            state = describe(value)
         elif _is_library(kind.__module__) and name_of(kind):
             state = _library_state(value)
         else:
-            state = _users_state(value)
+            state = _users_state(value, is_deep=self._is_deep)
         if state is NotImplemented:
             self._opaque.append(value)
         else:
@@ -234,6 +274,8 @@ class Fingerprint:
 def _library_state(value: Any) -> Any:
     """All that a library's object holds, as it would tell `copy`, or NotImplemented."""
     kind = type(value)
+    if kind.__module__ == "unittest.mock":
+        return NotImplemented
     if package_of(kind.__module__) in _VERSIONED and (name := name_of(value)):
         return name  # A singleton.
     if is_ours(kind.__module__) and not issubclass(kind, enum.Enum | tuple | list | dict | set):
@@ -248,7 +290,7 @@ def _library_state(value: Any) -> Any:
     return (*reduced[:3], *(items and tuple(items) for items in reduced[3:5]))
 
 
-def _users_state(value: Any) -> Any:
+def _users_state(value: Any, *, is_deep: bool) -> Any:
     """What an object of the user's holds besides its attributes, which are guarded when read."""
     kind = type(value)
     if not is_users(kind.__module__) and not is_fixed(kind.__module__):
@@ -257,11 +299,38 @@ def _users_state(value: Any) -> Any:
         return value._name_, value._value_
     if issubclass(kind, tuple):
         return tuple(tuple.__iter__(value))
-    if hasattr(kind, "__dataclass_fields__") and kind.__dataclass_params__.frozen:
-        return own_dict(value), *(ObjectSlot(value, x, "").get() for x in slot_names(kind))
+    options = inspect.getattr_static(kind, "__dataclass_params__", None)
     bases = (each.__module__ for each in kind.__mro__[:-1])
     is_plain = all(is_users(x) or is_ours(x) or x in ("abc", "typing") for x in bases)
+    if (options and options.frozen) or (is_deep and is_plain):
+        return own_dict(value), *(ObjectSlot(value, x, "").get() for x in slot_names(kind))
     return None if is_plain else NotImplemented
+
+
+def _refuse_patches(owner: str, members: Mapping[str, Any]) -> None:
+    for name, member in members.items():
+        kind = type(member)
+        if kind in (property, staticmethod, classmethod, MethodType):
+            member = getattr(member, WRAPPERS[kind][0])
+        # The methods that `namedtuple` writes belong to no real module.
+        home = member.__globals__.get("__name__") if type(member) is FunctionType else None
+        if (home in sys.modules and not _is_library(home)) or kind.__module__ == "unittest.mock":
+            raise Unstable(f"{owner}.{name} has been patched")
+
+
+def _unconverted_method(kind: type[Any]) -> str | None:
+    """A member that Python calls with no hook on the way, so that its reads have no guards."""
+    names = ["__index__", "__class_getitem__"]
+    if issubclass(kind, tuple) and "_fields" not in vars(kind):
+        names.append("__new__")
+    if issubclass(kind, type):
+        names += [name for name, member in vars(kind).items() if type(member) is property]
+    members = ((name, vars(kind).get(name)) for name in names)
+    return next((name for name, x in members if x and _is_handwritten(x)), None)
+
+
+def _is_handwritten(member: Any) -> bool:
+    return type(member) is property or is_users_function(getattr(member, "__func__", member))
 
 
 def _is_library(module: object) -> bool:

@@ -10,24 +10,24 @@ from __future__ import annotations
 import marshal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType
 from typing import Any, NamedTuple
 
-from traceonce._backends.cpu.runtime import disk_cache
-from traceonce._backends.llvm.target import host
+import numpy as np
+
+from traceonce._backends import disk_cache
+from traceonce._backends.llvm.target import code_key, host
 from traceonce._frontend.capture.assumptions import Assumptions
-from traceonce._frontend.capture.guards import GUARD_ERRORS, GuardEvaluator
+from traceonce._frontend.capture.guards import GuardEvaluator
+from traceonce._frontend.capture.reachability import names_in
 from traceonce._frontend.capture.sources import Source
 from traceonce._function.arguments.patterns import as_argument, example_of
 from traceonce._function.arguments.signatures import PythonFunction, codes_of
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.persistence.encoding import Decoder, Encoder
 from traceonce._function.persistence.fingerprints import (
-    ATOMS,
     MARSHAL_VERSION,
     Fingerprint,
     Unstable,
-    version_of,
 )
 from traceonce._function.persistence.probes import read_probes, write_probes
 from traceonce._function.requests import UNKNOWN, TraceRequest
@@ -65,13 +65,13 @@ class TraceStore:
         """The trace for the values that the function would read now, if there is one."""
         try:
             index = self._index(self._begin().hexdigest())
-        except (Unstable, RecursionError):
+        except Exception:  # Looking at the user's objects may raise anything.
             return None
         for probes in index:
             try:
                 if stored := self._load(probes):
                     return stored
-            except (Unstable, RecursionError, ImportError, *GUARD_ERRORS):
+            except Exception:
                 continue  # A source has gone, or holds something else.
         return None
 
@@ -86,7 +86,9 @@ class TraceStore:
         key = fingerprint.hexdigest()
         if key in _written or (payload := disk_cache.read(key)) is None:
             return None
-        rows, contents = marshal.loads(payload)
+        rows, contents, files = marshal.loads(payload)
+        if files and files != tuple(fingerprint.files):
+            return None
         decoder.rows += rows
         fields, inlined_calls, history = decoder.decode(contents)
         entry = CacheEntry(
@@ -105,11 +107,12 @@ class TraceStore:
             self._save(entry, assumptions, history)
         except Unstable as cause:
             return str(cause)
-        except RecursionError:
-            return "its objects are nested too deeply"
+        except Exception as error:  # The call itself can still be served.
+            return f"storing it raises {error!r}"
         return None
 
     def _save(self, entry: CacheEntry, assumptions: Assumptions, history: Any) -> None:
+        assumptions.note_names(set[str]().union(*map(names_in, assumptions.codes.values())))
         if assumptions.obstacle:
             raise Unstable(assumptions.obstacle)
         fingerprint, found = self._begin(), self._evaluator()
@@ -119,16 +122,17 @@ class TraceStore:
         needs_values = bool(trace.expected) or trace.patterns[: len(asked)] != tuple(asked)
         rest = entry.captured, tuple(assumptions.members.values()), needs_values
         listed = _dump(encoder.rows, probes, encoder.encode(rest))
-        for code in assumptions.codes:
+        for code in assumptions.codes.values():
             if not fingerprint.covers(code):
-                raise Unstable(f"no guard leads to {code.co_qualname}")
+                raise Unstable(f"an edit to {code.co_qualname} would not be seen")
         self._finish(fingerprint, listed, found, *rest)
         first, encoder.is_sealed = len(encoder.rows), True
         fields = tuple(getattr(entry, name) for name in _ENTRY_FIELDS)
         calls = tuple(_reachable(assumptions.inlined_calls, fingerprint.position))
         contents = encoder.encode((fields, calls, history))
+        files = tuple(fingerprint.files) if encoder.names_files else ()
         _written.add(key := fingerprint.hexdigest())
-        disk_cache.write(key, _dump(encoder.rows[first:], contents))
+        disk_cache.write(key, _dump(encoder.rows[first:], contents, files))
         if listed not in (index := self._index(index_key)):
             disk_cache.write(index_key, _dump(listed, *index[: _MOST_PROBE_LISTS - 1]))
 
@@ -137,7 +141,7 @@ class TraceStore:
         request, function, fingerprint = self._request, self._function, Fingerprint()
         for each in (function.fn, request.structure, *request.patterns):
             fingerprint.bind(each)
-        process = disk_cache.fingerprint(host()), sys.version, sys.flags.optimize
+        process = code_key(host()), sys.flags.optimize, np.geterr(), np.get_printoptions()
         fingerprint.add((*process, *registry.EXTENSIONS.values()))
         fingerprint.add((function.options, tuple(function.signature.parameters), self._state))
         fingerprint.add((request.structure, request.mode, request.draws, request.is_portable))
@@ -168,7 +172,7 @@ class TraceStore:
         if needs_values:
             fingerprint.add(tuple(map(_known_while_tracing, (*self._request.examples, *values))))
         for module, name in members:
-            fingerprint.add((version_of(module.__name__), _outline(getattr(module, name))))
+            fingerprint.add_member(module, name)
         return inputs
 
     @staticmethod
@@ -185,15 +189,6 @@ def _known_while_tracing(example: Any) -> Any:
     """What the body can learn of an input's value: the sizes of an array, or all of a number."""
     pattern = as_argument(example)
     return pattern and (pattern.shape or example)
-
-
-def _outline(member: Any) -> Any:
-    """Enough of a library's member to show that the user has replaced it."""
-    if type(member) in ATOMS:
-        return member
-    names = [getattr(member, name, None) for name in ("__module__", "__qualname__", "__name__")]
-    code = member.__code__.co_filename if type(member) is FunctionType else None
-    return type(member).__qualname__, code, *(each for each in names if type(each) is str)
 
 
 def _reachable(calls: Sequence[Any], position: Callable[[Any], int | None]) -> Iterator[Any]:

@@ -21,6 +21,7 @@ from traceonce._frontend.capture.sources import Source
 from traceonce._frontend.python import entry as conversion
 from traceonce._frontend.python.entry import call_converted
 from traceonce._frontend.python.staging.raising import as_unsupported
+from traceonce._frontend.tracer.aliases import STALE
 from traceonce._frontend.tracer.recording import (
     Recording,
     active_recording,
@@ -119,6 +120,8 @@ class BodyTracer:
             is_kept = False
             try:
                 trace, effects = self._call(request, capture, inputs, copies)
+                if capture.remedy and any(node.op == STALE for node in trace.graph.walk()):
+                    capture.require_hint(*capture.remedy)
                 born = [
                     x for x in record.variables.slots if x.creation and x.variable() is not None
                 ]
@@ -132,6 +135,8 @@ class BodyTracer:
                 ]
                 is_kept = True
             except Exception as error:
+                if capture.remedy and isinstance(error, Unsupported):
+                    capture.require_hint(*capture.remedy)
                 raise as_unsupported(error)  # noqa: B904
             finally:
                 capture.journal.undo() if is_kept else capture.journal.abandon()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from traceonce._backends.cpu.runtime import disk_cache
+from traceonce._backends import disk_cache
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture.assumptions import Assumptions
 from traceonce._frontend.capture.context import TraceMode

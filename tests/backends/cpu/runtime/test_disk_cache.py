@@ -9,8 +9,8 @@ import platformdirs
 import pytest
 from support.native_programs import run_script
 
-from traceonce._backends import cache_files
-from traceonce._backends.cpu.runtime import disk_cache, loader, support
+from traceonce._backends import disk_cache
+from traceonce._backends.cpu.runtime import loader, support
 from traceonce._backends.llvm import target
 from traceonce._backends.llvm.builder import I64
 from traceonce._backends.llvm.target import host
@@ -89,8 +89,8 @@ def test_a_folder_that_is_not_private_is_ignored(folder, monkeypatch, exposure):
 
 
 def test_the_least_recently_used_entries_go(folder, monkeypatch):
-    monkeypatch.setattr(cache_files, "_GROUPS", 1)
-    monkeypatch.setattr(cache_files, "MAX_BYTES", 35_000)
+    monkeypatch.setattr(disk_cache, "_GROUPS", 1)
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 35_000)
     for key in "abc":
         disk_cache.write(key, bytes(10_000))
     notes = files(folder)[0].with_name("notes")
@@ -117,26 +117,29 @@ def test_readers_never_see_half_a_write(folder):
     assert found <= {*payloads, *([None] if os.name == "nt" else [])}
 
 
-def test_the_fingerprint_follows_features_and_source(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "PACKAGE_FOLDER", str(tmp_path))
+def test_other_software_misses(folder, tmp_path, monkeypatch):
+    source = tmp_path / "package" / "folder" / "module.py"
+    source.parent.mkdir(parents=True)
+    monkeypatch.setattr(disk_cache, "PACKAGE_FOLDER", str(tmp_path / "package"))
     monkeypatch.setattr(disk_cache, "_source_stamp", disk_cache._source_stamp.__wrapped__)
-    fingerprint = disk_cache.fingerprint.__wrapped__
-    first = fingerprint(host())
-    assert fingerprint(host()) == first
-    assert fingerprint(dataclasses.replace(host(), features=("other",))) != first
-    source, seen = tmp_path / "folder" / "module.py", {first}
-    source.parent.mkdir()
     changes = [
         lambda: source.write_text("a"),
         lambda: os.utime(source, (0, 0)),
         lambda: monkeypatch.setattr(np, "__version__", "9"),
         lambda: monkeypatch.setattr(sys, "version", "9"),
-        lambda: monkeypatch.setattr(disk_cache, "llvmlite_stamp", lambda: "9"),
     ]
     for change in changes:
+        disk_cache.write("key", b"payload")
+        assert disk_cache.read("key") == b"payload"
         change()
-        seen.add(fingerprint(host()))
-    assert len(seen) == 1 + len(changes)
+        assert disk_cache.read("key") is None
+
+
+def test_the_key_of_code_follows_features_and_llvmlite(monkeypatch):
+    first = target.code_key(host())
+    assert target.code_key(dataclasses.replace(host(), features=("other",))) != first
+    monkeypatch.setattr(target, "llvmlite_stamp", lambda: "9")
+    assert target.code_key.__wrapped__(host()) != first
 
 
 @pytest.mark.parametrize("setting", [None, "", "relative", "/absolute"])
@@ -145,7 +148,7 @@ def test_the_default_folder_is_the_platforms(setting, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     if setting is not None:
         monkeypatch.setenv("XDG_CACHE_HOME", setting)
-    assert cache_files.folder() == platformdirs.user_cache_dir("traceonce", appauthor=False)
+    assert disk_cache.folder() == platformdirs.user_cache_dir("traceonce", appauthor=False)
 
 
 @pytest.mark.parametrize(

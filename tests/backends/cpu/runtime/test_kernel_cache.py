@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import traceonce as to
-from traceonce._backends.cpu.runtime import compilation, kernel_cache
+from traceonce._backends.cpu.runtime import codegen, compilation, kernel_cache
 from traceonce._backends.cpu.runtime.compile_queue import CompileQueue
 from traceonce._backends.llvm.functions import Effort
 
@@ -64,6 +64,19 @@ def test_glue_is_compiled_quickly_and_still_reports_failures(compiled):
     assert {unit.effort for unit in compiled if unit.name == "run"} == {Effort.LEAST}
     with pytest.raises(IndexError, match="index 100 "):
         function(x, np.array([100]))
+
+
+def test_llvm_never_runs_where_ctrl_c_could_land(compiled, monkeypatch):
+    llvm, threads = codegen.binding(), set()
+    parse = llvm.parse_assembly
+
+    def spy(*arguments):
+        threads.add(threading.current_thread())
+        return parse(*arguments)
+
+    monkeypatch.setattr(llvm, "parse_assembly", spy)
+    lines_for(compiled, 1)
+    assert threads and threading.main_thread() not in threads
 
 
 def test_a_queue_uses_two_threads_and_raises_in_the_callers():

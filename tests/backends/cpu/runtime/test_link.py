@@ -67,7 +67,7 @@ def test_a_missing_symbol_is_an_error(name):
     with pytest.raises(RuntimeError, match=name):
         load(module, "f")
     with pytest.raises(RuntimeError):
-        support.load(codegen.compile_object(str(module), host()), ["f"])
+        support.load([codegen.compile_object(str(module), host())], ["f"])
 
 
 @pytest.mark.parametrize("text", ["nonsense", "define i32 @f() {\n%a = add i32 %a, 1\nret i32 %a}"])
@@ -86,9 +86,9 @@ def test_a_cpus_name_turns_no_feature_on(features, calls_libm):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_dropped_libraries_are_unloaded_and_kept_ones_are_not():
     object_code = codegen.compile_object(str(scaled("cos", 3)), host())
-    kept, before = support.load(object_code, ["f"]), resident_megabytes()
+    kept, before = support.load([object_code], ["f"]), resident_megabytes()
     for _ in range(1000):
-        support.load(object_code, ["f"])
+        support.load([object_code], ["f"])
     assert resident_megabytes() - before < 3
     assert UNARY(kept["f"])(0.0) == 3
 
@@ -111,7 +111,7 @@ def test_compiling_and_loading_leave_the_heap_flat(optimize):
     def bytes_in_use():
         for number in range(count):
             text = str(scaled("cos", number))
-            support.load(codegen.compile_object(text, host(), optimize=optimize), ["f"])
+            support.load([codegen.compile_object(text, host(), optimize=optimize)], ["f"])
         gc.collect()
         return heap().in_use
 

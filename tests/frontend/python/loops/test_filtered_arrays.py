@@ -160,3 +160,26 @@ def test_an_outer_object_that_no_iteration_replaced_is_returned_as_itself():
 
     assert thinned(np.array([3.0, 2.0])).values.tolist() == [4, 5, 6, 7, 8, 9]
     assert thinned(np.array([0.1, 0.1])) is first
+
+
+def writes_through_a_first_view(x):
+    part = x[1:]
+    for _ in range(10):
+        part += 1
+        part = part[part < 12]
+    return part
+
+
+def writes_through_prefixes(x):
+    part = x
+    for _ in range(10):
+        part = part[: (part < 6).sum()]
+        part += 0.5
+    return part.sum()
+
+
+@pytest.mark.parametrize("fn", [writes_through_a_first_view, writes_through_prefixes])
+def test_a_counted_loop_that_writes_through_a_view_is_unrolled_instead(fn):
+    ours, theirs = np.arange(8.0), np.arange(8.0)
+    np.testing.assert_array_equal(to.function(fn, strict=True)(ours), fn(theirs))
+    np.testing.assert_array_equal(ours, theirs)

@@ -2,7 +2,7 @@
 
 Start at `executable` (or `subroutines`, for a graph that other programs call). It asks
 `programs` for a native function, and that asks `compilation` for machine code, which comes from
-`disk_cache` or else from `kernel_cache`. That has `codegen` run LLVM on the kernels that are new,
+the disk cache or else from `kernel_cache`. That has `codegen` run LLVM on the kernels that are new,
 on the threads of a `compile_queue`.
 `support` has `link` load that code beside the shared library that `native` writes: on Linux by
 our own linker `elf` and `loader`, and elsewhere by LLVM's, in `orc`.

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from traceonce._backends.llvm.target import Target
+from traceonce._locks import uninterrupted
 
 _RUNS_PER_PASS_BUILDER = 16
 """llvmlite never frees 1.5 kB of each pass builder, so one serves many runs. Each run adds a
@@ -32,11 +33,15 @@ def compile_object(text: str, target: Target, *, level: int = 2, optimize: bool 
     comes before is the one that puts variables in registers.
     """
     idle = _idle.setdefault((target, level), [])
-    with lock():
-        compiler = idle.pop() if idle else _Compiler(target, level)
-    code = compiler.compile(text, optimize=optimize)
-    idle.append(compiler)
-    return code
+
+    def compile() -> bytes:
+        with lock():
+            compiler = idle.pop() if idle else _Compiler(target, level)
+        code = compiler.compile(text, optimize=optimize)
+        idle.append(compiler)
+        return code
+
+    return uninterrupted(compile)
 
 
 class _Compiler:
@@ -50,11 +55,18 @@ class _Compiler:
     def compile(self, text: str, *, optimize: bool) -> bytes:
         llvm = binding()
         # A context never forgets a constant or a type, so each module gets its own.
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-            module.data_layout = self._data_layout
-            module.verify()
-            self._run_passes(module, optimize=optimize)
-            return self._emit(module)
+        context = llvm.create_context()
+        try:
+            with llvm.parse_assembly(text, context) as module:
+                module.data_layout = self._data_layout
+                module.verify()
+                self._run_passes(module, optimize=optimize)
+                code = self._emit(module)
+        except BaseException:
+            context.detach()  # A traceback may still hold the module, which would be freed twice.
+            raise
+        context.close()
+        return code
 
     def _run_passes(self, module: Any, *, optimize: bool) -> None:
         llvm = binding()

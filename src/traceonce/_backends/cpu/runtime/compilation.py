@@ -8,9 +8,10 @@ import marshal
 import weakref
 from typing import TYPE_CHECKING
 
+from traceonce._backends import disk_cache
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import counters, disk_cache, link, support
-from traceonce._backends.llvm.target import host
+from traceonce._backends.cpu.runtime import counters, link, support
+from traceonce._backends.llvm.target import code_key, host
 from traceonce._locks import ForkSafeLock
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def library_for(manifest: Manifest) -> link.JitLibrary:
 def key_of(manifest: Manifest) -> str:
     """The name under which the caches keep a program's machine code."""
     digest = hashlib.sha256(manifest.text.encode(errors="surrogatepass")).hexdigest()
-    return digest + disk_cache.fingerprint(host())
+    return digest + code_key(host())
 
 
 def cached_library(key: str) -> link.JitLibrary | None:

@@ -10,15 +10,16 @@ import functools
 import hashlib
 from collections.abc import Hashable
 
+from traceonce._backends import disk_cache
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.report import Report
-from traceonce._backends.cpu.runtime import codegen, disk_cache, threads
+from traceonce._backends.cpu.runtime import codegen, threads
 from traceonce._backends.cpu.runtime.compile_queue import CompileQueue
 from traceonce._backends.cpu.stopwatch import Stopwatch
 from traceonce._backends.llvm.builder import ModuleBuilder
 from traceonce._backends.llvm.functions import Effort, Function
-from traceonce._backends.llvm.target import Target
+from traceonce._backends.llvm.target import Target, code_key
 from traceonce._backends.llvm.units import Partitioner, Unit
 from traceonce._backends.manifest import Manifest
 from traceonce._locks import ForkSafeLock
@@ -92,4 +93,4 @@ def _remember(target: Target, digest: str, code: bytes) -> bytes:
 
 
 def _disk_key(target: Target, digest: str) -> str:
-    return f"kernel {digest} {disk_cache.fingerprint(target)}"
+    return f"kernel {digest} {code_key(target)}"

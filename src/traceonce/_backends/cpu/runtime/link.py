@@ -11,6 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from traceonce._backends.cpu.runtime import elf, loader
+from traceonce._locks import uninterrupted
 
 _IMAGE_MAGIC = b"traceonce image\n"
 
@@ -31,7 +32,9 @@ class JitLibrary:
         else:
             from traceonce._backends.cpu.runtime import orc
 
-            self._exports, unload = orc.load(objects, list(exports), addresses)
+            self._exports, unload = uninterrupted(
+                lambda: orc.load(objects, list(exports), addresses)
+            )
         # In a dead cycle, another object's finalizer may still call the code. The collector does
         # not track arrays, so this one dies only after all of those have run.
         self._lifetime = np.empty(0)

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from traceonce._backends import disk_cache
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import compilation, disk_cache, entry, link
+from traceonce._backends.cpu.runtime import compilation, entry, link
 from traceonce._backends.cpu.runtime.native.invoke import Callee
-from traceonce._backends.llvm.target import host
+from traceonce._backends.llvm.target import code_key, host
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
@@ -62,7 +63,7 @@ class _Program:
         key = None
         if load is None and disk_cache.is_enabled() and graph.portable_digest:
             variant = sorted(written.items()), is_specialized
-            key = f"program {graph.portable_digest} {variant} {disk_cache.fingerprint(host())}"
+            key = f"program {graph.portable_digest} {variant} {code_key(host())}"
         if not (key and self._restore(key, graph)):
             self._compile(key, graph, load or compilation.library_for)
         self.pool = np.array(list(map(_word, self._constants)), np.uint64)

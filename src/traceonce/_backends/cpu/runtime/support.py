@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import marshal
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,8 +12,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from traceonce._backends import disk_cache
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import codegen, disk_cache, link, symbols, threads
+from traceonce._backends.cpu.runtime import codegen, link, symbols, threads
 from traceonce._backends.cpu.runtime.compile_queue import CompileQueue
 from traceonce._backends.cpu.runtime.native import (
     call_wrapper,
@@ -24,7 +26,7 @@ from traceonce._backends.cpu.runtime.native import (
     pool,
 )
 from traceonce._backends.llvm.builder import ModuleBuilder
-from traceonce._backends.llvm.target import host
+from traceonce._backends.llvm.target import code_key, host
 from traceonce._locks import ForkSafeLock
 
 SERVICES = [value.name for value in vars(abi).values() if isinstance(value, abi.Service)]
@@ -49,14 +51,13 @@ def loading() -> Iterator[None]:
 
 
 def load(
-    objects: bytes | Sequence[bytes], exports: Iterable[str], imports: Iterable[str] = ()
+    objects: Sequence[bytes], exports: Iterable[str], imports: Iterable[str] = ()
 ) -> link.JitLibrary:
-    """Link a program, from one object file or from several that refer to each other.
+    """Link a program, from object files that may refer to each other.
 
     `imports` are the names that none of them defines. Raises `NativeUnavailable` if one cannot be
     found.
     """
-    objects = [objects] if isinstance(objects, bytes) else objects
     shared = library()
     services = {name: shared[name] for name in SERVICES}
     others = symbols.resolve(name for name in imports if name not in services)
@@ -67,8 +68,8 @@ def extra(
     name: str, write: Callable[[ModuleBuilder], None], exports: Sequence[str]
 ) -> link.JitLibrary:
     """Load a further library, of functions that few processes need."""
-    object_code, imports = _compile(name, write, level=2)
-    return load(object_code, exports, imports)
+    objects, imports = _compile(name, write, level=2)
+    return load(objects, exports, imports)
 
 
 def generate(module: ModuleBuilder) -> None:
@@ -78,13 +79,15 @@ def generate(module: ModuleBuilder) -> None:
 
 def _compile(
     name: str, write: Callable[[ModuleBuilder], None], level: int
-) -> disk_cache.ObjectCode:
-    def compile() -> disk_cache.ObjectCode:
+) -> tuple[list[bytes], list[str]]:
+    """A library's objects, from the disk cache if they are there, and the names they import."""
+    key = f"{name} {code_key(host())}"
+    if (payload := disk_cache.read(key)) is None:
         write(module := ModuleBuilder(host()))
-        (code,) = link.prelink([codegen.compile_object(str(module), host(), level=level)])
-        return code, module.imports()
-
-    return disk_cache.object_code(f"{name} {disk_cache.fingerprint(host())}", compile)[0]
+        objects = link.prelink([codegen.compile_object(str(module), host(), level=level)])
+        disk_cache.write(key, payload := marshal.dumps((objects, module.imports())))
+    objects, imports = marshal.loads(payload)
+    return objects, imports
 
 
 @functools.cache
@@ -96,15 +99,15 @@ def _load_support() -> link.JitLibrary:
         )
     threads.get_num_threads()
     # Level 2 takes four times as long, to save some tens of nanoseconds a call.
-    object_code, imports = _compile("support", generate, level=0)
+    objects, imports = _compile("support", generate, level=0)
     data = {
         "ndarray": id(np.ndarray),
         "not_implemented": id(NotImplemented),
         "thread_limit": ctypes.addressof(threads.limit),
     }
     exports = [*SERVICES, call_wrapper.METHOD, pool.POOL, memory.FREE_LIST]
-    addresses = symbols.libcalls([object_code]) | symbols.resolve(imports) | data
-    loaded = link.JitLibrary([object_code], exports, addresses)
+    addresses = symbols.libcalls(objects) | symbols.resolve(imports) | data
+    loaded = link.JitLibrary(objects, exports, addresses)
     _make_immortal((loaded, threads.limit))
     _reset(loaded)
     if hasattr(os, "register_at_fork"):

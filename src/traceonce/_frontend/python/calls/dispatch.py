@@ -17,7 +17,7 @@ import numpy as np
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture import deep_guards
 from traceonce._frontend.capture.classify import CONTAINERS, OUTPUT_PACKAGES, is_users_function
-from traceonce._frontend.capture.context import Capture, TraceMode, active_capture
+from traceonce._frontend.capture.context import Capture, TraceMode, active_capture, assume
 from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.python.calls import container_methods, output, purity, random_generators
 from traceonce._frontend.python.calls.opaque import call_opaque, call_with_tracers
@@ -191,6 +191,10 @@ def _call(capture: Capture, function: Any, args: Any, kwargs: dict[str, Any]) ->
         return rule(owner, *args, **kwargs)
     if (issubclass(type(owner), CONTAINERS) and kind is not MethodType) or lists.is_traced(owner):
         return container_methods.call(capture, function, owner, *args, **kwargs)
+    if kind is BuiltinMethodType and function.__name__ == "__subclasses__":
+        found: list[type] = function(*args, **kwargs)
+        assume(owner, f"the subclasses of {owner}", lambda _: function() == found)
+        return [*found]
     if rule := output.rule_for(function, owner):
         capture.assumptions.keep_off_disk("it writes output while it is traced")
     if rule := rule or random_generators.rule_for(function, owner):
@@ -431,7 +435,11 @@ def _initialise_fields(instance: Any, initialise: Any, args: Any, kwargs: dict[s
     }
 
     def hooked(value: Any) -> Any:
-        return (lambda: arrays.trace_result(callee(value)())) if id(value) in factories else value
+        if id(value) not in factories:
+            return value
+        if (capture := active_capture()) and capture.reads.is_outer(initialise):
+            capture.reads.observe(capture.reads.pinned(value, "a default_factory"), value)
+        return lambda: arrays.trace_result(callee(value)())
 
     cells = tuple(type(x)(hooked(x.cell_contents)) for x in initialise.__closure__ or ())
     converted = FunctionType(

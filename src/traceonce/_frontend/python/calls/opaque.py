@@ -6,9 +6,11 @@ clock, a file or a generator, then its result is not a constant and Python has t
 
 from __future__ import annotations
 
+import builtins
+import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from traceonce._frontend.capture import deep_guards, guards, snapshots, sources
 from traceonce._frontend.capture.checkpoints import Checkpoint
 from traceonce._frontend.capture.classify import is_users_function
 from traceonce._frontend.capture.context import Capture, TraceMode
-from traceonce._frontend.capture.reachability import ReachableSet, tracers_in
+from traceonce._frontend.capture.reachability import ReachableSet, names_in, tracers_in
 from traceonce._frontend.capture.retracing import Hint
 from traceonce._frontend.capture.slots import UNBOUND
 from traceonce._frontend.python.calls import purity
@@ -25,7 +27,7 @@ from traceonce._frontend.python.values import arrays
 from traceonce._frontend.tracer.recording import recording, streams
 from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._ir.graph.source_info import Origin
-from traceonce._user_code import is_ours, is_users, package_of
+from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
 _OUTSIDE = "Do that outside the function, and pass the value in"
 
@@ -68,16 +70,29 @@ def call_opaque(
             capture.impure_read(what, "Pass its items in a list or an array")
     effects = _OpaqueEffects(capture, reach, copies, origin, sees_generators=is_watched)
 
+    runs_users_code = any(map(is_users_function, reach.objects.values()))
+
     def call() -> Any:
         return function(*args, **kwargs)
 
     def report(what: str) -> None:
+        if not is_watched:
+            return
         # Where the user's own code is run, the cause may lie in that and not in the library.
-        is_direct = what != "os.environ" and not any(map(is_users_function, reach.objects.values()))
+        is_direct = what != "os.environ" and not runs_users_code
         capture.impure_read(purity.display_name(function) if is_direct else what, _OUTSIDE)
 
+    def on_output() -> None:
+        capture.assumptions.keep_off_disk(f"{purity.display_name(function)} prints or warns")
+
+    # Of the pure functions, only those written in Python have anything to say.
+    is_in_python = type(inspect.getattr_static(function, "__wrapped__", function)) in (
+        FunctionType,
+        MethodType,
+    )
+    may_warn = is_in_python and not runs_users_code
     try:
-        result = purity.watching(call, report) if is_watched else call()
+        result = purity.watching(call, report, on_output) if is_watched or may_warn else call()
     finally:
         capture.reads.accept_caches()
         effects.settle()
@@ -125,9 +140,20 @@ def _note_process_state(capture: Capture, function: Any, args: Any, reach: Reach
 
     A library can remember the host's name or a file's contents, and so pass for pure.
     """
-    owner = getattr(function, "__self__", None)
-    if what := purity.process_use([function, owner, *reach.objects.values()], reach.names):
-        capture.assumptions.keep_off_disk(f"it runs {what} while it is traced")
+    owner, assumptions = getattr(function, "__self__", None), capture.assumptions
+    # A `__hash__` is always within reach, and can only decide the order of a set.
+    functions = filter(is_users_function, reach.objects.values())
+    codes = (each.__code__ for each in functions if each.__name__ != "__hash__")
+    names = set[str]().union(*map(names_in, codes))
+    if what := purity.process_use([function, owner, *reach.objects.values()], names):
+        assumptions.keep_off_disk(f"it runs {what} while it is traced")
+    assumptions.note_names(names)
+    modules = [builtins, *(each for each in reach.objects.values() if type(each) is ModuleType)]
+    for module in modules:
+        for name in sorted(names & vars(module).keys()) if is_fixed(module.__name__) else ():
+            assumptions.note_member(module, name)
+            if type(inner := vars(module)[name]) is ModuleType and inner not in modules:
+                modules.append(inner)
     for each in (*args, *reach.objects.values()):
         capture.note_order(each)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -39,6 +40,7 @@ _PER_PROCESS = frozenset(
     | {"os", "sys", "platform", "logging"}
 )
 """Names by which code without source may write output, or learn which process it is in."""
+_WARN = warnings.warn
 _READ_DATES = frozenset(
     {"datetime64", "Timestamp", "Period", "to_datetime", "date_range", "busday_count", "is_busday"}
 )
@@ -113,19 +115,28 @@ def present_date(function: Any, args: Iterable[Any]) -> str | None:
     return f"{display_name(function)[:-2]}({min(words & _PRESENT)!r})" if is_dated else None
 
 
-def watching(call: Callable[[], Any], report: Callable[[str], None]) -> Any:
+def watching(
+    call: Callable[[], Any], report: Callable[[str], None], on_output: Callable[[], None]
+) -> Any:
     """Make a call, and `report` any use of the clock, the environment or a file before it happens.
 
-    If `report` raises, that ends the call.
+    If `report` raises, that ends the call. `on_output` is told if it may have printed or warned.
     """
     if sys.getprofile() is not None:  # A profiler is at work, and there is room for only one.
         report("a library")
+        on_output()
         return call()
     home = sys._getframe()
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call":
             what = _system_call(function)
+            if (
+                function is print
+                or function is _WARN
+                or _is_stream(getattr(function, "__self__", 0))
+            ):
+                on_output()
         else:
             is_environment = event == "call" and frame.f_code.co_qualname.startswith("_Environ.")
             what = "os.environ" if is_environment and frame.f_globals is vars(os) else None
@@ -144,11 +155,14 @@ def watching(call: Callable[[], Any], report: Callable[[str], None]) -> Any:
         sys.setprofile(None)
 
 
+def _is_stream(value: Any) -> bool:
+    return value is sys.stdout or value is sys.stderr
+
+
 def _system_call(function: Any) -> str | None:
     name, owner = function.__name__, getattr(function, "__self__", None)
     if isinstance(owner, io.FileIO | io.TextIOWrapper | io.BufferedIOBase):
-        is_output = owner in (sys.stdout, sys.stderr) or isinstance(owner, io.BytesIO)
-        return None if is_output else "a file"
+        return None if _is_stream(owner) or isinstance(owner, io.BytesIO) else "a file"
     module = getattr(function, "__module__", None)
     if name in IMPURE_NAMES or (module in _SYSTEM and name not in _HARMLESS):
         return f"{name}()"

@@ -6,6 +6,8 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 from traceonce._errors import TraceError, Unsupported
+from traceonce._frontend.capture.context import current_capture
+from traceonce._frontend.capture.retracing import Hint
 from traceonce._frontend.capture.slots import ObjectSlot
 from traceonce._frontend.control import scan_map
 from traceonce._frontend.control.branch import possible_sizes
@@ -390,6 +392,11 @@ class StagedLoop(StagedStatement):
             {at: aval.shape for at, aval in enumerate(avals)},
             self._scope,
         )
+        if ragged and self.can_fall_back:
+            # A view of a carry cannot be written, where an unrolled loop would have kept it a view.
+            capture = current_capture()
+            capture.remedy = Hint.UNROLL, "a loop that filters its arrays"
+            ragged = set() if capture.remedy in capture.hints else ragged
         for at, (before, after) in enumerate(zip(self._avals, avals, strict=True)):
             name = given.names[at]
             began_weak = BodyValue.of(self._first.leaves[at]).aval.is_weak

@@ -100,11 +100,15 @@ def _of_tracer(owner: Tracer, name: str) -> Any:
 
 def _of_module(capture: Capture, module: ModuleType, name: str) -> Any:
     if is_fixed(module.__name__):
-        value = getattr(module, name)
+        try:
+            value = getattr(module, name)
+        except AttributeError:
+            capture.assumptions.note_member(module, name)
+            raise
         is_stream = module is sys and name.startswith("std")
         is_code = callable(value) or isinstance(value, ModuleType)
         if is_code or is_stream or package_of(module.__name__) in _CONSTANT_PACKAGES:
-            capture.assumptions.members[module.__name__, name] = module, name
+            capture.assumptions.note_member(module, name)
             return value
     capture.reads.pin(module, module.__name__)
     value = capture.reads.load(

@@ -56,7 +56,7 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
     if type(value) is OneOf:
         return value.mapped(lambda option: isinstance(option, kinds))
     if type(value) is not Tracer:
-        _note_virtual_bases(kinds)
+        _note_virtual_bases(type(value), kinds)
         return isinstance(value, kinds)
     if not is_string_scalar(value):
         return union_types.ask_type(value, lambda kind: issubclass(kind, kinds))
@@ -67,16 +67,18 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
 
 
 def _issubclass(kind: Any, kinds: Any, /) -> bool:
-    _note_virtual_bases(kinds)
+    _note_virtual_bases(kind, kinds)
     return issubclass(kind, kinds)
 
 
-def _note_virtual_bases(kinds: Any) -> None:
+def _note_virtual_bases(kind: Any, kinds: Any) -> None:
     """No guard sees what is registered with an abstract class, or what a metaclass's test reads."""
     if type(kinds) in (tuple, UnionType):
         for each in getattr(kinds, "__args__", kinds):
-            _note_virtual_bases(each)
-    elif type(kinds) is not type and not is_fixed(getattr(kinds, "__module__", None)):
+            _note_virtual_bases(kind, each)
+    elif type(kinds) is not type and not all(
+        is_fixed(getattr(each, "__module__", None)) for each in (kind, kinds)
+    ):
         keep_off_disk("it tests for a class that may have virtual subclasses")
 
 

@@ -35,6 +35,7 @@ from traceonce._frontend.tracer.tracer import Tracer, refusal
 from traceonce._ir.ops.shaping import broadcast
 from traceonce._numpy.composing import max_size
 from traceonce._numpy.values import python_int, size_of
+from traceonce._user_code import is_fixed
 
 _PLAIN = frozenset(
     {Tracer, int, float, bool, str, type(None), type(np), type(len), np.ufunc, np.float64}
@@ -57,6 +58,8 @@ def load_name(namespace: dict[str, Any], name: str) -> Any:
         if capture and not (type(found) in (type, type(len)) and found.__name__ == name):
             capture.reads.pin(slot.holder, "builtins")
             found = capture.reads.load(slot)
+        elif capture:
+            capture.assumptions.note_member(builtins, name)
     if found is UNBOUND:
         raise NameError(f"name '{name}' is not defined", name=name)
     return found
@@ -142,6 +145,8 @@ def match_subject(subject: Any, sequence_depth: int) -> Any:
     if (capture := active_capture()) is None:
         return subject
     deep_guards.guard_reachable(capture, [subject], deep_guards.AS_VALUE, takes_all=True)
+    if not is_fixed(type(subject).__module__):
+        capture.assumptions.keep_off_disk("it matches an object, which may have virtual bases")
 
     def plain(leaf: Any) -> Any:
         maybe_array.expect_array_for_query(leaf)

@@ -53,7 +53,8 @@ def converted(function: FunctionType, *, takes_defaults: bool = True) -> Functio
         return None
     if capture := active_capture():
         capture.converted.add(id(function))
-        capture.assumptions.codes += [function.__code__] * (clone is not function)
+        if clone is not function:
+            capture.assumptions.codes[id(function.__code__)] = function.__code__
         for name in ("__defaults__", "__kwdefaults__") if takes_defaults else ():
             if getattr(function, name) and capture.reads.is_outer(function):
                 defaults = capture.reads.items(

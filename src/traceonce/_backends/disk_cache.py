@@ -1,7 +1,11 @@
-"""The files of the disk cache: payloads by key. Any trouble here is only a miss."""
+"""The disk cache: payloads by key. Any trouble here is only a miss.
+
+Every key also covers the versions of Python, NumPy and traceonce, and the state of our source.
+"""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import re
@@ -9,6 +13,11 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+
+import numpy as np
+
+from traceonce._user_code import PACKAGE_FOLDER
+from traceonce._version import __version__
 
 VARIABLE = "TRACEONCE_CACHE_DIR"
 MAX_BYTES = 512 << 20
@@ -120,7 +129,9 @@ def clear() -> list[int]:
 
 
 def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+    python = sys.version, getattr(sys, "abiflags", ""), object.__basicsize__
+    software = python, np.__version__, __version__, _source_stamp(PACKAGE_FOLDER)
+    return hashlib.sha256(f"{software} {key}".encode(errors="surrogatepass")).digest()
 
 
 def _checksum(digest: bytes, payload: bytes) -> bytes:
@@ -179,3 +190,27 @@ def _evict(group: str, room: int) -> None:
         if room < 0:
             with suppress(FileNotFoundError):
                 os.unlink(path)
+
+
+@functools.cache
+def _source_stamp(package: str) -> bytes:
+    """A digest of each file's size and time, since source can change while the version does not."""
+    folders, stamps = [package], []
+    for folder in folders:
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_file():
+                        status = entry.stat()
+                        stamps.append(f"{entry.name} {status.st_size} {status.st_mtime_ns}")
+                    elif entry.is_dir() and entry.name != "__pycache__":
+                        folders.append(entry.path)
+        except OSError:
+            if os.path.isdir(package):  # A file has gone meanwhile, so match no other process.
+                return os.urandom(16)
+    return hashlib.sha256(os.fsencode("/".join(sorted(stamps)))).digest()
+
+
+if is_enabled():
+    # If the package is upgraded before the first call, the old code must not get the new stamp.
+    _source_stamp(PACKAGE_FOLDER)
