@@ -49,6 +49,7 @@ CPU architecture: 8
 CPU variant\t: 0x3
 CPU part\t: 0xd0c
 CPU revision\t: 1
+
 """
 
 
