@@ -470,8 +470,10 @@ class FunctionBuilder:
         self._end_block(f"br label %{label}")
 
     def jump_if(self, condition: Value, label: str, *, rarely: bool = False) -> None:
+        self._branch(condition, label, ", !prof !0" * rarely)
+
+    def _branch(self, condition: Value, label: str, hint: str) -> None:
         following = self.label("next")
-        hint = ", !prof !0" if rarely else ""
         self._lines.append(f"  br {condition}, label %{label}, label %{following}{hint}")
         self._lines.append(f"{following}:")
 
@@ -512,10 +514,13 @@ class FunctionBuilder:
         stop: Value | int,
         step: Value | int = 1,
         between: Callable[[], None] | None = None,
+        *,
+        is_aligned: bool = False,
     ) -> Iterator[Value]:
         """`for i in range(start, stop, step)`, with a positive step.
 
         `between` writes code that runs between one iteration and the next, as a cold path.
+        An aligned loop starts a cache line, which costs a few instructions on entry.
         """
         first, self.has_loop = self.operand(start, I64), True
         counter = self.variable(first)
@@ -528,7 +533,7 @@ class FunctionBuilder:
             following = self.emit(I64, f"add nsw {index}, {self.operand(step, I64).name}")
             counter.set(following)
             if between is None:
-                self.jump_if(following < stop, head)
+                self._branch(following < stop, head, ", !llvm.loop !2" * is_aligned)
                 return
             with self.when(following < stop, rarely=True):
                 between()

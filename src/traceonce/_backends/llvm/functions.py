@@ -51,5 +51,6 @@ def module_text(
             f'"prefer-vector-width"="{target.vector_bits}" }}',
             '!0 = !{!"branch_weights", i32 1, i32 2000}',
             "!1 = !{}",
+            '!2 = distinct !{!2, !{!"llvm.loop.align", i32 64}}',
         ]
     )

@@ -43,6 +43,8 @@ _UNCACHED, _AHEAD = 1 << 19, 2048
 _CACHED_WORK = 16 * GRAIN
 """A shorter loop gives each thread one equal chunk, so that from one kernel to the next the same
 part of an array stays in the same core's cache."""
+_LONG = 512
+"""An inner loop over so many elements is aligned. Lying across two cache lines can cost a tenth."""
 _INLINE_MATHS = 32
 """A kernel with more expensive functions than this calls them, and inlines none."""
 
@@ -213,9 +215,12 @@ class KernelWriter:
     ) -> None:
         if loop is self._along:
             self._lanes = Lanes(step)
+        is_hot = (
+            not (masked or self._nest.children(loop)) and typical_count([loop.longest]) >= _LONG
+        )
         with (
             self._blocks(loop, begin, end, step) as bounds,
-            self._code.loop(*bounds, step) as iteration,
+            self._code.loop(*bounds, step, is_aligned=is_hot) as iteration,
         ):
             if masked:
                 self._lanes = Lanes.limited(step, end - iteration)
