@@ -36,6 +36,10 @@ class GraphError(Error):
     """A graph breaks a type rule. It comes from a damaged file, or from a fault in traceonce."""
 
 
+class DeviceError(Error, RuntimeError):
+    """A device is missing, or cannot do what was asked of it."""
+
+
 class SaveError(Error, ValueError):
     """An object cannot be saved."""
 
