@@ -18,5 +18,5 @@ Start at `fusion.py`. The stages, in order:
 They pass on the forms in `ops.py`, `steps.py`, `loops.py` and `terms.py`. `access.py` has each op's
 indexing map, `regions.py` the parts of buffers that are read and written, `costs.py` the cost
 model, and `toposort.py` the order in which things are emitted. The user's own loops are
-scheduled in `nests/`.
+scheduled in `nests/`. `grids/` schedules both kinds for the thousands of threads of a GPU.
 """

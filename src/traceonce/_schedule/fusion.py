@@ -60,7 +60,7 @@ _TILED_SIDE, _TILED_COUNT = 16, 4096
 
 
 @dataclass
-class _Wants:
+class Wants:
     """The consumers of a node: kernels that need some elements, and steps that need its buffer."""
 
     elements: dict[Kernel, dict[Index, None]] = field(default_factory=dict)
@@ -73,15 +73,15 @@ class _Wants:
 
 def plan(graph: Graph) -> list[Step]:
     """The steps that compute a graph, in order. The last is the return, and only reads."""
-    return _Planner(graph).steps()
+    return Planner(graph).steps()
 
 
-class _Planner:
-    """The state of the backward pass over one graph."""
+class Planner:
+    """The state of the backward pass over one graph. A subclass may change what fuses."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._analysis = graph, FusionAnalysis(graph)
-        self._wants: dict[Node, _Wants] = collections.defaultdict(_Wants)
+        self._wants: dict[Node, Wants] = collections.defaultdict(Wants)
         self._producers: dict[Node, list[Step]] = collections.defaultdict(list)
         self._open: dict[Shape, list[Kernel]] = collections.defaultdict(list)
         self._weight: collections.Counter[Kernel] = collections.Counter()
@@ -112,8 +112,8 @@ class _Planner:
             *(producer for node in step.reads for producer in self._producers[node]),
         ]
 
-    def _visit(self, node: Node, wants: _Wants) -> None:
-        if access.is_fusable(node) and not self._must_store(node, wants):
+    def _visit(self, node: Node, wants: Wants) -> None:
+        if self._is_fusable(node) and not self._must_store(node, wants):
             for kernel, indices in wants.elements.items():
                 self._compute(kernel, node, indices, wants.phases[kernel])
                 for overwriter in self._overwriters_of(node):
@@ -131,7 +131,7 @@ class _Planner:
                 self._multiply(node, stage)
             elif self._is_plain_transpose(node):
                 self._run_alone(Step(node, stage), node.inputs)
-            elif access.is_fusable(node):
+            elif self._is_fusable(node):
                 self._store(node, stage)
             elif isinstance(node.op, Pairs):
                 for step in wants.steps():
@@ -148,7 +148,10 @@ class _Planner:
         for kernel, indices in wants.elements.items():
             kernel.loads[node] = indices
 
-    def _must_store(self, node: Node, wants: _Wants) -> bool:
+    def _is_fusable(self, node: Node) -> bool:
+        return access.is_fusable(node)
+
+    def _must_store(self, node: Node, wants: Wants) -> bool:
         """Whether a fusable node gets a buffer, and is not recomputed by each consumer."""
         if wants.whole or isinstance(node.op, BlockReduce) or self._has_hazard(node, wants):
             return True
@@ -176,7 +179,7 @@ class _Planner:
                 return True
             # Inside another reduction, it would be hidden from the threads.
             is_nested = any(loop.is_reduction for loop in kernel.innermost(elements[0].at).nest)
-            return kernel.is_packing or (is_nested and not analysis.is_expanded(node))
+            return kernel.is_packing or (is_nested and not self._is_table(node))
         # Packing waits for memory, and one array is quicker to read again than several.
         if (
             repeats > 0.2
@@ -191,6 +194,10 @@ class _Planner:
             0 if is_small(node.shape) else _STORE_COST * allowance
         )
 
+    def _is_table(self, reduction: Node) -> bool:
+        """Whether a reduction has so many results that they had better stay out of memory."""
+        return self._analysis.is_expanded(reduction)
+
     def _is_plain_transpose(self, node: Node) -> bool:
         """Whether a node turns large matrices, which is quicker by tiles than in a kernel."""
         if not isinstance(node.op, Transpose) or (matrices := access.matrices(node)) is None:
@@ -201,7 +208,7 @@ class _Planner:
         is_wide = all(typical_count([size]) >= _TILED_SIDE for size in matrices[1:])
         return is_wide and count >= _TILED_COUNT and (is_stored or is_dense)
 
-    def _has_hazard(self, node: Node, wants: _Wants) -> bool:
+    def _has_hazard(self, node: Node, wants: Wants) -> bool:
         """Whether a kernel would compute the node from a buffer that is overwritten by then."""
         for buffer in self._analysis.hazards[node]:
             if (overwriter := self._overwriters.get(buffer)) is not None:
@@ -262,9 +269,9 @@ class _Planner:
         blocks = [0] if isinstance(node.op, BlockReduce) else []
         return Domain(node.shape, range(node.rank), self._analysis.collapsible[node], rolled=blocks)
 
-    def _store_as_side_output(self, node: Node, wants: _Wants) -> bool:
+    def _store_as_side_output(self, node: Node, wants: Wants) -> bool:
         """Have the first kernel that needs a node write it too, if that visits all of it."""
-        if not wants.elements or not access.is_fusable(node) or isinstance(node.op, Concatenate):
+        if not wants.elements or not self._is_fusable(node) or isinstance(node.op, Concatenate):
             return False
         kernel = max(wants.elements, key=lambda kernel: kernel.stage)
         others = [step for step in wants.elements if step is not kernel] + wants.whole
@@ -272,13 +279,17 @@ class _Planner:
             return False
         indices, domain = wants.elements[kernel], self._domain(node)
         loop = kernel.innermost(next(iter(indices)))
-        if tuple(each.extent for each in loop.nest) != domain.extents or not self._has_room(kernel):
+        if tuple(each.extent for each in loop.nest) != domain.extents:
             return False
         own = domain.indices(loop.nest, (0,) * node.rank)
-        if kernel.is_ordered or kernel.is_packing or not set(indices) <= set(own):
+        if not self._can_write_in(kernel, loop) or not set(indices) <= set(own):
             return False
         self._write_own(kernel, node, own, loop, wants.phases[kernel])
         return True
+
+    def _can_write_in(self, kernel: Kernel, loop: Loop) -> bool:
+        """Whether a kernel can take one more write, in this loop."""
+        return self._has_room(kernel) and not (kernel.is_ordered or kernel.is_packing)
 
     def _store(self, node: Node, stage: int) -> None:
         domain = self._domain(node)

@@ -45,10 +45,11 @@ _MANY_ROWS, _LONG_ROW = 32, 1 << 16
 
 def prepare(graph: Graph) -> Graph:
     """The graph that code is generated from, and that the code cache is keyed by."""
-    return _rewrite(read_back(turn_swept_arrays(lower(graph))), threaded=True)
+    return rewrite_lowered(read_back(turn_swept_arrays(lower(graph))), threaded=True)
 
 
-def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
+def rewrite_lowered(graph: Graph, *, threaded: bool) -> Graph:
+    """Choose multiply-adds and, if `threaded`, cut long work into blocks for a few threads."""
     graph = hoist_operands(tile_rows(graph) if threaded else graph)
     uses = collections.Counter(each for node in graph.nodes for each in node.inputs)
     uses.update(graph.results)
@@ -71,7 +72,8 @@ def _rewrite(graph: Graph, *, threaded: bool) -> Graph:
             elif isinstance(op, Fusable):
                 copy[node] = Elementwise(op.function)(*inputs)
             else:
-                inner = functools.partial(_rewrite, threaded=threaded and not isinstance(op, Map))
+                is_inner_threaded = threaded and not isinstance(op, Map)
+                inner = functools.partial(rewrite_lowered, threaded=is_inner_threaded)
                 copy[node] = copy_node(map_subgraphs(op, inner), inputs)
         return [copy[node] for node in graph.results]
 

@@ -2,44 +2,140 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from traceonce._backends.cpu.runtime.executable import Executable
+from traceonce._backends.cpu.strings.split import has_strings
+from traceonce._backends.gpu.frames import Call
+from traceonce._backends.gpu.program import Program, size_namer
 from traceonce._backends.gpu.runtime.device import Device
 from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.stopwatch import Lap, Stopwatch
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.interpreter import interpret
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import INT64
+from traceonce._locks import cached_property
+from traceonce._passes.lower.unify import assume_equal_sizes
+from traceonce._schedule.grids.rewrites import prepare
+from traceonce._slow_notice import slow_notice
 
-
-class Lap(NamedTuple):
-    """The time that one call spent in a step, or in copies."""
-
-    kind: str
-    seconds: float
-    runs: int
-    nodes: list[Node]
-    notes: list[str]
+_STRINGS = "the whole function runs on the host: it works on strings"
 
 
 class DeviceExecutable:
+    """Runs a whole program, given an array, a number or a `Value` for each of `graph.arguments`.
+
+    It changes no argument, its results alias nothing, and the device is idle when it returns. As on
+    the CPU, the usual program assumes that sizes which broadcast together are equal.
+    """
+
     def __init__(self, graph: Graph, device: Device) -> None:
         self.graph, self.device = graph, device
+        self._programs: dict[bool, Program] = {}
+        self._constants: dict[Constant, Value] = {}
 
     def __call__(self, *arguments: Any) -> tuple[Value, ...]:
         with self.device:
-            plain = [x.numpy() if isinstance(x, Value) else x for x in arguments]
-            results = interpret(self.graph, *plain)
-            return tuple(Value.of(self.device, x).copy() if x.ndim and x.dtype != np.dtype(object) else Value.of(self.device, x) for x in results)
+            return self._run(arguments, None)
 
     def laps(self, *arguments: Any) -> list[Lap]:
-        return []
+        """Run it once, with its results brought to the host, and give the time of each step."""
+        device, stopwatch = self.device, Stopwatch(self.device)
+        with device:
+            earlier, device.on_copy = device.on_copy, stopwatch.add_copy
+            try:
+                self._run(arguments, stopwatch)
+            finally:
+                device.on_copy = earlier
+        return stopwatch.laps
+
+    @cached_property
+    def _specialized(self) -> Graph:
+        return assume_equal_sizes(self.graph)
+
+    @cached_property
+    def _on_cpu(self) -> Executable | None:
+        return Executable(self.graph) if has_strings(self.graph) else None
+
+    def _run(self, arguments: Sequence[Any], stopwatch: Stopwatch | None) -> tuple[Value, ...]:
+        device = self.device
+        if self._on_cpu is not None:
+            arrays = self._on_cpu(*(x.numpy() if isinstance(x, Value) else x for x in arguments))
+            return tuple(Value.of(device, each) for each in arrays)
+        values = [*map(self._value, self.graph.arguments, arguments)]
+        operands = _bind(self._specialized, values, device)
+        is_specialized = operands is not None
+        if operands is None and (operands := _bind(self.graph, values, device)) is None:
+            shapes = ", ".join(str(each.shape) for each in values)
+            raise ValueError(f"arguments of shapes {shapes} do not fit the program")
+        if is_specialized not in self._programs:
+            with slow_notice():
+                graph = prepare(self._specialized if is_specialized else self.graph)
+                self._programs[is_specialized] = Program(graph)
+        program, call = self._programs[is_specialized], Call(device, self._constants, stopwatch)
+        try:
+            with np.errstate(all="ignore"):
+                frame, results = program.finished_frame(call, operands)
+                made = tuple(map(_private, map(frame.typed, program.results, results)))
+        except Exception:
+            call.failures.check()  # A kernel may have failed first.
+            raise
+        call.failures.check()
+        device.wait()
+        return made
+
+    def _value(self, node: Node, argument: Any) -> Value:
+        is_ready = isinstance(argument, Value)
+        value = argument if is_ready else Value.of(self.device, np.asarray(argument, node.dtype))
+        if value.dtype != node.dtype or value.device is not self.device:
+            raise ValueError(f"an argument of {value.dtype} on {value.device.name} does not fit")
+        # An array of the caller's is only read to be uploaded, so the program owns that copy.
+        value.is_shared = is_ready
+        return value
+
+
+def _bind(graph: Graph, values: Sequence[Value], device: Device) -> list[Value] | None:
+    """A value for each parameter, or None if the arguments' shapes do not fit."""
+    found: dict[Any, Any] = dict(zip(graph.arguments, values, strict=True))
+    for node, value in zip(graph.arguments, values, strict=True):
+        if len(value.shape) != node.rank:
+            return None
+        for size, actual in zip(node.shape, value.shape, strict=True):
+            size = (
+                size if isinstance(size, int) else found.setdefault(sizes.as_factor(size), actual)
+            )
+            if size != actual:
+                return None
+    return [
+        Value.of(device, np.asarray(found[node], INT64)) if node.nonnegative else found[node]
+        for node in graph.parameters
+    ]
+
+
+def _private(value: Value) -> Value:
+    """A result that shares memory with no argument, constant or other result."""
+    if not value.is_on_device or (value.is_on_host and not value.shape):
+        return Value.of(value.device, value.numpy())
+    memory = value.copy().memory if value.is_shared else value.memory
+    return Value(value.device, value.dtype, value.shape, memory)
+
+
+def _usual_program(graph: Graph) -> Program:
+    return Program(prepare(assume_equal_sizes(graph)))
 
 
 def schedule_text(graph: Graph) -> str:
-    return ""
+    """How a graph's usual program runs on any device."""
+    if has_strings(graph):
+        return _STRINGS
+    return "\n".join(_usual_program(graph).describe(size_namer())) or "scalars"
 
 
 def host_work(graph: Graph) -> list[str]:
-    return []
+    """A line for each part of a graph's usual program that no device runs."""
+    return [_STRINGS] if has_strings(graph) else [*dict.fromkeys(_usual_program(graph).host_work())]

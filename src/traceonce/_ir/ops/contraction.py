@@ -69,9 +69,7 @@ class MatMul(Bilinear):
             return convert(self(convert(left, FLOAT32), convert(right, FLOAT32)), left.dtype)
         if is_tiled(left.dtype, left.shape[-2], left.shape[-1], right.shape[-1]):
             return None
-        rows = reshape(left, (*left.shape, 1))
-        columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
-        return reduce(rows * columns, "add", [left.rank - 1])
+        return summed_products(left, right)
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
         left, right = node.inputs
@@ -85,6 +83,13 @@ class MatMul(Bilinear):
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return matmul(*align_batch(inputs, batched))
+
+
+def summed_products(left: Node, right: Node) -> Node:
+    """A `MatMul` as a multiply and a sum."""
+    rows = reshape(left, (*left.shape, 1))
+    columns = reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
+    return reduce(rows * columns, "add", [left.rank - 1])
 
 
 def is_tiled(dtype: DType, rows: Size, inner: Size, columns: Size) -> bool:

@@ -34,11 +34,15 @@ _BRANCH_COST = 64
 _EXPANSIONS, _IF_CONVERSION = Rules(), Rules()
 
 
-def lower(graph: Graph) -> Graph:
-    """Decompose ops, split complex values, simplify, if-convert branches and parallelise loops."""
+def lower(graph: Graph, *own: Rules) -> Graph:
+    """Decompose ops, split complex values, simplify, if-convert branches and parallelise loops.
+
+    A target's `own` rules come ahead of the usual ones.
+    """
+    rules = Rules(*own, _LOWERING) if own else _LOWERING
     if has_complex(graph):
-        return interleave(_lower(graph, Rules(SPLITTING, _LOWERING)))
-    return _lower(graph, _LOWERING)
+        return interleave(_lower(graph, Rules(SPLITTING, rules)))
+    return _lower(graph, rules)
 
 
 def _lower(graph: Graph, rules: Rules) -> Graph:

@@ -59,10 +59,17 @@ class _Scope:
 
 
 class NestBuilder(Algebra[Scalar]):
-    def __init__(self) -> None:
+    def __init__(self, *, may_copy: bool = False) -> None:
+        self.may_copy = may_copy
+        """Whether to copy whole arrays where the loop could not be raised otherwise."""
         self.origin: Origin | None = None
         """The user's line for new loops, loads and stores."""
         self._scopes, self._made = [_Scope()], 0
+
+    def copy_or_refuse(self, reason: str) -> None:
+        """Raise `NotScheduled` unless the nest may do slow work to get around this reason."""
+        if not self.may_copy:
+            raise NotScheduled(reason)
 
     @property
     def block(self) -> Block:

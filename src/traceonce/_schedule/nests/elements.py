@@ -27,6 +27,7 @@ from traceonce._ir.ops.shaping import (
     Reshape,
     Slice,
     Transpose,
+    Window,
     Zero,
     with_item,
 )
@@ -138,6 +139,18 @@ def stored(builder: NestBuilder, source: ArrayValue) -> ArrayValue:
     return in_memory(builder, array)
 
 
+def joined(
+    builder: NestBuilder, axis: int, shape: Shape, pieces: Sequence[ArrayValue]
+) -> ArrayValue:
+    """A concatenation in scratch memory."""
+    array = allocate(builder, pieces[0].dtype, shape)
+    starts = itertools.accumulate((each.shape[axis] for each in pieces), initial=0)
+    for piece, start in zip(pieces, starts, strict=False):
+        window = Window(with_item((0,) * len(shape), axis, start), (1,) * len(shape))
+        write(builder, piece, array, functools.partial(window_index, window))
+    return in_memory(builder, array)
+
+
 def write(
     builder: NestBuilder,
     source: ArrayValue,
@@ -241,7 +254,7 @@ def recipe(
         case Conform():
             return first.at
         case Reshape():
-            return functools.partial(_reshaped, first, node, shape)
+            return functools.partial(_reshaped, builder, first, node, shape)
         case Concatenate():
             return functools.partial(_concatenated, op.axis, sources)
         case Gather():
@@ -267,15 +280,16 @@ def _stretched(builder: NestBuilder, source: ArrayValue, shape: Shape) -> Elemen
     return lambda index: source.at(tuple(at * flag for at, flag in zip(index, moves, strict=False)))
 
 
-def _reshaped(source: ArrayValue, node: Node, shape: Shape, index: Index) -> Scalar:
+def _reshaped(
+    builder: NestBuilder, source: ArrayValue, node: Node, shape: Shape, index: Index
+) -> Scalar:
     place: list[Size] = [0] * len(source.shape)
     for taken, given in reshape_groups(node.inputs[0].shape, node.shape):
         offset = flat_offset(*(tuple(each[axis] for axis in given) for each in (shape, index)))
-        if len(taken) > 1 and not isinstance(offset, int):
-            raise NotScheduled("it merges the axes of an array")
         for axis in reversed(taken[1:]):
-            if not isinstance(size := source.shape[axis], int) or not size:
-                raise NotScheduled("it merges the axes of an array")
+            size = source.shape[axis]
+            if not (isinstance(offset, int) and isinstance(size, int) and size):
+                builder.copy_or_refuse("it merges the axes of an array")
             offset, place[axis] = offset // size, offset % size
         if taken:
             place[taken[0]] = offset

@@ -27,7 +27,7 @@ from traceonce._schedule.nests.statements import (
 )
 
 
-def find_parallelism(nest: Nest) -> None:
+def find_parallelism(nest: Nest, *, hoists_products: bool = True) -> None:
     """Give each loop its obstacle, or else its reductions and run-time tests."""
     root = nest.root
     promotion.promote(nest, nest.body, root)
@@ -35,7 +35,8 @@ def find_parallelism(nest: Nest) -> None:
     shared = [each for each in arrays if not _are_sums(each) and _conflicts(root, each)]
     converted = [each for each in shared if convert_to_sums(nest, each)]
     promotion.promote_all(nest, nest.body)
-    extract_products(nest)  # More of them show, now that elements have become carries.
+    if hoists_products:
+        extract_products(nest)  # More of them show, now that elements have become carries.
     cleanup.tidy(nest)
     for loop in loops_in(nest.body):
         loop.obstacle = _analyse(nest, loop)

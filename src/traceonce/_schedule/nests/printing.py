@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant
@@ -56,13 +56,14 @@ def verdicts(nest: Nest) -> dict[Loop, str]:
     return found
 
 
-def nest_lines(nest: Nest) -> list[str]:
-    return list(_Printer(nest).lines())
+def nest_lines(nest: Nest, notes: Mapping[Loop, str]) -> list[str]:
+    """The nest as text, with a note on how each loop runs."""
+    return list(_Printer(nest, notes).lines())
 
 
 class _Printer:
-    def __init__(self, nest: Nest) -> None:
-        self._nest, self._verdicts = nest, verdicts(nest)
+    def __init__(self, nest: Nest, notes: Mapping[Loop, str]) -> None:
+        self._nest, self._verdicts = nest, notes
         self._names: dict[Scalar | Array, str] = {}
         self._numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 

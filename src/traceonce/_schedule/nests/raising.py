@@ -19,7 +19,7 @@ from traceonce._ir.ops.control import Cond, Sweep, While
 from traceonce._ir.ops.elementwise import Extent
 from traceonce._ir.ops.indexing import Scatter
 from traceonce._ir.ops.reductions import Reduce
-from traceonce._ir.ops.shaping import UpdateSlice
+from traceonce._ir.ops.shaping import Concatenate, UpdateSlice
 from traceonce._passes.loops.inductions import induction_steps
 from traceonce._schedule.access import VIEWS, is_fusable, is_literal, window_index
 from traceonce._schedule.costs import op_cost, typical_count
@@ -37,10 +37,10 @@ _CHEAP = 8
 _TALLEST = 24
 
 
-def raise_loop(node: Node) -> Nest:
-    """The nest for a scan or a map. Raises `NotScheduled` if it has none."""
+def raise_loop(node: Node, *, may_copy: bool = False) -> Nest:
+    """The nest for a loop. Raises `NotScheduled` if it has none, which `may_copy` makes rarer."""
     op = node.op
-    assert isinstance(op, Sweep)
+    assert isinstance(op, While | Sweep)
     for each in (node, *op.body.walk()):
         if any(type.is_buffer for type in each.types):
             raise NotScheduled("it appends to a list")
@@ -48,10 +48,11 @@ def raise_loop(node: Node) -> Nest:
             raise NotScheduled(f"it calls {each.op.name}")
         if any(type.dtype.kind not in "biuf" for type in each.types):
             raise NotScheduled("it moves complex numbers")
-    builder = NestBuilder()
+    builder = NestBuilder(may_copy=may_copy)
     builder.origin = node.origin
     outside = _Outside(builder)
-    captured, carried, sliced = ([*map(outside.get, each)] for each in op.split(node.inputs))
+    captured, carried, *rest = ([*map(outside.get, each)] for each in op.split(node.inputs))
+    length, sliced = (outside.size(op.length), rest[0]) if isinstance(op, Sweep) else (None, [])
     arrays = [
         Array(type.dtype, outside.shape(type.shape), result=position)
         for position, type in enumerate(node.types)
@@ -59,9 +60,7 @@ def raise_loop(node: Node) -> Nest:
     for position, source in enumerate(carried):
         if not is_small(source.shape) or _is_scattered(op.body, node.types[position]):
             carried[position] = in_memory(builder, arrays[position])
-    made = _run_loop(
-        builder, op, outside.size(op.length), captured, carried, sliced, arrays[len(carried) :]
-    )
+    made = _run_loop(builder, op, length, captured, carried, sliced, arrays[len(carried) :])
     results = {at: elements_of(each) for at, each in enumerate(made) if each.array is None}
     root = next(each for each in builder.block if isinstance(each, Loop) and each.is_users)
     split = builder.block.index(root)
@@ -169,6 +168,8 @@ class _GraphRaiser(_Values):
             return dataclasses.replace(whole, shape=(1, *whole.shape), at=lambda x: whole.at(x[1:]))
         if isinstance(op, Reduce):
             return self._reduction(node, op, shape)
+        if isinstance(op, Concatenate) and builder.may_copy and not is_small(shape):
+            return elements.joined(builder, op.axis, shape, [*map(self.get, node.inputs)])
         count = typical_count(node.shape)
         sources = [
             self._cheap(each) if typical_count(each.shape) < count else self.get(each)
@@ -226,7 +227,7 @@ class _GraphRaiser(_Values):
         for each in dict.fromkeys(needed):
             if source.array in self.get(each).reads:
                 if self.get(each).array is not None and source.array.result is not None:
-                    raise NotScheduled("it copies an array that it changes")
+                    self._builder.copy_or_refuse("it copies an array that it changes")
                 self._sources[each] = elements.stored(self._builder, self.get(each))
         return source
 
@@ -242,6 +243,11 @@ class _GraphRaiser(_Values):
 
         if base.array is None and is_small(base.shape) and is_small(value.shape):
             return _update_registers(builder, base, value, place, combine)
+        if builder.may_copy and base.array is not None:
+            value, *positions = (
+                elements.stored(builder, each) if base.array in each.reads else each
+                for each in (value, *positions)
+            )
         array = cast("Array", self._take(node.inputs[0], ()).array)
         loops = elements.write(builder, value, array, place, combine)
         is_read = any(array in each.reads for each in (value, *positions))
@@ -265,11 +271,21 @@ class _GraphRaiser(_Values):
         arrays = [cast("Array", source.array) for source in changed.values()]
         before, latest = [array.version for array in arrays], 0
         arms, sides = [], []
+        homes = {
+            position: elements.allocate(builder, type.dtype, self.shape(type.shape))
+            for position, type in enumerate(node.types)
+            if builder.may_copy and not is_small(type.shape)
+        }
+        arrays += homes.values()
+        before += [0] * len(homes)
         for graph, truth in zip(graphs, (True, False), strict=True):
             for array, version in zip(arrays, before, strict=True):
                 array.version = version
             with builder.arm(condition, truth=truth) as block:
                 made = _GraphRaiser(builder, graph, operands).results()
+                for position, home in homes.items():
+                    elements.write(builder, made[position], home, lambda index: index)
+                    made[position] = in_memory(builder, home)
                 sides.append([_leaving(each, arrays) for each in made])
             arms.append(block)
             latest = max([latest, *(array.version for array in arrays)])
@@ -381,11 +397,12 @@ def _hand_on(
             for carry, value in zip(own, elements_of(new), strict=True):
                 carry.next = value
         elif new.array is not old.array:
-            if not is_small(old.shape):
-                raise NotScheduled("each iteration makes a new array from the last")
-            rewritten.append(
-                (old.array, in_registers(builder, new.dtype, new.shape, elements_of(new)))
-            )
+            if is_small(old.shape):
+                new = in_registers(builder, new.dtype, new.shape, elements_of(new))
+            else:
+                builder.copy_or_refuse("each iteration makes a new array from the last")
+                new = elements.stored(builder, new)
+            rewritten.append((old.array, new))
     for array, source in rewritten:
         elements.write(builder, source, array, lambda index: index)
 

@@ -31,8 +31,9 @@ def emit_nest(
     """Emit a nest that leaves the loop's results in these buffers, and `as_written` for if not."""
     code, frame = scope.code, scope.frame
     if frame.report:
-        notes = (f"{place(loop.origin)}: {text}" for loop, text in verdicts(nest).items())
-        frame.report.add(nest_lines(nest), notes)
+        found = verdicts(nest)
+        notes = (f"{place(loop.origin)}: {text}" for loop, text in found.items())
+        frame.report.add(nest_lines(nest, found), notes)
     refused, given_up, finished = map(code.label, ("refused", "given_up", "finished"))
     values, live = _inputs(scope, nest, results), set(frame.slots.live)
     writer = NestWriter(frame, values, refused)

@@ -52,7 +52,8 @@ typedef float f32; typedef double f64;
 #define f64_bits(x) ((u64)__double_as_longlong(x))
 #define compare_and_swap_u32(p, old, value) atomicCAS(p, old, value)
 #define compare_and_swap_u64(p, old, value) atomicCAS(p, old, value)
-#define atomic_min_u32(p, value) atomicMin(p, value)
+#define multiply_high(x, y) __mul64hi(x, y)
+#define atomic_max_u32(p, value) atomicMax(p, value)
 #define atomic_add_u32(p, value) atomicAdd(p, value)
 #define NATIVE_ATOMIC_ADD(p, value) atomicAdd(p, value)
 FUNCTION f32 f16_from_bits(u16 x) {{
@@ -93,7 +94,8 @@ typedef double f64;
 #define f64_bits(x) as_ulong(x)
 #define compare_and_swap_u32(p, old, value) atomic_cmpxchg(p, old, value)
 #define compare_and_swap_u64(p, old, value) atom_cmpxchg(p, old, value)
-#define atomic_min_u32(p, value) atomic_min(p, value)
+#define multiply_high(x, y) mul_hi(x, y)
+#define atomic_max_u32(p, value) atomic_max(p, value)
 #define atomic_add_u32(p, value) atomic_add(p, value)
 FUNCTION f32 f16_from_bits(u16 x) {{ return vload_half(0, (const half*)&x); }}
 FUNCTION u16 f16_bits(f32 x) {{ u16 y; vstore_half_rte(x, 0, (half*)&y); return y; }}

@@ -1,0 +1,113 @@
+"""The steps that run on the host: arithmetic on scalars, and the ops that have no kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._backends.cpu.runtime.executable import Executable
+from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._errors import GraphError
+from traceonce._ir.graph.cloning import NodeMap
+from traceonce._ir.graph.core_ops import SizeValue, as_size, dimension, parameter, results
+from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.interpreter import evaluate
+from traceonce._ir.graph.node import Node, new_trace
+from traceonce._ir.graph.source_info import place
+from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.elementwise import Extent, Pointwise
+from traceonce._ir.ops.shaping import Zero, conform
+from traceonce._locks import cached_property
+from traceonce._schedule.access import size_symbols
+
+
+def is_scalar_work(node: Node) -> bool:
+    return isinstance(node.op, SizeValue | Zero | Pointwise)
+
+
+class _HostArrays(dict[Node, Any]):
+    """Fetches each node as the interpreter asks for it."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def __missing__(self, node: Node) -> Any:
+        return self._frame.host(node)
+
+
+class ScalarTask(Task):
+    """A size, or arithmetic on scalars that the host is likely to have."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.kind = "scalars"
+
+    def run(self, frame: Frame) -> None:
+        node, op = self.node, self.node.op
+        number: Any
+        if isinstance(op, SizeValue):
+            number = frame.size(op.size)
+        elif isinstance(op, Extent):
+            number = frame.host(node.inputs[0])
+        else:
+            number = evaluate(node, _HostArrays(frame))
+        frame.values[node] = Value.of(frame.device, np.asarray(number, node.dtype))
+
+
+class HostTask(Task):
+    """Runs an op on NumPy."""
+
+    def __init__(self, node: Node, reason: str = "it has no kernel") -> None:
+        super().__init__(node)
+        self._reason = reason
+
+    def run(self, frame: Frame) -> Sequence[Value] | None:
+        frame.call.failures.check()  # An effect must not follow a failure.
+        node, made = self.node, []
+        for type, array in zip(node.types, self._compute(frame), strict=True):
+            if np.shape(array) != (shape := frame.shape(type.shape)):
+                raise GraphError(f"{node.op.name} gave shape {np.shape(array)}, not {shape}")
+            made.append(Value.of(frame.device, np.asarray(array, type.dtype)))
+        if isinstance(node.type, tuple):
+            return made
+        (frame.values[node],) = made
+        return None
+
+    def _compute(self, frame: Frame) -> Sequence[Any]:
+        returned = evaluate(self.node, _HostArrays(frame))
+        return returned if isinstance(self.node.type, tuple) else [returned]
+
+    def describe(self, show: SizeNamer) -> Iterator[str]:
+        yield f"on the host: {self._reason}"
+
+    def host_work(self) -> Iterator[str]:
+        yield f"{self.kind} at {place(self.node.origin)} runs on the host: {self._reason}"
+
+
+class CpuTask(HostTask):
+    """Runs a whole loop as a program for the CPU. No buffer may enter or leave it."""
+
+    def _compute(self, frame: Frame) -> Sequence[Any]:
+        operands, program = self._program
+        return program(*map(frame.host, operands))
+
+    @cached_property
+    def _program(self) -> tuple[list[Node], Executable]:
+        """The loop alone. The nodes that its sizes are made of become scalar arguments."""
+        node, symbols = self.node, size_symbols(self.node)
+        operands = list(dict.fromkeys([*symbols, *node.inputs]))
+        with new_trace() as trace:
+            trace.origin, copy, parameters = node.origin, NodeMap(), list[Node]()
+            for each in operands:
+                shape = [size if isinstance(size, int) else dimension() for size in each.shape]
+                axes = tuple(size if isinstance(size, int) else as_size(size) for size in shape)
+                parameters += [size for size in shape if isinstance(size, Node)]
+                parameters.append(given := parameter(ArrayType(each.dtype, axes)))
+                given = Extent()(given) if each.nonnegative else given
+                copy[each] = conform(given, copy.type(each.array_type).shape, "an operand")
+            copy.add([node])
+            return operands, Executable(Graph(parameters, results(copy[node])))

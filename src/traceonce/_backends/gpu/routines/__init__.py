@@ -1,0 +1,1 @@
+"""The kernels of the ops that do not fuse. `table.py` lists them."""
