@@ -36,6 +36,8 @@ class Pool:
     def __init__(self, driver: Driver, name: str) -> None:
         self._driver, self._name = driver, name
         self._idle: dict[int, list[Block]] = collections.defaultdict(list)
+        self._blocks: dict[int, Block] = {}
+        """Every block, by id. Else one would be finalized along with a `Memory` in a cycle."""
 
     @property
     def idle_bytes(self) -> int:
@@ -46,12 +48,15 @@ class Pool:
         step = max(1 << max(nbytes.bit_length() - 1 - _STEP_BITS, 0), _SMALLEST)
         size = -(-max(nbytes, 1) // step) * step
         home = self._idle[size]
-        return Memory(home.pop() if home else self._new_block(size), size, home)
+        block = home.pop() if home else self._new_block(size)
+        self._blocks[id(block)] = block
+        return Memory(block, size, home)
 
     def release(self) -> None:
         """Give the idle blocks back to the driver."""
         for blocks in self._idle.values():
-            blocks.clear()
+            while blocks:
+                del self._blocks[id(blocks.pop())]
 
     def _new_block(self, size: int) -> Block:
         if self.idle_bytes > self._driver.memory_size // 4:
