@@ -46,6 +46,8 @@ def compile_cubin(text: str, arch: str) -> bytes:
 
 def _compile(text: str, arch: str) -> bytes:
     options = [each.encode() for each in (f"--gpu-architecture={arch}", "-w", *_OPTIONS)]
+    if version() >= (12, 9):  # Its own cache would start the driver, and we have one already.
+        options.append(b"--no-cache")
     (program,) = _checked(nvrtc.nvrtcCreateProgram(text.encode(), b"kernels.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
