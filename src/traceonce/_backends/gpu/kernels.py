@@ -43,7 +43,7 @@ class KernelTask(Task):
     def run(self, frame: Frame) -> None:
         for target in self._targets:
             frame.allocate(target)
-        rows = [max(frame.size(each), 0) for each in self._rows]
+        rows = [max(frame.size(each), self._grid.checks_ahead) for each in self._rows]
         if not self.sources or not (count := math.prod(rows)):
             return
         lanes, widths = self._divide(frame, rows) if self._shared else (1, [])
@@ -102,6 +102,8 @@ class _KernelWriter:
             code.line(f"if ({row} >= {self._count}) return;")
         self._ok = code.variable(BOOL, f"{row} < {self._count}")
         extents = [self._operands.size(loop.extent) for loop in grid.rows]
+        if grid.checks_ahead:
+            extents = [code.index(f"{each} > 0 ? {each} : 1") for each in extents]
         index = code.unflatten(code.index(f"{self._ok} ? {row} : 0"), extents)
         self._counters.update(zip(grid.rows, index, strict=True))
         self._body(self._nest.root)
@@ -130,13 +132,15 @@ class _KernelWriter:
         return code.index(f"GROUP * {rows} + ({row})")
 
     def _body(self, loop: Loop) -> None:
-        for item in self._nest.bodies[loop]:
+        for item in sorted(self._nest.bodies[loop], key=self._grid.rows.__contains__):
             if isinstance(item, Term):
                 self._term(item)
-            elif item in self._grid.rows:
-                self._body(item)
-            else:
+            elif item not in self._grid.rows:
                 self._reduce(item)
+            else:
+                if self._grid.checks_ahead:
+                    self._code.line(f"if ({self._operands.size(item.extent)} <= 0) return;")
+                self._body(item)
 
     def _reduce(self, loop: Loop) -> None:
         """Run one loop of some reductions, and finish those that start with it."""

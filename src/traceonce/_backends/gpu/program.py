@@ -22,6 +22,7 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.source_info import place
+from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Cond, Map, Sweep, While
 from traceonce._schedule.access import size_symbols, storage
 from traceonce._schedule.costs import GRAIN, iteration_cost
@@ -60,7 +61,8 @@ class Program:
         for step in steps[:-1]:
             own = members[step.node]
             # A scalar may be a symbol in some later size.
-            freed = [node for node in step.reads if last_reader[node] is step and node.rank]
+            arrays = (x for x in step.reads if isinstance(x.type, ArrayType) and x.rank)
+            freed = [node for node in arrays if last_reader[node] is step]
             uses = collections.Counter(map(storage, step.node.inputs))
             is_alone = isinstance(step, CopyOnWrite)
             expiring = frozenset(node for node in freed if is_alone or uses[node] == 1)

@@ -35,6 +35,8 @@ class GridKernel(NamedTuple):
     """Whether memory is contiguous along the reductions, so that lanes should be neighbours."""
     reads_across: bool
     """Whether it is contiguous across the rows, so that those should be."""
+    checks_ahead: bool
+    """Whether it has a check outside some of the rows' loops, to make even if those are empty."""
 
     def lanes(self, rows: Sequence[int], terms: int, group_size: int) -> int:
         """The lanes for each row, given the rows' extents and the longest reduction's."""
@@ -66,7 +68,9 @@ def map_kernel(kernel: Kernel) -> GridKernel:
         if term.kind == "load" and (vote := _is_along(term, rows[1:], loops)) is not None
     ]
     is_along = bool(votes) and 2 * sum(votes) >= len(votes)
-    return GridKernel(nest, rows[1:], shared, is_along, bool(votes) and not is_along)
+    outer = (each for loop in rows[:-1] for each in nest.bodies[loop] if isinstance(each, Term))
+    checks_ahead = any(each.kind in ("lookup", "require") for each in outer)
+    return GridKernel(nest, rows[1:], shared, is_along, bool(votes) and not is_along, checks_ahead)
 
 
 def _shared_loops(nest: LoopNest, outermost: Loop) -> list[Loop]:

@@ -35,7 +35,7 @@ class KernelBuilder:
         self._numbers, self._depth = itertools.count(), 1
 
     def name(self, stem: str = "v") -> str:
-        return f"{stem}{next(self._numbers)}"
+        return f"{stem}_{next(self._numbers)}"  # Without the gap, `i32` and `half2` are types.
 
     def array(self, dtype: DType, *, is_written: bool = False) -> str:
         """A new parameter that points to elements. None that is written may overlap another."""

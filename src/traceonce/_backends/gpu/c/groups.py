@@ -15,7 +15,7 @@ _SLOTS = 12
 
 
 class Lanes(NamedTuple):
-    """Some threads of a group that work together, as expressions. Their number is a power of two."""
+    """A power of two of a group's threads that work together, as expressions."""
 
     own: str
     width: str
