@@ -17,6 +17,7 @@ from traceonce._api.derivatives.gradient_tape import (
 from traceonce._api.derivatives.jacobians import hessian, jacobian
 from traceonce._api.derivatives.reverse import grad, value_and_grad, vjp
 from traceonce._api.derivatives.tape import watch
+from traceonce._api.devices import device_put, devices
 from traceonce._api.effects import check, numpy_function, print
 from traceonce._api.flattening import flatten
 from traceonce._api.profiler import profile
@@ -24,6 +25,7 @@ from traceonce._backends.cpu.runtime.threads import get_num_threads, set_num_thr
 from traceonce._errors import (
     ArgumentError,
     CheckError,
+    DeviceError,
     FallbackWarning,
     LoadError,
     RetracingWarning,
@@ -38,12 +40,15 @@ from traceonce._io.loading import load
 from traceonce._io.pickle_names import register_all as _register_for_pickles
 from traceonce._io.tonce.files import save
 from traceonce._numpy.supported import supported
+from traceonce._state.device_array import DeviceArray
 from traceonce._state.module import Module
 from traceonce._state.variable import Variable
 
 __all__ = [
     "ArgumentError",
     "CheckError",
+    "DeviceArray",
+    "DeviceError",
     "FallbackWarning",
     "ForwardAccumulator",
     "GradientTape",
@@ -60,6 +65,8 @@ __all__ = [
     "cond",
     "custom_gradient",
     "custom_jvp",
+    "device_put",
+    "devices",
     "flatten",
     "function",
     "functions_run_eagerly",

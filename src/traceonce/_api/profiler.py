@@ -14,10 +14,15 @@ import numpy as np
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import refusal
+from traceonce._function.execution.entries import CacheEntry
+from traceonce._function.execution.placement import device_for, operand
 from traceonce._function.function import Function
-from traceonce._function.internal import trace_for
-from traceonce._function.transient import trace_staged
+from traceonce._function.internal import dispatcher_of
+from traceonce._function.traces import FunctionTrace
+from traceonce._function.transient import staged_call
 from traceonce._ir.graph.source_info import Origin
+from traceonce._state.device_storage import CPU
+from traceonce._state.transactions import Transaction
 
 P = ParamSpec("P")
 _SHOWN_KERNELS, _SHOWN_LINES = 15, 6
@@ -71,33 +76,45 @@ def profile(fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Profi
 
     `fn` is compiled with a clock between its kernels, and runs twice: the second run is reported.
     Arguments and variables are left as they were, but prints and callbacks happen both times.
+    On a GPU, the copies to and from the device have rows too.
     """
-    from traceonce._backends.cpu.runtime.profiling import ProfilingLoader  # LLVM is slow to import.
-
     if active_recording():
         raise refusal("to.profile cannot be used inside a traced function. Call it outside")
-    if isinstance(fn, Function):
-        trace, arguments = trace_for(fn, *args, **kwargs)
+    if not isinstance(fn, Function):
+        return profile(*staged_call(call_user, fn, *args, **kwargs))
+    dispatcher = dispatcher_of(fn)
+    entry, arguments = dispatcher.graph_call(dispatcher.function.bind(args, kwargs))
+    if (device := device_for(entry.device, arguments)) == CPU:
+        kernels = _on_cpu(entry.trace, [operand(each, CPU) for each in arguments])
     else:
-        trace, arguments = trace_staged(call_user, fn, *args, **kwargs)
+        kernels = _on_device(entry, arguments, device)
+    ran = (each for each in kernels if each.runs)
+    return Profile(tuple(sorted(ran, key=operator.attrgetter("seconds"), reverse=True)))
+
+
+def _on_cpu(trace: FunctionTrace, arguments: list[Any]) -> list[KernelProfile]:
+    from traceonce._backends.cpu.runtime.profiling import ProfilingLoader  # LLVM is slow to import.
+
     timer = ProfilingLoader()
     run = Executable(trace.graph, trace.written_results, timer.load)
     written = set(trace.written_results.values())
     for _ in range(2):
         run(*(np.array(each) if at in written else each for at, each in enumerate(arguments)))
         laps = timer.take_laps()
-    kernels = [
-        KernelProfile(
-            row.kind,
-            seconds,
-            runs,
-            _lines([node.origin for node in row.nodes]),
-            tuple(dict.fromkeys(row.notes)),
-        )
-        for row, seconds, runs in laps
-        if runs
-    ]
-    return Profile(tuple(sorted(kernels, key=operator.attrgetter("seconds"), reverse=True)))
+    return [_row(*lap) for lap in laps]
+
+
+def _on_device(entry: CacheEntry, arguments: list[Any], device: str) -> list[KernelProfile]:
+    entry.pure.laps(arguments, device)
+    # The variables are on the device now, as they would be in a second call.
+    variables = Transaction(entry.trace.variables).held()
+    laps = entry.pure.laps([*arguments[: len(arguments) - len(variables)], *variables], device)
+    return [_row(lap, lap.seconds, lap.runs) for lap in laps]
+
+
+def _row(step: Any, seconds: float, runs: int) -> KernelProfile:
+    lines = _lines([node.origin for node in step.nodes])
+    return KernelProfile(step.kind, seconds, runs, lines, tuple(dict.fromkeys(step.notes)))
 
 
 def _lines(origins: list[Origin | None]) -> tuple[tuple[str, int], ...]:

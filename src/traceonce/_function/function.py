@@ -23,6 +23,7 @@ from traceonce._function.arguments.signatures import (
 from traceonce._function.compiled import Compiled
 from traceonce._function.dispatch.dispatcher import Dispatcher
 from traceonce._function.execution.entries import CacheEntry
+from traceonce._function.execution.programs import describe_device
 from traceonce._function.exporting import export_traces
 from traceonce._function.loaded import restore
 from traceonce._function.options import FunctionOptions, inlining
@@ -30,6 +31,7 @@ from traceonce._function.pickling import PickledCallable, find, pack
 from traceonce._function.traces import ExportedFunction, FunctionTrace
 from traceonce._function.tracing.driver import TraceDriver
 from traceonce._ir.graph.graph import Graph
+from traceonce._state.device_storage import CPU, device_name
 
 if TYPE_CHECKING:  # With defaults, a bare `Function` is a complete annotation.
     from typing_extensions import ParamSpec, TypeVar
@@ -57,6 +59,7 @@ def function(
     reduce_retracing: bool = True,
     strict: bool = False,
     fastmath: bool = False,
+    device: str = "cpu",
 ) -> Function[P, R]: ...
 @overload
 def function(
@@ -67,6 +70,7 @@ def function(
     reduce_retracing: bool = True,
     strict: bool = False,
     fastmath: bool = False,
+    device: str = "cpu",
 ) -> Callable[[Callable[P, R]], Function[P, R]]: ...
 def function(
     fn: Callable[..., Any] | None = None,
@@ -77,6 +81,7 @@ def function(
     reduce_retracing: bool = True,
     strict: bool = False,
     fastmath: bool = False,
+    device: str = "cpu",
 ) -> Any:
     """Compile a function or a method that is written in plain NumPy.
 
@@ -85,9 +90,14 @@ def function(
     ints stay constants, so each new value costs a trace. What cannot be compiled runs as Python,
     with a `FallbackWarning`, or with `strict=True` raises `TraceError`. With `fastmath=True` the
     body's multiply-adds may fuse, so their last bits can differ from NumPy's.
+
+    `device` is "cpu", "cuda" or "opencl", with ":1" for a second card. It is opened at the first
+    call, and the functions that this one calls run there too.
     """
     specs = None if input_signature is None else checked_specs(input_signature)
-    options = FunctionOptions(specs, jit_compile, autograph, reduce_retracing, strict, fastmath)
+    options = FunctionOptions(
+        specs, jit_compile, autograph, reduce_retracing, strict, fastmath, device_name(device)
+    )
 
     def decorate(fn: Any) -> Any:
         if isinstance(fn, staticmethod | classmethod):
@@ -157,7 +167,12 @@ class Function(Compiled, Generic[P, R]):
         head = f"{self._name} has been traced {count} time{'s' * (count != 1)}."
         if restored := dispatcher.driver.log.restored:
             head += f" The disk cache has saved this process {restored} of those."
-        return "\n".join([head, *dispatcher.driver.log.describe(), *dispatcher.fallback.describe()])
+        lines = [head, *self._describe_device(), *dispatcher.driver.log.describe()]
+        return "\n".join([*lines, *dispatcher.fallback.describe()])
+
+    def _describe_device(self) -> list[str]:
+        graphs = (entry.trace.graph for entry in self._dispatcher.cache.entries)
+        return describe_device(self._options.runs_on, graphs)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction[R]:
         """The one trace for these arguments, where a `TensorSpec` may stand for an array."""
@@ -345,6 +360,10 @@ class ConcreteFunction(Function[..., R]):
     @property
     def schedule(self) -> str:
         """Its kernels and loops as text: which use vectors or threads, and why others do not."""
+        if self._options.runs_on not in (CPU, None):
+            from traceonce._backends.gpu import executable
+
+            return executable.schedule_text(self._latest.graph)
         from traceonce._backends.cpu.runtime.profiling import schedule_text  # It imports LLVM.
 
         return schedule_text(self._latest.graph, self._latest.written_results)
@@ -354,7 +373,8 @@ class ConcreteFunction(Function[..., R]):
         return max(self._dispatcher.cache.entries, key=lambda entry: entry.number).trace
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self._export(),)
+        device = self._options.runs_on or CPU
+        return restore, (self._export(), *[device] * (device != CPU))
 
     def __repr__(self) -> str:
         trace = self._dispatcher.cache.entries[0].trace

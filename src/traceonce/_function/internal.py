@@ -8,11 +8,13 @@ from typing import Any
 from traceonce._frontend.capture.context import TraceMode
 from traceonce._function.arguments.calls import Declared
 from traceonce._function.dispatch.dispatcher import Dispatcher, internal_dispatcher
+from traceonce._function.execution.placement import operand
 from traceonce._function.function import Function
 from traceonce._function.options import FunctionOptions
 from traceonce._function.traces import FunctionTrace
+from traceonce._state.device_storage import CPU
 
-_DEFAULTS = FunctionOptions()
+_DEFAULTS = FunctionOptions(device=None)
 
 
 def internal_function(
@@ -44,4 +46,5 @@ def dispatcher_of(function: Function) -> Dispatcher:
 def trace_for(function: Function, /, *args: Any, **kwargs: Any) -> tuple[FunctionTrace, list[Any]]:
     """The trace that would serve a call, and the arguments of its graph. No program runs."""
     dispatcher = function._dispatcher
-    return dispatcher.trace_for(dispatcher.function.bind(args, kwargs))
+    entry, arguments = dispatcher.graph_call(dispatcher.function.bind(args, kwargs))
+    return entry.trace, [operand(each, CPU) for each in arguments]

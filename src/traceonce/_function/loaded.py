@@ -14,39 +14,57 @@ from traceonce._function.compiled import Compiled
 from traceonce._function.dispatch.stub import make_stub
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.inlining import inline_trace
+from traceonce._function.execution.programs import describe_device
 from traceonce._function.execution.rollback import Undone
+from traceonce._function.options import calling_on
 from traceonce._function.traces import ExportedFunction
+from traceonce._ir.graph.graph import Graph
+from traceonce._state.device_storage import CPU
 
 
-def restore(portable: ExportedFunction) -> LoadedFunction:
-    return LoadedFunction(portable)
+def restore(portable: ExportedFunction, device: str = CPU) -> LoadedFunction:
+    return LoadedFunction(portable, device)
 
 
 class LoadedFunction(Compiled):
     """Chooses among fixed traces by overload resolution: an exact match, or else a conversion.
 
     A subclass whose traces are made on demand overrides `_choices`, `_options`, `_export`, `_call`,
-    `_inline` and `__fingerprint__`, and keeps `_fast_paths` up to date.
+    `_inline`, `_graphs` and `__fingerprint__`, and keeps `_fast_paths` up to date.
     """
 
-    __slots__ = ("_declared", "_entries", "_exported", "_fast_paths", "_name", "_signature")
+    __slots__ = (
+        "_declared",
+        "_device",
+        "_entries",
+        "_exported",
+        "_fast_paths",
+        "_name",
+        "_signature",
+    )
 
     trace_count = 0
 
-    def __init__(self, portable: ExportedFunction) -> None:
+    def __init__(self, portable: ExportedFunction, device: str = CPU) -> None:
         name, signature, traces = portable.name, portable.signature, portable.traces
         self._name: str = name
-        self._exported, self._signature = portable, signature
+        self._exported, self._signature, self._device = portable, signature, device
         self.__name__, self.__signature__ = name, signature
         # With one trace, no exact match could come before a conversion.
         loose = frozenset(signature.parameters if len(traces) == 1 else ())
-        self._entries = [CacheEntry(each, jit_compile=True, loose=loose) for each in traces]
+        self._entries = [
+            CacheEntry(each, jit_compile=True, loose=loose, device=device) for each in traces
+        ]
         self._declared = [declared_by(each) for each in traces]
         self._fast_paths = [entry.fast_path for entry in self._entries]
         self._stub = make_stub(name, signature, self._fast_paths, self._call, self._inline)
 
     def explain(self) -> str:
-        return "\n".join([f"{self._name} was loaded, with traces for:", *self._options()])
+        lines = [f"{self._name} was loaded, with traces for:", *self._options()]
+        return "\n".join([*lines, *describe_device(self._device, self._graphs())])
+
+    def _graphs(self) -> list[Graph]:
+        return [entry.trace.graph for entry in self._entries]
 
     def why_it_cannot_run(self) -> str | None:
         """None, unless it comes from a TensorFlow model and needs what is not supported."""
@@ -56,14 +74,15 @@ class LoadedFunction(Compiled):
         return self._exported
 
     def __fingerprint__(self) -> Any:
-        return self._name, str(self._signature), self._exported.traces
+        return self._name, str(self._signature), self._exported.traces, self._device
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The traces come as state, since they may lead back here through a module.
-        return object.__new__, (LoadedFunction,), (self._export(), vars(self))
+        state = self._export(), vars(self), *[self._device] * (self._device != CPU)
+        return object.__new__, (LoadedFunction,), state
 
-    def __setstate__(self, state: tuple[ExportedFunction, dict[str, Any]]) -> None:
-        LoadedFunction.__init__(self, state[0])
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        LoadedFunction.__init__(self, state[0], *state[2:])
         vars(self).update(state[1])
 
     def __repr__(self) -> str:
@@ -79,7 +98,9 @@ class LoadedFunction(Compiled):
         candidates = list(self._candidates(values))
         is_only = len({entry for entry, _ in candidates}) == 1
         for entry, call in candidates:
-            if (result := inline_trace(call, entry.trace, is_last=is_only)) is not NotImplemented:
+            with calling_on(self._device):
+                result = inline_trace(call, entry.trace, is_last=is_only)
+            if result is not NotImplemented:
                 return result
         raise self._refusal(values)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from traceonce._frontend.python.entry import converting
 from traceonce._frontend.tracer.recording import recording
+from traceonce._state.device_storage import CPU
 
 
 class FunctionOptions(NamedTuple):
@@ -17,6 +18,26 @@ class FunctionOptions(NamedTuple):
     reduce_retracing: bool = True
     strict: bool = False
     fastmath: bool = False
+    device: str | None = CPU
+    """None for a function of our own, which goes by the functions and arrays that it is given."""
+
+    @property
+    def runs_on(self) -> str | None:
+        return self.device if self.jit_compile else CPU
+
+
+@contextmanager
+def calling_on(device: str | None) -> Iterator[None]:
+    """Trace the block as a call of a function that has this device. The outermost one decides."""
+    record = recording()
+    outer = record.is_in_function
+    if not outer and device != CPU:
+        record.device = record.device or device
+    record.is_in_function = outer or device is not None
+    try:
+        yield
+    finally:
+        record.is_in_function = outer
 
 
 @contextmanager
@@ -25,7 +46,7 @@ def inlining(options: FunctionOptions) -> Iterator[None]:
     record = recording()
     outer, record.fastmath = record.fastmath, options.fastmath
     try:
-        with converting(options.autograph):
+        with converting(options.autograph), calling_on(options.runs_on):
             yield
     finally:
         record.fastmath = outer

@@ -12,7 +12,10 @@ class Stats:
     traces: int
     """Runs of a function's body."""
     compiles: int
-    """Programs that were compiled, though some of their kernels may have been cached."""
+    """Programs that were compiled, though some of their kernels may have been cached.
+
+    On a GPU, each batch of new kernels counts as one.
+    """
     cache_hits: int
     """Programs whose machine code was found in memory or on disk."""
     restored_traces: int = 0

@@ -2,6 +2,9 @@
 
 They run as compiled functions too. A function among their arguments is known by its code and by
 what it captures, not by its identity, so a fresh lambda finds the trace of the one before it.
+
+They have no device of their own. They take that of the first decorated function that they call, or
+else that of a device array which they read.
 """
 
 from __future__ import annotations
@@ -49,7 +52,12 @@ def trace_staged(
     body: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> tuple[FunctionTrace, list[Any]]:
     """The trace that `run_staged` would run, and the arguments of its graph."""
-    return trace_for(_function_for(TraceMode.GRAPH, *codes_of(body, *args)), body, args, kwargs)
+    return trace_for(*staged_call(body, *args, **kwargs))
+
+
+def staged_call(body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """The function that `run_staged` would call, and then its arguments."""
+    return _function_for(TraceMode.GRAPH, *codes_of(body, *args)), body, args, kwargs
 
 
 def _apply(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -49,12 +49,15 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._numpy.supported import Supported
 from traceonce._old_paths import after_import
 from traceonce._state.call_log import open_call_logs
+from traceonce._state.device_array import DeviceScalar, placed
 from traceonce._state.variable import _rebuild
 
 Names = dict[str, Any]
 
 _CORE: Names = {
     "rebuild_variable": _rebuild,
+    "rebuild_device_array": placed,
+    "DeviceScalar": DeviceScalar,
     "rebuild_graph": rebuild_graph,
     "rebuild_subroutine": subroutines._unpickled,
     # Functions with their code.

@@ -16,6 +16,7 @@ from traceonce._frontend.tracer.views import ReadOnly
 from traceonce._ir.graph.types import DType
 from traceonce._numpy.registry import name_of
 from traceonce._state import call_log
+from traceonce._state.device_storage import Resident
 from traceonce._state.transactions import value_of
 
 _BINARY_OPERATORS = (
@@ -73,6 +74,14 @@ class ArrayBox(BaseVariable):
     def shape(self) -> tuple[int, ...]:
         return self._value.shape  # type: ignore[no-any-return]
 
+    @property
+    def _outline(self) -> Any:
+        """Something with the value's type, dtype and shape, which takes no copy from a device."""
+        value = self._value
+        if type(value) is not Resident:
+            return value
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+
     def numpy(self) -> Any:
         """A copy of the value, or a NumPy scalar if it has no axes. It has no derivative."""
         if record := active_recording():
@@ -109,11 +118,11 @@ class ArrayBox(BaseVariable):
         return self._unboxed_call(function, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(type(self._value), name):
+        if name.startswith("_") or not hasattr(kind := type(self._outline), name):
             raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
         if name in ("ndim", "size", "itemsize", "nbytes"):
-            return getattr(self._value, name)
-        if not callable(getattr(type(self._value), name)):
+            return getattr(self._outline, name)
+        if not callable(getattr(kind, name)):
             return self._unboxed_call(getattr, self, name)
         return lambda *args, **kwargs: self._dispatch(
             _call_method, f"the method {name}", (self, name, *args), kwargs
@@ -126,7 +135,7 @@ class ArrayBox(BaseVariable):
         self._update(operator.setitem, key, value)
 
     def __len__(self) -> int:
-        return len(self._value)
+        return len(self._outline)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -193,7 +202,7 @@ def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: ArrayBox, other: Any) -> Any:
-        if type(self._value) is not np.ndarray:  # A scalar is immutable.
+        if type(self._value) not in (np.ndarray, Resident):  # A scalar is immutable.
             return NotImplemented
         self._update(function, other)
         return self

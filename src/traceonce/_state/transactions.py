@@ -17,17 +17,38 @@ from typing import Any
 
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.tracer import refusal
+from traceonce._state.device_storage import Resident, on_host
 
 _value_of = operator.attrgetter("_value")
 _uncommitted: dict[int, dict[int, Any]] = {}
 """For each thread that is in a callback, what its call has assigned so far, by variable id."""
 
 
+class MayReside(BaseVariable):
+    """A variable whose `_value` can be replaced by an equal one on a device."""
+
+    __slots__ = ()
+
+
 def value_of(variable: BaseVariable) -> Any:
     """A variable's value, or in a callback the one that the running call has assigned to it."""
-    if _uncommitted:
-        return _uncommitted.get(threading.get_ident(), {}).get(id(variable), variable._value)
-    return variable._value
+    held = _held_by(variable) if _uncommitted else variable._value
+    return held.host if type(held) is Resident else held
+
+
+def _held_by(variable: BaseVariable) -> Any:
+    return _uncommitted.get(threading.get_ident(), {}).get(id(variable), variable._value)
+
+
+def as_resident(variable: BaseVariable, held: Any) -> Resident:
+    """What a variable held, as a value that remembers its uploads. The variable keeps that."""
+    if type(held) is Resident:
+        return held
+    resident = Resident(held)
+    with _table.lock:
+        if isinstance(variable, MayReside) and variable._value is held:
+            variable._value = resident
+    return resident
 
 
 @contextmanager
@@ -95,16 +116,20 @@ class Transaction:
 
     def snapshot(self) -> list[Any]:
         """The values of all the variables, read atomically."""
+        return list(map(on_host, self.held()))
+
+    def held(self) -> list[Any]:
+        """The same, but those on a device stay there, as a `Resident`."""
         with _table.lock:
-            return list(map(value_of if _uncommitted else _value_of, self._variables))
+            return list(map(_held_by if _uncommitted else _value_of, self._variables))
 
     def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """Call `work(*arguments, *values)`, and commit its last results as the assigned values.
 
-        Nothing is assigned if it raises or gives NotImplemented.
+        The values are those of `held`. Nothing is assigned if it raises or gives NotImplemented.
         """
         if not self._assigned:
-            return work(*arguments, *self.snapshot())
+            return work(*arguments, *self.held())
         claim, table = (threading.get_ident(), self), _table
         try:
             with table.lock:

@@ -18,11 +18,12 @@ from traceonce._ir.graph.types import DTYPES, Array
 from traceonce._ir.ops.shaping import conform
 from traceonce._state import call_log
 from traceonce._state.array_box import ArrayBox, snapshots, written
-from traceonce._state.transactions import Transaction, value_of
+from traceonce._state.device_storage import on_host
+from traceonce._state.transactions import MayReside, Transaction, value_of
 from traceonce._state.watched_array import apply
 
 
-class Variable(ArrayBox):
+class Variable(ArrayBox, MayReside):
     """An array whose value can be replaced, in and outside `to.function`.
 
     It starts as a copy of `value`, and keeps that dtype and shape. Each use takes the value of
@@ -128,7 +129,7 @@ class Variable(ArrayBox):
     def _update(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         def changed(array: Any) -> list[Any]:
             keywords = {name: snapshots(value) for name, value in kwargs.items()}
-            return [written(array, write, *map(snapshots, args), **keywords)]
+            return [written(on_host(array), write, *map(snapshots, args), **keywords)]
 
         if record := active_recording():
             (new,) = changed(wrap(record.variables.contents(self), Kind.ARRAY))

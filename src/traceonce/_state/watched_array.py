@@ -19,6 +19,7 @@ from traceonce._ir.graph.source_info import located, user_line
 from traceonce._state import call_log
 from traceonce._state.array_box import PLAIN_TYPES, ArrayBox, written
 from traceonce._state.call_log import LoggedCall, LoggedValue
+from traceonce._state.device_array import DeviceArray
 
 
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -151,6 +152,8 @@ def _as_operand(leaf: Any) -> Any:
         return leaf._logged_value() or call_log.constant(leaf._snapshot())
     if type(leaf) is float or isinstance(leaf, np.inexact):
         return call_log.constant(leaf)
+    if isinstance(leaf, DeviceArray):
+        return call_log.constant(leaf.numpy())
     # The caller may write to it before the derivative is asked for.
     return call_log.constant(np.array(leaf)) if isinstance(leaf, np.ndarray) else leaf
 

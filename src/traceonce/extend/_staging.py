@@ -74,7 +74,9 @@ def compiled(
     captures is data, so a new closure costs no trace.
     """
     signature = None if input_signature is None else tuple(input_signature)
-    return internal_function(body, FunctionOptions(signature, jit_compile), lifts_closures=True)
+    return internal_function(
+        body, FunctionOptions(signature, jit_compile, device=None), lifts_closures=True
+    )
 
 
 def init_scope() -> AbstractContextManager[None]:

@@ -13,6 +13,7 @@ from traceonce._errors import TraceError
 from traceonce._frontend.capture import context, guards
 from traceonce._frontend.capture.context import active_capture
 from traceonce._frontend.tracer.recording import active_recording
+from traceonce._state.device_storage import on_host
 from traceonce._state.module import Module
 from traceonce._state.module_contents import contents_of
 from traceonce._state.transactions import Transaction
@@ -85,4 +86,4 @@ def _like(old: Any, new: Any) -> Any:
 
 
 def _if_unchanged(before: list[Any], after: list[Any], *now: Any) -> Any:
-    return after if all(map(operator.is_, before, now)) else NotImplemented
+    return after if all(map(operator.is_, before, map(on_host, now))) else NotImplemented

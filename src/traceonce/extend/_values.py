@@ -19,6 +19,7 @@ from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.elementwise import Require
 from traceonce._numpy import values
 from traceonce._numpy.composing import checked
+from traceonce._state.device_array import to_host
 
 
 def is_traced(value: Any) -> bool:
@@ -67,7 +68,7 @@ def as_argument(value: Any, name: str) -> Any:
     """
     if isinstance(value, Proxy):
         return value._plain()
-    return value if isinstance(value, Tracer) else accept(value, name)
+    return value if isinstance(value, Tracer) else to_host(accept(value, name))
 
 
 def error(kind: type[Exception], message: str) -> Exception:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from traceonce import Module, Variable, extend
+from traceonce import DeviceArray, Module, Variable, extend
 from traceonce.extend import (
     guard,
     init_scope,
@@ -274,6 +274,6 @@ def _once(build: Callable[..., None]) -> Callable[..., None]:
 
 
 def _shape_of(leaf: Any) -> InputShape | None:
-    if not isinstance(leaf, np.ndarray | np.generic | Variable | int | float):
+    if not isinstance(leaf, np.ndarray | np.generic | Variable | DeviceArray | int | float):
         return None
     return tuple(size if type(size) is int else None for size in np.shape(leaf))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from traceonce import TraceError
+from traceonce import DeviceArray, TraceError
 from traceonce.extend import apply_op, as_array, error, is_traced, is_tracing, is_variable
 from traceonce.random import _continuous as continuous
 from traceonce.random import _discrete as discrete
@@ -251,7 +251,7 @@ class Generator(GeneratorState):
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Shuffle an array along an axis in place, or a list outside `to.function`."""
-        if isinstance(x, np.ndarray) or is_variable(x):
+        if isinstance(x, np.ndarray | DeviceArray) or is_variable(x):
             _target(x)[...] = self.permutation(x, axis)
         elif is_tracing():
             raise error(

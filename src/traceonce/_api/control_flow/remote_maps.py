@@ -25,6 +25,8 @@ from traceonce._function.transient import trace_staged
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.types import Array
 from traceonce._state.call_log import open_call_logs
+from traceonce._state.device_array import to_host
+from traceonce._state.device_storage import on_host
 from traceonce._state.transactions import Transaction
 
 _CHUNKS_PER_WORKER = 8
@@ -69,7 +71,7 @@ def map_on(
             "Call it outside, and put the derivative in the function that it maps"
         )
     leaves, structure = nests.flatten(elems)
-    arrays = list(map(accept, map(snapshot, leaves), structure.paths("elems")))
+    arrays = list(map(to_host, map(accept, map(snapshot, leaves), structure.paths("elems"))))
     lengths = {len(each) if isinstance(each, np.ndarray) and each.ndim else 0 for each in arrays}
     if len(lengths) != 1 or not (length := lengths.pop()):
         return NotImplemented
@@ -81,7 +83,7 @@ def map_on(
     captured = arguments[len(arrays) + 1 : len(arguments) - len(trace.variables)]
 
     def run(*variables: Array) -> list[Array]:
-        work = _Work(trace.graph, [*captured, *variables])
+        work = _Work(trace.graph, [*captured, *map(on_host, variables)])
         with executors.progress(length, progress_bar, "Mapping", "row") as advance:
             made = executors.spread(
                 executor, work, chunks, lambda chunk: advance and advance(chunk.new_rows)

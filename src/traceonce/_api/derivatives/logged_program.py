@@ -16,6 +16,7 @@ from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._ir.graph.source_info import Origin, located, user_line
 from traceonce._state.call_log import CallLog, LoggedValue
+from traceonce._state.device_storage import on_host
 
 _MAX_COMPARED_BYTES = 1 << 18
 
@@ -79,7 +80,8 @@ class LogSlice:
     ) -> None:
         self._log, self._targets, self._sources = log, targets, sources
         self._examples = [
-            each if isinstance(each, LoggedValue) else LoggedValue(each._value) for each in sources
+            each if isinstance(each, LoggedValue) else LoggedValue(on_host(each._value))
+            for each in sources
         ]
         self._values = self._ancestors([*targets, *self._examples])
         self.inputs = [x for x in self._values if x.call is None or x.serial < log.start]

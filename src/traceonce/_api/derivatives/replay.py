@@ -32,6 +32,7 @@ from traceonce._ir.graph.node import current_trace
 from traceonce._ir.ops.effects.state import Tied
 from traceonce._ir.ops.shaping import conform, full, zeros_like
 from traceonce._state.call_log import LoggedValue, logging_to, open_call_logs
+from traceonce._state.device_storage import on_host
 from traceonce._state.watched_array import WatchedArray, as_logged_value
 
 Derivative: TypeAlias = Callable[..., Any]
@@ -77,7 +78,7 @@ def _logged_source(tape: Tape, leaf: BaseVariable) -> LoggedValue | BaseVariable
     if isinstance(leaf, WatchedArray):
         return tape.when_watched(leaf) or leaf.value
     # No target depends on a new value, so a variable that is not watched is unconnected.
-    return leaf if tape.watches(leaf) else LoggedValue(leaf._value)
+    return leaf if tape.watches(leaf) else LoggedValue(on_host(leaf._value))
 
 
 def logged_tangents(primals: Any, tangents: Any) -> Any:
@@ -101,7 +102,7 @@ class _Replayer:
     ) -> None:
         self._derivative, self._program, self._structures = derivative, program, (target, sources)
         self._interpreted, self._compiled = (
-            internal_function(self._trace, FunctionOptions(jit_compile=flag))
+            internal_function(self._trace, FunctionOptions(jit_compile=flag, device=None))
             for flag in (False, True)
         )
         self._is_hot = any(isinstance(call.function, GraphCall) for call in program.calls)

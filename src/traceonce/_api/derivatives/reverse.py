@@ -16,7 +16,9 @@ from traceonce._api.derivatives.primals import (
 from traceonce._api.derivatives.tangents import derivative_like, known_shape, optional_nodes
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import Structure, children_of, flatten, plain, unflatten
+from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
+from traceonce._function.options import calling_on
 from traceonce._function.transient import run_staged
 from traceonce._ir.graph.cloning import NodeMap
 from traceonce._ir.graph.closures import close, trace_body
@@ -106,6 +108,7 @@ class _Backward:
     _is_float: list[bool]
     _graph: Graph
     _residuals: list[Node]
+    _device: str | None
 
     def __init__(self, primals: Primals, value: Any) -> None:
         self._primal_structure, self._kinds = primals.structure, list(map(kind_of, primals.leaves))
@@ -118,6 +121,7 @@ class _Backward:
         types = [node.array_type for node in targets]
         body = trace_body(types, lambda given: list(map(or_zeros, pull(given), primals.nodes)))
         (self._graph,), self._residuals = close(body)
+        self._device = recording().device
 
     def release_residuals(self) -> list[Node]:
         """Hand over the forward pass's nodes that the graph needs, which die with their trace."""
@@ -136,6 +140,7 @@ class _Backward:
         given = optional_nodes(cotangent, self._structure, like, "the cotangent")
         pairs = zip(given, like, strict=True)
         copy.bind(seeds, [or_zeros(each, blank) for each, blank in pairs if blank is not None])
-        copy.add(graph.nodes)
+        with calling_on(self._device):
+            copy.add(graph.nodes)
         found = (copy[node] for node in graph.results)
         return unflatten(self._primal_structure, map(wrap, found, self._kinds))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from traceonce._frontend.capture.sources import Accessor, Source, constant
-from traceonce._frontend.tracer.protocols import BaseVariable
+from traceonce._frontend.tracer.protocols import BaseDeviceArray, BaseVariable
 from traceonce._ir.graph.types import Array
 
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, NoneType, EllipsisType})
@@ -144,7 +144,7 @@ def are_distinct(*values: Any) -> bool:
 
 def brief(value: Any) -> str:
     """A short description of a value, for `explain`."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) or issubclass(type(value), BaseDeviceArray):
         return f"{value.dtype}{list(value.shape)}"
     if is_atom(value):
         return reprlib.repr(value)

@@ -29,12 +29,13 @@ from traceonce._frontend.capture.retracing import Hint, Retrace, TraceHints
 from traceonce._frontend.capture.slots import UNBOUND, ObjectSlot, own_dict
 from traceonce._frontend.capture.sources import Accessor, Source
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
+from traceonce._frontend.tracer.protocols import BaseDeviceArray, BaseModule, BaseVariable
 from traceonce._frontend.tracer.tracer import Tracer
 from traceonce._user_code import is_fixed
 
 Lift = Callable[[Source, Any], Any]
 """Gives the tracer for a value that is to be an input of the graph, or None to keep it constant."""
+_ARRAYS = (np.ndarray, BaseDeviceArray)
 
 
 class OuterArray(NamedTuple):
@@ -147,6 +148,9 @@ class Reads(OuterObjects):
             self._guard_contents(source, value)
             if kind is not np.ndarray:
                 self._guard_by_copy(source, value, key=(source, snapshots.ObjectCopy))
+        elif issubclass(kind, BaseDeviceArray):
+            self.add(Guard(source, Check.TYPE, (kind,), shown))
+            self._guard_contents(source, value)
         elif id(value) not in self._known or _is_compared_by_value(value):
             self.add(Guard(source, Check.EQUAL, (value,), shown))
         elif kind is FunctionType and (value.__closure__ or not is_fixed(value.__module__)):
@@ -399,7 +403,7 @@ def _is_guarded_by_identity(value: Any) -> bool:
         return isinstance(value.__self__, ModuleType | None)
     if family_of(value):  # Each call is handed the generator that it draws from.
         return False
-    if kind in (FunctionType, CellType, *WRAPPERS) or issubclass(kind, (np.ndarray, *CONTAINERS)):
+    if kind in (FunctionType, CellType, *WRAPPERS) or issubclass(kind, (*_ARRAYS, *CONTAINERS)):
         return False
     is_bare = not any(base is object or is_plain(base) for base in kind.__mro__[-2:-1])
     return not is_plain(kind) or is_bare or issubclass(kind, enum.Enum | BaseVariable)
@@ -414,7 +418,7 @@ def _is_compared_by_value(value: Any) -> bool:
 
 
 def _is_mutable(value: Any) -> bool:
-    return not issubclass(type(value), (tuple, np.ndarray, *WRAPPERS))
+    return not issubclass(type(value), (tuple, *_ARRAYS, *WRAPPERS))
 
 
 def _may_hold_data(source: Source, value: tuple[Any, ...]) -> bool:

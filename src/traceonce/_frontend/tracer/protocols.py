@@ -27,6 +27,7 @@ class BaseVariable:
     __slots__ = ("__weakref__",)
 
     _value: Any
+    """Its array, or what stands for that on a device, with a dtype, a shape and `__array__`."""
 
     def _snapshot(self) -> Any:
         """Its value now, traced or real. That is read-only, since a write would reach nothing."""
@@ -35,6 +36,12 @@ class BaseVariable:
     def _dispatch(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Call `function`, which NumPy calls `name`, on arguments that include variables."""
         raise NotImplementedError
+
+
+class BaseDeviceArray:
+    """An array on a device, such as a `to.DeviceArray`. A trace takes it as it takes an ndarray."""
+
+    __slots__ = ()
 
 
 class BaseModule:

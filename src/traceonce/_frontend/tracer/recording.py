@@ -57,6 +57,10 @@ class Recording:
         self.draws = DrawPolicy.LIVE
         self.fastmath = False
         """The option of the decorated function whose body is running."""
+        self.device: str | None = None
+        """That of the first decorated function that the body calls, unless that is the CPU."""
+        self.is_in_function = False
+        """Whether such a function's body is running, so that those which it calls have no say."""
         self.streams: TracedStreams | None = None
         """None until the body uses a random generator. See `streams`."""
         self.loop: Scope | None = None

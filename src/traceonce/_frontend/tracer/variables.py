@@ -168,6 +168,8 @@ class VariableTable:
                 "the initial value of a to.Variable is not known until the function runs. "
                 "Start it from zeros and assign to it"
             )
+        # An input may be on a device.
+        values.update({x: np.asarray(values[x]) for x in inputs if x not in self._evaluator.known})
         with np.errstate(all="ignore"):
             for each in ancestors([node], known=values):
                 values[each] = evaluate(each, values)

@@ -14,18 +14,24 @@ from traceonce._function.traces import DataPattern
 from traceonce._ir.graph.strings import as_strings, holds_strings, is_string
 from traceonce._ir.graph.types import DTYPES, ELEMENTS, Array, DType, is_inexact
 from traceonce._ir.ops.elementwise import convert
+from traceonce._state.device_array import DeviceArray, DeviceScalar, as_device_array, placed
 
 _BEHAVIOUR = ("__array_ufunc__", "__array_function__", "__getitem__", "__add__", "__mul__")
 
 
 def accept(leaf: Any, name: str) -> Any:
-    """Anything array-like as a plain ndarray in native byte order. Other leaves pass unchanged."""
+    """Anything array-like as a plain ndarray in native byte order, or else as a device array.
+
+    Other leaves pass unchanged.
+    """
     kind = type(leaf)
     if kind is not np.ndarray:
         if isinstance(leaf, Tracer):
             raise TraceError(f"{name} is a traced value whose function has returned")
         if isinstance(leaf, BaseVariable | np.generic | type):
             return leaf
+        if (on_device := as_device_array(leaf)) is not None:
+            return on_device
         if isinstance(leaf, np.ndarray) and _adds_behaviour(kind):
             raise ArgumentError(
                 f"{name} is a {kind.__name__}, whose arithmetic is not an ndarray's. "
@@ -65,6 +71,8 @@ def cast(leaf: Any, pattern: DataPattern, name: str) -> Any:
         return _cast_traced(leaf, pattern)
     if pattern.dtype.hasobject:
         return _cast_strings(leaf, pattern, name)
+    if isinstance(leaf, DeviceArray):
+        return _cast_on_device(leaf, pattern, name)
     return _cast_numbers(leaf, pattern, name)
 
 
@@ -83,6 +91,14 @@ def _cast_traced(leaf: Tracer, pattern: DataPattern) -> Tracer:
     if not _may_cast(node.dtype, pattern.dtype, is_python=kind is Kind.PYTHON):
         return leaf
     return wrap(convert(node, pattern.dtype), pattern.kind)
+
+
+def _cast_on_device(leaf: DeviceArray, pattern: DataPattern, name: str) -> Any:
+    kind = Kind.SCALAR if type(leaf) is DeviceScalar else Kind.ARRAY
+    if (kind, leaf.dtype) == (pattern.kind, pattern.dtype) or leaf.ndim != len(pattern.shape):
+        return leaf
+    converted = _cast_numbers(leaf.numpy(), pattern, name)
+    return converted if pattern.kind is Kind.PYTHON else placed(converted, leaf.device)
 
 
 def _cast_numbers(leaf: Any, pattern: DataPattern, name: str) -> Any:

@@ -40,11 +40,14 @@ from traceonce._ir.graph.strings import holds_strings, is_string
 from traceonce._ir.graph.types import BOOL, COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops.shaping import conform
 from traceonce._pandas import ForeignFrame
+from traceonce._state.device_array import DeviceArray, DeviceScalar, to_host
 from traceonce._state.watched_array import WatchedArray
 
-_ARRAY = "type({0}) is ndarray and ({0}.dtype is {1} or {0}.dtype == {1})"
+_ARRAY = (
+    "(type({0}) is ndarray or type({0}) is DeviceArray) and ({0}.dtype is {1} or {0}.dtype == {1})"
+)
 # A traced scalar would pass `isinstance`.
-_SCALAR = "type({0}) is {1}.type or issubclass(type({0}), generic) and {0}.dtype == {1}"
+_SCALAR = "type({0}) is {1}.type or issubclass(type({0}), scalars) and {0}.dtype == {1}"
 _PYTHON_NUMBERS = {
     BOOL: "type({0}) is bool",
     INT64: f"type({{0}}) is int and {-(2**63)} <= {{0}} < {2**63}",
@@ -52,13 +55,14 @@ _PYTHON_NUMBERS = {
     COMPLEX128: "type({0}) is complex",
 }
 _HELPERS = {
-    "generic": np.generic,
+    "DeviceArray": DeviceArray,
     "holds_strings": holds_strings,
     "is_number_list": is_number_list,
     "is_string": is_string,
     "is_string_list": is_string_list,
     "ndarray": np.ndarray,
     "same_value": same_value,
+    "scalars": (np.generic, DeviceScalar),
 }
 """The names that the source of a test may use."""
 
@@ -198,7 +202,7 @@ def _accept(given: Any, pattern: Pattern | None, name: str) -> Any:
 def _accept_in_trace(given: Any, pattern: Pattern | None, name: str) -> Any:
     if isinstance(pattern, DataPattern):
         if not any(map(holds_tracer, nests.flatten(given)[0])):
-            return accept(given, name)
+            return to_host(accept(given, name))
         return given if isinstance(given, Tracer) else wrap(node_of(given), Kind.ARRAY)
     is_number = isinstance(given, Tracer) and kind_of(given) is Kind.PYTHON
     if (

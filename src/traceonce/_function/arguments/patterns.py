@@ -15,6 +15,7 @@ from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import DataPattern, Outer, Pattern, StaticLeaf
 from traceonce._ir.graph.strings import holds_strings, is_string
 from traceonce._ir.graph.types import DTYPES, INT64, STRING, dtype_name
+from traceonce._state.device_array import DeviceArray, DeviceScalar
 
 SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}
 """Maps each numeric dtype that a graph can take to the graph's own object for it."""
@@ -26,9 +27,9 @@ def as_data(value: Any) -> DataPattern | None:
         return DataPattern(Kind.PYTHON, PYTHON_DTYPES[type(value)])
     if type(value) is int:
         return DataPattern(Kind.PYTHON, INT64) if -(2**63) <= value < 2**63 else None
-    if type(value) is np.ndarray and value.dtype in SUPPORTED:
+    if type(value) in (np.ndarray, DeviceArray) and value.dtype in SUPPORTED:
         return DataPattern(Kind.ARRAY, SUPPORTED[value.dtype], value.shape)
-    if issubclass(type(value), np.generic) and value.dtype in SUPPORTED:
+    if issubclass(type(value), np.generic | DeviceScalar) and value.dtype in SUPPORTED:
         return DataPattern(Kind.SCALAR, SUPPORTED[value.dtype])
     return None
 
@@ -76,7 +77,9 @@ def example_of(leaf: Any) -> Any:
         return [type(leaf[0])()] * len(leaf)
     if isinstance(leaf, np.ndarray) and holds_strings(leaf):
         return np.broadcast_to(np.array(b"", object), leaf.shape)
-    if isinstance(leaf, np.ndarray) and data:
+    if type(leaf) is DeviceScalar:
+        return leaf.numpy()
+    if isinstance(leaf, np.ndarray | DeviceArray) and data:
         return np.ndarray(leaf.shape, data.dtype, np.zeros(1, data.dtype), strides=(0,) * leaf.ndim)
     return leaf if data or is_string(leaf) else None
 

@@ -19,6 +19,7 @@ from traceonce._function.arguments.patterns import pattern_of
 from traceonce._function.arguments.signatures import PythonFunction, call_with
 from traceonce._function.dispatch.cache import TraceCache
 from traceonce._function.dispatch.eager import functions_run_eagerly, run_body, takes_derivatives
+from traceonce._function.dispatch.host_copies import with_host_copies
 from traceonce._function.dispatch.stub import make_stub
 from traceonce._function.execution.entries import CacheEntry
 from traceonce._function.execution.inlining import inline_body
@@ -26,10 +27,11 @@ from traceonce._function.execution.rollback import Undone, public_errors
 from traceonce._function.fallback import budget
 from traceonce._function.fallback.routing import Fallback, is_too_deep, mark_as_needing_graph
 from traceonce._function.options import FunctionOptions, inlining
-from traceonce._function.traces import FunctionTrace, Pattern
+from traceonce._function.traces import Pattern
 from traceonce._function.tracing.driver import TraceDriver
 from traceonce._pandas import NeedsPart, Unboxer
 from traceonce._state.call_log import FAST_PATH_BLOCKERS, open_call_logs
+from traceonce._state.device_storage import CPU, opened
 from traceonce._user_code import claim
 
 _MOST_NOTED_CALLS = 8
@@ -82,15 +84,19 @@ class Dispatcher:
 
     def call(self, values: Values, failure: Undone | None = None) -> Any:
         """Run a call that no fast path took as it came, or whose fast path had this `failure`."""
+        device = self.function.options.runs_on
         if self._decorated is not None and functions_run_eagerly():
-            return self._run_eagerly(values)
+            run_eagerly = self._eager_runner(values)
+            return with_host_copies(run_eagerly, values.values(), device)(*values.values())
+        if device and device != CPU:
+            opened(device)  # A missing device is an error even if Python would run all the body.
         if self._mode is TraceMode.REGION:
             return self._run_compiled(values, failure)
         if not self._may_fall_back:
             with public_errors():
                 return self._run_compiled(values, failure)
         if run := self.fallback.route_for(values, has_failed=failure is not None):
-            return run(*values.values())
+            return with_host_copies(run, values.values(), device)(*values.values())
         try:
             if not self.cache.entries and type(self.function.fn) is FunctionType:
                 budget.check(self.function.fn.__code__)
@@ -188,12 +194,13 @@ class Dispatcher:
         if has_tape:
             mark_as_needing_graph(cause)
         if self.declared or has_tape:
-            names = list(values)
-
-            def run(*given: Any) -> Any:
-                return self._run_eagerly(dict(zip(names, given, strict=True)))
-
+            run = self._eager_runner(values)
+        run = with_host_copies(run, values.values(), self.function.options.runs_on)
         return self.fallback.serve(values, run, cause)
+
+    def _eager_runner(self, values: Values) -> Callable[..., Any]:
+        names = list(values)
+        return lambda *given: self._run_eagerly(dict(zip(names, given, strict=True)))
 
     def _run_eagerly(self, values: Values) -> Any:
         fn, run = self.function.fn, self.fallback.run
@@ -206,7 +213,10 @@ class Dispatcher:
         """What compiles and runs the closures of one region, with all their variables as inputs."""
         own = self.function.options
         options = FunctionOptions(
-            jit_compile=own.jit_compile, autograph=own.autograph, fastmath=own.fastmath
+            jit_compile=own.jit_compile,
+            autograph=own.autograph,
+            fastmath=own.fastmath,
+            device=own.device,
         )
         region = internal_dispatcher(_run_region, options, TraceMode.REGION, lifts_closures=True)
         region.driver.hints.inspects_types = self.driver.hints.inspects_types
@@ -254,12 +264,12 @@ class Dispatcher:
                 except NeedsPart as need:
                     self.driver.texts.add(need.column)
 
-    def trace_for(self, values: Values) -> tuple[FunctionTrace, list[Any]]:
-        """The trace that would serve a call, and the arguments of its graph."""
+    def graph_call(self, values: Values) -> tuple[CacheEntry, list[Any]]:
+        """The entry that would serve a call, and the arguments of its graph, wherever they lie."""
         call, entry = self.entry_for(values)
         with self.driver.lock, public_errors():
             entry = self.driver.with_constant_draws(entry, call, DrawPolicy.DETACHED)
-        return entry.trace, entry.graph_arguments(call)
+        return entry, entry.graph_arguments(call)
 
 
 def internal_dispatcher(

@@ -16,6 +16,7 @@ from traceonce._function.arguments.calls import Declared, FlatCall, MatchedCall,
 from traceonce._state import call_log
 from traceonce._state.array_box import ArrayBox
 from traceonce._state.call_log import FAST_PATH_BLOCKERS, LoggedValue
+from traceonce._state.transactions import value_of
 from traceonce._state.watched_array import WatchedArray, is_inexact
 
 _EAGERLY = object()
@@ -94,7 +95,7 @@ def _without_variables(result: Any) -> Any:
     def plain(leaf: Any) -> Any:
         if not isinstance(leaf, ArrayBox):
             return leaf
-        return leaf.copy() if call_log.open_call_logs() else leaf._value.copy()
+        return leaf.copy() if call_log.open_call_logs() else value_of(leaf).copy()
 
     has_holders = any(isinstance(leaf, ArrayBox) for leaf in nests.flatten(result)[0])
     return nests.map_leaves(plain, result) if has_holders else result

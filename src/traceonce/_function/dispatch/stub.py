@@ -14,6 +14,7 @@ from traceonce._function.execution.fast_path import FastPath
 from traceonce._function.execution.rollback import Undone
 from traceonce._function.fallback.routing import Route
 from traceonce._state.call_log import FAST_PATH_BLOCKERS
+from traceonce._state.device_array import DEVICE_ARRAYS_IN_USE
 
 
 def make_stub(
@@ -48,7 +49,9 @@ def make_stub(
             writer.block("else:"),
             writer.block(f"for _to_test, _to_run in {writer.name(routes)}:"),
         ):
-            writer.add(f"if _to_test({values}): return _to_run({values})")
+            # The dispatcher takes a route for a call that may have device arrays.
+            applies = f"not {writer.name(DEVICE_ARRAYS_IN_USE)} and _to_test({values})"
+            writer.add(f"if {applies}: return _to_run({values})")
     writer.add(f"return {writer.name(call)}({named}, _to_failure)")
     stub = writer.define(header)
     stub.__name__ = stub.__qualname__ = name

@@ -22,6 +22,7 @@ from traceonce._function.execution.writeback import check_overlaps, run_and_writ
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._locks import cached_property
 from traceonce._state.call_log import open_call_logs
+from traceonce._state.device_storage import CPU
 from traceonce._state.transactions import Transaction
 
 
@@ -31,6 +32,8 @@ class CacheEntry:
 
     trace: FunctionTrace
     jit_compile: bool
+    device: str | None = CPU
+    """None if each call goes by the device arrays that it reads."""
     loose: frozenset[str] = frozenset()
     """The parameters for which a signature lets Python's numbers pass for NumPy's."""
     mode: TraceMode | None = None
@@ -53,20 +56,26 @@ class CacheEntry:
     """What tracing printed and counted. It waits for the first call, which Python may yet redo."""
 
     @cached_property
-    def _pure(self) -> Program:
+    def pure(self) -> Program:
         """The program that changes no argument in place, as a tape needs."""
-        return Program(self.trace.graph, {}, jit_compile=self.jit_compile)
+        return Program(self.trace, self.side_effects, self.device, jit_compile=self.jit_compile)
 
     @cached_property
     def _program(self) -> Runnable:
-        trace, program = self.trace, self._pure
+        trace, program = self.trace, self.pure
         if trace.written:
-            program = Program(trace.graph, trace.written_results, jit_compile=self.jit_compile)
+            program = Program(
+                trace,
+                self.side_effects,
+                self.device,
+                jit_compile=self.jit_compile,
+                writes_in_place=True,
+            )
         return runnable(program, trace)
 
     @cached_property
     def _as_step(self) -> GraphCall:
-        return GraphCall(self.trace.graph)
+        return GraphCall(self.trace.graph, self.device)
 
     @cached_property
     def fast_path(self) -> FastPath:
@@ -77,7 +86,10 @@ class CacheEntry:
         if self.mode is not None:
             has_stores = effects is not None and effects.has_writes
             rollback = Rollback(
-                self.trace, has_stores=has_stores, is_region=self.mode is TraceMode.REGION
+                self.trace,
+                has_stores=has_stores,
+                is_region=self.mode is TraceMode.REGION,
+                is_in_place=self.device in (CPU, None),
             )
         writer = FastPathWriter(self.trace, effects)
         writer.write_tests(guards, self.captured, self.loose)
@@ -107,7 +119,7 @@ class CacheEntry:
                 raise
             raise Undone(error) from None
         if open_call_logs():
-            return TapedCall(call, self.trace, self._pure, self._as_step).serve(fast_path)
+            return TapedCall(call, self.trace, self.pure, self._as_step).serve(fast_path)
         return run_and_write_back(call, self.trace, fast_path)
 
     def _check_conversions(self, call: MatchedCall) -> None:
@@ -132,7 +144,7 @@ class CacheEntry:
         return result
 
     def graph_arguments(self, call: MatchedCall) -> list[Any]:
-        """What the graph would be passed for a call that the entry serves."""
+        """What the graph would be passed for a call that the entry serves, wherever it lies."""
         trace, value = self.trace, evaluation_for(call).value
         if trace.streams:
             raise TraceError(
@@ -141,7 +153,7 @@ class CacheEntry:
             )
         leaves = zip([*call.leaves, *map(value, self.captured)], trace.patterns, strict=True)
         data = [leaf for leaf, pattern in leaves if isinstance(pattern, DataPattern)]
-        return [*data, *[True] * trace.has_effects, *Transaction(trace.variables).snapshot()]
+        return [*data, *[True] * trace.has_effects, *Transaction(trace.variables).held()]
 
     def failed_guards(self, call: MatchedCall) -> list[Guard]:
         return evaluation_for(call).failed(self.guards)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.cpu.runtime.random_streams import StreamTable
+from traceonce._function.execution.placement import Placement, are_on_host, device_for
+from traceonce._function.execution.recipes import SideEffects
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.interpreter import interpret, run
 from traceonce._ir.graph.types import Array
+from traceonce._state.device_storage import CPU, opened
 from traceonce._state.transactions import Transaction
+
+if TYPE_CHECKING:
+    from traceonce._backends.gpu.executable import DeviceExecutable
+    from traceonce._backends.gpu.stopwatch import Lap
 
 _REMEMBERED_ANSWERS = 256
 _RESTORERS = "_restorers"
@@ -29,23 +36,71 @@ class Runnable(Protocol):
 
 
 class Program:
-    """A graph to run. It compiles on its first call, so printing or saving a trace does not."""
+    """A trace's graph to run. It compiles on its first call, so printing or saving does not.
 
-    __slots__ = ("_executable", "_graph", "fast")
+    With no `device`, each call goes by the device arrays among its arguments.
+    """
 
-    def __init__(self, graph: Graph, written: Mapping[int, int], *, jit_compile: bool) -> None:
-        self._graph = graph
-        self._executable = Executable(graph, written) if jit_compile else None
+    def __init__(
+        self,
+        trace: FunctionTrace,
+        effects: SideEffects | None,
+        device: str | None,
+        *,
+        jit_compile: bool,
+        writes_in_place: bool = False,
+    ) -> None:
+        self._trace, self._effects, self._device = trace, effects, device
+        written = trace.written_results if writes_in_place else {}
+        self._executable = Executable(trace.graph, written) if jit_compile else None
+        self._known_placement: Placement | None = None
+        self._on_devices: dict[str, DeviceExecutable] = {}
         self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
         """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
 
-    def run(self, *arguments: Any) -> tuple[Array, ...]:
-        """Run on arguments that are known to fit, in any layout."""
+    @property
+    def _placement(self) -> Placement:
+        self._known_placement = self._known_placement or Placement(self._trace, self._effects)
+        return self._known_placement
+
+    def run(self, *arguments: Any) -> tuple[Any, ...]:
+        """Run on arguments that are known to fit, in any layout and on any device."""
+        if self._device in (CPU, None) and are_on_host(arguments):
+            return self._run_on_cpu(*arguments)
+        device = device_for(self._device, arguments)
+        run = self._run_on_cpu if device == CPU else self._executable_on(device)
+        operands = self._placement.operands(arguments, device)
+        return self._placement.results(run(*operands), arguments, operands)
+
+    def _run_on_cpu(self, *arguments: Any) -> tuple[Array, ...]:
         if self._executable is None:
-            return interpret(self._graph, *arguments)
+            return interpret(self._trace.graph, *arguments)
         results = self._executable(*arguments)
         self.fast = self._executable.fast
         return results
+
+    def _executable_on(self, device: str) -> DeviceExecutable:
+        if device not in self._on_devices:
+            from traceonce._backends.gpu.executable import DeviceExecutable
+
+            self._on_devices[device] = DeviceExecutable(self._trace.graph, opened(device))
+        return self._on_devices[device]
+
+    def laps(self, arguments: Sequence[Any], device: str) -> list[Lap]:
+        """Time the steps of one run on a device other than the CPU. It changes no value."""
+        executable = self._executable_on(device)
+        return executable.laps(*self._placement.operands(arguments, device))
+
+
+def describe_device(device: str | None, graphs: Iterable[Graph]) -> list[str]:
+    """Lines for `explain`: none for the CPU, or else the device and what is left to the host."""
+    if device in (CPU, None):
+        return []
+    from traceonce._backends.gpu.executable import host_work
+
+    work = dict.fromkeys(f"   {line}" for graph in graphs for line in host_work(graph))
+    ending = ", but for this work, which runs on the host:" if work else "."
+    return [f"It runs on the device {device}{ending}", *work]
 
 
 def runnable(program: Runnable, trace: FunctionTrace) -> Runnable:

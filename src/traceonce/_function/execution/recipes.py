@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -48,6 +48,7 @@ class CallRecipe:
 
     function: Callable[..., Any]
     arguments: tuple[Recipe, ...]
+    is_view: bool = False
 
 
 @dataclass(eq=False)
@@ -95,16 +96,34 @@ class SideEffects(NamedTuple):
 
     def sources(self) -> Iterator[Source]:
         """All that must be loaded before anything is stored."""
-        pending: list[Any] = [self.result, *(x for each in self.stores for x in (each[0], each[2]))]
-        pending += (x for each in self.extensions for x in each)
-        seen = set()
-        while pending:
-            if (recipe := pending.pop()) not in seen:
-                seen.add(recipe)
-                if type(recipe) is Source:
-                    yield recipe
-                pending += recipe.parts.values() if type(recipe) is ObjectRecipe else ()
-                pending += recipe.arguments if type(recipe) is CallRecipe else ()
+        return (each for each in self._recipes() if type(each) is Source)
+
+    def converted_outputs(self) -> Iterator[int]:
+        """The outputs that must be ndarrays, since views, lists or boxes are made of them."""
+        converters = [
+            each
+            for each in self._recipes()
+            if type(each) is BoxRecipe
+            or (type(each) is CallRecipe and each.is_view)
+            or (type(each) is ObjectRecipe and each.kind is nests.UnstackedList)
+        ]
+        return (each.position for each in _within(converters) if type(each) is OutputRecipe)
+
+    def _recipes(self) -> Iterator[Recipe]:
+        roots: list[Any] = [self.result, *(x for each in self.stores for x in (each[0], each[2]))]
+        return _within(roots + [x for each in self.extensions for x in each])
+
+
+def _within(recipes: Iterable[Recipe]) -> Iterator[Recipe]:
+    """Some recipes, and all their parts."""
+    pending, seen = list(recipes), set()
+    while pending:
+        if (recipe := pending.pop()) not in seen:
+            seen.add(recipe)
+            yield recipe
+            pending += recipe.parts.values() if type(recipe) is ObjectRecipe else ()
+            pending += recipe.arguments if type(recipe) is CallRecipe else ()
+            pending += recipe.leaves if type(recipe) is BoxRecipe else ()
 
 
 def is_in_argument_container(source: Source) -> bool:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from traceonce._errors import Raised, TraceError, Unsupported
+from traceonce._errors import DeviceError, Raised, TraceError, Unsupported
 from traceonce._function.execution.programs import take_restorers
 from traceonce._function.traces import FunctionTrace
 from traceonce._ir.graph import sizes
@@ -75,11 +75,14 @@ def public_errors() -> Iterator[None]:
 class Rollback:
     """Undoes the failed calls of one trace.
 
-    Every failure of a region is undone, since Python may go on after it even if it raises.
+    Every failure of a region is undone, since Python may go on after it even if it raises. The
+    written arguments need restoring only if the program works on them in place, as the CPU's may.
     """
 
-    def __init__(self, trace: FunctionTrace, *, has_stores: bool, is_region: bool) -> None:
-        self._trace, self._is_region = trace, is_region
+    def __init__(
+        self, trace: FunctionTrace, *, has_stores: bool, is_region: bool, is_in_place: bool
+    ) -> None:
+        self._trace, self._is_region, self._is_in_place = trace, is_region, is_in_place
         self._has_effects = has_stores or bool(trace.written or trace.replaced or trace.streams)
         if is_region and handlers.are_open and has_irreversible_effects(trace) and self._may_fail:
             raise Unsupported("it could not be undone for the `try` or `with` around it")
@@ -98,7 +101,7 @@ class Rollback:
 
     @property
     def needs_copies(self) -> bool:
-        return bool(self._trace.written) and self._may_fail
+        return self._is_in_place and bool(self._trace.written) and self._may_fail
 
     def copies(self, *written: Array) -> list[Array] | None:
         """What the written arrays hold before the call, if that is worth keeping."""
@@ -113,8 +116,9 @@ class Rollback:
         is_wanted = self._has_effects and not self._trace.assigned and _are_small(written)
         is_wanted = is_wanted or self._is_region or is_compiler_limit(error)
         restorers = take_restorers(error)
-        if not is_wanted or restorers is None or isinstance(error, MemoryError):
+        if not is_wanted or restorers is None or isinstance(error, MemoryError | DeviceError):
             return
+        written = written if self._is_in_place else ()
         if has_irreversible_effects(self._trace) or (written and copies is None):
             return
         for array, earlier in zip(written, copies or (), strict=True):

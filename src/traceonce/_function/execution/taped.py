@@ -14,6 +14,7 @@ from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._function.arguments.calls import MatchedCall
 from traceonce._function.execution.programs import Program, runnable
 from traceonce._function.execution.writeback import run_and_write_back
+from traceonce._function.options import calling_on
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.cloning import NodeMap
@@ -25,14 +26,16 @@ from traceonce._ir.ops.shaping import conform
 from traceonce._passes.autodiff.effects import without_effects
 from traceonce._state import call_log
 from traceonce._state.array_box import ArrayBox
+from traceonce._state.device_array import to_host
+from traceonce._state.device_storage import on_host
 from traceonce._state.watched_array import WatchedArray, watched_result
 
 
 class GraphCall:
     """A trace's graph, less its effects, as a function of traced arrays for a tape to replay."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, device: str | None) -> None:
+        self._graph, self._device = graph, device
 
     def __call__(self, *arrays: Any) -> list[Any]:
         ops = (node.op for node in self._graph.walk())
@@ -41,6 +44,10 @@ class GraphCall:
                 "a tape outside to.function cannot go back through draws from a NumPy or Python "
                 "generator. Take the derivative inside the function, or use a to.random.Generator"
             )
+        with calling_on(self._device):
+            return self._inlined(arrays)
+
+    def _inlined(self, arrays: tuple[Any, ...]) -> list[Any]:
         graph, copy = without_effects(self._graph), NodeMap()
         for taken, node in zip(graph.arguments, map(node_of, arrays), strict=True):
             for size, actual in zip(taken.shape, node.shape, strict=True):
@@ -80,6 +87,8 @@ class TapedCall:
         return self._noted(self._program.fast(*arguments), arguments)
 
     def run(self, *arguments: Any) -> Any:
+        if self._trace.variables or any(isinstance(x, ArrayBox) for x in self._call.given):
+            arguments = tuple(map(to_host, arguments))  # The log and its results are on the host.
         return self._noted(self._program.run(*arguments), arguments)
 
     def _noted(self, results: Any, arguments: tuple[Any, ...]) -> Any:
@@ -91,13 +100,16 @@ class TapedCall:
         ]
         origins += [*[None] * (trace.has_effects + bool(trace.streams)), *trace.variables]
         followed = [
-            origin._logged_value(argument) if isinstance(origin, ArrayBox) else None
+            origin._logged_value(on_host(argument)) if isinstance(origin, ArrayBox) else None
             for origin, argument in zip(origins, arguments, strict=True)
         ]
         if not any(followed):
             return results
         values = [
-            value or call_log.constant(array if isinstance(origin, ArrayBox) else np.array(array))
+            value
+            or call_log.constant(
+                on_host(array) if isinstance(origin, ArrayBox) else np.array(array)
+            )
             for value, origin, array in zip(followed, origins, arguments, strict=True)
         ]
         leaves, structure = nests.flatten((values, {}))

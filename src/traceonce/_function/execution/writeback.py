@@ -15,6 +15,8 @@ from traceonce._function.arguments.leaves import accept
 from traceonce._function.traces import FunctionTrace
 from traceonce._ir.graph.types import Array
 from traceonce._state.array_box import ArrayBox
+from traceonce._state.device_array import DeviceArray, as_device_array
+from traceonce._state.device_storage import is_foreign_cuda
 
 
 def run_and_write_back(
@@ -53,9 +55,10 @@ def check_overlaps(call: MatchedCall, trace: FunctionTrace) -> None:
     if trace.replaced:
         check_apart(*_mutable_parts(call.values))
     if _written_copies(call, trace):
-        arrays = [at for at, x in enumerate(call.given) if issubclass(type(x), np.ndarray)]
+        given: list[Any] = [as_device_array(x) if is_foreign_cuda(x) else x for x in call.given]
+        arrays = [at for at, x in enumerate(given) if issubclass(type(x), np.ndarray | DeviceArray)]
         check_writes(
-            [call.given[position] for position in arrays],
+            [given[position] for position in arrays],
             [call.names[position] for position in arrays],
             [arrays.index(position) for position in trace.written if position in arrays],
         )
@@ -66,6 +69,9 @@ def _write_back(given: Any, contents: Array, name: str) -> None:
         given[:] = contents.tolist()
     elif isinstance(given, np.ndarray | ArrayBox):
         given[...] = contents
+    elif (own := as_device_array(given)) is not None:
+        if not np.may_share_memory(own, contents):
+            own[...] = contents
     elif contents.size and not np.may_share_memory(accept(given, name), contents):
         raise TraceError(
             f"the function writes to {name}, but a {type(given).__name__} gives only a copy of "

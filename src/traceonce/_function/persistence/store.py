@@ -33,10 +33,11 @@ from traceonce._function.persistence.probes import read_probes, write_probes
 from traceonce._function.requests import UNKNOWN, TraceRequest
 from traceonce._function.traces import DataPattern, Outer
 from traceonce._numpy import registry
+from traceonce._state.device_array import to_host
 from traceonce._user_code import claim
 
 _MOST_PROBE_LISTS = 32
-_ENTRY_FIELDS = ("trace", "side_effects", "reads_bytes", "needs")
+_ENTRY_FIELDS = ("trace", "side_effects", "reads_bytes", "needs", "device")
 """What is stored of a `CacheEntry`. The rest comes from the request and the probes."""
 _written: set[str] = set()
 """The keys that this process has written. Within it, a new `Function` still traces anew."""
@@ -188,7 +189,7 @@ def _dump(*parts: Any) -> bytes:
 def _known_while_tracing(example: Any) -> Any:
     """What the body can learn of an input's value: the sizes of an array, or all of a number."""
     pattern = as_argument(example)
-    return pattern and (pattern.shape or example)
+    return pattern and (pattern.shape or to_host(example))
 
 
 def _reachable(calls: Sequence[Any], position: Callable[[Any], int | None]) -> Iterator[Any]:

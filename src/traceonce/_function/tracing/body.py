@@ -40,6 +40,7 @@ from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._function.tracing.inputs import ArgumentCopies, TraceInputs
 from traceonce._function.tracing.outputs import TraceBuilder
 from traceonce._function.tracing.side_effects import SideEffectFinder, require_exact_counters
+from traceonce._state.device_array import DeviceArray
 
 NEW_VARIABLE = guards.never("to.Variable in the body")
 _REMEMBERED_RUNS = 100
@@ -104,6 +105,8 @@ class BodyTracer:
         """
 
         def lift(source: Source, value: Any) -> Any:
+            if request.is_portable and isinstance(value, DeviceArray):
+                return value._snapshot()
             pattern = input_for(source, value) if active_recording() is record else None
             return pattern and inputs.add_captured(pattern, value, source)
 
@@ -151,6 +154,7 @@ class BodyTracer:
         entry = CacheEntry(
             trace,
             self._options.jit_compile,
+            self._options.runs_on or record.device,
             number=number,
             guards=[*capture.reads.guards.values(), *found],
             captured=tuple(inputs.captured),

@@ -30,6 +30,7 @@ from traceonce._function.tracing.body import BodyTracer, TraceLog
 from traceonce._locks import ForkSafeLock
 from traceonce._pandas import UntracedPart
 from traceonce._slow_notice import slow_notice
+from traceonce._state.device_array import DeviceArray
 
 _MOST_VARIANTS = 16
 _LARGE = 1 << 14
@@ -203,11 +204,14 @@ class TraceDriver:
         if data is None or request.is_portable:
             return None
         if (Hint.INPUT, source.label) not in self.hints:
-            if symbols is None or not self._widener or source.label in self.constants:
+            if symbols is None or source.label in self.constants:
+                return None
+            is_on_device = isinstance(value, DeviceArray)  # Each call would copy it to compare it.
+            if not (self._widener or is_on_device):
                 return None
             is_new = type(value) is not int and self._is_in_fresh_closure(source, request.mode)
             is_large = getattr(value, "nbytes", 0) >= _LARGE
-            if not (is_new or is_large or source.label in self.changed):
+            if not (is_new or is_large or is_on_device or source.label in self.changed):
                 return None
             symbols.add(source.label)
         widened = self._widen(data, source.label)

@@ -38,6 +38,7 @@ from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Parameter
 from traceonce._ir.graph.node import Node, current_trace
 from traceonce._ir.graph.types import FLAG, SIZE, ArrayType
+from traceonce._state.device_array import DeviceArray, to_host
 
 
 class TraceInputs:
@@ -102,8 +103,10 @@ class TraceInputs:
             node = self._parameter(ArrayType(pattern.dtype, shape))
             has_value = example is not UNKNOWN and not node.is_string
             if pattern.kind is not Kind.ARRAY and has_value:
-                self._record.evaluator.known[node] = pattern.dtype.type(example)
-            if example is not UNKNOWN:
+                self._record.evaluator.known[node] = pattern.dtype.type(to_host(example))
+            if isinstance(example, DeviceArray):  # It is copied only if its value is needed.
+                self._record.variables.examples[node] = example
+            elif example is not UNKNOWN:
                 self._record.variables.examples[node] = np.asarray(
                     example, node.dtype if node.is_string else None
                 )

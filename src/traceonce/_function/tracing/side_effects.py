@@ -286,7 +286,7 @@ class SideEffectFinder:
             return None
         numbers = (x if isinstance(x, Node) else from_size(x) for x in found[1])
         given = (self._of(trace_result(wrap(node, Kind.PYTHON))) for node in numbers)
-        return CallRecipe(found[0], (self._of(view._parent), *given))
+        return CallRecipe(found[0], (self._of(view._parent), *given), is_view=True)
 
     def _of_real(self, array: Any) -> Recipe:
         """The recipe for a constant array, which may be a view of an outer one."""

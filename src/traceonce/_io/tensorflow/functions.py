@@ -22,6 +22,7 @@ from traceonce._function.execution.rollback import Undone
 from traceonce._function.function import Function
 from traceonce._function.internal import dispatcher_of, internal_function
 from traceonce._function.loaded import LoadedFunction
+from traceonce._function.options import FunctionOptions
 from traceonce._function.specs import TensorSpec
 from traceonce._function.traces import ExportedFunction, StaticLeaf
 from traceonce._io import pickles
@@ -33,6 +34,7 @@ from traceonce._io.tensorflow.conversion.unsupported import unsupported_in
 from traceonce._io.tensorflow.conversion.values import tensor_of
 from traceonce._io.tensorflow.format.graphs import Subgraph
 from traceonce._io.tensorflow.format.specs import PartialSpec, specs_in, with_tensors
+from traceonce._ir.graph.graph import Graph
 from traceonce._locks import ForkSafeLock
 
 SAVED_RANKS = range(5)
@@ -157,7 +159,7 @@ class TensorFlowFunction(LoadedFunction):
         describe: Callable[[], list[Overload]],
         origin: Origin,
     ) -> None:
-        super().__init__(ExportedFunction(name, signature, ()))
+        super().__init__(ExportedFunction(name, signature, ()), origin[0].device)
         self._describe, self._lock = describe, ForkSafeLock()
         self._origin = origin
         self._known: list[Overload] | None = None
@@ -166,7 +168,7 @@ class TensorFlowFunction(LoadedFunction):
         """Whether Keras saved it only to rebuild a layer. `save` then makes no new trace of it."""
 
     def __fingerprint__(self) -> Any:
-        return self._name, self._signature, self._origin
+        return self._name, self._signature, self._origin, self._device
 
     @property
     def _overloads(self) -> list[Overload]:
@@ -246,7 +248,9 @@ class TensorFlowFunction(LoadedFunction):
         with self._lock:
             if (overload, ranks) not in self._functions:
                 function = internal_function(
-                    _Conversion(self, overload), declared=overload.declared(ranks)
+                    _Conversion(self, overload),
+                    FunctionOptions(device=self._device),
+                    declared=overload.declared(ranks),
                 )
                 self._functions[overload, ranks] = function
             return self._functions[overload, ranks]
@@ -274,6 +278,10 @@ class TensorFlowFunction(LoadedFunction):
 
     def _inline(self, values: Values) -> Any:
         return dispatcher_of(self._chosen(values)).inline(values)
+
+    def _graphs(self) -> list[Graph]:
+        caches = [dispatcher_of(each).cache for each in list(self._functions.values())]
+        return [entry.trace.graph for cache in caches for entry in cache.entries]
 
     def _options(self) -> list[str]:
         numbered = enumerate(self._overloads, 1)

@@ -15,11 +15,11 @@ from traceonce._io.tensorflow.tf1_model import MetaGraphReader
 from traceonce._io.tensorflow.tf2_model import ObjectGraphReader
 
 
-def load_saved_model(path: str, tags: str | Iterable[str] | None) -> Any:
+def load_saved_model(path: str, tags: str | Iterable[str] | None, device: str = "cpu") -> Any:
     try:
         folder = ModelFolder(path)
         graph = folder.meta_graph(tags)
-        model = ModelState(folder, FunctionLibrary(graph.graph_def.library))
+        model = ModelState(folder, FunctionLibrary(graph.graph_def.library), device)
         reader = ObjectGraphReader if graph.object_graph_def.nodes else MetaGraphReader
         root = reader(model, graph, TensorBundle(folder)).restore()
     except LoadError as cause:

@@ -49,7 +49,7 @@ def save(obj: Any, path: str | os.PathLike[str], signatures: Any = None) -> None
         raise SaveError(f"cannot save {path}: {cause}") from None
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], device: str = "cpu") -> Any:
     """Load what `save` wrote. The result also has `.signatures`, a dict of functions by name.
 
     A file that is damaged, edited, too large or of a newer format raises `LoadError`.
@@ -59,7 +59,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise LoadError(f"cannot load {path}: it is a folder or a device, not a file")
     with open(path, "rb") as file:
         try:
-            return _read(container.Reader(file))
+            return _read(container.Reader(file), device)
         except (Refused, GraphError) as cause:
             raise LoadError(f"cannot load {path}: {cause}") from None
         except MemoryError:
@@ -107,8 +107,8 @@ def _runnable(signatures: Signatures) -> dict[str, Any]:
     return runnable
 
 
-def _read(file: container.Reader) -> Any:
-    objects = read_objects(file)
+def _read(file: container.Reader, device: str) -> Any:
+    objects = read_objects(file, device)
     root = pick(objects, field(file.manifest, "root", int), "object")
     root.signatures = Signatures()
     for name, number in field(file.manifest, "signatures", dict).items():

@@ -21,13 +21,14 @@ from traceonce._ir.graph.types import DTYPES
 from traceonce._state.variable import Variable
 
 
-def read_objects(file: container.Reader) -> list[Any]:
-    return _ObjectReader(file).read()
+def read_objects(file: container.Reader, device: str) -> list[Any]:
+    return _ObjectReader(file, device).read()
 
 
 class _ObjectReader:
-    def __init__(self, file: container.Reader) -> None:
+    def __init__(self, file: container.Reader, device: str) -> None:
         self._file, self._records = file, field(file.manifest, "objects", list)
+        self._device = device
         self._objects: list[Any] = []
         self._nests: dict[int, tuple[type[Any], Sequence[Any]]] = {}
         """The container and the keys of each nest, by its number."""
@@ -45,7 +46,8 @@ class _ObjectReader:
         for record in self._records:
             objects.append(choose(makers, field(record, "kind", str), "kind of object")(record))
         for number, record in self._of_kind("function"):
-            objects[number] = restore(FunctionReader(self._file, graphs, objects).read(record))
+            exported = FunctionReader(self._file, graphs, objects).read(record)
+            objects[number] = restore(exported, self._device)
         self._make_tuples()
         for number, record in self._of_kind("dict", "library", "module"):
             own = objects[number] if record["kind"] == "dict" else vars(objects[number])

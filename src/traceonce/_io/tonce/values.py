@@ -17,6 +17,7 @@ from traceonce._io.tonce.arrays import ArrayWriter, read_array
 from traceonce._io.tonce.records import Record, Refused, brief, choose, expect, field
 from traceonce._io.tonce.stand_ins import stand_in
 from traceonce._ir.graph.types import DTYPES
+from traceonce._state.device_array import to_host
 
 _CONTAINERS: dict[str, type[Any]] = {
     "none": NoneType,
@@ -34,7 +35,7 @@ _TYPES: dict[str, type[Any]] = {
 
 def write_leaf(value: Any, arrays: ArrayWriter) -> Any:
     """A bool or a string stands as it is. Anything else is a pair of a tag and its contents."""
-    kind = type(value)
+    kind = type(value := to_host(value))
     if kind in (bool, str):
         return value
     if kind is int:  # In text, since many readers of JSON round large numbers.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._errors import GraphError, Raised, TraceError, Unsupported
+from traceonce._errors import DeviceError, GraphError, Raised, TraceError, Unsupported
 from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.containers.proxies import is_container_proxy
 from traceonce._frontend.python.state.conversion import active_conversion, trace_local
@@ -131,9 +131,9 @@ def _literal(value: Any, details: list[Node]) -> Any:
 def as_unsupported(error: Exception) -> Exception:
     """What to raise for an exception that ended an attempt to trace.
 
-    A fault of our own stays as it is, so that no slow path hides it.
+    A fault of our own or of a device stays as it is, so that no slow path hides it.
     """
-    if isinstance(error, Unsupported) or _is_our_fault(error):
+    if isinstance(error, Unsupported | DeviceError) or _is_our_fault(error):
         return error
     text = str(error).partition("\n")[0]
     if not isinstance(error, TraceError):

@@ -129,8 +129,8 @@ class SavedGradient(NamedTuple):
 class ModelState:
     """What the converters of one model share: its files, functions, resources and generator."""
 
-    def __init__(self, folder: ModelFolder, library: FunctionLibrary) -> None:
-        self.folder, self.library = folder, library
+    def __init__(self, folder: ModelFolder, library: FunctionLibrary, device: str = "cpu") -> None:
+        self.folder, self.library, self.device = folder, library, device
         self.gradients: dict[str, Callable[[], SavedGradient]] = {}
         """The custom gradients, by the name that an IdentityN gives."""
         self.skipped: list[str] = []
