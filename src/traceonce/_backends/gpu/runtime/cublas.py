@@ -70,7 +70,7 @@ class Cublas:
         transposes, m, n, k, a, b, c = column_major(product, result, left, right)
         # With a beta of 0 the result's old contents are not read, so a NaN there does no harm.
         alpha, beta = ctypes.byref(real(1)), ctypes.byref(real(0))
-        arguments = *transposes, m, n, k, alpha, *a, *b, beta, *c, product.count
+        arguments = *transposes, m, n, k, alpha, *a, *b, beta, *c, product.batch
         self._check(getattr(self._library, name)(self._handle, *arguments))
 
     def _check(self, status: int) -> None:

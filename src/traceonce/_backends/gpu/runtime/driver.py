@@ -13,10 +13,10 @@ Block: TypeAlias = Any
 
 
 class Product(NamedTuple):
-    """`count` matrix products in C order. A stride of 0 uses one matrix for them all."""
+    """A batch of matrix products in C order. A stride of 0 uses one matrix for them all."""
 
     dtype: DType
-    count: int
+    batch: int
     rows: int
     inner: int
     columns: int
