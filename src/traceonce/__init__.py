@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from traceonce import _numpy, _old_paths, _scipy  # noqa: F401
+from traceonce import _numpy, _old_paths, _scipy, _solvers  # noqa: F401
 from traceonce._api.control_flow.branches_and_loops import cond, scan, while_loop
 from traceonce._api.control_flow.maps import map_fn, vectorized_map, vmap
 from traceonce._api.custom_rules.decorators import custom_gradient, custom_jvp

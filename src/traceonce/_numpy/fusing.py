@@ -16,7 +16,7 @@ from traceonce._ir.graph.types import is_inexact
 from traceonce._ir.ops.elementwise import Elementwise, Fusable
 from traceonce._user_code import PACKAGE_FOLDER
 
-_OWN_MATHS = ("_scipy", "_io.tensorflow", "nn", "prob", "random")
+_OWN_MATHS = ("_scipy", "_solvers", "_io.tensorflow", "nn", "prob", "random")
 _OPERATORS = ("fusing", "math.elementwise", "python", "registry", "ufuncs")
 """The modules of `_numpy` that only pass an operator on."""
 

@@ -7,6 +7,7 @@ leaves out the keywords that it cannot honour. It may be written in public NumPy
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
@@ -32,6 +33,8 @@ BY_NAME: dict[str, Implementation] = {}
 """Those that were registered by dotted name."""
 NAMES: list[str] = []
 """Every function that was registered by dotted name, whether or not it has been imported."""
+DEFERRED: list[str] = []
+"""Our modules of rules that are imported only along with what they are for."""
 _SHAPE_QUERIES = frozenset({"ndim", "shape", "size", "isscalar", "iterable"})
 
 
@@ -50,7 +53,7 @@ class _PendingImports:
 
     def resolve(self) -> None:
         with self._lock:
-            if self._modules_seen != len(sys.modules):
+            while self._modules_seen != len(sys.modules):  # An action may add others.
                 self._modules_seen = len(sys.modules)
                 actions, self._actions = self._actions, []
                 for name, action in actions:
@@ -79,6 +82,12 @@ def when_imported(function: Any, action: Callable[[Any], None]) -> None:
         _pending.add(function, action)
     else:
         action(function)
+
+
+def defer_rules(subpackage: str, rules: str) -> None:
+    """Import a module of rules once the user has imported a subpackage, such as "scipy.signal"."""
+    DEFERRED.append(rules)
+    _pending.add(subpackage, lambda _: importlib.import_module(rules))
 
 
 def register_proxy(name: str, make: Callable[[Any], Proxy]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._numpy.registry import FUNCTIONS, MEMBERS, NAMES, implementation_of
+from traceonce._numpy.registry import DEFERRED, FUNCTIONS, MEMBERS, NAMES, implementation_of
 from traceonce._numpy.ufuncs import METHODS
 
 _MODULES = ("numpy", "numpy.fft", "numpy.lib.stride_tricks", "numpy.linalg", "math", "cmath")
@@ -40,6 +40,8 @@ def _is_traced(item: Any) -> bool:
 
 
 def _names() -> Iterator[str]:
+    for rules in DEFERRED:
+        importlib.import_module(rules)
     yield from NAMES
     yield from (f"numpy.ndarray.{name}" for name in MEMBERS if hasattr(np.ndarray, name))
     yield from (f"numpy.ufunc.{name}" for name in METHODS)
