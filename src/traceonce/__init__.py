@@ -8,6 +8,7 @@ from traceonce._api.control_flow.branches_and_loops import cond, scan, while_loo
 from traceonce._api.control_flow.maps import map_fn, vectorized_map, vmap
 from traceonce._api.custom_rules.decorators import custom_gradient, custom_jvp
 from traceonce._api.custom_rules.primitive import Primitive
+from traceonce._api.custom_rules.root import custom_root
 from traceonce._api.derivatives.forward import jvp, laplacian, stop_gradient
 from traceonce._api.derivatives.gradient_tape import (
     ForwardAccumulator,
@@ -65,6 +66,7 @@ __all__ = [
     "cond",
     "custom_gradient",
     "custom_jvp",
+    "custom_root",
     "device_put",
     "devices",
     "flatten",

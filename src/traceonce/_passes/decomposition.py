@@ -10,6 +10,7 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.custom import Overridden
+from traceonce._ir.ops.implicit import JacobianSolve
 
 
 def decomposition(op: Op, types: Sequence[ArrayType]) -> tuple[Graph, list[Node]] | None:
@@ -19,7 +20,7 @@ def decomposition(op: Op, types: Sequence[ArrayType]) -> tuple[Graph, list[Node]
         node = op.decompose(*parameters)
         return [] if node is None else results(node)
 
-    if isinstance(op, Overridden):  # Only lowering may drop a custom rule.
+    if isinstance(op, Overridden | JacobianSolve):  # Only lowering may drop a custom rule.
         return None
     body = trace_body(types, build)
     if not body.results:

@@ -17,6 +17,7 @@ from traceonce._ir.ops import (  # noqa: F401
     effects,
     elementwise,
     fourier,
+    implicit,
     indexing,
     linalg,
     prng,

@@ -5,5 +5,5 @@ transposes the linear part. `jvp_control.py` and `transpose_control.py` do the s
 loops, whose bodies they hand back to the pass. `activity.py` finds which values have tangents,
 `residuals.py` chooses what a loop saves for its backward pass, `effects.py` keeps effects from
 running twice, and `custom.py` applies the user's rules. `laplacian.py` is forward mode with a
-richer tangent.
+richer tangent. `implicit.py` differentiates roots.
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from traceonce._ir.graph.cloning import copy_node, inline, rebuild
 from traceonce._ir.graph.closures import close, trace_body
@@ -17,6 +17,12 @@ from traceonce._ir.ops.shaping import zeros_like
 from traceonce._passes.autodiff.activity import is_linear
 from traceonce._passes.batching.batch import vectorize
 from traceonce._passes.rewriting import map_subgraphs
+
+Linearize = Callable[[Graph, Nodes, Sequence[Tangent]], Sequence[Tangent]]
+"""The tangents of a graph's results from those of its operands, in the mode that is running."""
+
+GRAPH_RULES: dict[type[Op], Callable[[Node, Sequence[Tangent], Linearize], Tangent]] = {}
+"""The derivative rules that differentiate an op's own graphs. `implicit.py` fills it."""
 
 
 class BoundRule:

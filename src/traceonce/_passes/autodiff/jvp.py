@@ -16,6 +16,7 @@ from traceonce._ir.ops.control import Control, Nodes
 from traceonce._ir.ops.custom import Custom, Overridden
 from traceonce._ir.ops.shaping import zeros
 from traceonce._passes.autodiff.activity import has_floats
+from traceonce._passes.autodiff.custom import GRAPH_RULES
 from traceonce._passes.autodiff.effects import repeated_callback, without_effects
 from traceonce._passes.autodiff.jvp_control import (
     Dual,
@@ -38,7 +39,10 @@ class JvpRules:
     def by_rule(self, node: Node, tangents: Sequence[Tangent]) -> list[Tangent]:
         """A tangent for each result of a node, by its op's own rule. Raises NoRule without one."""
         rule = custom_tangent if isinstance(node.op, Custom) else node.op.jvp
-        tangent = rule(node, tangents)
+        if type(node.op) in GRAPH_RULES:
+            tangent = GRAPH_RULES[type(node.op)](node, tangents, _linearize)
+        else:
+            tangent = rule(node, tangents)
         found = [None] * len(node.types) if tangent is None else results(tangent)
         pairs = zip(found, node.types, strict=True)
         return [each if is_inexact(type.dtype) else None for each, type in pairs]
@@ -190,6 +194,15 @@ def jvp(
     """Apply a graph in the current trace, and give its results and their tangents."""
     values, found = FIRST_ORDER.through_graph(graph, operands, tangents)
     return values, [_defined(each) for each in found]
+
+
+def _linearize(graph: Graph, operands: Nodes, tangents: Sequence[Tangent]) -> list[Tangent]:
+    """The tangents of `jvp`, for a rule: one that is missing is an error only once it is used."""
+    found = FIRST_ORDER.through_graph(graph, operands, tangents)[1]
+    for each in found:
+        if isinstance(each, Undefined):
+            raise NoRule(each.reason)
+    return list(map(_defined, found))
 
 
 def _defined(tangent: MaybeTangent) -> Tangent:

@@ -22,7 +22,7 @@ from traceonce._ir.ops.custom import Custom, Overridden
 from traceonce._ir.ops.elementwise import StopGradient
 from traceonce._ir.ops.shaping import or_zeros, zeros_like
 from traceonce._passes.autodiff.activity import has_floats
-from traceonce._passes.autodiff.custom import BoundRule
+from traceonce._passes.autodiff.custom import GRAPH_RULES, BoundRule
 from traceonce._passes.autodiff.transpose import Opaque, Pull, Pulled, Take, Tangents, transpose
 from traceonce._passes.autodiff.transpose_control import control_pull
 from traceonce._passes.decomposition import decomposition
@@ -160,6 +160,8 @@ class _ReverseMode:
             return [each if flag else None for each, flag in pairs]
         if not self.follows_rules and isinstance(op, StopGradient | Overridden):
             return [tangents[op.position if isinstance(op, Overridden) else 0]]
+        if type(op) in GRAPH_RULES:
+            return [GRAPH_RULES[type(op)](node, tangents, self.linearize)]
         if isinstance(op, Custom):
             return [_by_custom_rule(node, tangents)]
         try:
