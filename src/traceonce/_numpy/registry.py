@@ -29,6 +29,8 @@ PROXIES: dict[type, Callable[[Any], Proxy]] = {}
 """For a class of another library, what makes the proxy for an instance that a body captured."""
 EXTENSIONS: dict[Implementation, str] = {}
 """The rules from `extend`, each with the names of its functions. They see into any nest."""
+HIGHER_ORDER: set[Implementation] = set()
+"""The rules that take the user's functions. See `higher_order`."""
 BY_NAME: dict[str, Implementation] = {}
 """Those that were registered by dotted name."""
 NAMES: list[str] = []
@@ -138,6 +140,16 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
     return register
 
 
+def higher_order(implementation: F) -> F:
+    """Mark the rule of a solver, which takes functions and passes other arguments on to them.
+
+    It applies also when only those functions hold traced values, and it is given proxies and
+    variables as they are.
+    """
+    HIGHER_ORDER.add(implementation)
+    return implementation
+
+
 def attribute(*names: str) -> Callable[[F], F]:
     """Register the getter of some attributes of traced values."""
 
@@ -190,7 +202,7 @@ def invoke(
 ) -> Any:
     """Call an implementation, unless an argument dispatches the call itself."""
     args = tuple(map(proxy_for, args))
-    for value in (*args, *kwargs.values()):
+    for value in () if implementation in HIGHER_ORDER else (*args, *kwargs.values()):
         for each in value if type(value) in (list, tuple) else (value,):
             if issubclass(type(each), BaseVariable | Proxy):
                 again = functools.partial(_call_method, name, implementation)

@@ -48,7 +48,7 @@ def custom_root(
     `converged` is false, the root's derivatives are NaN.
 
     Derivatives solve with the Jacobian of `residual`, by default as a dense matrix. Otherwise
-    `linear_solve(product, right, root, transposed)` gives the `y` for which `product(y)` is `right`.
+    `linear_solve(product, right, root, transposed)` gives the `y` with `product(y) == right`.
     `product` multiplies by the Jacobian at `root`, or by its transpose if `transposed`.
     """
     expect_callable(residual=residual, solve=solve)

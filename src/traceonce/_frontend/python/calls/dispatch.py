@@ -21,6 +21,7 @@ from traceonce._frontend.capture.context import Capture, TraceMode, active_captu
 from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.python.calls import container_methods, output, purity, random_generators
 from traceonce._frontend.python.calls.opaque import call_opaque, call_with_tracers
+from traceonce._frontend.python.calls.solvers import call_solver
 from traceonce._frontend.python.calls.stacking import TAKE_LISTS
 from traceonce._frontend.python.containers import lists
 from traceonce._frontend.python.containers.optionals import OneOf, TracedOptional
@@ -258,6 +259,8 @@ def _call_library(
     implementation = _implementation_of(function)
     if implementation or package == "numpy":
         args, kwargs = reading.read_all((args, kwargs))
+    if implementation is not None and implementation in registry.HIGHER_ORDER:
+        return call_solver(capture, function, implementation, args, kwargs)
     is_traced = holds_tracer([*args, *kwargs.values()])
     if is_traced and type(owner) is np.ndarray:
         return getattr(arrays.protected_copy(owner), function.__name__)(*args, **kwargs)
