@@ -67,3 +67,10 @@ def test_each_caller_gets_a_tree_of_its_own():
     script = run("def f(x): return x", {})
     source_of_f(script).tree.body.clear()
     assert source_of_f(script).tree.body
+
+
+def test_lambdas_on_one_line_may_differ_in_taking_star_args():
+    text = "pair = lambda x: x + 1, lambda *_: 0\n"
+    linecache.cache["<pair>"] = len(text), None, [text], "<pair>"
+    exec(compile(text, "<pair>", "exec"), namespace := {})
+    assert all(source_of(each.__code__, namespace) for each in namespace["pair"])

@@ -195,6 +195,8 @@ def _is_same_code(made: CodeType, code: CodeType) -> bool:
     """Python's own equality, but for what a decorator or a reloader may have changed."""
     if made.co_name != code.co_name or made.co_firstlineno != code.co_firstlineno:
         return False
+    if made.co_varnames != code.co_varnames:  # `replace` would raise for the flag of `*args`.
+        return False
     return made == code or made == code.replace(
         co_flags=made.co_flags, co_qualname=made.co_qualname
     )
