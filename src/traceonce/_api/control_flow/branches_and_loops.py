@@ -116,6 +116,7 @@ def scan(
     return carry, ys
 
 
+@scan_map.stacking()
 def _scan(fn: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> Any:
     def step(carry: Any, x: Any) -> tuple[Any, Any]:
         returned = call_user(fn, carry, x)

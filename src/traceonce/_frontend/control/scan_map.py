@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from traceonce._frontend.control.carries import Carries, CarryHints
@@ -63,6 +64,18 @@ def scan(
     return loop.finish(loop.preallocated(arrays) if arrays else loop.sequential())
 
 
+@contextlib.contextmanager
+def stacking() -> Iterator[None]:
+    """Mark a body whose results are stacked. See `Recording.is_stacking`."""
+    record = recording()
+    outer, record.is_stacking = record.is_stacking, True
+    try:
+        yield
+    finally:
+        record.is_stacking = outer
+
+
+@stacking()
 def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[Any, list[str]]:
     """The stacked results of `function` for each row, and why any part of it stays a loop."""
     loop = _RowLoop(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)
@@ -73,6 +86,7 @@ def map_rows(function: Callable[[Any], Any], rows: Rows, threads: int) -> tuple[
     return loop.finish(made)[1], reasons
 
 
+@stacking()
 def map_part(function: Callable[[Any], Any], rows: Rows, threads: int, first: Size) -> Any:
     """Like `map_rows`, for a longer map's rows from `first` on. They get the same random draws."""
     loop = _RowLoop(lambda _, row: (None, function(row)), Carries(None, ""), rows, reverse=False)

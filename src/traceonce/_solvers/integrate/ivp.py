@@ -1,0 +1,326 @@
+"""The rules for `solve_ivp` and `odeint`: their arguments, checks and results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.integrate
+
+from traceonce._errors import TraceError, Unsupported
+from traceonce._frontend.python.operations.attributes import get_attribute
+from traceonce._frontend.tracer.recording import call_user, recording
+from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.closures import trace_body
+from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64, ArrayType
+from traceonce._ir.ops.elementwise import convert, equal, maximum, where
+from traceonce._ir.ops.shaping import broadcast, concatenate, conform, slice_axis, transpose
+from traceonce._ir.ops.warning import Warn
+from traceonce._numpy.composing import checked
+from traceonce._numpy.registry import higher_order, implements
+from traceonce._numpy.values import (
+    as_array,
+    broadcast_assigned,
+    cast,
+    error,
+    flat,
+    new_array,
+    python_int,
+)
+from traceonce._solvers.integrate.functions import Closure, as_scalar, trace_function
+from traceonce._solvers.integrate.graphs import EPSILON, extent, integer, real, row
+from traceonce._solvers.integrate.outputs import Solution
+from traceonce._solvers.integrate.results import DenseSolution, OdeResult, as_parts, from_parts
+from traceonce._solvers.integrate.rosenbrock import NAMES, STIFF
+from traceonce._solvers.integrate.stepping import Problem
+
+_ODEINT_TOLERANCE = 1.49012e-8
+_ODEINT_STEPS, _ATTEMPTS_FOR_A_STEP = 500, 200
+"""LSODA's orders go up to 12, so a bound on its steps must allow for many more of ours."""
+
+Call = Callable[[Node, Any], Node]
+"""A function of the user's, from the time's node and the traced state."""
+
+
+@implements("scipy.integrate.solve_ivp")
+@higher_order
+def _solve_ivp(
+    fun: Any,
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: Any = False,
+    events: Any = None,
+    vectorized: Any = False,
+    args: Any = None,
+    *,
+    rtol: Any = 1e-3,
+    atol: Any = 1e-6,
+    max_step: Any = math.inf,
+    first_step: Any = None,
+    **others: Any,
+) -> Any:
+    name = _method_name(method)
+    for option, value in others.items():
+        if value is not None or name not in STIFF or option not in ("jac", "jac_sparsity"):
+            why = ", and the Jacobian comes from autodiff" if name in STIFF else ""
+            raise refusal(f"solve_ivp cannot be traced with `{option}`{why}. Leave it out")
+    t0, t1 = (as_scalar(each) for each in t_span)
+    try:
+        extra = () if args is None else tuple(args)
+    except TypeError:
+        message = "Supplied 'args' cannot be unpacked. Please supply `args` as a tuple"
+        raise error(TypeError, message) from None
+    watched = [] if events is None else [events] if callable(events) else list(events)
+
+    def slope(t: Node, y: Any) -> Node:
+        found = node_of(
+            call_user(fun, wrap(t, Kind.SCALAR), y[:, None] if vectorized else y, *extra)
+        )
+        return flat(found) if vectorized else found
+
+    def event(function: Any) -> Call:
+        return lambda t, y: as_scalar(call_user(function, wrap(t, Kind.SCALAR), y, *extra))
+
+    start, times = _initial_state(y0, name), None if t_eval is None else cast(t_eval, FLOAT64)
+    is_complex, reached = start.dtype.kind == "c", (fun, extra, watched)
+    function, start = _system([slope, *map(event, watched)], start, reached, "solve_ivp", name)
+    first = real(0) if first_step is None else as_scalar(first_step)
+    problem = _problem(t0, t1, start, rtol, atol, as_scalar(max_step), first)
+    problem = _checked(problem, times, has_first_step=first_step is not None)
+    options = [(as_scalar(_setting(x, "direction")), _terminal(x)) for x in watched]
+    solution = Solution(
+        function,
+        name,
+        problem,
+        times,
+        events=options,
+        is_dense=bool(dense_output),
+        is_complex=is_complex,
+    )
+    if times is None:
+        times, states = solution.steps()
+    else:
+        states = solution.samples()
+        # In a map, a failure must not change the shape, so the rows that it missed stay as NaN.
+        if not recording().is_stacking or any(terminal for _, terminal in options):
+            count = extent(where(equal(t0, t1), 0, solution.sampled))
+            times, states = (slice_axis(each, 0, 0, count) for each in (times, states))
+    found = solution.events()
+    y_events = (from_parts(slice_axis(x, 1, 1, x.shape[1] - 1), is_complex) for x in found)
+    numbers = {
+        "nfev": solution.evaluations,
+        "njev": solution.factorizations,
+        "nlu": solution.factorizations,
+        "status": where(solution.success, convert(solution.stops, INT64), -1),
+        "success": solution.success,
+    }
+    fields = {
+        "t": new_array(times),
+        "y": new_array(transpose(from_parts(states, is_complex), (1, 0))),
+        "sol": DenseSolution.of(solution, is_complex) if dense_output else None,
+        "t_events": None
+        if events is None
+        else [new_array(row(transpose(x, (1, 0)), 0)) for x in found],
+        "y_events": None if events is None else list(map(new_array, y_events)),
+    }
+    return OdeResult(fields | {key: wrap(node, Kind.PYTHON) for key, node in numbers.items()})
+
+
+@implements("scipy.integrate.odeint")
+@higher_order
+def _odeint(
+    func: Any,
+    y0: Any,
+    t: Any,
+    args: Any = (),
+    Dfun: Any = None,
+    col_deriv: Any = 0,
+    full_output: Any = 0,
+    *,
+    rtol: Any = None,
+    atol: Any = None,
+    h0: Any = 0.0,
+    hmax: Any = 0.0,
+    mxstep: Any = 0,
+    tfirst: Any = False,
+) -> Any:
+    if Dfun is not None:
+        raise refusal("odeint cannot be traced with `Dfun`. Leave it out, and autodiff finds it")
+    if full_output:
+        raise refusal("odeint cannot be traced with `full_output`. Use solve_ivp")
+    start, times = node_of(y0), cast(t, FLOAT64)
+    if not isinstance(args, tuple) or start.dtype.kind == "c" or start.rank > 1 or times.rank != 1:
+        raise refusal("odeint needs a tuple of args, and real vectors for `y0` and `t`")
+
+    def slope(t: Node, y: Any) -> Node:
+        pair = (wrap(t, Kind.PYTHON), y)
+        found = node_of(call_user(func, *(pair if tfirst else pair[::-1]), *args))
+        if found.rank > 1:
+            message = (
+                f"The array return by func must be one-dimensional, but got ndim={found.rank}."
+            )
+            raise error(RuntimeError, message)
+        fits = python_int(sizes.product(found.shape)) == y.shape[0]
+        message = "The size of the array returned by func does not match the size of y0."
+        return node_of(checked(new_array(flat(found)), fits, RuntimeError, message))
+
+    function, start = _system(
+        [slope], convert(flat(start), FLOAT64), (func, args), "odeint", "LSODA"
+    )
+    gaps = np.diff(new_array(times))
+    message = "The values in t must be monotonically increasing or monotonically decreasing"
+    start = node_of(
+        checked(new_array(start), (gaps >= 0).all() | (gaps <= 0).all(), ValueError, message)
+    )
+    t0, t1 = (node_of(new_array(times)[at]) for at in (0, -1))
+    rtol, atol = (_ODEINT_TOLERANCE if each is None else each for each in (rtol, atol))
+    longest, first = as_scalar(hmax), as_scalar(abs(h0))
+    problem = _problem(t0, t1, start, rtol, atol, where(longest > 0, longest, math.inf), first)
+    steps = cast(mxstep, INT64)
+    patience = where(steps > 0, steps, integer(_ODEINT_STEPS)) * _ATTEMPTS_FOR_A_STEP
+    solution = Solution(function, "LSODA", problem, times, patience=patience)
+    message = "Excess work done on this call, or the step became too small. Later rows are NaN."
+    return new_array(Warn("ODEintWarning", message)(solution.samples(), ~solution.success))
+
+
+def _method_name(method: Any) -> str:
+    for name in NAMES:
+        if method is getattr(scipy.integrate, name) or (isinstance(method, str) and method == name):
+            return name
+    if isinstance(method, type):
+        raise refusal("solve_ivp cannot be traced with a solver class of your own")
+    raise error(ValueError, f"`method` must be one of {NAMES} or OdeSolver class.")
+
+
+def _setting(event: Any, name: str) -> Any:
+    try:
+        return get_attribute(event, name)
+    except AttributeError:
+        return 0
+
+
+def _terminal(event: Any) -> int:
+    terminal = _setting(event, "terminal") or 0
+    if int(terminal) != terminal or terminal < 0:
+        message = "The `terminal` attribute of each event must be a boolean or positive integer."
+        raise error(ValueError, message)
+    return int(terminal)
+
+
+def _initial_state(y0: Any, method: str) -> Node:
+    start = as_array(y0)
+    if start.dtype.kind == "c" and method in ("Radau", "LSODA"):
+        raise error(ValueError, f"`y0` is complex, but {method} does not support a complex domain.")
+    if start.ndim != 1:
+        raise error(ValueError, "`y0` must be 1-dimensional.")
+    message = "All components of the initial state `y0` must be finite."
+    start = checked(start, np.isfinite(start), ValueError, message)
+    return cast(start, COMPLEX128 if start.dtype.kind == "c" else FLOAT64)
+
+
+def _system(
+    calls: Sequence[Call], start: Node, reached: Any, caller: str, method: str
+) -> tuple[Closure, Node]:
+    """The slope and the events as one function, and the initial state with the size that it takes.
+
+    A small system gets a constant size wherever that can be had, so that it stays in registers.
+    """
+    count, evaluator, is_complex = (
+        node_of(python_int(start.shape[0])),
+        recording().evaluator,
+        start.dtype.kind == "c",
+    )
+    if evaluator.is_concrete(count) and evaluator.value(count) <= sizes.SMALL:
+        start = conform(start, (evaluator.concrete(count, caller),), "`y0` changed its size")
+    returned: list[sizes.Size] = []
+
+    def build(t: Node, parts: Node) -> list[Node]:
+        state = conform(from_parts(parts, is_complex), start.shape, "the state changed its size")
+        given = [new_array(state) for _ in calls]
+        slope, *events = (call(t, y) for call, y in zip(calls, given, strict=True))
+        if any(node_of(y) is not state for y in given):
+            raise refusal(f"the function that {caller} integrates writes to its state. Copy it")
+        if slope.dtype.kind == "c" and not is_complex:
+            raise refusal(f"the function that {caller} integrates is complex, and `y0` is not")
+        returned[:] = slope.shape[-1:]
+        return [as_parts(broadcast_assigned(convert(slope, start.dtype), start.shape)), *events]
+
+    def trace() -> Closure:
+        types = [ArrayType(FLOAT64), as_parts(start).array_type]
+        return trace_function(build, types, reached, caller)
+
+    function = trace()
+    if (
+        returned
+        and isinstance(returned[0], int)
+        and returned[0] > 1
+        and start.shape != (*returned,)
+    ):
+        start = conform(start, (returned[0],), "`y0` must have the size of the function's result")
+        function = trace()
+    if method in STIFF:
+        _expect_jacobian(function.result(0), as_parts(start), caller)
+    return function, start
+
+
+def _expect_jacobian(rhs: Closure, state: Node, caller: str) -> None:
+    try:
+        trace_body([ArrayType(FLOAT64), state.array_type], lambda at: [rhs.tangent(at, at)])
+    except Unsupported:
+        raise
+    except TraceError as missing:
+        raise refusal(f"{caller} needs the Jacobian for a stiff method, but {missing}") from None
+
+
+def _problem(
+    t0: Node, t1: Node, start: Node, rtol: Any, atol: Any, max_step: Node, first_step: Node
+) -> Problem:
+    def per_component(tolerance: Any, name: str) -> Node:
+        node = cast(tolerance, FLOAT64)
+        if not node.rank:
+            return node
+        if node.rank > 1:
+            raise error(ValueError, f"`{name}` has wrong shape.")
+        node = (
+            conform(node, start.shape, f"`{name}` has wrong shape")
+            if name == "atol"
+            else broadcast(node, start.shape)
+        )
+        return concatenate([node, node], 0) if start.dtype.kind == "c" else node
+
+    relative, absolute = per_component(rtol, "rtol"), per_component(atol, "atol")
+    absolute = node_of(
+        checked(
+            new_array(absolute), new_array(~(absolute < 0)), ValueError, "`atol` must be positive."
+        )
+    )
+    message = f"At least one element of `rtol` is too small, and becomes {100 * EPSILON}."
+    relative = Warn("UserWarning", message)(
+        maximum(relative, 100 * EPSILON), relative < 100 * EPSILON
+    )
+    return Problem(t0, t1, as_parts(start), relative, absolute, max_step, first_step)
+
+
+def _checked(problem: Problem, times: Node | None, *, has_first_step: bool) -> Problem:
+    """The problem, whose initial state raises what `solve_ivp` raises for its other arguments."""
+    t0, t1, start, _, _, max_step, first_step = map(new_array, problem)
+    faults = {"`max_step` must be positive.": max_step <= 0}
+    if has_first_step:
+        faults["`first_step` must be positive."] = first_step <= 0
+        faults["`first_step` exceeds bounds."] = first_step > abs(t1 - t0)
+    if times is not None:
+        if (at := new_array(times)).ndim != 1:
+            raise error(ValueError, "`t_eval` must be 1-dimensional.")
+        is_outside = (at < np.minimum(t0, t1)) | (at > np.maximum(t0, t1))
+        faults["Values in `t_eval` are not within `t_span`."] = is_outside
+        is_unsorted = ((t1 > t0) & (at[1:] <= at[:-1])) | ((t1 < t0) & (at[1:] >= at[:-1]))
+        faults["Values in `t_eval` are not properly sorted."] = is_unsorted
+    for message, fault in faults.items():
+        start = checked(start, ~fault, ValueError, message)
+    return problem._replace(y0=node_of(start))

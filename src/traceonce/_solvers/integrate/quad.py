@@ -1,0 +1,140 @@
+"""The rule for `quad`, and its derivative by Leibniz's rule."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._api.derivatives.jacobians import by_rows
+from traceonce._frontend.tracer.recording import call_user
+from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
+from traceonce._ir.graph import sizes
+from traceonce._ir.graph.cloning import inline, rebuild
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.types import FLOAT64, ArrayType
+from traceonce._ir.ops.complex_numbers import make_complex
+from traceonce._ir.ops.elementwise import add_tangents, convert, equal, where
+from traceonce._ir.ops.integrals import Integral
+from traceonce._ir.ops.reductions import reduce
+from traceonce._ir.ops.shaping import concatenate, full, reshape
+from traceonce._ir.ops.warning import Warn
+from traceonce._numpy.composing import checked
+from traceonce._numpy.registry import higher_order, implements
+from traceonce._numpy.values import cast, error, flat, new_array
+from traceonce._solvers.integrate import quadrature
+from traceonce._solvers.integrate.functions import Closure, as_scalar, trace_function
+from traceonce._solvers.integrate.graphs import EPSILON, is_finite, real, row, stack, when
+from traceonce._solvers.integrate.quadrature import Limits, Quadrature
+
+_MORE_FOR_A_DERIVATIVE = 4
+"""A derivative is rougher than its integrand, and may take this many times the subintervals."""
+_WARNINGS = {
+    quadrature.TOO_MANY: "The maximum number of subdivisions ({limit}) has been achieved.",
+    quadrature.NOT_FINITE: "The integrand is not finite at some point of the interval.",
+    quadrature.TOO_NARROW: "Extremely bad integrand behavior occurs at some points.",
+    quadrature.DIVERGENT: "The integral is probably divergent, or slowly convergent.",
+}
+
+
+@implements("scipy.integrate.quad")
+@higher_order
+def _quad(
+    func: Any,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    full_output: Any = 0,
+    epsabs: Any = 1.49e-8,
+    epsrel: Any = 1.49e-8,
+    limit: Any = 50,
+    points: Any = None,
+    *,
+    complex_func: Any = False,
+) -> Any:
+    if full_output or not callable(func):
+        raise refusal("quad cannot be traced with `full_output`, or with a LowLevelCallable")
+    extra, limit = args if isinstance(args, tuple) else (args,), operator.index(limit)
+    if limit < 1:
+        raise error(ValueError, "Invalid 'limit' argument. There must be at least one subinterval")
+
+    def integrand(x: Node) -> list[Node]:
+        value = call_user(func, wrap(x, Kind.PYTHON), *extra)
+        parts = [value.real, value.imag] if complex_func else [value]
+        return [stack(map(as_scalar, parts))]
+
+    function = trace_function(integrand, [ArrayType(FLOAT64)], (func, extra), "quad")
+    low, high, absolute, relative = (new_array(as_scalar(x)) for x in (a, b, epsabs, epsrel))
+    message = "If 'epsabs'<=0, 'epsrel' must be greater than 50*(machine epsilon)."
+    is_reachable = (absolute > 0) | (relative >= 50 * EPSILON) | (low == high)
+    absolute = checked(absolute, is_reachable, ValueError, message)
+    breaks = full((0,), 0, FLOAT64)
+    if points is not None:
+        breaks = node_of(np.sort(new_array(flat(cast(points, FLOAT64)))))
+        message = "Infinity inputs cannot be used with break points."
+        absolute = checked(absolute, ~(np.isinf(low) | np.isinf(high)), ValueError, message)
+    limits = Limits(node_of(low), node_of(high), breaks, node_of(absolute), node_of(relative))
+    value, found = _integral(function, limits, 2 if complex_func else 1, limit)
+    for status, text in _WARNINGS.items():
+        warn = Warn("IntegrationWarning", text.format(limit=limit))
+        value = warn(value, equal(found.status, status))
+    return tuple(
+        wrap(make_complex(row(x, 0), row(x, 1)) if complex_func else row(x, 0), Kind.PYTHON)
+        for x in (value, found.error)
+    )
+
+
+def _integral(function: Closure, limits: Limits, size: Size, limit: int) -> tuple[Node, Quadrature]:
+    """An integral with its derivatives, and how it was found."""
+    found = Quadrature(function, limits, size, limit)
+    arguments = [equal(found.status, quadrature.CONVERGED), *limits, *function.captured]
+    op = Integral("quad", 0, 1, len(arguments), 0, (), function.graph, limit)
+    return op(found.value, *arguments), found
+
+
+def integral_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
+    """The integrand's Jacobian is integrated as an `Integral` too, so this serves every order."""
+    op, first = node.op, 2 + len(Limits._fields)
+    assert isinstance(op, Integral)
+    converged, limits = node.inputs[1], Limits(*node.inputs[2:first])
+    function, (size,) = Closure(op.function, node.inputs[first:]), node.shape
+
+    def height(x: Node) -> Node:
+        nothing = {"height": full(node.shape, 0, FLOAT64)}
+        return when(is_finite(x), lambda: {"height": function(x)}, nothing)["height"]
+
+    ends = zip((limits.a, limits.b), tangents[2:4], (-1, 1), strict=True)
+    terms = [height(x) * sign * moved for x, moved, sign in ends if moved is not None]
+    moves = {at: moved for at, moved in enumerate(tangents[first:]) if moved is not None}
+    if moves:
+        direction = concatenate([convert(flat(each), FLOAT64) for each in moves.values()], 0)
+        (count,) = direction.shape
+        limit = _MORE_FOR_A_DERIVATIVE * op.limit
+        jacobian, found = _integral(_jacobian(function, list(moves)), limits, size * count, limit)
+        converged &= equal(found.status, quadrature.CONVERGED)
+        jacobian = reshape(jacobian, (size, count))
+        terms.append(reduce(jacobian * reshape(direction, (1, count)), "add", [1]))
+    total = add_tangents(terms)
+    return None if total is None else total * where(converged, real(1), math.nan)
+
+
+def _jacobian(function: Closure, positions: Sequence[int]) -> Closure:
+    """The derivative of each component by each element of some captured values, as one vector."""
+
+    def build(parameters: list[Node]) -> list[Node]:
+        (value,), sources = inline(function.graph, parameters), [parameters[at] for at in positions]
+        blocks = []
+        for source, block in zip(sources, by_rows(sources, [value])[0], strict=True):
+            shape = (*value.shape, sizes.product(source.shape))
+            blocks.append(
+                full(shape, 0, FLOAT64)
+                if block is None
+                else convert(reshape(block, shape), FLOAT64)
+            )
+        return [flat(concatenate(blocks, 1))]
+
+    return Closure(rebuild(function.graph, build), function.captured)
