@@ -27,7 +27,7 @@ STABLE_PACKAGES = frozenset({"numpy", "scipy", "pandas", "traceonce"})
 """The C state of their objects is fixed at creation, is a cache, or has a copier."""
 _STATELESS_PACKAGES = frozenset(
     {"builtins", "types", "typing", "collections", "array", "functools", "operator", "re"}
-    | {"struct", "datetime", "zoneinfo", "abc", "json"}
+    | {"struct", "datetime", "zoneinfo", "abc", "json", "uarray"}
 )
 """Their types in C are immutable, or hold nothing but slots."""
 _STATELESS_TYPES = frozenset(
