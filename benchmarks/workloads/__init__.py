@@ -10,6 +10,7 @@ for family in (
     "fallback",
     "maps",
     "ode",
+    "long_reverse",
     "pinn",
     "pairs",
     "matmul",

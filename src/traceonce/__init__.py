@@ -9,6 +9,7 @@ from traceonce._api.control_flow.maps import map_fn, vectorized_map, vmap
 from traceonce._api.custom_rules.decorators import custom_gradient, custom_jvp
 from traceonce._api.custom_rules.primitive import Primitive
 from traceonce._api.custom_rules.root import custom_root
+from traceonce._api.derivatives.checkpoint import checkpoint
 from traceonce._api.derivatives.forward import jvp, laplacian, stop_gradient
 from traceonce._api.derivatives.gradient_tape import (
     ForwardAccumulator,
@@ -63,6 +64,7 @@ __all__ = [
     "UnconnectedGradients",
     "Variable",
     "check",
+    "checkpoint",
     "cond",
     "custom_gradient",
     "custom_jvp",

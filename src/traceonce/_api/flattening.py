@@ -22,6 +22,7 @@ def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
     """All the numbers of a nest in one vector, and a function that makes such a nest from one.
 
     That function restores each leaf's shape and dtype, and can be traced and differentiated.
+    A complex number takes two places, for its real and its imaginary part.
     A module gives its trainable variables. The function assigns those, and returns the module.
     """
     leaves, structure = nests.flatten(nest)
@@ -33,11 +34,12 @@ def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
     arrays = []
     for position, (leaf, name) in enumerate(zip(leaves, structure.paths("nest"), strict=True)):
         for array in map(_as_array, modules[position][1] if position in modules else [leaf]):
-            if array.dtype.kind not in "biuf":
+            if array.dtype.kind not in "biufc":
                 found = f"a {type(leaf).__name__} of dtype {array.dtype}"
-                raise TypeError(located(f"{name} is {found}, not real numbers", user_line()))
+                raise TypeError(located(f"{name} is {found}, not numbers", user_line()))
             arrays.append(array)
-    ends = [0, *itertools.accumulate(array.size for array in arrays)]
+    runs = list(map(_as_reals, arrays))
+    ends = [0, *itertools.accumulate(run.size for run in runs)]
     forms, count = [(array.shape, array.dtype) for array in arrays], len(leaves)
 
     def unflatten(vector: Any) -> Any:
@@ -46,7 +48,7 @@ def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
             message = f"expected a vector of {ends[-1]} numbers, not shape {vector.shape}"
             raise ValueError(located(message, user_line()))
         parts = (
-            vector[start:end].reshape(shape).astype(dtype)
+            _from_reals(vector[start:end], dtype).reshape(shape)
             for (start, end), (shape, dtype) in zip(itertools.pairwise(ends), forms, strict=True)
         )
 
@@ -60,7 +62,16 @@ def flatten(nest: Any) -> tuple[Any, Callable[[Any], Any]]:
 
         return nests.unflatten(structure, map(leaf_at, range(count)))
 
-    return np.concatenate([np.ravel(each) for each in arrays] or [np.zeros(0)]), unflatten
+    return np.concatenate(runs or [np.zeros(0)]), unflatten
+
+
+def _as_reals(array: Any) -> Any:
+    is_complex = array.dtype.kind == "c"
+    return np.ravel(np.stack([array.real, array.imag], axis=-1) if is_complex else array)
+
+
+def _from_reals(run: Any, dtype: Any) -> Any:
+    return (run[::2] + 1j * run[1::2] if dtype.kind == "c" else run).astype(dtype)
 
 
 def _load(variable: Variable, value: Any) -> None:

@@ -15,6 +15,7 @@ from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._function.execution.entries import CacheEntry
+from traceonce._function.execution.long_calls import executable_for
 from traceonce._function.execution.placement import device_for, operand
 from traceonce._function.function import Function
 from traceonce._function.internal import dispatcher_of
@@ -96,7 +97,7 @@ def _on_cpu(trace: FunctionTrace, arguments: list[Any]) -> list[KernelProfile]:
     from traceonce._backends.cpu.runtime.profiling import ProfilingLoader  # LLVM is slow to import.
 
     timer = ProfilingLoader()
-    run = Executable(trace.graph, trace.written_results, timer.load)
+    run = executable_for(trace.graph, lambda g: Executable(g, trace.written_results, timer.load))
     written = set(trace.written_results.values())
     for _ in range(2):
         run(*(np.array(each) if at in written else each for at, each in enumerate(arguments)))

@@ -32,6 +32,7 @@ class Optimizer(Module):
     `learning_rate` is a number, a variable, or a function of the number of steps taken. Gradients
     are clipped by at most one of `clipnorm` (each to a length), `clipvalue` (each element) and
     `global_clipnorm` (all of them together). `weight_decay` shrinks variables directly.
+    A complex variable is updated as its real and imaginary parts would be.
     """
 
     __guard_attributes__ = True
@@ -80,7 +81,8 @@ class Optimizer(Module):
         fresh = {id(each): each for each in variables if names and id(each) not in known}
         with init_scope():
             for variable in fresh.values():
-                zeros = np.zeros(variable.shape, _working_dtype(variable))
+                shape = (*variable.shape, 2) if _is_complex(variable) else variable.shape
+                zeros = np.zeros(shape, _working_dtype(variable))
                 self.slots.append({name: Variable(zeros, False, name) for name in names})
                 self._targets.variables.append(variable)
             self.built = True
@@ -102,13 +104,14 @@ class Optimizer(Module):
     def _step(self, gradients: Sequence[Any], variables: Sequence[Variable]) -> None:
         rate, positions = self.learning_rate, self._targets.positions()
         count = self.iterations.assign_add(1).numpy()
-        gradients = self._clipped(list(map(cast, gradients, map(_working_dtype, variables))))
+        gradients = self._clipped(list(map(_as_reals, gradients, variables)))
         for gradient, variable in zip(gradients, variables, strict=True):
             slots = self.slots[positions[id(variable)]] if self._slot_names() else {}
-            value = cast(variable, gradient.dtype)
+            value = _as_reals(variable, variable)
             if self.weight_decay:
                 value = value - value * _like(self.weight_decay * rate, gradient)
-            variable.assign(value + self._change(gradient, slots, rate, count))
+            value = value + self._change(gradient, slots, rate, count)
+            variable.assign(value[..., 0] + 1j * value[..., 1] if _is_complex(variable) else value)
 
     def _clipped(self, gradients: list[Any]) -> list[Any]:
         if self.clipvalue is not None:
@@ -136,7 +139,7 @@ def _checked(pair: Any) -> tuple[Any, Variable]:
     if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[1], Variable):
         raise TypeError("apply_gradients takes (gradient, variable) pairs: zip(grads, variables)")
     gradient, variable = pair
-    if variable.dtype.kind != "f":
+    if variable.dtype.kind not in "fc":
         raise TypeError(f"{variable.name!r} has dtype {variable.dtype}, and cannot be trained")
     shape = variable.shape if gradient is None else np.shape(gradient)
     sizes = zip(shape, variable.shape, strict=False)
@@ -148,7 +151,18 @@ def _checked(pair: Any) -> tuple[Any, Variable]:
 
 
 def _working_dtype(variable: Variable) -> Any:
-    return np.promote_types(variable.dtype, np.float32)
+    return np.promote_types(np.finfo(variable.dtype).dtype, np.float32)
+
+
+def _is_complex(variable: Variable) -> bool:
+    return bool(variable.dtype.kind == "c")
+
+
+def _as_reals(value: Any, variable: Variable) -> Any:
+    """A variable's value or gradient to compute with. Complex parts get a last axis."""
+    if _is_complex(variable):
+        value = np.stack([np.real(value), np.imag(value)], axis=-1)
+    return cast(value, _working_dtype(variable))
 
 
 def _like(number: Any, gradient: Any) -> Any:

@@ -13,7 +13,12 @@ from traceonce._api.custom_rules.rule_tracing import (
     apply_with_rule,
     is_floating,
 )
-from traceonce._api.derivatives.tangents import derivative_like, leaves_like, optional_nodes
+from traceonce._api.derivatives.tangents import (
+    conjugates,
+    derivative_like,
+    leaves_like,
+    optional_nodes,
+)
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten, unflatten
 from traceonce._frontend.tracer.recording import active_recording, call_user
@@ -21,6 +26,7 @@ from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._function.transient import run_staged
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.source_info import located, user_line
+from traceonce._ir.ops.complex_numbers import conjugate
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast
 from traceonce._state.call_log import open_call_logs
@@ -65,6 +71,9 @@ class _Gradient(CustomFunction):
         return value, grad_fn
 
     def derive(self, call: CustomCall, seeds: Sequence[Node]) -> list[Tangent]:
+        return conjugates(self._call_rule(call, list(map(conjugate, seeds))))
+
+    def _call_rule(self, call: CustomCall, seeds: Sequence[Node]) -> list[Tangent]:
         cotangent = _nest_of(call.value, seeds, is_floating)
         given = cotangent if type(cotangent) in (tuple, list) else (cotangent,)
         if not call.variables:

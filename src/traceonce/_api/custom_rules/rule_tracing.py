@@ -14,7 +14,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from traceonce._api.derivatives.primals import refuse_complex
 from traceonce._errors import TraceError
 from traceonce._frontend.control.stage import staging, store
 from traceonce._frontend.tracer.nests import flatten, unflatten
@@ -196,8 +195,6 @@ def apply_with_rule(
     arguments, outputs = call.arguments, call.outputs
     if not arguments or not outputs:
         return call.value
-    if definition.reverse:
-        refuse_complex([*arguments, *outputs], f"an argument or result of {definition.name}")
     hidden = _hidden_inputs(arguments, outputs)
     label = definition.name + "'" * len(_open.rules) if own is None else own.label
     layout = label, 0, len(outputs), len(arguments), len(hidden), ()

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 from traceonce._errors import TraceError
-from traceonce._frontend.tracer.nests import flatten, map_leaves, plain, unflatten
+from traceonce._frontend.tracer.nests import differentiable, flatten, map_leaves, plain, unflatten
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import call_user, recording
-from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, refusal, wrap
+from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.source_info import located, user_line
-from traceonce._ir.graph.types import DType
+from traceonce._ir.graph.types import DType, is_inexact
 from traceonce._ir.ops.elementwise import Fresh
 from traceonce._state.array_box import snapshots
 from traceonce._state.module import Module
@@ -59,7 +59,7 @@ class Primals:
             if (index := position % len(args)) in chosen:
                 message = f"argnums names argument {position} twice"
                 raise ValueError(located(message, user_line()))
-            leaves, structure = flatten(args[index])
+            leaves, structure = flatten(differentiable(args[index]))
             fresh = list(map(_fresh, leaves, structure.paths(f"{name}[{position}]")))
             self._arguments[index] = unflatten(structure, fresh)
             # The function may write to the tracers that it is given.
@@ -72,12 +72,13 @@ class Primals:
         has_module = any(isinstance(leaf, Module) for leaf in flatten(self._chosen)[0])
         with state.watching() if has_module else contextlib.nullcontext():
             value = snapshots(call_user(fn, *self._arguments, **kwargs))
-            self.leaves, self.structure = flatten(with_variables(plain(self._chosen)))
+            self.leaves, self.structure = flatten(
+                plain(differentiable(with_variables(self._chosen)))
+            )
             self.nodes = [
                 state.anchor(leaf) if isinstance(leaf, BaseVariable) else node_of(leaf)
                 for leaf in self.leaves
             ]
-        refuse_complex(self.nodes, "a trainable variable")
         return value
 
 
@@ -105,31 +106,16 @@ def without_aux(result: Any) -> Any:
 
 
 def floating_node(value: Any, name: str) -> Node:
-    """The node of a value that must be a real float. `name` is what errors call it."""
+    """The node of a value that must be a real or complex float. `name` is what errors call it."""
     node = node_of(value)
     require_floating(node.dtype, name)
     return node
 
 
 def require_floating(dtype: DType, name: str) -> None:
-    if dtype.kind == "c":
-        raise _complex_error(name)
-    if dtype.kind != "f":
+    if not is_inexact(dtype):
         message = (
             f"{name} has dtype {dtype}, and only floating-point values have derivatives. "
             "Write 1.0 for 1, or convert it with .astype(float)"
         )
         raise TraceError(located(message, user_line()))
-
-
-def refuse_complex(nodes: Iterable[Node], name: str) -> None:
-    """Libraries disagree on whether a complex gradient is conjugated, so none is given or taken."""
-    if any(node.dtype.kind == "c" for node in nodes):
-        raise _complex_error(name)
-
-
-def _complex_error(name: str) -> TraceError:
-    return refusal(
-        f"{name} is complex, and derivatives are for real values. Use its real and imaginary "
-        "parts here: the values in between may be complex"
-    )

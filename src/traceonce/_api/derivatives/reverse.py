@@ -9,11 +9,15 @@ from typing import Any, ParamSpec, TypeVar
 from traceonce._api.derivatives.primals import (
     Argnums,
     Primals,
-    refuse_complex,
     transformed,
     without_aux,
 )
-from traceonce._api.derivatives.tangents import derivative_like, known_shape, optional_nodes
+from traceonce._api.derivatives.tangents import (
+    derivative_like,
+    known_shape,
+    optional_nodes,
+    pull_back,
+)
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import Structure, children_of, flatten, plain, unflatten
 from traceonce._frontend.tracer.recording import recording
@@ -26,9 +30,9 @@ from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.source_info import located, user_line
+from traceonce._ir.graph.types import is_inexact
 from traceonce._ir.ops.elementwise import Extent
 from traceonce._ir.ops.shaping import conform, or_zeros, zeros
-from traceonce._passes.autodiff.vjp import Pullback
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -60,7 +64,7 @@ def _value_and_grad(
     primals = Primals(args, argnums)
     value = primals.call(fn, kwargs)
     loss = _scalar_loss(without_aux(value) if has_aux else value)
-    cotangents = Pullback(primals.nodes, [loss])([constant(1, loss.dtype)])
+    cotangents = pull_back(primals.nodes, [loss])([constant(1, loss.dtype)])
     return value, unflatten(primals.structure, map(derivative_like, primals.leaves, cotangents))
 
 
@@ -69,6 +73,8 @@ def _scalar_loss(value: Any) -> Node:
         found = f"{flatten(value)[1]}. Use has_aux=True to return more beside it"
     elif (node := node_of(value)).rank:
         found = f"an array of shape {known_shape(node)}. Sum it, or use to.jacobian or to.vjp"
+    elif node.dtype.kind == "c":
+        found = "a complex one. Take its real part or its abs, or use to.jacobian or to.vjp"
     elif node.dtype.kind != "f":
         found = f"a value of dtype {node.dtype}"
     else:
@@ -114,10 +120,9 @@ class _Backward:
         self._primal_structure, self._kinds = primals.structure, list(map(kind_of, primals.leaves))
         outputs, self._structure = flatten(plain(value))
         nodes = list(map(node_of, outputs))
-        refuse_complex(nodes, "the result")
-        self._is_float = [node.dtype.kind == "f" for node in nodes]
-        targets = [node for node in nodes if node.dtype.kind == "f"]
-        pull = Pullback(primals.nodes, targets)
+        self._is_float = [is_inexact(node.dtype) for node in nodes]
+        targets = [node for node in nodes if is_inexact(node.dtype)]
+        pull = pull_back(primals.nodes, targets)
         types = [node.array_type for node in targets]
         body = trace_body(types, lambda given: list(map(or_zeros, pull(given), primals.nodes)))
         (self._graph,), self._residuals = close(body)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from traceonce._api.derivatives.primals import refuse_complex
+from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import Structure, flatten_like
 from traceonce._frontend.tracer.tracer import Tracer, kind_of, node_of, wrap
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.source_info import located, user_line
+from traceonce._ir.ops.complex_numbers import conjugate
 from traceonce._ir.ops.elementwise import convert
 from traceonce._ir.ops.shaping import conform, full
 from traceonce._passes.autodiff.jvp import Pushforward
+from traceonce._passes.autodiff.vjp import Pullback
 
 
 def direction_along(tangents: Any, structure: Structure, primals: Sequence[Node]) -> Pushforward:
@@ -22,6 +24,23 @@ def direction_along(tangents: Any, structure: Structure, primals: Sequence[Node]
     for primal, tangent in zip(primals, nodes, strict=True):  # Two modules may share a variable.
         seeds[primal] = seeds[primal] + tangent if primal in seeds else tangent
     return Pushforward(seeds)
+
+
+def conjugates(cotangents: Sequence[Tangent]) -> list[Tangent]:
+    """Converts between the user's cotangents and those of the rules, in either direction.
+
+    The user's gradient by `x + iy` is `df/dx + i df/dy`, so that a step against it descends. The
+    rules work with its conjugate, for which they are those of the reals (`complex_numbers.py`).
+    """
+    return [None if each is None else conjugate(each) for each in cotangents]
+
+
+def pull_back(
+    sources: Sequence[Node], targets: Sequence[Node]
+) -> Callable[[Sequence[Tangent]], list[Tangent]]:
+    """A `Pullback` that takes and gives the user's cotangents."""
+    pull = Pullback(sources, targets)
+    return lambda cotangents: conjugates(pull(conjugates(cotangents)))
 
 
 def tangent_nodes(tangents: Any, structure: Structure, primals: Sequence[Node]) -> list[Node]:
@@ -54,8 +73,9 @@ def _matching_node(value: Any, primal: Node, name: str) -> Node:
     if value is None:
         raise ValueError(located(f"{name} is None. Give zeros of the right shape", user_line()))
     node, what = node_of(value), f"{name} must have the shape of the value that it belongs to"
-    if primal.dtype.kind != "c":
-        refuse_complex([node], name)
+    if node.dtype.kind == "c" and primal.dtype.kind != "c":
+        message = f"{name} is complex, and the value that it belongs to is real. Take its real part"
+        raise TraceError(located(message, user_line()))
     if node.rank != primal.rank:
         message = f"{what}: got shape {known_shape(node)} where {known_shape(primal)} was expected"
         raise ValueError(located(message, user_line()))

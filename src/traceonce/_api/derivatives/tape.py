@@ -13,7 +13,12 @@ import numpy as np
 
 from traceonce._api.derivatives.jacobians import as_block, by_rows
 from traceonce._api.derivatives.primals import floating_node, require_floating
-from traceonce._api.derivatives.tangents import derivative_like, direction_along, optional_nodes
+from traceonce._api.derivatives.tangents import (
+    derivative_like,
+    direction_along,
+    optional_nodes,
+    pull_back,
+)
 from traceonce._api.inputs import as_arrays
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.nests import flatten, map_leaves, unflatten
@@ -37,7 +42,7 @@ from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.elementwise import Fresh
 from traceonce._ir.ops.shaping import full
 from traceonce._passes.autodiff.jvp import Pushforward
-from traceonce._passes.autodiff.vjp import Pullback, float_ancestors
+from traceonce._passes.autodiff.vjp import float_ancestors
 from traceonce._state.array_box import ArrayBox
 from traceonce._state.call_log import CallLog, LoggedValue
 from traceonce._state.variable import Variable
@@ -164,11 +169,17 @@ class Tape:
         given: list[Tangent] = [None] * len(targets)
         if weights is not None:
             given = optional_nodes(weights, layout, targets, "output_gradients")
+        if any(x.dtype.kind == "c" and w is None for x, w in zip(targets, given, strict=True)):
+            message = (
+                "the target is complex, and has no one gradient. Take its real part or its abs, "
+                "or give output_gradients"
+            )
+            raise TraceError(located(message, user_line()))
         seeds = [
             full(node.shape, 1, node.dtype) if weight is None else weight
             for node, weight in zip(targets, given, strict=True)
         ]
-        found = zip(leaves, nodes, Pullback(nodes, targets)(seeds), strict=True)
+        found = zip(leaves, nodes, pull_back(nodes, targets)(seeds), strict=True)
         return unflatten(structure, (_as_result(*each, wants_zeros) for each in found))
 
     def jacobian(self, target: Any, sources: Any, wants_zeros: bool) -> Any:

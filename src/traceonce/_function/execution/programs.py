@@ -9,12 +9,14 @@ import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.cpu.runtime.random_streams import StreamTable
+from traceonce._function.execution.long_calls import ByLength, executable_for, with_checkpoints
 from traceonce._function.execution.placement import Placement, are_on_host, device_for
 from traceonce._function.execution.recipes import SideEffects
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.interpreter import interpret, run
 from traceonce._ir.graph.types import Array
+from traceonce._locks import cached_property
 from traceonce._state.device_storage import CPU, opened
 from traceonce._state.transactions import Transaction
 
@@ -51,12 +53,17 @@ class Program:
         writes_in_place: bool = False,
     ) -> None:
         self._trace, self._effects, self._device = trace, effects, device
-        written = trace.written_results if writes_in_place else {}
-        self._executable = Executable(trace.graph, written) if jit_compile else None
+        self._written = trace.written_results if writes_in_place else {}
+        self._jit_compile = jit_compile
         self._known_placement: Placement | None = None
         self._on_devices: dict[str, DeviceExecutable] = {}
         self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
         """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
+
+    @cached_property
+    def _executable(self) -> Executable | ByLength:
+        written = self._written
+        return executable_for(self._trace.graph, lambda graph: Executable(graph, written))
 
     @property
     def _placement(self) -> Placement:
@@ -73,7 +80,7 @@ class Program:
         return self._placement.results(run(*operands), arguments, operands)
 
     def _run_on_cpu(self, *arguments: Any) -> tuple[Array, ...]:
-        if self._executable is None:
+        if not self._jit_compile:
             return interpret(self._trace.graph, *arguments)
         results = self._executable(*arguments)
         self.fast = self._executable.fast
@@ -83,7 +90,8 @@ class Program:
         if device not in self._on_devices:
             from traceonce._backends.gpu.executable import DeviceExecutable
 
-            self._on_devices[device] = DeviceExecutable(self._trace.graph, opened(device))
+            graph = with_checkpoints(self._trace.graph, is_long=True)
+            self._on_devices[device] = DeviceExecutable(graph, opened(device))
         return self._on_devices[device]
 
     def laps(self, arguments: Sequence[Any], device: str) -> list[Lap]:

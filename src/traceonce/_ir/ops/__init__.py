@@ -28,6 +28,7 @@ from traceonce._ir.ops import (  # noqa: F401
     scipy_ufuncs,
     searching,
     shaping,
+    sparse,
     strings,
     unbroadcast,
     warning,

@@ -75,6 +75,12 @@ class Definition(NamedTuple):
 
 DEFINITIONS: dict[str, Definition] = {}
 
+STABLE_TERMS: dict[tuple[str, int], Callable[[Node, Node], Tangent]] = {}
+"""By function and input, a better term of a real tangent than the partial derivative gives.
+
+It takes the node and that input's tangent, and may decline with None. `saturation.py` fills this.
+"""
+
 
 @record
 class Elementwise(Pointwise):
@@ -124,11 +130,14 @@ class Elementwise(Pointwise):
         # Partials depend on primal values alone, so every direction and order shares them.
         partials = DEFINITIONS[self.function].partials
         scale = _scale_or_zero if self in (maximum, minimum) else _scale
-        total = add_tangents(
-            scale(tangent, partial(*node.inputs, node))
-            for tangent, partial in zip(tangents, partials, strict=False)
-            if tangent is not None
-        )
+
+        def term(at: int, tangent: Node) -> Node:
+            rule = STABLE_TERMS.get((self.function, at)) if node.dtype.kind == "f" else None
+            stable = rule(node, tangent) if rule else None
+            return scale(tangent, partials[at](*node.inputs, node)) if stable is None else stable
+
+        moving = enumerate(tangents[: len(partials)])
+        total = add_tangents(term(at, each) for at, each in moving if each is not None)
         return None if total is None else broadcast(total, node.shape)
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:

@@ -16,6 +16,7 @@ from traceonce._ir.ops import elementwise as ops
 from traceonce._ir.ops.bitcast import Reinterpret
 from traceonce._ir.ops.complex_numbers import imag, real
 from traceonce._ir.ops.control import while_loop
+from traceonce._ir.ops.effects.state import Tied
 from traceonce._ir.ops.elementwise import convert, equal, not_equal, where
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast, full
@@ -99,22 +100,35 @@ def _log_of_sum(exp: Formula, scale: float) -> Formula:
     return formula
 
 
-def _square(x: Node) -> Node:
-    """`x * x`, with the right derivatives at 0 if `x` is the magnitude of a complex number."""
-    if x.op != ops.hypot:
-        return arithmetic("multiply", x, x)
-    # `abs(z)` has a kink at 0, but its square is smooth there, and must have its derivatives.
-    a, b = x.inputs
-    return where(equal(x, 0), a * a + b * b, x * x)
+def _smooth_at_zero(result: Node, length: Node, exponent: Any) -> Node:
+    """`result`, which is `length ** exponent`, with its derivatives mended where that is 0.
+
+    A magnitude or a norm has a kink at 0, but its even powers are smooth there.
+    """
+    op, parts = length.op, length.inputs
+    is_even = length.dtype.kind == "f" and exponent is not None and exponent % 2 == 0
+    if op not in (ops.absolute, ops.hypot, ops.sqrt) or not is_even or exponent <= 0:
+        return result
+    square = parts[0] if op == ops.sqrt else sum((x * x for x in parts[1:]), parts[0] * parts[0])
+    smooth = square if exponent == 2 else ops.power(square, exponent / 2)
+    # Only the derivatives go through the choice, so the value costs no more than it did.
+    return Tied()(ops.stop_gradient(result), where(equal(length, 0), smooth, result))
+
+
+def _product(x: Node, y: Node) -> Node:
+    product = arithmetic("multiply", x, y)
+    return _smooth_at_zero(product, x, 2) if x is y else product
+
+
+def smooth_power(x: Node, y: Node) -> Node:
+    return _smooth_at_zero(ops.power(x, y), x, literal(y))
 
 
 def power(x: Node, y: Node) -> Node:
-    if x.op == ops.hypot and literal(y) == 2:
-        return _square(x)
     if y.dtype.kind == "i":
         allowed = y >= 0 if (known := literal(y)) is None else known >= 0
         y = require(y, allowed, ValueError, "Integers to negative integer powers are not allowed.")
-    return ops.power(x, y)
+    return smooth_power(x, y)
 
 
 @ufunc(np.reciprocal)
@@ -226,9 +240,10 @@ def _bitwise_count(x: Node) -> Node:
 _FORMULAS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): ops.Elementwise(name) for name in ops.DEFINITIONS if hasattr(np, name)},
     **{getattr(np, name): functools.partial(arithmetic, name) for name in FUSABLE},
+    np.multiply: _product,
     np.power: power,
-    np.float_power: ops.power,
-    np.square: _square,
+    np.float_power: smooth_power,
+    np.square: lambda x: _product(x, x),
     np.positive: lambda x: x,
     np.conjugate: lambda x: x,
     np.fabs: ops.absolute,

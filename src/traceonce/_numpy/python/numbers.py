@@ -24,7 +24,7 @@ from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops import elementwise as ops
 from traceonce._ir.ops.complex_numbers import make_complex, parts
 from traceonce._ir.ops.elementwise import equal, not_equal
-from traceonce._numpy.math.elementwise import is_finite
+from traceonce._numpy.math.elementwise import is_finite, smooth_power
 from traceonce._numpy.ufuncs import COMPARISONS, apply
 from traceonce._numpy.values import at_least, cast, error, python_int, require, size_of
 from traceonce._passes.lower.complex_maths import scaled_quotient
@@ -157,7 +157,7 @@ def _is_negative(exponent: Any) -> bool:
 
 
 def _float_power(x: Node, y: Node) -> Node:
-    power, exponent = ops.power(x, y), literal(y)
+    power, exponent = smooth_power(x, y), literal(y)
     is_special = ~(is_finite(x) & is_finite(y))
     checks: list[tuple[Node, type[Exception], str]] = []
     if exponent is None or exponent < 0:

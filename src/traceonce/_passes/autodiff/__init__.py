@@ -6,4 +6,8 @@ loops, whose bodies they hand back to the pass. `activity.py` finds which values
 `residuals.py` chooses what a loop saves for its backward pass, `effects.py` keeps effects from
 running twice, and `custom.py` applies the user's rules. `laplacian.py` is forward mode with a
 richer tangent. `implicit.py` differentiates roots.
+
+In a transpose, `masks.py` tracks the elements that a result does not use, and `patches.py` the
+cotangents of small parts. `transcripts.py` records callbacks for the backward pass. On a finished
+program, `stacks.py` finds loops that would store too much, and `checkpointing.py` rewrites them.
 """

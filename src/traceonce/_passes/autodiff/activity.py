@@ -53,6 +53,21 @@ def is_linear(graph: Graph, variables: Sequence[bool]) -> bool:
     return all(part in Dependence.LINEAR for part in _propagate(graph, given, _linearity))
 
 
+def stays_complex(graph: Graph, variables: Sequence[bool]) -> bool:
+    """Whether no real value lies between the marked parameters and the results.
+
+    A tangent can be conjugated only by taking it apart, so its function is then holomorphic.
+    """
+
+    def step(node: Node, parts: Sequence[Dependence]) -> Dependence:
+        found = _activity(False, node, parts)
+        is_real = any(type.dtype.kind == "f" for type in node.types)
+        return Dependence.OTHER if found and is_real else found
+
+    given = [Dependence.LINEAR if flag else Dependence.ZERO for flag in variables]
+    return all(part in Dependence.LINEAR for part in _propagate(graph, given, step))
+
+
 def _propagate(graph: Graph, given: Sequence[Dependence], step: _Transfer) -> list[Dependence]:
     known = {node: [part] for node, part in zip(graph.parameters, given, strict=True)}
     for node in graph.nodes:

@@ -29,15 +29,23 @@ from traceonce._passes.batching.batch import vectorize
 
 
 def laplacian_by(variables: Sequence[Node]) -> Callable[[Node], Tangent]:
-    """A function that gives a node's Laplacian by all the elements of the variables."""
+    """A function that gives a node's Laplacian by all the elements of the variables.
+
+    A complex element counts as its two parts.
+    """
     counts = [sizes.product(node.shape) for node in variables]
-    jets = _Jets(sum(counts))
+    jets = _Jets(
+        sum(counts) + sum(sizes.product(x.shape) for x in variables if x.dtype.kind == "c")
+    )
     seeds: dict[Node, Tangent] = {}
     start: Size = 0
     for node, count in zip(variables, counts, strict=True):
         rows = reshape(Iota(jets.directions)(), (jets.directions, 1))
         columns = reshape(Iota(count)() + from_size(start), (1, count))
         basis = convert(equal(rows, columns), node.dtype)
+        if node.dtype.kind == "c":
+            basis += 1j * convert(equal(rows, columns + from_size(count)), node.dtype)
+            start += count
         seeds[node] = jets.join(reshape(basis, (jets.directions, *node.shape)), None)
         start += count
     direction = Pushforward(seeds, jets)

@@ -2,56 +2,45 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from traceonce._errors import TraceError
-from traceonce._ir.graph.core_ops import Result
+from traceonce._ir.graph.core_ops import Result, constant, literal
 from traceonce._ir.graph.node import Node, NoRule, Op, Tangent, current_trace
 from traceonce._ir.graph.sizes import SMALL
 from traceonce._ir.graph.source_info import located
-from traceonce._ir.graph.types import BOOL, ArrayType
-from traceonce._ir.ops.buffers import ReadBuffer, WriteBuffer, add_buffers
-from traceonce._ir.ops.elementwise import (
-    Pointwise,
-    Where,
-    add_tangents,
-    convert,
-    where,
-)
-from traceonce._ir.ops.indexing import Gather, Indexed, Nonzero, Scatter
-from traceonce._ir.ops.reductions import Reduce
-from traceonce._ir.ops.shaping import (
-    Conform,
-    Linear,
-    Reshape,
-    Slice,
-    Transpose,
-    UpdateSlice,
-    Window,
-    Zero,
-    broadcast,
-    iota,
-    reshape,
-    with_item,
-    zeros_like,
-)
+from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.buffers import ReadBuffer, add_buffers
+from traceonce._ir.ops.contraction import MatMul
+from traceonce._ir.ops.convolution import Convolution
+from traceonce._ir.ops.elementwise import Pointwise, Where, add_tangents
+from traceonce._ir.ops.indexing import Gather, Indexed, Scatter
+from traceonce._ir.ops.reductions import Cumulate, Reduce
+from traceonce._ir.ops.shaping import Conform, Linear, Reshape, Slice, Transpose, UpdateSlice
 from traceonce._ir.ops.unbroadcast import unbroadcast
-from traceonce._ir.ops.windows import Sliding
+from traceonce._passes.autodiff import masks
+from traceonce._passes.autodiff.masks import Mask, MaskedCotangent
+from traceonce._passes.autodiff.patches import Patch, add_patches, mask_of
 from traceonce._passes.autodiff.residuals import elements
 from traceonce._records import record
 
 Tangents: TypeAlias = Sequence[Tangent]
-Take: TypeAlias = Callable[[int], Tangent]
+Cotangents: TypeAlias = Sequence[MaskedCotangent | None]
+Take: TypeAlias = Callable[[int], MaskedCotangent | None]
 """Removes and returns an input's cotangent so far, so that the caller can add to it in place."""
-Pulled: TypeAlias = Sequence["Tangent | MaskedCotangent"]
-Pull: TypeAlias = Callable[[Tangents, Take], Pulled]
+Pulled: TypeAlias = Sequence[Node | MaskedCotangent | None]
+Pull: TypeAlias = Callable[[Cotangents, Take], Pulled]
 """A pullback: from the cotangents of an op's results to those of its inputs."""
 
 _VIEWS = (Reshape, Conform, Transpose, Slice, Gather)
+_MOVES = (Linear, Indexed, Reduce, Cumulate)
+"""The ops that only move and add elements."""
+_PRODUCTS = (MatMul, Convolution)
 
 
 @record
@@ -61,6 +50,7 @@ class Opaque(Op):
     takes_buffers = True
     types: tuple[ArrayType, ...]
     pull: Pull
+    takes_masks: bool = False
 
     @property
     def name(self) -> str:
@@ -70,70 +60,58 @@ class Opaque(Op):
         return self.types
 
 
-class MaskedCotangent(NamedTuple):
-    """A cotangent that counts as exactly zero wherever its mask is false.
-
-    The mask comes from a `where`, and keeps a NaN on the side not taken out of the gradient.
-    """
-
-    value: Node
-    mask: Node | None = None
-    is_cleared: bool = False
-    """Whether the value already is zero there."""
-
-    def cleared(self) -> Node:
-        if self.mask is None or self.is_cleared:
-            return self.value
-        return where(self.mask, self.value, Zero(self.value.dtype)())
-
-
-class _Patch(NamedTuple):
-    """A sparse cotangent: that of the part of an array that a slice or a gather has read."""
-
-    reads: tuple[Node, ...]
-    """The nodes that lead from the array to the part. Each is the first input of the next."""
-    value: Node
-    mask: Node | None
-
-    def add_to(self, total: Node | None) -> Node:
-        op, (array, *positions) = self.reads[0].op, self.reads[0].inputs
-        start = zeros_like(array) if total is None else total
-        if len(self.reads) > 1:
-            # The same reads, made from each element's own position, say where the part lies.
-            axes = tuple(range(array.rank))
-            positions = [broadcast(iota(array.shape, axis), array.shape) for axis in axes]
-            for read in self.reads:
-                positions = [read.op(each, *read.inputs[1:]) for each in positions]
-            return Scatter(axes, "add")(start, self.value, *positions)
-        if isinstance(op, ReadBuffer):
-            return WriteBuffer(op.start, "add")(start, self.value)
-        if isinstance(op, Gather):
-            return Scatter(op.axes, "add")(start, self.value, *positions)
-        assert isinstance(op, Slice)
-        part = self.value if total is None else op(total) + self.value
-        return UpdateSlice(op.starts, op.steps)(start, part)
-
-
 def transpose(
     variables: Sequence[Node],
-    seeds: Iterable[tuple[Node, Node]],
+    seeds: Iterable[tuple[Node, MaskedCotangent]],
     pull_of: Callable[[Node, Sequence[bool]], Pull | None],
+    *,
     in_loop: bool,
-) -> list[Tangent]:
+    gives_masks: bool,
+) -> Cotangents:
     """A cotangent for each variable, given some for nodes that are linear in the variables.
 
     `pull_of(node, linear)` gives the transpose of a node whose op has no rule of its own.
     """
     seeds = list(seeds)
     linear = _between(variables, [node for node, _ in seeds])
-    sums = _CotangentSums({*variables, *linear}, in_loop)
+    exposed = _exposed(variables if gives_masks else (), linear, in_loop)
+    sums = _CotangentSums({*variables, *linear}, exposed, in_loop)
     for node, cotangent in seeds:
-        sums.add(node, MaskedCotangent(cotangent))
+        sums.add(node, cotangent)
     trace = current_trace()
     for node in reversed(linear):
         with trace.at_origin(node.origin):
             sums.propagate(node, pull_of)
     return [sums.take(variable) for variable in variables]
+
+
+def _exposed(variables: Sequence[Node], linear: Sequence[Node], in_loop: bool) -> set[Node]:
+    """The nodes whose cotangents go on to meet a factor that may be infinite, and so need masks.
+
+    An iteration that touches a small part of a large array must not make a mask for all of it.
+    """
+    found = {node for node in variables if not in_loop or elements(node) <= SMALL}
+    for node in linear:
+        op = node.op
+        if isinstance(op, Opaque):
+            is_exposed = op.takes_masks
+        elif isinstance(op, Result):
+            is_exposed = node.inputs[0] in found and (not in_loop or elements(node) <= SMALL)
+        elif op.name in ("multiply", "divide") and not any(map(_is_plain_factor, node.inputs)):
+            is_exposed = True
+        elif in_loop and isinstance(op, UpdateSlice | Scatter):
+            is_most = elements(node) <= max(SMALL, 4 * elements(node.inputs[1]))
+            is_exposed = node.inputs[0] in found or (is_most and node.inputs[1] in found)
+        else:
+            passes = isinstance(op, (Pointwise, *_MOVES)) and not found.isdisjoint(node.inputs)
+            is_exposed = passes or isinstance(op, _PRODUCTS)
+        if is_exposed and not node.is_buffer:
+            found.add(node)
+    return found
+
+
+def _is_plain_factor(node: Node) -> bool:
+    return (number := literal(node)) is not None and number != 0 and cmath.isfinite(number)
 
 
 def _between(variables: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
@@ -156,26 +134,27 @@ def _between(variables: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
 class _CotangentSums:
     """Accumulates the cotangents of the linear nodes, and propagates them to their inputs."""
 
-    def __init__(self, linear: set[Node], in_loop: bool) -> None:
-        self._linear, self._in_loop = linear, in_loop
+    def __init__(self, linear: set[Node], exposed: set[Node], in_loop: bool) -> None:
+        self._linear, self._exposed, self._in_loop = linear, exposed, in_loop
         self._terms: dict[Node, list[MaskedCotangent]] = defaultdict(list)
-        # Patches are added last and in place, so that none costs as much as the whole array.
-        self._patches: dict[Node, list[_Patch]] = defaultdict(list)
-        self._members: dict[Node, dict[int, Node]] = defaultdict(dict)
+        self._patches: dict[Node, list[Patch]] = defaultdict(list)
+        self._members: dict[Node, dict[int, MaskedCotangent]] = defaultdict(dict)
 
     def add(self, node: Node, term: MaskedCotangent) -> None:
         """Add a cotangent to a node's total, summed over any axes that were broadcast."""
         if node not in self._linear:
             return
+        if term.mask is not None and node not in self._exposed and term.mask.flags.rank:
+            term = MaskedCotangent(term.cleared())
         if term.value.shape != node.shape:
             narrow = functools.partial(unbroadcast, shape=node.shape)
-            mask = _moved_mask(term, narrow)
+            mask = term.mask and term.mask.moved(term.value.shape, narrow)
             term = MaskedCotangent(narrow(term.cleared()), mask, is_cleared=True)
         self._terms[node].append(term)
 
-    def take(self, node: Node) -> Tangent:
+    def take(self, node: Node) -> MaskedCotangent | None:
         total = self._pop(node)
-        return None if total is None else total.cleared()
+        return total and total.settled()
 
     def _pop(self, node: Node) -> MaskedCotangent | None:
         terms, patches = self._terms.pop(node, []), self._patches.pop(node, [])
@@ -183,21 +162,18 @@ class _CotangentSums:
             terms = [
                 MaskedCotangent(functools.reduce(add_buffers, (term.cleared() for term in terms)))
             ]
-        masks = {term.mask for term in terms}
-        if len(masks) == 1 and not patches:
+        each_mask = [term.mask for term in terms]
+        if len(set(each_mask)) == 1 and not patches:
             value = functools.reduce(operator.add, (term.value for term in terms))
             return MaskedCotangent(value, terms[0].mask, all(term.is_cleared for term in terms))
-        total = add_tangents(term.cleared() for term in terms)
-        for patch in patches:
-            total = patch.add_to(total)
+        total = add_patches(add_tangents(term.cleared() for term in terms), patches)
         if total is None:
             return None
-        each_mask = dict.fromkeys(
-            [*(term.mask for term in terms), *(each.mask for each in patches)]
-        )
-        present = [mask for mask in each_mask if mask is not None]
-        mask = None if None in each_mask else functools.reduce(operator.or_, present)
-        return MaskedCotangent(total, mask, is_cleared=True)
+        if node not in self._exposed or None in each_mask:
+            return MaskedCotangent(total)
+        if patches:
+            each_mask.append(mask_of(patches, node))
+        return MaskedCotangent(total, masks.union(each_mask), is_cleared=True)
 
     def propagate(self, node: Node, pull_of: Callable[[Node, Sequence[bool]], Pull | None]) -> None:
         """Pass a node's finished cotangent on to its inputs."""
@@ -209,7 +185,7 @@ class _CotangentSums:
         if term is None and not members:
             return
         if term is not None and isinstance(op, Result):
-            self._members[node.inputs[0]][op.position] = term.cleared()
+            self._members[node.inputs[0]][op.position] = term
             return
         try:
             if term is None:
@@ -220,79 +196,62 @@ class _CotangentSums:
             if pull is None:
                 reason = f"reverse mode needs a derivative that is linear, but {missing}"
                 raise TraceError(located(reason, node.origin)) from None
-            given = [term.cleared()] if term else list(map(members.get, range(len(node.types))))
+            given = [term] if term else list(map(members.get, range(len(node.types))))
             found = pull(given, lambda position: self.take(node.inputs[position]))
-            for each, cotangent in zip(node.inputs, found, strict=True):
+            for each, cotangent in zip(node.inputs, masks.masked(found), strict=True):
                 if cotangent is not None:
-                    self.add(
-                        each,
-                        MaskedCotangent(cotangent) if isinstance(cotangent, Node) else cotangent,
-                    )
+                    self.add(each, cotangent)
 
     def _pass_patches_on(self, view: Node) -> None:
         """Move a view's small patches to its base, so that no iteration builds the whole view."""
         for patch in self._patches.pop(view, []):
             if elements(view) > max(SMALL, 4 * elements(patch.value)):
-                self._patches[view.inputs[0]].append(
-                    _Patch((view, *patch.reads), patch.value, None)
-                )
+                self._patches[view.inputs[0]].append(patch._replace(reads=(view, *patch.reads)))
             else:
                 self._patches[view].append(patch)
 
     def _by_rule(self, node: Node, term: MaskedCotangent, linear: Sequence[bool]) -> None:
         op = node.op
         if isinstance(op, Where):
-            condition = node.inputs[0]
-            for choice, mask in zip(node.inputs[1:], (condition, ~condition), strict=True):
-                self.add(
-                    choice,
-                    MaskedCotangent(term.value, mask if term.mask is None else mask & term.mask),
-                )
-            return
-        if isinstance(op, Pointwise):
+            pairs = zip(node.inputs[1:], masks.sides(node.inputs[0], term.mask), strict=True)
+            for choice, mask in pairs:
+                self.add(choice, MaskedCotangent(term.value, mask))
+        elif isinstance(op, Pointwise):
             is_cleared = term.is_cleared and op.name not in ("multiply", "divide")
             for each, value in zip(
                 node.inputs, op.transpose(node, term.value, linear), strict=True
             ):
                 if value is not None:
                     self.add(each, MaskedCotangent(value, term.mask, is_cleared))
-            return
+        elif isinstance(op, Slice | Gather | ReadBuffer):
+            self._patches[node.inputs[0]].append(Patch((node,), term.cleared(), term.mask))
+        elif isinstance(op, _PRODUCTS) and term.mask and term.mask.is_selective:
+            position = linear.index(True)
+            product, flags = masks.through_product(node, term.mask.flags, position)
+            value = op.transpose(product, term.cleared(), linear)[position]
+            assert value is not None
+            own = None if flags is None else Mask(masks.any_within(flags, value.shape))
+            self.add(node.inputs[position], MaskedCotangent(value, own))
+        else:
+            values = op.transpose(node, term.cleared(), linear)
+            moved = self._moved_masks(node, term.mask, linear)
+            for each, value, found in zip(node.inputs, values, moved, strict=True):
+                if value is not None:
+                    self.add(each, MaskedCotangent(value, found, is_cleared=True))
 
-        def mask_for(position: int) -> Node | None:
-            def move(mask: Node) -> Node:
-                # The rules of these ops fill gaps with zeros of their own dtype.
-                dtype = node.dtype if isinstance(op, Window | Sliding | Indexed) else BOOL
-                moved = op.transpose(node, convert(mask, dtype), linear)[position]
-                assert moved is not None
-                return convert(moved, BOOL)
-
-            return _moved_mask(term, move) if isinstance(op, Linear | Reduce | Indexed) else None
-
-        if isinstance(op, Slice | Gather | ReadBuffer):
-            selected = _selected_by(node) if term.mask is None else mask_for(0)
-            self._patches[node.inputs[0]].append(_Patch((node,), term.cleared(), selected))
-            return
-        for position, value in enumerate(op.transpose(node, term.cleared(), linear)):
-            if value is not None and linear[position]:
-                self.add(
-                    node.inputs[position],
-                    MaskedCotangent(value, mask_for(position), is_cleared=True),
-                )
-
-
-def _selected_by(read: Node) -> Node | None:
-    """The mask if a read is `array[mask]`, and otherwise None."""
-    array, *positions = read.inputs
-    if not isinstance(read.op, Gather) or [type(each.op) for each in positions] != [Nonzero]:
-        return None
-    (mask,), (axis,) = positions[0].inputs, read.op.axes
-    if mask.shape[0] != array.shape[axis]:
-        return None
-    return reshape(mask, with_item((1,) * array.rank, axis, mask.shape[0]))
-
-
-def _moved_mask(term: MaskedCotangent, move: Callable[[Node], Node]) -> Node | None:
-    """The mask of `move(term.value)`. `move` only rearranges and adds, which on bools is "any"."""
-    if term.mask is None or not term.mask.rank:
-        return term.mask
-    return move(broadcast(term.mask, term.value.shape))
+    def _moved_masks(
+        self, node: Node, mask: Mask | None, linear: Sequence[bool]
+    ) -> Sequence[Mask | None]:
+        """The mask for each input of an op that is not pointwise."""
+        op, found = node.op, [mask] * len(node.inputs)
+        if not isinstance(op, _MOVES) or self._exposed.isdisjoint(node.inputs):
+            return [None] * len(node.inputs)
+        overwrites = isinstance(op, UpdateSlice) or op == Scatter(getattr(op, "axes", ()), "set")
+        if mask is not None and mask.flags.rank:
+            moved = masks.input_flags(node, mask.flags, linear)
+            return [None if each is None else mask._replace(flags=each) for each in moved]
+        if overwrites and node.inputs[0] in self._exposed:
+            kept = masks.input_flags(node, mask.flags if mask else constant(True), linear)[0]
+            assert kept is not None
+            found[0] = Mask(kept)
+        return found

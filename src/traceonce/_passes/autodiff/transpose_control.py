@@ -6,6 +6,7 @@ reads a few elements adds to a few.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
@@ -13,13 +14,14 @@ from traceonce._errors import TraceError
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.cloning import NodeMap, inline
 from traceonce._ir.graph.closures import Body, close
-from traceonce._ir.graph.core_ops import as_size, constant, from_size, parameter
+from traceonce._ir.graph.core_ops import as_size, constant, from_size, parameter, results
 from traceonce._ir.graph.graph import Graph, ancestors, subgraphs
 from traceonce._ir.graph.node import Node, Op, Tangent, current_trace
-from traceonce._ir.graph.sizes import SMALL, Size
+from traceonce._ir.graph.sizes import SMALL, Shape, Size, Symbol
 from traceonce._ir.graph.source_info import located
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, to_buffer
+from traceonce._ir.ops.checkpoint import Checkpointed, behind_barrier
 from traceonce._ir.ops.control import (
     Cond,
     Control,
@@ -36,11 +38,13 @@ from traceonce._ir.ops.control import (
 )
 from traceonce._ir.ops.elementwise import Extent, maximum
 from traceonce._ir.ops.reductions import reduce
-from traceonce._ir.ops.shaping import or_zeros, zeros
+from traceonce._ir.ops.shaping import broadcast, or_zeros, zeros
 from traceonce._passes.autodiff.activity import active_slots
 from traceonce._passes.autodiff.effects import repeated_callback, without_effects
+from traceonce._passes.autodiff.masks import Mask, MaskedCotangent, masked, unmasked
 from traceonce._passes.autodiff.residuals import choose_residuals, elements
-from traceonce._passes.autodiff.transpose import MaskedCotangent, Pull, Pulled, Take, Tangents
+from traceonce._passes.autodiff.transcripts import transcribed
+from traceonce._passes.autodiff.transpose import Cotangents, Pull, Pulled, Take, Tangents
 from traceonce._passes.loops.inductions import induction_steps
 from traceonce._passes.rewriting import map_subgraphs
 from traceonce._records import record
@@ -67,39 +71,52 @@ class BodyVjp(Protocol):
         graph: Graph,
         operands: Nodes,
         active: Sequence[bool],
-        cotangents: Tangents,
-        totals: Tangents,
-    ) -> list[Tangent]: ...
+        cotangents: Cotangents,
+        totals: Cotangents,
+        *,
+        gives_masks: bool = False,
+    ) -> Cotangents: ...
 
 
 def control_pull(node: Node, active: Sequence[bool], mode: BodyVjp) -> tuple[Pull, list[bool]]:
     """The transpose of a control op's derivative, and which of its results have a tangent."""
     assert isinstance(node.op, Control)
     active_inputs, active_results = active_slots(node.op, active, mode.follows_rules)
+    # Its recording belongs to the forward pass, which may be over by the time `pull` is called.
+    replay = transcribed(node)
 
-    def pull(cotangents: Tangents, take: Take) -> Pulled:
-        op, inputs = map_subgraphs(node.op, without_effects), node.inputs
+    def transposed(op: Op, inputs: Nodes, cotangents: Cotangents, take: Take) -> Pulled:
         if isinstance(op, While):
             op = _as_scan(op, inputs)
+        own = len(node.inputs) - isinstance(op, Cond)
+        flags = [*active_inputs[:own], *[False] * (len(inputs) - own)]
         if isinstance(op, Cond):
-            found = _cond(op, inputs, active_inputs, cotangents, take, mode)
-        else:
-            assert isinstance(op, Sweep)
-            found = _LoopTranspose(op, inputs, active_inputs, mode).pull(cotangents, take)
-        _refuse_repeated_effects(node, op, found)
+            return [*_cond(op, inputs, flags, cotangents, take, mode)[:own], None]
+        assert isinstance(op, Sweep)
+        return _LoopTranspose(op, inputs, flags, mode).pull(cotangents, take)[:own]
+
+    def pull(cotangents: Cotangents, take: Take) -> Pulled:
+        op, take = map_subgraphs(node.op, without_effects), functools.cache(take)
+        start = Symbol().serial
+        found = transposed(op, node.inputs, cotangents, take)
+        if replay is not None and _repeats_effects(op, found, start):
+            op, start = replay[0], Symbol().serial
+            found = transposed(*replay, cotangents, take)
+        if _repeats_effects(op, found, start):
+            raise TraceError(located(repeated_callback(node.op), node.origin))
         return found
 
     return pull, active_results
 
 
-def _refuse_repeated_effects(node: Node, op: Op, found: Pulled) -> None:
+def _repeats_effects(op: Op, found: Pulled, start: int) -> bool:
+    """Whether cotangents need one of an op's effects, in a node made since the serial `start`."""
     effects = {each.op for graph in subgraphs(op) for each in _walk(graph.nodes)}
     if not any(each.has_effect for each in effects):
-        return
-    values = _present([each.value if isinstance(each, MaskedCotangent) else each for each in found])
-    made = (each for each in ancestors(values) if each.serial > node.serial)
-    if any(each.op.has_effect and each.op in effects for each in _walk(made)):
-        raise TraceError(located(repeated_callback(node.op), node.origin))
+        return False
+    values = [each.value for each in masked(found) if each is not None]
+    made = (each for each in ancestors(values) if each.serial > start)
+    return any(each.op.has_effect and each.op in effects for each in _walk(made))
 
 
 def _walk(nodes: Iterable[Node]) -> Iterable[Node]:
@@ -122,32 +139,71 @@ def _as_scan(op: While, inputs: Nodes) -> Scan:
 
 
 def _cond(
-    op: Cond, inputs: Nodes, active: Sequence[bool], cotangents: Tangents, take: Take, mode: BodyVjp
+    op: Cond,
+    inputs: Nodes,
+    active: Sequence[bool],
+    cotangents: Cotangents,
+    take: Take,
+    mode: BodyVjp,
 ) -> Pulled:
     *captured, choice = inputs
+    is_checkpoint = isinstance(choice.op, Checkpointed)
     totals = [take(position) if flag else None for position, flag in enumerate(active[:-1])]
-    sides = []
+    scopes, sides = [], []
     for graph in (op.if_true, op.if_false):
         with current_trace().nested() as scope:
-            found = mode.through(graph, captured, active[:-1], cotangents, totals)
-            sides.append((scope, found, list(map(or_zeros, found, captured))))
+            scopes.append(scope)
+            operands = list(map(behind_barrier, captured)) if is_checkpoint else captured
+            sides.append(
+                mode.through(graph, operands, active[:-1], cotangents, totals, gives_masks=True)
+            )
+    before = unmasked(totals)
     changed = [
-        any(found[position] is not total for _, found, _ in sides)
-        for position, total in enumerate(totals)
+        not (first is second is total)
+        for total, first, second in zip(before, *map(unmasked, sides), strict=True)
     ]
     if not any(changed):
         return [*totals, None]
-    graphs, outer = close(*(Body(scope, (), _kept(filled, changed)) for scope, _, filled in sides))
-    late = {*_present(cotangents), *_present(totals)}
-    made = _merged(_branch_on_parts(choice, graphs, outer, late, mode), changed, totals)
-    # What only one side uses gets exactly zero from the other, as with `where`.
-    masks = {(False, True): choice, (True, False): ~choice}
-    return [
-        None
-        if value is None
-        else MaskedCotangent(value, masks.get((first is None, second is None)), True)
-        for value, first, second in zip(made, sides[0][1], sides[1][1], strict=True)
-    ] + [None]
+    pairs = _kept(list(zip(*sides, strict=True)), changed)
+    # Where a side leaves part of a cotangent at zero, the branch gives the mask too.
+    like = _kept(captured, changed)
+    shapes = list(map(_mask_shape, pairs, like))
+    bodies = []
+    for scope, side in zip(scopes, sides, strict=True):
+        with current_trace().nested(scope):
+            found = _kept(side, changed)
+            flags = [_flags_of(x, s) for x, s in zip(found, shapes, strict=True) if s is not None]
+            bodies.append(Body(scope, (), [*map(or_zeros, unmasked(found), like), *flags]))
+    graphs, outer = close(*bodies)
+    if is_checkpoint:
+        made = results(Cond(*graphs)(*outer, Checkpointed(is_recomputed=True)()))
+    else:
+        terms = list(filter(None, [*cotangents, *totals]))
+        late = {*(each.value for each in terms), *(x.mask.flags for x in terms if x.mask)}
+        made = _branch_on_parts(choice, graphs, outer, late, mode)
+    flags_made, pulled = iter(made[len(pairs) :]), []
+    for value, (first, second), shape in zip(made, pairs, shapes, strict=False):
+        mask = None
+        if shape is not None:
+            own = (each.mask.is_selective for each in (first, second) if each and each.mask)
+            mask = Mask(next(flags_made), all(own))
+        elif (first is None or second is None) and not is_checkpoint:
+            # What only one side uses gets exactly zero from the other, as with `where`.
+            mask = Mask(choice if second is None else ~choice)
+        pulled.append(MaskedCotangent(value, mask, is_cleared=True))
+    remaining = iter(pulled)
+    return [*(next(remaining) if f else x for f, x in zip(changed, totals, strict=True)), None]
+
+
+def _mask_shape(sides: Cotangents, primal: Node) -> Shape | None:
+    """The shape that holds the masks of both sides, or None if neither has one."""
+    ranks = [each.mask.flags.rank for each in sides if each and each.mask]
+    return None if not ranks else primal.shape if any(ranks) else ()
+
+
+def _flags_of(cotangent: MaskedCotangent | None, shape: Shape) -> Node:
+    flags = cotangent.mask.flags if cotangent and cotangent.mask else constant(bool(cotangent))
+    return broadcast(flags, shape)
 
 
 def _branch_on_parts(
@@ -216,9 +272,12 @@ class _LoopTranspose:
     active: Sequence[bool]
     mode: BodyVjp
 
-    def pull(self, cotangents: Tangents, take: Take) -> Tangents:
+    def pull(self, cotangents: Cotangents, take: Take) -> Tangents:
         op = self.op
-        final, stacked = cotangents[: op.carry_count], cotangents[op.carry_count :]
+        final = unmasked(cotangents[: op.carry_count])
+        # In a scan, what a dropped row holds could still reach the others through a carry.
+        stacked = cotangents[op.carry_count :]
+        stacked = stacked if isinstance(op, Map) else masked(unmasked(stacked))
         captured, carried, sliced = op.split(self.inputs)
         summed = sizes.static_count(
             (sum(sizes.product(n.shape) for n in _kept(captured, op.split(self.active)[0])),)
@@ -228,15 +287,18 @@ class _LoopTranspose:
         if not any(step.reached):
             return [None] * len(self.inputs)
         shared = op.split(step.reached)[0]
-        totals = [take(at) if flag and not is_parallel else None for at, flag in enumerate(shared)]
+        taken = (take(at) if flag and not is_parallel else None for at, flag in enumerate(shared))
+        totals = unmasked(taken)
         starts = list(map(or_zeros, [*totals, *final], [*captured, *carried]))
         initial = [] if is_parallel else _kept(starts, step.reached)
-        made = self._run_backwards(step, initial, _present(stacked), is_parallel)
+        made = self._run_backwards(step, initial, _as_arrays(stacked), is_parallel)
         if is_parallel:
             made[: sum(shared)] = [reduce(each, "add", [0]) for each in made[: sum(shared)]]
         return _merged(made, step.reached, [None] * (len(starts) + len(sliced)))
 
-    def _trace_step(self, live: list[bool], stacked: Tangents, accumulates: bool) -> _BackwardStep:
+    def _trace_step(
+        self, live: list[bool], stacked: Cotangents, accumulates: bool
+    ) -> _BackwardStep:
         """Trace the backward body, until the set of carries with `live` cotangents is fixed."""
         op = self.op
         captured, carried, sliced = op.split(self.inputs)
@@ -249,10 +311,13 @@ class _LoopTranspose:
                     parameter(node.array_type) if flag else None
                     for node, flag in zip([*captured, *carried], [*shared, *live], strict=True)
                 ]
-                rows = [None if each is None else parameter(row_type(each)) for each in stacked]
+                rows = [parameter(row_type(each)) for each in _as_arrays(stacked)]
                 totals = [*running[: len(captured)], *[None] * len(own)]
-                operands, given = [*captured, *own], [*running[len(captured) :], *rows]
-                found = self.mode.in_loop().through(op.body, operands, self.active, given, totals)
+                operands, mode = [*captured, *own], self.mode.in_loop()
+                given = [*masked(running[len(captured) :]), *_from_arrays(rows, stacked)]
+                found = unmasked(
+                    mode.through(op.body, operands, self.active, given, masked(totals))
+                )
                 filled = list(map(or_zeros, found, operands))
             reached = [each is not total for each, total in zip(found, totals, strict=True)]
             gained = list(map(bool.__or__, live, op.split(reached)[1]))
@@ -260,7 +325,7 @@ class _LoopTranspose:
                 break
             live = gained
         reached[len(captured) : len(running)] = live
-        taken = [*own, *_present(_kept(running, reached)), *_present(rows)]
+        taken = [*own, *_present(_kept(running, reached)), *rows]
         (graph,), outer = close(Body(scope, taken, _kept(filled, reached)))
         return _BackwardStep(graph, outer, reached)
 
@@ -331,6 +396,27 @@ class _LoopTranspose:
         outside = NodeMap(zip(self.op.body.parameters, captured, strict=False))
         steps = induction_steps(self.op).items()
         return {at: (as_size(carried[at]), outside.size(step)) for at, step in steps}
+
+
+def _as_arrays(cotangents: Cotangents) -> list[Node]:
+    """Each cotangent that is present, followed by the flags of its mask if it has one."""
+    arrays = []
+    for each in filter(None, cotangents):
+        flags = [broadcast(each.mask.flags, each.value.shape)] if each.mask else []
+        arrays += [each.cleared(), *flags]
+    return arrays
+
+
+def _from_arrays(arrays: Nodes, like: Cotangents) -> Cotangents:
+    """The inverse of `_as_arrays`."""
+    remaining = iter(arrays)
+    return [
+        each
+        and MaskedCotangent(
+            next(remaining), each.mask and each.mask._replace(flags=next(remaining)), True
+        )
+        for each in like
+    ]
 
 
 def _present(tangents: Tangents) -> list[Node]:

@@ -17,13 +17,22 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, NoRule, Tangent, current_trace, require_visible
 from traceonce._ir.graph.source_info import located
 from traceonce._ir.graph.types import is_inexact
-from traceonce._ir.ops.control import Control, Nodes
+from traceonce._ir.ops.control import Cond, Control, Map, Nodes
 from traceonce._ir.ops.custom import Custom, Overridden
 from traceonce._ir.ops.elementwise import StopGradient
 from traceonce._ir.ops.shaping import or_zeros, zeros_like
 from traceonce._passes.autodiff.activity import has_floats
 from traceonce._passes.autodiff.custom import GRAPH_RULES, BoundRule
-from traceonce._passes.autodiff.transpose import Opaque, Pull, Pulled, Take, Tangents, transpose
+from traceonce._passes.autodiff.masks import MaskedCotangent, masked, unmasked
+from traceonce._passes.autodiff.transpose import (
+    Cotangents,
+    Opaque,
+    Pull,
+    Pulled,
+    Take,
+    Tangents,
+    transpose,
+)
 from traceonce._passes.autodiff.transpose_control import control_pull
 from traceonce._passes.decomposition import decomposition
 from traceonce._records import record
@@ -52,7 +61,8 @@ class Pullback:
     def __call__(self, cotangents: Tangents) -> list[Tangent]:
         """A cotangent for each source, or None if no target depends on it."""
         variables = list(self._variables.values())
-        found = _REVERSE.transpose(variables, zip(self._tangents, cotangents, strict=True))
+        seeds = zip(self._tangents, masked(cotangents), strict=True)
+        found = unmasked(_REVERSE.transpose(variables, seeds))
         by_source = dict(zip(self._variables, found, strict=True))
         return [by_source[node] for node in self._sources]
 
@@ -66,7 +76,8 @@ def custom_tangent(node: Node, tangents: Tangents) -> Tangent:
     if not rule.op.reverse:
         return rule.apply(list(map(or_zeros, given, rule.arguments)))[rule.op.position]
     graph, operands, active = rule.at_zero("forward")
-    found = _AS_WRITTEN.through(graph, operands, active, given, [None] * len(operands))
+    totals = [None] * len(operands)
+    found = unmasked(_AS_WRITTEN.through(graph, operands, active, masked(given), totals))
     return found[len(operands) - len(rule.outputs) + rule.op.position]
 
 
@@ -102,9 +113,11 @@ class _ReverseMode:
         graph: Graph,
         operands: Nodes,
         active: Sequence[bool],
-        cotangents: Tangents,
-        totals: Tangents,
-    ) -> list[Tangent]:
+        cotangents: Cotangents,
+        totals: Cotangents,
+        *,
+        gives_masks: bool = False,
+    ) -> Cotangents:
         """The totals, plus the cotangents that a graph's results send to its active operands."""
         variables = [
             parameter(node.array_type) if flag else None
@@ -112,14 +125,22 @@ class _ReverseMode:
         ]
         tangents = self.linearize(graph, operands, variables)
         seeds = zip([*variables, *tangents], [*totals, *cotangents], strict=True)
-        found = iter(self.transpose([each for each in variables if each is not None], seeds))
+        present = [each for each in variables if each is not None]
+        found = iter(self.transpose(present, seeds, gives_masks=gives_masks))
         return [next(found) if flag else None for flag in active]
 
     def transpose(
-        self, variables: Nodes, seeds: Iterable[tuple[Tangent, Tangent]]
-    ) -> list[Tangent]:
+        self,
+        variables: Nodes,
+        seeds: Iterable[tuple[Tangent, MaskedCotangent | None]],
+        *,
+        gives_masks: bool = False,
+    ) -> Cotangents:
         present = [(node, seed) for node, seed in seeds if node is not None and seed is not None]
-        return transpose(variables, present, _pull_at_zero, self.loop_depth < math.inf)
+        in_loop = self.loop_depth < math.inf
+        return transpose(
+            variables, present, _pull_at_zero, in_loop=in_loop, gives_masks=gives_masks
+        )
 
     def derive(self, node: Node, inputs: Sequence[Tangents | None]) -> Tangents:
         """The tangents of a node's results, from those of its inputs' results."""
@@ -204,9 +225,9 @@ class _RulePull:
     node: Node
     wanted: tuple[bool, ...]
 
-    def __call__(self, cotangents: Tangents, take: Take) -> Tangents:
+    def __call__(self, cotangents: Cotangents, take: Take) -> Tangents:
         rule = BoundRule(self.node)
-        found = rule.apply(list(map(or_zeros, cotangents, rule.outputs)))
+        found = rule.apply(list(map(or_zeros, unmasked(cotangents), rule.outputs)))
         return [each for each, flag in zip(found, self.wanted, strict=True) if flag]
 
 
@@ -215,14 +236,15 @@ def _opaque(node: Node, tangents: Tangents, pull: Pull) -> list[Node]:
     present = {position: each for position, each in enumerate(tangents) if each is not None}
     order = list(present)
 
-    def narrowed(cotangents: Tangents, take: Take) -> Pulled:
+    def narrowed(cotangents: Cotangents, take: Take) -> Pulled:
         found = pull(cotangents, lambda position: take(order.index(position)))
         return [found[position] for position in order]
 
-    return results(Opaque(node.types, narrowed)(*present.values()))
+    takes_masks = isinstance(node.op, Cond | Map)
+    return results(Opaque(node.types, narrowed, takes_masks)(*present.values()))
 
 
-def _refuse(reason: str, node: Node, cotangents: Tangents, take: Take) -> Tangents:
+def _refuse(reason: str, node: Node, cotangents: Cotangents, take: Take) -> Tangents:
     """The pullback of an op without a derivative, which raises only if a cotangent reaches it."""
     raise TraceError(located(reason, node.origin))
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 
-from traceonce._ir.graph.cloning import inline
+from traceonce._ir.graph.cloning import copy_node, inline, rebuild
 from traceonce._ir.graph.closures import trace_body
 from traceonce._ir.graph.core_ops import Bundle, Constant, Result, constant
 from traceonce._ir.graph.graph import Graph, subgraphs
@@ -14,6 +15,7 @@ from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.graph.types import FLOAT32
 from traceonce._ir.ops import elementwise as ew
+from traceonce._ir.ops.checkpoint import Barrier, Checkpointed
 from traceonce._ir.ops.control import Cond, Map, While, row_type
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Concatenate, Iota, Linear, UpdateSlice, Zero, slice_axis
@@ -23,7 +25,7 @@ from traceonce._passes.loops.counted import COUNTED
 from traceonce._passes.loops.parallel import parallelize
 from traceonce._passes.lower.split_complex import SPLITTING, has_complex, interleave
 from traceonce._passes.predication import predicate_masks
-from traceonce._passes.rewriting import Rules, number
+from traceonce._passes.rewriting import Rules, map_subgraphs, number
 from traceonce._passes.simplify.simplify import SIMPLIFY, simplify
 
 _HIGHEST_POWER = 16
@@ -47,7 +49,20 @@ def lower(graph: Graph, *own: Rules) -> Graph:
 
 def _lower(graph: Graph, rules: Rules) -> Graph:
     tidy = functools.partial(_tidy, rules=rules)
-    return parallelize(tidy(graph), tidy)
+    return _without_marks(parallelize(tidy(graph), tidy))
+
+
+def _without_marks(graph: Graph) -> Graph:
+    """The graph without the marks of `to.checkpoint`, once nothing more will be simplified."""
+
+    def copy(op: Op, inputs: Sequence[Node]) -> Node:
+        if isinstance(op, Checkpointed | Barrier):
+            return inputs[0] if inputs else constant(True)
+        return copy_node(map_subgraphs(op, _without_marks), inputs)
+
+    if not any(isinstance(node.op, Checkpointed | Barrier) for node in graph.walk()):
+        return graph
+    return rebuild(graph, lambda parameters: inline(graph, parameters, copy))
 
 
 def _tidy(graph: Graph, rules: Rules) -> Graph:

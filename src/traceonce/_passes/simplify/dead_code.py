@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from traceonce._ir.graph.cloning import NodeMap
 from traceonce._ir.graph.core_ops import Result
@@ -20,6 +21,22 @@ def prune(graph: Graph) -> Graph:
     for node in graph.results:
         liveness.demand(node)
     return liveness.narrowed(list(range(len(graph.parameters))), list(range(len(graph.results))))
+
+
+class Narrowed(NamedTuple):
+    """A control op without its dead parts, and the positions of the inputs and results it kept."""
+
+    op: Op
+    inputs: list[int]
+    results: list[int]
+
+
+def narrowed_to(node: Node, results: Iterable[int]) -> Narrowed:
+    """The part of a control op that some of its results need."""
+    liveness = _ControlLiveness(node)
+    for position in results:
+        liveness.demand(position)
+    return Narrowed(liveness.narrowed(), sorted(liveness.inputs), sorted(liveness.results))
 
 
 class _GraphLiveness:

@@ -193,9 +193,9 @@ def _merge_loops(calls: list[ControlCall]) -> list[Node] | None:
         refined = _classes(zip(classes, body.results, strict=False))
         if refined == (classes, firsts):
             break
-        classes, firsts = (
-            refined if refinements < _MOST_REFINEMENTS else _classes(range(len(initial)))
-        )
+        # Two copies of one effect must become one, however long that takes.
+        is_patient = refinements < _MOST_REFINEMENTS or body.has_effect
+        classes, firsts = refined if is_patient else _classes(range(len(initial)))
 
     op, starts = calls[0][0], [0, *itertools.accumulate(len(loop.carried) for loop in loops)]
     if isinstance(op, While) and any(classes[start] for start in starts[:-1]):

@@ -1,0 +1,98 @@
+"""Derivatives of functions that level off, for which the textbook rules fail far out.
+
+`1 - tanh(x)**2` cancels to nothing, and the slope of `1 / (1 + exp(-x))` is a vanishing factor
+times one that overflows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from traceonce._ir.graph.core_ops import literal
+from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.types import FLOAT32, ArrayType
+from traceonce._ir.ops import elementwise as ew
+from traceonce._ir.ops.elementwise import Fusable, Pointwise, convert, where
+from traceonce._ir.ops.shaping import only, or_zeros
+from traceonce._records import record
+
+_GROWING = (ew.exp, ew.exp2, ew.sinh, ew.cosh)
+_DEPTH = 5
+"""How many sums and products may lie between an exponential and the denominator that holds it."""
+
+
+@record
+class SechSquared(Pointwise):
+    """The slope of `tanh`."""
+
+    kind = "sech_squared"
+    cost = 12
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        self.expect(only(self, inputs).dtype.kind == "f", "real floats")
+        return inputs[0].array_type
+
+    def evaluate(self, *arrays: Any) -> Any:
+        dtype = np.result_type(arrays[0])
+        small = np.exp(-2 * np.abs(arrays[0], dtype=np.promote_types(dtype, FLOAT32)))
+        return (4 * small / np.square(1 + small)).astype(dtype)
+
+    def decompose(self, *inputs: Node) -> Node:
+        (x,) = inputs
+        small = ew.exp(-2 * ew.absolute(convert(x, np.promote_types(x.dtype, FLOAT32))))
+        return convert(4 * small / ((1 + small) * (1 + small)), x.dtype)
+
+    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
+        return or_zeros(tangents[0], node) * (-2 * ew.tanh(*node.inputs) * node)
+
+
+def _tanh(node: Node, tangent: Node) -> Tangent:
+    return tangent * SechSquared()(*node.inputs)
+
+
+def _by_denominator(node: Node, tangent: Node) -> Tangent:
+    relative = _relative(tangent, node.inputs[1], _DEPTH)
+    return None if relative is None else relative * -node
+
+
+def _by_base(node: Node, tangent: Node) -> Tangent:
+    base, exponent = node.inputs
+    is_reciprocal = (number := literal(exponent)) is not None and number < 0
+    relative = _relative(tangent, base, _DEPTH) if is_reciprocal else None
+    return None if relative is None else relative * (exponent * node)
+
+
+def _relative(tangent: Node, whole: Node, depth: int) -> Tangent:
+    """`tangent / whole`, with each exponential factor divided first. None if there is none."""
+    op = tangent.op
+    if op in _GROWING:
+        # After an overflow the quotient is 0, so any finite ratio serves. A true infinity stays.
+        is_finite = ew.absolute(tangent.inputs[0]) < math.inf
+        is_lost = is_finite & _is_infinite(tangent) & _is_infinite(whole)
+        return where(is_lost, 1, tangent * (1 / whole))
+    if not depth or not (isinstance(op, Fusable) or op == ew.negative):
+        return None
+    found = [_relative(each, whole, depth - 1) for each in tangent.inputs]
+    if all(each is None for each in found):
+        return None
+    if op.name == "multiply":
+        # The factor that was applied last is the one that reaches `whole`.
+        at = 1 if found[1] is not None and (found[0] is None or _is_factor(tangent, 1)) else 0
+        return op(or_zeros(found[at], tangent), tangent.inputs[1 - at])
+    pairs = zip(found, tangent.inputs, strict=True)
+    return op(*(term * (1 / whole) if each is None else each for each, term in pairs))
+
+
+def _is_factor(product: Node, position: int) -> bool:
+    return product.inputs[position].op in _GROWING
+
+
+def _is_infinite(x: Node) -> Node:
+    return ew.equal(ew.absolute(x), math.inf)
+
+
+ew.STABLE_TERMS.update({("tanh", 0): _tanh, ("divide", 1): _by_denominator, ("power", 0): _by_base})
