@@ -10,8 +10,8 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import MethodType, ModuleType
-from typing import Any, TypeVar
+from types import BuiltinMethodType, MethodDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple, TypeVar
 
 from traceonce._frontend.tracer import maybe_array
 from traceonce._frontend.tracer.protocols import BaseVariable, Proxy
@@ -27,6 +27,10 @@ MEMBERS: dict[str, Callable[[Tracer], Any]] = {}
 """A getter for each attribute and method of a traced value."""
 PROXIES: dict[type, Callable[[Any], Proxy]] = {}
 """For a class of another library, what makes the proxy for an instance that a body captured."""
+UNBOXERS: dict[type, Unboxing] = {}
+"""The classes whose objects are nothing but arrays and sizes, such as sparse matrices."""
+TAKE_PROXIES: set[Implementation] = set()
+"""The rules that are written for proxies, and so are given their arguments as they are."""
 EXTENSIONS: dict[Implementation, str] = {}
 """The rules from `extend`, each with the names of its functions. They see into any nest."""
 HIGHER_ORDER: set[Implementation] = set()
@@ -38,6 +42,14 @@ NAMES: list[str] = []
 DEFERRED: list[str] = []
 """Our modules of rules that are imported only along with what they are for."""
 _SHAPE_QUERIES = frozenset({"ndim", "shape", "size", "isscalar", "iterable"})
+
+
+class Unboxing(NamedTuple):
+    """How an object becomes a proxy whose arrays are inputs. Each gives None if it cannot."""
+
+    argument: Callable[[Any], Proxy | None]
+    captured: Callable[..., Proxy | None]
+    """Reads the arrays under guards. With `if_lifted`, it gives None if all are constants."""
 
 
 class _PendingImports:
@@ -97,6 +109,11 @@ def register_proxy(name: str, make: Callable[[Any], Proxy]) -> None:
     _pending.add(name, lambda kind: PROXIES.update({kind: make}))
 
 
+def unboxing_for(value: Any) -> Unboxing | None:
+    _pending.resolve()
+    return UNBOXERS.get(type(value))
+
+
 def proxy_for(value: Any) -> Any:
     """The value's proxy, or the value itself if it has none."""
     if type(value) in (Tracer, int, float):
@@ -117,6 +134,10 @@ def implementation_of(function: Any) -> Implementation | None:
         return None
     if found is None and type(function) is MethodType and function.__func__ in FUNCTIONS:
         return functools.partial(FUNCTIONS[function.__func__], function.__self__)
+    if found is None and type(function) is BuiltinMethodType:
+        member = getattr(type(function.__self__), function.__name__, None)
+        if type(member) is MethodDescriptorType and member in FUNCTIONS:
+            return functools.partial(FUNCTIONS[member], function.__self__)
     return found
 
 
@@ -201,8 +222,9 @@ def invoke(
     name: str, implementation: Implementation, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Call an implementation, unless an argument dispatches the call itself."""
-    args = tuple(map(proxy_for, args))
-    for value in () if implementation in HIGHER_ORDER else (*args, *kwargs.values()):
+    as_they_are = not TAKE_PROXIES.isdisjoint((implementation, getattr(implementation, "func", 0)))
+    args = args if as_they_are else tuple(map(proxy_for, args))
+    for value in () if as_they_are or implementation in HIGHER_ORDER else (*args, *kwargs.values()):
         for each in value if type(value) in (list, tuple) else (value,):
             if issubclass(type(each), BaseVariable | Proxy):
                 again = functools.partial(_call_method, name, implementation)

@@ -13,9 +13,17 @@ pandas is never imported: there are no such objects until the user has imported 
 from traceonce._pandas import constants  # noqa: F401
 from traceonce._pandas.foreign import ForeignFrame
 from traceonce._pandas.metadata import NeedsPart, UntracedPart
-from traceonce._pandas.unboxing import Unboxer, as_plain, untraced_columns, with_column, with_index
+from traceonce._pandas.unboxing import (
+    CONSTANT_MATRICES,
+    Unboxer,
+    as_plain,
+    untraced_columns,
+    with_column,
+    with_index,
+)
 
 __all__ = [
+    "CONSTANT_MATRICES",
     "ForeignFrame",
     "NeedsPart",
     "Unboxer",

@@ -13,6 +13,7 @@ from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._ir.graph.types import DTYPES, FLOAT64, STRING
+from traceonce._numpy.registry import unboxing_for
 from traceonce._pandas.base import unsupported
 from traceonce._pandas.foreign import ForeignFrame, column_for
 from traceonce._pandas.frame import PandasFrame
@@ -28,6 +29,8 @@ from traceonce._pandas.metadata import (
 )
 from traceonce._pandas.series import Series
 
+CONSTANT_MATRICES = UntracedPart("sparse matrices", 0)
+"""Is `needed` by a body that can use the sparse matrices among its arguments only as constants."""
 _NUMBERS = frozenset(dtype for dtype in DTYPES.values() if dtype != STRING)
 _NOT_OVERRIDABLE = frozenset(
     name for name in dir(Series) if name[:2] == "__" or type(getattr(Series, name)) is property
@@ -48,13 +51,17 @@ class Unboxer:
     def __init__(
         self, needed: Container[UntracedPart] | None = None, *, remembers: bool = False
     ) -> None:
-        self._remembers = remembers
+        self._remembers, self.has_matrices = remembers, False
         self.given: dict[UntracedPart, Any] = {}
         self._needed, self._counts = needed, Counter[str]()
 
     def __call__(self, value: Any) -> Any:
-        """The proxy for a Series or a frame. Any other value is left as it is."""
+        """The proxy for a Series, a frame or a sparse matrix. Any other is left as it is."""
         kind, module = type(value), sys.modules.get("pandas")
+        if (unboxing := unboxing_for(value)) and not self._is_needed(CONSTANT_MATRICES):
+            proxy = unboxing.argument(value)
+            self.has_matrices |= proxy is not None
+            return value if proxy is None else proxy
         if module and issubclass(kind, module.Series):
             name = self._leave_out("name", value.name)
             metadata = self._metadata_of(

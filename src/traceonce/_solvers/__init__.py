@@ -6,7 +6,10 @@ named after a subpackage of SciPy, and is imported only once the user has import
 
 from traceonce._ir.ops.integrals import TANGENT_RULES
 from traceonce._numpy import registry
+from traceonce._solvers import scipy_call  # noqa: F401
 
+registry.defer_rules("scipy.optimize", "traceonce._solvers.optimize")
 registry.defer_rules("scipy.integrate", "traceonce._solvers.integrate")
+registry.defer_rules("scipy.sparse.linalg", "traceonce._solvers.sparse")
 TANGENT_RULES["trajectory"] = "traceonce._solvers.integrate.sensitivity:trajectory_tangent"
 TANGENT_RULES["integral"] = "traceonce._solvers.integrate.quad:integral_tangent"

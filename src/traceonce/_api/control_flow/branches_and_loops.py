@@ -138,4 +138,4 @@ def _as_length(length: Any) -> Size:
 
 def _without_labels(state: Any) -> Any:
     """A carry with its Series and frames as plain arrays, since their labels may change."""
-    return map_leaves(as_plain, state, lambda part: isinstance(part, Proxy))
+    return map_leaves(as_plain, state, lambda part: isinstance(part, Proxy) and part._has_labels)

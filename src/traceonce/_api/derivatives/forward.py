@@ -10,7 +10,7 @@ import numpy as np
 
 from traceonce._api.derivatives.primals import Argnums, Primals, transformed
 from traceonce._api.derivatives.tangents import derivative_like, direction_along
-from traceonce._frontend.tracer.nests import map_leaves, plain
+from traceonce._frontend.tracer.nests import differentiable, map_leaves, plain
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import kind_of, node_of, wrap
 from traceonce._function.transient import run_staged
@@ -60,6 +60,7 @@ def _laplacian(
 
 
 def _derivatives(nest: Any, derivative: Callable[[Node], Tangent]) -> Any:
+    nest = differentiable(nest)
     return map_leaves(lambda value: derivative_like(value, derivative(node_of(value))), nest)
 
 

@@ -106,7 +106,7 @@ class Checkpoint:
         """False if there is an iterator, which cannot be wound back."""
         return all(each.restore for _, each in self._snapshots)
 
-    def _all_changes(self) -> dict[ObjectSlot, Any]:
+    def _all_changes(self, *, with_caches: bool = False) -> dict[ObjectSlot, Any]:
         for slot, old in self._journal.since(self._position):
             if slot not in self._logged:
                 self._logged.add(slot)
@@ -129,7 +129,8 @@ class Checkpoint:
         return {
             slot: now
             for slot, now in found.items()
-            if slot.address not in self._foreign
+            if with_caches
+            or slot.address not in self._foreign
             or slot.address not in self.owners
             or not (self.saved[slot] is None or self.saved[slot] is UNBOUND)
         }
@@ -147,7 +148,9 @@ class Checkpoint:
         return next((self._foreign[x.address] for x in changed if x.address in self._foreign), None)
 
     def restore(self) -> None:
-        for slot in self._all_changes():
+        # A cache may describe what is being undone, such as that some indices are sorted.
+        is_stale = bool(self._foreign) and self.opaque_change(skips_iterators=True) is not None
+        for slot in self._all_changes(with_caches=is_stale):
             slot.set(self.saved[slot])
         self.restore_opaque()
 

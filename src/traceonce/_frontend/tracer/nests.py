@@ -235,8 +235,9 @@ def flatten_like(
     """
     if structure.container is None:
         return [nest._array() if isinstance(nest, Proxy) else nest]
+    if unbox and (structure.is_proxy or (structure.container is dict and not children_of(nest))):
+        nest = unbox(nest)
     if structure.is_proxy:
-        nest = unbox(nest) if unbox else nest
         if type(nest) is not structure.container:
             bare, kept = plain_structure(structure)
             found = dict(zip(kept, flatten_like(bare, nest, name), strict=True))
@@ -269,6 +270,16 @@ def plain(nest: Any) -> Any:
     if not any(isinstance(leaf, Proxy) for leaf in leaves):
         return nest
     return unflatten(structure, (x._plain() if isinstance(x, Proxy) else x for x in leaves))
+
+
+def differentiable(nest: Any) -> Any:
+    """The nest without the leaves of proxies that have no derivative, such as indices."""
+    leaves, structure = flatten(nest, lambda part: isinstance(part, Proxy))
+    if not any(isinstance(leaf, Proxy) for leaf in leaves):
+        return nest
+    return unflatten(
+        structure, (x._differentiable() if isinstance(x, Proxy) else x for x in leaves)
+    )
 
 
 def plain_structure(structure: Structure) -> tuple[Structure, list[int]]:

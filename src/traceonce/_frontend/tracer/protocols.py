@@ -72,6 +72,8 @@ class Proxy:
     """
 
     __slots__ = ()
+    _has_labels = True
+    """Whether its structure may change from one iteration to the next, as pandas' labels do."""
 
     def _parts(self) -> dict[Any, Any]:
         """Its children by key."""
@@ -85,6 +87,10 @@ class Proxy:
     def _plain(self) -> Any:
         """The plain form: an array or a dict of arrays, for code that does not know proxies."""
         raise NotImplementedError
+
+    def _differentiable(self) -> Any:
+        """A nest of only the leaves that have derivatives. Filling it gives a proxy like this."""
+        return self
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
         """The real object, once its arrays are real. `given` is what unboxing left out."""

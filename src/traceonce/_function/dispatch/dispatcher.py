@@ -8,7 +8,7 @@ from inspect import Signature
 from types import FunctionType
 from typing import Any, TypeAlias
 
-from traceonce._errors import ArgumentError, Unsupported
+from traceonce._errors import ArgumentError, TraceError, Unsupported
 from traceonce._frontend.capture.context import TraceMode, active_capture
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.recording import call_user
@@ -29,7 +29,7 @@ from traceonce._function.fallback.routing import Fallback, is_too_deep, mark_as_
 from traceonce._function.options import FunctionOptions, inlining
 from traceonce._function.traces import Pattern
 from traceonce._function.tracing.driver import TraceDriver
-from traceonce._pandas import NeedsPart, Unboxer
+from traceonce._pandas import CONSTANT_MATRICES, NeedsPart, Unboxer
 from traceonce._state.call_log import FAST_PATH_BLOCKERS, open_call_logs
 from traceonce._state.device_storage import CPU, opened
 from traceonce._user_code import claim
@@ -144,10 +144,25 @@ class Dispatcher:
             if (result := entry.run(call)) is not NotImplemented:
                 return result
         with self.driver.lock:
-            entry = self.cache.entry_for(call, self._mode)
+            call, entry = self._entry_for(call, self._mode)
             if is_taped:
                 entry = self.driver.with_constant_draws(entry, call, DrawPolicy.CONSTANT)
         return entry.run_first_call(call)
+
+    def _entry_for(self, call: MatchedCall, mode: TraceMode) -> tuple[MatchedCall, CacheEntry]:
+        """What cannot be done to a traced sparse matrix may still be done to a constant one."""
+        try:
+            return call, self.cache.entry_for(call, mode)
+        except Unsupported as refused:
+            if not call.unboxer.has_matrices:
+                raise
+            self.driver.texts.add(CONSTANT_MATRICES)
+            try:
+                call = self._match(call.values, mode)
+                return call, self.cache.entry_for(call, mode)
+            except (TraceError, ArgumentError):
+                self.driver.texts.discard(CONSTANT_MATRICES)
+                raise refused from refused.__cause__
 
     def _match(self, values: Values, mode: TraceMode) -> MatchedCall:
         """Match a call, with as many of its lists as data as the body can be traced with."""
@@ -259,8 +274,7 @@ class Dispatcher:
         with self.driver.lock, public_errors():
             while True:
                 try:
-                    call = self._match(values, TraceMode.GRAPH)
-                    return call, self.cache.entry_for(call, TraceMode.GRAPH)
+                    return self._entry_for(self._match(values, TraceMode.GRAPH), TraceMode.GRAPH)
                 except NeedsPart as need:
                     self.driver.texts.add(need.column)
 

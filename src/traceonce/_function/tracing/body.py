@@ -40,6 +40,7 @@ from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._function.tracing.inputs import ArgumentCopies, TraceInputs
 from traceonce._function.tracing.outputs import TraceBuilder
 from traceonce._function.tracing.side_effects import SideEffectFinder, require_exact_counters
+from traceonce._numpy.registry import unboxing_for
 from traceonce._state.device_array import DeviceArray
 
 NEW_VARIABLE = guards.never("to.Variable in the body")
@@ -107,6 +108,14 @@ class BodyTracer:
         def lift(source: Source, value: Any) -> Any:
             if request.is_portable and isinstance(value, DeviceArray):
                 return value._snapshot()
+            if active_recording() is record and (unboxing := unboxing_for(value)):
+                # One that has been replaced is a proxy, even while its arrays are constants.
+                is_data = input_for(source, vars(value).get("data")) is not None
+                if (proxy := unboxing.captured(value, if_lifted=not is_data)) is not None:
+                    capture.reads.add(
+                        Guard(source, Check.TYPE, (type(value),), guards.brief(value))
+                    )
+                return proxy
             pattern = input_for(source, value) if active_recording() is record else None
             return pattern and inputs.add_captured(pattern, value, source)
 

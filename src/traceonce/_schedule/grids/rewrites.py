@@ -17,6 +17,7 @@ from traceonce._ir.ops.elementwise import common_shape
 from traceonce._ir.ops.indexing import Gather, Nonzero, Scatter
 from traceonce._ir.ops.reductions import Cumulate, Reduce, reduce
 from traceonce._ir.ops.shaping import Iota, Transpose, broadcast, full, reshape
+from traceonce._ir.ops.sparse.products import SparseProduct
 from traceonce._ir.ops.windows import OverlapAdd
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import Rules, unstretched
@@ -33,6 +34,12 @@ _ENOUGH_RESULTS = 1 << 15
 _MOST_BLOCKS, _LEAST_TERMS = 1024, 2048
 
 _KEPT = Rules()
+
+
+@_KEPT.on(SparseProduct, despite_checks=True)
+def _sparse_product_as_scatter(node: Node) -> Node:
+    assert isinstance(node.op, SparseProduct)
+    return node.op.as_scatter(*node.inputs)
 
 
 @_KEPT.on(Cumulate)

@@ -20,7 +20,13 @@ _ROUTINES: dict[type[Op], Routine] = {}
 _FAMILIES = (
     *("routines.size_values", "routines.buffers", "routines.joining", "routines.transposing"),
     *("routines.searching", "routines.sorting", "routines.invoke", "routines.lapack"),
-    *("routines.fourier", "strings.routines", "routines.draws"),
+    *(
+        "routines.ufuncs",
+        "routines.fourier",
+        "routines.sparse",
+        "strings.routines",
+        "routines.draws",
+    ),
 )
 """The modules that fill the table. The rarest and the slowest to import come last."""
 

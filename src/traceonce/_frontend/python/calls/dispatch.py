@@ -287,7 +287,9 @@ def _call_library(
             or is_fixed(package)
             or not (converted := _converted_anyway(function))
         ):
-            raise registry.unsupported(f"{registry.name_of(function)} of a Series or a frame")
+            raise registry.unsupported(
+                f"{registry.name_of(function)} of a Series, a frame or a sparse matrix"
+            )
         return converted(*args, **kwargs)
     if not isinstance(owner, np.ufunc) and arrays.are_constant(traced):
         return arrays.call_on_values(opaque, args, kwargs)

@@ -15,7 +15,7 @@ from traceonce._frontend.python.calls.opaque import call_opaque
 from traceonce._frontend.python.values import arrays, reading, union_types
 from traceonce._frontend.python.values.members import class_member
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, kind_of, refusal
-from traceonce._numpy.registry import proxy_for
+from traceonce._numpy.registry import proxy_for, unboxing_for
 from traceonce._user_code import is_ours, is_users
 
 _NUMBERS = frozenset({Tracer, int, float, bool, complex, np.float64, np.int64})
@@ -124,9 +124,16 @@ def _defers_to(array: Any, other: Any) -> bool:
 
 def _by_library(name: str, left: Any, right: Any) -> Any:
     """Apply an operator to a library's object, such as a fraction or a sparse matrix."""
+    native = getattr(operator, f"__{name}__")
+
+    def opaque(*operands: Any) -> Any:
+        return call_opaque(current_capture(), native, operands, {}, is_pure=True)
+
     if not holds_tracer([left, right]):
-        native = getattr(operator, f"__{name}__")
-        return call_opaque(current_capture(), native, (left, right), {}, is_pure=True)
+        return opaque(left, right)
+    for own, other in ((left, right), (right, left)):
+        if type(other) is Tracer and unboxing_for(own) and arrays.are_constant((vars(own), other)):
+            return arrays.call_on_values(opaque, (left, right), {})
     left, right = map(proxy_for, (left, right))
     for owner, method, other in _attempts(name, left, right):
         if hasattr(type(owner), method):

@@ -1,0 +1,137 @@
+"""Makes proxies of real matrices, and registers the rules that take them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.slots import ObjectSlot
+from traceonce._frontend.tracer import nests
+from traceonce._frontend.tracer.protocols import Proxy, snapshot
+from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
+from traceonce._ir.graph.node import current_trace
+from traceonce._ir.graph.types import DTYPES
+from traceonce._numpy import registry
+from traceonce._scipy.sparse.matrix import (
+    CLASSES,
+    SparseMatrix,
+    scipy_sparse,
+    unsupported,
+    unwritable,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+_REAL = frozenset(getattr(scipy_sparse(), name) for name in CLASSES)
+_NUMBERS = frozenset(x for x in DTYPES.values() if x.kind in "iufc" and x != np.float16)
+
+
+def expect_numbers(dtype: Any) -> None:
+    if dtype not in _NUMBERS:
+        raise unsupported(f"a sparse matrix of dtype {dtype}")
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """An attribute of a real object, with a guard. A large or changing array is a traced input."""
+    if (capture := active_capture()) is None:
+        return vars(owner)[name]
+    label = f"{capture.reads.label(owner)}.{name}"
+    value = capture.reads.load(ObjectSlot(vars(owner), name, label))
+    return capture.reads.items(value) if type(value) is tuple else value
+
+
+def _unbox(real: Any, read: Callable[[Any, str], Any]) -> SparseMatrix | None:
+    """None for a matrix that has no proxy, such as one of bools or one that is not 2-D."""
+    name, own = type(real).__name__, vars(real)
+    if type(real) not in _REAL or len(own["_shape"]) != 2 or not _is_vector(own["data"], name):
+        return None
+    if name.startswith("dia"):
+        offsets = read(real, "offsets")
+        if type(offsets) is Tracer:  # The trace is then made again, with constants.
+            raise unsupported("a DIA matrix whose offsets change")
+        index = tuple(offsets.tolist())
+    else:
+        names = ("coords",) if name.startswith("coo") else ("indices", "indptr")
+        vectors = own["coords"] if name.startswith("coo") else map(own.get, names)
+        if not all(_is_vector(x, "") and x.dtype in (np.int32, np.int64) for x in vectors):
+            return None
+        index = tuple(nests.flatten([read(real, each) for each in names])[0])
+    return SparseMatrix(name, read(real, "data"), index, tuple(read(real, "_shape")))
+
+
+def _is_vector(array: Any, name: str) -> bool:
+    is_array = type(array) in (np.ndarray, Tracer) and array.dtype in _NUMBERS
+    return is_array and array.ndim == (2 if name.startswith("dia") else 1)
+
+
+def _argument(real: Any) -> SparseMatrix | None:
+    return _unbox(real, lambda owner, name: vars(owner)[name])
+
+
+def _captured(real: Any, *, if_lifted: bool = False) -> SparseMatrix | None:
+    """The proxy for a matrix that the body has captured, or has made from constants."""
+    if (matrix := _unbox(real, attribute)) is None:
+        return None
+    leaves, structure = nests.flatten(matrix)
+    if if_lifted and Tracer not in map(type, leaves):
+        return None
+    traced = (unwritable(x) if type(x) is np.ndarray else x for x in leaves)
+    return nests.unflatten(structure, traced)  # type: ignore[no-any-return]
+
+
+def as_proxy(value: Any) -> Any:
+    """A proxy for a real sparse matrix, and any other value as it is."""
+    value = snapshot(value)
+    if isinstance(value, Proxy | Tracer) or not scipy_sparse().issparse(value):
+        return value
+    if (matrix := _captured(value)) is None:
+        raise unsupported(f"this {type(value).__name__} with traced values")
+    return matrix
+
+
+def as_result(value: Any, *operands: Any) -> Any:
+    """The result of a rule. A new matrix may be changed in the scope that made it."""
+    if type(value) is SparseMatrix and not any(value is each for each in operands):
+        expect_numbers(value._values.dtype)
+        value._owner = current_trace().scope
+    return value
+
+
+def is_constant(nest: Any) -> bool:
+    """Whether all of a nest, and of the real matrices in it, is the same in every call."""
+    return not any(
+        isinstance(x, Proxy) or (type(x) is Tracer and recording().evaluator.depends_on(node_of(x)))
+        for x in _leaves(nest)
+    )
+
+
+def _leaves(nest: Any) -> Iterator[Any]:
+    for leaf in nests.flatten(nest, lambda part: isinstance(part, Proxy))[0]:
+        yield vars(leaf)["data"] if type(leaf) in _REAL else snapshot(leaf)
+
+
+def rule(*names: str) -> Callable[[F], F]:
+    """Register the rule for some functions in `scipy.sparse`. Constants are left to SciPy."""
+
+    def register(implementation: F) -> F:
+        @functools.wraps(implementation)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            if is_constant((args, kwargs)):
+                raise refusal(f"{names[0]} has nothing to trace")
+            args, kwargs = tuple(map(as_proxy, args)), {k: as_proxy(x) for k, x in kwargs.items()}
+            return as_result(registry.invoke(names[0], implementation, args, kwargs), *args)
+
+        registry.TAKE_PROXIES.update((traced, implementation))
+        registry.implements(*(f"scipy.sparse.{name}" for name in names))(traced)
+        return implementation
+
+    return register
+
+
+for _class in _REAL:
+    registry.UNBOXERS[_class] = registry.Unboxing(_argument, _captured)
+    registry.PROXIES[_class] = as_proxy
