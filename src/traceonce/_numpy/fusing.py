@@ -17,6 +17,8 @@ from traceonce._ir.ops.elementwise import Elementwise, Fusable
 from traceonce._user_code import PACKAGE_FOLDER
 
 _OWN_MATHS = ("_scipy", "_solvers", "_io.tensorflow", "nn", "prob", "random")
+_TRUNCATING = "_scipy.ndimage"
+"""Its sums may be truncated to integers, so it keeps SciPy's bits."""
 _OPERATORS = ("fusing", "math.elementwise", "python", "registry", "ufuncs")
 """The modules of `_numpy` that only pass an operator on."""
 
@@ -41,4 +43,4 @@ def _fuses_in(module: str) -> bool | None:
     name = module.removeprefix("traceonce.")
     if name.startswith("_numpy."):
         return None if name.removeprefix("_numpy.").startswith(_OPERATORS) else False
-    return name.startswith(_OWN_MATHS) or None
+    return False if name.startswith(_TRUNCATING) else name.startswith(_OWN_MATHS) or None

@@ -107,8 +107,8 @@ def test_an_integer_image_with_a_changing_sigma():
     agree_on(lambda x, sigma: ndimage.gaussian_filter(x, sigma), calls, modes=["interpreted"])
 
 
-def test_a_short_filter_is_compiled():
-    agree(lambda x: np.tanh(ndimage.laplace(x)), IMAGE, modes=["compiled"])
+def test_compiled_sums_truncate_to_the_same_integers():
+    agree(lambda x: ndimage.convolve(x, np.ones((3, 3)) / 9), BYTES, modes=["compiled"])
 
 
 def test_a_map_over_widths():

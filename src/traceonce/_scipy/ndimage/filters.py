@@ -154,10 +154,9 @@ def _filter(
     dtype, axes = output_dtype(output, image, weights), axes_of(axes, image.ndim)
     if list(axes) != sorted(axes):
         raise unsupported("a filter whose axes are not in order")
-    message = "weights must have one axis, not empty, for each of the axes"
-    weights = checked(
-        weights, (weights.size > 0) & (weights.ndim == len(axes)), RuntimeError, message
-    )
+    if weights.ndim != len(axes):
+        raise error(RuntimeError, f"weights.ndim ({weights.ndim}) must match the number of axes")
+    weights = checked(weights, weights.size > 0, RuntimeError, "no filter weights given")
     weights, origins = _oriented(weights, per_axis(origin, len(axes)), is_convolution)
     padded = in_double(image)
     for axis, width, shift in zip(axes, weights.shape, origins, strict=True):

@@ -143,10 +143,10 @@ def _brought_inside(x: Any, size: Any, mode: str) -> Any:
 
 def _taps(x: Any, size: Any, order: int, mode: str) -> list[tuple[Any, Any]]:
     """The indices and weights of the coefficients that count at some coordinates."""
-    x = x if order % 2 else x + 0.5
+    # Further out nothing changes, and the conversion to integers could overflow.
+    x = np.clip(x if order % 2 else x + 0.5, -order - 2, size + order + 1)
     cell = np.floor(x)
-    # Further out nothing changes, and the conversion could overflow.
-    first = np.clip(cell, -order - 2, size + order).astype(np.int64) - order // 2
+    first = cell.astype(np.int64) - order // 2
     boundary = _TAP_MODES.get(mode, "mirror")
     weights = _basis(x - cell, order)
     return [(folded(first + at, size, boundary), weight) for at, weight in enumerate(weights)]
