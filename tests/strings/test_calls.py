@@ -214,3 +214,12 @@ def test_what_cannot_be_traced(fn):
 def test_what_a_signature_refuses(given):
     with pytest.raises(to.ArgumentError, match="words"):
         interpreted(lambda words: words, input_signature=[STRINGS])(given)
+
+
+def test_a_callback_may_give_strings_that_are_not_used():
+    def count(x):
+        return to.numpy_function(lambda x: (x + 1, "unused"), [x], (x, to.TensorSpec((), object)))[
+            0
+        ]
+
+    assert to.function(count, strict=True)(np.ones(2)).tolist() == [2, 2]

@@ -17,7 +17,7 @@ from traceonce._frontend.capture.reachability import ReachableSet
 from traceonce._frontend.control.stage import as_extent, emit_effect
 from traceonce._frontend.tracer.nests import flatten, flatten_like, map_leaves, unflatten
 from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable, Proxy
-from traceonce._frontend.tracer.recording import active_recording
+from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
@@ -27,11 +27,18 @@ from traceonce._frontend.tracer.tracer import (
     supported_dtype,
     wrap,
 )
-from traceonce._ir.graph.core_ops import as_size, literal
+from traceonce._ir.graph.core_ops import as_size, constant, literal, results
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import BOOL, SIZE, ArrayType, DType, as_dtype
-from traceonce._ir.ops.effects.callbacks import FORMS, STREAMS, Callback, Print, as_promised
+from traceonce._ir.ops.effects.callbacks import (
+    FORMS,
+    STREAMS,
+    Callback,
+    Print,
+    PureCallback,
+    as_promised,
+)
 from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._ir.ops.reductions import reduce
 from traceonce._state.array_box import snapshots
@@ -168,7 +175,8 @@ class _PythonCall:
         shapes = [shape for _, shape in self._specs]
         unknown = [size for shape in shapes for size in shape if isinstance(size, str | None)]
         if not unknown:
-            return self._callback(self, shapes, *self._inputs)
+            is_pure = recording().has_pure_callbacks
+            return self._callback(self, shapes, *self._inputs, is_pure=is_pure)
         # Results need their sizes before they exist, so a first callback reports those.
         ranks = sum(map(len, shapes))
         types, names = (SIZE,) * (1 + ranks), ("a size",) * (1 + ranks)
@@ -203,11 +211,14 @@ class _PythonCall:
         self._waiting[ticket] = checked = self(*arrays)
         return [ticket, *(size for array in checked for size in array.shape)]
 
-    def _callback(self, function: Callable[..., Any], shapes: Any, *inputs: Node) -> list[Node]:
+    def _callback(
+        self, function: Callable[..., Any], shapes: Any, *inputs: Node, is_pure: bool = False
+    ) -> list[Node]:
         types = (ArrayType(spec[0], shape) for spec, shape in zip(self._specs, shapes, strict=True))
-        return emit_effect(
-            Callback(function, self._label, tuple(self._names), tuple(types)), *inputs
-        )
+        fields = function, self._label, tuple(self._names), tuple(types)
+        if is_pure:
+            return results(PureCallback(*fields)(constant(True), *inputs))[1:]
+        return emit_effect(Callback(*fields), *inputs)
 
 
 def _assigned_within_reach(fn: Callable[..., Any]) -> list[tuple[BaseVariable, Node]]:

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.linalg as sl
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
 import scipy.special
 
 import traceonce as to
@@ -183,7 +185,25 @@ def plain_growing_list(x, y):
     return slopes
 
 
+def sparse(x, y):
+    matrix = sp.diags_array(3 + x[:, 0] ** 2, format="csc")
+    constant = sla.splu(sp.csc_array([[2.0, 1, 0], [0, 3, 1], [1, 0, 4]]))
+    return sla.splu(matrix).solve(matrix @ y + 1) + constant.solve(x.T).T
+
+
+def roots(x, y):
+    def cube_root(x, **options):
+        return to.custom_root(lambda root: root**3 - x, x, lambda _, x: np.cbrt(x), **options)
+
+    def by_division(x):
+        return cube_root(x, linear_solve=lambda _, right, root, transposed: right / (3 * root**2))
+
+    return cube_root(x) + to.jvp(by_division, (x,), (y,))[1]
+
+
 PROGRAMS = {
+    roots: lambda x, y: np.cbrt(x) + y / (3 * np.cbrt(x) ** 2),
+    sparse: sparse,
     growing_list: plain_growing_list,
     words: plain_words,
     special: lambda x, y: scipy.special.gammaln(x) + scipy.special.jvp(1, y),

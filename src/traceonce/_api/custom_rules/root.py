@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def custom_root(
     """The root that `solve(residual, guess)` finds, with derivatives by all `residual` captures.
 
     The root is a nest of floats, and `residual(root)` is one like it. Derivatives come from the
-    implicit function theorem, and never look inside `solve`.
+    implicit function theorem, and never look inside `solve`. A `numpy_function` there must be pure.
 
     With `full_output`, `solve` returns a tuple `(root, converged, ...)`, and so does this. Where
     `converged` is false, the root's derivatives are NaN.
@@ -64,7 +65,8 @@ def _custom_root(
     linear_solve: LinearSolve | None,
     full_output: bool,
 ) -> Any:
-    found = call_user(solve, residual, guess)
+    with _pure_callbacks():
+        found = call_user(solve, residual, guess)
     if not full_output:
         return as_root(residual, found, True, linear_solve)
     if not isinstance(found, tuple | list) or len(found) < 2:
@@ -78,20 +80,25 @@ def as_root(
     root: Any,
     converged: Any = True,
     linear_solve: LinearSolve | None = None,
+    *,
+    is_checked: bool = False,
 ) -> Any:
-    """A root that has been found in this trace, with the derivatives that its equation implies."""
+    """A root that has been found in this trace, with the derivatives that its equation implies.
+
+    `is_checked` is as for the op `Root`.
+    """
     layout = _Layout(root, splits_complex=linear_solve is None)
     value = stop_gradient(layout.pack(root, "the root"))
 
     def packed_residual(point: Node) -> Node:
         return layout.pack(call_user(residual, layout.unpack(point)), "the residual")
 
-    (equation,), captured = close(pure_body(packed_residual, [value.array_type], "the residual"))
+    (equation,), captured = close(_pure_body(packed_residual, [value.array_type], "the residual"))
     # Each argument gets a node of its own, since one may have been computed from another.
     arguments = [Fresh()(node) if is_inexact(node.dtype) else node for node in captured]
     inputs, fields = (value, *arguments, truth(converged)), ("root", 0, 1, len(arguments), 0, ())
     if linear_solve is None:
-        return layout.unpack(Root(*fields, equation)(*inputs))
+        return layout.unpack(Root(*fields, equation, is_checked)(*inputs))
 
     def solver(transposed: bool) -> Body:
         def solution(point: Node, right: Node) -> Node:
@@ -103,16 +110,28 @@ def as_root(
             found = call_user(linear_solve, product, *nests, transposed)
             return layout.pack(found, "the result of linear_solve")
 
-        return pure_body(solution, [value.array_type] * 2, "linear_solve")
+        return _pure_body(solution, [value.array_type] * 2, "linear_solve")
 
     (forward, backward), needed = close(solver(False), solver(True))
     needed = [stop_gradient(node) if is_inexact(node.dtype) else node for node in needed]
-    return layout.unpack(RootWithSolver(*fields, equation, forward, backward)(*inputs, *needed))
+    op = RootWithSolver(*fields, equation, is_checked, forward, backward)
+    return layout.unpack(op(*inputs, *needed))
 
 
-def pure_body(function: Callable[..., Node], types: Sequence[ArrayType], name: str) -> Body:
+@contextlib.contextmanager
+def _pure_callbacks() -> Iterator[None]:
+    """The derivative of a loop or a map runs its body again, with any solver that is in it."""
+    record = recording()
+    outer, record.has_pure_callbacks = record.has_pure_callbacks, True
+    try:
+        yield
+    finally:
+        record.has_pure_callbacks = outer
+
+
+def _pure_body(function: Callable[..., Node], types: Sequence[ArrayType], name: str) -> Body:
     """Trace a function that may run any number of times. Effects that it does not need are lost."""
-    with staging() as stage:
+    with staging() as stage, _pure_callbacks():
         store(recording().token, constant(True))
         parameters = list(map(parameter, types))
         result = function(*parameters)

@@ -67,6 +67,8 @@ class Recording:
         """The body of the innermost loop or map that is being traced."""
         self.is_stacking = False
         """Whether a map or `to.scan` is being traced, whose results need one shape in every row."""
+        self.has_pure_callbacks = False
+        """Whether `numpy_function` is taken to have no effect, as in the solver of a root."""
         self.formatter: Callable[[Any, str], str] | None = None
         """Replaces `format(tracer, spec)` while converted code builds a string."""
 

@@ -29,6 +29,11 @@ class Root(Overridden):
 
     kind = "root"
     residual: Graph
+    is_checked: bool
+    """Whether derivatives are also NaN if Newton's method would move far from the output.
+
+    A solver may report success at a kink or a jump, where the equation does not hold.
+    """
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect((self.outputs, self.hidden) == (1, 0), "one output")
@@ -69,21 +74,21 @@ class JacobianSolve(Op):
         return len(self.residual.parameters) - 1
 
     @property
-    def _solver(self) -> Graph:
+    def solver(self) -> Graph:
         return self.solve_transposed if self.transposed else self.solve
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(0 <= self.arguments <= len(inputs) - 2, "a point and a right-hand side")
         type = inputs[-1].array_type
-        found = Control.signature(self, self._solver, inputs[self.arguments : -2])  # type: ignore[arg-type]
+        found = Control.signature(self, self.solver, inputs[self.arguments : -2])  # type: ignore[arg-type]
         self.expect(inputs[-2].type == type and found == ([type] * 2, [type]), "a square system")
         return type
 
     def evaluate(self, *arrays: Any) -> Any:
-        return run(self._solver, arrays[self.arguments :])[0]
+        return run(self.solver, arrays[self.arguments :])[0]
 
     def decompose(self, *inputs: Node) -> Node:
-        return inline(self._solver, inputs[self.arguments :])[0]
+        return inline(self.solver, inputs[self.arguments :])[0]
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
         if any(linear[:-1]):

@@ -25,6 +25,7 @@ from traceonce._ir.ops.implicit import JacobianSolve, Root, RootWithSolver
 from traceonce._ir.ops.linalg.functions import factorize
 from traceonce._ir.ops.linalg.matrices import diagonal, over_matrix
 from traceonce._ir.ops.linalg.solves import Solve
+from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import full, iota, or_zeros, reshape
 from traceonce._passes.autodiff.custom import GRAPH_RULES, Linearize
 from traceonce._passes.autodiff.jvp import jvp
@@ -32,6 +33,8 @@ from traceonce._passes.autodiff.vjp import Pullback
 from traceonce._passes.batching.batch import vectorize
 
 _Function = Callable[[Nodes], Node]
+_NEAR = 0.01
+"""How far Newton's method may move a checked root, relative to 1 plus its size."""
 
 
 def jacobian_product(residual: Graph, operands: Nodes, vector: Node, *, transposed: bool) -> Node:
@@ -53,20 +56,23 @@ def _root_tangent(node: Node, tangents: Sequence[Tangent], linearize: Linearize)
     change = _tangent_of(residual, operands, moving, linearize)
     if change is None:
         return None
+    solve: Callable[[Node], Node]
     if isinstance(op, RootWithSolver):
         solver = JacobianSolve(op.residual, op.solve, op.solve_transposed, transposed=False)
-        step = _mapped(
+        each_solve = _mapped(
             lambda given: solver(*given[1:count], *given[count + 1 : -1], given[0], given[-1]),
             [(*flags, True) for flags in maps],
-        )([*operands, change])
+        )
+        solve = lambda right: each_solve([*operands, right])  # noqa: E731
     else:
         jacobian = _mapped(lambda given: _jacobian(op.residual, [*given[1:count], given[0]]), maps)
-        step = _dense_solve(jacobian(operands), change)
-    # The flag lacks the axes of the maps in which it is the same for every element.
-    sizes_of_flag = iter(operands[count].shape)
-    shape = [next(sizes_of_flag) if flags[count] else 1 for flags in maps]
-    converged = reshape(operands[count], (*shape, *[1] * (node.rank - len(maps))))
-    return step * _or_nan(converged, -1, node)
+        solve = functools.partial(_dense_solve, jacobian(operands))
+    converged = _mapped(lambda given: given[count], maps)(operands)
+    if op.is_checked:
+        is_near = ew.absolute(solve(residual(operands))) <= _NEAR * (1 + ew.absolute(node))
+        converged &= reduce(is_near, "multiply", range(len(maps), node.rank))
+    converged = reshape(converged, (*converged.shape, *[1] * (node.rank - len(maps))))
+    return solve(change) * _or_nan(converged, -1, node)
 
 
 def _solve_tangent(node: Node, tangents: Sequence[Tangent], linearize: Linearize) -> Tangent:

@@ -44,6 +44,7 @@ from traceonce._ir.ops.control import (
 from traceonce._ir.ops.custom import Overridden
 from traceonce._ir.ops.effects.callbacks import Effect
 from traceonce._ir.ops.effects.host_calls import HostCall
+from traceonce._ir.ops.implicit import JacobianSolve
 from traceonce._ir.ops.indexing import Sort
 from traceonce._ir.ops.shaping import EmptyBuffer, Zero, broadcast, concatenate, reshape, slice_axis
 
@@ -60,7 +61,8 @@ class Split(NamedTuple):
 
 
 def has_strings(graph: Graph) -> bool:
-    return any(node.is_string for node in (*graph.parameters, *graph.walk()))
+    nodes = (*graph.parameters, *graph.walk())
+    return any(type.dtype.hasobject for node in nodes for type in node.types)
 
 
 def split_strings(graph: Graph) -> Split:
@@ -160,6 +162,8 @@ class _Splitter:
                 return _flat(_unstacked(x) if t.dtype.hasobject else [x] for x, t in made)
             case Overridden():
                 return inputs[op.position]
+            case JacobianSolve():
+                return self.run(op.solver, _flat(inputs[op.arguments :]))
             case Zero():
                 return [constant(0, INT64), constant(0, INT64), constant(False)]
             case EmptyBuffer():

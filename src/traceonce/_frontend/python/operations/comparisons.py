@@ -69,7 +69,7 @@ def contains(item: Any, container: Any) -> Any:
         return item in container
     if method := members.special_method(container, "__contains__"):
         return to_bool(method(item))
-    if isinstance(container, dict) and not holds_tracer(item):
+    if issubclass(type(container), dict) and not holds_tracer(item):
         return capture.reads.has(container, reading.read_key(item))
     if type(container) in (set, frozenset) and type(item) is str and all(map(is_atom, container)):
         return item in capture.reads.items(container)  # Its order does not matter.

@@ -23,6 +23,7 @@ from traceonce._ir.graph.node import Node, current_trace
 from traceonce._ir.graph.source_info import Origin, is_users_frame, located, user_line
 from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.bitcast import Reinterpret
+from traceonce._ir.ops.effects.messages import text_detail
 from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._user_code import is_ours
 
@@ -106,9 +107,12 @@ def _literal(value: Any, details: list[Node]) -> Any:
 
     def gap(number: Tracer, spec: str | None) -> str:
         node = node_of(number)
-        is_plain = not node.rank and node.dtype.kind in "biuf" and node.scope.is_visible
+        is_plain = not node.rank and node.dtype.kind in "biufO" and node.scope.is_visible
         if not is_plain or len(details) == _MAX_DETAILS:
             return repr(number)
+        if node.is_string:
+            details.append(text_detail(node))
+            return user_exceptions.placeholder(len(details) - 1, str, spec)
         is_float = node.dtype.kind == "f"
         details.append(
             Reinterpret(INT64)(convert(node, FLOAT64)) if is_float else convert(node, INT64)

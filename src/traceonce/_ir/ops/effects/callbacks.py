@@ -113,6 +113,14 @@ class Callback(Effect, PythonOp):
         return [arrays[0], *checked]
 
 
+@record
+class PureCallback(Callback):
+    """A callback with no effect, which may run any number of times and in any order."""
+
+    kind = "pure_callback"
+    has_effect = False
+
+
 def private_copy(array: Any) -> Array:
     """An array that foreign code may keep or change, since the program reuses its memory."""
     return np.array(array, order="C")
