@@ -12,11 +12,12 @@ import traceonce as to
 
 FUNCTIONS, TYPES = (fft.dct, fft.idct, fft.dst, fft.idst), (1, 2, 3, 4)
 NORMS = itertools.cycle([None, "ortho", "forward"])
+PARITIES = itertools.cycle([0, 1, 1, 0, 1, 0, 0, 1, 1])
 
 test_values = agreement_test(
     [
         *(
-            call(f, normal(2, 5 + t % 2), type=t, norm=next(NORMS))
+            call(f, normal(2, 34 + next(PARITIES)), type=t, norm=next(NORMS))
             for f in FUNCTIONS
             for t in TYPES
         ),
@@ -41,7 +42,7 @@ test_errors = agreement_test(
     raises=Exception,
 )
 test_derivatives = derivative_test(
-    [call(f, normal(2, 6), type=t, norm="ortho") for f, t in zip(FUNCTIONS, TYPES, strict=True)]
+    [call(f, normal(2, 34), type=t, norm="ortho") for f, t in zip(FUNCTIONS, TYPES, strict=True)]
     + [call(fft.dctn, normal(3, 5))]
 )
 

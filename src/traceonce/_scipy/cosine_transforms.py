@@ -16,9 +16,11 @@ import numpy as np
 from traceonce._numpy.composing import arange, checked, max_size, min_size, on_axis
 from traceonce._numpy.registry import unsupported
 from traceonce._numpy.values import as_array, axis_of, error
-from traceonce._scipy.partial_values import implements_on_data
+from traceonce._scipy.partial_values import either, implements_on_data
 from traceonce._scipy.stencils import along, extended, stretch
 
+_LONGEST_BY_MATRIX = 32
+"""Up to this length, a product with the transform's matrix is quicker."""
 _SCALED_ENDS = {
     ("dct", 1): ((0, -1), (0, -1)),
     ("dct", 2): ((), (0,)),
@@ -34,11 +36,23 @@ def _phases(x: Any, axis: int, angles: Any) -> tuple[Any, Any]:
     return cos, sin
 
 
+def _rotated(spectrum: Any, axis: int, angles: Any) -> tuple[Any, Any]:
+    """The real and imaginary parts of `conj(spectrum) * exp(1j * angles)`."""
+    cos, sin = _phases(spectrum.real, axis, angles)
+    return spectrum.real * cos + spectrum.imag * sin, spectrum.real * sin - spectrum.imag * cos
+
+
 def _reordered(x: Any, axis: int, sign: int = 1) -> Any:
     """The even samples, and then the odd ones backwards."""
     n = x.shape[axis]
     odd = stretch(x, axis, n // 2 * 2 - 1, n // 2, -2)
     return np.concatenate([stretch(x, axis, 0, n - n // 2, 2), odd if sign > 0 else -odd], axis)
+
+
+def _interleaved(x: Any, axis: int, n: Any) -> Any:
+    """The inverse of `_reordered`."""
+    at = arange(n)
+    return x[on_axis(axis, np.where(at & 1, n - 1 - (at >> 1), at >> 1))]
 
 
 def _dct1(x: Any, axis: int) -> Any:
@@ -50,9 +64,7 @@ def _dct1(x: Any, axis: int) -> Any:
 
 def _dct2(x: Any, axis: int) -> Any:
     n, spectrum = x.shape[axis], np.fft.rfft(_reordered(x, axis), axis=axis)
-    cos, sin = _phases(x, axis, arange(n // 2 + 1) * (math.pi / 2 / n))
-    low = spectrum.real * cos + spectrum.imag * sin
-    high = spectrum.real * sin - spectrum.imag * cos
+    low, high = _rotated(spectrum, axis, arange(n // 2 + 1) * (math.pi / 2 / n))
     rest = max_size(n - n // 2 - 1, 0)
     return 2 * stretch(np.concatenate([low, stretch(high, axis, rest, rest, -1)], axis), axis, 0, n)
 
@@ -63,16 +75,28 @@ def _dct3(x: Any, axis: int) -> Any:
     low = stretch(x, axis, 0, n // 2 + 1)
     high = extended(stretch(x, axis, n - 1, n // 2, -1), axis, 1, 0, "constant")
     spectrum = (low * cos + high * sin) + 1j * (low * sin - high * cos)
-    samples, at = np.fft.irfft(spectrum, n, axis, "forward"), arange(n)
-    return samples[on_axis(axis, np.where(at & 1, n - 1 - (at >> 1), at >> 1))]
+    return _interleaved(np.fft.irfft(spectrum, n, axis, "forward"), axis, n)
 
 
 def _dct4(x: Any, axis: int) -> Any:
+    return either(x.shape[axis] % 2 == 0, lambda: _even_dct4(x, axis), lambda: _any_dct4(x, axis))
+
+
+def _even_dct4(x: Any, axis: int) -> Any:
+    """Pairs of samples are packed into complex numbers, which halves the transform."""
+    n, half = x.shape[axis], x.shape[axis] // 2
+    real, imag = stretch(x, axis, 0, half, 2), stretch(x, axis, n - 1, half, -2)
+    cos, sin = _phases(x, axis, (4 * arange(half) + 1) * (math.pi / 4 / n))
+    spectrum = np.fft.fft((real * cos + imag * sin) + 1j * (imag * cos - real * sin), axis=axis)
+    halves = _rotated(spectrum, axis, arange(half) * (math.pi / n))
+    return 2 * _interleaved(np.concatenate(halves, axis), axis, n)
+
+
+def _any_dct4(x: Any, axis: int) -> Any:
     n, samples = x.shape[axis], _reordered(x, axis, -1)
     cos, sin = _phases(x, axis, arange(n) * (math.pi / n))
     spectrum = np.fft.fft(samples * cos - 1j * (samples * sin), axis=axis)
-    cos, sin = _phases(x, axis, (2 * arange(n) + 1) * (math.pi / 4 / n))
-    return 2 * (spectrum.real * cos + spectrum.imag * sin)
+    return 2 * _rotated(spectrum, axis, (2 * arange(n) + 1) * (math.pi / 4 / n))[0]
 
 
 def _dst1(x: Any, axis: int) -> Any:
@@ -125,6 +149,11 @@ def _transform(name: str, x: Any, kind: Any, n: Any, axis: int, norm: Any, is_or
     x, n = checked(x, n > 0, ValueError, "invalid number of data points specified"), max_size(n, 1)
     kept = min_size(given, n)
     x = extended(stretch(x, axis, 0, kept), axis, 0, n - kept, "constant")
+    if type(n) is int and 1 < n <= _LONGEST_BY_MATRIX:
+        import scipy.fft
+
+        matrix = getattr(scipy.fft, name)(np.eye(n), kind, norm=norm, orthogonalize=is_ortho)
+        return np.moveaxis(np.tensordot(x, matrix.astype(x.dtype), (axis, 0)), -1, axis).copy()
     is_ortho = norm == "ortho" if is_ortho is None else is_ortho
     inputs, results = _SCALED_ENDS.get(key, ((), ())) if is_ortho else ((), ())
     y = _UNSCALED[key](_with_ends_scaled(x, axis, inputs, math.sqrt(2)), axis)

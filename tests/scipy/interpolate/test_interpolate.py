@@ -213,7 +213,11 @@ def test_objects_as_arguments():
 
 
 def test_a_traced_spline_is_an_instance_of_scipys_class():
-    agree(lambda y: isinstance(si.CubicSpline(X, y), si.PPoly), Y, modes=["interpreted"])
+    def classify(y):
+        spline = si.CubicSpline(X, y)
+        return isinstance(spline, si.PPoly), type(spline) is si.CubicSpline, hasattr(spline, "t")
+
+    agree(classify, Y, modes=["interpreted"])
 
 
 class Doubled(si.CubicSpline):

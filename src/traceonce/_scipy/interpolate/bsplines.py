@@ -76,7 +76,8 @@ class Spline(Interpolator):
             x, extrapolate = wrapped(x, start, end), False
         values = tensor_product(self.c, [basis(self.t, self.k, x, nu)])
         is_inside = x == x if extrapolate else (x >= start) & (x <= end)
-        values = np.where(spread(is_inside, values), values, np.nan)
+        missing = complex(np.nan, np.nan) if values.dtype.kind == "c" else np.nan
+        values = np.where(spread(is_inside, values), values, missing)
         return points_at_axis(values, x.ndim, self.axis)
 
     def derivative(self, nu: Any = 1) -> Spline:

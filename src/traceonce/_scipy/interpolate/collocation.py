@@ -12,11 +12,16 @@ from traceonce._numpy.composing import arange, checked, conformed, filled, max_s
 from traceonce._numpy.registry import unsupported
 from traceonce._numpy.values import axis_of, error
 from traceonce._scipy.interpolate.bsplines import Spline, basis, checked_knots
-from traceonce._scipy.interpolate.interpolator import in_double, real_points, solve_banded
+from traceonce._scipy.interpolate.interpolator import (
+    ZERO_DERIVATIVES,
+    in_double,
+    is_pair,
+    real_points,
+    solve_banded,
+)
 from traceonce._scipy.partial_values import implements_on_data
 from traceonce._scipy.stencils import extended, stretch
 
-_ZERO_DERIVATIVES = {"clamped": 1, "natural": 2}
 _SINGULAR = "Colocation matrix is singular."
 
 
@@ -85,11 +90,11 @@ def _periodic(x: Any, y: Any, k: int, axis: int) -> Spline:
 def _conditions(given: Any, k: int, y: Any) -> tuple[list[int], list[Any]]:
     """The orders of the derivatives at one end, and a row of values for each."""
     if isinstance(given, str):
-        if given not in _ZERO_DERIVATIVES:
+        if given not in ZERO_DERIVATIVES:
             raise error(ValueError, f"Unknown boundary condition : {given}")
-        given = [(_ZERO_DERIVATIVES[given], filled(y.shape[1:], 0, y.dtype))]
+        given = [(ZERO_DERIVATIVES[given], filled(y.shape[1:], 0, y.dtype))]
     pairs = [] if given is None else list(given)
-    if not all(np.iterable(pair) and len(pair) == 2 for pair in pairs):
+    if not all(map(is_pair, pairs)):
         raise error(ValueError, "each end of `bc_type` must be an iterable of (order, value) pairs")
     orders = [operator.index(order) for order, _ in pairs]
     if not all(0 <= order <= k for order in orders):
@@ -127,7 +132,7 @@ def make_interp_spline(
         y = checked(y, np.isclose(y[0], y[-1], atol=1e-15), ValueError, message)
     if bc_type is None or name in ("not-a-knot", "periodic"):
         ends: Any = (None, None)
-    elif not np.iterable(ends := (name, name) if name else bc_type) or len(ends) != 2:
+    elif not is_pair(ends := (name, name) if name else bc_type):
         raise error(ValueError, f"Unknown boundary condition: {bc_type}")
     is_free = all(end is None for end in ends)
     if k < 0:

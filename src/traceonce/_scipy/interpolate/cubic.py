@@ -9,12 +9,16 @@ import numpy as np
 
 from traceonce._numpy.composing import arange, checked, conformed, filled, max_size, min_size
 from traceonce._numpy.values import as_array, error
-from traceonce._scipy.interpolate.interpolator import in_double, solve_banded, spread
+from traceonce._scipy.interpolate.interpolator import (
+    ZERO_DERIVATIVES,
+    in_double,
+    is_pair,
+    solve_banded,
+    spread,
+)
 from traceonce._scipy.interpolate.piecewise import PiecewisePolynomial
 from traceonce._scipy.partial_values import implements_on_data
 from traceonce._scipy.stencils import extended, stretch
-
-_ZERO_DERIVATIVES = {"clamped": 1, "natural": 2}
 
 
 def _finite(values: Any, name: str) -> Any:
@@ -115,11 +119,11 @@ def _end_equation(data: _Data, condition: Any, is_last: bool, are_both_free: boo
         short = _Equation(1.0, 1.0 * (n - 2), (n - 1) * chord)
         return _Equation(*(np.where(is_short, *pair) for pair in zip(short, general, strict=True)))
     if isinstance(condition, str):
-        if condition not in _ZERO_DERIVATIVES:
+        if condition not in ZERO_DERIVATIVES:
             raise error(ValueError, f"bc_type={condition} is not allowed here.")
-        order, value = _ZERO_DERIVATIVES[condition], 0.0
+        order, value = ZERO_DERIVATIVES[condition], 0.0
     else:
-        if not np.iterable(condition) or len(condition) != 2 or condition[0] not in (1, 2):
+        if not is_pair(condition) or condition[0] not in (1, 2):
             raise error(
                 ValueError, "A derivative must be given as (order, value), of order 1 or 2."
             )

@@ -120,7 +120,8 @@ class Grid(Interpolator):
         return np.where(spread(is_nan, values), np.nan, values)
 
 
-def _ascending(points: Any, values: Any, axis: int) -> tuple[Any, Any]:
+def _ascending(points: Any, values: Any, axis: int) -> Any:
+    """The points and the values, both reversed along this axis if the points descend."""
     what = f"The points in dimension {axis} must"
     if (points := real_points(points)).ndim != 1:
         raise error(ValueError, f"{what} be 1-dimensional")

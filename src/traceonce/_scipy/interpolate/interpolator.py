@@ -17,6 +17,8 @@ from traceonce._numpy.registry import invoke, unsupported
 from traceonce._numpy.values import as_array, new_array
 from traceonce._scipy.partial_values import implements_on_data
 
+ZERO_DERIVATIVES = {"clamped": 1, "natural": 2}
+"""For each named boundary condition, the order of the derivative that is zero."""
 _UNLISTED = ("copy", "x_bds")
 """The attributes of SciPy's objects that neither their classes nor our objects have."""
 
@@ -38,8 +40,14 @@ class Interpolator:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not (hasattr(self.__class__, name) or name in _UNLISTED):
-            raise AttributeError(f"'{self._name}' object has no attribute '{name}'")
+            raise AttributeError(f"this interpolator has no attribute '{name}'")
         raise unsupported(f"{self._name}.{name} with traced data")
+
+    def __repr__(self) -> str:
+        return f"<traced {self._name}>"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise unsupported(f"copying a {self._name} with traced data")
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise unsupported(f"assigning to {self._name}.{name} with traced data")
@@ -76,6 +84,10 @@ def implement_methods(name: str, convert: Callable[[Any], Any], *methods: str) -
 
     for method in methods:
         implements_on_data(f"scipy.interpolate.{name}.{method}")(functools.partial(rule, method))
+
+
+def is_pair(value: Any) -> bool:
+    return np.iterable(value) and len(list(value)) == 2
 
 
 def in_double(values: Any) -> Any:

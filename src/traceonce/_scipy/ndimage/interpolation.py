@@ -13,6 +13,7 @@ import numpy as np
 
 from traceonce._frontend.control.scan_map import Rows, scan
 from traceonce._numpy.composing import arange, checked, max_size
+from traceonce._numpy.registry import is_at_least
 from traceonce._numpy.values import as_array, axis_of, error
 from traceonce._scipy.ndimage.images import (
     delivered,
@@ -82,8 +83,8 @@ def _prefiltered(lines: Any, order: int, mode: str) -> Any:
     for z in _poles(order):
         lines = lines * ((1 - z) * (1 - 1 / z))
         before = _decayed(lines, -1 - arange(_MEMORY), z, mode)
-        if mode == "reflect":
-            # SciPy's last term reads the partial sum in place of the first sample. It shows
+        if mode == "reflect" and not is_at_least("scipy", 1, 18):
+            # There the last term reads the partial sum in place of the first sample, which shows
             # in lines of fewer than about 20 samples.
             far = z ** (1.0 * n)
             partial = before * (1 - far * far) - far / z * (lines[-1] + far * lines[0])

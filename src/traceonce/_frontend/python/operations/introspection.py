@@ -31,7 +31,10 @@ from traceonce._user_code import is_fixed
 
 def _class_of(value: Any) -> type[Any]:
     value = lists.current(value)
-    return value.__class__ if issubclass(type(value), Tracer | Stackable | Proxy) else type(value)
+    kind = type(value)
+    # What the rules for SciPy make stands for an object of SciPy's.
+    is_stand_in = str(kind.__module__).startswith(("traceonce._scipy.", "traceonce._solvers."))
+    return value.__class__ if is_stand_in or issubclass(kind, Tracer | Stackable | Proxy) else kind
 
 
 def _type(*args: Any) -> Any:
