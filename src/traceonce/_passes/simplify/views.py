@@ -167,6 +167,27 @@ def _slice_of_concatenation(node: Node) -> Node | None:
     return x.op(*parts) if parts else None
 
 
+@VIEWS.on(Slice)
+def _slice_of_transposed_pieces(node: Node) -> Node | None:
+    """A slice within one piece needs none of the others, as for the last column of a history."""
+    (x,), window = node.inputs, node.op
+    if not isinstance(x.op, Transpose) or not isinstance(x.inputs[0].op, Concatenate):
+        return None
+    assert isinstance(window, Slice)
+    (joined,), axes, axis = x.inputs, x.op.axes, x.inputs[0].op.axis
+    span, starts = _span(window, node.shape, axes.index(axis)), x.inputs[0].op.starts(joined.inputs)
+    pieces = zip(joined.inputs[:_LOOKBACK], starts, strict=False)
+    if not any(_lies_within(span, start, piece.shape[axis]) for piece, start in pieces):
+        return None
+    order = [axes.index(each) for each in range(node.rank)]
+    part = Slice(
+        tuple(window.starts[at] for at in order),
+        tuple(window.steps[at] for at in order),
+        tuple(node.shape[at] for at in order),
+    )
+    return transpose(part(joined), axes)
+
+
 def _is_same_window(first: Window, first_shape: Shape, second: Window, second_shape: Shape) -> bool:
     return (first.starts, first.steps, first_shape) == (second.starts, second.steps, second_shape)
 

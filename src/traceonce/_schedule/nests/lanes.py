@@ -142,7 +142,8 @@ def _best(block: Block, around: tuple[Loop, ...], machine: Machine) -> tuple[flo
             continue
         own, inside = _best(statement.body, (*around, statement), machine)
         waits = any(each.inside.dtype.kind == "f" for each in statement.carries)
-        own = typical_length(statement) * max(own + 1, _LATENCY * waits)
+        length = 1 if _is_catching_up(statement, around) else typical_length(statement)
+        own = length * max(own + 1, _LATENCY * waits)
         if (
             statement.obstacle is None
             and (choice := _Choice(statement, around, machine)).cost < own
@@ -150,6 +151,23 @@ def _best(block: Block, around: tuple[Loop, ...], machine: Machine) -> tuple[flo
             own, inside = choice.cost, [choice]
         cost, chosen = cost + own, chosen + inside
     return cost, chosen
+
+
+def _is_catching_up(loop: Loop, around: tuple[Loop, ...]) -> bool:
+    """Whether a `while` moves on an index that an outer `while` carries, as in a merge.
+
+    It then takes about one iteration for each of the outer loop's.
+    """
+    if loop.extent is not None or not around or around[-1].extent is not None:
+        return False
+    cursors = {carry.inside for carry in around[-1].carries if carry.inside.dtype.kind == "i"}
+    return any(carry.initial in cursors for carry in loop.carries)
+
+
+def fits_lanes(scratch: Array, loop: Loop) -> bool:
+    """Whether each lane can have its own copy. The work of a `while` pays for a larger one."""
+    is_long = any(each.extent is None for each in loops_in(loop.body))
+    return is_small(scratch.shape, LARGEST_PRIVATE * (8 if is_long else 1))
 
 
 class _Choice:
@@ -180,6 +198,9 @@ class _Choice:
                 own = self._cost(
                     statement.body, (*around, statement), is_masked=is_masked or diverges
                 )
+                if _is_catching_up(statement, around):
+                    total += own + 3
+                    continue
                 total += typical_length(statement) * (idling * (own + 3) if diverges else own + 0.5)
             elif isinstance(statement, Branch):
                 diverges = statement.condition in varying
@@ -188,7 +209,7 @@ class _Choice:
                 )
                 total += 2 + len(statement.merges) + (own if diverges else own / 2)
             elif isinstance(statement, Allocate):
-                total += 0 if is_small(statement.array.shape, LARGEST_PRIVATE) else math.inf
+                total += 0 if fits_lanes(statement.array, self.loop) else math.inf
             elif (access := access_of(statement)) is not None:
                 total += self._access_cost(statement, access, around, is_masked=is_masked)
             else:

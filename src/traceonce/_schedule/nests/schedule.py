@@ -6,13 +6,12 @@ from collections.abc import Container
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.sizes import is_small
 from traceonce._ir.ops.control import Map
 from traceonce._schedule.costs import GRAIN
 from traceonce._schedule.nests import cleanup, promotion
 from traceonce._schedule.nests.contractions import extract_products
 from traceonce._schedule.nests.estimates import WORK_UNIT, average_length, iteration_work
-from traceonce._schedule.nests.lanes import LARGEST_PRIVATE, Machine, choose_vectors
+from traceonce._schedule.nests.lanes import Machine, choose_vectors, fits_lanes
 from traceonce._schedule.nests.ordering import reorder
 from traceonce._schedule.nests.parallelism import find_parallelism, shared_sums
 from traceonce._schedule.nests.privatization import overwritten_results, privatize
@@ -86,7 +85,7 @@ def _require_gain(nest: Nest, node: Node) -> None:
     elif isinstance(node.op, Map):  # It has threads already, and its array ops are fused kernels.
         scratch = [each.array for each in walk(nest.body) if isinstance(each, Allocate)]
         has_vectors = any(loop.vectors and (loop.is_users or not scratch) for loop in loops)
-        if not has_vectors or not all(is_small(each.shape, LARGEST_PRIVATE) for each in scratch):
+        if not has_vectors or not all(fits_lanes(each, nest.root) for each in scratch):
             raise NotScheduled("each element is better run by itself")
     elif not nest.is_threaded and not any(loop.vectors for loop in loops):
         raise NotScheduled("vectors would not be faster, and it is too short for threads")
