@@ -10,6 +10,7 @@ for family in (
     "fallback",
     "maps",
     "ode",
+    "integrate",
     "long_reverse",
     "pinn",
     "pairs",
@@ -24,6 +25,7 @@ for family in (
     "resnet",
     "draws",
     "monte_carlo",
+    "sparse",
     "saving",
     "growth",
 ):

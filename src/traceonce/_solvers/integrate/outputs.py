@@ -73,8 +73,8 @@ class Solution:
         self.sampled, self.factorizations = last["sampled"], last["factorizations"]
         self._end = last["reached"]
 
-    def _scale(self, before: Node, after: Node) -> Node:
-        rtol, atol = self._problem.rtol, self._problem.atol
+    def _scale(self, state: State, end: Node, after: Node) -> Node:
+        before, rtol, atol = state["y"], self._problem.rtol, self._problem.atol
         if not self._is_complex:
             return atol + rtol * maximum(absolute(before), absolute(after))
         half = before.shape[0] // 2

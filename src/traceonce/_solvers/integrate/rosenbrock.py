@@ -31,6 +31,7 @@ from traceonce._solvers.integrate.graphs import (
     mean_square,
     real,
     real_size,
+    stack,
 )
 from traceonce._solvers.integrate.runge_kutta import (
     EighthOrder,
@@ -119,8 +120,12 @@ class Rosenbrock(Method):
         return _finite_or_zero(transpose(each_row(along, _identity(at.y.shape[0])), (1, 0)))
 
     def _solver(self, start: Point, h: Node) -> Callable[[Node], Node]:
-        matrix = _identity(start.y.shape[0]) * (1 / _GAMMA) - h * self.jacobian(start)
+        identity = _identity(size := start.y.shape[0])
+        matrix = identity * (1 / _GAMMA) - h * self.jacobian(start)
         factors = results(LU()(matrix))
+        if is_small((size,)):  # Nine products are far less code than nine substitutions.
+            inverse = Solve()(matrix, *factors, identity)
+            return lambda right: reshape(reduce(inverse * stack([right]), "add", [1]), right.shape)
         return lambda right: reshape(Solve()(matrix, *factors, column(right)), right.shape)
 
     def attempt(self, start: Point, h: Node) -> Step:

@@ -24,6 +24,7 @@ from traceonce._ir.ops.elementwise import (
     equal,
     floor,
     maximum,
+    minimum,
     where,
 )
 from traceonce._ir.ops.integrals import Trajectory
@@ -32,6 +33,7 @@ from traceonce._ir.ops.shaping import (
     EmptyBuffer,
     Iota,
     concatenate,
+    full,
     or_zeros,
     reshape,
     slice_axis,
@@ -60,6 +62,8 @@ from traceonce._solvers.integrate.stepping import Attempt, Problem, march
 
 _MOST_ATTEMPTS, _MOST_FOR_EACH = 1_000_000, 100
 """The probe gives up after this many attempts, and that many more for each of the solution's."""
+_SPIKE, _FINEST = 4, 1e-12
+"""A probe this many times its mean gets a tighter tolerance, but none finer than that."""
 
 
 def trajectory_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
@@ -168,21 +172,37 @@ def _choose_steps(
     inputs = zip([*rhs.captured, problem.y0], active, strict=True)
     *moves, by_y0 = (_direction(x, at) if flag else None for at, (x, flag) in enumerate(inputs))
 
-    def scale(before: Node, after: Node) -> Node:
-        size = maximum(absolute(before), absolute(after))
+    def area(state: State, end: Node, after: Node) -> Node:
+        return state["area"] + absolute(row(after, 1) * (end - state["t"]))
+
+    def scale(state: State, end: Node, after: Node) -> Node:
+        size, atol, rtol = (
+            maximum(absolute(state["y"]), absolute(after)),
+            problem.atol,
+            problem.rtol,
+        )
+        probe = row(size, 1)
+        # In the jump of a relaxation oscillator the probe is briefly huge, and the errors made
+        # there outlast it. So they are measured against its mean size so far, if that is smaller.
+        usual = area(state, end, after) * (_SPIKE / absolute(end - problem.t0))
+        allowed = maximum(rtol * where(usual < probe, usual, probe), minimum(rtol, _FINEST) * probe)
         # Some of a large probe's components may be rounding errors, which no step can resolve.
-        noise = 100 * EPSILON * reduce(row(size, 1), "add", [0])
-        atol, rtol = problem.atol, problem.rtol
-        return stack([atol + rtol * row(size, 0), atol + noise + rtol * row(size, 1)])
+        noise = 100 * EPSILON * reduce(probe, "add", [0])
+        return stack([atol + rtol * row(size, 0), atol + noise + allowed])
 
     def observe(attempt: Attempt, state: State) -> State:
         found = stack([attempt.end, convert(attempt.start.mode, FLOAT64)])
-        stops = state["attempts"] > _MOST_ATTEMPTS + _MOST_FOR_EACH * attempts
-        return {"mesh": with_row(state["mesh"], state["steps"], found), "stops": stops}
+        grown = area(state, attempt.end, attempt.step.y)
+        return {
+            "mesh": with_row(state["mesh"], state["steps"], found),
+            "area": where(attempt.is_accepted, grown, state["area"]),
+            "stops": state["attempts"] > _MOST_ATTEMPTS + _MOST_FOR_EACH * attempts,
+        }
 
+    own = {"mesh": EmptyBuffer(FLOAT64, (2,))(), "area": full(problem.y0.shape, 0, FLOAT64)}
     both = problem._replace(y0=stack([problem.y0, or_zeros(by_y0, problem.y0)]))
     method = _Probed(name, rhs, moves, problem.y0.shape[0])
-    last = march(method, both, scale, observe, {"mesh": EmptyBuffer(FLOAT64, (2,))()})
+    last = march(method, both, scale, observe, own)
     count = sizes.maximum(extent(where(last["arrived"], last["steps"], 0)), 1)
     mesh = transpose(first_rows(last["mesh"], count), (1, 0))
     ends = where(last["arrived"], row(mesh, 0), problem.t0)

@@ -59,8 +59,8 @@ class Attempt(NamedTuple):
     is_accepted: Node
 
 
-Scale = Callable[[Node, Node], Node]
-"""The error that is allowed in each component, from the states at both ends of a step."""
+Scale = Callable[[State, Node, Node], Node]
+"""The error allowed in each component, given the carries, and the time and state after the step."""
 Observer = Callable[[Attempt, State], State]
 """Sees every attempt, and gives the carries that it changes. It may set `stops`."""
 
@@ -85,7 +85,7 @@ def march(method: Method, problem: Problem, scale: Scale, observe: Observer, own
         is_last = direction * (end - problem.t1) >= 0
         end = where(is_last, problem.t1, end)
         step = method.attempt(start, end - start.t)
-        allowed = scale(start.y, step.y)
+        allowed = scale(state, end, step.y)
         squared = method.squared_error([error / allowed for error in step.errors])
         is_accepted = squared < 1
         factor = _SAFETY * exp(log(squared) * (-0.5 / (method.error_order + 1)))
@@ -104,11 +104,12 @@ def march(method: Method, problem: Problem, scale: Scale, observe: Observer, own
             **observe(Attempt(start, end, step, is_accepted), state),
         }
 
-    size = where(problem.first_step > 0, problem.first_step, _first(method, problem, first, scale))
-    state = first._asdict() | {"size": bounded(size, problem.t0)}
+    state = first._asdict() | own
+    size = _first_step(method, problem, first, scale(state, first.t, first.y))
+    state["size"] = bounded(where(problem.first_step > 0, problem.first_step, size), problem.t0)
     state |= dict.fromkeys(("was_rejected", "arrived", "stops"), constant(False))
     state |= dict.fromkeys(("attempts", "steps", "factorizations"), integer(0))
-    return repeat(goes_on, attempt, state | own)
+    return repeat(goes_on, attempt, state)
 
 
 def _least_step(t: Node) -> Node:
@@ -117,9 +118,9 @@ def _least_step(t: Node) -> Node:
     return 10 * ((size + size * (EPSILON / 2 * (1 + 2 * EPSILON))) - size)
 
 
-def _first(method: Method, problem: Problem, start: Point, scale: Scale) -> Node:
+def _first_step(method: Method, problem: Problem, start: Point, allowed: Node) -> Node:
     """The first step's size (Hairer, Norsett and Wanner, II.4)."""
-    allowed, span = scale(start.y, start.y), absolute(problem.t1 - problem.t0)
+    span = absolute(problem.t1 - problem.t0)
     size, speed = (sqrt(mean_square(each / allowed)) for each in (start.y, start.slope))
     trial = minimum(where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), span)
     h = trial * problem.direction
