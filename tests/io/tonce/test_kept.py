@@ -201,7 +201,12 @@ def roots(x, y):
     return cube_root(x) + to.jvp(by_division, (x,), (y,))[1]
 
 
+def recomputed(x, y):
+    return to.grad(lambda x: to.checkpoint(np.tanh)(np.maximum(x, y)).sum())(x)
+
+
 PROGRAMS = {
+    recomputed: lambda x, y: (x > y) / np.cosh(x) ** 2,
     roots: lambda x, y: np.cbrt(x) + y / (3 * np.cbrt(x) ** 2),
     sparse: sparse,
     growing_list: plain_growing_list,

@@ -1,8 +1,13 @@
 """Sparse matrices as arguments and results, against SciPy."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from support.derivatives import check_derivatives
 from support.sparse import CLASSES, agrees, irregular, laplacian
 
 import traceonce as to
@@ -28,8 +33,8 @@ OPERATIONS = {
 
 def _cases():
     for name in CLASSES:
-        for operation in OPERATIONS:
-            is_quick = name in ("csr_array", "coo_matrix", "dia_array")
+        for at, operation in enumerate(OPERATIONS):
+            is_quick = name in ("csr_array", ("coo_matrix", "dia_array", "csc_matrix")[at % 3])
             yield pytest.param(name, operation, marks=() if is_quick else pytest.mark.slow)
 
 
@@ -133,16 +138,29 @@ def test_one_trace_serves_any_count_of_entries():
     assert product(sp.csr_array((3, 2)), X[:2]).tolist() == [0, 0, 0]
 
 
+@pytest.mark.parametrize("shape", [(0, 5), (3, 5)])
+def test_no_entries(shape):
+    agrees(lambda a: (a @ X, a + a, a @ a.T, a.tocoo()), sp.csr_array(shape), modes=[True])
+
+
+def test_no_positions_are_in_bounds_of_an_empty_array():
+    def fn(values, positions):
+        np.add.at(values, positions, values[positions])
+        return values
+
+    agrees(fn, np.zeros(0), np.zeros(0, int), modes=[True])
+
+
 def test_a_dropped_zero_meets_no_infinity():
     x = np.array([np.inf, 1, 2])
     agrees(lambda k, x: (sp.diags(k).tocsr() @ x, sp.diags(k).tocsc() * x[0]), np.arange(3.0), x)
 
 
 def test_entries_in_an_unknown_order_are_left_to_scipy():
-    a = irregular()
-    for fn in (lambda a: (a @ a.T).data, lambda a: (a + 2 * a).indices):
-        with pytest.warns(to.FallbackWarning) if fn(a).dtype.kind == "i" else np.errstate():
-            np.testing.assert_array_equal(to.function(fn)(a), fn(a))
+    a, b = irregular(), irregular(seed=1)
+    for fn in (lambda k: (a @ (k * b).T).data, lambda k: (a + k * b).indices):
+        with pytest.warns(to.FallbackWarning):
+            np.testing.assert_array_equal(to.function(fn, jit_compile=False)(X[1]), fn(X[1]))
 
 
 def test_what_has_no_rule_takes_an_argument_as_a_constant():
@@ -242,7 +260,7 @@ def test_misfits_raise(fn, message):
 
 
 @pytest.mark.parametrize("is_banded", [True, False])
-def test_large_products_are_scipys_to_the_bit(is_banded):
+def test_threaded_products(is_banded):
     rng, n = np.random.default_rng(0), 40_000
     a = laplacian(n, 0.3)
     a.data = rng.normal(size=a.nnz)
@@ -283,6 +301,33 @@ def test_derivatives_by_a_matrix_keep_its_pattern():
     np.testing.assert_array_equal(gradient.data, Y[a.tocoo().row] * X[a.indices])
     tangent = to.jvp(lambda k: a @ sp.diags_array(k), (0 * X,), (X,))[1]
     np.testing.assert_array_equal(tangent.toarray(), a.toarray() * X)
+    np.testing.assert_array_equal(to.vjp(lambda a: a @ X, a)[1](Y)[0], gradient.data)
+
+
+@pytest.mark.slow
+def test_derivatives_of_every_format():
+    def fn(v, x):
+        a = sp.coo_array((v, (ROW, COLUMN)), shape=(4, 4))
+        b = a.tocsr().T @ sp.diags_array(x) @ a - a.tocsc()
+        return b @ x, x @ b, a @ x, b.diagonal(), b.multiply(x).sum(0), sp.diags(x, 1) @ v
+
+    check_derivatives(fn, np.array([1.5, 0, -1.5, 2, 3]), Y, modes=["forward", "reverse"])
+
+
+@pytest.mark.slow
+def test_a_new_process_is_not_given_a_stale_trace(tmp_path):
+    script = tmp_path / "product.py"
+    script.write_text(
+        "import sys, numpy as np, scipy.sparse as sp, traceonce as to\n"
+        "k = int(sys.argv[1])\n"
+        "small, large = sp.eye_array(4, k=k).tocsr(), k * sp.eye_array(9000, k=k).tocsr()\n"
+        "def f(x, a): return small @ x[:4] + (large @ x)[:4] + a @ x[:4]\n"
+        "args = np.arange(9000.0), small * 2\n"
+        "assert np.array_equal(to.function(f, strict=True)(*args), f(*args))\n"
+    )
+    environment = os.environ | {"TRACEONCE_CACHE_DIR": str(tmp_path / "cache")}
+    for k in ("1", "1", "-1", "2"):
+        subprocess.run([sys.executable, script, k], env=environment, check=True)
 
 
 def test_saving(tmp_path):

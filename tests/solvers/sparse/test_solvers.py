@@ -145,6 +145,7 @@ def test_an_iteration_that_stops_short_says_so(solver):
 
     for b in (B, 0 * B):
         agrees(fn, b, modes=[False])
+    agrees(lambda b: solver(SKEW, b, maxiter=9), np.where(B > 0.9, np.nan, B), modes=[False])
     assert np.isnan(to.function(to.grad(lambda b: fn(b)[0].sum()), jit_compile=False)(B)).all()
 
 

@@ -19,7 +19,15 @@ from traceonce._api.derivatives.tangents import (
     pull_back,
 )
 from traceonce._errors import TraceError
-from traceonce._frontend.tracer.nests import Structure, children_of, flatten, plain, unflatten
+from traceonce._frontend.tracer.nests import (
+    Structure,
+    children_of,
+    differentiable,
+    flatten,
+    plain,
+    plain_structure,
+    unflatten,
+)
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, wrap
 from traceonce._function.options import calling_on
@@ -117,8 +125,11 @@ class _Backward:
     _device: str | None
 
     def __init__(self, primals: Primals, value: Any) -> None:
-        self._primal_structure, self._kinds = primals.structure, list(map(kind_of, primals.leaves))
-        outputs, self._structure = flatten(plain(value))
+        # A sparse matrix counts as its values, since its traced indices die with the trace.
+        self._primal_structure = plain_structure(primals.structure)[0]
+        self._kinds = list(map(kind_of, primals.leaves))
+        outputs, structure = flatten(plain(differentiable(value)))
+        self._structure = plain_structure(structure)[0]
         nodes = list(map(node_of, outputs))
         self._is_float = [is_inexact(node.dtype) for node in nodes]
         targets = [node for node in nodes if is_inexact(node.dtype)]

@@ -21,7 +21,7 @@ from traceonce._api.derivatives.tangents import (
 )
 from traceonce._api.inputs import as_arrays
 from traceonce._errors import TraceError
-from traceonce._frontend.tracer.nests import flatten, map_leaves, unflatten
+from traceonce._frontend.tracer.nests import differentiable, flatten, map_leaves, unflatten
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.tracer import (
@@ -184,6 +184,7 @@ class Tape:
 
     def jacobian(self, target: Any, sources: Any, wants_zeros: bool) -> Any:
         """For each leaf of the target, a nest of blocks like the sources."""
+        target = differentiable(target)
         leaves, structure = flatten(sources)
         nodes, targets = self._reverse_nodes(leaves, target)
 
@@ -204,7 +205,7 @@ class Tape:
             node = self._target_node(leaf)
             return _as_result(leaf, node, direction.tangent(node), wants_zeros)
 
-        return map_leaves(tangent_of, target)
+        return map_leaves(tangent_of, differentiable(target))
 
     def direction(self, primals: Any, tangents: Any) -> Pushforward:
         """The tape's one direction, which the first call fixes. It keeps the tangents it builds."""

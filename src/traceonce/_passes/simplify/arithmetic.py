@@ -14,7 +14,7 @@ from traceonce._ir.graph.types import is_inexact
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.contraction import Bilinear, MatMul
 from traceonce._ir.ops.elementwise import Convert, Elementwise, Extent, Fresh, Require, Where
-from traceonce._ir.ops.indexing import Indexed, Nonzero, Sort
+from traceonce._ir.ops.indexing import Gather, Indexed, Nonzero, Scatter, Sort
 from traceonce._ir.ops.reductions import Cumulate, Reduce, reduce
 from traceonce._ir.ops.shaping import Broadcast, Linear, Zero, ints
 from traceonce._passes.rewriting import Rules, is_zero, number, unstretched
@@ -59,6 +59,15 @@ def _fold(node: Node) -> Node | None:
             return constant(node.op.evaluate(*arrays), node.dtype)
     except (Failed, ValueError):  # The program raises it, if it gets that far.
         return None
+
+
+@VALUES.on(Gather, Scatter)
+def _no_positions(node: Node) -> Node | None:
+    """A kernel reads 0 from an empty array, and would check that as a position."""
+    is_scatter = isinstance(node.op, Scatter)
+    if node.is_string or not any(0 in each.shape for each in node.inputs[1 + is_scatter :]):
+        return None
+    return node.inputs[0] if is_scatter else constant(0, node.dtype)
 
 
 @VALUES.on(Fresh)

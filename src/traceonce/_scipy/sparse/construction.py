@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._errors import TraceError
+from traceonce._frontend.capture.context import active_capture
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of
 from traceonce._ir.graph.types import INT64
@@ -20,6 +21,7 @@ from traceonce._scipy.sparse.matrix import CLASSES, SparseMatrix, scipy_sparse, 
 from traceonce._scipy.sparse.specimens import SparseType, result_type
 from traceonce._scipy.sparse.unboxing import expect_numbers, rule
 
+_MOST_DENSE = 1 << 14
 _LENGTHS = "the data and the indices of a sparse matrix must have the same length"
 
 
@@ -101,6 +103,12 @@ def _from_dense(kind: Any, dense: Any, dtype: Any) -> SparseMatrix:
     """Every element gets an entry, since a zero has a derivative like any other."""
     if dense.ndim != 2 or kind.__name__.startswith("dia"):
         raise unsupported(f"making a {kind.__name__} of this dense array")
+    is_small = isinstance(count := size_of(dense.size), int) and count <= _MOST_DENSE
+    if not is_small and (capture := active_capture()):
+        capture.prefer_python(
+            f"a {kind.__name__} of a large traced array would store all its zeros. "
+            "Make it from values and indices, or outside the function"
+        )
     type, shape = result_type(kind, dense, dtype=dtype), dense.shape
     stored = dense.T if type.name[:3] == "csc" else dense
     (major, minor), places = stored.shape, arange(dense.size)
@@ -155,7 +163,7 @@ def _banded(make: Any, diagonals: Any, offsets: Any, shape: Any, format: Any, dt
     if np.ndim(offsets) == 0:
         diagonals = [diagonals]
     elif isinstance(diagonals, Tracer):
-        diagonals = [diagonals[at] for at in range(operator.index(diagonals.shape[0]))]
+        diagonals = [as_array(diagonals)[at] for at in range(operator.index(diagonals.shape[0]))]
     if np.ndim(offsets) == 0 and as_array(diagonals[0]).ndim != 1:
         raise unsupported("one diagonal that is not a vector")
     offsets, bands = _offsets_of(offsets), [np.atleast_1d(as_array(x)) for x in diagonals]

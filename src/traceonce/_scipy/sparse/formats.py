@@ -109,14 +109,15 @@ def entries_of(matrix: SparseMatrix) -> Entries:
     return Entries(values, *by_major(matrix._format, major, minor), kept)
 
 
-def as_indices(indices: Any, dtype: Any, *limits: Any) -> Any:
+def as_indices(indices: Any, dtype: Any, *limits: Any, are_valid: bool = False) -> Any:
     """A copy in a dtype, which is widened if a matrix with these sizes needs that."""
     indices, largest = as_array(indices), max_size(*limits)
     if dtype == INT64 or (type(largest) is int and largest >= 2**31):
         return indices.astype(INT64)
     if not np.can_cast(indices.dtype, dtype):
         indices = checked(indices, largest < 2**31, OverflowError, "the indices need 64 bits")
-        indices = checked(indices, indices.astype(dtype) == indices, *DAMAGED)
+        fits = are_valid or indices.astype(dtype) == indices
+        indices = checked(indices, fits, *DAMAGED)
     return known(node_of(indices.astype(dtype)))
 
 
@@ -136,7 +137,9 @@ def sorted_pattern(
     pointers, indices, positions = map(known, made)
     count = last_of(pointers) if merges else row.shape[0]
     indices = conformed(indices[:count], (count,), _MISFIT)
-    first, second = (as_indices(x, type.index_dtype, count, *shape) for x in (indices, pointers))
+    first, second = (
+        as_indices(x, type.index_dtype, count, *shape, are_valid=True) for x in (indices, pointers)
+    )
     return (first, second), positions
 
 

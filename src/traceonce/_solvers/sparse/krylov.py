@@ -1,6 +1,7 @@
 """Conjugate gradients (Hestenes and Stiefel) and restarted GMRES (Saad and Schultz).
 
-They stop where SciPy's do. Each gives the solution, and whether it met the tolerance.
+They stop where SciPy's do, or once the solution is all NaN, which further iterations would not
+change. Each gives the solution, and whether it met the tolerance.
 """
 
 from __future__ import annotations
@@ -44,7 +45,8 @@ def norm(x: Any) -> Any:
 
 def conjugate_gradients(system: System, start: Any, residual: Any) -> tuple[Any, Any]:
     def goes_on(count: Any, x: Any, r: Any, p: Any, earlier: Any, squared: Any) -> Any:
-        return (count < system.most_iterations) & ~(np.sqrt(squared) < system.tolerance)
+        is_done = (np.sqrt(squared) < system.tolerance) | np.isnan(earlier)
+        return (count < system.most_iterations) & ~is_done
 
     def step(count: Any, x: Any, r: Any, p: Any, earlier: Any, squared: Any) -> Any:
         z = system.precondition(r)
@@ -56,8 +58,8 @@ def conjugate_gradients(system: System, start: Any, residual: Any) -> tuple[Any,
         return count + 1, x, r, p, rho.astype(r.dtype), _squared_norm(r)
 
     first = np.zeros_like(start), start.dtype.type(1), _squared_norm(residual)
-    count, x, *_ = _while(goes_on, step, 0, start, residual, *first)
-    return x, count < system.most_iterations
+    count, x, _, _, rho, _ = _while(goes_on, step, 0, start, residual, *first)
+    return x, (count < system.most_iterations) & ~np.isnan(rho)
 
 
 def gmres(system: System, restart: Any, start: Any, residual: Any) -> tuple[Any, Any]:
@@ -74,7 +76,8 @@ def gmres(system: System, restart: Any, start: Any, residual: Any) -> tuple[Any,
         length = norm(r)
         slack = np.where(estimate <= inner, np.maximum(eps, slack / 4), np.minimum(1, 1.5 * slack))
         inner = (estimate * np.minimum(slack, tolerance / length)).astype(inner.dtype)
-        return count + 1, x, r, (length <= tolerance) | has_broken_down, inner, slack[()]
+        is_done = (length <= tolerance) | has_broken_down | np.isnan(estimate)
+        return count + 1, x, r, is_done, inner, slack[()]
 
     share = np.minimum(1, tolerance / norm(system.right))
     inner = (norm(system.precondition(system.right)) * share).astype(eps.dtype)

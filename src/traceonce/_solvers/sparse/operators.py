@@ -75,7 +75,7 @@ class Operator(Opaque):
     def dot(self, x: Any) -> Any:
         return self.matvec(x)
 
-    __matmul__ = __mul__ = __call__ = dot  # type: ignore[assignment]
+    __matmul__ = __mul__ = __call__ = dot
 
 
 def _applied(product: Product, x: Any, rows: Any, columns: Any) -> Any:

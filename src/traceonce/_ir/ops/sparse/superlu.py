@@ -106,6 +106,7 @@ def _factor_into(made: list[Any], matrix: Sequence[Array], ordering: str) -> Non
     own = importlib.import_module("scipy.sparse").csc_array(
         tuple(map(np.array, matrix)), shape=(order, order)
     )
+    own.eliminate_zeros()  # They would cost as much fill as any other entry.
     try:
         made.append(linalg.splu(own, permc_spec=ordering))
     except RuntimeError as error:

@@ -101,7 +101,7 @@ def _by_columns(
             with code.when(visits.get() <= 3 * _BLOCKS // 2):
                 outer.run_parallel(outer.task(some_bands), work.like(_BANDS), work.like(1))
                 code.jump(done)
-    all_rows = outer.task(lambda frame, *rows: scatter(whole.inside(frame), *rows, None))
+    all_rows = outer.task(lambda frame, begin, end: scatter(whole.inside(frame), begin, end, None))
     outer.run(all_rows, whole.rows)
     code.place(done)
     outer.charge(work)
