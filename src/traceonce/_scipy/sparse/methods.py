@@ -320,7 +320,11 @@ def _index_vector(name: str, self: SparseMatrix) -> Any:
 
 def _count(self: SparseMatrix) -> Any:
     if self._format == "dia":
-        return sum(band.shape[0] for _, _, band in formats.bands(formats.without_dropped(self)))
+        stored = formats.without_dropped(self)
+        # SciPy 1.16 also counts the part of a diagonal that `data` is too narrow for.
+        if self.__class__((np.ones((1, 1)), [0]), shape=(2, 2)).nnz == 2:
+            stored = stored._with(values=filled((len(self._index), self._shape[1]), 0, bool))
+        return sum(band.shape[0] for _, _, band in formats.bands(stored))
     return self._values.shape[0] if self._is_kept is None else self._is_kept.sum().item()
 
 
