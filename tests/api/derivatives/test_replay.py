@@ -330,7 +330,7 @@ def into_a_plain_array(x):
         (lambda x: math.sin(x) * x, "became a plain"),
         (lambda x: np.array([x, x]).sum(), "became a plain"),
         (into_a_plain_array, "became a plain"),
-        (lambda x: special.struve(0, x) * x, "struve cannot be traced"),
+        (lambda x: special.struve(0, x) * x, "struve has no derivative"),
         (interpreted(lambda x: x * to.numpy_function(float, [x > 0], float)), "second time"),
         (lambda x: x > 0, "dtype bool"),
     ],

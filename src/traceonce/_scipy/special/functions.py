@@ -29,6 +29,7 @@ from traceonce._scipy.special.ops import (
 )
 from traceonce._scipy.special.ops.base import DEFINITIONS, Special
 from traceonce._scipy.special.ops.gamma import is_pole, is_whole
+from traceonce._scipy.special.ufuncs import apply_ufunc, by_scipy
 
 Formula = Callable[..., Node]
 
@@ -111,17 +112,19 @@ _UFUNCS: dict[str, Formula] = {
 }
 
 
-def _real_only(name: str, formula: Formula) -> Formula:
-    def checked_formula(*nodes: Node) -> Node:
+def _for_reals(name: str, formula: Formula) -> Formula:
+    """The formula, with SciPy's own code for complex numbers."""
+
+    def choose(*nodes: Node) -> Any:
         if any(node.dtype.kind == "c" for node in nodes):
-            raise unsupported(f"scipy.special.{name} of a complex number")
+            return by_scipy("psi" if name == "digamma" else name, *nodes)
         return formula(*nodes)
 
-    return checked_formula
+    return choose
 
 
 for _name, _formula in _UFUNCS.items():
-    define_ufunc(f"scipy.special.{_name}", _real_only(_name, _formula))
+    define_ufunc(f"scipy.special.{_name}", _for_reals(_name, _formula))
 
 
 def real(value: Any) -> Any:
@@ -143,6 +146,8 @@ def _ufunc_dtype(*values: Any) -> Any:
 
 @implements("scipy.special.zeta")
 def _zeta(x: Any, q: Any = None) -> Any:
+    if np.iscomplexobj(x):
+        return apply_ufunc("_riemann_zeta", x) if q is None else apply_ufunc("_zeta", x, q)
     if q is None:
         return on_arrays(gamma.riemann_zeta)(wide(x)).astype(_ufunc_dtype(x))
     return on_arrays(gamma.hurwitz_zeta)(wide(x), wide(q)).astype(_ufunc_dtype(x, q))

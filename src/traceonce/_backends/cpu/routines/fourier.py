@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.frames import Frame
 from traceonce._backends.cpu.routines.registry import routine
+from traceonce._backends.cpu.routines.ufuncs import run_loop
 from traceonce._backends.cpu.scopes import GraphScope
-from traceonce._backends.llvm.builder import F64, I8, I64, PTR, VOID, FunctionBuilder, Value
+from traceonce._backends.llvm.builder import F64, I8, I64, Value
 from traceonce._backends.llvm.dtypes import memory_type
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
@@ -57,11 +58,11 @@ def _fourier(scope: GraphScope, node: Node, op: Fourier, results: Sequence[Value
             code.stack_array(I64, [between[0], count.like(0), between[1], *along]),
         )
         if op.form != "rfft":
-            _run_loop(code, f"numpy_fft_{op.form}_{precision}", *arguments)
+            run_loop(code, f"numpy_fft_{op.form}_{precision}", *arguments)
             return
         for is_even in code.cases((frame.capture(length) & 1).equals(0)):
             parity = "even" if is_even else "odd"
-            _run_loop(code, f"numpy_fft_rfft_n_{parity}_{precision}", *arguments)
+            run_loop(code, f"numpy_fft_rfft_n_{parity}_{precision}", *arguments)
 
     def transform(frame: Frame, begin: Value, end: Value) -> None:
         code, across, first = frame.code, frame.capture(width), frame.code.variable(begin)
@@ -90,12 +91,3 @@ def _fourier(scope: GraphScope, node: Node, op: Fourier, results: Sequence[Value
             scope.frame.run_parallel(task, lines, share)
         else:
             scope.frame.run(task, lines)
-
-
-def _run_loop(
-    code: FunctionBuilder, name: str, arrays: Value, counts: Value, strides: Value
-) -> None:
-    """Call a ufunc's inner loop. The symbol `name` is two words: the loop, and its data."""
-    code.module.declare(name, VOID, [])
-    loop, data = (code.address_of(name).at(PTR, position).load(PTR) for position in range(2))
-    code.call(loop, VOID, arrays, counts, strides, data)

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from traceonce._ir.ops.linalg.matrices import scipy_linalg, sleepy_openblas
+from traceonce._ir.ops.scipy_ufuncs import find_ufunc, loop_index
 
 _SORT_NAME = r"numpy_(?P<stable>stable_)?(?P<order>arg)?sort_(?P<dtype>\w+)"
 _FFT_NAME = r"numpy_fft_(?P<ufunc>\w+)_(?P<dtype>float\d+)"
@@ -80,6 +81,9 @@ def _find(name: str) -> int | None:
         return _numpy_function(name)
     if name.startswith(("lapack_", "blas_")):
         return _scipy_function(*name.split("_", 1))
+    if name.startswith("scipy_special."):
+        loop = _special_loop(*name.split(".")[1:])
+        return None if loop is None else ctypes.addressof(loop)
     if not name.startswith("numpy_"):
         return _exported(name, _system_libraries())
     if sort := re.fullmatch(_SORT_NAME, name):
@@ -159,10 +163,25 @@ def _fft_loop(name: str, precision: str) -> ctypes.Array[ctypes.c_size_t] | None
     if not isinstance(ufunc, np.ufunc) or not re.fullmatch(_FFT_SIGNATURE, str(ufunc.signature)):
         return None
     scales = [types[1] for types in ufunc.types]
-    fields = _Ufunc.from_address(id(ufunc) + object.__basicsize__)
-    if (*fields.counts, fields.loops) != (2, 1, 3, len(scales)) or code not in scales:
+    return _inner_loop(ufunc, scales.index(code)) if code in scales else None
+
+
+@functools.cache
+def _special_loop(name: str, *dtypes: str) -> ctypes.Array[ctypes.c_size_t] | None:
+    """The inner loop for these dtypes of one of the ufuncs of `scipy.special`, and its data."""
+    if (ufunc := find_ufunc(name)) is None:
         return None
-    at = scales.index(code)
+    at = loop_index(ufunc, [np.dtype(each) for each in dtypes])
+    return None if at is None else _inner_loop(ufunc, at)
+
+
+def _inner_loop(ufunc: np.ufunc, at: int) -> ctypes.Array[ctypes.c_size_t] | None:
+    fields = _Ufunc.from_address(id(ufunc) + object.__basicsize__)
+    expected = (ufunc.nin, ufunc.nout, ufunc.nargs, ufunc.ntypes)
+    if (*fields.counts, fields.loops) != expected or not (
+        fields.functions and fields.functions[at]
+    ):
+        return None
     return (ctypes.c_size_t * 2)(fields.functions[at], fields.data[at] if fields.data else 0)
 
 

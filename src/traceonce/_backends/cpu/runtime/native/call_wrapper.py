@@ -117,6 +117,9 @@ def _enter(code: FunctionBuilder) -> None:
     system.increment_references(code, owner_tuple)
     status = code.call(header.run.get(), I32, call.address, inputs)
     call.hold_gil()
+    # SciPy's special functions raise by leaving an exception behind, which NumPy would look for.
+    with code.when(system.pending_error(code).differs(0), rarely=True):
+        calls.capture_error(code, call.address)
     returned = _box_results(code, call, status, result_count, owner)
     system.decrement_references(code, owner_tuple)
     code.ret(returned)

@@ -42,6 +42,7 @@ partition = _function("PyArray_Partition", I32, PTR, PTR, I32, I32)
 argpartition = _function("PyArray_ArgPartition", PTR, PTR, PTR, I32, I32)
 vectorcall = _function("PyObject_Vectorcall", PTR, PTR, PTR, I64, PTR)
 
+pending_error = _function("PyErr_Occurred", PTR)
 fetch_error = _function("PyErr_Fetch", VOID, PTR, PTR, PTR)
 restore_error = _function("PyErr_Restore", VOID, PTR, PTR, PTR)
 clear_error = _function("PyErr_Clear", VOID)
