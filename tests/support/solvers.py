@@ -46,7 +46,7 @@ def raised(outcomes):
     return [x[1] if type(x) is tuple and x[0] == "raises" else None for x in outcomes]
 
 
-def slopes_and_curvatures(fn, x):
+def slopes_and_curvatures(fn, x, jit_compile):
     """For a function of one number: its derivative in both modes, and its second in all four."""
 
     def forward(f):
@@ -58,14 +58,14 @@ def slopes_and_curvatures(fn, x):
     def every(x):
         return *to.jvp(both(fn), (x,), (1.0,)), to.grad(forward(fn))(x), to.grad(to.grad(fn))(x)
 
-    slopes, curvatures, *others = to.function(every, strict=True, jit_compile=False)(x)
+    slopes, curvatures, *others = to.function(every, strict=True, jit_compile=jit_compile)(x)
     return slopes, np.append(curvatures, others)
 
 
-def assert_derivatives(fn, x, reference=None, *, step=1e-3, tolerance=1e-4):
-    """Compare with central differences of a reference, by default the undecorated function."""
-    below, at, above = ((reference or fn)(x + each) for each in (-step, 0, step))
-    slopes, curvatures = slopes_and_curvatures(fn, x)
+def assert_derivatives(fn, x, *, step=1e-3, tolerance=1e-4, jit_compile=False):
+    """Compare with central differences of the undecorated function."""
+    below, at, above = (fn(x + each) for each in (-step, 0, step))
+    slopes, curvatures = slopes_and_curvatures(fn, x, jit_compile)
     np.testing.assert_allclose(slopes, (above - below) / (2 * step), tolerance, tolerance)
     bend = (above - 2 * at + below) / step**2
     np.testing.assert_allclose(curvatures, bend, 10 * tolerance, 10 * tolerance)

@@ -5,6 +5,7 @@ It is apart from the rules in `optimize`, since a pickle may name it before SciP
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import json
@@ -129,10 +130,14 @@ def _as_model(callback: Callable[..., Any], count: int) -> Callable[..., Any]:
     def model(xdata: Any, *parameters: Any) -> Any:
         return callback(parameters)
 
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    names = (inspect.Parameter(f"p{at}", kind) for at in range(count + 1))
-    vars(model)["__signature__"] = inspect.Signature(list(names))
+    vars(model)["__signature__"] = _signature(count + 1)
     return model
+
+
+@functools.lru_cache(maxsize=32)
+def _signature(count: int) -> inspect.Signature:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(f"p{at}", kind) for at in range(count)])
 
 
 OPTIONAL = ("cov_x.", "hess_inv.")

@@ -192,9 +192,9 @@ def test_loops_array_statements_and_helpers_are_compiled():
 
 def test_the_warning_names_the_users_line_and_not_scipys():
     def root(x):
-        return scipy.optimize.brentq(lambda t: t**3 - x[0], 0, 9)
+        return scipy.optimize.toms748(lambda t: t**3 - x[0], 0, 9)
 
-    with pytest.warns(to.FallbackWarning, match="brentq") as caught:
+    with pytest.warns(to.FallbackWarning, match="toms748") as caught:
         assert to.function(root)(X) == root(X)
     assert (caught[0].filename, caught[0].lineno) == (__file__, line_of(root, 1))
 

@@ -365,3 +365,14 @@ def test_a_result_as_a_dict():
         )
 
     assert_like_scipy(fields, 1.3)
+
+
+@SLOW
+def test_changes_to_captured_settings_are_seen():
+    high, options = np.array([9.0, 9.0]), {"maxiter": 50}
+    solution = minimum(None, bounds=optimize.Bounds(np.zeros(2), high), options=options)
+    traced = to.function(solution, strict=True, jit_compile=False)
+    for change in (lambda: None, lambda: high.fill(0.2), lambda: options.update(maxfun=1)):
+        change()
+        assert_same(traced(1.3).x, solution(1.3).x, 1e-6)
+        assert traced(1.3).nfev == solution(1.3).nfev

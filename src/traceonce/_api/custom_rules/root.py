@@ -20,6 +20,7 @@ from traceonce._function.transient import run_staged
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.closures import Body, close
 from traceonce._ir.graph.core_ops import constant, parameter
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import ArrayType, is_inexact
@@ -93,7 +94,9 @@ def as_root(
     def packed_residual(point: Node) -> Node:
         return layout.pack(call_user(residual, layout.unpack(point)), "the residual")
 
-    (equation,), captured = close(_pure_body(packed_residual, [value.array_type], "the residual"))
+    (equation,), captured = close_over_arrays(
+        _pure_body(packed_residual, [value.array_type], "the residual")
+    )
     # Each argument gets a node of its own, since one may have been computed from another.
     arguments = [Fresh()(node) if is_inexact(node.dtype) else node for node in captured]
     inputs, fields = (value, *arguments, truth(converged)), ("root", 0, 1, len(arguments), 0, ())
@@ -112,10 +115,18 @@ def as_root(
 
         return _pure_body(solution, [value.array_type] * 2, "linear_solve")
 
-    (forward, backward), needed = close(solver(False), solver(True))
+    (forward, backward), needed = close_over_arrays(solver(False), solver(True))
     needed = [stop_gradient(node) if is_inexact(node.dtype) else node for node in needed]
     op = RootWithSolver(*fields, equation, is_checked, forward, backward)
     return layout.unpack(op(*inputs, *needed))
+
+
+def close_over_arrays(*bodies: Body) -> tuple[list[Graph], list[Node]]:
+    """Like `close`, for the ops of solvers, which take no buffers."""
+    graphs, captured = close(*bodies, copies_buffers=True)
+    if any(node.is_buffer for node in captured):
+        raise refusal("a solver's function reads a list that is still growing. Pass it an array")
+    return graphs, captured
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from traceonce._ir.graph.cloning import NodeMap
-from traceonce._ir.graph.core_ops import Parameter, parameter
-from traceonce._ir.graph.graph import Graph
+from traceonce._ir.graph.core_ops import Parameter, Result, parameter
+from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import (
     Node,
     Scope,
@@ -50,10 +50,20 @@ def is_progression(node: Node, depth: int = 4) -> bool:
     return node.op.name == "iota"
 
 
-def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
+def _makes_buffer(node: Node) -> bool:
+    """Whether a node is or holds a buffer, and can be computed a second time."""
+    has_effect = any(each.has_effect for each in (node.op, *subgraphs(node.op)))
+    is_pure = not (has_effect or isinstance(node.op, Parameter))
+    if isinstance(node.op, Result):
+        is_pure = _makes_buffer(node.inputs[0])
+    return is_pure and any(type.is_buffer for type in node.types)
+
+
+def close(*bodies: Body, copies_buffers: bool = False) -> tuple[list[Graph], list[Node]]:
     """Closure conversion: a graph for each body, and the outer nodes that the bodies capture.
 
-    Every graph takes all the captured nodes first, and then its own parameters.
+    Every graph takes all the captured nodes first, and then its own parameters. For an op that
+    takes no buffers, `copies_buffers` has the graph make any that it can.
     """
     captured: set[Node] = set()
     insides = []
@@ -65,7 +75,8 @@ def close(*bodies: Body) -> tuple[list[Graph], list[Node]]:
             if node in inside or node in captured:
                 continue
             # Literals are copied in, so that the body can still be simplified with them.
-            if node.scope is body.scope or _is_literal(node) or is_progression(node):
+            is_copied = _is_literal(node) or is_progression(node)
+            if node.scope is body.scope or is_copied or (copies_buffers and _makes_buffer(node)):
                 inside.add(node)
                 pending.extend(node.dependencies)
             else:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._api.custom_rules.root import close_over_arrays
 from traceonce._frontend.capture.context import current_capture
 from traceonce._frontend.control.stage import staging, store
 from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.recording import call_user, recording
 from traceonce._frontend.tracer.tracer import Kind, kind_of, node_of, refusal, wrap
 from traceonce._ir.graph.cloning import inline
-from traceonce._ir.graph.closures import close
 from traceonce._ir.graph.core_ops import constant, parameter
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
@@ -64,7 +64,7 @@ class Objective:
                 raise refusal("a solver's function must return dense arrays or numbers")
             nodes = [*map(node_of, found), token.node]
         stage.written.pop(token, None)
-        (graph,), captured = close(stage.body(parameters, nodes))
+        (graph,), captured = close_over_arrays(stage.body(parameters, nodes))
         draws = any(isinstance(node.op, StreamOp) for node in graph.walk())
         if stage.written or draws or checkpoint.opaque_change() or checkpoint.changes():
             checkpoint.restore()
@@ -72,8 +72,6 @@ class Objective:
                 "a solver's function changes something outside it, or draws random numbers. "
                 "Let it only compute and return its result"
             )
-        if any(node.is_buffer for node in captured):
-            raise refusal("a solver's function reads a growing list. Pass it an array")
         return cls(graph, captured, list(map(kind_of, found)))
 
     def _inlined(self, token: Node, arguments: Sequence[Any]) -> tuple[Any, Node]:
