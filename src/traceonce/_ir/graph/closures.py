@@ -52,7 +52,7 @@ def is_progression(node: Node, depth: int = 4) -> bool:
 
 def _makes_buffer(node: Node) -> bool:
     """Whether a node is or holds a buffer, and can be computed a second time."""
-    has_effect = any(each.has_effect for each in (node.op, *subgraphs(node.op)))
+    has_effect = node.op.has_effect or any(each.has_effect for each in subgraphs(node.op))
     is_pure = not (has_effect or isinstance(node.op, Parameter))
     if isinstance(node.op, Result):
         is_pure = _makes_buffer(node.inputs[0])
