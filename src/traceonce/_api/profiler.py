@@ -11,7 +11,6 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._function.execution.entries import CacheEntry
@@ -97,7 +96,7 @@ def _on_cpu(trace: FunctionTrace, arguments: list[Any]) -> list[KernelProfile]:
     from traceonce._backends.cpu.runtime.profiling import ProfilingLoader  # LLVM is slow to import.
 
     timer = ProfilingLoader()
-    run = executable_for(trace.graph, lambda g: Executable(g, trace.written_results, timer.load))
+    run = executable_for(trace.graph, trace.written_results, timer.load)
     written = set(trace.written_results.values())
     for _ in range(2):
         run(*(np.array(each) if at in written else each for at, each in enumerate(arguments)))

@@ -367,7 +367,7 @@ class ConcreteFunction(Function[..., R]):
             return executable.schedule_text(self._latest.graph)
         from traceonce._backends.cpu.runtime.profiling import schedule_text  # It imports LLVM.
 
-        graph = with_checkpoints(self._latest.graph, is_long=False)
+        graph = with_checkpoints(self._latest.graph, is_long=False, may_retry=True)
         return schedule_text(graph, self._latest.written_results)
 
     @property

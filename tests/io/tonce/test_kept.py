@@ -13,6 +13,7 @@ import scipy.linalg as sl
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 import scipy.special
+from scipy.integrate import quad, solve_ivp
 
 import traceonce as to
 from traceonce._io.tensorflow import loading  # noqa: F401
@@ -205,7 +206,33 @@ def recomputed(x, y):
     return to.grad(lambda x: to.checkpoint(np.tanh)(np.maximum(x, y)).sum())(x)
 
 
+def integrals(x, y):
+    decayed = solve_ivp(lambda t, z: -z, (0, 1), x[0], rtol=1e-13, atol=1e-14).y[:, -1]
+    return decayed + quad(lambda t: t * y[0, 0], 0, 2)[0]
+
+
+def through_scipy(x, y):
+    return scipy.special.airy(x)[0] + to.grad(lambda y: scipy.special.jv(2, y).sum())(y)
+
+
+def matrix_functions(x, y):
+    matrix = x.T @ y / 9 + 4 * np.eye(3)
+    return sl.solve_sylvester(matrix, sl.sqrtm(matrix), sl.logm(matrix))
+
+
+def nearest_rotation(x, y):
+    def polar(matrix):
+        u, _, vh = np.linalg.svd(matrix)
+        return u @ vh
+
+    return sum(to.jvp(polar, (np.diag(np.ones(3) + 0 * x[0]),), (x.T @ y,)))
+
+
 PROGRAMS = {
+    through_scipy: lambda x, y: scipy.special.airy(x)[0] + scipy.special.jvp(2, y),
+    matrix_functions: matrix_functions,
+    nearest_rotation: lambda x, y: np.eye(3) + (x.T @ y - y.T @ x) / 2,
+    integrals: lambda x, y: x[0] / np.e + 2 * y[0, 0],
     recomputed: lambda x, y: (x > y) / np.cosh(x) ** 2,
     roots: lambda x, y: np.cbrt(x) + y / (3 * np.cbrt(x) ** 2),
     sparse: sparse,

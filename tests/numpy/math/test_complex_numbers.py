@@ -317,14 +317,10 @@ def test_a_forward_rule_may_take_complex_values():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: to.grad(abs)(1j),
         lambda: to.grad(lambda x: x * 1j)(1.0),
-        lambda: to.vjp(lambda x: x * 1j, 1.0),
-        lambda: to.jacobian(lambda x: x * 1j)(np.ones(2)),
         lambda: to.jvp(np.sin, (1.0,), (1j,)),
-        lambda: to.grad(lambda x: abs(to.custom_gradient(lambda z: (z, lambda g: g))(x * 1j)))(1.0),
     ],
 )
-def test_complex_gradients_are_refused(call):
+def test_a_complex_loss_or_a_complex_tangent_of_a_real_is_refused(call):
     with pytest.raises(to.TraceError, match="complex"):
         call()

@@ -55,6 +55,10 @@ def with_draws(x, rows):
     return np.sum(u**2)
 
 
+def mapped(x, rows):
+    return to.vmap(lambda x: counted(x, rows))(x + rows[:2]).sum()
+
+
 def slope(fn):
     return to.grad(fn, (0, 1))
 
@@ -70,8 +74,8 @@ PROGRAMS = {
     "forward over reverse": lambda x, rows: to.jvp(slope(counted), (x, rows), (x, rows))[1],
     "reverse over reverse": slope(lambda x, rows: np.sum(to.grad(counted)(x, rows) ** 2)),
     "map of gradients": lambda x, rows: to.vmap(lambda x: to.grad(counted)(x, rows))(x + rows[:2]),
-    "gradient of a map": slope(lambda x, rows: to.vmap(lambda x: counted(x, rows))(x + rows[:2]).sum()),
-}  # fmt: skip
+    "gradient of a map": slope(mapped),
+}
 OPEN = [to.TensorSpec(("n",), float), to.TensorSpec((None, "n"), float)]
 
 
@@ -139,6 +143,16 @@ def test_a_length_that_is_an_argument():
     traced, reference = (to.function(to.grad(loss), jit_compile=flag) for flag in (True, False))
     for count in (3, 4, STEPS, -1, np.array(STEPS)):
         np.testing.assert_allclose(traced(X, count), reference(X, count), 1e-9)
+
+
+def test_a_while_loop_gets_checkpoints_once_it_runs_long():
+    traced, reference = (to.function(slope(unbounded), jit_compile=flag) for flag in (True, False))
+    for first in [900.0, 900.0, 0.0, 0.0, 900.0]:
+        rows = np.full((1, 1), first)
+        assert_all_close(traced(X, rows), reference(X, rows))
+    for first, loops in [(900.0, 2), (0.0, 5)]:
+        kernels = to.profile(traced, X, np.full((1, 1), first)).kernels
+        assert sum("scan" in each.kind for each in kernels) == loops
 
 
 def test_effects_and_draws_happen_once(capsys):

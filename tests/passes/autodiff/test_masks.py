@@ -50,8 +50,10 @@ DROPS = {
     "after a checkpoint": lambda x: to.checkpoint(np.sqrt)(x)[::2],
     "inside a checkpoint": lambda x: to.checkpoint(lambda y: y[::2] + 1)(np.sqrt(x)),
     "after a map with a branch": lambda x: to.map_fn(slow_root, x)[::2],
-    "inside a loop": lambda x: to.scan(lambda c, _: (c + np.sqrt(x + 0 * c)[::2].sum() / 2, None), 0.0, length=2)[0],
-}  # fmt: skip
+    "inside a loop": lambda x: to.scan(
+        lambda c, _: (c + np.sqrt(x + 0 * c)[::2].sum() / 2, None), 0.0, length=2
+    )[0],
+}
 
 
 @pytest.mark.parametrize("name", DROPS)

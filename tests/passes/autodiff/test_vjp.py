@@ -161,6 +161,7 @@ def test_the_gradient_of_a_sum_over_pairs_has_only_ops_that_fuse():
         "fusable",
         "elementwise",
         "where",
+        "kink",
         "broadcast",
         "reshape",
         "reduce",

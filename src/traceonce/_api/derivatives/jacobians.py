@@ -17,6 +17,7 @@ from traceonce._frontend.tracer.nests import differentiable, flatten, unflatten
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.ops.complex_numbers import complex_dtype, make_complex, real_dtype
@@ -63,7 +64,7 @@ def _jacobian(
 
 
 def as_block(block: Tangent, target: Node, source: Node) -> Tracer:
-    """One block as the user gets it: with the precision of its source, and zeros in place of None."""
+    """One block as the user gets it: in its source's precision, and zeros in place of None."""
     dtype = complex_dtype(source.dtype) if _is_complex(target) else source.dtype
     node = full((*target.shape, *source.shape), 0, dtype) if block is None else block
     return wrap(convert(node, dtype), Kind.ARRAY if node.rank else Kind.SCALAR)
@@ -92,7 +93,8 @@ def by_rows(sources: Nodes, targets: Nodes) -> Blocks:
             if not _is_complex(target):
                 return conjugates(pull([unit]))
             # A cotangent of 1 gives the derivative of the real part, and one of -i the other's.
-            triples = zip(sources, pull([unit]), pull([unit * -1j]), strict=True)
+            turned = unit * constant(-1j, unit.dtype)
+            triples = zip(sources, pull([unit]), pull([turned]), strict=True)
             return [_joined(*each) for each in triples]
 
         return [

@@ -3,39 +3,49 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
+from traceonce._backends.cpu.runtime.programs import Loader
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import run
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.control import Scan
+from traceonce._passes.autodiff.stacks import OverBudget, excesses, parameters_of
 
 _REMEMBERED_CALLS = 256
 
 
-def with_checkpoints(graph: Graph, *, is_long: bool) -> Graph:
+def with_checkpoints(graph: Graph, *, is_long: bool, may_retry: bool = False) -> Graph:
     """`checkpoint_loops`, which most programs need not even import."""
     if not _has_two_scans(graph):
         return graph
     from traceonce._passes.autodiff.checkpointing import checkpoint_loops
 
-    return checkpoint_loops(graph, is_long=is_long)
+    return checkpoint_loops(graph, is_long=is_long, may_retry=may_retry)
 
 
-def executable_for(graph: Graph, make: Callable[[Graph], Executable]) -> Executable | ByLength:
+def executable_for(
+    graph: Graph, written: Mapping[int, int], load: Loader | None = None
+) -> Executable | ByLength:
     """What runs a whole program, with checkpoints in just the calls that need them."""
-    if _has_two_scans(graph):
-        from traceonce._passes.autodiff.stacks import excesses
-
-        if found := excesses(graph):
-            return ByLength(graph, found, make)
-    return make(with_checkpoints(graph, is_long=False))
+    if not _has_two_scans(graph):
+        return Executable(graph, written, load)
+    short = with_checkpoints(graph, is_long=False, may_retry=not (written or graph.has_effect))
+    found = excesses(graph)
+    if short is graph and not found:
+        return Executable(graph, written, load)
+    return ByLength(
+        Executable(short, written, load),
+        lambda: Executable(with_checkpoints(graph, is_long=True), written, load),
+        found,
+        graph.arguments,
+    )
 
 
 def _has_two_scans(graph: Graph) -> bool:
@@ -45,38 +55,48 @@ def _has_two_scans(graph: Graph) -> bool:
 class ByLength:
     """Two executables, of which each is compiled when a call first needs it.
 
-    So a short call runs the very code that it would if there were no checkpoints.
+    So a short call runs the code that it would if there were no checkpoints. The long one serves
+    any call, and takes over for good once the short one has found data that is too much for it.
     """
 
     def __init__(
-        self, graph: Graph, excesses: Sequence[Size], make: Callable[[Graph], Executable]
+        self,
+        short: Executable,
+        make_long: Callable[[], Executable],
+        excesses: Sequence[Size],
+        arguments: Sequence[Node],
     ) -> None:
-        from traceonce._passes.autodiff.stacks import parameters_of
-
-        self._excesses = excesses
+        self._short, self._long, self._excesses = short, functools.cache(make_long), excesses
         self._symbols = Graph(parameters_of(excesses), symbols_of(excesses))
-        self._places = [_place(node, graph.arguments) for node in self._symbols.parameters]
-        self._variant = functools.cache(lambda flag: make(with_checkpoints(graph, is_long=flag)))
-        self._for_numbers = functools.lru_cache(_REMEMBERED_CALLS)(self._choose)
+        self._places = [_place(node, arguments) for node in self._symbols.parameters]
+        self._is_long = functools.lru_cache(_REMEMBERED_CALLS)(self._exceeds)
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
-        return self._for_arguments([np.asarray(each) for each in arguments])(*arguments)
+        try:
+            return self._for_arguments(arguments)(*arguments)
+        except OverBudget:
+            self._short = self._long()
+        return self._short(*arguments)
 
     def fast(self, *arguments: Any) -> Any:
         try:
             chosen = self._for_arguments(arguments)
-        except (AttributeError, LookupError, TypeError, ValueError):  # Nothing has checked them.
+        except (LookupError, TypeError, ValueError):  # Nothing has checked them.
             return NotImplemented
-        return chosen.fast(*arguments)
+        try:
+            return chosen.fast(*arguments)
+        except OverBudget:
+            self._short = self._long()
+            return NotImplemented
 
     def _for_arguments(self, arguments: Sequence[Any]) -> Executable:
         numbers = [
-            arguments[at].shape[axis] if axis is not None else _hashable(arguments[at])
+            np.shape(arguments[at])[axis] if axis is not None else _hashable(arguments[at])
             for at, axis in self._places
         ]
-        return self._for_numbers(*numbers)
+        return self._long() if self._is_long(*numbers) else self._short
 
-    def _choose(self, *numbers: Any) -> Executable:
+    def _exceeds(self, *numbers: Any) -> bool:
         graph = self._symbols
         pairs = zip(numbers, graph.parameters, strict=True)
         try:
@@ -84,9 +104,9 @@ class ByLength:
                 found = run(graph, [np.asarray(x, node.dtype) for x, node in pairs])
             values = dict(zip(graph.results, map(int, found), strict=True))
         except Exception:  # The program raises this itself, if it gets that far.
-            return self._variant(False)
+            return False
         excesses = (sizes.substitute(size, values.__getitem__) for size in self._excesses)
-        return self._variant(any(isinstance(each, int) and each > 0 for each in excesses))
+        return any(isinstance(each, int) and each > 0 for each in excesses)
 
 
 def _hashable(scalar: Any) -> Any:

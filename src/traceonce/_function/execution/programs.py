@@ -62,8 +62,7 @@ class Program:
 
     @cached_property
     def _executable(self) -> Executable | ByLength:
-        written = self._written
-        return executable_for(self._trace.graph, lambda graph: Executable(graph, written))
+        return executable_for(self._trace.graph, self._written)
 
     @property
     def _placement(self) -> Placement:

@@ -208,7 +208,10 @@ class Where(Pointwise):
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         choices = (Zero(node.dtype)() if each is None else each for each in tangents[1:])
-        return broadcast(self(node.inputs[0], *choices), node.shape)
+        condition, _, otherwise = node.inputs
+        if condition.op in (less, less_equal) and otherwise in condition.inputs:
+            condition = Kink()(condition)
+        return broadcast(self(condition, *choices), node.shape)
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
         condition, zero = node.inputs[0], Zero(node.dtype)()
@@ -273,6 +276,16 @@ class Fresh(PassThrough):
 
     kind = "fresh"
     __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+@record
+class Kink(PassThrough):
+    """Marks the test in the tangent of a maximum or a threshold, which never drops a NaN.
+
+    Reverse mode need not follow its mask through products, which would slow every ReLU.
+    """
+
+    kind = "kink"
 
 
 @record
@@ -356,7 +369,7 @@ def _scale(tangent: Node, partial: Node | float) -> Node:
 
 def _scale_or_zero(tangent: Node, partial: Node | float) -> Node:
     """Like `_scale`, but a zero factor gives zero even for an infinite or NaN tangent."""
-    return where(equal(partial, 0), Zero(tangent.dtype)(), tangent * partial)
+    return where(Kink()(equal(partial, 0)), Zero(tangent.dtype)(), tangent * partial)
 
 
 def _define(

@@ -14,7 +14,7 @@ from traceonce._ir.graph.node import Node, NoRule, Op, Tangent
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType, DType
 from traceonce._ir.ops.control import map_rows, scan
-from traceonce._ir.ops.elementwise import Elementwise, convert, equal, where
+from traceonce._ir.ops.elementwise import Elementwise, Kink, convert, equal, where
 from traceonce._ir.ops.shaping import (
     Zero,
     broadcast,
@@ -83,7 +83,7 @@ class Reduce(Op):
         # Ties share the derivative evenly.
         chosen = equal(operand, node)
         share = 1 / total(convert(chosen, node.dtype))
-        return total(where(chosen, tangent, Zero(node.dtype)())) * share
+        return total(where(Kink()(chosen), tangent, Zero(node.dtype)())) * share
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
         if self.combine != "add":

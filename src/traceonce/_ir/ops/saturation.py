@@ -43,8 +43,9 @@ class SechSquared(Pointwise):
 
     def decompose(self, *inputs: Node) -> Node:
         (x,) = inputs
-        small = ew.exp(-2 * ew.absolute(convert(x, np.promote_types(x.dtype, FLOAT32))))
-        return convert(4 * small / ((1 + small) * (1 + small)), x.dtype)
+        wide = convert(x, np.promote_types(x.dtype, FLOAT32))
+        rise = 1 + ew.absolute(ew.tanh(wide))  # That is at hand already, and spares a division.
+        return convert(ew.exp(-2 * ew.absolute(wide)) * (rise * rise), x.dtype)
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         return or_zeros(tangents[0], node) * (-2 * ew.tanh(*node.inputs) * node)
@@ -71,28 +72,20 @@ def _relative(tangent: Node, whole: Node, depth: int) -> Tangent:
     op = tangent.op
     if op in _GROWING:
         # After an overflow the quotient is 0, so any finite ratio serves. A true infinity stays.
-        is_finite = ew.absolute(tangent.inputs[0]) < math.inf
-        is_lost = is_finite & _is_infinite(tangent) & _is_infinite(whole)
-        return where(is_lost, 1, tangent * (1 / whole))
+        reciprocal = 1 / whole
+        is_lost = (ew.absolute(tangent.inputs[0]) < math.inf) & ew.equal(reciprocal, 0)
+        return where(is_lost, 1, tangent * reciprocal)
     if not depth or not (isinstance(op, Fusable) or op == ew.negative):
         return None
     found = [_relative(each, whole, depth - 1) for each in tangent.inputs]
     if all(each is None for each in found):
         return None
     if op.name == "multiply":
-        # The factor that was applied last is the one that reaches `whole`.
-        at = 1 if found[1] is not None and (found[0] is None or _is_factor(tangent, 1)) else 0
+        # Either factor may be divided. The outermost exponential is the one that overflows.
+        at = int(found[0] is None or tangent.inputs[1].op in _GROWING)
         return op(or_zeros(found[at], tangent), tangent.inputs[1 - at])
     pairs = zip(found, tangent.inputs, strict=True)
     return op(*(term * (1 / whole) if each is None else each for each, term in pairs))
-
-
-def _is_factor(product: Node, position: int) -> bool:
-    return product.inputs[position].op in _GROWING
-
-
-def _is_infinite(x: Node) -> Node:
-    return ew.equal(ew.absolute(x), math.inf)
 
 
 ew.STABLE_TERMS.update({("tanh", 0): _tanh, ("divide", 1): _by_denominator, ("power", 0): _by_base})

@@ -22,34 +22,53 @@ from traceonce._ir.graph.node import Node, Op, current_trace
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.control import Nodes, Scan, scan
-from traceonce._ir.ops.elementwise import Elementwise, Extent, convert, maximum, sqrt, where
+from traceonce._ir.ops.elementwise import (
+    Elementwise,
+    Extent,
+    Require,
+    convert,
+    maximum,
+    sqrt,
+    where,
+)
 from traceonce._ir.ops.shaping import Iota, UpdateSlice, full, slice_axis
-from traceonce._passes.autodiff.stacks import CallSizes, Chain, find_chains, is_counted, row_bytes
+from traceonce._passes.autodiff.stacks import (
+    CallSizes,
+    Chain,
+    OverBudget,
+    find_chains,
+    is_counted,
+    row_bytes,
+)
 from traceonce._passes.rewriting import LOOPS_AND_BRANCHES, map_subgraphs
 
 _TINY_ROW = 256
-"""Where data decides the length, rows of so few bytes are not worth the code for checkpoints."""
+"""Where data decides the length, rows of so few bytes are not worth more code in every program."""
+
+_FITS = Require(OverBudget, "a loop needs checkpoints")
 
 
-def checkpoint_loops(graph: Graph, *, is_long: bool, known: CallSizes | None = None) -> Graph:
+def checkpoint_loops(
+    graph: Graph, *, is_long: bool, may_retry: bool = False, known: CallSizes | None = None
+) -> Graph:
     """The graph with checkpoints in the loops that may pass the budget, or itself if none may.
 
     Where a call's sizes and scalars decide that (see `stacks.excesses`), they are added only if the
-    call `is_long`.
+    call `is_long`. Where data does, and the caller `may_retry` a call as a long one, the loop gets
+    only a check that raises `OverBudget`.
     """
-    sizes_here = known or CallSizes()
+    here = known or CallSizes()
 
     def with_checkpoints(node: Node) -> Op:
-        return map_subgraphs(
-            node.op,
-            lambda body: checkpoint_loops(
-                body, is_long=is_long, known=sizes_here.inside(node, body)
-            ),
-        )
+        def inner(body: Graph) -> Graph:
+            inside = here.inside(node, body)
+            return checkpoint_loops(body, is_long=is_long, may_retry=may_retry, known=inside)
+
+        return map_subgraphs(node.op, inner)
 
     ops = {n: with_checkpoints(n) for n in graph.nodes if type(n.op) in LOOPS_AND_BRANCHES}
-    chains = [each for each in find_chains(graph) if _may_be_long(each, sizes_here, is_long)]
-    if not chains and all(op is node.op for node, op in ops.items()):
+    chains, checked = _choose(graph, here, is_long, may_retry)
+    if not chains and not checked and all(op is node.op for node, op in ops.items()):
         return graph
 
     def build(parameters: list[Node]) -> list[Node]:
@@ -66,19 +85,40 @@ def checkpoint_loops(graph: Graph, *, is_long: bool, known: CallSizes | None = N
                 assert isinstance(op, Scan)
                 blocked[node].add(node, op, picked[node])
             elif not (isinstance(op, Result) and node.inputs[0] in blocked):
-                copy[node] = copy_node(op, [copy[each] for each in node.inputs])
+                inputs = [copy[each] for each in node.inputs]
+                if node in checked:
+                    at, excess = checked[node]
+                    inputs[at] = _FITS(inputs[at], from_size(copy.size(excess)) <= 0)
+                copy[node] = copy_node(op, inputs)
         return [copy[node] for node in graph.results]
 
     return rebuild(graph, build)
 
 
-def _may_be_long(chain: Chain, known: CallSizes, is_long: bool) -> bool:
-    if (excess := known.of(chain.excess)) is not None:
-        return excess > 0 if isinstance(excess, int) else is_long
-    if isinstance(row := row_bytes(chain), int) and row <= _TINY_ROW:
-        return False
-    # Otherwise it is an inner loop whose extent follows an outer one's, and belongs to a nest.
-    return known.is_outermost or is_counted(chain.total_bytes)
+def _choose(
+    graph: Graph, known: CallSizes, is_long: bool, may_retry: bool
+) -> tuple[list[Chain], dict[Node, tuple[int, Size]]]:
+    """The chains to rewrite, and the scans to check, each with an input to do it on and a size."""
+    chains, checked = [], {}
+    for chain in find_chains(graph):
+        is_tiny = isinstance(row := row_bytes(chain), int) and row <= _TINY_ROW
+        if (excess := known.of(chain.excess)) is not None:
+            is_wanted = excess > 0 if isinstance(excess, int) else is_long
+        elif not known.is_outermost and (is_tiny or not is_counted(chain.total_bytes)):
+            is_wanted = False  # An inner loop that may be part of a nest is left as it is.
+        elif may_retry and not is_long and (at := _needed_carry(chain)) is not None:
+            is_wanted, checked[chain.scans[0]] = False, (at, chain.excess)
+        else:
+            is_wanted = is_long or not is_tiny
+        chains += [chain] if is_wanted else []
+    return chains, checked
+
+
+def _needed_carry(chain: Chain) -> int | None:
+    """The position of an input that the first scan must have before it makes its stacks."""
+    replay = chain.replays[chain.scans[0]]
+    assert isinstance(replay.op, Scan)
+    return next(iter(replay.op.split(replay.inputs)[1]), None)
 
 
 def _block_count(excess: Size, total_bytes: Size, checkpoint_bytes: Size) -> Size:

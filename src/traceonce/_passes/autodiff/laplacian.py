@@ -16,12 +16,12 @@ from collections.abc import Callable, Sequence
 
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.closures import trace_body
-from traceonce._ir.graph.core_ops import from_size
+from traceonce._ir.graph.core_ops import constant, from_size
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.buffers import BufferAccess
 from traceonce._ir.ops.control import row_type
-from traceonce._ir.ops.elementwise import Pointwise, add_tangents, convert, equal
+from traceonce._ir.ops.elementwise import Pointwise, add_tangents, convert, equal, where
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Concatenate, Iota, full, move_axis, reshape, slice_axis, zeros
 from traceonce._passes.autodiff.jvp import FIRST_ORDER, JvpRules, Pushforward
@@ -44,7 +44,7 @@ def laplacian_by(variables: Sequence[Node]) -> Callable[[Node], Tangent]:
         columns = reshape(Iota(count)() + from_size(start), (1, count))
         basis = convert(equal(rows, columns), node.dtype)
         if node.dtype.kind == "c":
-            basis += 1j * convert(equal(rows, columns + from_size(count)), node.dtype)
+            basis = where(equal(rows, columns + from_size(count)), constant(1j, node.dtype), basis)
             start += count
         seeds[node] = jets.join(reshape(basis, (jets.directions, *node.shape)), None)
         start += count

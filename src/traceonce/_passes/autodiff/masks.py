@@ -21,8 +21,8 @@ from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.types import BOOL, FLOAT32, ArrayType, is_inexact
 from traceonce._ir.ops.contraction import MatMul
 from traceonce._ir.ops.convolution import Convolution
-from traceonce._ir.ops.elementwise import Convert, Fusable, convert, equal, invert, where
-from traceonce._ir.ops.reductions import Reduce, reduce
+from traceonce._ir.ops.elementwise import Kink, convert, invert, where
+from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Iota, Reshape, Zero, broadcast, full, zeros
 from traceonce._ir.ops.unbroadcast import unbroadcast
 
@@ -76,20 +76,10 @@ def union(masks: Iterable[Mask | None]) -> Mask | None:
 
 def sides(condition: Node, mask: Mask | None) -> list[Mask]:
     """The masks for the two choices of a `where`, whose own cotangent has `mask`."""
-    is_selective = not _finds_extremes(condition) or (mask is not None and mask.is_selective)
+    test = condition.inputs[0] if condition.op == invert else condition
+    is_selective = not isinstance(test.op, Kink) or (mask is not None and mask.is_selective)
     each = (condition, ~condition)
     return [Mask(side if mask is None else side & mask.flags, is_selective) for side in each]
-
-
-def _finds_extremes(condition: Node) -> bool:
-    """Whether a test is from the rule of a maximum or a minimum. Those do not drop a NaN."""
-    if condition.op == invert:
-        return _finds_extremes(condition.inputs[0])
-    return condition.op == equal and any(
-        (isinstance(each.op, Reduce) and each.inputs[0] in condition.inputs)
-        or (each.op == Fusable("subtract") and isinstance(each.inputs[0].op, Convert))
-        for each in condition.inputs
-    )
 
 
 def visits_every_row(array: Node, positions: Sequence[Node]) -> bool:

@@ -15,6 +15,7 @@ from traceonce._ir.ops.buffers import ReadBuffer, WriteBuffer
 from traceonce._ir.ops.elementwise import add_tangents
 from traceonce._ir.ops.indexing import Gather, Nonzero, Scatter
 from traceonce._ir.ops.shaping import (
+    Concatenate,
     Slice,
     UpdateSlice,
     broadcast,
@@ -67,6 +68,10 @@ def add_patches(total: Tangent, patches: Sequence[Patch]) -> Tangent:
     for patch in filter(_is_shift, patches):
         shifts[patch.value].append(patch)
     stencils = {value: group for value, group in shifts.items() if len(group) >= _FEWEST_SHIFTS}
+    if total is None and len(patches) == 1 and shifts:
+        (((read,), value, _),) = patches
+        assert isinstance(read.op, Slice)
+        return _padded(value, read.op.starts, read.inputs[0].shape)
     total = add_tangents([total, *map(_stencil, stencils.values())])
     for patch in patches:
         if patch.value not in stencils or not _is_shift(patch):
@@ -92,9 +97,20 @@ def _stencil(patches: Sequence[Patch]) -> Tangent:
     axes, ones = list(zip(*starts, strict=True)), (1,) * len(shape)
     before = tuple(sizes.maximum(*axis) for axis in axes)
     wide = (n + at - sizes.minimum(*axis) for n, at, axis in zip(shape, before, axes, strict=True))
-    padded = UpdateSlice(before, ones)(zeros(ArrayType(value.dtype, tuple(wide))), value)
+    padded = _padded(value, before, tuple(wide))
     offsets = (tuple(a - b for a, b in zip(before, each, strict=True)) for each in starts)
     return add_tangents(Slice(offset, ones, shape)(padded) for offset in offsets)
+
+
+def _padded(value: Node, before: Shape, shape: Shape) -> Node:
+    """A value among zeros. Unlike an update, a concatenation shares the kernel that makes it."""
+    if sizes.static_count((*value.shape, *before, *shape)) is None:  # It may be empty, anywhere.
+        return UpdateSlice(before, (1,) * value.rank)(zeros(ArrayType(value.dtype, shape)), value)
+    for axis in reversed(range(value.rank)):
+        margins = before[axis], shape[axis] - before[axis] - value.shape[axis]
+        low, high = (ArrayType(value.dtype, with_item(value.shape, axis, n)) for n in margins)
+        value = Concatenate(axis)(zeros(low), value, zeros(high))
+    return value
 
 
 def mask_of(patches: Sequence[Patch], array: Node) -> Mask | None:

@@ -9,6 +9,9 @@ from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import SMALL, TYPICAL_SIZE
 from traceonce._ir.ops.contraction import Bilinear, MatMul
+from traceonce._ir.ops.elementwise import Pointwise
+
+_LARGE = 4096
 
 
 def choose_residuals(
@@ -44,6 +47,32 @@ def choose_residuals(
         elif is_missing:
             missing.add(node)
     return residuals
+
+
+def furthest_residual(
+    step: Graph, captured: Collection[Node], saved: list[Node], backward: Iterable[Node]
+) -> list[Node]:
+    """The `saved` nodes, or in their place the one large value through which the step uses them.
+
+    If that is no larger, the forward kernel writes it in passing, and nothing is recomputed.
+    """
+    late, early = set(backward), set(saved)
+    used = set(step.results)
+    for node in step.nodes:
+        if not late.isdisjoint(node.dependencies):
+            late.add(node)
+            used.update(node.dependencies)
+        elif not early.isdisjoint(node.dependencies):
+            early.add(node)
+    match list(used & early):
+        case [only] if isinstance(only.op, Pointwise) and _can_be_stored(only, captured):
+            if only.dtype.kind == "f" and _LARGE <= _bytes(only) <= sum(map(_bytes, saved)):
+                return [only]
+    return saved
+
+
+def _bytes(node: Node) -> int:
+    return elements(node) * node.dtype.itemsize
 
 
 def elements(node: Node) -> int:

@@ -29,6 +29,10 @@ LEAST_RATIO = 16
 """Stacks must be this many times the size of a checkpoint, for checkpoints to halve the memory."""
 
 
+class OverBudget(Exception):
+    """A program that has no checkpoints found that it needs them. It has changed nothing."""
+
+
 class Chain(NamedTuple):
     """Scans of one length that hand stacks on to each other: two for a gradient, and more after."""
 

@@ -42,7 +42,7 @@ from traceonce._ir.ops.shaping import broadcast, or_zeros, zeros
 from traceonce._passes.autodiff.activity import active_slots
 from traceonce._passes.autodiff.effects import repeated_callback, without_effects
 from traceonce._passes.autodiff.masks import Mask, MaskedCotangent, masked, unmasked
-from traceonce._passes.autodiff.residuals import choose_residuals, elements
+from traceonce._passes.autodiff.residuals import choose_residuals, elements, furthest_residual
 from traceonce._passes.autodiff.transcripts import transcribed
 from traceonce._passes.autodiff.transpose import Cotangents, Pull, Pulled, Take, Tangents
 from traceonce._passes.loops.inductions import induction_steps
@@ -346,6 +346,8 @@ class _LoopTranspose:
         others = [node for node in carries if node not in counters]
         saved = choose_residuals(graph, set(outer), [*wholes, *others], [*running, *given])
         saved = [node for node in saved if node not in wholes]
+        if not wholes and not any(node.is_buffer for node in saved):
+            saved = furthest_residual(graph, set(outer), saved, [*running, *given])
 
         def copied(wanted: Nodes, known: Nodes, values: Nodes) -> list[Node]:
             return _copied(wanted, [*outer, *known], [*step.captured, *values])
