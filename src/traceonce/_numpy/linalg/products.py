@@ -17,6 +17,7 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.complex_numbers import conjugate
 from traceonce._ir.ops.contraction import matmul
 from traceonce._ir.ops.linalg.matrices import identity_like
+from traceonce._ir.ops.linalg.polar import with_polar_derivative
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast, conform, reshape, transpose, with_item, with_rank
 from traceonce._numpy.composing import at_least_rank, conformed, decide_rare
@@ -71,7 +72,7 @@ def contract(left: LabelledArray, right: LabelledArray, kept: Sequence[Hashable]
 def _product(left: Node, right: Node) -> Node:
     """A stack of matrix products. One of a row and a column is a plain sum, which fuses better."""
     if (left.shape[-2], right.shape[-1]) != (1, 1) or left.dtype == np.float16:
-        return matmul(left, right)
+        return with_polar_derivative(matmul(left, right), left, right)
     column = reshape(right, (*right.shape[:-2], 1, right.shape[-2]))
     return reduce(left * column, "add", [left.rank - 1], keepdims=True)
 

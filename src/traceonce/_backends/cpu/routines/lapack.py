@@ -5,6 +5,7 @@ from __future__ import annotations
 from traceonce._backends.cpu.routines.lapack_calls import Argument, Lapack, Matrix, for_each_matrix
 from traceonce._backends.llvm.builder import I32, I64, Value
 from traceonce._ir.ops.linalg.factorizations import LU, QR, Cholesky
+from traceonce._ir.ops.linalg.schur import CompleteRoot, Schur, Sylvester
 from traceonce._ir.ops.linalg.solves import BandedSolve, SwapRows, TriangularSolve
 from traceonce._ir.ops.linalg.spectral import SVD, Eig, Eigh, LeastSquares
 
@@ -134,6 +135,65 @@ def _pair_up(
                     found.at(at, row).load(real) for at in (first, (first + 1).minimum(order - 1))
                 )
                 each.at(row, column).store(joined(u, (y > 0).select(v, (y < 0).select(-v, 0))))
+
+
+@for_each_matrix(Schur, passes=50)
+def _schur(lapack: Lapack, op: Schur, a: Matrix, *results: Matrix) -> None:
+    form, values, basis, status = results
+    columns, found, real = lapack.to_column_major(a), lapack.scratch(a.length), lapack.real
+    parts = [values.address] if lapack.is_complex else [lapack.scratch(a.rows) for _ in "xy"]
+    # With no sorting, the function that selects and the last workspace are never used.
+    matrix, vectors = (a.rows, columns, a.height), (found, a.height)
+    arguments: tuple[Argument, ...] = ("V", "N", 0, *matrix, 0, *parts, *vectors)
+    after: list[Argument] = [*lapack.real_workspace(a.rows), 0]
+    with lapack.if_finite(a, status):
+        status.address.store(lapack.with_workspace("gees", *arguments, after=after))
+    lapack.from_column_major(form, columns)
+    lapack.from_column_major(basis, found)
+    if not lapack.is_complex:
+        with lapack.code.loop(0, a.rows) as row:
+            x, y = (part.at(real, row).load(real) for part in parts)
+            values.at(row, 0).store(x.splat(2).with_lane(1, y))
+    lapack.fill_nan_if(status.address.load(I64), form, values, basis)
+
+
+def _trsyl(lapack: Lapack, rows: Value, columns: Value, *matrices: Value) -> Value:
+    """Solve in place, given three matrices in column order, each followed by its height."""
+    code, (*_, solution, height) = lapack.code, matrices
+    scale = code.variable(code.constant(1, lapack.real))
+    status = lapack.status("trsyl", "N", "N", 1, rows, columns, *matrices, scale.address)
+    element = lapack.element
+    with code.when(scale.get() < 1, rarely=True), code.loop(0, columns) as column:
+        divisor = scale.get().splat(2) if lapack.is_complex else scale.get()
+        with code.loop(0, rows) as row:
+            address = solution.at(element, column * height + row)
+            address.store(address.load(element) / divisor)
+    return status
+
+
+@for_each_matrix(Sylvester, passes=10, subject=2)
+def _sylvester(lapack: Lapack, op: Sylvester, a: Matrix, b: Matrix, c: Matrix, x: Matrix) -> None:
+    left, right, solution = map(lapack.to_column_major, (a, b, c))
+    status = _trsyl(lapack, c.rows, c.columns, left, a.height, right, b.height, solution, c.height)
+    lapack.from_column_major(x, solution)
+    if not op.perturbs:
+        lapack.fill_nan_if(status, x)
+
+
+@for_each_matrix(CompleteRoot, passes=5)
+def _complete_root(lapack: Lapack, op: CompleteRoot, a: Matrix, root: Matrix) -> None:
+    code, order = lapack.code, a.rows
+    columns, first = a._replace(address=lapack.to_column_major(a)), code.variable(order.like(0))
+    with code.forever() as done:
+        code.jump_if((start := first.get()) >= order, done)
+        width = order.like(1)
+        if not lapack.is_complex:
+            below = a.at((start + 1).minimum(order - 1), start).load(a.element)
+            width = (below.differs(0) & (start + 1 < order)).cast(I64) + 1
+        blocks = (columns.address, order, columns.at(start, start), order, columns.at(start, 0))
+        _trsyl(lapack, start, width, *blocks, order)
+        first.set(start + width)
+    lapack.from_column_major(root, columns.address)
 
 
 @for_each_matrix(QR, passes=4)

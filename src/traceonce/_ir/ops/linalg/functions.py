@@ -177,7 +177,8 @@ def pseudo_inverse(matrix: Node, rank: Node, *, may_truncate: bool) -> Node:
 
     def truncated() -> list[Node]:
         values, u, vh, _ = results(SVD("reduced")(matrix))
-        return [matmul(scaled(u, ew.where(is_kept, values, 0)), vh)]
+        # The vectors that are cut off may have no derivative, so they are dropped, not scaled.
+        return [matmul(ew.where(is_kept, scaled(u, values), 0), ew.where(swap(is_kept), vh, 0))]
 
     # The derivative of the singular vectors is needed only if more than rounding is cut off.
     rounding = largest(values) * (64 * float(np.finfo(matrix.dtype).eps))

@@ -18,17 +18,18 @@ from traceonce._ir.graph.core_ops import from_size, results
 from traceonce._ir.graph.failures import Failure, Requirement
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
-from traceonce._ir.graph.types import INT64, ArrayType
+from traceonce._ir.graph.types import INT64, ArrayType, is_inexact
 from traceonce._ir.ops.complex_numbers import (
     complex_dtype,
     conjugate,
     make_complex,
     parts,
+    real_dtype,
     real_part,
     squared_size,
 )
 from traceonce._ir.ops.contraction import matmul, swap
-from traceonce._ir.ops.elementwise import absolute, convert, equal, where
+from traceonce._ir.ops.elementwise import Convert, absolute, convert, equal, where
 from traceonce._ir.ops.linalg.factorizations import (
     BASES,
     LU,
@@ -46,6 +47,7 @@ from traceonce._ir.ops.linalg.matrices import (
     each_matrix,
     lapack,
     largest,
+    magnitude,
     mirrored,
     on_diagonal,
     positions,
@@ -61,6 +63,8 @@ from traceonce._ir.ops.shaping import Zero, ints
 from traceonce._records import record
 
 _BAD_SUBSET = Failure(ValueError, "the eigenvalue indices {} to {} are not valid at order {}")
+_NOISE = {"f": 4, "d": 64}
+"""How far rounding may move an eigenvalue, in units of the last place of the largest one."""
 
 
 def _finiteness_status(matrix: Any) -> int:
@@ -79,6 +83,23 @@ def _attempt(function: Callable[..., Any], matrix: Any, **options: Any) -> list[
 
 def _reciprocal_except(is_left_out: Node, numbers: Node) -> Node:
     return where(is_left_out, 0, 1 / where(is_left_out, 1, numbers))
+
+
+def _over_gaps(is_own: Node, gaps: Node, values: Node, spectrum: Node, matrix: Node) -> Node:
+    """The reciprocal gaps between a row of values and the spectrum, with 0 from each to itself.
+
+    It is NaN where rounding alone may have made the gap, since the vectors are then arbitrary.
+    """
+    working = float(np.finfo(matrix.dtype).eps)
+    # NumPy works in double precision, also on matrices that were rounded to single.
+    source = matrix.inputs[0] if isinstance(matrix.op, Convert) else matrix
+    given = float(np.finfo(source.dtype if is_inexact(source.dtype) else matrix.dtype).eps)
+    own, every = magnitude(values), magnitude(spectrum)
+    noise = largest(every) * (_NOISE[real_dtype(matrix.dtype).char] * working)
+    is_arbitrary = magnitude(gaps) <= noise + (own + swap(every)) * (4 * given)
+    # As a factor, the NaN reaches the higher derivatives too.
+    poison = convert(where(is_arbitrary & ~is_own, math.nan, 1.0), own.dtype)
+    return scaled(_reciprocal_except(is_own, gaps), poison)
 
 
 def _column_dots(left: Node, right: Node) -> Node:
@@ -145,7 +166,8 @@ class Eigh(Factorization):
         spectrum, basis, _ = results(dataclasses.replace(self, subset=())(matrix))
         row, column = positions(gaps := values - swap(spectrum))
         is_own = equal(row, column + from_size(self.subset[0] if self.subset else 0))
-        rotation = scaled(matmul(adjoint(basis), moved), _reciprocal_except(is_own, gaps))
+        factors = _over_gaps(is_own, gaps, values, spectrum, matrix)
+        rotation = scaled(matmul(adjoint(basis), moved), factors)
         return [_column_dots(vectors, moved), matmul(basis, rotation)]
 
 
@@ -186,7 +208,9 @@ class Eig(Factorization):
             nearness = 1 / squared_size(values - swap(results(self(matrix))[0]))
             is_same = swap(convert(equal(nearness, largest(nearness)), inner.dtype))
             return [matmul(diagonal(inner), is_same) / column_sums(is_same)]
-        rotation = inner * _reciprocal_except(on_diagonal(inner), values - swap(values))
+        rotation = inner * _over_gaps(
+            on_diagonal(inner), values - swap(values), values, values, matrix
+        )
         free = matmul(vectors, rotation)
         # Add the multiple of each vector that keeps its length, and keeps its pivot real.
         x, y = parts(vectors)
@@ -237,7 +261,7 @@ class SVD(Factorization):
         if self.basis == "none":
             return [_column_dots(u, moved)]
         inner = matmul(adjoint(u), moved)
-        gaps = _reciprocal_except(on_diagonal(inner), values - swap(values))
+        gaps = _over_gaps(on_diagonal(inner), values - swap(values), values, values, matrix)
         # Only a complex pair of vectors has a phase, which turns with the diagonal.
         sums = values + swap(values)
         sums = (
