@@ -13,9 +13,13 @@ from traceonce._numpy.values import as_array, common_dtype, result
 from traceonce._scipy.special.functions import real
 
 
+def _fixed(x: Any) -> Any:
+    return result(stop_gradient(node_of(x)))
+
+
 def _largest(x: Any, axis: Any, **options: Any) -> Any:
     """The maximum to shift by. It cancels out of the result, so it needs no derivative."""
-    return result(stop_gradient(node_of(x.max(axis, keepdims=True, **options))))
+    return _fixed(x.max(axis, keepdims=True, **options))
 
 
 def _or_zero(largest: Any) -> Any:
@@ -30,17 +34,22 @@ def logsumexp(
     a = np.atleast_1d(real(a).astype(dtype))
     if b is not None:
         a, b = np.broadcast_arrays(a, real(b).astype(dtype))
-        a = np.where(b == 0, -np.inf, a)
-    shift = _or_zero(_largest(a, axis, initial=-np.inf))
+    largest = _largest(a if b is None else np.where(b == 0, -np.inf, a), axis, initial=-np.inf)
+    # A sum of nothing but zeros stays 0 as `a` moves, and must not pass on a derivative of 0 / 0.
+    shift, is_empty = _or_zero(largest), largest == -np.inf
     terms = np.exp(a - shift)
     if b is None:
         # With the largest term left out, the rest count even if they are below its last digit.
         is_top = (a == shift).astype(dtype)
         rest = (terms - is_top).sum(axis, keepdims=True) + (is_top.sum(axis, keepdims=True) - 1)
-        logarithm, sign = np.log1p(rest), np.sign(rest + 1)
+        logarithm = np.where(is_empty, -np.inf, np.log1p(np.where(is_empty, 0, rest)))
+        sign = np.sign(rest + 1)
     else:
-        total = (b * terms).sum(axis, keepdims=True)
-        logarithm, sign = np.log(abs(total) if return_sign else total), np.sign(total)
+        # A term with no weight is kept if it is finite, for the derivative by that weight.
+        terms = np.where((b == 0) & ~np.isfinite(terms), 0, terms)
+        total, by_weights = ((b * x).sum(axis, keepdims=True) for x in (terms, _fixed(terms)))
+        size = np.where(is_empty, 1, abs(total) if return_sign else total)
+        logarithm, sign = np.where(is_empty, np.log(by_weights), np.log(size)), np.sign(total)
     value, sign = (x if keepdims else x.squeeze(axis)[()] for x in (logarithm + shift, sign))
     return (value, sign) if return_sign else value
 

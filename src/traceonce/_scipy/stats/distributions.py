@@ -31,7 +31,7 @@ from traceonce._ir.ops.elementwise import (
     where,
 )
 from traceonce._scipy.special.functions import Formula, f_lower_tail, f_upper_tail
-from traceonce._scipy.special.ops.bessel import i0e
+from traceonce._scipy.special.ops.bessel import i0, i0e
 from traceonce._scipy.special.ops.gamma import betaln, cospi, gammaln, is_whole, log_poisson, sinpi
 from traceonce._scipy.special.ops.gaussian import erfcinv, erfinv, log_ndtr, ndtr, ndtri
 from traceonce._scipy.special.ops.incomplete_beta import (
@@ -78,6 +78,8 @@ class StandardForm(NamedTuple):
     is_valid: Formula = _all_positive
     is_open: bool = False
     """Whether the density is zero at the ends of the support, whatever its formula gives."""
+    in_powers: Formula | None = None
+    """The mass as a product, for its derivatives where a parameter at its limit makes it 0."""
 
 
 def _symmetric(
@@ -141,6 +143,15 @@ def _log_binomial(k: Node, n: Node, p: Node) -> Node:
 
 def _log_choose(n: Node, k: Node) -> Node:
     return -log1p(n) - betaln(n - k + 1, k + 1)
+
+
+def _log_von_mises_density(x: Node, kappa: Node) -> Node:
+    scaled = where(equal(kappa, 0), i0(kappa) * exp(-kappa), i0e(kappa))  # i0e has a kink at 0.
+    return -2 * kappa * sin(x / 2) * sin(x / 2) - log(2 * PI * scaled)
+
+
+def _trials(log_ways: Node, p: Node, successes: Node, failures: Node) -> Node:
+    return exp(minimum(log_ways, 700)) * power(p, successes) * power(1 - p, failures)
 
 
 def _is_probability(p: Node) -> Node:
@@ -300,7 +311,7 @@ CONTINUOUS = {
     "vonmises": StandardForm(
         "kappa",
         (-INF, INF),
-        lambda x, kappa: -2 * kappa * sin(x / 2) * sin(x / 2) - log(2 * PI * i0e(kappa)),
+        _log_von_mises_density,
         is_valid=lambda kappa: kappa >= 0,
     ),
 }
@@ -313,6 +324,7 @@ DISCRETE = {
         cdf=lambda k, mu: gammaincc(k + 1, mu),
         sf=lambda k, mu: gammainc(k + 1, mu),
         is_valid=lambda mu: mu >= 0,
+        in_powers=lambda k, mu: power(mu, k) * exp(-mu - gammaln(k + 1)),
     ),
     "bernoulli": StandardForm(
         "p",
@@ -321,6 +333,7 @@ DISCRETE = {
         cdf=lambda k, p: 1 - p,
         sf=lambda k, p: p,
         is_valid=_is_probability,
+        in_powers=lambda k, p: where(equal(k, 0), 1 - p, p),
     ),
     "binom": StandardForm(
         "n p",
@@ -329,6 +342,7 @@ DISCRETE = {
         cdf=lambda k, n, p: betaincc(k + 1, n - k, p),
         sf=lambda k, n, p: betainc(k + 1, n - k, p),
         is_valid=lambda n, p: _is_count(n) & _is_probability(p),
+        in_powers=lambda k, n, p: _trials(_log_choose(n, k), p, k, n - k),
     ),
     "nbinom": StandardForm(
         "n p",
@@ -337,15 +351,18 @@ DISCRETE = {
         cdf=lambda k, n, p: betainc(n, k + 1, p),
         sf=lambda k, n, p: betaincc(n, k + 1, p),
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
+        in_powers=lambda k, n, p: _trials(-log(n + k) - betaln(n, k + 1), p, n, k),
     ),
     "geom": StandardForm(
         "p",
         (1, INF),
         lambda k, p: xlog1py(k - 1, -p) + log(p),
-        cdf=lambda k, p: -expm1(k * log1p(-p)),
-        sf=lambda k, p: exp(k * log1p(-p)),
+        # The logarithm keeps the digits of a small `p`, but has no slope at 1.
+        cdf=lambda k, p: where(p < 1, -expm1(k * log1p(-p)), 1 - power(1 - p, k)),
+        sf=lambda k, p: where(p < 1, exp(k * log1p(-p)), power(1 - p, k)),
         logsf=lambda k, p: k * log1p(-p),
         is_valid=lambda p: (p > 0) & (p <= 1),
+        in_powers=lambda k, p: p * power(1 - p, k - 1),
     ),
     "randint": StandardForm(
         "low high",

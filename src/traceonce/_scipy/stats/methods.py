@@ -51,6 +51,15 @@ class _LocScale:
         is_inside = (z > low) & (z < high) if self._form.is_open else (z >= low) & (z <= high)
         return self._if_valid(z, where(is_inside, value, -math.inf))
 
+    def density(self, x: Node) -> Node:
+        logarithm = self.log_density(x)
+        if self._form.in_powers is None:
+            return exp(logarithm)
+        z, (low, high) = self._standard(x), self._ends
+        product = self._form.in_powers(z, *self._shapes)
+        is_zero = equal(logarithm, -math.inf) & equal(product, 0)
+        return where(is_zero & is_whole(z) & (z >= low) & (z <= high), product, exp(logarithm))
+
     def tail(self, x: Node, formula: Formula, below: float, above: float) -> Node:
         z, (low, high) = self._standard(x), self._ends
         is_below = z < low if self._scale is None else z <= low
@@ -72,7 +81,7 @@ def _log_tail(own: Formula, other: Formula) -> Formula:
 def _methods(name: str) -> dict[str, Callable[[_LocScale, Node], Node]]:
     form, density = _FORMS[name], "pmf" if name in DISCRETE else "pdf"
     methods: dict[str, Callable[[_LocScale, Node], Node]] = {
-        density: lambda shifted, x: exp(shifted.log_density(x)),
+        density: _LocScale.density,
         f"log{density}": _LocScale.log_density,
     }
     if form.cdf and form.sf:

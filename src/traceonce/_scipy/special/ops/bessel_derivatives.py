@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +129,7 @@ class BesselDerivative(Op):
             * (math.comb(times, k) * below ** (times - k) * above**k / 2**times)
             for k in range(times + 1)
         )
-        return functools.reduce(Node.__add__, terms)
+        return _total(terms)
 
     def _spherical(self, order: Node, z: Node) -> Node:
         below, above, *_ = _RECURRENCES[self.function]
@@ -146,14 +146,21 @@ class BesselDerivative(Op):
             convert(weight, z.dtype) * call(self.function, maximum(order + shift, 0), z)
             for shift, weight in weights.items()
         )
-        return functools.reduce(Node.__add__, terms)
+        return _total(terms)
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         refuse_others(self.function, tangents, [False, True])
-        return _tangent(self.function, self.times, node, *node.inputs, tangents[1])
+        order, z = node.inputs
+        return _tangent(self.function, self.times, node, order, z, tangents[1])
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
         return self(*align_batch(inputs, batched))
+
+
+def _total(terms: Iterable[Node]) -> Node:
+    total = add_tangents(terms)
+    assert total is not None
+    return total
 
 
 @functools.lru_cache(maxsize=32)
@@ -174,9 +181,7 @@ def _tangent(function: str, times: int, value: Node, order: Node, z: Node, moved
         if z.dtype.kind == "f":  # At a pole, the first term is the greater infinity.
             value = where(equal(absolute(value), math.inf) & equal(z, 0), Zero(z.dtype)(), value)
         terms.append(growth * value)
-    total = add_tangents(terms)
-    assert total is not None
-    return broadcast(total, value.shape)
+    return broadcast(_total(terms), value.shape)
 
 
 def _differentiate(name: str, function: str, times: int = 0) -> None:

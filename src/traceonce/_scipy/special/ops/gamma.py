@@ -25,6 +25,7 @@ from traceonce._ir.ops.elementwise import (
 from traceonce._ir.ops.indexing import Gather
 from traceonce._scipy.special.ops import coefficients
 from traceonce._scipy.special.ops.base import Special, polynomial, special
+from traceonce._scipy.special.ops.logarithmic import over
 
 FAR = 7.5
 """From this argument on, Stirling's series is exact to double precision."""
@@ -187,7 +188,9 @@ def log_ratio_excess(s: Node) -> Node:
 
 
 @special(
-    lambda k, mean, y: log(mean) - digamma(k + 1), lambda k, mean, y: k / mean - 1, in_scipy=False
+    lambda k, mean, y: log(mean) - digamma(k + 1),
+    lambda k, mean, y: over(k, mean) - 1,
+    in_scipy=False,
 )
 def log_poisson(k: Node, mean: Node) -> Node:
     """`log(mean**k * exp(-mean) / k!)`, without the cancellation that large arguments bring.
@@ -231,10 +234,24 @@ def betaln(a: Node, b: Node) -> Node:
     return where(is_pole(low) | is_pole(high), math.inf, gammaln(low) - ratio)
 
 
-@special(
-    lambda a, b, y: y * (digamma(a) - digamma(a + b)),
-    lambda a, b, y: y * (digamma(b) - digamma(a + b)),
-)
+def _ratio_slope(y: Node, above: Node, below: Node, residue: Node) -> Node:
+    """The slope of `y`, a multiple of `gamma(above) / gamma(below)`, as both arguments move.
+
+    At a pole of the denominator, `y` is 0 and its digamma infinite, so near one that is reflected.
+    `residue` is `pi * y / sinpi(below)`. Where there are two poles, they cancel.
+    """
+    is_near = (below < 0.5) & (absolute(below - rint(below)) < 1e-3)
+    cancel = is_pole(above) & is_pole(below)
+    upper = digamma(where(cancel, 1 - above, above))
+    smooth = y * (upper - digamma(where(is_near, 1 - below, below)))
+    return smooth + where(is_near & ~cancel, cospi(below) * residue, 0)
+
+
+def _beta_slope(a: Node, b: Node, y: Node) -> Node:
+    return _ratio_slope(y, a, a + b, gamma(a) * gamma(b) * gamma(1 - (a + b)))
+
+
+@special(_beta_slope, lambda a, b, y: _beta_slope(b, a, y))
 def beta(a: Node, b: Node) -> Node:
     low, high, cancel = _off_poles(a, b)
     signs = gammasgn(low) * gammasgn(high) * where(is_pole(low + high), 1, gammasgn(low + high))
@@ -249,7 +266,10 @@ def _whole_if(condition: Node, value: Node) -> Node:
     return where(condition, rint(value), value)
 
 
-@special(lambda x, m, y: y * (digamma(x + m) - digamma(x)), lambda x, m, y: y * digamma(x + m))
+@special(
+    lambda x, m, y: _ratio_slope(y, x + m, x, gamma(x + m) * gamma(1 - x)),
+    lambda x, m, y: y * digamma(x + m),
+)
 def poch(x: Node, m: Node) -> Node:
     cancel = is_pole(x) & is_pole(x + m)
     start = where(cancel, 1 - x - m, x)
@@ -265,10 +285,12 @@ def poch(x: Node, m: Node) -> Node:
     return where(equal(m, 0), 1, where(cancel, alternating(m, value), value))
 
 
-@special(
-    lambda n, k, y: y * (digamma(n + 1) - digamma(n - k + 1)),
-    lambda n, k, y: y * (digamma(n - k + 1) - digamma(k + 1)),
-)
+def _binom_slope(n: Node, k: Node, y: Node) -> Node:
+    """The slope by `n`. The function is the same with `n - k` for `k`."""
+    return _ratio_slope(y, n + 1, n - k + 1, beta(n + 1, k - n))
+
+
+@special(_binom_slope, lambda n, k, y: _binom_slope(n, n - k, y) - _binom_slope(n, k, y))
 def binom(n: Node, k: Node) -> Node:
     value = _whole_if(is_whole(n) & is_whole(k), 1 / ((n + 1) * beta(n - k + 1, k + 1)))
     return where(is_whole(n) & (n < 0), math.nan, where(equal(k, 0) & equal(n, n), 1, value))

@@ -42,17 +42,17 @@ def _times(x: Node, logarithm: Node, y: Node) -> Node:
     return where(equal(x, 0) & equal(y, y), 0, x * logarithm)
 
 
-def _over(x: Node, y: Node) -> Node:
-    """`x / y`, but zero where both are, as the functions below are constant along `x = 0`."""
+def over(x: Node, y: Node) -> Node:
+    """`x / y`, but zero where both are, for a function that is constant along `x = 0`."""
     return x / where(equal(x, 0) & equal(y, 0), 1, y)
 
 
-@special(lambda x, y, z: log(y), lambda x, y, z: _over(x, y), widens=False)
+@special(lambda x, y, z: log(y), lambda x, y, z: over(x, y), widens=False)
 def xlogy(x: Node, y: Node) -> Node:
     return _times(x, log(y), y)
 
 
-@special(lambda x, y, z: log1p(y), lambda x, y, z: _over(x, 1 + y), widens=False)
+@special(lambda x, y, z: log1p(y), lambda x, y, z: over(x, 1 + y), widens=False)
 def xlog1py(x: Node, y: Node) -> Node:
     return _times(x, log1p(y), y)
 
@@ -67,7 +67,7 @@ def _entropy_term(x: Node, y: Node, value: Node, at_zero: Node | float) -> Node:
     return where(not_equal(x, x) | not_equal(y, y), math.nan, value)
 
 
-@special(lambda x, y, z: log(x / y) + 1, lambda x, y, z: -_over(x, y), widens=False)
+@special(lambda x, y, z: log(x / y) + 1, lambda x, y, z: -over(x, y), widens=False)
 def rel_entr(x: Node, y: Node) -> Node:
     ratio, info = x / y, np.finfo(x.dtype)
     is_normal = (ratio > float(info.tiny)) & (ratio < math.inf)
@@ -76,7 +76,7 @@ def rel_entr(x: Node, y: Node) -> Node:
     return _entropy_term(x, y, x * logarithm, 0)
 
 
-@special(lambda x, y, z: log(x / y), lambda x, y, z: 1 - _over(x, y), widens=False)
+@special(lambda x, y, z: log(x / y), lambda x, y, z: 1 - over(x, y), widens=False)
 def kl_div(x: Node, y: Node) -> Node:
     return _entropy_term(x, y, rel_entr(x, y) + (y - x), y)
 
