@@ -13,9 +13,12 @@ from traceonce._frontend.capture.slots import UNBOUND, Sentinel
 from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.state.conversion import current_conversion
 from traceonce._frontend.python.values.formatting import placeholders
-from traceonce._frontend.tracer.tracer import node_of, refusal
+from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Scope, current_trace
-from traceonce._ir.ops.elementwise import Require
+from traceonce._ir.graph.types import INT64, STRING
+from traceonce._ir.ops.elementwise import Require, convert
+from traceonce._ir.ops.indexing import Gather
 
 DEAD = Sentinel("never read")
 """A value that is not live on some path, like LLVM's `undef`. Anything may take its place."""
@@ -83,6 +86,13 @@ class OneOf:
         tests = (self.position == at for at, option in enumerate(self.options) if function(option))
         return functools.reduce(operator.or_, tests, False)
 
+    def as_text(self) -> Any:
+        """The choice as a traced string for a message, or None unless all options are strings."""
+        if not all(type(option) is str for option in self.options):
+            return None
+        position = convert(node_of(self.position), INT64)
+        return wrap(Gather((0,))(constant(self.options, STRING), position), Kind.SCALAR)
+
     def refusal(self) -> Exception:
         return refusal(
             f"{self.name} is {' or '.join(map(brief, self.options))}, depending on a traced "
@@ -116,7 +126,8 @@ class OneOf:
     def __format__(self, spec: str = "") -> str:
         if not placeholders().is_in_message:
             raise self.refusal()
-        return repr(self)
+        text = self.as_text()
+        return repr(self) if text is None else format(text, spec)
 
     __str__ = __format__
 

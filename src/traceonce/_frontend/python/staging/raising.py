@@ -11,6 +11,7 @@ import numpy as np
 
 from traceonce._errors import DeviceError, GraphError, Raised, TraceError, Unsupported
 from traceonce._frontend.control.stage import emit_effect
+from traceonce._frontend.python.containers.optionals import OneOf
 from traceonce._frontend.python.containers.proxies import is_container_proxy
 from traceonce._frontend.python.state.conversion import active_conversion, trace_local
 from traceonce._frontend.python.values import formatting
@@ -120,6 +121,8 @@ def _literal(value: Any, details: list[Node]) -> Any:
         kind = node.dtype.type if number.__class__ is np.ndarray else number.__class__
         return user_exceptions.placeholder(len(details) - 1, kind, spec)
 
+    if type(value) is OneOf and (text := value.as_text()) is not None:
+        value = text
     if isinstance(value, Tracer):
         return gap(value, None)
     if isinstance(value, str):
