@@ -33,7 +33,7 @@ class Model(NamedTuple):
     """Diffrax's fastest for this problem."""
     rtol: float
     peer_rtol: float
-    """The loosest power of ten at which Diffrax's error is about as small as ours."""
+    """One at which Diffrax's error is within a few times ours, or larger."""
     floor: float
     """The size below which `atol` takes over from `rtol`."""
 
@@ -97,8 +97,8 @@ def fit(name, problem, model, start, rates):
         return jax_call(jax.jit(jax.jacfwd(loss)), *inputs)
 
 
-PREDATORS = Model(lotka_volterra, np.linspace(0, 10, 50), "RK45", "Tsit5", 1e-7, 1e-7, 1e-2)
-KINETICS = Model(robertson, np.logspace(-2, 5, 50), "Radau", "Kvaerno5", 1e-6, 1e-6, 1e-4)
+PREDATORS = Model(lotka_volterra, np.linspace(0, 10, 50), "DOP853", "Dopri8", 1e-7, 1e-7, 1e-2)
+KINETICS = Model(robertson, np.logspace(-2, 5, 50), "Radau", "Kvaerno5", 1e-7, 1e-5, 1e-4)
 CHAOS = Model(lorenz, np.linspace(0, 2, 11), "RK45", "Tsit5", 1e-6, 1e-6, 1e-3)
 
 fit("ode_fit", "Lotka-Volterra", PREDATORS, np.ones(2), np.array([1.5, 1.0, 1.0, 3.0]))

@@ -88,6 +88,7 @@ def test_open_sizes(fun):
     agree_on(both, [(START, TIMES), (START, TIMES[:2])], open_sizes=True, rtol=1e-5, atol=1e-5)
 
 
+@slow
 def test_the_result_is_scipys_own():
     def run(y0):
         never = event(lambda t, y, gravity: 1.0)
@@ -292,6 +293,21 @@ def test_events_in_a_map():
 
 
 @slow
+@pytest.mark.parametrize("is_formatted", [False, True])
+def test_the_message_of_a_failure_can_be_raised(is_formatted):
+    @to.function(strict=True)
+    def end(y0):
+        found = solve_ivp(lambda t, y: y**2, (0, 1), [y0])
+        if not found.success:
+            raise RuntimeError(f"failed: {found.message}" if is_formatted else found.message)
+        return found.y[0, -1]
+
+    assert end(0.5) == pytest.approx(1, 1e-3)
+    with pytest.raises(RuntimeError, match="Required step size is less than spacing"):
+        end(2.0)
+
+
+@slow
 def test_a_loop_of_solves():
     def bounces(y0):
         t, y = 0.0, y0
@@ -303,3 +319,10 @@ def test_a_loop_of_solves():
         return t, y
 
     agree(bounces, START, rtol=1e-8, modes=["compiled"])
+
+
+@slow
+def test_a_tolerance_that_is_too_small_warns():
+    run = to.function(lambda rtol: solve_ivp(lambda t, y: -y, (0, 1), [1], rtol=rtol, atol=0).y)
+    with pytest.warns(UserWarning, match="`rtol` is too small"):
+        assert run(1e-20)[0, -1] == pytest.approx(np.exp(-1), 1e-12)

@@ -36,6 +36,7 @@ def bell(a, b):
     return quad(lambda x: np.exp(-((x - 1) ** 2)), a, b)
 
 
+@slow
 def test_limits_may_be_infinite_or_reversed_at_run_time():
     ends = (-np.inf, 0.0, 2.5, np.inf)
     agree_on(bell, [(a, b) for a in ends for b in ends], atol=1e-13)

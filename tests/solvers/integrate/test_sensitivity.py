@@ -87,7 +87,7 @@ RARE_MODES = {
     "laplacian": to.laplacian,
     "mapped gradient": lambda f: lambda p: to.vmap(to.grad(f))(np.stack([p, 1.1 * p])),
 }
-QUICK = [("the last state", "reverse"), ("an event", "forward")]
+QUICK = [("the last state", "reverse")]
 CASES = [(name, mode) for name in CLOSED_FORMS for mode in ("reverse", "hessian")]
 CASES += [("an event", mode) for mode in ("forward", *RARE_MODES)]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
 from traceonce._numpy.composing import arange, can_hold_nan, checked, conformed, filled, max_size
-from traceonce._numpy.registry import implements
-from traceonce._numpy.values import as_array, axis_of, error, result
+from traceonce._numpy.registry import implements, is_at_least
+from traceonce._numpy.values import as_array, axis_of, common_dtype, error, result
 
 
 def _along_last(y: Any, x: Any, axis: Any) -> tuple[Any, Any]:
@@ -63,15 +63,23 @@ def _ratio(top: Any, bottom: Any) -> Any:
 @implements("scipy.integrate.simpson")
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
     heights, places = _along_last(y, x, axis)
-    count = heights.shape[-1]
     if np.ndim(dx) or heights.dtype.kind == "b" or np.iscomplexobj(dx if x is None else places):
         raise refusal("simpson can be traced only for numbers at real places, or a scalar `dx`")
+    if not is_at_least("scipy", 1, 18):
+        return _parabolas(heights, places, dx)
+    dtype = common_dtype(heights, dx, 1.0, *([] if x is None else [places]))
+    return _parabolas(heights.astype(dtype), places, dx).astype(dtype)
+
+
+def _parabolas(heights: Any, places: Any, dx: Any) -> Any:
+    """Simpson's rule along the last axis, in the dtype that SciPy gives before 1.18."""
+    count = heights.shape[-1]
     if heights.dtype.itemsize < (16 if heights.dtype.kind == "c" else 8) and can_hold_nan(heights):
         count = int(count)  # SciPy's dtype depends on it.
     heights = checked(heights, count > 0, IndexError, "simpson needs at least one sample")
     end = max_size(count - 1, 0) // 2 * 2
     left, middle, right = (heights[..., at : end + at : 2] for at in range(3))
-    if x is None:
+    if places is None:
         area = np.sum(left + 4.0 * middle + right, axis=-1)
         area = (area * (dx / 3.0)).astype(area.dtype)
     else:
@@ -84,7 +92,7 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
         return area
     rest = np.where(count % 2 == 0, _last_interval(heights, places, dx, count), 0)
     if not isinstance(count, Tracer) and count == 2:  # The trapezoid keeps its operands' dtype.
-        width = dx if x is None else places[..., 1] - places[..., 0]
+        width = dx if places is None else places[..., 1] - places[..., 0]
         return 0.5 * width * (heights[..., 0] + heights[..., 1])
     total = area + rest
     return result(node_of(total.astype(area.dtype) if area.ndim else total))

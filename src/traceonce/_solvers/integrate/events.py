@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
@@ -15,6 +14,7 @@ from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.control import scan
 from traceonce._ir.ops.elementwise import convert, equal, where
 from traceonce._ir.ops.shaping import EmptyBuffer, concatenate, full
+from traceonce._records import record
 from traceonce._solvers.integrate.functions import Closure
 from traceonce._solvers.integrate.graphs import State, integer, real, stack, when, with_row
 from traceonce._solvers.integrate.interpolants import Interpolant
@@ -24,7 +24,8 @@ _BISECTIONS = 60
 """Enough to narrow a step down to the last bit."""
 
 
-class Event(NamedTuple):
+@record
+class Event:
     """An event function. It carries its last value, a count, and rows of time and state."""
 
     name: str

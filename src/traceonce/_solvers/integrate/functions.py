@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from traceonce._frontend.capture.context import current_capture
 from traceonce._frontend.control.stage import staging, store
@@ -19,12 +19,14 @@ from traceonce._ir.ops.complex_numbers import imag, make_complex, real
 from traceonce._ir.ops.elementwise import Require, convert
 from traceonce._ir.ops.shaping import or_zeros
 from traceonce._passes.autodiff.jvp import jvp
+from traceonce._records import record
 from traceonce._solvers.integrate.graphs import frozen
 
 _AFTER_CHECKS = Require(RuntimeError, "the checks of an integrated function did not run")
 
 
-class Closure(NamedTuple):
+@record
+class Closure:
     """A graph, and the outer values that it takes ahead of its own arguments."""
 
     graph: Graph

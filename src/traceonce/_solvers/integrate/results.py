@@ -12,7 +12,7 @@ from scipy.integrate import DenseOutput, OdeSolution, OdeSolver
 from traceonce._frontend.python.containers.optionals import OneOf
 from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.recording import active_recording
-from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, wrap
+from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, refusal, wrap
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import FLOAT64
 from traceonce._ir.ops.complex_numbers import imag, make_complex, real
@@ -106,7 +106,9 @@ class OdeResult(_Fields):
     def _derived(self, name: str) -> Any:
         if name != "message":
             return super()._derived(name)
-        if isinstance(self.status, Tracer):
+        if holds_tracer(self.status):
+            if node_of(self.status).rank:
+                raise refusal("the messages of a map's solutions cannot be traced. Use `status`")
             return OneOf(self.status + 1, _MESSAGES, "the message")
         return np.array(_MESSAGES, object)[self.status + 1]
 

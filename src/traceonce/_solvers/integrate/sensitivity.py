@@ -139,7 +139,7 @@ def _at_fixed_times(
 
         return scan(advance, [y0, rhs(problem.t0, y0)], [starts, ends, modes], ends.shape[0])[2:]
 
-    (table,) = _differentiated(replay, rhs, moves, [problem.y0], [by_y0])[1]
+    (table,) = _differentiated(replay, rhs, moves, [problem.y0], [or_zeros(by_y0, problem.y0)])[1]
     return interpolate(starts, ends, table, times, problem.direction), is_solved
 
 
