@@ -174,7 +174,7 @@ def _fitted(value: Any, type: ArrayType) -> Any:
 def _callback(graph: Graph, captured: Sequence[Any], forms: Sequence[str]) -> Callable[..., Any]:
     """A function of float64 vectors. The graph also takes and gives a token."""
     if (program := _programs.get(graph)) is None:
-        program = _programs[graph] = executable_for(_as_program(graph), Executable)
+        program = _programs[graph] = executable_for(_as_program(graph), {})
     makers, given = [FORMS[form] for form in forms], [*captured, np.array(True)]
 
     def callback(*vectors: Any) -> Any:
