@@ -16,7 +16,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._errors import TraceError
 from traceonce._function.execution.long_calls import executable_for
 from traceonce._ir.graph.cloning import NodeMap
