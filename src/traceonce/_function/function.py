@@ -167,12 +167,9 @@ class Function(Compiled, Generic[P, R]):
         head = f"{self._name} has been traced {count} time{'s' * (count != 1)}."
         if restored := dispatcher.driver.log.restored:
             head += f" The disk cache has saved this process {restored} of those."
-        lines = [head, *self._describe_device(), *dispatcher.driver.log.describe()]
+        device = describe_device(self._options.runs_on, dispatcher.graphs())
+        lines = [head, *device, *dispatcher.driver.log.describe()]
         return "\n".join([*lines, *dispatcher.fallback.describe()])
-
-    def _describe_device(self) -> list[str]:
-        graphs = (entry.trace.graph for entry in self._dispatcher.cache.entries)
-        return describe_device(self._options.runs_on, graphs)
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction[R]:
         """The one trace for these arguments, where a `TensorSpec` may stand for an array."""

@@ -1,7 +1,9 @@
 """Functions on a device, and device arrays as arguments, captured data and results."""
 
 import copy
+import os
 import pickle
+import subprocess
 import sys
 import warnings
 from types import SimpleNamespace
@@ -293,6 +295,7 @@ def test_transformations_follow_the_function_or_the_data(device, used):
         (lambda: to.grad(on_cpu)(X), [], np.ndarray),
         (lambda: to.vjp(on_device, X)[1](1.0)[0], [device] * 2, np.ndarray),
         (lambda: to.vectorized_map(double, x), [device], device),
+        (lambda: to.map_fn(double, x, dtype=np.float32), [device], device),
         (lambda: to.vmap(to.function(double, device=device))(X), [device], np.ndarray),
         (lambda: to.function(to.function(double, device=device))(X), [], np.ndarray),
     ]
@@ -329,3 +332,20 @@ def test_explain_lists_the_work_on_the_host(device):
     assert_allclose(f(X), np.cbrt(X))
     assert "runs on the host" in f.explain()
     assert "test_device_calls.py" in f.explain()
+
+
+@pytest.mark.slow
+def test_traces_from_disk_keep_their_devices(device, tmp_path):
+    (script := tmp_path / "script.py").write_text(f"""
+import sys, numpy as np, traceonce as to
+table = to.device_put(np.arange(1.0, 65), {device!r})
+f = to.function(lambda x: x * table, device=sys.argv[1])
+x = to.device_put(np.ones(64), "cpu")
+print(f(x).device, to.vectorized_map(lambda row: row * 2, table).device, f(x)[1], end=" ")
+g = to.function(lambda x: x * 2, device=sys.argv[1])
+print(to.vmap(g)(x).device, to.stats().restored_traces)
+""")
+    environment = os.environ | {"TRACEONCE_CACHE_DIR": str(tmp_path / "cache")}
+    for name, restored in [(device, 0), (device, 3), ("cpu", 1)]:
+        shown = subprocess.check_output([sys.executable, script, name], env=environment, text=True)
+        assert shown.split() == [name, device, "2.0", name, str(restored)]

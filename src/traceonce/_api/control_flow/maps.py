@@ -9,7 +9,6 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from traceonce._api.control_flow.remote_maps import map_on
 from traceonce._api.inputs import as_arrays, expect_callable
 from traceonce._errors import TraceError
 from traceonce._frontend.control.scan_map import Rows, map_rows
@@ -17,6 +16,7 @@ from traceonce._frontend.tracer.nests import children_of, flatten, flatten_like,
 from traceonce._frontend.tracer.recording import active_recording, call_user, recording
 from traceonce._function.transient import run_or_loop, run_staged
 from traceonce._ir.graph.types import as_dtype
+from traceonce._state.device_array import DeviceArray, placed
 
 P = ParamSpec("P")
 
@@ -93,6 +93,8 @@ def map_fn(
     signature = dtype if fn_output_signature is None else fn_output_signature
     elems, threads, stacked = as_arrays(elems), parallel_iterations or 0, NotImplemented
     if executor is not None:
+        from traceonce._api.control_flow.remote_maps import map_on  # Few programs need it.
+
         stacked = map_on(executor, fn, elems, threads, progress_bar)
     if stacked is NotImplemented:
         stacked = run_or_loop(_map_fn, fn, elems, threads)
@@ -119,7 +121,10 @@ def _cast(array: Any, spec: Any, name: str) -> Any:
             raise ValueError(f"{name} has shape {row}, and was declared with {spec.shape}")
     if not np.can_cast(array.dtype, dtype, "same_kind") and array.dtype.kind + dtype.kind != "iu":
         raise TypeError(f"{name} has dtype {array.dtype}, and was declared as {dtype}")
-    return array if array.dtype == dtype else array.astype(dtype)
+    if array.dtype == dtype:
+        return array
+    cast = array.astype(dtype)
+    return placed(cast, array.device) if isinstance(array, DeviceArray) else cast
 
 
 def vmap(fn: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[P, Any]:
@@ -161,11 +166,11 @@ def _vmap(
 
     stacked = _map(one_element, elems, "vmap's input")
     results, layout = flatten(stacked)
-    placed = _axis_of_each(out_axes, stacked, "out_axes")
-    if None in placed:
+    targets = _axis_of_each(out_axes, stacked, "out_axes")
+    if None in targets:
         raise ValueError("out_axes must give an axis for each result, and cannot be None")
     return unflatten(
-        layout, map(_move_axis, results, [0] * len(results), placed, layout.paths("result"))
+        layout, map(_move_axis, results, [0] * len(results), targets, layout.paths("result"))
     )
 
 

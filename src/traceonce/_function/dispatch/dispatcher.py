@@ -29,6 +29,7 @@ from traceonce._function.fallback.routing import Fallback, is_too_deep, mark_as_
 from traceonce._function.options import FunctionOptions, inlining
 from traceonce._function.traces import Pattern
 from traceonce._function.tracing.driver import TraceDriver
+from traceonce._ir.graph.graph import Graph
 from traceonce._pandas import NeedsPart, Unboxer
 from traceonce._state.call_log import FAST_PATH_BLOCKERS, open_call_logs
 from traceonce._state.device_storage import CPU, opened
@@ -61,6 +62,7 @@ class Dispatcher:
         self._mode, self._decorated, self._lists = mode, decorated, ListPolicy()
         self.cache = TraceCache(driver, declared, may_warn=may_warn)
         self.fallback = Fallback(self.function, self._new_region, None if declared else decorated)
+        self._regions: list[Dispatcher] = []
         self.unbound: object = None
         """For the method of one instance, the `Function` in its class."""
         self.inlined_calls: NotedCalls = {}
@@ -79,6 +81,11 @@ class Dispatcher:
             routes=self.fallback.routes,
             defaults_of=None if signature else self.function.fn,
         )
+
+    def graphs(self) -> list[Graph]:
+        """Those of its traces, and of the regions that it has compiled."""
+        caches = [each.cache for each in (self, *self._regions)]
+        return [entry.trace.graph for cache in caches for entry in cache.entries]
 
     # Calls from plain Python.
 
@@ -220,6 +227,7 @@ class Dispatcher:
         )
         region = internal_dispatcher(_run_region, options, TraceMode.REGION, lifts_closures=True)
         region.driver.hints.inspects_types = self.driver.hints.inspects_types
+        self._regions.append(region)
         return region.stub()
 
     # Calls from a body that is being traced.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -39,7 +40,7 @@ def with_host_copies(
             try:
                 result = run(*lent)
             finally:
-                back = _Walk(lambda leaf: originals.get(id(leaf), leaf))
+                back = _Walk(lambda leaf: originals.get(id(leaf), leaf), most=sys.maxsize)
                 back.replace(lent)
         target = device_for(device, (array for _, array in found.values()))
         placing = _Walk(lambda leaf: _placed(leaf, target), copies=True)
@@ -70,8 +71,10 @@ def _device_arrays(values: Iterable[Any]) -> dict[int, tuple[Any, DeviceArray]]:
 class _Walk:
     """Replaces the leaves of any nest, even a cyclic one. It works in place unless it `copies`."""
 
-    def __init__(self, change: Callable[[Any], Any], *, copies: bool = False) -> None:
-        self._change, self._copies, self._left = change, copies, _MOST_PARTS
+    def __init__(
+        self, change: Callable[[Any], Any], *, copies: bool = False, most: int = _MOST_PARTS
+    ) -> None:
+        self._change, self._copies, self._left = change, copies, most
         self.seen: dict[int, Any] = {}
         """By the id of each container that was entered, what takes its place."""
 

@@ -41,6 +41,8 @@ class Program:
     With no `device`, each call goes by the device arrays among its arguments.
     """
 
+    __slots__ = ("_device", "_effects", "_executable", "_on_devices", "_placed", "_trace", "fast")
+
     def __init__(
         self,
         trace: FunctionTrace,
@@ -53,15 +55,15 @@ class Program:
         self._trace, self._effects, self._device = trace, effects, device
         written = trace.written_results if writes_in_place else {}
         self._executable = Executable(trace.graph, written) if jit_compile else None
-        self._known_placement: Placement | None = None
+        self._placed: Placement | None = None
         self._on_devices: dict[str, DeviceExecutable] = {}
         self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
         """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
 
     @property
     def _placement(self) -> Placement:
-        self._known_placement = self._known_placement or Placement(self._trace, self._effects)
-        return self._known_placement
+        self._placed = self._placed or Placement(self._trace, self._effects)
+        return self._placed
 
     def run(self, *arguments: Any) -> tuple[Any, ...]:
         """Run on arguments that are known to fit, in any layout and on any device."""

@@ -280,8 +280,8 @@ class TensorFlowFunction(LoadedFunction):
         return dispatcher_of(self._chosen(values)).inline(values)
 
     def _graphs(self) -> list[Graph]:
-        caches = [dispatcher_of(each).cache for each in list(self._functions.values())]
-        return [entry.trace.graph for cache in caches for entry in cache.entries]
+        functions = list(self._functions.values())
+        return [graph for each in functions for graph in dispatcher_of(each).graphs()]
 
     def _options(self) -> list[str]:
         numbered = enumerate(self._overloads, 1)

@@ -15,8 +15,6 @@ from traceonce._function.compiled import is_function
 from traceonce._io.tonce import container
 from traceonce._io.tonce.arrays import ArrayWriter
 from traceonce._io.tonce.graphs import GraphWriter
-from traceonce._io.tonce.object_reader import read_objects
-from traceonce._io.tonce.object_writer import ObjectWriter
 from traceonce._io.tonce.records import Refused, brief, field, pick
 from traceonce._io.tonce.restored import Signature, Signatures
 from traceonce._io.tonce.traversal import as_nest, attributes_of, has_attributes
@@ -30,6 +28,8 @@ def save(obj: Any, path: str | os.PathLike[str], signatures: Any = None) -> None
     `signatures` is a dict of functions by name, or one function to be named "serving_default".
     The file at `path` is replaced only once the new one is whole.
     """
+    from traceonce._io.tonce.object_writer import ObjectWriter  # It would slow `import traceonce`.
+
     path = os.fsdecode(path)
     arrays = ArrayWriter()
     graphs = GraphWriter(arrays.add)
@@ -108,6 +108,8 @@ def _runnable(signatures: Signatures) -> dict[str, Any]:
 
 
 def _read(file: container.Reader, device: str) -> Any:
+    from traceonce._io.tonce.object_reader import read_objects  # It would slow `import traceonce`.
+
     objects = read_objects(file, device)
     root = pick(objects, field(file.manifest, "root", int), "object")
     root.signatures = Signatures()
