@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-matrix fuzz lint docs bench fixtures
+.PHONY: demo test test-slow test-matrix test-gpu fuzz lint docs bench bench-gpu fixtures
 
 demo: .venv/installed
 	$(BIN)/python examples/rbf_residual.py
@@ -15,6 +15,16 @@ test-slow: .venv/installed-dev
 
 test-matrix:
 	$(PYTHON) tools/test_matrix.py $(ON)
+
+# These two install nothing, so that they also run from a bare source tree on a machine with a card.
+DEVICE ?= cuda
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+
+test-gpu:
+	PYTHONPATH=src TRACEONCE_TEST_DEVICE=$(DEVICE) $(GPU_PYTHON) -m pytest -q -m gpu $(PYTEST)
+
+bench-gpu:
+	PYTHONPATH=src BENCH_DEVICE=$(DEVICE) $(GPU_PYTHON) -m benchmarks $(or $(ONLY),gpu) $(if $(ROUNDS),--rounds $(ROUNDS))
 
 FUZZERS ?= programs python cache loops files savedmodels
 MINUTES ?= 20

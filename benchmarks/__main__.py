@@ -76,7 +76,8 @@ def named(name):
 
 def select(names):
     """The named workloads, and the smaller ones that they are compared with."""
-    chosen = [each for name in names or WORKLOADS for each in named(name)]
+    names = names or [name for name in WORKLOADS if not name.startswith("gpu_")]
+    chosen = [each for name in names for each in named(name)]
     chosen += [each.target.smaller for each in chosen if isinstance(each.target, Growth)]
     return [each for each in WORKLOADS.values() if each in chosen]
 

@@ -36,6 +36,9 @@ def verdict(workload, results):
     """The target in words, and whether it was met."""
     ours = results[workload][OURS]
     match workload.target:
+        case Faster(times, tuple(peers)) if set(peers) <= results[workload].keys():
+            best = min(results[workload][peer] for peer in peers)
+            return f"{ratio(times)} the faster of {' and '.join(peers)}", best / ours >= times
         case Faster(times, peer) if peer in results[workload]:
             return f"{ratio(times)} {peer}", results[workload][peer] / ours >= times
         case Slower(fraction, seconds, peer):

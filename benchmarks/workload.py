@@ -66,10 +66,10 @@ MEMORY = Measure(_memory, "B")
 
 
 class Faster(NamedTuple):
-    """At least `times` as fast as a peer."""
+    """At least `times` as fast as a peer, or as the fastest of several."""
 
     times: float
-    peer: str
+    peer: str | tuple[str, ...]
 
 
 class Slower(NamedTuple):

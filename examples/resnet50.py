@@ -1,6 +1,7 @@
 """ResNet-50 as nested models: classify an image with pretrained weights, and take training steps.
 
     python examples/resnet50.py [IMAGE] [--weights FOLDER] [--labels FILE] [--train STEPS]
+                                [--device NAME]
 
 The weights are timm/resnet50.a1_in1k, from Hugging Face unless a folder is given.
 """
@@ -73,11 +74,11 @@ class ResNet(nn.Model):
         return self.fc(x.mean((1, 2)))
 
 
-def training_step(model, optimizer):
+def training_step(model, optimizer, device="cpu"):
     """A compiled function of images and labels that takes one step, and returns the loss."""
     cross_entropy = nn.SparseCategoricalCrossentropy(from_logits=True)
 
-    @to.function
+    @to.function(device=device)
     def step(images, labels):
         with to.GradientTape() as tape:
             loss = cross_entropy(labels, model(images, training=True))
@@ -136,6 +137,7 @@ def main():
     parser.add_argument("--weights", metavar="FOLDER", help="a folder with model.safetensors")
     parser.add_argument("--labels", metavar="FILE", help="the names of the classes, one a line")
     parser.add_argument("--train", metavar="STEPS", type=int, default=0, help="then fit the image")
+    parser.add_argument("--device", choices=to.devices(), default="cpu", help="where to run")
     options = parser.parse_args()
     try:
         names = Path(options.labels).read_text().splitlines() if options.labels else []
@@ -143,14 +145,14 @@ def main():
     except (OSError, SafetensorError, to.LoadError) as error:
         sys.exit(f"resnet50: {error}")
 
-    model.call = to.function(model.call)
+    model.call = to.function(model.call, device=options.device)
     chances = nn.softmax(model(image[None]))[0]
     best = np.argsort(-chances)[:5]
     for index in best:
         name = names[index] if index < len(names) else ""
         print(f"{chances[index]:6.1%}  ImageNet class {index} {name}".rstrip())
 
-    step = training_step(model, nn.SGD(0.001, momentum=0.9))
+    step = training_step(model, nn.SGD(0.001, momentum=0.9), options.device)
     for number in range(1, options.train + 1):
         start = time.perf_counter()
         loss = step(np.stack([image, image[:, ::-1]]), np.full(2, best[0]))

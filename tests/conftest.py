@@ -10,13 +10,34 @@ os.environ["TRACEONCE_CACHE_DIR"] = ""
 collect_ignore = [] if sys.platform == "linux" else ["fuzz"]
 
 
-@pytest.fixture(scope="session")
+NO_DEVICE = "no OpenCL device was found"
+
+
+@pytest.fixture(scope="module")
 def device():
-    """The device under test: `TRACEONCE_TEST_DEVICE`, which must exist, or else OpenCL's first."""
+    """The device under test: `TRACEONCE_TEST_DEVICE`, which must exist, or else OpenCL's first.
+
+    NVIDIA's compiler then gets every kernel that the module's tests have run.
+    """
+    from support.devices import also_compiled_for_cuda
+
     import traceonce as to
 
-    if name := os.environ.get("TRACEONCE_TEST_DEVICE"):
-        return name
-    if "opencl" not in to.devices():
-        pytest.skip("no OpenCL device was found, so the GPU tests did not run")
-    return "opencl"
+    name = os.environ.get("TRACEONCE_TEST_DEVICE")
+    if not name and "opencl" not in to.devices():
+        pytest.skip(NO_DEVICE)
+    with also_compiled_for_cuda(is_required=bool(name)):
+        yield name or "opencl"
+
+
+@pytest.hookimpl(tryfirst=True)  # Ahead of the selection by `-m`.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "device" in getattr(item, "fixturenames", ()):
+            item.add_marker("gpu")
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", ())
+    if count := sum(NO_DEVICE in str(each.longrepr) for each in skipped):
+        terminalreporter.write_line(f"{count} GPU tests were skipped: {NO_DEVICE}. PoCL is one.")

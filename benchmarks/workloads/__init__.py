@@ -25,6 +25,7 @@ for family in (
     "monte_carlo",
     "saving",
     "growth",
+    "gpu",
 ):
     import_module(f"{__name__}.{family}")
 

@@ -49,16 +49,15 @@ def jax_fields_rewritten(centres, weights, x, z, t):
     return jnp.split(jnp.exp(-0.5 * squares) @ jnp.concatenate(weights).T, 4, axis=1)
 
 
-def jax_function(fields=jax_fields):
-    jax = import_jax()
-    jnp = jax.numpy
+def by_forward_mode(fields, jvp, ones_like):
+    """The example's `derivatives`, for a peer's own `jvp`."""
 
     def along(function, axis):
         def slope(*columns):
             def vary(column):
                 return function(*columns[:axis], column, *columns[axis + 1 :])
 
-            return jax.jvp(vary, (columns[axis],), (jnp.ones_like(columns[axis]),))[1]
+            return jvp(vary, (columns[axis],), (ones_like(columns[axis]),))[1]
 
         return slope
 
@@ -67,7 +66,12 @@ def jax_function(fields=jax_fields):
         wanted = [(d_x, 4), (d_z, 4), (d_t, 3), (along(d_x, 0), 3), (along(d_z, 1), 3)]
         return [column for slope, count in wanted for column in slope(x, z, t)[:count]]
 
-    return jax.jit(derivatives)
+    return derivatives
+
+
+def jax_function(fields=jax_fields):
+    jax = import_jax()
+    return jax.jit(by_forward_mode(fields, jax.jvp, jax.numpy.ones_like))
 
 
 def workload(name, summary, target, inputs=problem, expected=closed_form, **options):

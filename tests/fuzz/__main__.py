@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import itertools
 import os
 import random
@@ -21,8 +22,9 @@ from fuzz.sandbox import Sandbox
 def try_program(seed, sandbox, options):
     rng = random.Random(seed)
     case = programs.draw_case(rng)
+    judge = functools.partial(differential.judge, sandbox=sandbox, device=options.device)
     for mode in ("interpreted", rng.choice(["compiled", *differential.MODES[1:]])):
-        verdict = differential.judge(case, mode, sandbox)
+        verdict = judge(case, mode)
         if verdict.kind != "agreed":
             break
     if verdict.kind == "refused" and options.verbose:
@@ -33,10 +35,10 @@ def try_program(seed, sandbox, options):
 
     def has_fault(case):
         in_time = time.monotonic() < give_up
-        return in_time and differential.judge(case, mode, sandbox).kind == verdict.kind
+        return in_time and judge(case, mode).kind == verdict.kind
 
     case = reduction.reduce(case, has_fault)
-    detail = differential.judge(case, mode, sandbox).detail
+    detail = judge(case, mode).detail
     print(f"\nseed {seed}, {mode}: {verdict.kind}\n{case}\n{detail}", flush=True)
     return "fault"
 
@@ -67,6 +69,7 @@ def main():
     parser.add_argument("--count", type=int, help="stop after this many seeds")
     parser.add_argument("--reduce", type=float, default=60, help="seconds to shrink each fault")
     parser.add_argument("--verbose", action="store_true", help="print refusals too")
+    parser.add_argument("--device", default="cpu", help="for the kinds `programs` and `loops`")
     group = parser.add_argument_group("for the kinds `python`, `cache` and `loops`")
     group.add_argument("--jobs", type=int, default=1, help="how many processes")
     group.add_argument("--examples", type=int, default=1, help="faults to show of each kind")
@@ -75,8 +78,11 @@ def main():
     options = parser.parse_args()
     os.environ["TRACEONCE_CACHE_DIR"] = ""
     seeds = options.seeds or itertools.islice(itertools.count(options.start), options.count)
-    if options.kind in CAMPAIGNS:
-        return campaign.run(CAMPAIGNS[options.kind], seeds, options)
+    if fuzzer := CAMPAIGNS.get(options.kind):
+        if options.kind == "loops":
+            compare = functools.partial(fuzzer.compare, device=options.device)
+            fuzzer = fuzzer._replace(compare=compare)
+        return campaign.run(fuzzer, seeds, options)
     started, tally = time.monotonic(), collections.Counter()
     with Sandbox() as sandbox:
         for seed in seeds:

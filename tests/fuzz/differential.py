@@ -22,18 +22,19 @@ _DERIVATIVE = re.compile(r"to\.(grad|jvp|vjp|jacobian|hessian|laplacian)")
 _files = itertools.count()
 
 
-def judge(case, mode, sandbox):
+def judge(case, mode, sandbox, device="cpu"):
     """`compare`, in a process that may crash."""
     try:
-        return sandbox.run(compare, case, mode)
+        return sandbox.run(compare, case, mode, device)
     except Died as death:
         return Verdict("undefined" if death.stage == "running NumPy" else str(death))
 
 
-def compare(case, mode):
+def compare(case, mode, device="cpu"):
     """Make each of the case's calls, in order, to one decorated function."""
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        decorated, verdict = functools.cache(lambda: _decorate(case, mode)), Verdict("undefined")
+        decorated = functools.cache(lambda: _decorate(case, mode, device))
+        verdict = Verdict("undefined")
         for sizes in case.sizes:
             announce("running NumPy", 5)
             expected = _outcome(plain.define(case.source), case.arguments(sizes))
@@ -51,22 +52,22 @@ def compare(case, mode):
     return verdict
 
 
-def _decorate(case, mode):
+def _decorate(case, mode, device):
     file = f"<fuzzed program {next(_files)}>"
     linecache.cache[file] = (len(case.source), None, case.source.splitlines(keepends=True), file)
     exec(compile(case.source, file, "exec"), space := {"np": np, "to": to, "__name__": "fuzzed"})
     if mode in ("interpreted", "compiled"):
-        return to.function(space["program"], jit_compile=mode == "compiled")
+        return to.function(space["program"], jit_compile=mode == "compiled", device=device)
     shapes = [each.shape for each in case.inputs]
     if mode == "open sizes":
         shapes = [(None,) * len(shape) for shape in shapes]
     specs = [to.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, case.inputs, strict=True)]
-    function = to.function(space["program"], input_signature=specs)
+    function = to.function(space["program"], input_signature=specs, device=device)
     if mode != "saved":
         return function
     with tempfile.TemporaryDirectory() as folder:
         to.save(function, Path(folder, "program.tonce"))
-        return to.load(Path(folder, "program.tonce"))
+        return to.load(Path(folder, "program.tonce"), device=device)
 
 
 def _outcome(function, arguments):

@@ -1,5 +1,6 @@
 """Loops, each with what its schedule must say. All take a matrix, a vector as long, and an int."""
 
+import copy
 import math
 
 import numpy as np
@@ -19,6 +20,14 @@ def arguments(n, k=1):
     """Small whole numbers, so that sums are exact in any order and ties are common."""
     rng = np.random.default_rng(n)
     return rng.integers(-4, 5, (n, n)).astype(float), rng.integers(0, 5, n).astype(float), k
+
+
+def outcome(function, given):
+    given = copy.deepcopy(given)
+    try:
+        return function(*given), given
+    except (IndexError, ValueError, OverflowError) as error:
+        return type(error), given
 
 
 @says("threads", "vectors of", "each lane runs it")

@@ -42,9 +42,7 @@ def agree_on(
     if open_sizes:
         signature = [to.TensorSpec((None,) * np.ndim(x), np.asarray(x).dtype) for x in calls[0]]
     traced = {
-        mode: to.function(
-            fn, jit_compile=mode == "compiled", input_signature=signature, strict=True
-        )
+        mode: to.function(fn, input_signature=signature, strict=True, **options_for(mode))
         for mode in modes
     }
     calls = list(calls)
@@ -65,6 +63,11 @@ def agree_on(
                 assert_same(actual, expected, rtol, atol, f"{where}: result")
                 assert_same(written, changed, rtol, atol, f"{where}: argument")
     return outcomes
+
+
+def options_for(mode):
+    """The decorator's keywords for one of `MODES`, or for the name of a device."""
+    return {"jit_compile": mode == "compiled"} if mode in MODES else {"device": mode}
 
 
 def assert_errors_declared(outcomes, raises=(), may_raise=()):

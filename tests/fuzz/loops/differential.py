@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     """The arguments after the call, and then its results."""
 
 
-def compare(nest):
+def compare(nest, device="cpu"):
     """An agreement's detail starts with `WHOLE` or `FELL_BACK`."""
     with (
         warnings.catch_warnings(record=True, action="always") as caught,
@@ -42,7 +42,7 @@ def compare(nest):
         if not expected:
             return Verdict("undefined")
         announce("running traceonce", 30)
-        decorated = to.function(module["f"], **module["options"])
+        decorated = to.function(module["f"], device=device, **module["options"])
         for (call, wanted), threads in itertools.product(expected, (1, 2)):
             with on_threads(threads):
                 got = _run(decorated, module["arguments"](*call))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeAlias
 
+from traceonce._backends.gpu.c.dialects import KernelSource
 from traceonce._backends.gpu.frames import Call, Frame
 from traceonce._backends.gpu.runtime.values import Value
 from traceonce._backends.gpu.tasks import SizeNamer, Task
@@ -15,6 +16,8 @@ from traceonce._ir.ops.control import Cond, Sweep, While
 
 class Body(Protocol):
     """The program for a graph inside a control op."""
+
+    sources: list[KernelSource]
 
     def run(self, call: Call, operands: Sequence[Value]) -> list[Value]: ...
 
@@ -30,8 +33,8 @@ class ControlTask(Task):
     """A body may overwrite the operands that nothing else needs, and is lent the others."""
 
     def __init__(self, node: Node, plan: Planner, reason: str = "") -> None:
-        super().__init__(node)
         self._bodies, self._reason = [plan(graph) for graph in subgraphs(node.op)], reason
+        super().__init__(node, *(source for body in self._bodies for source in body.sources))
 
     def run(self, frame: Frame) -> list[Value]:
         op, inputs = self.node.op, self.node.inputs

@@ -76,7 +76,8 @@ class DeviceExecutable:
         if is_specialized not in self._programs:
             with slow_notice():
                 graph = prepare(self._specialized if is_specialized else self.graph)
-                self._programs[is_specialized] = Program(graph)
+                device.compile((program := Program(graph)).sources)
+                self._programs[is_specialized] = program
         program, call = self._programs[is_specialized], Call(device, self._constants, stopwatch)
         try:
             with np.errstate(all="ignore"):

@@ -86,7 +86,7 @@ class _KernelWriter:
         self._values: dict[Term, str] = {}
         self._counters: dict[Loop, str] = {}
         self._shares: dict[Loop, tuple[str, str]] = {}
-        """For a loop that lanes divide, this lane's first iteration and its step."""
+        """For a loop that lanes divide, this lane's first iteration and its step's logarithm."""
         terms = list(self._nest.terms(self._nest.root))
         self._reductions = {term.operands[0]: term for term in terms if term.kind == "total"}
         self._partials: dict[Term, str] = {}
@@ -121,13 +121,11 @@ class _KernelWriter:
         self._lanes = Lanes(code.let(_INT32, lane), count, spacing)
         self._folder = Folder(code, self._lanes)
         for outermost, *inner in self._grid.shared:
-            rest, left = self._lanes.own, count
+            rest, left = self._lanes.own, log
             for loop in reversed(inner):
-                width = code.let(_INT32, f"1 << {self._log_widths[loop]}")
-                self._shares[loop] = code.let(_INT32, f"{rest} & ({width} - 1)"), width
-                rest, left = (
-                    code.let(_INT32, f"{each} >> {self._log_widths[loop]}") for each in (rest, left)
-                )
+                bits = self._log_widths[loop]
+                self._shares[loop] = code.let(_INT32, f"{rest} & ((1 << {bits}) - 1)"), bits
+                rest, left = code.let(_INT32, f"{rest} >> {bits}"), f"({left} - {bits})"
             self._shares[outermost] = rest, left
         return code.index(f"GROUP * {rows} + ({row})")
 
@@ -161,16 +159,18 @@ class _KernelWriter:
 
     def _iterations(self, loop: Loop) -> None:
         code, end = self._code, self._values[self._nest.extents[loop]]
-        begin, step = self._shares.get(loop, ("0", "1"))
+        first, log_step = self._shares.get(loop, ("0", "0"))
         partials = [each for each in self._reductions if each.loop is loop]
+        # With the count known ahead, a compiler unrolls the loop and has several loads in flight.
+        begin, end = "0", code.index(f"(({end} - {first} - 1) >> {log_step}) + 1")
         with ExitStack() as blocks:
             if any(map(self._needs_blocks, partials)):
-                begin = blocks.enter_context(code.loop(begin, end, f"{_BLOCK} * {step}"))
-                last = f"{begin} + {_BLOCK} * {step}"
-                end = code.index(f"{last} < {end} ? {last} : {end}")
+                begin = blocks.enter_context(code.loop(0, end, _BLOCK))
+                end = code.index(f"{end} - {begin} < {_BLOCK} ? {end} : {begin} + {_BLOCK}")
             for each in partials:
                 self._partials[each] = code.variable(each.dtype, _neutral(each))
-            with code.loop(begin, end, step) as self._counters[loop]:
+            with code.loop(begin, end) as turn:
+                self._counters[loop] = code.index(f"{first} + ({turn} << {log_step})")
                 self._body(loop)
             for each in partials:
                 dtype, total = self._reductions[each].dtype, self._totals[each]

@@ -15,12 +15,13 @@ from traceonce._backends.gpu.runtime.pool import Memory
 from traceonce._backends.gpu.runtime.values import Value
 from traceonce._backends.gpu.tasks import SizeNamer, Task
 from traceonce._ir.graph.node import Node
+from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.source_info import place
 from traceonce._ir.ops.control import Sweep, While
 from traceonce._locks import cached_property
 from traceonce._schedule.grids.nests import map_loop
 from traceonce._schedule.nests.printing import nest_lines
-from traceonce._schedule.nests.statements import Loop, loops_in
+from traceonce._schedule.nests.statements import Loop, NotScheduled, loops_in
 
 _LAUNCH_WORK = 20_000
 """A thread runs about so many instructions while the host launches the kernels of one iteration."""
@@ -35,9 +36,11 @@ class NestTask(Task):
     """Raises `NotScheduled` if a loop has no nest. `by_kernels` gives the same as a host loop."""
 
     def __init__(self, node: Node, unused: Container[int], by_kernels: Callable[[], Task]) -> None:
-        super().__init__(node)
         self._grid, self._make_host_loop = map_loop(node, unused), by_kernels
+        if self._is_too_serial(lambda size: size if isinstance(size, int) else None):
+            raise NotScheduled(self._grid.nest.root.obstacle or "it has few iterations")
         self._kernels = write_kernels(self._grid)
+        super().__init__(node, *(each.source for each in self._kernels))
         self._on_cpu = CpuTask(node)
         nest = self._grid.nest
         self._may_give_up, self._may_spoil = nest.may_give_up, nest.may_give_up_midway
@@ -50,9 +53,8 @@ class NestTask(Task):
     def run(self, frame: Frame) -> Sequence[Value] | None:
         grid, op = self._grid, self.node.op
         assert isinstance(op, Sweep | While)
-        extents = [max(frame.size(each), 0) for each in grid.rows.values()]
-        work = 0 if grid.serial_work is None else frame.size(grid.serial_work)
-        if work > _LAUNCH_WORK * (extents[0] if extents else 1):
+        if self._is_too_serial(frame.size):
+            frame.device.compile(self._host_loop.sources)
             return self._host_loop.run(frame)
         frame.call.failures.check()  # On garbage, a loop might never end.
         carried = op.split(self.node.inputs)[1]
@@ -62,17 +64,24 @@ class NestTask(Task):
             else frame.empty(type)
             for position, type in enumerate(self.node.types)
         ]
-        self._launch(frame, extents, [each.memory for each in made])
+        self._launch(frame, [each.memory for each in made])
         if self._may_give_up and frame.call.failures.check():
             return self._on_cpu.run(frame)
         return made
 
+    def _is_too_serial(self, value_of: Callable[[Size], int | None]) -> bool:
+        """Whether kernels for the inner loops are known to be quicker than one thread for them."""
+        if self._grid.serial_work is None:
+            return False
+        work, length = map(value_of, [self._grid.serial_work, *self._grid.rows.values(), 1][:2])
+        return work is not None and length is not None and work > _LAUNCH_WORK * length
+
     def _contents(self, frame: Frame, carry: Node) -> Value:
         return frame.value(carry).copy() if self._may_spoil else frame.take(carry)
 
-    def _launch(self, frame: Frame, extents: list[int], results: list[Memory]) -> None:
+    def _launch(self, frame: Frame, results: list[Memory]) -> None:
+        extents = [max(frame.size(each), 0) for each in self._grid.rows.values()]
         device, root, (main, *merging) = frame.device, self._grid.nest.root, self._kernels
-        device.compile(each.source for each in self._kernels)
         length, inner = extents[0] if extents else 1, [max(each, 1) for each in extents[1:]]
         row_bytes = [frame.size(n * x.dtype.itemsize) for x, n in self._grid.scratch.items()]
         most = _MOST_PARTS if root.reductions else _MOST_THREADS
@@ -104,8 +113,8 @@ class NestTask(Task):
 
     def _verdicts(self) -> dict[Loop, str]:
         nest, rows = self._grid.nest, self._grid.rows
-        serial = "each thread runs it" if rows else f"one thread: {nest.root.obstacle}"
-        return {loop: "threads" if loop in rows else serial for loop in loops_in(nest.body)}
+        found = {x: "threads" if x in rows else "within a thread" for x in loops_in(nest.body)}
+        return found if rows else found | {nest.root: f"one thread: {nest.root.obstacle}"}
 
 
 def _ranges(length: int, split_points: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from traceonce._backends.gpu.control import ControlTask
+from traceonce._backends.gpu.copying import CopyTask
 from traceonce._backends.gpu.frames import Call, Frame
 from traceonce._backends.gpu.host import CpuTask, HostTask, ScalarTask, is_scalar_work
 from traceonce._backends.gpu.kernels import KernelTask
@@ -50,7 +51,7 @@ class Program:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph = for_kernels(graph)
-        steps = plan(graph)
+        steps = plan(graph) if graph.results else []
         last_reader = {node: step for step in steps for node in step.reads}
         members: dict[Node, dict[int, Node]] = collections.defaultdict(dict)
         for node in graph.nodes:
@@ -71,16 +72,14 @@ class Program:
             checks.known.update(step.targets if isinstance(step, Kernel) else [step.node])
             checks.known.update(own.values())
         self._last_checks = checks.rest
-        self._sources = [source for each in self._instructions for source in each.task.sources]
+        self.sources = [source for each in self._instructions for source in each.task.sources]
+        """The kernels that must have been compiled, with those of the graphs inside it."""
 
     def run(self, call: Call, operands: Sequence[Value]) -> list[Value]:
         return self.finished_frame(call, operands)[1]
 
     def finished_frame(self, call: Call, operands: Sequence[Value]) -> tuple[Frame, list[Value]]:
         """Run it, and give its frame and its results."""
-        if self._sources:
-            call.device.compile(self._sources)
-            self._sources = []
         values = dict(zip(self._graph.parameters, operands, strict=True))
         frame = Frame(call, values)
         for task, checked, members, freed, frame.expiring in self._instructions:
@@ -159,26 +158,12 @@ def _timed(task: Task, frame: Frame) -> Sequence[Value] | None:
         return task.run(frame)
 
 
-class _CopyTask(Task):
-    """Gives an update the memory that it changes."""
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.kind = "copy"
-
-    def run(self, frame: Frame) -> None:
-        frame.values[self.node] = frame.take(self.node.inputs[0])
-
-    def describe(self, show: SizeNamer) -> list[str]:
-        return ["only if the array is still needed elsewhere"]
-
-
 def _task(step: Step, members: dict[int, Node]) -> Task:
     node = step.node
     if isinstance(step, Kernel):
         return KernelTask(step)
     if isinstance(step, CopyOnWrite):
-        return _CopyTask(node)
+        return CopyTask(step)
     if isinstance(node.op, Cond):
         return ControlTask(node, Program)
     if isinstance(node.op, While | Sweep):

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from traceonce._ir.graph.core_ops import Constant, Parameter, SizeValue
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
-from traceonce._ir.ops.contraction import MatMul
 from traceonce._ir.ops.elementwise import Pointwise
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Zero
@@ -17,15 +16,25 @@ from traceonce._schedule.fusion import Planner, Wants
 from traceonce._schedule.loops import Element, Index, Loop
 from traceonce._schedule.steps import Kernel, Step
 
-_MOST_WORDS = 80
+_MOST_WORDS = 104
 """OpenCL promises room for 128 words of arguments, and sizes need some of those."""
+_FULL_WORDS = 72
+"""One more op may bring a kernel that is this full near to that limit."""
 _TABLE = 1 << 16
 
 
 def plan(graph: Graph) -> list[Step]:
     """As the usual `plan`, for a graph from `for_kernels`. Scalar arithmetic stays on the host."""
-    assert not any(isinstance(node.op, MatMul) for node in graph.nodes)
-    return _GridPlanner(graph).steps()
+    steps = _GridPlanner(graph).steps()
+    kernels = (each for each in steps if isinstance(each, Kernel))
+    if all(_words([*each.loads, *each.targets]) <= _MOST_WORDS for each in kernels):
+        return steps
+    return _NarrowPlanner(graph).steps()
+
+
+def _words(operands: Iterable[Node]) -> int:
+    """The arguments for some nodes. A scalar has a pointer and a value, unless it is constant."""
+    return sum(1 if node.rank else 2 * (not isinstance(node.op, Constant)) for node in operands)
 
 
 def _host_scalars(graph: Graph) -> set[Node]:
@@ -42,15 +51,11 @@ class _GridPlanner(Planner):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self._scalars = _host_scalars(graph)
-        self._operands: dict[Kernel, set[Node]] = collections.defaultdict(set)
-        """What each kernel would be passed, if nothing more were fused into it."""
 
     def _is_fusable(self, node: Node) -> bool:
         return super()._is_fusable(node) and node not in self._scalars
 
     def _must_store(self, node: Node, wants: Wants) -> bool:
-        if len(node.inputs) > 1 and any(map(self._is_full, wants.elements)):
-            return True
         if isinstance(node.op, Reduce):
             # Each thread of the loops inside would repeat the whole reduction.
             for kernel, indices in wants.elements.items():
@@ -69,17 +74,28 @@ class _GridPlanner(Planner):
     def _can_write_in(self, kernel: Kernel, loop: Loop) -> bool:
         return super()._can_write_in(kernel, loop) and not _is_outer(loop)
 
+
+class _NarrowPlanner(_GridPlanner):
+    """Keeps kernels' arguments few. It stores more than it must, not knowing what will be fused."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._operands: dict[Kernel, set[Node]] = collections.defaultdict(set)
+        """What each kernel would be passed, if nothing more were fused into it."""
+
+    def _must_store(self, node: Node, wants: Wants) -> bool:
+        is_too_wide = len(node.inputs) > 1 and any(map(self._is_full, wants.elements))
+        return is_too_wide or super()._must_store(node, wants)
+
     def _has_room(self, kernel: Kernel) -> bool:
         return super()._has_room(kernel) and not self._is_full(kernel)
 
     def _is_full(self, kernel: Kernel) -> bool:
-        passed = (*self._operands[kernel], *kernel.targets)
-        return sum(1 if node.rank else 2 for node in passed) >= _MOST_WORDS
+        return _words([*self._operands[kernel], *kernel.targets]) >= _FULL_WORDS
 
     def _want(self, kernel: Kernel, element: Element, phase: int) -> None:
         super()._want(kernel, element, phase)
-        if element.node.rank or not isinstance(element.node.op, Constant):
-            self._operands[kernel].add(element.node)
+        self._operands[kernel].add(element.node)
 
     def _compute(self, kernel: Kernel, node: Node, indices: Iterable[Index], phase: int) -> None:
         self._operands[kernel].discard(node)

@@ -22,6 +22,8 @@ ENOUGH_THREADS = 1 << 18
 """About as many as a large card runs at once."""
 _WARP = 32
 """So many neighbouring threads should read neighbouring elements."""
+_SECTOR = 8
+"""So many will do, since memory comes in pieces of 32 bytes, if more lanes are needed."""
 _TERMS_PER_LANE = 4
 
 
@@ -45,7 +47,7 @@ class GridKernel(NamedTuple):
         if self.reads_along:
             wanted, useful = max(wanted, _WARP), max(useful, min(power_of_two(terms), _WARP))
         elif self.reads_across:
-            group_size //= min(power_of_two(rows[-1]), _WARP)
+            group_size //= min(power_of_two(rows[-1]), _SECTOR)
         return min(power_of_two(wanted), useful, group_size)
 
 

@@ -30,15 +30,19 @@ from traceonce._schedule.regions import written_region
 
 _ENOUGH_RESULTS = 1 << 15
 """A reduction with so many results, or blocks of them, keeps a large card busy."""
-_MOST_BLOCKS, _LEAST_TERMS = 1024, 2048
+_MOST_BLOCKS, _SHORT = 1024, 4096
+_LEAST_TERMS = sizes.TYPICAL_SIZE // 2
+"""With a typical count of just one block, the cost model would take an open count for many."""
 
 _KEPT = Rules()
 
 
 @_KEPT.on(Cumulate)
 def _keep_prefix_scan(node: Node) -> Node | None:
-    """Its decomposition is a serial loop. That is right for float16, which rounds at each step."""
-    return None if node.dtype.kind == "c" or node.dtype == np.float16 else node
+    """Others become a serial loop: float16 rounds coarsely, and part of a product may overflow."""
+    assert isinstance(node.op, Cumulate)
+    is_product = node.op.combine == "multiply" and node.dtype.kind == "f"
+    return None if is_product or node.dtype.kind == "c" or node.dtype == np.float16 else node
 
 
 @record
@@ -87,14 +91,15 @@ def _for_kernel(op: Op, inputs: Sequence[Node]) -> Node:
 def _reduction(op: Reduce, operand: Node) -> Node:
     """The reduction, by blocks if it may have too few results. Sizes alone fix the blocks."""
     results, lengths = op.infer(operand).shape, tuple(operand.shape[axis] for axis in op.axes)
-    if sizes.is_small(lengths, 2 * _LEAST_TERMS) or 2 * typical_count(results) > _ENOUGH_RESULTS:
+    if sizes.is_small(lengths, _SHORT) or 2 * typical_count(results) > _ENOUGH_RESULTS:
         return op(operand)
     axis = max(op.axes, key=lambda axis: min(typical_count([operand.shape[axis]]), _MOST_BLOCKS))
     row = sizes.maximum(sizes.product(operand.shape[each] for each in op.axes if each != axis), 1)
     wanted = _ENOUGH_RESULTS // sizes.maximum(sizes.product(results), 1)
-    blocks = sizes.maximum(sizes.minimum(wanted, _MOST_BLOCKS), 1)
-    even_share = (operand.shape[axis] + blocks - 1) // blocks
-    block = sizes.maximum(even_share, (_LEAST_TERMS + row - 1) // row, 1)
+    filled = operand.shape[axis] * row // _LEAST_TERMS
+    blocks = sizes.maximum(sizes.minimum(wanted, filled, _MOST_BLOCKS), 1)
+    # The blocks are even, since the cost model would take a short last one for repeated work.
+    block = sizes.maximum((operand.shape[axis] + blocks - 1) // blocks, 1)
     return reduce(BlockReduce(op.combine, op.axes, axis, block)(operand), op.combine, [0])
 
 

@@ -1,22 +1,13 @@
 """A scheduled nest gives Python's answer on every target, and Python's error where it gives up."""
 
-import copy
 import math
 
 import numpy as np
 import pytest
 from fuzz.loops.differential import on_threads
-from support.loop_nests import NESTS, arguments, selections
+from support.loop_nests import NESTS, arguments, outcome, selections
 
 import traceonce as to
-
-
-def outcome(function, given):
-    given = copy.deepcopy(given)
-    try:
-        return function(*given), given
-    except (IndexError, ValueError, OverflowError) as error:
-        return type(error), given
 
 
 def agree(program, calls):
