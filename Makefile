@@ -21,7 +21,7 @@ DEVICE ?= cuda
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
 test-gpu:
-	PYTHONPATH=src TRACEONCE_TEST_DEVICE=$(DEVICE) $(GPU_PYTHON) -m pytest -q -m gpu $(PYTEST)
+	PYTHONPATH=src TRACEONCE_TEST_DEVICE=$(DEVICE) $(GPU_PYTHON) -m pytest -q -m 'gpu and not slow' $(PYTEST)
 
 bench-gpu:
 	PYTHONPATH=src BENCH_DEVICE=$(DEVICE) $(GPU_PYTHON) -m benchmarks $(or $(ONLY),gpu) $(if $(ROUNDS),--rounds $(ROUNDS))

@@ -1,4 +1,4 @@
-"""The workloads of `make bench-gpu`, beside JAX and PyTorch on one card. `make bench` skips them."""
+"""The workloads of `make bench-gpu`, beside JAX and PyTorch on one card."""
 
 from benchmarks.workloads.gpu import kernels, resnet
 
