@@ -19,14 +19,14 @@ def device():
 
     NVIDIA's compiler then gets every kernel that the module's tests have run.
     """
-    from support.devices import also_compiled_for_cuda
+    from support.devices import also_compiled_for_cuda, poisoned_memory
 
     import traceonce as to
 
     name = os.environ.get("TRACEONCE_TEST_DEVICE")
     if not name and "opencl" not in to.devices():
         pytest.skip(NO_DEVICE)
-    with also_compiled_for_cuda(is_required=bool(name)):
+    with also_compiled_for_cuda(is_required=bool(name)), poisoned_memory():
         yield name or "opencl"
 
 

@@ -17,7 +17,7 @@ from traceonce._api.derivatives.gradient_tape import (
 from traceonce._api.derivatives.jacobians import hessian, jacobian
 from traceonce._api.derivatives.reverse import grad, value_and_grad, vjp
 from traceonce._api.derivatives.tape import watch
-from traceonce._api.devices import device_put, devices
+from traceonce._api.devices import device_put, devices, release_device_memory
 from traceonce._api.effects import check, numpy_function, print
 from traceonce._api.flattening import flatten
 from traceonce._api.profiler import profile
@@ -81,6 +81,7 @@ __all__ = [
     "numpy_function",
     "print",
     "profile",
+    "release_device_memory",
     "run_functions_eagerly",
     "save",
     "scan",

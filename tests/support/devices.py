@@ -9,8 +9,10 @@ import numpy as np
 import traceonce as to
 from traceonce._backends.gpu.c.dialects import CUDA
 from traceonce._backends.gpu.runtime.device import Device
+from traceonce._backends.gpu.runtime.pool import Pool
 
 ARCHITECTURES = ("sm_80", "sm_90")
+_POISON = np.full(1 << 18, 0x7F, np.uint8)
 _compiled = set()
 
 
@@ -33,6 +35,20 @@ def also_compiled_for_cuda(is_required):
             cubin = compile_cubin(CUDA.module(seen.values()), architecture)
             assert all(name.encode() in cubin for name in seen)
         _compiled.update(seen)
+
+
+@contextmanager
+def poisoned_memory():
+    """Fill new memory with garbage. A kernel that reads it too soon would often find zeros."""
+    allocate = Pool.allocate
+
+    def poisoning(self, nbytes):
+        memory = allocate(self, nbytes)
+        self._driver.upload(memory.block, _POISON[: memory.nbytes])
+        return memory
+
+    with mock.patch.object(Pool, "allocate", poisoning):
+        yield
 
 
 def open_specs(*arrays):

@@ -71,4 +71,6 @@ def with_torch(function, *inputs):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     traced = make_fx(function, tracing_mode="fake")(*map(torch.tensor, inputs))
+    traced.graph.eliminate_dead_code()
+    traced.recompile()
     return torch_call(torch.compile(traced, fullgraph=True), *inputs)

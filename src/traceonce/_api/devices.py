@@ -1,4 +1,4 @@
-"""`devices` and `device_put`."""
+"""`devices`, `device_put` and `release_device_memory`."""
 
 from __future__ import annotations
 
@@ -25,6 +25,15 @@ def devices() -> list[str]:
     from traceonce._backends.gpu.runtime.discovery import device_names
 
     return device_names()
+
+
+def release_device_memory() -> None:
+    """Give back the memory that devices keep for reuse, so that other libraries can have it."""
+    from traceonce._backends.gpu.runtime.discovery import open_devices
+
+    for device in open_devices():
+        with device:
+            device.pool.release()
 
 
 def device_put(x: Any, device: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
-from traceonce._backends.cpu.runtime import counters
+from traceonce._backends import counters
 
 
 @dataclass(frozen=True)

@@ -104,3 +104,13 @@ class MatMulStep(Step):
     epilogue: Kernel | None = None
     is_symmetric: bool = False
     """Whether one triangle is computed, and then mirrored."""
+
+
+def computed(step: Step) -> list[Node]:
+    """The nodes whose work a step does."""
+    if isinstance(step, Kernel):
+        return [*step.targets, *(element.node for element in step.recipes)]
+    if isinstance(step, MatMulStep):
+        parts = [*(each.kernel for each in step.operands), step.epilogue]
+        return [step.node, *(node for part in parts if part for node in computed(part))]
+    return [step.node]

@@ -226,7 +226,7 @@ for _name in vars(NDArrayOperatorsMixin):
         setattr(DeviceScalar, _name, lambda self, other: NotImplemented)
 
 
-def around(storage: DeviceStorage, *, is_scalar: bool = False) -> DeviceArray:
+def wrap_storage(storage: DeviceStorage, *, is_scalar: bool = False) -> DeviceArray:
     DEVICE_ARRAYS_IN_USE[:] = [True]
     array = object.__new__(DeviceScalar if is_scalar else DeviceArray)
     array._storage = storage
@@ -236,13 +236,13 @@ def around(storage: DeviceStorage, *, is_scalar: bool = False) -> DeviceArray:
 def placed(array: Any, device: str) -> DeviceArray:
     """A copy of an ndarray or a NumPy scalar on a device. Pickles name this function."""
     storage = DeviceStorage.copy_of(np.asarray(array), device)
-    return around(storage, is_scalar=isinstance(array, np.generic))
+    return wrap_storage(storage, is_scalar=isinstance(array, np.generic))
 
 
 def moved(array: DeviceArray, device: str) -> DeviceArray:
     """A copy on the same device or another."""
     storage = DeviceStorage.copy_of(array._storage.operand(device), device)
-    return around(storage, is_scalar=type(array) is DeviceScalar)
+    return wrap_storage(storage, is_scalar=type(array) is DeviceScalar)
 
 
 def as_device_array(leaf: Any) -> DeviceArray | None:
@@ -260,7 +260,7 @@ def as_device_array(leaf: Any) -> DeviceArray | None:
             np.asarray(leaf)
             return None  # We have no driver, but its library brings it to the host, as JAX does.
         raise
-    return None if value is None else around(DeviceStorage(value))
+    return None if value is None else wrap_storage(DeviceStorage(value))
 
 
 def to_host(leaf: Any) -> Any:

@@ -15,7 +15,7 @@ from traceonce._ir.graph.types import Array
 
 if TYPE_CHECKING:
     from traceonce._backends.gpu.runtime.device import Device
-    from traceonce._backends.gpu.runtime.values import Value
+    from traceonce._backends.gpu.runtime.values import DeviceValue
 
 CPU = "cpu"
 _DLPACK_CUDA = (2, 13)
@@ -48,10 +48,10 @@ def is_foreign_cuda(value: Any) -> bool:
         return False
 
 
-def _value_of(device: Device, array: Array) -> Value:
-    from traceonce._backends.gpu.runtime.values import Value
+def _value_of(device: Device, array: Array) -> DeviceValue:
+    from traceonce._backends.gpu.runtime.values import DeviceValue
 
-    return Value.of(device, array)
+    return DeviceValue.of(device, array)
 
 
 class DeviceStorage:
@@ -63,18 +63,18 @@ class DeviceStorage:
 
     __slots__ = ("_host", "_users", "_value", "device", "dtype", "shape")
 
-    def __init__(self, elements: Array | Value) -> None:
+    def __init__(self, elements: Array | DeviceValue) -> None:
         """Take over an ndarray, for the CPU, or a device's value."""
         self.dtype, self.shape, self._users = elements.dtype, elements.shape, 0
         self._host: Array | None = None
-        self._value: Value | None = None
+        self._value: DeviceValue | None = None
         if isinstance(elements, np.ndarray):
             self._host, self.device = elements, CPU
         else:
             self._value, self.device = elements, elements.device.name
 
     @staticmethod
-    def copy_of(elements: Array | Value, name: str) -> DeviceStorage:
+    def copy_of(elements: Array | DeviceValue, name: str) -> DeviceStorage:
         """A copy of an ndarray, or of a value that is on the named device already."""
         if name == CPU:
             return DeviceStorage(np.array(elements, order="C"))
@@ -83,7 +83,7 @@ class DeviceStorage:
             value = _value_of(device, elements) if isinstance(elements, np.ndarray) else elements
             return DeviceStorage(value.copy())
 
-    def _in_memory(self) -> Value:
+    def _in_memory(self) -> DeviceValue:
         """A new value over the device's memory. An old one may have a stale copy on the host."""
         assert self._value is not None
         value = type(self._value)(self._value.device, self.dtype, self.shape, self._value.memory)
@@ -98,7 +98,7 @@ class DeviceStorage:
         with self._value.device:
             return (self._in_memory() if self._value.is_on_device else self._value).numpy()
 
-    def operand(self, device: str) -> Array | Value:
+    def operand(self, device: str) -> Array | DeviceValue:
         """The elements for one call on a device: as they lie, if that can take them."""
         if (host := self._host) is not None:
             return host
@@ -108,7 +108,7 @@ class DeviceStorage:
         with self._value.device:
             return self._in_memory()
 
-    def write(self, elements: Array | Value) -> None:
+    def write(self, elements: Array | DeviceValue) -> None:
         """Copy in an ndarray or a value of this device, which has this dtype and shape."""
         with self._value.device if self._value else contextlib.nullcontext():
             if self._host is None:
@@ -116,7 +116,7 @@ class DeviceStorage:
             else:
                 self._host[...] = elements if isinstance(elements, np.ndarray) else elements.numpy()
 
-    def _write_to_device(self, elements: Array | Value) -> None:
+    def _write_to_device(self, elements: Array | DeviceValue) -> None:
         own = self._in_memory()
         if isinstance(elements, np.ndarray):
             own.device.upload(own.memory, np.ascontiguousarray(elements))
@@ -188,10 +188,10 @@ class Resident:
 
     __slots__ = ("_host", "_values", "dtype", "shape")
 
-    def __init__(self, elements: Array | Value) -> None:
+    def __init__(self, elements: Array | DeviceValue) -> None:
         self.dtype, self.shape = elements.dtype, elements.shape
         self._host: Array | None = None
-        self._values: dict[str, Value] = {}
+        self._values: dict[str, DeviceValue] = {}
         if isinstance(elements, np.ndarray):
             self._host = elements
         else:
@@ -206,7 +206,7 @@ class Resident:
                     self._host = np.require(value.host, requirements="C")
         return self._host
 
-    def operand(self, device: str) -> Array | Value:
+    def operand(self, device: str) -> Array | DeviceValue:
         """The elements for a call on a device."""
         if device == CPU:
             return self.host

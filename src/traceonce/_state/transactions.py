@@ -24,7 +24,7 @@ _uncommitted: dict[int, dict[int, Any]] = {}
 """For each thread that is in a callback, what its call has assigned so far, by variable id."""
 
 
-class MayReside(BaseVariable):
+class MovableVariable(BaseVariable):
     """A variable whose `_value` can be replaced by an equal one on a device."""
 
     __slots__ = ()
@@ -46,7 +46,7 @@ def as_resident(variable: BaseVariable, held: Any) -> Resident:
         return held
     resident = Resident(held)
     with _table.lock:
-        if isinstance(variable, MayReside) and variable._value is held:
+        if isinstance(variable, MovableVariable) and variable._value is held:
             variable._value = resident
     return resident
 

@@ -19,11 +19,11 @@ from traceonce._ir.ops.shaping import conform
 from traceonce._state import call_log
 from traceonce._state.array_box import ArrayBox, snapshots, written
 from traceonce._state.device_storage import on_host
-from traceonce._state.transactions import MayReside, Transaction, value_of
+from traceonce._state.transactions import MovableVariable, Transaction, value_of
 from traceonce._state.watched_array import apply
 
 
-class Variable(ArrayBox, MayReside):
+class Variable(ArrayBox, MovableVariable):
     """An array whose value can be replaced, in and outside `to.function`.
 
     It starts as a copy of `value`, and keeps that dtype and shape. Each use takes the value of

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+import scipy.signal
 from fuzz import differential, programs
 from fuzz.loops import differential as loops_differential
 from fuzz.loops import nests
@@ -15,6 +16,7 @@ from support.oracle import agree_on
 from support.primitives import sample
 
 import traceonce as to
+from traceonce._schedule.grids.nest_costs import Way
 
 
 def by_name(fn):
@@ -36,6 +38,7 @@ def test_the_corpus(fn, device):
     agree_on(fn, calls, open_sizes=is_open, may_raise=RAISES.get(fn, ()), modes=[device])
 
 
+@pytest.mark.filterwarnings("ignore:a loop was to run on the device")
 @pytest.mark.parametrize("program", slice_of(NESTS, 3), ids=by_name)
 def test_loop_nests(program, device):
     signature = open_specs(*arguments(1))
@@ -77,7 +80,7 @@ def reshuffle(row):
     ],
     ids=["collatz", "power_method", "reshuffle"],
 )
-def test_an_element_of_a_map_is_a_thread(body, rows, device):
+def test_the_elements_of_a_map_run_in_one_kernel(body, rows, device):
     def mapped(rows):
         return to.vectorized_map(body, rows)
 
@@ -115,18 +118,75 @@ def test_reductions_over_more_iterations_than_threads(device):
     agree_on(program, calls, open_sizes=True, modes=[device])
 
 
-def test_a_serial_loop_is_one_thread_or_many_launches_by_its_size(device):
+def way_taken(function, *args):
+    notes = {note for row in to.profile(function, *args).kernels for note in row.loops}
+    (way,) = (way for way in Way if way.value in notes)
+    return way
+
+
+def test_a_serial_loop_runs_as_suits_its_size(device):
     def heat(u):
         for _ in range(min(len(u), 5)):
             u[1:-1] = (u[2:] + u[:-2]) / 2
         return u.sum()
 
     function = to.function(heat, device=device, input_signature=open_specs([1.0]))
-    for size, runs in [(30, 1), (100_000, 5)]:
+    for size, way in [(9, Way.THREADS), (3000, Way.GROUPS), (900_000, Way.LAUNCHES)]:
         u, plain = sample(size), sample(size)
-        assert max(row.runs for row in to.profile(function, u).kernels if row.lines) == runs
+        assert way_taken(function, u) is way
         assert function(u) == pytest.approx(heat(plain))
         np.testing.assert_array_equal(u, plain)
+
+
+def test_a_long_recurrence_goes_to_the_host_and_says_so(device):
+    def smooth(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1] / 2
+
+    function = to.function(smooth, device=device, input_signature=open_specs([1.0]))
+    for size, way in [(50, Way.THREADS), (900_000, Way.CPU)]:
+        x = sample(size)
+        assert way_taken(function, x) is way
+        expected = scipy.signal.lfilter([1], [1, -0.5], x)
+        function(x)
+        np.testing.assert_allclose(x, expected, 1e-9, 1e-12)
+    assert "runs on the host if it is long" in function.explain()
+
+
+def test_a_large_element_of_a_map_is_a_work_group(device):
+    def relax(row, at):
+        v, rounds = row.copy(), 0
+        while (v * v).sum() > 1:
+            v[0] = v[-1] / 2
+            v = v[at] * 0.7 - v.max() / 8
+            rounds += 1
+        return v, rounds
+
+    rows, at = sample((5, 700)), np.arange(700)[::-1].copy()
+    function = to.function(
+        lambda rows, at: to.vectorized_map(lambda row: relax(row, at), rows),
+        device=device,
+        strict=True,
+        input_signature=open_specs(rows, at),
+    )
+    assert way_taken(function, rows, at) is Way.GROUPS
+    plain = zip(*(relax(row, at) for row in rows), strict=True)
+    for found, expected in zip(function(rows, at), plain, strict=True):
+        np.testing.assert_allclose(found, expected, 1e-9)
+    at[300] = 700
+    with pytest.raises(IndexError, match="index 700"):
+        function(rows, at)
+
+
+def test_a_loop_that_gives_up_on_valid_input_warns(device):
+    def largest(x):
+        best = -1.0
+        for value in x:
+            best = max(best, value)
+        return best
+
+    with pytest.warns(to.FallbackWarning, match="ran again on the host"):
+        assert np.signbit(to.function(largest, device=device)(np.array([-0.0, 0.0] * 500)))
 
 
 def test_an_array_that_a_loop_passes_through_is_not_changed_under_it(device):

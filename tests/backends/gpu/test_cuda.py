@@ -8,7 +8,7 @@ import pytest
 from traceonce._backends import disk_cache
 from traceonce._backends.gpu.c.dialects import CUDA
 from traceonce._backends.gpu.runtime.cublas import column_major
-from traceonce._backends.gpu.runtime.driver import Product
+from traceonce._backends.gpu.runtime.driver import BlasProduct
 from traceonce._errors import DeviceError
 
 KERNEL = CUDA.prelude + "KERNEL axpy(GLOBAL f32* x) { x[THREAD] = x[0] * x[1] + x[2]; }"
@@ -93,7 +93,7 @@ def test_the_arguments_of_gemm_give_numpys_product(is_transposed, counts):
     sides = rng.normal(size=(counts[0], 3, 4)), rng.normal(size=(counts[1], 4, 5))
     stored = [(x.mT if flag else x).ravel() for x, flag in zip(sides, is_transposed, strict=True)]
     strides = tuple(x[0].size if len(x) > 1 else 0 for x in sides)
-    product = Product(sides[0].dtype, 2, 3, 4, 5, strides, is_transposed)
+    product = BlasProduct(sides[0].dtype, 2, 3, 4, 5, strides, is_transposed)
     memory = [np.full(30, np.nan), *stored]
 
     def matrices(operand, rows, columns, transpose=False):

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE, KernelSource
+from traceonce._backends.gpu.c.dialects import KernelSource
 from traceonce._backends.gpu.runtime.discovery import open_device
-from traceonce._backends.gpu.runtime.driver import Product
-from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.runtime.driver import BlasProduct
+from traceonce._backends.gpu.runtime.values import DeviceValue
+from traceonce._schedule.grids.limits import GROUP_SIZE
 
 
 @pytest.fixture
@@ -30,9 +31,13 @@ def run(device, name, parameters, body, groups, *arguments):
     source = KernelSource(name, f"KERNEL {name}({parameters}) {{ {body} }}", ())
     with device:
         device.compile([source])
-        given = [Value.of(device, x).copy() if isinstance(x, np.ndarray) else x for x in arguments]
-        device.launch(source, groups, *(x.memory if isinstance(x, Value) else x for x in given))
-        return [x.numpy() for x in given if isinstance(x, Value)]
+        given = [
+            DeviceValue.of(device, x).copy() if isinstance(x, np.ndarray) else x for x in arguments
+        ]
+        device.launch(
+            source, groups, *(x.memory if isinstance(x, DeviceValue) else x for x in given)
+        )
+        return [x.numpy() for x in given if isinstance(x, DeviceValue)]
 
 
 def test_integers_have_64_bits_and_none_is_null(opened):
@@ -99,8 +104,8 @@ def test_arithmetic_rounds_as_numpy_does(opened, name):
 def test_copies_and_clears_keep_to_their_bytes_on_any_thread(opened):
     def work(first):
         with opened:
-            source = Value.of(opened, np.arange(first, first + 8, dtype=np.uint8))
-            target = Value.of(opened, np.full(8, 255, np.uint8)).copy()
+            source = DeviceValue.of(opened, np.arange(first, first + 8, dtype=np.uint8))
+            target = DeviceValue.of(opened, np.full(8, 255, np.uint8)).copy()
             opened.copy(target.memory, 1, source.memory, 3, 2)
             opened.clear(target.memory, 4, 3)
             return target.numpy().tolist()
@@ -114,7 +119,7 @@ def test_a_full_card_raises_and_still_works(card):
     with card:
         with pytest.raises(MemoryError, match="OUT_OF_MEMORY"):
             [card.driver.allocate(card.driver.memory_size) for _ in range(2)]
-        assert Value.of(card, np.arange(3)).copy().numpy().tolist() == [0, 1, 2]
+        assert DeviceValue.of(card, np.arange(3)).copy().numpy().tolist() == [0, 1, 2]
 
 
 def test_the_callers_context_is_left_alone(card):
@@ -137,12 +142,12 @@ def test_cublas_multiplies_in_full_precision(card, dtype, is_transposed, counts)
     left = rng.integers(4096, 8192, (counts[0], 64, 128)).astype(dtype)
     right = rng.integers(-3, 4, (counts[1], 128, 96)).astype(dtype)
     strides = tuple(x[0].size if len(x) > 1 else 0 for x in (left, right))
-    product = Product(left.dtype, max(counts), 64, 128, 96, strides, is_transposed)
+    product = BlasProduct(left.dtype, max(counts), 64, 128, 96, strides, is_transposed)
     with card:
         if not card.driver.has_blas:
             pytest.skip("cuBLAS is not installed")
         stored = (x.mT if flag else x for x, flag in zip((left, right), is_transposed, strict=True))
-        values = [Value.of(card, x).copy() for x in ((left @ right) * np.nan, *stored)]
+        values = [DeviceValue.of(card, x).copy() for x in ((left @ right) * np.nan, *stored)]
         card.driver.multiply(product, *(each.memory.block for each in values))
         np.testing.assert_array_equal(values[0].numpy(), left @ right)
 
@@ -154,4 +159,4 @@ def test_a_block_that_dies_in_a_cycle_can_be_reused(opened):
         del cycle
         gc.collect()
         array = np.arange(1000)
-        np.testing.assert_array_equal(Value.of(opened, array).copy().numpy(), array)
+        np.testing.assert_array_equal(DeviceValue.of(opened, array).copy().numpy(), array)

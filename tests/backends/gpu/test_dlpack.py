@@ -8,7 +8,7 @@ import pytest
 
 from traceonce._backends.gpu.runtime import dlpack
 from traceonce._backends.gpu.runtime.discovery import open_device
-from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.runtime.values import DeviceValue
 from traceonce._ir.graph.types import DTYPES
 
 HOST = (1, 0)
@@ -18,7 +18,7 @@ class Exporter:
     def __init__(self, device, array):
         opened = open_device(device)
         with opened:
-            self.value = Value.of(opened, array).copy()
+            self.value = DeviceValue.of(opened, array).copy()
 
     def __dlpack__(self, **options):
         return dlpack.export(self.value, **options)

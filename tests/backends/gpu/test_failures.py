@@ -1,6 +1,7 @@
 """A device raises what the CPU raises, touches nothing out of bounds, and changes no variable."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -99,3 +100,17 @@ def test_a_device_without_float64(device, monkeypatch):
     np.testing.assert_allclose(function(x, 0.5), function.python_function(x, 0.5), 1e-6)
     with pytest.raises(to.DeviceError, match="has no float64"):
         function(x.astype(float), 0.5)
+
+
+def test_a_callback_may_wait_for_another_thread_on_the_device(device):
+    held = to.device_put(np.ones(40), device)
+
+    def callback(x):
+        with ThreadPoolExecutor(1) as pool:
+            return x + pool.submit(held.numpy).result(timeout=30)
+
+    @to.function(device=device, strict=True)
+    def program(x):
+        return to.numpy_function(callback, [x], to.TensorSpec((40,), np.float64))
+
+    assert program(np.ones(40)).tolist() == [2] * 40

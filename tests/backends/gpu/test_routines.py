@@ -9,7 +9,7 @@ import traceonce as to
 from traceonce._backends.gpu.executable import DeviceExecutable
 from traceonce._backends.gpu.routines import matmul
 from traceonce._backends.gpu.runtime.discovery import open_device
-from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.runtime.values import DeviceValue
 from traceonce._ir.graph.core_ops import as_size, dimension, parameter
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import new_trace
@@ -184,8 +184,8 @@ def test_nonzero_stays_within_a_wrong_count(device, monkeypatch, length, count):
         graph = Graph([size, mask], [Nonzero(count)(mask)])
     opened, roomy = open_device(device), np.full(10_000, -1)
     with opened:
-        memory = Value.of(opened, roomy).memory
-    monkeypatch.setattr(Value, "empty", lambda *type: Value(*type, memory))
+        memory = DeviceValue.of(opened, roomy).memory
+    monkeypatch.setattr(DeviceValue, "empty", lambda *type: DeviceValue(*type, memory))
     with pytest.raises(ValueError, match=f"does not have the {count} true elements"):
         DeviceExecutable(graph, opened)(np.ones(length, bool))
     with opened:

@@ -5,9 +5,9 @@ import pytest
 from support.devices import launches, open_specs, schedule_of
 
 import traceonce as to
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE
 from traceonce._schedule.grids.fusion import plan
 from traceonce._schedule.grids.kernels import map_kernel
+from traceonce._schedule.grids.limits import GROUP_SIZE
 from traceonce._schedule.grids.rewrites import for_kernels, prepare
 
 MATRIX = to.TensorSpec((50_000, 300), np.float32)
@@ -22,11 +22,11 @@ def only_kernel(fn, *specs):
 def test_neighbouring_threads_read_neighbouring_elements():
     along = only_kernel(lambda x: x.sum(1), MATRIX)
     assert along.reads_along
-    assert along.lanes([10**7], 300, GROUP_SIZE) == 32
+    assert along.lanes([10**7], 300) == 32
     across = only_kernel(lambda x: x.sum(0), to.TensorSpec((300, 50_000), np.float32))
     assert across.reads_across
-    assert across.lanes([10**7], 300, GROUP_SIZE) == 1
-    assert across.lanes([64], 10**6, GROUP_SIZE) == GROUP_SIZE // 8
+    assert across.lanes([10**7], 300) == 1
+    assert across.lanes([64], 10**6) == GROUP_SIZE // 8
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from traceonce._ir.graph.sizes import Size, is_small
 from traceonce._ir.graph.source_info import place
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops.control import Control
-from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step
+from traceonce._schedule.steps import CopyOnWrite, Kernel, MatMulStep, Step, computed
 
 
 class Report:
@@ -58,13 +58,3 @@ def touches_large_array(step: Step) -> bool:
 def kind_of(step: Step) -> str:
     names = {Kernel: "kernel", MatMulStep: "matmul", CopyOnWrite: "copy"}
     return names.get(type(step), step.node.op.name)
-
-
-def computed(step: Step) -> list[Node]:
-    """The nodes whose work a step does."""
-    if isinstance(step, Kernel):
-        return [*step.targets, *(element.node for element in step.recipes)]
-    if isinstance(step, MatMulStep):
-        parts = [*(each.kernel for each in step.operands), step.epilogue]
-        return [step.node, *(node for part in parts if part for node in computed(part))]
-    return [step.node]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from traceonce._backends.cpu.report import computed, kind_of, touches_large_array
+from traceonce._backends.cpu.report import kind_of, touches_large_array
 from traceonce._backends.llvm.builder import I64, FunctionBuilder, Value
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.control import Control
-from traceonce._schedule.steps import Step
+from traceonce._schedule.steps import Step, computed
 
 LAPS = "laps"
 """The exported i64s: the clock's last reading, and then the nanoseconds and runs of each row."""

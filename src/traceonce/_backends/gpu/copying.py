@@ -6,20 +6,20 @@ import math
 
 from traceonce._backends.gpu.c.builder import GLOBAL_THREAD, KernelBuilder, groups_for
 from traceonce._backends.gpu.c.dialects import KernelSource
-from traceonce._backends.gpu.frames import Frame
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.frames import HostFrame
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph.types import DType
 from traceonce._ir.ops.shaping import UpdateSlice
 from traceonce._schedule.steps import CopyOnWrite
 
 
-class CopyTask(Task):
+class CopyTask(DeviceTask):
     def __init__(self, step: CopyOnWrite) -> None:
         node = step.node
         super().__init__(node, *[_slab_kernel(node.dtype, node.rank)] * step.is_border_enough)
         self.kind = "copy"
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         node, base = self.node, self.node.inputs[0]
         if not self.sources or frame.owns(base):
             frame.values[node] = frame.take(base)

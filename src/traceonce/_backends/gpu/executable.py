@@ -9,11 +9,11 @@ import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.cpu.strings.split import has_strings
-from traceonce._backends.gpu.frames import Call
-from traceonce._backends.gpu.program import Program, size_namer
+from traceonce._backends.gpu.frames import Invocation
+from traceonce._backends.gpu.program import HostProgram, size_namer
 from traceonce._backends.gpu.runtime.device import Device
-from traceonce._backends.gpu.runtime.values import Value
-from traceonce._backends.gpu.stopwatch import Lap, Stopwatch
+from traceonce._backends.gpu.runtime.values import DeviceValue
+from traceonce._backends.gpu.stopwatch import Lap, LapTimer
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.graph import Graph
@@ -28,7 +28,7 @@ _STRINGS = "the whole function runs on the host: it works on strings"
 
 
 class DeviceExecutable:
-    """Runs a whole program, given an array, a number or a `Value` for each of `graph.arguments`.
+    """Runs a whole program, given an array, a number or a `DeviceValue` for each argument.
 
     It changes no argument, its results alias nothing, and the device is idle when it returns. As on
     the CPU, the usual program assumes that sizes which broadcast together are equal.
@@ -36,16 +36,16 @@ class DeviceExecutable:
 
     def __init__(self, graph: Graph, device: Device) -> None:
         self.graph, self.device = graph, device
-        self._programs: dict[bool, Program] = {}
-        self._constants: dict[Constant, Value] = {}
+        self._programs: dict[bool, HostProgram] = {}
+        self._constants: dict[Constant, DeviceValue] = {}
 
-    def __call__(self, *arguments: Any) -> tuple[Value, ...]:
+    def __call__(self, *arguments: Any) -> tuple[DeviceValue, ...]:
         with self.device:
             return self._run(arguments, None)
 
     def laps(self, *arguments: Any) -> list[Lap]:
         """Run it once, with its results brought to the host, and give the time of each step."""
-        device, stopwatch = self.device, Stopwatch(self.device)
+        device, stopwatch = self.device, LapTimer(self.device)
         with device:
             earlier, device.on_copy = device.on_copy, stopwatch.add_copy
             try:
@@ -62,11 +62,13 @@ class DeviceExecutable:
     def _on_cpu(self) -> Executable | None:
         return Executable(self.graph) if has_strings(self.graph) else None
 
-    def _run(self, arguments: Sequence[Any], stopwatch: Stopwatch | None) -> tuple[Value, ...]:
+    def _run(self, arguments: Sequence[Any], stopwatch: LapTimer | None) -> tuple[DeviceValue, ...]:
         device = self.device
         if self._on_cpu is not None:
-            arrays = self._on_cpu(*(x.numpy() if isinstance(x, Value) else x for x in arguments))
-            return tuple(Value.of(device, each) for each in arrays)
+            arrays = self._on_cpu(
+                *(x.numpy() if isinstance(x, DeviceValue) else x for x in arguments)
+            )
+            return tuple(DeviceValue.of(device, each) for each in arrays)
         values = [*map(self._value, self.graph.arguments, arguments)]
         operands = _bind(self._specialized, values, device)
         is_specialized = operands is not None
@@ -76,9 +78,12 @@ class DeviceExecutable:
         if is_specialized not in self._programs:
             with slow_notice():
                 graph = prepare(self._specialized if is_specialized else self.graph)
-                device.compile((program := Program(graph)).sources)
+                device.compile((program := HostProgram(graph)).sources)
                 self._programs[is_specialized] = program
-        program, call = self._programs[is_specialized], Call(device, self._constants, stopwatch)
+        program, call = (
+            self._programs[is_specialized],
+            Invocation(device, self._constants, stopwatch),
+        )
         try:
             with np.errstate(all="ignore"):
                 frame, results = program.finished_frame(call, operands)
@@ -88,11 +93,14 @@ class DeviceExecutable:
             raise
         call.failures.check()
         device.wait()
+        device.pool.trim()
         return made
 
-    def _value(self, node: Node, argument: Any) -> Value:
-        is_ready = isinstance(argument, Value)
-        value = argument if is_ready else Value.of(self.device, np.asarray(argument, node.dtype))
+    def _value(self, node: Node, argument: Any) -> DeviceValue:
+        is_ready = isinstance(argument, DeviceValue)
+        value = (
+            argument if is_ready else DeviceValue.of(self.device, np.asarray(argument, node.dtype))
+        )
         if value.dtype != node.dtype or value.device is not self.device:
             raise ValueError(f"an argument of {value.dtype} on {value.device.name} does not fit")
         # An array of the caller's is only read to be uploaded, so the program owns that copy.
@@ -100,7 +108,7 @@ class DeviceExecutable:
         return value
 
 
-def _bind(graph: Graph, values: Sequence[Value], device: Device) -> list[Value] | None:
+def _bind(graph: Graph, values: Sequence[DeviceValue], device: Device) -> list[DeviceValue] | None:
     """A value for each parameter, or None if the arguments' shapes do not fit."""
     found: dict[Any, Any] = dict(zip(graph.arguments, values, strict=True))
     for node, value in zip(graph.arguments, values, strict=True):
@@ -113,21 +121,21 @@ def _bind(graph: Graph, values: Sequence[Value], device: Device) -> list[Value] 
             if size != actual:
                 return None
     return [
-        Value.of(device, np.asarray(found[node], INT64)) if node.nonnegative else found[node]
+        DeviceValue.of(device, np.asarray(found[node], INT64)) if node.nonnegative else found[node]
         for node in graph.parameters
     ]
 
 
-def _private(value: Value) -> Value:
+def _private(value: DeviceValue) -> DeviceValue:
     """A result that shares memory with no argument, constant or other result."""
     if not value.is_on_device or (value.is_on_host and not value.shape):
-        return Value.of(value.device, value.numpy())
+        return DeviceValue.of(value.device, value.numpy())
     memory = value.copy().memory if value.is_shared else value.memory
-    return Value(value.device, value.dtype, value.shape, memory)
+    return DeviceValue(value.device, value.dtype, value.shape, memory)
 
 
-def _usual_program(graph: Graph) -> Program:
-    return Program(prepare(assume_equal_sizes(graph)))
+def _usual_program(graph: Graph) -> HostProgram:
+    return HostProgram(prepare(assume_equal_sizes(graph)))
 
 
 def schedule_text(graph: Graph) -> str:

@@ -11,8 +11,8 @@ from typing import cast
 from traceonce._backends.gpu.failures import FailureRecord
 from traceonce._backends.gpu.runtime.device import Device
 from traceonce._backends.gpu.runtime.pool import Memory
-from traceonce._backends.gpu.runtime.values import Value
-from traceonce._backends.gpu.stopwatch import Stopwatch
+from traceonce._backends.gpu.runtime.values import DeviceValue
+from traceonce._backends.gpu.stopwatch import LapTimer
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant
 from traceonce._ir.graph.failures import OVERFLOW, ZERO_DIVISION
@@ -23,31 +23,36 @@ from traceonce._ir.graph.types import Array, ArrayType
 from traceonce._schedule.access import storage
 
 
-class Call:
+class Invocation:
     """What all the frames of one call share."""
 
     def __init__(
-        self, device: Device, constants: dict[Constant, Value], stopwatch: Stopwatch | None
+        self, device: Device, constants: dict[Constant, DeviceValue], stopwatch: LapTimer | None
     ) -> None:
         self.device, self.stopwatch, self.failures = device, stopwatch, FailureRecord(device)
         self._constants = constants
 
-    def constant(self, op: Constant) -> Value:
+    def constant(self, op: Constant) -> DeviceValue:
         """It stays on the device from one call to the next."""
         if (value := self._constants.get(op)) is None:
-            value = self._constants[op] = Value.of(self.device, op.value)
+            value = self._constants[op] = DeviceValue.of(self.device, op.value)
             value.is_shared = True
         return value
 
-    def host(self, value: Value) -> Array:
+    def note(self, text: str) -> None:
+        """Say in a profile how the running step has turned out."""
+        if self.stopwatch is not None:
+            self.stopwatch.note(text)
+
+    def host(self, value: DeviceValue) -> Array:
         """A value's elements, once it is certain that they are not garbage."""
         if not value.is_on_host:
             self.failures.check()
         return value.host
 
 
-class Frame:
-    def __init__(self, call: Call, values: dict[Node, Value]) -> None:
+class HostFrame:
+    def __init__(self, call: Invocation, values: dict[Node, DeviceValue]) -> None:
         self.call, self.device, self.values = call, call.device, values
         """A value has its node's bytes, though perhaps the dtype and shape of another view."""
         self.origin: Origin | None = None
@@ -70,6 +75,10 @@ class Frame:
         self._sizes[size] = number
         return number
 
+    def estimate(self, cost: Size) -> Size:
+        """The value of a cost, which may well pass 64 bits."""
+        return sizes.substitute(cost, self.factor)
+
     def factor(self, factor: sizes.Factor) -> int:
         if (number := self._sizes.get(factor)) is None:
             is_call = isinstance(factor, sizes.Call)
@@ -90,7 +99,7 @@ class Frame:
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(map(self.size, shape))
 
-    def value(self, node: Node) -> Value:
+    def value(self, node: Node) -> DeviceValue:
         """The value that holds all of a node's elements."""
         node = storage(node)
         return self.call.constant(node.op) if isinstance(node.op, Constant) else self.values[node]
@@ -98,7 +107,7 @@ class Frame:
     def memory(self, node: Node) -> Memory:
         return self.value(node).memory
 
-    def typed(self, node: Node, value: Value) -> Value:
+    def typed(self, node: Node, value: DeviceValue) -> DeviceValue:
         """A value with a node's own dtype and shape. A buffer's length is not in its type."""
         return value if node.is_buffer else value.viewed(node.dtype, self.shape(node.shape))
 
@@ -107,10 +116,10 @@ class Frame:
         self.call.host(value := self.value(node))
         return self.typed(node, value).host
 
-    def empty(self, type: ArrayType) -> Value:
+    def empty(self, type: ArrayType) -> DeviceValue:
         """New device memory."""
         self.size(type.dtype.itemsize * math.prod(shape := self.shape(type.shape)))
-        return Value.empty(self.device, type.dtype, shape)
+        return DeviceValue.empty(self.device, type.dtype, shape)
 
     def allocate(self, node: Node) -> Memory:
         """The memory that a node is to be computed into."""
@@ -122,15 +131,15 @@ class Frame:
         """Whether the running step may overwrite an input, since nothing else will read it."""
         return storage(node) in self.expiring and not self.value(node).is_shared
 
-    def take(self, node: Node) -> Value:
+    def take(self, node: Node) -> DeviceValue:
         """An input in device memory that the running step may change: its own, or a copy."""
         value = self.value(node)
         if not self.owns(node):
             return value.copy()
-        return Value(self.device, value.dtype, value.shape, value.memory)
+        return DeviceValue(self.device, value.dtype, value.shape, value.memory)
 
     @contextmanager
-    def lending(self, nodes: Sequence[Node], results: list[Value]) -> Iterator[None]:
+    def lending(self, nodes: Sequence[Node], results: list[DeviceValue]) -> Iterator[None]:
         """Keep another graph from changing these nodes, and for good any that it returns."""
         lent = [value for value in map(self.value, nodes) if not value.is_shared]
         for value in lent:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
-from traceonce._backends.gpu.frames import Frame
-from traceonce._backends.gpu.runtime.values import Value
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.frames import HostFrame
+from traceonce._backends.gpu.runtime.values import DeviceValue
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._errors import GraphError
 from traceonce._ir.graph.cloning import NodeMap
 from traceonce._ir.graph.core_ops import SizeValue, as_size, dimension, parameter, results
@@ -32,21 +32,21 @@ def is_scalar_work(node: Node) -> bool:
 class _HostArrays(dict[Node, Any]):
     """Fetches each node as the interpreter asks for it."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: HostFrame) -> None:
         self._frame = frame
 
     def __missing__(self, node: Node) -> Any:
         return self._frame.host(node)
 
 
-class ScalarTask(Task):
+class ScalarTask(DeviceTask):
     """A size, or arithmetic on scalars that the host is likely to have."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.kind = "scalars"
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         node, op = self.node, self.node.op
         number: Any
         if isinstance(op, SizeValue):
@@ -55,30 +55,32 @@ class ScalarTask(Task):
             number = frame.host(node.inputs[0])
         else:
             number = evaluate(node, _HostArrays(frame))
-        frame.values[node] = Value.of(frame.device, np.asarray(number, node.dtype))
+        frame.values[node] = DeviceValue.of(frame.device, np.asarray(number, node.dtype))
 
 
-class HostTask(Task):
+class HostTask(DeviceTask):
     """Runs an op on NumPy."""
 
     def __init__(self, node: Node, reason: str = "it has no kernel") -> None:
         super().__init__(node)
         self._reason = reason
 
-    def run(self, frame: Frame) -> Sequence[Value] | None:
+    def run(self, frame: HostFrame) -> Sequence[DeviceValue] | None:
         frame.call.failures.check()  # An effect must not follow a failure.
         node, made = self.node, []
         for type, array in zip(node.types, self._compute(frame), strict=True):
             if np.shape(array) != (shape := frame.shape(type.shape)):
                 raise GraphError(f"{node.op.name} gave shape {np.shape(array)}, not {shape}")
-            made.append(Value.of(frame.device, np.asarray(array, type.dtype)))
+            made.append(DeviceValue.of(frame.device, np.asarray(array, type.dtype)))
         if isinstance(node.type, tuple):
             return made
         (frame.values[node],) = made
         return None
 
-    def _compute(self, frame: Frame) -> Sequence[Any]:
-        returned = evaluate(self.node, _HostArrays(frame))
+    def _compute(self, frame: HostFrame) -> Sequence[Any]:
+        arrays = {each: frame.host(each) for each in (*size_symbols(self.node), *self.node.inputs)}
+        with frame.device.released():
+            returned = evaluate(self.node, arrays)
         return returned if isinstance(self.node.type, tuple) else [returned]
 
     def describe(self, show: SizeNamer) -> Iterator[str]:
@@ -91,9 +93,11 @@ class HostTask(Task):
 class CpuTask(HostTask):
     """Runs a whole loop as a program for the CPU. No buffer may enter or leave it."""
 
-    def _compute(self, frame: Frame) -> Sequence[Any]:
+    def _compute(self, frame: HostFrame) -> Sequence[Any]:
         operands, program = self._program
-        return program(*map(frame.host, operands))
+        arrays = [*map(frame.host, operands)]
+        with frame.device.released():
+            return program(*arrays)
 
     @cached_property
     def _program(self) -> tuple[list[Node], Executable]:

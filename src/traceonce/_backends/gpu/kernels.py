@@ -7,21 +7,20 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from traceonce._backends.cpu.report import computed
 from traceonce._backends.gpu.c import arithmetic, dtypes
 from traceonce._backends.gpu.c.builder import GLOBAL_THREAD, KernelBuilder, groups_for
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE
-from traceonce._backends.gpu.c.groups import Folder, Lanes, Partial, update_atomically
-from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.c.groups import GroupLanes, GroupReducer, Partial, update_atomically
+from traceonce._backends.gpu.frames import HostFrame
 from traceonce._backends.gpu.operands import Operands
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.types import BOOL, DTYPES
 from traceonce._ir.ops.reductions import neutral
 from traceonce._schedule.grids.kernels import GridKernel, map_kernel, power_of_two
+from traceonce._schedule.grids.limits import GROUP_SIZE
 from traceonce._schedule.grids.rewrites import may_collide
 from traceonce._schedule.loops import Loop
-from traceonce._schedule.steps import Kernel
+from traceonce._schedule.steps import Kernel, computed
 from traceonce._schedule.terms import Term
 
 _BLOCK = 128
@@ -29,7 +28,7 @@ _BLOCK = 128
 _INT32 = DTYPES["int32"]
 
 
-class KernelTask(Task):
+class KernelTask(DeviceTask):
     def __init__(self, kernel: Kernel) -> None:
         self._targets, self._grid = kernel.targets, map_kernel(kernel)
         self._rows = [loop.extent for loop in self._grid.rows]
@@ -40,7 +39,7 @@ class KernelTask(Task):
         super().__init__(kernel.node, *[code.finish("fused")] * has_work)
         self.kind, self.nodes = "kernel", computed(kernel)
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         for target in self._targets:
             frame.allocate(target)
         rows = [max(frame.size(each), self._grid.checks_ahead) for each in self._rows]
@@ -50,10 +49,10 @@ class KernelTask(Task):
         arguments = (count, *widths, *self._operands.arguments(frame))
         frame.device.launch(self.sources[0], groups_for(count * lanes), *arguments)
 
-    def _divide(self, frame: Frame, rows: list[int]) -> tuple[int, list[int]]:
+    def _divide(self, frame: HostFrame, rows: list[int]) -> tuple[int, list[int]]:
         """The lanes of a row, and the logarithms of that and of how many each shared loop gets."""
         extents = [frame.shape(tuple(each)) for each in self._shared]
-        lanes = self._grid.lanes(rows, max(map(math.prod, extents)), GROUP_SIZE)
+        lanes = self._grid.lanes(rows, max(map(math.prod, extents)))
         widths = [lanes]
         for nest in extents:
             left = lanes
@@ -118,8 +117,8 @@ class _KernelWriter:
             lane, row, spacing = f"THREAD >> {log_rows}", f"THREAD & ({rows} - 1)", rows
         else:
             lane, row, spacing = f"THREAD & ({count} - 1)", f"THREAD >> {log}", "1"
-        self._lanes = Lanes(code.let(_INT32, lane), count, spacing)
-        self._folder = Folder(code, self._lanes)
+        self._lanes = GroupLanes(code.let(_INT32, lane), count, spacing)
+        self._reducer = GroupReducer(code, self._lanes)
         for outermost, *inner in self._grid.shared:
             rest, left = self._lanes.own, log
             for loop in reversed(inner):
@@ -153,7 +152,7 @@ class _KernelWriter:
                 for partial, total in starting.items()
             ]
             is_last = loop is self._grid.shared[-1][0]
-            self._folder.fold(parts, to_all=not is_last)
+            self._reducer.fold(parts, to_all=not is_last)
             if is_last:
                 code.line(f"{self._ok} = {self._ok} && {self._lanes.own} == 0;")
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from traceonce._backends.gpu.c import arithmetic, dtypes
 from traceonce._backends.gpu.c.builder import KernelBuilder
 from traceonce._backends.gpu.failures import FailureWriter
-from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.frames import HostFrame
 from traceonce._backends.gpu.runtime.pool import Memory
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant
@@ -37,9 +37,9 @@ class Operands:
     def __init__(self, code: KernelBuilder) -> None:
         self._code = code
         self._names: dict[Hashable, str] = {}
-        self._getters: list[Callable[[Frame], Arguments]] = []
+        self._getters: list[Callable[[HostFrame], Arguments]] = []
 
-    def arguments(self, frame: Frame) -> Arguments:
+    def arguments(self, frame: HostFrame) -> Arguments:
         return [each for getter in self._getters for each in getter(frame)]
 
     def array(self, node: Node, *, is_written: bool = False) -> str:
@@ -80,12 +80,12 @@ class Operands:
         return writer
 
 
-def _memory(node: Node, frame: Frame) -> Arguments:
+def _memory(node: Node, frame: HostFrame) -> Arguments:
     # A view may have been stored in its own right.
     return [(frame.values.get(node) or frame.value(storage(node))).memory]
 
 
-def _scalar(node: Node, frame: Frame) -> Arguments:
+def _scalar(node: Node, frame: HostFrame) -> Arguments:
     value = frame.values.get(node) or frame.value(node)
     if not value.is_on_host:
         return value.memory, 0

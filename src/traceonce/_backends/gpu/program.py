@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import collections
-import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from traceonce._backends.gpu.control import ControlTask
 from traceonce._backends.gpu.copying import CopyTask
-from traceonce._backends.gpu.frames import Call, Frame
-from traceonce._backends.gpu.host import CpuTask, HostTask, ScalarTask, is_scalar_work
+from traceonce._backends.gpu.frames import HostFrame, Invocation
+from traceonce._backends.gpu.host import HostTask, ScalarTask, is_scalar_work
 from traceonce._backends.gpu.kernels import KernelTask
-from traceonce._backends.gpu.nests import NestTask
+from traceonce._backends.gpu.loops.choice import control_task
 from traceonce._backends.gpu.routines.table import routine_for
-from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.runtime.values import DeviceValue
 from traceonce._backends.gpu.stopwatch import Lap
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.core_ops import Constant, Result
 from traceonce._ir.graph.graph import Graph
@@ -24,20 +22,15 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.source_info import place
 from traceonce._ir.graph.types import ArrayType
-from traceonce._ir.ops.control import Cond, Map, Sweep, While
+from traceonce._ir.ops.control import Control
 from traceonce._schedule.access import size_symbols, storage
-from traceonce._schedule.costs import GRAIN, iteration_cost
 from traceonce._schedule.grids.fusion import plan
 from traceonce._schedule.grids.rewrites import for_kernels
-from traceonce._schedule.nests.statements import NotScheduled
 from traceonce._schedule.steps import CopyOnWrite, Kernel, Step
-
-_WORTH_LAUNCHES = 8 * GRAIN
-"""The CPU finishes an iteration with less work than this before the host has launched it."""
 
 
 class _Instruction(NamedTuple):
-    task: Task
+    task: DeviceTask
     checked: list[Node]
     """The nodes whose requirements are tested first."""
     members: dict[int, Node]
@@ -46,7 +39,7 @@ class _Instruction(NamedTuple):
     expiring: frozenset[Node]
 
 
-class Program:
+class HostProgram:
     """Runs one lowered graph. It may overwrite the operands that are not shared."""
 
     def __init__(self, graph: Graph) -> None:
@@ -75,13 +68,15 @@ class Program:
         self.sources = [source for each in self._instructions for source in each.task.sources]
         """The kernels that must have been compiled, with those of the graphs inside it."""
 
-    def run(self, call: Call, operands: Sequence[Value]) -> list[Value]:
+    def run(self, call: Invocation, operands: Sequence[DeviceValue]) -> list[DeviceValue]:
         return self.finished_frame(call, operands)[1]
 
-    def finished_frame(self, call: Call, operands: Sequence[Value]) -> tuple[Frame, list[Value]]:
+    def finished_frame(
+        self, call: Invocation, operands: Sequence[DeviceValue]
+    ) -> tuple[HostFrame, list[DeviceValue]]:
         """Run it, and give its frame and its results."""
         values = dict(zip(self._graph.parameters, operands, strict=True))
-        frame = Frame(call, values)
+        frame = HostFrame(call, values)
         for task, checked, members, freed, frame.expiring in self._instructions:
             _check(frame, checked)
             frame.origin = task.node.origin
@@ -101,7 +96,9 @@ class Program:
         return self._graph.results
 
     def describe(self, show: SizeNamer) -> Iterator[str]:
-        for task in (each.task for each in self._instructions if each.task.kind != "scalars"):
+        for task in (
+            each.task for each in self._instructions if not isinstance(each.task, ScalarTask)
+        ):
             origins = sorted({node.origin for node in task.nodes if node.origin})
             places = ", ".join(dict.fromkeys(map(place, origins)))
             yield f"{task.kind} at {places}" if places else task.kind
@@ -141,7 +138,7 @@ class _Checks:
         return list(ready)
 
 
-def _check(frame: Frame, nodes: list[Node]) -> None:
+def _check(frame: HostFrame, nodes: list[Node]) -> None:
     for node in nodes:
         frame.origin = node.origin
         for alternatives, failure, details in node.requirements:
@@ -149,37 +146,21 @@ def _check(frame: Frame, nodes: list[Node]) -> None:
                 raise failure.exception(frame.shape(details), node.origin)
 
 
-def _timed(task: Task, frame: Frame) -> Sequence[Value] | None:
+def _timed(task: DeviceTask, frame: HostFrame) -> Sequence[DeviceValue] | None:
     assert frame.call.stopwatch is not None
     lap = Lap(task.kind)
-    if task.kind != "scalars":
+    if not isinstance(task, ScalarTask):
         lap = Lap(task.kind, task.nodes, task.notes(size_namer()))
     with frame.call.stopwatch.timing(task if lap.nodes else lap.kind, lap):
         return task.run(frame)
 
 
-def _task(step: Step, members: dict[int, Node]) -> Task:
+def _task(step: Step, members: dict[int, Node]) -> DeviceTask:
     node = step.node
     if isinstance(step, Kernel):
         return KernelTask(step)
     if isinstance(step, CopyOnWrite):
         return CopyTask(step)
-    if isinstance(node.op, Cond):
-        return ControlTask(node, Program)
-    if isinstance(node.op, While | Sweep):
-        return _loop_task(node, node.op, members)
+    if isinstance(node.op, Control):
+        return control_task(node, members, HostProgram)
     return ScalarTask(node) if is_scalar_work(node) else routine_for(node) or HostTask(node)
-
-
-def _loop_task(node: Node, op: While | Sweep, members: dict[int, Node]) -> Task:
-    """A loop runs in threads, or else the host launches its body, unless that is slight."""
-    unused = [position for position in range(len(node.types)) if position not in members]
-    try:
-        return NestTask(node, unused, functools.partial(ControlTask, node, Program))
-    except NotScheduled as refusal:
-        reason = str(refusal)
-    task = ControlTask(node, Program, reason)
-    needs_host = isinstance(op, Map) or any(task.host_work())
-    has_buffer = any(type.is_buffer for each in (node, *node.inputs) for type in each.types)
-    is_slight = iteration_cost(op.body, nested=True) < _WORTH_LAUNCHES
-    return CpuTask(node, reason) if needs_host and is_slight and not has_buffer else task

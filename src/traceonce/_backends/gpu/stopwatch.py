@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from traceonce._backends.gpu.runtime.device import Device
 from traceonce._ir.graph.node import Node
@@ -17,12 +17,12 @@ class Lap:
 
     kind: str
     nodes: Sequence[Node] = ()
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     runs: int = 0
 
 
-class Stopwatch:
+class LapTimer:
     """It waits for the device after each step, so a timed call is slower than others."""
 
     def __init__(self, device: Device) -> None:
@@ -30,6 +30,7 @@ class Stopwatch:
         self._laps: dict[Hashable, Lap] = {}
         self._copied: dict[str, int] = {}
         self._counted = 0.0
+        self._open: list[Lap] = []
 
     @property
     def laps(self) -> list[Lap]:
@@ -38,9 +39,15 @@ class Stopwatch:
     @contextmanager
     def timing(self, key: Hashable, blank: Lap) -> Iterator[None]:
         start, counted = time.perf_counter(), self._counted
+        self._open.append(self._laps.setdefault(key, blank))
         yield
+        self._open.pop()
         self._device.wait()
         self._add(key, blank, time.perf_counter() - start - (self._counted - counted))
+
+    def note(self, text: str) -> None:
+        if text not in (notes := self._open[-1].notes):
+            notes.append(text)
 
     def add_copy(self, way: str, nbytes: int, seconds: float) -> None:
         self._copied[way] = self._copied.get(way, 0) + nbytes

@@ -6,26 +6,26 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from traceonce._backends.gpu.c.dialects import KernelSource
-from traceonce._backends.gpu.frames import Frame
-from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.frames import HostFrame
+from traceonce._backends.gpu.runtime.values import DeviceValue
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 
 SizeNamer: TypeAlias = Callable[[Size], str]
 
 
-class Task:
+class DeviceTask:
     """A step of a plan, ready to run. It holds no device, so it can be described without one."""
 
     def __init__(self, node: Node, *sources: KernelSource) -> None:
         self.node, self.sources = node, sources
         """The sources are compiled before it first runs."""
         self.kind = node.op.name
-        """What a schedule and a profile call it. `scalars` is for work too small to show."""
+        """What a schedule and a profile call it."""
         self.nodes: Sequence[Node] = [node]
         """Those whose work it does."""
 
-    def run(self, frame: Frame) -> Sequence[Value] | None:
+    def run(self, frame: HostFrame) -> Sequence[DeviceValue] | None:
         """Put its nodes in the frame or, for an op with several results, return those."""
         raise NotImplementedError
 

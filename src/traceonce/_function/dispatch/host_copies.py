@@ -36,14 +36,14 @@ def with_host_copies(
             copies = {address: check_out(array) for address, (_, array) in found.items()}
             originals = {id(copies[address]): leaf for address, (leaf, _) in found.items()}
             # The caller's own containers are lent the copies, since the body may change those.
-            lent = _Walk(lambda leaf: copies.get(id(leaf), leaf)).replace(values)
+            lent = _LeafReplacer(lambda leaf: copies.get(id(leaf), leaf)).replace(values)
             try:
                 result = run(*lent)
             finally:
-                back = _Walk(lambda leaf: originals.get(id(leaf), leaf), most=sys.maxsize)
+                back = _LeafReplacer(lambda leaf: originals.get(id(leaf), leaf), most=sys.maxsize)
                 back.replace(lent)
         target = device_for(device, (array for _, array in found.values()))
-        placing = _Walk(lambda leaf: _placed(leaf, target), copies=True)
+        placing = _LeafReplacer(lambda leaf: _placed(leaf, target), copies=True)
         placing.seen = back.seen  # Those of the caller stay its own.
         return placing.replace(result)
 
@@ -64,11 +64,11 @@ def _device_arrays(values: Iterable[Any]) -> dict[int, tuple[Any, DeviceArray]]:
             found[id(leaf)] = leaf, array
         return leaf
 
-    _Walk(note).replace(tuple(values))
+    _LeafReplacer(note).replace(tuple(values))
     return found
 
 
-class _Walk:
+class _LeafReplacer:
     """Replaces the leaves of any nest, even a cyclic one. It works in place unless it `copies`."""
 
     def __init__(

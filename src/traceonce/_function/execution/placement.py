@@ -11,12 +11,12 @@ from traceonce._frontend.tracer.nests import Structure, UnstackedList
 from traceonce._frontend.tracer.tracer import Kind
 from traceonce._function.execution.recipes import SideEffects
 from traceonce._function.traces import DataPattern, FunctionTrace
-from traceonce._state.device_array import DeviceArray, DeviceScalar, around
+from traceonce._state.device_array import DeviceArray, DeviceScalar, wrap_storage
 from traceonce._state.device_storage import CPU, DeviceStorage, Resident
 from traceonce._state.transactions import as_resident
 
 if TYPE_CHECKING:
-    from traceonce._backends.gpu.runtime.values import Value
+    from traceonce._backends.gpu.runtime.values import DeviceValue
 
 _PLACED = frozenset({DeviceArray, DeviceScalar, Resident})
 
@@ -41,7 +41,7 @@ def operand(argument: Any, device: str) -> Any:
     return argument._storage.operand(device) if isinstance(argument, DeviceArray) else argument
 
 
-class Placement:
+class DevicePlacement:
     """What one trace's arguments and results are, as far as that decides where they lie."""
 
     def __init__(self, trace: FunctionTrace, effects: SideEffects | None) -> None:
@@ -79,21 +79,23 @@ class Placement:
                 results[at] = _on_host(made[at])
             else:  # A scalar says that the CPU's program has changed its operand in place.
                 is_in_place = made[at].shape != arguments[position].shape
-                results[at] = around(DeviceStorage(operands[position] if is_in_place else made[at]))
+                results[at] = wrap_storage(
+                    DeviceStorage(operands[position] if is_in_place else made[at])
+                )
         for at in range(len(made) - len(self._trace.assigned), len(made)):
             results[at] = made[at] if isinstance(made[at], np.ndarray) else Resident(made[at])
         return tuple(results)
 
 
-def _on_host(result: np.ndarray[Any, Any] | Value) -> Any:
+def _on_host(result: np.ndarray[Any, Any] | DeviceValue) -> Any:
     if isinstance(result, np.ndarray):
         return result
     with result.device:
         return result.numpy()
 
 
-def _as_output(result: np.ndarray[Any, Any] | Value, kind: Kind | None) -> Any:
-    array = around(DeviceStorage(result), is_scalar=kind is Kind.SCALAR)
+def _as_output(result: np.ndarray[Any, Any] | DeviceValue, kind: Kind | None) -> Any:
+    array = wrap_storage(DeviceStorage(result), is_scalar=kind is Kind.SCALAR)
     return {(): array} if kind is Kind.SCALAR else array  # The fast path takes `[()]` of a scalar.
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.cpu.runtime.random_streams import StreamTable
-from traceonce._function.execution.placement import Placement, are_on_host, device_for
+from traceonce._function.execution.placement import DevicePlacement, are_on_host, device_for
 from traceonce._function.execution.recipes import SideEffects
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph.graph import Graph, ancestors
@@ -55,14 +55,14 @@ class Program:
         self._trace, self._effects, self._device = trace, effects, device
         written = trace.written_results if writes_in_place else {}
         self._executable = Executable(trace.graph, written) if jit_compile else None
-        self._placed: Placement | None = None
+        self._placed: DevicePlacement | None = None
         self._on_devices: dict[str, DeviceExecutable] = {}
         self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
         """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
 
     @property
-    def _placement(self) -> Placement:
-        self._placed = self._placed or Placement(self._trace, self._effects)
+    def _placement(self) -> DevicePlacement:
+        self._placed = self._placed or DevicePlacement(self._trace, self._effects)
         return self._placed
 
     def run(self, *arguments: Any) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._backends.cpu.runtime import counters
+from traceonce._backends import counters
 from traceonce._errors import Unsupported
 from traceonce._frontend.capture import deep_guards, guards, sources
 from traceonce._frontend.capture.assumptions import Assumptions

@@ -13,12 +13,13 @@ from traceonce._ir.ops.reductions import Reduce
 from traceonce._ir.ops.shaping import Zero
 from traceonce._schedule import access
 from traceonce._schedule.fusion import Planner, Wants
+from traceonce._schedule.grids.limits import MOST_PARAMETERS
 from traceonce._schedule.loops import Element, Index, Loop
 from traceonce._schedule.steps import Kernel, Step
 
-_MOST_WORDS = 104
-"""OpenCL promises room for 128 words of arguments, and sizes need some of those."""
-_FULL_WORDS = 72
+_MOST_WORDS = MOST_PARAMETERS - 24
+"""The rest are for sizes."""
+_FULL_WORDS = _MOST_WORDS - 32
 """One more op may bring a kernel that is this full near to that limit."""
 _TABLE = 1 << 16
 

@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 from traceonce._schedule.affine import AffinePositions
 from traceonce._schedule.costs import typical_count
+from traceonce._schedule.grids.limits import ENOUGH_THREADS, GROUP_SIZE
 from traceonce._schedule.loops import Loop
 from traceonce._schedule.scalarize import LoopNest, scalarize
 from traceonce._schedule.steps import Kernel
 from traceonce._schedule.terms import Term
 
-ENOUGH_THREADS = 1 << 18
-"""About as many as a large card runs at once."""
 _WARP = 32
 """So many neighbouring threads should read neighbouring elements."""
 _SECTOR = 8
@@ -40,15 +39,15 @@ class GridKernel(NamedTuple):
     checks_ahead: bool
     """Whether it has a check outside some of the rows' loops, to make even if those are empty."""
 
-    def lanes(self, rows: Sequence[int], terms: int, group_size: int) -> int:
+    def lanes(self, rows: Sequence[int], terms: int) -> int:
         """The lanes for each row, given the rows' extents and the longest reduction's."""
-        wanted = ENOUGH_THREADS // math.prod(rows)
+        wanted, most = ENOUGH_THREADS // math.prod(rows), GROUP_SIZE
         useful = power_of_two(-(-terms // _TERMS_PER_LANE))
         if self.reads_along:
             wanted, useful = max(wanted, _WARP), max(useful, min(power_of_two(terms), _WARP))
         elif self.reads_across:
-            group_size //= min(power_of_two(rows[-1]), _SECTOR)
-        return min(power_of_two(wanted), useful, group_size)
+            most //= min(power_of_two(rows[-1]), _SECTOR)
+        return min(power_of_two(wanted), useful, most)
 
 
 def power_of_two(number: int) -> int:

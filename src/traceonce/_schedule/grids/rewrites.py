@@ -11,26 +11,28 @@ from traceonce._ir.graph import sizes
 from traceonce._ir.graph.cloning import copy_node, inline, rebuild
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op
+from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.graph.types import INT64, ArrayType
 from traceonce._ir.ops.contraction import MatMul, swap
 from traceonce._ir.ops.elementwise import common_shape
 from traceonce._ir.ops.indexing import Gather, Nonzero, Scatter
 from traceonce._ir.ops.reductions import Cumulate, Reduce, reduce
-from traceonce._ir.ops.shaping import Iota, Transpose, broadcast, full, reshape
+from traceonce._ir.ops.shaping import Iota, Transpose, broadcast, full, ints, reshape
 from traceonce._ir.ops.windows import OverlapAdd
 from traceonce._passes.lower.lower import lower
 from traceonce._passes.rewriting import Rules, unstretched
 from traceonce._records import record
 from traceonce._schedule.access import storage
 from traceonce._schedule.costs import typical_count
+from traceonce._schedule.grids.limits import ENOUGH_GROUPS, ENOUGH_THREADS
 from traceonce._schedule.ops import BlockReduce
 from traceonce._schedule.prepare import rewrite_lowered
 from traceonce._schedule.read_back import read_back
 from traceonce._schedule.regions import written_region
 
-_ENOUGH_RESULTS = 1 << 15
+_ENOUGH_RESULTS = ENOUGH_THREADS // 8
 """A reduction with so many results, or blocks of them, keeps a large card busy."""
-_MOST_BLOCKS, _SHORT = 1024, 4096
+_MOST_BLOCKS, _SHORT = ENOUGH_GROUPS, 4096
 _LEAST_TERMS = sizes.TYPICAL_SIZE // 2
 """With a typical count of just one block, the cost model would take an open count for many."""
 
@@ -65,6 +67,20 @@ class Gemm(Op):
     def evaluate(self, *arrays: Any) -> Any:
         pairs = zip(arrays, self.is_transposed, strict=True)
         return np.matmul(*(each.mT if flag else each for each, flag in pairs))
+
+
+@record
+class Unset(Op):
+    """An array of int64s of which nothing is read before it is written, so it needs no fill."""
+
+    name = "unset"
+    shape: Shape
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        return ArrayType(INT64, self.shape)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.empty(ints(self.shape), INT64)
 
 
 def prepare(graph: Graph) -> Graph:
@@ -132,7 +148,8 @@ def _last_write_wins(op: Scatter, array: Node, updates: Node, positions: Sequenc
     if all(size == 1 for size in unstretched(updates).shape[: len(shape)]):
         return op(array, updates, *positions)
     count, axes = sizes.product(shape), tuple(range(len(op.axes)))
-    blank = full(tuple(array.shape[axis] for axis in op.axes), 0, INT64)
+    unset = Unset(tuple(array.shape[axis] for axis in op.axes))()
+    blank = Scatter(axes, "set")(unset, full(shape, 0, INT64), *positions)
     last = Scatter(axes, "maximum")(blank, reshape(Iota(count)(), shape), *positions)
     rows = reshape(updates, (count, *updates.shape[len(shape) :]))
     return op(array, Gather((0,))(rows, Gather(axes)(last, *positions)), *positions)

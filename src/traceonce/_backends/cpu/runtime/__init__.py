@@ -9,6 +9,6 @@ our own linker `elf` and `loader`, and elsewhere by LLVM's, in `orc`.
 `symbols` finds the C functions that it imports, and `entry` makes it a Python builtin.
 During a call, `callbacks` runs
 the ops that have no native code, `strings` passes strings in and out, and `random_streams` lends
-the generators that `random_state` knows the insides of. `threads`, `counters` and `profiling` are
+the generators that `random_state` knows the insides of. `threads` and `profiling` are
 behind `set_num_threads`, `stats` and `profile`.
 """

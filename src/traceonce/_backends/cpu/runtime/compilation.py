@@ -8,9 +8,9 @@ import marshal
 import weakref
 from typing import TYPE_CHECKING
 
-from traceonce._backends import disk_cache
+from traceonce._backends import counters, disk_cache
 from traceonce._backends.cpu import abi
-from traceonce._backends.cpu.runtime import counters, link, support
+from traceonce._backends.cpu.runtime import link, support
 from traceonce._backends.llvm.target import code_key, host
 from traceonce._locks import ForkSafeLock
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Mapping
 
+from traceonce._backends import counters
 from traceonce._backends.cpu import abi
 from traceonce._backends.cpu.program import generate
 from traceonce._backends.cpu.report import Report
-from traceonce._backends.cpu.runtime import counters, link, support
+from traceonce._backends.cpu.runtime import link, support
 from traceonce._backends.cpu.runtime.kernel_cache import compile_program
 from traceonce._backends.cpu.runtime.native import system
 from traceonce._backends.cpu.runtime.strings import StringProgram

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from traceonce._backends.gpu.c import dtypes
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE, KernelSource
+from traceonce._backends.gpu.c.dialects import KernelSource
 from traceonce._ir.graph.types import INT64, DType
+from traceonce._schedule.grids.limits import GROUP_SIZE
 
 GLOBAL_THREAD = f"(GROUP * {GROUP_SIZE} + THREAD)"
 _DEFINED = re.compile(rf"\b({'|'.join(dtypes.DEFINITIONS)})\b")
@@ -79,7 +80,7 @@ class KernelBuilder:
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
-        self.line(f"{head} {{")
+        self.line(f"{head} {{".lstrip())
         self._depth += 1
         yield
         self._depth -= 1

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-GROUP_SIZE = 256
-"""The threads in every work group."""
+from traceonce._schedule.grids.limits import GROUP_SIZE
 
 
 class KernelSource(NamedTuple):
@@ -55,6 +54,7 @@ typedef float f32; typedef double f64;
 #define multiply_high(x, y) __mul64hi(x, y)
 #define atomic_max_u32(p, value) atomicMax(p, value)
 #define atomic_add_u32(p, value) atomicAdd(p, value)
+#define atomic_add_u64(p, value) atomicAdd(p, value)
 #define NATIVE_ATOMIC_ADD(p, value) atomicAdd(p, value)
 FUNCTION f32 f16_from_bits(u16 x) {{
   f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y;
@@ -85,7 +85,7 @@ typedef double f64;
 #define THREAD ((i32)get_local_id(0))
 #define GROUP ((i64)get_group_id(0))
 #define GROUPS ((i64)get_num_groups(0))
-#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define I64(x) x##L
 #define U64(x) x##UL
 #define f32_from_bits(x) as_float((u32)(x))
@@ -97,6 +97,7 @@ typedef double f64;
 #define multiply_high(x, y) mul_hi(x, y)
 #define atomic_max_u32(p, value) atomic_max(p, value)
 #define atomic_add_u32(p, value) atomic_add(p, value)
+#define atomic_add_u64(p, value) atom_add(p, value)
 FUNCTION f32 f16_from_bits(u16 x) {{ return vload_half(0, (const half*)&x); }}
 FUNCTION u16 f16_bits(f32 x) {{ u16 y; vstore_half_rte(x, 0, (half*)&y); return y; }}
 """)

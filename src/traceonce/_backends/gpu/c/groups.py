@@ -7,14 +7,11 @@ from typing import NamedTuple
 
 from traceonce._backends.gpu.c import arithmetic, dtypes
 from traceonce._backends.gpu.c.builder import KernelBuilder
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE
 from traceonce._ir.graph.types import DTYPES, DType
-
-_SLOTS = 12
-"""So many arrays of words fit in the 32 KiB that every OpenCL device can share."""
+from traceonce._schedule.grids.limits import GROUP_SIZE, SHARED_WORDS
 
 
-class Lanes(NamedTuple):
+class GroupLanes(NamedTuple):
     """A power of two of a group's threads that work together, as expressions."""
 
     own: str
@@ -23,7 +20,7 @@ class Lanes(NamedTuple):
     """From one lane's thread to the next."""
 
 
-WHOLE_GROUP = Lanes("THREAD", str(GROUP_SIZE), "1")
+WHOLE_GROUP = GroupLanes("THREAD", str(GROUP_SIZE), "1")
 
 
 class Partial(NamedTuple):
@@ -47,10 +44,10 @@ class Partial(NamedTuple):
             code.line(f"{variable} = {value};")
 
 
-class Folder:
+class GroupReducer:
     """Merges the lanes' parts as a tree, in a fixed order. Every thread of the group must do it."""
 
-    def __init__(self, code: KernelBuilder, lanes: Lanes) -> None:
+    def __init__(self, code: KernelBuilder, lanes: GroupLanes) -> None:
         self._code, self._lanes = code, lanes
         self._slots: list[str] = []
 
@@ -58,7 +55,7 @@ class Folder:
         """Leave the totals in the first lane's variables, or with `to_all` in every lane's."""
         batch: list[Partial] = []
         for partial in partials:
-            if sum(len(each.variables) for each in (*batch, partial)) > _SLOTS:
+            if sum(len(each.variables) for each in (*batch, partial)) > SHARED_WORDS:
                 self._fold(batch, to_all)
                 batch = []
             batch.append(partial)
@@ -103,12 +100,11 @@ def update_atomically(
     word = "u64" if dtype.itemsize == 8 else "u32"
     if combine != "add" or dtype.itemsize < 4:
         _compare_and_swap(code, array, offset, dtype, combine, value)
-    elif dtype.kind != "f" and word == "u32":
-        code.line(f"atomic_add_u32((GLOBAL u32*){array} + {offset}, (u32){value});")
+    elif dtype.kind != "f":
+        code.line(f"atomic_add_{word}((GLOBAL {word}*){array} + {offset}, ({word}){value});")
     else:
-        type = dtypes.memory_type(dtype) if dtype.kind == "f" else word
         code.line("#ifdef NATIVE_ATOMIC_ADD")
-        code.line(f"NATIVE_ATOMIC_ADD(({type}*){array} + {offset}, ({type}){value});")
+        code.line(f"NATIVE_ATOMIC_ADD({array} + {offset}, {value});")
         code.line("#else")
         _compare_and_swap(code, array, offset, dtype, combine, value)
         code.line("#endif")
@@ -131,5 +127,6 @@ def _compare_and_swap(
         new = code.let(
             word, f"({old} & ~{mask}) | ({type}){dtypes.to_bits(joined, dtype)} << {shift}"
         )
+        code.line(f"if ({new} == {old}) break;")
         code.line(f"{seen} = compare_and_swap_{type}({place}, {old}, {new});")
         code.line(f"if ({seen} == {old}) break;")

@@ -1,4 +1,4 @@
-"""The ops on buffers. A value has the rows that were reached, in memory that doubles."""
+"""The ops that only manage memory. A buffer has the rows reached so far, in memory that doubles."""
 
 from __future__ import annotations
 
@@ -6,29 +6,34 @@ import math
 
 import numpy as np
 
-from traceonce._backends.gpu.frames import Frame
-from traceonce._backends.gpu.runtime.values import Value
-from traceonce._backends.gpu.tasks import Task
+from traceonce._backends.gpu.frames import HostFrame
+from traceonce._backends.gpu.runtime.values import DeviceValue
+from traceonce._backends.gpu.tasks import DeviceTask
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import INT64, ArrayType
 from traceonce._ir.ops.buffers import BufferAccess, ReadBuffer, WriteBuffer
 from traceonce._schedule.loops import flat_offset
 
 
-class EmptyBufferTask(Task):
-    def run(self, frame: Frame) -> None:
+class EmptyBufferTask(DeviceTask):
+    def run(self, frame: HostFrame) -> None:
         node = self.node
         frame.values[node] = frame.empty(ArrayType(node.dtype, (0, *node.shape[1:])))
 
 
-class BufferLengthTask(Task):
-    def run(self, frame: Frame) -> None:
+class UnsetTask(DeviceTask):
+    def run(self, frame: HostFrame) -> None:
+        frame.allocate(self.node)
+
+
+class BufferLengthTask(DeviceTask):
+    def run(self, frame: HostFrame) -> None:
         rows = frame.value(self.node.inputs[0]).shape[0]
-        frame.values[self.node] = Value.of(frame.device, np.asarray(rows, INT64))
+        frame.values[self.node] = DeviceValue.of(frame.device, np.asarray(rows, INT64))
 
 
-class ReadBufferTask(Task):
-    def run(self, frame: Frame) -> None:
+class ReadBufferTask(DeviceTask):
+    def run(self, frame: HostFrame) -> None:
         node, (source,) = self.node, self.node.inputs
         assert isinstance(node.op, ReadBuffer)
         buffer, result = frame.value(source), frame.allocate(node)
@@ -38,8 +43,8 @@ class ReadBufferTask(Task):
         frame.device.clear(result, stored, wanted - stored)
 
 
-class WriteBufferTask(Task):
-    def run(self, frame: Frame) -> None:
+class WriteBufferTask(DeviceTask):
+    def run(self, frame: HostFrame) -> None:
         node, device, (base, run) = self.node, frame.device, self.node.inputs
         assert isinstance(node.op, WriteBuffer) and node.op.combine == "set"
         old, new = frame.take(base), frame.value(run)
@@ -52,10 +57,10 @@ class WriteBufferTask(Task):
         if (offset, new.nbytes) != (old.nbytes, needed - old.nbytes):
             device.clear(memory, old.nbytes, needed - old.nbytes)
         device.copy(memory, offset, new.memory, 0, new.nbytes)
-        frame.values[node] = Value(device, old.dtype, (rows, *old.shape[1:]), memory)
+        frame.values[node] = DeviceValue(device, old.dtype, (rows, *old.shape[1:]), memory)
 
 
-def _offset(frame: Frame, op: BufferAccess, buffer: Node) -> int:
+def _offset(frame: HostFrame, op: BufferAccess, buffer: Node) -> int:
     """The bytes from a buffer's first row to the start of a run."""
     entries = frame.size(flat_offset(buffer.shape[: len(op.start)], op.start))
     return entries * math.prod(frame.shape(buffer.shape[len(op.start) :])) * buffer.dtype.itemsize

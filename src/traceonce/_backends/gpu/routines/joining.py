@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from traceonce._backends.gpu.frames import Frame
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.frames import HostFrame
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 
 
-class JoinRowsTask(Task):
-    def run(self, frame: Frame) -> None:
+class JoinRowsTask(DeviceTask):
+    def run(self, frame: HostFrame) -> None:
         target, offset = frame.allocate(self.node), 0
         for piece in map(frame.value, self.node.inputs):
             frame.device.copy(target, offset, piece.memory, 0, piece.nbytes)

@@ -12,17 +12,18 @@ from typing import NamedTuple
 
 from traceonce._backends.gpu.c import dtypes
 from traceonce._backends.gpu.c.builder import groups_for
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE, KernelSource
-from traceonce._backends.gpu.frames import Frame
-from traceonce._backends.gpu.routines.templates import ENOUGH_GROUPS, ceil_divide, instantiate
+from traceonce._backends.gpu.c.dialects import KernelSource
+from traceonce._backends.gpu.frames import HostFrame
+from traceonce._backends.gpu.routines.templates import ceil_divide, instantiate
 from traceonce._backends.gpu.runtime.device import Device
-from traceonce._backends.gpu.runtime.driver import Product
+from traceonce._backends.gpu.runtime.driver import BlasProduct
 from traceonce._backends.gpu.runtime.pool import Memory
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT32, FLOAT64, DType
 from traceonce._schedule.grids.kernels import power_of_two
+from traceonce._schedule.grids.limits import ENOUGH_GROUPS, GROUP_SIZE
 from traceonce._schedule.grids.rewrites import Gemm
 
 _SIDE = math.isqrt(GROUP_SIZE)
@@ -137,11 +138,11 @@ def _tile_side(size: Size) -> int:
     return min(max(wanted, _SIDE), _LONGEST_TILE)
 
 
-def gemm_task(node: Node) -> Task | None:
+def gemm_task(node: Node) -> DeviceTask | None:
     return _GemmTask(node) if node.dtype in (FLOAT32, FLOAT64) else None
 
 
-class _GemmTask(Task):
+class _GemmTask(DeviceTask):
     """It lists no sources, since only the device knows whether they are needed."""
 
     def __init__(self, node: Node) -> None:
@@ -151,7 +152,7 @@ class _GemmTask(Task):
         self._inner = node.inputs[0].shape[-2 if node.op.is_transposed[0] else -1]
         self._tile = _tile_side(node.shape[-2]), _tile_side(node.shape[-1])
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         node, device = self.node, frame.device
         result, product = frame.allocate(node), self._product(frame)
         if not device.driver.has_blas:
@@ -165,15 +166,15 @@ class _GemmTask(Task):
         else:
             self._multiply(device, product, result, left, right)
 
-    def _product(self, frame: Frame) -> Product:
+    def _product(self, frame: HostFrame) -> BlasProduct:
         *leading, rows, columns = frame.shape(self.node.shape)
         shapes = (frame.shape(each.shape) for each in self.node.inputs)
         left, right = (math.prod(x[-2:]) if math.prod(x[:-2]) > 1 else 0 for x in shapes)
         extents = math.prod(leading), rows, frame.size(self._inner), columns
-        return Product(self.node.dtype, *extents, (left, right), self._is_transposed)
+        return BlasProduct(self.node.dtype, *extents, (left, right), self._is_transposed)
 
     def _multiply(
-        self, device: Device, product: Product, result: Memory, left: Memory, right: Memory
+        self, device: Device, product: BlasProduct, result: Memory, left: Memory, right: Memory
     ) -> None:
         dtype, count, rows, inner, columns, strides, is_transposed = product
         kernels, (height, width) = _kernels(dtype, *self._tile), self._tile

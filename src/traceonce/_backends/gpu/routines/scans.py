@@ -14,12 +14,11 @@ from typing import NamedTuple
 
 from traceonce._backends.gpu.c import arithmetic, dtypes
 from traceonce._backends.gpu.c.builder import KernelBuilder
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE, KernelSource
+from traceonce._backends.gpu.c.dialects import KernelSource
 from traceonce._backends.gpu.failures import FailureWriter
-from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.frames import HostFrame
 from traceonce._backends.gpu.operands import Arguments
 from traceonce._backends.gpu.routines.templates import (
-    ENOUGH_GROUPS,
     ITEMS,
     TemplateBuilder,
     ceil_divide,
@@ -27,12 +26,13 @@ from traceonce._backends.gpu.routines.templates import (
 )
 from traceonce._backends.gpu.runtime.device import Device
 from traceonce._backends.gpu.runtime.pool import Memory
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import BOOL, INT64, DType
 from traceonce._ir.ops.indexing import Nonzero
 from traceonce._ir.ops.reductions import Cumulate, neutral
 from traceonce._schedule.grids.kernels import power_of_two
+from traceonce._schedule.grids.limits import ENOUGH_GROUPS, GROUP_SIZE
 
 _RUN = 32
 """So many adjacent elements are enough for their loads to coalesce."""
@@ -178,14 +178,14 @@ class _Scan(NamedTuple):
         device.launch(self.kernel, groups, source, target, scanned, *arguments, *more)
 
 
-class CumulateTask(Task):
+class CumulateTask(DeviceTask):
     def __init__(self, node: Node) -> None:
         assert isinstance(node.op, Cumulate)
         kernel = _scan_kernel(node.op.combine, node.dtype)
         super().__init__(node, kernel)
         self._axis, self._scan = node.op.axis, _Scan(kernel, kernel, node.dtype)
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         node, axis = self.node, self._axis
         target, shape = frame.allocate(node), frame.shape(node.shape)
         if all(shape):
@@ -196,7 +196,7 @@ class CumulateTask(Task):
         return [f"prefix scan along {show(self.node.shape[self._axis])}, in work groups"]
 
 
-class NonzeroTask(Task):
+class NonzeroTask(DeviceTask):
     """The prefix sum of a mask says where each true element's position goes."""
 
     def __init__(self, node: Node) -> None:
@@ -209,7 +209,7 @@ class NonzeroTask(Task):
         self._scan = _Scan(code.finish("nonzero"), _scan_kernel("add", INT64), INT64)
         super().__init__(node, self._scan.kernel, self._scan.of_totals)
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         node, (mask,) = self.node, self.node.inputs
         assert isinstance(node.op, Nonzero)
         target, count = frame.allocate(node), frame.size(node.op.count)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from traceonce._backends.gpu.c.builder import groups_for
-from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.frames import HostFrame
 from traceonce._backends.gpu.routines.ordering import PRECEDES, order_words
 from traceonce._backends.gpu.routines.templates import instantiate
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.searching import Search
 
@@ -30,12 +30,12 @@ i64 count, i64 keys_per_table, i64 length, i64 after_equal
   places[at] = low;"""
 
 
-class SearchTask(Task):
+class SearchTask(DeviceTask):
     def __init__(self, node: Node) -> None:
         words = order_words(node.inputs[0].dtype)
         super().__init__(node, instantiate("search", _SEARCH, PRECEDES, **words))
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         node = self.node
         assert isinstance(node.op, Search)
         arrays = *map(frame.memory, node.inputs), frame.allocate(node)

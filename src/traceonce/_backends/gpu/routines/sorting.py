@@ -12,11 +12,11 @@ import math
 
 from traceonce._backends.gpu.c.builder import groups_for
 from traceonce._backends.gpu.c.dialects import KernelSource
-from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.frames import HostFrame
 from traceonce._backends.gpu.routines.ordering import PRECEDES, order_words
 from traceonce._backends.gpu.routines.templates import ITEMS, TILE, ceil_divide, instantiate, log2
 from traceonce._backends.gpu.runtime.pool import Memory
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import INT64, DType
@@ -175,18 +175,18 @@ def _kernels(dtype: DType, has_positions: bool) -> list[KernelSource]:
     ]
 
 
-def sort_task(node: Node) -> Task | None:
+def sort_task(node: Node) -> DeviceTask | None:
     return _SortTask(node) if node.inputs[0].dtype.kind in "biuf" else None
 
 
-class _SortTask(Task):
+class _SortTask(DeviceTask):
     def __init__(self, node: Node) -> None:
         assert isinstance(node.op, Sort)
         self._dtype, self._has_positions = node.inputs[0].dtype, node.op.positions
         kernels = _kernels(self._dtype, self._has_positions)
         super().__init__(node, *kernels[: 1 if sizes.is_small(node.shape[-1:], TILE) else None])
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         node, device = self.node, frame.device
         *leading, length = frame.shape(node.shape)
         result, rows = frame.allocate(node), math.prod(leading)

@@ -13,17 +13,17 @@ from traceonce._backends.gpu.routines import (
     sorting,
     transposing,
 )
-from traceonce._backends.gpu.tasks import Task
+from traceonce._backends.gpu.tasks import DeviceTask
 from traceonce._ir.graph.node import Node, Op
 from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, WriteBuffer
 from traceonce._ir.ops.indexing import Nonzero, Sort
 from traceonce._ir.ops.reductions import Cumulate
 from traceonce._ir.ops.searching import Search
 from traceonce._ir.ops.shaping import EmptyBuffer, Transpose
-from traceonce._schedule.grids.rewrites import Gemm
+from traceonce._schedule.grids.rewrites import Gemm, Unset
 from traceonce._schedule.ops import JoinRows
 
-ROUTINES: dict[type[Op], Callable[[Node], Task | None]] = {
+ROUTINES: dict[type[Op], Callable[[Node], DeviceTask | None]] = {
     BufferLength: buffers.BufferLengthTask,
     Cumulate: scans.CumulateTask,
     EmptyBuffer: buffers.EmptyBufferTask,
@@ -34,11 +34,12 @@ ROUTINES: dict[type[Op], Callable[[Node], Task | None]] = {
     Search: searching.SearchTask,
     Sort: sorting.sort_task,
     Transpose: transposing.TransposeTask,
+    Unset: buffers.UnsetTask,
     WriteBuffer: buffers.WriteBufferTask,
 }
 """One may give None, for a dtype that it has no kernel for."""
 
 
-def routine_for(node: Node) -> Task | None:
+def routine_for(node: Node) -> DeviceTask | None:
     make = ROUTINES.get(type(node.op))
     return make and make(node)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import string
 
 from traceonce._backends.gpu.c.builder import KernelBuilder
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE, KernelSource
+from traceonce._backends.gpu.c.dialects import KernelSource
+from traceonce._schedule.grids.limits import GROUP_SIZE
 
 ITEMS = 8
 """The consecutive elements that one thread takes, in a scan or a merge."""
 TILE = GROUP_SIZE * ITEMS
-ENOUGH_GROUPS = 512
-"""So many work groups keep a large card busy."""
 
 _PADDED = """\
 // One spare slot in 32 keeps threads that each read a run of their own in different banks.

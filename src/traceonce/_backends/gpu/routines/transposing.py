@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.frames import HostFrame
 from traceonce._backends.gpu.routines.templates import ceil_divide, instantiate, log2
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph.node import Node
 from traceonce._schedule.access import matrices
 from traceonce._schedule.grids.kernels import power_of_two
@@ -43,7 +43,7 @@ i64 count, i64 rows, i64 columns, i64 log_height, i64 log_width
   }"""
 
 
-class TransposeTask(Task):
+class TransposeTask(DeviceTask):
     """A tile is square if it can be. Else it is longer, or holds several small matrices."""
 
     def __init__(self, node: Node) -> None:
@@ -53,7 +53,7 @@ class TransposeTask(Task):
         super().__init__(node, instantiate("transpose", _TRANSPOSE, T=type, AREA=_AREA))
         self._shape = shape
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         arrays = frame.memory(self.node.inputs[0]), frame.allocate(self.node)
         count, rows, columns = frame.shape(self._shape)
         height = min(power_of_two(rows), _AREA // min(power_of_two(columns), _SIDE))

@@ -6,7 +6,7 @@ import ctypes
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 from typing import Any, NamedTuple
 
-from traceonce._backends.gpu.runtime.driver import Product
+from traceonce._backends.gpu.runtime.driver import BlasProduct
 from traceonce._errors import DeviceError
 from traceonce._ir.graph.types import FLOAT32, FLOAT64, DType
 
@@ -17,7 +17,7 @@ _GEMMS: dict[DType, tuple[str, Any]] = {
 }
 
 
-class Operand(NamedTuple):
+class _Matrix(NamedTuple):
     """Matrices as BLAS takes them, in column-major order."""
 
     address: int
@@ -26,30 +26,30 @@ class Operand(NamedTuple):
     stride: int
 
 
-class Gemm(NamedTuple):
+class _GemmFunction(NamedTuple):
     """The arguments of a strided, batched `c = a @ b`, under their names in BLAS."""
 
     transposes: tuple[bool, bool]
     m: int
     n: int
     k: int
-    a: Operand
-    b: Operand
-    c: Operand
+    a: _Matrix
+    b: _Matrix
+    c: _Matrix
 
 
-def column_major(product: Product, result: int, left: int, right: int) -> Gemm:
+def column_major(product: BlasProduct, result: int, left: int, right: int) -> _GemmFunction:
     """BLAS reads a matrix in C order as its transpose, so ask for `right.T @ left.T`."""
     rows, inner, columns = product.rows, product.inner, product.columns
     left_is_transposed, right_is_transposed = product.is_transposed
-    return Gemm(
+    return _GemmFunction(
         (right_is_transposed, left_is_transposed),
         m=columns,
         n=rows,
         k=inner,
-        a=Operand(right, inner if right_is_transposed else columns, product.strides[1]),
-        b=Operand(left, rows if left_is_transposed else inner, product.strides[0]),
-        c=Operand(result, columns, rows * columns),
+        a=_Matrix(right, inner if right_is_transposed else columns, product.strides[1]),
+        b=_Matrix(left, rows if left_is_transposed else inner, product.strides[0]),
+        c=_Matrix(result, columns, rows * columns),
     )
 
 
@@ -65,7 +65,7 @@ class Cublas:
         self._check(self._library.cublasCreate_v2(ctypes.byref(self._handle)))
         self._check(self._library.cublasSetStream_v2(self._handle, stream))
 
-    def multiply(self, product: Product, result: int, left: int, right: int) -> None:
+    def multiply(self, product: BlasProduct, result: int, left: int, right: int) -> None:
         name, real = _GEMMS[product.dtype]
         transposes, m, n, k, a, b, c = column_major(product, result, left, right)
         # With a beta of 0 the result's old contents are not read, so a NaN there does no harm.

@@ -11,20 +11,22 @@ import ctypes
 import functools
 import os
 import struct
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from traceonce._backends.gpu.c.dialects import CUDA, GROUP_SIZE
+from traceonce._backends.gpu.c.dialects import CUDA
 from traceonce._backends.gpu.runtime import nvrtc
 from traceonce._backends.gpu.runtime.cublas import Cublas
-from traceonce._backends.gpu.runtime.driver import Product
+from traceonce._backends.gpu.runtime.driver import BlasProduct
 from traceonce._backends.gpu.runtime.nvrtc import compile_cubin
 from traceonce._errors import DeviceError
 from traceonce._ir.graph.types import Array
 from traceonce._locks import cached_property
+from traceonce._schedule.grids.limits import GROUP_SIZE
 
 __all__ = ["Cuda", "compile_cubin", "drivers"]
 
@@ -101,6 +103,8 @@ class Cuda:
         self.stream_handle = int(self._stream)
         self.must_wait_for_others = False
         """Whether another library's stream may still be using memory that is back in the pool."""
+        self.shared: weakref.WeakSet[Any] = weakref.WeakSet()
+        """What stands for each array that another library has too."""
         self._process = os.getpid()
         # A launch takes a pointer to each argument, and has copied them all when it returns.
         self._arguments = (ctypes.c_int64 * _MOST_ARGUMENTS)()
@@ -113,6 +117,9 @@ class Cuda:
     def has_blas(self) -> bool:
         return self._blas is not None
 
+    def expect_others(self) -> None:
+        self.must_wait_for_others |= bool(self.shared)
+
     def allocate(self, nbytes: int) -> Allocation:
         if nbytes > self.memory_size:  # It may not even fit a size_t.
             raise MemoryError("CUDA: that is more than the card has")
@@ -122,7 +129,8 @@ class Cuda:
 
     def foreign_block(self, address: int, owner: object) -> Allocation:
         """Another library's memory. Its owner is held until our queued work has read it."""
-        return _allocation(address, self._give_back, owner)
+        self.shared.add(block := _allocation(address, self._give_back, owner))
+        return block
 
     def upload(self, target: Allocation, source: Array) -> None:
         self._queue(cu.cuMemcpyHtoDAsync, target.address, source.ctypes.data, source.nbytes)
@@ -159,7 +167,7 @@ class Cuda:
             _checked(cu.cuLaunchKernel(kernel, *sizes, 0, self._stream, pointers, 0))
 
     def multiply(
-        self, product: Product, result: Allocation, left: Allocation, right: Allocation
+        self, product: BlasProduct, result: Allocation, left: Allocation, right: Allocation
     ) -> None:
         if self._blas is None:
             raise DeviceError('cuBLAS cannot be loaded: pip install "traceonce[cuda]"')
@@ -180,7 +188,9 @@ class Cuda:
         with self.context:
             try:
                 return Cublas(self.stream_handle)
-            except DeviceError:
+            except DeviceError as error:
+                message = f"{error}, so matrix products use a slower kernel"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
                 return None
 
     def _queue(self, call: Callable[..., Any], *arguments: int) -> None:

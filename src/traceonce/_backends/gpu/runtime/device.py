@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from traceonce._backends.cpu.runtime import counters
+from traceonce._backends import counters
 from traceonce._backends.gpu.c.dialects import KernelSource
 from traceonce._backends.gpu.runtime.driver import Driver
 from traceonce._backends.gpu.runtime.pool import Memory, Pool
@@ -36,9 +37,21 @@ class Device:
         if os.getpid() != self._process:
             raise forked_error(self.name)
         self._lock.__enter__()
+        self.driver.expect_others()
 
     def __exit__(self, *failure: object) -> None:
         self._lock.__exit__()
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Let other threads in during work on the host, which may be waiting for one of them."""
+        on_copy, self.on_copy = self.on_copy, None
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+            self.on_copy = on_copy
 
     def compile(self, sources: Iterable[KernelSource]) -> None:
         """Compile those of some kernels that are new. One module is quicker than many."""

@@ -51,6 +51,10 @@ def open_device(name: str) -> Device:
     return _open[name]
 
 
+def open_devices() -> list[Device]:
+    return list(_open.values())
+
+
 def device_names() -> list[str]:
     """The name of every device that can be used."""
     names = [CPU]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from traceonce._backends.gpu.runtime.device import Device
 from traceonce._backends.gpu.runtime.discovery import canonical_name, open_device
 from traceonce._backends.gpu.runtime.pool import Memory
-from traceonce._backends.gpu.runtime.values import Value
+from traceonce._backends.gpu.runtime.values import DeviceValue
 from traceonce._ir.graph.types import DTYPES, DType
 
 if TYPE_CHECKING:
@@ -19,14 +19,14 @@ _HOST = (1, 0)
 _CUDA, _CUDA_MANAGED = 2, 13
 
 
-def dlpack_device(value: Value) -> tuple[int, int]:
+def dlpack_device(value: DeviceValue) -> tuple[int, int]:
     """Where a consumer gets the elements. None reads OpenCL's memory, so that says the host."""
     kind, _, number = value.device.name.partition(":")
     return (_CUDA, int(number or 0)) if kind == "cuda" else _HOST
 
 
 def export(
-    value: Value,
+    value: DeviceValue,
     *,
     stream: int | None = None,
     max_version: tuple[int, int] | None = None,
@@ -48,7 +48,7 @@ def export(
         return _lend(value.copy() if copy else value, max_version)
 
 
-def borrow(foreign: Any) -> Value | None:
+def borrow(foreign: Any) -> DeviceValue | None:
     """Another library's CUDA array as a value over the same memory, or None for anything else."""
     if not hasattr(type(foreign), "__dlpack_device__"):
         return None
@@ -66,14 +66,14 @@ def borrow(foreign: Any) -> Value | None:
             view = StridedMemoryView.from_dlpack(_Producer(foreign), driver.stream_handle)
         dtype, shape = _dtype(view, foreign), view.shape
         if 0 in shape:
-            return Value.empty(device, dtype, shape)
+            return DeviceValue.empty(device, dtype, shape)
         if not _is_contiguous(shape, view.strides):
             raise ValueError(
                 f"a CUDA array must be in C order with no gaps, but this one of shape {shape} has "
                 f"strides {view.strides}. Call .contiguous() on it, or cupy.ascontiguousarray"
             )
         memory = Memory(driver.foreign_block(view.ptr, view), math.prod(shape) * dtype.itemsize)
-    value = Value(device, dtype, shape, memory)
+    value = DeviceValue(device, dtype, shape, memory)
     value.is_shared = True
     return value
 
@@ -93,13 +93,14 @@ class _Loan:
 
     def __init__(self, memory: Memory, driver: Cuda) -> None:
         self._memory, self._driver = memory, driver
+        driver.shared.add(self)
 
     def __del__(self) -> None:
         # A consumer lets go as soon as it has queued its last kernel, on a stream unknown to us.
         self._driver.must_wait_for_others = True
 
 
-def _lend(value: Value, max_version: tuple[int, int] | None) -> Any:
+def _lend(value: DeviceValue, max_version: tuple[int, int] | None) -> Any:
     from cuda.core import Buffer
     from cuda.core.utils import StridedMemoryView
 

@@ -12,7 +12,7 @@ Block: TypeAlias = Any
 """A driver's own object for some device memory, which is freed along with the object."""
 
 
-class Product(NamedTuple):
+class BlasProduct(NamedTuple):
     """A batch of matrix products in C order. A stride of 0 uses one matrix for them all."""
 
     dtype: DType
@@ -40,6 +40,9 @@ class Driver(Protocol):
     has_blas: bool
     """Whether `multiply` can be used."""
 
+    def expect_others(self) -> None:
+        """Have the next work wait for other libraries, if they may have written to our arrays."""
+
     def allocate(self, nbytes: int) -> Block: ...
 
     def upload(self, target: Block, source: Array) -> None:
@@ -59,7 +62,7 @@ class Driver(Protocol):
     def launch(self, kernel: Any, groups: int, arguments: Sequence[Block | int | None]) -> None:
         """Queue work groups of `GROUP_SIZE` threads. An int is an i64, and None a null pointer."""
 
-    def multiply(self, product: Product, result: Block, left: Block, right: Block) -> None:
+    def multiply(self, product: BlasProduct, result: Block, left: Block, right: Block) -> None:
         """Queue the vendor's matrix product, in float32 or float64. No size is 0."""
 
     def is_busy(self) -> bool:

@@ -10,10 +10,11 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE, OPENCL
-from traceonce._backends.gpu.runtime.driver import Block, Product
+from traceonce._backends.gpu.c.dialects import OPENCL
+from traceonce._backends.gpu.runtime.driver import BlasProduct, Block
 from traceonce._errors import DeviceError
 from traceonce._ir.graph.types import Array
+from traceonce._schedule.grids.limits import GROUP_SIZE
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -73,11 +74,16 @@ class OpenCL:
         self.memory_size: int = device.global_mem_size
         self.has_float64 = "cl_khr_fp64" in device.extensions.split()
 
+    def expect_others(self) -> None:
+        """No other library is given our memory."""
+
     @_translating_errors
     def allocate(self, nbytes: int) -> Block:
         if nbytes > self._largest:
             raise MemoryError(f"OpenCL: this device takes at most {self._largest} bytes at once")
-        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+        block = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+        self.clear(block, 0, 1)  # Most drivers find the memory only at its first use.
+        return block
 
     @_translating_errors
     def upload(self, target: Block, source: Array) -> None:
@@ -109,7 +115,7 @@ class OpenCL:
         sizes = (groups * GROUP_SIZE,), (GROUP_SIZE,)
         self._last = cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes)
 
-    def multiply(self, product: Product, result: Block, left: Block, right: Block) -> None:
+    def multiply(self, product: BlasProduct, result: Block, left: Block, right: Block) -> None:
         raise DeviceError("OpenCL has no matrix product of its own")
 
     @_translating_errors

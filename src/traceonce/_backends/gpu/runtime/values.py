@@ -11,7 +11,7 @@ from traceonce._backends.gpu.runtime.pool import Memory
 from traceonce._ir.graph.types import Array, DType
 
 
-class Value:
+class DeviceValue:
     """Elements in C order, which never change. It must be used inside `with value.device:`."""
 
     __slots__ = ("_host", "_memory", "device", "dtype", "is_shared", "shape")
@@ -25,14 +25,16 @@ class Value:
         """Whether something else may still need it, so that no update can take its memory."""
 
     @staticmethod
-    def empty(device: Device, dtype: DType, shape: tuple[int, ...]) -> Value:
+    def empty(device: Device, dtype: DType, shape: tuple[int, ...]) -> DeviceValue:
         """New memory, for a kernel to fill."""
-        return Value(device, dtype, shape, device.pool.allocate(math.prod(shape) * dtype.itemsize))
+        return DeviceValue(
+            device, dtype, shape, device.pool.allocate(math.prod(shape) * dtype.itemsize)
+        )
 
     @staticmethod
-    def of(device: Device, array: Array) -> Value:
+    def of(device: Device, array: Array) -> DeviceValue:
         """A host array, which must not change while the value is in use."""
-        value = Value(device, array.dtype, array.shape, None)
+        value = DeviceValue(device, array.dtype, array.shape, None)
         value._host = array
         return value
 
@@ -71,19 +73,19 @@ class Value:
         self.device.download(array, self.memory)
         return array
 
-    def viewed(self, dtype: DType, shape: tuple[int, ...]) -> Value:
+    def viewed(self, dtype: DType, shape: tuple[int, ...]) -> DeviceValue:
         """The same bytes as another type."""
         if (dtype, shape) == (self.dtype, self.shape):
             return self
-        view = Value(self.device, dtype, shape, self._memory)
+        view = DeviceValue(self.device, dtype, shape, self._memory)
         if self._host is not None:
             view._host = np.ravel(self._host).view(dtype).reshape(shape)
         view.is_shared = self.is_shared
         return view
 
-    def copy(self) -> Value:
+    def copy(self) -> DeviceValue:
         """The same elements in device memory that nothing else has."""
-        copy = Value.empty(self.device, self.dtype, self.shape)
+        copy = DeviceValue.empty(self.device, self.dtype, self.shape)
         if self._memory is None:
             self.device.upload(copy.memory, np.ascontiguousarray(self._host))
         else:
