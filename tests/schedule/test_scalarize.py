@@ -69,3 +69,8 @@ def test_a_view_is_the_strides_of_a_load(fn, strides, shift):
     (load,) = (term for term in nest.terms(nest.root) if term.kind == "load")
     assert [stride.number for _, stride in load.detail.strides] == strides
     assert load.detail.shift == shift
+
+
+def test_no_position_of_an_empty_array_is_checked():
+    tally = to.function(lambda x: np.bincount(x.astype(int), weights=x), strict=True)
+    assert tally(np.zeros(0)).shape == (0,)

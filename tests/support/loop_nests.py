@@ -213,6 +213,21 @@ def counted_while(a, x, k):
     return total, i
 
 
+@says("threads")
+def variables_that_outlive_an_inner_loop(a, x, k):
+    nearest, escapes = np.zeros(len(a), int), np.zeros(len(a), int)
+    for i in range(len(a)):
+        best = 3.0  # Some rows have nothing nearer, and keep the answer of the one before.
+        for j in range(len(a) if k > 0 else min(len(a), 1 + 9 * (i == 0))):
+            if abs(a[i, j] - x[j]) < best or i == j == 0:
+                best, chosen = abs(a[i, j] - x[j]), j
+        for step in range(9):
+            if step > x[i]:
+                break
+        nearest[i], escapes[i] = chosen, step
+    return nearest, escapes
+
+
 @says("it calls sort")
 def sorts(a, x, k):
     for i in range(1, len(a)):

@@ -57,7 +57,7 @@ def iteration_cost(body: Graph, *, nested: bool = False) -> int:
     """The work in one run of a graph. The graphs inside it count only if `nested`."""
     total = 2
     for node in body.nodes:
-        counts = (typical_count(type.shape) for each in _visited(node) for type in each.types)
+        counts = (typical_count(type.shape) for each in visited(node) for type in each.types)
         total += op_cost(node.op.name) * (max(counts, default=0) // 4 + 1)
         if nested:
             iterations = _typical(node.op.length) if isinstance(node.op, Sweep) else 1
@@ -74,7 +74,7 @@ def is_heavy_sequence(graph: Graph) -> bool:
     return is_straight and iteration_cost(graph) >= _HEAVY * count
 
 
-def _visited(node: Node) -> Sequence[Node]:
+def visited(node: Node) -> Sequence[Node]:
     """The arrays that a node reads or writes in full."""
     if isinstance(node.op, Scatter | UpdateSlice | WriteBuffer):
         return node.inputs[1:]

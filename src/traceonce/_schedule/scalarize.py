@@ -121,7 +121,11 @@ class _Scalarizer:
 
     def _lookup(self, lookup: Lookup) -> Term:
         operands = self._values[lookup.element], self._size(lookup.size)
-        self._effects.append(self._terms.make("lookup", INT64, *operands, detail=lookup.user))
+        # An empty array's elements are zeros, which must not be checked ahead of its loop.
+        node, index = lookup.element
+        loop = self._kernel.innermost(index) if 0 in node.shape else None
+        check = self._terms.make("lookup", INT64, *operands, detail=lookup.user, loop=loop)
+        self._effects.append(check)
         return self._effects[-1]
 
     def _element(self, element: Element) -> Term:

@@ -278,6 +278,9 @@ def checked_out() -> Iterator[Callable[[Any], Any]]:
             if type(leaf) is not DeviceArray:
                 return to_host(leaf)
             if id(leaf) not in known:
+                for other, copy in known.values():
+                    if leaf._storage.coincides(other._storage):
+                        return copy
                 host = stack.enter_context(leaf._storage.checked_out())
                 for other, copy in known.values():
                     if leaf._storage.overlaps(other._storage):  # Each would miss some writes.

@@ -153,6 +153,11 @@ class DeviceStorage:
         is_shared = max(own.start, theirs.start) < min(own.stop, theirs.stop)
         return is_shared and self.device == other.device
 
+    def coincides(self, other: DeviceStorage) -> bool:
+        """Whether two arrays are the same elements, as two views from another library may be."""
+        is_alike = (self.dtype, self.shape) == (other.dtype, other.shape)
+        return is_alike and self.overlaps(other) and self._addresses() == other._addresses()
+
     def _addresses(self) -> range:
         """Its bytes on CUDA, where another library's views may overlap it. Elsewhere none can."""
         if self._value is None or not self._value.is_on_device:

@@ -103,6 +103,17 @@ def test_a_map_that_no_thread_can_run_says_so(device):
     assert "runs on the host: it calls sort" in function.explain()
 
 
+def test_many_small_iterations_are_not_launched_one_by_one(device):
+    def doubled(x):
+        return np.array([each * 2 for each in x if each > 0])
+
+    function = to.function(doubled, device=device, input_signature=open_specs([1.0]))
+    for size in (9, 500):
+        np.testing.assert_array_equal(function(sample(size)), doubled(sample(size)))
+    assert max(row.runs for row in to.profile(function, sample(500)).kernels) < 9
+    assert "on the host if it has many small iterations" in function.explain()
+
+
 def test_reductions_over_more_iterations_than_threads(device):
     def program(a):
         total, best, where, counts = 0.0, -math.inf, -1, np.zeros(40, np.int64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -65,9 +66,10 @@ class DeviceExecutable:
     def _run(self, arguments: Sequence[Any], stopwatch: LapTimer | None) -> tuple[DeviceValue, ...]:
         device = self.device
         if self._on_cpu is not None:
-            arrays = self._on_cpu(
-                *(x.numpy() if isinstance(x, DeviceValue) else x for x in arguments)
-            )
+            given = [x.numpy() if isinstance(x, DeviceValue) else x for x in arguments]
+            lap = Lap("program", notes=[_STRINGS])
+            with stopwatch.timing(self, lap) if stopwatch else nullcontext(), device.released():
+                arrays = self._on_cpu(*given)
             return tuple(DeviceValue.of(device, each) for each in arrays)
         values = [*map(self._value, self.graph.arguments, arguments)]
         operands = _bind(self._specialized, values, device)

@@ -75,9 +75,10 @@ class HostFrame:
         self._sizes[size] = number
         return number
 
-    def estimate(self, cost: Size) -> Size:
-        """The value of a cost, which may well pass 64 bits."""
-        return sizes.substitute(cost, self.factor)
+    def estimate(self, cost: Size) -> int:
+        """The value of a cost. It never fails: it may pass 64 bits, and is 0 if it divides by 0."""
+        number = sizes.substitute(cost, self.factor)
+        return number if isinstance(number, int) else 0
 
     def factor(self, factor: sizes.Factor) -> int:
         if (number := self._sizes.get(factor)) is None:

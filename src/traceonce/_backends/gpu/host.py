@@ -16,9 +16,10 @@ from traceonce._ir.graph.cloning import NodeMap
 from traceonce._ir.graph.core_ops import SizeValue, as_size, dimension, parameter, results
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import evaluate
-from traceonce._ir.graph.node import Node, new_trace
+from traceonce._ir.graph.node import Node, new_trace, symbols_of
 from traceonce._ir.graph.source_info import place
-from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.graph.types import UNBOUNDED, ArrayType
+from traceonce._ir.ops.buffers import to_array, to_buffer
 from traceonce._ir.ops.elementwise import Extent, Pointwise
 from traceonce._ir.ops.shaping import Zero, conform
 from traceonce._locks import cached_property
@@ -69,7 +70,7 @@ class HostTask(DeviceTask):
         frame.call.failures.check()  # An effect must not follow a failure.
         node, made = self.node, []
         for type, array in zip(node.types, self._compute(frame), strict=True):
-            if np.shape(array) != (shape := frame.shape(type.shape)):
+            if np.shape(array) != (shape := frame.shape(type.shape)) and not type.is_buffer:
                 raise GraphError(f"{node.op.name} gave shape {np.shape(array)}, not {shape}")
             made.append(DeviceValue.of(frame.device, np.asarray(array, type.dtype)))
         if isinstance(node.type, tuple):
@@ -91,7 +92,7 @@ class HostTask(DeviceTask):
 
 
 class CpuTask(HostTask):
-    """Runs a whole loop as a program for the CPU. No buffer may enter or leave it."""
+    """Runs a whole loop as a program for the CPU."""
 
     def _compute(self, frame: HostFrame) -> Sequence[Any]:
         operands, program = self._program
@@ -107,11 +108,17 @@ class CpuTask(HostTask):
         with new_trace() as trace:
             trace.origin, copy, parameters = node.origin, NodeMap(), list[Node]()
             for each in operands:
-                shape = [size if isinstance(size, int) else dimension() for size in each.shape]
-                axes = tuple(size if isinstance(size, int) else as_size(size) for size in shape)
-                parameters += [size for size in shape if isinstance(size, Node)]
-                parameters.append(given := parameter(ArrayType(each.dtype, axes)))
+                axes = [
+                    size if isinstance(size, int) and size != UNBOUNDED else as_size(dimension())
+                    for size in each.shape
+                ]
+                parameters += symbols_of(axes)
+                parameters.append(given := parameter(ArrayType(each.dtype, tuple(axes))))
                 given = Extent()(given) if each.nonnegative else given
-                copy[each] = conform(given, copy.type(each.array_type).shape, "an operand")
+                shape = copy.type(each.array_type).shape
+                shape = (axes[0], *shape[1:]) if each.is_buffer else shape
+                given = conform(given, shape, "an operand")
+                copy[each] = to_buffer(given) if each.is_buffer else given
             copy.add([node])
-            return operands, Executable(Graph(parameters, results(copy[node])))
+            made = (to_array(each) if each.is_buffer else each for each in results(copy[node]))
+            return operands, Executable(Graph(parameters, made))

@@ -27,7 +27,7 @@ class Way(enum.Enum):
 
 def costs(root: Loop, rows: Mapping[Loop, Size], spread: Container[Loop]) -> dict[Way, Size]:
     """The ways that make sense, but for the CPU's copies. A group shares the `spread` loops."""
-    body = [*rows][-1].body if rows else [root]
+    body: Block = [*rows][-1].body if rows else [root]
     count = sizes.product(sizes.maximum(average_length(each), 1) for each in rows)
     found = {Way.THREADS: _work(body, (), 1, 0) * _parts(count, ENOUGH_THREADS)}
     if any(loop in spread for loop in loops_in(body)):

@@ -8,7 +8,7 @@ Start at `schedule.py`, which calls the stages in order:
     raising.py        a graph loop to statements, with `elements.py` for the array ops inside it
     builder.py        shares, hoists and forwards values, and proves bounds, as statements are made
     cleanup.py        drops unused statements and needless overflow checks
-    privatization.py  gives each iteration its own copy of a work array
+    privatization.py  gives each iteration its own copy of a work array or a variable
     contractions.py   takes matrix products out of the loops
     parallelism.py    finds the independent loops, by `dependence.py` and `reductions.py`
     promotion.py      keeps elements in registers, across a loop or from one iteration to the next

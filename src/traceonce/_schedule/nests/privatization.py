@@ -1,4 +1,4 @@
-"""Finds arrays that are written before they are read, so that their old contents do not matter.
+"""Finds arrays and scalars that are written before they are read, so old contents do not matter.
 
 Each iteration can have its own copy of such a work array, and such a result needs no first fill.
 """
@@ -13,18 +13,24 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._schedule.nests.builder import last_iteration
 from traceonce._schedule.nests.dependence import is_invariant, written_arrays
 from traceonce._schedule.nests.inequalities import coefficient, proves
+from traceonce._schedule.nests.reductions import Users, update_of
 from traceonce._schedule.nests.statements import (
     Access,
     Allocate,
     Array,
     Block,
     Branch,
+    Carry,
+    Check,
     Loop,
     Nest,
     Scalar,
     Store,
     access_of,
+    blocks_of,
     loops_in,
+    replace,
+    walk,
 )
 
 _MOST_BOXES = 32
@@ -35,6 +41,15 @@ Box: TypeAlias = tuple[tuple[Size, Size], ...]
 
 def privatize(nest: Nest, unused: Container[int]) -> None:
     """Move each such array, if nothing reads it after the nest, into the innermost loop it can."""
+    for position, scalars in nest.results.items():
+        if position in unused:
+            scalars[:] = [nest.literal(0, each.dtype) for each in scalars]
+    carries = (carry for loop in loops_in(nest.body) for carry in loop.carries)
+    replace(walk(nest.body), {x.inside: x.initial for x in carries if x.next is x.inside})
+    for block in [block for each in walk(nest.body) for block in blocks_of(each)]:
+        checked = {each.condition for each in block if isinstance(each, Check)}
+        for loop in (each for each in block if isinstance(each, Loop)):
+            _reset_carries(nest, loop, checked)
     for array, statements in written_arrays(nest.root).items():
         if array.result not in unused:
             continue
@@ -49,6 +64,36 @@ def privatize(nest: Nest, unused: Container[int]) -> None:
                     elif isinstance(each, Scalar):
                         each.detail = each.detail._replace(array=own)
                 break
+
+
+def _reset_carries(nest: Nest, loop: Loop, checked: Container[Scalar]) -> None:
+    """Cut off from an outer loop the carries that an inner one is sure to assign.
+
+    A variable that may be unbound has a flag, which is checked where it is used. If that starts
+    false each time, the nest gives up unless the variable was assigned this time.
+    """
+    users = Users(loop)
+
+    def conditions(carry: Carry) -> tuple[Scalar, object] | None:
+        """A carry's new value and when it takes that, if nothing else reads the old one."""
+        if not users.of(carry.inside):
+            return carry.next, frozenset()
+        found = update_of(carry, users)
+        is_alone = found and all({*users.of(x)} <= {*found[2], carry} for x in found[2])
+        return found[:2] if found and is_alone else None
+
+    inherited = (each for each in loop.carries if each.initial.kind == "carried")
+    updates = {each: found for each in inherited if (found := conditions(each))}
+    sure = {when for x, (new, when) in updates.items() if x.final in checked and new.number is True}
+    if (
+        loop.carries[0].initial.number
+        if loop.extent is None
+        else proves(loop.facts, loop.extent - 1)
+    ):
+        sure.add(frozenset())
+    for carry, (_, when) in updates.items():
+        if when in sure:
+            carry.initial = nest.literal(0, carry.initial.dtype)
 
 
 def overwritten_results(nest: Nest) -> list[int]:

@@ -42,7 +42,7 @@ _COMBINERS = (
 _CHOICES = ("where", "merge")
 
 
-class _Users:
+class Users:
     """The statements and carries that read each scalar in a loop."""
 
     def __init__(self, loop: Loop) -> None:
@@ -81,7 +81,7 @@ def _depth_of(end: Statement | Carry) -> int:
 
 def find_reductions(nest: Nest, loop: Loop) -> list[Reduction] | Carry:
     """A reduction for each of a loop's carries, or else a carry that is not one."""
-    users, found, others = _Users(loop), list[Reduction](), []
+    users, found, others = Users(loop), list[Reduction](), []
     for carry in loop.carries:
         chain = users.derived(carry.inside, carry) or set()
         combine = next((x for x in _COMBINERS if _folds(chain, carry.inside, carry.next, x)), None)
@@ -157,9 +157,9 @@ def _folds(chain: set[Scalar], start: Scalar, end: Scalar, combine: str) -> bool
     )
 
 
-def _keyed_selection(best: Carry, carries: Sequence[Carry], users: _Users) -> Selection | None:
+def _keyed_selection(best: Carry, carries: Sequence[Carry], users: Users) -> Selection | None:
     """The carries that change together whenever a key beats `best`, as in an argmax."""
-    if (update := _update_of(best, users)) is None:
+    if (update := update_of(best, users)) is None:
         return None
     key, conditions, chain = update
     tests = {user for each in chain for user in users.of(each)} - chain - {best}
@@ -170,7 +170,7 @@ def _keyed_selection(best: Carry, carries: Sequence[Carry], users: _Users) -> Se
         return None
     group, chains = [best], set(chain)
     for other in carries:
-        found = None if other is best else _update_of(other, users)
+        found = None if other is best else update_of(other, users)
         if found is not None and found[1] == conditions:
             if any({*users.of(each)} - found[2] - {other} for each in found[2]):
                 return None
@@ -187,8 +187,8 @@ def _keyed_selection(best: Carry, carries: Sequence[Carry], users: _Users) -> Se
     return Selection(tuple(group), prefers, test.kind == "less")
 
 
-def _update_of(
-    carry: Carry, users: _Users
+def update_of(
+    carry: Carry, users: Users
 ) -> tuple[Scalar, frozenset[tuple[Scalar, bool]], set[Scalar]] | None:
     """A carry's one new value, the conditions under which it takes that, and the choices made."""
     value, conditions, chain = carry.next, frozenset[tuple[Scalar, bool]](), {carry.inside}
@@ -239,7 +239,7 @@ def _add_iteration(nest: Nest, loop: Loop, carry: Carry, chain: set[Scalar] | No
 
 def convert_to_sums(nest: Nest, statements: Sequence[Statement]) -> bool:
     """Turn the root's accesses of an array into stores that add, if that is all that they do."""
-    users, loop = _Users(nest.root), nest.root
+    users, loop = Users(nest.root), nest.root
     blocks = [inner for each in walk([loop]) for inner in blocks_of(each)]
     loads, waiting = [], {}
     for statement in statements:

@@ -107,7 +107,7 @@ class NestTask(DeviceTask):
 
         def launch(kernel: NestKernel, groups: int, *own: int) -> None:
             written = (results[position] for position in kernel.results)
-            given: Arguments = (*own, workers, *inner, parts, *scratch, *written)  # type: ignore[arg-type]
+            given: Arguments = (*own, workers, *inner, parts, *scratch, *written)
             device.launch(kernel.source, groups, *given, *kernel.operands.arguments(frame))
 
         for begin, end in _ranges(length, frame.shape(tuple(grid.split_points))):
@@ -120,7 +120,7 @@ class NestTask(DeviceTask):
         if len(ways) > 1:
             yield f"# by its sizes, {', or '.join(way.value for way in ways)}"
         elif not self._kernels:
-            yield f"# {next(iter(ways)).value}: {obstacle or 'they are few'}"
+            yield f"# {next(iter(ways)).value}: {obstacle or 'each has much work'}"
         if self._kernels:
             yield from nest_lines(self._grid.nest, self._verdicts())
         if Way.LAUNCHES in ways:
