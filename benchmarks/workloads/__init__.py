@@ -28,6 +28,7 @@ for family in (
     "sparse",
     "saving",
     "growth",
+    "gpu",
 ):
     import_module(f"{__name__}.{family}")
 

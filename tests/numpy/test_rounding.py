@@ -93,7 +93,7 @@ def count_fused(fn, **options):
 @pytest.mark.parametrize(
     ("fn", "fuses"),
     [
-        (lambda a, b: to.grad(lambda x: np.tanh(x).sum())(a), True),
+        (lambda a, b: to.grad(lambda x: np.tan(x).sum())(a), True),
         (lambda a, b: to.jvp(lambda x, y: x * y, (a, b), (b, b))[1], True),
         (lambda a, b: scipy.special.gammaln(a), True),
         (lambda a, b: scipy.stats.norm.logpdf(a), True),

@@ -1,5 +1,6 @@
 """Loops, each with what its schedule must say. All take a matrix, a vector as long, and an int."""
 
+import copy
 import math
 
 import numpy as np
@@ -19,6 +20,14 @@ def arguments(n, k=1):
     """Small whole numbers, so that sums are exact in any order and ties are common."""
     rng = np.random.default_rng(n)
     return rng.integers(-4, 5, (n, n)).astype(float), rng.integers(0, 5, n).astype(float), k
+
+
+def outcome(function, given):
+    given = copy.deepcopy(given)
+    try:
+        return function(*given), given
+    except (IndexError, ValueError, OverflowError) as error:
+        return type(error), given
 
 
 @says("threads", "vectors of", "each lane runs it")
@@ -202,6 +211,21 @@ def counted_while(a, x, k):
         total += math.sqrt(x[i] * x[i])
         i -= 3
     return total, i
+
+
+@says("threads")
+def variables_that_outlive_an_inner_loop(a, x, k):
+    nearest, escapes = np.zeros(len(a), int), np.zeros(len(a), int)
+    for i in range(len(a)):
+        best = 3.0  # Some rows have nothing nearer, and keep the answer of the one before.
+        for j in range(len(a) if k > 0 else min(len(a), 1 + 9 * (i == 0))):
+            if abs(a[i, j] - x[j]) < best or i == j == 0:
+                best, chosen = abs(a[i, j] - x[j]), j
+        for step in range(9):
+            if step > x[i]:
+                break
+        nearest[i], escapes[i] = chosen, step
+    return nearest, escapes
 
 
 @says("it calls sort")

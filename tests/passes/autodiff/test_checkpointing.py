@@ -120,6 +120,7 @@ def test_no_stack_is_as_long_as_the_loop(name):
     assert not any(t.shape == ROWS.shape for node in blocked.walk() for t in node.types)
 
 
+@pytest.mark.slow
 def test_only_a_long_call_compiles_the_checkpoints(tmp_path):
     traced = to.function(slope(scanned), input_signature=OPEN)
     plain = traced.get_concrete_function().graph
@@ -134,6 +135,7 @@ def test_only_a_long_call_compiles_the_checkpoints(tmp_path):
                 assert sum("scan" in each.kind for each in rows) == loops
 
 
+@pytest.mark.slow
 def test_a_length_that_is_an_argument():
     def loss(x, count):
         for _ in range(count):

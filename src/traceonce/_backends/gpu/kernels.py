@@ -7,21 +7,20 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from traceonce._backends.cpu.report import computed
 from traceonce._backends.gpu.c import arithmetic, dtypes
 from traceonce._backends.gpu.c.builder import GLOBAL_THREAD, KernelBuilder, groups_for
-from traceonce._backends.gpu.c.dialects import GROUP_SIZE
-from traceonce._backends.gpu.c.groups import Folder, Lanes, Partial, update_atomically
-from traceonce._backends.gpu.frames import Frame
+from traceonce._backends.gpu.c.groups import GroupLanes, GroupReducer, Partial, update_atomically
+from traceonce._backends.gpu.frames import HostFrame
 from traceonce._backends.gpu.operands import Operands
-from traceonce._backends.gpu.tasks import SizeNamer, Task
+from traceonce._backends.gpu.tasks import DeviceTask, SizeNamer
 from traceonce._ir.graph import sizes
 from traceonce._ir.graph.types import BOOL, DTYPES
 from traceonce._ir.ops.reductions import neutral
 from traceonce._schedule.grids.kernels import GridKernel, map_kernel, power_of_two
+from traceonce._schedule.grids.limits import GROUP_SIZE
 from traceonce._schedule.grids.rewrites import may_collide
 from traceonce._schedule.loops import Loop
-from traceonce._schedule.steps import Kernel
+from traceonce._schedule.steps import Kernel, computed
 from traceonce._schedule.terms import Term
 
 _BLOCK = 128
@@ -29,7 +28,7 @@ _BLOCK = 128
 _INT32 = DTYPES["int32"]
 
 
-class KernelTask(Task):
+class KernelTask(DeviceTask):
     def __init__(self, kernel: Kernel) -> None:
         self._targets, self._grid = kernel.targets, map_kernel(kernel)
         self._rows = [loop.extent for loop in self._grid.rows]
@@ -40,7 +39,7 @@ class KernelTask(Task):
         super().__init__(kernel.node, *[code.finish("fused")] * has_work)
         self.kind, self.nodes = "kernel", computed(kernel)
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: HostFrame) -> None:
         for target in self._targets:
             frame.allocate(target)
         rows = [max(frame.size(each), self._grid.checks_ahead) for each in self._rows]
@@ -50,10 +49,10 @@ class KernelTask(Task):
         arguments = (count, *widths, *self._operands.arguments(frame))
         frame.device.launch(self.sources[0], groups_for(count * lanes), *arguments)
 
-    def _divide(self, frame: Frame, rows: list[int]) -> tuple[int, list[int]]:
+    def _divide(self, frame: HostFrame, rows: list[int]) -> tuple[int, list[int]]:
         """The lanes of a row, and the logarithms of that and of how many each shared loop gets."""
         extents = [frame.shape(tuple(each)) for each in self._shared]
-        lanes = self._grid.lanes(rows, max(map(math.prod, extents)), GROUP_SIZE)
+        lanes = self._grid.lanes(rows, max(map(math.prod, extents)))
         widths = [lanes]
         for nest in extents:
             left = lanes
@@ -86,7 +85,7 @@ class _KernelWriter:
         self._values: dict[Term, str] = {}
         self._counters: dict[Loop, str] = {}
         self._shares: dict[Loop, tuple[str, str]] = {}
-        """For a loop that lanes divide, this lane's first iteration and its step."""
+        """For a loop that lanes divide, this lane's first iteration and its step's logarithm."""
         terms = list(self._nest.terms(self._nest.root))
         self._reductions = {term.operands[0]: term for term in terms if term.kind == "total"}
         self._partials: dict[Term, str] = {}
@@ -118,16 +117,14 @@ class _KernelWriter:
             lane, row, spacing = f"THREAD >> {log_rows}", f"THREAD & ({rows} - 1)", rows
         else:
             lane, row, spacing = f"THREAD & ({count} - 1)", f"THREAD >> {log}", "1"
-        self._lanes = Lanes(code.let(_INT32, lane), count, spacing)
-        self._folder = Folder(code, self._lanes)
+        self._lanes = GroupLanes(code.let(_INT32, lane), count, spacing)
+        self._reducer = GroupReducer(code, self._lanes)
         for outermost, *inner in self._grid.shared:
-            rest, left = self._lanes.own, count
+            rest, left = self._lanes.own, log
             for loop in reversed(inner):
-                width = code.let(_INT32, f"1 << {self._log_widths[loop]}")
-                self._shares[loop] = code.let(_INT32, f"{rest} & ({width} - 1)"), width
-                rest, left = (
-                    code.let(_INT32, f"{each} >> {self._log_widths[loop]}") for each in (rest, left)
-                )
+                bits = self._log_widths[loop]
+                self._shares[loop] = code.let(_INT32, f"{rest} & ((1 << {bits}) - 1)"), bits
+                rest, left = code.let(_INT32, f"{rest} >> {bits}"), f"({left} - {bits})"
             self._shares[outermost] = rest, left
         return code.index(f"GROUP * {rows} + ({row})")
 
@@ -155,22 +152,24 @@ class _KernelWriter:
                 for partial, total in starting.items()
             ]
             is_last = loop is self._grid.shared[-1][0]
-            self._folder.fold(parts, to_all=not is_last)
+            self._reducer.fold(parts, to_all=not is_last)
             if is_last:
                 code.line(f"{self._ok} = {self._ok} && {self._lanes.own} == 0;")
 
     def _iterations(self, loop: Loop) -> None:
         code, end = self._code, self._values[self._nest.extents[loop]]
-        begin, step = self._shares.get(loop, ("0", "1"))
+        first, log_step = self._shares.get(loop, ("0", "0"))
         partials = [each for each in self._reductions if each.loop is loop]
+        # With the count known ahead, a compiler unrolls the loop and has several loads in flight.
+        begin, end = "0", code.index(f"(({end} - {first} - 1) >> {log_step}) + 1")
         with ExitStack() as blocks:
             if any(map(self._needs_blocks, partials)):
-                begin = blocks.enter_context(code.loop(begin, end, f"{_BLOCK} * {step}"))
-                last = f"{begin} + {_BLOCK} * {step}"
-                end = code.index(f"{last} < {end} ? {last} : {end}")
+                begin = blocks.enter_context(code.loop(0, end, _BLOCK))
+                end = code.index(f"{end} - {begin} < {_BLOCK} ? {end} : {begin} + {_BLOCK}")
             for each in partials:
                 self._partials[each] = code.variable(each.dtype, _neutral(each))
-            with code.loop(begin, end, step) as self._counters[loop]:
+            with code.loop(begin, end) as turn:
+                self._counters[loop] = code.index(f"{first} + ({turn} << {log_step})")
                 self._body(loop)
             for each in partials:
                 dtype, total = self._reductions[each].dtype, self._totals[each]

@@ -10,7 +10,7 @@ import numpy as np
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.cpu.runtime.random_streams import StreamTable
 from traceonce._function.execution.long_calls import ByLength, executable_for, with_checkpoints
-from traceonce._function.execution.placement import Placement, are_on_host, device_for
+from traceonce._function.execution.placement import DevicePlacement, are_on_host, device_for
 from traceonce._function.execution.recipes import SideEffects
 from traceonce._function.traces import DataPattern, FunctionTrace
 from traceonce._ir.graph.graph import Graph, ancestors
@@ -55,7 +55,6 @@ class Program:
         self._trace, self._effects, self._device = trace, effects, device
         self._written = trace.written_results if writes_in_place else {}
         self._jit_compile = jit_compile
-        self._known_placement: Placement | None = None
         self._on_devices: dict[str, DeviceExecutable] = {}
         self.fast: Callable[..., Any] = lambda *arguments: NotImplemented
         """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
@@ -64,10 +63,9 @@ class Program:
     def _executable(self) -> Executable | ByLength:
         return executable_for(self._trace.graph, self._written)
 
-    @property
-    def _placement(self) -> Placement:
-        self._known_placement = self._known_placement or Placement(self._trace, self._effects)
-        return self._known_placement
+    @cached_property
+    def _placement(self) -> DevicePlacement:
+        return DevicePlacement(self._trace, self._effects)
 
     def run(self, *arguments: Any) -> tuple[Any, ...]:
         """Run on arguments that are known to fit, in any layout and on any device."""

@@ -72,11 +72,10 @@ def add_patches(total: Tangent, patches: Sequence[Patch]) -> Tangent:
         (((read,), value, _),) = patches
         assert isinstance(read.op, Slice)
         return _padded(value, read.op.starts, read.inputs[0].shape)
-    total = add_tangents([total, *map(_stencil, stencils.values())])
     for patch in patches:
         if patch.value not in stencils or not _is_shift(patch):
             total = patch.add_to(total)
-    return total
+    return add_tangents([total, *map(_stencil, stencils.values())])
 
 
 def _is_shift(patch: Patch) -> bool:
