@@ -1,37 +1,187 @@
-"""Effective samples per second on each posterior, with the answers checked first.
+"""Effective draws a second on each posterior, with the answers checked first.
 
 Every sampler runs 4 chains of 1,000 warm-up transitions and 1,000 draws, with its own defaults.
-A figure is the least bulk effective sample size over the time of a whole run, once compiled, and
-is the median over several seeds.
+A figure is the least bulk effective sample size over the time of a whole run, once compiled. It is
+the median over the seeds, in which a wrong run counts as zero. Where posteriordb has no reference
+draws, stanli's first run serves.
+
+The ratio is to the best peer that is right. If there is none, a peer that was stopped at the time
+limit is counted as though it had finished then, with independent draws.
 """
 
 import argparse
+import importlib
 import multiprocessing
 import os
+import statistics
+import time
+import warnings
+from typing import NamedTuple
 
-from benchmarks.posteriors import NAMES, VARIABLE, measure
+from benchmarks.posteriors import accuracy, catalogue
 
-SAMPLERS = ("traceonce", "stanli", "NumPyro")
+OURS, PEERS = "traceonce", ("stanli", "NumPyro")
+CHAINS, DRAWS = 4, 1000
+_COMPILE_LIMIT = 300
+
+
+def _serve(connection, sampler, name):
+    warnings.simplefilter("ignore")
+    module = importlib.import_module(f"benchmarks.posteriors.with_{sampler.lower()}")
+    run = module.sampler(name, catalogue.data(name), chains=CHAINS, draws=DRAWS)
+    connection.send(None)
+    while True:
+        seed, start = connection.recv(), time.perf_counter()
+        draws = run(seed)
+        connection.send((time.perf_counter() - start, accuracy.labelled(draws)))
+
+
+class Worker:
+    """One sampler on one posterior, in a process of its own, which starts to compile at once."""
+
+    def __init__(self, sampler, name):
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, sampler, name), daemon=True)
+        self._process.start()
+        theirs.close()
+        self._problem = None
+
+    def _receive(self, limit):
+        try:
+            if self._connection.poll(limit):
+                return self._connection.recv()
+            self._problem = _over(limit)
+        except (EOFError, ConnectionError):
+            self._problem = "failed"
+        self._stop()
+        return None
+
+    def _stop(self):
+        self._process.kill()
+        self._process.join()
+
+    def wait_until_compiled(self):
+        self._receive(_COMPILE_LIMIT)
+
+    def runs(self, seeds, limit):
+        """The seconds and the draws of each run, or else a few words on why there are none."""
+        found = []
+        for seed in seeds:
+            if not self._problem:
+                self._connection.send(seed)
+                found.append(self._receive(limit))
+        self._stop()
+        return self._problem or found
+
+
+def _over(limit):
+    return f"over {limit:g} s"
+
+
+class Cell(NamedTuple):
+    rate: float
+    text: str
+
+
+def _cell(runs, reference):
+    if isinstance(runs, str) or reference is None:
+        return Cell(0, runs if isinstance(runs, str) else "no reference")
+    rates = [
+        accuracy.effective_draws(x, reference) / seconds if accuracy.is_right(x, reference) else 0
+        for seconds, x in runs
+    ]
+    rate, note = statistics.median(rates), f"{1000 * statistics.median(x for x, _ in runs):,.0f} ms"
+    if len(rates) > 1 and 0 in rates:
+        note += f", wrong in {rates.count(0)} of {len(rates)}"
+    return Cell(rate, f"{rate:,.0f} ({note})" if rate else f"wrong ({note})")
+
+
+def _row(name, workers, options):
+    """The cell of each sampler that was asked for."""
+    seeds = range(1, options.seeds + 1)
+    runs = {sampler: worker.runs(seeds, options.limit) for sampler, worker in workers.items()}
+    reference = catalogue.reference_draws(name)
+    if reference is None and not isinstance(runs["stanli"], str):
+        # Stan's draws may also hold intermediate arrays.
+        shared = set.intersection(*(set(x[0][1]) for x in runs.values() if not isinstance(x, str)))
+        reference = {label: runs["stanli"][0][1][label] for label in sorted(shared)}
+    return {x: _cell(runs[x], reference) for x in options.samplers if x in runs}
+
+
+def _ratio(cells, limit):
+    """Ours over the best peer's, or None if there is nothing to compare."""
+    peers = [cells[each] for each in PEERS if each in cells]
+    best = max((cell.rate for cell in peers), default=0)
+    if not best and any(cell.text == _over(limit) for cell in peers):
+        best = CHAINS * DRAWS / limit
+    return cells[OURS].rate / best if best and OURS in cells else None
+
+
+def _samplers(name, wanted):
+    found = [x for x in wanted if x != "NumPyro" or name not in catalogue.LOOP_PORTS]
+    return found if "stanli" in found or catalogue.has_reference(name) else [*found, "stanli"]
+
+
+def _rows(options):
+    """Each name with its cells. A few rows compile at once, and nothing runs beside a timing."""
+    names, count = options.names or list(catalogue.ALL), min(os.cpu_count() or 1, 4)
+    for start in range(0, len(names), count):
+        batch = {
+            name: {x: Worker(x, name) for x in _samplers(name, options.samplers)}
+            for name in names[start : start + count]
+        }
+        for workers in batch.values():
+            for worker in workers.values():
+                worker.wait_until_compiled()
+        for name, workers in batch.items():
+            yield name, _row(name, workers, options)
+
+
+def _summary(title, ratios):
+    known = {name: ratio for name, ratio in ratios.items() if ratio}
+    if not known:
+        return f"{title}: nothing to compare."
+    least = min(known, key=known.get)
+    text = (
+        f"{title}: {statistics.geometric_mean(known.values()):.2f}× by geometric mean over "
+        f"{len(known)}, and at least {known[least]:.2f}× ({least})."
+    )
+    for value, why in ((0, f"{OURS} is wrong or did not finish"), (None, "no peer is right")):
+        if names := [name for name, ratio in ratios.items() if ratio == value]:
+            text += f" Left out, since {why}: {', '.join(names)}."
+    return text
+
+
+def _options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.posteriors", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(catalogue.ALL))
+    parser.add_argument("--samplers", nargs="+", choices=(OURS, *PEERS), default=(OURS, *PEERS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=20, help="seconds for one run")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(catalogue.ALL):
+        parser.error(f"no posterior is named {min(unknown)}")
+    if options.seeds < 1 or options.limit <= 0:
+        parser.error("--seeds and --limit must be positive")
+    if not catalogue.is_available():
+        parser.error(f"set {catalogue.VARIABLE} to a clone of github.com/stan-dev/posteriordb")
+    return options
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.posteriors", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=SAMPLERS)
-    parser.add_argument("--seeds", type=int, default=5)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(NAMES):
-        parser.error(f"no posterior is named {min(unknown)}")
-    if VARIABLE not in os.environ:
-        parser.error(f"set {VARIABLE} to a folder that has a JSON file for each posterior")
-    print(
-        f"| posterior | {' | '.join(options.samplers)} |\n|{' --- |' * (len(options.samplers) + 1)}"
-    )
-    # A process for each, so that no other sampler's threads are spinning.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name in options.names or NAMES:
-            cells = (pool.apply(measure, (each, name, options.seeds)) for each in options.samplers)
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    options, ratios = _options(), {}
+    print(f"| posterior | {' | '.join(options.samplers)} | ratio |")
+    print(f"|{' --- |' * (len(options.samplers) + 2)}", flush=True)
+    for name, cells in _rows(options):
+        ratios[name] = ratio = _ratio(cells, options.limit)
+        texts = (cells[each].text if each in cells else "" for each in options.samplers)
+        print(f"| {name} | {' | '.join(texts)} | {f'{ratio:.1f}×' if ratio else ''} |", flush=True)
+    print()
+    groups = {"Loop for loop": catalogue.LOOP_PORTS, "Posteriors": catalogue.POSTERIORS}
+    for title, group in groups.items():
+        if found := {name: ratio for name, ratio in ratios.items() if name in group}:
+            print(_summary(title, found))
 
 
 if __name__ == "__main__":

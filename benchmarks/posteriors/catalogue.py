@@ -108,6 +108,10 @@ def _path(*parts):
     return (inner if inner.is_dir() else root).joinpath(*parts)
 
 
+def is_available():
+    return VARIABLE in os.environ and _path("posteriors").is_dir()
+
+
 def _unzipped(folder, name):
     with zipfile.ZipFile(_path(folder, f"{name}.json.zip")) as archive:
         return json.loads(archive.read(f"{name}.json"))
@@ -127,9 +131,13 @@ def stan_program(name):
     return _path("models/stan", f"{_entry(name)['model_name']}.stan").read_text()
 
 
+def has_reference(name):
+    return _entry(name)["reference_posterior_name"] is not None
+
+
 def reference_draws(name):
     """Arrays of (chains, draws) by labels such as `beta[1]`, or None if posteriordb has none."""
-    if (source := _entry(name)["reference_posterior_name"]) is None:
+    if not has_reference(name):
         return None
-    chains = _unzipped("reference_posteriors/draws/draws", source)
+    chains = _unzipped("reference_posteriors/draws/draws", _entry(name)["reference_posterior_name"])
     return {label: np.array([chain[label] for chain in chains]) for label in chains[0]}

@@ -1,32 +1,47 @@
-"""The models in Stan, vectorised wherever the language allows."""
+"""The models for stanli: posteriordb's programs, or one from here that is faster."""
 
-import numpy as np
 import stanli
 
+from benchmarks.posteriors.catalogue import ALL, stan_program
+
+_TWO_STATES = """
+    data { int N; vector[N] u; vector[N] v; array[2] vector[2] alpha; %(data)s }
+    parameters { simplex[2] theta1; simplex[2] theta2; %(means)s[2] phi; %(means)s[2] lambda; }
+    model {
+        vector[2] from1 = log(theta1);
+        vector[2] from2 = log(theta2);
+        array[N, 2] real forward;
+        theta1 ~ dirichlet(alpha[1]); theta2 ~ dirichlet(alpha[2]);
+        phi ~ normal([0, 3]', 1); lambda ~ normal([0, 3]', 1);
+        for (k in 1:2) {
+            int t = 1;
+            forward[1, k] = %(emission)s;
+        }
+        for (t in 2:N) for (k in 1:2)
+            forward[t, k] = %(emission)s
+                + log_sum_exp(forward[t - 1, 1] + from1[k], forward[t - 1, 2] + from2[k]);
+        target += log_sum_exp(forward[N]);
+    }
+"""
+
 MODELS = {
+    "hmm_exponential": _TWO_STATES
+    % {
+        "data": "",
+        "means": "positive_ordered",
+        "emission": "exponential_lpdf(u[t] | phi[k]) + exponential_lpdf(v[t] | lambda[k])",
+    },
+    "hmm_normal": _TWO_STATES
+    % {
+        "data": "real tau; real rho;",
+        "means": "ordered",
+        "emission": "normal_lpdf(u[t] | phi[k], tau) + normal_lpdf(v[t] | lambda[k], rho)",
+    },
     "eight_schools": """
         data { int J; vector[J] y; vector[J] sigma; }
         parameters { real mu; real<lower=0> tau; vector[J] z; }
         transformed parameters { vector[J] theta = mu + tau * z; }
         model { mu ~ normal(0, 5); tau ~ cauchy(0, 5); z ~ std_normal(); y ~ normal(theta, sigma); }
-    """,
-    "kidiq": """
-        data { int N; vector[N] kid_score; vector[N] mom_iq; }
-        parameters { vector[2] beta; real<lower=0> sigma; }
-        model { sigma ~ cauchy(0, 2.5); kid_score ~ normal(beta[1] + beta[2] * mom_iq, sigma); }
-    """,
-    "ar5": """
-        data { int K; int T; vector[T] y; }
-        transformed data {
-            vector[T - K] later = y[K + 1:T];
-            matrix[T - K, K] lags;
-            for (lag in 1:K) lags[:, lag] = y[K + 1 - lag:T - lag];
-        }
-        parameters { real alpha; vector[K] beta; real<lower=0> sigma; }
-        model {
-            alpha ~ normal(0, 10); beta ~ normal(0, 10); sigma ~ cauchy(0, 2.5);
-            later ~ normal_id_glm(lags, alpha, beta, sigma);
-        }
     """,
     "garch": """
         data { int T; vector[T] y; real sigma1; }
@@ -52,14 +67,6 @@ MODELS = {
                                          normal_lpdf(y[n] | mu[2], sigma[2]));
         }
     """,
-    "gp_poisson": """
-        data { int N; array[N] real x; array[N] int k; }
-        parameters { real<lower=0> rho; real<lower=0> alpha; vector[N] z; }
-        transformed parameters {
-            vector[N] f = cholesky_decompose(add_diag(gp_exp_quad_cov(x, alpha, rho), 1e-10)) * z;
-        }
-        model { rho ~ gamma(25, 4); alpha ~ normal(0, 2); z ~ std_normal(); k ~ poisson_log(f); }
-    """,
     "hmm": """
         data { int N; vector[N] y; }
         parameters { simplex[2] theta1; simplex[2] theta2; positive_ordered[2] mu; }
@@ -78,19 +85,16 @@ MODELS = {
 }
 
 
-class Draws:
-    """Joins Stan's columns into arrays when they are asked for, which is after the timing."""
+def sampler(name, data, *, chains=4, draws=1000):
+    """No other sampler is asked for generated quantities, so they are left out.
 
-    def __init__(self, fit):
-        self._fit = fit
+    With `fast_math`, stanli reduces a normal regression to its sufficient statistics.
+    """
+    program = MODELS.get(ALL[name].model) or stan_program(name).split("generated quantities {")[0]
+    model = stanli.Model(stan_code=program, data=data, fast_math=True)
 
-    def __getitem__(self, name):
-        if name in self._fit.names:
-            return self._fit.draws(name)
-        labels = (each for each in self._fit.names if each.replace("[", ".").startswith(f"{name}."))
-        return np.stack([self._fit.draws(label) for label in labels], axis=-1)
+    def run(seed):
+        fit = model.sample(seed=seed, chains=chains, warmup=draws, samples=draws, refresh=0)
+        return {variable: fit.draws(variable) for variable in fit.variables}
 
-
-def sampler(name, data):
-    model = stanli.Model(stan_code=MODELS[name], data=data)
-    return lambda seed: Draws(model.sample(seed=seed, warmup=1000, samples=1000, refresh=0))
+    return run

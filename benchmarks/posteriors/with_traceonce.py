@@ -5,6 +5,7 @@ from scipy.integrate import odeint, solve_ivp
 
 import traceonce as to
 from benchmarks.posteriors import loop_ports
+from benchmarks.posteriors.catalogue import ALL
 from traceonce import prob
 from traceonce.prob import bijectors
 
@@ -259,6 +260,9 @@ MODELS = loop_ports.MODELS | {
 }
 
 
-def sampler(name, data, **options):
-    model = MODELS[name](**data)
-    return lambda seed: prob.sample_posterior(model, seed=seed, progress_bar=False, **options).draws
+def sampler(name, data, *, chains=4, draws=1000, is_reused=True):
+    model = MODELS[ALL[name].model](**data)
+    options = {"draws": draws, "warmup": draws, "chains": chains, "progress_bar": False}
+    if is_reused:  # The shortest trajectories compile all that a real run needs.
+        prob.sample_posterior(model, seed=0, max_tree_depth=1, **options)
+    return lambda seed: prob.sample_posterior(model, seed=seed, **options).draws

@@ -61,7 +61,7 @@ def _(data):
     from benchmarks.posteriors.with_traceonce import sampler
 
     warnings.simplefilter("ignore")
-    return lambda: sampler("eight_schools", data)(0)
+    return lambda: sampler("eight_schools", data, is_reused=False)(0)
 
 
 @nuts.contender("stanli")

@@ -134,6 +134,11 @@ class AbstractRun:
         self._unknown: list[Any] = []
         with without_effects():
             self.sites = run(steps, pins, self._placeholder)
+        # A shape may be known only once the model runs, as that of a solution that can end early.
+        for at, site in enumerate(self.sites):
+            if site.role is Role.OBSERVED and not self.is_settled(site.value):
+                unchecked = as_array(pins[site.name]).astype(site.value.dtype)
+                self.sites[at] = site._replace(value=unchecked)
 
     def _placeholder(self, name: str, distribution: Distribution) -> Any:
         shape = shape_of_draw(distribution)
