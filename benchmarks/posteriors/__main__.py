@@ -10,73 +10,14 @@ limit is counted as though it had finished then, with independent draws.
 """
 
 import argparse
-import importlib
-import multiprocessing
 import os
 import statistics
-import time
-import warnings
 from typing import NamedTuple
 
 from benchmarks.posteriors import accuracy, catalogue
+from benchmarks.posteriors.workers import CHAINS, DRAWS, Worker, over
 
 OURS, PEERS = "traceonce", ("stanli", "NumPyro")
-CHAINS, DRAWS = 4, 1000
-_COMPILE_LIMIT = 300
-
-
-def _serve(connection, sampler, name):
-    warnings.simplefilter("ignore")
-    module = importlib.import_module(f"benchmarks.posteriors.with_{sampler.lower()}")
-    run = module.sampler(name, catalogue.data(name), chains=CHAINS, draws=DRAWS)
-    connection.send(None)
-    while True:
-        seed, start = connection.recv(), time.perf_counter()
-        draws = run(seed)
-        connection.send((time.perf_counter() - start, accuracy.labelled(draws)))
-
-
-class Worker:
-    """One sampler on one posterior, in a process of its own, which starts to compile at once."""
-
-    def __init__(self, sampler, name):
-        context = multiprocessing.get_context("spawn")
-        self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, sampler, name), daemon=True)
-        self._process.start()
-        theirs.close()
-        self._problem = None
-
-    def _receive(self, limit):
-        try:
-            if self._connection.poll(limit):
-                return self._connection.recv()
-            self._problem = _over(limit)
-        except (EOFError, ConnectionError):
-            self._problem = "failed"
-        self._stop()
-        return None
-
-    def _stop(self):
-        self._process.kill()
-        self._process.join()
-
-    def wait_until_compiled(self):
-        self._receive(_COMPILE_LIMIT)
-
-    def runs(self, seeds, limit):
-        """The seconds and the draws of each run, or else a few words on why there are none."""
-        found = []
-        for seed in seeds:
-            if not self._problem:
-                self._connection.send(seed)
-                found.append(self._receive(limit))
-        self._stop()
-        return self._problem or found
-
-
-def _over(limit):
-    return f"over {limit:g} s"
 
 
 class Cell(NamedTuple):
@@ -113,7 +54,7 @@ def _ratio(cells, limit):
     """Ours over the best peer's, or None if there is nothing to compare."""
     peers = [cells[each] for each in PEERS if each in cells]
     best = max((cell.rate for cell in peers), default=0)
-    if not best and any(cell.text == _over(limit) for cell in peers):
+    if not best and any(cell.text == over(limit) for cell in peers):
         best = CHAINS * DRAWS / limit
     return cells[OURS].rate / best if best and OURS in cells else None
 
@@ -144,8 +85,8 @@ def _summary(title, ratios):
         return f"{title}: nothing to compare."
     least = min(known, key=known.get)
     text = (
-        f"{title}: {statistics.geometric_mean(known.values()):.2f}× by geometric mean over "
-        f"{len(known)}, and at least {known[least]:.2f}× ({least})."
+        f"{title}: {statistics.geometric_mean(known.values()):.2f} times by geometric mean over "
+        f"{len(known)}, and at least {known[least]:.2f} times ({least})."
     )
     for value, why in ((0, f"{OURS} is wrong or did not finish"), (None, "no peer is right")):
         if names := [name for name, ratio in ratios.items() if ratio == value]:
@@ -176,7 +117,7 @@ def main():
     for name, cells in _rows(options):
         ratios[name] = ratio = _ratio(cells, options.limit)
         texts = (cells[each].text if each in cells else "" for each in options.samplers)
-        print(f"| {name} | {' | '.join(texts)} | {f'{ratio:.1f}×' if ratio else ''} |", flush=True)
+        print(f"| {name} | {' | '.join(texts)} | {f'{ratio:.1f}' if ratio else ''} |", flush=True)
     print()
     groups = {"Loop for loop": catalogue.LOOP_PORTS, "Posteriors": catalogue.POSTERIORS}
     for title, group in groups.items():
