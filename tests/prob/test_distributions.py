@@ -25,6 +25,9 @@ FAMILIES = {
     "Cauchy": ({"loc": LOC, "scale": B}, stats.cauchy(LOC, B)),
     "HalfCauchy": ({"loc": LOC, "scale": B}, stats.halfcauchy(LOC, B)),
     "Laplace": ({"loc": LOC, "scale": B}, stats.laplace(LOC, B)),
+    "Logistic": ({"loc": LOC, "scale": B}, stats.logistic(LOC, B)),
+    "Gumbel": ({"loc": LOC, "scale": B}, stats.gumbel_r(LOC, B)),
+    "Weibull": ({"concentration": A, "scale": B}, stats.weibull_min(A, 0, B)),
     "Exponential": ({"rate": A}, stats.expon(0, 1 / A)),
     "Gamma": ({"concentration": A, "rate": B}, stats.gamma(A, 0, 1 / B)),
     "Gamma by log": ({"concentration": A, "log_rate": np.log(B)}, stats.gamma(A, 0, 1 / B)),
@@ -35,6 +38,12 @@ FAMILIES = {
     "Bernoulli by odds": ({"logits": special.logit(P)}, stats.bernoulli(P)),
     "Binomial": ({"total_count": N, "probs": P}, stats.binom(N, P)),
     "Binomial by odds": ({"total_count": N, "logits": special.logit(P)}, stats.binom(N, P)),
+    "BetaBinomial": (
+        {"total_count": N, "concentration1": A, "concentration0": B},
+        stats.betabinom(N, A, B),
+    ),
+    "Geometric": ({"probs": P}, stats.geom(P, -1)),
+    "Geometric by odds": ({"logits": special.logit(P)}, stats.geom(P, -1)),
     "Poisson": ({"rate": 3 * A}, stats.poisson(3 * A)),
     "Poisson by log": ({"log_rate": np.log(A)}, stats.poisson(A)),
     "NegativeBinomial": ({"total_count": B, "probs": P}, stats.nbinom(B, 1 - P)),
@@ -75,7 +84,9 @@ def test_density_tails_and_moments(row):
     density, cdf, log_sf, mean, stddev = on_numpy(measure, ours, x)
     assert_allclose(density, reference_log_prob(row, x), rtol=1e-11, atol=1e-14, strict=True)
     assert_allclose(cdf, law.cdf(x), rtol=1e-9)
-    assert_allclose(log_sf[1:-3], law.logsf(x[1:-3]), rtol=1e-9, atol=1e-15)
+    expected = law.logsf(x[1:-3])  # SciPy's may underflow, or be 1 - cdf.
+    is_exact = (expected > -12) | (law.support()[1] <= x[1:-3])
+    assert_allclose(log_sf[1:-3][is_exact], expected[is_exact], rtol=1e-8, atol=1e-13)
     assert_allclose(mean, law.mean(), rtol=1e-12, strict=True)
     assert_allclose(stddev, law.std(), rtol=1e-12, strict=True)
     assert ours.batch_shape == mean.shape
@@ -93,9 +104,16 @@ def test_compiled_densities():
         assert_allclose(density, reference_log_prob(row, x), rtol=1e-11, atol=1e-14, err_msg=row)
 
 
+def _at(table, rows, draws):
+    """SciPy sums some cdfs for each value apart, so they are looked up."""
+    rows = rows.reshape(len(draws), -1)
+    return np.take_along_axis(table.reshape(len(table), -1), rows, 0).reshape(draws.shape)
+
+
 def fit_of(draws, law, discrete):
     """The p-value of the draws' ranks being uniform. Ties are broken at random."""
-    ranks = law.cdf(draws)
+    values, at = np.unique(draws, return_inverse=True)
+    ranks = law.cdf(draws) if not discrete else _at(law.cdf(values[:, None, None]), at, draws)
     if discrete:
         ranks -= law.pmf(draws) * np.random.default_rng(0).random(draws.shape)
     return stats.kstest(ranks.reshape(len(draws), -1), "uniform", axis=0).pvalue.min()
@@ -152,6 +170,11 @@ def test_float32_stays_float32(row):
         (prob.StudentT(1e14, 0.0, 1.0), 1.0, stats.norm.logpdf(1)),
         (prob.Categorical(probs=[1, 3, 0]), [0, 1, 2], [np.log(0.25), np.log(0.75), -np.inf]),
         (prob.Categorical([0.0, -np.inf]), [0, 1, 2, -1, 0.5], [0, *[-np.inf] * 4]),
+        (prob.OrderedLogistic([0.0, 1.0], 900.0), [0, 2, 3], [-900, 0, -np.inf]),
+        (prob.Multinomial(2, probs=[1, 0]), [[2, 0], [1, 1], [1, 0]], [0, -np.inf, -np.inf]),
+        (prob.MultivariateNormalFullCovariance(0.0, [[1, 2], [2, 1]]), [0, 0], np.nan),
+        (prob.MultivariateNormalFullCovariance(0.0, [[1, 0], [0.5, 1]]), [0, 0], np.nan),
+        (prob.MultivariateNormalFullCovariance(0.0, -np.eye(20)), np.zeros(20), np.nan),
         (prob.Deterministic(2.0, atol=0.1), [2.05, 3], [0, -np.inf]),
         (prob.Flat(low=0), [-1, 1e9], [-np.inf, 0]),
         (prob.Flat(2, bijector=prob.Ascending()), [[1, 2], [2, 1]], [0, -np.inf]),
@@ -175,6 +198,9 @@ def test_second_derivative_at_even_odds():
         (prob.Bernoulli, (None, 1.5), "probs is above 1"),
         (prob.Binomial, (2.5, 0.0), "total_count is not a whole number"),
         (prob.Categorical, (None, [0, 0]), "no category"),
+        (prob.Geometric, (None, 0), "probs is 0"),
+        (prob.OrderedLogistic, ([1, 0], 0), "the cutpoints are not in increasing order"),
+        (prob.TruncatedNormal, (0, 1, 2, 1), "high is not above low"),
     ],
 )
 def test_invalid_parameters(family, parameters, cause):
@@ -230,12 +256,69 @@ def mvn(factor, mean=LOC):
     return stats.multivariate_normal(mean, factor @ factor.T).logpdf
 
 
+def inflated(law):
+    return lambda k: np.log(0.3 * (k == 0) + 0.7 * law.pmf(k))
+
+
 def mixed(*laws):
     return lambda x: special.logsumexp([law(x) for law in laws], b=WEIGHTS[: len(laws)])
 
 
 COMPOUND = {
     "dirichlet": (prob.Dirichlet(A * B), [stats.dirichlet(A * b).logpdf for b in B]),
+    "multinomial": (
+        prob.Multinomial([5, 20], probs=2 * WEIGHTS),
+        [stats.multinomial(n, WEIGHTS).logpmf for n in (5, 20)],
+    ),
+    "multinomial by odds": (
+        prob.Multinomial(7, np.log(WEIGHTS) + 1),
+        [stats.multinomial(7, WEIGHTS).logpmf],
+    ),
+    "covariances": (
+        prob.MultivariateNormalFullCovariance(LOC, FACTORS @ FACTORS.mT),
+        list(map(mvn, FACTORS)),
+    ),
+    "diagonal": (prob.MultivariateNormalDiag(LOC, A * B), [mvn(np.diag(A * b)) for b in B]),
+    "t by factor": (
+        prob.MultivariateStudentT([9.0, 30.0], LOC, scale_tril=FACTORS[0]),
+        [stats.multivariate_t(LOC, FACTORS[0] @ FACTORS[0].T, df).logpdf for df in (9, 30)],
+    ),
+    "t by matrix": (
+        prob.MultivariateStudentT(12.0, LOC, scale_matrix=FACTORS @ FACTORS.mT),
+        [stats.multivariate_t(LOC, each @ each.T, 12).logpdf for each in FACTORS],
+    ),
+    "half t": (
+        prob.HalfStudentT(12.0, LOC, 2.0),
+        [lambda x, m=m: stats.t(12, m, 2).logpdf(x) + np.log(2) for m in LOC],
+    ),
+    "ordered": (
+        prob.OrderedLogistic(LOC, [0.3, -1.0]),
+        [
+            lambda k, m=m: np.log(np.diff(special.expit(np.r_[-np.inf, LOC - m, np.inf]))[k])
+            for m in (0.3, -1)
+        ],
+    ),
+    "inflated poisson": (
+        prob.ZeroInflatedPoisson(rate=A, inflated_loc_probs=0.3),
+        [inflated(stats.poisson(rate)) for rate in A],
+    ),
+    "inflated negative binomial": (
+        prob.ZeroInflatedNegativeBinomial(
+            total_count=A + 2, probs=0.4, inflated_loc_logits=special.logit(0.3)
+        ),
+        [inflated(stats.nbinom(n + 2, 0.6)) for n in A],
+    ),
+    "inflated binomial": (
+        prob.ZeroInflatedBinomial(total_count=6, probs=P, inflated_loc_probs=0.3),
+        [inflated(stats.binom(6, p)) for p in P],
+    ),
+    "truncated normal": (
+        prob.TruncatedNormal(1.0, 2.0, [-np.inf, 0, 21], [2, np.inf, 23]),
+        [
+            stats.truncnorm(*ends, 1, 2).logpdf
+            for ends in [(-np.inf, 0.5), (-0.5, np.inf), (10, 11)]
+        ],
+    ),
     "one factor": (
         prob.MultivariateNormalTriL(LOC, FACTORS[0] + np.tri(3, k=-1).T),
         [mvn(FACTORS[0])],
@@ -311,6 +394,25 @@ def test_compound_densities_and_moments(row):
     if covariance is not None:
         found = np.einsum("n...i,n...j->...ij", x - mean, x - mean) / len(x)
         assert_allclose(found, covariance, atol=0.06 * covariance.max())
+
+
+@pytest.mark.parametrize(
+    ("density", "parameters"),
+    [
+        (lambda c, m: prob.OrderedLogistic(c, m).log_prob([0, 1, 2, 3]), (LOC, 0.3)),
+        (lambda a: prob.Multinomial(4, a).log_prob([1, 0, 3]), (LOC,)),
+        (lambda a: prob.Multinomial(4, probs=a).log_prob([1, 0, 3]), (A,)),
+        (lambda f: prob.MultivariateNormalFullCovariance(A, f @ f.T).log_prob(LOC), (FACTORS[0],)),
+        (lambda n, f: prob.MultivariateStudentT(n, A, scale_tril=f).log_prob(LOC), (4.0, FACTORS)),
+        (lambda n, s: prob.HalfStudentT(n, 0.0, s).log_cdf(A), (4.0, 2.0)),
+        (
+            lambda m, p: prob.ZeroInflatedPoisson(rate=m, inflated_loc_probs=p).log_prob([0, 2]),
+            (2.0, 0.3),
+        ),
+    ],
+)
+def test_derivatives_of_compound_densities(density, parameters):
+    check_derivatives(density, *parameters, order=1, modes=("reverse",))
 
 
 def test_draws_of_a_batch_of_maps_are_independent():

@@ -17,7 +17,7 @@ from traceonce.extend._nests import (
     tree_map,
     tree_unflatten,
 )
-from traceonce.extend._rules import apply_op, implements, rule_for
+from traceonce.extend._rules import apply_op, implements, rule_for, standard_formula
 from traceonce.extend._solvers import Objective, executor_map, pickle_function
 from traceonce.extend._staging import (
     call,
@@ -71,6 +71,7 @@ __all__ = [
     "require",
     "rule_for",
     "stage",
+    "standard_formula",
     "transact",
     "tree_children",
     "tree_flatten",

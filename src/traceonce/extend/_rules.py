@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,21 +14,25 @@ from traceonce._errors import GraphError
 from traceonce._frontend.capture.context import keep_off_disk
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, node_of, refusal
-from traceonce._ir.graph.core_ops import parameter
+from traceonce._ir.graph.core_ops import parameter, results
 from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import run
 from traceonce._ir.graph.node import Node, Op, new_trace
 from traceonce._ir.graph.types import ArrayType
-from traceonce._ir.ops.elementwise import Pointwise
+from traceonce._ir.ops.elementwise import Pointwise, equal, where
+from traceonce._ir.ops.linalg.factorizations import Cholesky
 from traceonce._ir.ops.shaping import broadcast_together
 from traceonce._numpy import registry
-from traceonce._numpy.values import error, extent, result, size_of
+from traceonce._numpy.values import as_array, error, extent, result, size_of
+from traceonce._scipy.stats.methods import in_standard_form
+from traceonce._scipy.stats.vectors import OF_VECTORS
 from traceonce.extend._staging import expect_trace
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 _OPS = {
     "advance": {"steps"},
+    "cholesky": set(),
     "conform": {"shape", "what"},
     "fingerprint": set(),
     "octets": {"width"},
@@ -98,6 +103,19 @@ def rule_for(function: Callable[..., Any] | str) -> Callable[..., Any]:
     return traced
 
 
+def standard_formula(distribution: str, method: str, /, *arguments: Any) -> Any:
+    """A method of a `scipy.stats` distribution, with no `loc` or `scale`, for use in a trace.
+
+    "logpdf" and "logpmf" check nothing and keep the dtype. "logcdf" and "logsf" do not underflow
+    where SciPy's do. The page on extending has the rest.
+    """
+    expect_trace("standard_formula")
+    formula = OF_VECTORS.get((distribution, method)) or in_standard_form(distribution, method)
+    if formula is None:
+        raise error(ValueError, f"there is no formula for scipy.stats.{distribution}.{method}")
+    return formula(*map(as_array, arguments))
+
+
 def apply_op(kind: str, /, *inputs: Any, **attributes: Any) -> Any:
     """Apply one of the few ops that NumPy has no name for, which the page on extending lists.
 
@@ -120,6 +138,9 @@ def apply_op(kind: str, /, *inputs: Any, **attributes: Any) -> Any:
 def _apply(kind: str, attributes: dict[str, Any], nodes: list[Node]) -> Node:
     op = Op.kinds[kind](**{name: _as_attribute(value) for name, value in attributes.items()})
     try:
+        if isinstance(op, Cholesky):
+            factor, status = results(op(*nodes))
+            return where(*broadcast_together(equal(status, 0), factor), math.nan)
         return op(*(broadcast_together(*nodes) if isinstance(op, Pointwise) else nodes))
     except GraphError as misuse:
         raise error(TypeError, str(misuse)) from None

@@ -7,6 +7,12 @@ and `_staging.py`, by which a method that is called outside a trace runs compile
 
 from traceonce.prob import bijectors
 from traceonce.prob._distributions.base import Distribution
+from traceonce.prob._distributions.bounded import (
+    Censored,
+    Truncated,
+    TruncatedCauchy,
+    TruncatedNormal,
+)
 from traceonce.prob._distributions.composite import (
     Independent,
     MixtureSameFamily,
@@ -18,28 +24,48 @@ from traceonce.prob._distributions.continuous import (
     Cauchy,
     Exponential,
     Gamma,
+    Gumbel,
     HalfCauchy,
     HalfNormal,
+    HalfStudentT,
     InverseGamma,
     Laplace,
+    Logistic,
     LogNormal,
     Normal,
     StudentT,
     Uniform,
+    Weibull,
 )
 from traceonce.prob._distributions.discrete import (
     Bernoulli,
+    BetaBinomial,
     Binomial,
     Categorical,
+    Geometric,
     NegativeBinomial,
+    OrderedLogistic,
     Poisson,
 )
+from traceonce.prob._distributions.divergences import kl_divergence
 from traceonce.prob._distributions.improper import Deterministic, Factor, Flat
+from traceonce.prob._distributions.inflated import (
+    Inflated,
+    ZeroInflatedBinomial,
+    ZeroInflatedNegativeBinomial,
+    ZeroInflatedPoisson,
+)
+from traceonce.prob._distributions.markov import HiddenMarkovModel
 from traceonce.prob._distributions.multivariate import (
     CholeskyLKJ,
     Dirichlet,
+    Multinomial,
+    MultivariateNormalDiag,
+    MultivariateNormalFullCovariance,
     MultivariateNormalTriL,
+    MultivariateStudentT,
 )
+from traceonce.prob._distributions.supports import Integers, Interval
 from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
 from traceonce.prob._mcmc.sampling import sample_chain, sample_posterior
 from traceonce.prob._models.joint import JointDistribution
@@ -66,10 +92,12 @@ __all__ = [
     "Ascending",
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Bijector",
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Censored",
     "Chain",
     "CholeskyLKJ",
     "CorrelationCholesky",
@@ -83,10 +111,17 @@ __all__ = [
     "Fit",
     "Flat",
     "Gamma",
+    "Geometric",
+    "Gumbel",
     "HalfCauchy",
     "HalfNormal",
+    "HalfStudentT",
+    "HiddenMarkovModel",
     "Identity",
     "Independent",
+    "Inflated",
+    "Integers",
+    "Interval",
     "InverseGamma",
     "Invert",
     "IteratedSigmoidCentered",
@@ -94,10 +129,16 @@ __all__ = [
     "Laplace",
     "Log",
     "LogNormal",
+    "Logistic",
     "MixtureSameFamily",
+    "Multinomial",
+    "MultivariateNormalDiag",
+    "MultivariateNormalFullCovariance",
     "MultivariateNormalTriL",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "Normal",
+    "OrderedLogistic",
     "Poisson",
     "Sample",
     "Scale",
@@ -109,8 +150,16 @@ __all__ = [
     "StudentT",
     "Tanh",
     "TransformedDistribution",
+    "Truncated",
+    "TruncatedCauchy",
+    "TruncatedNormal",
     "Uniform",
+    "Weibull",
+    "ZeroInflatedBinomial",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
     "bijectors",
+    "kl_divergence",
     "sample_chain",
     "sample_posterior",
 ]

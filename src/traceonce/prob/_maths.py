@@ -32,6 +32,30 @@ gammaln, betaln, expit, log_expit, xlogy, xlog1py = (
 )
 
 
+digamma, log_betainc = (functools.partial(_special, name) for name in ("digamma", "log_betainc"))
+
+
+def cholesky(matrix: Any) -> Any:
+    """NaN for a matrix that is not positive definite, so that a sampler rejects it and goes on."""
+    return apply_op("cholesky", matrix)
+
+
+def log1m_exp(x: Any) -> Any:
+    """`log(1 - exp(x))`, with all its digits at both ends."""
+    return np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def log_sub_exp(larger: Any, smaller: Any) -> Any:
+    """`log(exp(larger) - exp(smaller))`. A difference that rounds below zero counts as zero."""
+    gap = smaller - larger
+    return np.where(smaller == -np.inf, larger, larger + log1m_exp(np.where(gap > 0, 0, gap)))
+
+
+def log_add_exp(a: Any, b: Any) -> Any:
+    """`np.logaddexp`, in which a term of zero has no say in the derivatives."""
+    return np.where(a == -np.inf, b, np.where(b == -np.inf, a, np.logaddexp(a, b)))
+
+
 def multiply_no_nan(count: Any, logarithm: Any) -> Any:
     """A product in which a count of zero outweighs the logarithm of zero."""
     return np.where((count == 0) & np.isinf(logarithm), 0, count * logarithm)

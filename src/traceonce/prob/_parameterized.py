@@ -128,6 +128,11 @@ def given(**parameters: Any) -> dict[str, Any]:
     return {key: value for key, value in parameters.items() if value is not None}
 
 
+def bound(value: Any, infinity: float) -> Any:
+    """A bound, or None if it is plainly at that infinity."""
+    return None if type(value) in (float, np.float64) and value == infinity else value
+
+
 def one_of(family: str, **parameters: Any) -> dict[str, Any]:
     """Of two ways to give a parameter, the one that was used."""
     if len(chosen := given(**parameters)) != 1:

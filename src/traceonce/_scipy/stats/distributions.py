@@ -20,7 +20,6 @@ from traceonce._ir.ops.elementwise import (
     erfc,
     exp,
     expm1,
-    hypot,
     log,
     log1p,
     maximum,
@@ -32,13 +31,23 @@ from traceonce._ir.ops.elementwise import (
 )
 from traceonce._scipy.special.functions import Formula, f_lower_tail, f_upper_tail
 from traceonce._scipy.special.ops.bessel import i0, i0e
-from traceonce._scipy.special.ops.gamma import betaln, cospi, gammaln, is_whole, log_poisson, sinpi
+from traceonce._scipy.special.ops.gamma import (
+    betaln,
+    cospi,
+    gammaln,
+    is_whole,
+    log_poch,
+    log_poisson,
+    sinpi,
+)
 from traceonce._scipy.special.ops.gaussian import erfcinv, erfinv, log_ndtr, ndtr, ndtri
 from traceonce._scipy.special.ops.incomplete_beta import (
     betainc,
     betaincc,
     betainccinv,
     betaincinv,
+    log_betainc,
+    log_stdtr,
     log_student_density,
     stdtr,
     stdtrit,
@@ -48,8 +57,17 @@ from traceonce._scipy.special.ops.incomplete_gamma import (
     gammaincc,
     gammainccinv,
     gammaincinv,
+    log_gammainc,
+    log_gammaincc,
 )
-from traceonce._scipy.special.ops.logarithmic import expit, log_expit, logit, xlog1py, xlogy
+from traceonce._scipy.special.ops.logarithmic import (
+    expit,
+    log1p_square,
+    log_expit,
+    logit,
+    xlog1py,
+    xlogy,
+)
 
 INF, PI = math.inf, math.pi
 LOG_TWO, ROOT_TWO, LOG_ROOT_TWO_PI = math.log(2), math.sqrt(2), math.log(2 * PI) / 2
@@ -80,19 +98,30 @@ class StandardForm(NamedTuple):
     """Whether the density is zero at the ends of the support, whatever its formula gives."""
     in_powers: Formula | None = None
     """The mass as a product, for its derivatives where a parameter at its limit makes it 0."""
+    log_coefficient: Formula | None = None
+    """The log of the factor of the mass that is free of the last shape parameter."""
+    far_logcdf: Formula | None = None
+    far_logsf: Formula | None = None
+    """The logs of the tails, where SciPy's underflow. Its rules keep its answer, and skip these."""
 
 
 def _symmetric(
     shapes: str, logpdf: Formula, cdf: Formula, ppf: Formula, logcdf: Formula | None = None
 ) -> StandardForm:
-    def mirrored(formula: Formula) -> Formula:
-        return lambda x, *shapes: formula(-x, *shapes)
-
     def isf(q: Node, *shapes: Node) -> Node:
         return 0 - ppf(q, *shapes)
 
-    logsf = logcdf and mirrored(logcdf)
-    return StandardForm(shapes, (-INF, INF), logpdf, cdf, mirrored(cdf), ppf, isf, logcdf, logsf)
+    logsf = logcdf and _mirrored(logcdf)
+    return StandardForm(shapes, (-INF, INF), logpdf, cdf, _mirrored(cdf), ppf, isf, logcdf, logsf)
+
+
+def _mirrored(formula: Formula) -> Formula:
+    return lambda x, *shapes: formula(-x, *shapes)
+
+
+def _with_far_tails(form: StandardForm, logcdf: Formula) -> StandardForm:
+    """For a symmetric distribution."""
+    return form._replace(far_logcdf=logcdf, far_logsf=_mirrored(logcdf))
 
 
 def _by_hazard(
@@ -112,7 +141,7 @@ def _by_hazard(
 
 
 def _log_normal_density(x: Node) -> Node:
-    return -0.5 * x * x - LOG_ROOT_TWO_PI
+    return -0.5 * (x * x) - LOG_ROOT_TWO_PI
 
 
 def _log_gamma_density(x: Node, a: Node) -> Node:
@@ -129,6 +158,10 @@ def _f_quantile(inverse: Formula, mirror: Formula) -> Formula:
     return lambda p, m, n: n * inverse(m / 2, n / 2, p) / (m * mirror(n / 2, m / 2, p))
 
 
+def _log1m_exp(x: Node) -> Node:
+    return where(x < -LOG_TWO, log1p(-exp(x)), log(-expm1(x)))
+
+
 def _log_normal_mass(low: Node, high: Node) -> Node:
     """The log of the normal mass of an interval, from the side where the CDF is small."""
     low, high = where(low > 0, -high, low), where(low > 0, -low, high)
@@ -143,6 +176,10 @@ def _log_binomial(k: Node, n: Node, p: Node) -> Node:
 
 def _log_choose(n: Node, k: Node) -> Node:
     return -log1p(n) - betaln(n - k + 1, k + 1)
+
+
+def _log_multichoose(k: Node, n: Node) -> Node:
+    return log_poch(n, k) - gammaln(k + 1)
 
 
 def _log_von_mises_density(x: Node, kappa: Node) -> Node:
@@ -164,23 +201,29 @@ def _is_count(n: Node) -> Node:
 
 CONTINUOUS = {
     "norm": _symmetric("", _log_normal_density, ndtr, ndtri, log_ndtr),
-    "t": _symmetric(
-        "df",
-        lambda x, df: log_student_density(df, x),
-        lambda x, df: stdtr(df, x),
-        lambda p, df: stdtrit(df, p),
+    "t": _with_far_tails(
+        _symmetric(
+            "df",
+            lambda x, df: log_student_density(df, x),
+            lambda x, df: stdtr(df, x),
+            lambda p, df: stdtrit(df, p),
+        ),
+        lambda x, df: log_stdtr(df, x),
     ),
     "cauchy": _symmetric(
         "",
-        lambda x: -2 * log(hypot(x, 1)) - math.log(PI),
+        lambda x: -log1p_square(x) - math.log(PI),
         lambda x: arctan2(1, -x) / PI,
         lambda p: -cospi(p) / sinpi(p),
     ),
-    "laplace": _symmetric(
-        "",
-        lambda x: -absolute(x) - LOG_TWO,
-        lambda x: where(x > 0, 1 - 0.5 * exp(-x), 0.5 * exp(x)),
-        lambda p: where(p > 0.5, -log(2 * (1 - p)), log(2 * p)),
+    "laplace": _with_far_tails(
+        _symmetric(
+            "",
+            lambda x: -absolute(x) - LOG_TWO,
+            lambda x: where(x > 0, 1 - 0.5 * exp(-x), 0.5 * exp(x)),
+            lambda p: where(p > 0.5, -log(2 * (1 - p)), log(2 * p)),
+        ),
+        lambda x: where(x > 0, log1p(-0.5 * exp(-x)), x - LOG_TWO),
     ),
     "logistic": _symmetric("", lambda x: log_expit(x) + log_expit(-x), expit, logit, log_expit),
     "uniform": StandardForm(
@@ -221,6 +264,7 @@ CONTINUOUS = {
         ppf=lambda p: -log(-log(p)),
         isf=lambda q: -log(-log1p(-q)),
         logcdf=lambda x: -exp(-x),
+        far_logsf=lambda x: where(x > 40, -x, _log1m_exp(-exp(-x))),
     ),
     "halfnorm": StandardForm(
         "",
@@ -230,11 +274,12 @@ CONTINUOUS = {
         sf=lambda x: erfc(x / ROOT_TWO),
         ppf=lambda p: ROOT_TWO * erfinv(p),
         isf=lambda q: ROOT_TWO * erfcinv(q),
+        far_logsf=lambda x: where(x < 1, log1p(-erf(x / ROOT_TWO)), log_ndtr(-x) + LOG_TWO),
     ),
     "halfcauchy": StandardForm(
         "",
         (0, INF),
-        lambda x: math.log(2 / PI) - 2 * log(hypot(x, 1)),
+        lambda x: math.log(2 / PI) - log1p_square(x),
         cdf=lambda x: 2 / PI * arctan(x),
         sf=lambda x: 2 / PI * arctan2(1, x),
         ppf=lambda p: sinpi(p / 2) / cospi(p / 2),
@@ -270,6 +315,8 @@ CONTINUOUS = {
         sf=lambda x, a: gammaincc(a, x),
         ppf=lambda p, a: gammaincinv(a, p),
         isf=lambda q, a: gammainccinv(a, q),
+        far_logcdf=lambda x, a: log_gammainc(a, x),
+        far_logsf=lambda x, a: log_gammaincc(a, x),
     ),
     "chi2": StandardForm(
         "df",
@@ -288,6 +335,8 @@ CONTINUOUS = {
         sf=lambda x, a: gammainc(a, 1 / x),
         ppf=lambda p, a: 1 / gammainccinv(a, p),
         isf=lambda q, a: 1 / gammaincinv(a, q),
+        far_logcdf=lambda x, a: log_gammaincc(a, 1 / x),
+        far_logsf=lambda x, a: log_gammainc(a, 1 / x),
         is_open=True,
     ),
     "beta": StandardForm(
@@ -298,6 +347,8 @@ CONTINUOUS = {
         sf=lambda x, a, b: betaincc(a, b, x),
         ppf=lambda p, a, b: betaincinv(a, b, p),
         isf=lambda q, a, b: betainccinv(a, b, q),
+        far_logcdf=lambda x, a, b: log_betainc(a, b, x, 1 - x),
+        far_logsf=lambda x, a, b: log_betainc(b, a, 1 - x, x),
     ),
     "f": StandardForm(
         "dfn dfd",
@@ -325,6 +376,8 @@ DISCRETE = {
         sf=lambda k, mu: gammainc(k + 1, mu),
         is_valid=lambda mu: mu >= 0,
         in_powers=lambda k, mu: power(mu, k) * exp(-mu - gammaln(k + 1)),
+        far_logcdf=lambda k, mu: log_gammaincc(k + 1, mu),
+        far_logsf=lambda k, mu: log_gammainc(k + 1, mu),
     ),
     "bernoulli": StandardForm(
         "p",
@@ -343,6 +396,9 @@ DISCRETE = {
         sf=lambda k, n, p: betainc(k + 1, n - k, p),
         is_valid=lambda n, p: _is_count(n) & _is_probability(p),
         in_powers=lambda k, n, p: _trials(_log_choose(n, k), p, k, n - k),
+        log_coefficient=lambda k, n: _log_choose(n, k),
+        far_logcdf=lambda k, n, p: log_betainc(n - k, k + 1, 1 - p, p),
+        far_logsf=lambda k, n, p: log_betainc(k + 1, n - k, p, 1 - p),
     ),
     "nbinom": StandardForm(
         "n p",
@@ -351,7 +407,10 @@ DISCRETE = {
         cdf=lambda k, n, p: betainc(n, k + 1, p),
         sf=lambda k, n, p: betaincc(n, k + 1, p),
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
-        in_powers=lambda k, n, p: _trials(-log(n + k) - betaln(n, k + 1), p, n, k),
+        in_powers=lambda k, n, p: _trials(_log_multichoose(k, n), p, n, k),
+        log_coefficient=_log_multichoose,
+        far_logcdf=lambda k, n, p: log_betainc(n, k + 1, p, 1 - p),
+        far_logsf=lambda k, n, p: log_betainc(k + 1, n, 1 - p, p),
     ),
     "geom": StandardForm(
         "p",

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import equal, exp, floor, log, log1p, where
 from traceonce._numpy.registry import implements, unsupported, when_imported
@@ -78,8 +79,12 @@ def _log_tail(own: Formula, other: Formula) -> Formula:
     return lambda *given: where(own(*given) < 0.5, log(own(*given)), log1p(-other(*given)))
 
 
-def _methods(name: str) -> dict[str, Callable[[_LocScale, Node], Node]]:
+def _methods(name: str, *, far: bool = False) -> dict[str, Callable[[_LocScale, Node], Node]]:
     form, density = _FORMS[name], "pmf" if name in DISCRETE else "pdf"
+    if far:
+        form = form._replace(
+            logcdf=form.far_logcdf or form.logcdf, logsf=form.far_logsf or form.logsf
+        )
     methods: dict[str, Callable[[_LocScale, Node], Node]] = {
         density: _LocScale.density,
         f"log{density}": _LocScale.log_density,
@@ -99,6 +104,23 @@ def _methods(name: str) -> dict[str, Callable[[_LocScale, Node], Node]]:
         methods["ppf"] = functools.partial(_LocScale.quantile, formula=form.ppf, upper=False)
         methods["isf"] = functools.partial(_LocScale.quantile, formula=form.isf, upper=True)
     return methods
+
+
+def in_standard_form(name: str, method: str) -> Callable[..., Any] | None:
+    """A formula as a function of traced arrays, for `extend.standard_formula`."""
+    if (form := _FORMS.get(name)) is None:
+        return None
+    is_density = method == ("logpmf" if name in DISCRETE else "logpdf")
+    if is_density or method == "log_coefficient":
+        bare = form.logpdf if is_density else form.log_coefficient
+        return on_arrays(bare) if bare else None
+    if (formula := _methods(name, far=True).get(method)) is None:
+        return None
+
+    def standard(x: Node, *shapes: Node) -> Node:
+        return formula(_LocScale(name, *shapes, constant(0.0), constant(1.0)), x)
+
+    return lambda *values: on_arrays(standard)(*map(wide, values))
 
 
 @functools.cache

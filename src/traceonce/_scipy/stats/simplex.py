@@ -10,11 +10,9 @@ from traceonce._ir.graph.types import FLOAT32, FLOAT64
 from traceonce._numpy.composing import arange, checked, conformed
 from traceonce._numpy.registry import is_at_least, unsupported
 from traceonce._numpy.values import as_array, error
-from traceonce._scipy.special.functions import on_arrays, real, wide
-from traceonce._scipy.special.ops import gamma, logarithmic
+from traceonce._scipy.special.functions import real, wide
 from traceonce._scipy.stats.multivariate import Frozen, register, squeezed
-
-_gammaln, _xlogy = on_arrays(gamma.gammaln), on_arrays(logarithmic.xlogy)
+from traceonce._scipy.stats.vectors import log_dirichlet, log_multinomial
 
 
 class FrozenDirichlet(Frozen):
@@ -47,8 +45,7 @@ class FrozenDirichlet(Frozen):
             ),
             "The input vector 'x' must lie within the normal simplex": abs(x.sum(0) - 1.0) > 1e-9,
         }
-        log_beta = _gammaln(self.alpha).sum() - _gammaln(self.alpha.sum())
-        value = _xlogy(alpha - 1, x).sum(0) - log_beta
+        value = log_dirichlet(x.T, self.alpha)
         for message, is_faulty in faults.items():
             value = checked(value, ~is_faulty, ValueError, message)
         return squeezed(as_array(value))
@@ -79,8 +76,7 @@ class FrozenMultinomial(Frozen):
         x = conformed(x, shape, "Size of each quantile should be size of p")
         counts = x.astype(int)
         is_outside = ((counts != x) | (counts < 0)).any(-1) | (counts.sum(-1) != self.n)
-        terms = _xlogy(counts, self.p) - _gammaln(counts + 1)
-        value = np.where(is_outside, -np.inf, _gammaln(self.n + 1) + terms.sum(-1))
+        value = np.where(is_outside, -np.inf, log_multinomial(counts, self.p))
         return np.where(self.npcond, np.nan, value)
 
     def pmf(self, x: Any) -> Any:

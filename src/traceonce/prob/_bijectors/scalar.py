@@ -120,6 +120,34 @@ class Sigmoid(Bijector):
         return np.log(self.high - self.low) + _log_logistic_slope(x)
 
 
+class Between(Bijector):
+    """Onto intervals of which any may lack an end, so that each needs a map of its own kind."""
+
+    low: Any
+    high: Any
+    _RANKS: ClassVar = {"low": 0, "high": 0}
+
+    def __init__(self, low: Any, high: Any) -> None:
+        super().__init__(low=low, high=high)
+
+    def _by_kind(self, both: Any, from_low: Any, from_high: Any, neither: Any) -> Any:
+        has_low, has_high = self.low != -np.inf, self.high != np.inf
+        return np.where(
+            has_low, np.where(has_high, both, from_low), np.where(has_high, from_high, neither)
+        )
+
+    def _forward(self, x: Any) -> Any:
+        inside = Sigmoid(self.low, self.high)._forward(x)
+        return self._by_kind(inside, self.low + np.exp(x), self.high - np.exp(x), x)
+
+    def _inverse(self, y: Any) -> Any:
+        inside = Sigmoid(self.low, self.high)._inverse(y)
+        return self._by_kind(inside, np.log(y - self.low), np.log(self.high - y), y)
+
+    def _log_det(self, x: Any) -> Any:
+        return self._by_kind(Sigmoid(self.low, self.high)._log_det(x), x, x, 0)
+
+
 class Tanh(Bijector):
     """`y = tanh(x)`, onto the interval from -1 to 1."""
 

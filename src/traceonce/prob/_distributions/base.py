@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
-from traceonce.extend import as_array, error, require, rule_for
+from traceonce.extend import as_array, error, require
 from traceonce.prob._bijectors.base import Bijector
+from traceonce.prob._distributions.inversion import inverse_of_tails
 from traceonce.prob._distributions.supports import REAL, Support, Violation, anywhere
 from traceonce.prob._maths import (
     Shape,
@@ -99,21 +101,19 @@ class Distribution(Parameterized):
 
     def log_cdf(self, value: Any) -> Any:
         """The log of `cdf`."""
-        return staged(_tail, self, self._operand(value), "logcdf")
+        return staged(_tail, self, self._operand(value), "log_cdf")
 
     def survival_function(self, value: Any) -> Any:
         """The probability of more than `value`."""
-        return staged(_tail, self, self._operand(value), "sf")
+        return staged(_tail, self, self._operand(value), "survival_function")
 
     def log_survival_function(self, value: Any) -> Any:
         """The log of `survival_function`."""
-        return staged(_tail, self, self._operand(value), "logsf")
+        return staged(_tail, self, self._operand(value), "log_survival_function")
 
     def quantile(self, value: Any) -> Any:
-        """The inverse of `cdf`, for a continuous distribution."""
-        if self.support.is_discrete:
-            raise self._lacks("quantile")
-        return staged(_tail, self, self._operand(value), "ppf")
+        """The least number at which `cdf` reaches `value`. It is a float, even for counts."""
+        return staged(_quantile, self, self._operand(value))
 
     def mean(self) -> Any:
         """The mean. As for all moments, it is inf if it diverges, and NaN if it is undefined."""
@@ -133,15 +133,31 @@ class Distribution(Parameterized):
             raise self._lacks("covariance")
         return staged(_statistic, self, "covariance")
 
+    def mode(self) -> Any:
+        """Where the density or the mass is greatest."""
+        return staged(_statistic, self, "mode")
+
+    def entropy(self) -> Any:
+        """The mean of `-log_prob`, in nats."""
+        return staged(_statistic, self, "entropy")
+
+    def kl_divergence(self, other: Distribution) -> Any:
+        """The mean of `self.log_prob - other.log_prob` over this one's draws, in closed form."""
+        return staged(_kl_divergence, self, expect_distribution(other, "the other of a divergence"))
+
+    def cross_entropy(self, other: Distribution) -> Any:
+        """The mean of `-other.log_prob` over this one's draws."""
+        return self.entropy() + self.kl_divergence(other)
+
     # What a family supplies. These run on a traced copy, and may assume valid parameters.
 
     def _terms(self, x: Any) -> Terms:
         """The additive terms of the log density, not broadcast, for `x` in the support."""
-        raise NotImplementedError
+        raise self._lacks("log_prob")
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         """One event for each element of `shape`, which the batch broadcasts to."""
-        raise NotImplementedError
+        raise self._lacks("sample")
 
     def _mean(self) -> Any:
         raise self._lacks("mean")
@@ -152,9 +168,26 @@ class Distribution(Parameterized):
     def _covariance(self) -> Any:
         raise self._lacks("covariance")
 
-    def _in_scipy(self) -> tuple[Any, ...]:
-        """Its name in `scipy.stats`, and then its arguments there."""
+    def _mode(self) -> Any:
+        raise self._lacks("mode")
+
+    def _entropy(self) -> Any:
+        raise self._lacks("entropy")
+
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        """The log of the mass above any `x`, or of the rest. It must not underflow."""
         raise self._lacks("cdf")
+
+    def _tail(self, x: Any, *, upper: bool) -> Any:
+        return np.exp(self._log_tail(x, upper=upper))
+
+    def _closed_quantile(self, mass: Any, *, upper: bool) -> Any:
+        """The inverse of `_tail`, or None if it has no formula."""
+        return None
+
+    def _inverse(self, log_lower: Any, log_upper: Any) -> Any:
+        """The inverse of `_log_tail`. Both tails are given, since the smaller has the digits."""
+        return inverse_of_tails(self, log_lower, log_upper)
 
     def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
         """What can be wrong with the parameters. Draws need less: a scale of zero gives a point."""
@@ -231,6 +264,33 @@ class Distribution(Parameterized):
         return error(NotImplementedError, f"{self._label} has no formula for its {what}")
 
 
+def expect_distribution(value: Any, what: str) -> Distribution:
+    if not isinstance(value, Distribution):
+        raise error(TypeError, f"{what} must be a distribution, not {value!r}")
+    return value
+
+
+def named_after(inner: Distribution, options: Options) -> Options:
+    return {"name": inner.name, **options}
+
+
+DIVERGENCES: dict[tuple[type, type], Callable[[Any, Any], Any]] = {}
+"""The formula for each pair of families, which `divergences.py` fills in."""
+
+
+def divergence(p: Distribution, q: Distribution) -> Any:
+    """Of two traced distributions."""
+    for pair in itertools.product(type(p).__mro__, type(q).__mro__):
+        if pair in DIVERGENCES:
+            return DIVERGENCES[pair](p, q)
+    raise no_divergence(p, q)
+
+
+def no_divergence(p: Distribution, q: Distribution) -> Exception:
+    message = f"kl_divergence has no formula from {p._label} to {q._label}. Estimate it as the "
+    return error(NotImplementedError, f"{message}mean of p.log_prob(x) - q.log_prob(x) over draws")
+
+
 def _sample(distribution: Distribution, shape: Shape, key: Any) -> Any:
     traced = distribution._traced(distribution._float_dtype())
     return traced._sample(Generator(as_array(key)), (*shape, *traced.batch_shape))
@@ -243,19 +303,40 @@ def _log_prob(distribution: Distribution, value: Any) -> Any:
 
 def _tail(distribution: Distribution, value: Any, method: str) -> Any:
     traced, x = distribution._at(value)
-    name, *arguments = traced._in_scipy()
-    tail = rule_for(f"scipy.stats.{name}.{method}")(x, *arguments)
-    return traced._if_valid(tail.astype(x.dtype))[()]
+    formula = traced._log_tail if method.startswith("log") else traced._tail
+    return _like_events(traced, x, formula(x, upper=not method.endswith("cdf")))
+
+
+def _quantile(distribution: Distribution, value: Any) -> Any:
+    traced, p = distribution._at(value)
+    x = traced._closed_quantile(p, upper=False)
+    return _like_events(traced, p, traced._inverse(np.log(p), np.log1p(-p)) if x is None else x)
+
+
+def _like_events(traced: Distribution, x: Any, value: Any) -> Any:
+    value = np.where(np.isnan(x), np.nan, full(traced._events(x), value, x.dtype))
+    return traced._if_valid(value)[()]
 
 
 def _statistic(distribution: Distribution, which: str) -> Any:
     dtype = distribution._float_dtype()
     traced = distribution._traced(dtype)
-    formulas = {"mean": traced._mean, "variance": traced._variance}
-    event = traced.event_shape * (1 if which in formulas else 2)
-    value = full((*traced.batch_shape, *event), formulas.get(which, traced._covariance)(), dtype)
+    event = traced.event_shape * {"entropy": 0, "covariance": 2}.get(which, 1)
+    value = full((*traced.batch_shape, *event), getattr(traced, f"_{which}")(), dtype)
     value = traced._if_valid(value, len(event))
     if not traced.allow_nan_stats:
         message = f"the {which} of {traced._label} does not exist"
         value = require(value, ~np.isnan(value), ValueError, message)
     return value[()]
+
+
+def _kl_divergence(first: Distribution, second: Distribution) -> Any:
+    dtype = first._float_dtype(*second._arrays())
+    p, q = first._traced(dtype), second._traced(dtype)
+    message = f"{p._label} has the event shape {p.event_shape}, and {q._label} {q.event_shape}"
+    if len(p.event_shape) != len(q.event_shape):
+        raise error(ValueError, message)
+    for own, other in zip(p.event_shape, q.event_shape, strict=True):
+        require(None, own == other, ValueError, message)
+    value = full(broadcast_shapes(p.batch_shape, q.batch_shape), divergence(p, q), dtype)
+    return p._if_valid(q._if_valid(value))[()]

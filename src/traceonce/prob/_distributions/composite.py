@@ -10,7 +10,13 @@ import numpy as np
 
 from traceonce.extend import error
 from traceonce.prob._bijectors.base import Bijector, Invert, applied, expect_bijector
-from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.base import (
+    Distribution,
+    Options,
+    Terms,
+    expect_distribution,
+    named_after,
+)
 from traceonce.prob._distributions.discrete import Categorical, pick
 from traceonce.prob._distributions.multivariate import identity
 from traceonce.prob._distributions.supports import Arrays, Image, Support
@@ -25,16 +31,6 @@ from traceonce.prob._maths import (
     sum_last,
 )
 from traceonce.random import Generator
-
-
-def _expect_distribution(value: Any, what: str) -> Distribution:
-    if not isinstance(value, Distribution):
-        raise error(TypeError, f"{what} must be a distribution, not {value!r}")
-    return value
-
-
-def _named_after(inner: Distribution, options: Options) -> Options:
-    return {"name": inner.name, **options}
 
 
 class _Grouped(Distribution):
@@ -81,6 +77,12 @@ class _Grouped(Distribution):
     def _variance(self) -> Any:
         return self._inner._variance()
 
+    def _mode(self) -> Any:
+        return self._inner._mode()
+
+    def _entropy(self) -> Any:
+        return self._summed([self._inner._entropy()])[0]
+
     def _covariance(self) -> Any:
         if not self._group:
             return self._inner._covariance()
@@ -100,13 +102,13 @@ class Independent(_Grouped):
         reinterpreted_batch_ndims: int | None = None,
         **options: Unpack[Options],
     ) -> None:
-        rank = len(_expect_distribution(distribution, "the argument of Independent").batch_shape)
+        rank = len(expect_distribution(distribution, "the argument of Independent").batch_shape)
         count = max(rank - 1, 0) if reinterpreted_batch_ndims is None else reinterpreted_batch_ndims
         self.reinterpreted_batch_ndims = operator.index(count)
         if not 0 <= self.reinterpreted_batch_ndims <= rank:
             message = f"reinterpreted_batch_ndims is {count}, and {distribution._label} has the "
             raise error(ValueError, f"{message}batch shape {distribution.batch_shape}")
-        super().__init__(_named_after(distribution, options), distribution=distribution)
+        super().__init__(named_after(distribution, options), distribution=distribution)
 
     @property
     def _group(self) -> Shape:
@@ -122,9 +124,9 @@ class Sample(_Grouped):
     def __init__(
         self, distribution: Distribution, sample_shape: Any = (), **options: Unpack[Options]
     ) -> None:
-        _expect_distribution(distribution, "the argument of Sample")
+        expect_distribution(distribution, "the argument of Sample")
         self.sample_shape = as_shape(sample_shape, "sample_shape")
-        super().__init__(_named_after(distribution, options), distribution=distribution)
+        super().__init__(named_after(distribution, options), distribution=distribution)
 
     @property
     def _inner(self) -> Distribution:
@@ -150,12 +152,12 @@ class TransformedDistribution(Distribution):
     def __init__(
         self, distribution: Distribution, bijector: Bijector, **options: Unpack[Options]
     ) -> None:
-        _expect_distribution(distribution, "the first argument of TransformedDistribution")
+        expect_distribution(distribution, "the first argument of TransformedDistribution")
         expect_bijector(bijector, "the second argument of TransformedDistribution")
         bijector._with_event((*distribution.batch_shape, *distribution.event_shape))
         if (lacking := bijector.forward_min_event_ndims - len(distribution.event_shape)) > 0:
             distribution = Independent(distribution, lacking)
-        options = _named_after(distribution, options)
+        options = named_after(distribution, options)
         super().__init__(options, distribution=distribution, bijector=bijector)
 
     @property
@@ -195,6 +197,31 @@ class TransformedDistribution(Distribution):
         variance = self._in_full(self.distribution._variance())
         return variance * np.exp(2 * self.bijector._log_det(variance))
 
+    def _mode(self) -> Any:
+        if not self.bijector._is_affine:
+            raise self._lacks("mode")
+        return self.bijector._forward(self._in_full(self.distribution._mode()))
+
+    def _entropy(self) -> Any:
+        if self.support.is_discrete:
+            return self.distribution._entropy()
+        if not self.bijector._is_affine:
+            raise self._lacks("entropy")
+        volume = self.bijector._log_det_over(self._in_full(0), len(self.event_shape))
+        return self.distribution._entropy() + volume
+
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        if self.event_shape or self.support.is_discrete:
+            raise self._lacks("cdf")
+        (first, last), (low, high) = self.support._images_of_ends(), self.support._ends()
+        same, opposite = (
+            self.distribution._log_tail(self.bijector._inverse(x), upper=side)
+            for side in (upper, not upper)
+        )
+        at_low, at_high = (0, -np.inf) if upper else (-np.inf, 0)
+        inside = np.where(first < last, same, opposite)
+        return np.where(x >= high, at_high, np.where(x <= low, at_low, inside))
+
     def _in_full(self, moment: Any) -> Any:
         return full((*self.batch_shape, *self.distribution.event_shape), moment, self.dtype)
 
@@ -217,7 +244,7 @@ class MixtureSameFamily(Distribution):
         if not isinstance(mixture_distribution, Categorical):
             message = f"mixture_distribution must be a Categorical, not {mixture_distribution!r}"
             raise error(TypeError, message)
-        _expect_distribution(components_distribution, "components_distribution")
+        expect_distribution(components_distribution, "components_distribution")
         counts = (mixture_distribution._count, *components_distribution.batch_shape[-1:])
         if len(counts) < 2 or (set(map(type, counts)) == {int} and counts[0] != counts[1]):
             shape = components_distribution.batch_shape
@@ -252,6 +279,12 @@ class MixtureSameFamily(Distribution):
     def _terms(self, x: Any) -> Terms:
         each = self.components_distribution._masked(np.expand_dims(x, -len(self.event_shape) - 1))
         return (log_sum_exp(each + self._fitted(self.mixture_distribution._log_shares)),)
+
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        each = self.components_distribution._log_tail(x[..., None], upper=upper)
+        each = each + self._fitted(self.mixture_distribution._log_shares)
+        total = log_sum_exp(np.where(each == -np.inf, -np.inf, each))
+        return np.where(total == -np.inf, -np.inf, np.minimum(total, 0))
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         count = self._fitted(self.mixture_distribution._shares).shape[-1]

@@ -17,56 +17,60 @@ from traceonce.prob._distributions.supports import (
     Support,
     Violation,
 )
-from traceonce.prob._maths import Shape, betaln, expit, gammaln, log_expit, xlog1py, xlogy
+from traceonce.prob._distributions.tabulated import Tabulated
+from traceonce.prob._maths import Shape, betaln, digamma, expit, gammaln, log_betainc, log_expit
 from traceonce.prob._parameterized import one_of
 from traceonce.random import Generator
 
-LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+NORMAL_ENTROPY = (1 + math.log(2 * math.pi)) / 2
+_LOG_TWO = math.log(2)
 
 
-class _LocationScale(Distribution):
-    """`loc + scale * z`, for a `z` of a standard form."""
+class _LocationScale(Tabulated):
+    """`loc + scale * z`."""
 
     loc: Any
     scale: Any
     _DOMAINS: ClassVar = {"loc": REAL, "scale": POSITIVE}
-    _SCIPY_NAME: str
+    _standard_entropy: Any
 
     def __init__(self, loc: Any, scale: Any, **options: Unpack[Options]) -> None:
         super().__init__(options, loc=loc, scale=scale)
 
-    def _standard_terms(self, z: Any) -> tuple[Any, Any]:
-        """The part of its log density that varies with `z`, and the rest."""
-        raise NotImplementedError
-
     def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
         raise NotImplementedError
 
-    def _terms(self, x: Any) -> Terms:
+    def _standardized(self, x: Any) -> Any:
         # One division then serves every value, and the derivatives too.
-        varying, constant = self._standard_terms((x - self.loc) * (1 / self.scale))
-        return varying, constant - np.log(self.scale)
+        return (x - self.loc) * (1 / self.scale)
+
+    def _restored(self, z: Any) -> Any:
+        return self.loc + self.scale * z
+
+    def _terms(self, x: Any) -> Terms:
+        return self._formula("logpdf", self._standardized(x)), -np.log(self.scale)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
-        return self.loc + self.scale * self._standard_draw(rng, shape)
+        return self._restored(self._standard_draw(rng, shape))
 
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return self._SCIPY_NAME, self.loc, self.scale
+    def _mean(self) -> Any:
+        return self.loc
+
+    def _mode(self) -> Any:
+        return self.loc
+
+    def _entropy(self) -> Any:
+        return self._standard_entropy + np.log(self.scale)
 
 
 class Normal(_LocationScale):
     """The normal distribution, with mean `loc` and standard deviation `scale`."""
 
-    _SCIPY_NAME = "norm"
-
-    def _standard_terms(self, z: Any) -> tuple[Any, Any]:
-        return -0.5 * (z * z), -LOG_ROOT_TWO_PI
+    _FORM = "norm"
+    _standard_entropy = NORMAL_ENTROPY
 
     def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.standard_normal(shape)
-
-    def _mean(self) -> Any:
-        return self.loc
 
     def _variance(self) -> Any:
         return self.scale**2
@@ -78,13 +82,11 @@ class HalfNormal(_LocationScale):
     loc = 0.0
     support = NONNEGATIVE
     _DOMAINS: ClassVar = {"scale": POSITIVE}
-    _SCIPY_NAME = "halfnorm"
+    _FORM = "halfnorm"
+    _standard_entropy = NORMAL_ENTROPY - _LOG_TWO
 
     def __init__(self, scale: Any, **options: Unpack[Options]) -> None:
         Distribution.__init__(self, options, scale=scale)
-
-    def _standard_terms(self, z: Any) -> tuple[Any, Any]:
-        return -0.5 * (z * z), math.log(2) - LOG_ROOT_TWO_PI
 
     def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
         return abs(rng.standard_normal(shape))
@@ -96,46 +98,93 @@ class HalfNormal(_LocationScale):
         return self.scale**2 * (1 - 2 / math.pi)
 
 
-class StudentT(_LocationScale):
-    """Student's t with `df` degrees of freedom, shifted and scaled."""
-
+class _Student(_LocationScale):
     df: Any
     _DOMAINS: ClassVar = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
+    _FORM = "t"
 
     def __init__(self, df: Any, loc: Any, scale: Any, **options: Unpack[Options]) -> None:
         Distribution.__init__(self, options, df=df, loc=loc, scale=scale)
 
-    def _standard_terms(self, z: Any) -> tuple[Any, Any]:
-        varying = -0.5 * (self.df + 1) * _log1p_square(z * (1 / np.sqrt(self.df)))
-        return varying, -betaln(0.5 * self.df, 0.5) - 0.5 * np.log(self.df)
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return (self.df,)
+
+    @property
+    def _log_peak(self) -> Any:
+        """The standard t's log density at zero."""
+        return self._formula("logpdf", np.zeros_like(self.df))
+
+    @property
+    def _standard_entropy(self) -> Any:
+        half = self.df / 2
+        return (half + 0.5) * (digamma(half + 0.5) - digamma(half)) - self._log_peak
+
+
+class StudentT(_Student):
+    """Student's t with `df` degrees of freedom, shifted and scaled."""
 
     def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.standard_t(self.df, shape)
-
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "t", self.df, self.loc, self.scale
 
     def _mean(self) -> Any:
         return np.where(self.df > 1, self.loc, np.nan)
 
     def _variance(self) -> Any:
-        finite = self.scale**2 * self.df / (self.df - 2)
-        return np.where(self.df > 2, finite, np.where(self.df > 1, np.inf, np.nan))
+        return self.scale**2 * student_variance(self.df)
 
 
-def _log1p_square(z: Any) -> Any:
-    """`log(1 + z**2)`, also in tails so far out that the square would overflow."""
-    is_far = abs(z) > 1 / np.finfo(z.dtype).eps
-    return np.where(is_far, 2, 1).astype(z.dtype) * np.log1p(np.where(is_far, abs(z), z * z))
+def student_variance(df: Any) -> Any:
+    return np.where(df > 2, df / (df - 2), np.where(df > 1, np.inf, np.nan))
+
+
+class HalfStudentT(_Student):
+    """The half of a `StudentT` that lies above `loc`."""
+
+    @property
+    def support(self) -> Support:
+        return Interval(self.loc)
+
+    def _terms(self, x: Any) -> Terms:
+        varying, constant = super()._terms(x)
+        return varying, constant + _LOG_TWO
+
+    def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
+        return abs(rng.standard_t(self.df, shape))
+
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        z = self._standardized(x)
+        ratio = z * z / self.df
+        sides = (0.5, 1 / (1 + 1 / ratio)), (self.df / 2, 1 / (1 + ratio))
+        (a, share), (b, rest) = sides[::-1] if upper else sides
+        at_start, at_end = (0, -np.inf) if upper else (-np.inf, 0)
+        inside = log_betainc(a, b, share, rest)
+        return np.where(z <= 0, at_start, np.where(z == np.inf, at_end, inside))
+
+    _tail = Distribution._tail
+
+    def _closed_quantile(self, mass: Any, *, upper: bool) -> Any:
+        return None
+
+    def _offset(self) -> Any:
+        return 2 * np.exp(self._log_peak) * self.df / (self.df - 1)
+
+    def _mean(self) -> Any:
+        return np.where(self.df > 1, self._restored(self._offset()), np.inf)
+
+    def _variance(self) -> Any:
+        finite = self.scale**2 * (student_variance(self.df) - self._offset() ** 2)
+        return np.where(self.df > 2, finite, np.inf)
+
+    def _entropy(self) -> Any:
+        return super()._entropy() - _LOG_TWO
 
 
 class Cauchy(_LocationScale):
     """The Cauchy distribution, with median `loc` and quartiles `scale` away from it."""
 
-    _SCIPY_NAME = "cauchy"
-
-    def _standard_terms(self, z: Any) -> tuple[Any, Any]:
-        return -_log1p_square(z), -math.log(math.pi)
+    _FORM = "cauchy"
+    _standard_entropy = math.log(4 * math.pi)
 
     def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.standard_cauchy(shape)
@@ -149,14 +198,12 @@ class Cauchy(_LocationScale):
 class HalfCauchy(_LocationScale):
     """The half of a Cauchy distribution that lies above `loc`."""
 
-    _SCIPY_NAME = "halfcauchy"
+    _FORM = "halfcauchy"
+    _standard_entropy = math.log(2 * math.pi)
 
     @property
     def support(self) -> Support:
         return Interval(self.loc)
-
-    def _standard_terms(self, z: Any) -> tuple[Any, Any]:
-        return -_log1p_square(z), math.log(2 / math.pi)
 
     def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
         return abs(rng.standard_cauchy(shape))
@@ -170,34 +217,100 @@ class HalfCauchy(_LocationScale):
 class Laplace(_LocationScale):
     """Exponential with mean `scale` on both sides of `loc`."""
 
-    _SCIPY_NAME = "laplace"
-
-    def _standard_terms(self, z: Any) -> tuple[Any, Any]:
-        return -abs(z), -math.log(2)
+    _FORM = "laplace"
+    _standard_entropy = 1 + _LOG_TWO
 
     def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.laplace(size=shape)
-
-    def _mean(self) -> Any:
-        return self.loc
 
     def _variance(self) -> Any:
         return 2 * self.scale**2
 
 
-class LogNormal(Distribution):
+class Logistic(_LocationScale):
+    """The distribution whose cdf is the logistic function of `(x - loc) / scale`."""
+
+    _FORM = "logistic"
+    _standard_entropy = 2.0
+
+    def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
+        return rng.logistic(size=shape)
+
+    def _variance(self) -> Any:
+        return (math.pi * self.scale) ** 2 / 3
+
+
+class Gumbel(_LocationScale):
+    """The distribution of maxima whose cdf is `exp(-exp(-(x - loc) / scale))`."""
+
+    _FORM = "gumbel_r"
+    _standard_entropy = 1 + np.euler_gamma
+
+    def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
+        return rng.gumbel(size=shape)
+
+    def _mean(self) -> Any:
+        return self._restored(np.euler_gamma)
+
+    def _variance(self) -> Any:
+        return (math.pi * self.scale) ** 2 / 6
+
+
+class Weibull(_LocationScale):
+    """The lifetime whose survival function is `exp(-(x / scale)**concentration)`."""
+
+    concentration: Any
+    loc = 0.0
+    support = NONNEGATIVE
+    _DOMAINS: ClassVar = {"concentration": POSITIVE, "scale": POSITIVE}
+    _FORM = "weibull_min"
+
+    def __init__(self, concentration: Any, scale: Any, **options: Unpack[Options]) -> None:
+        Distribution.__init__(self, options, concentration=concentration, scale=scale)
+
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return (self.concentration,)
+
+    @property
+    def _standard_entropy(self) -> Any:
+        return np.euler_gamma * (1 - 1 / self.concentration) - np.log(self.concentration) + 1
+
+    def _standard_draw(self, rng: Generator, shape: Shape) -> Any:
+        return off_zero(rng.standard_exponential(shape) ** (1 / self.concentration), self.dtype)
+
+    def _mean(self) -> Any:
+        return self.scale * np.exp(gammaln(1 + 1 / self.concentration))
+
+    def _variance(self) -> Any:
+        first, second = (gammaln(1 + power / self.concentration) for power in (1, 2))
+        return self._mean() ** 2 * np.expm1(second - 2 * first)
+
+    def _mode(self) -> Any:
+        inverse = 1 / self.concentration
+        return np.where(inverse < 1, self.scale * (1 - inverse) ** inverse, 0)
+
+
+class LogNormal(Tabulated):
     """The exponential of `Normal(loc, scale)`."""
 
     loc: Any
     scale: Any
     support = POSITIVE
     _DOMAINS: ClassVar = {"loc": REAL, "scale": POSITIVE}
+    _FORM = "norm"
 
     def __init__(self, loc: Any, scale: Any, **options: Unpack[Options]) -> None:
         super().__init__(options, loc=loc, scale=scale)
 
+    def _standardized(self, x: Any) -> Any:
+        return (np.log(np.maximum(x, 0)) - self.loc) / self.scale
+
+    def _restored(self, z: Any) -> Any:
+        return np.exp(self.loc + self.scale * z)
+
     def _terms(self, x: Any) -> Terms:
-        return (*self._free_terms(np.log(x))[1], -np.log(x))
+        return (*Normal(self.loc, self.scale)._terms(np.log(x)), -np.log(x))
 
     def _free_terms(self, free: Any) -> tuple[Any, Terms]:
         return np.exp(free), Normal(self.loc, self.scale)._terms(free)
@@ -205,50 +318,77 @@ class LogNormal(Distribution):
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.lognormal(self.loc, self.scale, shape)
 
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "lognorm", self.scale, 0.0, np.exp(self.loc)
-
     def _mean(self) -> Any:
         return np.exp(self.loc + self.scale**2 / 2)
 
     def _variance(self) -> Any:
         return np.expm1(self.scale**2) * self._mean() ** 2
 
+    def _mode(self) -> Any:
+        return np.exp(self.loc - self.scale**2)
 
-class Exponential(Distribution):
-    """The waiting time at a constant `rate`."""
-
-    rate: Any
-    support = NONNEGATIVE
-    _DOMAINS: ClassVar = {"rate": POSITIVE}
-
-    def __init__(self, rate: Any, **options: Unpack[Options]) -> None:
-        super().__init__(options, rate=rate)
-
-    def _terms(self, x: Any) -> Terms:
-        return -self.rate * x, np.log(self.rate)
-
-    def _draw(self, rng: Generator, shape: Shape) -> Any:
-        return rng.standard_exponential(shape) / self.rate
-
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "expon", 0.0, 1 / self.rate
-
-    def _mean(self) -> Any:
-        return 1 / self.rate
-
-    def _variance(self) -> Any:
-        return 1 / self.rate**2
+    def _entropy(self) -> Any:
+        return Normal(self.loc, self.scale)._entropy() + self.loc
 
 
-class Gamma(Distribution):
-    """The gamma distribution, with mean `concentration / rate`. Give `rate` or `log_rate`."""
+class AtRate(Tabulated):
+    """A gamma distribution, `z / rate`."""
 
     concentration: Any
     rate: Any = None
     log_rate: Any = None
     support = NONNEGATIVE
+
+    @property
+    def _rate(self) -> Any:
+        return np.exp(self.log_rate) if self.rate is None else self.rate
+
+    @property
+    def _log_rate(self) -> Any:
+        return self.log_rate if self.rate is None else np.log(self.rate)
+
+    def _standardized(self, x: Any) -> Any:
+        return x * self._rate
+
+    def _restored(self, z: Any) -> Any:
+        return z / self._rate
+
+    def _terms(self, x: Any) -> Terms:
+        return self._formula("logpdf", self._standardized(x)), self._log_rate
+
+    def _mean(self) -> Any:
+        return self.concentration / self._rate
+
+    def _variance(self) -> Any:
+        return self.concentration / self._rate**2
+
+    def _mode(self) -> Any:
+        return np.maximum(self.concentration - 1, 0) / self._rate
+
+    def _entropy(self) -> Any:
+        a = self.concentration
+        return a + gammaln(a) + (1 - a) * digamma(a) - self._log_rate
+
+
+class Exponential(AtRate):
+    """The waiting time at a constant `rate`."""
+
+    concentration = 1.0
+    _DOMAINS: ClassVar = {"rate": POSITIVE}
+    _FORM = "expon"
+
+    def __init__(self, rate: Any, **options: Unpack[Options]) -> None:
+        super().__init__(options, rate=rate)
+
+    def _draw(self, rng: Generator, shape: Shape) -> Any:
+        return rng.standard_exponential(shape) / self.rate
+
+
+class Gamma(AtRate):
+    """The gamma distribution, with mean `concentration / rate`. Give `rate` or `log_rate`."""
+
     _DOMAINS: ClassVar = {"concentration": POSITIVE, "rate": POSITIVE, "log_rate": REAL}
+    _FORM = "gamma"
 
     def __init__(
         self, concentration: Any, rate: Any = None, log_rate: Any = None, **options: Unpack[Options]
@@ -257,30 +397,16 @@ class Gamma(Distribution):
         super().__init__(options, concentration=concentration, **rates)
 
     @property
-    def _rate(self) -> Any:
-        return np.exp(self.log_rate) if self.rate is None else self.rate
-
-    def _others(self, x: Any) -> Terms:
-        log_rate = self.log_rate if self.rate is None else np.log(self.rate)
-        return -self._rate * x, self.concentration * log_rate, -gammaln(self.concentration)
-
-    def _terms(self, x: Any) -> Terms:
-        return (xlogy(self.concentration - 1, x), *self._others(x))
+    def _shapes(self) -> tuple[Any, ...]:
+        return (self.concentration,)
 
     def _free_terms(self, free: Any) -> tuple[Any, Terms]:
-        return np.exp(free), (self.concentration * free, *self._others(np.exp(free)))
+        # The density of the logarithm, which stays finite where the value underflows.
+        x, a = np.exp(free), self.concentration
+        return x, (a * free - self._rate * x, a * self._log_rate - gammaln(a))
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return off_zero(rng.standard_gamma(self.concentration, shape) / self._rate, self.dtype)
-
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "gamma", self.concentration, 0.0, 1 / self._rate
-
-    def _mean(self) -> Any:
-        return self.concentration / self._rate
-
-    def _variance(self) -> Any:
-        return self.concentration / self._rate**2
 
 
 def off_zero(draws: Any, dtype: Any) -> Any:
@@ -288,29 +414,32 @@ def off_zero(draws: Any, dtype: Any) -> Any:
     return np.clip(draws, float(np.finfo(dtype).tiny), float(np.finfo(dtype).max))
 
 
-class InverseGamma(Distribution):
+class InverseGamma(_LocationScale):
     """The reciprocal of `Gamma(concentration, rate=scale)`."""
 
     concentration: Any
-    scale: Any
+    loc = 0.0
     support = POSITIVE
     _DOMAINS: ClassVar = {"concentration": POSITIVE, "scale": POSITIVE}
+    _FORM = "invgamma"
 
     def __init__(self, concentration: Any, scale: Any, **options: Unpack[Options]) -> None:
-        super().__init__(options, concentration=concentration, scale=scale)
+        Distribution.__init__(self, options, concentration=concentration, scale=scale)
 
-    def _terms(self, x: Any) -> Terms:
-        others = Gamma(self.concentration, self.scale)._others(1 / x)
-        return (-(self.concentration + 1) * np.log(x), *others)
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return (self.concentration,)
+
+    @property
+    def _standard_entropy(self) -> Any:
+        a = self.concentration
+        return a + gammaln(a) - (1 + a) * digamma(a)
 
     def _free_terms(self, free: Any) -> tuple[Any, Terms]:
         return np.exp(free), Gamma(self.concentration, self.scale)._free_terms(-free)[1]
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return off_zero(self.scale / rng.standard_gamma(self.concentration, shape), self.dtype)
-
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "invgamma", self.concentration, 0.0, self.scale
 
     def _mean(self) -> Any:
         return np.where(self.concentration > 1, self.scale / (self.concentration - 1), np.inf)
@@ -319,34 +448,38 @@ class InverseGamma(Distribution):
         excess = self.concentration - 2
         return np.where(excess > 0, self._mean() ** 2 / excess, np.inf)
 
+    def _mode(self) -> Any:
+        return self.scale / (self.concentration + 1)
 
-class Beta(Distribution):
+
+class Beta(Tabulated):
     """The beta distribution, with mean `concentration1 / (concentration1 + concentration0)`."""
 
     concentration1: Any
     concentration0: Any
     support = UNIT
     _DOMAINS: ClassVar = {"concentration1": POSITIVE, "concentration0": POSITIVE}
+    _FORM = "beta"
 
     def __init__(
         self, concentration1: Any, concentration0: Any, **options: Unpack[Options]
     ) -> None:
         super().__init__(options, concentration1=concentration1, concentration0=concentration0)
 
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return self.concentration1, self.concentration0
+
     def _terms(self, x: Any) -> Terms:
-        a, b = self.concentration1, self.concentration0
-        return xlogy(a - 1, x) + xlog1py(b - 1, -x), -betaln(a, b)
+        return (self._formula("logpdf", x),)
 
     def _free_terms(self, free: Any) -> tuple[Any, Terms]:
-        a, b = self.concentration1, self.concentration0
+        a, b = self._shapes
         return expit(free), (a * log_expit(free) + b * log_expit(-free), -betaln(a, b))
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         draws = off_zero(rng.beta(self.concentration1, self.concentration0, shape), self.dtype)
         return np.minimum(draws, 1 - float(np.finfo(self.dtype).epsneg))
-
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "beta", self.concentration1, self.concentration0
 
     def _mean(self) -> Any:
         return self.concentration1 / (self.concentration1 + self.concentration0)
@@ -355,13 +488,23 @@ class Beta(Distribution):
         total = self.concentration1 + self.concentration0
         return self._mean() * (self.concentration0 / total) / (total + 1)
 
+    def _mode(self) -> Any:
+        a, b = (np.maximum(each - 1, 0) for each in self._shapes)
+        return a / (a + b)
 
-class Uniform(Distribution):
+    def _entropy(self) -> Any:
+        a, b = self._shapes
+        own = (a - 1) * digamma(a) + (b - 1) * digamma(b)
+        return betaln(a, b) - own + (a + b - 2) * digamma(a + b)
+
+
+class Uniform(Tabulated):
     """Uniform from `low` to `high`."""
 
     low: Any
     high: Any
     _DOMAINS: ClassVar = {"low": REAL, "high": REAL}
+    _FORM = "uniform"
 
     def __init__(self, low: Any = 0.0, high: Any = 1.0, **options: Unpack[Options]) -> None:
         super().__init__(options, low=low, high=high)
@@ -374,17 +517,23 @@ class Uniform(Distribution):
         is_empty = self.high < self.low if of_draws else self.high <= self.low
         return [Violation(is_empty, "high is not above low")]
 
+    def _standardized(self, x: Any) -> Any:
+        return (x - self.low) / (self.high - self.low)
+
+    def _restored(self, z: Any) -> Any:
+        return self.low + (self.high - self.low) * z
+
     def _terms(self, x: Any) -> Terms:
-        return (-np.log(self.high - self.low),)
+        return (-self._entropy(),)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
-        return self.low + (self.high - self.low) * rng.random(shape)
-
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "uniform", self.low, self.high - self.low
+        return self._restored(rng.random(shape))
 
     def _mean(self) -> Any:
         return (self.low + self.high) / 2
 
     def _variance(self) -> Any:
         return (self.high - self.low) ** 2 / 12
+
+    def _entropy(self) -> Any:
+        return np.log(self.high - self.low)

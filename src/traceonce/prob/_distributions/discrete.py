@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
+from traceonce.extend import as_array, standard_formula
 from traceonce.prob._distributions.base import Distribution, Options, Terms
 from traceonce.prob._distributions.supports import (
     COUNTS,
@@ -18,12 +19,14 @@ from traceonce.prob._distributions.supports import (
     Support,
     Violation,
 )
+from traceonce.prob._distributions.tabulated import Tabulated
 from traceonce.prob._maths import (
     Shape,
     arange,
-    betaln,
     expit,
     gammaln,
+    log1m_exp,
+    log_expit,
     log_softmax,
     log_sum_exp,
     multiply_no_nan,
@@ -32,6 +35,7 @@ from traceonce.prob._maths import (
     xlogy,
 )
 from traceonce.prob._parameterized import one_of
+from traceonce.prob._staging import staged
 from traceonce.random import Generator
 
 _FEW = 8
@@ -46,11 +50,50 @@ class _Counts(Distribution):
         return self._dtype
 
 
-class _Trials(_Counts):
+class _Finite(_Counts):
+    """Counts from zero to a limit, whose tails and entropy are sums over all of them."""
+
+    def _table(self) -> tuple[Any, Any]:
+        """The counts, and their log masses along a new last axis."""
+        largest = np.max(as_array(self.support._ends()[1]), initial=0)
+        counts = arange(largest.astype(np.int64) + 1).astype(self._float_dtype())
+        return counts, self._expanded(1)._masked(counts)
+
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        counts, masses = self._table()
+        is_above = counts > x[..., None]
+        above, below = (
+            log_sum_exp(np.where(side, masses, -np.inf)) for side in (is_above, ~is_above)
+        )
+        own, other = (above, below) if upper else (below, above)
+        near_one = np.where(other == -np.inf, 0, log1m_exp(other))
+        return np.where(own == -np.inf, -np.inf, np.where(own < other, own, near_one))
+
+    def _mode(self) -> Any:
+        return np.argmax(self._table()[1], axis=-1)
+
+    def _entropy(self) -> Any:
+        masses = self._table()[1]
+        return -multiply_no_nan(np.exp(masses), masses).sum(axis=-1)
+
+
+class _Trials(Tabulated, _Counts):
     """Made of trials whose chance of success is given as `probs`, or as its log odds."""
 
     logits: Any = None
     probs: Any = None
+
+    def probs_parameter(self) -> Any:
+        """The chance of success, whichever way it was given."""
+        return staged(_parameter, self, "_success")
+
+    def logits_parameter(self) -> Any:
+        """Its log odds."""
+        return staged(_parameter, self, "_log_odds")
+
+    @property
+    def _log_odds(self) -> Any:
+        return self.logits if self.probs is None else np.log(self.probs) - np.log1p(-self.probs)
 
     @property
     def _success(self) -> Any:
@@ -68,11 +111,16 @@ class _Trials(_Counts):
         return multiply_no_nan(unlikely, odds) - (successes + failures) * np.log1p(np.exp(odds))
 
 
+def _parameter(distribution: Distribution, name: str) -> Any:
+    return getattr(distribution._traced(distribution._float_dtype()), name)[()]
+
+
 class Bernoulli(_Trials):
     """1 with probability `probs`, and else 0. Give either `probs` or the log odds."""
 
     support = Integers(0.0, 1.0)
     _DOMAINS: ClassVar = {"logits": REAL, "probs": UNIT}
+    _FORM = "bernoulli"
 
     def __init__(
         self,
@@ -90,8 +138,15 @@ class Bernoulli(_Trials):
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.random(shape) < self._success
 
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "bernoulli", self._success
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return (self._success,)
+
+    def _mode(self) -> Any:
+        return self._success > 0.5
+
+    def _entropy(self) -> Any:
+        return -self._log_chance(self._success, self._failure)
 
     def _mean(self) -> Any:
         return self._success
@@ -100,11 +155,12 @@ class Bernoulli(_Trials):
         return self._success * self._failure
 
 
-class Binomial(_Trials):
+class Binomial(_Trials, _Finite):
     """The successes in `total_count` trials. Give either `probs` or the log odds."""
 
     total_count: Any
     _DOMAINS: ClassVar = {"total_count": COUNTS, "logits": REAL, "probs": UNIT}
+    _FORM = "binom"
 
     def __init__(
         self, total_count: Any, logits: Any = None, probs: Any = None, **options: Unpack[Options]
@@ -118,14 +174,18 @@ class Binomial(_Trials):
 
     def _terms(self, x: Any) -> Terms:
         failures = self.total_count - x
-        orders = -np.log1p(self.total_count) - betaln(x + 1, failures + 1)
+        orders = standard_formula("binom", "log_coefficient", x, self.total_count)
         return self._log_chance(x, failures), np.where((x == 0) | (failures == 0), 0, orders)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.binomial(self.total_count, self._success, shape)
 
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "binom", self.total_count, self._success
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return self.total_count, self._success
+
+    def _mode(self) -> Any:
+        return np.minimum(np.floor((self.total_count + 1) * self._success), self.total_count)
 
     def _mean(self) -> Any:
         return self.total_count * self._success
@@ -142,6 +202,7 @@ class NegativeBinomial(_Trials):
 
     total_count: Any
     _DOMAINS: ClassVar = {"total_count": POSITIVE, "logits": REAL, "probs": UNIT}
+    _FORM = "nbinom"
 
     def __init__(
         self, total_count: Any, logits: Any = None, probs: Any = None, **options: Unpack[Options]
@@ -154,15 +215,19 @@ class NegativeBinomial(_Trials):
         return [*super()._parameter_violations(of_draws=of_draws), *endless]
 
     def _terms(self, x: Any) -> Terms:
-        chance = self._log_chance(x, self.total_count)
-        return chance + _log_rising(self.total_count, x), -gammaln(x + 1)
+        orders = standard_formula("nbinom", "log_coefficient", x, self.total_count)
+        return (self._log_chance(x, self.total_count) + orders,)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         rates = rng.standard_gamma(self.total_count, shape) * (self._success / self._failure)
         return rng.poisson(rates, shape)
 
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "nbinom", self.total_count, self._failure
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return self.total_count, self._failure
+
+    def _mode(self) -> Any:
+        return np.floor(np.maximum(self.total_count - 1, 0) * self._success / self._failure)
 
     def _mean(self) -> Any:
         return self.total_count * self._success / self._failure
@@ -171,20 +236,91 @@ class NegativeBinomial(_Trials):
         return self._mean() / self._failure
 
 
-def _log_rising(start: Any, count: Any) -> Any:
-    """`gammaln(start + count) - gammaln(start)`, by Stirling's series where those would cancel."""
-    end = start + count
-    series = (start - 0.5) * np.log1p(count * (1 / start)) + count * (np.log(end) - 1)
-    is_far = start > np.finfo(start.dtype).eps ** -0.2
-    return np.where(is_far, series - count / (12 * start * end), gammaln(end) - gammaln(start))
+class Geometric(_Trials):
+    """The failures before the first success, so from 0, where SciPy's `geom` counts from 1."""
+
+    _DOMAINS: ClassVar = {"logits": REAL, "probs": UNIT}
+    _FORM = "geom"
+
+    def __init__(self, logits: Any = None, probs: Any = None, **options: Unpack[Options]) -> None:
+        super().__init__(options, **one_of("Geometric", logits=logits, probs=probs))
+
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return (self._success,)
+
+    def _standardized(self, x: Any) -> Any:
+        return np.floor(x) + 1
+
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
+        endless = [] if self.probs is None else [Violation(self.probs == 0, "probs is 0")]
+        return [*super()._parameter_violations(of_draws=of_draws), *endless]
+
+    def _terms(self, x: Any) -> Terms:
+        return (self._log_chance(np.ones_like(x, shape=()), x),)
+
+    def _draw(self, rng: Generator, shape: Shape) -> Any:
+        return rng.geometric(self._success, shape) - 1
+
+    def _mean(self) -> Any:
+        return self._failure / self._success
+
+    def _variance(self) -> Any:
+        return self._mean() / self._success
+
+    def _mode(self) -> Any:
+        return 0
+
+    def _entropy(self) -> Any:
+        return -self._log_chance(self._success, self._failure) / self._success
 
 
-class Poisson(_Counts):
+class BetaBinomial(_Finite):
+    """A `Binomial` whose chance is drawn from `Beta(concentration1, concentration0)`."""
+
+    total_count: Any
+    concentration1: Any
+    concentration0: Any
+    _DOMAINS: ClassVar = {
+        "total_count": COUNTS,
+        "concentration1": POSITIVE,
+        "concentration0": POSITIVE,
+    }
+
+    def __init__(
+        self, total_count: Any, concentration1: Any, concentration0: Any, **options: Unpack[Options]
+    ) -> None:
+        shapes = {"concentration1": concentration1, "concentration0": concentration0}
+        super().__init__(options, total_count=total_count, **shapes)
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Integers(0.0, self.total_count)
+
+    def _terms(self, x: Any) -> Terms:
+        shapes = self.total_count, self.concentration1, self.concentration0
+        return (standard_formula("betabinom", "logpmf", x, *shapes),)
+
+    def _draw(self, rng: Generator, shape: Shape) -> Any:
+        chances = rng.beta(self.concentration1, self.concentration0, shape)
+        return rng.binomial(self.total_count, chances, shape)
+
+    def _mean(self) -> Any:
+        return self.total_count * self.concentration1 / (self.concentration1 + self.concentration0)
+
+    def _variance(self) -> Any:
+        total = self.concentration1 + self.concentration0
+        inflation = (total + self.total_count) / (total + 1)
+        return self._mean() * (self.concentration0 / total) * inflation
+
+
+class Poisson(Tabulated, _Counts):
     """The Poisson distribution with mean `rate`. Give either `rate` or `log_rate`."""
 
     rate: Any = None
     log_rate: Any = None
     _DOMAINS: ClassVar = {"rate": NONNEGATIVE, "log_rate": REAL}
+    _FORM = "poisson"
 
     def __init__(self, rate: Any = None, log_rate: Any = None, **options: Unpack[Options]) -> None:
         super().__init__(options, **one_of("Poisson", rate=rate, log_rate=log_rate))
@@ -196,8 +332,12 @@ class Poisson(_Counts):
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.poisson(self._mean(), shape)
 
-    def _in_scipy(self) -> tuple[Any, ...]:
-        return "poisson", self._mean()
+    @property
+    def _shapes(self) -> tuple[Any, ...]:
+        return (self._mean(),)
+
+    def _mode(self) -> Any:
+        return np.floor(self._mean())
 
     def _mean(self) -> Any:
         return np.exp(self.log_rate) if self.rate is None else self.rate
@@ -205,7 +345,51 @@ class Poisson(_Counts):
     _variance = _mean
 
 
-class Categorical(_Counts):
+class Categories(_Finite):
+    """One of `_count` categories, which are numbered from zero."""
+
+    _count: Any
+    _log_shares: Any
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Integers(0.0, self._count - 1.0)
+
+    @property
+    def _shares(self) -> Any:
+        return np.exp(self._log_shares)
+
+    def probs_parameter(self) -> Any:
+        """The probability of each category, along the last axis."""
+        return staged(_parameter, self, "_shares")
+
+    def logits_parameter(self) -> Any:
+        """Their logarithms."""
+        return staged(_parameter, self, "_log_shares")
+
+    def _table(self) -> tuple[Any, Any]:
+        return arange(self._count), self._log_shares
+
+    def _draw(self, rng: Generator, shape: Shape) -> Any:
+        return category_at(self._shares, rng.random(shape))
+
+    def _mean(self) -> Any:
+        return (self._shares * arange(self._count)).sum(axis=-1)
+
+    def _variance(self) -> Any:
+        return (self._shares * (arange(self._count) - self._mean()[..., None]) ** 2).sum(axis=-1)
+
+
+def category_at(shares: Any, uniform: Any) -> Any:
+    """The category that a uniform draw falls in."""
+    bounds = np.cumsum(shares, axis=-1)
+    heights = uniform * bounds[..., -1].astype(np.float64)
+    if bounds.ndim == 1 and heights.ndim:
+        return np.searchsorted(bounds[:-1], heights, side="right")
+    return (bounds[..., :-1] <= heights[..., None]).sum(axis=-1)
+
+
+class Categorical(Categories):
     """A position along the last axis of `probs` or `logits`. Both are normalised."""
 
     logits: Any = None
@@ -221,10 +405,6 @@ class Categorical(_Counts):
     ) -> None:
         self._dtype = np.dtype(dtype)
         super().__init__(options, **one_of("Categorical", logits=logits, probs=probs))
-
-    @property
-    def support(self) -> Support:  # type: ignore[override]
-        return Integers(0.0, self._count - 1.0)
 
     @property
     def _count(self) -> Any:
@@ -250,18 +430,43 @@ class Categorical(_Counts):
             return pick(self.logits, x), -log_sum_exp(self.logits)
         return np.log(pick(self.probs, x)), -np.log(self.probs.sum(axis=-1))
 
-    def _draw(self, rng: Generator, shape: Shape) -> Any:
-        bounds = np.cumsum(self._shares, axis=-1)
-        heights = rng.random(shape) * bounds[..., -1].astype(np.float64)
-        if bounds.ndim == 1:
-            return np.searchsorted(bounds[:-1], heights, side="right")
-        return (bounds[..., :-1] <= heights[..., None]).sum(axis=-1)
 
-    def _mean(self) -> Any:
-        return (self._shares * arange(self._count)).sum(axis=-1)
+class OrderedLogistic(Categories):
+    """How many of the increasing `cutpoints` lie below a draw from `Logistic(loc, 1)`."""
 
-    def _variance(self) -> Any:
-        return (self._shares * (arange(self._count) - self._mean()[..., None]) ** 2).sum(axis=-1)
+    cutpoints: Any
+    loc: Any
+    _DOMAINS: ClassVar = {"cutpoints": Arrays(REAL, 1), "loc": REAL}
+
+    def __init__(
+        self, cutpoints: Any, loc: Any, dtype: Any = np.int64, **options: Unpack[Options]
+    ) -> None:
+        self._dtype = np.dtype(dtype)
+        super().__init__(options, cutpoints=cutpoints, loc=loc)
+
+    @property
+    def _count(self) -> Any:
+        return self.cutpoints.shape[-1] + 1
+
+    def _edges(self) -> tuple[Any, Any, Any]:
+        """Each category's cutpoints, and the part of its log mass that is free of `loc`."""
+        far = np.full_like(self.cutpoints, np.inf, shape=(*self.cutpoints.shape[:-1], 1))
+        below = np.concatenate([-far, self.cutpoints], axis=-1)
+        above = np.concatenate([self.cutpoints, far], axis=-1)
+        return below, above, log1m_exp(below - above)
+
+    @property
+    def _log_shares(self) -> Any:
+        (below, above, width), loc = self._edges(), self.loc[..., None]
+        return log_expit(loc - below) + log_expit(above - loc) + width
+
+    def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
+        falls = self.cutpoints[..., 1:] < self.cutpoints[..., :-1]
+        return [Violation(falls.any(axis=-1), "the cutpoints are not in increasing order")]
+
+    def _terms(self, x: Any) -> Terms:
+        below, above, width = (pick(each, x) for each in self._edges())
+        return (log_expit(self.loc - below) + log_expit(above - self.loc) + width,)
 
 
 def pick(table: Any, position: Any, behind: int = 0) -> Any:

@@ -14,14 +14,14 @@ from traceonce.prob._distributions.base import Distribution, Options, Terms
 from traceonce.prob._distributions.supports import (
     REAL,
     Arrays,
+    ExtendedInterval,
     Image,
-    Interval,
     Points,
     Support,
     Violation,
 )
 from traceonce.prob._maths import Shape, as_shape, broadcast_shapes, full, split
-from traceonce.prob._parameterized import given, one_of
+from traceonce.prob._parameterized import bound, given, one_of
 from traceonce.prob._staging import operand
 from traceonce.random import Generator
 
@@ -50,7 +50,7 @@ class Flat(Distribution):
             if low is not None or high is not None:
                 raise error(ValueError, "Flat takes bounds or a bijector, and not both")
             expect_bijector(bijector, "bijector").inverse_event_shape(self.shape)
-        low, high = _unless_equal(low, -np.inf), _unless_equal(high, np.inf)
+        low, high = bound(low, -np.inf), bound(high, np.inf)
         super().__init__(options, **given(low=low, high=high, bijector=bijector))
 
     @property
@@ -60,7 +60,7 @@ class Flat(Distribution):
     @property
     def support(self) -> Support:
         if self.bijector is None:
-            return Interval(self.low, self.high)
+            return ExtendedInterval(self.low, self.high)
         return Image(Arrays(REAL, self.bijector.forward_min_event_ndims), self.bijector)
 
     def _batch_shape(self) -> Shape:
@@ -87,10 +87,6 @@ class Flat(Distribution):
             message = "is improper, so nothing can be drawn from it. Pin it, or give it a prior"
             raise error(ValueError, f"{self._label} {message}")
         return rng.uniform(self.low, self.high, shape)
-
-
-def _unless_equal(bound: Any, infinity: float) -> Any:
-    return None if type(bound) in (float, np.float64) and bound == infinity else bound
 
 
 class Deterministic(Distribution):
@@ -140,6 +136,8 @@ class Deterministic(Distribution):
 
     def _variance(self) -> Any:
         return 0.0
+
+    _mode, _entropy = _mean, _variance
 
 
 @dataclasses.dataclass(init=False, eq=False)

@@ -8,14 +8,14 @@ import numpy as np
 
 from traceonce.extend import error
 from traceonce.prob._bijectors.base import Bijector, Chain, Identity
-from traceonce.prob._bijectors.scalar import Exp, Scale, Shift, Sigmoid
+from traceonce.prob._bijectors.scalar import Between, Exp, Scale, Shift, Sigmoid
 from traceonce.prob._bijectors.structured import (
     CorrelationCholesky,
     IteratedSigmoidCentered,
     is_not_one,
 )
 from traceonce.prob._maths import any_last, any_of, broadcast_shapes, split
-from traceonce.prob._parameterized import Parameterized
+from traceonce.prob._parameterized import Parameterized, bound, changed
 from traceonce.prob._staging import operand, staged
 
 
@@ -63,6 +63,10 @@ class Support(Parameterized):
     def _violations(self, x: Any) -> list[Violation]:
         raise NotImplementedError
 
+    def _ends(self) -> tuple[Any, Any]:
+        """The bounds of a set of numbers. One that it lacks is infinite."""
+        raise NotImplementedError
+
     def _closure(self) -> Support:
         return self
 
@@ -87,7 +91,7 @@ class Interval(Support):
     high: Any
 
     def __init__(self, low: Any = None, high: Any = None, *, is_open: bool = False) -> None:
-        self.low, self.high, self.is_open = low, high, is_open
+        self.low, self.high, self.is_open = bound(low, -np.inf), bound(high, np.inf), is_open
 
     def bijector(self) -> Bijector:
         if self.low is None:
@@ -111,23 +115,63 @@ class Interval(Support):
     def _ranks(self) -> dict[str, int]:
         return {"low": 0, "high": 0}
 
+    def _ends(self) -> tuple[Any, Any]:
+        return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
     def _closure(self) -> Support:
         return type(self)(self.low, self.high)
 
     def _hull(self, behind: int = 0) -> Support:
-        def extreme(reduce: Any, bound: Any) -> Any:
-            return reduce(bound, axis=-behind - 1) if np.ndim(bound) > behind else bound
+        def extreme(reduce: Any, end: Any) -> Any:
+            return reduce(end, axis=-behind - 1) if np.ndim(end) > behind else end
 
-        low, high = extreme(np.min, self.low), extreme(np.max, self.high)
-        return type(self)(low, high, is_open=self.is_open)
-
-
-def _is_zero(bound: Any) -> bool:
-    return type(bound) is float and bound == 0
+        return changed(self, low=extreme(np.min, self.low), high=extreme(np.max, self.high))
 
 
-def _spelled(bound: Any, otherwise: str) -> str:
-    return f"{bound:g}" if type(bound) in (int, float) else otherwise
+def _is_zero(end: Any) -> bool:
+    return type(end) is float and end == 0
+
+
+def _spelled(end: Any, otherwise: str) -> str:
+    return f"{end:g}" if type(end) in (int, float) else otherwise
+
+
+class ExtendedInterval(Interval):
+    """An interval whose bounds may be infinite for some members of the batch."""
+
+    def bijector(self) -> Bijector:
+        are_plain = all(end is None or type(end) is float for end in (self.low, self.high))
+        return super().bijector() if are_plain else Between(*self._ends())
+
+
+class Clipped(Interval):
+    """What is left of `base` between two bounds, and the bounds themselves.
+
+    No bijector leads onto that. Its own leads onto `base`, whose values are then clipped.
+    """
+
+    def __init__(self, base: Support, low: Any, high: Any) -> None:
+        super().__init__(low, high)
+        self.base = base
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.base.is_discrete
+
+    def bijector(self) -> Bijector:
+        return self.base.bijector()
+
+    def _violations(self, x: Any) -> list[Violation]:
+        low, high = self._ends()
+        is_between = (x > low) & (x < high)
+        inner = [Violation(where & is_between, text) for where, text in self.base._violations(x)]
+        return [*super()._violations(x), *inner]
+
+    def _ranks(self) -> dict[str, int]:
+        return {"base": 0, **super()._ranks()}
+
+    def _hull(self, behind: int = 0) -> Support:
+        return changed(super()._hull(behind), base=self.base._hull(behind))
 
 
 class Points(Interval):
@@ -144,6 +188,27 @@ class Integers(Points):
 
     def _violations(self, x: Any) -> list[Violation]:
         return [Violation(np.floor(x) < x, "is not a whole number"), *super()._violations(x)]
+
+
+class Compositions(Support):
+    """The vectors of counts that sum to `total`."""
+
+    event_ndims = 1
+    is_discrete = True
+
+    def __init__(self, total: Any) -> None:
+        self.total = total
+
+    def _violations(self, x: Any) -> list[Violation]:
+        is_off = abs(x.sum(axis=-1) - self.total) > 0
+        breaches = over_last(COUNTS._violations(x), 1)
+        return [*breaches, Violation(is_off, "does not sum to total_count")]
+
+    def _ranks(self) -> dict[str, int]:
+        return {"total": 0}
+
+    def _hull(self, behind: int = 0) -> Support:
+        return Arrays(COUNTS, 1) if np.ndim(self.total) > behind else self
 
 
 class Simplex(Support):
@@ -197,6 +262,9 @@ class Arrays(Support):
     def _ranks(self) -> dict[str, int]:
         return {"base": int(self.ndims)}
 
+    def _ends(self) -> tuple[Any, Any]:
+        return self.base._ends()
+
     def _closure(self) -> Support:
         return Arrays(self.base._closure(), self.ndims)
 
@@ -220,6 +288,13 @@ class Image(Support):
 
     def bijector(self) -> Bijector:
         return Chain([self.through, self.base.bijector()])
+
+    def _images_of_ends(self) -> list[Any]:
+        return [self.through.forward(end) for end in self.base._ends()]
+
+    def _ends(self) -> tuple[Any, Any]:
+        first, last = self._images_of_ends()
+        return np.minimum(first, last), np.maximum(first, last)
 
     def _source(self, y: Any) -> Any:
         x = self.through._inverse(y)

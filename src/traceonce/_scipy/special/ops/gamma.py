@@ -217,6 +217,14 @@ def _log_rising(x: Node, count: Node) -> Node:
     return (x - 0.5) * log1p(count / x) + count * (log(end) - 1) + errors
 
 
+@special(
+    lambda x, m, y: digamma(x + m) - digamma(x), lambda x, m, y: digamma(x + m), in_scipy=False
+)
+def log_poch(x: Node, m: Node) -> Node:
+    """`gammaln(x + m) - gammaln(x)`, by Stirling's series where those would cancel."""
+    return where(minimum(x, x + m) >= FAR, _log_rising(x, m), gammaln(x + m) - gammaln(x))
+
+
 def _off_poles(a: Node, b: Node) -> tuple[Node, Node, Node]:
     """The arguments of beta in order, and whether poles that cancel had to be reflected away."""
     low, high = where(a < b, a, b), where(a < b, b, a)
@@ -274,9 +282,7 @@ def poch(x: Node, m: Node) -> Node:
     cancel = is_pole(x) & is_pole(x + m)
     start = where(cancel, 1 - x - m, x)
     end = start + m
-    logarithm = where(
-        minimum(start, end) >= FAR, _log_rising(start, m), gammaln(end) - gammaln(start)
-    )
+    logarithm = log_poch(start, m)
     is_moderate = (absolute(start) < 171) & (absolute(end) < 171)
     direct = gamma(end) * rgamma(start)
     value = where(is_moderate, direct, gammasgn(start) * gammasgn(end) * exp(logarithm))

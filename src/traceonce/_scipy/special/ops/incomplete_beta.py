@@ -22,10 +22,10 @@ from traceonce._ir.ops.elementwise import (
 )
 from traceonce._scipy.special.ops.base import Special, special
 from traceonce._scipy.special.ops.gamma import betaln, log_poisson
-from traceonce._scipy.special.ops.gaussian import ndtr, ndtri
+from traceonce._scipy.special.ops.gaussian import log_ndtr, ndtr, ndtri
 from traceonce._scipy.special.ops.incomplete_gamma import LEAST_LOG
 from traceonce._scipy.special.ops.iteration import ScaledTail, continued_fraction, quantile
-from traceonce._scipy.special.ops.logarithmic import xlog1py, xlogy
+from traceonce._scipy.special.ops.logarithmic import log1p_square, xlog1py, xlogy
 
 _NORMAL = 1e25
 """With more degrees of freedom than this, Student's distribution rounds to the normal one."""
@@ -77,6 +77,18 @@ def betaincc(a: Node, b: Node, x: Node) -> Node:
     return _mass(a, b, x, upper=True)
 
 
+def _log_slope(a: Node, b: Node, x: Node, y: Node, log_mass: Node) -> Node:
+    inside = exp(_log_front(a, b, x, y) - log_mass) / (x * y)
+    return where((x > 0) & (y > 0), inside, _density(a, b, x) / exp(log_mass))
+
+
+@special(None, None, _log_slope, lambda *_: 0.0, in_scipy=False, loops=True)
+def log_betainc(a: Node, b: Node, x: Node, y: Node) -> Node:
+    """The log of the lower tail, which does not underflow. `y` only lends its digits."""
+    value = _tail(a, b, x, y).log_mass(constant(False))
+    return where(equal(x, 0), -math.inf, where(equal(y, 0), 0, value))
+
+
 def _shares(log_odds: Node) -> tuple[Node, Node]:
     """`x` and `1 - x` from their log odds, each to full precision."""
     lesser = exp(-absolute(log_odds))
@@ -114,7 +126,8 @@ def betainccinv(a: Node, b: Node, q: Node) -> Node:
 
 def log_student_density(df: Node, t: Node) -> Node:
     df = minimum(df, _NORMAL)
-    return -0.5 * ((df + 1) * log1p(t * t / df) + log(df)) - betaln(0.5 * df, 0.5)
+    log_constant = betaln(0.5 * df, 0.5) + 0.5 * log(df)
+    return -0.5 * (df + 1) * log1p_square(t * (1 / sqrt(df))) - log_constant
 
 
 @special(None, lambda df, t, y: exp(log_student_density(df, t)), loops=True)
@@ -134,3 +147,10 @@ def stdtrit(df: Node, p: Node) -> Node:
     odds = _log_odds(0.5 * df, constant(0.5), 2 * minimum(p, 1 - p), absolute(2 * p - 1))
     size = sqrt(df) * exp(-0.5 * odds)
     return where(df > _NORMAL, ndtri(p), where(p < 0.5, -size, size))
+
+
+@special(None, lambda df, t, y: exp(log_student_density(df, t) - y), in_scipy=False, loops=True)
+def log_stdtr(df: Node, t: Node) -> Node:
+    ratio = t * t / df
+    tail = log_betainc(0.5 * df, 0.5, 1 / (1 + ratio), ratio / (1 + ratio)) - math.log(2)
+    return where(df > _NORMAL, log_ndtr(t), where(t < 0, tail, log1p(-exp(tail))))

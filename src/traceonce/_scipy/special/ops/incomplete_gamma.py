@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import (
     equal,
@@ -89,6 +90,28 @@ def gammainc(a: Node, x: Node) -> Node:
 @special(None, lambda a, x, y: -_density(a, x), loops=True)
 def gammaincc(a: Node, x: Node) -> Node:
     return _mass(a, x, upper=True)
+
+
+def _log_mass(a: Node, x: Node, *, upper: bool) -> Node:
+    """The log of a tail, for a positive and finite `a`. It does not underflow."""
+    at_zero, at_infinity = (0.0, -math.inf) if upper else (-math.inf, 0.0)
+    value = _tail(a, x).log_mass(constant(upper))
+    return where(equal(x, 0), at_zero, where(equal(x, math.inf), at_infinity, value))
+
+
+def _hazard(a: Node, x: Node, log_mass: Node) -> Node:
+    """The density over the mass of a tail."""
+    return where(x > 0, a * exp(log_poisson(a, x) - log_mass) / x, _density(a, x) / exp(log_mass))
+
+
+@special(None, _hazard, in_scipy=False, loops=True)
+def log_gammainc(a: Node, x: Node) -> Node:
+    return _log_mass(a, x, upper=False)
+
+
+@special(None, lambda a, x, y: -_hazard(a, x, y), in_scipy=False, loops=True)
+def log_gammaincc(a: Node, x: Node) -> Node:
+    return _log_mass(a, x, upper=True)
 
 
 def _inverse(a: Node, lower: Node, upper: Node) -> Node:

@@ -38,6 +38,13 @@ def logit(p: Node) -> Node:
     return where(p < 1e-20, log(p), where(p < 0.5, -size, size))
 
 
+def log1p_square(x: Node) -> Node:
+    """`log(1 + x**2)`, also so far out that the square would overflow."""
+    is_far = absolute(x) > 1 / float(np.finfo(x.dtype).eps)
+    logarithm = log1p(where(is_far, absolute(x), x * x))
+    return where(is_far, 2 * logarithm, logarithm)
+
+
 def _times(x: Node, logarithm: Node, y: Node) -> Node:
     return where(equal(x, 0) & equal(y, y), 0, x * logarithm)
 

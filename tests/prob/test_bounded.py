@@ -1,0 +1,218 @@
+"""Truncated and censored distributions, and the far tails that they rest on."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, special, stats
+from support.derivatives import check_derivatives
+
+import traceonce as to
+from traceonce import prob
+
+INF = np.inf
+slow = pytest.mark.slow
+
+
+def on_numpy(body, *args):
+    return to.function(body, jit_compile=False)(*args)
+
+
+def log_density_of(law):
+    return law.logpmf if isinstance(law.dist, stats.rv_discrete) else law.logpdf
+
+
+def log_mass(law, low, high):
+    """From the density alone, since SciPy's own tails underflow."""
+    low, high = max(low, law.support()[0]), min(high, law.support()[1])
+    if isinstance(law.dist, stats.rv_discrete):
+        return special.logsumexp(law.logpmf(np.arange(low, min(high, low + 20_000) + 1)))
+    peak = law.logpdf(np.clip(law.median(), low, high))
+    area = integrate.quad(lambda x: np.exp(law.logpdf(x) - peak), low, high, epsabs=0, epsrel=1e-11)
+    return peak + np.log(area[0])
+
+
+# A family, its parameters, the same in SciPy, and bounds: in the bulk, and where tails underflow.
+ROWS = {
+    "normal": (prob.Normal, (1.0, 2.0), stats.norm(1, 2), [(-1, 2), (90, INF), (-INF, -99), (80, 81)]),
+    "gamma": (prob.Gamma, (30.0, 2.0), stats.gamma(30, 0, 0.5), [(9, INF), (600, INF), (-1, 1e-12)]),
+    "poisson": (prob.Poisson, (900.0,), stats.poisson(900), [(880, 910), (2500, INF), (-INF, 4)]),
+    "t": (prob.StudentT, (900.0, 0.0, 1.0), stats.t(900), [(0, INF), (80, INF), (-91, -90)]),
+    "beta": (prob.Beta, (200.0, 300.0), stats.beta(200, 300), [(0.3, 0.4), (0.99, 2), (0, 1e-3)]),
+    "laplace": (prob.Laplace, (0.0, 1.0), stats.laplace(), [(0, 3), (900, INF), (-INF, -900)]),
+    "logistic": (prob.Logistic, (0.0, 1.0), stats.logistic(), [(-1, 3), (900, INF)]),
+    "half normal": (prob.HalfNormal, (1.0,), stats.halfnorm(), [(-1, 3), (50, INF)]),
+    "log-normal": (prob.LogNormal, (0.0, 0.02), stats.lognorm(0.02), [(1, 1.1), (3, 4)]),
+    "weibull": (prob.Weibull, (2.0, 3.0), stats.weibull_min(2, 0, 3), [(0, 2), (100, INF)]),
+    "exponential": (prob.Exponential, (2.0,), stats.expon(0, 0.5), [(-INF, 2), (500, INF)]),
+    "inverse gamma": (prob.InverseGamma, (3.0, 900.0), stats.invgamma(3, 0, 900), [(0.9, 1)]),
+    "cauchy": (prob.Cauchy, (0.0, 1.0), stats.cauchy(), [(-1, 3), (1e9, 2e9)]),
+    "geometric": (prob.Geometric, (0.0,), stats.geom(0.5, -1), [(1, 4), (2000, INF)]),
+    "binomial": (prob.Binomial, (4000, 0.0), stats.binom(4000, 0.5), [(0, 9), (3900, INF)]),
+    "negative binomial": (prob.NegativeBinomial, (3.0, 0.0), stats.nbinom(3, 0.5), [(1, INF), (2000, INF)]),
+    "beta-binomial": (prob.BetaBinomial, (20, 2.0, 3.0), stats.betabinom(20, 2, 3), [(1, 7), (18, INF)]),
+}  # fmt: skip
+QUICK = ("normal", "poisson")
+rows = pytest.mark.parametrize(
+    "row", [pytest.param(row, marks=() if row in QUICK else slow) for row in ROWS]
+)
+
+
+def unpacked(row):
+    family, parameters, law, bounds = ROWS[row]
+    return family, parameters, law, *np.array(bounds, float).T
+
+
+@rows
+def test_truncated_densities_and_draws(row):
+    family, parameters, law, low, high = unpacked(row)
+
+    def measure(d):
+        x = d.sample(1500, seed=0)
+        return x, d.log_prob(x[:3]), d.cdf(x), d.prob(x), d.log_prob(np.stack([low - 1, high + 1]))
+
+    run = on_numpy if row in QUICK else lambda body, d: to.function(body)(d)
+    x, density, cdf, mass, outside = run(measure, prob.Truncated(family(*parameters), low, high))
+    assert ((x >= low) & (x <= high)).all()
+    assert (outside == -INF).all()
+    total = [log_mass(law, *ends) for ends in zip(low, high, strict=True)]
+    assert_allclose(density, log_density_of(law)(x[:3]) - total, rtol=1e-8, atol=1e-8)
+    partial = [log_mass(law, *ends) for ends in zip(low, x[0], strict=True)]
+    assert_allclose(cdf[0], np.exp(np.subtract(partial, total)), rtol=1e-7)
+    if x.dtype == np.int64:
+        cdf = cdf - mass * np.random.default_rng(0).random(x.shape)
+    assert stats.kstest(cdf, "uniform", axis=0).pvalue.min() > 1e-4
+
+
+@rows
+def test_derivatives_in_far_tails(row):
+    family, parameters, law, low, high = unpacked(row)
+    x = np.where(np.isfinite(low) & (low > law.support()[0]), low, high)
+
+    def densities(*parameters):
+        inner = family(*parameters)
+        return [kind(inner, low, high).log_prob(x) for kind in (prob.Truncated, prob.Censored)]
+
+    check_derivatives(densities, *parameters, order=1, modes=("reverse",), tolerance=1e-4)
+
+
+def test_derivatives_by_bounds_and_of_draws():
+    def measure(loc, scale, low, high):
+        ends = np.array([0, -INF, 0, 60]) + low, np.array([0, 0, INF, INF]) + high
+        d = prob.Truncated(prob.Normal(loc, scale), *ends)
+        return d.sample(2, seed=0), d.log_prob(np.array([1, 1, 1, 61]))
+
+    check_derivatives(measure, 0.3, 1.2, 0.5, 2.0, order=1, modes=("forward", "reverse"))
+
+
+@slow
+def test_second_derivatives_of_draws():
+    def draws(a, low):
+        return prob.Truncated(prob.Gamma(a, 1.0), low).sample(3, seed=0)
+
+    check_derivatives(draws, 2.5, np.array([1.0, 900.0]), tolerance=1e-4)
+
+
+def test_moments_of_a_normal_far_out():
+    d = prob.TruncatedNormal(0.0, 1.0, [-1, 1e4], [3, INF])
+    mean, variance, entropy = on_numpy(lambda d: (d.mean(), d.variance(), d.entropy()), d)
+    law = stats.truncnorm(-1, 3)
+    assert_allclose(mean - [0, 1e4], [law.mean(), 1e-4], rtol=1e-6)
+    assert_allclose(variance, [law.var(), 1e-8], rtol=1e-6)
+    assert_allclose(entropy, [law.entropy(), 1 + np.log(1e-4)], rtol=1e-6)
+
+
+def test_censored_masses_and_draws():
+    def measure(d, x):
+        return d.log_prob(x), d.cdf(x), d.sample(4000, seed=0)
+
+    x, law = np.array([-2, -1, 0, 50, 51]), stats.norm()
+    density, cdf, draws = on_numpy(measure, prob.Censored(prob.Normal(0.0, 1.0), -1, 50), x)
+    assert_allclose(density, [-INF, law.logcdf(-1), law.logpdf(0), law.logsf(50), -INF])
+    assert_allclose(cdf, [0, law.cdf(-1), 0.5, 1, 1])
+    assert np.mean(draws == -1) == pytest.approx(law.cdf(-1), abs=0.02)
+
+    x, law = np.arange(6), stats.poisson(3)
+    density, cdf, draws = on_numpy(measure, prob.Censored(prob.Poisson(3.0), 1, 4), x)
+    masses = [0, law.cdf(1), law.pmf(2), law.pmf(3), law.sf(3), 0]
+    assert_allclose(np.exp(density), masses)
+    assert_allclose(cdf, np.cumsum(masses))
+    assert_allclose(np.bincount(draws, minlength=6) / 4000, masses, atol=0.025)
+
+
+MIXTURE = prob.MixtureSameFamily(prob.Categorical(probs=[1, 3]), prob.Normal([0.0, 4.0], 1.0))
+
+
+@pytest.mark.parametrize(
+    ("ours", "cdf"),
+    [
+        (MIXTURE, lambda x: (stats.norm.cdf(x) + 3 * stats.norm.cdf(x - 4)) / 4),
+        (prob.Exp()(prob.Normal(0.0, 1.0)), stats.lognorm(1).cdf),
+        (prob.Scale(-2.0)(prob.Exponential(1.0)), lambda x: stats.expon(0, 2).sf(-x)),
+        (prob.HalfStudentT(3.0, 0.0, 1.0), lambda x: np.maximum(2 * stats.t(3).cdf(x) - 1, 0)),
+        (prob.TruncatedCauchy(0.0, 1.0, 0.0), stats.halfcauchy.cdf),
+    ],
+    ids=["mixture", "increasing", "decreasing", "half t", "truncated"],
+)
+def test_the_tails_of_compounds_serve_too(ours, cdf):
+    def measure(d):
+        return d.cdf(x), prob.Truncated(d, -3, 2).quantile(p)
+
+    x, p = np.array([-INF, -2.0, 0.0, 0.5, 3.0, INF]), np.array([0.01, 0.5, 0.9])
+    found, quantiles = on_numpy(measure, ours)
+    assert_allclose(found, cdf(x), atol=1e-15)
+    assert_allclose((cdf(quantiles) - cdf(-3)) / (cdf(2) - cdf(-3)), p)
+
+
+def test_quantiles_of_counts():
+    law = stats.poisson(3)
+    p = np.array([1e-9, 0.3, law.cdf(2), 1 - 1e-9, 1, 1.5, np.nan])
+    assert_allclose(on_numpy(lambda d: d.quantile(p), prob.Poisson(3.0)), law.ppf(p))
+
+
+def test_a_hurdle():
+    hurdle = prob.Inflated(prob.Truncated(prob.Poisson(2.0), low=1), inflated_loc_probs=0.3)
+    law, k = stats.poisson(2), np.arange(5)
+    masses = np.where(k == 0, 0.3, 0.7 * law.pmf(k) / law.sf(0))
+    assert_allclose(on_numpy(lambda d: [d.prob(k), d.cdf(k)], hurdle), [masses, masses.cumsum()])
+
+
+@slow
+def test_as_priors_and_observations():
+    low, high = np.array([-INF, 0, 40, -INF]), np.array([0, 1, INF, INF])
+    times = np.random.default_rng(0).exponential(2, 200)
+
+    @prob.JointDistribution
+    def model():
+        yield prob.Truncated(prob.Normal(0.0, 1.0), low, high, name="cut")
+        yield prob.Censored(prob.Normal(0.0, 1.0), low=0.0, name="clipped")
+        rate = yield prob.Gamma(1.0, 1.0, name="rate")
+        limits = np.where(times > 3, 3, INF)
+        yield prob.Censored(prob.Exponential(rate), high=limits, name="y")
+
+    draws = prob.sample_posterior(model.pin(y=np.minimum(times, 3)), seed=0).draws
+    law = stats.truncnorm(low, high)
+    assert_allclose((draws["cut"].mean((0, 1)) - law.mean()) / law.std(), 0, atol=0.1)
+    assert np.mean(draws["clipped"] == 0) == pytest.approx(0.5, abs=0.04)
+    exact = (1 + np.sum(times < 3)) / (1 + np.minimum(times, 3).sum())
+    assert draws["rate"].mean() == pytest.approx(exact, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda: prob.Truncated(prob.Dirichlet([1, 1]), 0), "takes a distribution of numbers"),
+        (lambda: prob.Truncated(prob.Censored(prob.Normal(0, 1), 0), 0), "not Censored"),
+        (lambda: prob.Truncated(prob.Exponential(1), high=-1).sample(seed=0), "no mass"),
+        (lambda: prob.Censored(prob.Poisson(1), high=2.5).sample(seed=0), "not a whole number"),
+        (lambda: prob.Censored(prob.Normal(0, 1), np.nan).sample(seed=0), "low is NaN"),
+        (
+            lambda: prob.JointDistribution({"y": prob.Censored(prob.Normal(0, 1), 0)}).pin(
+                y=[1, -1]
+            ),
+            r"'y' at \[1\] is below its lower bound",
+        ),
+    ],
+)
+def test_bad_input(action, message):
+    with pytest.raises(ValueError, match=message):
+        on_numpy(action)
