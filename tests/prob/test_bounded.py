@@ -33,8 +33,18 @@ def log_mass(law, low, high):
 
 # A family, its parameters, the same in SciPy, and bounds: in the bulk, and where tails underflow.
 ROWS = {
-    "normal": (prob.Normal, (1.0, 2.0), stats.norm(1, 2), [(-1, 2), (90, INF), (-INF, -99), (80, 81)]),
-    "gamma": (prob.Gamma, (30.0, 2.0), stats.gamma(30, 0, 0.5), [(9, INF), (600, INF), (-1, 1e-12)]),
+    "normal": (
+        prob.Normal,
+        (1.0, 2.0),
+        stats.norm(1, 2),
+        [(-1, 2), (90, INF), (-INF, -99), (80, 81)],
+    ),
+    "gamma": (
+        prob.Gamma,
+        (30.0, 2.0),
+        stats.gamma(30, 0, 0.5),
+        [(9, INF), (600, INF), (-1, 1e-12)],
+    ),
     "poisson": (prob.Poisson, (900.0,), stats.poisson(900), [(880, 910), (2500, INF), (-INF, 4)]),
     "t": (prob.StudentT, (900.0, 0.0, 1.0), stats.t(900), [(0, INF), (80, INF), (-91, -90)]),
     "beta": (prob.Beta, (200.0, 300.0), stats.beta(200, 300), [(0.3, 0.4), (0.99, 2), (0, 1e-3)]),
@@ -48,9 +58,19 @@ ROWS = {
     "cauchy": (prob.Cauchy, (0.0, 1.0), stats.cauchy(), [(-1, 3), (1e9, 2e9)]),
     "geometric": (prob.Geometric, (0.0,), stats.geom(0.5, -1), [(1, 4), (2000, INF)]),
     "binomial": (prob.Binomial, (4000, 0.0), stats.binom(4000, 0.5), [(0, 9), (3900, INF)]),
-    "negative binomial": (prob.NegativeBinomial, (3.0, 0.0), stats.nbinom(3, 0.5), [(1, INF), (2000, INF)]),
-    "beta-binomial": (prob.BetaBinomial, (20, 2.0, 3.0), stats.betabinom(20, 2, 3), [(1, 7), (18, INF)]),
-}  # fmt: skip
+    "negative binomial": (
+        prob.NegativeBinomial,
+        (3.0, 0.0),
+        stats.nbinom(3, 0.5),
+        [(1, INF), (2000, INF)],
+    ),
+    "beta-binomial": (
+        prob.BetaBinomial,
+        (20, 2.0, 3.0),
+        stats.betabinom(20, 2, 3),
+        [(1, 7), (18, INF)],
+    ),
+}
 QUICK = ("normal", "poisson")
 rows = pytest.mark.parametrize(
     "row", [pytest.param(row, marks=() if row in QUICK else slow) for row in ROWS]
