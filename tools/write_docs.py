@@ -16,7 +16,17 @@ from traceonce._io.tensorflow.conversion import registry, unsupported
 
 DOCS = pathlib.Path(__file__).parents[1] / "docs"
 MARK = "<!-- `make docs` writes everything below this line. -->\n"
-LIBRARIES = ("nn", "nn.initializers", "prob", "random", "data", "strings", "lookup", "extend")
+LIBRARIES = (
+    "nn",
+    "nn.initializers",
+    "prob",
+    "prob.mcmc",
+    "random",
+    "data",
+    "strings",
+    "lookup",
+    "extend",
+)
 PACKAGES = ("", *(f".{name}" for name in LIBRARIES))
 RETURNED = (Function, ConcreteFunction, Profile, KernelProfile)
 

@@ -308,5 +308,89 @@ def test_a_density_must_not_have_state():
     rng = to.random.Generator(0)
     with pytest.raises(to.TraceError, match="cannot assign a variable, draw from a generator"):
         prob.sample_chain(lambda x: -((x - rng.normal()) ** 2), 0.0)
-    with pytest.raises(to.TraceError, match="cannot run inside a traced function"):
-        to.function(lambda x: prob.sample_chain(correlated, x).draws, strict=True)(np.zeros(2))
+    with pytest.raises(to.TraceError, match="cannot assign a variable, draw from a generator"):
+        to.function(lambda x: prob.sample_chain(lambda y: y * rng.normal(), x), strict=True)(0.0)
+
+
+STILL = {"draws": 1, "warmup": 0, "step_size": 1e-9, "max_tree_depth": 1, "chains": 2}
+
+
+@pytest.mark.parametrize(
+    "starts", [[{"weights": [5, 6]}, {"weights": [7, 8]}], {"weights": [[5, 6], [7, 8]]}]
+)
+def test_a_start_for_each_chain(starts):
+    fit = prob.sample_posterior(line(X).pin(y=Y), initial_state=starts, **STILL)
+    np.testing.assert_allclose(fit.draws["weights"][:, 0], [[5, 6], [7, 8]], atol=1e-6)
+    with pytest.raises(ValueError, match="starts for 2 chains, and chains is 4"):
+        prob.sample_posterior(line(X).pin(y=Y), initial_state=starts)
+
+
+def test_a_start_for_each_chain_of_a_function():
+    starts = np.array([[5.0, 6], [7, 8]])
+    fit = prob.sample_chain(correlated, starts, per_chain=True, **STILL)
+    np.testing.assert_allclose(fit.draws[:, 0], starts, atol=1e-6)
+    with pytest.raises(ValueError, match=r"each of 4 chains.*shape \(2, 2\)"):
+        prob.sample_chain(correlated, starts, per_chain=True)
+
+
+def test_a_summary_of_some_variables(fit):
+    def labels(var_names):
+        return [row.split()[0] for row in fit.summary(var_names).splitlines()[3:-2]]
+
+    assert labels("weights") == labels(["~fitted"]) == ["weights[0]", "weights[1]"]
+    with pytest.raises(ValueError, match="unknown variable 'w' in var_names"):
+        fit.summary(var_names=["w"])
+
+
+def test_a_sampler_in_a_compiled_function(fit):
+    @to.function(strict=True)
+    def posterior(x, y, seed):
+        @prob.JointDistribution
+        def model():
+            weights = yield prob.Normal(np.zeros(2), 3.0, name="weights")
+            yield prob.Normal(weights[0] + weights[1] * x, 0.7, name="y")
+
+        fit = prob.sample_posterior(model.pin(y=y), seed=seed)
+        return fit.draws["weights"], fit.r_hat()["weights"], fit.divergences
+
+    np.testing.assert_allclose(posterior(X, Y, np.int64(0))[0], fit.draws["weights"], atol=1e-6)
+    before = to.stats()
+    draws, r_hat, divergences = posterior(X / 2, -Y, np.int64(1))
+    assert (to.stats().traces, to.stats().compiles) == (before.traces, before.compiles)
+    assert_mean(draws, line_posterior(X / 2, -Y)[0])
+    assert r_hat.max() < 1.01 and divergences == 0
+
+
+@pytest.mark.slow
+def test_samplers_in_a_map():
+    def mean(y):
+        return prob.sample_chain(lambda x: -((x - y) ** 2) / 2, y * 0, seed=0).draws.mean()
+
+    centres = np.array([-3.0, 0.0, 8.0])
+    np.testing.assert_allclose(to.vectorized_map(mean, centres), centres, atol=0.1)
+
+
+@pytest.mark.parametrize("as_model", [True, False])
+def test_a_flattened_network_in_a_density(as_model):
+    network = to.nn.Dense(1)
+    network(X[:, None])
+    before, load = to.flatten(network)
+
+    def fitted(weights):
+        return load(weights)(X[:, None])[:, 0]
+
+    def model():
+        weights = yield prob.Normal(np.zeros(2), 3.0, name="weights")
+        yield prob.Normal((yield prob.Deterministic(fitted(weights))), 0.7, name="y")
+
+    def density(weights):
+        return -np.sum((fitted(weights) - Y) ** 2) / (2 * 0.7**2) - weights @ weights / 18
+
+    if as_model:
+        draws = prob.sample_posterior(prob.JointDistribution(model).pin(y=Y), seed=0).draws[
+            "weights"
+        ]
+    else:
+        draws = prob.sample_chain(density, before, seed=0).draws
+    assert_mean(draws, line_posterior(X, Y)[0][::-1])
+    assert np.array_equal(to.flatten(network)[0], before)

@@ -24,6 +24,7 @@ from traceonce._passes.lower.unify import assume_equal_sizes
 from traceonce._passes.simplify.control import worth_hoisting
 
 _splits: WeakKeyDictionary[FunctionTrace, dict[bool, tuple[Graph, Graph]]] = WeakKeyDictionary()
+_closure_splits: WeakKeyDictionary[Graph, tuple[Graph, Graph]] = WeakKeyDictionary()
 
 
 def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subroutine:
@@ -33,16 +34,13 @@ def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subro
     """
     trace, arguments = trace_for(function, example, *args)
     if trace.assigned or trace.written:
-        raise TraceError(
-            f"{what} must give the same value whenever it gets the same argument, so it cannot "
-            "assign a variable, draw from a generator or write to its data"
-        )
+        raise impure(what)
     splits = _splits.setdefault(trace, {})
 
     def split(is_general: bool) -> tuple[Graph, Graph, dict[Node, Any]]:
         if is_general not in splits:
             graph = trace.graph if is_general else assume_equal_sizes(trace.graph)
-            splits[is_general] = _split(graph, has_token=trace.has_effects)
+            splits[is_general] = _split(graph, graph.arguments[0], has_token=trace.has_effects)
         return *splits[is_general], bind_arguments(splits[is_general][0], arguments)
 
     try:
@@ -53,9 +51,24 @@ def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subro
         return Subroutine(each_time, run(before, [values[node] for node in before.parameters]))
 
 
-def _split(graph: Graph, *, has_token: bool) -> tuple[Graph, Graph]:
-    """The part of a graph that needs no first argument, and the rest, which takes that last."""
-    varying = graph.arguments[0]
+def impure(what: str) -> TraceError:
+    return TraceError(
+        f"{what} must give the same value whenever it gets the same argument, so it cannot "
+        "assign a variable, draw from a generator or write to its data"
+    )
+
+
+def closure_subroutine(graph: Graph, captured: Sequence[Any], example: Any) -> Subroutine:
+    """The same for a closed body, which takes the captured values first and gives a token last."""
+    if graph not in _closure_splits:
+        _closure_splits[graph] = _split(graph, graph.parameters[-1], has_token=True)
+    before, each_time = _closure_splits[graph]
+    with np.errstate(all="ignore"):
+        return Subroutine(each_time, run(before, [*captured, example]))
+
+
+def _split(graph: Graph, varying: Node, *, has_token: bool) -> tuple[Graph, Graph]:
+    """The part of a graph that does not need one parameter, and the rest, which takes it last."""
     fixed = {node for node in graph.parameters if node is not varying}
     hoisted = worth_hoisting(graph, fixed, (), is_sure_to_run=True)
     with new_trace():

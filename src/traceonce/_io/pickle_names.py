@@ -151,14 +151,25 @@ def _nn() -> Names:
 
 
 def _prob() -> Names:
+    from traceonce.prob._approximations.fit import Method
     from traceonce.prob._distributions import supports
     from traceonce.prob._mcmc.chains import Settings
+    from traceonce.prob._mcmc.kernel_chain import KernelResults, StatesAndTrace
     from traceonce.prob._mcmc.summary import Summary
     from traceonce.prob._mcmc.target import ModelTarget
+    from traceonce.prob._models.arguments import Frame
     from traceonce.prob._models.joint import _unpickled
+    from traceonce.prob._models.missing import Masked
+    from traceonce.prob._models.structured import struct_tuple
 
     return {
         "rebuild_model": _unpickled,
+        "Frame": Frame,
+        "KernelResults": KernelResults,
+        "StatesAndTrace": StatesAndTrace,
+        "struct_tuple": struct_tuple,
+        "Method": Method,
+        "Masked": Masked,
         "ModelTarget": ModelTarget,
         "Settings": Settings,
         "Summary": Summary,

@@ -10,16 +10,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from traceonce._api import executors
+from traceonce._api.custom_rules.root import close_over_arrays
 from traceonce._api.derivatives.reverse import value_and_grad
-from traceonce._frontend.tracer.recording import call_user
-from traceonce._frontend.tracer.tracer import Tracer, node_of
+from traceonce._api.effects import numpy_function
+from traceonce._frontend.control.stage import staging, store
+from traceonce._frontend.tracer.recording import call_user, recording
+from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
 from traceonce._function import pickling
-from traceonce._function.subroutines import subroutine
-from traceonce._ir.graph.core_ops import results
+from traceonce._function.subroutines import closure_subroutine, impure, subroutine
+from traceonce._ir.graph.core_ops import constant, parameter, results
+from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.types import FLOAT64, ArrayType
 from traceonce._ir.ops.effects.invoke import CALLEES, Invoke
 from traceonce._numpy.values import as_array, result
-from traceonce.extend._staging import compiled, expect_trace
+from traceonce.extend._staging import compiled, expect_trace, is_tracing
 from traceonce.extend._values import error, require
 
 Part = TypeVar("Part")
@@ -35,6 +39,7 @@ class Objective:
     It is compiled apart, so a solver that takes its `handle` is traced once for all objectives.
     It keeps the data and the variables as they are now, and pickles without the source.
     Objectives with one `key` share a cache of traces. `name` is for messages.
+    One that is made in a trace may capture traced values, and is used through `pass_to`.
     """
 
     def __init__(
@@ -46,7 +51,20 @@ class Objective:
         name: str = "an objective",
     ) -> None:
         self._size = size
-        self._code = subroutine(_compiled(key), np.zeros(size), function, args, what=name)
+        if is_tracing():
+            self._graph, self._captured = _closed(function, size, args, name)
+        else:
+            self._code = subroutine(_compiled(key), np.zeros(size), function, args, what=name)
+
+    def pass_to(self, solver: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> Any:
+        """`solver(objective, *args)` in Python in each call, as by `to.numpy_function`.
+
+        The solver's objective has that call's values for all that was traced, with no new trace.
+        """
+        if not hasattr(self, "_graph"):
+            return numpy_function(functools.partial(solver, self), args, result_spec)
+        call = functools.partial(_solve, solver, self._graph, self._size)
+        return numpy_function(call, (self._captured, args), result_spec)
 
     def evaluate(self, x: Any) -> tuple[Any, Any]:
         """The value and the gradient, computed on NumPy, where a failed check raises."""
@@ -63,6 +81,28 @@ class Objective:
         """
         address = self._code.address
         return _ObjectiveHandle(address, np.int64(self._size), address ^ self._size ^ _SEAL)
+
+
+def _closed(
+    function: Callable[..., Any], size: int, args: tuple[Any, ...], name: str
+) -> tuple[Graph, list[Any]]:
+    """The graph of the value and the gradient, and what it captures from the running trace."""
+    token = recording().token
+    with staging() as stage:
+        store(token, constant(True))
+        x = parameter(ArrayType(FLOAT64, (size,)))
+        nodes = [*map(node_of, _with_gradient(wrap(x, Kind.ARRAY), function, args)), token.node]
+    stage.written.pop(token, None)
+    if stage.written:
+        raise impure(name)
+    (graph,), captured = close_over_arrays(stage.body([x], nodes))
+    return graph, [wrap(node, Kind.ARRAY) for node in captured]
+
+
+def _solve(solver: Callable[..., Any], graph: Graph, size: int, captured: Any, args: Any) -> Any:
+    objective = object.__new__(Objective)
+    objective._size, objective._code = size, closure_subroutine(graph, captured, np.zeros(size))
+    return solver(objective, *args)
 
 
 class _LiveAddress:

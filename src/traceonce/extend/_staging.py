@@ -96,10 +96,35 @@ def without_effects() -> Iterator[None]:
                 storage.node = node
 
 
+@contextmanager
+def restoring_modules() -> Iterator[None]:
+    """A block of a trace, after which modules lose the weights that `to.flatten` gave them in it.
+
+    So a function that loads a network from a vector, and then calls it, has no effect.
+    """
+    expect_trace("restoring_modules")
+    record = recording()
+    with record.writes.watching() as before:
+        try:
+            yield
+        finally:
+            for slot in record.variables.slots:
+                if slot.is_loaded and slot.storage in before:
+                    slot.storage.node = before[slot.storage]
+
+
 def placeholder(shape: Any, dtype: DTypeLike) -> Any:
     """A traced array with no value, for finding out shapes. No result may depend on it."""
     expect_trace("placeholder")
     return new_array(Parameter(ArrayType(supported_dtype(dtype), shape_of(shape)))())
+
+
+def is_repeated(value: Any) -> bool:
+    """Whether one of the user's maps is being traced, whose elements all have this same value."""
+    if not is_tracing() or not recording().maps:
+        return False
+    varying = {node.scope for node in ancestors([node_of(value)]) if isinstance(node.op, Parameter)}
+    return not varying.issuperset(recording().maps)
 
 
 def depends_on(value: Any, *others: Any) -> bool:

@@ -1,11 +1,19 @@
 """Distributions, bijectors, models of several variables, and samplers for their posteriors.
 
-Each folder builds on those before it: `_bijectors`, `_distributions`, `_models` and `_mcmc`. Start
-at `_distributions/base.py`. All share `_parameterized.py` for batches of parameters, `_maths.py`,
-and `_staging.py`, by which a method that is called outside a trace runs compiled.
+Each folder builds on those before it: `_bijectors`, `_distributions`, `_models`, `_mcmc` and
+`_approximations`. Start at `_distributions/base.py`. All share `_parameterized.py` for batches of
+parameters, `_maths.py`, and `_staging.py`, by which a method that is called outside a trace runs
+compiled. `bijectors.py`, `distributions.py` and `mcmc.py` are TensorFlow Probability's namespaces.
 """
 
-from traceonce.prob import bijectors
+from traceonce.prob import bijectors, distributions, mcmc
+from traceonce.prob._approximations.fit import ApproximateFit
+from traceonce.prob._approximations.fitting import (
+    ConvergenceWarning,
+    find_map,
+    fit_laplace,
+    fit_variational,
+)
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._distributions.bounded import (
     Censored,
@@ -69,6 +77,14 @@ from traceonce.prob._distributions.supports import Integers, Interval
 from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
 from traceonce.prob._mcmc.sampling import sample_chain, sample_posterior
 from traceonce.prob._models.joint import JointDistribution
+from traceonce.prob._models.structured import (
+    JointDistributionCoroutine,
+    JointDistributionCoroutineAutoBatched,
+    JointDistributionNamed,
+    JointDistributionNamedAutoBatched,
+    JointDistributionSequential,
+    JointDistributionSequentialAutoBatched,
+)
 from traceonce.prob.bijectors import (
     Ascending,
     Bijector,
@@ -89,6 +105,7 @@ from traceonce.prob.bijectors import (
 )
 
 __all__ = [
+    "ApproximateFit",
     "Ascending",
     "Bernoulli",
     "Beta",
@@ -100,6 +117,7 @@ __all__ = [
     "Censored",
     "Chain",
     "CholeskyLKJ",
+    "ConvergenceWarning",
     "CorrelationCholesky",
     "Deterministic",
     "Dirichlet",
@@ -126,6 +144,12 @@ __all__ = [
     "Invert",
     "IteratedSigmoidCentered",
     "JointDistribution",
+    "JointDistributionCoroutine",
+    "JointDistributionCoroutineAutoBatched",
+    "JointDistributionNamed",
+    "JointDistributionNamedAutoBatched",
+    "JointDistributionSequential",
+    "JointDistributionSequentialAutoBatched",
     "Laplace",
     "Log",
     "LogNormal",
@@ -159,7 +183,12 @@ __all__ = [
     "ZeroInflatedNegativeBinomial",
     "ZeroInflatedPoisson",
     "bijectors",
+    "distributions",
+    "find_map",
+    "fit_laplace",
+    "fit_variational",
     "kl_divergence",
+    "mcmc",
     "sample_chain",
     "sample_posterior",
 ]

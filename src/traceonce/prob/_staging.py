@@ -9,11 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from traceonce.extend import as_array, compiled, error, is_traced, is_tracing, is_variable
+from traceonce.extend import (
+    as_array,
+    compiled,
+    error,
+    is_repeated,
+    is_traced,
+    is_tracing,
+    is_variable,
+    require,
+)
 from traceonce.random import Generator, key_for
 
 _MAX_FUNCTIONS = 1024
 _NUMERIC = (np.ndarray, np.generic, int, float, complex)
+_ONE_SEED = (
+    "every element of the map has the same seed, and so would get the same noise. For independent "
+    "draws, pass a to.random.Generator that is made outside the map. For the same noise in each, "
+    "pass one that is made inside it"
+)
 
 _UNSEEDED = Generator()
 """Being state, it gives fresh draws in each call and in each element of a map, with no trace."""
@@ -36,12 +50,15 @@ def _function_for(body: Callable[..., Any], family: Hashable, jit_compile: bool)
     return compiled(body, jit_compile=jit_compile)
 
 
-def key_from(seed: Any) -> Any:
+def key_from(seed: Any, *, is_for_draws: bool = False) -> Any:
     """Two uint64s, which seed a generator in a trace as data, so that no seed costs a trace."""
     source = _UNSEEDED if seed is None else seed
     if isinstance(source, Generator | np.random.Generator):
         return source.integers(2**64, size=2, dtype=np.uint64)
-    return key_for(seed)
+    key = key_for(seed)
+    if is_for_draws and is_repeated(key):
+        require(None, False, ValueError, _ONE_SEED)
+    return key
 
 
 def operand(value: Any, what: str) -> Any:

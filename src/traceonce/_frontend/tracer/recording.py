@@ -65,6 +65,8 @@ class Recording:
         """None until the body uses a random generator. See `streams`."""
         self.loop: Scope | None = None
         """The body of the innermost loop or map that is being traced."""
+        self.maps: list[Scope] = []
+        """The bodies of the user's maps that are being traced."""
         self.is_stacking = False
         """Whether a map or `to.scan` is being traced, whose results need one shape in every row."""
         self.has_pure_callbacks = False

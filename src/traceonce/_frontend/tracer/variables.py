@@ -61,6 +61,8 @@ class VariableSlot:
     is_read: bool = False
     was_overwritten: bool = False
     """Whether it was assigned before it was ever read."""
+    is_loaded: bool = False
+    """Whether it was assigned from a vector, by the function that `to.flatten` gives."""
     has_lost_write: bool = False
     """Whether it was assigned in the branch or loop body that made it, which has ended."""
 
@@ -214,6 +216,7 @@ class VariableTable:
     def assign(self, variable: BaseVariable, node: Node, *, keeps_derivative: bool = False) -> None:
         slot = self._slot(variable)
         slot.was_overwritten |= not slot.is_read
+        slot.is_loaded |= keeps_derivative
         is_cut = is_inexact(node.dtype) and not keeps_derivative
         self._writes.write(slot.storage, stop_gradient(node) if is_cut else node)
 

@@ -85,7 +85,9 @@ class Distribution(Parameterized):
 
     def sample(self, sample_shape: Any = (), seed: Any = None) -> Any:
         """Independent draws. `seed` is None, an integer, a sequence of them or a generator."""
-        return staged(_sample, self, as_shape(sample_shape, "sample_shape"), key_from(seed))
+        return staged(
+            _sample, self, as_shape(sample_shape, "sample_shape"), key_from(seed, is_for_draws=True)
+        )
 
     def log_prob(self, value: Any) -> Any:
         """The log of the density or the mass: -inf off the support, NaN for invalid parameters."""

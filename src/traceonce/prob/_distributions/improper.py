@@ -144,11 +144,16 @@ class Deterministic(Distribution):
 class Factor:
     """A term for a model's log density: yield it, and the sum of `log_prob` is added.
 
-    It has no value, and draws from the model take no account of it.
+    It has no value, and draws from the model take no account of it. `observed` says whether its
+    elements are the log likelihoods of observations, such as censored ones, or part of the prior.
     """
 
     log_prob: Any
     name: str | None
+    observed: bool | None = None
 
-    def __init__(self, log_prob: Any, *, name: str | None = None) -> None:
+    def __init__(
+        self, log_prob: Any, *, name: str | None = None, observed: bool | None = None
+    ) -> None:
+        self.observed = None if observed is None else bool(observed)
         self.name, self.log_prob = name, operand(log_prob, "the term of a Factor")

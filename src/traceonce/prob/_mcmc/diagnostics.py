@@ -14,8 +14,24 @@ from typing import Any
 
 import numpy as np
 
+from traceonce import TensorSpec, numpy_function
+from traceonce.extend import is_traced, tree_map
+
 _BLOCK = 1 << 20
 """How many draws are worked on at once, over all elements."""
+
+
+def of_nest(diagnostic: Callable[[Any], Any], draws: Any) -> Any:
+    """A diagnostic of each array, which may be traced."""
+
+    def of_array(array: Any) -> Any:
+        if not is_traced(array):
+            return diagnostic(array)
+        return numpy_function(
+            diagnostic, [array], TensorSpec(tuple(map(int, array.shape[2:])), float)
+        )
+
+    return tree_map(of_array, draws)
 
 
 def _for_each_element(diagnostic: Callable[[np.ndarray], np.ndarray]) -> Callable[[Any], Any]:

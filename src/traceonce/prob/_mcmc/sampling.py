@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce import TraceError, extend
-from traceonce.extend import error, executor_map, is_tracing
-from traceonce.prob._mcmc.chains import METHODS, Chains, Settings, joined
+from traceonce import TensorSpec, extend, numpy_function, vectorized_map
+from traceonce.extend import Objective, executor_map, is_tracing
+from traceonce.prob._mcmc.chains import METHODS, Chains, Samples, Settings, joined
 from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
 from traceonce.prob._mcmc.metric import KINDS
+from traceonce.prob._mcmc.starts import random_position, values_for_each
 from traceonce.prob._mcmc.summary import divergence_note
-from traceonce.prob._mcmc.target import FunctionTarget, ModelTarget, SamplingTarget
+from traceonce.prob._mcmc.target import FunctionTarget, ModelTarget, SamplingTarget, no_density
 from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._models.unconstrained import describe
-from traceonce.prob._staging import key_from, operand
+from traceonce.prob._staging import key_from
 
 _START_ATTEMPTS = 100
-_START_RADIUS = 2.0
 _DEEPEST_TREE = 30
+_STATISTICS = {
+    "lp": float,
+    "acceptance_rate": float,
+    "diverging": bool,
+    "energy": float,
+    "n_steps": np.int64,
+    "tree_depth": np.int64,
+    "step_size": float,
+}
 
 
 def sample_posterior(
@@ -33,7 +43,7 @@ def sample_posterior(
     chains: int = 4,
     seed: Any = None,
     *,
-    initial_state: Mapping[str, Any] | None = None,
+    initial_state: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     method: str = "nuts",
     target_accept: float = 0.8,
     max_tree_depth: int = 10,
@@ -46,32 +56,28 @@ def sample_posterior(
 ) -> Fit:
     """Draw the latent variables of a pinned model, with the chains on threads.
 
-    Chains start at random, except for the variables in `initial_state`. `method` is "nuts", or
-    "hmc" with `num_leapfrog_steps`. Unless `adapt` is false, the warm-up tunes `step_size` to
-    `target_accept` and learns a `mass_matrix`: "diagonal", "dense", or "auto" for a dense one
-    where that pays. By default a terminal or a notebook gets a progress bar. An `executor`, from
-    `concurrent.futures` or Dask, gets one task for each chain, and gives the same draws.
+    Chains start at random, except for the variables in `initial_state`: a dict, or a list of one
+    for each chain. `method` is "nuts", or "hmc" with `num_leapfrog_steps`. Unless `adapt` is false,
+    the warm-up tunes `step_size` to `target_accept` and learns a `mass_matrix`: "diagonal",
+    "dense", or "auto" for a dense one where that pays. By default a terminal or a notebook gets a
+    progress bar. An `executor`, from `concurrent.futures` or Dask, gets one task for each chain,
+    and gives the same draws.
     """
     settings = _settings(
         method, warmup, draws, max_tree_depth, num_leapfrog_steps, step_size, target_accept,
         mass_matrix, adapt,
     )  # fmt: skip
-    keys, description = _keys(seed, chains), describe(model)
-    if not isinstance(initial_state, Mapping | None):
-        raise TypeError(f"initial_state must be a dict of values by name, not {initial_state!r}")
-    target, rngs = ModelTarget(model), [np.random.default_rng([*key, 1]) for key in keys]
-    given = {
-        name: operand(value, f"the initial value of {name!r}")
-        for name, value in (initial_state or {}).items()
-    }
+    job = _Job(settings, expect_count(chains, "chains", 1), progress_bar, executor)
+    key, description = key_from(seed), describe(model)
+    target, given = ModelTarget(model), values_for_each(initial_state, description, job.chains)
+    is_complete = all(values.keys() >= description.latents.keys() for values in given)
 
-    def start(chain: int) -> np.ndarray:
-        position = rngs[chain].uniform(-_START_RADIUS, _START_RADIUS, description.size)
-        return target.with_values(given, position) if given else position
+    def start(chain: int, random: Any) -> Any:
+        return target.with_values(given[chain], random) if given[chain] else random
 
-    attempts = 1 if given.keys() >= description.latents.keys() else _START_ATTEMPTS
-    work = _started(target, settings, keys, start, attempts)
-    return _fit(target, work, description.observed, progress_bar, executor)
+    attempts = 1 if is_complete else _START_ATTEMPTS
+    samples = job.samples(target, key, description.size, start, attempts)
+    return Fit(target, samples, settings, description.observed, key)
 
 
 def sample_chain(
@@ -80,6 +86,7 @@ def sample_chain(
     bijectors: Any = None,
     method: str = "nuts",
     *,
+    per_chain: bool = False,
     draws: int = 1000,
     warmup: int = 1000,
     chains: int = 4,
@@ -95,9 +102,9 @@ def sample_chain(
 ) -> Fit:
     """Draw from any log density, with the keywords of `sample_posterior`.
 
-    `initial_state` is an array or a nest of them, and every chain starts there. The function takes
-    one such state, or an argument for each of its parts. `bijectors` is like the state, and maps
-    unconstrained numbers to the parts that have bounds.
+    `initial_state` is an array or a nest of them, and every chain starts there. With `per_chain`,
+    each array has a row for each chain. The function takes one state, or an argument for each of
+    its parts. `bijectors` is like the state, and maps unconstrained numbers to parts with bounds.
     """
     settings = _settings(
         method, warmup, draws, max_tree_depth, num_leapfrog_steps, step_size, target_accept,
@@ -106,11 +113,15 @@ def sample_chain(
     if not callable(target_log_prob_fn):
         found = type(target_log_prob_fn).__name__
         raise TypeError(f"target_log_prob_fn must be a function, not a {found}")
-    keys = _keys(seed, chains)
-    target = FunctionTarget.of(target_log_prob_fn, initial_state, bijectors)
-    position = target.start()
-    work = _started(target, settings, keys, lambda chain: position, attempts=1)
-    return _fit(target, work, {}, progress_bar, executor)
+    job = _Job(settings, expect_count(chains, "chains", 1), progress_bar, executor)
+    key, target = key_from(seed), FunctionTarget.of(target_log_prob_fn, initial_state, bijectors)
+    if per_chain:
+        target, *others = target.rows(job.chains)
+        starts = [each.start() for each in (target, *others)]
+    else:
+        starts = [target.start()] * job.chains
+    samples = job.samples(target, key, len(starts[0]), lambda chain, _: starts[chain], 1)
+    return Fit(target, samples, settings, {}, key)
 
 
 def _settings(
@@ -124,24 +135,20 @@ def _settings(
     mass_matrix: Any,
     adapt: Any,
 ) -> Settings:
-    if is_tracing():
-        raise error(
-            TraceError, "a sampler cannot run inside a traced function. Call it from plain Python"
-        )
     for name, value, choices in (("method", method, METHODS), ("mass_matrix", mass_matrix, KINDS)):
         if not isinstance(value, str) or value not in choices:
             raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
     if method == "hmc":
         steps = 16 if num_leapfrog_steps is None else num_leapfrog_steps
-        limit = _count(steps, "num_leapfrog_steps", 1)
+        limit = expect_count(steps, "num_leapfrog_steps", 1)
     elif num_leapfrog_steps is not None:
         raise ValueError("num_leapfrog_steps is for method='hmc'. NUTS takes max_tree_depth")
-    elif (limit := _count(max_tree_depth, "max_tree_depth", 1)) > _DEEPEST_TREE:
+    elif (limit := expect_count(max_tree_depth, "max_tree_depth", 1)) > _DEEPEST_TREE:
         raise ValueError(f"max_tree_depth must be at most {_DEEPEST_TREE}, not {limit}")
     return Settings(
         method,
-        _count(warmup, "warmup", 0),
-        _count(draws, "draws", 1),
+        expect_count(warmup, "warmup", 0),
+        expect_count(draws, "draws", 1),
         limit,
         _positive(0.25 if step_size is None else step_size, "step_size", math.inf),
         _positive(target_accept, "target_accept", 1),
@@ -150,7 +157,7 @@ def _settings(
     )
 
 
-def _count(value: Any, name: str, least: int) -> int:
+def expect_count(value: Any, name: str, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if int(value) < least:
@@ -166,53 +173,94 @@ def _positive(value: Any, name: str, bound: float) -> float:
     return float(value)
 
 
-def _keys(seed: Any, chains: Any) -> np.ndarray:
-    """A chain's key does not depend on how many others there are."""
-    source = np.random.PCG64(np.asarray(key_from(seed)))
-    return source.random_raw((_count(chains, "chains", 1), 2))
+class _NoStart(ValueError):
+    """A chain has found no finite density. `position` is the last that it tried."""
+
+    position: np.ndarray
 
 
-def _started(
-    target: SamplingTarget,
-    settings: Settings,
-    keys: np.ndarray,
-    start: Callable[[int], np.ndarray],
-    attempts: int,
-) -> Chains:
-    """Chains, each at the first of its starts that has a finite density and gradient."""
-    starts = np.stack([start(chain) for chain in range(len(keys))])
-    work = Chains(target.density(starts.shape[1]), settings, starts, keys)
-    for attempt in range(1, attempts + 1):
-        stuck = np.flatnonzero(~work.are_finite_at_start())
-        if not len(stuck):
-            return work
-        if attempt < attempts:
-            starts[stuck] = [start(chain) for chain in stuck.tolist()]
-    tried = f"any of {attempts} random starts" if attempts > 1 else "the initial state"
-    problem, position = f"there is no finite density at {tried}", starts[stuck[0]]
-    try:
-        gradient = work.density.evaluate(position)[1] if np.isfinite(position).all() else position
-    except Exception as error:
-        error.add_note(f"So {problem}.")
-        raise
-    advice = ". Give an initial_state that has one" if attempts > 1 else ""
-    raise ValueError(f"{problem}: {target.fault(position, gradient)}{advice}")
+class _Job(NamedTuple):
+    """All of a run that is not data."""
 
+    settings: Settings
+    chains: int
+    progress_bar: bool | None
+    executor: Any
 
-def _fit(
-    target: SamplingTarget, work: Chains, observed: dict[str, Any], progress_bar: Any, executor: Any
-) -> Fit:
-    settings, count = work.settings, len(work.keys)
-    length = settings.warmup + settings.draws
-    with extend.progress_bar(count * length, progress_bar, "Sampling", "draw") as advance:
-        if executor is None:
-            samples = work.run(advance)
-        else:
-            parts = executor_map(
-                executor, work.run_one, range(count), lambda _: advance and advance(length)
-            )
-            samples = joined(parts, axis=0)
-    fit = Fit(target, samples, settings, observed)
-    if fit.divergences:
-        warnings.warn(divergence_note(fit.stats["diverging"], settings), DivergenceWarning, 3)
-    return fit
+    def samples(
+        self,
+        target: SamplingTarget,
+        key: Any,
+        size: int,
+        start: Callable[[int, Any], Any],
+        attempts: int,
+    ) -> Samples:
+        """`start` makes a chain's start from a random position.
+
+        In a trace, the chains run in a callback. That cannot trace, so it gets all starts ahead.
+        """
+        density = target.density(size)
+        if not is_tracing():
+            rngs = self._start_rngs(key)
+            try:
+                return self._run(
+                    density, key, lambda at, _: start(at, random_position(rngs[at], size)), attempts
+                )
+            except _NoStart as failure:
+                position = failure.position
+            raise target.no_start(density, position, attempts)
+        spec = TensorSpec((self.chains, attempts, size), float)
+        random = numpy_function(functools.partial(self._random_starts, spec.shape[1:]), [key], spec)
+        starts = [
+            vectorized_map(functools.partial(start, at), random[at]) for at in range(self.chains)
+        ]
+        shape = self.chains, self.settings.draws
+        statistics = {name: TensorSpec(shape, dtype) for name, dtype in _STATISTICS.items()}
+        result = TensorSpec((*shape, size), float), statistics
+        return Samples(*density.pass_to(self._run_from, (key, starts), result))
+
+    def _keys(self, key: Any) -> np.ndarray:
+        """A chain's key does not depend on how many others there are."""
+        return np.random.PCG64(np.asarray(key)).random_raw((self.chains, 2))
+
+    def _start_rngs(self, key: Any) -> list[np.random.Generator]:
+        return [np.random.default_rng([*own, 1]) for own in self._keys(key)]
+
+    def _random_starts(self, shape: tuple[int, int], key: Any) -> np.ndarray:
+        return np.stack([random_position(rng, shape) for rng in self._start_rngs(key)])
+
+    def _run_from(self, density: Objective, key: Any, starts: list[np.ndarray]) -> tuple[Any, ...]:
+        return tuple(self._run(density, key, lambda at, n: starts[at][n], len(starts[0])))
+
+    def _started(
+        self, density: Objective, key: Any, start: Callable[[int, int], Any], attempts: int
+    ) -> Chains:
+        """Chains, each at the first of its starts that has a finite density and gradient."""
+        starts = np.stack([start(chain, 0) for chain in range(self.chains)])
+        work = Chains(density, self.settings, starts, self._keys(key))
+        for attempt in range(1, attempts + 1):
+            stuck = np.flatnonzero(~work.are_finite_at_start())
+            if not len(stuck):
+                return work
+            if attempt < attempts:
+                starts[stuck] = [start(chain, attempt) for chain in stuck.tolist()]
+        failure = _NoStart(no_density(attempts))
+        failure.position = starts[stuck[0]]
+        raise failure
+
+    def _run(
+        self, density: Objective, key: Any, start: Callable[[int, int], Any], attempts: int
+    ) -> Samples:
+        work, count = self._started(density, key, start, attempts), self.chains
+        length = self.settings.warmup + self.settings.draws
+        with extend.progress_bar(count * length, self.progress_bar, "Sampling", "draw") as advance:
+            if self.executor is None:
+                samples = work.run(advance)
+            else:
+                parts = executor_map(
+                    self.executor, work.run_one, range(count), lambda _: advance and advance(length)
+                )
+                samples = joined(parts, axis=0)
+        if (diverging := samples.statistics["diverging"]).any():
+            warnings.warn(divergence_note(diverging, self.settings), DivergenceWarning, 4)
+        return samples

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from traceonce.prob._mcmc import diagnostics
 from traceonce.prob._mcmc.chains import Settings
 
+_ESTIMATES = dict.fromkeys(("mean", "sd", "5%", "50%", "95%"), "#.4g")
 _COLUMNS = {
-    **dict.fromkeys(("mean", "sd", "5%", "50%", "95%"), "#.4g"),
+    **_ESTIMATES,
     "mcse": "#.2g",
     "ess_bulk": ".0f",
     "ess_tail": ".0f",
@@ -29,15 +30,15 @@ class Summary(str):
 
 
 def summarize(
-    draws: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray], settings: Settings
+    draws: Mapping[str, np.ndarray],
+    stats: Mapping[str, np.ndarray],
+    settings: Settings,
+    shown: Iterable[str] | None = None,
 ) -> Summary:
-    rows = dict(row for name, values in draws.items() for row in _rows(name, values))
-    cells = [["", *_COLUMNS]]
-    cells += [
-        [name, *(format(row[c], _COLUMNS[c]) for c in _COLUMNS)] for name, row in rows.items()
-    ]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    table = ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in cells]
+    """The table has the variables in `shown`, and the notes are about all."""
+    by_name = {name: dict(_rows(name, values)) for name, values in draws.items()}
+    rows = {label: row for own in by_name.values() for label, row in own.items()}
+    table = _table([by_name[name] for name in (draws if shown is None else shown)], _COLUMNS)
     chains, count = stats["lp"].shape
     heading = (
         f"{settings.method.upper()}: {chains} chain{'s' * (chains > 1)} of {count} "
@@ -45,6 +46,24 @@ def summarize(
     )
     notes = list(_concerns(rows, stats, settings)) or ["The diagnostics show no problem."]
     return Summary("\n".join([heading, "", *table, "", *notes]))
+
+
+def summarize_independent(
+    draws: Mapping[str, np.ndarray], heading: str, notes: Iterable[str]
+) -> Summary:
+    """For draws that are no Markov chain."""
+    table = _table([dict(_rows(*each)) for each in draws.items()], _ESTIMATES)
+    return Summary("\n".join([heading, "", *table, "", *notes]))
+
+
+def _table(variables: list[dict[str, dict[str, float]]], columns: Mapping[str, str]) -> list[str]:
+    cells = [["", *columns]]
+    for rows in variables:
+        cells += [
+            [name, *(format(row[c], columns[c]) for c in columns)] for name, row in rows.items()
+        ]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in cells]
 
 
 def _rows(name: str, values: np.ndarray) -> Iterator[tuple[str, dict[str, float]]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from traceonce.extend import (
     Objective,
     as_array,
     error,
+    restoring_modules,
     tree_children,
     tree_flatten,
     tree_map,
@@ -23,6 +24,7 @@ from traceonce.extend import (
 from traceonce.prob._bijectors.base import Bijector
 from traceonce.prob._models import unconstrained
 from traceonce.prob._models.joint import JointDistribution
+from traceonce.prob._models.missing import SUMMED_OUT, gaps_name
 from traceonce.prob._staging import key_from, operand, staged
 from traceonce.random import Generator
 
@@ -55,9 +57,20 @@ class SamplingTarget:
     def _for_each(self, method: Callable[..., Any], positions: np.ndarray, *key: Any) -> Any:
         *leading, size = positions.shape
         rows = staged(_mapped, self, method, positions.reshape(-1, size), *key)
-        return tree_map(lambda each: each.reshape(*leading, *each.shape[1:]), rows)
+        return tree_map(lambda each: each.reshape((*leading, *each.shape[1:])), rows)
 
-    def fault(self, position: np.ndarray, gradient: np.ndarray) -> str:
+    def no_start(self, density: Objective, position: np.ndarray, attempts: int) -> ValueError:
+        """The error for when no start has a finite density. `position` is one of them."""
+        problem = no_density(attempts)
+        try:
+            gradient = density.evaluate(position)[1] if np.isfinite(position).all() else position
+        except Exception as error:
+            error.add_note(f"So {problem}.")
+            raise
+        advice = ". Give an initial_state that has one" if attempts > 1 else ""
+        return ValueError(f"{problem}: {self._fault(position, gradient)}{advice}")
+
+    def _fault(self, position: np.ndarray, gradient: np.ndarray) -> str:
         """Which variable keeps a chain from starting here."""
         if np.isfinite(position).all():
             for name, part in staged(type(self)._parts, self, position, jit_compile=False).items():
@@ -70,6 +83,11 @@ class SamplingTarget:
         marked = staged(type(self)._values, self, np.where(is_bad, np.nan, 0.0), jit_compile=False)
         names = (name for name, value in named(marked).items() if np.isnan(value).any())
         return f"{next(names, 'the density')!r} {problem}"
+
+
+def no_density(attempts: int) -> str:
+    tried = f"any of {attempts} random starts" if attempts > 1 else "the initial state"
+    return f"there is no finite density at {tried}"
 
 
 def _log_density(position: Any, target: SamplingTarget) -> Any:
@@ -131,6 +149,19 @@ class ModelTarget(SamplingTarget):
         """The position, with some variables moved to these values."""
         return staged(unconstrained.unconstrain, self.model, values, position, jit_compile=False)
 
+    def latents(self) -> list[str]:
+        return unconstrained.latent_names(self.model)
+
+    def imputed(self, positions: np.ndarray, seed: Any) -> dict[str, Any]:
+        """Draws of the gaps that the density has summed out."""
+        masks = {name: x for name, x in self.model._masks.items() if x.treatment == SUMMED_OUT}
+        again = self.predictions(positions, seed) if masks else {}
+        return {
+            gaps_name(name): again[name].reshape(*positions.shape[:-1], -1)[..., mask.gaps]
+            for name, mask in masks.items()
+            if name in again
+        }
+
     def log_likelihoods(self, positions: np.ndarray) -> Any:
         return self._for_each(ModelTarget._log_likelihood, positions)
 
@@ -155,15 +186,25 @@ class FunctionTarget(SamplingTarget):
             state, lambda part: part is not whole and _is_numbers(part)
         )
         names = structure.paths("initial_state")
-        arrays = [np.array(operand(*pair), float) for pair in zip(leaves, names, strict=True)]
+        arrays = [_as_floats(operand(*pair)) for pair in zip(leaves, names, strict=True)]
         if not sum(array.size for array in arrays):
             raise ValueError("initial_state holds no numbers, so there is nothing to sample")
         state = tree_unflatten(structure, arrays)
-        return FunctionTarget(function, state, _for_leaves(bijectors, state), is_unpacked)
+        return FunctionTarget(function, state, bijectors_for_leaves(bijectors, state), is_unpacked)
 
     @property
     def _family(self) -> Hashable:
         return getattr(self.function, "__code__", None)
+
+    def rows(self, count: int) -> list[FunctionTarget]:
+        """A target for each row of the state's arrays."""
+        leaves, structure = tree_flatten(self.state)
+        for leaf, name in zip(leaves, structure.paths("initial_state"), strict=True):
+            if leaf.shape[:1] != (count,):
+                message = f"per_chain wants a row for each of {count} chains"
+                raise error(ValueError, f"{message}, and {name} has shape {leaf.shape}")
+        states = (tree_unflatten(structure, [x[at, ...] for x in leaves]) for at in range(count))
+        return [replace(self, state=state) for state in states]
 
     def start(self) -> Any:
         return staged(FunctionTarget._start, self, jit_compile=False)
@@ -192,20 +233,38 @@ class FunctionTarget(SamplingTarget):
     def _parts(self, position: Any) -> dict[str, Any]:
         return {", ".join(map(repr, named(self.state))): self._log_density(position)}
 
-    def _log_density(self, position: Any) -> Any:
-        state, log_volume = self._constrained(position)
-        if not self.is_unpacked:
-            value = extend.call(self.function, state)
-        elif isinstance(state, dict):
-            value = extend.call(self.function, **state)
-        else:
-            value = extend.call(self.function, *state)
+    def value_shape(self) -> Any:
+        """The shape of what the function gives for the initial state."""
+        return staged(FunctionTarget._value_shape, self, jit_compile=False)
+
+    def _value_shape(self) -> Any:
+        with extend.without_effects():
+            return self.value_at(tree_map(lambda x: x.copy()[()], self.state)).shape
+
+    def value_at(self, state: Any) -> Any:
+        """The function's result, in a trace."""
+        with restoring_modules():
+            if not self.is_unpacked:
+                value = extend.call(self.function, state)
+            elif isinstance(state, dict):
+                value = extend.call(self.function, **state)
+            else:
+                value = extend.call(self.function, *state)
         if tree_children(value) is not None or (value := as_array(value)).dtype.kind == "c":
             raise error(TypeError, f"target_log_prob_fn must return a real number, not {value!r}")
+        return value
+
+    def _log_density(self, position: Any) -> Any:
+        state, log_volume = self._constrained(position)
+        value = self.value_at(state)
         if value.ndim and not all(size == 1 for size in value.shape):
             message = "target_log_prob_fn must return one number for one state"
             raise error(ValueError, f"{message}, and not an array of shape {value.shape}. Sum it")
         return value.sum().astype(np.float64) + log_volume
+
+
+def _as_floats(value: Any) -> Any:
+    return as_array(value).astype(float) if extend.is_tracing() else np.array(value, float)
 
 
 def _takes_parts(function: Callable[..., Any], state: Any) -> bool:
@@ -225,17 +284,21 @@ def _takes_parts(function: Callable[..., Any], state: Any) -> bool:
     return isinstance(state, dict) and state.keys() == signature.parameters.keys()
 
 
-def _for_leaves(bijectors: Any, state: Any) -> list[Bijector | None]:
+def bijectors_for_leaves(bijectors: Any, state: Any) -> list[Bijector | None]:
     """A bijector or None serves all the leaves under it. A dict may leave keys out."""
     if bijectors is None or isinstance(bijectors, Bijector):
         return [bijectors] * len(tree_flatten(state)[0])
     given, parts = tree_children(bijectors), tree_children(state)
     if given is not None and parts is None and list(given) == [0]:
-        return _for_leaves(given[0], state)
+        return bijectors_for_leaves(given[0], state)
+    if isinstance(bijectors, list | tuple) and hasattr(state, "_fields") and given and parts:
+        given = dict(zip(parts, bijectors, strict=False)) if len(given) == len(parts) else given
     if given is None:
         raise TypeError(f"bijectors must hold bijectors and None, not {bijectors!r}")
     is_partial = isinstance(bijectors, dict) and given.keys() <= (parts or {}).keys()
     if parts is None or not (is_partial or given.keys() == parts.keys()):
         structure = tree_flatten(state)[1]
         raise ValueError(f"bijectors has {list(given)} for a state with the structure {structure}")
-    return [each for key, part in parts.items() for each in _for_leaves(given.get(key), part)]
+    return [
+        each for key, part in parts.items() for each in bijectors_for_leaves(given.get(key), part)
+    ]

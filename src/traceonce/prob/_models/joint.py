@@ -5,21 +5,13 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from traceonce import vectorized_map
-from traceonce.extend import (
-    as_argument,
-    as_array,
-    error,
-    is_traced,
-    pickle_function,
-    tree_children,
-    tree_map,
-)
+from traceonce.extend import as_array, error, pickle_function, tree_map
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._maths import (
     Shape,
@@ -31,19 +23,22 @@ from traceonce.prob._maths import (
     full,
     split,
 )
+from traceonce.prob._models.arguments import as_data, as_pin, by_name, for_the_model, gathered
 from traceonce.prob._models.definitions import steps_of
+from traceonce.prob._models.missing import LATENT, SUMMED_OUT, Masked, gaps_name
 from traceonce.prob._models.sites import (
     AbstractRun,
     Choose,
     Role,
     Site,
     broadcast_value,
+    drawn,
     expect_known,
     run,
     shape_of_draw,
 )
 from traceonce.prob._parameterized import changed
-from traceonce.prob._staging import key_from, operand, staged
+from traceonce.prob._staging import key_from, staged
 from traceonce.random import Generator
 
 
@@ -74,7 +69,7 @@ class JointDistribution:
         """The model with data for its function's arguments. New data reuses the compiled code."""
         if not callable(self._model):
             raise error(TypeError, "a model that is a list or a dict takes no data")
-        args, kwargs = tree_map(_as_data, (args, kwargs), _is_traced_whole)
+        args, kwargs = as_data((args, kwargs))
         bound = changed(self, _args=(*self._args, *args), _kwargs=self._kwargs | kwargs)
         if (problem := bound._lacks_data(inspect.Signature.bind_partial)) is not None:
             raise error(TypeError, f"{self!r}: {problem}")
@@ -91,11 +86,10 @@ class JointDistribution:
         """The model with observed values for some variables, by name or in a dict.
 
         A value with more leading axes than its distribution is that many independent observations.
+        The masked entries of a masked array are missing, and a fit imputes them.
         """
-        given = _by_name({} if values is None else values, "pin") | named
-        pins = {
-            name: _as_value(value, f"the value pinned to {name!r}") for name, value in given.items()
-        }
+        given = by_name({} if values is None else values, "pin") | named
+        pins = {name: as_pin(value, name) for name, value in given.items()}
         return changed(self, _pins=self._pins | pins)._checked()
 
     experimental_pin = pin
@@ -103,27 +97,35 @@ class JointDistribution:
     @property
     def pins(self) -> dict[str, Any]:
         """The pinned values, by name."""
-        return dict(self._pins)
+        return {
+            name: np.ma.masked_array(pin.values, pin.is_missing()) if type(pin) is Masked else pin
+            for name, pin in self._pins.items()
+        }
 
-    def sample(self, sample_shape: Any = (), seed: Any = None) -> Any:
+    def sample(
+        self, sample_shape: Any = (), seed: Any = None, *, value: Any = None, **named: Any
+    ) -> Any:
         """Draws of the variables that are not pinned, by name. A list without names gives a list.
 
         Each is drawn given those before it, so a pin has no bearing on what comes earlier.
+        Variables in `value`, or given by name, are not drawn: axes in front of their own count
+        draws, as those of `fit.draws` do, and the others are drawn once for each.
         """
-        return staged(_sample, self, as_shape(sample_shape, "sample_shape"), key_from(seed))
+        shape, given = as_shape(sample_shape, "sample_shape"), gathered((value,), named)
+        return staged(_sample, self, shape, key_from(seed, is_for_draws=True), given)
 
     def log_prob(self, /, *values: Any, **named: Any) -> Any:
         """The log of the joint density, pinned variables included, for each draw.
 
         The values come as `sample` gives them, or as arguments by name or in the model's order.
         """
-        return staged(_log_prob, self, _gathered(values, named))
+        return staged(_log_prob, self, gathered(values, named))
 
     unnormalized_log_prob = log_prob
 
     def log_prob_parts(self, /, *values: Any, **named: Any) -> dict[str, Any]:
         """The terms of `log_prob`, by the name of each variable and factor."""
-        return staged(_log_prob_parts, self, _gathered(values, named))  # type: ignore[no-any-return]
+        return staged(_log_prob_parts, self, gathered(values, named))  # type: ignore[no-any-return]
 
     def prob(self, /, *values: Any, **named: Any) -> Any:
         """The joint density."""
@@ -137,11 +139,15 @@ class JointDistribution:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the model's functions by value, since their names now refer to this object."""
         packed = pickle_function(self._model)
-        return _unpickled, (packed, self._args, self._kwargs, self._pins)
+        return _unpickled, (packed, self._args, self._kwargs, self._pins, type(self))
 
     def _run(self, choose: Choose) -> list[Site]:
         """Run the model once, inside a trace."""
         return run(self._steps(), self._pins, choose)
+
+    def _arranged(self, values: dict[str, Any], has_names: bool = True) -> Any:
+        """Values by name, in the structure of a draw."""
+        return list(values.values()) if isinstance(self._model, list) and not has_names else values
 
     def _rehearse(self) -> AbstractRun:
         return AbstractRun(self._steps(), self._pins)
@@ -149,7 +155,7 @@ class JointDistribution:
     def _steps(self) -> Any:
         if (problem := self._lacks_data(inspect.Signature.bind)) is not None:
             raise error(TypeError, f"{self!r} needs its data, as in `model(x)`: {problem}")
-        return steps_of(self._model, self._args, self._kwargs)
+        return steps_of(self._model, *for_the_model((self._args, self._kwargs)))
 
     def _lacks_data(self, bind: Callable[..., Any]) -> TypeError | None:
         try:
@@ -161,9 +167,22 @@ class JointDistribution:
 
     def _checked(self) -> JointDistribution:
         """Pins are checked as soon as the model can run: once, and so without compiling."""
-        if self._pins and self._lacks_data(inspect.Signature.bind) is None:
-            staged(_check_pins, self, jit_compile=False)
-        return self
+        if not self._pins or self._lacks_data(inspect.Signature.bind) is not None:
+            return self
+        unread = staged(_check_pins, self._summing_out(()), jit_compile=False)
+        return self._summing_out(unread)
+
+    def _summing_out(self, names: Collection[str]) -> JointDistribution:
+        """The model in which the gaps of these variables are summed out, and others latent."""
+        pins = {
+            name: pin._replace(treatment=SUMMED_OUT if name in names else LATENT)
+            for name, pin in self._masks.items()
+        }
+        return changed(self, _pins=self._pins | pins) if pins else self
+
+    @property
+    def _masks(self) -> dict[str, Masked]:
+        return {name: pin for name, pin in self._pins.items() if type(pin) is Masked}
 
     @property
     def _family(self) -> object:
@@ -177,75 +196,79 @@ def _is_defined_in(function: Any, owner: type[Any]) -> bool:
     return any(base.__qualname__ == home for base in owner.__mro__)
 
 
-def _unpickled(packed: Any, args: Any, kwargs: Any, pins: Any) -> JointDistribution:
-    return changed(JointDistribution(packed.unpack()), _args=args, _kwargs=kwargs, _pins=pins)
+def _unpickled(
+    packed: Any, args: Any, kwargs: Any, pins: Any, kind: type[Any] = JointDistribution
+) -> Any:
+    model = object.__new__(kind)
+    return changed(model, _model=packed.unpack(), _args=args, _kwargs=kwargs, _pins=pins)
 
 
-def _as_data(leaf: Any) -> Any:
-    """A column becomes an array now, so that later calls take the fast way in."""
-    return as_argument(leaf, "the model's data")
+def _check_pins(model: JointDistribution) -> list[str]:
+    """Gives the masked variables whose gaps nothing else needs."""
+    dry_run = model._rehearse()
+    dry_run.check_observations()
+    return [
+        site.name
+        for site in dry_run.sites
+        if site.mask
+        and not site.distribution.event_shape
+        and all(reader is site for reader in dry_run.readers_of(gaps_name(site.name)))
+    ]
 
 
-def _is_traced_whole(value: Any) -> bool:
-    """Whether it is a traced array or frame, and not a list that holds one."""
-    return not isinstance(value, list | tuple) and is_traced(value)
+def _sample(model: JointDistribution, shape: Shape, key: Any, given: dict[str | int, Any]) -> Any:
+    rng, values, batched = Generator(as_array(key)), {}, {}
+    if given or model._pins:
+        dry_run = model._rehearse()
+        _expect_no_pinned_draws(model, dry_run)
+        values = _matched(dry_run, given, "sample")
+        shape, batched = _batched(dry_run, values, shape)
+
+    def one(rows: dict[str, Any]) -> Any:
+        def choose(name: str, distribution: Distribution) -> Any:
+            if name in values:
+                return _looked_up(name, distribution, rows, values)
+            return drawn(distribution, rng)
+
+        sites = [site for site in model._run(choose) if site.role in (Role.LATENT, Role.DERIVED)]
+        found = {site.name: site.value[()] for site in sites}
+        return model._arranged(found, any(site.has_own_name for site in sites))
+
+    return over_draws(shape, one, batched)
 
 
-def _as_value(value: Any, what: str) -> Any:
-    """An int stays one, since it may be an index."""
-    return np.int64(value) if type(value) is int else operand(value, what)
+def _expect_no_pinned_draws(model: JointDistribution, dry_run: AbstractRun) -> None:
+    """Raise if the leading axes of a pin, which may be meant for draws, merge with other axes.
 
-
-def _parts_of(nest: Any) -> Mapping[Any, Any] | None:
-    if isinstance(nest, Mapping):
-        return nest
-    return tree_children(_as_data(nest) if _is_traced_whole(nest) else nest)
-
-
-def _by_name(values: Any, where: str) -> dict[str, Any]:
-    parts = _parts_of(values)
-    if parts is None or not all(isinstance(name, str) for name in parts):
-        raise error(TypeError, f"{where} takes values by name, and not {values!r}")
-    return dict(parts)
-
-
-def _gathered(values: tuple[Any, ...], named: dict[str, Any]) -> dict[str | int, Any]:
-    """The arguments of `log_prob`, each under its name or its position."""
-    found: Mapping[Any, Any] | None = None
-    if len(values) == 1 and not isinstance(values[0], np.ndarray):
-        found = _parts_of(values[0])
-    found = {**(dict(enumerate(values)) if found is None else found), **named}
-    return {
-        key: value if _is_ready(value) else _as_value(value, f"the value of {key!r}")
-        for key, value in found.items()
+    In a second run each such pin is a single draw. What depends on it should lose those axes.
+    """
+    extra = {
+        site.name: count
+        for site in dry_run.with_role(Role.OBSERVED)
+        if not site.mask and (count := site.value.ndim - len(shape_of_draw(site.distribution))) > 0
     }
+    ranks = {site.name: site.value.ndim for site in dry_run.with_role(Role.LATENT, Role.DERIVED)}
+    names = [site.name for site in dry_run.sites]
+    if not extra or ranks.keys().isdisjoint(names[names.index(next(iter(extra))) :]):
+        return
+    others = {name: pin for name, pin in model._pins.items() if name not in extra}
+    try:
+        single = changed(model, _pins=others)._rehearse()
+    except (IndexError, TypeError, ValueError):
+        return  # The model needs all the items at once, so they are no draws.
+    for name, count in extra.items():
+        for site in single.readers_of(name):
+            if site.name in ranks and ranks[site.name] != site.value.ndim + count:
+                raise error(
+                    ValueError,
+                    f"the value pinned to {name!r} has more axes than its distribution, and "
+                    f"{site.name!r} depends on it. If they count draws, leave it unpinned and "
+                    "call sample(value=draws). If they count observations, give its distribution "
+                    "their shape, as with prob.Sample",
+                )
 
 
-def _is_ready(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype.kind in "biuf"
-
-
-def _check_pins(model: JointDistribution) -> None:
-    model._rehearse().check_observations()
-
-
-def _sample(model: JointDistribution, shape: Shape, key: Any) -> Any:
-    rng = Generator(as_array(key))
-
-    def draw(name: str, distribution: Distribution) -> Any:
-        traced = distribution._traced(distribution._float_dtype())
-        return traced._sample(rng, traced.batch_shape)
-
-    def one(_: Any) -> Any:
-        sites = [site for site in model._run(draw) if site.role in (Role.LATENT, Role.DERIVED)]
-        if isinstance(model._model, list) and not any(site.has_own_name for site in sites):
-            return [site.value[()] for site in sites]
-        return {site.name: site.value[()] for site in sites}
-
-    return _over(shape, one, {})
-
-
-def _over(shape: Shape, function: Callable[[Any], Any], arrays: dict[str, Any]) -> Any:
+def over_draws(shape: Shape, function: Callable[[Any], Any], arrays: dict[str, Any]) -> Any:
     """Map over the leading axes that the arrays all have."""
     if not shape:
         return function(arrays)
@@ -274,53 +297,62 @@ def _scored(
 ) -> Any:
     """`finish` of the terms of each draw. Only a run of the model tells which axes count draws."""
     dry_run = model._rehearse()
-    values = _matched(dry_run, given)
+    values = _matched(dry_run, given, "log_prob")
+    if missing := [site.name for site in dry_run.with_role(Role.LATENT) if site.name not in values]:
+        raise error(ValueError, f"log_prob needs a value for {', '.join(map(repr, missing))}")
+    shape, batched = _batched(dry_run, values)
+
+    def one(rows: dict[str, Any]) -> Any:
+        sites = model._run(lambda name, part: _looked_up(name, part, rows, values))
+        return finish(
+            {site.name: site.log_prob() for site in sites if site.role is not Role.DERIVED}
+        )
+
+    return over_draws(shape, one, batched)
+
+
+def _batched(
+    dry_run: AbstractRun, values: dict[str, Any], sample_shape: Shape = ()
+) -> tuple[Shape, dict[str, Any]]:
+    """The shape that counts draws, and those of the values that vary along it, broadcast to it."""
     leading = {
         site.name: split(np.shape(values[site.name]), site.value.ndim)[0]
         for site in dry_run.with_role(Role.LATENT)
+        if site.name in values
     }
     try:
-        shape = broadcast_shapes(*leading.values())
+        shape = broadcast_shapes(sample_shape, *leading.values())
     except ValueError:
-        shapes = ", ".join(f"{name} {shape}" for name, shape in leading.items())
+        claims = leading | ({"sample_shape": sample_shape} if sample_shape else {})
+        shapes = ", ".join(f"{name} {shape}" for name, shape in claims.items())
         raise error(ValueError, f"the values have different sample shapes: {shapes}") from None
-    batched = {
+    return shape, {
         name: np.broadcast_to(as_array(values[name]), (*shape, *values[name].shape[len(own) :]))
         for name, own in leading.items()
         if own
     }
 
-    def one(rows: dict[str, Any]) -> Any:
-        def look_up(name: str, distribution: Distribution) -> Any:
-            value = (
-                as_array(rows[name])
-                if name in rows
-                else broadcast_value(values[name], distribution)
-            )
-            return check_trailing_shape(value, shape_of_draw(distribution), f"a draw of {name!r}")
 
-        sites = [site for site in model._run(look_up) if site.role is not Role.DERIVED]
-        return finish({site.name: site.log_prob() for site in sites})
-
-    return _over(shape, one, batched)
+def _looked_up(name: str, part: Distribution, rows: dict[str, Any], values: dict[str, Any]) -> Any:
+    value = as_array(rows[name]) if name in rows else broadcast_value(values[name], part)
+    return check_trailing_shape(value, shape_of_draw(part), f"a draw of {name!r}")
 
 
-def _matched(dry_run: AbstractRun, given: dict[str | int, Any]) -> dict[str, Any]:
-    """The values by name. Those of Deterministics may be given, and are not used."""
+def _matched(dry_run: AbstractRun, given: dict[str | int, Any], method: str) -> dict[str, Any]:
+    """The values by name. Those of Deterministics and of summed gaps may be given, unused."""
     latent = [site.name for site in dry_run.with_role(Role.LATENT)]
     names = [site.name for site in dry_run.with_role(Role.LATENT, Role.DERIVED)]
-    count = sum(isinstance(key, int) for key in given)
+    count = max((key + 1 for key in given if isinstance(key, int)), default=0)
     if count > len(names):
-        raise error(ValueError, f"log_prob got {count} values, for {', '.join(names) or 'nothing'}")
+        raise error(ValueError, f"{method} got {count} values, for {', '.join(names) or 'nothing'}")
     order = names if count > len(latent) else latent
     values = {order[key] if isinstance(key, int) else key: value for key, value in given.items()}
     if len(values) < len(given):
         twice = next(name for name in order[:count] if name in given)
-        raise error(ValueError, f"log_prob got two values for {twice!r}")
+        raise error(ValueError, f"{method} got two values for {twice!r}")
     for site in dry_run.with_role(Role.OBSERVED):
         if site.name in values:
-            raise error(ValueError, f"{site.name!r} is pinned, so log_prob takes no value for it")
-    expect_known(values, names, "log_prob")
-    if missing := [name for name in latent if name not in values]:
-        raise error(ValueError, f"log_prob needs a value for {', '.join(map(repr, missing))}")
+            raise error(ValueError, f"{site.name!r} is pinned, so {method} takes no value for it")
+    unused = [gaps_name(site.name) for site in dry_run.sites if site.skips_gaps]
+    expect_known(values, names + unused, method)
     return values

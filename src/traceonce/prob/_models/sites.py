@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from traceonce.extend import (
     is_traced,
     placeholder,
     require,
+    restoring_modules,
     without_effects,
 )
 from traceonce.prob._distributions.base import Distribution
@@ -23,6 +25,8 @@ from traceonce.prob._distributions.improper import Deterministic, Factor
 from traceonce.prob._distributions.supports import Violation
 from traceonce.prob._maths import Shape, check_trailing_shape, full
 from traceonce.prob._models.definitions import Steps
+from traceonce.prob._models.missing import LATENT, SUMMED_OUT, Gaps, Masked, gaps_name, ungrouped
+from traceonce.random import Generator
 
 
 class Role(enum.Enum):
@@ -42,6 +46,9 @@ class Site(NamedTuple):
     distribution: Any = None
     """The traced copy, for a latent or an observed variable."""
     has_own_name: bool = True
+    mask: Masked | None = None
+    is_likelihood: bool | None = None
+    """For a factor, whether it stands for observations, if it says."""
 
     @property
     def x(self) -> Any:
@@ -51,7 +58,32 @@ class Site(NamedTuple):
     def log_prob(self) -> Any:
         if self.role is Role.FACTOR:
             return self.value.sum()
-        return self.distribution._log_prob(self.x).sum()
+        return (self.pointwise() if self.skips_gaps else self.distribution._log_prob(self.x)).sum()
+
+    @property
+    def skips_gaps(self) -> bool:
+        return self.mask is not None and self.mask.treatment == SUMMED_OUT
+
+    def pointwise(self) -> Any:
+        """The log density of each observation."""
+        return self._seen(self.distribution._log_prob(self.x))
+
+    def observation(self) -> Any:
+        """What was observed, event for event with `pointwise`."""
+        if self.mask is None:
+            return self.value
+        if self.distribution.event_shape:
+            return self.mask.filled(np.nan)
+        return self._seen(as_array(self.mask.values))
+
+    def _seen(self, events: Any) -> Any:
+        if self.mask is None or self.distribution.event_shape:
+            return events
+        return events.ravel()[self.mask.seen]
+
+    def redrawn(self, rng: Generator) -> Any:
+        """A fresh value of the same shape."""
+        return self.distribution._sample(rng, self.distribution._events(self.x))
 
 
 Choose = Callable[[str, Distribution], Any]
@@ -60,15 +92,18 @@ Choose = Callable[[str, Distribution], Any]
 
 def run(steps: Steps, pins: Mapping[str, Any], choose: Choose) -> list[Site]:
     sites: dict[str, Site] = {}
-    with contextlib.closing(steps), contextlib.suppress(StopIteration):
+    with restoring_modules(), contextlib.closing(steps), contextlib.suppress(StopIteration):
         given, part = next(steps)
-        while True:
+        for position in itertools.count():
             try:
-                site = _visit(given, part, sites, pins, choose)
+                for site in _visit(given, part, position, pins, choose):
+                    if site.name in sites:
+                        message = f"the model has two variables called {site.name!r}"
+                        raise error(ValueError, f"duplicate name: {message}")
+                    sites[site.name] = site
             except Exception as problem:
                 steps.throw(problem)
                 raise
-            sites[site.name] = site
             # The model may write to what it gets.
             given, part = steps.send(None if site.role is Role.FACTOR else site.value.copy()[()])
     expect_known(pins, [site.name for site in sites.values() if site.distribution], "pin")
@@ -76,26 +111,50 @@ def run(steps: Steps, pins: Mapping[str, Any], choose: Choose) -> list[Site]:
 
 
 def _visit(
-    given: str | None, part: Any, sites: Mapping[str, Site], pins: Mapping[str, Any], choose: Choose
-) -> Site:
+    given: str | None, part: Any, position: int, pins: Mapping[str, Any], choose: Choose
+) -> Iterator[Site]:
+    """The site of one part, after that of its gaps if they are latent."""
     if not isinstance(part, Distribution | Factor):
         raise error(TypeError, f"a model is made of distributions and factors, not of {part!r}")
     own = given or part.name
-    name = own or f"{'factor' if isinstance(part, Factor) else 'var'}{len(sites)}"
-    if name in sites:
-        raise error(ValueError, f"duplicate name: the model has two variables called {name!r}")
+    name = own or f"{'factor' if isinstance(part, Factor) else 'var'}{position}"
     if isinstance(part, Factor | Deterministic) and name in pins:
         raise error(ValueError, f"{name!r} is a {type(part).__name__}, and cannot be pinned")
     if isinstance(part, Factor):
-        return Site(name, Role.FACTOR, as_array(part.log_prob).copy())
-    if isinstance(part, Deterministic):
-        return Site(name, Role.DERIVED, as_array(part.loc).copy(), None, bool(own))
-    part = part._called(name)
-    role = Role.OBSERVED if name in pins else Role.LATENT
-    value = _observation(name, part, pins[name]) if name in pins else choose(name, part)
+        yield Site(name, Role.FACTOR, as_array(part.log_prob).copy(), is_likelihood=part.observed)
+    elif isinstance(part, Deterministic):
+        yield Site(name, Role.DERIVED, as_array(part.loc).copy(), None, bool(own))
+    elif name not in pins:
+        part = part._called(name)
+        yield _variable(name, Role.LATENT, part, choose(name, part), bool(own))
+    elif type(mask := pins[name]) is Masked:
+        yield from _with_gaps(name, part._called(name), mask, choose)
+    else:
+        part = part._called(name)
+        yield _variable(name, Role.OBSERVED, part, _observation(name, part, pins[name]), bool(own))
+
+
+def _variable(name: str, role: Role, part: Distribution, value: Any, has_own_name: bool) -> Site:
     dtype = part._float_dtype(value)
     value = as_array(value) if part.support.is_discrete else as_array(value).astype(dtype)
-    return Site(name, role, value, part._traced(dtype), bool(own))
+    return Site(name, role, value, part._traced(dtype), has_own_name)
+
+
+def _with_gaps(name: str, part: Distribution, mask: Masked, choose: Choose) -> Iterator[Site]:
+    value = _observation(name, part, mask.values)
+    part = ungrouped(part)
+    if mask.treatment == LATENT:
+        gaps = Gaps(part._traced(part._float_dtype(value)), mask, gaps_name(name))
+        content = choose(gaps_name(name), gaps)
+        yield _variable(gaps_name(name), Role.LATENT, gaps, content, False)
+        value = mask.filled(content)
+    yield _variable(name, Role.OBSERVED, part, value, True)._replace(mask=mask)
+
+
+def drawn(distribution: Distribution, rng: Generator) -> Any:
+    """One value for a variable."""
+    traced = distribution._traced(distribution._float_dtype())
+    return traced._sample(rng, traced.batch_shape)
 
 
 def shape_of_draw(distribution: Distribution) -> Shape:
@@ -131,12 +190,12 @@ class AbstractRun:
     """A run on latent values that are never computed, to learn what does not depend on them."""
 
     def __init__(self, steps: Steps, pins: Mapping[str, Any]) -> None:
-        self._unknown: list[Any] = []
+        self._unknown: dict[str, Any] = {}
         with without_effects():
             self.sites = run(steps, pins, self._placeholder)
         # A shape may be known only once the model runs, as that of a solution that can end early.
         for at, site in enumerate(self.sites):
-            if site.role is Role.OBSERVED and not self.is_settled(site.value):
+            if site.role is Role.OBSERVED and not site.mask and not self.is_settled(site.value):
                 unchecked = as_array(pins[site.name]).astype(site.value.dtype)
                 self.sites[at] = site._replace(value=unchecked)
 
@@ -144,25 +203,41 @@ class AbstractRun:
         shape = shape_of_draw(distribution)
         if any(is_traced(size) and not self.is_settled(size) for size in shape):
             raise error(ValueError, f"the shape of {name!r} depends on the value of a variable")
-        self._unknown.append(placeholder(shape, distribution.dtype))
-        return self._unknown[-1].copy()
+        self._unknown[name] = placeholder(shape, distribution.dtype)
+        return self._unknown[name].copy()
 
     def is_settled(self, value: Any) -> bool:
-        return not depends_on(value, *self._unknown)
+        return not depends_on(value, *self._unknown.values())
 
     def with_role(self, *roles: Role) -> list[Site]:
         return [site for site in self.sites if site.role in roles]
 
+    def readers_of(self, name: str) -> list[Site]:
+        """The other sites whose density or derived value depends on a latent variable."""
+        with without_effects():
+            return [
+                site
+                for site in self.sites
+                if site.name != name
+                and depends_on(
+                    site.value if site.role is Role.DERIVED else site.log_prob(),
+                    self._unknown[name],
+                )
+            ]
+
     def check_observations(self) -> None:
         """Raise for any that no values of the latent variables could explain."""
         for site in self.with_role(Role.OBSERVED):
+            x = site._replace(value=as_array(site.mask.values)).x if site.mask else site.x
+            is_seen: Any = site.mask is None or ~site.mask.is_missing()
             unusable = [
-                Violation(np.isnan(site.x), "is NaN"),
-                Violation(np.isinf(site.x), "is infinite"),
+                Violation(np.isnan(x), "is NaN. To impute it, pin np.ma.masked_invalid(values)"),
+                Violation(np.isinf(x), "is infinite"),
             ]
             for where, text in unusable:
-                self.forbid(where, f"the observation of {site.name!r}", text)
-            for where, text in site.distribution.support._violations(site.x):
+                self.forbid(where & is_seen, f"the observation of {site.name!r}", text)
+            for where, text in site.distribution.support._violations(x):
+                where = where if site.distribution.event_shape else where & is_seen
                 family = type(site.distribution).__name__
                 text = f"{text}, and so is outside the support of {family}"
                 self.forbid(where, f"the observation of {site.name!r}", text)

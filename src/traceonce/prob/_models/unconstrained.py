@@ -1,6 +1,6 @@
 """A model as a density over one vector of unconstrained numbers, which is what samplers need.
 
-Apart from `describe`, these run inside a trace, and are for one `position`.
+The functions that take a `position` run inside a trace, and are for that one.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce.extend import as_array, depends_on, error
+from traceonce.prob._bijectors.base import Identity
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._distributions.improper import Flat
 from traceonce.prob._maths import Shape, added, check_trailing_shape
 from traceonce.prob._models.joint import JointDistribution
+from traceonce.prob._models.missing import gaps_name
 from traceonce.prob._models.sites import Role, Site, broadcast_value, expect_known, shape_of_draw
 from traceonce.prob._staging import staged
 from traceonce.random import Generator
@@ -27,16 +29,20 @@ class Description(NamedTuple):
     latents: dict[str, tuple[int, ...]]
     """The shape of each latent variable's value."""
     observed: dict[str, Any]
+    owners: dict[str, int]
+    """How many coordinates each latent variable has, in order."""
+    bounded: list[str]
+    """The latent variables whose coordinates are not their values."""
 
 
 def describe(model: JointDistribution) -> Description:
     """What a sampler must know beforehand. It raises, by name, for what would stop one."""
     if not isinstance(model, JointDistribution):
         raise TypeError(f"expected a JointDistribution, such as `model.pin(y=y)`, not {model!r}")
-    size, latents, observed = staged(_describe, model, jit_compile=False)
-    return Description(
-        int(size), {name: tuple(map(int, x)) for name, x in latents.items()}, observed
-    )
+    latents, observed, owners, bounded = staged(_describe, model, jit_compile=False)
+    shapes = {name: tuple(map(int, shape)) for name, shape in latents.items()}
+    owners = {name: int(count) for name, count in owners.items()}
+    return Description(sum(owners.values()), shapes, observed, owners, bounded)
 
 
 def _describe(model: JointDistribution) -> tuple[Any, ...]:
@@ -49,10 +55,24 @@ def _describe(model: JointDistribution) -> tuple[Any, ...]:
     if not latents:
         raise error(ValueError, f"{model!r} has no latent variable, so there is nothing to sample")
     return (
-        sum(math.prod(_free_shape(site.name, site.distribution)) for site in latents),
         {site.name: site.value.shape for site in latents},
-        {site.name: site.value for site in dry_run.with_role(Role.OBSERVED)},
+        {site.name: site.observation() for site in dry_run.with_role(Role.OBSERVED)},
+        {site.name: math.prod(_free_shape(site.name, site.distribution)) for site in latents},
+        [x.name for x in latents if not isinstance(x.distribution.support.bijector(), Identity)],
     )
+
+
+def latent_names(model: JointDistribution) -> list[str]:
+    return list(staged(_declared, model, Role.LATENT, jit_compile=False))
+
+
+def factors(model: JointDistribution) -> dict[str, bool | None]:
+    """For each factor, whether it stands for observations, if it says."""
+    return dict(staged(_declared, model, Role.FACTOR, jit_compile=False))
+
+
+def _declared(model: JointDistribution, role: Role) -> dict[str, bool | None]:
+    return {site.name: site.is_likelihood for site in model._rehearse().with_role(role)}
 
 
 def _free_shape(name: str, distribution: Distribution) -> Shape:
@@ -105,32 +125,40 @@ def _free_form(name: str, distribution: Distribution, value: Any) -> Any:
     return np.where(is_missed, np.nan, bijector._inverse(x))
 
 
-def log_density_parts(model: JointDistribution, position: Any) -> dict[str, Any]:
-    """By name, with the Jacobian in each latent variable's term."""
+def log_density_parts(
+    model: JointDistribution, position: Any, *, has_jacobian: bool = True
+) -> dict[str, Any]:
+    """By name. With the Jacobian it is a density of positions, and without, one of values."""
     walk = _Walk(model, position)
     parts = {}
     for site in walk.sites:
         if site.role is Role.LATENT:
-            parts[site.name] = walk.priors[site.name]
+            parts[site.name] = walk.priors[site.name] if has_jacobian else _total(site)
         elif site.role is Role.OBSERVED:
-            parts[site.name] = _log_likelihood(site, position)
+            parts[site.name] = (
+                site.log_prob() if site.skips_gaps else _log_likelihood(site, position)
+            )
         elif site.role is Role.FACTOR:
             parts[site.name] = site.log_prob()
     return parts
 
 
+def _total(site: Site) -> Any:
+    return site.distribution._total(site.distribution._terms(site.x), site.x)
+
+
 def _log_likelihood(site: Site, position: Any) -> Any:
     """`describe` has checked the observations, except against bounds that move."""
-    total = site.distribution._total(site.distribution._terms(site.x), site.x)
+    total = _total(site)
     for where, _ in site.distribution.support._violations(site.x):
         if depends_on(where, position):
             total = np.where(np.any(where), -np.inf, total)
     return total
 
 
-def log_density(model: JointDistribution, position: Any) -> Any:
+def log_density(model: JointDistribution, position: Any, *, has_jacobian: bool = True) -> Any:
     """NaN or -inf where a parameter is invalid."""
-    return added(log_density_parts(model, position).values())[()]
+    return added(log_density_parts(model, position, has_jacobian=has_jacobian).values())[()]
 
 
 def constrain(model: JointDistribution, position: Any) -> dict[str, Any]:
@@ -143,20 +171,24 @@ def unconstrain(model: JointDistribution, values: Mapping[str, Any], position: A
     """The position with these values put in. One that is outside its support gives NaN."""
     walk = _Walk(model, position, values)
     known = [site.name for site in walk.sites if site.role in (Role.LATENT, Role.DERIVED)]
+    known += [gaps_name(site.name) for site in walk.sites if site.skips_gaps]
     expect_known(values, known, "the initial values")
     return np.concatenate(walk.stretches)
 
 
 def log_likelihood(model: JointDistribution, position: Any) -> dict[str, Any]:
-    """For each observed variable, the log density of each event."""
-    sites = _Walk(model, position).observed()
-    return {site.name: site.distribution._log_prob(site.x) for site in sites}
+    """The log density of each event of each observed variable, and the observed factors."""
+    return {
+        site.name: site.pointwise() if site.role is Role.OBSERVED else site.value
+        for site in _Walk(model, position).sites
+        if site.role is Role.OBSERVED or site.is_likelihood
+    }
 
 
 def predict(model: JointDistribution, position: Any, rng: Generator) -> dict[str, Any]:
     """A fresh draw of each observed variable, given the other observations as they were."""
     return {
-        site.name: site.distribution._sample(rng, site.distribution._events(site.x))
+        site.name: site.redrawn(rng)
         for site in _Walk(model, position).observed()
         if not isinstance(site.distribution, Flat)
     }

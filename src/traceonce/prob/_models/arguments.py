@@ -1,0 +1,109 @@
+"""Turns the data, pins and values that a user gives a model into nests of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traceonce.extend import as_argument, error, is_traced, tree_children, tree_map
+from traceonce.prob._models.missing import Masked
+from traceonce.prob._staging import operand
+
+
+class Frame(NamedTuple):
+    """A DataFrame among a model's data."""
+
+    columns: dict[Any, Any]
+
+
+class Columns(dict[Any, Any]):
+    """What the model gets for a `Frame`: arrays by name or by attribute. `len` counts rows."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(
+                f"the data has no column {name!r}. In a model, a DataFrame is a dict of arrays"
+            )
+        return self[name]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.values()), ()))
+
+
+def as_data(nest: Any) -> Any:
+    """A column becomes an array now, so that later calls take the fast way in."""
+
+    def converted(leaf: Any) -> Any:
+        if isinstance(leaf, np.ma.MaskedArray):
+            message = "the model's data has a masked array. To impute it, yield a distribution"
+            raise error(TypeError, f"{message} for it and pin that")
+        if _is_frame(leaf):
+            return Frame(tree_map(converted, _parts_of(leaf), _is_traced_whole))
+        return as_argument(leaf, "the model's data")
+
+    return tree_map(converted, nest, lambda part: _is_traced_whole(part) or _is_frame(part))
+
+
+def for_the_model(data: Any) -> Any:
+    def is_frame(part: Any) -> bool:
+        return type(part) is Frame
+
+    return tree_map(lambda x: Columns(x.columns) if is_frame(x) else x, data, is_frame)
+
+
+def _is_frame(value: Any) -> bool:
+    return value.__class__.__name__.endswith("DataFrame")
+
+
+def _is_traced_whole(value: Any) -> bool:
+    """Whether it is a traced array or frame, and not a list that holds one."""
+    return not isinstance(value, list | tuple) and is_traced(value)
+
+
+def as_value(value: Any, what: str) -> Any:
+    """An int stays one, since it may be an index."""
+    return np.int64(value) if type(value) is int else operand(value, what)
+
+
+def as_pin(value: Any, name: str) -> Any:
+    what = f"the value pinned to {name!r}"
+    if not isinstance(value, np.ma.MaskedArray):
+        return as_value(value, what)
+    data = as_value(np.asarray(value.data), what)
+    if not np.ma.is_masked(value):
+        return data
+    if not value.ndim:
+        raise error(ValueError, f"{what} is masked altogether. Leave it unpinned")
+    return Masked.of(np.ma.masked_array(data, value.mask))
+
+
+def _parts_of(nest: Any) -> Mapping[Any, Any] | None:
+    if _is_traced_whole(nest):
+        nest = as_argument(nest, "the values")
+    return nest if isinstance(nest, Mapping) else tree_children(nest)
+
+
+def by_name(values: Any, where: str) -> dict[str, Any]:
+    parts = _parts_of(values)
+    if parts is None or not all(isinstance(name, str) for name in parts):
+        raise error(TypeError, f"{where} takes values by name, and not {values!r}")
+    return dict(parts.items())
+
+
+def gathered(values: tuple[Any, ...], named: dict[str, Any]) -> dict[str | int, Any]:
+    """The arguments of `log_prob`, each under its name or its position. None is no value."""
+    found: Mapping[Any, Any] | None = None
+    if len(values) == 1 and not isinstance(values[0], np.ndarray):
+        found = _parts_of(values[0])
+    found = {**(dict(enumerate(values)) if found is None else found), **named}
+    return {
+        key: value if _is_ready(value) else as_value(value, f"the value of {key!r}")
+        for key, value in found.items()
+        if value is not None
+    }
+
+
+def _is_ready(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biuf"
