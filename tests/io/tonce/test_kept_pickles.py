@@ -105,7 +105,7 @@ sys.stdout.buffer.write(pickle.dumps(found))
 
 
 def is_private(module, name):
-    if module == "traceonce._errors" and "tblib" in sys.modules:
+    if (module == "traceonce._errors" or name.endswith("Warning")) and "tblib" in sys.modules:
         return False  # Dask has it replace the reducer of every exception.
     is_ours = module.startswith("traceonce") and module != pickles.__name__
     return is_ours and "._" in f"{module}.{name}"
