@@ -1,7 +1,7 @@
 """The models for traceonce. Each function takes the data and gives a pinned model."""
 
 import numpy as np
-from scipy.integrate import odeint, solve_ivp
+from scipy.integrate import solve_ivp
 
 import traceonce as to
 from benchmarks.posteriors import loop_ports
@@ -211,17 +211,18 @@ def lynx_and_hare(times):
 
 
 @prob.JointDistribution
-def absorption(times, dose, volume):
+def absorption(start, times, dose, volume):
     k_a = yield prob.HalfCauchy(0.0, 1.0, name="k_a")
     K_m = yield prob.HalfCauchy(0.0, 1.0, name="K_m")
     V_m = yield prob.HalfCauchy(0.0, 1.0, name="V_m")
     sigma = yield prob.HalfCauchy(0.0, 1.0, name="sigma")
 
-    def change(level, t):
+    def change(t, level):
         return (np.exp(-k_a * t) * dose * k_a - V_m * level / (K_m + level)) / volume
 
-    levels = odeint(change, [0.0], times, rtol=1e-10, atol=1e-10)  # Stan's tolerances.
-    yield prob.LogNormal(np.log(levels[1:, 0]), sigma, name="y")
+    # The tolerances are Stan's, and the method is the one that SciPy advises for such tight ones.
+    solution = solve_ivp(change, (start, times[-1]), [0.0], "DOP853", times, rtol=1e-10, atol=1e-10)
+    yield prob.LogNormal(np.log(solution.y[0]), sigma, name="y")
 
 
 MODELS = loop_ports.MODELS | {
@@ -254,9 +255,7 @@ MODELS = loop_ports.MODELS | {
     "gp_regression": lambda x, y, **_: smooth_values(x).pin(y=y),
     "gp_poisson": lambda x, k, **_: smooth_counts(x).pin(k=k),
     "lotka_volterra": lambda ts, y_init, y, **_: lynx_and_hare(ts).pin(y_init=y_init, y=y),
-    "one_compartment": lambda t0, times, D, V, C_hat, **_: absorption(
-        np.append(t0, times), D, V
-    ).pin(y=C_hat),
+    "one_compartment": lambda t0, times, D, V, C_hat, **_: absorption(t0, times, D, V).pin(y=C_hat),
 }
 
 

@@ -68,6 +68,19 @@ def test_a_solver_is_traced_once_for_all_objectives():
         descend(handle, np.zeros(4))
 
 
+def test_an_objective_takes_tall_and_wide_matrices():
+    def misfit(x, matrix):
+        return ((matrix @ x - 1) ** 2).sum()
+
+    gradient, rng = to.function(lambda handle, x: handle(x)[2]), np.random.default_rng(0)
+    for shape in [(40, 3), (50, 5), (4, 6)]:
+        matrix, x = rng.normal(size=shape), rng.normal(size=shape[1])
+        objective = pickle.loads(pickle.dumps(extend.Objective(misfit, len(x), matrix)))
+        expected = 2 * (matrix @ x - 1) @ matrix
+        assert_allclose(gradient(objective.handle, x), expected)
+        assert_allclose(objective.evaluate(x)[1], expected)
+
+
 def test_a_dry_run_leaves_nothing_behind():
     runs = to.Variable(0)
 

@@ -62,3 +62,12 @@ def test_values_on_and_beside_the_edges_of_equal_bins(dtype, limits):
     if limits and values.dtype.kind == "f":
         values[:3] = np.nan, np.inf, -np.inf
     agree(lambda x: np.histogram(x, 49, limits), values)
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.multiply, np.maximum])
+def test_runs_of_equal_positions_keep_their_order(ufunc):
+    places = np.repeat([3, 0, -1, 3, 2, 1], [37, 1, 2, 16, 5, 42])
+    updates, found, expected = RANDOM.normal(size=len(places)), np.ones(4), np.ones(4)
+    to.function(tally(ufunc), strict=True)(found, places, updates)
+    ufunc.at(expected, places, updates)
+    assert np.array_equal(found, expected)

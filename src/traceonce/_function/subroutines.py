@@ -20,11 +20,16 @@ from traceonce._ir.graph.interpreter import bind_arguments, run
 from traceonce._ir.graph.node import Node, new_trace
 from traceonce._ir.ops.elementwise import where
 from traceonce._ir.ops.shaping import zeros_like
+from traceonce._passes.lower.layout import is_only_multiplied, transpose_parameters
 from traceonce._passes.lower.unify import assume_equal_sizes
 from traceonce._passes.simplify.control import worth_hoisting
 
+_THIN = 64
+"""With more columns than this, a row fills enough vectors as it is."""
+
 _splits: WeakKeyDictionary[FunctionTrace, dict[bool, tuple[Graph, Graph]]] = WeakKeyDictionary()
 _closure_splits: WeakKeyDictionary[Graph, tuple[Graph, Graph]] = WeakKeyDictionary()
+_transposed: WeakKeyDictionary[Graph, dict[tuple[int, ...], Graph]] = WeakKeyDictionary()
 
 
 def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subroutine:
@@ -48,7 +53,25 @@ def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subro
     except ValueError:
         before, each_time, values = split(is_general=True)
     with np.errstate(all="ignore"):
-        return Subroutine(each_time, run(before, [values[node] for node in before.parameters]))
+        bound = run(before, [values[node] for node in before.parameters])
+    return Subroutine(*_with_long_rows(each_time, bound))
+
+
+def _with_long_rows(graph: Graph, bound: list[Any]) -> tuple[Graph, list[Any]]:
+    """Tall, thin matrices transposed, so that their products with vectors run along the rows."""
+    positions = tuple(
+        at
+        for at, (node, value) in enumerate(zip(graph.parameters, bound, strict=False))
+        if node.rank == 2
+        and 1 < value.shape[1] <= min(_THIN, value.shape[0] // 2)
+        and is_only_multiplied(graph, node)
+    )
+    if not positions:
+        return graph, bound
+    variants = _transposed.setdefault(graph, {})
+    if positions not in variants:
+        variants[positions] = transpose_parameters(graph, positions)
+    return variants[positions], [x.T if at in positions else x for at, x in enumerate(bound)]
 
 
 def impure(what: str) -> TraceError:
@@ -64,7 +87,8 @@ def closure_subroutine(graph: Graph, captured: Sequence[Any], example: Any) -> S
         _closure_splits[graph] = _split(graph, graph.parameters[-1], has_token=True)
     before, each_time = _closure_splits[graph]
     with np.errstate(all="ignore"):
-        return Subroutine(each_time, run(before, [*captured, example]))
+        bound = run(before, [*captured, example])
+    return Subroutine(*_with_long_rows(each_time, bound))
 
 
 def _split(graph: Graph, varying: Node, *, has_token: bool) -> tuple[Graph, Graph]:

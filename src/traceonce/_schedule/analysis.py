@@ -11,7 +11,7 @@ from traceonce._ir.graph.sizes import SMALL, is_small
 from traceonce._ir.ops.buffers import WriteBuffer
 from traceonce._ir.ops.control import Cond, Sweep, While
 from traceonce._ir.ops.elementwise import Pointwise
-from traceonce._ir.ops.indexing import Scatter
+from traceonce._ir.ops.indexing import Gather, Scatter
 from traceonce._ir.ops.reductions import Reduce
 from traceonce._schedule.access import UPDATES, VIEWS, collapsible_axes, is_fusable, storage
 from traceonce._schedule.costs import op_cost, typical_count
@@ -20,6 +20,8 @@ from traceonce._schedule.regions import Region, written_region
 
 _MAX_REGIONS = 12
 """More of one buffer than this are taken for all of it, which keeps the analysis linear."""
+_LOOKUP_COST = 8
+"""The cost of a gather in which each element has a position of its own to check and to follow."""
 
 
 def overwritten(node: Node) -> list[Node]:
@@ -87,6 +89,8 @@ class FusionAnalysis:
             self.cost[node] = (self.cost[inputs[0]] + 1) * self.count[inputs[0]] / count
         else:
             own = 0 if isinstance(node.op, VIEWS) else op_cost(node.op.name)
+            if isinstance(node.op, Gather) and any(self.count[x] == count for x in node.inputs[1:]):
+                own = _LOOKUP_COST
             # Inputs often share their work, and a sum would count it once for every path.
             self.cost[node] = 0 if is_progression(node) else own + max(shares, default=0)
         self.footprint[node] = max((self.footprint[each] for each in inputs), default=1)

@@ -52,6 +52,8 @@ from traceonce._schedule.toposort import topological_order
 
 _STORE_COST = 24
 """Writing an element and reading it back costs about this much arithmetic."""
+_CACHED_STORE_COST, _CACHED = 6, 4096
+"""It costs less in an array that is known to have at most so many elements."""
 _KERNEL_LIMIT = 500
 """Compile time grows faster than a basic block does, so kernels stop growing here."""
 _EXPANDED_FACTOR = 40
@@ -190,9 +192,7 @@ class Planner:
         allowance = _EXPANDED_FACTOR if analysis.is_expanded(node) else 1
         if any(self._weight[kernel] > _KERNEL_LIMIT * allowance for kernel in wants.elements):
             return analysis.cost[node] > 0
-        return repeats * analysis.cost[node] > (
-            0 if is_small(node.shape) else _STORE_COST * allowance
-        )
+        return repeats * analysis.cost[node] > _store_cost(node.shape) * allowance
 
     def _is_table(self, reduction: Node) -> bool:
         """Whether a reduction has so many results that they had better stay out of memory."""
@@ -438,6 +438,13 @@ class Planner:
         for each in inputs:
             self._want_whole(each, step)
         self._want_symbols(step.node, step)
+
+
+def _store_cost(shape: Shape) -> int:
+    if is_small(shape):
+        return 0
+    count = sizes.static_count(shape)
+    return _CACHED_STORE_COST if count is not None and count <= _CACHED else _STORE_COST
 
 
 def _leaves_only_a_border(update: Node) -> bool:

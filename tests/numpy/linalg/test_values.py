@@ -204,3 +204,13 @@ def test_other_functions(name, dtype):
         expected = OTHERS[name](a)
     found = interpreted(OTHERS[name], a, open_sizes=dtype != "int64")(a)
     assert_same(found, expected, *[2e-4 if dtype == "float32" else 1e-9] * 2)
+
+
+@pytest.mark.parametrize(("order", "columns", "dtype"), [(11, 11, "float64"), (24, 23, "float32")])
+def test_a_short_triangular_solve_takes_every_option(order, columns, dtype):
+    def solves(a, b):
+        return [sl.solve_triangular(a, b, *flags) for flags in np.ndindex(2, 2, 2)]
+
+    a = (random(order, order) / order + np.eye(order) * 2).astype(dtype)
+    arguments = a, random(order, columns, dtype=dtype)
+    agree_on(solves, [arguments], modes=["compiled"], **tolerances(dtype))

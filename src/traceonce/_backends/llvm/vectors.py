@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 
 from traceonce._backends.llvm.builder import BOOL, I32, I64, VOID, Type, Value
 from traceonce._records import record
@@ -129,14 +130,29 @@ class VectorAccess:
             address, new = self._address(lane), value.lane(lane)
             address.store(combine(address.load(self.element), new) if combine else new)
 
+        lanes = [code.constant(lane, I64) for lane in range(count)]
         if self.lanes.is_irregular:
             self._store_active(value, combine)
-        elif self.lanes.active is None:
-            for lane in range(count):
-                store_lane(code.constant(lane, I64))
-        else:
+        elif self.lanes.active is not None:
             with code.loop(0, self.lanes.active) as position:
                 store_lane(position)
+        elif combine and self._may_collide():
+            # In a run of equal positions, each lane would wait for the store of the one before.
+            offsets, first = self._offsets(), self._address(lanes[0])
+            for is_spread in code.cases(offsets.differs(offsets.lane(0)).any()):
+                if is_spread:
+                    for lane in lanes:
+                        store_lane(lane)
+                else:
+                    first.store(reduce(combine, map(value.lane, lanes), first.load(self.element)))
+        else:
+            for lane in lanes:
+                store_lane(lane)
+
+    def _may_collide(self) -> bool:
+        """Whether all lanes may meet in one float. Processors forward integers quickly enough."""
+        is_looked_up = self.offsets is not None and self.stride.name == "0"
+        return is_looked_up and self.element.kind == "float"
 
     def _store_active(self, value: Value, combine: Callable[[Value, Value], Value] | None) -> None:
         """Store one lane for each set bit of the mask."""

@@ -13,9 +13,10 @@ from traceonce._ir.graph.core_ops import parameter
 from traceonce._ir.graph.graph import Graph, subgraphs
 from traceonce._ir.graph.node import Node, current_trace, new_trace
 from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.ops.contraction import MatMul
 from traceonce._ir.ops.control import Cond, Sweep, While
 from traceonce._ir.ops.indexing import Gather
-from traceonce._ir.ops.shaping import Slice, Transpose, transpose
+from traceonce._ir.ops.shaping import Conform, Slice, Transpose, transpose
 from traceonce._passes.rewriting import map_subgraphs
 
 
@@ -40,6 +41,18 @@ def is_read_by_columns(graph: Graph, array: Node) -> bool:
                         return False
                 case _:
                     return False
+    return views.isdisjoint(graph.results)
+
+
+def is_only_multiplied(graph: Graph, matrix: Node) -> bool:
+    """Whether a parameter serves only in matrix products, which can read it in either order."""
+    views = {matrix}
+    for node in graph.nodes:
+        if not views.isdisjoint(node.inputs):
+            if isinstance(node.op, Transpose | Conform):
+                views.add(node)
+            elif not isinstance(node.op, MatMul):
+                return False
     return views.isdisjoint(graph.results)
 
 

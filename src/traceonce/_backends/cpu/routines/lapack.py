@@ -9,6 +9,9 @@ from traceonce._ir.ops.linalg.schur import CompleteRoot, Schur, Sylvester
 from traceonce._ir.ops.linalg.solves import BandedSolve, SwapRows, TriangularSolve
 from traceonce._ir.ops.linalg.spectral import SVD, Eig, Eigh, LeastSquares
 
+_SHORT = 24
+"""Up to this many rows and columns, a triangular solve is quicker than a call of BLAS."""
+
 
 @for_each_matrix(SwapRows, passes=1, subject=1)
 def _swap_rows(lapack: Lapack, op: SwapRows, swaps: Matrix, b: Matrix, x: Matrix) -> None:
@@ -27,6 +30,9 @@ def _swap_rows(lapack: Lapack, op: SwapRows, swaps: Matrix, b: Matrix, x: Matrix
 @for_each_matrix(TriangularSolve, passes=1, subject=1)
 def _triangular_solve(lapack: Lapack, op: TriangularSolve, a: Matrix, b: Matrix, x: Matrix) -> None:
     """BLAS sees each matrix transposed, so it solves from the right with the other triangle."""
+    if not lapack.is_complex and all(0 < (n.number or 0) <= _SHORT for n in (x.rows, x.columns)):
+        _substitute(lapack, op, a, b, x)
+        return
     lapack.copy(x, b.address)
     half, unit, matrix = "LU"[op.lower], "NU"[op.unit], (a.address, a.height)
     for is_vector in lapack.code.cases(x.columns.equals(1)):
@@ -36,6 +42,27 @@ def _triangular_solve(lapack: Lapack, op: TriangularSolve, a: Matrix, b: Matrix,
         else:
             right = ("R", half, "NT"[op.transposed], unit, x.columns, x.rows, lapack.number(1))
             lapack.call("trsm", *right, *matrix, x.address, x.columns.maximum(1), library="blas")
+
+
+def _substitute(lapack: Lapack, op: TriangularSolve, a: Matrix, b: Matrix, x: Matrix) -> None:
+    """Forward or back substitution, with each row of the solution in one vector."""
+    code, lanes = lapack.code, x.columns.number
+    assert lanes is not None
+    vector = x.element.with_lanes(lanes)
+
+    def in_order(step: Value) -> Value:
+        return step if op.lower != op.transposed else x.rows - 1 - step
+
+    def entry(row: Value, column: Value) -> Value:
+        return (a.at(column, row) if op.transposed else a.at(row, column)).load(a.element)
+
+    with code.loop(0, x.rows) as step:
+        row = in_order(step)
+        rest = code.variable(b.at(row, 0).load(vector))
+        with code.loop(0, step) as earlier:
+            known = in_order(earlier)
+            rest.set(rest.get() - x.at(known, 0).load(vector) * entry(row, known))
+        x.at(row, 0).store(rest.get() if op.unit else rest.get() / entry(row, row))
 
 
 @for_each_matrix(BandedSolve, passes=4, subject=1)
