@@ -97,6 +97,7 @@ LOOP_PORTS = {
     "mixture_loops": Posterior("low_dim_gauss_mix-low_dim_gauss_mix", "mixture_loops"),
     "hmm_loops": Posterior("hmm_example-hmm_example", "hmm_loops"),
     "dogs_loops": Posterior("dogs-dogs", "dogs_loops"),
+    "bones_loops": Posterior("bones_data-bones_model", "bones_loops"),
 }
 """Written one number at a time, to be compared with posteriordb's own programs."""
 ALL = POSTERIORS | LOOP_PORTS

@@ -1,6 +1,7 @@
 """Models for traceonce as a first port from Stan has them: in loops, one number at a time."""
 
 import numpy as np
+from scipy.special import expit
 
 from traceonce import prob
 from traceonce.prob import bijectors
@@ -75,7 +76,26 @@ def learning(shocked):
     yield prob.Factor(total)
 
 
+@prob.JointDistribution
+def bone_ages(grade, gamma, delta, categories):
+    theta = yield prob.Normal(np.zeros(len(grade)), 36.0, name="theta")
+    above, p, total = np.zeros((*grade.shape, 4)), np.zeros((*grade.shape, 5)), 0.0
+    for child in range(grade.shape[0]):
+        for j in range(grade.shape[1]):
+            last = categories[j] - 1
+            for k in range(last):
+                above[child, j, k] = expit(delta[j] * (theta[child] - gamma[j, k]))
+            p[child, j, 0] = 1 - above[child, j, 0]
+            for k in range(1, last):
+                p[child, j, k] = above[child, j, k - 1] - above[child, j, k]
+            p[child, j, last] = above[child, j, last - 1]
+            if grade[child, j] != -1:
+                total += np.log(p[child, j, grade[child, j] - 1])
+    yield prob.Factor(total)
+
+
 MODELS = {
+    "bones_loops": lambda grade, gamma, delta, ncat, **_: bone_ages(grade, gamma, delta, ncat),
     "garch_loops": lambda y, sigma1, **_: volatility(y, sigma1),
     "mixture_loops": lambda y, **_: two_normals(y),
     "hmm_loops": lambda y, **_: two_states(y),
