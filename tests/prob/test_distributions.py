@@ -451,6 +451,21 @@ def test_lkj(size, eta):
     assert_allclose(factors.var(0), variance, atol=0.02)
 
 
+def test_lkj_of_matrices():
+    def measure(d, free):
+        x, onto = d.sample(4000, seed=0), d.support.bijector()
+        jacobian = to.jacobian(lambda free: onto.forward(free)[np.tril_indices(3, -1)])(free)
+        volume = onto.forward_log_det_jacobian(free) - np.linalg.slogdet(jacobian)[1]
+        return x, d.log_prob(x[:5]), d.variance(), d.log_prob(np.ones((3, 3))), volume
+
+    x, density, variance, singular, volume = on_numpy(measure, prob.LKJ(3, 2.0), P)
+    # Over the 3 by 3 correlation matrices, the determinant integrates to 3 pi**2 / 16.
+    assert_allclose(density, np.log(np.linalg.det(x[:5]) / (3 * np.pi**2 / 16)))
+    assert_allclose(x.var(0), variance, atol=0.02)
+    assert singular == -np.inf
+    assert volume == pytest.approx(0, abs=1e-12)
+
+
 def test_mixture_integrates_to_one_and_fits_its_draws():
     grid = np.linspace(-60, 70, 20_001)
     density, draws = to.function(lambda: (MIXTURE.prob(grid), MIXTURE.sample(5000, seed=0)))()

@@ -152,6 +152,8 @@ def _nn() -> Names:
 
 def _prob() -> Names:
     from traceonce.prob._approximations.fit import Method
+    from traceonce.prob._bijectors.scalar import Between
+    from traceonce.prob._bijectors.structured import Correlation
     from traceonce.prob._distributions import supports
     from traceonce.prob._mcmc.chains import Settings
     from traceonce.prob._mcmc.kernel_chain import KernelResults, StatesAndTrace
@@ -174,7 +176,13 @@ def _prob() -> Names:
         "Settings": Settings,
         "Summary": Summary,
         "Arrays": supports.Arrays,
+        "Between": Between,
+        "Clipped": supports.Clipped,
+        "Compositions": supports.Compositions,
+        "Correlation": Correlation,
+        "Correlations": supports.Correlations,
         "CorrelationFactors": supports.CorrelationFactors,
+        "ExtendedInterval": supports.ExtendedInterval,
         "Image": supports.Image,
         "Integers": supports.Integers,
         "Interval": supports.Interval,

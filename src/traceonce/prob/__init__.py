@@ -2,8 +2,9 @@
 
 Each folder builds on those before it: `_bijectors`, `_distributions`, `_models`, `_mcmc` and
 `_approximations`. Start at `_distributions/base.py`. All share `_parameterized.py` for batches of
-parameters, `_maths.py`, and `_staging.py`, by which a method that is called outside a trace runs
-compiled. `bijectors.py`, `distributions.py` and `mcmc.py` are TensorFlow Probability's namespaces.
+parameters, `_subclassing.py`, `_maths.py`, and `_staging.py`, by which a method that is called
+outside a trace runs compiled. `bijectors.py`, `distributions.py` and `mcmc.py` are TensorFlow
+Probability's namespaces.
 """
 
 from traceonce.prob import bijectors, distributions, mcmc
@@ -65,6 +66,7 @@ from traceonce.prob._distributions.inflated import (
 )
 from traceonce.prob._distributions.markov import HiddenMarkovModel
 from traceonce.prob._distributions.multivariate import (
+    LKJ,
     CholeskyLKJ,
     Dirichlet,
     Multinomial,
@@ -105,6 +107,7 @@ from traceonce.prob.bijectors import (
 )
 
 __all__ = [
+    "LKJ",
     "ApproximateFit",
     "Ascending",
     "Bernoulli",

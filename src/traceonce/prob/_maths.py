@@ -35,6 +35,11 @@ gammaln, betaln, expit, log_expit, xlogy, xlog1py = (
 digamma, log_betainc = (functools.partial(_special, name) for name in ("digamma", "log_betainc"))
 
 
+def identity(size: Any) -> Any:
+    """As bools, which take the dtype of whatever they meet."""
+    return arange(size)[:, None] == arange(size)
+
+
 def cholesky(matrix: Any) -> Any:
     """NaN for a matrix that is not positive definite, so that a sampler rejects it and goes on."""
     return apply_op("cholesky", matrix)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -23,7 +23,12 @@ class Parameterized:
     It keeps the very arrays and variables that it was given, and reads them when it is used.
     """
 
-    name: str | None
+    name: str | None = None
+    parameter_ndims: ClassVar[Mapping[str, int]] = {}
+    """For a subclass: how many last axes of an attribute make one parameter, and are no batch."""
+    _finds_parameters: ClassVar[bool] = False
+    """Whether it is the user's own family, whose parameters are whatever arrays it keeps."""
+    _is_inherited = False
 
     def _keep(self, **parameters: Any) -> None:
         """Store the parameters, which must fit together."""
@@ -73,9 +78,13 @@ class Parameterized:
             yield from value._arrays() if isinstance(value, Parameterized) else [value]
 
     def _with_arrays(self, change: Callable[[Any], Any]) -> Self:
-        return self._with_each(
-            lambda x, _: x._with_arrays(change) if isinstance(x, Parameterized) else change(x)
-        )
+        def each(x: Any, _: int) -> Any:
+            if isinstance(x, Parameterized):
+                return x._with_arrays(change)
+            is_index = self._finds_parameters and as_array(x).dtype.kind != "f"
+            return as_array(x) if is_index else change(x)
+
+        return self._with_each(each)
 
     def _traced(self, dtype: Any) -> Self:
         """A copy for formulas to work on: each parameter as it is now, traced, and of one dtype."""
@@ -111,6 +120,10 @@ class Parameterized:
     def _label(self) -> str:
         return type(self).__name__ + (f" {self.name!r}" if self.name else "")
 
+    def _lacks(self, method: str) -> Exception:
+        advice = "" if is_ours(type(self)) else f". Define the method {method}()"
+        return error(NotImplementedError, f"{self._label} has no formula for its {method}{advice}")
+
     @property
     def trainable_variables(self) -> list[Variable]:
         """The trainable variables among the parameters."""
@@ -121,6 +134,10 @@ class Parameterized:
         shown = [f"{key}={_brief(value)}" for key, value, _ in self._parameters()]
         shown += [f"name={self.name!r}"] * bool(self.name)
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def is_ours(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in ("traceonce", "builtins")
 
 
 def given(**parameters: Any) -> dict[str, Any]:

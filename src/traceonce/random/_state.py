@@ -126,6 +126,8 @@ def _keys(stream: Stream, size: Any) -> Any:
 
 def key_for(seed: Any) -> Any:
     """The two uint64s that a seed stands for, traced or not. They can seed a generator as data."""
+    if isinstance(seed, GeneratorState):
+        return seed._run(_keys, (1,))[0]
     if seed is None:
         seed = np.random.SeedSequence()
     if isinstance(seed, np.random.SeedSequence):

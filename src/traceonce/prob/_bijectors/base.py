@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from traceonce.extend import error
+from traceonce.prob._bijectors.overrides import formulas_by_method
 from traceonce.prob._maths import (
     Shape,
     any_last,
@@ -18,26 +19,43 @@ from traceonce.prob._maths import (
     split,
     sum_last,
 )
-from traceonce.prob._parameterized import Parameterized
+from traceonce.prob._parameterized import Parameterized, is_ours
 from traceonce.prob._staging import operand, staged
+from traceonce.prob._subclassing import adapt, as_called, overrides, parameter_ranks
 
 
 class Bijector(Parameterized):
     """An invertible, differentiable map. Leading axes of its input are a batch.
 
     Called on an array it maps it, on a distribution it transforms it, and on a bijector it chains.
+
+    A subclass defines `forward`, `inverse` and one of the two Jacobians. If it maps vectors or
+    matrices, it sets `forward_min_event_ndims`.
     """
 
     _RANKS: ClassVar[Mapping[str, int]] = {}
 
-    def __init__(self, *, name: str | None = None, **parameters: Any) -> None:
+    _least_ndims = 0
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        adapt(cls, Bijector, formulas_by_method(Bijector))
+        if overrides(cls, "forward") and not overrides(cls, "_is_affine"):
+            cls._is_affine = False  # type: ignore[method-assign,assignment]
+
+    def __init__(
+        self, *, name: str | None = None, forward_min_event_ndims: int = 0, **parameters: Any
+    ) -> None:
+        """Keep the parameters as attributes."""
         self.name = name
+        if forward_min_event_ndims:
+            self._least_ndims = operator.index(forward_min_event_ndims)
         self._keep(**parameters)
 
     @property
     def forward_min_event_ndims(self) -> int:
         """How many last axes of the input it works on at once."""
-        return 0
+        return operator.index(self._least_ndims)
 
     @property
     def inverse_min_event_ndims(self) -> int:
@@ -46,11 +64,11 @@ class Bijector(Parameterized):
 
     def forward(self, x: Any) -> Any:
         """The image of `x`."""
-        return staged(_image, self, operand(x, f"the input of {self._label}"))
+        return staged(_image, as_called(self, "forward"), operand(x, f"the input of {self._label}"))
 
     def inverse(self, y: Any) -> Any:
         """The `x` whose image is `y`."""
-        return Invert(self).forward(y)
+        return Invert(as_called(self, "inverse")).forward(y)
 
     def forward_log_det_jacobian(self, x: Any, event_ndims: int | None = None) -> Any:
         """The log of the Jacobian's absolute determinant, over the last `event_ndims` axes."""
@@ -60,32 +78,34 @@ class Bijector(Parameterized):
         if rank < least or (rank > least and rank > np.ndim(x)):
             message = f"event_ndims must be from {least} to the input's {np.ndim(x)}, not {rank}"
             raise error(ValueError, f"{self._label}: {message}")
-        return staged(_log_volume, self, x, rank)
+        return staged(_log_volume, as_called(self, "forward_log_det_jacobian"), x, rank)
 
     def inverse_log_det_jacobian(self, y: Any, event_ndims: int | None = None) -> Any:
         """The same for the inverse, at `y`."""
-        return Invert(self).forward_log_det_jacobian(y, event_ndims)
+        inverse = Invert(as_called(self, "inverse_log_det_jacobian"))
+        return inverse.forward_log_det_jacobian(y, event_ndims)
 
     def forward_event_shape(self, input_shape: Any) -> Shape:
         """The shape of the image of an array of this shape."""
-        return self._forward_shape(self._with_event(as_shape(input_shape, "the shape")))
+        shape = self._with_event(as_shape(input_shape, "the shape"))
+        return as_called(self, "forward_event_shape")._forward_shape(shape)
 
     def inverse_event_shape(self, output_shape: Any) -> Shape:
         """The shape of an array whose image has this shape."""
-        return Invert(self).forward_event_shape(output_shape)
+        return Invert(as_called(self, "inverse_event_shape")).forward_event_shape(output_shape)
 
     def __call__(self, value: Any) -> Any:
         return applied(value, self) if isinstance(value, Parameterized) else self.forward(value)
 
     def _forward(self, x: Any) -> Any:
-        raise NotImplementedError
+        raise self._lacks("forward")
 
     def _inverse(self, y: Any) -> Any:
-        raise NotImplementedError
+        raise self._lacks("inverse")
 
     def _log_det(self, x: Any) -> Any:
         """`log|det J|` for each event of the minimum rank. It need not be broadcast."""
-        raise NotImplementedError
+        raise self._lacks("forward_log_det_jacobian")
 
     def _inverse_log_det(self, y: Any) -> Any:
         return -self._log_det(self._inverse(y))
@@ -118,7 +138,9 @@ class Bijector(Parameterized):
         return shape
 
     def _ranks(self) -> Mapping[str, int]:
-        return self._RANKS
+        if is_ours(type(self)):
+            return self._RANKS
+        return parameter_ranks(self, self._RANKS, self.forward_min_event_ndims)
 
 
 @functools.singledispatch

@@ -15,7 +15,15 @@ import numpy as np
 
 from traceonce.extend import error, rule_for
 from traceonce.prob._bijectors.base import Bijector
-from traceonce.prob._maths import Shape, arange, check_trailing_shape, log_expit, log_softmax
+from traceonce.prob._maths import (
+    Shape,
+    arange,
+    check_trailing_shape,
+    cholesky,
+    identity,
+    log_expit,
+    log_softmax,
+)
 
 _solve_triangular = rule_for("scipy.linalg.solve_triangular")
 
@@ -148,6 +156,36 @@ class CorrelationCholesky(_OfVectors):
 
     def _square(self, y: Any) -> Any:
         return check_trailing_shape(y, y.shape[-1:] * 2, f"the output of {self._label}")
+
+
+class Correlation(CorrelationCholesky):
+    """From `n (n - 1) / 2` numbers onto the correlation matrices, by way of their factors."""
+
+    def _forward(self, x: Any) -> Any:
+        return correlations_of(super()._forward(x))
+
+    def _inverse(self, y: Any) -> Any:
+        return super()._inverse(cholesky(self._square(y)))
+
+    def _log_det(self, x: Any) -> Any:
+        return super()._log_det(x) + log_volume_of_square(super()._forward(x))
+
+    _inverse_log_det = Bijector._inverse_log_det
+
+    def _misses(self, y: Any) -> Any:
+        is_skew = is_not_one(1 + self._square(y) - y.mT).any(axis=(-2, -1))
+        return is_skew | (is_not_one(diagonal(y)) | np.isnan(diagonal(cholesky(y)))).any(axis=-1)
+
+
+def correlations_of(factor: Any) -> Any:
+    """With a diagonal of exact ones, which a summary then knows for constants."""
+    return np.where(identity(factor.shape[-1]), 1, factor @ factor.mT)
+
+
+def log_volume_of_square(factor: Any) -> Any:
+    """The log Jacobian of `correlations_of`, over the entries below the diagonal."""
+    later = (factor.shape[-1] - 1 - arange(factor.shape[-1])).astype(factor.dtype)
+    return (later * np.log(diagonal(factor))).sum(axis=-1)
 
 
 def _places(size: int) -> Any:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, TypedDict, cast
 
 import numpy as np
 
 from traceonce.extend import as_array, error, require
 from traceonce.prob._bijectors.base import Bijector
 from traceonce.prob._distributions.inversion import inverse_of_tails
-from traceonce.prob._distributions.supports import REAL, Support, Violation, anywhere
+from traceonce.prob._distributions.overrides import formulas_by_method
+from traceonce.prob._distributions.supports import REAL, Arrays, Image, Support, Violation, anywhere
 from traceonce.prob._maths import (
     Shape,
     added,
@@ -23,8 +24,9 @@ from traceonce.prob._maths import (
     split,
     sum_last,
 )
-from traceonce.prob._parameterized import Parameterized
+from traceonce.prob._parameterized import Parameterized, is_ours
 from traceonce.prob._staging import key_from, operand, staged
+from traceonce.prob._subclassing import adapt, as_called, overrides, parameter_ranks
 from traceonce.random import Generator
 
 Terms = Sequence[Any]
@@ -44,12 +46,26 @@ class Distribution(Parameterized):
 
     With `validate_args`, invalid parameters raise where they would give NaN. Without
     `allow_nan_stats`, so does a moment that does not exist.
+
+    A subclass defines `log_prob`, and whichever it needs of `sample`, `support`, `event_shape`,
+    `cdf` and the other public members.
     """
+
+    validate_args = False
+    allow_nan_stats = True
 
     _DOMAINS: ClassVar[Mapping[str, Support]] = {}
     """The set that each parameter comes from."""
 
-    def __init__(self, options: Options, /, **parameters: Any) -> None:
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        adapt(cls, Distribution, formulas_by_method(Distribution))
+
+    def __init__(self, options: Options | None = None, /, **parameters: Any) -> None:
+        """Keep the parameters as attributes. A subclass passes `name` and the like among them."""
+        if options is None:
+            keys = Options.__optional_keys__ & parameters.keys()
+            options = cast("Options", {key: parameters.pop(key) for key in keys})
         if unknown := options.keys() - Options.__optional_keys__:
             raise error(TypeError, f"{type(self).__name__} has no parameter {min(unknown)!r}")
         self.name = options.get("name")
@@ -72,12 +88,16 @@ class Distribution(Parameterized):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The dtype of draws."""
-        return self._float_dtype()
+        return np.dtype(np.int64) if self.support.is_discrete else self._float_dtype()
 
     @property
     def support(self) -> Support:
         """The set of possible values, with `contains(value)`, `bijector()` and `is_discrete`."""
-        return REAL
+        if overrides(type(self), "experimental_default_event_space_bijector"):
+            onto = self.experimental_default_event_space_bijector()
+            before = len(self.event_shape) - onto._rank_after(0)
+            return Image(Arrays(REAL, before), onto)
+        return Arrays(REAL, len(self.event_shape)) if self.event_shape else REAL
 
     def experimental_default_event_space_bijector(self) -> Bijector:
         """The same as `support.bijector()`."""
@@ -95,7 +115,7 @@ class Distribution(Parameterized):
 
     def prob(self, value: Any) -> Any:
         """The density or the mass."""
-        return np.exp(self.log_prob(value))
+        return np.exp(as_called(self, "prob").log_prob(value))
 
     def cdf(self, value: Any) -> Any:
         """The probability of at most `value`."""
@@ -127,7 +147,7 @@ class Distribution(Parameterized):
 
     def stddev(self) -> Any:
         """The standard deviation of each entry."""
-        return np.sqrt(self.variance())
+        return np.sqrt(as_called(self, "stddev").variance())
 
     def covariance(self) -> Any:
         """The covariance matrix, for a distribution of vectors."""
@@ -257,13 +277,13 @@ class Distribution(Parameterized):
             raise error(ValueError, f"{self._label}: {message}") from None
 
     def _ranks(self) -> Mapping[str, int]:
-        return {key: domain.event_ndims for key, domain in self._DOMAINS.items()}
+        own = {key: domain.event_ndims for key, domain in self._DOMAINS.items()}
+        if is_ours(type(self)):
+            return own
+        return parameter_ranks(self, own, len(self.event_shape) if self._finds_parameters else 0)
 
     def _operand(self, value: Any) -> Any:
         return operand(value, f"the value of {self._label}")
-
-    def _lacks(self, what: str) -> Exception:
-        return error(NotImplementedError, f"{self._label} has no formula for its {what}")
 
 
 def expect_distribution(value: Any, what: str) -> Distribution:
@@ -282,6 +302,8 @@ DIVERGENCES: dict[tuple[type, type], Callable[[Any, Any], Any]] = {}
 
 def divergence(p: Distribution, q: Distribution) -> Any:
     """Of two traced distributions."""
+    if any(overrides(type(each), "_terms") for each in (p, q)):
+        raise no_divergence(p, q)
     for pair in itertools.product(type(p).__mro__, type(q).__mro__):
         if pair in DIVERGENCES:
             return DIVERGENCES[pair](p, q)
@@ -294,17 +316,17 @@ def no_divergence(p: Distribution, q: Distribution) -> Exception:
 
 
 def _sample(distribution: Distribution, shape: Shape, key: Any) -> Any:
-    traced = distribution._traced(distribution._float_dtype())
+    traced = as_called(distribution, "sample")._traced(distribution._float_dtype())
     return traced._sample(Generator(as_array(key)), (*shape, *traced.batch_shape))
 
 
 def _log_prob(distribution: Distribution, value: Any) -> Any:
-    traced, x = distribution._at(value)
+    traced, x = as_called(distribution, "log_prob")._at(value)
     return traced._log_prob(x)
 
 
 def _tail(distribution: Distribution, value: Any, method: str) -> Any:
-    traced, x = distribution._at(value)
+    traced, x = as_called(distribution, method)._at(value)
     formula = traced._log_tail if method.startswith("log") else traced._tail
     return _like_events(traced, x, formula(x, upper=not method.endswith("cdf")))
 
@@ -322,7 +344,7 @@ def _like_events(traced: Distribution, x: Any, value: Any) -> Any:
 
 def _statistic(distribution: Distribution, which: str) -> Any:
     dtype = distribution._float_dtype()
-    traced = distribution._traced(dtype)
+    traced = as_called(distribution, which)._traced(dtype)
     event = traced.event_shape * {"entropy": 0, "covariance": 2}.get(which, 1)
     value = full((*traced.batch_shape, *event), getattr(traced, f"_{which}")(), dtype)
     value = traced._if_valid(value, len(event))

@@ -18,7 +18,6 @@ from traceonce.prob._distributions.base import (
     named_after,
 )
 from traceonce.prob._distributions.discrete import Categorical, pick
-from traceonce.prob._distributions.multivariate import identity
 from traceonce.prob._distributions.supports import Arrays, Image, Support
 from traceonce.prob._maths import (
     Shape,
@@ -26,6 +25,7 @@ from traceonce.prob._maths import (
     broadcast_shapes,
     check_trailing_shape,
     full,
+    identity,
     log_sum_exp,
     split,
     sum_last,
@@ -163,6 +163,10 @@ class TransformedDistribution(Distribution):
     @property
     def event_shape(self) -> Shape:
         return self.bijector._forward_shape(self.distribution.event_shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._float_dtype()
 
     @property
     def support(self) -> Image:

@@ -9,7 +9,13 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from traceonce.extend import error, standard_formula
-from traceonce.prob._bijectors.structured import IteratedSigmoidCentered, ScaleMatvecTriL, diagonal
+from traceonce.prob._bijectors.structured import (
+    IteratedSigmoidCentered,
+    ScaleMatvecTriL,
+    correlations_of,
+    diagonal,
+    log_volume_of_square,
+)
 from traceonce.prob._distributions.base import Distribution, Options, Terms
 from traceonce.prob._distributions.continuous import NORMAL_ENTROPY, off_zero, student_variance
 from traceonce.prob._distributions.discrete import Categorical
@@ -20,6 +26,7 @@ from traceonce.prob._distributions.supports import (
     Arrays,
     Compositions,
     CorrelationFactors,
+    Correlations,
     Simplex,
     Support,
     Violation,
@@ -33,6 +40,7 @@ from traceonce.prob._maths import (
     digamma,
     full,
     gammaln,
+    identity,
     log_softmax,
     multiply_no_nan,
 )
@@ -147,11 +155,6 @@ class Multinomial(Distribution):
 
     def _covariance(self) -> Any:
         return self.total_count[..., None, None] * _covariance_of_one_trial(self._trial._shares)
-
-
-def identity(size: Any) -> Any:
-    """As bools, which take the dtype of whatever they meet."""
-    return arange(size)[:, None] == arange(size)
 
 
 class _Elliptical(Distribution):
@@ -364,7 +367,7 @@ class CholeskyLKJ(Distribution):
     def __init__(self, dimension: int, concentration: Any, **options: Unpack[Options]) -> None:
         self.dimension = operator.index(dimension)
         if self.dimension < 1:
-            raise error(ValueError, f"the dimension of CholeskyLKJ must be at least 1: {dimension}")
+            raise error(ValueError, f"the dimension of an LKJ must be at least 1: {dimension}")
         super().__init__(options, concentration=concentration)
 
     @property
@@ -402,3 +405,40 @@ class CholeskyLKJ(Distribution):
         normals, freedoms = (each[..., None] for each in self._halves())
         squares = np.where(identity(self.event_shape[0]), freedoms, 0.5) / (freedoms + normals)
         return np.tril(squares) - self._mean() ** 2
+
+
+class LKJ(Distribution):
+    """A correlation matrix `C` with a density in proportion to `det(C)**(concentration - 1)`."""
+
+    concentration: Any
+    support = Correlations()
+    _DOMAINS: ClassVar = {"concentration": POSITIVE}
+
+    def __init__(self, dimension: int, concentration: Any, **options: Unpack[Options]) -> None:
+        self.dimension = CholeskyLKJ(dimension, concentration).dimension
+        super().__init__(options, concentration=concentration)
+
+    @property
+    def _factors(self) -> CholeskyLKJ:
+        return CholeskyLKJ(self.dimension, self.concentration)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._factors.event_shape
+
+    def _terms(self, x: Any) -> Terms:
+        return (*self._factors._terms(cholesky(x)), -log_volume_of_square(cholesky(x)))
+
+    def _free_terms(self, free: Any) -> tuple[Any, Terms]:
+        factor, terms = self._factors._free_terms(free)
+        return correlations_of(factor), terms
+
+    def _draw(self, rng: Generator, shape: Shape) -> Any:
+        return correlations_of(self._factors._draw(rng, shape))
+
+    def _mean(self) -> Any:
+        return identity(self.event_shape[0])
+
+    def _variance(self) -> Any:
+        each = 1 / (2 * self.concentration + (self.event_shape[0] - 1))
+        return np.where(self._mean(), 0, each[..., None, None])

@@ -10,6 +10,7 @@ from traceonce.extend import error
 from traceonce.prob._bijectors.base import Bijector, Chain, Identity
 from traceonce.prob._bijectors.scalar import Between, Exp, Scale, Shift, Sigmoid
 from traceonce.prob._bijectors.structured import (
+    Correlation,
     CorrelationCholesky,
     IteratedSigmoidCentered,
     is_not_one,
@@ -39,8 +40,6 @@ def over_last(breaches: list[Violation], count: int) -> list[Violation]:
 
 class Support(Parameterized):
     """The set of values that a distribution can take."""
-
-    name = None
 
     @property
     def event_ndims(self) -> int:
@@ -85,7 +84,7 @@ def _contains(support: Support, value: Any) -> Any:
 
 
 class Interval(Support):
-    """The numbers from `low` to `high`. None stands for no bound."""
+    """The numbers from `low` to `high`, as a support. None stands for no bound."""
 
     low: Any
     high: Any
@@ -184,7 +183,7 @@ class Points(Interval):
 
 
 class Integers(Points):
-    """The whole numbers from `low` to `high`, both included."""
+    """The whole numbers from `low` to `high`, both included, as a support."""
 
     def _violations(self, x: Any) -> list[Violation]:
         return [Violation(np.floor(x) < x, "is not a whole number"), *super()._violations(x)]
@@ -237,6 +236,19 @@ class CorrelationFactors(Support):
     def _violations(self, x: Any) -> list[Violation]:
         is_wrong = CorrelationCholesky()._misses(x) & ~np.isnan(x).any(axis=(-2, -1))
         return [Violation(is_wrong, "is not the Cholesky factor of a correlation matrix")]
+
+
+class Correlations(Support):
+    """The symmetric, positive definite matrices with a diagonal of ones."""
+
+    event_ndims = 2
+
+    def bijector(self) -> Bijector:
+        return Correlation()
+
+    def _violations(self, x: Any) -> list[Violation]:
+        is_wrong = Correlation()._misses(x) & ~np.isnan(x).any(axis=(-2, -1))
+        return [Violation(is_wrong, "is not a correlation matrix")]
 
 
 class Arrays(Support):

@@ -223,7 +223,7 @@ class FunctionTarget(SamplingTarget):
             shape = leaf.shape if bijector is None else bijector.inverse_event_shape(leaf.shape)
             value = position[start : (start := start + math.prod(shape))].reshape(shape).copy()
             if bijector is not None:
-                log_volume += bijector.forward_log_det_jacobian(value, value.ndim)
+                log_volume += bijector._traced(np.float64)._log_det_over(value, value.ndim)
             leaves.append((value if bijector is None else bijector.forward(value))[()])
         return tree_unflatten(tree_flatten(self.state)[1], leaves), log_volume
 

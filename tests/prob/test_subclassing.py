@@ -1,0 +1,180 @@
+"""Subclasses of `Distribution` and `Bijector` that define the public methods."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import traceonce as to
+from traceonce import prob
+
+SCALES, X = np.array([0.5, 2.0, 3.0]), np.array([0.3, 1.0, 4.0])
+
+
+def on_numpy(body, *args):
+    return to.function(body, jit_compile=False)(*args)
+
+
+class Rayleigh(prob.Distribution):
+    support = prob.Interval(low=0.0)
+
+    def __init__(self, scale, name=None):
+        super().__init__(scale=scale, name=name)
+
+    def log_prob(self, value):
+        return np.log(value / self.scale**2) + self.log_survival_function(value)
+
+    def log_survival_function(self, value):
+        return -0.5 * (value / self.scale) ** 2
+
+    def sample(self, sample_shape=(), seed=None):
+        return to.random.Generator(seed).rayleigh(self.scale, (*sample_shape, *self.batch_shape))
+
+    def mean(self):
+        return self.scale * np.sqrt(np.pi / 2)
+
+
+class Bare(prob.Distribution):
+    """It calls no constructor, branches in Python, and keeps an array of indices."""
+
+    def __init__(self, loc):
+        self.loc, self.order = loc, np.array([1, 0])
+
+    event_shape = (2,)
+
+    def log_prob(self, value):
+        gap = value[..., self.order] - self.loc
+        return -(gap**2).sum(-1) if gap.sum() > 0 else -abs(gap).sum(-1)
+
+
+class Tempered(prob.Gamma):
+    def log_prob(self, value):
+        return super().log_prob(value) / 2
+
+
+class Cube(prob.Bijector):
+    def forward(self, x):
+        return x**3
+
+    def inverse(self, y):
+        return np.cbrt(y)
+
+    def forward_log_det_jacobian(self, x, event_ndims=0):
+        return np.log(3 * x**2)
+
+
+class Above(prob.Bijector):
+    """With the private names of TensorFlow Probability, and the inverse's Jacobian alone."""
+
+    def __init__(self, low):
+        super().__init__(forward_min_event_ndims=0)
+        self.low = low
+
+    def _forward(self, x):
+        return self.low + np.exp(x)
+
+    def _inverse(self, y):
+        return np.log(y - self.low)
+
+    def _inverse_log_det_jacobian(self, y):
+        return -np.log(y - self.low)
+
+
+def test_the_other_methods_and_compounds_follow():
+    d, law = Rayleigh(SCALES), stats.rayleigh(0, SCALES)
+    mixture = prob.MixtureSameFamily(prob.Categorical([0, 0, 0]), d)
+    rows = [
+        (lambda: d.cdf(X), law.cdf(X)),
+        (lambda: d.quantile(0.3), law.ppf(0.3)),
+        (lambda: prob.Independent(d, 1).log_prob([X, -X]), [law.logpdf(X).sum(), -np.inf]),
+        (lambda: prob.Sample(d, 3).log_prob(X), law.logpdf(X[:, None]).sum(0)),
+        (lambda: prob.Truncated(d, 0.2).log_prob(X), law.logpdf(X) - law.logsf(0.2)),
+        (lambda: mixture.log_prob(1.0), special.logsumexp(law.logpdf(1), b=1 / 3)),
+        (mixture.mean, law.mean().mean()),
+    ]
+    results = on_numpy(lambda: [row[0]() for row in rows])
+    for found, (_, expected) in zip(results, rows, strict=True):
+        assert_allclose(found, expected)
+    assert repr(pickle.loads(pickle.dumps(d))) == "Rayleigh(scale=float64[3])"
+
+
+def test_draws_in_a_compound():
+    draws = on_numpy(lambda d: prob.Sample(d, 2).sample(2000, seed=0), Rayleigh(SCALES))
+    assert draws.shape == (2000, 3, 2)
+    assert len(np.unique(draws)) == draws.size
+    assert stats.kstest(draws / SCALES[:, None], "rayleigh", axis=0).pvalue.min() > 1e-3
+
+
+def test_in_a_model():
+    @prob.JointDistribution
+    def model():
+        scale = yield Tempered(2.0, 1.0, name="scale")
+        yield Rayleigh(scale, name="y")
+        yield Bare(scale * X[:2])
+
+    found = model.pin(y=X, var2=[1.0, 3.0]).log_prob(scale=2.0)
+    prior = stats.gamma(2).logpdf(2) / 2
+    assert found == pytest.approx(prior + stats.rayleigh(0, 2).logpdf(X).sum() - 2.4**2 - 1)
+    assert Tempered(2.0, 1.0).log_prob(2.0) == pytest.approx(prior)
+
+
+def test_bijectors():
+    def measure():
+        shifted = prob.Chain([Above(SCALES), prob.Shift(1.0)])(prob.Normal(0.0, 1.0))
+        return Cube()(prob.Normal(0.0, 1.0)).log_prob(X), shifted.log_prob(5.0), shifted.cdf(5.0)
+
+    cubed, shifted, cdf = on_numpy(measure)
+    assert_allclose(cubed, stats.norm.logpdf(np.cbrt(X)) - np.log(3 * X ** (2 / 3)))
+    law = stats.lognorm(1, SCALES, np.e)
+    assert_allclose([shifted, cdf], [law.logpdf(5), law.cdf(5)])
+
+
+@pytest.mark.slow
+def test_in_the_sampler():
+    model = prob.JointDistribution(
+        {"r": Rayleigh(SCALES), "t": Tempered(5.0, 2.0), "a": Above(1.0)(prob.Normal(0.0, 0.5))}
+    )
+    draws = prob.sample_posterior(model, seed=0).draws
+    assert_allclose(draws["r"].mean((0, 1)), stats.rayleigh(0, SCALES).mean(), rtol=0.05)
+    assert draws["t"].mean() == pytest.approx(3, rel=0.05)
+    assert draws["a"].mean() == pytest.approx(1 + np.exp(0.125), rel=0.05)
+    fit = prob.sample_chain(lambda x: -x, 2.0, bijectors=Above(1.0), seed=0)
+    assert fit.draws.mean() == pytest.approx(2, rel=0.05)
+
+
+class Empty(prob.Distribution):
+    pass
+
+
+class Summed(prob.Distribution):
+    def log_prob(self, value):
+        return -(value**2).sum()
+
+
+class OneWay(prob.Bijector):
+    def forward(self, x):
+        return 2 * x
+
+
+@pytest.mark.parametrize(
+    ("action", "kind", "message"),
+    [
+        (lambda: Empty().log_prob(0.0), NotImplementedError, r"Empty.*Define the method log_prob"),
+        (lambda: Summed().sample(), NotImplementedError, "Define the method sample"),
+        (lambda: prob.Censored(Summed(), 0).log_prob(1), NotImplementedError, "the method cdf"),
+        (lambda: OneWay().inverse(1.0), NotImplementedError, "Define the method inverse"),
+        (
+            lambda: OneWay().forward_log_det_jacobian(1.0),
+            NotImplementedError,
+            "Define the method forward_log_det_jacobian",
+        ),
+        (lambda: prob.Sample(Summed(), 3).log_prob(X), ValueError, "a number for each event"),
+        (lambda: Bare(np.eye(2)).batch_shape, ValueError, "one parameter or a batch"),
+        (lambda: Tempered(1, 1).kl_divergence(prob.Gamma(1, 1)), NotImplementedError, "Tempered"),
+    ],
+)
+def test_what_is_missing_is_named(action, kind, message):
+    with pytest.raises(kind, match=message):
+        action()
