@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from traceonce._ir.graph import user_exceptions
 from traceonce._ir.graph.core_ops import constant, literal
 from traceonce._ir.graph.node import Node, Op, Tangent
 from traceonce._ir.graph.sizes import Size
-from traceonce._ir.graph.types import BOOL, FLAG, ArrayType
+from traceonce._ir.graph.types import BOOL, FLAG, INT64, ArrayType
 from traceonce._ir.ops.control import cond
-from traceonce._ir.ops.elementwise import Require
+from traceonce._ir.ops.elementwise import Require, align_batch, common_shape
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import batch_all
 from traceonce._records import record
@@ -32,8 +33,9 @@ _AFTER_WARNING = Require(RuntimeError, "a warning was not issued")
 
 @record
 class Warn(Op):
-    """`Warn(category, message)(value, flags)` is the value, with a warning if any flag is set.
+    """`Warn(category, message)(value, flags, *details)` is the value, and warns if any flag is set.
 
+    A message with details is encoded as in `user_exceptions.py`, and shows those of the first flag.
     It is no effect: a map stays parallel and warns once, and a value that is not used may not warn.
     """
 
@@ -42,31 +44,35 @@ class Warn(Op):
     message: str
 
     def infer(self, *inputs: Node) -> ArrayType:
-        self.expect(len(inputs) == 2 and inputs[1].dtype == BOOL, "a value and flags")
+        self.expect(len(inputs) >= 2 and inputs[1].dtype == BOOL, "a value and flags")
+        self.expect(all(node.dtype == INT64 for node in inputs[2:]), "int64 details")
+        common_shape(self, inputs[1:])
         self.expect(self.category in CATEGORIES, "a known category")
         return inputs[0].array_type
 
     def evaluate(self, *arrays: Any) -> Any:
-        _Issue(self.category, self.message).evaluate(np.any(arrays[1]))
+        _Issue(self.category, self.message).evaluate(*arrays[1:])
         return arrays[0]
 
     def decompose(self, *inputs: Node) -> Node:
-        value, flags = inputs
+        value, flags, *details = inputs
         flag, issue = reduce(flags, "add", range(flags.rank)), _Issue(self.category, self.message)
         if literal(flag) is False:
             return value
-        return _AFTER_WARNING(value, *cond(flag, lambda: [issue(flag)], lambda: [constant(True)]))
+        (issued,) = cond(flag, lambda: [issue(flags, *details)], lambda: [constant(True)])
+        return _AFTER_WARNING(value, issued)
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         return tangents[0]
 
     def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return self(*batch_all(count, inputs[:1], batched[:1]), inputs[1])
+        (value,) = batch_all(count, inputs[:1], batched[:1])
+        return self(value, *align_batch(inputs[1:], batched[1:]))
 
 
 @record
 class _Issue(Op):
-    """Calls into Python to warn if its flag is set, and gives True. Only lowering makes it."""
+    """Calls into Python to warn if any flag is set, and gives True. Only lowering makes it."""
 
     name = "issue_warning"
     category: str
@@ -76,7 +82,12 @@ class _Issue(Op):
         return FLAG
 
     def evaluate(self, *arrays: Any) -> Any:
-        if arrays[0]:
+        flags, *details = np.broadcast_arrays(*arrays)
+        if flags.any():
             module = importlib.import_module(CATEGORIES[self.category])
-            warnings.warn(self.message, getattr(module, self.category), stacklevel=1)
+            category, text = getattr(module, self.category), self.message
+            if text.startswith(user_exceptions.PREFIX):
+                first = [each.flat[flags.argmax()] for each in details]
+                text = str(user_exceptions.decode(category, text, first))
+            warnings.warn(text, category, stacklevel=1)
         return np.True_

@@ -18,9 +18,8 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import FLOAT64, INT64, STRING
 from traceonce._ir.ops.bitcast import Reinterpret
 from traceonce._ir.ops.complex_numbers import imag, real
-from traceonce._ir.ops.control import cond
-from traceonce._ir.ops.effects.messages import after_warning
 from traceonce._ir.ops.elementwise import Require, convert, where
+from traceonce._ir.ops.warning import Warn
 
 _FIELD = re.compile(r"\{:?(\w*)\}")
 
@@ -35,10 +34,7 @@ def raise_if(condition: Any, kind: type[Exception], template: str, *numbers: Any
 def warn_if(condition: Any, template: str, *numbers: Any) -> None:
     """Like `raise_if`, for a `RuntimeWarning`."""
     (text, details), token = _encoded(template, numbers), recording().token
-    warned = cond(
-        truth(condition), lambda: [after_warning(token.node, text, details)], lambda: [token.node]
-    )
-    store(token, warned[0])
+    store(token, Warn("RuntimeWarning", text)(token.node, truth(condition), *details))
 
 
 def _encoded(template: str, numbers: Sequence[Any]) -> tuple[str, list[Node]]:
