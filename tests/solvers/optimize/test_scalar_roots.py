@@ -231,3 +231,11 @@ def logged(a):
 def test_what_is_not_honoured_falls_back(root):
     with pytest.warns(to.FallbackWarning):
         assert to.function(root)(np.ones(1)) == root(np.ones(1))
+
+
+def test_a_jump_taken_for_a_root_has_no_derivative_by_its_place():
+    def root(place, level):
+        return optimize.brentq(lambda x: x + np.where(x > place, 1, -1) - level, -3, 5)
+
+    slopes = to.function(to.vmap(to.grad(root)), jit_compile=False)(np.ones(2), np.array([1, -1.0]))
+    np.testing.assert_array_equal(slopes, [np.nan, 0])

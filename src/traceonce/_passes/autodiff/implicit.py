@@ -54,6 +54,8 @@ def _root_tangent(node: Node, tangents: Sequence[Tangent], linearize: Linearize)
     residual = _mapped(lambda given: inline(op.residual, [*given[1:count], given[0]])[0], maps)
     moving = [each if 0 < at < count else None for at, each in enumerate(tangents)]
     change = _tangent_of(residual, operands, moving, linearize)
+    if change is None and op.is_checked:  # The residual may jump, and then the check fails.
+        change = _tangent_of(_mapped(_zero_of_all, maps), operands, moving, linearize)
     if change is None:
         return None
     solve: Callable[[Node], Node]
@@ -73,6 +75,13 @@ def _root_tangent(node: Node, tangents: Sequence[Tangent], linearize: Linearize)
         converged &= reduce(is_near, "multiply", range(len(maps), node.rank))
     converged = reshape(converged, (*converged.shape, *[1] * (node.rank - len(maps))))
     return solve(change) * _or_nan(converged, -1, node)
+
+
+def _zero_of_all(given: Nodes) -> Node:
+    """Zeros like the first operand, whose tangent reads those of all the others."""
+    root, floats = given[0], [node for node in given[1:] if node.dtype.kind == "f"]
+    totals = (ew.convert(reduce(node, "add", range(node.rank)), root.dtype) for node in floats)
+    return sum(totals, root) * full(root.shape, 0, root.dtype)
 
 
 def _solve_tangent(node: Node, tangents: Sequence[Tangent], linearize: Linearize) -> Tangent:
