@@ -2,10 +2,12 @@
 
 import math
 import re
+import warnings
 
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.sparse
 from scipy.integrate import ODEintWarning, odeint, solve_ivp
 from support.odes import GROUND, STIFF, event, fall, lotka_volterra
 from support.oracle import agree, agree_on, assert_same
@@ -230,7 +232,7 @@ def clipped(t, y):
 
 
 REFUSED = {
-    "`jac`": lambda y0: solved(y0, fun=lambda t, y: -y, method="BDF", jac=-np.eye(2)),
+    "over 200 states": lambda y0: odeint(lambda y, t: -y, y0.repeat(101), TIMES, ml=0, mu=0),
     "`min_step`": lambda y0: solved(y0, method="LSODA", min_step=1e-9),
     "'tcrit'": lambda y0: odeint(lambda y, t: -y, y0, TIMES, tcrit=[1.0]),
     "changes something outside": counted,
@@ -242,6 +244,46 @@ REFUSED = {
 def test_what_is_not_honoured_is_left_to_scipy(reason):
     with pytest.warns(to.FallbackWarning, match=re.escape(reason)):
         assert_same(to.function(REFUSED[reason])(START), REFUSED[reason](START))
+
+
+def stiffly(y0, **options):
+    return solve_ivp(lotka_volterra, (0, 3), y0, t_eval=TIMES, rtol=1e-8, atol=1e-10, **options).y
+
+
+def rough(t, y):
+    return [[1.5 - y[1], 0], [0, y[0] - 3]]
+
+
+HINTED = {
+    "approximate": lambda y0: stiffly(y0, method="Radau", jac=rough),
+    "constant": lambda y0: stiffly(y0, method="BDF", jac=-np.eye(2)),
+    "sparse": lambda y0: stiffly(y0, method="BDF", jac=lambda t, y: scipy.sparse.diags_array(y)),
+    "a pattern": lambda y0: stiffly(y0, method="Radau", jac_sparsity=np.ones((2, 2))),
+    "a band": lambda y0: stiffly(y0, method="LSODA", lband=1, uband=1, min_step=0.0),
+    "Dfun": lambda y0: odeint(lotka_volterra, y0, TIMES, Dfun=rough, tfirst=True),
+}
+
+
+@slow
+@pytest.mark.parametrize("name", HINTED)
+def test_a_jacobian_of_any_quality_gives_the_same_solution(name):
+    assert_same(
+        to.function(HINTED[name], strict=True)(START),
+        stiffly(START).T if name == "Dfun" else stiffly(START),
+        1e-5,
+        1e-5,
+    )
+
+
+@slow
+def test_a_jacobian_of_the_wrong_shape_raises_and_a_needless_one_warns():
+    with (
+        pytest.raises(ValueError, match="`jac` is expected"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        to.function(lambda y0: stiffly(y0, method="BDF", jac=np.eye(3)))(START)
+    with pytest.warns(UserWarning, match="no effect for a chosen solver: `jac`"):
+        to.function(lambda y0: stiffly(y0, jac=rough), strict=True)(START)
 
 
 @slow

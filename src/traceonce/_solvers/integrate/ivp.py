@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.integrate
 
-from traceonce._errors import TraceError, Unsupported
 from traceonce._frontend.python.operations.attributes import get_attribute
 from traceonce._frontend.tracer.recording import call_user, recording
 from traceonce._frontend.tracer.tracer import Kind, node_of, refusal, wrap
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.closures import trace_body
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
-from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64, ArrayType
+from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops.elementwise import convert, equal, maximum, where
 from traceonce._ir.ops.shaping import broadcast, concatenate, conform, slice_axis, transpose
 from traceonce._ir.ops.warning import Warn
@@ -24,26 +22,29 @@ from traceonce._numpy.composing import checked
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import (
     as_array,
-    broadcast_assigned,
     cast,
     error,
     flat,
     new_array,
     python_int,
 )
-from traceonce._solvers.integrate.functions import Closure, as_scalar, trace_function
+from traceonce._solvers.integrate.functions import as_scalar
 from traceonce._solvers.integrate.graphs import EPSILON, extent, integer, real, row
 from traceonce._solvers.integrate.outputs import Solution
 from traceonce._solvers.integrate.results import DenseSolution, OdeResult, as_parts, from_parts
-from traceonce._solvers.integrate.rosenbrock import NAMES, STIFF
+from traceonce._solvers.integrate.rosenbrock import NAMES
 from traceonce._solvers.integrate.stepping import Problem
+from traceonce._solvers.integrate.systems import Call, check_hints, trace_system
 
 _ODEINT_TOLERANCE = 1.49012e-8
 _ODEINT_STEPS, _ATTEMPTS_FOR_A_STEP = 500, 200
 """LSODA's orders go up to 12, so a bound on its steps must allow for many more of ours."""
 
-Call = Callable[[Node, Any], Node]
-"""A function of the user's, from the time's node and the traced state."""
+_STIFF_OPTIONS = {
+    "Radau": ("jac", "jac_sparsity"),
+    "BDF": ("jac", "jac_sparsity"),
+    "LSODA": ("jac", "lband", "uband", "min_step"),
+}
 
 
 @implements("scipy.integrate.solve_ivp")
@@ -66,10 +67,10 @@ def _solve_ivp(
     **others: Any,
 ) -> Any:
     name = _method_name(method)
-    for option, value in others.items():
-        if value is not None or name not in STIFF or option not in ("jac", "jac_sparsity"):
-            why = ", and the Jacobian comes from autodiff" if name in STIFF else ""
-            raise refusal(f"solve_ivp cannot be traced with `{option}`{why}. Leave it out")
+    extraneous = [each for each in others if each not in _STIFF_OPTIONS.get(name, ())]
+    hints = {key: x for key, x in others.items() if key not in extraneous and x is not None}
+    if hints.pop("min_step", 0):
+        raise refusal("solve_ivp cannot be traced with `min_step`. Leave it out")
     t0, t1 = (as_scalar(each) for each in t_span)
     try:
         extra = () if args is None else tuple(args)
@@ -89,7 +90,20 @@ def _solve_ivp(
 
     start, times = _initial_state(y0, name), None if t_eval is None else cast(t_eval, FLOAT64)
     is_complex, reached = start.dtype.kind == "c", (fun, extra, watched)
-    function, start = _system([slope, *map(event, watched)], start, reached, "solve_ivp", name)
+    function, start = trace_system([slope, *map(event, watched)], start, reached, "solve_ivp", name)
+    jac = hints.pop("jac", None)
+    if name == "LSODA" and not (jac is None or callable(jac)):
+        raise refusal("LSODA needs a function as `jac`")
+
+    def jacobian(t: Node, y: Any) -> Any:
+        return call_user(jac, wrap(t, Kind.SCALAR), y, *extra) if callable(jac) else jac
+
+    if jac is not None or hints:
+        check_hints(jacobian, start, (jac, extra), "solve_ivp", structure=list(hints))
+    if extraneous:
+        listed = ", ".join(f"`{each}`" for each in extraneous)
+        message = f"The following arguments have no effect for a chosen solver: {listed}."
+        start = Warn("UserWarning", message)(start, constant(True))
     first = real(0) if first_step is None else as_scalar(first_step)
     problem = _problem(t0, t1, start, rtol, atol, as_scalar(max_step), first)
     problem = _checked(problem, times, has_first_step=first_step is not None)
@@ -142,25 +156,28 @@ def _odeint(
     Dfun: Any = None,
     col_deriv: Any = 0,
     full_output: Any = 0,
-    *,
+    ml: Any = None,
+    mu: Any = None,
     rtol: Any = None,
     atol: Any = None,
+    *,
     h0: Any = 0.0,
     hmax: Any = 0.0,
     mxstep: Any = 0,
     tfirst: Any = False,
 ) -> Any:
-    if Dfun is not None:
-        raise refusal("odeint cannot be traced with `Dfun`. Leave it out, and autodiff finds it")
     if full_output:
         raise refusal("odeint cannot be traced with `full_output`. Use solve_ivp")
     start, times = node_of(y0), cast(t, FLOAT64)
     if not isinstance(args, tuple) or start.dtype.kind == "c" or start.rank > 1 or times.rank != 1:
         raise refusal("odeint needs a tuple of args, and real vectors for `y0` and `t`")
 
-    def slope(t: Node, y: Any) -> Node:
+    def call(function: Any, t: Node, y: Any) -> Any:
         pair = (wrap(t, Kind.PYTHON), y)
-        found = node_of(call_user(func, *(pair if tfirst else pair[::-1]), *args))
+        return call_user(function, *(pair if tfirst else pair[::-1]), *args)
+
+    def slope(t: Node, y: Any) -> Node:
+        found = node_of(call(func, t, y))
         if found.rank > 1:
             message = (
                 f"The array return by func must be one-dimensional, but got ndim={found.rank}."
@@ -170,9 +187,16 @@ def _odeint(
         message = "The size of the array returned by func does not match the size of y0."
         return node_of(checked(new_array(flat(found)), fits, RuntimeError, message))
 
-    function, start = _system(
+    function, start = trace_system(
         [slope], convert(flat(start), FLOAT64), (func, args), "odeint", "LSODA"
     )
+
+    def jacobian(t: Node, y: Any) -> Any:
+        return None if Dfun is None else np.atleast_2d(as_array(call(Dfun, t, y)))
+
+    bands = [name for name, width in (("ml", ml), ("mu", mu)) if width is not None and width >= 0]
+    if Dfun is not None or bands:
+        check_hints(jacobian, start, (Dfun, args), "odeint", structure=bands)
     gaps = np.diff(new_array(times))
     message = "The values in t must be monotonically increasing or monotonically decreasing"
     start = node_of(
@@ -222,60 +246,6 @@ def _initial_state(y0: Any, method: str) -> Node:
     message = "All components of the initial state `y0` must be finite."
     start = checked(start, np.isfinite(start), ValueError, message)
     return cast(start, COMPLEX128 if start.dtype.kind == "c" else FLOAT64)
-
-
-def _system(
-    calls: Sequence[Call], start: Node, reached: Any, caller: str, method: str
-) -> tuple[Closure, Node]:
-    """The slope and the events as one function, and the initial state with the size that it takes.
-
-    A small system gets a constant size wherever that can be had, so that it stays in registers.
-    """
-    count, evaluator, is_complex = (
-        node_of(python_int(start.shape[0])),
-        recording().evaluator,
-        start.dtype.kind == "c",
-    )
-    if evaluator.is_concrete(count) and evaluator.value(count) <= sizes.SMALL:
-        start = conform(start, (evaluator.concrete(count, caller),), "`y0` changed its size")
-    returned: list[sizes.Size] = []
-
-    def build(t: Node, parts: Node) -> list[Node]:
-        state = conform(from_parts(parts, is_complex), start.shape, "the state changed its size")
-        given = [new_array(state) for _ in calls]
-        slope, *events = (call(t, y) for call, y in zip(calls, given, strict=True))
-        if any(node_of(y) is not state for y in given):
-            raise refusal(f"the function that {caller} integrates writes to its state. Copy it")
-        if slope.dtype.kind == "c" and not is_complex:
-            raise refusal(f"the function that {caller} integrates is complex, and `y0` is not")
-        returned[:] = slope.shape[-1:]
-        return [as_parts(broadcast_assigned(convert(slope, start.dtype), start.shape)), *events]
-
-    def trace() -> Closure:
-        types = [ArrayType(FLOAT64), as_parts(start).array_type]
-        return trace_function(build, types, reached, caller)
-
-    function = trace()
-    if (
-        returned
-        and isinstance(returned[0], int)
-        and returned[0] > 1
-        and start.shape != (*returned,)
-    ):
-        start = conform(start, (returned[0],), "`y0` must have the size of the function's result")
-        function = trace()
-    if method in STIFF:
-        _expect_jacobian(function.result(0), as_parts(start), caller)
-    return function, start
-
-
-def _expect_jacobian(rhs: Closure, state: Node, caller: str) -> None:
-    try:
-        trace_body([ArrayType(FLOAT64), state.array_type], lambda at: [rhs.tangent(at, at)])
-    except Unsupported:
-        raise
-    except TraceError as missing:
-        raise refusal(f"{caller} needs the Jacobian for a stiff method, but {missing}") from None
 
 
 def _problem(
