@@ -13,6 +13,7 @@ IMAGE, BYTES = normal(5, 6), normal(9, 8, dtype="u1")
 FLAT = np.full((6, 6), 255, np.uint8)
 POINTS = 2 + 3 * normal(2, 20)
 HOLED = np.where(IMAGE > 1.2, np.nan, IMAGE)
+TURN = np.array([[0.9, 0.3, 0.7], [-0.2, 1.1, 0.4], [0, 0, 1]])
 CROSS = np.array([[0, 1, 0], [1, 1e-20, 1], [0, 1, 0]])
 
 
@@ -38,6 +39,7 @@ test_filters = agreement_test(
         call(ndimage.gaussian_filter, np.float32(IMAGE), sigma=(0, 9), mode=("wrap", "nearest")),
         call(ndimage.gaussian_filter, IMAGE, np.float64(0.7), order=(1, 3), truncate=3),
         call(ndimage.gaussian_filter, IMAGE, np.float64(0), order=1, radius=2, axes=[1]),
+        call(ndimage.gaussian_filter, HOLED, np.array([0, 1.0]), radius=2),
         call(ndimage.gaussian_filter1d, IMAGE, np.float64(0.9), order=2, axis=0),
         *(call(ndimage.gaussian_filter, x, sigma=s) for x in (BYTES, FLAT) for s in (0.6, 2.1)),
         call(into_output, IMAGE, np.zeros((5, 6), "f4")),
@@ -61,7 +63,15 @@ test_interpolation = agreement_test(
         call(ndimage.map_coordinates, BYTES, POINTS, order=2, cval=-4),
         call(ndimage.map_coordinates, normal(7, dtype="c8"), POINTS[:1], order=5, mode="mirror"),
         call(ndimage.map_coordinates, IMAGE, np.full((2, 1), np.nan), prefilter=False),
+        call(ndimage.map_coordinates, IMAGE, np.full((2, 1), np.nan), order=1, mode="nearest"),
         call(ndimage.spline_filter, IMAGE, order=4),
+        call(ndimage.shift, IMAGE, np.array([0.3, -1.0]), cval=2),
+        call(ndimage.zoom, BYTES, zoom=(0.1, 1.7), order=1),
+        call(ndimage.zoom, IMAGE, zoom=2, order=0, mode="nearest", grid_mode=True),
+        call(ndimage.rotate, IMAGE, np.float64(20), reshape=False, order=1),
+        call(ndimage.rotate, IMAGE, angle=45, order=0),
+        call(lambda x, m: ndimage.affine_transform(x, m, 1, (3, 4), order=1), IMAGE, TURN[:2, :2]),
+        call(lambda x: ndimage.affine_transform(x, TURN, order=1, mode="mirror"), IMAGE),
     ]
 )
 test_errors = agreement_test(
@@ -84,6 +94,7 @@ test_derivatives = derivative_test(
         call(ndimage.uniform_filter, IMAGE, mode="mirror"),
         call(ndimage.map_coordinates, IMAGE, POINTS, order=1, mode="nearest"),
         call(ndimage.map_coordinates, normal(6), POINTS[:1], mode="reflect"),
+        call(ndimage.rotate, IMAGE, np.float64(12), reshape=False, order=1, mode="nearest"),
     ]
 )
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse import linalg
 from support.derivatives import check_derivatives
 from support.sparse import CLASSES, agrees, irregular, laplacian
 
@@ -27,6 +28,10 @@ OPERATIONS = {
     "elementwise": lambda a, b: (a.multiply(b), a.tocsr().multiply(X), a.astype(np.complex64)),
     "kron": lambda a, b: (sp.kron(a, b), sp.kron(a, laplacian(2), format="csr")),
     "stored": lambda a, b: ((c := a.tocoo().tocsc() - b.tocoo().tocsc()).data, c.indices, c.nnz),
+    "stacks": lambda a, b: (sp.vstack([a, b]), sp.hstack([a, np.eye(4)], "csr", complex)),
+    "blocks": lambda a, b: (sp.bmat([[a, b], [None, b]], "csc"), sp.block_diag([a, b])),
+    "triangles": lambda a, b: (sp.triu(a), sp.tril(a, -1, "csr"), linalg.norm(a.tocsr())),
+    "kronsum": lambda a, b: (sp.kronsum(a @ b.T, laplacian(2)), sp.kron(a, np.eye(2), "csr")),
     "matrices": lambda a, b: (np.asarray(a.sum(1)).ravel(), type(a).__name__, sp.csc_array(a)),
 }
 
@@ -67,6 +72,55 @@ def test_dtypes_and_mixed_formats(operation, name, other, dtype, index):
 def test_star(name):
     agrees(lambda a, x: (a * x, a * 2), irregular(name), X, modes=[False])
     agrees(lambda a: a * a, getattr(sp, name)(laplacian(3)), modes=[False])
+
+
+@pytest.mark.parametrize("name", ["csr_array", "csc_matrix"])
+def test_indexing(name):
+    def parts(a, i, j):
+        picked = a[i][:, j], a[np.ix_(i, j)], a[1:, ::-2], a[i > 0], a[2:2]
+        return picked, a[i, j], a[0, 3], a[-1, i[0]]
+
+    agrees(parts, irregular(name), np.array([3, 0, -1, 2]), np.array([4, 0, 0, 3]), modes=[False])
+
+
+def test_a_captured_matrix_takes_traced_indices():
+    a = irregular()
+    agrees(lambda rows: a[rows] @ X, np.array([3, 0, 3]))
+    with pytest.raises(IndexError):
+        to.function(lambda rows: a[rows], strict=True, jit_compile=False)(np.array([4]))
+
+
+def test_derivatives_through_boundary_conditions():
+    free = np.array([0, 1, 3])
+
+    def fn(k):
+        stiffness = (sp.diags_array(k) @ laplacian(4)).tocsr()[free][:, free]
+        border = sp.csr_array(k[:3, None])
+        return linalg.spsolve(sp.bmat([[stiffness, border], [border.T, None]], "csc"), Y)
+
+    check_derivatives(fn, X[:4], modes=["reverse"])
+
+
+def test_a_copy_of_a_constant_takes_traced_values():
+    pattern = laplacian(4)
+
+    def fn(values):
+        a = pattern.copy()
+        a.data = values
+        return a @ Y, a.T, a[1:], a.sum(), linalg.spsolve(a, Y)
+
+    agrees(fn, np.arange(1.0, 11), modes=[False])
+
+
+@pytest.mark.parametrize("convert", [lambda a: a > 0, sp.bsr_matrix, sp.lil_array])
+def test_a_constant_of_any_format_multiplies(convert):
+    a = convert(irregular())
+    traced = to.function(
+        fn := lambda x: (a @ x, x[:4] @ a, a.dot(x)), strict=True, jit_compile=False
+    )
+    for _ in range(2):
+        np.testing.assert_equal(traced(X), fn(X))
+        (a.data[0] if a.format == "lil" else a.data)[0] *= False
 
 
 ROW, COLUMN = np.array([2, 0, 2, 1, 2]), np.array([1, 0, 1, 3, 0])
@@ -164,7 +218,7 @@ def test_entries_in_an_unknown_order_are_left_to_scipy():
 
 
 def test_what_has_no_rule_takes_an_argument_as_a_constant():
-    function = to.function(lambda a, x: a[0, 0] * x, strict=True)
+    function = to.function(lambda a, x: a.tocoo().tolil()[0, 0] * x, strict=True)
     for a in (irregular(), irregular(seed=1)):
         np.testing.assert_array_equal(function(a, X), a[0, 0] * X)
 
@@ -212,7 +266,7 @@ def test_a_captured_matrix_is_never_stale(n):
 def test_a_large_captured_matrix_is_an_input_unless_it_must_be_constant():
     a, x = laplacian(3000), np.ones(3000)
     traced = to.function(lambda x: a @ x, strict=True, jit_compile=False)
-    picky = to.function(lambda x: a @ x * a[0, 0], strict=True, jit_compile=False)
+    picky = to.function(lambda x: a @ x * a.reshape(1, -1).data[0], strict=True, jit_compile=False)
     for _ in range(3):
         a.data *= 2
         np.testing.assert_allclose(traced(x), a @ x)

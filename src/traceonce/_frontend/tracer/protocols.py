@@ -16,6 +16,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+ARRAY_HOLDERS: set[type] = set()
+"""Other libraries' classes, such as sparse matrices, that are traced once an attribute is."""
+
 
 class BaseVariable:
     """A mutable reference to an immutable array, such as a `to.Variable`.

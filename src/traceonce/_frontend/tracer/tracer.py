@@ -14,7 +14,7 @@ import numpy as np
 
 from traceonce._errors import Unsupported
 from traceonce._frontend.tracer.diagnostics import Diagnostics
-from traceonce._frontend.tracer.protocols import BaseVariable, Proxy, Stackable
+from traceonce._frontend.tracer.protocols import ARRAY_HOLDERS, BaseVariable, Proxy, Stackable
 from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._frontend.tracer.storage import Storage
 from traceonce._frontend.tracer.string_widths import StringWidth
@@ -250,6 +250,8 @@ def holds_tracer(value: Any) -> bool:
         return True
     if isinstance(value, BaseVariable):
         return active_recording() is not None
+    if type(value) in ARRAY_HOLDERS:
+        return holds_tracer(list(vars(value).values()))
     return isinstance(value, list | tuple) and any(map(holds_tracer, value))
 
 

@@ -238,13 +238,12 @@ def _gaussian_filter(
         width, reach, cut = (_settled(each, dtype) for each in (width, reach, truncate))
         is_wide = width > _LEAST_SIGMA
         if isinstance(is_wide, Tracer):
-            weights = _gaussian_weights(np.where(is_wide, width, _LEAST_SIGMA), degree, cut, reach)
-            weights = np.where(is_wide, weights, arange(weights.size) == weights.size // 2)
+            weights = _gaussian_weights(np.where(is_wide, width, 1), degree, cut, reach)
+            filtered = _along_axis(image, weights, axis, dtype, boundary, cval)
+            image = np.where(is_wide, filtered, stored(image, dtype))
         elif is_wide:
             weights = _gaussian_weights(width, degree, cut, reach)
-        else:
-            continue
-        image = _along_axis(image, weights, axis, dtype, boundary, cval)
+            image = _along_axis(image, weights, axis, dtype, boundary, cval)
     return delivered(stored(image, dtype), output)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -169,15 +170,23 @@ def _map_coordinates(
     cval: Any = 0.0,
     prefilter: Any = True,
 ) -> Any:
-    order, image, points = _order_of(order), image_of(input), as_array(coordinates)
+    image, points = image_of(input), as_array(coordinates)
     if points.dtype.kind == "c":
         raise error(TypeError, "Complex type not supported")
     if points.ndim < 2:
         raise error(RuntimeError, "input and output rank must be > 0")
     message = "invalid shape for coordinate array"
     points = checked(in_double(points), points.shape[0] == image.ndim, RuntimeError, message)
+    along_axes = [points[axis] for axis in range(image.ndim)]
+    return resampled(image, along_axes, output, order, mode, cval, prefilter)
+
+
+def resampled(
+    image: Any, points: Sequence[Any], output: Any, order: Any, mode: Any, cval: Any, prefilter: Any
+) -> Any:
+    """The spline through an image at some points, whose coordinates along each axis broadcast."""
     dtype, mode, cval = output_dtype(output, image), mode_of(mode), fill_of(cval, image)
-    grid, margin = in_double(image), 0
+    order, grid, margin = _order_of(order), in_double(image), 0
 
     def padded(width: int) -> Any:
         wider = grid
@@ -197,5 +206,7 @@ def _map_coordinates(
         is_valid = (x >= 0) & (x <= size - 1) if mode == "constant" else ~np.isnan(x)
         taps.append(_taps(np.where(is_valid, x, 0), size, order, mode))
         is_inside = is_valid & is_inside
-    values = np.where(is_inside, tensor_product(grid, taps), cval)
+    # SciPy takes a coordinate of NaN for one outside, except in the modes that have no outside.
+    is_spoilt = mode in ("nearest", "grid-constant") and order > 0 and dtype.kind in "fc"
+    values = np.where(is_inside, tensor_product(grid, taps), np.nan if is_spoilt else cval)
     return delivered(stored(values, dtype, lambda each: _rounded(each, dtype)), output)

@@ -1,3 +1,3 @@
-"""`scipy.signal`: convolutions, recursive filters, and estimates of spectra and trends."""
+"""`scipy.signal`: convolutions, filters and their responses, spectra and trends."""
 
-from traceonce._scipy.signal import convolution, filters, smoothing, spectra  # noqa: F401
+from traceonce._scipy.signal import convolution, filters, responses, smoothing, spectra  # noqa: F401

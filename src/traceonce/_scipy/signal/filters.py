@@ -133,7 +133,7 @@ def _lfilter_zi(b: Any, a: Any) -> Any:
     return _steady_state(*_normalized(b, a))[0].copy()
 
 
-def _sections(sos: Any) -> Any:
+def sections(sos: Any) -> Any:
     sos = at_least_rank(sos, 2)
     sos = conformed(sos, (sos.shape[0], 6), "sos array must be shape (n_sections, 6)")
     return checked(sos, sos[:, 3] == 1, ValueError, "sos[:, 3] should be all ones")
@@ -161,7 +161,7 @@ def _cascade(sos: Any, x: Any, delays: Any) -> tuple[Any, Any]:
 
 @implements_on_data("scipy.signal.sosfilt")
 def _sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
-    (x, axis), sos = _signal(x, axis), _sections(sos)
+    (x, axis), sos = _signal(x, axis), sections(sos)
     delays = None if zi is None else as_array(zi)
     dtype, shape = _floating(sos, x, delays), (sos.shape[0], *with_size(x.shape, axis, 2))
     delays = filled(shape, 0, dtype) if zi is None else conformed(zi, shape, "Invalid zi shape")
@@ -228,7 +228,7 @@ def _filtfilt(
 
 @implements_on_data("scipy.signal.sosfiltfilt")
 def _sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
-    sos, (x, axis) = _sections(sos), _signal(x, axis)
+    sos, (x, axis) = sections(sos), _signal(x, axis)
     steady = _sosfilt_zi(sos).reshape((sos.shape[0], *with_size((1,) * x.ndim, axis, 2)))
 
     def run(signal: Any, level: Any) -> Any:

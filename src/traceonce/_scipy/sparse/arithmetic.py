@@ -10,10 +10,8 @@ import numpy as np
 
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.tracer import node_of
-from traceonce._ir.graph.types import INT64
-from traceonce._ir.ops.sparse.patterns import DAMAGED
 from traceonce._ir.ops.sparse.products import SparseProduct, coordinate_product
-from traceonce._numpy.composing import arange, checked, conformed, filled
+from traceonce._numpy.composing import checked, conformed, filled
 from traceonce._numpy.values import new_array, size_of
 from traceonce._scipy.sparse import formats
 from traceonce._scipy.sparse.formats import Entries, by_major, entries_of
@@ -122,14 +120,10 @@ def times_sparse(left: SparseMatrix, right: SparseMatrix) -> SparseMatrix:
         raise unsupported("this product of matrices in the COO format")
     right = formats.as_format(right, "csr")
     ones, others = entries_of(left), entries_of(right)
-    pointers = formats.compressed_arrays(right)[2].astype(INT64)
-    starts = pointers[ones.column]
-    ends = np.concatenate([filled(1, 0, INT64), np.cumsum(pointers[ones.column + 1] - starts)])
+    ends = formats.running_counts(right, ones.column)
     most = _TERMS_PER_ENTRY * (ones.row.shape[0] + others.row.shape[0]) + _FEW_TERMS
-    ends = checked(ends, ends[-1] >= 0, *DAMAGED)
-    count = formats.last_of(checked(ends, ends[-1] <= most, TraceError, _TOO_MANY_TERMS))
-    one = formats.known(node_of(formats.expand(ends, count)))
-    other = formats.known(node_of(arange(count) + (starts - ends[:-1])[one]))
+    ends = checked(ends, ends[-1] <= most, TraceError, _TOO_MANY_TERMS)
+    one, other = formats.entries_in(right, ones.column, ends)
     values = ones.values[one].astype(type.dtype) * others.values[other].astype(type.dtype)
     for kept, at in ((ones.is_kept, one), (others.is_kept, other)):
         values = values if kept is None else unless_dropped(values, kept[at])
@@ -163,23 +157,3 @@ def _from_diagonals(made: dict[int, Any], shape: tuple[Any, Any], type: SparseTy
     for at, offset in enumerate(offsets):
         values[at] = made[offset]
     return SparseMatrix(type.name, values, offsets, shape, is_ordered=False)
-
-
-def kronecker(left: SparseMatrix, right: SparseMatrix, type: SparseType) -> SparseMatrix:
-    """The Kronecker product, in the COO format."""
-    left, right = (formats.as_format(each, "coo") for each in (left, right))
-    ones, others, (height, width) = entries_of(left), entries_of(right), right._shape
-    shape = left._shape[0] * height, left._shape[1] * width
-    kept = None
-    if ones.is_kept is not None or others.is_kept is not None:
-        first, second = (
-            filled(x.values.shape, True, bool) if x.is_kept is None else x.is_kept
-            for x in (ones, others)
-        )
-        kept = (first[:, None] & second).ravel()
-    values = unless_dropped((ones.values[:, None] * others.values).ravel(), kept)
-    row = ones.row[:, None] * height + others.row
-    column = ones.column[:, None] * width + others.column
-    index = tuple(formats.as_indices(x.ravel(), type.index_dtype, *shape) for x in (row, column))
-    is_ordered = left._is_ordered is True and right._is_ordered is True
-    return SparseMatrix(type.name, values, index, shape, kept, is_ordered)

@@ -15,17 +15,18 @@ from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.sparse.patterns import DAMAGED
 from traceonce._numpy.composing import arange, checked, conformed, filled, max_size, min_size
 from traceonce._numpy.values import MISSING, as_array, extent, python_int, size_of
-from traceonce._scipy.sparse import arithmetic, formats
+from traceonce._scipy.partial_values import concrete
+from traceonce._scipy.sparse import formats
 from traceonce._scipy.sparse.formats import Entries
 from traceonce._scipy.sparse.matrix import CLASSES, SparseMatrix, scipy_sparse, unsupported
 from traceonce._scipy.sparse.specimens import SparseType, result_type
-from traceonce._scipy.sparse.unboxing import expect_numbers, rule
+from traceonce._scipy.sparse.unboxing import expect_numbers, is_constant, of_constant, rule
 
 _MOST_DENSE = 1 << 14
 _LENGTHS = "the data and the indices of a sparse matrix must have the same length"
 
 
-def _shape_of(shape: Any) -> tuple[Any, Any]:
+def shape_of(shape: Any) -> tuple[Any, Any]:
     if not isinstance(shape, tuple | list) or len(shape) != 2:
         raise unsupported("a sparse array whose shape is not a pair")
     rows, columns = (python_int(extent(size_of(size))) for size in shape)
@@ -63,7 +64,7 @@ def _from_triples(kind: Any, data: Any, index: Any, shape: Any, dtype: Any) -> S
     values, *vectors = _vectors(data, *index)
     small = tuple(_index_specimen(*pair, 0) for pair in zip(index, vectors, strict=True))
     type = SparseType.of(kind((np.ones(1, values.dtype), small), dtype=dtype))
-    shape = _shape_of(shape if shape is not None else [_extent_of(x) for x in vectors])
+    shape = shape_of(shape if shape is not None else [_extent_of(x) for x in vectors])
     vectors = [conformed(x, values.shape, _LENGTHS) for x in vectors]
     for axis, limit in enumerate(shape):
         inside = (vectors[axis] >= 0) & (vectors[axis] < limit)
@@ -88,7 +89,7 @@ def _from_compressed(kind: Any, arrays: Any, shape: Any, dtype: Any) -> SparseMa
     format, count = type.name[:3], values.shape[0]
     if shape is None:
         shape = formats.by_major(format, pointers.shape[0] - 1, _extent_of(indices))
-    shape = _shape_of(shape)
+    shape = shape_of(shape)
     major = formats.by_major(format, *shape)[0]
     pointers = conformed(pointers, (major + 1,), "indptr must have one more element than its axis")
     pointers = checked(pointers, (pointers[0] == 0) & (pointers[-1] <= count), *DAMAGED)
@@ -121,6 +122,15 @@ def _from_dense(kind: Any, dense: Any, dtype: Any) -> SparseMatrix:
     return SparseMatrix(type.name, values.astype(type.dtype), index, shape, values != 0)
 
 
+def as_sparse(value: Any) -> SparseMatrix:
+    """A matrix of any kind. The zeros of a constant one need no entries."""
+    if type(value) is SparseMatrix:
+        return value
+    if is_constant(dense := as_array(value)) and dense.ndim == 2:
+        return of_constant(concrete(dense, "a block of a sparse matrix"))
+    return _from_dense(scipy_sparse().coo_array, dense, None)
+
+
 def _from_bands(kind: Any, data: Any, offsets: Any, shape: Any, dtype: Any) -> SparseMatrix:
     if shape is None:
         raise ValueError("expected a shape argument")
@@ -128,7 +138,7 @@ def _from_bands(kind: Any, data: Any, offsets: Any, shape: Any, dtype: Any) -> S
     values = values.astype(values.dtype if dtype is None else dtype, copy=False)
     if values.ndim != 2 or values.shape[0] != len(offsets):
         raise ValueError("data must have one row for each offset")
-    return SparseMatrix(kind.__name__, values, offsets, _shape_of(shape))
+    return SparseMatrix(kind.__name__, values, offsets, shape_of(shape))
 
 
 def _construct(kind: Any, first: Any, shape: Any, dtype: Any) -> SparseMatrix:
@@ -176,7 +186,7 @@ def _banded(make: Any, diagonals: Any, offsets: Any, shape: Any, format: Any, dt
     count = len(bands)
     type = SparseType.of(make(small, offsets=range(count), shape=(count, count), **options))
     order = bands[0].shape[0] + abs(offsets[0])
-    rows, columns = shape = _shape_of((order, order) if shape is None else shape)
+    rows, columns = shape = shape_of((order, order) if shape is None else shape)
     width = max_size(0, *(min_size(rows + k, columns - k) + max(k, 0) for k in offsets))
     values = filled((count, width), 0, type.dtype)
     for at, (offset, band) in enumerate(zip(offsets, bands, strict=True)):
@@ -215,7 +225,7 @@ def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = 
 
 
 def _ones(name: str, m: Any, n: Any, k: Any, dtype: Any, format: Any) -> Any:
-    shape, k = _shape_of((m, m if n is None else n)), operator.index(k)
+    shape, k = shape_of((m, m if n is None else n)), operator.index(k)
     expect_numbers(dtype := np.dtype(dtype))
     length = min_size(shape[0] + k, shape[1] - k)
     values = filled((1, max_size(min_size(shape[0] + k, shape[1]), 0)), 1, dtype)
@@ -239,20 +249,3 @@ def _eye_array(m: Any, n: Any = None, *, k: Any = 0, dtype: Any = float, format:
 @rule("identity")
 def _identity(n: Any, dtype: Any = "d", format: Any = None) -> Any:
     return _ones("dia_matrix", n, n, 0, dtype, format)
-
-
-@rule("kron")
-def _kron(A: Any, B: Any, format: Any = None) -> Any:
-    if type(A) is not SparseMatrix or type(B) is not SparseMatrix:
-        raise unsupported("kron of a dense matrix")
-    type_ = result_type(scipy_sparse().kron, A, B)
-    product = arithmetic.kronecker(A, B, type_)
-    if format is None:
-        kept = formats.entries_of(B)
-        count = kept.values.shape[0] if kept.is_kept is None else kept.is_kept.sum()
-        is_sparse = 2 * count < B._shape[0] * B._shape[1]
-        why = "kron gives the BSR format for so full a matrix. Pass it format='csr'"
-        if is_sparse is False:
-            raise unsupported("kron in the BSR format, which format='csr' would avoid,")
-        product = product._with(values=checked(product._values, is_sparse, TraceError, why))
-    return formats.as_format(product, format)

@@ -73,6 +73,23 @@ def expand(pointers: Any, count: Any) -> Any:
     return new_array(rows_of_entries(node_of(pointers), size_of(count)))
 
 
+def running_counts(matrix: SparseMatrix, lines: Any) -> Any:
+    """The pointers of a matrix made of some rows of a CSR matrix, or columns of a CSC one."""
+    pointers = compressed_arrays(matrix)[2].astype(INT64)
+    starts, stops = pointers[lines], pointers[lines + 1]
+    is_valid = (starts >= 0) & (starts <= stops) & (stops <= matrix._values.shape[0])
+    counts = checked(stops - starts, is_valid, *DAMAGED)
+    return np.concatenate([filled(1, 0, INT64), np.cumsum(counts)])
+
+
+def entries_in(matrix: SparseMatrix, lines: Any, ends: Any) -> tuple[Any, Any]:
+    """For each entry of those lines, given their `running_counts`: its line, and its position."""
+    count = last_of(ends)
+    owner = known(node_of(expand(ends, count)))
+    shifts = compressed_arrays(matrix)[2][lines] - ends[:-1]
+    return owner, known(node_of(arange(count) + shifts[owner]))
+
+
 def _inside(indices: Any, limit: Any) -> Any:
     return new_array(checked_indices(node_of(indices), size_of(limit)))
 
@@ -154,6 +171,14 @@ def compress(
     return SparseMatrix(type.name, values, index, shape, kept)
 
 
+def from_coordinates(
+    entries: Entries, shape: tuple[Any, Any], type: SparseType, is_ordered: Any
+) -> SparseMatrix:
+    """A COO matrix."""
+    index = tuple(as_indices(x, type.index_dtype, *shape) for x in (entries.row, entries.column))
+    return SparseMatrix(type.name, entries.values, index, shape, entries.is_kept, is_ordered)
+
+
 def as_type(matrix: SparseMatrix, type: SparseType) -> SparseMatrix:
     """The matrix in a type of SciPy's choice. It shares the arrays that need no change."""
     source, target, shape = matrix._format, type.name[:3], matrix._shape
@@ -168,9 +193,7 @@ def as_type(matrix: SparseMatrix, type: SparseType) -> SparseMatrix:
     entries = entries_of(matrix._with(values=values))
     if target != "coo":
         return compress(entries, shape, type, merges=source == "coo")
-    index = tuple(as_indices(x, type.index_dtype, *shape) for x in (entries.row, entries.column))
-    is_ordered = source != "dia" and matrix._is_ordered
-    return SparseMatrix(type.name, entries.values, index, shape, entries.is_kept, is_ordered)
+    return from_coordinates(entries, shape, type, source != "dia" and matrix._is_ordered)
 
 
 def as_format(matrix: SparseMatrix, format: str | None) -> SparseMatrix:

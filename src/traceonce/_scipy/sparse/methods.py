@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from traceonce._frontend.tracer.protocols import Proxy
+from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph.node import current_trace
 from traceonce._numpy import registry
 from traceonce._numpy.composing import conformed, filled
 from traceonce._numpy.values import as_array, axis_of
-from traceonce._scipy.sparse import arithmetic, formats
+from traceonce._scipy.sparse import arithmetic, formats, indexing
 from traceonce._scipy.sparse.arithmetic import map_values
 from traceonce._scipy.sparse.dense import dense_like
 from traceonce._scipy.sparse.matrix import (
@@ -28,7 +29,7 @@ from traceonce._scipy.sparse.matrix import (
     unwritable,
 )
 from traceonce._scipy.sparse.specimens import result_type, specimen
-from traceonce._scipy.sparse.unboxing import as_proxy, as_result, rule
+from traceonce._scipy.sparse.unboxing import as_factor, as_proxy, as_result, is_constant, rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -129,9 +130,26 @@ def _reflected_matmul(self: SparseMatrix, other: Any) -> Any:
 
 
 @_method("dot")
-@rule(*(f"{name}.dot" for name in CLASSES))
 def _dot(self: SparseMatrix, other: Any) -> Any:
     return (_multiply if np.isscalar(other) else matmul)(self, other)
+
+
+def _define_product(name: str, implementation: Callable[..., Any]) -> None:
+    """A method that all classes inherit. Any real matrix can multiply a dense one of floats."""
+
+    def product(self: Any, other: Any) -> Any:
+        if is_constant((self, other)):
+            raise refusal(f"{name} has nothing to trace")
+        is_factor = _is_dense(other := _operand(other)) and other.dtype.kind in "fc"
+        return as_result(implementation((as_factor if is_factor else as_proxy)(self), other))
+
+    registry.TAKE_PROXIES.add(product)
+    registry.implements(f"scipy.sparse.csr_array.{name}")(product)
+
+
+_define_product("__matmul__", matmul)
+_define_product("__rmatmul__", _reflected_matmul)
+_define_product("dot", _dot)
 
 
 @_method("__mul__")
@@ -219,7 +237,20 @@ def _trace(self: SparseMatrix, offset: Any = 0) -> Any:
     return formats.diagonal(self, offset).sum()
 
 
+@rule("linalg.norm")
+def _norm(x: SparseMatrix, ord: Any = None, axis: Any = None) -> Any:
+    if (
+        type(x) is not SparseMatrix
+        or x._format == "dia"
+        or ord not in (None, "fro")
+        or axis is not None
+    ):
+        raise unsupported("this norm of a sparse matrix")
+    return np.linalg.norm(formats.canonical(formats.as_format(x, "csr"))._values)
+
+
 _method("diagonal")(formats.diagonal)
+_method("__getitem__")(indexing.get_item)
 
 
 # Conversions.

@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from traceonce._frontend.capture.context import active_capture
+from traceonce._frontend.capture.deep_guards import guard_reachable
 from traceonce._frontend.capture.slots import ObjectSlot
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Proxy, snapshot
+from traceonce._frontend.tracer.protocols import ARRAY_HOLDERS, Proxy, snapshot
 from traceonce._frontend.tracer.recording import recording
-from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
+from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, node_of, refusal
 from traceonce._ir.graph.node import current_trace
 from traceonce._ir.graph.types import DTYPES
 from traceonce._numpy import registry
+from traceonce._numpy.values import as_array
 from traceonce._scipy.sparse.matrix import (
     CLASSES,
     SparseMatrix,
@@ -89,8 +91,38 @@ def as_proxy(value: Any) -> Any:
     if isinstance(value, Proxy | Tracer) or not scipy_sparse().issparse(value):
         return value
     if (matrix := _captured(value)) is None:
-        raise unsupported(f"this {type(value).__name__} with traced values")
+        raise refusal(
+            f"this {type(value).__name__} of {value.dtype} cannot be traced. Only 2-D matrices of "
+            "numbers in the CSR, CSC, COO and DIA formats can, so convert it first"
+        )
     return matrix
+
+
+def of_constant(real: Any) -> SparseMatrix:
+    """A CSR proxy for any matrix that is a constant of the trace. Bools become integers."""
+    csr = scipy_sparse().csr_array(real)
+    values = as_array(csr.data.astype(np.uint8) if csr.dtype == bool else csr.data)
+    expect_numbers(values.dtype)
+    return SparseMatrix(
+        "csr_array", values, (as_array(csr.indices), as_array(csr.indptr)), csr.shape
+    )
+
+
+def as_factor(value: Any) -> Any:
+    """Like `as_proxy`, for a matrix that only multiplies dense ones, so that any format will do."""
+    value = _proxy_if_any(snapshot(value))
+    if isinstance(value, Proxy | Tracer) or not scipy_sparse().issparse(value):
+        return value
+    if value.ndim != 2 or holds_tracer(value):
+        return as_proxy(value)
+    if capture := active_capture():
+        guard_reachable(capture, [value], frozenset())
+    return of_constant(value)
+
+
+def _proxy_if_any(value: Any) -> Any:
+    matrix = _captured(value) if type(value) in _REAL else None
+    return value if matrix is None else matrix
 
 
 def as_result(value: Any, *operands: Any) -> Any:
@@ -111,7 +143,10 @@ def is_constant(nest: Any) -> bool:
 
 def _leaves(nest: Any) -> Iterator[Any]:
     for leaf in nests.flatten(nest, lambda part: isinstance(part, Proxy))[0]:
-        yield vars(leaf)["data"] if type(leaf) in _REAL else snapshot(leaf)
+        if type(leaf) in _REAL:
+            yield from nests.flatten(vars(leaf))[0]
+        else:
+            yield snapshot(leaf)
 
 
 def rule(*names: str) -> Callable[[F], F]:
@@ -134,4 +169,5 @@ def rule(*names: str) -> Callable[[F], F]:
 
 for _class in _REAL:
     registry.UNBOXERS[_class] = registry.Unboxing(_argument, _captured)
-    registry.PROXIES[_class] = as_proxy
+    registry.PROXIES[_class] = _proxy_if_any
+    ARRAY_HOLDERS.add(_class)

@@ -17,7 +17,7 @@ from traceonce._numpy.composing import conformed, filled
 from traceonce._numpy.values import as_array
 from traceonce._scipy.sparse import arithmetic, formats
 from traceonce._scipy.sparse.matrix import Opaque, SparseMatrix, unsupported
-from traceonce._scipy.sparse.unboxing import as_proxy, attribute, rule
+from traceonce._scipy.sparse.unboxing import as_factor, attribute, rule
 
 Product = Callable[[Any], Any]
 
@@ -87,7 +87,7 @@ def _applied(product: Product, x: Any, rows: Any, columns: Any) -> Any:
 
 def as_operator(value: Any) -> Operator:
     """A matrix of any kind, or a real or traced `LinearOperator`."""
-    if type(value := as_proxy(value)) is Operator:
+    if type(value := as_factor(value)) is Operator:
         return value
     if type(value) is SparseMatrix:
         matrix = formats.as_format(value, "csr") if value._format == "coo" else value

@@ -24,9 +24,10 @@ from traceonce._frontend.python.values import arrays, reading
 from traceonce._frontend.python.values.constants import concretize, is_constant
 from traceonce._frontend.python.values.members import class_member, native_attribute
 from traceonce._frontend.tracer import maybe_array
-from traceonce._frontend.tracer.protocols import BaseModule, BaseVariable
+from traceonce._frontend.tracer.protocols import ARRAY_HOLDERS, BaseModule, BaseVariable
 from traceonce._frontend.tracer.recording import streams
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
+from traceonce._numpy.registry import proxy_for
 from traceonce._user_code import is_fixed, is_ours, is_users, package_of
 
 _NATIVE = frozenset({int, float, complex, str, bytes, list, tuple, dict, set, np.ndarray, np.ufunc})
@@ -43,6 +44,8 @@ def get_attribute(owner: Any, name: str) -> Any:
         return choices.switch_on(owner, lambda option: get_attribute(option, name))
     if capture is None or kind in _NATIVE or _is_our_own(kind):
         return getattr(owner, name)
+    if kind in ARRAY_HOLDERS and name not in vars(owner) and holds_tracer(owner):
+        return getattr(proxy_for(owner), name)
     if is_generator(owner) and name in _GENERATOR_STATE:
         if capture.reads.is_outer(owner):
             raise refusal(f"this reads the {name} of a random generator. Do that outside")
