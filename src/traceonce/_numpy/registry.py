@@ -14,8 +14,8 @@ from types import BuiltinMethodType, MethodDescriptorType, MethodType, ModuleTyp
 from typing import Any, NamedTuple, TypeVar
 
 from traceonce._frontend.tracer import maybe_array
-from traceonce._frontend.tracer.protocols import BaseVariable, Proxy
-from traceonce._frontend.tracer.tracer import Tracer, refusal
+from traceonce._frontend.tracer.protocols import ARRAY_HOLDERS, BaseVariable, Proxy
+from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
 from traceonce._locks import ForkSafeLock
 
 Implementation = Callable[..., Any]
@@ -123,6 +123,11 @@ def proxy_for(value: Any) -> Any:
         if kind in PROXIES:
             return PROXIES[kind](value)
     return value
+
+
+def proxy_if_traced(value: Any) -> Any:
+    """The proxy for one of the `ARRAY_HOLDERS` that holds a traced array, or else the value."""
+    return proxy_for(value) if type(value) in ARRAY_HOLDERS and holds_tracer(value) else value
 
 
 def implementation_of(function: Any) -> Implementation | None:

@@ -107,7 +107,7 @@ def test_a_copy_of_a_constant_takes_traced_values():
     def fn(values):
         a = pattern.copy()
         a.data = values
-        return a @ Y, a.T, a[1:], a.sum(), linalg.spsolve(a, Y)
+        return a, -a, a @ Y, a.T, a[1:], a.sum(), linalg.spsolve(a, Y)
 
     agrees(fn, np.arange(1.0, 11), modes=[False])
 
@@ -215,6 +215,27 @@ def test_entries_in_an_unknown_order_are_left_to_scipy():
     for fn in (lambda k: (a @ (k * b).T).data, lambda k: (a + k * b).indices):
         with pytest.warns(to.FallbackWarning):
             np.testing.assert_array_equal(to.function(fn, jit_compile=False)(X[1]), fn(X[1]))
+
+
+@pytest.mark.parametrize("method", ["sum_duplicates", "sort_indices", "eliminate_zeros"])
+def test_a_rearranged_matrix_still_shares_its_values(method):
+    def fn(k):
+        a = k * laplacian(3)
+        turned = a.T
+        getattr(a, method)()
+        turned *= 2
+        return a.toarray()
+
+    with pytest.warns(to.FallbackWarning, match="Make a new matrix"):
+        np.testing.assert_array_equal(to.function(fn, jit_compile=False)(X[1]), fn(X[1]))
+
+
+def test_normalizing_the_rows_of_a_matrix_class():
+    def fn(k):
+        a = k * sp.csr_matrix(laplacian(3))
+        return a / a.sum(1), a.multiply(1 / (a.sum(0) + 1)), sp.csr_array(a) ** 2
+
+    agrees(fn, X[1], modes=[False])
 
 
 def test_what_has_no_rule_takes_an_argument_as_a_constant():

@@ -201,3 +201,18 @@ def test_a_handle_is_only_a_hint(monkeypatch):
     for handle in (handles[0], handles[3]):  # One has been evicted, and one is another's.
         solution = superlu.find(handle, matrices[0], "COLAMD").solve(B, "T")
         np.testing.assert_allclose(SKEW @ solution, B)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 0, 1e200])
+def test_an_adjoint_of_any_size(scale):
+    gradient = to.function(
+        to.grad(lambda b, w: w @ sla.cg(laplacian(N), b, **TIGHT)[0]), jit_compile=False
+    )
+    np.testing.assert_allclose(gradient(B, scale * B), scale * sla.spsolve(laplacian(N), B))
+
+
+@pytest.mark.parametrize("dtype", [complex, pytest.param(np.complex64, marks=slow)])
+def test_a_complex_factorisation_of_a_constant(dtype):
+    lu = sla.splu(sp.csc_array(SKEW * (1 - 2j) + 9j * sp.eye_array(N, k=3), dtype=dtype))
+    right = (COLUMNS + 1j * B[:, None]).astype(dtype)
+    agrees(lambda b: [lu.solve(b, trans) for trans in "NTH"], right, modes=[False])

@@ -50,6 +50,7 @@ from traceonce._ir.graph.core_ops import Parameter, constant
 from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.node import Node, new_trace, require_visible
 from traceonce._ir.graph.types import SIZE
+from traceonce._numpy.registry import proxy_if_traced
 from traceonce._passes.simplify.simplify import simplify
 from traceonce._user_code import is_ours
 
@@ -69,7 +70,7 @@ class TraceBuilder:
         replaced = [
             position for position, leaf in enumerate(after) if leaf is not inputs.leaves[position]
         ]
-        returned, result_structure = nests.flatten(result)
+        returned, result_structure = nests.flatten(result, unbox=self._unbox)
         names = result_structure.paths("the result") + [leaf_names(structure)[i] for i in replaced]
         results: list[Node] = []
         outputs = [
@@ -115,6 +116,10 @@ class TraceBuilder:
         )
         widths = self._widths(results[: sum(isinstance(x, Kind) for x in outputs)], trace.patterns)
         return dataclasses.replace(trace, graph=simplify(trace.graph), widths=tuple(widths))
+
+    def _unbox(self, part: Any) -> Any:
+        proxy = proxy_if_traced(part)
+        return part if proxy is part or self._capture.reads.is_outer(part) else proxy
 
     def _is_written(self, leaf: Any) -> bool:
         is_array = type(leaf) is Tracer and kind_of(leaf) is Kind.ARRAY

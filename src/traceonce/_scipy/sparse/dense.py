@@ -1,7 +1,8 @@
-"""The proxy for an `np.matrix` that a sparse matrix returns, as far as turning it into an array."""
+"""The proxy for an `np.matrix` that a sparse matrix returns, such as the sums of its rows."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from traceonce._scipy.sparse.matrix import Opaque, SparseMatrix, unsupported
 
 
 class DenseMatrix(Opaque):
-    """An `np.matrix`, whose arithmetic is refused."""
+    """An `np.matrix`, with only the arithmetic that is elementwise."""
 
     def __init__(self, values: Any) -> None:
         self._values = values
@@ -48,12 +49,38 @@ class DenseMatrix(Opaque):
         return self._values.shape
 
     @property
+    def dtype(self) -> Any:
+        return self._values.dtype
+
+    @property
     def A(self) -> Any:
         return self._values
 
     @property
     def A1(self) -> Any:
         return self._values.ravel()
+
+
+def elements_of(value: Any) -> Any:
+    """An operand of an elementwise operation, in which an `np.matrix` acts as an array."""
+    return value._values if type(value) is DenseMatrix else value
+
+
+def _define_operator(function: Any) -> None:
+    def apply(left: Any, right: Any) -> DenseMatrix:
+        operands = elements_of(left), elements_of(right)
+        kinds = int | float | complex | np.number | np.ndarray
+        if not all(isinstance(each, kinds) and np.ndim(each) <= 2 for each in operands):
+            raise unsupported("this arithmetic with an np.matrix")
+        return DenseMatrix(function(*operands))
+
+    setattr(DenseMatrix, f"__{function.__name__}__", apply)
+    setattr(DenseMatrix, f"__r{function.__name__}__", lambda self, other: apply(other, self))
+    setattr(DenseMatrix, f"__i{function.__name__}__", DenseMatrix._refuse)
+
+
+for _function in (operator.add, operator.sub, operator.truediv):
+    _define_operator(_function)
 
 
 def dense_like(matrix: SparseMatrix, values: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph.node import current_trace
@@ -17,7 +18,7 @@ from traceonce._numpy.composing import conformed, filled
 from traceonce._numpy.values import as_array, axis_of
 from traceonce._scipy.sparse import arithmetic, formats, indexing
 from traceonce._scipy.sparse.arithmetic import map_values
-from traceonce._scipy.sparse.dense import dense_like
+from traceonce._scipy.sparse.dense import dense_like, elements_of
 from traceonce._scipy.sparse.matrix import (
     CLASSES,
     INDEX_NAMES,
@@ -32,6 +33,10 @@ from traceonce._scipy.sparse.specimens import result_type, specimen
 from traceonce._scipy.sparse.unboxing import as_factor, as_proxy, as_result, is_constant, rule
 
 F = TypeVar("F", bound=Callable[..., Any])
+_REARRANGED = (
+    "this writes to the values of a sparse matrix after sort_indices, sum_duplicates or "
+    "eliminate_zeros. Make a new matrix, as in A = A * 2"
+)
 
 
 def _method(*names: str) -> Callable[[F], F]:
@@ -108,7 +113,7 @@ def _absolute(self: SparseMatrix) -> Any:
 @_method("multiply")
 @rule(*(f"{name}.multiply" for name in CLASSES))
 def _multiply(self: SparseMatrix, other: Any) -> Any:
-    if type(other := _operand(other)) is SparseMatrix:
+    if type(other := _operand(elements_of(other))) is SparseMatrix:
         return arithmetic.combine(operator.mul, self, other)
     if _is_dense(other):
         return arithmetic.scale_entries(self, other)
@@ -168,7 +173,7 @@ def _reflected_times(self: SparseMatrix, other: Any) -> Any:
 
 @_method("__truediv__")
 def _divide(self: SparseMatrix, other: Any) -> Any:
-    if type(other := _operand(other)) is SparseMatrix:
+    if type(other := _operand(elements_of(other))) is SparseMatrix:
         raise unsupported("dividing by a sparse matrix")
     if _is_dense(other):
         return arithmetic.scale_entries(self, 1 / other)
@@ -204,6 +209,13 @@ def _power(self: SparseMatrix, n: Any) -> Any:
     if type(n) not in (int, float) or not n > 0:
         raise unsupported("a power of a sparse matrix that is not a positive constant")
     return map_values(lambda values: values**n, formats.canonical(self))
+
+
+@_method("__pow__")
+def _elementwise_power(self: SparseMatrix, n: Any) -> Any:
+    if self._name.endswith("matrix"):
+        raise unsupported("a matrix power")
+    return _power(self, n)
 
 
 @_method("conj", "conjugate")
@@ -300,9 +312,16 @@ def _become(self: SparseMatrix, other: SparseMatrix) -> None:
     vars(self).update(vars(other), _owner=self._owner)
 
 
+def _rearrange(self: SparseMatrix, other: SparseMatrix) -> None:
+    """SciPy moves the values within their array, so a later write would reach all that share it."""
+    barrier = WriteBarrier(_REARRANGED)
+    barrier.protect(self._values)
+    _become(self, other._with(values=barrier.protect(other._values)))
+
+
 @_method("sum_duplicates")
 def _sum_duplicates(self: SparseMatrix) -> None:
-    _become(self, formats.canonical(self))
+    _rearrange(self, formats.canonical(self))
 
 
 @_method("sorted_indices")
@@ -313,12 +332,12 @@ def _sorted_indices(self: SparseMatrix) -> Any:
 
 @_method("sort_indices")
 def _sort_indices(self: SparseMatrix) -> None:
-    _become(self, _sorted_indices(self))
+    _rearrange(self, _sorted_indices(self))
 
 
 @_method("eliminate_zeros")
 def _eliminate_zeros(self: SparseMatrix) -> None:
-    _become(self, self._with(is_kept=self._values != 0))
+    _rearrange(self, self._with(is_kept=self._values != 0))
 
 
 def _set_data(self: SparseMatrix, values: Any) -> None:

@@ -129,21 +129,33 @@ def _factorized(A: Any) -> Any:
     return _splu(A).solve
 
 
+def _substitute(triangle: Any, is_lower: bool, columns: Any, transposed: bool) -> Any:
+    """Solve with a constant triangular matrix, or with its transpose."""
+    if triangle.dtype.kind == "f":
+        arrays = map(node_of, (triangle.data, triangle.indices, triangle.indptr))
+        return new_array(SparseSubstitute(is_lower, transposed)(*arrays, node_of(columns)))
+    # With ones on its diagonal, it is a real triangle of 2 by 2 blocks, whose transpose conjugates.
+    sparse, diagonal = scipy_sparse(), triangle.diagonal()[:, None]
+    unit, turn = triangle.multiply(1 / diagonal), np.array([[0, -1], [1, 0]])
+    blocks = sparse.kron(unit.real, np.eye(2), "csr") + sparse.kron(unit.imag, turn, "csr")
+    columns = columns.conj() if transposed else columns / diagonal
+    pairs = np.stack([columns.real, columns.imag], 1).reshape(blocks.shape[0], columns.shape[1])
+    pairs = _substitute(blocks.astype(pairs.dtype), is_lower, pairs, transposed)
+    solution = pairs[::2] + 1j * pairs[1::2]
+    return solution.conj() / diagonal if transposed else solution
+
+
 @rule("linalg.SuperLU.solve")
 def _solve_with_constant(self: Any, rhs: Any, trans: Any = "N") -> Any:
-    """A real factorisation never changes, so its triangles are constants of the program."""
-    lower, upper = self.L, self.U
-    if lower.dtype.kind != "f":
-        raise unsupported("solving with a complex SuperLU that was made from constants")
+    """Such a factorisation never changes, so its triangles are constants of the program."""
+    steps = [(self.L.tocsr(), True), (self.U.tocsr(), False)]
     keep_off_disk("it holds the factors of a SuperLU")
 
     def solve(columns: Any, transposed: bool) -> Any:
-        steps = [(lower.tocsr(), True), (upper.tocsr(), False)]
         first, last = (self.perm_c, self.perm_r) if transposed else (self.perm_r, self.perm_c)
-        node = node_of(columns[np.argsort(first)])
-        for factor, is_lower in steps[:: -1 if transposed else 1]:
-            arrays = map(node_of, (factor.data, factor.indices, factor.indptr))
-            node = SparseSubstitute(is_lower, transposed)(*arrays, node)
-        return new_array(node)[last]
+        columns = columns[np.argsort(first)]
+        for triangle, is_lower in steps[:: -1 if transposed else 1]:
+            columns = _substitute(triangle, is_lower, columns, transposed)
+        return columns[last]
 
-    return _solved(solve, self.shape[0], lower.dtype, rhs, trans)
+    return _solved(solve, self.shape[0], steps[0][0].dtype, rhs, trans)

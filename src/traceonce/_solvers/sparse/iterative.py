@@ -103,10 +103,13 @@ def _solve(
         )
         # The solve may have been short only for its starting point.
         most = np.maximum(limit, 10 * order)
+        # The squares of a very small or large change would underflow or overflow.
+        unit = abs(change).max(initial=np.finfo(change.dtype).tiny)
+        change = change / unit
         found, is_met = _run(
             method, System(product, own, change, relative * norm(change), most), None
         )
-        return np.where(is_met, found, np.nan)
+        return np.where(is_met, found * unit, np.nan)
 
     def residual(point: Any) -> Any:
         return operator.matvec(point) - right

@@ -15,7 +15,7 @@ from traceonce._frontend.python.calls.opaque import call_opaque
 from traceonce._frontend.python.values import arrays, reading, union_types
 from traceonce._frontend.python.values.members import class_member
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, kind_of, refusal
-from traceonce._numpy.registry import proxy_for, unboxing_for
+from traceonce._numpy.registry import proxy_for, proxy_if_traced, unboxing_for
 from traceonce._user_code import is_ours, is_users
 
 _NUMBERS = frozenset({Tracer, int, float, bool, complex, np.float64, np.int64})
@@ -150,7 +150,7 @@ def unary(name: str, operand: Any) -> Any:
         return getattr(operator, method)(operand)
     if type(operand) in _NUMBERS:
         return union_types.apply_operator(getattr(operator, method), operand)
-    if is_native(operand) and not has_methods(operand):
+    if is_native(operand := proxy_if_traced(operand)) and not has_methods(operand):
         return arrays.note_result(getattr(operator, method)(reading.read_all(operand)))
     if (member := class_member(type(operand), method)) is UNBOUND:
         return getattr(operator, method)(operand)
