@@ -56,6 +56,8 @@ _KERNEL_LIMIT = 500
 """Compile time grows faster than a basic block does, so kernels stop growing here."""
 _EXPANDED_FACTOR = 40
 """Both limits are this much higher for a table of all pairs, to keep that out of memory."""
+_CACHED_COUNT = 1 << 14
+"""A table that fits in the cache is cheap to store, so its factor is its size in these units."""
 _TILED_SIDE, _TILED_COUNT = 16, 4096
 
 
@@ -190,6 +192,8 @@ class Planner:
         allowance = _EXPANDED_FACTOR if analysis.is_expanded(node) else 1
         if any(self._weight[kernel] > _KERNEL_LIMIT * allowance for kernel in wants.elements):
             return analysis.cost[node] > 0
+        if count := sizes.static_count(node.shape):
+            allowance = min(allowance, max(1, count // _CACHED_COUNT))
         return repeats * analysis.cost[node] > (
             0 if is_small(node.shape) else _STORE_COST * allowance
         )
