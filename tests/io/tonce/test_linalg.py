@@ -9,8 +9,9 @@ from traceonce._frontend.tracer.tracer import Kind, node_of, wrap
 from traceonce._ir.graph.core_ops import parameter, results
 from traceonce._ir.graph.node import new_trace
 from traceonce._ir.graph.types import DTYPES, ArrayType
+from traceonce._ir.ops.elementwise import Surrogate
 from traceonce._ir.ops.linalg.factorizations import LU, QR, Cholesky
-from traceonce._ir.ops.linalg.functions import Determinant, Surrogate
+from traceonce._ir.ops.linalg.functions import Determinant
 from traceonce._ir.ops.linalg.solves import BandedSolve, Solve, SwapRows, TriangularSolve
 from traceonce._ir.ops.linalg.spectral import SVD, Eig, Eigh, LeastSquares
 

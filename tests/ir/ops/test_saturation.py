@@ -7,7 +7,7 @@ from support.derivatives import assert_close, check_derivatives
 
 import traceonce as to
 
-FAR = np.array([-800.0, -710.0, -300.0, -25.0, 0.0, 0.5, 25.0, 300.0, 710.0])
+FAR = np.array([-1500.0, -710.0, -300.0, -25.0, 0.0, 0.5, 25.0, 300.0, 710.0])
 BELL = expit(FAR) * expit(-FAR)
 SLOPES = {
     "tanh": (lambda x: np.tanh(x / 2), 2 * BELL),
@@ -16,6 +16,8 @@ SLOPES = {
     "scaled": (lambda x: 3 / (3 + 3 * np.exp(x)), -BELL),
     "swish": (lambda x: x / (1 + np.exp(-x)), expit(FAR) + FAR * BELL),
     "sech": (lambda x: 0.5 / (1 + np.cosh(x)), -BELL * np.tanh(FAR / 2)),
+    "soliton": (lambda x: 0.25 / np.cosh(x / 2) ** 2, -BELL * np.tanh(FAR / 2)),
+    "a constant base": (lambda x: 1 / (1 + np.e**-x), BELL),
 }
 
 
@@ -44,6 +46,10 @@ SQUARES = {
     "square": lambda x: np.square(np.linalg.norm(x)),
     "norm": lambda x: np.linalg.norm(x) ** 2 + np.linalg.norm(x) ** 4,
     "rows": lambda x: (np.linalg.norm(x[:, None], axis=1) ** 2).sum(),
+    "scaled": lambda x: (2 * np.linalg.norm(x) / 4) ** 2 * 4,
+    "elements": lambda x: abs(x)[0] ** 2 + (abs(x)[None].T[[1]] ** 2).sum(),
+    "spectrum": lambda x: 2 * ((abs(np.fft.fft(x)) / 2) ** 2).sum(),
+    "half power": lambda x: ((x @ x) ** 0.5) ** 2,
     "hypot": lambda x: np.hypot(x[0], x[1]) ** 2,
 }
 

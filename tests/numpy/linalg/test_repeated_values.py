@@ -144,3 +144,15 @@ def test_arbitrary_vectors_give_nan(fn, a):
 )
 def test_repeated_values_that_are_not_used_do_no_harm(fn):
     check_derivatives(fn, REPEATED, order=1, modes=["forward", "reverse"])
+
+
+def test_a_tape_sees_a_factor_whose_product_is_in_a_branch():
+    def by_factor(a):
+        with to.GradientTape() as tape:
+            tape.watch(a)
+            u, _, vh = np.linalg.svd(a)
+            y = np.trace(u @ vh) if a[0, 0] > 0 else 0.0
+        return tape.gradient(y, [a, u])[1], vh.T
+
+    found, expected = to.function(by_factor, jit_compile=False)(np.array([[1.0, 2], [3, 5]]))
+    np.testing.assert_allclose(found, expected)

@@ -132,3 +132,17 @@ def test_the_shifts_of_a_stencil_are_added_at_once(shape):
         assert_close(traced(u[:1]), np.zeros((1, 9)))
     else:
         check_derivatives(stencil, u, modes=("reverse",))
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda y, w: np.where(w > 0.0, y, 0.0),
+        lambda y, w: np.where(w > 0.5, y, w),
+        lambda y, w: np.where(y > 0.0, y, 0.0),
+    ],
+)
+def test_a_threshold_drops_a_row_of_nans(select):
+    rows, weights = np.array([[1.0, 2], [np.nan, 0], [3, 4]]), np.array([1.0, 0, 1])
+    slope = to.grad(lambda b, w: select(rows @ b, w).sum())
+    assert to.function(slope, jit_compile=False)(np.ones(2), weights).tolist() == [4, 6]

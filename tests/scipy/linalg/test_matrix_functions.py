@@ -141,3 +141,8 @@ def test_saved_and_differentiated(tmp_path):
     root, logarithm, _ = to.jvp(loaded, (a,), (direction,))[1]
     assert_same(root @ sl.sqrtm(a) + sl.sqrtm(a) @ root, direction)
     assert_same(sl.expm_frechet(sl.logm(a), logarithm)[1], direction)
+
+
+def test_sqrtm_itself_can_be_decorated():
+    root = to.function(sl.sqrtm, strict=True, jit_compile=False)
+    np.testing.assert_allclose(root(np.diag([4.0, 9])), np.diag([2, 3]))

@@ -82,3 +82,8 @@ def test_a_sum_of_no_terms_inside_another(row, weights):
     )
     assert (slope.tolist(), along) == ([[0.5, 0.5], [0, 0]], 1)
     assert_same(curvature.reshape(4, 4), np.pad([[0.25, -0.25], [-0.25, 0.25]], (0, 2)))
+
+
+def test_the_mixed_derivative_of_powm1_at_an_exponent_of_zero():
+    hessian = to.function(to.hessian(lambda p: sp.powm1(*p)), jit_compile=False)
+    np.testing.assert_allclose(hessian(np.array([2.0, 0])), [[0, 0.5], [0.5, np.log(2) ** 2]])

@@ -61,6 +61,16 @@ def test_calls(name, mode):
     agree(*(CALLS | RAISES)[name], modes=[mode], raises=ValueError if name in RAISES else ())
 
 
+def test_a_covariance_that_is_singular_but_for_rounding():
+    cov = np.array([[1, 1], [1, 1 + 1e-15]])
+    agree(
+        lambda c: stats.multivariate_normal.logpdf([0, 1], cov=c),
+        cov,
+        raises=np.linalg.LinAlgError,
+        modes=["interpreted"],
+    )
+
+
 def test_open_sizes():
     def fn(x, alpha, counts):
         return (

@@ -21,7 +21,15 @@ from traceonce._ir.graph.node import FUSABLE, Node, NoRule, Op, Tangent
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.types import BOOL, DTYPES, INT64, SIZE, ArrayType, DType
-from traceonce._ir.ops.shaping import Zero, align_batched, broadcast, only, valid_shape, with_rank
+from traceonce._ir.ops.shaping import (
+    Zero,
+    align_batched,
+    batch_all,
+    broadcast,
+    only,
+    valid_shape,
+    with_rank,
+)
 from traceonce._records import record
 
 
@@ -208,8 +216,10 @@ class Where(Pointwise):
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         choices = (Zero(node.dtype)() if each is None else each for each in tangents[1:])
-        condition, _, otherwise = node.inputs
-        if condition.op in (less, less_equal) and otherwise in condition.inputs:
+        condition, chosen, otherwise = node.inputs
+        # A NaN fails the test, so a rectifier that is written this way round keeps it.
+        is_tested = condition.op in (less, less_equal) and otherwise in condition.inputs
+        if is_tested and otherwise.rank and _is_function_of(chosen, otherwise, depth=3):
             condition = Kink()(condition)
         return broadcast(self(condition, *choices), node.shape)
 
@@ -289,6 +299,26 @@ class Kink(PassThrough):
 
 
 @record
+class Surrogate(PassThrough):
+    """`Surrogate()(value, same)` is `value`, with the derivative of another way to compute it."""
+
+    kind = "surrogate"
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        self.expect(len(inputs) == 2 and inputs[0].type == inputs[1].type, "two of one type")
+        return inputs[0].array_type
+
+    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
+        return tangents[1]
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
+        return [None, cotangent]
+
+    def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
+        return self(*batch_all(count, inputs, batched))
+
+
+@record
 class StopGradient(PassThrough):
     kind = "stop_gradient"
 
@@ -360,6 +390,14 @@ def convert(node: Node, dtype: DType) -> Node:
 def add_tangents(tangents: Iterable[Tangent]) -> Tangent:
     present = [tangent for tangent in tangents if tangent is not None]
     return functools.reduce(operator.add, present) if present else None
+
+
+def _is_function_of(node: Node, x: Node, depth: int) -> bool:
+    """Whether a few elementwise ops make a node from `x` and scalars alone."""
+    if node is x or not node.rank:
+        return True
+    is_open = depth > 0 and isinstance(node.op, Elementwise)
+    return is_open and all(_is_function_of(each, x, depth - 1) for each in node.inputs)
 
 
 def _scale(tangent: Node, partial: Node | float) -> Node:

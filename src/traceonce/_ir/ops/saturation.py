@@ -17,10 +17,10 @@ from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.types import FLOAT32, ArrayType
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.elementwise import Fusable, Pointwise, convert, where
-from traceonce._ir.ops.shaping import only, or_zeros
+from traceonce._ir.ops.shaping import Zero, only, or_zeros
 from traceonce._records import record
 
-_GROWING = (ew.exp, ew.exp2, ew.sinh, ew.cosh)
+_EXPONENTIALS = (ew.exp, ew.exp2, ew.sinh, ew.cosh)
 _DEPTH = 5
 """How many sums and products may lie between an exponential and the denominator that holds it."""
 
@@ -67,13 +67,20 @@ def _by_base(node: Node, tangent: Node) -> Tangent:
     return None if relative is None else relative * (exponent * node)
 
 
+def _exponent(node: Node) -> Node | None:
+    """What a node grows exponentially with, if it does."""
+    if node.op == ew.power and literal(node.inputs[0]) is not None:
+        return node.inputs[1]
+    return node.inputs[0] if node.op in _EXPONENTIALS else None
+
+
 def _relative(tangent: Node, whole: Node, depth: int) -> Tangent:
     """`tangent / whole`, with each exponential factor divided first. None if there is none."""
     op = tangent.op
-    if op in _GROWING:
+    if (exponent := _exponent(tangent)) is not None:
         # After an overflow the quotient is 0, so any finite ratio serves. A true infinity stays.
         reciprocal = 1 / whole
-        is_lost = (ew.absolute(tangent.inputs[0]) < math.inf) & ew.equal(reciprocal, 0)
+        is_lost = (ew.absolute(exponent) < math.inf) & ew.equal(reciprocal, 0)
         return where(is_lost, 1, tangent * reciprocal)
     if not depth or not (isinstance(op, Fusable) or op == ew.negative):
         return None
@@ -82,8 +89,14 @@ def _relative(tangent: Node, whole: Node, depth: int) -> Tangent:
         return None
     if op.name == "multiply":
         # Either factor may be divided. The outermost exponential is the one that overflows.
-        at = int(found[0] is None or tangent.inputs[1].op in _GROWING)
-        return op(or_zeros(found[at], tangent), tangent.inputs[1 - at])
+        at = max(
+            (at for at in (0, 1) if found[at] is not None),
+            key=lambda at: (_exponent(tangent.inputs[at]) is not None, tangent.inputs[at].serial),
+        )
+        other = tangent.inputs[1 - at]
+        if found[1 - at] is not None:  # It may overflow too, as in the slope of `cosh(x) ** 2`.
+            other = where(ew.equal(1 / whole, 0), Zero(other.dtype)(), other)
+        return op(or_zeros(found[at], tangent), other)
     pairs = zip(found, tangent.inputs, strict=True)
     return op(*(term * (1 / whole) if each is None else each for each, term in pairs))
 

@@ -16,11 +16,11 @@ from traceonce._ir.ops import elementwise as ops
 from traceonce._ir.ops.bitcast import Reinterpret
 from traceonce._ir.ops.complex_numbers import imag, real
 from traceonce._ir.ops.control import while_loop
-from traceonce._ir.ops.effects.state import Tied
 from traceonce._ir.ops.elementwise import convert, equal, not_equal, where
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast, full
 from traceonce._numpy.fusing import arithmetic
+from traceonce._numpy.math.even_powers import smooth_at_zero
 from traceonce._numpy.registry import F, implements
 from traceonce._numpy.ufuncs import define_ufunc
 from traceonce._numpy.values import as_array, require
@@ -100,28 +100,13 @@ def _log_of_sum(exp: Formula, scale: float) -> Formula:
     return formula
 
 
-def _smooth_at_zero(result: Node, length: Node, exponent: Any) -> Node:
-    """`result`, which is `length ** exponent`, with its derivatives mended where that is 0.
-
-    A magnitude or a norm has a kink at 0, but its even powers are smooth there.
-    """
-    op, parts = length.op, length.inputs
-    is_even = length.dtype.kind == "f" and exponent is not None and exponent % 2 == 0
-    if op not in (ops.absolute, ops.hypot, ops.sqrt) or not is_even or exponent <= 0:
-        return result
-    square = parts[0] if op == ops.sqrt else sum((x * x for x in parts[1:]), parts[0] * parts[0])
-    smooth = square if exponent == 2 else ops.power(square, exponent / 2)
-    # Only the derivatives go through the choice, so the value costs no more than it did.
-    return Tied()(ops.stop_gradient(result), where(equal(length, 0), smooth, result))
-
-
 def _product(x: Node, y: Node) -> Node:
     product = arithmetic("multiply", x, y)
-    return _smooth_at_zero(product, x, 2) if x is y else product
+    return smooth_at_zero(product, x, 2) if x is y else product
 
 
 def smooth_power(x: Node, y: Node) -> Node:
-    return _smooth_at_zero(ops.power(x, y), x, literal(y))
+    return smooth_at_zero(ops.power(x, y), x, literal(y))
 
 
 def power(x: Node, y: Node) -> Node:

@@ -28,6 +28,9 @@ from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import require, result
 from traceonce._scipy.linalg.operands import finite, in_double, square
 
+_UNSET = object()
+"""SciPy's own default is a bare object too, which `to.function(sqrtm)` passes on."""
+
 
 def _matrices(name: str, *values: Any) -> list[Node]:
     """The arguments, in the precision that SciPy works in."""
@@ -56,7 +59,9 @@ def _in_own_dtype(name: str, node: Node, schur: SchurForm) -> Node:
 
 
 @implements("scipy.linalg.sqrtm")
-def _sqrtm(A: Any) -> Any:
+def _sqrtm(A: Any, disp: Any = _UNSET, blocksize: Any = _UNSET) -> Any:
+    if type(disp) is not object or type(blocksize) is not object:
+        raise unsupported("scipy.linalg.sqrtm with `disp` or `blocksize`")
     schur = SchurForm.of(checked.square(_matrices("sqrtm", A)[0]))
     root = matrix_functions.square_root(schur.form, schur.eigenvalues)
     # The element between two eigenvalues of 0 is a quotient by 0, and must itself be 0.

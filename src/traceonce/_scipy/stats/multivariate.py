@@ -11,10 +11,11 @@ import numpy as np
 
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.graph.node import Node
-from traceonce._ir.ops.elementwise import stop_gradient
-from traceonce._ir.ops.linalg.functions import PseudoInverse, Surrogate
+from traceonce._ir.ops.elementwise import Surrogate, stop_gradient
+from traceonce._ir.ops.linalg.functions import PseudoInverse
 from traceonce._ir.ops.linalg.matrices import mirrored
 from traceonce._numpy.composing import arange, checked, conformed, decide_rare, filled
+from traceonce._numpy.linalg.checked import require_that
 from traceonce._numpy.registry import implements, invoke, unsupported, when_imported
 from traceonce._numpy.values import error, result
 from traceonce._scipy.linalg.operands import finite
@@ -65,6 +66,10 @@ class FrozenMultivariateNormal(Frozen):
 
     def _by_cholesky(self, offsets: Any) -> Any:
         factor = np.linalg.cholesky(self.cov)
+        # Rounding can give a singular matrix a factor. No pivot is below the least eigenvalue.
+        is_singular = factor.diagonal() ** 2 <= _CUTOFF * self.cov.diagonal().max()
+        message = "When `allow_singular is False`, the input matrix must be positive definite."
+        factor = result(require_that(node_of(factor), node_of(~is_singular.any()), message))
         whitened = solve_triangular(
             factor, offsets.reshape(-1, self.dim).T, lower=True, check_finite=False
         )

@@ -17,7 +17,6 @@ from traceonce._api.derivatives.reverse import grad
 from traceonce._errors import TraceError
 from traceonce._frontend.tracer.tracer import kind_of, node_of, wrap
 from traceonce._ir.ops import elementwise as ew
-from traceonce._ir.ops.linalg.functions import Surrogate
 from traceonce._ir.ops.shaping import conform, reshape
 from traceonce._solvers.optimize.objectives import Objective
 
@@ -83,7 +82,7 @@ def with_derivative_of(value: Any, formula: Any) -> Any:
         if same.rank == node.rank
         else reshape(same, node.shape)
     )
-    return wrap(Surrogate()(node, ew.convert(same, node.dtype)), kind_of(value))
+    return wrap(ew.Surrogate()(node, ew.convert(same, node.dtype)), kind_of(value))
 
 
 def derive_fields(leaves: dict[str, Any], x: Any, success: Any, **formulas: _Function) -> None:

@@ -8,7 +8,7 @@ from traceonce._ir.graph.node import Node
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.contraction import matmul
 from traceonce._ir.ops.control import scan, while_loop
-from traceonce._ir.ops.linalg.functions import Surrogate, factorize
+from traceonce._ir.ops.linalg.functions import factorize
 from traceonce._ir.ops.linalg.matrices import (
     column_sums,
     identity_like,
@@ -75,7 +75,7 @@ def _squared(root: Node, times: Node, matrix: Node) -> Node:
         corrected = ew.where(
             is_known, ew.exp(scaled(matrix, ew.exp2(-left))), ew.stop_gradient(value)
         )
-        return [reduce(left > 0, "add", range(left.rank)), Surrogate()(corrected, value), left]
+        return [reduce(left > 0, "add", range(left.rank)), ew.Surrogate()(corrected, value), left]
 
     def step(carries: list[Node]) -> list[Node]:
         _, value, left = carries

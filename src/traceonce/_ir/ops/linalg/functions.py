@@ -13,7 +13,6 @@ import numpy as np
 from traceonce._ir.graph.core_ops import results
 from traceonce._ir.graph.failures import Requirement
 from traceonce._ir.graph.node import Node, Tangent
-from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import ArrayType
 from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.complex_numbers import conjugate, imag, make_complex, real
@@ -39,28 +38,8 @@ from traceonce._ir.ops.linalg.matrices import (
 from traceonce._ir.ops.linalg.solves import Solve
 from traceonce._ir.ops.linalg.spectral import SVD, LeastSquares
 from traceonce._ir.ops.reductions import product_of_others, reduce
-from traceonce._ir.ops.shaping import batch_all, broadcast
+from traceonce._ir.ops.shaping import broadcast
 from traceonce._records import record
-
-
-@record
-class Surrogate(ew.PassThrough):
-    """`Surrogate()(value, same)` is `value`, with the derivative of another way to compute it."""
-
-    kind = "surrogate"
-
-    def infer(self, *inputs: Node) -> ArrayType:
-        self.expect(len(inputs) == 2 and inputs[0].type == inputs[1].type, "two of one type")
-        return inputs[0].array_type
-
-    def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
-        return tangents[1]
-
-    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
-        return [None, cotangent]
-
-    def batch(self, count: Size, inputs: Sequence[Node], batched: Sequence[bool]) -> Node:
-        return self(*batch_all(count, inputs, batched))
 
 
 class Formula(Stacked):
@@ -190,8 +169,8 @@ def least_squares(matrix: Node, cutoff: Node, right: Node, *, may_truncate: bool
     """The results of `LeastSquares`, with derivatives."""
     fixed = map(ew.stop_gradient, (matrix, cutoff, right))
     x, values, rank, status = results(LeastSquares()(*fixed))
-    x = Surrogate()(x, matmul(pseudo_inverse(matrix, rank, may_truncate=may_truncate), right))
-    return [x, Surrogate()(values, results(SVD("none")(matrix))[0]), rank, status]
+    x = ew.Surrogate()(x, matmul(pseudo_inverse(matrix, rank, may_truncate=may_truncate), right))
+    return [x, ew.Surrogate()(values, results(SVD("none")(matrix))[0]), rank, status]
 
 
 def _sign_and_logarithm(matrix: Node) -> tuple[Node, Node]:

@@ -13,7 +13,7 @@ from traceonce._ir.ops import elementwise as ew
 from traceonce._ir.ops.complex_numbers import conjugate, imag, parts, real
 from traceonce._ir.ops.contraction import matmul
 from traceonce._ir.ops.control import scan, while_loop
-from traceonce._ir.ops.linalg.functions import Surrogate, factorize
+from traceonce._ir.ops.linalg.functions import factorize
 from traceonce._ir.ops.linalg.matrices import (
     adjoint,
     column_sums,
@@ -48,7 +48,7 @@ class SchurForm(NamedTuple):
     @classmethod
     def of(cls, matrix: Node) -> SchurForm:
         form, values, basis, status = results(Schur()(ew.stop_gradient(matrix)))
-        form = Surrogate()(form, matmul(matmul(adjoint(basis), matrix), basis))
+        form = ew.Surrogate()(form, matmul(matmul(adjoint(basis), matrix), basis))
         return cls(form, values, basis, status)
 
     def adjoint(self) -> SchurForm:
@@ -135,4 +135,4 @@ def logarithm(form: Node, eigenvalues: Node) -> Node:
     exact = _with_blocks(
         ew.stop_gradient(value), ew.stop_gradient(form), eigenvalues, ew.log(eigenvalues)
     )
-    return Surrogate()(broadcast(exact, value.shape), value)
+    return ew.Surrogate()(broadcast(exact, value.shape), value)

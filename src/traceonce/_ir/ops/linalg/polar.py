@@ -20,13 +20,14 @@ from traceonce._ir.ops.control import cond
 from traceonce._ir.ops.elementwise import (
     Convert,
     Require,
+    Surrogate,
     Where,
     convert,
     equal,
     stop_gradient,
     where,
 )
-from traceonce._ir.ops.linalg.functions import Formula, Surrogate, inverse_of
+from traceonce._ir.ops.linalg.functions import Formula, inverse_of
 from traceonce._ir.ops.linalg.matrices import adjoint, diagonal, identity_like, largest, on_diagonal
 from traceonce._ir.ops.linalg.schur import Sylvester
 from traceonce._ir.ops.linalg.spectral import SVD
@@ -132,6 +133,8 @@ def with_polar_derivative(product: Node, left: Node, right: Node) -> Node:
     if (u.op, vh.op, is_swapped) != (Result(1), Result(2), is_also_swapped):
         return product
     if u.inputs != vh.inputs or not isinstance(u.inputs[0].op, SVD):
+        return product
+    if product.scope is not u.scope:  # In an inner branch, `_has_other_seed` could not see a tape.
         return product
     matrix = convert(u.inputs[0].inputs[0], product.dtype)
     matrix = swap(matrix) if is_swapped else matrix

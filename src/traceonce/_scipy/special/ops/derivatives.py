@@ -151,7 +151,7 @@ differentiate("_lambertw", lambda z, k, tolerance, w: exp(-w) / (1 + w), None, N
 differentiate("wrightomega", lambda z, w: w / (1 + w))
 differentiate(
     "powm1",
-    lambda x, y, z: _times(y, power(x, y - 1)),
+    lambda x, y, z: y * power(x, where(equal(x, 0) & equal(y, 0), 0, y - 1)),
     lambda x, y, z: power(x, y) * log(where(equal(x, 0), 1, x)),
 )
 differentiate("round", lambda x, y: constant(0.0))
