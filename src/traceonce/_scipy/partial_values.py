@@ -10,8 +10,10 @@ from traceonce._frontend.control.branch import branch
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.recording import recording
 from traceonce._frontend.tracer.tracer import Tracer, node_of
+from traceonce._ir.ops.warning import Warn
 from traceonce._numpy.composing import decide_rare
 from traceonce._numpy.registry import F, implements, invoke, unsupported
+from traceonce._numpy.values import new_array
 
 
 def is_constant(value: Any) -> bool:
@@ -39,6 +41,11 @@ def refusing(rarity: Any, value: Any, what: str) -> Any:
     if is_so:
         raise unsupported(what)
     return value
+
+
+def warned(value: Any, condition: Any, category: str, message: str) -> Any:
+    """The same array. Each call that uses it warns if the condition holds."""
+    return new_array(Warn(category, message)(node_of(value), node_of(condition)))
 
 
 def implements_on_data(name: str) -> Callable[[F], F]:

@@ -244,6 +244,14 @@ def test_what_has_no_rule_takes_an_argument_as_a_constant():
         np.testing.assert_array_equal(function(a, X), a[0, 0] * X)
 
 
+def test_a_call_that_needs_a_constant_leaves_other_calls_their_one_trace():
+    function = to.function(lambda a, picky: a.max() if picky else a.sum(), jit_compile=False)
+    assert function(laplacian(3), True) == 2.5
+    count = function.trace_count
+    assert [function(k * laplacian(3), False) for k in (1, 2, 3)] == [3.5, 7, 10.5]
+    assert function.trace_count == count + 1
+
+
 def test_undoing_a_call_that_sums_duplicates_leaves_no_stale_flag():
     with pytest.warns(to.FallbackWarning):
         found = to.function(lambda a, x: a.max() + x)(irregular(), X)

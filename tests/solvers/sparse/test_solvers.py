@@ -216,3 +216,10 @@ def test_a_complex_factorisation_of_a_constant(dtype):
     lu = sla.splu(sp.csc_array(SKEW * (1 - 2j) + 9j * sp.eye_array(N, k=3), dtype=dtype))
     right = (COLUMNS + 1j * B[:, None]).astype(dtype)
     agrees(lambda b: [lu.solve(b, trans) for trans in "NTH"], right, modes=[False])
+
+
+def test_each_call_warns_about_the_format():
+    solve = to.function(lambda a: sla.spsolve(a, B), strict=True, jit_compile=False)
+    for _ in range(2):
+        with pytest.warns(sp.SparseEfficiencyWarning):
+            solve(SKEW.tocoo())

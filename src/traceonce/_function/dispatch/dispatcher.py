@@ -168,8 +168,9 @@ class Dispatcher:
                 call = self._match(call.values, mode)
                 return call, self.cache.entry_for(call, mode)
             except (TraceError, ArgumentError):
-                self.driver.texts.discard(CONSTANT_MATRICES)
                 raise refused from refused.__cause__
+            finally:  # Other calls may take branches that need no constant.
+                self.driver.texts.discard(CONSTANT_MATRICES)
 
     def _match(self, values: Values, mode: TraceMode) -> MatchedCall:
         """Match a call, with as many of its lists as data as the body can be traced with."""

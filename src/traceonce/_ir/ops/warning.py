@@ -25,6 +25,8 @@ CATEGORIES = {
     "RuntimeWarning": "builtins",
     "IntegrationWarning": "scipy.integrate",
     "ODEintWarning": "scipy.integrate",
+    "MatrixRankWarning": "scipy.sparse.linalg",
+    "SparseEfficiencyWarning": "scipy.sparse",
 }
 """The classes that a graph may name, each with its module."""
 

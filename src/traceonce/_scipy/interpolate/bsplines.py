@@ -16,8 +16,8 @@ from traceonce._numpy.registry import implements, unsupported
 from traceonce._numpy.values import as_array, axis_of, error
 from traceonce._scipy.interpolate.interpolator import (
     Interpolator,
+    as_double,
     implement_methods,
-    in_double,
     interval_of,
     periodic_integral,
     points_at_axis,
@@ -51,7 +51,7 @@ def basis(t: Any, k: int, x: Any, nu: int = 0) -> Taps:
     return [(at + (position - k), as_array(value)) for position, value in enumerate(values)]
 
 
-class Spline(Interpolator):
+class BSpline(Interpolator):
     """The sum of the B-splines of degree `k` on the knots `t`, weighted by the rows of `c`."""
 
     def __init__(self, t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> None:
@@ -80,7 +80,7 @@ class Spline(Interpolator):
         values = np.where(spread(is_inside, values), values, missing)
         return points_at_axis(values, x.ndim, self.axis)
 
-    def derivative(self, nu: Any = 1) -> Spline:
+    def derivative(self, nu: Any = 1) -> BSpline:
         if (nu := operator.index(nu)) < 0:
             return self.antiderivative(-nu)
         t, c, k = self.tck
@@ -95,9 +95,9 @@ class Spline(Interpolator):
             c = extended(steps * degree / spread(spans, c), 0, 0, degree, "constant")
             t = stretch(t, 0, 1, count + degree)
         c = c if nu else extended(c, 0, 0, max_size(t.size - c.shape[0], 0), "constant")
-        return Spline(t, c, k - nu, self.extrapolate, self.axis)
+        return BSpline(t, c, k - nu, self.extrapolate, self.axis)
 
-    def antiderivative(self, nu: Any = 1) -> Spline:
+    def antiderivative(self, nu: Any = 1) -> BSpline:
         if (nu := operator.index(nu)) <= 0:
             return self.derivative(-nu)
         t, c, k = self.tck
@@ -107,7 +107,7 @@ class Spline(Interpolator):
             sums = np.cumsum(stretch(c, 0, 0, count) * spread(spans, c), 0) / order
             c = extended(extended(sums, 0, 1, 0, "constant"), 0, 0, order + 1, "nearest")
             t = extended(t, 0, 1, 1, "nearest")
-        return Spline(t, c, k + nu, self.extrapolate is True, self.axis)
+        return BSpline(t, c, k + nu, self.extrapolate is True, self.axis)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -132,19 +132,19 @@ def checked_knots(t: Any, k: int) -> Any:
 
 
 @implements_on_data("scipy.interpolate.BSpline")
-def _bspline(t: Any, c: Any, k: Any, extrapolate: Any = True, axis: Any = 0) -> Spline:
-    c, k = in_double(c), operator.index(k)
+def _bspline(t: Any, c: Any, k: Any, extrapolate: Any = True, axis: Any = 0) -> BSpline:
+    c, k = as_double(c), operator.index(k)
     t, axis = checked_knots(t, k), axis_of(axis, c.ndim)
     c = np.moveaxis(c, axis, 0) if axis else c
-    t = checked(t, t[k] != t[-k - 1], ValueError, "Need at least two internal knots.")
-    t = checked(t, np.isfinite(t), ValueError, "Knots should not have nans or infs.")
-    message = "Knots, coefficients and degree are inconsistent."
+    t = checked(t, t[k] != t[-k - 1], ValueError, "The knots must span an interval")
+    t = checked(t, np.isfinite(t), ValueError, "The knots must be finite")
+    message = "There are too few coefficients for these knots and this degree"
     t = checked(t, c.shape[0] >= t.size - k - 1, ValueError, message)
-    return Spline(t, c, k, extrapolate, axis)
+    return BSpline(t, c, k, extrapolate, axis)
 
 
-def spline_of(real: Any) -> Spline:
-    return Spline(real.t, real.c, int(real.k), real.extrapolate, real.axis)
+def spline_of(real: Any) -> BSpline:
+    return BSpline(real.t, real.c, int(real.k), real.extrapolate, real.axis)
 
 
 implement_methods("BSpline", spline_of, "__call__", "integrate")
@@ -152,13 +152,13 @@ implement_methods("BSpline", spline_of, "__call__", "integrate")
 
 @implements("scipy.interpolate.splev")
 def _splev(x: Any, tck: Any, der: Any = 0, ext: Any = 0) -> Any:
-    is_traced_spline = type(tck) is Spline
+    is_traced_spline = type(tck) is BSpline
     if not is_traced_spline and is_constant((x, tck, der, ext)):
         raise unsupported("splev of constants")
     if not is_traced_spline and isinstance(tck, scipy_class("BSpline")):
         read_object(tck, "BSpline")
         tck = spline_of(tck)
-    if type(tck) is not Spline:
+    if type(tck) is not BSpline:
         return _by_fitpack(x, tck, der, ext)
     if tck.c.ndim > 1 or ext != 0:
         raise error(ValueError, "splev takes a BSpline only with 1-d coefficients and ext=0")
@@ -175,7 +175,7 @@ def _by_fitpack(x: Any, tck: Any, der: Any, ext: Any) -> Any:
         raise error(ValueError, f"ext = {ext} not in (0, 1, 2, 3)")
     if der and ext == 3:
         raise unsupported("splev with both `der` and ext=3")
-    x, spline = real_points(x), Spline(real_points(t), real_points(c), k)
+    x, spline = real_points(x), BSpline(real_points(t), real_points(c), k)
     x, (start, end) = checked(x, x.size > 0, ValueError, "Invalid input data"), spline._ends
     is_outside = (x < start) | (x > end)
     if ext == 2:

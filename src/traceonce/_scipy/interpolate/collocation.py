@@ -11,10 +11,10 @@ import numpy as np
 from traceonce._numpy.composing import arange, checked, conformed, filled, max_size
 from traceonce._numpy.registry import unsupported
 from traceonce._numpy.values import axis_of, error
-from traceonce._scipy.interpolate.bsplines import Spline, basis, checked_knots
+from traceonce._scipy.interpolate.bsplines import BSpline, basis, checked_knots
 from traceonce._scipy.interpolate.interpolator import (
     ZERO_DERIVATIVES,
-    in_double,
+    as_double,
     is_pair,
     real_points,
     solve_banded,
@@ -22,7 +22,7 @@ from traceonce._scipy.interpolate.interpolator import (
 from traceonce._scipy.partial_values import implements_on_data
 from traceonce._scipy.stencils import extended, stretch
 
-_SINGULAR = "Colocation matrix is singular."
+_SINGULAR = "The collocation matrix is singular."
 
 
 def _midpoints(x: Any) -> Any:
@@ -67,7 +67,7 @@ def _solved(bands: Any, right: Any) -> Any:
     return checked(c, ~(was_finite & np.isnan(c).any()), np.linalg.LinAlgError, _SINGULAR)
 
 
-def _periodic(x: Any, y: Any, k: int, axis: int) -> Spline:
+def _periodic(x: Any, y: Any, k: int, axis: int) -> BSpline:
     """Solve with stand-in conditions at the ends, and choose their values to close the curve."""
     if y.dtype.kind == "c":
         raise unsupported("a periodic B-spline of complex numbers")
@@ -84,7 +84,7 @@ def _periodic(x: Any, y: Any, k: int, axis: int) -> Spline:
         return stretch(c, 0, 0, k - 1) - stretch(c, 0, x.size - 1, k - 1)
 
     c = fixed - responses @ np.linalg.solve(gap(responses), gap(fixed))
-    return Spline(t, c.reshape(count, *y.shape[1:]), k, "periodic", axis)
+    return BSpline(t, c.reshape(count, *y.shape[1:]), k, "periodic", axis)
 
 
 def _conditions(given: Any, k: int, y: Any) -> tuple[list[int], list[Any]]:
@@ -99,7 +99,7 @@ def _conditions(given: Any, k: int, y: Any) -> tuple[list[int], list[Any]]:
     orders = [operator.index(order) for order, _ in pairs]
     if not all(0 <= order <= k for order in orders):
         raise error(ValueError, "Bad boundary conditions: an order must be from 0 to k")
-    values = [in_double(value) for _, value in pairs]
+    values = [as_double(value) for _, value in pairs]
     if not all(np.can_cast(value.dtype, y.dtype) for value in values):
         raise unsupported("complex derivatives at the ends of a real spline")
     return orders, [value.reshape(1, *y.shape[1:]) for value in values]
@@ -118,17 +118,17 @@ def make_interp_spline(
     bc_type: Any = None,
     axis: Any = 0,
     check_finite: Any = True,
-) -> Spline:
-    x, y, k = real_points(x), in_double(y), operator.index(k)
+) -> BSpline:
+    x, y, k = real_points(x), as_double(y), operator.index(k)
     x, y = (_finite(x), _finite(y)) if check_finite else (x, y)
     if x.ndim != 1:
-        raise error(ValueError, "Expect x to be a 1D strictly increasing sequence.")
+        raise error(ValueError, "`x` must be a strictly increasing vector")
     y = np.moveaxis(y, axis := axis_of(axis, y.ndim), 0)
     y = conformed(y, (x.size, *y.shape[1:]), "Shapes of x and y are incompatible")
-    x = checked(x, ~(np.diff(x) <= 0), ValueError, "Expect x to be strictly increasing.")
+    x = checked(x, ~(np.diff(x) <= 0), ValueError, "`x` must be strictly increasing")
     name = bc_type if isinstance(bc_type, str) else None
     if name == "periodic":
-        message = "First and last points does not match while periodic case expected"
+        message = "A periodic spline needs equal first and last values"
         y = checked(y, np.isclose(y[0], y[-1], atol=1e-15), ValueError, message)
     if bc_type is None or name in ("not-a-knot", "periodic"):
         ends: Any = (None, None)
@@ -136,14 +136,14 @@ def make_interp_spline(
         raise error(ValueError, f"Unknown boundary condition: {bc_type}")
     is_free = all(end is None for end in ends)
     if k < 0:
-        raise error(ValueError, "Expect non-negative k.")
+        raise error(ValueError, "`k` must not be negative")
     if k == 0 or (k == 1 and t is None):
         if t is not None or not is_free:
-            raise error(ValueError, f"Too much info for k={k}: t and bc_type can only be None.")
-        return Spline(extended(x, 0, k, 1, "nearest"), y, k, axis=axis)
+            raise error(ValueError, f"A spline of degree {k} takes no `t` and no `bc_type`")
+        return BSpline(extended(x, 0, k, 1, "nearest"), y, k, axis=axis)
     if name == "periodic":
         if t is not None:
-            raise error(NotImplementedError, "For periodic case t is constructed automatically")
+            raise error(NotImplementedError, "A periodic spline chooses its own knots")
         return _periodic(x, y, k, axis)
     if t is None:
         t = _not_a_knot(x, k) if is_free else extended(x, 0, k, k, "nearest")
@@ -155,4 +155,4 @@ def make_interp_spline(
     message = "The number of derivatives at boundaries does not match the knots"
     t = checked(t, t.size == rows.shape[0] + k + 1, ValueError, message)
     c = _solved(_bands(t, k, x, left, right), _finite(rows) if check_finite else rows)
-    return Spline(t, c, k, axis=axis)
+    return BSpline(t, c, k, axis=axis)

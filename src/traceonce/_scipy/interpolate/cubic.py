@@ -11,12 +11,12 @@ from traceonce._numpy.composing import arange, checked, conformed, filled, max_s
 from traceonce._numpy.values import as_array, error
 from traceonce._scipy.interpolate.interpolator import (
     ZERO_DERIVATIVES,
-    in_double,
+    as_double,
     is_pair,
     solve_banded,
     spread,
 )
-from traceonce._scipy.interpolate.piecewise import PiecewisePolynomial
+from traceonce._scipy.interpolate.piecewise import PPoly
 from traceonce._scipy.partial_values import implements_on_data
 from traceonce._scipy.stencils import extended, stretch
 
@@ -44,7 +44,7 @@ class _Data:
     """Checked points and values, with the values' axis first, and the chords between them."""
 
     def __init__(self, x: Any, y: Any, axis: Any) -> None:
-        x, y = in_double(x), in_double(y)
+        x, y = as_double(x), as_double(y)
         if x.dtype.kind == "c" or x.ndim != 1:
             raise error(ValueError, "`x` must be 1-dimensional, and contain real values.")
         self.axis = operator.index(axis) % y.ndim
@@ -63,17 +63,17 @@ class _Data:
         outer, inner = (-1, -1 - second) if is_last else (0, second)
         return self.widths[outer], self.widths[inner], self.chords[outer], self.chords[inner]
 
-    def hermite(self, name: str, slopes: Any, extrapolate: Any) -> PiecewisePolynomial:
+    def hermite(self, name: str, slopes: Any, extrapolate: Any) -> PPoly:
         (left, right), widths = _neighbours(slopes), spread(self.widths, self.y)
         bend = (left + right - 2 * self.chords) / widths
         c = [bend / widths, (self.chords - left) / widths - bend, left, _neighbours(self.y)[0]]
-        return PiecewisePolynomial(name, np.stack(c), self.x, extrapolate, self.axis)
+        return PPoly(name, np.stack(c), self.x, extrapolate, self.axis)
 
 
 @implements_on_data("scipy.interpolate.CubicHermiteSpline")
 def _hermite_spline(x: Any, y: Any, dydx: Any, axis: Any = 0, extrapolate: Any = None) -> Any:
     data, message = _Data(x, y, axis), "The shapes of `y` and `dydx` must be identical"
-    slopes = np.moveaxis(conformed(in_double(dydx), as_array(y).shape, message), data.axis, 0)
+    slopes = np.moveaxis(conformed(as_double(dydx), as_array(y).shape, message), data.axis, 0)
     slopes = conformed(_finite(slopes, "dydx"), data.y.shape, message)
     return data.hermite("CubicHermiteSpline", slopes, extrapolate)
 
@@ -128,7 +128,7 @@ def _end_equation(data: _Data, condition: Any, is_last: bool, are_both_free: boo
                 ValueError, "A derivative must be given as (order, value), of order 1 or 2."
             )
         order = condition[0]
-        value = conformed(in_double(condition[1]), data.y.shape[1:], "`deriv_value` must fit `y`")
+        value = conformed(as_double(condition[1]), data.y.shape[1:], "`deriv_value` must fit `y`")
     if order == 1:
         return _Equation(1.0, 0.0, value)
     return _Equation(

@@ -74,7 +74,7 @@ def _coordinates(xi: Any, rank: int) -> list[Any]:
     return [xi[..., axis] for axis in range(rank)]
 
 
-class Grid(Interpolator):
+class RegularGridInterpolator(Interpolator):
     """Values on the product of some ascending vectors, and the `_fit` of a spline method."""
 
     def __init__(
@@ -143,7 +143,7 @@ def _regular_grid(
     method: Any = "linear",
     bounds_error: Any = True,
     fill_value: Any = np.nan,
-) -> Grid:
+) -> RegularGridInterpolator:
     method, values, grid = _method_of(method), as_array(values), list(points)
     values = values if values.dtype.kind in "fc" else values.astype(np.float64)
     if not 0 < len(grid) <= values.ndim:
@@ -155,7 +155,7 @@ def _regular_grid(
     for axis, given in enumerate(grid):
         grid[axis], values = _ascending(given, values, axis)
     fit = _fit(grid, values, _DEGREES[method]) if method in _DEGREES else None
-    return Grid(grid, values, method, bounds_error, fill_value, fit)
+    return RegularGridInterpolator(grid, values, method, bounds_error, fill_value, fit)
 
 
 @implements_on_data("scipy.interpolate.interpn")
@@ -172,14 +172,16 @@ def _interpn(
     return _regular_grid(points, values, method, bounds_error, fill_value)(xi)
 
 
-def _grid_of(real: Any) -> Grid:
+def _grid_of(real: Any) -> RegularGridInterpolator:
     if type(real.values) is not np.ndarray:
         raise unsupported(f"a grid whose values are a {type(real.values).__name__}")
     fit = None
     if real.method in _DEGREES:
         spline = private_part(real, "_spline")
         fit = list(map(as_array, spline.t)), as_array(spline.c)
-    return Grid(real.grid, real.values, real.method, real.bounds_error, real.fill_value, fit)
+    return RegularGridInterpolator(
+        real.grid, real.values, real.method, real.bounds_error, real.fill_value, fit
+    )
 
 
 implement_methods("RegularGridInterpolator", _grid_of, "__call__")

@@ -30,7 +30,7 @@ def _inexact(values: Any) -> Any:
     return values if values.dtype.kind in "fc" else values.astype(np.float64)
 
 
-class Table(Interpolator):
+class Interp1d(Interpolator):
     """Values `y` at sorted points `x`. `_kind` is a name, or else the spline through them."""
 
     def __init__(
@@ -89,7 +89,7 @@ def _interp1d(
     bounds_error: Any = None,
     fill_value: Any = np.nan,
     assume_sorted: Any = False,
-) -> Table:
+) -> Interp1d:
     x, y = as_array(x), _inexact(y)
     if x.ndim != 1 or not y.ndim:
         raise error(ValueError, "x must have exactly one dimension, and y at least one.")
@@ -114,13 +114,13 @@ def _interp1d(
         kind = make_interp_spline(x, np.moveaxis(y, axis, 0), degree, check_finite=False)
     elif kind != "linear" and kind not in _SIDES:
         raise error(NotImplementedError, f"{kind} is unsupported")
-    return Table(x, y, kind, axis, bounds_error is None or bool(bounds_error), fill_value)
+    return Interp1d(x, y, kind, axis, bounds_error is None or bool(bounds_error), fill_value)
 
 
-def _table_of(real: Any) -> Table:
+def _table_of(real: Any) -> Interp1d:
     if (kind := private_part(real, "_kind")) == "spline":
         kind = spline_of(private_part(real, "_spline"))
-    return Table(real.x, real.y, kind, real.axis, real.bounds_error, real.fill_value)
+    return Interp1d(real.x, real.y, kind, real.axis, real.bounds_error, real.fill_value)
 
 
 implement_methods("interp1d", _table_of, "__call__")

@@ -90,14 +90,14 @@ def is_pair(value: Any) -> bool:
     return np.iterable(value) and len(list(value)) == 2
 
 
-def in_double(values: Any) -> Any:
+def as_double(values: Any) -> Any:
     """Float64 or complex128. As in SciPy, an array that is so already is not copied."""
     values = as_array(values)
     return values.astype(np.promote_types(values.dtype, np.float64), copy=False)
 
 
 def real_points(values: Any) -> Any:
-    if (values := in_double(values)).dtype.kind == "c":
+    if (values := as_double(values)).dtype.kind == "c":
         raise unsupported("interpolation at complex points")
     return values
 

@@ -12,8 +12,8 @@ from traceonce._numpy.composing import checked, conformed
 from traceonce._numpy.values import as_array, error
 from traceonce._scipy.interpolate.interpolator import (
     Interpolator,
+    as_double,
     implement_methods,
-    in_double,
     interval_of,
     periodic_integral,
     points_at_axis,
@@ -32,7 +32,7 @@ def _horner(coefficients: list[Any], offset: Any) -> Any:
     return value
 
 
-class PiecewisePolynomial(Interpolator):
+class PPoly(Interpolator):
     """`c[m, i]` is the coefficient on interval `i` of the power that is `m` below the highest."""
 
     def __init__(self, name: str, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
@@ -40,8 +40,8 @@ class PiecewisePolynomial(Interpolator):
             extrapolate = extrapolate is None or bool(extrapolate)
         super().__init__(name, c=as_array(c), x=as_array(x), extrapolate=extrapolate, axis=axis)
 
-    def _with(self, rows: list[Any], extrapolate: Any) -> PiecewisePolynomial:
-        return PiecewisePolynomial(self._name, np.stack(rows), self.x, extrapolate, self.axis)
+    def _with(self, rows: list[Any], extrapolate: Any) -> PPoly:
+        return PPoly(self._name, np.stack(rows), self.x, extrapolate, self.axis)
 
     def _derived(self, rows: list[Any], nu: int) -> list[Any]:
         """The coefficients of a derivative."""
@@ -66,12 +66,12 @@ class PiecewisePolynomial(Interpolator):
         values = np.where(spread(is_inside, values), values, np.nan)
         return points_at_axis(values, x.ndim, self.axis)
 
-    def derivative(self, nu: Any = 1) -> PiecewisePolynomial:
+    def derivative(self, nu: Any = 1) -> PPoly:
         if (nu := operator.index(nu)) < 0:
             return self.antiderivative(-nu)
         return self._with(self._derived(list(self.c), nu), self.extrapolate)
 
-    def antiderivative(self, nu: Any = 1) -> PiecewisePolynomial:
+    def antiderivative(self, nu: Any = 1) -> PPoly:
         if (nu := operator.index(nu)) <= 0:
             return self.derivative(-nu)
         rows, count = list(self.c), self.c.shape[1]
@@ -92,8 +92,8 @@ class PiecewisePolynomial(Interpolator):
 
 
 @implements_on_data("scipy.interpolate.PPoly")
-def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PiecewisePolynomial:
-    c, x, axis = in_double(c), real_points(x), operator.index(axis)
+def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PPoly:
+    c, x, axis = as_double(c), real_points(x), operator.index(axis)
     if not 0 <= axis < c.ndim - 1:
         raise error(
             ValueError, "c must have an axis of powers at `axis`, and then one of intervals"
@@ -107,12 +107,12 @@ def _ppoly(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> PiecewiseP
     x = conformed(x, (c.shape[1] + 1,), "number of coefficients != len(x)-1")
     steps, message = np.diff(x), "`x` must be strictly increasing or decreasing."
     x = checked(x, np.all(steps >= 0) | np.all(steps <= 0), ValueError, message)
-    return PiecewisePolynomial("PPoly", c, x, extrapolate, axis)
+    return PPoly("PPoly", c, x, extrapolate, axis)
 
 
 implement_methods(
     "PPoly",
-    lambda real: PiecewisePolynomial("PPoly", real.c, real.x, real.extrapolate, real.axis),
+    lambda real: PPoly("PPoly", real.c, real.x, real.extrapolate, real.axis),
     "__call__",
     "integrate",
 )

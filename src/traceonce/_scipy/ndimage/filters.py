@@ -55,9 +55,14 @@ def _padded(image: Any, axis: int, width: Any, origin: Any, mode: Any, cval: Any
     )
 
 
+def _depends_on_order(weights: Any, dtype: Any) -> bool:
+    """Whether the order of a sum can decide an integer pixel."""
+    return dtype.kind in "iu" and weights.dtype.kind == "f"
+
+
 def _is_written_out(weights: Any, dtype: Any) -> bool:
     """Whether to sum tap by tap. Integers need that, unless their sums are exact in any order."""
-    is_delicate = dtype.kind in "iu" and weights.dtype.kind == "f"
+    is_delicate = _depends_on_order(weights, dtype)
     if is_delicate and tap_count(weights.shape) > _MOST_EXACT:
         raise unsupported("a filter of unknown or great size with an integer result")
     return is_delicate or tap_count(weights.shape) <= 2 * MOST_UNROLLED
@@ -82,8 +87,9 @@ def _along_axis(
         raise error(RuntimeError, "no filter weights given")
     weights = checked(weights, weights.size > 0, RuntimeError, "no filter weights given")
     padded = _padded(in_double(image), axis, weights.size, origin, mode, cval)
-    is_delicate = dtype.kind in "iu" and weights.dtype.kind == "f"
-    if _is_written_out(weights, dtype) and (is_delicate or is_constant(weights)):
+    if _is_written_out(weights, dtype) and (
+        _depends_on_order(weights, dtype) or is_constant(weights)
+    ):
         known = concrete(in_double(weights), "a filter with an integer result")
         total = _paired_sum(lambda tap: stretch(padded, axis, tap, image.shape[axis]), known)
     else:

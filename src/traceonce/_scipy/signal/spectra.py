@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from typing import Any
 
 import numpy as np
 
-from traceonce._frontend.capture.context import active_capture
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.ops.windows import Windows
 from traceonce._numpy.composing import (
@@ -22,7 +20,7 @@ from traceonce._numpy.composing import (
 )
 from traceonce._numpy.registry import unsupported
 from traceonce._numpy.values import as_array, axis_of, error, new_array, size_of
-from traceonce._scipy.partial_values import concrete, implements_on_data, refusing
+from traceonce._scipy.partial_values import concrete, implements_on_data, refusing, warned
 from traceonce._scipy.signal import smoothing
 from traceonce._scipy.stencils import stretch
 
@@ -102,9 +100,7 @@ def _welch(
         if not is_named:
             raise unsupported("welch with a window that is longer than the signal")
         message = f"nperseg={length} is greater than the signal's length, which is used instead"
-        warnings.warn(message, stacklevel=2)
-        if capture := active_capture():
-            capture.assumptions.keep_off_disk("scipy.signal.welch warns")
+        x = warned(x, True, "UserWarning", message)
         length = operator.index(x.shape[-1])
     hop = length - (length // 2 if noverlap is None else int(noverlap))
     if hop < 1:

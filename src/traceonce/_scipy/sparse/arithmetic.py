@@ -91,12 +91,12 @@ def combine(function: Any, left: SparseMatrix, right: SparseMatrix) -> SparseMat
     if is_product and any(a != b for a, b in zip(shape, right._shape, strict=True)):
         raise unsupported("broadcasting a sparse matrix")
     right = _of_shape(right, shape, ValueError, "inconsistent shapes")
-    if type.name[:3] == "dia":
+    if type.format == "dia":
         first, second = _diagonals(left), _diagonals(right)
         offsets = first.keys() & second.keys() if is_product else first.keys() | second.keys()
         made = {k: function(first.get(k, 0), second.get(k, 0)) for k in offsets}
         return _from_diagonals(made, shape, type)
-    if type.name[:3] == "coo":
+    if type.format == "coo":
         raise unsupported("this operation on matrices in the COO format")
     ones, others = entries_of(left), entries_of(right)
     row, column = (np.concatenate(pair) for pair in zip(ones[1:3], others[1:3], strict=True))
@@ -106,7 +106,7 @@ def combine(function: Any, left: SparseMatrix, right: SparseMatrix) -> SparseMat
         formats.sums_at(positions[:split], ones.values.astype(type.dtype), count),
         formats.sums_at(positions[split:], others.values.astype(type.dtype), count),
     )
-    orders = (formats.has_canonical_order(each, type.name[:3]) for each in (left, right))
+    orders = (formats.has_canonical_order(each, type.format) for each in (left, right))
     return SparseMatrix(type.name, values, index, shape, values != 0, operator.and_(*orders))
 
 
@@ -114,9 +114,9 @@ def times_sparse(left: SparseMatrix, right: SparseMatrix) -> SparseMatrix:
     """`left @ right`, by expanding, sorting and compressing its terms (Bell, Dalton and Olson)."""
     type, shape = result_type(operator.matmul, left, right), (left._shape[0], right._shape[1])
     right = _of_shape(right, (left._shape[1], shape[1]), ValueError, _MISMATCH)
-    if type.name[:3] == "dia":
+    if type.format == "dia":
         return _from_diagonals(_product_of_diagonals(left, right), shape, type)
-    if type.name[:3] == "coo":
+    if type.format == "coo":
         raise unsupported("this product of matrices in the COO format")
     right = formats.as_format(right, "csr")
     ones, others = entries_of(left), entries_of(right)

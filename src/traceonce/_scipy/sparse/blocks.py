@@ -49,7 +49,7 @@ def _starts(grid: Grid, axis: int) -> list[Any]:
 def _assemble(given: Grid, type: SparseType) -> SparseMatrix:
     grid = [[x if x is None else construction.as_sparse(x) for x in line] for line in given]
     tops, lefts = _starts(grid, 0), _starts(grid, 1)
-    shape, format = construction.shape_of((tops[-1], lefts[-1])), type.name[:3]
+    shape, format = construction.shape_of((tops[-1], lefts[-1])), type.format
     blocks, parts = [x for line in grid for x in line if x is not None], []
     for top, line in zip(tops, grid, strict=False):
         for left, block in zip(lefts, line, strict=False):

@@ -71,7 +71,7 @@ def _from_triples(kind: Any, data: Any, index: Any, shape: Any, dtype: Any) -> S
         message = f"an axis {axis} index is negative or exceeds the matrix's dimension"
         vectors[axis] = formats.known(node_of(checked(vectors[axis], inside, ValueError, message)))
     values = values.astype(type.dtype, copy=False)
-    if type.name[:3] != "coo":
+    if type.format != "coo":
         row, column = (x.astype(INT64) for x in vectors)
         return formats.compress(Entries(values, row, column), shape, type)
     index = tuple(formats.as_indices(x, type.index_dtype, *shape) for x in vectors)
@@ -86,7 +86,7 @@ def _from_compressed(kind: Any, arrays: Any, shape: Any, dtype: Any) -> SparseMa
     values, indices, pointers = _vectors(*arrays)
     small = _index_specimen(arrays[1], indices, 0), _index_specimen(arrays[2], pointers, 0, 1)
     type = SparseType.of(kind((np.ones(1, values.dtype), *small), dtype=dtype))
-    format, count = type.name[:3], values.shape[0]
+    format, count = type.format, values.shape[0]
     if shape is None:
         shape = formats.by_major(format, pointers.shape[0] - 1, _extent_of(indices))
     shape = shape_of(shape)
@@ -111,10 +111,10 @@ def _from_dense(kind: Any, dense: Any, dtype: Any) -> SparseMatrix:
             "Make it from values and indices, or outside the function"
         )
     type, shape = result_type(kind, dense, dtype=dtype), dense.shape
-    stored = dense.T if type.name[:3] == "csc" else dense
+    stored = dense.T if type.format == "csc" else dense
     (major, minor), places = stored.shape, arange(dense.size)
     within = places % max_size(minor, 1)
-    is_compressed = type.name[:3] != "coo"
+    is_compressed = type.format != "coo"
     vectors = (within, arange(major + 1) * minor)
     vectors = vectors if is_compressed else (places // max_size(minor, 1), within)
     index = tuple(formats.as_indices(x, type.index_dtype, dense.size, *shape) for x in vectors)

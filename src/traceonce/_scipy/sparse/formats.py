@@ -22,7 +22,7 @@ from traceonce._ir.ops.sparse.patterns import (
 )
 from traceonce._numpy.composing import arange, checked, conformed, filled, max_size, min_size
 from traceonce._numpy.values import as_array, extent, new_array, python_int, size_of
-from traceonce._scipy.sparse.matrix import SparseMatrix, kept_before, unsupported
+from traceonce._scipy.sparse.matrix import SparseMatrix, unsupported
 from traceonce._scipy.sparse.specimens import SparseType, result_type
 
 _MOST_FOLDED = 1 << 18
@@ -148,7 +148,7 @@ def sorted_pattern(
     row: Any, column: Any, shape: tuple[Any, Any], type: SparseType, *, merges: bool
 ) -> tuple[tuple[Any, Any], Any]:
     """The indices and pointers for some coordinates, and the position of each one's entry."""
-    format = type.name[:3]
+    format = type.format
     op = SparsePattern(*by_major(format, *map(size_of, shape)), merges)
     made = results(op(*map(node_of, by_major(format, row, column))))
     pointers, indices, positions = map(known, made)
@@ -181,7 +181,7 @@ def from_coordinates(
 
 def as_type(matrix: SparseMatrix, type: SparseType) -> SparseMatrix:
     """The matrix in a type of SciPy's choice. It shares the arrays that need no change."""
-    source, target, shape = matrix._format, type.name[:3], matrix._shape
+    source, target, shape = matrix._format, type.format, matrix._shape
     values = matrix._values.astype(type.dtype, copy=False)
     if source == target:
         index = matrix._index
@@ -245,8 +245,7 @@ def without_dropped(matrix: SparseMatrix) -> SparseMatrix:
     if matrix._is_ordered is False:
         raise unsupported("reading the arrays of this sparse matrix before its sort_indices()")
     if kept is not None:
-        values, first = values[kept], index[0][kept]
-        index = first, index[1][kept] if matrix._format == "coo" else kept_before(kept, index[1])
+        values, index = matrix._kept_arrays()
     if matrix._is_ordered is not True:
         values, *vectors = (
             checked(each, matrix._is_ordered, TraceError, _UNORDERED) for each in (values, *index)

@@ -169,13 +169,20 @@ class SparseMatrix(Opaque):
     def _expect_box(cls) -> None:
         expect_no_region("a sparse matrix")
 
+    def _kept_arrays(self) -> tuple[Any, tuple[Any, Any]]:
+        """The values and the index, real or traced, without the entries that are not kept."""
+        kept, (first, second) = self._is_kept, self._index
+        if self._format == "coo":
+            return self._values[kept], (first[kept], second[kept])
+        counts = np.concatenate([np.zeros(1, np.int64), np.cumsum(kept)])
+        return self._values[kept], (first[kept], counts[second].astype(second.dtype))
+
     def _box(self, given: Mapping[Any, Any]) -> Any:
         values, index, kept = self._values, self._index, self._is_kept
         if self._format == "dia":
             return self.__class__((values, index), shape=self._shape)
         if kept is not None and not kept.all():
-            values, first = values[kept], index[0][kept]
-            index = first, index[1][kept] if self._format == "coo" else kept_before(kept, index[1])
+            values, index = self._kept_arrays()
         # The constructor would go through the indices, and might change their dtype.
         real = self.__class__(self._shape)
         real.data = values
@@ -190,12 +197,6 @@ class SparseMatrix(Opaque):
 
     def _in_callback(self) -> Any:
         return self._box({})
-
-
-def kept_before(is_kept: Any, pointers: Any) -> Any:
-    """The pointers, real or traced, once the entries that are not kept are gone."""
-    counts = np.concatenate([np.zeros(1, np.int64), np.cumsum(is_kept)])
-    return counts[pointers].astype(pointers.dtype)
 
 
 class _Pattern:

@@ -23,6 +23,10 @@ class SparseType(NamedTuple):
     dtype: DType
     index_dtype: DType
 
+    @property
+    def format(self) -> str:
+        return self.name[:3]
+
     @classmethod
     def of(cls, real: Any) -> SparseType:
         if (name := type(real).__name__) not in CLASSES:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from traceonce._ir.ops.sparse.solves import (
 )
 from traceonce._numpy.composing import checked, conformed, decide_rare
 from traceonce._numpy.values import as_array, check_cast, new_array
+from traceonce._scipy.partial_values import warned
 from traceonce._scipy.sparse import formats
 from traceonce._scipy.sparse.matrix import Opaque, SparseMatrix, scipy_sparse, unsupported
 from traceonce._scipy.sparse.unboxing import rule
@@ -31,9 +31,8 @@ def _in_format(matrix: Any, allowed: tuple[str, ...], warning: str) -> SparseMat
         raise unsupported("a sparse solve with a dense matrix")
     if matrix._format in allowed:
         return matrix
-    keep_off_disk("SciPy warns about the format of a sparse matrix")
-    warnings.warn(warning, scipy_sparse().SparseEfficiencyWarning, stacklevel=1)
-    return formats.as_format(matrix, "csc")
+    matrix = formats.as_format(matrix, "csc")
+    return matrix._with(values=warned(matrix._values, True, "SparseEfficiencyWarning", warning))
 
 
 def _float_type(dtype: Any) -> Any:
@@ -59,22 +58,26 @@ def _solved(solve: Any, order: Any, dtype: Any, right: Any, trans: Any) -> Any:
     return solution[:, 0].copy() if np.ndim(right) == 1 else solution
 
 
-class Factorization(Opaque):
+class SuperLU(Opaque):
     """The proxy for a `SuperLU`: the arrays of a square matrix, and the handle of its factors."""
 
     def __init__(self, ordering: str, is_csr: bool, arrays: tuple[Any, ...]) -> None:
         self._ordering, self._is_csr, self._arrays = ordering, is_csr, arrays
 
     @classmethod
-    def _of(cls, matrix: SparseMatrix, dtype: Any, ordering: Any, *, warns: bool) -> Factorization:
+    def _of(cls, matrix: SparseMatrix, dtype: Any, ordering: Any, *, warns: bool) -> SuperLU:
         if (ordering := ordering or ORDERINGS[0]) not in ORDERINGS:
             raise unsupported(f"permc_spec={ordering!r}")
         values, *index = formats.compressed_arrays(matrix)
         rows, columns = matrix._shape
         values = checked(values.astype(dtype), rows == columns, ValueError, "matrix must be square")
         arrays = values, *(each.copy() for each in index)
-        handle = new_array(SparseFactor(ordering, warns)(*map(node_of, arrays)))
-        if not warns:
+        handle = new_array(SparseFactor(ordering)(*map(node_of, arrays)))
+        if warns:
+            handle = warned(
+                handle, handle == SINGULAR, "MatrixRankWarning", "Matrix is exactly singular"
+            )
+        else:
             handle = checked(handle, handle != SINGULAR, RuntimeError, "Factor is exactly singular")
         return cls(ordering, matrix._format == "csr", (*arrays, handle))
 
@@ -111,7 +114,7 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) ->
     matrix = _in_format(A, ("csc", "csr"), "spsolve requires A be CSC or CSR matrix format")
     columns = _right_side(b, matrix._shape[0])
     dtype = np.promote_types(_float_type(matrix._values.dtype), columns.dtype)
-    solution = Factorization._of(matrix, dtype, permc_spec, warns=True).solve(columns)
+    solution = SuperLU._of(matrix, dtype, permc_spec, warns=True).solve(columns)
     is_vector = np.ndim(b) == 1
     if not is_vector:
         is_vector, solution = decide_rare(columns.shape[1] == 1, solution, "spsolve of a column")
@@ -121,7 +124,7 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) ->
 @rule("linalg.splu")
 def _splu(A: Any, permc_spec: Any = None) -> Any:
     matrix = _in_format(A, ("csc",), "splu converted its input to CSC format")
-    return Factorization._of(matrix, _float_type(matrix._values.dtype), permc_spec, warns=False)
+    return SuperLU._of(matrix, _float_type(matrix._values.dtype), permc_spec, warns=False)
 
 
 @rule("linalg.factorized")

@@ -63,7 +63,10 @@ def conjugate_gradients(system: System, start: Any, residual: Any) -> tuple[Any,
 
 
 def gmres(system: System, restart: Any, start: Any, residual: Any) -> tuple[Any, Any]:
-    """The inner iterations see only the preconditioned residual, so their tolerance adapts."""
+    """The inner iterations see only the preconditioned residual, so their tolerance adapts.
+
+    It does so by SciPy's rule, so that both stop at the same iteration.
+    """
     tolerance, eps = system.tolerance, np.finfo(start.dtype).eps
 
     def goes_on(count: Any, x: Any, r: Any, is_done: Any, *_: Any) -> Any:

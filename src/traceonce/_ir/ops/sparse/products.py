@@ -48,7 +48,7 @@ class SparseOp(Op):
         return valid_shape((inputs[2].shape[0] - 1,))
 
 
-class SparseMap(SparseOp):
+class SparseLinear(SparseOp):
     """The base of those that map each column of their last input linearly, or else `transposed`."""
 
     transposed: bool
@@ -74,7 +74,7 @@ class SparseMap(SparseOp):
 
 
 @record
-class SparseProduct(SparseMap):
+class SparseProduct(SparseLinear):
     """`SparseProduct(columns, transposed)(values, indices, pointers, dense)` is `A @ dense`.
 
     If it `skips_zeros`, a stored zero counts as absent, even against an infinity or a NaN.

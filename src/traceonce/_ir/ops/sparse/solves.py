@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from traceonce._ir.graph.node import Node, NoRule, Tangent
 from traceonce._ir.graph.types import SIZE, ArrayType
 from traceonce._ir.ops.elementwise import add_tangents
 from traceonce._ir.ops.sparse.patterns import check_pattern
-from traceonce._ir.ops.sparse.products import SparseMap, SparseOp, SparseProduct
+from traceonce._ir.ops.sparse.products import SparseLinear, SparseOp, SparseProduct
 from traceonce._records import record
 
 ORDERINGS = ("COLAMD", "NATURAL", "MMD_ATA", "MMD_AT_PLUS_A")
@@ -31,11 +30,10 @@ def _expect_factorable(op: SparseOp, values: Node, ordering: str) -> None:
 
 @record
 class SparseFactor(SparseOp):
-    """Factors a square matrix, and gives a handle. If it `warns`, it does so as `spsolve` does."""
+    """Factors a square matrix, and gives a handle."""
 
     kind = "sparse_factor"
     ordering: str
-    warns: bool
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_matrix(inputs, 3)
@@ -44,14 +42,11 @@ class SparseFactor(SparseOp):
 
     def evaluate(self, *arrays: Any) -> Any:
         handle = _superlu().factor(arrays, self.ordering)
-        if handle is None and self.warns:
-            category = importlib.import_module("scipy.sparse.linalg").MatrixRankWarning
-            warnings.warn("Matrix is exactly singular", category, stacklevel=1)
         return np.int64(SINGULAR if handle is None else handle)
 
 
 @record
-class SparseSolve(SparseMap):
+class SparseSolve(SparseLinear):
     """`SparseSolve(ordering, transposed)(values, indices, pointers, handle, b)`. Singular is NaN.
 
     Tangent and adjoint solves have the same handle, and so share one factorisation.
@@ -85,7 +80,7 @@ class SparseSolve(SparseMap):
 
 
 @record
-class SparseSubstitute(SparseMap):
+class SparseSubstitute(SparseLinear):
     """Solves with one triangle of a square matrix. The other one's entries are ignored."""
 
     kind = "sparse_substitute"

@@ -11,8 +11,8 @@ import importlib
 import itertools
 import os
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ _MOST_BYTES = 256 << 20
 _OVERHEAD = 1 << 16
 
 
-class _Factorization(NamedTuple):
+class _Entry(NamedTuple):
     matrix: tuple[bytes, ...]
     factors: list[Any]
     """The only reference to SciPy's object, which is freed by clearing the list."""
@@ -44,9 +44,9 @@ class _Table:
 
     def __init__(self) -> None:
         self._lock, self._size = ForkSafeLock(), 0
-        self._entries = collections.OrderedDict[int, _Factorization]()
+        self._entries = collections.OrderedDict[int, _Entry]()
         self._idle: list[ThreadPoolExecutor] = []
-        self._for_main_to_free: list[_Factorization] = []
+        self._for_main_to_free: list[_Entry] = []
 
     def make(self, handle: int, matrix: Sequence[Array], ordering: str) -> Any:
         """Factor a matrix under a handle, and give SciPy's object, or None if it is singular."""
@@ -60,17 +60,17 @@ class _Table:
             with self._lock:
                 maker = self._idle.pop() if self._idle else ThreadPoolExecutor(1, "traceonce")
             try:
-                maker.submit(_factor_into, made, matrix, ordering).result()
+                _submit(maker, _factor_into, made, matrix, ordering).result()
             finally:
                 self._idle.append(maker)
         if not made:
             return None
         factors, contents = made[0], _contents(matrix)
         size = factors.nnz * (matrix[0].itemsize + 4) + sum(map(len, contents)) + _OVERHEAD
-        self._add(handle, _Factorization(contents, made, maker, size))
+        self._add(handle, _Entry(contents, made, maker, size))
         return factors
 
-    def _add(self, handle: int, entry: _Factorization) -> None:
+    def _add(self, handle: int, entry: _Entry) -> None:
         with self._lock:
             if handle in self._entries:
                 self._evict(handle)
@@ -83,7 +83,7 @@ class _Table:
         entry = self._entries.pop(handle)
         self._size -= entry.size
         if entry.maker:
-            entry.maker.submit(entry.factors.clear)
+            _submit(entry.maker, entry.factors.clear)
         elif threading.current_thread() is not threading.main_thread():
             self._for_main_to_free.append(entry)
 
@@ -94,6 +94,15 @@ class _Table:
                 return None
             self._entries.move_to_end(handle)
             return entry.factors[0]
+
+
+def _submit(thread: ThreadPoolExecutor, job: Callable[..., None], *args: Any) -> Future[None]:
+    try:
+        return thread.submit(job, *args)
+    except RuntimeError:  # Executors take no more jobs once the main thread has ended.
+        done = Future[None]()
+        done.set_result(job(*args))
+        return done
 
 
 def _contents(matrix: Sequence[Array]) -> tuple[bytes, ...]:
@@ -110,6 +119,7 @@ def _factor_into(made: list[Any], matrix: Sequence[Array], ordering: str) -> Non
     try:
         made.append(linalg.splu(own, permc_spec=ordering))
     except RuntimeError as error:
+        # SuperLU gives the second message for some matrices whose very pattern is singular.
         if "singular" not in str(error) and "failed to factorize" not in str(error):
             raise
 
