@@ -55,9 +55,14 @@ def _padded(image: Any, axis: int, width: Any, origin: Any, mode: Any, cval: Any
     )
 
 
+def _depends_on_order(weights: Any, dtype: Any) -> bool:
+    """Whether the order of a sum can decide an integer pixel."""
+    return dtype.kind in "iu" and weights.dtype.kind == "f"
+
+
 def _is_written_out(weights: Any, dtype: Any) -> bool:
     """Whether to sum tap by tap. Integers need that, unless their sums are exact in any order."""
-    is_delicate = dtype.kind in "iu" and weights.dtype.kind == "f"
+    is_delicate = _depends_on_order(weights, dtype)
     if is_delicate and tap_count(weights.shape) > _MOST_EXACT:
         raise unsupported("a filter of unknown or great size with an integer result")
     return is_delicate or tap_count(weights.shape) <= 2 * MOST_UNROLLED
@@ -82,8 +87,9 @@ def _along_axis(
         raise error(RuntimeError, "no filter weights given")
     weights = checked(weights, weights.size > 0, RuntimeError, "no filter weights given")
     padded = _padded(in_double(image), axis, weights.size, origin, mode, cval)
-    is_delicate = dtype.kind in "iu" and weights.dtype.kind == "f"
-    if _is_written_out(weights, dtype) and (is_delicate or is_constant(weights)):
+    if _is_written_out(weights, dtype) and (
+        _depends_on_order(weights, dtype) or is_constant(weights)
+    ):
         known = concrete(in_double(weights), "a filter with an integer result")
         total = _paired_sum(lambda tap: stretch(padded, axis, tap, image.shape[axis]), known)
     else:
@@ -238,13 +244,12 @@ def _gaussian_filter(
         width, reach, cut = (_settled(each, dtype) for each in (width, reach, truncate))
         is_wide = width > _LEAST_SIGMA
         if isinstance(is_wide, Tracer):
-            weights = _gaussian_weights(np.where(is_wide, width, _LEAST_SIGMA), degree, cut, reach)
-            weights = np.where(is_wide, weights, arange(weights.size) == weights.size // 2)
+            weights = _gaussian_weights(np.where(is_wide, width, 1), degree, cut, reach)
+            filtered = _along_axis(image, weights, axis, dtype, boundary, cval)
+            image = np.where(is_wide, filtered, stored(image, dtype))
         elif is_wide:
             weights = _gaussian_weights(width, degree, cut, reach)
-        else:
-            continue
-        image = _along_axis(image, weights, axis, dtype, boundary, cval)
+            image = _along_axis(image, weights, axis, dtype, boundary, cval)
     return delivered(stored(image, dtype), output)
 
 

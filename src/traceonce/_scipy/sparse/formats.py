@@ -22,7 +22,7 @@ from traceonce._ir.ops.sparse.patterns import (
 )
 from traceonce._numpy.composing import arange, checked, conformed, filled, max_size, min_size
 from traceonce._numpy.values import as_array, extent, new_array, python_int, size_of
-from traceonce._scipy.sparse.matrix import SparseMatrix, kept_before, unsupported
+from traceonce._scipy.sparse.matrix import SparseMatrix, unsupported
 from traceonce._scipy.sparse.specimens import SparseType, result_type
 
 _MOST_FOLDED = 1 << 18
@@ -71,6 +71,23 @@ def compressed_arrays(matrix: SparseMatrix) -> tuple[Any, Any, Any]:
 def expand(pointers: Any, count: Any) -> Any:
     """For each of `count` entries, the run of the pointers that it is in."""
     return new_array(rows_of_entries(node_of(pointers), size_of(count)))
+
+
+def running_counts(matrix: SparseMatrix, lines: Any) -> Any:
+    """The pointers of a matrix made of some rows of a CSR matrix, or columns of a CSC one."""
+    pointers = compressed_arrays(matrix)[2].astype(INT64)
+    starts, stops = pointers[lines], pointers[lines + 1]
+    is_valid = (starts >= 0) & (starts <= stops) & (stops <= matrix._values.shape[0])
+    counts = checked(stops - starts, is_valid, *DAMAGED)
+    return np.concatenate([filled(1, 0, INT64), np.cumsum(counts)])
+
+
+def entries_in(matrix: SparseMatrix, lines: Any, ends: Any) -> tuple[Any, Any]:
+    """For each entry of those lines, given their `running_counts`: its line, and its position."""
+    count = last_of(ends)
+    owner = known(node_of(expand(ends, count)))
+    shifts = compressed_arrays(matrix)[2][lines] - ends[:-1]
+    return owner, known(node_of(arange(count) + shifts[owner]))
 
 
 def _inside(indices: Any, limit: Any) -> Any:
@@ -131,7 +148,7 @@ def sorted_pattern(
     row: Any, column: Any, shape: tuple[Any, Any], type: SparseType, *, merges: bool
 ) -> tuple[tuple[Any, Any], Any]:
     """The indices and pointers for some coordinates, and the position of each one's entry."""
-    format = type.name[:3]
+    format = type.format
     op = SparsePattern(*by_major(format, *map(size_of, shape)), merges)
     made = results(op(*map(node_of, by_major(format, row, column))))
     pointers, indices, positions = map(known, made)
@@ -154,9 +171,17 @@ def compress(
     return SparseMatrix(type.name, values, index, shape, kept)
 
 
+def from_coordinates(
+    entries: Entries, shape: tuple[Any, Any], type: SparseType, is_ordered: Any
+) -> SparseMatrix:
+    """A COO matrix."""
+    index = tuple(as_indices(x, type.index_dtype, *shape) for x in (entries.row, entries.column))
+    return SparseMatrix(type.name, entries.values, index, shape, entries.is_kept, is_ordered)
+
+
 def as_type(matrix: SparseMatrix, type: SparseType) -> SparseMatrix:
     """The matrix in a type of SciPy's choice. It shares the arrays that need no change."""
-    source, target, shape = matrix._format, type.name[:3], matrix._shape
+    source, target, shape = matrix._format, type.format, matrix._shape
     values = matrix._values.astype(type.dtype, copy=False)
     if source == target:
         index = matrix._index
@@ -168,9 +193,7 @@ def as_type(matrix: SparseMatrix, type: SparseType) -> SparseMatrix:
     entries = entries_of(matrix._with(values=values))
     if target != "coo":
         return compress(entries, shape, type, merges=source == "coo")
-    index = tuple(as_indices(x, type.index_dtype, *shape) for x in (entries.row, entries.column))
-    is_ordered = source != "dia" and matrix._is_ordered
-    return SparseMatrix(type.name, entries.values, index, shape, entries.is_kept, is_ordered)
+    return from_coordinates(entries, shape, type, source != "dia" and matrix._is_ordered)
 
 
 def as_format(matrix: SparseMatrix, format: str | None) -> SparseMatrix:
@@ -222,8 +245,7 @@ def without_dropped(matrix: SparseMatrix) -> SparseMatrix:
     if matrix._is_ordered is False:
         raise unsupported("reading the arrays of this sparse matrix before its sort_indices()")
     if kept is not None:
-        values, first = values[kept], index[0][kept]
-        index = first, index[1][kept] if matrix._format == "coo" else kept_before(kept, index[1])
+        values, index = matrix._kept_arrays()
     if matrix._is_ordered is not True:
         values, *vectors = (
             checked(each, matrix._is_ordered, TraceError, _UNORDERED) for each in (values, *index)

@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer.protocols import Proxy
+from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph.node import current_trace
 from traceonce._numpy import registry
 from traceonce._numpy.composing import conformed, filled
 from traceonce._numpy.values import as_array, axis_of
-from traceonce._scipy.sparse import arithmetic, formats
+from traceonce._scipy.sparse import arithmetic, formats, indexing
 from traceonce._scipy.sparse.arithmetic import map_values
-from traceonce._scipy.sparse.dense import dense_like
+from traceonce._scipy.sparse.dense import dense_like, elements_of
 from traceonce._scipy.sparse.matrix import (
     CLASSES,
     INDEX_NAMES,
@@ -28,9 +30,13 @@ from traceonce._scipy.sparse.matrix import (
     unwritable,
 )
 from traceonce._scipy.sparse.specimens import result_type, specimen
-from traceonce._scipy.sparse.unboxing import as_proxy, as_result, rule
+from traceonce._scipy.sparse.unboxing import as_factor, as_proxy, as_result, is_constant, rule
 
 F = TypeVar("F", bound=Callable[..., Any])
+_REARRANGED = (
+    "this writes to the values of a sparse matrix after sort_indices, sum_duplicates or "
+    "eliminate_zeros. Make a new matrix, as in A = A * 2"
+)
 
 
 def _method(*names: str) -> Callable[[F], F]:
@@ -107,7 +113,7 @@ def _absolute(self: SparseMatrix) -> Any:
 @_method("multiply")
 @rule(*(f"{name}.multiply" for name in CLASSES))
 def _multiply(self: SparseMatrix, other: Any) -> Any:
-    if type(other := _operand(other)) is SparseMatrix:
+    if type(other := _operand(elements_of(other))) is SparseMatrix:
         return arithmetic.combine(operator.mul, self, other)
     if _is_dense(other):
         return arithmetic.scale_entries(self, other)
@@ -129,9 +135,26 @@ def _reflected_matmul(self: SparseMatrix, other: Any) -> Any:
 
 
 @_method("dot")
-@rule(*(f"{name}.dot" for name in CLASSES))
 def _dot(self: SparseMatrix, other: Any) -> Any:
     return (_multiply if np.isscalar(other) else matmul)(self, other)
+
+
+def _define_product(name: str, implementation: Callable[..., Any]) -> None:
+    """A method that all classes inherit. Any real matrix can multiply a dense one of floats."""
+
+    def product(self: Any, other: Any) -> Any:
+        if is_constant((self, other)):
+            raise refusal(f"{name} has nothing to trace")
+        is_factor = _is_dense(other := _operand(other)) and other.dtype.kind in "fc"
+        return as_result(implementation((as_factor if is_factor else as_proxy)(self), other))
+
+    registry.TAKE_PROXIES.add(product)
+    registry.implements(f"scipy.sparse.csr_array.{name}")(product)
+
+
+_define_product("__matmul__", matmul)
+_define_product("__rmatmul__", _reflected_matmul)
+_define_product("dot", _dot)
 
 
 @_method("__mul__")
@@ -150,7 +173,7 @@ def _reflected_times(self: SparseMatrix, other: Any) -> Any:
 
 @_method("__truediv__")
 def _divide(self: SparseMatrix, other: Any) -> Any:
-    if type(other := _operand(other)) is SparseMatrix:
+    if type(other := _operand(elements_of(other))) is SparseMatrix:
         raise unsupported("dividing by a sparse matrix")
     if _is_dense(other):
         return arithmetic.scale_entries(self, 1 / other)
@@ -188,6 +211,13 @@ def _power(self: SparseMatrix, n: Any) -> Any:
     return map_values(lambda values: values**n, formats.canonical(self))
 
 
+@_method("__pow__")
+def _elementwise_power(self: SparseMatrix, n: Any) -> Any:
+    if self._name.endswith("matrix"):
+        raise unsupported("a matrix power")
+    return _power(self, n)
+
+
 @_method("conj", "conjugate")
 def _conjugate(self: SparseMatrix, copy: Any = True) -> Any:
     return map_values(np.conjugate, self) if copy or self._values.dtype.kind == "c" else self
@@ -219,7 +249,20 @@ def _trace(self: SparseMatrix, offset: Any = 0) -> Any:
     return formats.diagonal(self, offset).sum()
 
 
+@rule("linalg.norm")
+def _norm(x: SparseMatrix, ord: Any = None, axis: Any = None) -> Any:
+    if (
+        type(x) is not SparseMatrix
+        or x._format == "dia"
+        or ord not in (None, "fro")
+        or axis is not None
+    ):
+        raise unsupported("this norm of a sparse matrix")
+    return np.linalg.norm(formats.canonical(formats.as_format(x, "csr"))._values)
+
+
 _method("diagonal")(formats.diagonal)
+_method("__getitem__")(indexing.get_item)
 
 
 # Conversions.
@@ -269,9 +312,16 @@ def _become(self: SparseMatrix, other: SparseMatrix) -> None:
     vars(self).update(vars(other), _owner=self._owner)
 
 
+def _rearrange(self: SparseMatrix, other: SparseMatrix) -> None:
+    """SciPy moves the values within their array, so a later write would reach all that share it."""
+    barrier = WriteBarrier(_REARRANGED)
+    barrier.protect(self._values)
+    _become(self, other._with(values=barrier.protect(other._values)))
+
+
 @_method("sum_duplicates")
 def _sum_duplicates(self: SparseMatrix) -> None:
-    _become(self, formats.canonical(self))
+    _rearrange(self, formats.canonical(self))
 
 
 @_method("sorted_indices")
@@ -282,12 +332,12 @@ def _sorted_indices(self: SparseMatrix) -> Any:
 
 @_method("sort_indices")
 def _sort_indices(self: SparseMatrix) -> None:
-    _become(self, _sorted_indices(self))
+    _rearrange(self, _sorted_indices(self))
 
 
 @_method("eliminate_zeros")
 def _eliminate_zeros(self: SparseMatrix) -> None:
-    _become(self, self._with(is_kept=self._values != 0))
+    _rearrange(self, self._with(is_kept=self._values != 0))
 
 
 def _set_data(self: SparseMatrix, values: Any) -> None:
