@@ -154,6 +154,7 @@ def _compiled(key: Hashable) -> Any:
 
 
 def _with_gradient(x: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    recording().is_objective = True
     value, gradient = value_and_grad(lambda x: call_user(function, x, *args))(x)
     return as_array(value).astype(FLOAT64)[()], gradient
 

@@ -10,7 +10,6 @@ Probability's namespaces.
 from traceonce.prob import bijectors, distributions, mcmc
 from traceonce.prob._approximations.fit import ApproximateFit
 from traceonce.prob._approximations.fitting import (
-    ConvergenceWarning,
     find_map,
     fit_laplace,
     fit_variational,
@@ -76,7 +75,7 @@ from traceonce.prob._distributions.multivariate import (
     MultivariateStudentT,
 )
 from traceonce.prob._distributions.supports import Integers, Interval
-from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
+from traceonce.prob._mcmc.fit import ConvergenceWarning, DivergenceWarning, Fit
 from traceonce.prob._mcmc.sampling import sample_chain, sample_posterior
 from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._models.structured import (

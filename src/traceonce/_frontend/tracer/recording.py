@@ -69,6 +69,8 @@ class Recording:
         """The bodies of the user's maps that are being traced."""
         self.is_stacking = False
         """Whether a map or `to.scan` is being traced, whose results need one shape in every row."""
+        self.is_objective = False
+        """Whether the trace is of an `extend.Objective`, which may reject a point."""
         self.has_pure_callbacks = False
         """Whether `numpy_function` is taken to have no effect, as in the solver of a root."""
         self.formatter: Callable[[Any, str], str] | None = None

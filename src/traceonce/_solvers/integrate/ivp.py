@@ -37,6 +37,8 @@ from traceonce._solvers.integrate.stepping import Problem
 from traceonce._solvers.integrate.systems import Call, check_hints, trace_system
 
 _ODEINT_TOLERANCE = 1.49012e-8
+_PATIENCE_IN_A_SEARCH = 100_000
+"""A sampler tries absurd parameters, for which a solve could take years."""
 _ODEINT_STEPS, _ATTEMPTS_FOR_A_STEP = 500, 200
 """LSODA's orders go up to 12, so a bound on its steps must allow for many more of ours."""
 
@@ -116,6 +118,7 @@ def _solve_ivp(
         events=options,
         is_dense=bool(dense_output),
         is_complex=is_complex,
+        patience=integer(_PATIENCE_IN_A_SEARCH) if recording().is_objective else None,
     )
     if times is None:
         times, states = solution.steps()

@@ -67,8 +67,10 @@ class Solution:
         self._last = last = march(
             self._method, self._problem, self._scale, self._observe, self._carries()
         )
-        self.stops = last["stops"] if patience is None else constant(False)
+        self.stops = last["stops"] if events else constant(False)
         """Whether a terminal event has ended the run."""
+        if patience is not None:
+            self.stops &= last["idle"] <= patience
         self.success = last["arrived"] | self.stops
         self.sampled, self.factorizations = last["sampled"], last["factorizations"]
         self._end = last["reached"]
@@ -134,7 +136,7 @@ class Solution:
                 kept[name] = with_row(state[name], state["steps"], value)
         if self._patience is not None:
             kept["idle"] = where(is_accepted & is_due, 0, state["idle"] + 1)
-            kept["stops"] = kept["idle"] > self._patience
+            kept["stops"] |= kept["idle"] > self._patience
         return kept | crossings.values
 
     def _sample(self, interpolant: Interpolant, end: Node, state: State) -> State:

@@ -17,6 +17,7 @@ from traceonce.prob._approximations.fit import ApproximateFit, Method
 from traceonce.prob._approximations.mode import Normal, Outcome, Search, search
 from traceonce.prob._approximations.variational import maximize_elbo
 from traceonce.prob._mcmc.chains import Samples
+from traceonce.prob._mcmc.fit import ConvergenceWarning
 from traceonce.prob._mcmc.sampling import expect_count
 from traceonce.prob._mcmc.starts import initial_values, random_position
 from traceonce.prob._mcmc.target import ModelTarget
@@ -49,10 +50,6 @@ _TROUBLES = {
         "mode at all. Try an initial_state, or use sample_posterior."
     ),
 }
-
-
-class ConvergenceWarning(UserWarning):
-    """An optimisation has not converged, or has ended on the edge of a support."""
 
 
 def find_map(

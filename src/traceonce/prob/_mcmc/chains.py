@@ -16,10 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce import TensorSpec, map_fn, scan
-from traceonce.extend import Objective, compiled, tree_flatten, tree_unflatten
+from traceonce.extend import Objective, compiled, tree_flatten, tree_map, tree_unflatten
 from traceonce.prob._mcmc import kernels
+from traceonce.prob._mcmc.climb import climbed
 from traceonce.prob._mcmc.kernels import Dynamics, Point
-from traceonce.prob._mcmc.metric import Metric, learned, unit_metric, windows
+from traceonce.prob._mcmc.metric import Metric, first_metric, learned, unit_metric, windows
+from traceonce.prob._mcmc.scouts import SCOUTING_WINDOWS, chosen
 
 METHODS = {"nuts": kernels.nuts, "hmc": kernels.hmc}
 
@@ -146,22 +148,24 @@ class Chains:
     density: Objective
     settings: Settings
     starts: np.ndarray
+    """Of shape (chains, scouts, size). A chain goes on from one of its scouts."""
     keys: np.ndarray
 
     def run_one(self, chain: int) -> Samples:
         return replace(self, starts=self.starts[[chain]], keys=self.keys[[chain]]).run()
 
     def are_finite_at_start(self) -> np.ndarray:
-        """For each chain, whether the density and its gradient are."""
-        return _Run(self, None).are_finite()
+        """For each scout, whether the density and its gradient are."""
+        return _Run(self, None).are_finite().reshape(self.starts.shape[:2])
 
     def run(self, progress: Callable[[int], object] | None = None) -> Samples:
         """`progress` is told, a few times a second, how many more transitions have been made."""
         run = _Run(self, progress)
         run.warm_up()
+        chunks = run.chunks(self.settings.draws, self.settings.limit, is_adapting=False)
         parts = [
             Samples(points.position, {"lp": points.log_density, **statistics})
-            for points, statistics in run.chunks(self.settings.draws, is_adapting=False)
+            for points, statistics in chunks
         ]
         samples: Samples = joined(parts, axis=1)
         return samples
@@ -172,56 +176,79 @@ class _Run:
         self._settings, self._progress = chains.settings, progress
         self._density = chains.density.handle
         self._chunk = _compiled(chains.settings.method, tree_flatten(self._density)[1])
-        count, size = chains.starts.shape
+        self._count, scouts, size = chains.starts.shape
+        rows = self._count * scouts
         self._state = _State(
-            chains.starts,
-            _Averaging.around(np.full(count, chains.settings.step_size)),
-            unit_metric(count, size),
+            chains.starts.reshape(rows, size),
+            _Averaging.around(np.full(rows, chains.settings.step_size)),
+            unit_metric(rows, size),
         )
-        self._sources = [np.random.PCG64(key) for key in chains.keys]
-        self._longest = max(_CHUNK_ELEMENTS // chains.starts.size, 1)
+        self._sources = [
+            np.random.PCG64([*key, 0, at]) for key in chains.keys for at in range(scouts)
+        ]
+        self._longest = max(_CHUNK_ELEMENTS // (self._count * size), 1)
         self._length = 1 if progress else self._longest
 
     def are_finite(self) -> np.ndarray:
-        end = self._advance(0, is_adapting=False)[0]
+        end = self._at(self._state.position)
         are_finite: np.ndarray = np.isfinite(end.log_density) & np.isfinite(end.force).all(1)
         return are_finite
 
+    def _at(self, positions: np.ndarray) -> Point:
+        self._state = self._state._replace(position=positions)
+        return self._advance(0, self._settings.limit, is_adapting=False)[0]
+
     def warm_up(self) -> None:
         settings = self._settings
-        lengths = windows(settings.warmup) if settings.adapt else []
-        for length in lengths:
-            window = joined([part for part, _ in self.chunks(length, is_adapting=True)], axis=1)
+        schedule = windows(settings.warmup) if settings.adapt else []
+        if schedule:
+            start = climbed(self._at, self._state.position)
+            self._state = _State(start.position, self._state.averaging, first_metric(start.force))
+        for at, (length, depth) in enumerate(schedule, 1):
+            limit = min(depth, settings.limit) if settings.method == "nuts" else settings.limit
+            parts = self.chunks(length, limit, is_adapting=True)
+            window = joined([points for points, _ in parts], axis=1)
             metric = learned(
                 settings.mass_matrix, self._state.metric, window.position, window.force
             )
             self._state = self._state._replace(metric=metric)
             self._settle_step()
-        for _ in self.chunks(settings.warmup - sum(lengths), is_adapting=settings.adapt):
+            if at == SCOUTING_WINDOWS:
+                self._keep(chosen(window.log_density, metric.scale, self._count))
+        left = settings.warmup - sum(length for length, _ in schedule)
+        for _ in self.chunks(left, settings.limit, is_adapting=settings.adapt):
             pass
         if settings.adapt and settings.warmup:
             self._settle_step()
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self._state = tree_map(lambda each: each[rows], self._state)
+        self._sources = [self._sources[row] for row in rows]
 
     def _settle_step(self) -> None:
         step = np.exp(self._state.averaging.log_average)
         self._state = self._state._replace(averaging=_Averaging.around(step))
 
-    def chunks(self, left: int, *, is_adapting: bool) -> Iterator[tuple[Point, dict[str, Any]]]:
+    def chunks(
+        self, left: int, limit: int, *, is_adapting: bool
+    ) -> Iterator[tuple[Point, dict[str, Any]]]:
         """Make some transitions, in parts that are short enough for memory and for `progress`."""
         while left:
             length, began = min(left, self._length), time.perf_counter()
-            yield self._advance(length, is_adapting=is_adapting)[1:]
+            yield self._advance(length, limit, is_adapting=is_adapting)[1:]
             left -= length
             if self._progress:
                 fitting = length * _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
                 self._length = min(math.ceil(fitting), 10 * self._length, self._longest)
-                self._progress(length * len(self._state.position))
+                self._progress(length * self._count)
 
-    def _advance(self, length: int, *, is_adapting: bool) -> tuple[Point, Point, dict[str, Any]]:
+    def _advance(
+        self, length: int, limit: int, *, is_adapting: bool
+    ) -> tuple[Point, Point, dict[str, Any]]:
         settings, state = self._settings, self._state
         plan = _ChunkInputs(
             self._density,
-            settings.limit,
+            limit,
             settings.target_accept,
             np.bool_(is_adapting),
             _JITTER * settings.adapt,

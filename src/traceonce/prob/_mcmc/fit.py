@@ -26,6 +26,10 @@ from traceonce.random import Generator
 _PRIOR_DRAWS = 1000
 
 
+class ConvergenceWarning(UserWarning):
+    """A chain is stuck, or an optimisation has not converged or has ended on a support's edge."""
+
+
 class DivergenceWarning(UserWarning):
     """Some trajectories diverged after the warm-up, so the draws may be biased."""
 

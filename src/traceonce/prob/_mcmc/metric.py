@@ -18,7 +18,10 @@ _MAX_AUTO_DENSE = 64
 _WORTH_MIXING = 10.0
 """The condition number, after scaling, from which a dense matrix repays its cost and its noise."""
 _RIDGE = 1e-6
-_FIRST_WINDOW, _LAST_STRETCH = 10, 50
+_FIRST_WINDOWS = ((10, 5), (10, 5), (10, 5), (10, 5), (20, 7), (40, 7))
+"""Lengths, and depths of trees. While the metric is poor, a long trajectory is wasted."""
+_ANY_DEPTH = 64
+_LAST_STRETCH = 50
 
 
 class Metric(NamedTuple):
@@ -36,17 +39,25 @@ def unit_metric(chains: int, size: int) -> Metric:
     return _diagonal(np.ones((chains, size)))
 
 
+def first_metric(gradients: np.ndarray) -> Metric:
+    """Under it, a first step is short however steep the density is."""
+    return _diagonal(1 / np.sqrt(1 + np.abs(gradients)))
+
+
 def _diagonal(scale: np.ndarray) -> Metric:
     return Metric(scale, np.empty((len(scale), 0)), np.zeros(len(scale), bool))
 
 
-def windows(warmup: int) -> list[int]:
-    """The length of each window. The rest of the warm-up is left to settle the step size."""
-    left, lengths, length = warmup - min(_LAST_STRETCH, warmup // 2), [], _FIRST_WINDOW
+def windows(warmup: int) -> list[tuple[int, int]]:
+    """The length and the greatest depth of each. The rest of the warm-up settles the step size."""
+    left, early = warmup - min(_LAST_STRETCH, warmup // 2), iter(_FIRST_WINDOWS)
+    found: list[tuple[int, int]] = []
+    length, depth = next(early)
     while left >= length:
-        lengths.append(left if left < 3 * length else length)
-        left, length = left - lengths[-1], 2 * length if len(lengths) > 1 else length
-    return lengths
+        following = next(early, (2 * length, _ANY_DEPTH))
+        found.append((left, _ANY_DEPTH) if left < length + following[0] else (length, depth))
+        left, (length, depth) = left - found[-1][0], following
+    return found
 
 
 def learned(kind: str, old: Metric, positions: np.ndarray, forces: np.ndarray) -> Metric:

@@ -7,6 +7,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,11 @@ import numpy as np
 from traceonce import TensorSpec, extend, numpy_function, vectorized_map
 from traceonce.extend import Objective, executor_map, is_tracing
 from traceonce.prob._mcmc.chains import METHODS, Chains, Samples, Settings, joined
-from traceonce.prob._mcmc.fit import DivergenceWarning, Fit
+from traceonce.prob._mcmc.fit import ConvergenceWarning, DivergenceWarning, Fit
 from traceonce.prob._mcmc.metric import KINDS
+from traceonce.prob._mcmc.scouts import scout_count
 from traceonce.prob._mcmc.starts import random_position, values_for_each
-from traceonce.prob._mcmc.summary import divergence_note
+from traceonce.prob._mcmc.summary import divergence_note, stuck_note
 from traceonce.prob._mcmc.target import FunctionTarget, ModelTarget, SamplingTarget, no_density
 from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._models.unconstrained import describe
@@ -235,17 +237,20 @@ class _Job(NamedTuple):
     def _started(
         self, density: Objective, key: Any, start: Callable[[int, int], Any], attempts: int
     ) -> Chains:
-        """Chains, each at the first of its starts that has a finite density and gradient."""
-        starts = np.stack([start(chain, 0) for chain in range(self.chains)])
+        """Chains whose scouts all start at a finite density and gradient."""
+        scouts = min(scout_count(self.settings.warmup) if self.settings.adapt else 1, attempts)
+        starts = np.array([[start(at, n) for n in range(scouts)] for at in range(self.chains)])
         work = Chains(density, self.settings, starts, self._keys(key))
-        for attempt in range(1, attempts + 1):
-            stuck = np.flatnonzero(~work.are_finite_at_start())
+        for attempt in range(scouts, attempts + 1):
+            are_finite = work.are_finite_at_start()
+            stuck = np.flatnonzero(~are_finite.any(1))
             if not len(stuck):
-                return work
+                best = starts[np.arange(self.chains), are_finite.argmax(1), None]
+                return replace(work, starts=np.where(are_finite[..., None], starts, best))
             if attempt < attempts:
-                starts[stuck] = [start(chain, attempt) for chain in stuck.tolist()]
+                starts[stuck, 0] = [start(chain, attempt) for chain in stuck.tolist()]
         failure = _NoStart(no_density(attempts))
-        failure.position = starts[stuck[0]]
+        failure.position = starts[stuck[0], 0]
         raise failure
 
     def _run(
@@ -261,6 +266,8 @@ class _Job(NamedTuple):
                     self.executor, work.run_one, range(count), lambda _: advance and advance(length)
                 )
                 samples = joined(parts, axis=0)
+        if note := stuck_note(samples.statistics, self.settings):
+            warnings.warn(note, ConvergenceWarning, 4)
         if (diverging := samples.statistics["diverging"]).any():
             warnings.warn(divergence_note(diverging, self.settings), DivergenceWarning, 4)
         return samples
