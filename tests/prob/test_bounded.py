@@ -48,7 +48,7 @@ ROWS = {
     "poisson": (prob.Poisson, (900.0,), stats.poisson(900), [(880, 910), (2500, INF), (-INF, 4)]),
     "t": (prob.StudentT, (900.0, 0.0, 1.0), stats.t(900), [(0, INF), (80, INF), (-91, -90)]),
     "beta": (prob.Beta, (200.0, 300.0), stats.beta(200, 300), [(0.3, 0.4), (0.99, 2), (0, 1e-3)]),
-    "laplace": (prob.Laplace, (0.0, 1.0), stats.laplace(), [(0, 3), (900, INF), (-INF, -900)]),
+    "laplace": (prob.Laplace, (0.0, 1.0), stats.laplace_asymmetric(1), [(0, 3), (900, INF), (-INF, -900)]),
     "logistic": (prob.Logistic, (0.0, 1.0), stats.logistic(), [(-1, 3), (900, INF)]),
     "half normal": (prob.HalfNormal, (1.0,), stats.halfnorm(), [(-1, 3), (50, INF)]),
     "log-normal": (prob.LogNormal, (0.0, 0.02), stats.lognorm(0.02), [(1, 1.1), (3, 4)]),

@@ -113,9 +113,9 @@ class Truncated(_Bounded):
             return full((), 0, self._float_dtype()) if end is None else below(end)
         if end is None:
             return above(start)
-        from_below = log_sub_exp(below(end), below(start))
-        from_above = log_sub_exp(above(start), above(end))
-        return np.where(below(end) < above(start), from_below, from_above)
+        is_low = below(end) < above(start)
+        larger = np.where(is_low, below(end), above(start))
+        return log_sub_exp(larger, np.where(is_low, below(start), above(end)))
 
     def _log_mass(self) -> Any:
         return self._log_between(self._start, self.high)

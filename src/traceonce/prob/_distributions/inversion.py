@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce import stop_gradient, while_loop
+from traceonce import custom_jvp, stop_gradient, while_loop
 from traceonce.prob._maths import broadcast_shapes, full
 
 _LEAST_LOG = -600.0
@@ -26,8 +26,19 @@ def inverse_of_tails(distribution: Any, log_lower: Any, log_upper: Any) -> Any:
     for _ in range(2):
         log_mass, excess = _excess(wide, x, lower, upper)
         step = excess * np.exp(log_mass - wide._masked(x))
-        x = x - np.where(np.isfinite(step), step - stop_gradient(step), 0)
+        x = _with_slope_of(x, x - np.where(np.isfinite(step), step, 0))
     return x
+
+
+@custom_jvp
+def _with_slope_of(value: Any, other: Any) -> Any:
+    """Where no derivative is taken, `other` is never computed."""
+    return value
+
+
+@_with_slope_of.defjvp
+def _slope_of_other(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    return _with_slope_of(*primals), tangents[1]
 
 
 def _excess(distribution: Any, x: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
