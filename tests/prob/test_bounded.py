@@ -48,7 +48,12 @@ ROWS = {
     "poisson": (prob.Poisson, (900.0,), stats.poisson(900), [(880, 910), (2500, INF), (-INF, 4)]),
     "t": (prob.StudentT, (900.0, 0.0, 1.0), stats.t(900), [(0, INF), (80, INF), (-91, -90)]),
     "beta": (prob.Beta, (200.0, 300.0), stats.beta(200, 300), [(0.3, 0.4), (0.99, 2), (0, 1e-3)]),
-    "laplace": (prob.Laplace, (0.0, 1.0), stats.laplace_asymmetric(1), [(0, 3), (900, INF), (-INF, -900)]),
+    "laplace": (
+        prob.Laplace,
+        (0.0, 1.0),
+        stats.laplace_asymmetric(1),
+        [(0, 3), (900, INF), (-INF, -900)],
+    ),
     "logistic": (prob.Logistic, (0.0, 1.0), stats.logistic(), [(-1, 3), (900, INF)]),
     "half normal": (prob.HalfNormal, (1.0,), stats.halfnorm(), [(-1, 3), (50, INF)]),
     "log-normal": (prob.LogNormal, (0.0, 0.02), stats.lognorm(0.02), [(1, 1.1), (3, 4)]),
@@ -181,6 +186,27 @@ def test_the_tails_of_compounds_serve_too(ours, cdf):
     found, quantiles = on_numpy(measure, ours)
     assert_allclose(found, cdf(x), atol=1e-15)
     assert_allclose((cdf(quantiles) - cdf(-3)) / (cdf(2) - cdf(-3)), p)
+
+
+def test_counts_at_long_odds():
+    d = prob.Truncated(prob.NegativeBinomial(2.0, logits=-45.0), low=1)
+    found = on_numpy(lambda: [*d.log_prob([1, 2]), prob.Binomial(5, 45.0).log_cdf(2)])
+    assert_allclose(found, [0, np.log(1.5) - 45, np.log(10) - 135], atol=1e-12)
+
+
+def test_a_t_cut_at_its_centre_has_the_slope_of_a_half_t():
+    def difference(df):
+        cut = prob.Truncated(prob.StudentT(df, 0.0, 1.0), low=0.0)
+        return cut.log_prob(1.0) - prob.HalfStudentT(df, 0.0, 1.0).log_prob(1.0)
+
+    assert_allclose(on_numpy(to.value_and_grad(difference), 3.0), 0, atol=1e-14)
+
+
+def test_a_sampler_refuses_point_masses_that_it_would_miss():
+    parts = prob.Censored(prob.Normal([0.0, 1.0], 1.0), low=0.0)
+    model = prob.JointDistribution({"x": prob.MixtureSameFamily(prob.Categorical([0, 0]), parts)})
+    with pytest.raises(ValueError, match="'x' has point masses"):
+        prob.sample_posterior(model, seed=0)
 
 
 def test_quantiles_of_counts():

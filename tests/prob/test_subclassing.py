@@ -107,6 +107,17 @@ def test_draws_in_a_compound():
     assert stats.kstest(draws / SCALES[:, None], "rayleigh", axis=0).pvalue.min() > 1e-3
 
 
+def test_draws_from_numpys_generator():
+    class Plain(Rayleigh):
+        def sample(self, sample_shape=(), seed=None):
+            return self.scale * np.sqrt(
+                2 * np.random.default_rng(seed).exponential(size=sample_shape)
+            )
+
+    draws = on_numpy(lambda: prob.JointDistribution({"x": Plain(2.0)}).sample(200, seed=0))
+    assert stats.kstest(draws["x"], stats.rayleigh(0, 2).cdf).pvalue > 1e-3
+
+
 def test_in_a_model():
     @prob.JointDistribution
     def model():

@@ -397,8 +397,6 @@ DISCRETE = {
         is_valid=lambda n, p: _is_count(n) & _is_probability(p),
         in_powers=lambda k, n, p: _trials(_log_choose(n, k), p, k, n - k),
         log_coefficient=lambda k, n: _log_choose(n, k),
-        far_logcdf=lambda k, n, p: log_betainc(n - k, k + 1, 1 - p, p),
-        far_logsf=lambda k, n, p: log_betainc(k + 1, n - k, p, 1 - p),
     ),
     "nbinom": StandardForm(
         "n p",
@@ -409,8 +407,6 @@ DISCRETE = {
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
         in_powers=lambda k, n, p: _trials(_log_multichoose(k, n), p, n, k),
         log_coefficient=_log_multichoose,
-        far_logcdf=lambda k, n, p: log_betainc(n, k + 1, p, 1 - p),
-        far_logsf=lambda k, n, p: log_betainc(k + 1, n, 1 - p, p),
     ),
     "geom": StandardForm(
         "p",

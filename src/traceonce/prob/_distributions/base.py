@@ -53,6 +53,7 @@ class Distribution(Parameterized):
 
     validate_args = False
     allow_nan_stats = True
+    _dtype: np.dtype[Any] | None = None
 
     _DOMAINS: ClassVar[Mapping[str, Support]] = {}
     """The set that each parameter comes from."""
@@ -64,6 +65,8 @@ class Distribution(Parameterized):
     def __init__(self, options: Options | None = None, /, **parameters: Any) -> None:
         """Keep the parameters as attributes. A subclass passes `name` and the like among them."""
         if options is None:
+            if (dtype := parameters.pop("dtype", None)) is not None:
+                self._dtype = np.dtype(dtype)
             keys = Options.__optional_keys__ & parameters.keys()
             options = cast("Options", {key: parameters.pop(key) for key in keys})
         if unknown := options.keys() - Options.__optional_keys__:
@@ -88,6 +91,8 @@ class Distribution(Parameterized):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The dtype of draws."""
+        if self._dtype is not None:
+            return self._dtype
         return np.dtype(np.int64) if self.support.is_discrete else self._float_dtype()
 
     @property
@@ -225,6 +230,9 @@ class Distribution(Parameterized):
 
     def _free_terms(self, free: Any) -> tuple[Any, Terms]:
         """The value that unconstrained numbers stand for, and the log density of those numbers."""
+        if self.support._has_atoms:
+            message = "has point masses at its bounds, which a gradient cannot find. Make the value"
+            raise error(ValueError, f"{self._label} {message} before censoring a variable instead")
         bijector = self.support.bijector()
         x = bijector._forward(free)
         rank = free.ndim - (x.ndim - len(self.event_shape))
@@ -333,6 +341,8 @@ def _tail(distribution: Distribution, value: Any, method: str) -> Any:
 
 def _quantile(distribution: Distribution, value: Any) -> Any:
     traced, p = distribution._at(value)
+    if traced.event_shape:
+        raise traced._lacks("quantile")
     x = traced._closed_quantile(p, upper=False)
     return _like_events(traced, p, traced._inverse(np.log(p), np.log1p(-p)) if x is None else x)
 

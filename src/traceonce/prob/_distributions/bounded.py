@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from traceonce.prob._distributions.supports import (
     Support,
     Violation,
 )
+from traceonce.prob._distributions.tabulated import Tabulated
 from traceonce.prob._maths import Shape, added, full, log_add_exp, log_softmax, log_sub_exp
 from traceonce.prob._parameterized import bound, given
 from traceonce.random import Generator
@@ -49,7 +50,7 @@ class _Bounded(Distribution):
         if distribution.event_shape:
             message = f"{distribution._label} has the event shape {distribution.event_shape}"
             raise error(ValueError, f"{family} takes a distribution of numbers, and {message}")
-        if isinstance(support, Clipped) or support.is_discrete != isinstance(support, Integers):
+        if support._has_atoms or support.is_discrete != isinstance(support, Integers):
             message = f"takes a continuous distribution or one of counts, not {distribution._label}"
             raise error(ValueError, f"{family} {message}")
         bounds = given(low=bound(low, -np.inf), high=bound(high, np.inf))
@@ -131,11 +132,8 @@ class Truncated(_Bounded):
         return [*terms, -self._log_mass()]
 
     def _log_tail(self, x: Any, *, upper: bool) -> Any:
-        low, high = self.support._ends()
         part = self._log_between(x, self.high) if upper else self._log_between(self._start, x)
-        at_low, at_high = (0, -np.inf) if upper else (-np.inf, 0)
-        inside = np.where(x <= self._short_of(low), at_low, part - self._log_mass())
-        return np.where(x >= high, at_high, inside)
+        return self.support._with_ends(part - self._log_mass(), x, upper=upper)
 
     def _inverse(self, log_lower: Any, log_upper: Any) -> Any:
         inner, mass = self.distribution, self._log_mass()
@@ -182,6 +180,8 @@ class Truncated(_Bounded):
         return -(np.exp(shares) * added(self._expanded(1)._terms(points))).sum(axis=-1)
 
     def _mode(self) -> Any:
+        if not isinstance(self.distribution, Tabulated):  # Others may have several peaks.
+            raise self._lacks("mode")
         return np.clip(as_array(self.distribution._mode()), *self.support._ends())
 
 
@@ -193,22 +193,36 @@ def _tighter(own: Any, inherited: Any, is_tighter: Any) -> Any:
     return np.where(is_tighter(own, inherited), own, inherited)
 
 
-class TruncatedNormal(Truncated):
+class _TruncatedLocationScale(Truncated):
+    distribution: Normal | Cauchy
+    _WHOLE: ClassVar[type[Normal | Cauchy]]
+
+    def __init__(
+        self, loc: Any, scale: Any, low: Any = None, high: Any = None, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(self._WHOLE(loc, scale), low, high, **options)
+
+    @property
+    def loc(self) -> Any:
+        """The centre before truncation."""
+        return self.distribution.loc
+
+    @property
+    def scale(self) -> Any:
+        """The scale before truncation."""
+        return self.distribution.scale
+
+
+class TruncatedNormal(_TruncatedLocationScale):
     """`Truncated(Normal(loc, scale), low, high)`."""
 
-    def __init__(
-        self, loc: Any, scale: Any, low: Any = None, high: Any = None, **options: Unpack[Options]
-    ) -> None:
-        super().__init__(Normal(loc, scale), low, high, **options)
+    _WHOLE = Normal
 
 
-class TruncatedCauchy(Truncated):
+class TruncatedCauchy(_TruncatedLocationScale):
     """`Truncated(Cauchy(loc, scale), low, high)`."""
 
-    def __init__(
-        self, loc: Any, scale: Any, low: Any = None, high: Any = None, **options: Unpack[Options]
-    ) -> None:
-        super().__init__(Cauchy(loc, scale), low, high, **options)
+    _WHOLE = Cauchy
 
 
 class Censored(_Bounded):
@@ -249,10 +263,7 @@ class Censored(_Bounded):
         return self._clipped(self.distribution._draw(rng, shape))
 
     def _log_tail(self, x: Any, *, upper: bool) -> Any:
-        low, high = self.support._ends()
-        at_low, at_high = (0, -np.inf) if upper else (-np.inf, 0)
-        inside = np.where(x < low, at_low, self.distribution._log_tail(x, upper=upper))
-        return np.where(x >= high, at_high, inside)
+        return self.support._with_ends(self.distribution._log_tail(x, upper=upper), x, upper=upper)
 
     def _inverse(self, log_lower: Any, log_upper: Any) -> Any:
         return self._clipped(self.distribution._inverse(log_lower, log_upper))

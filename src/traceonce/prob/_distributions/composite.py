@@ -215,16 +215,14 @@ class TransformedDistribution(Distribution):
         return self.distribution._entropy() + volume
 
     def _log_tail(self, x: Any, *, upper: bool) -> Any:
-        if self.event_shape or self.support.is_discrete:
+        if self.event_shape or self.support.is_discrete or self.support._has_atoms:
             raise self._lacks("cdf")
-        (first, last), (low, high) = self.support._images_of_ends(), self.support._ends()
+        first, last = self.support._images_of_ends()
         same, opposite = (
             self.distribution._log_tail(self.bijector._inverse(x), upper=side)
             for side in (upper, not upper)
         )
-        at_low, at_high = (0, -np.inf) if upper else (-np.inf, 0)
-        inside = np.where(first < last, same, opposite)
-        return np.where(x >= high, at_high, np.where(x <= low, at_low, inside))
+        return self.support._with_ends(np.where(first < last, same, opposite), x, upper=upper)
 
     def _in_full(self, moment: Any) -> Any:
         return full((*self.batch_shape, *self.distribution.event_shape), moment, self.dtype)

@@ -157,9 +157,7 @@ class HalfStudentT(_Student):
         ratio = z * z / self.df
         sides = (0.5, 1 / (1 + 1 / ratio)), (self.df / 2, 1 / (1 + ratio))
         (a, share), (b, rest) = sides[::-1] if upper else sides
-        at_start, at_end = (0, -np.inf) if upper else (-np.inf, 0)
-        inside = log_betainc(a, b, share, rest)
-        return np.where(z <= 0, at_start, np.where(z == np.inf, at_end, inside))
+        return self.support._with_ends(log_betainc(a, b, share, rest), x, upper=upper)
 
     _tail = Distribution._tail
 

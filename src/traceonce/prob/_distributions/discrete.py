@@ -26,6 +26,7 @@ from traceonce.prob._maths import (
     expit,
     gammaln,
     log1m_exp,
+    log_betainc,
     log_expit,
     log_softmax,
     log_sum_exp,
@@ -43,11 +44,7 @@ _FEW = 8
 
 class _Counts(Distribution):
     support: Support = COUNTS
-    _dtype: np.dtype[Any] = np.dtype(np.int64)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+    _dtype = np.dtype(np.int64)
 
 
 class _Finite(_Counts):
@@ -102,6 +99,15 @@ class _Trials(Tabulated, _Counts):
     @property
     def _failure(self) -> Any:
         return expit(-self.logits) if self.probs is None else 1 - self.probs
+
+    def _log_race(self, successes: Any, failures: Any, x: Any, *, upper: bool) -> Any:
+        """The tail at `x`, where to exceed it takes so many successes before so many failures.
+
+        SciPy's form has one chance, which at long odds has lost the digits of the other.
+        """
+        sides = (successes, self._success), (failures, self._failure)
+        (a, own), (b, other) = sides if upper else sides[::-1]
+        return self.support._with_ends(log_betainc(a, b, own, other), x, upper=upper)
 
     def _log_chance(self, successes: Any, failures: Any) -> Any:
         """Of one sequence of outcomes."""
@@ -184,6 +190,9 @@ class Binomial(_Trials, _Finite):
     def _shapes(self) -> tuple[Any, ...]:
         return self.total_count, self._success
 
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        return self._log_race(np.floor(x) + 1, self.total_count - np.floor(x), x, upper=upper)
+
     def _mode(self) -> Any:
         return np.minimum(np.floor((self.total_count + 1) * self._success), self.total_count)
 
@@ -225,6 +234,9 @@ class NegativeBinomial(_Trials):
     @property
     def _shapes(self) -> tuple[Any, ...]:
         return self.total_count, self._failure
+
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        return self._log_race(np.floor(x) + 1, self.total_count, x, upper=upper)
 
     def _mode(self) -> Any:
         return np.floor(np.maximum(self.total_count - 1, 0) * self._success / self._failure)

@@ -32,7 +32,10 @@ def _draw(self: Any, rng: Generator, shape: Shape) -> Any:
     padded = (*[1] * (rank - len(batch)), *batch)
     repeats = [size // (own + (own == 0)) for size, own in zip(shape, padded, strict=True)]
     count = math.prod(repeats)
-    draws = as_array(call(self.sample, (count,), seed=rng))
+    try:
+        draws = as_array(call(self.sample, (count,), seed=rng))
+    except TypeError:  # `np.random.default_rng` takes a traced integer, but no generator of ours.
+        draws = as_array(call(self.sample, (count,), seed=rng.integers(2**63)))
     what = f"what sample of {self._label} gave for one axis of draws"
     if draws.ndim != 1 + len(batch) + len(event):
         message = f"has shape {draws.shape}, and not sample_shape + {batch} + {event}"
@@ -52,10 +55,7 @@ def _log_tail(self: Any, x: Any, *, upper: bool) -> Any:
         value = value if method.startswith("log") else np.log(value)
     else:
         value = np.log(-np.expm1(value)) if method.startswith("log") else np.log1p(-value)
-    low, high = self.support._ends()
-    at_low, at_high = (0, -np.inf) if upper else (-np.inf, 0)
-    is_below = x < low if self.support.is_discrete else x <= low
-    return np.where(x >= high, at_high, np.where(is_below, at_low, value))
+    return self.support._with_ends(value, x, upper=upper)
 
 
 def _statistic(method: str) -> Formulas:

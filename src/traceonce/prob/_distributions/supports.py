@@ -66,6 +66,18 @@ class Support(Parameterized):
         """The bounds of a set of numbers. One that it lacks is infinite."""
         raise NotImplementedError
 
+    def _with_ends(self, log_tail: Any, x: Any, *, upper: bool) -> Any:
+        """The log of a tail at any `x`, from one that holds inside the set."""
+        low, high = self._ends()
+        is_before = x < low if self.is_discrete or self._has_atoms else x <= low
+        before, after = (0, -np.inf) if upper else (-np.inf, 0)
+        return np.where(x >= high, after, np.where(is_before, before, log_tail))
+
+    @property
+    def _has_atoms(self) -> bool:
+        """Whether some points have masses of their own, beside the density."""
+        return False
+
     def _closure(self) -> Support:
         return self
 
@@ -156,6 +168,10 @@ class Clipped(Interval):
     @property
     def is_discrete(self) -> bool:
         return self.base.is_discrete
+
+    @property
+    def _has_atoms(self) -> bool:
+        return not self.is_discrete
 
     def bijector(self) -> Bijector:
         return self.base.bijector()
@@ -277,6 +293,10 @@ class Arrays(Support):
     def _ends(self) -> tuple[Any, Any]:
         return self.base._ends()
 
+    @property
+    def _has_atoms(self) -> bool:
+        return self.base._has_atoms
+
     def _closure(self) -> Support:
         return Arrays(self.base._closure(), self.ndims)
 
@@ -300,6 +320,10 @@ class Image(Support):
 
     def bijector(self) -> Bijector:
         return Chain([self.through, self.base.bijector()])
+
+    @property
+    def _has_atoms(self) -> bool:
+        return self.base._has_atoms
 
     def _images_of_ends(self) -> list[Any]:
         return [self.through.forward(end) for end in self.base._ends()]

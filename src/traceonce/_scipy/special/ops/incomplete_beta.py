@@ -153,4 +153,5 @@ def stdtrit(df: Node, p: Node) -> Node:
 def log_stdtr(df: Node, t: Node) -> Node:
     ratio = t * t / df
     tail = log_betainc(0.5 * df, 0.5, 1 / (1 + ratio), ratio / (1 + ratio)) - math.log(2)
+    tail = where(equal(ratio, 0), -math.log(2), where(equal(ratio, math.inf), -math.inf, tail))
     return where(df > _NORMAL, log_ndtr(t), where(t < 0, tail, log1p(-exp(tail))))
