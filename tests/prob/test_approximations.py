@@ -121,6 +121,13 @@ def test_an_improper_posterior(column):
 
 
 @slow
+@pytest.mark.parametrize("spike", [prob.Gamma(0.95, 1.0), prob.Beta(0.5, 0.5)], ids=repr)
+def test_a_density_without_a_bound(spike):
+    with pytest.raises(ValueError, match=r"grows without bound.*'x'"):
+        prob.find_map(prob.JointDistribution({"x": spike}))
+
+
+@slow
 def test_a_mode_at_a_kink():
     model = prob.JointDistribution(
         {"w": prob.Laplace(np.zeros(3), 1.0), "y": lambda w: prob.Normal(w, 1.0)}

@@ -362,6 +362,13 @@ def test_a_sampler_in_a_compiled_function(fit):
 
 
 @pytest.mark.slow
+def test_a_compiled_function_returns_a_fit(fit):
+    found = to.function(lambda x, y: prob.sample_posterior(line(x).pin(y=y), seed=0))(X, Y)
+    assert found.summary() == fit.summary()
+    np.testing.assert_allclose(found.log_likelihood()["y"], fit.log_likelihood()["y"])
+
+
+@pytest.mark.slow
 def test_samplers_in_a_map():
     def mean(y):
         return prob.sample_chain(lambda x: -((x - y) ** 2) / 2, y * 0, seed=0).draws.mean()

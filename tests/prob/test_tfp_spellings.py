@@ -113,7 +113,7 @@ def test_a_pinned_regression_with_a_batch_of_chains(wrapped, step_size):
         kernel = tfp.mcmc.DualAveragingStepSizeAdaptation(
             tfp.mcmc.TransformedTransitionKernel(
                 tfp.mcmc.NoUTurnSampler(target.unnormalized_log_prob, step_size=step_size),
-                bijector=[tfb.Identity(), tfb.Exp()],
+                bijector=target.experimental_default_event_space_bijector(),
             ),
             num_adaptation_steps=400,
             target_accept_prob=0.9,
@@ -142,6 +142,21 @@ def test_windowed_adaptive_nuts():
     draws, trace = tfp.mcmc.windowed_adaptive_nuts(500, regression, n_chains=4, seed=0, y=Y)
     assert draws.slope.shape == trace["diverging"].shape == (500, 4)
     np.testing.assert_allclose([x.mean() for x in draws], regression_means(), atol=0.02)
+
+
+def test_the_state_of_a_sampler_has_latent_variables_alone():
+    @tfd.JointDistributionCoroutineAutoBatched
+    def model():
+        top = yield tfd.HalfNormal(1.0, name="top")
+        yield tfd.Deterministic(2 * top, name="twice")
+        yield tfd.Uniform(np.zeros(2), top, name="below")
+
+    assert model.sample_unpinned(3)._fields == ("top", "below")
+    assert model.event_shape == ((), (2,))
+    with pytest.raises(ValueError, match="bounds of 'below' depend on other variables"):
+        model.experimental_default_event_space_bijector()
+    (bijector,) = model.pin(below=[1.0, 2.0]).experimental_default_event_space_bijector()
+    assert isinstance(bijector, tfb.Exp)
 
 
 def test_a_density_that_is_not_summed():

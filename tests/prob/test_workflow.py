@@ -178,6 +178,8 @@ def test_pinned_draws_are_not_paired_with_rows():
     slopes = np.arange(12.0)
     with pytest.raises(ValueError, match=r"If they count draws.*If they count observations"):
         line(X).pin(slope=slopes).sample()
+    with pytest.raises(ValueError, match="If they are meant as draws"):
+        line(X).pin(slope=slopes[:5])
     found = line(X).sample(value={"slope": slopes}, seed=0)
     np.testing.assert_allclose(found["fitted"], np.outer(slopes, X))
     chain = prob.JointDistribution({"x": prob.Normal(0, 1), "y": lambda x: prob.Normal(x, 1e-9)})
@@ -189,6 +191,8 @@ def test_one_seed_for_all_elements_of_a_map():
     for draw in (lambda m: prob.Normal(m, 1.0).sample(seed=0), lambda m: line(m).sample(seed=0)):
         with pytest.raises(ValueError, match=r"For independent draws.*For the same noise"):
             to.vectorized_map(draw, zeros)
+    with pytest.raises(ValueError, match="For independent draws"):
+        to.scan(lambda total, _: (total + normal.sample(seed=0), total), 0.0, zeros)
     rng = to.random.Generator(0)
     assert len(set(to.vectorized_map(lambda m: normal.sample(seed=rng), zeros))) == 4
     assert len(set(to.vectorized_map(lambda at: normal.sample(seed=(0, at)), np.arange(4)))) == 4

@@ -120,7 +120,7 @@ def placeholder(shape: Any, dtype: DTypeLike) -> Any:
 
 
 def is_repeated(value: Any) -> bool:
-    """Whether one of the user's maps is being traced, whose elements all have this same value."""
+    """Whether a map or a scan of the user's is being traced, whose rows all have this value."""
     if not is_tracing() or not recording().maps:
         return False
     varying = {node.scope for node in ancestors([node_of(value)]) if isinstance(node.op, Parameter)}

@@ -24,9 +24,9 @@ from traceonce.random import Generator, key_for
 _MAX_FUNCTIONS = 1024
 _NUMERIC = (np.ndarray, np.generic, int, float, complex)
 _ONE_SEED = (
-    "every element of the map has the same seed, and so would get the same noise. For independent "
-    "draws, pass a to.random.Generator that is made outside the map. For the same noise in each, "
-    "pass one that is made inside it"
+    "every element of the map or scan has the same seed, and so would get the same noise. For "
+    "independent draws, pass a to.random.Generator that is made outside it. For the same noise in "
+    "each, pass one that is made inside it"
 )
 
 _UNSEEDED = Generator()

@@ -119,7 +119,7 @@ def scan(
 @scan_map.stacking()
 def _scan(fn: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> Any:
     def step(carry: Any, x: Any) -> tuple[Any, Any]:
-        returned = call_user(fn, carry, x)
+        returned = scan_map.call_for_row(fn, carry, x)
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise refusal(f"scan's function must return (carry, y), not {flatten(returned)[1]}")
         return returned[0], returned[1]

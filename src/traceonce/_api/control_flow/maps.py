@@ -11,14 +11,12 @@ import numpy as np
 
 from traceonce._api.inputs import as_arrays, expect_callable
 from traceonce._errors import TraceError
-from traceonce._frontend.control.scan_map import Rows, map_rows
+from traceonce._frontend.control.scan_map import Rows, call_for_row, map_rows
 from traceonce._frontend.tracer.nests import children_of, flatten, flatten_like, unflatten
-from traceonce._frontend.tracer.recording import active_recording, call_user, recording
+from traceonce._frontend.tracer.recording import active_recording, recording
 from traceonce._function.transient import run_or_loop, run_staged
-from traceonce._ir.graph.node import current_trace
 from traceonce._ir.graph.types import as_dtype
 from traceonce._state.device_array import DeviceArray, placed
-from traceonce._user_code import is_ours
 
 P = ParamSpec("P")
 
@@ -37,18 +35,7 @@ def vectorized_map(
 
 
 def _vectorized_map(fn: Callable[[Any], Any], elems: Any, may_loop: bool) -> Any:
-    return _map(functools.partial(_call_for_row, fn), elems, "elems", may_loop=may_loop)
-
-
-def _call_for_row(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    record = active_recording()
-    if record is None or is_ours(getattr(fn, "__module__", None)):
-        return call_user(fn, *args, **kwargs)
-    record.maps.append(current_trace().scope)
-    try:
-        return call_user(fn, *args, **kwargs)
-    finally:
-        record.maps.pop()
+    return _map(functools.partial(call_for_row, fn), elems, "elems", may_loop=may_loop)
 
 
 def _map(
@@ -115,7 +102,7 @@ def map_fn(
 
 
 def _map_fn(fn: Callable[[Any], Any], elems: Any, threads: int) -> Any:
-    return _map(functools.partial(_call_for_row, fn), elems, "elems", operator.index(threads))
+    return _map(functools.partial(call_for_row, fn), elems, "elems", operator.index(threads))
 
 
 def _as_declared(stacked: Any, signature: Any) -> Any:
@@ -175,7 +162,7 @@ def _vmap(
 
     def one_element(rows: dict[str, Any]) -> Any:
         args, kwargs = unflatten(structure, map(rows.get, names, leaves))
-        return _call_for_row(fn, *args, **kwargs)
+        return call_for_row(fn, *args, **kwargs)
 
     stacked = _map(one_element, elems, "vmap's input")
     results, layout = flatten(stacked)

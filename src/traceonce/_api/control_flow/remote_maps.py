@@ -14,10 +14,11 @@ from traceonce._api import executors
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._errors import TraceError
 from traceonce._frontend.control import scan_map
+from traceonce._frontend.control.scan_map import call_for_row
 from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.protocols import snapshot
-from traceonce._frontend.tracer.recording import active_recording, call_user
+from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._function.arguments.leaves import accept
 from traceonce._function.traces import FunctionTrace, with_width
@@ -100,7 +101,7 @@ def map_on(
 
 
 def _map_chunk(rows: Any, first: Any, fn: Callable[[Any], Any], threads: int) -> Any:
-    element, start = functools.partial(call_user, fn), as_extent(node_of(first))
+    element, start = functools.partial(call_for_row, fn), as_extent(node_of(first))
     return scan_map.map_part(element, scan_map.Rows(rows, "elems"), operator.index(threads), start)
 
 

@@ -13,7 +13,7 @@ from traceonce._frontend.control.stage import as_extent
 from traceonce._frontend.control.values import is_data, is_packed, show_shape
 from traceonce._frontend.tracer.aliases import Alias
 from traceonce._frontend.tracer.nests import flatten, unflatten
-from traceonce._frontend.tracer.recording import recording
+from traceonce._frontend.tracer.recording import active_recording, call_user, recording
 from traceonce._frontend.tracer.tracer import (
     Kind,
     Tracer,
@@ -29,7 +29,7 @@ from traceonce._ir.graph.cloning import inline
 from traceonce._ir.graph.closures import close, trace_body
 from traceonce._ir.graph.core_ops import constant, from_size, parameter
 from traceonce._ir.graph.graph import ancestors, subgraphs
-from traceonce._ir.graph.node import Node, require_visible
+from traceonce._ir.graph.node import Node, current_trace, require_visible
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.source_info import located, user_line
 from traceonce._ir.graph.strings import is_string
@@ -41,6 +41,7 @@ from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Iota, conform, reshape, slice_axis
 from traceonce._passes.batching.batch import vectorize
 from traceonce._passes.loops.preallocate import inline_preallocated
+from traceonce._user_code import is_ours
 
 ScanStep = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -93,6 +94,18 @@ def map_part(function: Callable[[Any], Any], rows: Rows, threads: int, first: Si
     if why := loop.why_sequential():
         raise refusal(f"this map must run in order, and so cannot use an executor: {why}")
     return loop.finish(loop.parallel(threads, first)[0])[1]
+
+
+def call_for_row(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the function of a map or a scan, and note the scope of a user's one meanwhile."""
+    record = active_recording()
+    if record is None or is_ours(getattr(fn, "__module__", None)):
+        return call_user(fn, *args, **kwargs)
+    record.maps.append(current_trace().scope)
+    try:
+        return call_user(fn, *args, **kwargs)
+    finally:
+        record.maps.pop()
 
 
 class Rows:

@@ -66,7 +66,7 @@ class Recording:
         self.loop: Scope | None = None
         """The body of the innermost loop or map that is being traced."""
         self.maps: list[Scope] = []
-        """The bodies of the user's maps that are being traced."""
+        """The bodies of the user's maps and scans that are being traced."""
         self.is_stacking = False
         """Whether a map or `to.scan` is being traced, whose results need one shape in every row."""
         self.is_objective = False

@@ -9,7 +9,7 @@ import numpy as np
 from traceonce.prob._mcmc.fit import Fit
 from traceonce.prob._mcmc.summary import summarize_independent
 
-_MAX_PARETO_K, _MIN_EFFICIENCY, _GOOD_EFFICIENCY = 0.7, 0.1, 0.9
+_MAX_PARETO_K, _MIN_EFFICIENCY, _GOOD_EFFICIENCY = 0.7, 0.1, 0.5
 _LEAST_DRAWS = 100
 
 
@@ -51,7 +51,7 @@ def _verdict(log_weights: np.ndarray) -> str:
     weights = np.exp(log_weights - log_weights.max())
     efficiency = weights.mean() ** 2 / np.mean(weights**2)
     found = f"importance weights have an efficiency of {efficiency:.0%}"
-    if efficiency < _GOOD_EFFICIENCY:  # The tail of weights that hardly vary means nothing.
+    if efficiency < _GOOD_EFFICIENCY:  # The tail of weights that vary little says little.
         found += f" and a Pareto k of {(k := _pareto_k(weights)):.2f}"
         if efficiency < _MIN_EFFICIENCY or not k < _MAX_PARETO_K:
             return f"The approximation is poor: {found}. {advice}"

@@ -26,7 +26,7 @@ from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._staging import key_from
 
 _STARTS, _START_ATTEMPTS = 4, 100
-_MAX_FOR_ALL_STARTS, _MAX_FULL_RANK, _MAX_HESSIAN = 50, 100, 500
+_MAX_FOR_ALL_STARTS, _MAX_FULL_RANK, _MAX_HESSIAN = 50, 200, 500
 """Numbers of parameters. Up to the first, a search goes on after it has found one mode."""
 _FAMILIES = {"meanfield": "Mean-field", "fullrank": "Full-rank"}
 
@@ -95,7 +95,7 @@ def fit_variational(
     """Draws from the normal that is closest to the posterior, on the unconstrained scale.
 
     `family` is "full_rank", or "mean_field" for no correlations, which makes the spreads of
-    correlated variables too small. "auto" is the first for up to 100 parameters.
+    correlated variables too small. "auto" is the first for up to 200 parameters.
     """
     count, kind = expect_count(draws, "draws", 1), str(family).replace("_", "").replace("-", "")
     if kind not in ("auto", *_FAMILIES):

@@ -22,7 +22,7 @@ _EXACT, _CLOSE = 1e-7, 1e-2
 """Distances to the mode, in standard deviations. Kinks and rounding can forbid the first."""
 _LEAST_FALL, _MOST_FALL = 1e-3, 1e3
 """One standard deviation from its mode, a normal's log density has fallen by 0.5."""
-_NEAR_EDGE, _AT_EDGE = 8.0, 20.0
+_NEAR_EDGE, _AT_EDGE, _UNDERFLOW = 8.0, 20.0, 300.0
 """Coordinates of bounded variables. They are roughly the logarithm of the gap to the bound."""
 
 
@@ -45,8 +45,8 @@ class Outcome(enum.IntEnum):
 
     MODE = enum.auto()
     ON_EDGE = enum.auto()
-    LEVEL = enum.auto()
     UNBOUNDED = enum.auto()
+    LEVEL = enum.auto()
     DEGENERATE = enum.auto()
     UNFINISHED = enum.auto()
 
@@ -119,7 +119,9 @@ def _judged(
     density: Density, point: Point, normal: Normal, is_bounded: np.ndarray
 ) -> tuple[Outcome, np.ndarray]:
     position, _, gradient = point
-    if (is_rising := is_bounded & (abs(position) > _AT_EDGE) & (abs(gradient) > 0.1)).any():
+    # At a true mode so far out, the slope is rounding. One that lasts can lead to underflow.
+    is_steep = (abs(gradient) > 0.5) | (abs(position) > _UNDERFLOW) & (abs(gradient) > _LEAST_FALL)
+    if (is_rising := is_bounded & (abs(position) > _AT_EDGE) & is_steep).any():
         return Outcome.UNBOUNDED, is_rising
     on_edge = _on_edge(density, point, is_bounded)
     slopes = np.where(on_edge, 0.0, np.abs(normal.pulled_back(gradient)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -34,6 +35,7 @@ class DivergenceWarning(UserWarning):
     """Some trajectories diverged after the warm-up, so the draws may be biased."""
 
 
+@dataclasses.dataclass(init=False, repr=False, eq=False)  # A nest, so a function can return it.
 class Fit:
     """The draws of `sample_posterior` or `sample_chain`, and what can be learned from them."""
 

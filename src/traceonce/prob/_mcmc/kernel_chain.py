@@ -77,7 +77,8 @@ def sample_chain(
     if adaptation > burn_in:
         message = "the steps that adapt are not kept, so num_burnin_steps must be at least"
         raise error(ValueError, f"{message} num_adaptation_steps, which is {adaptation}")
-    whole = FunctionTarget.of(kernel.target_log_prob_fn, current_state, None)
+    is_list = type(current_state) in (list, tuple)
+    whole = FunctionTarget.of(kernel.target_log_prob_fn, current_state, None, unpacks=is_list)
     shape = tuple(map(int, whole.value_shape()))
     chains, (leaves, structure) = math.prod(shape), tree_flatten(whole.state)
     if any(leaf.shape[: len(shape)] != shape for leaf in leaves):

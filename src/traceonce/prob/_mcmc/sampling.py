@@ -175,7 +175,7 @@ def _positive(value: Any, name: str, bound: float) -> float:
     return float(value)
 
 
-class _NoStart(ValueError):
+class _NoStart(Exception):
     """A chain has found no finite density. `position` is the last that it tried."""
 
     position: np.ndarray
@@ -232,7 +232,11 @@ class _Job(NamedTuple):
         return np.stack([random_position(rng, shape) for rng in self._start_rngs(key)])
 
     def _run_from(self, density: Objective, key: Any, starts: list[np.ndarray]) -> tuple[Any, ...]:
-        return tuple(self._run(density, key, lambda at, n: starts[at][n], len(starts[0])))
+        try:
+            return tuple(self._run(density, key, lambda at, n: starts[at][n], len(starts[0])))
+        except _NoStart as failure:
+            advice = "Outside to.function, the sampler says which variable is at fault"
+            raise ValueError(f"{failure}. {advice}") from None
 
     def _started(
         self, density: Objective, key: Any, start: Callable[[int, int], Any], attempts: int

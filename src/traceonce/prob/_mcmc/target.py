@@ -179,8 +179,10 @@ class FunctionTarget(SamplingTarget):
     is_unpacked: bool
 
     @staticmethod
-    def of(function: Callable[..., Any], state: Any, bijectors: Any) -> FunctionTarget:
-        is_unpacked = _takes_parts(function, state)
+    def of(
+        function: Callable[..., Any], state: Any, bijectors: Any, *, unpacks: bool = False
+    ) -> FunctionTarget:
+        is_unpacked = unpacks or _takes_parts(function, state)
         whole = state if is_unpacked else None
         leaves, structure = tree_flatten(
             state, lambda part: part is not whole and _is_numbers(part)

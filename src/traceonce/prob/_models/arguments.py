@@ -28,6 +28,11 @@ class Columns(dict[Any, Any]):
             )
         return self[name]
 
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list):
+            return np.stack([self[name] for name in key], axis=-1)
+        return super().__getitem__(key)
+
     def __len__(self) -> int:
         return len(next(iter(self.values()), ()))
 

@@ -242,11 +242,7 @@ def _expect_no_pinned_draws(model: JointDistribution, dry_run: AbstractRun) -> N
 
     In a second run each such pin is a single draw. What depends on it should lose those axes.
     """
-    extra = {
-        site.name: count
-        for site in dry_run.with_role(Role.OBSERVED)
-        if not site.mask and (count := site.value.ndim - len(shape_of_draw(site.distribution))) > 0
-    }
+    extra = {site.name: site.extra_axes for site in dry_run.sites if site.extra_axes}
     ranks = {site.name: site.value.ndim for site in dry_run.with_role(Role.LATENT, Role.DERIVED)}
     names = [site.name for site in dry_run.sites]
     if not extra or ranks.keys().isdisjoint(names[names.index(next(iter(extra))) :]):

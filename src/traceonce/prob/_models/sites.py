@@ -64,6 +64,13 @@ class Site(NamedTuple):
     def skips_gaps(self) -> bool:
         return self.mask is not None and self.mask.treatment == SUMMED_OUT
 
+    @property
+    def extra_axes(self) -> int:
+        """How many more axes a pinned value has than a draw."""
+        if self.role is not Role.OBSERVED or self.mask:
+            return 0
+        return int(self.value.ndim) - len(shape_of_draw(self.distribution))
+
     def pointwise(self) -> Any:
         """The log density of each observation."""
         return self._seen(self.distribution._log_prob(self.x))
@@ -92,7 +99,12 @@ Choose = Callable[[str, Distribution], Any]
 
 def run(steps: Steps, pins: Mapping[str, Any], choose: Choose) -> list[Site]:
     sites: dict[str, Site] = {}
-    with restoring_modules(), contextlib.closing(steps), contextlib.suppress(StopIteration):
+    with (
+        restoring_modules(),
+        _noting_extra_axes(sites),
+        contextlib.closing(steps),
+        contextlib.suppress(StopIteration),
+    ):
         given, part = next(steps)
         for position in itertools.count():
             try:
@@ -108,6 +120,20 @@ def run(steps: Steps, pins: Mapping[str, Any], choose: Choose) -> list[Site]:
             given, part = steps.send(None if site.role is Role.FACTOR else site.value.copy()[()])
     expect_known(pins, [site.name for site in sites.values() if site.distribution], "pin")
     return list(sites.values())
+
+
+@contextlib.contextmanager
+def _noting_extra_axes(sites: Mapping[str, Site]) -> Iterator[None]:
+    """Shapes that do not fit often come from draws that were pinned."""
+    try:
+        yield
+    except ValueError as problem:
+        if names := [site.name for site in sites.values() if site.extra_axes]:
+            problem.add_note(
+                f"The first axes of the value pinned to {names[0]!r} count independent "
+                "observations. If they are meant as draws, call sample(value=draws)."
+            )
+        raise
 
 
 def _visit(

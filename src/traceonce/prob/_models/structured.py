@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
-from traceonce.extend import error
+from traceonce.extend import error, tree_children
 from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._models.missing import Gaps
-from traceonce.prob._models.sites import Choose, Site
+from traceonce.prob._models.sites import Choose, Role, Site
+from traceonce.prob._staging import staged
 
 T = TypeVar("T")
 
@@ -79,8 +80,39 @@ class _Structured(JointDistribution):
         return distribution
 
     def sample_unpinned(self, sample_shape: Any = (), seed: Any = None) -> Any:
-        """The same as `sample`."""
-        return self.sample(sample_shape, seed)
+        """Draws of the latent variables alone, with no Deterministic: a sampler's state."""
+        draws = tree_children(self.sample(sample_shape, seed)) or {}
+        is_latent = staged(_are_latent, self, jit_compile=False)
+        pairs = zip(is_latent, draws.values(), strict=True)
+        return self._arranged({name: draw for name, draw in pairs if is_latent[name]})
+
+    @property
+    def event_shape(self) -> Any:
+        """The shape of each latent variable, in the structure of a draw."""
+        return self._arranged(staged(_shapes, self, jit_compile=False))
+
+    def experimental_default_event_space_bijector(self) -> Any:
+        """A bijector for each latent variable, for `mcmc.TransformedTransitionKernel`."""
+        return self._arranged(staged(_bijectors, self, jit_compile=False))
+
+
+def _are_latent(model: JointDistribution) -> dict[str, bool]:
+    sites = model._rehearse().with_role(Role.LATENT, Role.DERIVED)
+    return {site.name: site.role is Role.LATENT for site in sites}
+
+
+def _shapes(model: JointDistribution) -> dict[str, Any]:
+    return {site.name: site.value.shape for site in model._rehearse().with_role(Role.LATENT)}
+
+
+def _bijectors(model: JointDistribution) -> dict[str, Any]:
+    dry_run = model._rehearse()
+    found = {x.name: x.distribution.support.bijector() for x in dry_run.with_role(Role.LATENT)}
+    for name, bijector in found.items():
+        if not all(map(dry_run.is_settled, bijector._arrays())):
+            message = f"the bounds of {name!r} depend on other variables, so it has no one bijector"
+            raise error(ValueError, f"{message}. Use prob.sample_posterior")
+    return found
 
 
 class JointDistributionCoroutineAutoBatched(_Structured):
