@@ -68,6 +68,19 @@ def test_a_solver_is_traced_once_for_all_objectives():
         descend(handle, np.zeros(4))
 
 
+def test_an_objective_of_traced_values_reaches_a_solver_in_python():
+    def newton_step(objective, start):
+        return start - objective.evaluate(start)[1] / 2
+
+    @to.function(strict=True)
+    def least(centre):
+        objective = extend.Objective(lambda x: np.sum((x - 2 * centre) ** 2), 3)
+        return objective.pass_to(newton_step, [np.ones(3)], to.TensorSpec((3,), float))
+
+    for centre in (X, -X):
+        assert_allclose(least(centre), 2 * centre)
+
+
 def test_an_objective_takes_tall_and_wide_matrices():
     def misfit(x, matrix):
         return ((matrix @ x - 1) ** 2).sum()

@@ -178,8 +178,8 @@ def test_pinned_draws_are_not_paired_with_rows():
     slopes = np.arange(12.0)
     with pytest.raises(ValueError, match=r"If they count draws.*If they count observations"):
         line(X).pin(slope=slopes).sample()
-    with pytest.raises(ValueError, match="If they are meant as draws"):
-        line(X).pin(slope=slopes[:5])
+    with pytest.raises(ValueError, match=r"sample\(value=draws\)"):
+        line(X).pin(slope=slopes[:5]).sample()
     found = line(X).sample(value={"slope": slopes}, seed=0)
     np.testing.assert_allclose(found["fitted"], np.outer(slopes, X))
     chain = prob.JointDistribution({"x": prob.Normal(0, 1), "y": lambda x: prob.Normal(x, 1e-9)})

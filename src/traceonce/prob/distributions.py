@@ -14,11 +14,11 @@ def __getattr__(name: str) -> Any:
         return __dir__()
     if name not in __dir__():
         raise AttributeError(f"prob.distributions has no {name!r}")
-    return getattr(importlib.import_module("traceonce.prob"), name)
+    return getattr(importlib.import_module(__package__), name)
 
 
 def __dir__() -> list[str]:
-    package = importlib.import_module("traceonce.prob")
+    package = importlib.import_module(__package__)
     return [name for name in package.__all__ if _belongs(name, getattr(package, name, None))]
 
 

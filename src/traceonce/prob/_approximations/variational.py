@@ -26,7 +26,7 @@ def maximize_elbo(
     size, is_dense = len(normal.mean), normal.factor.ndim == 2
     noise = _matched_noise(rng, size, is_dense)
     if is_dense:
-        normal = normal._replace(factor=np.linalg.qr(normal.factor.T, mode="r").T)
+        normal = normal._replace(factor=np.linalg.qr(normal.factor.T).R.T)
     normal, value = _narrowed(density, normal, noise), -np.inf
     for _ in range(_ROUNDS):
         elbo = _Elbo(density, normal, noise)

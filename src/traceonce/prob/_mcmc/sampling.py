@@ -212,7 +212,9 @@ class _Job(NamedTuple):
                 position = failure.position
             raise target.no_start(density, position, attempts)
         spec = TensorSpec((self.chains, attempts, size), float)
-        random = numpy_function(functools.partial(self._random_starts, spec.shape[1:]), [key], spec)
+        random = numpy_function(
+            functools.partial(self._random_starts, (attempts, size)), [key], spec
+        )
         starts = [
             vectorized_map(functools.partial(start, at), random[at]) for at in range(self.chains)
         ]

@@ -14,7 +14,7 @@ from traceonce.prob._staging import operand
 _RADIUS = 2.0
 
 
-def random_position(rng: np.random.Generator, shape: Any) -> np.ndarray:
+def random_position(rng: np.random.Generator, shape: int | tuple[int, int]) -> np.ndarray:
     return rng.uniform(-_RADIUS, _RADIUS, shape)
 
 

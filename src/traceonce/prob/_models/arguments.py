@@ -59,7 +59,7 @@ def for_the_model(data: Any) -> Any:
 
 
 def _is_frame(value: Any) -> bool:
-    return value.__class__.__name__.endswith("DataFrame")
+    return str(value.__class__.__name__).endswith("DataFrame")
 
 
 def _is_traced_whole(value: Any) -> bool:

@@ -217,7 +217,9 @@ def _check_pins(model: JointDistribution) -> list[str]:
 
 
 def _sample(model: JointDistribution, shape: Shape, key: Any, given: dict[str | int, Any]) -> Any:
-    rng, values, batched = Generator(as_array(key)), {}, {}
+    rng = Generator(as_array(key))
+    values: dict[str, Any] = {}
+    batched: dict[str, Any] = {}
     if given or model._pins:
         dry_run = model._rehearse()
         _expect_no_pinned_draws(model, dry_run)
