@@ -120,7 +120,7 @@ def _judged(
 ) -> tuple[Outcome, np.ndarray]:
     position, _, gradient = point
     # At a true mode so far out, the slope is rounding. One that lasts can lead to underflow.
-    is_steep = (abs(gradient) > 0.5) | (abs(position) > _UNDERFLOW) & (abs(gradient) > _LEAST_FALL)
+    is_steep = (abs(gradient) > 0.2) | (abs(position) > _UNDERFLOW) & (abs(gradient) > _LEAST_FALL)
     if (is_rising := is_bounded & (abs(position) > _AT_EDGE) & is_steep).any():
         return Outcome.UNBOUNDED, is_rising
     on_edge = _on_edge(density, point, is_bounded)
