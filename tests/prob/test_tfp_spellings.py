@@ -59,6 +59,7 @@ def test_named_and_sequential_models():
     assert "Normal" in dir(tfd) and not hasattr(tfd, "Exp")
 
 
+@pytest.mark.slow
 def test_eight_schools():
     model = tfd.JointDistributionSequential(
         [
