@@ -137,7 +137,7 @@ class Parameterized:
 
 
 def is_ours(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] in ("traceonce", "builtins")
+    return cls.__module__.partition(".")[0] in (__name__.partition(".")[0], "builtins")
 
 
 def given(**parameters: Any) -> dict[str, Any]:
