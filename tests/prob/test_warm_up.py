@@ -51,7 +51,7 @@ def test_scouts_leave_a_minor_mode_and_keep_one_that_matters():
         model = two_modes(np.array([-1.0, 1.0]), np.array([log_weight, 0.0]))
         return np.mean(prob.sample_posterior(model, 1, 200, 200, seed=0).draws["x"] < 0)
 
-    assert share_on_the_left(-50.0) < 0.22  # All three start there for one chain in eight.
+    assert share_on_the_left(-50.0) < 0.05  # All six start there for one chain in 64.
     assert 0.3 < share_on_the_left(-2.0) < 0.6
 
 
@@ -102,8 +102,10 @@ def test_a_solve_that_would_take_years_is_rejected():
         solution = solve_ivp(lambda t, y: [y[1], -(10**power) * y[0]], (0, 1), [1.0, 0.0])
         yield prob.Normal(solution.y[0, -1], 0.1, name="y")
 
-    with pytest.raises(ValueError, match="no finite density at the initial state"):
-        prob.sample_posterior(spring.pin(y=0.5), initial_state={"power": 25.0})
+    leaps = {"adapt": False, "step_size": 7.0, "initial_state": {"power": -1.0}, "seed": 0}
+    with pytest.warns(prob.DivergenceWarning):
+        fit = prob.sample_posterior(spring.pin(y=1.0), 15, 0, **leaps)
+    assert fit.draws["power"].max() < 5
 
 
 @prob.JointDistribution

@@ -134,6 +134,17 @@ def test_a_factor_must_say_whether_it_is_a_likelihood():
     np.testing.assert_allclose(fit.log_likelihood()["censored"], expected)
 
 
+def test_a_factor_that_reads_no_data_is_left_out_with_a_warning():
+    @prob.JointDistribution
+    def model():
+        rate = yield prob.Flat(low=0.0, name="rate")
+        yield prob.Factor(prob.Gamma(2.0, 1.0).log_prob(rate))
+        yield prob.Exponential(rate, name="ended")
+
+    with pytest.warns(UserWarning, match="counts as part of the prior"):
+        assert list(prob.fit_laplace(model.pin(ended=[1.0]), seed=0).log_likelihood()) == ["ended"]
+
+
 @pytest.mark.slow
 def test_arviz_compares_and_plots(fit):
     arviz = pytest.importorskip("arviz")

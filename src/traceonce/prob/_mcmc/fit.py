@@ -21,7 +21,7 @@ from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._models.missing import gaps_name
 from traceonce.prob._models.predictive import predicted
 from traceonce.prob._models.sites import expect_known
-from traceonce.prob._models.unconstrained import factors
+from traceonce.prob._models.unconstrained import factors, factors_of_data
 from traceonce.random import Generator
 
 _PRIOR_DRAWS = 1000
@@ -112,8 +112,10 @@ class Fit:
     def log_likelihood(self) -> dict[str, np.ndarray]:
         """For each draw, the log density of each observation, by variable or observed `Factor`."""
         target = self._of_model("log_likelihood")
-        if doubt := _doubt_about_factors(target.model):
+        if doubt := _doubt_about(target.model, factors_of_data(target.model)):
             raise error(ValueError, doubt)
+        if doubt := _doubt_about(target.model, factors(target.model)):  # It may capture data.
+            warnings.warn(f"{doubt}. Until then it counts as part of the prior", stacklevel=2)
         return dict(target.log_likelihoods(self._positions))
 
     def to_arviz(
@@ -139,7 +141,7 @@ class Fit:
         if self._model is None:
             return inference_data(groups, dims, coords, {})
         model, groups["observed_data"] = self._model.model, self._observed
-        if log_likelihood and (doubt := _doubt_about_factors(model)):
+        if log_likelihood and (doubt := _doubt_about(model, factors_of_data(model))):
             warnings.warn(f"the log likelihood is left out: {doubt}", stacklevel=2)
         elif log_likelihood:
             parts = self.log_likelihood()
@@ -195,8 +197,10 @@ def _chosen(known: list[str], var_names: str | Iterable[str] | None) -> list[str
     return [name for name in wanted or known if name not in unwanted]
 
 
-def _doubt_about_factors(model: JointDistribution) -> str | None:
-    if unsure := [name for name, is_observed in factors(model).items() if is_observed is None]:
+def _doubt_about(model: JointDistribution, names: Iterable[str]) -> str | None:
+    """The two readings of the first of these factors that does not say which is meant."""
+    declared = factors(model)
+    if unsure := [name for name in names if declared[name] is None]:
         return (
             f"the Factor {unsure[0]!r} may be the likelihood of observations, such as censored "
             "ones, or part of the prior. Give it observed=True or observed=False"

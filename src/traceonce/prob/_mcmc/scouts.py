@@ -12,7 +12,7 @@ import numpy as np
 from traceonce.prob._mcmc.metric import windows
 
 SCOUTING_WINDOWS = 4
-_SCOUTS = 3
+_SCOUTS = 6
 _MARGIN = 10.0
 """By how much the first scout's log mass may fall short, with 1 more for each parameter."""
 

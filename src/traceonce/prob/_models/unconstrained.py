@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce.extend import as_array, depends_on, error
+from traceonce.extend import as_array, depends_on, error, is_traced, tree_flatten
 from traceonce.prob._bijectors.base import Identity
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._distributions.improper import Flat
@@ -69,6 +69,17 @@ def latent_names(model: JointDistribution) -> list[str]:
 def factors(model: JointDistribution) -> dict[str, bool | None]:
     """For each factor, whether it stands for observations, if it says."""
     return dict(staged(_declared, model, Role.FACTOR, jit_compile=False))
+
+
+def factors_of_data(model: JointDistribution) -> list[str]:
+    """Those that are computed from the model's arguments or its pinned values."""
+    return list(staged(_factors_of_data, model, jit_compile=False))
+
+
+def _factors_of_data(model: JointDistribution) -> list[str]:
+    data = list(filter(is_traced, tree_flatten((model._args, model._kwargs, model._pins))[0]))
+    sites = model._rehearse().with_role(Role.FACTOR)
+    return [site.name for site in sites if depends_on(site.value, *data)]
 
 
 def _declared(model: JointDistribution, role: Role) -> dict[str, bool | None]:
