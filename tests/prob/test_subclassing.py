@@ -1,6 +1,7 @@
 """Subclasses of `Distribution` and `Bijector` that define the public methods."""
 
 import pickle
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -129,6 +130,31 @@ def test_in_a_model():
     prior = stats.gamma(2).logpdf(2) / 2
     assert found == pytest.approx(prior + stats.rayleigh(0, 2).logpdf(X).sum() - 2.4**2 - 1)
     assert Tempered(2.0, 1.0).log_prob(2.0) == pytest.approx(prior)
+
+
+def test_shapes_and_a_support_that_are_stated():
+    class Steps(prob.Distribution):
+        def __init__(self, heights):
+            super().__init__(heights=heights)
+
+        batch_shape = ()
+
+        def experimental_default_event_space_bijector(self):
+            return prob.Sigmoid(0.0, 3.0)
+
+        def log_prob(self, value):
+            return np.log(self.heights[np.clip(value, 0, 2).astype(int)])
+
+    class Table(Steps):
+        parameter_ndims: ClassVar = {"heights": 1}
+
+        @property
+        def batch_shape(self):
+            return super(Steps, self).batch_shape
+
+    for d in (Steps([0.2, 0.3, 0.5]), Table([0.2, 0.3, 0.5])):
+        found = on_numpy(lambda d: prob.Sample(d, 2).log_prob([[0.5, 2.5], [0.5, 4]]), d)
+        assert_allclose(found, [np.log(0.1), -np.inf])
 
 
 def test_bijectors():

@@ -60,20 +60,24 @@ def as_called(owner: T, method: str) -> T:
 def parameter_ranks(owner: Any, own: Mapping[str, int], event_ndims: int) -> Mapping[str, int]:
     """The ranks of a family's parameters, and of those that a subclass keeps as attributes."""
     ranks = {**own, **owner.parameter_ndims}
+    states_batch = overrides(type(owner), "batch_shape") and not owner._is_inherited
     for key, value in vars(owner).items() if owner._finds_parameters else ():
-        if key in ranks:
+        is_array = isinstance(value, float | np.ndarray | np.number) or is_variable(value)
+        if key in ranks or not (is_array or isinstance(value, Parameterized)):
             continue
-        if isinstance(value, Parameterized):
+        if not is_array:
             ranks[key] = 0
-        elif isinstance(value, float | np.ndarray | np.number) or is_variable(value):
+        elif states_batch:
+            ranks[key] = max(np.ndim(value) - len(owner.batch_shape), 0)
+        elif 0 < event_ndims < np.ndim(value):
+            raise error(
+                ValueError,
+                f"{key} of {owner._label} has {np.ndim(value)} axes, which may be one parameter or "
+                "a batch of them. Say in the class how many make one: "
+                f"parameter_ndims = {{{key!r}: ...}}",
+            )
+        else:
             ranks[key] = min(np.ndim(value), event_ndims)
-            if 0 < event_ndims < np.ndim(value) and not overrides(type(owner), "batch_shape"):
-                raise error(
-                    ValueError,
-                    f"{key} of {owner._label} has {np.ndim(value)} axes, which may be one "
-                    "parameter or a batch of them. Say in the class how many make one: "
-                    f"parameter_ndims = {{{key!r}: ...}}",
-                )
     return ranks
 
 

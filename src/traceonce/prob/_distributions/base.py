@@ -33,6 +33,9 @@ Terms = Sequence[Any]
 """The terms of a log density. Each has only the axes that it varies along."""
 
 
+_DEFAULT_BIJECTOR = "experimental_default_event_space_bijector"
+
+
 class Options(TypedDict, total=False):
     """The keywords that every distribution takes."""
 
@@ -81,7 +84,7 @@ class Distribution(Parameterized):
     @property
     def batch_shape(self) -> Shape:
         """The shape of the batch: independent distributions, each with parameters of its own."""
-        return self._batch_shape()
+        return as_called(self, "batch_shape")._batch_shape()
 
     @property
     def event_shape(self) -> Shape:
@@ -98,7 +101,7 @@ class Distribution(Parameterized):
     @property
     def support(self) -> Support:
         """The set of possible values, with `contains(value)`, `bijector()` and `is_discrete`."""
-        if overrides(type(self), "experimental_default_event_space_bijector"):
+        if overrides(type(self), _DEFAULT_BIJECTOR) and not self._is_inherited:
             onto = self.experimental_default_event_space_bijector()
             before = len(self.event_shape) - onto._rank_after(0)
             return Image(Arrays(REAL, before), onto)
@@ -106,7 +109,7 @@ class Distribution(Parameterized):
 
     def experimental_default_event_space_bijector(self) -> Bijector:
         """The same as `support.bijector()`."""
-        return self.support.bijector()
+        return as_called(self, _DEFAULT_BIJECTOR).support.bijector()
 
     def sample(self, sample_shape: Any = (), seed: Any = None) -> Any:
         """Independent draws. `seed` is None, an integer, a sequence of them or a generator."""

@@ -5,6 +5,7 @@ They take arrays with the steps on an axis in front of the states, and the batch
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
@@ -239,7 +240,7 @@ class HiddenMarkovModel(Distribution):
 
 
 def _floor(logs: Any) -> float:
-    return -(float(np.finfo(logs.dtype).max) ** 0.5)
+    return -math.sqrt(np.finfo(logs.dtype).max)
 
 
 def _floored(logs: Any) -> Any:
