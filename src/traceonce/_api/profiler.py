@@ -13,8 +13,8 @@ import numpy as np
 
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import refusal
+from traceonce._function.execution.checkpoint_dispatch import executable_for
 from traceonce._function.execution.entries import CacheEntry
-from traceonce._function.execution.long_calls import executable_for
 from traceonce._function.execution.placement import device_for, operand
 from traceonce._function.function import Function
 from traceonce._function.internal import dispatcher_of

@@ -22,8 +22,8 @@ from traceonce._function.arguments.signatures import (
 )
 from traceonce._function.compiled import Compiled
 from traceonce._function.dispatch.dispatcher import Dispatcher
+from traceonce._function.execution.checkpoint_dispatch import short_program
 from traceonce._function.execution.entries import CacheEntry
-from traceonce._function.execution.long_calls import with_checkpoints
 from traceonce._function.execution.programs import describe_device
 from traceonce._function.exporting import export_traces
 from traceonce._function.loaded import restore
@@ -364,7 +364,7 @@ class ConcreteFunction(Function[..., R]):
             return executable.schedule_text(self._latest.graph)
         from traceonce._backends.cpu.runtime.profiling import schedule_text  # It imports LLVM.
 
-        graph = with_checkpoints(self._latest.graph, is_long=False, may_retry=True)
+        graph = short_program(self._latest.graph, self._latest.written_results)
         return schedule_text(graph, self._latest.written_results)
 
     @property

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from traceonce._errors import TraceError
-from traceonce._function.execution.long_calls import executable_for
+from traceonce._function.execution.checkpoint_dispatch import executable_for
 from traceonce._ir.graph.cloning import NodeMap
 from traceonce._ir.graph.core_ops import as_size, dimension, parameter
 from traceonce._ir.graph.failures import Failure

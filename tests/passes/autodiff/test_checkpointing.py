@@ -5,10 +5,10 @@ import pytest
 from support.derivatives import assert_close
 
 import traceonce as to
-from traceonce._function.execution.long_calls import with_checkpoints
+from traceonce._function.execution.checkpoint_dispatch import with_checkpoints
 from traceonce._ir.graph.interpreter import interpret
 from traceonce._ir.ops.control import Scan
-from traceonce._passes.autodiff import stacks
+from traceonce._passes.autodiff import residual_stacks
 from traceonce._passes.simplify.simplify import simplify
 
 STEPS = 75
@@ -18,7 +18,7 @@ ROWS = np.random.default_rng(1).normal(size=(STEPS, 40)) / 10
 
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch):
-    monkeypatch.setattr(stacks, "BUDGET", 10_000)
+    monkeypatch.setattr(residual_stacks, "BUDGET", 10_000)
 
 
 def step(u, x):

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traceonce._api import executors
-from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._errors import TraceError
 from traceonce._frontend.control import scan_map
 from traceonce._frontend.control.stage import as_extent
@@ -20,6 +19,7 @@ from traceonce._frontend.tracer.protocols import snapshot
 from traceonce._frontend.tracer.recording import active_recording, call_user
 from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._function.arguments.leaves import accept
+from traceonce._function.execution.checkpoint_dispatch import executable_for
 from traceonce._function.traces import FunctionTrace, with_width
 from traceonce._function.transient import trace_staged
 from traceonce._ir.graph.graph import Graph
@@ -51,13 +51,14 @@ class _Work:
     """The graph for one chunk, with the arguments that all chunks share."""
 
     def __init__(self, graph: Graph, shared: Sequence[Any]) -> None:
-        self._executable, self._shared = Executable(graph), shared
+        self._graph, self._shared = graph, shared
+        self._executable = executable_for(graph, {})
 
     def __call__(self, chunk: _Chunk) -> tuple[Array, ...]:
         return self._executable(*chunk.rows, chunk.first, *self._shared)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Work, (self._executable.graph, self._shared)
+        return _Work, (self._graph, self._shared)
 
 
 def map_on(

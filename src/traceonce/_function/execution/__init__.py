@@ -6,6 +6,6 @@ one Python function that tests the arguments and guards of an entry, calls its p
 needed converting reach that same function through `writeback.py`, and through `taped.py` under a
 gradient tape. `rollback.py` undoes a call that failed, `misses.py` says why an entry does not serve
 a call, and `inlining.py` makes a call part of another function's trace. `placement.py` brings
-arguments to a call's device, and its results back or not. `long_calls.py` gives a call whose loops
-would store too much a program with checkpoints.
+arguments to a call's device, and its results back or not. `checkpoint_dispatch.py` gives a call
+whose loops would store too much a program with checkpoints.
 """

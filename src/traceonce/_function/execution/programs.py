@@ -9,7 +9,11 @@ import numpy as np
 
 from traceonce._backends.cpu.runtime.executable import Executable
 from traceonce._backends.cpu.runtime.random_streams import StreamTable
-from traceonce._function.execution.long_calls import ByLength, executable_for, with_checkpoints
+from traceonce._function.execution.checkpoint_dispatch import (
+    CheckpointSwitch,
+    executable_for,
+    with_checkpoints,
+)
 from traceonce._function.execution.placement import DevicePlacement, are_on_host, device_for
 from traceonce._function.execution.recipes import SideEffects
 from traceonce._function.traces import DataPattern, FunctionTrace
@@ -60,7 +64,7 @@ class Program:
         """Checks each array's type, dtype and shape. Gives NotImplemented if it cannot run."""
 
     @cached_property
-    def _executable(self) -> Executable | ByLength:
+    def _executable(self) -> Executable | CheckpointSwitch:
         return executable_for(self._trace.graph, self._written)
 
     @cached_property

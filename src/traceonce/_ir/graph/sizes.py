@@ -23,6 +23,11 @@ _serials = itertools.count()
 _KEY = operator.attrgetter("key")
 
 
+def next_serial() -> int:
+    """A number above the serials of all symbols and nodes so far, and below those to come."""
+    return next(_serials)
+
+
 class Symbol:
     """An integer that is not known until the program runs."""
 

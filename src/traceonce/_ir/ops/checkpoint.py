@@ -42,7 +42,7 @@ class Barrier(PassThrough):
     Without it, interning would find that branch's values in the forward pass, and keep those.
     """
 
-    kind = "barrier"
+    kind = "optimization_barrier"
 
     def decompose(self, *inputs: Node) -> None:
         return None

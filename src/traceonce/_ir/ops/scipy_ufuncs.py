@@ -24,10 +24,10 @@ JVP_RULES: dict[str, JvpRule] = {}
 """The forward rule of each function that has a derivative. `_scipy.special` fills it."""
 
 _PRIVATE = frozenset(
-    {"_lambertw", "_zeta", "_riemann_zeta"}
-    | {f"_spherical_{kind}n{suffix}" for kind in "jyik" for suffix in ("", "_d")}
+    {"lambertw", "zeta", "riemann_zeta"}
+    | {f"spherical_{kind}n{suffix}" for kind in "jyik" for suffix in ("", "_d")}
 )
-"""The ufuncs behind public functions that are written in Python."""
+"""The ufuncs behind public functions that are written in Python. SciPy puts `_` before each."""
 _FAMILIES: dict[str, Any] = {
     **dict.fromkeys(("legendre_p", "sph_legendre_p", "sph_harm_y"), 0),
     "assoc_legendre_p": (False, 0),
@@ -44,7 +44,7 @@ def find_ufunc(name: str) -> np.ufunc | None:
     with sleepy_openblas():
         import scipy.special
     if name in _PRIVATE:
-        found = _private("_ufuncs", name)
+        found = _private("_ufuncs", f"_{name}")
     elif name in _FAMILIES:
         try:
             found = _private("_special_ufuncs", name)[_FAMILIES[name]]
@@ -66,10 +66,14 @@ def _private(module: str, name: str) -> Any:
         return None
 
 
+def loops(ufunc: np.ufunc) -> list[list[DType]]:
+    """The dtypes of the inputs and then the results of each inner loop."""
+    return [[np.dtype(code) for code in each.replace("->", "")] for each in ufunc.types]
+
+
 def loop_index(ufunc: np.ufunc, dtypes: Sequence[DType]) -> int | None:
     """The position of the inner loop whose inputs and then results have just these dtypes."""
-    loops = ([np.dtype(code) for code in each.replace("->", "")] for each in ufunc.types)
-    return next((at for at, loop in enumerate(loops) if loop == list(dtypes)), None)
+    return next((at for at, loop in enumerate(loops(ufunc)) if loop == list(dtypes)), None)
 
 
 @record
@@ -88,7 +92,7 @@ class SciPyUfunc(Op):
 
     @property
     def name(self) -> str:
-        return f"scipy.special.{self.function.lstrip('_')}"
+        return f"scipy.special.{self.function}"
 
     @property
     def ufunc(self) -> np.ufunc:

@@ -7,7 +7,8 @@ loops, whose bodies they hand back to the pass. `activity.py` finds which values
 running twice, and `custom.py` applies the user's rules. `laplacian.py` is forward mode with a
 richer tangent. `implicit.py` differentiates roots.
 
-In a transpose, `masks.py` tracks the elements that a result does not use, and `patches.py` the
-cotangents of small parts. `transcripts.py` records callbacks for the backward pass. On a finished
-program, `stacks.py` finds loops that would store too much, and `checkpointing.py` rewrites them.
+In a transpose, `masks.py` tracks the elements that a result does not use, and
+`sparse_cotangents.py` the cotangents of small parts. `callback_replay.py` records callbacks for the
+backward pass. On a finished program, `residual_stacks.py` finds loops that would store too much,
+and `checkpointing.py` rewrites them. `rematerialization.py` marks the work of a `to.checkpoint`.
 """

@@ -1,8 +1,8 @@
 """Square-root checkpointing of long loops (Griewank, 1992; Chen et al., 2016).
 
-Each scan of a chain (see `stacks.py`) becomes a loop over blocks of its iterations. One that made
-stacks now keeps just its carries at the start of each block. One that read them first recomputes a
-block of their rows from those checkpoints.
+Each scan of a chain (see `residual_stacks.py`) becomes a loop over blocks of its iterations.
+One that made stacks now keeps just its carries at the start of each block. One that read them first
+recomputes a block of their rows from those checkpoints.
 
 This runs on finished programs, so derivatives, maps and saved files see only the plain loops.
 """
@@ -32,7 +32,7 @@ from traceonce._ir.ops.elementwise import (
     where,
 )
 from traceonce._ir.ops.shaping import Iota, UpdateSlice, full, slice_axis
-from traceonce._passes.autodiff.stacks import (
+from traceonce._passes.autodiff.residual_stacks import (
     CallSizes,
     Chain,
     OverBudget,
@@ -53,7 +53,7 @@ def checkpoint_loops(
 ) -> Graph:
     """The graph with checkpoints in the loops that may pass the budget, or itself if none may.
 
-    Where a call's sizes and scalars decide that (see `stacks.excesses`), they are added only if the
+    Where a call's sizes and scalars decide that (see `excesses`), they are added only if the
     call `is_long`. Where data does, and the caller `may_retry` a call as a long one, the loop gets
     only a check that raises `OverBudget`.
     """

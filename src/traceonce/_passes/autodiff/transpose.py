@@ -25,8 +25,8 @@ from traceonce._ir.ops.shaping import Conform, Linear, Reshape, Slice, Transpose
 from traceonce._ir.ops.unbroadcast import unbroadcast
 from traceonce._passes.autodiff import masks
 from traceonce._passes.autodiff.masks import Mask, MaskedCotangent
-from traceonce._passes.autodiff.patches import Patch, add_patches, mask_of
 from traceonce._passes.autodiff.residuals import elements
+from traceonce._passes.autodiff.sparse_cotangents import Patch, add_patches, mask_of
 from traceonce._records import record
 
 Tangents: TypeAlias = Sequence[Tangent]

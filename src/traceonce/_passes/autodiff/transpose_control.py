@@ -17,7 +17,7 @@ from traceonce._ir.graph.closures import Body, close
 from traceonce._ir.graph.core_ops import as_size, constant, from_size, parameter, results
 from traceonce._ir.graph.graph import Graph, ancestors, subgraphs
 from traceonce._ir.graph.node import Node, Op, Tangent, current_trace
-from traceonce._ir.graph.sizes import SMALL, Shape, Size, Symbol
+from traceonce._ir.graph.sizes import SMALL, Shape, Size, next_serial
 from traceonce._ir.graph.source_info import located
 from traceonce._ir.graph.types import INT64
 from traceonce._ir.ops.buffers import BufferLength, ReadBuffer, to_buffer
@@ -40,10 +40,10 @@ from traceonce._ir.ops.elementwise import Extent, maximum
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast, or_zeros, zeros
 from traceonce._passes.autodiff.activity import active_slots
+from traceonce._passes.autodiff.callback_replay import transcribed
 from traceonce._passes.autodiff.effects import repeated_callback, without_effects
 from traceonce._passes.autodiff.masks import Mask, MaskedCotangent, masked, unmasked
 from traceonce._passes.autodiff.residuals import choose_residuals, elements, furthest_residual
-from traceonce._passes.autodiff.transcripts import transcribed
 from traceonce._passes.autodiff.transpose import Cotangents, Pull, Pulled, Take, Tangents
 from traceonce._passes.loops.inductions import induction_steps
 from traceonce._passes.rewriting import map_subgraphs
@@ -97,10 +97,10 @@ def control_pull(node: Node, active: Sequence[bool], mode: BodyVjp) -> tuple[Pul
 
     def pull(cotangents: Cotangents, take: Take) -> Pulled:
         op, take = map_subgraphs(node.op, without_effects), functools.cache(take)
-        start = Symbol().serial
+        start = next_serial()
         found = transposed(op, node.inputs, cotangents, take)
         if replay is not None and _repeats_effects(op, found, start):
-            op, start = replay[0], Symbol().serial
+            op, start = replay[0], next_serial()
             found = transposed(*replay, cotangents, take)
         if _repeats_effects(op, found, start):
             raise TraceError(located(repeated_callback(node.op), node.origin))

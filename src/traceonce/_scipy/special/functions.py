@@ -147,7 +147,7 @@ def _ufunc_dtype(*values: Any) -> Any:
 @implements("scipy.special.zeta")
 def _zeta(x: Any, q: Any = None) -> Any:
     if np.iscomplexobj(x):
-        return apply_ufunc("_riemann_zeta", x) if q is None else apply_ufunc("_zeta", x, q)
+        return apply_ufunc("riemann_zeta", x) if q is None else apply_ufunc("zeta", x, q)
     if q is None:
         return on_arrays(gamma.riemann_zeta)(wide(x)).astype(_ufunc_dtype(x))
     return on_arrays(gamma.hurwitz_zeta)(wide(x), wide(q)).astype(_ufunc_dtype(x, q))

@@ -29,14 +29,14 @@ from traceonce._ir.ops.elementwise import (
 )
 from traceonce._ir.ops.linalg.functions import Formula, inverse_of
 from traceonce._ir.ops.linalg.matrices import adjoint, diagonal, identity_like, largest, on_diagonal
-from traceonce._ir.ops.linalg.schur import Sylvester
+from traceonce._ir.ops.linalg.schur import MatrixEquation
 from traceonce._ir.ops.linalg.spectral import SVD
 from traceonce._ir.ops.shaping import Conform, Transpose, Zero
 from traceonce._records import record
 
 
 @record
-class SkewLyapunov(Sylvester):
+class SkewLyapunov(MatrixEquation):
     """Sylvester's equation with one diagonal matrix twice, for a skew-Hermitian right-hand side.
 
     A real solution has a diagonal of zeros, so one 0 in the matrix does no harm.
@@ -64,7 +64,7 @@ class SkewLyapunov(Sylvester):
 class Polar(Formula):
     """Gives a value the derivative of the unitary factor of a matrix."""
 
-    kind = "polar"
+    kind = "polar_rule"
 
     def type_for(self, matrix: Node) -> ArrayType:
         return matrix.array_type
@@ -116,7 +116,7 @@ def _when_tall(value: Node, matrix: Node, tangent: Node) -> Node:
     # Below rounding, a singular value is 0 and the vectors that it scales are arbitrary.
     values = where(values > largest(values) * (4 * float(np.finfo(values.dtype).eps)), values, 0)
     p = Surrogate()(identity_like(exact) * convert(values, exact.dtype), exact)
-    total = matmul(q, SkewLyapunov(perturbs=False)(p, p, inner - adjoint(inner)))
+    total = matmul(q, SkewLyapunov()(p, p, inner - adjoint(inner)))
     rows, columns = matrix.shape[-2:]
     if rows != columns:
         # A square matrix has no outside, and then a singular value of 0 must do no harm.

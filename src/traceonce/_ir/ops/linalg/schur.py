@@ -63,15 +63,8 @@ def _none(*eigenvalue: Any) -> None:
     """Selects no eigenvalue to be sorted first."""
 
 
-@record
-class Sylvester(Stacked):
-    """`Sylvester(perturbs)(a, b, c)` solves `a @ x + x @ b = c`, for `a` and `b` in Schur form.
-
-    If the equation is singular to rounding, it `perturbs` it as LAPACK does, or else gives NaN.
-    """
-
-    kind = "sylvester"
-    perturbs: bool
+class MatrixEquation(Stacked):
+    """The base of the ops that solve `a @ x + x @ b = c`."""
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_stacks(inputs, 3)
@@ -80,14 +73,6 @@ class Sylvester(Stacked):
         sides = (self.expect_square(a), self.expect_square(b))
         self.expect(c.shape[-2:] == sides, "a right-hand side that fits both matrices")
         return c.array_type
-
-    def evaluate(self, *arrays: Any) -> Any:
-        a, b, c = arrays
-        x = np.empty_like(c)
-        for at in each_matrix(c):
-            solution, scale, status = lapack("trsyl", c)(a[at], b[at], c[at])
-            x[at] = math.nan if status and not self.perturbs else solution / scale
-        return x
 
     def jvp(self, node: Node, tangents: Sequence[Tangent]) -> Tangent:
         (a, b, _), (left, right, own) = node.inputs, tangents
@@ -98,14 +83,37 @@ class Sylvester(Stacked):
         total = add_tangents([own, *moved])
         return None if total is None else self._exact()(a, b, total)
 
-    def _exact(self) -> Sylvester:
-        return dataclasses.replace(self, perturbs=False)
+    def _exact(self) -> MatrixEquation:
+        """The op that solves for a tangent."""
+        return self
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> list[Tangent]:
         a, b, _ = node.inputs
         if any(linear[:2]):
             raise NoRule(f"{self.name} is not linear in its matrices")
         return [None, None, swap(self(b, a, swap(cotangent)))]
+
+
+@record
+class Sylvester(MatrixEquation):
+    """`Sylvester(perturbs)(a, b, c)` solves `a @ x + x @ b = c`, for `a` and `b` in Schur form.
+
+    If the equation is singular to rounding, it `perturbs` it as LAPACK does, or else gives NaN.
+    """
+
+    kind = "sylvester"
+    perturbs: bool
+
+    def evaluate(self, *arrays: Any) -> Any:
+        a, b, c = arrays
+        x = np.empty_like(c)
+        for at in each_matrix(c):
+            solution, scale, status = lapack("trsyl", c)(a[at], b[at], c[at])
+            x[at] = math.nan if status and not self.perturbs else solution / scale
+        return x
+
+    def _exact(self) -> Sylvester:
+        return dataclasses.replace(self, perturbs=False)
 
 
 @record
@@ -116,7 +124,7 @@ class CompleteRoot(Stacked):
     matrix", 1987). Where there is no root, as for some singular matrices, the result is not one.
     """
 
-    kind = "complete_root"
+    kind = "schur_sqrt"
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect_stacks(inputs, 1)
@@ -143,7 +151,7 @@ class CompleteRoot(Stacked):
 class SquareRoot(Formula):
     """Gives the square root of a Schur form its derivative."""
 
-    kind = "square_root"
+    kind = "schur_sqrt_rule"
 
     def type_for(self, matrix: Node) -> ArrayType:
         self.expect_square(matrix)

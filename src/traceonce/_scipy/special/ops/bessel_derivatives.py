@@ -74,11 +74,20 @@ _RECURRENCES = {
     "kve": _Recurrence(-1, -1, True, lambda z, tangent: tangent),
     "hankel1e": _Recurrence(1, -1, True, lambda z, tangent: tangent * constant(-1j)),
     "hankel2e": _Recurrence(1, -1, True, lambda z, tangent: tangent * constant(1j)),
-    "_spherical_jn": _Recurrence(1, -1, False),
-    "_spherical_yn": _Recurrence(1, -1, True),
-    "_spherical_in": _Recurrence(1, 1, False),
-    "_spherical_kn": _Recurrence(-1, -1, True),
+    "spherical_jn": _Recurrence(1, -1, False),
+    "spherical_yn": _Recurrence(1, -1, True),
+    "spherical_in": _Recurrence(1, 1, False),
+    "spherical_kn": _Recurrence(-1, -1, True),
 }
+
+
+def order_weights(function: str, times: int) -> dict[int, int]:
+    """For each shift of the order, its weight in `2**times` times a cylindrical derivative."""
+    below, above, *_ = _RECURRENCES[function]
+    return {
+        2 * k - times: math.comb(times, k) * below ** (times - k) * above**k
+        for k in range(times + 1)
+    }
 
 
 @record
@@ -94,7 +103,7 @@ class BesselDerivative(Op):
 
     @property
     def _is_spherical(self) -> bool:
-        return self.function.startswith("_spherical")
+        return self.function.startswith("spherical")
 
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(self.function in _RECURRENCES and 0 < self.times <= _MOST, "a known derivative")
@@ -123,13 +132,11 @@ class BesselDerivative(Op):
         return where(is_infinite, gammasgn(order + (1 - self.times)) * math.inf, total)
 
     def _cylindrical(self, order: Node, z: Node) -> Node:
-        (below, above, *_), times = _RECURRENCES[self.function], self.times
-        terms = (
-            call(self.function, order + (2 * k - times), z)
-            * (math.comb(times, k) * below ** (times - k) * above**k / 2**times)
-            for k in range(times + 1)
+        weights = order_weights(self.function, self.times).items()
+        return _total(
+            call(self.function, order + shift, z) * (weight / 2**self.times)
+            for shift, weight in weights
         )
-        return _total(terms)
 
     def _spherical(self, order: Node, z: Node) -> Node:
         below, above, *_ = _RECURRENCES[self.function]
@@ -201,7 +208,7 @@ def _differentiate(name: str, function: str, times: int = 0) -> None:
 
 for _name in _RECURRENCES:
     _differentiate(_name, _name)
-    if _name.startswith("_spherical"):
+    if _name.startswith("spherical"):
         _differentiate(f"{_name}_d", _name, 1)
 _differentiate("yn", "yv")
 _differentiate("kn", "kv")

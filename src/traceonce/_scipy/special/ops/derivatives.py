@@ -88,7 +88,7 @@ def _normal_density(x: Node) -> Node:
 
 def _sinc(kind: str, z: Node) -> Node:
     """`sin(z) / z` for the kind "j", and `sinh(z) / z` for "i"."""
-    return call(f"_spherical_{kind}n", 0, z if z.dtype.kind == "c" else where(z < 0, -z, z))
+    return call(f"spherical_{kind}n", 0, z if z.dtype.kind == "c" else where(z < 0, -z, z))
 
 
 def _ndtri_exp_slope(log_p: Node, x: Node) -> Node:
@@ -147,7 +147,7 @@ differentiate("expn", None, _expn_slope)
 differentiate("sici", lambda z, si, ci: (_sinc("j", z), cos(z) / z))
 differentiate("shichi", lambda z, shi, chi: (_sinc("i", z), cosh(z) / z))
 differentiate("spence", _spence_slope)
-differentiate("_lambertw", lambda z, k, tolerance, w: exp(-w) / (1 + w), None, None)
+differentiate("lambertw", lambda z, k, tolerance, w: exp(-w) / (1 + w), None, None)
 differentiate("wrightomega", lambda z, w: w / (1 + w))
 differentiate(
     "powm1",

@@ -44,7 +44,7 @@ def refuse_others(name: str, tangents: Sequence[Tangent], known: Sequence[bool])
     for position, (tangent, is_known) in enumerate(zip(tangents, known, strict=True)):
         if tangent is not None and not is_known:
             raise NoRule(
-                f"scipy.special.{name.lstrip('_')} has no derivative by its argument "
+                f"scipy.special.{name} has no derivative by its argument "
                 f"{position + 1}. Pass that through to.stop_gradient, or write a to.custom_jvp"
             )
 

@@ -16,7 +16,7 @@ from traceonce._ir.graph.interpreter import run
 from traceonce._ir.graph.node import Node, symbols_of
 from traceonce._ir.graph.sizes import Size
 from traceonce._ir.ops.control import Scan
-from traceonce._passes.autodiff.stacks import OverBudget, excesses, parameters_of
+from traceonce._passes.autodiff.residual_stacks import OverBudget, excesses, parameters_of
 
 _REMEMBERED_CALLS = 256
 
@@ -30,17 +30,22 @@ def with_checkpoints(graph: Graph, *, is_long: bool, may_retry: bool = False) ->
     return checkpoint_loops(graph, is_long=is_long, may_retry=may_retry)
 
 
+def short_program(graph: Graph, written: Mapping[int, int]) -> Graph:
+    """The graph for a call that needs no checkpoints. It stops early only if that is harmless."""
+    return with_checkpoints(graph, is_long=False, may_retry=not (written or graph.has_effect))
+
+
 def executable_for(
     graph: Graph, written: Mapping[int, int], load: Loader | None = None
-) -> Executable | ByLength:
+) -> Executable | CheckpointSwitch:
     """What runs a whole program, with checkpoints in just the calls that need them."""
     if not _has_two_scans(graph):
         return Executable(graph, written, load)
-    short = with_checkpoints(graph, is_long=False, may_retry=not (written or graph.has_effect))
+    short = short_program(graph, written)
     found = excesses(graph)
     if short is graph and not found:
         return Executable(graph, written, load)
-    return ByLength(
+    return CheckpointSwitch(
         Executable(short, written, load),
         lambda: Executable(with_checkpoints(graph, is_long=True), written, load),
         found,
@@ -52,7 +57,7 @@ def _has_two_scans(graph: Graph) -> bool:
     return sum(isinstance(node.op, Scan) for node in graph.walk()) > 1
 
 
-class ByLength:
+class CheckpointSwitch:
     """Two executables, of which each is compiled when a call first needs it.
 
     So a short call runs the code that it would if there were no checkpoints. The long one serves
@@ -103,8 +108,8 @@ class ByLength:
             with np.errstate(all="ignore"):
                 found = run(graph, [np.asarray(x, node.dtype) for x, node in pairs])
             values = dict(zip(graph.results, map(int, found), strict=True))
-        except Exception:  # The program raises this itself, if it gets that far.
-            return False
+        except Exception:  # The long program serves any call, and raises this if it gets that far.
+            return True
         excesses = (sizes.substitute(size, values.__getitem__) for size in self._excesses)
         return any(isinstance(each, int) and each > 0 for each in excesses)
 

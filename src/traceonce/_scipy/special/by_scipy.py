@@ -6,7 +6,6 @@ This module is imported once `scipy.special` has been.
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -17,6 +16,7 @@ from traceonce._numpy.composing import dtype_of
 from traceonce._numpy.registry import NAMES, implements, unsupported
 from traceonce._numpy.ufuncs import define_ufunc
 from traceonce._numpy.values import as_array, error
+from traceonce._scipy.special.ops.bessel_derivatives import order_weights
 from traceonce._scipy.special.ufuncs import apply_ufunc, by_scipy
 
 
@@ -39,7 +39,7 @@ def _long(value: Any) -> Any:
 
 @implements("scipy.special.lambertw")
 def _lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
-    return apply_ufunc("_lambertw", z, _long(k), tol)
+    return apply_ufunc("lambertw", z, _long(k), tol)
 
 
 @implements("scipy.special.assoc_laguerre")
@@ -47,8 +47,8 @@ def _assoc_laguerre(x: Any, n: Any, k: Any = 0.0) -> Any:
     return apply_ufunc("eval_genlaguerre", n, k, x)
 
 
-def _bessel_derivative(name: str, below: int, above: int) -> Any:
-    """The rule for `jvp` or its kin: a sum over orders, which step down and up with these signs."""
+def _bessel_derivative(name: str) -> Any:
+    """The rule for `jvp` or its kin: a sum over neighbouring orders."""
 
     def rule(v: Any, z: Any, n: Any = 1) -> Any:
         if (n := operator.index(n)) < 0:
@@ -56,28 +56,27 @@ def _bessel_derivative(name: str, below: int, above: int) -> Any:
         if not n:
             return apply_ufunc(name, v, z)
         terms = (
-            apply_ufunc(name, as_array(v) - n + 2 * k, z)
-            * float(math.comb(n, k) * below ** (n - k) * above**k)
-            for k in range(n + 1)
+            apply_ufunc(name, as_array(v) + shift, z) * float(weight)
+            for shift, weight in order_weights(name, n).items()
         )
         return functools.reduce(operator.add, terms) / 2.0**n
 
     return rule
 
 
-implements("scipy.special.jvp")(_bessel_derivative("jv", 1, -1))
-implements("scipy.special.yvp")(_bessel_derivative("yv", 1, -1))
-implements("scipy.special.ivp")(_bessel_derivative("iv", 1, 1))
-implements("scipy.special.kvp")(_bessel_derivative("kv", -1, -1))
-implements("scipy.special.h1vp")(_bessel_derivative("hankel1", 1, -1))
-implements("scipy.special.h2vp")(_bessel_derivative("hankel2", 1, -1))
+implements("scipy.special.jvp")(_bessel_derivative("jv"))
+implements("scipy.special.yvp")(_bessel_derivative("yv"))
+implements("scipy.special.ivp")(_bessel_derivative("iv"))
+implements("scipy.special.kvp")(_bessel_derivative("kv"))
+implements("scipy.special.h1vp")(_bessel_derivative("hankel1"))
+implements("scipy.special.h2vp")(_bessel_derivative("hankel2"))
 
 
 def _spherical(kind: str) -> Any:
     """The rule for a spherical Bessel function, whose ufunc is only for the right half-line."""
 
     def rule(n: Any, z: Any, derivative: bool = False) -> Any:
-        name, z = f"_spherical_{kind}n" + "_d" * bool(derivative), as_array(z)
+        name, z = f"spherical_{kind}n" + "_d" * bool(derivative), as_array(z)
         if z.dtype.kind == "c":
             return apply_ufunc(name, _long(n), z)
         dtype, is_left = dtype_of(getattr(scipy.special, f"spherical_{kind}n"), n, z), z < 0
