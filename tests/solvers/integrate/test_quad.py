@@ -60,6 +60,20 @@ CLOSED_FORMS = {
         lambda p: quad(lambda x: (p[0] - 0.3) * np.sin(90 * x), 0, 2)[0],
         lambda p: (p[0] - 0.3) * (1 - np.cos(180)) / 90,
     ),
+    "a jump": (
+        lambda p: quad(lambda x: p[1] * x if x < p[0] else 0.0, 0, 1, epsabs=1e-11, epsrel=0)[0],
+        lambda p: p[1] * p[0] ** 2 / 2,
+    ),
+    "kinks, backwards": (
+        lambda p: quad(
+            lambda x: abs(x - p[0]) + max(x, 2 * p[0]), 1, 0, points=p[0] * np.arange(3)
+        )[0],
+        lambda p: -1 + p[0] - 3 * p[0] ** 2,
+    ),
+    "a jump on the whole line": (
+        lambda p: quad(lambda x: np.exp(-abs(x)) * (x < -p[0]), -np.inf, np.inf, epsabs=1e-11)[0],
+        lambda p: np.exp(-p[0]),
+    ),
     "a map": (
         lambda p: to.vmap(lambda b: quad(lambda x: (p[0] * x) ** 2, 0, b)[0])(p).sum(),
         lambda p: p[0] ** 2 * (p**3).sum() / 3,

@@ -38,7 +38,45 @@ def crossings(p):
     return found.t_events[0].sum()
 
 
+def end_of(slope, end, y0=0.0, **options):
+    return solve_ivp(slope, (0, end), [y0], **TIGHT, **options).y[0, -1]
+
+
+def threshold(p):
+    return lambda t, y: [p[0] if y[0] < p[1] else 3.0]
+
+
+def time_at_threshold(p):
+    reached = event(lambda t, y: y[0] - p[1], terminal=True)
+    return solve_ivp(threshold(p), (0, 9), [0], events=reached, **TIGHT).t[-1]
+
+
 CLOSED_FORMS = {
+    "a lag": (
+        lambda p: end_of(lambda t, y: (t > p[2]) - p[0] * y, p[3]),
+        lambda p: -np.expm1(p[0] * (p[2] - p[3])) / p[0],
+    ),
+    "a threshold": (
+        lambda p: end_of(threshold(p), p[3]),
+        lambda p: p[1] + 3 * (p[3] - p[1] / p[0]),
+    ),
+    "an event at a threshold": (time_at_threshold, lambda p: p[1] / p[0]),
+    "a period": (
+        lambda p: end_of(lambda t, y: t * (t % p[1] < p[2]), 2, max_step=0.1),
+        lambda p: p[2] ** 2 + p[1] * p[2],
+    ),
+    "a schedule": (
+        lambda p: end_of(lambda t, y: np.array([1.0, 3, 2])[np.searchsorted(p[:2], t)] * t, 2),
+        lambda p: 4 - p[0] ** 2 + p[1] ** 2 / 2,
+    ),
+    "switches in a loop": (
+        lambda p: end_of(lambda t, y: to.scan(lambda n, at: (n + (t > at), ()), 0.0, p)[0], 3),
+        lambda p: np.sum(3 - p),
+    ),
+    "a branch and a long first step": (
+        lambda p: end_of(lambda t, y: -p[0] * y if t < 9 else y, 1, p[1], first_step=0.05),
+        lambda p: p[1] * np.exp(-p[0]),
+    ),
     "the last state": (lambda p: decay(p).y[0, -1], lambda p: exact(p, p[3])),
     "an event": (lambda p: drop(p).t_events[0][0], landing),
     "samples": (lambda p: decay(p, t_eval=p[:2]).y.sum(), lambda p: exact(p, p[:2]).sum()),
@@ -154,6 +192,15 @@ def test_a_failure_has_no_derivative_and_spares_the_other_elements():
 
     found = to.vmap(to.grad(end))(np.array([0.5, 2.0, -1.0]))
     np.testing.assert_allclose(found, [4, np.nan, 0.25], 1e-6)
+
+
+@slow
+def test_coincident_switches_have_a_derivative_only_if_they_move_together():
+    def end(first, second):
+        return end_of(lambda t, y: 1.0 * (t < first) + 2.0 * (2 * t < 2 * second), 1)
+
+    assert np.isnan(to.grad(lambda p: end(*p))(np.full(2, 0.5))).all()
+    assert to.grad(lambda p: end(p, p))(0.5) == pytest.approx(3)
 
 
 @slow

@@ -75,7 +75,8 @@ def close(*bodies: Body, copies_buffers: bool = False) -> tuple[list[Graph], lis
             if node in inside or node in captured:
                 continue
             # Literals are copied in, so that the body can still be simplified with them.
-            is_copied = _is_literal(node) or is_progression(node)
+            # A node of several results is met only if interning has found it outside.
+            is_copied = type(node.type) is tuple or _is_literal(node) or is_progression(node)
             if node.scope is body.scope or is_copied or (copies_buffers and _makes_buffer(node)):
                 inside.add(node)
                 pending.extend(node.dependencies)

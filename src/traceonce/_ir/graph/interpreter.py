@@ -37,7 +37,9 @@ def bind_arguments(graph: Graph, arguments: Sequence[Any]) -> dict[Node, Any]:
         if (
             array.ndim != node.rank
             or array.shape != expected
-            or array.dtype.name != node.dtype.name
+            or (
+                array.dtype != node.dtype and array.dtype.name != node.dtype.name
+            )  # Names are slow.
         ):
             raise ValueError(
                 f"argument {position} is {array.dtype}{list(array.shape)}, "

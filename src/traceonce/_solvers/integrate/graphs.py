@@ -16,10 +16,18 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT64, INT64, is_inexact
 from traceonce._ir.ops import buffers
 from traceonce._ir.ops.control import cond, row_type, while_loop
-from traceonce._ir.ops.elementwise import Extent, StopGradient, absolute, convert
+from traceonce._ir.ops.elementwise import (
+    Extent,
+    StopGradient,
+    absolute,
+    convert,
+    floor,
+    maximum,
+    where,
+)
 from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.reductions import reduce
-from traceonce._ir.ops.shaping import concatenate, reshape, slice_axis
+from traceonce._ir.ops.shaping import Iota, concatenate, reshape, slice_axis
 from traceonce._passes.batching.batch import vectorize
 
 State: TypeAlias = dict[str, Node]
@@ -88,6 +96,18 @@ def total(node: Node) -> Node:
 
 def all_of(flags: Node) -> Node:
     return reduce(flags, "multiply", range(flags.rank))
+
+
+def any_of(flags: Node) -> Node:
+    return reduce(flags, "add", range(flags.rank))
+
+
+def probe_direction(node: Node, seed: int) -> Node:
+    """A direction with no symmetry, in which an element moves by about its size, and at least 1."""
+    places = convert(Iota(sizes.product(node.shape))(), FLOAT64) + (1 + seed * math.sqrt(2))
+    spread = places * places * (math.sqrt(5) - 1) / 2
+    weights = convert(reshape(1 + spread - floor(spread), node.shape), node.dtype)
+    return weights * where(is_finite(node), maximum(absolute(node), 1), 0)
 
 
 def mean_square(node: Node) -> Node:

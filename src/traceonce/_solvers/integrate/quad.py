@@ -29,7 +29,9 @@ from traceonce._numpy.values import cast, error, flat, new_array
 from traceonce._solvers.integrate import quadrature
 from traceonce._solvers.integrate.functions import Closure, as_scalar, trace_function
 from traceonce._solvers.integrate.graphs import EPSILON, is_finite, real, row, stack, when
+from traceonce._solvers.integrate.jumps import gain_at_jumps
 from traceonce._solvers.integrate.quadrature import Limits, Quadrature
+from traceonce._solvers.integrate.switches import Switches
 
 _MORE_FOR_A_DERIVATIVE = 4
 """A derivative is rougher than its integrand, and may take this many times the subintervals."""
@@ -118,6 +120,14 @@ def integral_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
         converged &= equal(found.status, quadrature.CONVERGED)
         jacobian = reshape(jacobian, (size, count))
         terms.append(reduce(jacobian * reshape(direction, (1, count)), "add", [1]))
+        if switches := Switches.of(function):
+            found = Quadrature(function, limits, size, op.limit)
+            is_searched = converged & ~equal(limits.a, limits.b)
+            gain, is_known = gain_at_jumps(
+                function, switches, tangents[first:], found.samples(), is_searched
+            )
+            terms.append(gain * where(limits.b < limits.a, real(-1), 1))
+            converged &= is_known
     total = add_tangents(terms)
     return None if total is None else total * where(converged, real(1), math.nan)
 

@@ -28,6 +28,7 @@ from traceonce._ir.ops.elementwise import (
     sqrt,
     where,
 )
+from traceonce._ir.ops.indexing import Sort
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Iota, concatenate, full, reshape, slice_axis
 from traceonce._solvers.integrate.functions import Closure
@@ -35,6 +36,7 @@ from traceonce._solvers.integrate.graphs import (
     EPSILON,
     State,
     all_of,
+    any_of,
     column,
     each_row,
     extent,
@@ -53,6 +55,8 @@ CONVERGED, TOO_MANY, NOT_FINITE, TOO_NARROW, DIVERGENT = range(5)
 _COLUMNS = 25
 """Of the epsilon table."""
 _POINTS = 21
+_INSET = 0.002
+"""About how far in from its ends the rule samples an interval."""
 
 # fmt: off
 _KRONROD = {
@@ -105,12 +109,26 @@ class Quadrature:
         self._places = Iota(limit + limits.points.shape[0])()
 
         def refine(state: State) -> State:
-            state = repeat(_has_stale, self._evaluate, state)
+            state = repeat(lambda own: any_of(own["is_stale"]), self._evaluate, state)
             return state | self._decide(state)
 
         last = repeat(lambda state: state["status"] < 0, refine, self._start())
         self.value = where(limits.b < limits.a, -last["value"], last["value"])
         self.error, self.status = last["error"], last["status"]
+        self._intervals = last["lows"], last["highs"]
+
+    def samples(self) -> Node:
+        """In rising order, a place near each end of each interval. Unused ones give repeats."""
+        lows, highs = self._intervals
+        is_used, inset = lows < highs, (highs - lows) * _INSET
+        inside = concatenate([lows + inset, highs - inset], 0)
+        is_used = concatenate([is_used, is_used], 0)
+        inside = where(is_used, inside, reduce(where(is_used, inside, -math.inf), "maximum", [0]))
+        low, high, away = self._low, self._high, (1 - inside) / inside
+        up = where(low > -math.inf, low + away, where(high < math.inf, high - away, away))
+        down = where(equal(low, -math.inf) & equal(high, math.inf), -away, up)
+        sides = (where(self._is_finite, inside, each) for each in (up, down))
+        return Sort(positions=False, stable=False)(concatenate(list(sides), 0))
 
     def _start(self) -> State:
         """An infinite range is mapped onto the interval from 0 to 1."""
@@ -195,7 +213,7 @@ class Quadrature:
         is_large = state["depths"] < state["level"]
         worst = reduce(scores, "maximum", [0])
         large = reduce(where(column(is_large), shares, 0), "add", [0])
-        deepens = all_of(large <= 1) & ~reduce(is_large & equal(scores, worst), "add", [0])
+        deepens = all_of(large <= 1) & ~any_of(is_large & equal(scores, worst))
         scores = where(is_large | deepens, scores, -1)
         at = self._first(equal(scores, reduce(scores, "maximum", [0])))
 
@@ -231,10 +249,6 @@ class Quadrature:
             "error": where(uses_best, best_error, error),
             "status": status,
         }
-
-
-def _has_stale(state: State) -> Node:
-    return reduce(state["is_stale"], "add", [0])
 
 
 def _extrapolate(table: State, term: Node) -> State:

@@ -22,7 +22,6 @@ from traceonce._ir.ops.elementwise import (
     add_tangents,
     convert,
     equal,
-    floor,
     maximum,
     minimum,
     where,
@@ -31,11 +30,9 @@ from traceonce._ir.ops.integrals import Trajectory
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import (
     EmptyBuffer,
-    Iota,
     concatenate,
     full,
     or_zeros,
-    reshape,
     slice_axis,
     transpose,
 )
@@ -49,16 +46,19 @@ from traceonce._solvers.integrate.graphs import (
     extent,
     first_rows,
     frozen,
-    is_finite,
+    probe_direction,
     real,
     row,
     stack,
+    total,
     with_row,
 )
 from traceonce._solvers.integrate.interpolants import interpolate
+from traceonce._solvers.integrate.jumps import Jumps
 from traceonce._solvers.integrate.rosenbrock import method_named
 from traceonce._solvers.integrate.runge_kutta import Method, Point, Step
 from traceonce._solvers.integrate.stepping import Attempt, Problem, march
+from traceonce._solvers.integrate.switches import Switches
 
 _MOST_ATTEMPTS, _MOST_FOR_EACH = 1_000_000, 100
 """The probe gives up after this many attempts, and that many more for each of the solution's."""
@@ -82,8 +82,11 @@ def trajectory_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
     by_y0, moved = add_tangents([by_y0, late]), None
     if by_y0 is not None or any(each is not None for each in moves):
         covered = problem._replace(t1=where(success, problem.t1, problem.t0))
-        moved, is_solved = _at_fixed_times(op.method, rhs, covered, attempts, times, by_y0, moves)
-        success &= is_solved
+        active = [each is not None for each in (*moves, by_y0)]
+        replay = _Replay(op.method, rhs, covered, attempts, active)
+        moved, success = replay.tangents(times, by_y0, moves), success & replay.is_solved
+        if replay.jumps and op.event:  # At a jump, the slope must be from the side that they are.
+            states += frozen(replay.states(times) - states)
     if op.event and moved is not None:
         shift = _event_shift(function.result(op.event), rhs, times, states, moved, moves)
     if shift is not None:
@@ -112,35 +115,61 @@ def _event_shift(
     return change * (-1 / rate)
 
 
-def _at_fixed_times(
-    name: str,
-    rhs: Closure,
-    problem: Problem,
-    attempts: Node,
-    times: Node,
-    by_y0: Tangent,
-    moves: Sequence[Tangent],
-) -> tuple[Node, Node]:
-    """The tangents of the states at some times, and whether they could be found."""
-    # A second derivative by a time needs a step of some length, even where the solution has none.
-    beyond = problem.t0 + 1e-6 * maximum(absolute(problem.t0), 1)
-    problem = problem._replace(t1=where(equal(problem.t0, problem.t1), beyond, problem.t1))
-    active = [each is not None for each in (*moves, by_y0)]
-    ends, modes, is_solved = _choose_steps(name, rhs, problem, attempts, active)
-    starts = concatenate([stack([problem.t0]), slice_axis(ends, 0, 0, ends.shape[0] - 1)], 0)
+class _Replay:
+    """Steps that suit the derivative by the `active` ones of the captured values and `y0`."""
 
-    def replay(rhs: Closure, y0: Node) -> list[Node]:
-        method = method_named(name, rhs, y0.shape[0])
+    def __init__(
+        self, name: str, rhs: Closure, problem: Problem, attempts: Node, active: Sequence[bool]
+    ) -> None:
+        # A second derivative by a time needs a step of some length, even if the solution has none.
+        beyond = problem.t0 + 1e-6 * maximum(absolute(problem.t0), 1)
+        problem = problem._replace(t1=where(equal(problem.t0, problem.t1), beyond, problem.t1))
+        self._name, self._rhs, self._problem, switches = name, rhs, problem, Switches.of(rhs)
+        self.jumps = switches and Jumps(switches, problem.t0, problem.t1)
+        ends, modes, self.is_solved = _choose_steps(
+            name, rhs, problem, self.jumps, attempts, active
+        )
+        starts = concatenate([stack([problem.t0]), slice_axis(ends, 0, 0, ends.shape[0] - 1)], 0)
+        self._steps = [starts, ends, modes]
+
+    def _table(self, rhs: Closure, y0: Node, slope: Node, *, is_flat: bool = False) -> list[Node]:
+        """The interpolants. Any time in the step of a jump is after it, but for the initial one."""
+        method, jumps = method_named(self._name, rhs, y0.shape[0]), self.jumps
 
         def advance(carries: list[Node], rows: list[Node]) -> list[Node]:
             start, h = Point(rows[0], carries[0], carries[1], rows[2]), rows[1] - rows[0]
             step = method.attempt(start, h)
-            return [step.y, step.slope, stack([start.y, *method.coefficients(start, h, step)])]
+            terms = [start.y, *method.coefficients(start, h, step)]
+            if jumps:
+                is_past = jumps.is_crossed(rhs, start, h, step) & ~equal(start.t, self._problem.t0)
+                step = jumps.moved(rhs, start, h, step)
+                rise = step.slope * (0 if is_flat else h)
+                line = [step.y - rise, rise, *[real(0)] * (len(terms) - 2)]
+                terms = [where(is_past, *pair) for pair in zip(line, terms, strict=True)]
+            return [step.y, step.slope, stack(terms)]
 
-        return scan(advance, [y0, rhs(problem.t0, y0)], [starts, ends, modes], ends.shape[0])[2:]
+        return scan(advance, [y0, slope], self._steps, self._steps[0].shape[0])[2:]
 
-    (table,) = _differentiated(replay, rhs, moves, [problem.y0], [or_zeros(by_y0, problem.y0)])[1]
-    return interpolate(starts, ends, table, times, problem.direction), is_solved
+    def _at(self, times: Node, table: Node) -> Node:
+        return interpolate(self._steps[0], self._steps[1], table, times, self._problem.direction)
+
+    def states(self, times: Node) -> Node:
+        """The states, each on the same side of any jump as its tangent is."""
+        rhs, (t0, _, y0, *_) = self._rhs, self._problem
+        return self._at(times, self._table(rhs, y0, rhs(t0, y0), is_flat=True)[0])
+
+    def tangents(self, times: Node, by_y0: Tangent, moves: Sequence[Tangent]) -> Node:
+        rhs, (t0, _, y0, *_) = self._rhs, self._problem
+        by_y0 = or_zeros(by_y0, y0)
+        # Outside a loop, reverse mode takes every result of a branch that reads a tangent for a
+        # tangent itself. So no value may come out of one here, and the first slope is found apart.
+        (by_slope,) = map_rows(lambda _: [rhs.tangent([t0, y0], [None, by_y0], moves)], [], 1)
+        values, along = [y0, rhs(t0, y0)], [by_y0, row(by_slope, 0)]
+        found = self._at(times, _differentiated(self._table, rhs, moves, values, along)[1][0])
+        if not self.jumps:
+            return found
+        # After a failure no jump is met, and NaN must still reach what only a switch reads.
+        return found + 0 * sum(total(convert(x, FLOAT64)) for x in [*moves, by_y0] if x is not None)
 
 
 def _differentiated(
@@ -165,12 +194,19 @@ def _differentiated(
 
 
 def _choose_steps(
-    name: str, rhs: Closure, problem: Problem, attempts: Node, active: Sequence[bool]
+    name: str,
+    rhs: Closure,
+    problem: Problem,
+    jumps: Jumps | None,
+    attempts: Node,
+    active: Sequence[bool],
 ) -> tuple[Node, Node, Node]:
     """The end and the mode of each step that suits state and probe, and whether they arrive."""
     rhs, problem = rhs.without_derivatives(), Problem(*map(frozen, problem))
     inputs = zip([*rhs.captured, problem.y0], active, strict=True)
-    *moves, by_y0 = (_direction(x, at) if flag else None for at, (x, flag) in enumerate(inputs))
+    *moves, by_y0 = (
+        probe_direction(x, at) if flag else None for at, (x, flag) in enumerate(inputs)
+    )
 
     def area(state: State, end: Node, after: Node) -> Node:
         return state["area"] + absolute(row(after, 1) * (end - state["t"]))
@@ -201,7 +237,7 @@ def _choose_steps(
 
     own = {"mesh": EmptyBuffer(FLOAT64, (2,))(), "area": full(problem.y0.shape, 0, FLOAT64)}
     both = problem._replace(y0=stack([problem.y0, or_zeros(by_y0, problem.y0)]))
-    method = _Probed(name, rhs, moves, problem.y0.shape[0])
+    method = _Probed(name, rhs, moves, jumps, problem.y0.shape[0])
     last = march(method, both, scale, observe, own)
     count = sizes.maximum(extent(where(last["arrived"], last["steps"], 0)), 1)
     mesh = transpose(first_rows(last["mesh"], count), (1, 0))
@@ -209,21 +245,20 @@ def _choose_steps(
     return ends, convert(row(mesh, 1), INT64), last["arrived"]
 
 
-def _direction(node: Node, seed: int) -> Node:
-    """A direction with no symmetry, in which an element moves by about its size, and at least 1."""
-    places = convert(Iota(sizes.product(node.shape))(), FLOAT64) + (1 + seed * math.sqrt(2))
-    spread = places * places * (math.sqrt(5) - 1) / 2
-    weights = convert(reshape(1 + spread - floor(spread), node.shape), node.dtype)
-    return weights * where(is_finite(node), maximum(absolute(node), 1), 0)
-
-
 class _Probed(Method):
     """A method on two rows: the state, and the derivative of the method's own result for it."""
 
-    def __init__(self, name: str, rhs: Closure, moves: Sequence[Tangent], size: sizes.Size) -> None:
+    def __init__(
+        self,
+        name: str,
+        rhs: Closure,
+        moves: Sequence[Tangent],
+        jumps: Jumps | None,
+        size: sizes.Size,
+    ) -> None:
         super().__init__(rhs)
         self._name, self._moves, self._plain = name, moves, method_named(name, rhs, size)
-        self.error_order = self._plain.error_order
+        self._jumps, self.error_order = jumps, self._plain.error_order
 
     def slope(self, t: Node, y: Node) -> Node:
         change = self.rhs.tangent([t, row(y, 0)], [None, row(y, 1)], self._moves)
@@ -235,12 +270,17 @@ class _Probed(Method):
     def attempt(self, start: Point, h: Node) -> Step:
         def step(rhs: Closure, y: Node, slope: Node) -> list[Node]:
             method = method_named(self._name, rhs, y.shape[0])
-            found = method.attempt(start._replace(y=y, slope=slope), h)
+            found = method.attempt(point := start._replace(y=y, slope=slope), h)
+            found = self._jumps.moved(rhs, point, h, found) if self._jumps else found
             return [found.mode, found.y, found.slope, *found.errors]
 
         values, along = ([row(start.y, at), row(start.slope, at)] for at in (0, 1))
         made, tangents = _differentiated(step, self.rhs, self._moves, values, along)
         y, slope, *errors = map(stack, zip(made[1:], tangents[1:], strict=True))
+        if self._jumps:
+            point = start._replace(y=values[0], slope=values[1])
+            is_too_long = self._jumps.is_too_long(self.rhs, point, h, made[1], made[2])
+            errors[0] = where(is_too_long, math.nan, errors[0])
         return Step(y, slope, made[0], errors, ())
 
     def squared_error(self, scaled: Sequence[Node]) -> Node:
