@@ -204,6 +204,8 @@ def settable(name: str, setter: Callable[[Any, Any], None]) -> None:
 
 def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None)
+    if str(module).startswith("scipy."):  # SciPy's functions name their private modules.
+        module = str(module).partition("._")[0]
     name = str(getattr(function, "__name__", type(function).__name__))
     return f"{module}.{name}" if module else name
 

@@ -107,7 +107,7 @@ def test_a_copy_of_a_constant_takes_traced_values():
     def fn(values):
         a = pattern.copy()
         a.data = values
-        return a, -a, a @ Y, a.T, a[1:], a.sum(), linalg.spsolve(a, Y)
+        return a, -a, a.tocsr() is a, a @ Y, a.T, a[1:], a.sum(), linalg.spsolve(a, Y)
 
     agrees(fn, np.arange(1.0, 11), modes=[False])
 

@@ -223,3 +223,14 @@ def test_each_call_warns_about_the_format():
     for _ in range(2):
         with pytest.warns(sp.SparseEfficiencyWarning):
             solve(SKEW.tocoo())
+
+
+def test_the_transpose_of_an_operator():
+    matrix = (1 + 2j) * D
+    captured = sla.LinearOperator(D.shape, lambda x: matrix @ x, lambda y: matrix.conj().T @ y)
+
+    def products(k):
+        own = sla.aslinearoperator(k[0] * matrix)
+        return own.T @ k, own.H @ k, own.T.T @ k[1:], own.T.rmatvec(k[1:]), captured.T @ k
+
+    agrees(products, K + 1j, modes=[False])

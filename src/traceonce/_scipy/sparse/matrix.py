@@ -112,6 +112,8 @@ class SparseMatrix(Opaque):
         self._is_kept, self._is_ordered = is_kept, is_ordered
         self._owner: object = None
         """The scope in which the body made it, and may change it. None for any other matrix."""
+        self._real: object = None
+        """The real matrix with traced arrays that it stands for in one operation, if any."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:

@@ -82,7 +82,9 @@ def _captured(real: Any, *, if_lifted: bool = False) -> SparseMatrix | None:
     if if_lifted and Tracer not in map(type, leaves):
         return None
     traced = (unwritable(x) if type(x) is np.ndarray else x for x in leaves)
-    return nests.unflatten(structure, traced)  # type: ignore[no-any-return]
+    proxy: SparseMatrix = nests.unflatten(structure, traced)
+    proxy._real = real if holds_tracer(real) else None
+    return proxy
 
 
 def as_proxy(value: Any) -> Any:
@@ -127,6 +129,8 @@ def _proxy_if_any(value: Any) -> Any:
 
 def as_result(value: Any, *operands: Any) -> Any:
     """The result of a rule. A new matrix may be changed in the scope that made it."""
+    if type(value) is SparseMatrix and value._real is not None:
+        return value._real
     if type(value) is SparseMatrix and not any(value is each for each in operands):
         expect_numbers(value._values.dtype)
         value._owner = current_trace().scope

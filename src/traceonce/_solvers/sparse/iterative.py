@@ -19,7 +19,7 @@ from traceonce._passes.autodiff.vjp import Pullback
 from traceonce._scipy.sparse.matrix import Opaque, unsupported
 from traceonce._solvers.sparse import krylov
 from traceonce._solvers.sparse.krylov import Product, System, norm
-from traceonce._solvers.sparse.operators import Operator, as_operator
+from traceonce._solvers.sparse.operators import Operator, as_operator, conjugate_of
 
 Method = Callable[[System, Any, Any], tuple[Any, Any]]
 _RESTART = 20
@@ -37,11 +37,6 @@ def _transpose_of(product: Product) -> Product:
         return new_array(or_zeros(Pullback([point], [made])([node_of(vector)])[0], point))
 
     return transposed
-
-
-def _conjugate_of(product: Product) -> Product:
-    """For a Hermitian map, this is its transpose."""
-    return lambda vector: product(vector.conj()).conj()
 
 
 def _unchanged(vector: Any) -> Any:
@@ -137,7 +132,7 @@ def _cg(
 ) -> Any:
     operator = _operator_for(A, callback)
     method = krylov.conjugate_gradients
-    return _solve(method, _conjugate_of, operator, b, x0, (rtol, atol), maxiter, M)
+    return _solve(method, conjugate_of, operator, b, x0, (rtol, atol), maxiter, M)
 
 
 @registry.implements("scipy.sparse.linalg.gmres")

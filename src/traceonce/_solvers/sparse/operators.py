@@ -72,10 +72,24 @@ class Operator(Opaque):
             raise unsupported("rmatvec of this LinearOperator")
         return _applied(self._adjoint, x, *self._shape[::-1])
 
+    def adjoint(self) -> Operator:
+        return Operator(self._shape[::-1], self._dtype, self.rmatvec, self.matvec)
+
+    def transpose(self) -> Operator:
+        products = map(conjugate_of, (self.rmatvec, self.matvec))
+        return Operator(self._shape[::-1], self._dtype, *products)
+
+    H, T = property(adjoint), property(transpose)
+
     def dot(self, x: Any) -> Any:
         return self.matvec(x)
 
     __matmul__ = __mul__ = __call__ = dot
+
+
+def conjugate_of(product: Product) -> Product:
+    """The map with the conjugate matrix. For a Hermitian one, that is its transpose."""
+    return lambda vector: product(vector.conj()).conj()
 
 
 def _applied(product: Product, x: Any, rows: Any, columns: Any) -> Any:
@@ -108,6 +122,8 @@ def _of_real(real: Any) -> Operator:
     kind, base = type(real), _linalg().LinearOperator
     if kind is type(_linalg().aslinearoperator(np.zeros((1, 1)))):
         return as_operator(attribute(real, "A"))
+    if kind is type(base((1, 1), np.copy, dtype=float).T):
+        return as_operator(attribute(real, "A")).transpose()
     forward, adjoint = (
         next((name for name in vars(real) if name.endswith(f"__{each}_impl")), None)
         for each in ("matvec", "rmatvec")
@@ -121,8 +137,9 @@ def _of_real(real: Any) -> Operator:
             shape, dtype, attribute(real, forward), adjoint and attribute(real, adjoint)
         )
     if capture := active_capture():  # Its class may be given another method.
-        guard_reachable(capture, [kind], frozenset({"_matvec"}))
-    return Operator(shape, dtype, real._matvec, None)
+        guard_reachable(capture, [kind], frozenset({"_matvec", "_rmatvec"}))
+    has_adjoint = is_users_function(kind._rmatvec) and kind.rmatvec is base.rmatvec
+    return Operator(shape, dtype, real._matvec, real._rmatvec if has_adjoint else None)
 
 
 @registry.implements("scipy.sparse.linalg.LinearOperator")
