@@ -31,8 +31,8 @@ def _in_format(matrix: Any, allowed: tuple[str, ...], warning: str) -> SparseMat
         raise unsupported("a sparse solve with a dense matrix")
     if matrix._format in allowed:
         return matrix
-    matrix = formats.as_format(matrix, "csc")
-    return matrix._with(values=warned(matrix._values, True, "SparseEfficiencyWarning", warning))
+    csc = formats.as_format(matrix, "csc")
+    return csc._with(values=warned(csc._values, True, "SparseEfficiencyWarning", warning))
 
 
 def _float_type(dtype: Any) -> Any:

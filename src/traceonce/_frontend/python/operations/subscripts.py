@@ -21,7 +21,7 @@ from traceonce._frontend.python.staging.lazy_init import lazy_init
 from traceonce._frontend.python.staging.raising import note_raise
 from traceonce._frontend.python.values import arrays, reading
 from traceonce._frontend.python.values.members import class_member
-from traceonce._frontend.tracer.protocols import ARRAY_HOLDERS, Proxy, snapshot
+from traceonce._frontend.tracer.protocols import ARRAY_HOLDERS, snapshot
 from traceonce._frontend.tracer.tracer import Tracer, holds_tracer, refusal
 from traceonce._numpy import registry
 from traceonce._user_code import is_ours
@@ -45,10 +45,9 @@ def get_item(container: Any, key: Any) -> Any:
         return _at(container, key, lambda each: _of_mapping(capture, container, each), KeyError)
     if issubclass(kind, (*CONTAINERS, range)) and not hasattr(method, "__code__"):
         return _of_sequence(capture, lists.current(container), snapshot(key))
-    if kind in ARRAY_HOLDERS and (holds_tracer(container) or not _is_constant(key)):
-        container = registry.proxy_for(container)
-        if isinstance(container, Proxy):
-            return container[reading.read_all(key)]
+    needs_proxy = kind in ARRAY_HOLDERS and (holds_tracer(container) or not _is_constant(key))
+    if needs_proxy and (proxy := registry.proxy_for(container)) is not container:
+        return proxy[reading.read_all(key)]
     if _is_traced(key) and (implementation := registry.implementation_of(method)):
         return implementation(container, reading.read_all(key))
     if method is UNBOUND:

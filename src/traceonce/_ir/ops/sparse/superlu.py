@@ -100,8 +100,9 @@ def _submit(thread: ThreadPoolExecutor, job: Callable[..., None], *args: Any) ->
     try:
         return thread.submit(job, *args)
     except RuntimeError:  # Executors take no more jobs once the main thread has ended.
+        job(*args)
         done = Future[None]()
-        done.set_result(job(*args))
+        done.set_result(None)
         return done
 
 
