@@ -275,3 +275,20 @@ ERRORS = {
 def test_errors_name_the_cause_and_the_line(message):
     with pytest.raises((TypeError, ValueError), match=f"(?s){message}.*test_reverse.py"):
         ERRORS[message]()
+
+
+def test_a_try_does_not_branch_on_the_length_of_a_while_loop():
+    def doubled(x):
+        while x < 10:
+            x = x * 2
+        return x
+
+    def slope(x):
+        try:
+            return to.grad(doubled)(x)
+        except ValueError:
+            return 0.0
+
+    concrete = to.function(slope, jit_compile=False).get_concrete_function(np.float64(3))
+    assert concrete(np.float64(3)) == 4
+    assert "cond(" not in str(concrete.graph)

@@ -20,9 +20,9 @@ from traceonce._ir.ops.buffers import ReadBuffer, WriteBuffer
 from traceonce._ir.ops.control import Cond, Control, Nodes, Scan, Sweep, While, while_loop
 from traceonce._ir.ops.custom import Overridden
 from traceonce._ir.ops.effects.callbacks import Callback
-from traceonce._ir.ops.elementwise import Extent
 from traceonce._ir.ops.shaping import reshape, zeros
 from traceonce._passes.autodiff.effects import without_effects
+from traceonce._passes.autodiff.residuals import counted_size
 from traceonce._records import record
 
 
@@ -157,6 +157,6 @@ def _counted(op: While, inputs: Nodes) -> tuple[Control, list[Node]]:
 
     empty = [zeros(ArrayType(type.dtype, (UNBOUNDED, *type.shape))) for type in types]
     count, *buffers = while_loop(step, [*carried, constant(0, INT64), *empty])[len(carried) :]
-    length = as_size(Extent()(count))
+    length = counted_size(count)
     scan = Scan(op.body, length, len(captured), len(carried), reverse=False)
     return _replaying(scan), [*inputs, *map(ReadBuffer((0,), length), buffers)]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.core_ops import as_size, from_size
 from traceonce._ir.graph.graph import Graph, ancestors
 from traceonce._ir.graph.node import Node, symbols_of
-from traceonce._ir.graph.sizes import SMALL, TYPICAL_SIZE
+from traceonce._ir.graph.sizes import SMALL, TYPICAL_SIZE, Size
 from traceonce._ir.ops.contraction import Bilinear, MatMul
-from traceonce._ir.ops.elementwise import Pointwise
+from traceonce._ir.ops.elementwise import Extent, Pointwise
 
 _LARGE = 4096
 
@@ -73,6 +74,11 @@ def furthest_residual(
 
 def _bytes(node: Node) -> int:
     return elements(node) * node.dtype.itemsize
+
+
+def counted_size(count: Node) -> Size:
+    """A count as a dimension. It needs no check, on which a `try` around it would branch."""
+    return as_size(Extent()(from_size(sizes.maximum(as_size(count), 0))))
 
 
 def elements(node: Node) -> int:

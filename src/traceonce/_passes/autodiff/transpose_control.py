@@ -36,14 +36,19 @@ from traceonce._ir.ops.control import (
     scan,
     while_loop,
 )
-from traceonce._ir.ops.elementwise import Extent, maximum
+from traceonce._ir.ops.elementwise import maximum
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import broadcast, or_zeros, zeros
 from traceonce._passes.autodiff.activity import active_slots
 from traceonce._passes.autodiff.callback_replay import transcribed
 from traceonce._passes.autodiff.effects import repeated_callback, without_effects
 from traceonce._passes.autodiff.masks import Mask, MaskedCotangent, masked, unmasked
-from traceonce._passes.autodiff.residuals import choose_residuals, elements, furthest_residual
+from traceonce._passes.autodiff.residuals import (
+    choose_residuals,
+    counted_size,
+    elements,
+    furthest_residual,
+)
 from traceonce._passes.autodiff.transpose import Cotangents, Pull, Pulled, Take, Tangents
 from traceonce._passes.loops.inductions import induction_steps
 from traceonce._passes.rewriting import map_subgraphs
@@ -134,8 +139,8 @@ def _as_scan(op: While, inputs: Nodes) -> Scan:
     def counting(state: list[Node]) -> list[Node]:
         return [*inline(op.body, [*captured, *state[:-1]]), state[-1] + 1]
 
-    trip_count = Extent()(while_loop(counting, [*carried, constant(0, INT64)])[-1])
-    return Scan(op.body, as_size(trip_count), len(captured), len(carried), reverse=False)
+    trip_count = counted_size(while_loop(counting, [*carried, constant(0, INT64)])[-1])
+    return Scan(op.body, trip_count, len(captured), len(carried), reverse=False)
 
 
 def _cond(
@@ -366,7 +371,7 @@ class _LoopTranspose:
         starts = [*carried, *(constant(0, INT64) for _ in buffers)]
         most = scan(measure, starts, sliced, op.length, op.is_reversed) if buffers else []
         as_array = {
-            node: ReadBuffer((0,), as_size(Extent()(length)))
+            node: ReadBuffer((0,), counted_size(length))
             for node, length in zip(buffers, most[len(carried) :], strict=True)
         }
 
