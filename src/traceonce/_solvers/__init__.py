@@ -11,5 +11,5 @@ from traceonce._solvers import scipy_call  # noqa: F401
 registry.defer_rules("scipy.optimize", "traceonce._solvers.optimize")
 registry.defer_rules("scipy.integrate", "traceonce._solvers.integrate")
 registry.defer_rules("scipy.sparse.linalg", "traceonce._solvers.sparse")
-TANGENT_RULES["trajectory"] = "traceonce._solvers.integrate.sensitivity:trajectory_tangent"
+TANGENT_RULES["ode_solution"] = "traceonce._solvers.integrate.sensitivity:trajectory_tangent"
 TANGENT_RULES["integral"] = "traceonce._solvers.integrate.quad:integral_tangent"

@@ -9,8 +9,7 @@ import functools
 import importlib
 import inspect
 import json
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,6 +27,7 @@ from traceonce._ir.ops.effects.callbacks import FORMS, PythonOp, private_copy
 from traceonce._ir.ops.effects.host_calls import HostCall
 from traceonce._ir.ops.elementwise import Extent
 from traceonce._ir.ops.shaping import conform, ints
+from traceonce._ir.ops.warning import warn_at_caller
 from traceonce._passes.simplify.simplify import simplify
 from traceonce._records import record
 
@@ -106,8 +106,9 @@ def _optimize() -> Any:
     return importlib.import_module("scipy.optimize")
 
 
-def call(function: str, keywords: dict[str, Any]) -> Any:
+def call(function: str, given: Mapping[str, Any]) -> Any:
     """Call a solver whose callbacks take only the unknowns, and get all that it has to tell."""
+    keywords = dict(given)
     if function == "curve_fit":
         count = keywords.pop("count")
         keywords |= {
@@ -118,7 +119,7 @@ def call(function: str, keywords: dict[str, Any]) -> Any:
         if status not in range(1, 6):
             raise TypeError(message)
         if status != 1:
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            warn_at_caller(message, RuntimeWarning)
         return found
     return getattr(_optimize(), function)(**keywords)
 

@@ -239,3 +239,26 @@ def test_a_jump_taken_for_a_root_has_no_derivative_by_its_place():
 
     slopes = to.function(to.vmap(to.grad(root)), jit_compile=False)(np.ones(2), np.array([1, -1.0]))
     np.testing.assert_array_equal(slopes, [np.nan, 0])
+
+
+@SLOW
+def test_a_result_can_be_the_carry_of_a_scan():
+    def solved(a):
+        return optimize.root_scalar(cubic, a, bracket=[0, 9])
+
+    def roots(a):
+        return to.scan(lambda last, x: (solved(x + last.root), last.root), solved(a[0]), a)[1]
+
+    np.testing.assert_allclose(
+        to.function(roots, strict=True)(np.array([2.0, 0])), [1, solved(3.0).root]
+    )
+
+
+@SLOW
+def test_a_map_warns_at_the_callers_line_with_the_numbers_of_the_first_failure():
+    def root(slope):
+        return optimize.newton(lambda x: slope * x - 1, 1.0, x1=3.0, disp=False)
+
+    with pytest.warns(RuntimeWarning, match="Tolerance of 2.0 reached") as seen:
+        to.vmap(root)(np.array([1.0, 0, 0]))
+    assert {each.filename for each in seen} == {__file__}

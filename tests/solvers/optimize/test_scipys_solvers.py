@@ -376,3 +376,12 @@ def test_changes_to_captured_settings_are_seen():
         change()
         assert_same(traced(1.3).x, solution(1.3).x, 1e-6)
         assert traced(1.3).nfev == solution(1.3).nfev
+
+
+def test_a_fit_whose_result_is_not_used_still_raises():
+    def validated(data):
+        optimize.curve_fit(lambda x, a: a * x, np.arange(2.0), data)
+        return data
+
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        to.function(validated, strict=True, jit_compile=False)(np.array([1, np.nan]))

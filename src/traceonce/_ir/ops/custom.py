@@ -58,6 +58,15 @@ class Overridden(Op):
             self.expect(axes == len(self.maps) or position >= self.outputs, "mapped outputs")
         return inputs[self.position].array_type
 
+    def expect_operands(
+        self, parameters: Sequence[Node], inputs: Sequence[Node], at: Sequence[int]
+    ) -> None:
+        """Check that a graph's parameters take one element of the inputs `at` some positions."""
+        given = [(inputs[k].dtype, inputs[k].rank - sum(x[k] for x in self.maps)) for k in at]
+        self.expect(
+            [(x.dtype, x.rank) for x in parameters] == given, "a graph that fits its inputs"
+        )
+
     def evaluate(self, *arrays: Any) -> Any:
         return arrays[self.position]
 

@@ -14,7 +14,7 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.interpreter import run
 from traceonce._ir.graph.node import Node, NoRule, Op, Tangent
 from traceonce._ir.graph.sizes import Size
-from traceonce._ir.graph.types import ArrayType
+from traceonce._ir.graph.types import BOOL, ArrayType
 from traceonce._ir.ops.control import Control, map_rows
 from traceonce._ir.ops.custom import Overridden
 from traceonce._records import record
@@ -27,7 +27,7 @@ class Root(Overridden):
     The inputs are the output, the arguments, and a flag for whether the solver converged.
     """
 
-    kind = "root"
+    kind = "implicit_root"
     residual: Graph
     is_checked: bool
     """Whether derivatives are also NaN if Newton's method would move far from the output.
@@ -39,7 +39,11 @@ class Root(Overridden):
         self.expect((self.outputs, self.hidden) == (1, 0), "one output")
         self.expect(len(inputs) >= self.arguments + 2, "a flag after the arguments")
         self.expect(len(self.residual.results) == 1, "one residual")
-        return super().infer(*inputs)
+        type, residual = super().infer(*inputs), self.residual
+        self.expect_operands(residual.parameters, inputs, [*range(1, 1 + self.arguments), 0])
+        self.expect_operands(residual.results, inputs, [0])
+        self.expect(inputs[1 + self.arguments].dtype == BOOL, "a flag after the arguments")
+        return type
 
 
 @record
@@ -49,9 +53,17 @@ class RootWithSolver(Root):
     What the solvers capture comes after the flag. They take that, the root and a right-hand side.
     """
 
-    kind = "root_with_solver"
+    kind = "implicit_root_with_solver"
     solve: Graph
     solve_transposed: Graph
+
+    def infer(self, *inputs: Node) -> ArrayType:
+        type, captured = super().infer(*inputs), range(2 + self.arguments, len(inputs))
+        for solver in (self.solve, self.solve_transposed):
+            self.expect_operands(
+                [*solver.parameters, *solver.results], inputs, [*captured, 0, 0, 0]
+            )
+        return type
 
 
 @record
@@ -80,8 +92,16 @@ class JacobianSolve(Op):
     def infer(self, *inputs: Node) -> ArrayType:
         self.expect(0 <= self.arguments <= len(inputs) - 2, "a point and a right-hand side")
         type = inputs[-1].array_type
-        found = Control.signature(self, self.solver, inputs[self.arguments : -2])  # type: ignore[arg-type]
-        self.expect(inputs[-2].type == type and found == ([type] * 2, [type]), "a square system")
+        arguments, captured = inputs[: self.arguments], inputs[self.arguments : -2]
+        uses = [
+            (self.residual, arguments, 1),
+            (self.solve, captured, 2),
+            (self.solve_transposed, captured, 2),
+        ]
+        for graph, operands, vectors in uses:
+            found = Control.signature(self, graph, operands)  # type: ignore[arg-type]
+            is_square = inputs[-2].type == type and found == ([type] * vectors, [type])
+            self.expect(is_square, "a square system")
         return type
 
     def evaluate(self, *arrays: Any) -> Any:

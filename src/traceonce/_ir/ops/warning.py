@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from traceonce._ir.graph import user_exceptions
 from traceonce._ir.graph.core_ops import constant, literal
 from traceonce._ir.graph.node import Node, Op, Tangent
 from traceonce._ir.graph.sizes import Size
+from traceonce._ir.graph.source_info import is_users_frame
 from traceonce._ir.graph.types import BOOL, FLAG, INT64, ArrayType
 from traceonce._ir.ops.control import cond
 from traceonce._ir.ops.elementwise import Require, align_batch, common_shape
@@ -31,6 +33,14 @@ CATEGORIES = {
 """The classes that a graph may name, each with its module."""
 
 _AFTER_WARNING = Require(RuntimeError, "a warning was not issued")
+
+
+def warn_at_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the user's line that made the call, since Python shows a warning once for a line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and not is_users_frame(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 @record
@@ -91,5 +101,5 @@ class _Issue(Op):
             if text.startswith(user_exceptions.PREFIX):
                 first = [each.flat[flags.argmax()] for each in details]
                 text = str(user_exceptions.decode(category, text, first))
-            warnings.warn(text, category, stacklevel=1)
+            warn_at_caller(text, category)
         return np.True_

@@ -13,12 +13,13 @@ from traceonce._ir.graph.sizes import SMALL
 from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.control import scan
 from traceonce._ir.ops.elementwise import convert, equal, where
+from traceonce._ir.ops.integrals import Problem
 from traceonce._ir.ops.shaping import EmptyBuffer, concatenate, full
 from traceonce._records import record
 from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import State, integer, real, stack, when, with_row
+from traceonce._solvers.integrate.graphs import State, float64, integer, stack, when, with_row
 from traceonce._solvers.integrate.interpolants import Interpolant
-from traceonce._solvers.integrate.stepping import Attempt, Problem
+from traceonce._solvers.integrate.stepping import Attempt
 
 _BISECTIONS = 60
 """Enough to narrow a step down to the last bit."""
@@ -83,7 +84,7 @@ class Crossings:
         """The events' new carries, whether one is terminal, and the time at which the step ends."""
         state, events = self._state, self._events
         roots = [self._root(*pair, interpolant) for pair in zip(events, self._crosses, strict=True)]
-        cut, last = real(math.inf), integer(len(events))
+        cut, last = float64(math.inf), integer(len(events))
         for index, (event, crosses, root) in enumerate(
             zip(events, self._crosses, roots, strict=True)
         ):

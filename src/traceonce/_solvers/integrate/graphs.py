@@ -64,7 +64,7 @@ def each_row(function: Callable[..., Node], *arrays: Node) -> Node:
     return vectorize(body, arrays, arrays[0].shape[0])[0][0]
 
 
-def real(value: float) -> Node:
+def float64(value: float) -> Node:
     return constant(value, FLOAT64)
 
 

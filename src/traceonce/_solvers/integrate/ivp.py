@@ -16,6 +16,7 @@ from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import COMPLEX128, FLOAT64, INT64
 from traceonce._ir.ops.elementwise import convert, equal, maximum, where
+from traceonce._ir.ops.integrals import METHODS, Problem
 from traceonce._ir.ops.shaping import broadcast, concatenate, conform, slice_axis, transpose
 from traceonce._ir.ops.warning import Warn
 from traceonce._numpy.composing import checked
@@ -29,11 +30,9 @@ from traceonce._numpy.values import (
     python_int,
 )
 from traceonce._solvers.integrate.functions import as_scalar
-from traceonce._solvers.integrate.graphs import EPSILON, extent, integer, real, row
+from traceonce._solvers.integrate.graphs import EPSILON, extent, float64, integer, row
 from traceonce._solvers.integrate.outputs import Solution
 from traceonce._solvers.integrate.results import DenseSolution, OdeResult, as_parts, from_parts
-from traceonce._solvers.integrate.rosenbrock import NAMES
-from traceonce._solvers.integrate.stepping import Problem
 from traceonce._solvers.integrate.systems import Call, check_hints, trace_system
 
 _ODEINT_TOLERANCE = 1.49012e-8
@@ -75,7 +74,7 @@ def _solve_ivp(
     try:
         extra = () if args is None else tuple(args)
     except TypeError:
-        message = "Supplied 'args' cannot be unpacked. Please supply `args` as a tuple"
+        message = "`args` must be a tuple, since it is unpacked"
         raise error(TypeError, message) from None
     watched = [] if events is None else [events] if callable(events) else list(events)
 
@@ -104,7 +103,7 @@ def _solve_ivp(
         listed = ", ".join(f"`{each}`" for each in extraneous)
         message = f"The following arguments have no effect for a chosen solver: {listed}."
         start = Warn("UserWarning", message)(start, constant(True))
-    first = real(0) if first_step is None else as_scalar(first_step)
+    first = float64(0) if first_step is None else as_scalar(first_step)
     problem = _problem(t0, t1, start, rtol, atol, as_scalar(max_step), first)
     problem = _checked(problem, times, has_first_step=first_step is not None)
     options = [(as_scalar(_setting(x, "direction")), _terminal(x)) for x in watched]
@@ -179,9 +178,7 @@ def _odeint(
     def slope(t: Node, y: Any) -> Node:
         found = node_of(call(func, t, y))
         if found.rank > 1:
-            message = (
-                f"The array return by func must be one-dimensional, but got ndim={found.rank}."
-            )
+            message = f"func must return a vector, and its result has {found.rank} axes."
             raise error(RuntimeError, message)
         fits = python_int(sizes.product(found.shape)) == y.shape[0]
         message = "The size of the array returned by func does not match the size of y0."
@@ -214,12 +211,12 @@ def _odeint(
 
 
 def _method_name(method: Any) -> str:
-    for name in NAMES:
+    for name in METHODS:
         if method is getattr(scipy.integrate, name) or (isinstance(method, str) and method == name):
             return name
     if isinstance(method, type):
         raise refusal("solve_ivp cannot be traced with a solver class of your own")
-    raise error(ValueError, f"`method` must be one of {NAMES} or OdeSolver class.")
+    raise error(ValueError, f"`method` must be one of {METHODS} or OdeSolver class.")
 
 
 def _setting(event: Any, name: str) -> Any:

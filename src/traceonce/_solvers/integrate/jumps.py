@@ -20,10 +20,10 @@ from traceonce._solvers.integrate.graphs import (
     any_of,
     extent,
     first_rows,
+    float64,
     frozen,
     integer,
     probe_direction,
-    real,
     repeat,
     row,
     stack,
@@ -75,7 +75,7 @@ class Jumps:
             def has_flipped(fraction: Node) -> Node:
                 return any_of(is_next & not_equal(first, switches.levels(*at(fraction))))
 
-            near, far = (rhs(*at(x)) for x in bracket(has_flipped, real(0), real(1), width))
+            near, far = (rhs(*at(x)) for x in bracket(has_flipped, float64(0), float64(1), width))
             least = _LEAST_JUMP * (absolute(start.slope) + absolute(slope))
             return {
                 "flips": state["flips"] & ~is_next,
@@ -104,7 +104,7 @@ class Jumps:
             return (0.5 * time) * (slope + rhs(t + time, y + time * slope))
 
         def follow() -> State:
-            crossing = switches.crossing(before, after, (real(1), start.slope))
+            crossing = switches.crossing(before, after, (float64(1), start.slope))
             delay = crossing.first(delays := crossing.delays(*before))
             ahead = start.y + flow(*before, start.slope, delay)
             delay += crossing.first(crossing.delays(start.t + delay, ahead))
@@ -131,12 +131,12 @@ def gain_at_jumps(
 
     def gain(rows: list[Node]) -> list[Node]:
         near, far, surfaces = row(rows[0], 0), row(rows[0], 1), switches.surfaces
-        crossing = switches.crossing([near], [far], [real(1)])
+        crossing = switches.crossing([near], [far], [float64(1)])
         delay = crossing.first(crossing.delays(near))
         near, far = near + delay, far + delay
 
         def speeds(moves: Sequence[Tangent]) -> Node:
-            rates = surfaces.tangent([near], [real(1)])
+            rates = surfaces.tangent([near], [float64(1)])
             return crossing.per_rate(surfaces.tangent([near], [None], moves), rates)
 
         jump, probed = function(near) - function(far), speeds(probe)

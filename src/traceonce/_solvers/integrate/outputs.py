@@ -10,7 +10,7 @@ from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.elementwise import absolute, convert, equal, hypot, maximum, where
-from traceonce._ir.ops.integrals import Trajectory
+from traceonce._ir.ops.integrals import Problem, Trajectory
 from traceonce._ir.ops.shaping import EmptyBuffer, concatenate, full, iota, slice_axis
 from traceonce._solvers.integrate.events import Crossings, Event
 from traceonce._solvers.integrate.functions import Closure
@@ -18,9 +18,9 @@ from traceonce._solvers.integrate.graphs import (
     State,
     extent,
     first_rows,
+    float64,
     frozen,
     integer,
-    real,
     repeat,
     row,
     stack,
@@ -28,8 +28,9 @@ from traceonce._solvers.integrate.graphs import (
     with_row,
 )
 from traceonce._solvers.integrate.interpolants import Interpolant
-from traceonce._solvers.integrate.rosenbrock import Rosenbrock, method_named
-from traceonce._solvers.integrate.stepping import Attempt, Problem, march
+from traceonce._solvers.integrate.methods import method_named
+from traceonce._solvers.integrate.rosenbrock import Rosenbrock
+from traceonce._solvers.integrate.stepping import Attempt, march
 
 
 class Solution:
@@ -63,7 +64,7 @@ class Solution:
         ]
         # No time is ever due once the NaN is next.
         ahead = [] if times is None else [frozen(times)]
-        self._queue = concatenate([*ahead, stack([real(math.nan)])], 0)
+        self._queue = concatenate([*ahead, stack([float64(math.nan)])], 0)
         self._last = last = march(
             self._method, self._problem, self._scale, self._observe, self._carries()
         )

@@ -19,7 +19,7 @@ from traceonce._ir.graph.sizes import Size
 from traceonce._ir.graph.types import FLOAT64, ArrayType
 from traceonce._ir.ops.complex_numbers import make_complex
 from traceonce._ir.ops.elementwise import add_tangents, convert, equal, where
-from traceonce._ir.ops.integrals import Integral
+from traceonce._ir.ops.integrals import Integral, Limits
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import concatenate, full, reshape
 from traceonce._ir.ops.warning import Warn
@@ -28,18 +28,18 @@ from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import cast, error, flat, new_array
 from traceonce._solvers.integrate import quadrature
 from traceonce._solvers.integrate.functions import Closure, as_scalar, trace_function
-from traceonce._solvers.integrate.graphs import EPSILON, is_finite, real, row, stack, when
+from traceonce._solvers.integrate.graphs import EPSILON, float64, is_finite, row, stack, when
 from traceonce._solvers.integrate.jumps import gain_at_jumps
-from traceonce._solvers.integrate.quadrature import Limits, Quadrature
+from traceonce._solvers.integrate.quadrature import Quadrature
 from traceonce._solvers.integrate.switches import Switches
 
 _MORE_FOR_A_DERIVATIVE = 4
 """A derivative is rougher than its integrand, and may take this many times the subintervals."""
 _WARNINGS = {
-    quadrature.TOO_MANY: "The maximum number of subdivisions ({limit}) has been achieved.",
+    quadrature.TOO_MANY: "The tolerance was not met within the limit of subdivisions ({limit}).",
     quadrature.NOT_FINITE: "The integrand is not finite at some point of the interval.",
-    quadrature.TOO_NARROW: "Extremely bad integrand behavior occurs at some points.",
-    quadrature.DIVERGENT: "The integral is probably divergent, or slowly convergent.",
+    quadrature.TOO_NARROW: "The integrand is too rough at some point for intervals of any width.",
+    quadrature.DIVERGENT: "The integral seems to be divergent, or converges too slowly.",
 }
 
 
@@ -100,18 +100,19 @@ def _integral(function: Closure, limits: Limits, size: Size, limit: int) -> tupl
 
 def integral_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
     """The integrand's Jacobian is integrated as an `Integral` too, so this serves every order."""
-    op, first = node.op, 2 + len(Limits._fields)
+    op = node.op
     assert isinstance(op, Integral)
-    converged, limits = node.inputs[1], Limits(*node.inputs[2:first])
-    function, (size,) = Closure(op.function, node.inputs[first:]), node.shape
+    (converged,), own, captured = op.split_problem(node.inputs)
+    limits, function, (size,) = Limits(*own), Closure(op.function, captured), node.shape
+    _, (by_a, by_b, *_), by_captured = op.split_problem(tangents)
 
     def height(x: Node) -> Node:
         nothing = {"height": full(node.shape, 0, FLOAT64)}
         return when(is_finite(x), lambda: {"height": function(x)}, nothing)["height"]
 
-    ends = zip((limits.a, limits.b), tangents[2:4], (-1, 1), strict=True)
+    ends = zip((limits.a, limits.b), (by_a, by_b), (-1, 1), strict=True)
     terms = [height(x) * sign * moved for x, moved, sign in ends if moved is not None]
-    moves = {at: moved for at, moved in enumerate(tangents[first:]) if moved is not None}
+    moves = {at: moved for at, moved in enumerate(by_captured) if moved is not None}
     if moves:
         direction = concatenate([convert(flat(each), FLOAT64) for each in moves.values()], 0)
         (count,) = direction.shape
@@ -124,12 +125,12 @@ def integral_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
             found = Quadrature(function, limits, size, op.limit)
             is_searched = converged & ~equal(limits.a, limits.b)
             gain, is_known = gain_at_jumps(
-                function, switches, tangents[first:], found.samples(), is_searched
+                function, switches, by_captured, found.samples(), is_searched
             )
-            terms.append(gain * where(limits.b < limits.a, real(-1), 1))
+            terms.append(gain * where(limits.b < limits.a, float64(-1), 1))
             converged &= is_known
     total = add_tangents(terms)
-    return None if total is None else total * where(converged, real(1), math.nan)
+    return None if total is None else total * where(converged, float64(1), math.nan)
 
 
 def _jacobian(function: Closure, positions: Sequence[int]) -> Closure:

@@ -9,7 +9,7 @@ Wynn's epsilon algorithm.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -29,6 +29,7 @@ from traceonce._ir.ops.elementwise import (
     where,
 )
 from traceonce._ir.ops.indexing import Sort
+from traceonce._ir.ops.integrals import Limits
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Iota, concatenate, full, reshape, slice_axis
 from traceonce._solvers.integrate.functions import Closure
@@ -40,10 +41,10 @@ from traceonce._solvers.integrate.graphs import (
     column,
     each_row,
     extent,
+    float64,
     frozen,
     integer,
     is_finite,
-    real,
     repeat,
     row,
     stack,
@@ -86,15 +87,6 @@ def _rule(order: int) -> Any:
     nodes[: 2 * len(added) : 2], nodes[::-2][: len(added)] = np.negative(added), added
     kronrod[:] = (*weights, *weights[-2::-1])
     return table
-
-
-class Limits(NamedTuple):
-    a: Node
-    b: Node
-    points: Node
-    """Sorted places at which to break a finite interval."""
-    epsabs: Node
-    epsrel: Node
 
 
 class Quadrature:
@@ -168,7 +160,7 @@ class Quadrature:
             x = where(is_finite_range, points, origin + carries[1] * ((1 - points) / points))
             return [carries[0] + each_row(self._function, x), -carries[1]]
 
-        start = [full((_POINTS, self._size), 0, FLOAT64), where(has_high, real(-1), 1)]
+        start = [full((_POINTS, self._size), 0, FLOAT64), where(has_high, float64(-1), 1)]
         sides = extent(1 + convert(equal(low, -math.inf) & equal(high, math.inf), INT64))
         values = scan(add_side, start, [], sides)[0]
         return where(is_finite_range, values, values / column(points) / column(points))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from scipy.integrate import DenseOutput, OdeSolution, OdeSolver
+from scipy.integrate import DenseOutput, OdeSolution, OdeSolver, solve_ivp
 
 from traceonce._frontend.python.containers.optionals import OneOf
-from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.recording import active_recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, holds_tracer, node_of, refusal, wrap
 from traceonce._ir.graph.node import Node
@@ -22,10 +21,19 @@ from traceonce._numpy.values import cast, error, new_array
 from traceonce._solvers.integrate import graphs
 from traceonce._solvers.integrate.interpolants import interpolate
 from traceonce._solvers.integrate.outputs import Solution
+from traceonce._solvers.results import Fields, OptimizeResult
 
-_IVP: Any = importlib.import_module("scipy.integrate._ivp.ivp")
-_MESSAGES = (OdeSolver.TOO_SMALL_STEP, _IVP.MESSAGES[0], _IVP.MESSAGES[1])
-"""For each status, from -1 up."""
+
+@functools.cache
+def _scipys_own() -> tuple[type, tuple[str, ...]]:
+    """The class of a result, which is private, and the message for each status from -1 up."""
+
+    def halt(t: float, y: Any) -> float:
+        return t - 0.5
+
+    vars(halt)["terminal"] = True
+    ended, halted = (solve_ivp(lambda t, y: y, (0, 1), [1], events=x) for x in (None, halt))
+    return type(ended), (OdeSolver.TOO_SMALL_STEP, ended.message, halted.message)
 
 
 def as_parts(state: Node) -> Node:
@@ -41,92 +49,34 @@ def from_parts(states: Node, is_complex: bool) -> Node:
     return make_complex(*(slice_axis(states, axis, at, half) for at in (0, half)))
 
 
-class _Fields(Proxy):
-    """A proxy whose parts are its attributes."""
-
-    __slots__ = ("_fields",)
-
-    def __init__(self, fields: dict[str, Any]) -> None:
-        self._fields = fields
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name not in self._fields:
-            return self._derived(name)
-        return self._fields[name]
-
-    def _derived(self, name: str) -> Any:
-        if hasattr(self.__class__, name) or name in ("interpolants", "ts_sorted", "side"):
-            raise refusal(f"{type(self).__name__}.{name} cannot be traced")
-        raise AttributeError(name)
-
-    def _parts(self) -> dict[Any, Any]:
-        return dict(self._fields)
-
-    @classmethod
-    def _from_parts(cls, parts: dict[Any, Any]) -> Any:
-        return cls(parts)
-
-    def _plain(self) -> Any:
-        return {name: x._plain() if isinstance(x, Proxy) else x for name, x in self._fields.items()}
-
-    def _for_callback(self) -> Any:
-        return self
-
-    def _in_callback(self) -> Any:
-        return self._box({})
-
-    def _refuse(self, *_: Any) -> Any:
-        raise refusal(f"only the fields of an {type(self).__name__} can be traced")
-
-    _array = _length = __iter__ = __len__ = __setitem__ = __repr__ = __eq__ = _refuse
-    __hash__ = object.__hash__
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
-            self._refuse()
-        object.__setattr__(self, name, value)
-
-    def __bool__(self) -> bool:
-        return True
-
-    @staticmethod
-    def _dispatch(function: Any, name: str, args: Any, kwargs: Any) -> Any:
-        raise refusal(f"{name} cannot be traced for a result of solve_ivp. Pass its fields")
-
-
-class OdeResult(_Fields):
-    __slots__ = ()
+class OdeResult(OptimizeResult):
+    """Its `message` is no field, so that a program which never reads it needs no strings."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return _IVP.OdeResult
-
-    def _derived(self, name: str) -> Any:
-        if name != "message":
-            return super()._derived(name)
-        if holds_tracer(self.status):
-            if node_of(self.status).rank:
-                raise refusal("the messages of a map's solutions cannot be traced. Use `status`")
-            return OneOf(self.status + 1, _MESSAGES, "the message")
-        return np.array(_MESSAGES, object)[self.status + 1]
+        return _scipys_own()[0]
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self:
-            raise KeyError(name)
-        return getattr(self, name)
+        if name != "message":
+            return super().__getitem__(name)
+        if not holds_tracer(self.status):
+            return np.array(_scipys_own()[1], object)[self.status + 1]
+        if node_of(self.status).rank:
+            raise refusal("the messages of a map's solutions cannot be traced. Use `status`")
+        return OneOf(self.status + 1, _scipys_own()[1], "the message")
 
-    def __contains__(self, name: str) -> bool:
-        return name == "message" or name in self._fields
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._parts(), "message"])
+
+    def __repr__(self) -> str:
+        raise refusal("only the fields of an OdeResult can be traced")
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
-        fields = self._fields | {"message": self.message}
-        if isinstance(self.sol, Proxy):
-            fields["sol"] = self.sol._box(given)
+        real = super()._box(given)
+        real.message = self.message
         if self.y_events is not None:  # SciPy makes arrays of empty lists.
-            fields["y_events"] = [rows if len(rows) else np.empty(0) for rows in self.y_events]
-        return _IVP.OdeResult(fields)
+            real.y_events = [rows if len(rows) else np.empty(0) for rows in self.y_events]
+        return real
 
 
 class _Piece(DenseOutput):  # type: ignore[misc]
@@ -141,27 +91,33 @@ class _Piece(DenseOutput):  # type: ignore[misc]
         return np.polynomial.polynomial.polyval(fraction, self._coefficients)
 
 
-class DenseSolution(_Fields):
-    __slots__ = ("_is_complex", "_solution")
+class DenseSolution(Fields):
+    """It keeps the solve that made it, for derivatives, until it is taken apart."""
 
     @classmethod
     def of(cls, solution: Solution, is_complex: bool) -> DenseSolution:
         _, ends, table = solution.interpolants()
         nodes = {"ts": solution.mesh(), "ends": ends, "table": from_parts(table, is_complex)}
         made = cls({name: new_array(node) for name, node in nodes.items()})
-        made._solution, made._is_complex = solution, is_complex
+        vars(made).update(_solution=solution, _is_complex=is_complex)
         return made
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return OdeSolution
 
-    def _derived(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Any:
+        if name == "ts":
+            return self._parts()[name]
         if name in ("t_min", "t_max"):
             return (np.minimum if name == "t_min" else np.maximum)(self.ts[0], self.ts[-1])
         if name == "ascending":
             return self.ts[-1] >= self.ts[0]
-        return self.ts.shape[0] - 1 if name == "n_segments" else super()._derived(name)
+        if name == "n_segments":
+            return self.ts.shape[0] - 1
+        if name in ("interpolants", "ts_sorted", "side"):
+            raise refusal(f"OdeSolution.{name} cannot be traced")
+        raise AttributeError(name)
 
     def __call__(self, t: Any) -> Any:
         if active_recording() is None:
@@ -176,7 +132,7 @@ class DenseSolution(_Fields):
             raise error(ValueError, "`t` must be a float or a 1-D array.")
         times = given if given.rank else reshape(given, (1,))
         starts, ends, table = solution.interpolants()
-        direction = where(graphs.row(ends, 0) < graphs.row(starts, 0), graphs.real(-1), 1)
+        direction = where(graphs.row(ends, 0) < graphs.row(starts, 0), graphs.float64(-1), 1)
         states = interpolate(starts, ends, table, graphs.frozen(times), direction)
         states = from_parts(solution.op()(states, times, *solution.arguments()), self._is_complex)
         return wrap(transpose(states, (1, 0)) if given.rank else graphs.row(states, 0), Kind.ARRAY)
@@ -188,4 +144,5 @@ class DenseSolution(_Fields):
         return cls(parts)
 
     def _box(self, given: Mapping[Any, Any]) -> Any:
-        return OdeSolution(self.ts, list(map(_Piece, self.ts[:-1], self.ends, self.table)))
+        ts, ends, table = (self._parts()[name] for name in ("ts", "ends", "table"))
+        return OdeSolution(ts, list(map(_Piece, ts[:-1], ends, table)))

@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from traceonce._errors import TraceError
 from traceonce._ir.graph.core_ops import results
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Size, is_small
@@ -26,15 +25,14 @@ from traceonce._solvers.integrate.graphs import (
     column,
     combination,
     each_row,
+    float64,
     integer,
     is_finite,
     mean_square,
-    real,
     real_size,
     stack,
 )
 from traceonce._solvers.integrate.runge_kutta import (
-    EighthOrder,
     Explicit,
     Method,
     Point,
@@ -84,17 +82,6 @@ _CHECKED_AT = 0.3
 _PATIENCE = 20
 """For how many steps the stiff method may gain too little, before the explicit one takes over."""
 
-STIFF = ("Radau", "BDF", "LSODA")
-NAMES = ("RK23", "RK45", "DOP853", *STIFF)
-
-
-def method_named(name: str, rhs: Closure, size: Size) -> Method:
-    if name not in NAMES:
-        raise TraceError(f"there is no method of integration named {name!r}")
-    if name in STIFF:
-        return Switching(rhs) if name == "LSODA" and not is_small((size,)) else Rosenbrock(rhs)
-    return (EighthOrder if name == "DOP853" else Explicit)(rhs, name)
-
 
 def _identity(size: Size) -> Node:
     return convert(equal(iota((size, size), 0), iota((size, size), 1)), FLOAT64)
@@ -130,7 +117,7 @@ class Rosenbrock(Method):
 
     def attempt(self, start: Point, h: Node) -> Step:
         solve, t, y = self._solver(start, h), start.t, start.y
-        drift = (h * h) * _finite_or_zero(self.rhs.tangent([t, y], [real(1), None]))
+        drift = (h * h) * _finite_or_zero(self.rhs.tangent([t, y], [float64(1), None]))
         stages, rise = [solve(h * start.slope + _GAMMA * drift)], y
         for a, c, fraction, share in zip(_A, _C, _TIMES, _DRIFTS, strict=True):
             rise = rise + stages[-1] if a is None else combination(a, stages)
@@ -140,7 +127,7 @@ class Rosenbrock(Method):
         terms = [rise, *(combination(weights, stages) for weights in _DENSE)]
         coefficients = in_powers(terms, [(1, 0), (1, 1), (2, 1), (3, 1)])
 
-        inside = horner([y, *coefficients], real(_CHECKED_AT))
+        inside = horner([y, *coefficients], float64(_CHECKED_AT))
         rate = combination(((k + 1) * _CHECKED_AT**k for k in range(4)), coefficients)
         defect = solve(h * self.rhs(t + h * _CHECKED_AT, inside) - rate)
         slope = self.rhs(t + h, y + rise)

@@ -26,7 +26,7 @@ from traceonce._ir.ops.elementwise import (
     minimum,
     where,
 )
-from traceonce._ir.ops.integrals import Trajectory
+from traceonce._ir.ops.integrals import Problem, Trajectory
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import (
     EmptyBuffer,
@@ -45,9 +45,9 @@ from traceonce._solvers.integrate.graphs import (
     each_row,
     extent,
     first_rows,
+    float64,
     frozen,
     probe_direction,
-    real,
     row,
     stack,
     total,
@@ -55,9 +55,9 @@ from traceonce._solvers.integrate.graphs import (
 )
 from traceonce._solvers.integrate.interpolants import interpolate
 from traceonce._solvers.integrate.jumps import Jumps
-from traceonce._solvers.integrate.rosenbrock import method_named
+from traceonce._solvers.integrate.methods import method_named
 from traceonce._solvers.integrate.runge_kutta import Method, Point, Step
-from traceonce._solvers.integrate.stepping import Attempt, Problem, march
+from traceonce._solvers.integrate.stepping import Attempt, march
 from traceonce._solvers.integrate.switches import Switches
 
 _MOST_ATTEMPTS, _MOST_FOR_EACH = 1_000_000, 100
@@ -67,11 +67,11 @@ _SPIKE, _FINEST = 4, 1e-12
 
 
 def trajectory_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
-    op, fields = node.op, len(Problem._fields)
+    op = node.op
     assert isinstance(op, Trajectory)
-    _, times, success, attempts, *rest = node.inputs
-    problem, function = Problem(*rest[:fields]), Closure(op.function, rest[fields:])
-    shift, (by_t0, _, by_y0), moves = tangents[1], tangents[4:7], tangents[4 + fields :]
+    (times, success, attempts), own, captured = op.split_problem(node.inputs)
+    problem, function = Problem(*own), Closure(op.function, captured)
+    (shift, _, _), (by_t0, _, by_y0, *_), moves = op.split_problem(tangents)
     rhs, states = function.result(0), node
     if op.event:
         times = row(transpose(node, (1, 0)), 0)
@@ -99,14 +99,14 @@ def trajectory_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
     slack = 1e-9 * absolute(problem.t1 - problem.t0)
     is_inside = problem.direction * (times - problem.t0) >= -slack
     is_inside &= problem.direction * (problem.t1 - times) >= -slack
-    return moved * column(where(success & is_inside, real(1), math.nan))
+    return moved * column(where(success & is_inside, float64(1), math.nan))
 
 
 def _event_shift(
     event: Closure, rhs: Closure, times: Node, states: Node, moved: Node, moves: Sequence[Tangent]
 ) -> Node:
     """How the times move to keep the event at zero, by the implicit function theorem."""
-    rate = each_row(lambda t, y: event.tangent([t, y], [real(1), rhs(t, y)]), times, states)
+    rate = each_row(lambda t, y: event.tangent([t, y], [float64(1), rhs(t, y)]), times, states)
     (change,) = map_rows(
         lambda rows: [event.tangent(rows[:2], [None, rows[2]], moves)],
         [times, states, moved],
@@ -144,7 +144,7 @@ class _Replay:
                 is_past = jumps.is_crossed(rhs, start, h, step) & ~equal(start.t, self._problem.t0)
                 step = jumps.moved(rhs, start, h, step)
                 rise = step.slope * (0 if is_flat else h)
-                line = [step.y - rise, rise, *[real(0)] * (len(terms) - 2)]
+                line = [step.y - rise, rise, *[float64(0)] * (len(terms) - 2)]
                 terms = [where(is_past, *pair) for pair in zip(line, terms, strict=True)]
             return [step.y, step.slope, stack(terms)]
 

@@ -24,32 +24,18 @@ from traceonce._ir.ops.elementwise import (
     sqrt,
     where,
 )
+from traceonce._ir.ops.integrals import Problem
 from traceonce._solvers.integrate.graphs import (
     EPSILON,
     State,
+    float64,
     integer,
     mean_square,
-    real,
     repeat,
 )
 from traceonce._solvers.integrate.runge_kutta import Method, Point, Step
 
 _SAFETY, _LEAST_FACTOR, _GREATEST_FACTOR = 0.9, 0.2, 10.0
-
-
-class Problem(NamedTuple):
-    t0: Node
-    t1: Node
-    y0: Node
-    rtol: Node
-    atol: Node
-    max_step: Node
-    first_step: Node
-    """Zero to have it chosen."""
-
-    @property
-    def direction(self) -> Node:
-        return where(self.t1 < self.t0, real(-1), 1)
 
 
 class Attempt(NamedTuple):
@@ -90,7 +76,7 @@ def march(method: Method, problem: Problem, scale: Scale, observe: Observer, own
         is_accepted = squared < 1
         factor = _SAFETY * exp(log(squared) * (-0.5 / (method.error_order + 1)))
         factor = where(factor > _LEAST_FACTOR, factor, _LEAST_FACTOR)  # It may be NaN.
-        most = where(state["was_rejected"], real(1), _GREATEST_FACTOR)
+        most = where(state["was_rejected"], float64(1), _GREATEST_FACTOR)
         size = absolute(end - start.t) * where(factor < most, factor, most)
         after = Point(end, step.y, step.slope, step.mode)._asdict()
         return {

@@ -21,8 +21,8 @@ from traceonce._numpy.values import (
     python_int,
 )
 from traceonce._solvers.integrate.functions import Closure, trace_function
+from traceonce._solvers.integrate.methods import STIFF
 from traceonce._solvers.integrate.results import as_parts, from_parts
-from traceonce._solvers.integrate.rosenbrock import STIFF
 
 _MOST_DENSE = 200
 """Beyond this many states, SciPy with a sparse Jacobian may be faster than we are."""

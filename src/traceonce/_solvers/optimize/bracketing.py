@@ -16,8 +16,8 @@ from traceonce._frontend.control.loop import loop
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import result
+from traceonce._solvers.optimize.failures import as_python, either_text, raise_if
 from traceonce._solvers.optimize.objectives import Objective, as_tuple
-from traceonce._solvers.optimize.reports import as_python, either_text, raise_if
 from traceonce._solvers.optimize.results import MET_NAN, RootResults
 
 _XTOL, _RTOL = 2e-12, 4 * np.finfo(float).eps

@@ -11,7 +11,7 @@ from traceonce._frontend.tracer.tracer import refusal
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import error
-from traceonce._solvers.optimize import staging
+from traceonce._solvers.optimize import driver
 from traceonce._solvers.optimize.objectives import Objective, as_tuple
 from traceonce._solvers.optimize.optimality import at_minimum, derive_fields
 
@@ -32,8 +32,8 @@ def _fsolve(
     factor: Any = 100,
     diag: Any = None,
 ) -> Any:
-    x = staging.float64_vector("fsolve", x0)
-    f = staging.check_callback("fsolve", Objective.of(func, [x], as_tuple(args)))
+    x = driver.float64_vector("fsolve", x0)
+    f = driver.check_callback("fsolve", Objective.of(func, [x], as_tuple(args)))
     slopes = None if fprime is None else Objective.of(fprime, [x], as_tuple(args))
     keywords = {"func": f, "x0": x, "fprime": slopes, "full_output": bool(full_output)}
     keywords |= {"col_deriv": col_deriv, "xtol": xtol, "maxfev": maxfev, "band": band}
@@ -41,11 +41,11 @@ def _fsolve(
     example = {"func": f.like_its_result, "x0": [1.0], "fprime": slopes and _unit_slope}
     n = _size_of_square("fsolve", f, x)
     shapes = {f"1.{name}": shape for name, shape in _shapes(n, n).items()} | {"0": (n,)}
-    leaves = staging.solve("fsolve", keywords, example | {"full_output": True}, shapes)
+    leaves = driver.solve("fsolve", keywords, example | {"full_output": True}, shapes)
     success = leaves["2"] == 1
     leaves["0"] = _as_root(f, leaves["0"], success)
     derive_fields(leaves, leaves["0"], success, **{"1.fvec": f.value})
-    return staging.nested(leaves) if full_output else leaves["0"]
+    return driver.nested(leaves) if full_output else leaves["0"]
 
 
 @implements("scipy.optimize.root")
@@ -62,18 +62,16 @@ def _root(
     is_minpack = method.lower() in ("hybr", "lm")
     if not is_minpack and np.ndim(x0) != 1:
         raise refusal(f"root can be traced with method={method!r} only from a vector")
-    x, is_joint = staging.float64_vector("root", x0), is_minpack and not callable(jac) and jac
+    x, is_joint = driver.float64_vector("root", x0), is_minpack and not callable(jac) and jac
     f = Objective.of(fun, [x], as_tuple(args), count=2 if is_joint else 0)
-    staging.check_callback("root", f)
+    driver.check_callback("root", f)
     slopes = Objective.of(jac, [x], as_tuple(args)) if callable(jac) else jac
     keywords = {"fun": f, "x0": x, "method": method, "jac": slopes, "tol": tol, "options": options}
     example = {"fun": f.like_its_result, "x0": [1.0], "method": method}
     is_fit = method.lower() == "lm"
-    n = staging.length_of(x) if is_fit else _size_of_square("root", f, x)
-    shapes = _shapes(staging.length_of(f.value(x)) if is_fit else n, n)
-    leaves = staging.solve(
-        "root", keywords, example | {"jac": _unit_slope if jac else None}, shapes
-    )
+    n = driver.length_of(x) if is_fit else _size_of_square("root", f, x)
+    shapes = _shapes(driver.length_of(f.value(x)) if is_fit else n, n)
+    leaves = driver.solve("root", keywords, example | {"jac": _unit_slope if jac else None}, shapes)
     if is_fit:  # It also succeeds at a least-squares solution that is no root.
         found = at_minimum(lambda x: f.value(x) ** 2, leaves["x"], leaves["success"])
     else:
@@ -81,7 +79,7 @@ def _root(
     if found is not None:
         leaves["x"] = found
         derive_fields(leaves, found, leaves["success"], fun=f.value)
-    return staging.as_result(leaves)
+    return driver.as_result(leaves)
 
 
 def _unit_slope(x: Any) -> Any:
@@ -90,7 +88,7 @@ def _unit_slope(x: Any) -> Any:
 
 def _size_of_square(function: str, f: Objective, x: Any) -> Size:
     """The number of unknowns. For open sizes, SciPy itself counts the equations."""
-    n, m = staging.length_of(x), staging.length_of(f.value(x))
+    n, m = driver.length_of(x), driver.length_of(f.value(x))
     if isinstance(n, int) and isinstance(m, int) and n != m:
         raise error(TypeError, f"{function} needs one equation for each of {n} unknowns, not {m}")
     return n

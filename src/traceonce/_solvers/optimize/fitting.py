@@ -18,7 +18,7 @@ from traceonce._ir.graph.sizes import Shape
 from traceonce._ir.ops.linalg.functions import inverse_of
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import as_array, error, result
-from traceonce._solvers.optimize import staging
+from traceonce._solvers.optimize import driver
 from traceonce._solvers.optimize.objectives import Objective
 from traceonce._solvers.optimize.optimality import at_minimum, derive_fields
 
@@ -53,18 +53,18 @@ def _least_squares(
     if np.ndim(as_array(x0)) > 1:
         raise error(ValueError, "`x0` must have at most 1 dimension.")
     options = dict(**dict(zip(_POSITIONAL, positional, strict=False)), **options)
-    x, bounds = staging.float64_vector("least_squares", x0), staging.unpacked(bounds)
-    f = staging.check_callback("least_squares", Objective.of(fun, [x], args, kwargs))
-    slopes = staging.check_derivative("least_squares", jac)
+    x, bounds = driver.float64_vector("least_squares", x0), driver.unpacked(bounds)
+    f = driver.check_callback("least_squares", Objective.of(fun, [x], args, kwargs))
+    slopes = driver.check_derivative("least_squares", jac)
     slopes = Objective.of(jac, [x], args, kwargs) if callable(jac) else slopes
     keywords = {"fun": f, "x0": x, "jac": slopes, "bounds": bounds, "method": method} | options
     example = {"fun": f.like_its_result, "x0": [1.0], "method": method}
     example |= {"jac": (lambda x: np.eye(1)) if callable(jac) else jac}
     example |= {"bounds": (-2, 2) if _has_bounds(bounds) and method != "lm" else _UNBOUNDED}
-    m, n = staging.length_of(f.value(x)), staging.length_of(x)
+    m, n = driver.length_of(f.value(x)), driver.length_of(x)
     shapes: dict[str, Shape] = {"fun": (m,), "jac": (m, n)}
     shapes |= dict.fromkeys(("x", "grad", "active_mask"), (n,))
-    leaves = staging.solve("least_squares", keywords, example, shapes)
+    leaves = driver.solve("least_squares", keywords, example, shapes)
 
     def residuals(x: Any) -> Any:
         return np.ravel(f.value(x))
@@ -75,7 +75,7 @@ def _least_squares(
         derive_fields(leaves, found, success, cost=cost, fun=residuals, grad=grad(cost))
         if options.get("loss", "linear") == "linear":  # Any other loss rescales it.
             derive_fields(leaves, found, success, jac=jacobian(residuals))
-    return staging.as_result(leaves)
+    return driver.as_result(leaves)
 
 
 def _has_bounds(bounds: Any) -> bool:
@@ -121,8 +121,8 @@ def _curve_fit(
     xdata = as_array(xdata).astype(np.float64) if is_array else xdata
     ydata, sigma = as_array(ydata).astype(np.float64), None if sigma is None else as_array(sigma)
     p0, bounds = (
-        p0 if p0 is None else staging.float64_vector("curve_fit", p0),
-        staging.unpacked(bounds),
+        p0 if p0 is None else driver.float64_vector("curve_fit", p0),
+        driver.unpacked(bounds),
     )
     n = _parameter_count(f) if p0 is None else operator.index(p0.size)
 
@@ -132,13 +132,13 @@ def _curve_fit(
 
         return Objective.trace(results, [np.zeros(n)], (function, xdata))
 
-    model = staging.check_callback("curve_fit", traced(f))
+    model = driver.check_callback("curve_fit", traced(f))
     if ydata.ndim != 1:
         raise refusal("curve_fit can be traced only with a vector as ydata")
     if method is None and full_output and holds_tracer(bounds):
         # SciPy goes by their values, but the fields of the result must be known now.
         method = "trf"
-    slopes = traced(jac) if callable(jac) else staging.check_derivative("curve_fit", jac)
+    slopes = traced(jac) if callable(jac) else driver.check_derivative("curve_fit", jac)
     keywords = {"f": model, "count": n, "xdata": xdata if is_array else 0.0, "ydata": ydata}
     keywords |= {"p0": p0, "sigma": sigma, "absolute_sigma": absolute_sigma, "bounds": bounds}
     keywords |= {"check_finite": check_finite, "method": method, "jac": slopes}
@@ -146,11 +146,11 @@ def _curve_fit(
     example = {"f": lambda p: np.full(2, p[0]), "count": 1, "xdata": 0.0, "ydata": [0.0, 1.0]}
     example |= {"jac": (lambda p: np.ones((2, 1))) if callable(jac) else None}
     example |= {"method": method or ("trf" if _has_bounds(bounds) else "lm")}
-    m = staging.length_of(ydata)
+    m = driver.length_of(ydata)
     shapes: dict[str, Shape] = {"0": (n,), "1": (n, n), "2.fvec": (m,), "2.fjac": (n, m)}
     shapes |= {"2.ipvt": (n,), "2.qtf": (n,)}
     example |= {"full_output": bool(full_output)}
-    leaves = staging.solve("curve_fit", keywords, example, shapes)
+    leaves = driver.solve("curve_fit", keywords, example, shapes)
 
     def residuals(p: Any) -> Any:
         return _whitened(model.value(p) - ydata, sigma)
@@ -168,7 +168,7 @@ def _curve_fit(
         derive_fields(leaves, found, True, **{"2.fvec": residuals})
         if options.get("loss", "linear") == "linear":
             derive_fields(leaves, found, np.isfinite(leaves["1"]).all(), **{"1": covariance})
-    return staging.nested(leaves)
+    return driver.nested(leaves)
 
 
 def _parameter_count(model: Any) -> int:

@@ -14,7 +14,7 @@ from traceonce._frontend.tracer.tracer import holds_tracer, refusal
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import as_array, error
-from traceonce._solvers.optimize import staging
+from traceonce._solvers.optimize import driver
 from traceonce._solvers.optimize.objectives import Objective, as_tuple
 from traceonce._solvers.optimize.optimality import Constraints, at_minimum, derive_fields
 
@@ -43,30 +43,30 @@ def _minimize(
         raise error(ValueError, "'x0' must only have one dimension.")
     method = method or ("SLSQP" if constraints else "BFGS" if bounds is None else "L-BFGS-B")
     _expect_traceable(method, callback, options or {})
-    name, x, args = method.lower(), staging.float64_vector("minimize", x0), as_tuple(args)
+    name, x, args = method.lower(), driver.float64_vector("minimize", x0), as_tuple(args)
 
     def traced(function: Any, *examples: Any) -> Any:
         if not callable(function):
-            return staging.check_derivative("minimize", function)
+            return driver.check_derivative("minimize", function)
         return Objective.of(function, examples, args)
 
-    f = staging.check_callback("minimize", Objective.of(fun, [x], args, count=2 * (jac is True)))
+    f = driver.check_callback("minimize", Objective.of(fun, [x], args, count=2 * (jac is True)))
     box, conditions = _box(bounds), _conditions(constraints, x)
     derivatives = {"jac": traced(jac, x), "hess": traced(hess, x), "hessp": traced(hessp, x, x)}
     keywords = {"fun": f, "x0": x, "method": method, "bounds": box, "constraints": conditions}
     example = _example(f, method, derivatives, has_bounds=box is not None)
-    count = sum(staging.length_of(each["fun"].value(x)) for each in conditions)
+    count = sum(driver.length_of(each["fun"].value(x)) for each in conditions)
     history = operator.index((options or {}).get("maxcor", 10))
-    leaves = staging.solve(
+    leaves = driver.solve(
         "minimize",
         keywords | derivatives | {"tol": tol, "options": options},
         example,
-        _shapes(staging.length_of(x), count, history),
+        _shapes(driver.length_of(x), count, history),
     )
     limits = None
     if conditions and name in _TAKE_CONSTRAINTS:
         if "multipliers" not in leaves:  # Without those, nothing says which constraints are active.
-            return staging.as_result(leaves)
+            return driver.as_result(leaves)
         limits = _constraints(conditions, leaves["multipliers"], x)
     success = leaves["success"]
     found = at_minimum(f.value, leaves["x"], success, box if name in _TAKE_BOUNDS else None, limits)
@@ -77,7 +77,7 @@ def _minimize(
 
         leaves["x"] = found
         derive_fields(leaves, found, success, fun=cost, jac=grad(cost), hess=hessian(cost))
-    return staging.as_result(leaves)
+    return driver.as_result(leaves)
 
 
 def _expect_traceable(method: Any, callback: Any, options: Any) -> None:
@@ -87,14 +87,14 @@ def _expect_traceable(method: Any, callback: Any, options: Any) -> None:
         raise refusal("minimize cannot be traced with a callback or with return_all")
 
 
-def _box(bounds: Any) -> staging.Box | None:
-    if bounds is None or isinstance(bounds := staging.unpacked(bounds), staging.Box):
+def _box(bounds: Any) -> driver.Box | None:
+    if bounds is None or isinstance(bounds := driver.unpacked(bounds), driver.Box):
         return bounds
     if isinstance(bounds, np.ndarray) and bounds.dtype.kind != "O":
-        return staging.Box((bounds[:, 0], bounds[:, 1]))
+        return driver.Box((bounds[:, 0], bounds[:, 1]))
     pairs = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in bounds]
     sides = (list(side) for side in zip(*pairs, strict=True))
-    return staging.Box(as_array(x) * 1.0 if holds_tracer(x) else np.array(x, float) for x in sides)
+    return driver.Box(as_array(x) * 1.0 if holds_tracer(x) else np.array(x, float) for x in sides)
 
 
 def _conditions(constraints: Any, x: Any) -> list[dict[str, Any]]:

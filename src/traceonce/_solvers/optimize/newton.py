@@ -1,4 +1,7 @@
-"""`newton`: the methods of Newton and Halley and the secant method, for a number or elementwise."""
+"""`newton`: the methods of Newton and Halley and the secant method, for a number or elementwise.
+
+They take the same steps as SciPy's, so that the counts and the failures are the same too.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,9 @@ from traceonce._ir.ops.elementwise import convert
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import broadcast_to, result
 from traceonce._solvers.optimize.bracketing import iteration_limit, root_results
+from traceonce._solvers.optimize.failures import either_text, raise_if, warn_if
 from traceonce._solvers.optimize.objectives import Objective
 from traceonce._solvers.optimize.optimality import with_derivative_of
-from traceonce._solvers.optimize.reports import either_text, raise_if, warn_if
 from traceonce._solvers.optimize.results import RootResults
 
 _TOL = 1.48e-8

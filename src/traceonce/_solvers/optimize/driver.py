@@ -7,6 +7,7 @@ first runs the solver on a tiny problem of the same kind, and takes that result 
 from __future__ import annotations
 
 import json
+import threading
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ import scipy.optimize
 
 from traceonce._frontend.capture.context import current_capture
 from traceonce._frontend.capture.deep_guards import guard_reachable
+from traceonce._frontend.control.stage import emit_effect
 from traceonce._frontend.python.staging.raising import exception_state
 from traceonce._frontend.tracer.protocols import BaseVariable
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, node_of, refusal, wrap
@@ -24,14 +26,18 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.sizes import Shape, Size
 from traceonce._ir.graph.types import FLOAT64, SIZE, STRING, ArrayType
-from traceonce._ir.ops.elementwise import convert, equal
+from traceonce._ir.ops.elementwise import Require, convert, equal
 from traceonce._numpy.values import as_array
+from traceonce._solvers.optimize.failures import raise_if
 from traceonce._solvers.optimize.objectives import Objective
-from traceonce._solvers.optimize.reports import raise_if
-from traceonce._solvers.optimize.results import InverseHessian, OptimizeResult, OptionalMatrix
+from traceonce._solvers.optimize.results import InverseHessian
+from traceonce._solvers.results import OptimizeResult, OptionalMatrix
 from traceonce._solvers.scipy_call import CATCHABLE, SciPyCall, call, fields_of
 
+_AFTER_SOLVER = Require(RuntimeError, "a solver did not run")
 _PROXIES = {"cov_x": OptionalMatrix, "hess_inv": InverseHessian}
+_QUIET = threading.RLock()
+"""Two threads in `catch_warnings` at once can leave its filter in place."""
 _FORMS = {Kind.ARRAY: "array", Kind.SCALAR: "scalar", Kind.PYTHON: "python"}
 
 
@@ -45,14 +51,15 @@ def solve(
 
     `example` has the keywords of the tiny problem, and `shapes` the shape of each array by path.
     """
-    with warnings.catch_warnings(action="ignore"):
-        pattern = dict(fields_of(call(function, dict(example))))
+    with _QUIET, warnings.catch_warnings(action="ignore"):
+        pattern = dict(fields_of(call(function, example)))
     made = {name: x for name, x in pattern.items() if x is not None and name != "method"}
     types = [_type_of(function, name, leaf, shapes) for name, leaf in made.items()]
     encoder, catches = _Encoder(function), _caught_by_name(function)
     arguments = json.dumps(encoder.encode(dict(keywords)))
     op = SciPyCall(function, arguments, (*encoder.graphs,), (*made,), catches, (SIZE, *types))
     code, *nodes = results(op(*encoder.inputs))
+    emit_effect(_AFTER_SOLVER, code >= 0)  # It raises and warns even if no result is used.
     for number, name in enumerate(catches, 1):
         raise_if(wrap(equal(code, number), Kind.PYTHON), CATCHABLE[name], f"{function} has failed")
     return pattern | dict(zip(made, map(wrap, nodes, map(kind_of, made.values())), strict=True))
