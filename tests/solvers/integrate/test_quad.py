@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.integrate import IntegrationWarning, quad
+from scipy.integrate import IntegrationWarning, dblquad, quad, tplquad
 from support.oracle import agree, agree_on
 
 import traceonce as to
@@ -60,6 +60,10 @@ CLOSED_FORMS = {
         lambda p: quad(lambda x: (p[0] - 0.3) * np.sin(90 * x), 0, 2)[0],
         lambda p: (p[0] - 0.3) * (1 - np.cos(180)) / 90,
     ),
+    "a triangle": (
+        lambda p: dblquad(lambda y, x, k: k * y, 0, p[0], 0, lambda x: p[1] * x, (p[2],))[0],
+        lambda p: p[2] * p[1] ** 2 * p[0] ** 3 / 6,
+    ),
     "a jump": (
         lambda p: quad(lambda x: p[1] * x if x < p[0] else 0.0, 0, 1, epsabs=1e-11, epsrel=0)[0],
         lambda p: p[1] * p[0] ** 2 / 2,
@@ -95,6 +99,15 @@ CASES += [(x, "reverse") for x in [*CLOSED_FORMS][1:]]
 def test_derivatives(name, mode):
     found, expected = (MODES[mode](each)(POINT) for each in CLOSED_FORMS[name])
     np.testing.assert_allclose(found, expected, 1e-7, 1e-9)
+
+
+@slow
+def test_the_order_of_three_variables():
+    def volume(p):
+        limits = 0, p[0], 0, lambda x: 1 + x, lambda x, y: -x, lambda x, y: y * p[1]
+        return tplquad(lambda z, y, x: x + 2 * y * y + 3 * z, *limits)[0]
+
+    assert to.function(volume, strict=True)(POINT) == pytest.approx(volume(POINT))
 
 
 @slow

@@ -195,6 +195,10 @@ def precise_fit(a, **options):
     return summary(fit(a, jac=decay_slopes, **TIGHT, **options), 0, 1)
 
 
+def valley(x, a):
+    return (x - a) ** 2 + np.exp(x)
+
+
 def precise_squares(a, *names, **options):
     found = optimize.least_squares(misses, [1, 0.3], "3-point", args=[a], **TIGHT, **options)
     return summary(found, "x", "cost", "fun", "grad", *names)
@@ -212,6 +216,13 @@ def precise_squares(a, *names, **options):
         {
             "root": lambda a: summary(optimize.root(equations, [1, 1], a, tol=1e-13), "x", "fun"),
             "lm": lambda a: summary(optimize.root(misses, [1, 1], a, "lm", options=TIGHT), "fun"),
+            "leastsq": lambda a: optimize.leastsq(misses, [1, 0.3], a, **TIGHT)[0].sum(),
+            "a scalar": lambda a: summary(optimize.minimize_scalar(valley, args=a), "x", "fun"),
+            "a scalar at a bound": lambda a: summary(
+                optimize.minimize_scalar(valley, None, (a, 9), (a,), options={"xatol": 1e-10}),
+                "x",
+                "fun",
+            ),
             "newton-cg": precise("Newton-CG", hess=bowl_curvatures),
             "idle bounds": precise("L-BFGS-B", bounds=[(0, 9), (0, 9)]),
             "constraints": lambda a: summary(

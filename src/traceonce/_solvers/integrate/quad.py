@@ -1,10 +1,10 @@
-"""The rule for `quad`, and its derivative by Leibniz's rule."""
+"""The rules for `quad`, `dblquad` and `tplquad`, and their derivative by Leibniz's rule."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from traceonce._solvers.integrate.jumps import gain_at_jumps
 from traceonce._solvers.integrate.quadrature import Quadrature
 from traceonce._solvers.integrate.switches import Switches
 
+_TOLERANCE = 1.49e-8
 _MORE_FOR_A_DERIVATIVE = 4
 """A derivative is rougher than its integrand, and may take this many times the subintervals."""
 _WARNINGS = {
@@ -51,25 +52,94 @@ def _quad(
     b: Any,
     args: Any = (),
     full_output: Any = 0,
-    epsabs: Any = 1.49e-8,
-    epsrel: Any = 1.49e-8,
+    epsabs: Any = _TOLERANCE,
+    epsrel: Any = _TOLERANCE,
     limit: Any = 50,
     points: Any = None,
     *,
     complex_func: Any = False,
 ) -> Any:
-    if full_output or not callable(func):
-        raise refusal("quad cannot be traced with `full_output`, or with a LowLevelCallable")
+    if full_output:
+        raise refusal("quad cannot be traced with `full_output`")
     extra, limit = args if isinstance(args, tuple) else (args,), operator.index(limit)
     if limit < 1:
         raise error(ValueError, "Invalid 'limit' argument. There must be at least one subinterval")
+    call = _caller(func, extra)
+    return _integrate(call, (func, extra), a, b, epsabs, epsrel, limit, points, complex_func)
+
+
+@implements("scipy.integrate.dblquad")
+@higher_order
+def _dblquad(
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    args: Any = (),
+    epsabs: Any = _TOLERANCE,
+    epsrel: Any = _TOLERANCE,
+) -> Any:
+    return _nested(func, [(a, b), (gfun, hfun)], args, epsabs, epsrel)
+
+
+@implements("scipy.integrate.tplquad")
+@higher_order
+def _tplquad(
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    qfun: Any,
+    rfun: Any,
+    args: Any = (),
+    epsabs: Any = _TOLERANCE,
+    epsrel: Any = _TOLERANCE,
+) -> Any:
+    return _nested(func, [(a, b), (gfun, hfun), (qfun, rfun)], args, epsabs, epsrel)
+
+
+def _caller(func: Any, extra: Sequence[Any]) -> Callable[..., Any]:
+    if not callable(func):
+        raise refusal("a LowLevelCallable cannot be traced. Pass a Python function")
+    return lambda *variables: call_user(func, *variables, *extra)
+
+
+def _nested(func: Any, ranges: Sequence[Any], args: Any, *tolerances: Any) -> Any:
+    """The ranges come outermost first, and so do the variables of any function among them."""
+    call = _caller(func, args)
+
+    def over(*outer: Any) -> Any:
+        a, b = (call_user(x, *outer) if callable(x) else x for x in ranges[len(outer)])
+
+        def inner(x: Any) -> Any:
+            return call(x, *outer[::-1]) if len(outer) + 1 == len(ranges) else over(*outer, x)[0]
+
+        return _integrate(inner, (func, ranges, args), a, b, *tolerances)
+
+    return over()
+
+
+def _integrate(
+    call: Callable[[Any], Any],
+    reached: Any,
+    a: Any,
+    b: Any,
+    epsabs: Any = _TOLERANCE,
+    epsrel: Any = _TOLERANCE,
+    limit: int = 50,
+    points: Any = None,
+    complex_func: Any = False,
+) -> Any:
+    """The value and the error. `call` runs the user's functions in the nest `reached`."""
 
     def integrand(x: Node) -> list[Node]:
-        value = call_user(func, wrap(x, Kind.PYTHON), *extra)
+        value = call(wrap(x, Kind.PYTHON))
         parts = [value.real, value.imag] if complex_func else [value]
         return [stack(map(as_scalar, parts))]
 
-    function = trace_function(integrand, [ArrayType(FLOAT64)], (func, extra), "quad")
+    function = trace_function(integrand, [ArrayType(FLOAT64)], reached, "quad")
     low, high, absolute, relative = (new_array(as_scalar(x)) for x in (a, b, epsabs, epsrel))
     message = "If 'epsabs'<=0, 'epsrel' must be greater than 50*(machine epsilon)."
     is_reachable = (absolute > 0) | (relative >= 50 * EPSILON) | (low == high)

@@ -1,4 +1,4 @@
-"""`least_squares` and `curve_fit`."""
+"""`least_squares`, `leastsq` and `curve_fit`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from traceonce._ir.ops.linalg.functions import inverse_of
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import as_array, error, result
 from traceonce._solvers.optimize import driver
-from traceonce._solvers.optimize.objectives import Objective
+from traceonce._solvers.optimize.objectives import Objective, as_tuple
 from traceonce._solvers.optimize.optimality import at_minimum, derive_fields
 
 _Function = Callable[[Any], Any]
@@ -76,6 +76,22 @@ def _least_squares(
         if options.get("loss", "linear") == "linear":  # Any other loss rescales it.
             derive_fields(leaves, found, success, jac=jacobian(residuals))
     return driver.as_result(leaves)
+
+
+@implements("scipy.optimize.leastsq")
+@higher_order
+def _leastsq(
+    func: Any, x0: Any, args: Any = (), Dfun: Any = None, full_output: Any = False, **options: Any
+) -> Any:
+    if full_output:
+        raise refusal("leastsq cannot be traced with `full_output`. Use least_squares")
+    x = driver.float64_vector("leastsq", x0)
+    f = driver.check_callback("leastsq", Objective.of(func, [x], as_tuple(args)))
+    slopes = None if Dfun is None else Objective.of(Dfun, [x], as_tuple(args))
+    keywords, example = {"func": f, "x0": x, "Dfun": slopes}, {"func": np.sin, "x0": [0.5]}
+    leaves = driver.solve("leastsq", keywords | options, example, {"0": (driver.length_of(x),)})
+    found = at_minimum(lambda x: f.value(x) ** 2, leaves["0"], leaves["1"] <= 4)
+    return leaves["0"] if found is None else found, leaves["1"]
 
 
 def _has_bounds(bounds: Any) -> bool:

@@ -1,4 +1,4 @@
-"""`minimize`."""
+"""`minimize` and `minimize_scalar`."""
 
 from __future__ import annotations
 
@@ -77,6 +77,37 @@ def _minimize(
 
         leaves["x"] = found
         derive_fields(leaves, found, success, fun=cost, jac=grad(cost), hess=hessian(cost))
+    return driver.as_result(leaves)
+
+
+@implements("scipy.optimize.minimize_scalar")
+@higher_order
+def _minimize_scalar(
+    fun: Any,
+    bracket: Any = None,
+    bounds: Any = None,
+    args: Any = (),
+    method: Any = None,
+    tol: Any = None,
+    options: Any = None,
+) -> Any:
+    method = method or ("brent" if bounds is None else "bounded")
+    _expect_traceable(method, None, {})
+    f = driver.check_callback("minimize_scalar", Objective.of(fun, [np.float64(0)], as_tuple(args)))
+    if f.rank or f.dtype != np.float64:
+        raise refusal("minimize_scalar can be traced only if its function gives a float64 number")
+    keywords = {"fun": f, "bracket": bracket, "bounds": bounds, "method": method}
+    example = {"fun": lambda x: np.float64(x * x), "bounds": None if bounds is None else (-1, 2)}
+    leaves = driver.solve(
+        "minimize_scalar",
+        keywords | {"tol": tol, "options": options},
+        example | {"method": method},
+        {},
+    )
+    x, success = np.reshape(leaves["x"], 1), leaves["success"]
+    if (found := at_minimum(lambda x: f.value(x[0]), x, success, bounds)) is not None:
+        leaves["x"] = found[0]
+        derive_fields(leaves, found[0], success, fun=f.value)
     return driver.as_result(leaves)
 
 
