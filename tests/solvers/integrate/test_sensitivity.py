@@ -195,6 +195,14 @@ def test_a_failure_has_no_derivative_and_spares_the_other_elements():
 
 
 @slow
+def test_a_failure_spoils_the_derivative_by_what_is_not_read_at_the_start():
+    def end(k):
+        return end_of(lambda t, y: y**2 + np.maximum(k * (t - 0.1), 0), 1, 2.0)
+
+    assert np.isnan(to.grad(end)(1.0))
+
+
+@slow
 def test_coincident_switches_have_a_derivative_only_if_they_move_together():
     def end(first, second):
         return end_of(lambda t, y: 1.0 * (t < first) + 2.0 * (2 * t < 2 * second), 1)

@@ -147,10 +147,8 @@ def gain_at_jumps(
         return [jump * crossing.first(speeds(moves)), all_of(is_shared | is_kink)]
 
     # Apart, since reverse mode takes all the results of a map for tangents.
-    gains, are_known = (
-        map_rows(lambda rows, at=at: [gain(rows)[at]], [brackets], brackets.shape[0])[0]
-        for at in (0, 1)
-    )
+    (gains,) = map_rows(lambda rows: gain(rows)[:1], [brackets], brackets.shape[0])
+    (are_known,) = map_rows(lambda rows: gain(rows)[1:], [brackets], brackets.shape[0])
     return reduce(gains, "add", [0]), is_complete & all_of(are_known)
 
 

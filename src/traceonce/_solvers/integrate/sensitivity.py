@@ -125,7 +125,7 @@ class _Replay:
         beyond = problem.t0 + 1e-6 * maximum(absolute(problem.t0), 1)
         problem = problem._replace(t1=where(equal(problem.t0, problem.t1), beyond, problem.t1))
         self._name, self._rhs, self._problem, switches = name, rhs, problem, Switches.of(rhs)
-        self.jumps = switches and Jumps(switches, problem.t0, problem.t1)
+        self.jumps = Jumps(switches, problem.t0, problem.t1) if switches else None
         ends, modes, self.is_solved = _choose_steps(
             name, rhs, problem, self.jumps, attempts, active
         )
@@ -166,9 +166,7 @@ class _Replay:
         (by_slope,) = map_rows(lambda _: [rhs.tangent([t0, y0], [None, by_y0], moves)], [], 1)
         values, along = [y0, rhs(t0, y0)], [by_y0, row(by_slope, 0)]
         found = self._at(times, _differentiated(self._table, rhs, moves, values, along)[1][0])
-        if not self.jumps:
-            return found
-        # After a failure no jump is met, and NaN must still reach what only a switch reads.
+        # After a failure there are no steps, and NaN must still reach all that they would read.
         return found + 0 * sum(total(convert(x, FLOAT64)) for x in [*moves, by_y0] if x is not None)
 
 

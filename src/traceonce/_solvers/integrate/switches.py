@@ -144,7 +144,8 @@ def _inline(
     known = (as_size(copy[x]) for x in graph.parameters if x.nonnegative and x not in varies)
     fixed = set(symbols_of(known))
     for node in graph.nodes:
-        if any(flags := [each in varies for each in node.inputs]):
+        flags = [each in varies for each in node.inputs]
+        if any(flags) and not isinstance(node.op, ew.StopGradient):  # As in an inner solver.
             varies.add(node)
             op, inputs = copy.op(node), [copy[each] for each in node.inputs]
             found += _switches(op, inputs, flags, copy[node])
