@@ -9,7 +9,7 @@ Wynn's epsilon algorithm.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
@@ -28,6 +28,8 @@ from traceonce._ir.ops.elementwise import (
     sqrt,
     where,
 )
+from traceonce._ir.ops.indexing import Sort
+from traceonce._ir.ops.integrals import Limits
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Iota, concatenate, full, reshape, slice_axis
 from traceonce._solvers.integrate.functions import Closure
@@ -35,13 +37,14 @@ from traceonce._solvers.integrate.graphs import (
     EPSILON,
     State,
     all_of,
+    any_of,
     column,
     each_row,
     extent,
+    float64,
     frozen,
     integer,
     is_finite,
-    real,
     repeat,
     row,
     stack,
@@ -53,6 +56,8 @@ CONVERGED, TOO_MANY, NOT_FINITE, TOO_NARROW, DIVERGENT = range(5)
 _COLUMNS = 25
 """Of the epsilon table."""
 _POINTS = 21
+_INSET = 0.002
+"""About how far in from its ends the rule samples an interval."""
 
 # fmt: off
 _KRONROD = {
@@ -84,15 +89,6 @@ def _rule(order: int) -> Any:
     return table
 
 
-class Limits(NamedTuple):
-    a: Node
-    b: Node
-    points: Node
-    """Sorted places at which to break a finite interval."""
-    epsabs: Node
-    epsrel: Node
-
-
 class Quadrature:
     """The `value` of an integral, its `error` and a `status`. None has a derivative."""
 
@@ -105,12 +101,26 @@ class Quadrature:
         self._places = Iota(limit + limits.points.shape[0])()
 
         def refine(state: State) -> State:
-            state = repeat(_has_stale, self._evaluate, state)
+            state = repeat(lambda own: any_of(own["is_stale"]), self._evaluate, state)
             return state | self._decide(state)
 
         last = repeat(lambda state: state["status"] < 0, refine, self._start())
         self.value = where(limits.b < limits.a, -last["value"], last["value"])
         self.error, self.status = last["error"], last["status"]
+        self._intervals = last["lows"], last["highs"]
+
+    def samples(self) -> Node:
+        """In rising order, a place near each end of each interval. Unused ones give repeats."""
+        lows, highs = self._intervals
+        is_used, inset = lows < highs, (highs - lows) * _INSET
+        inside = concatenate([lows + inset, highs - inset], 0)
+        is_used = concatenate([is_used, is_used], 0)
+        inside = where(is_used, inside, reduce(where(is_used, inside, -math.inf), "maximum", [0]))
+        low, high, away = self._low, self._high, (1 - inside) / inside
+        up = where(low > -math.inf, low + away, where(high < math.inf, high - away, away))
+        down = where(equal(low, -math.inf) & equal(high, math.inf), -away, up)
+        sides = (where(self._is_finite, inside, each) for each in (up, down))
+        return Sort(positions=False, stable=False)(concatenate(list(sides), 0))
 
     def _start(self) -> State:
         """An infinite range is mapped onto the interval from 0 to 1."""
@@ -150,7 +160,7 @@ class Quadrature:
             x = where(is_finite_range, points, origin + carries[1] * ((1 - points) / points))
             return [carries[0] + each_row(self._function, x), -carries[1]]
 
-        start = [full((_POINTS, self._size), 0, FLOAT64), where(has_high, real(-1), 1)]
+        start = [full((_POINTS, self._size), 0, FLOAT64), where(has_high, float64(-1), 1)]
         sides = extent(1 + convert(equal(low, -math.inf) & equal(high, math.inf), INT64))
         values = scan(add_side, start, [], sides)[0]
         return where(is_finite_range, values, values / column(points) / column(points))
@@ -195,7 +205,7 @@ class Quadrature:
         is_large = state["depths"] < state["level"]
         worst = reduce(scores, "maximum", [0])
         large = reduce(where(column(is_large), shares, 0), "add", [0])
-        deepens = all_of(large <= 1) & ~reduce(is_large & equal(scores, worst), "add", [0])
+        deepens = all_of(large <= 1) & ~any_of(is_large & equal(scores, worst))
         scores = where(is_large | deepens, scores, -1)
         at = self._first(equal(scores, reduce(scores, "maximum", [0])))
 
@@ -231,10 +241,6 @@ class Quadrature:
             "error": where(uses_best, best_error, error),
             "status": status,
         }
-
-
-def _has_stale(state: State) -> Node:
-    return reduce(state["is_stale"], "add", [0])
 
 
 def _extrapolate(table: State, term: Node) -> State:
