@@ -61,6 +61,7 @@ MOVED = {
     "_ops.counters": "_ir.ops.prng",
     "_ops.host": "_ir.ops.effects.callbacks",
     "_ops.linalg.factors": "_ir.ops.linalg.factorizations",
+    "_ops.linalg.functions:Surrogate": "_ir.ops.elementwise:Surrogate",
     "_ops.linalg.spectra": "_ir.ops.linalg.spectral",
     "_ops.listed": "_ir.ops.effects.host_calls",
     "_ops.state": "_ir.ops.effects.state",

@@ -40,7 +40,9 @@ BY_NAME: dict[str, Implementation] = {}
 NAMES: list[str] = []
 """Every function that was registered by dotted name, whether or not it has been imported."""
 DEFERRED: list[str] = []
-"""Our modules of rules that are imported only along with what they are for."""
+"""Our modules of rules that are imported only when a trace meets what they are for."""
+_deferred_for: dict[int, list[str]] = {}
+"""Those modules, by the id of each function and class that needs them."""
 _SHAPE_QUERIES = frozenset({"ndim", "shape", "size", "isscalar", "iterable"})
 
 
@@ -99,9 +101,32 @@ def when_imported(function: Any, action: Callable[[Any], None]) -> None:
 
 
 def defer_rules(subpackage: str, rules: str) -> None:
-    """Import a module of rules once the user has imported a subpackage, such as "scipy.signal"."""
+    """Import a module of rules once a trace meets a member of a subpackage, such as "scipy.signal".
+
+    That the subpackage is imported says little, since `scipy.stats` imports most of them.
+    """
+
+    def watch(module: ModuleType) -> None:
+        for member in filter(callable, list(vars(module).values())):
+            _deferred_for.setdefault(id(member), []).append(rules)
+
     DEFERRED.append(rules)
-    _pending.add(subpackage, lambda _: importlib.import_module(rules))
+    _pending.add(subpackage, watch)
+
+
+def _load_rules(value: Any) -> None:
+    """Register all that there is for a function, an object, or a method of one."""
+    _pending.resolve()
+    if not _deferred_for:
+        return
+    owner = value.__self__ if type(value) in (MethodType, BuiltinMethodType) else value
+    classes = owner.__mro__ if issubclass(type(owner), type) else type(owner).__mro__
+    for key in map(id, (value, *classes)):
+        if key in _deferred_for:
+            for rules in _deferred_for.get(key, ()):
+                importlib.import_module(rules)
+            _pending.resolve()
+            _deferred_for.pop(key, None)
 
 
 def register_proxy(name: str, make: Callable[[Any], Proxy]) -> None:
@@ -110,7 +135,7 @@ def register_proxy(name: str, make: Callable[[Any], Proxy]) -> None:
 
 
 def unboxing_for(value: Any) -> Unboxing | None:
-    _pending.resolve()
+    _load_rules(value)
     return UNBOXERS.get(type(value))
 
 
@@ -118,7 +143,7 @@ def proxy_for(value: Any) -> Any:
     """The value's proxy, or the value itself if it has none."""
     if type(value) in (Tracer, int, float):
         return value
-    _pending.resolve()
+    _load_rules(value)
     for kind in type(value).__mro__ if PROXIES else ():
         if kind in PROXIES:
             return PROXIES[kind](value)
@@ -132,7 +157,7 @@ def proxy_if_traced(value: Any) -> Any:
 
 def implementation_of(function: Any) -> Implementation | None:
     """The traced form of any callable, if it has one. A method may be registered on its class."""
-    _pending.resolve()
+    _load_rules(function)
     try:
         found = FUNCTIONS.get(function)
     except TypeError:  # It is not hashable.
@@ -153,10 +178,15 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
     """
 
     def register(implementation: F) -> F:
+        def enter(table: dict[Any, Implementation], key: Any) -> None:
+            # A rule of ours that waited for an import may come later than the extension that replaces it.
+            if implementation in EXTENSIONS or table.get(key) not in EXTENSIONS:
+                table[key] = implementation
+
         for function in functions:
             if isinstance(function, str):
-                BY_NAME[function] = implementation
-            when_imported(function, lambda found: FUNCTIONS.update({found: implementation}))
+                enter(BY_NAME, function)
+            when_imported(function, functools.partial(enter, FUNCTIONS))
         if method is not None:
             MEMBERS[method] = lambda self: functools.partial(
                 _call_method, f"the method {method}", implementation, self

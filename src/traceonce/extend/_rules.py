@@ -72,11 +72,9 @@ def implements(*functions: Callable[..., Any] | str) -> Callable[[Rule], Rule]:
             keep_off_disk(f"it uses the rule {registry.name_of(rule)}")
             return call_user(rule, *args, **kwargs)
 
-        for function in functions:
-            # A rule that is still waiting for its module must not replace this one later.
-            registry.implementation_of(function)
         names = (x if isinstance(x, str) else registry.name_of(x) for x in functions)
-        registry.EXTENSIONS[registry.implements(*functions)(converted)] = " ".join(names)
+        registry.EXTENSIONS[converted] = " ".join(names)
+        registry.implements(*functions)(converted)
         return rule
 
     return register

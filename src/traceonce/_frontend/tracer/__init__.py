@@ -3,7 +3,8 @@
 Start at `tracer.py`. A `Tracer` is a mutable box around an immutable node, and arrays that share
 memory share a `Storage` (`storage.py`). That is how NumPy's mutation becomes a pure graph: a write
 through a view (`views.py`, `view_updates.py`) gives the storage a new node, and `writes.py` passes
-it on to the arrays that may alias it at run time (`aliases.py`).
+it on to the arrays that may alias it at run time (`aliases.py`). `write_barriers.py` is for
+copies that must not be written.
 
 `recording.py` holds the parts of the running trace, none of which imports it: those two, and the
 variables (`variables.py`), the random generators (`streams.py`), the values that Python has needed

@@ -66,6 +66,12 @@ class Stackable:
         raise NotImplementedError
 
 
+class StandIn:
+    """An object of ours with traced attributes, whose `__class__` is that of another library's."""
+
+    __slots__ = ()
+
+
 class Proxy:
     """What traced code gets in place of another library's object, such as a pandas Series.
 

@@ -43,7 +43,7 @@ def decode(kind: type[Exception], text: str, details: Sequence[Any]) -> Exceptio
         if isinstance(detail := details[int(found[1])], str):  # It is not known while tracing.
             return detail
         if found[2] == "str":
-            return {hash(each): each for each in _kept.copy()}[int(detail)]
+            return {hash(each): each for each in _kept.copy()}.get(int(detail), "?")
         own, bits = TYPES[found[2]], np.int64(detail)
         return own(bits.view(np.float64) if "float" in found[2] else bits.astype(own))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from traceonce._frontend.capture.context import active_capture
 from traceonce._frontend.capture.deep_guards import guard_reachable
+from traceonce._frontend.tracer.protocols import StandIn
 from traceonce._frontend.tracer.tracer import node_of
 from traceonce._ir.ops.linalg.solves import BandedSolve
 from traceonce._numpy.registry import invoke, unsupported
@@ -23,7 +24,7 @@ _UNLISTED = ("copy", "x_bds")
 """The attributes of SciPy's objects that neither their classes nor our objects have."""
 
 
-class Interpolator:
+class Interpolator(StandIn):
     """Stands for an instance of the class `name` of `scipy.interpolate`, with traced arrays.
 
     It is frozen, since the front end would not see an assignment in a staged branch or loop.

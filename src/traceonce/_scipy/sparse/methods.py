@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer.protocols import Proxy
 from traceonce._frontend.tracer.tracer import refusal
+from traceonce._frontend.tracer.write_barriers import WriteBarrier
 from traceonce._ir.graph.node import current_trace
 from traceonce._numpy import registry
 from traceonce._numpy.composing import conformed, filled

@@ -21,11 +21,11 @@ from traceonce._frontend.python.containers.entries import converted, entry, posi
 from traceonce._frontend.python.state.conversion import current_conversion, trace_local
 from traceonce._frontend.python.values import reading
 from traceonce._frontend.python.values.constants import is_known
-from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.nests import Structure
 from traceonce._frontend.tracer.protocols import Stackable
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, refusal, storage_of, wrap
+from traceonce._frontend.tracer.write_barriers import WriteBarrier
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops import buffers
 from traceonce._ir.ops.elementwise import convert

@@ -21,7 +21,7 @@ from traceonce._frontend.python.operations import attributes, subscripts
 from traceonce._frontend.python.staging.branches import select
 from traceonce._frontend.python.values import members, reading, union_types
 from traceonce._frontend.tracer import nests
-from traceonce._frontend.tracer.protocols import Proxy, Stackable
+from traceonce._frontend.tracer.protocols import Proxy, Stackable, StandIn
 from traceonce._frontend.tracer.tracer import Kind, Tracer, is_string_scalar, node_of, wrap
 from traceonce._ir.graph.node import not_for_strings
 from traceonce._ir.graph.source_info import user_frame
@@ -32,9 +32,7 @@ from traceonce._user_code import is_fixed
 def _class_of(value: Any) -> type[Any]:
     value = lists.current(value)
     kind = type(value)
-    # What the rules for SciPy make stands for an object of SciPy's.
-    is_stand_in = str(kind.__module__).startswith(("traceonce._scipy.", "traceonce._solvers."))
-    return value.__class__ if is_stand_in or issubclass(kind, Tracer | Stackable | Proxy) else kind
+    return value.__class__ if issubclass(kind, Tracer | Stackable | Proxy | StandIn) else kind
 
 
 def _type(*args: Any) -> Any:

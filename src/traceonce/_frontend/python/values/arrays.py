@@ -17,9 +17,9 @@ from traceonce._frontend.capture.reads import memory_of
 from traceonce._frontend.capture.retracing import Hint, Retrace
 from traceonce._frontend.python.state.conversion import active_conversion, trace_local
 from traceonce._frontend.python.values.constants import concretize, is_constant
-from traceonce._frontend.python.values.write_barriers import WriteBarrier
 from traceonce._frontend.tracer import nests
 from traceonce._frontend.tracer.tracer import Kind, Tracer, kind_of, refusal, storage_of, wrap
+from traceonce._frontend.tracer.write_barriers import WriteBarrier
 from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.types import DTYPES
 
