@@ -3,10 +3,10 @@
 Every sampler runs 4 chains of 1,000 warm-up transitions and 1,000 draws, with its own defaults.
 A figure is the least bulk effective sample size over the time of a whole run, once compiled. It is
 the median over the seeds, in which a wrong run counts as zero. Where posteriordb has no reference
-draws, stanli's first run serves.
+draws, a further run of stanli's serves.
 
-The ratio is to the best peer that is right. If there is none, a peer that was stopped at the time
-limit is counted as though it had finished then, with independent draws.
+The ratio is to the best peer that is right. One that was stopped at the time limit is counted as
+though it had finished then, with independent draws.
 """
 
 import argparse
@@ -41,21 +41,21 @@ def _cell(runs, reference):
 def _row(name, workers, options):
     """The cell of each sampler that was asked for."""
     seeds = range(1, options.seeds + 1)
-    runs = {sampler: worker.runs(seeds, options.limit) for sampler, worker in workers.items()}
     reference = catalogue.reference_draws(name)
-    if reference is None and not isinstance(runs["stanli"], str):
+    further = workers["stanli"].run(0, options.limit) if reference is None else None
+    runs = {sampler: worker.runs(seeds, options.limit) for sampler, worker in workers.items()}
+    if further:
         # Stan's draws may also hold intermediate arrays.
-        shared = set.intersection(*(set(x[0][1]) for x in runs.values() if not isinstance(x, str)))
-        reference = {label: runs["stanli"][0][1][label] for label in sorted(shared)}
+        found = (x[0][1] for x in runs.values() if not isinstance(x, str))
+        reference = {x: further[1][x] for x in sorted(set(further[1]).intersection(*found))}
     return {x: _cell(runs[x], reference) for x in options.samplers if x in runs}
 
 
 def _ratio(cells, limit):
     """Ours over the best peer's, or None if there is nothing to compare."""
     peers = [cells[each] for each in PEERS if each in cells]
-    best = max((cell.rate for cell in peers), default=0)
-    if not best and any(cell.text == over(limit) for cell in peers):
-        best = CHAINS * DRAWS / limit
+    rates = (CHAINS * DRAWS / limit if x.text == over(limit) else x.rate for x in peers)
+    best = max(rates, default=0)
     return cells[OURS].rate / best if best and OURS in cells else None
 
 
@@ -80,6 +80,8 @@ def _rows(options):
 
 
 def _summary(title, ratios):
+    if failed := [name for name, ratio in ratios.items() if ratio == 0]:
+        return f"{title}: {OURS} is wrong or did not finish on {', '.join(failed)}."
     known = {name: ratio for name, ratio in ratios.items() if ratio}
     if not known:
         return f"{title}: nothing to compare."
@@ -88,9 +90,8 @@ def _summary(title, ratios):
         f"{title}: {statistics.geometric_mean(known.values()):.2f} times by geometric mean over "
         f"{len(known)}, and at least {known[least]:.2f} times ({least})."
     )
-    for value, why in ((0, f"{OURS} is wrong or did not finish"), (None, "no peer is right")):
-        if names := [name for name, ratio in ratios.items() if ratio == value]:
-            text += f" Left out, since {why}: {', '.join(names)}."
+    if others := [name for name in ratios if name not in known]:
+        text += f" Left out, since no peer is right: {', '.join(others)}."
     return text
 
 
@@ -119,7 +120,12 @@ def main():
         texts = (cells[each].text if each in cells else "" for each in options.samplers)
         print(f"| {name} | {' | '.join(texts)} | {f'{ratio:.1f}' if ratio else ''} |", flush=True)
     print()
-    groups = {"Loop for loop": catalogue.LOOP_PORTS, "Posteriors": catalogue.POSTERIORS}
+    groups = {
+        "Loop for loop": catalogue.LOOP_PORTS,
+        "Normal regressions": catalogue.REGRESSIONS,
+        "Other posteriors": catalogue.OTHERS,
+        "All posteriors": catalogue.POSTERIORS,
+    }
     for title, group in groups.items():
         if found := {name: ratio for name, ratio in ratios.items() if name in group}:
             print(_summary(title, found))

@@ -61,7 +61,7 @@ def _election(partyid7, real_ideo, race_adj, age_discrete, educ1, gender, income
     return _design(partyid7, real_ideo, race_adj, *ages, educ1, gender, income)
 
 
-POSTERIORS = {
+REGRESSIONS = {
     "kidiq": Posterior("kidiq-kidscore_momiq", "kidiq"),
     "kidiq_interaction": Posterior("kidiq-kidscore_interaction", "scores", _kidiq_interaction),
     "kidiq_work": Posterior("kidiq_with_mom_work-kidscore_mom_work", "regression", _kidiq_work),
@@ -77,10 +77,13 @@ POSTERIORS = {
     "blr_independent": Posterior("sblri-blr", "blr"),
     "kilpisjarvi": Posterior("kilpisjarvi_mod-kilpisjarvi", "kilpisjarvi"),
     "diamonds": Posterior("diamonds-diamonds", "diamonds"),
+    "ar5": Posterior("arK-arK", "ar5"),
+}
+"""Nearly normal and correlated, so a dense mass matrix gains most on these."""
+OTHERS = {
     "eight_schools": Posterior("eight_schools-eight_schools_noncentered", "eight_schools"),
     "radon": Posterior("radon_mn-radon_variable_intercept_slope_noncentered", "radon"),
     "irt_2pl": Posterior("irt_2pl-irt_2pl", "irt_2pl"),
-    "ar5": Posterior("arK-arK", "ar5"),
     "arma11": Posterior("arma-arma11", "arma11"),
     "garch": Posterior("garch-garch11", "garch"),
     "mixture": Posterior("low_dim_gauss_mix-low_dim_gauss_mix", "mixture"),
@@ -92,6 +95,7 @@ POSTERIORS = {
     "lotka_volterra": Posterior("hudson_lynx_hare-lotka_volterra", "lotka_volterra"),
     "one_compartment": Posterior("one_comp_mm_elim_abs-one_comp_mm_elim_abs", "one_compartment"),
 }
+POSTERIORS = REGRESSIONS | OTHERS
 LOOP_PORTS = {
     "garch_loops": Posterior("garch-garch11", "garch_loops"),
     "mixture_loops": Posterior("low_dim_gauss_mix-low_dim_gauss_mix", "mixture_loops"),

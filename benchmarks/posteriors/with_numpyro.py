@@ -170,11 +170,11 @@ def hmm_normal(u, v, alpha, tau, rho, **_):
     hidden_states(alpha, speeds + dist.Normal(centre, rho).log_prob(v[:, None]))
 
 
-def solved(change, start, t0, times, rtol, atol):
+def solved(change, start, t0, times, rtol, atol, method=diffrax.Tsit5):
     """By an explicit method in forward mode, which is Diffrax's fastest for so small a system."""
     return diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, _: change(t, y)),
-        diffrax.Tsit5(),
+        method(),
         t0=float(t0),
         t1=float(times[-1]),
         dt0=None,
@@ -206,7 +206,7 @@ def one_compartment(t0, times, D, V, C_hat, **_):
     def change(t, level):
         return (jnp.exp(-k_a * t) * D * k_a - V_m * level / (K_m + level)) / V
 
-    levels = solved(change, 0.0, t0, times, 1e-10, 1e-10)
+    levels = solved(change, 0.0, t0, times, 1e-10, 1e-10, diffrax.Dopri8)
     sample("y", dist.LogNormal(jnp.log(levels), sigma, validate_args=False), obs=C_hat)
 
 

@@ -67,6 +67,23 @@ MODELS = {
                                          normal_lpdf(y[n] | mu[2], sigma[2]));
         }
     """,
+    "one_compartment": """
+        functions {
+            vector change(real t, vector c, real k_a, real K_m, real V_m, real D, real V) {
+                return (exp(-k_a * t) * D * k_a - V_m * c ./ (K_m + c)) / V;
+            }
+        }
+        data { real t0; real D; real V; int N_t; array[N_t] real times; vector[N_t] C_hat; }
+        parameters {
+            real<lower=0> k_a; real<lower=0> K_m; real<lower=0> V_m; real<lower=0> sigma;
+        }
+        model {
+            array[N_t] vector[1] c = ode_rk45_tol(
+                change, [0.0]', t0, times, 1e-10, 1e-10, 100000, k_a, K_m, V_m, D, V);
+            k_a ~ cauchy(0, 1); K_m ~ cauchy(0, 1); V_m ~ cauchy(0, 1); sigma ~ cauchy(0, 1);
+            for (n in 1:N_t) C_hat[n] ~ lognormal(log(c[n, 1]), sigma);
+        }
+    """,
     "hmm": """
         data { int N; vector[N] y; }
         parameters { simplex[2] theta1; simplex[2] theta2; positive_ordered[2] mu; }

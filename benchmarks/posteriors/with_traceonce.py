@@ -45,8 +45,7 @@ def warming(year, pmualpha, psalpha, pmubeta, psbeta):
 def prices(X):
     b = yield prob.Normal(np.zeros(X.shape[1]), 1.0, name="b")
     intercept = yield prob.StudentT(3.0, 8.0, 10.0, name="Intercept")
-    sigma = yield prob.Flat(low=0.0, name="sigma")
-    yield prob.Factor(prob.StudentT(3.0, 0.0, 10.0).log_prob(sigma))
+    sigma = yield prob.HalfStudentT(3.0, 0.0, 10.0, name="sigma")
     yield prob.Normal(intercept + (X - X.mean(0)) @ b, sigma, name="y")
 
 
@@ -156,39 +155,34 @@ def two_means(name, centres, *, is_positive):
     return means
 
 
-def hidden_states(concentration, emissions):
-    """Two states, summed out by the forward algorithm."""
+def hidden_states(concentration, emissions, steps):
     theta1 = yield prob.Dirichlet(concentration[0], name="theta1")
     theta2 = yield prob.Dirichlet(concentration[1], name="theta2")
-    moves = np.log(np.stack([theta1, theta2]))
-
-    def step(forward, emission):
-        return np.logaddexp(forward[0] + moves[0], forward[1] + moves[1]) + emission, None
-
-    last, _ = to.scan(step, emissions[0], emissions[1:])
-    yield prob.Factor(np.logaddexp(last[0], last[1]))
+    first = prob.Categorical(logits=np.zeros(2))
+    moves = prob.Categorical(probs=np.stack([theta1, theta2]))
+    yield prob.HiddenMarkovModel(first, moves, emissions, steps, name="y")
 
 
 @prob.JointDistribution
-def two_states(y):
+def two_states(steps):
     mu = yield from two_means("mu", (3.0, 10.0), is_positive=True)
-    yield from hidden_states(np.ones((2, 2)), prob.Normal(mu, 1.0).log_prob(y[:, None]))
+    yield from hidden_states(np.ones((2, 2)), prob.Normal(mu, 1.0), steps)
 
 
 @prob.JointDistribution
-def exponential_drives(u, v, alpha):
+def exponential_drives(steps, alpha):
     phi = yield from two_means("phi", (0.0, 3.0), is_positive=True)
     rate = yield from two_means("lambda", (0.0, 3.0), is_positive=True)
-    speeds = prob.Exponential(phi).log_prob(u[:, None])
-    yield from hidden_states(alpha, speeds + prob.Exponential(rate).log_prob(v[:, None]))
+    emissions = prob.Independent(prob.Exponential(np.stack([phi, rate], axis=1)), 1)
+    yield from hidden_states(alpha, emissions, steps)
 
 
 @prob.JointDistribution
-def normal_drives(u, v, alpha, tau, rho):
+def normal_drives(steps, alpha, scales):
     phi = yield from two_means("phi", (0.0, 3.0), is_positive=False)
     centre = yield from two_means("lambda", (0.0, 3.0), is_positive=False)
-    speeds = prob.Normal(phi, tau).log_prob(u[:, None])
-    yield from hidden_states(alpha, speeds + prob.Normal(centre, rho).log_prob(v[:, None]))
+    emissions = prob.Independent(prob.Normal(np.stack([phi, centre], axis=1), scales), 1)
+    yield from hidden_states(alpha, emissions, steps)
 
 
 def predation(t, z, alpha, beta, gamma, delta):
@@ -198,9 +192,8 @@ def predation(t, z, alpha, beta, gamma, delta):
 
 @prob.JointDistribution
 def lynx_and_hare(times):
-    theta = yield prob.Flat(4, low=0.0, name="theta")
     prior = prob.Normal(np.array([1, 0.05, 1, 0.05]), np.array([0.5, 0.05, 0.5, 0.05]))
-    yield prob.Factor(prior.log_prob(theta))
+    theta = yield prob.Truncated(prior, low=0.0, name="theta")
     start = yield prob.LogNormal(np.full(2, np.log(10)), 1.0, name="z_init")
     sigma = yield prob.LogNormal(np.full(2, -1.0), 1.0, name="sigma")
     solution = solve_ivp(
@@ -249,9 +242,11 @@ MODELS = loop_ports.MODELS | {
     "arma11": lambda y, **_: moving_average(y),
     "garch": lambda y, sigma1, **_: volatility(y, sigma1).pin(y=y),
     "mixture": lambda y, **_: two_normals.pin(y=y),
-    "hmm": lambda y, **_: two_states(y),
-    "hmm_exponential": lambda u, v, alpha, **_: exponential_drives(u, v, alpha),
-    "hmm_normal": lambda N, K, **data: normal_drives(**data),
+    "hmm": lambda y, **_: two_states(len(y)).pin(y=y),
+    "hmm_exponential": lambda N, u, v, alpha, **_: exponential_drives(N, alpha).pin(y=np.c_[u, v]),
+    "hmm_normal": lambda N, u, v, alpha, tau, rho, **_: normal_drives(
+        N, alpha, np.array([tau, rho])
+    ).pin(y=np.c_[u, v]),
     "gp_regression": lambda x, y, **_: smooth_values(x).pin(y=y),
     "gp_poisson": lambda x, k, **_: smooth_counts(x).pin(k=k),
     "lotka_volterra": lambda ts, y_init, y, **_: lynx_and_hare(ts).pin(y_init=y_init, y=y),

@@ -50,15 +50,18 @@ class Worker:
     def wait_until_compiled(self):
         self._receive(_COMPILE_LIMIT)
 
+    def run(self, seed, limit):
+        """The seconds and the draws, or None."""
+        if self._problem:
+            return None
+        self._connection.send(seed)
+        return self._receive(limit)
+
     def runs(self, seeds, limit):
-        """The seconds and the draws of each run, or else a few words on why there are none."""
-        found = []
-        for seed in seeds:
-            if not self._problem:
-                self._connection.send(seed)
-                found.append(self._receive(limit))
+        """The runs that finish, or else a few words on why there are none."""
+        found = [run for seed in seeds if (run := self.run(seed, limit))]
         self._stop()
-        return self._problem or found
+        return found or self._problem
 
 
 def over(limit):
