@@ -179,7 +179,7 @@ def implements(*functions: Any, method: str | None = None) -> Callable[[F], F]:
 
     def register(implementation: F) -> F:
         def enter(table: dict[Any, Implementation], key: Any) -> None:
-            # A rule of ours that waited for an import may come later than the extension that replaces it.
+            # A rule of ours that has waited for an import must not replace an extension.
             if implementation in EXTENSIONS or table.get(key) not in EXTENSIONS:
                 table[key] = implementation
 
