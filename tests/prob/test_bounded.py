@@ -262,3 +262,51 @@ def test_as_priors_and_observations():
 def test_bad_input(action, message):
     with pytest.raises(ValueError, match=message):
         on_numpy(action)
+
+
+def test_bounds_too_close_for_the_tails_to_differ():
+    scales = np.array([1e20, 1e12, 1e6, 1e3])
+    d = prob.TruncatedNormal(0.0, scales, 0.0, 1.0)
+    density, cdf, quantile = on_numpy(lambda: (d.log_prob(0.5), d.cdf(0.3), d.quantile(0.3)))
+    assert_allclose(density, 1 / (24 * scales**2), atol=1e-10)
+    assert_allclose([cdf, quantile], 0.3, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("measure", "expected"),
+    [
+        (lambda: prob.Truncated(prob.Poisson(log_rate=-800.0), 1).log_prob(2), -800 - np.log(2)),
+        (lambda: prob.Bernoulli(50.0).log_cdf(0), -50),
+        (lambda: prob.Geometric(50.0).log_survival_function(2), -150),
+        (lambda: prob.Geometric(-800.0).log_cdf(2), np.log(3) - 800),
+        (lambda: prob.Binomial(5, -800.0).log_survival_function(1), np.log(10) - 1600),
+        (lambda: prob.Weibull(50.0, 1.0).log_cdf(1e-10), 50 * np.log(1e-10)),
+        (lambda: prob.Gamma(2.0, log_rate=-800.0).log_prob(1.0), -1600),
+        (lambda: prob.BetaBinomial(10, 1e16, 1e16).log_prob(5), stats.binom.logpmf(5, 10, 0.5)),
+        (lambda: prob.Gamma(np.float32(1e5), 1).entropy(), stats.gamma(1e5).entropy()),
+    ],
+)
+def test_extreme_parameters(measure, expected):
+    assert on_numpy(measure) == pytest.approx(expected, rel=1e-7)
+
+
+def test_a_censored_value_in_float32_is_at_its_bound():
+    parts = {
+        "m": prob.Normal(0.0, 1.0),
+        "y": lambda m: prob.Censored(prob.Normal(m, 1.0), 0.1, 0.3),
+    }
+    model = prob.JointDistribution(parts).pin(y=np.float32([0.1, 0.3]))
+    found = on_numpy(lambda: model.log_prob_parts(m=1.0)["y"])
+    assert found == pytest.approx(stats.norm.logcdf(-0.9) + stats.norm.logsf(-0.7))
+
+
+def test_slopes_at_a_chance_of_zero():
+    def occupancy(p):
+        visits = prob.Binomial(3, probs=p * np.array([0, 1]))
+        return prob.MixtureSameFamily(prob.Categorical([0, 0]), visits).log_prob(1)
+
+    def inflated(p):
+        return prob.ZeroInflatedPoisson(rate=2.0, inflated_loc_probs=p).log_prob(0)
+
+    assert on_numpy(to.grad(occupancy), 0.2) == pytest.approx(1 / 0.2 - 2 / 0.8)
+    assert on_numpy(to.grad(inflated), 0.0) == pytest.approx(np.expm1(2))

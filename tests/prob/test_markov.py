@@ -127,3 +127,22 @@ def test_the_sampler_finds_the_means():
 def test_bad_input(action, message):
     with pytest.raises(ValueError, match=message):
         action()
+
+
+def test_missing_steps_may_be_nan():
+    gaps = np.array([False, True, False, False])
+    y, expected = np.where(gaps, np.nan, Y), np.where(gaps | gaps[::-1], np.nan, Y)
+    model = prob.JointDistribution({"y": chain(mask=gaps)})
+    assert on_numpy(model.pin(y=y).log_prob) == pytest.approx(enumerated(START, MOVES, MEANS, y)[0])
+    both = on_numpy(lambda: chain(mask=gaps).posterior_marginals(Y, gaps[::-1]).probs)
+    assert_allclose(both, enumerated(START, MOVES, MEANS, expected)[1])
+    with pytest.raises(ValueError, match="cannot be imputed"):
+        model.pin(y=np.ma.masked_invalid(y))
+
+    def of_vectors(scale, y):
+        seen = prob.MultivariateNormalTriL(MEANS[:, None], scale * np.eye(1))
+        states = prob.Categorical(probs=START), prob.Categorical(probs=MOVES)
+        return prob.HiddenMarkovModel(*states, seen, 4, mask=gaps).log_prob(y[:, None])
+
+    slope = to.function(to.grad(of_vectors), jit_compile=False)
+    assert slope(1.5, y) == slope(1.5, Y)

@@ -1,5 +1,6 @@
 """Subclasses of `Distribution` and `Bijector` that define the public methods."""
 
+import dataclasses
 import pickle
 from typing import ClassVar
 
@@ -179,6 +180,72 @@ def test_in_the_sampler():
     assert draws["a"].mean() == pytest.approx(1 + np.exp(0.125), rel=0.05)
     fit = prob.sample_chain(lambda x: -x, 2.0, bijectors=Above(1.0), seed=0)
     assert fit.draws.mean() == pytest.approx(2, rel=0.05)
+
+
+@dataclasses.dataclass
+class Skewed(prob.Distribution):
+    skew: float
+    loc: float = 0.0
+    name: str | None = None
+
+    def log_prob(self, value):
+        z = value - self.loc
+        return np.log(2) + stats.norm.logpdf(z) + stats.norm.logcdf(self.skew * z)
+
+    def sample(self, sample_shape=(), seed=None):
+        size = (*sample_shape, *self.batch_shape)
+        return stats.skewnorm.rvs(self.skew, self.loc, size=size, random_state=seed)
+
+
+def test_a_dataclass_with_a_list_and_scipy_inside():
+    pairs = prob.Sample(Skewed(3.0, [0.0, 1.0], "y"), 2)
+    law = stats.skewnorm(3, [[0.0], [1.0]])
+    assert pairs.name == "y"
+    assert_allclose(on_numpy(pairs.log_prob, X[:2]), law.logpdf(X[:2]).sum(1))
+    draws, again = on_numpy(lambda: [pairs.sample(500, seed=0) for _ in range(2)])
+    assert (draws == again).all()
+    assert stats.kstest(law.cdf(draws).ravel(), "uniform").pvalue > 1e-3
+
+
+def test_a_table_of_counts_and_a_support_for_entries():
+    class Die(prob.Distribution):
+        support, event_shape = prob.Integers(0, 2), (2,)
+
+        def log_prob(self, value):
+            return np.log(X[value] / 2).sum(-1)
+
+    found = on_numpy(prob.Sample(Die()).log_prob, np.array([[0, 2], [1, 7], [np.nan, 1]]))
+    assert_allclose(found, [np.log(0.3), -np.inf, np.nan])
+    assert_allclose(on_numpy(Rayleigh(1.0).prob, np.array([1.0, -1.0])), [np.exp(-0.5), 0])
+
+
+def test_the_private_names_of_tensorflow_probability():
+    """Without a `__name__`, as here, a class claims to be built in."""
+    source = """
+class Waiting(prob.Normal):
+    support = prob.Interval(0.0)
+    def _log_prob(self, x): return -x
+    def _cdf(self, x): return -np.expm1(-x)
+    def _sample_n(self, n, seed=None): return prob.Exponential(1.0).sample(n, seed)
+"""
+    exec(source, scope := {"prob": prob, "np": np})
+    d = scope["Waiting"](0.0, 1.0)
+    density, draws = on_numpy(lambda: (prob.Truncated(d, 0.2).log_prob(X), d.sample(200, seed=0)))
+    assert_allclose(density, 0.2 - X)
+    assert stats.kstest(draws, "expon").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+def test_a_bijector_that_is_nan_at_infinity(sign):
+    class Squash(prob.Bijector):
+        def forward(self, x):
+            return sign * np.exp(x) / (1 + np.exp(x))
+
+        def inverse(self, y):
+            return special.logit(sign * y)
+
+    found = on_numpy(Squash()(prob.Normal(0.0, 1.0)).cdf, np.array([-2, sign * 0.3, 2]))
+    assert_allclose(found, [0, stats.norm.cdf(sign * special.logit(0.3)), 1])
 
 
 class Empty(prob.Distribution):

@@ -32,7 +32,9 @@ gammaln, betaln, expit, log_expit, xlogy, xlog1py = (
 )
 
 
-digamma, log_betainc = (functools.partial(_special, name) for name in ("digamma", "log_betainc"))
+digamma, log_betainc, log_poch = (
+    functools.partial(_special, name) for name in ("digamma", "log_betainc", "log_poch")
+)
 
 
 def identity(size: Any) -> Any:
@@ -59,6 +61,11 @@ def log_sub_exp(larger: Any, smaller: Any) -> Any:
 def log_add_exp(a: Any, b: Any) -> Any:
     """`np.logaddexp`, in which a term of zero has no say in the derivatives."""
     return np.where(a == -np.inf, b, np.where(b == -np.inf, a, np.logaddexp(a, b)))
+
+
+def flat_at_zero(logs: Any) -> Any:
+    """The same logs. That of zero has no slope, which would make NaN of a sum's derivative."""
+    return np.where(logs == -np.inf, -np.inf, logs)
 
 
 def multiply_no_nan(count: Any, logarithm: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -23,7 +23,10 @@ class Parameterized:
     It keeps the very arrays and variables that it was given, and reads them when it is used.
     """
 
-    name: str | None = None
+    # As a field, it would come before those of a subclass that is a dataclass.
+    if TYPE_CHECKING:
+        name: str | None
+    name = None
     parameter_ndims: ClassVar[Mapping[str, int]] = {}
     """For a subclass: how many last axes of an attribute make one parameter, and are no batch."""
     _finds_parameters: ClassVar[bool] = False
@@ -54,8 +57,10 @@ class Parameterized:
         return {}
 
     def _parameters(self) -> Iterator[tuple[str, Any, int]]:
-        own = vars(self)
-        return ((key, own[key], n) for key, n in self._ranks().items() if own.get(key) is not None)
+        for key, rank in self._ranks().items():
+            if (value := vars(self).get(key)) is not None:
+                is_raw = self._finds_parameters and not isinstance(value, Parameterized)
+                yield key, operand(value, f"{key} of {self._label}") if is_raw else value, rank
 
     def _with_each(self, change: Callable[[Any, int], Any]) -> Self:
         return changed(self, **{key: change(x, rank) for key, x, rank in self._parameters()})
@@ -93,7 +98,11 @@ class Parameterized:
     def _at(self, value: Any) -> tuple[Self, Any]:
         """The traced copy and a value, in the dtype that they make together."""
         dtype = self._float_dtype(value)
-        return self._traced(dtype), as_array(value).astype(dtype)
+        traced = self._traced(dtype)
+        return traced, traced._cast(as_array(value), dtype)
+
+    def _cast(self, value: Any, dtype: Any) -> Any:
+        return value.astype(dtype)
 
     def _expanded(self, count: int, behind: int = 0) -> Self:
         """A copy with new batch axes of size 1, in front of the last `behind`."""
@@ -120,6 +129,11 @@ class Parameterized:
     def _label(self) -> str:
         return type(self).__name__ + (f" {self.name!r}" if self.name else "")
 
+    @property
+    def _is_all_ours(self) -> bool:
+        parts = (x for _, x, _ in self._parameters() if isinstance(x, Parameterized))
+        return is_ours(type(self)) and all(part._is_all_ours for part in parts)
+
     def _lacks(self, method: str) -> Exception:
         advice = "" if is_ours(type(self)) else f". Define the method {method}()"
         return error(NotImplementedError, f"{self._label} has no formula for its {method}{advice}")
@@ -137,7 +151,7 @@ class Parameterized:
 
 
 def is_ours(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] in (__name__.partition(".")[0], "builtins")
+    return cls is object or cls.__module__.partition(".")[0] == __name__.partition(".")[0]
 
 
 def given(**parameters: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ import numpy as np
 from traceonce.extend import as_array, depends_on, error, is_variable
 from traceonce.prob._maths import Shape
 from traceonce.prob._parameterized import Parameterized, changed, is_ours
+from traceonce.prob._staging import operand
 
 T = TypeVar("T", bound=Parameterized)
 Formulas = Mapping[str, Callable[..., Any]]
@@ -62,23 +63,37 @@ def parameter_ranks(owner: Any, own: Mapping[str, int], event_ndims: int) -> Map
     ranks = {**own, **owner.parameter_ndims}
     states_batch = overrides(type(owner), "batch_shape") and not owner._is_inherited
     for key, value in vars(owner).items() if owner._finds_parameters else ():
-        is_array = isinstance(value, float | np.ndarray | np.number) or is_variable(value)
+        is_array = _is_array(value)
         if key in ranks or not (is_array or isinstance(value, Parameterized)):
             continue
         if not is_array:
             ranks[key] = 0
-        elif states_batch:
-            ranks[key] = max(np.ndim(value) - len(owner.batch_shape), 0)
-        elif 0 < event_ndims < np.ndim(value):
+            continue
+        ndim = np.ndim(operand(value, key))
+        if states_batch:
+            ranks[key] = max(ndim - len(owner.batch_shape), 0)
+        elif 0 < event_ndims < ndim:
             raise error(
                 ValueError,
-                f"{key} of {owner._label} has {np.ndim(value)} axes, which may be one parameter or "
+                f"{key} of {owner._label} has {ndim} axes, which may be one parameter or "
                 "a batch of them. Say in the class how many make one: "
                 f"parameter_ndims = {{{key!r}: ...}}",
             )
         else:
-            ranks[key] = min(np.ndim(value), event_ndims)
+            ranks[key] = min(ndim, event_ndims)
     return ranks
+
+
+def _is_array(value: Any) -> bool:
+    """Whether an attribute is a parameter. Ints and tuples are taken for settings."""
+    if isinstance(value, Parameterized | np.bool_):
+        return False
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(item, int | float | np.number) for item in value)
+    if isinstance(value, float) or is_variable(value):
+        return True
+    is_number = getattr(getattr(value, "dtype", None), "kind", "O") in "biuf"
+    return is_number and not isinstance(value, int)
 
 
 def for_each_event(result: Any, x: Any, events: Shape, what: str) -> Any:

@@ -98,8 +98,6 @@ class StandardForm(NamedTuple):
     """Whether the density is zero at the ends of the support, whatever its formula gives."""
     in_powers: Formula | None = None
     """The mass as a product, for its derivatives where a parameter at its limit makes it 0."""
-    log_coefficient: Formula | None = None
-    """The log of the factor of the mass that is free of the last shape parameter."""
     far_logcdf: Formula | None = None
     far_logsf: Formula | None = None
     """The logs of the tails, where SciPy's underflow. Its rules keep its answer, and skip these."""
@@ -182,6 +180,11 @@ def _log_multichoose(k: Node, n: Node) -> Node:
     return log_poch(n, k) - gammaln(k + 1)
 
 
+def _log_beta_binomial(k: Node, n: Node, a: Node, b: Node) -> Node:
+    """By rising factorials, since a ratio of beta functions loses its digits as a and b grow."""
+    return _log_choose(n, k) + (log_poch(a, k) + log_poch(b, n - k) - log_poch(a + b, n))
+
+
 def _log_von_mises_density(x: Node, kappa: Node) -> Node:
     scaled = where(equal(kappa, 0), i0(kappa) * exp(-kappa), i0e(kappa))  # i0e has a kink at 0.
     return -2 * kappa * sin(x / 2) * sin(x / 2) - log(2 * PI * scaled)
@@ -239,6 +242,8 @@ CONTINUOUS = {
         lambda x, c: log(c) + xlogy(c - 1, x) - power(x, c),
         power,
         lambda h, c: power(h, 1 / c),
+    )._replace(
+        far_logcdf=lambda x, c: where(c * log(x) < -40, c * log(x), _log1m_exp(-power(x, c)))
     ),
     "pareto": _by_hazard(
         "b",
@@ -396,17 +401,15 @@ DISCRETE = {
         sf=lambda k, n, p: betainc(k + 1, n - k, p),
         is_valid=lambda n, p: _is_count(n) & _is_probability(p),
         in_powers=lambda k, n, p: _trials(_log_choose(n, k), p, k, n - k),
-        log_coefficient=lambda k, n: _log_choose(n, k),
     ),
     "nbinom": StandardForm(
         "n p",
         (0, INF),
-        lambda k, n, p: n * log(p) + xlog1py(k, -p) - log(n + k) - betaln(n, k + 1),
+        lambda k, n, p: n * log(p) + xlog1py(k, -p) + _log_multichoose(k, n),
         cdf=lambda k, n, p: betainc(n, k + 1, p),
         sf=lambda k, n, p: betaincc(n, k + 1, p),
         is_valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),
         in_powers=lambda k, n, p: _trials(_log_multichoose(k, n), p, n, k),
-        log_coefficient=_log_multichoose,
     ),
     "geom": StandardForm(
         "p",
@@ -430,7 +433,7 @@ DISCRETE = {
     "betabinom": StandardForm(
         "n a b",
         lambda n, a, b: (0, n),
-        lambda k, n, a, b: _log_choose(n, k) + betaln(k + a, n - k + b) - betaln(a, b),
+        _log_beta_binomial,
         is_valid=lambda n, a, b: _is_count(n) & _all_positive(a, b),
     ),
     "hypergeom": StandardForm(

@@ -110,10 +110,8 @@ def in_standard_form(name: str, method: str) -> Callable[..., Any] | None:
     """A formula as a function of traced arrays, for `extend.standard_formula`."""
     if (form := _FORMS.get(name)) is None:
         return None
-    is_density = method == ("logpmf" if name in DISCRETE else "logpdf")
-    if is_density or method == "log_coefficient":
-        bare = form.logpdf if is_density else form.log_coefficient
-        return on_arrays(bare) if bare else None
+    if method == ("logpmf" if name in DISCRETE else "logpdf"):
+        return on_arrays(form.logpdf)
     if (formula := _methods(name, far=True).get(method)) is None:
         return None
 

@@ -29,7 +29,5 @@ def log_multinomial(counts: Any, p: Any) -> Any:
 
 OF_VECTORS: dict[tuple[str, str], Callable[..., Any]] = {
     ("dirichlet", "logpdf"): log_dirichlet,
-    ("dirichlet", "log_coefficient"): _log_dirichlet_constant,
     ("multinomial", "logpmf"): log_multinomial,
-    ("multinomial", "log_coefficient"): _log_orderings,
 }

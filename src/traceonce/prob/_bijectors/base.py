@@ -40,7 +40,8 @@ class Bijector(Parameterized):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         adapt(cls, Bijector, formulas_by_method(Bijector))
-        if overrides(cls, "forward") and not overrides(cls, "_is_affine"):
+        is_new_map = overrides(cls, "forward") or overrides(cls, "_forward")
+        if is_new_map and not overrides(cls, "_is_affine"):
             cls._is_affine = False  # type: ignore[method-assign,assignment]
 
     def __init__(

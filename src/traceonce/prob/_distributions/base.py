@@ -11,7 +11,7 @@ import numpy as np
 from traceonce.extend import as_array, error, require
 from traceonce.prob._bijectors.base import Bijector
 from traceonce.prob._distributions.inversion import inverse_of_tails
-from traceonce.prob._distributions.overrides import formulas_by_method
+from traceonce.prob._distributions.overrides import SupportOfEvents, formulas_by_method
 from traceonce.prob._distributions.supports import REAL, Arrays, Image, Support, Violation, anywhere
 from traceonce.prob._maths import (
     Shape,
@@ -64,6 +64,8 @@ class Distribution(Parameterized):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         adapt(cls, Distribution, formulas_by_method(Distribution))
+        if not is_ours(cls) and "support" in vars(cls):
+            cls.support = SupportOfEvents(vars(cls)["support"])  # type: ignore[method-assign,assignment]
 
     def __init__(self, options: Options | None = None, /, **parameters: Any) -> None:
         """Keep the parameters as attributes. A subclass passes `name` and the like among them."""
@@ -123,7 +125,11 @@ class Distribution(Parameterized):
 
     def prob(self, value: Any) -> Any:
         """The density or the mass."""
-        return np.exp(as_called(self, "prob").log_prob(value))
+        density = np.exp(as_called(self, "prob").log_prob(value))
+        if not overrides(type(self), "log_prob"):
+            return density
+        is_nan = any_last(np.isnan(self._operand(value)), len(self.event_shape))
+        return np.where(self.support.contains(value) | is_nan, density, 0)[()]
 
     def cdf(self, value: Any) -> Any:
         """The probability of at most `value`."""
@@ -246,7 +252,7 @@ class Distribution(Parameterized):
     def _masked(self, x: Any) -> Any:
         return np.where(anywhere(self.support._violations(x)), -np.inf, added(self._terms(x)))
 
-    def _log_prob(self, x: Any) -> Any:
+    def _checked_log_prob(self, x: Any) -> Any:
         x = check_trailing_shape(x, self.event_shape, f"the value of {self._label}")
         events, rank = self._events(x), len(self.event_shape)
         density = np.where(any_last(np.isinf(x), rank), -np.inf, self._masked(x))
@@ -333,7 +339,7 @@ def _sample(distribution: Distribution, shape: Shape, key: Any) -> Any:
 
 def _log_prob(distribution: Distribution, value: Any) -> Any:
     traced, x = as_called(distribution, "log_prob")._at(value)
-    return traced._log_prob(x)
+    return traced._checked_log_prob(x)
 
 
 def _tail(distribution: Distribution, value: Any, method: str) -> Any:
@@ -357,7 +363,8 @@ def _like_events(traced: Distribution, x: Any, value: Any) -> Any:
 
 def _statistic(distribution: Distribution, which: str) -> Any:
     dtype = distribution._float_dtype()
-    traced = as_called(distribution, which)._traced(dtype)
+    # The terms of an entropy, as of a divergence, cancel by more than float32 can bear.
+    traced = as_called(distribution, which)._traced(np.float64 if which == "entropy" else dtype)
     event = traced.event_shape * {"entropy": 0, "covariance": 2}.get(which, 1)
     value = full((*traced.batch_shape, *event), getattr(traced, f"_{which}")(), dtype)
     value = traced._if_valid(value, len(event))
@@ -369,7 +376,7 @@ def _statistic(distribution: Distribution, which: str) -> Any:
 
 def _kl_divergence(first: Distribution, second: Distribution) -> Any:
     dtype = first._float_dtype(*second._arrays())
-    p, q = first._traced(dtype), second._traced(dtype)
+    p, q = first._traced(np.float64), second._traced(np.float64)
     message = f"{p._label} has the event shape {p.event_shape}, and {q._label} {q.event_shape}"
     if len(p.event_shape) != len(q.event_shape):
         raise error(ValueError, message)

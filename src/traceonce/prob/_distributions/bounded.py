@@ -17,14 +17,15 @@ from traceonce.prob._distributions.base import (
     named_after,
 )
 from traceonce.prob._distributions.continuous import Cauchy, Normal
+from traceonce.prob._distributions.scipy_family import ScipyFamily
 from traceonce.prob._distributions.supports import (
     Clipped,
     ExtendedInterval,
     Integers,
+    Interval,
     Support,
     Violation,
 )
-from traceonce.prob._distributions.tabulated import Tabulated
 from traceonce.prob._maths import Shape, added, full, log_add_exp, log_softmax, log_sub_exp
 from traceonce.prob._parameterized import bound, given
 from traceonce.random import Generator
@@ -107,16 +108,33 @@ class Truncated(_Bounded):
         return None if self.low is None else self._short_of(self.low)
 
     def _log_between(self, start: Any, end: Any) -> Any:
-        """The log of the mass above `start` and up to `end`, from the tails that are small."""
+        """The log of the mass above `start` and up to `end`."""
+        inner = self.distribution
+        if start is None:
+            whole = full((), 0, self._float_dtype())
+            return whole if end is None else inner._log_tail(end, upper=False)
+        if end is None:
+            return inner._log_tail(start, upper=True)
+        difference = log_sub_exp(*self._small_tails(start, end))
+        if self._is_whole:
+            return difference
+        strip = inner._masked((start + end) / 2) + np.log(end - start)
+        return np.where(self._is_narrow(start, end), strip, difference)
+
+    def _small_tails(self, start: Any, end: Any) -> tuple[Any, Any]:
+        """The logs of two tails that differ by the mass in between, from the side with digits."""
         below = functools.partial(self.distribution._log_tail, upper=False)
         above = functools.partial(self.distribution._log_tail, upper=True)
-        if start is None:
-            return full((), 0, self._float_dtype()) if end is None else below(end)
-        if end is None:
-            return above(start)
         is_low = below(end) < above(start)
         larger = np.where(is_low, below(end), above(start))
-        return log_sub_exp(larger, np.where(is_low, below(start), above(end)))
+        return larger, np.where(is_low, below(start), above(end))
+
+    def _is_narrow(self, start: Any, end: Any) -> Any:
+        """Whether the tails cancel, and the density is so level that its middle stands for it."""
+        larger, smaller = self._small_tails(start, end)
+        first, middle, last = map(self.distribution._masked, (start, (start + end) / 2, end))
+        change = abs(first - middle) + abs(last - middle) + (larger - smaller)
+        return change < float(np.finfo(change.dtype).eps) ** (1 / 3)
 
     def _log_mass(self) -> Any:
         return self._log_between(self._start, self.high)
@@ -127,7 +145,8 @@ class Truncated(_Bounded):
 
     def _terms(self, x: Any) -> Terms:
         # Its support does not say which of its ends are open.
-        is_closed = not getattr(self.distribution.support, "is_open", True)
+        support = self.distribution.support
+        is_closed = isinstance(support, Interval) and not support.is_open
         terms = self.distribution._terms(x) if is_closed else [self.distribution._masked(x)]
         return [*terms, -self._log_mass()]
 
@@ -143,6 +162,10 @@ class Truncated(_Bounded):
         if self.high is not None:
             upper = log_add_exp(upper, inner._log_tail(self.high, upper=True))
         x, (low, high) = inner._inverse(lower, upper), self.support._ends()
+        if len(self._bounds()) == 2 and not self._is_whole:
+            share, tilt = np.exp(log_lower), inner._masked(self.high) - inner._masked(self.low)
+            level = self.low + (self.high - self.low) * share * (1 + tilt * (1 - share) / 2)
+            x = np.where(self._is_narrow(self.low, self.high), level, x)
         x = np.where((x < low) | (log_lower == -np.inf), low, x)
         return np.where((x > high) | (log_upper == -np.inf), high, x)
 
@@ -180,7 +203,7 @@ class Truncated(_Bounded):
         return -(np.exp(shares) * added(self._expanded(1)._terms(points))).sum(axis=-1)
 
     def _mode(self) -> Any:
-        if not isinstance(self.distribution, Tabulated):  # Others may have several peaks.
+        if not isinstance(self.distribution, ScipyFamily):  # Others may have several peaks.
             raise self._lacks("mode")
         return np.clip(as_array(self.distribution._mode()), *self.support._ends())
 
@@ -241,6 +264,14 @@ class Censored(_Bounded):
         for key, end in self._bounds().items() if self._is_whole else ():
             flaws.append(Violation(np.floor(end) < end, f"{key} is not a whole number"))
         return flaws
+
+    def _cast(self, value: Any, dtype: Any) -> Any:
+        """A bound that was recorded in float32 is still that bound."""
+        x = value.astype(dtype)
+        if value.dtype.kind == "f" and value.dtype.itemsize < x.dtype.itemsize:
+            for end in self._bounds().values():
+                x = np.where(value == end.astype(value.dtype), end, x)
+        return x
 
     def _terms(self, x: Any) -> Terms:
         density = added(self.distribution._terms(x))

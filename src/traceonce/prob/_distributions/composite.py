@@ -24,6 +24,7 @@ from traceonce.prob._maths import (
     as_shape,
     broadcast_shapes,
     check_trailing_shape,
+    flat_at_zero,
     full,
     identity,
     log_sum_exp,
@@ -57,6 +58,9 @@ class _Grouped(Distribution):
     @property
     def support(self) -> Support:
         return Arrays(self._inner.support, len(self._group))
+
+    def _cast(self, value: Any, dtype: Any) -> Any:
+        return self._inner._cast(value, dtype)
 
     def _summed(self, terms: Terms) -> Terms:
         return [sum_last(term, self._group, len(self._group)) for term in terms]
@@ -280,12 +284,14 @@ class MixtureSameFamily(Distribution):
 
     def _terms(self, x: Any) -> Terms:
         each = self.components_distribution._masked(np.expand_dims(x, -len(self.event_shape) - 1))
-        return (log_sum_exp(each + self._fitted(self.mixture_distribution._log_shares)),)
+        return (
+            log_sum_exp(flat_at_zero(each) + self._fitted(self.mixture_distribution._log_shares)),
+        )
 
     def _log_tail(self, x: Any, *, upper: bool) -> Any:
         each = self.components_distribution._log_tail(x[..., None], upper=upper)
         each = each + self._fitted(self.mixture_distribution._log_shares)
-        total = log_sum_exp(np.where(each == -np.inf, -np.inf, each))
+        total = log_sum_exp(flat_at_zero(each))
         return np.where(total == -np.inf, -np.inf, np.minimum(total, 0))
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:

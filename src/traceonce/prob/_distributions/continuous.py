@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.scipy_family import ScipyFamily
 from traceonce.prob._distributions.supports import (
     NONNEGATIVE,
     POSITIVE,
@@ -17,8 +18,16 @@ from traceonce.prob._distributions.supports import (
     Support,
     Violation,
 )
-from traceonce.prob._distributions.tabulated import Tabulated
-from traceonce.prob._maths import Shape, betaln, digamma, expit, gammaln, log_betainc, log_expit
+from traceonce.prob._maths import (
+    Shape,
+    betaln,
+    digamma,
+    expit,
+    gammaln,
+    log_betainc,
+    log_expit,
+    xlogy,
+)
 from traceonce.prob._parameterized import one_of
 from traceonce.random import Generator
 
@@ -26,7 +35,7 @@ NORMAL_ENTROPY = (1 + math.log(2 * math.pi)) / 2
 _LOG_TWO = math.log(2)
 
 
-class _LocationScale(Tabulated):
+class _LocationScale(ScipyFamily):
     """`loc + scale * z`."""
 
     loc: Any
@@ -135,7 +144,7 @@ class StudentT(_Student):
 
 
 def student_variance(df: Any) -> Any:
-    return np.where(df > 2, df / (df - 2), np.where(df > 1, np.inf, np.nan))
+    return np.where(df > 2, 1 + 2 / (df - 2), np.where(df > 1, np.inf, np.nan))
 
 
 class HalfStudentT(_Student):
@@ -289,7 +298,7 @@ class Weibull(_LocationScale):
         return np.where(inverse < 1, self.scale * (1 - inverse) ** inverse, 0)
 
 
-class LogNormal(Tabulated):
+class LogNormal(ScipyFamily):
     """The exponential of `Normal(loc, scale)`."""
 
     loc: Any
@@ -329,7 +338,7 @@ class LogNormal(Tabulated):
         return Normal(self.loc, self.scale)._entropy() + self.loc
 
 
-class AtRate(Tabulated):
+class GammaFamily(ScipyFamily):
     """A gamma distribution, `z / rate`."""
 
     concentration: Any
@@ -351,9 +360,6 @@ class AtRate(Tabulated):
     def _restored(self, z: Any) -> Any:
         return z / self._rate
 
-    def _terms(self, x: Any) -> Terms:
-        return self._formula("logpdf", self._standardized(x)), self._log_rate
-
     def _mean(self) -> Any:
         return self.concentration / self._rate
 
@@ -368,7 +374,7 @@ class AtRate(Tabulated):
         return a + gammaln(a) + (1 - a) * digamma(a) - self._log_rate
 
 
-class Exponential(AtRate):
+class Exponential(GammaFamily):
     """The waiting time at a constant `rate`."""
 
     concentration = 1.0
@@ -378,11 +384,14 @@ class Exponential(AtRate):
     def __init__(self, rate: Any, **options: Unpack[Options]) -> None:
         super().__init__(options, rate=rate)
 
+    def _terms(self, x: Any) -> Terms:
+        return self._formula("logpdf", self._standardized(x)), self._log_rate
+
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return rng.standard_exponential(shape) / self.rate
 
 
-class Gamma(AtRate):
+class Gamma(GammaFamily):
     """The gamma distribution, with mean `concentration / rate`. Give `rate` or `log_rate`."""
 
     _DOMAINS: ClassVar = {"concentration": POSITIVE, "rate": POSITIVE, "log_rate": REAL}
@@ -398,10 +407,18 @@ class Gamma(AtRate):
     def _shapes(self) -> tuple[Any, ...]:
         return (self.concentration,)
 
+    @property
+    def _log_constant(self) -> Any:
+        return self.concentration * self._log_rate - gammaln(self.concentration)
+
+    def _terms(self, x: Any) -> Terms:
+        # SciPy's form would take the log of `rate * x`, which can underflow.
+        return xlogy(self.concentration - 1, x) - self._rate * x, self._log_constant
+
     def _free_terms(self, free: Any) -> tuple[Any, Terms]:
         # The density of the logarithm, which stays finite where the value underflows.
-        x, a = np.exp(free), self.concentration
-        return x, (a * free - self._rate * x, a * self._log_rate - gammaln(a))
+        x = np.exp(free)
+        return x, (self.concentration * free - self._rate * x, self._log_constant)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         return off_zero(rng.standard_gamma(self.concentration, shape) / self._rate, self.dtype)
@@ -450,7 +467,7 @@ class InverseGamma(_LocationScale):
         return self.scale / (self.concentration + 1)
 
 
-class Beta(Tabulated):
+class Beta(ScipyFamily):
     """The beta distribution, with mean `concentration1 / (concentration1 + concentration0)`."""
 
     concentration1: Any
@@ -496,7 +513,7 @@ class Beta(Tabulated):
         return betaln(a, b) - own + (a + b - 2) * digamma(a + b)
 
 
-class Uniform(Tabulated):
+class Uniform(ScipyFamily):
     """Uniform from `low` to `high`."""
 
     low: Any

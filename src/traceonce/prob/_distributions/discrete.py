@@ -8,6 +8,7 @@ import numpy as np
 
 from traceonce.extend import as_array, standard_formula
 from traceonce.prob._distributions.base import Distribution, Options, Terms
+from traceonce.prob._distributions.scipy_family import ScipyFamily
 from traceonce.prob._distributions.supports import (
     COUNTS,
     NONNEGATIVE,
@@ -19,15 +20,17 @@ from traceonce.prob._distributions.supports import (
     Support,
     Violation,
 )
-from traceonce.prob._distributions.tabulated import Tabulated
 from traceonce.prob._maths import (
     Shape,
+    added,
     arange,
+    betaln,
     expit,
     gammaln,
     log1m_exp,
     log_betainc,
     log_expit,
+    log_poch,
     log_softmax,
     log_sum_exp,
     multiply_no_nan,
@@ -40,6 +43,8 @@ from traceonce.prob._staging import staged
 from traceonce.random import Generator
 
 _FEW = 8
+_RARE = -80.0
+"""The log of a chance at which float32 soon underflows, and a tail is its first term alone."""
 
 
 class _Counts(Distribution):
@@ -74,7 +79,7 @@ class _Finite(_Counts):
         return -multiply_no_nan(np.exp(masses), masses).sum(axis=-1)
 
 
-class _Trials(Tabulated, _Counts):
+class _Trials(ScipyFamily, _Counts):
     """Made of trials whose chance of success is given as `probs`, or as its log odds."""
 
     logits: Any = None
@@ -107,7 +112,17 @@ class _Trials(Tabulated, _Counts):
         """
         sides = (successes, self._success), (failures, self._failure)
         (a, own), (b, other) = sides if upper else sides[::-1]
-        return self.support._with_ends(log_betainc(a, b, own, other), x, upper=upper)
+        tail = log_betainc(a, b, own, other)
+        if self.probs is None:
+            odds = self.logits if upper else -self.logits
+            tail = np.where(odds < _RARE, a * odds - np.log(a) - betaln(a, b), tail)
+        return self.support._with_ends(tail, x, upper=upper)
+
+    def _log_one(self, *, of_success: bool) -> Any:
+        """The log chance of one outcome."""
+        if self.probs is None:
+            return log_expit(self.logits if of_success else -self.logits)
+        return np.log(self.probs) if of_success else np.log1p(-self.probs)
 
     def _log_chance(self, successes: Any, failures: Any) -> Any:
         """Of one sequence of outcomes."""
@@ -148,6 +163,9 @@ class Bernoulli(_Trials):
     def _shapes(self) -> tuple[Any, ...]:
         return (self._success,)
 
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        return self.support._with_ends(self._log_one(of_success=upper), x, upper=upper)
+
     def _mode(self) -> Any:
         return self._success > 0.5
 
@@ -180,7 +198,7 @@ class Binomial(_Trials, _Finite):
 
     def _terms(self, x: Any) -> Terms:
         failures = self.total_count - x
-        orders = standard_formula("binom", "log_coefficient", x, self.total_count)
+        orders = -np.log1p(self.total_count) - betaln(failures + 1, x + 1)
         return self._log_chance(x, failures), np.where((x == 0) | (failures == 0), 0, orders)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
@@ -224,8 +242,8 @@ class NegativeBinomial(_Trials):
         return [*super()._parameter_violations(of_draws=of_draws), *endless]
 
     def _terms(self, x: Any) -> Terms:
-        orders = standard_formula("nbinom", "log_coefficient", x, self.total_count)
-        return (self._log_chance(x, self.total_count) + orders,)
+        chance = self._log_chance(x, self.total_count)
+        return chance + log_poch(self.total_count, x), -gammaln(x + 1)
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
         rates = rng.standard_gamma(self.total_count, shape) * (self._success / self._failure)
@@ -263,6 +281,14 @@ class Geometric(_Trials):
 
     def _standardized(self, x: Any) -> Any:
         return np.floor(x) + 1
+
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        trials, success = self._standardized(x), self._log_one(of_success=True)
+        tail = trials * self._log_one(of_success=False)
+        if not upper:
+            first_term = success + np.log(trials)
+            tail = np.where(first_term < _RARE, first_term, log1m_exp(tail))
+        return self.support._with_ends(tail, x, upper=upper)
 
     def _parameter_violations(self, *, of_draws: bool = False) -> list[Violation]:
         endless = [] if self.probs is None else [Violation(self.probs == 0, "probs is 0")]
@@ -326,7 +352,7 @@ class BetaBinomial(_Finite):
         return self._mean() * (self.concentration0 / total) * inflation
 
 
-class Poisson(Tabulated, _Counts):
+class Poisson(ScipyFamily, _Counts):
     """The Poisson distribution with mean `rate`. Give either `rate` or `log_rate`."""
 
     rate: Any = None
@@ -348,6 +374,13 @@ class Poisson(Tabulated, _Counts):
     def _shapes(self) -> tuple[Any, ...]:
         return (self._mean(),)
 
+    def _log_tail(self, x: Any, *, upper: bool) -> Any:
+        tail = super()._log_tail(x, upper=upper)
+        if not upper or self.log_rate is None:
+            return tail
+        first_term = self.support._with_ends(added(self._terms(np.floor(x) + 1)), x, upper=True)
+        return np.where(self.log_rate < _RARE, first_term, tail)
+
     def _mode(self) -> Any:
         return np.floor(self._mean())
 
@@ -357,7 +390,7 @@ class Poisson(Tabulated, _Counts):
     _variance = _mean
 
 
-class Categories(_Finite):
+class CategoricalBase(_Finite):
     """One of `_count` categories, which are numbered from zero."""
 
     _count: Any
@@ -401,7 +434,7 @@ def category_at(shares: Any, uniform: Any) -> Any:
     return (bounds[..., :-1] <= heights[..., None]).sum(axis=-1)
 
 
-class Categorical(Categories):
+class Categorical(CategoricalBase):
     """A position along the last axis of `probs` or `logits`. Both are normalised."""
 
     logits: Any = None
@@ -443,7 +476,7 @@ class Categorical(Categories):
         return np.log(pick(self.probs, x)), -np.log(self.probs.sum(axis=-1))
 
 
-class OrderedLogistic(Categories):
+class OrderedLogistic(CategoricalBase):
     """How many of the increasing `cutpoints` lie below a draw from `Logistic(loc, 1)`."""
 
     cutpoints: Any

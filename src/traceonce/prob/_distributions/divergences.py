@@ -17,10 +17,10 @@ from traceonce.prob._distributions.base import (
 )
 from traceonce.prob._distributions.composite import Independent, Sample
 from traceonce.prob._distributions.continuous import (
-    AtRate,
     Beta,
     Cauchy,
     Gamma,
+    GammaFamily,
     Gumbel,
     HalfNormal,
     InverseGamma,
@@ -33,7 +33,7 @@ from traceonce.prob._distributions.continuous import (
 from traceonce.prob._distributions.discrete import (
     Bernoulli,
     Binomial,
-    Categories,
+    CategoricalBase,
     Geometric,
     Poisson,
 )
@@ -93,8 +93,8 @@ def _weibull(p: Weibull, q: Weibull) -> Any:
     return _of_maxima(gap, q.concentration / p.concentration)
 
 
-@_within(AtRate)
-def _gamma(p: AtRate, q: AtRate) -> Any:
+@_within(GammaFamily)
+def _gamma(p: GammaFamily, q: GammaFamily) -> Any:
     a, b, log_ratio = p.concentration, q.concentration, q._log_rate - p._log_rate
     shapes = (a - b) * digamma(a) + gammaln(b) - gammaln(a)
     return shapes + a * np.expm1(log_ratio) - b * log_ratio
@@ -145,8 +145,8 @@ def _poisson(p: Poisson, q: Poisson) -> Any:
     return p._terms(p._mean())[0] - q._terms(p._mean())[0]
 
 
-@_within(Categories)
-def _categories(p: Categories, q: Categories) -> Any:
+@_within(CategoricalBase)
+def _categories(p: CategoricalBase, q: CategoricalBase) -> Any:
     message = f"{p._label} and {q._label} have different numbers of categories"
     require(None, p._count == q._count, ValueError, message)
     return np.where(p._shares == 0, 0, p._shares * (p._log_shares - q._log_shares)).sum(axis=-1)

@@ -80,7 +80,12 @@ class Inflated(Distribution):
             point, rest = log_expit(self.inflated_loc_logits), log_expit(-self.inflated_loc_logits)
         else:
             point, rest = np.log(probs), np.log1p(-probs)
-        return np.where(has_point, log_add_exp(point, rest + log_mass), rest + log_mass)
+        both = log_add_exp(point, rest + log_mass)
+        if probs is not None:  # The log of a chance of zero has lost the slope.
+            both = np.where(
+                probs == 0, log_mass + probs * np.expm1(np.minimum(-log_mass, 80)), both
+            )
+        return np.where(has_point, both, rest + log_mass)
 
     def _terms(self, x: Any) -> Terms:
         return (self._mixed(x == self.inflated_loc, self.distribution._masked(x)),)

@@ -23,6 +23,7 @@ from traceonce.prob._maths import (
     arange,
     as_shape,
     check_trailing_shape,
+    flat_at_zero,
     full,
     log_sum_exp,
 )
@@ -104,7 +105,18 @@ class HiddenMarkovModel(Distribution):
         return staged(_best_path, self._masking(mask), self._operand(observations))
 
     def _masking(self, mask: Any) -> HiddenMarkovModel:
-        return self if mask is None else changed(self, mask=operand(mask, "mask"))
+        if mask is None:
+            return self
+        mask = operand(mask, "mask")
+        return changed(self, mask=mask if self.mask is None else np.logical_or(self.mask, mask))
+
+    @property
+    def _is_missing(self) -> Any:
+        """For each entry of a value."""
+        if self.mask is None:
+            return np.False_
+        mask = check_trailing_shape(self.mask, (self.num_steps,), "mask")
+        return (mask != 0)[(..., *[None] * (len(self.event_shape) - 1))]
 
     def _ranks(self) -> Mapping[str, int]:
         return {
@@ -145,12 +157,13 @@ class HiddenMarkovModel(Distribution):
         """The log density of each observation in each state, for the whole batch."""
         x = check_trailing_shape(x, self.event_shape, f"the value of {self._label}")
         seen, shape = self._observations, (*self._events(x), self.num_steps, self.num_states)
+        if self.mask is not None:  # NaN would reach the derivative of a matrix.
+            x = np.where(self._is_missing & ~np.isfinite(x), 0, x)
         each = np.expand_dims(x, -len(self.event_shape))
-        densities = seen._log_prob(each) if is_checked else seen._masked(each)
+        densities = seen._checked_log_prob(each) if is_checked else seen._masked(each)
         if self.mask is not None:
-            mask = check_trailing_shape(self.mask, (self.num_steps,), "mask")
-            densities = np.where(mask[..., None] != 0, 0, densities)
-        return np.broadcast_to(densities, shape)
+            densities = np.where(self.mask[..., None] != 0, 0, densities)
+        return np.broadcast_to(flat_at_zero(densities), shape)
 
     def _recur(
         self, step: Callable[..., Any], first: Any, moves: Any, later: Any
@@ -203,7 +216,7 @@ class HiddenMarkovModel(Distribution):
     def _terms(self, x: Any) -> Terms:
         return (self._log_likelihood(self._emissions(x, is_checked=False)),)
 
-    def _log_prob(self, x: Any) -> Any:
+    def _checked_log_prob(self, x: Any) -> Any:
         # What stands in for a missing observation may be anything.
         return self._if_valid(self._log_likelihood(self._emissions(x)))[()]
 

@@ -65,7 +65,7 @@ class Dirichlet(Distribution):
 
     @property
     def _log_constant(self) -> Any:
-        return standard_formula("dirichlet", "log_coefficient", self.concentration)
+        return gammaln(self.concentration.sum(axis=-1)) - gammaln(self.concentration).sum(axis=-1)
 
     def _terms(self, x: Any) -> Terms:
         return (standard_formula("dirichlet", "logpdf", x, self.concentration),)
@@ -141,7 +141,7 @@ class Multinomial(Distribution):
     def _terms(self, x: Any) -> Terms:
         if self.probs is not None:
             return (standard_formula("multinomial", "logpmf", x, self._trial._shares),)
-        orders = standard_formula("multinomial", "log_coefficient", x)
+        orders = gammaln(x.sum(axis=-1) + 1) - gammaln(x + 1).sum(axis=-1)
         return multiply_no_nan(x, self._trial._log_shares).sum(axis=-1), orders
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:

@@ -19,6 +19,8 @@ from traceonce.prob._maths import any_last, any_of, broadcast_shapes, split
 from traceonce.prob._parameterized import Parameterized, bound, changed
 from traceonce.prob._staging import operand, staged
 
+_DISTANCES = np.array([*2.0 ** np.arange(61), np.inf])
+
 
 class Violation(NamedTuple):
     """One condition that values must meet. NaN breaches none."""
@@ -326,7 +328,21 @@ class Image(Support):
         return self.base._has_atoms
 
     def _images_of_ends(self) -> list[Any]:
-        return [self.through.forward(end) for end in self.base._ends()]
+        ends = self.base._ends()
+        if not self.through._is_all_ours:
+            ends = self._within_reach(ends[0]), self._within_reach(ends[1])
+        return [self._image(end) for end in ends]
+
+    def _image(self, x: Any) -> Any:
+        # In a chain, a user's `forward` is compiled, and gets an array.
+        return Chain([self.through]).forward(x)
+
+    def _within_reach(self, end: Any) -> Any:
+        """The farthest point towards an end that has an image: `x / (1 + x)` is NaN at infinity."""
+        sizes = _DISTANCES.reshape(-1, *[1] * len(self._batch_shape()))
+        images = self._image(np.copysign(sizes, end))
+        reach = np.where(np.isnan(images), 0, sizes).max(axis=0)
+        return np.where(np.isinf(end), np.copysign(reach, end), end)
 
     def _ends(self) -> tuple[Any, Any]:
         first, last = self._images_of_ends()

@@ -14,6 +14,7 @@ from traceonce.extend import as_array, error
 from traceonce.prob._distributions.base import Distribution
 from traceonce.prob._distributions.composite import Independent, Sample
 from traceonce.prob._distributions.improper import Flat
+from traceonce.prob._distributions.markov import HiddenMarkovModel
 from traceonce.prob._distributions.supports import Arrays, Support
 from traceonce.prob._maths import Shape
 from traceonce.random import Generator
@@ -62,6 +63,12 @@ def ungrouped(distribution: Distribution) -> Distribution:
     return distribution
 
 
+def ignored(distribution: Distribution) -> Any:
+    """Which entries of a value the distribution itself takes for missing."""
+    inner = ungrouped(distribution)
+    return inner._is_missing if isinstance(inner, HiddenMarkovModel) else np.False_
+
+
 class Gaps(Flat):
     """The missing entries of an observed variable, whose own term has their density."""
 
@@ -69,6 +76,11 @@ class Gaps(Flat):
         super().__init__(mask.gaps.shape, name=name)
         self._source, self._mask = source, mask
         support = source.support
+        if isinstance(source, HiddenMarkovModel) and (
+            source.mask is not None or support.is_discrete
+        ):
+            message = f"the gaps in {source._label} cannot be imputed. Mark their steps in its mask"
+            raise error(ValueError, f"{message}, and pin a plain array with NaN there")
         while isinstance(support, Arrays):
             support = support.base
         if support.event_ndims:

@@ -25,7 +25,15 @@ from traceonce.prob._distributions.improper import Deterministic, Factor
 from traceonce.prob._distributions.supports import Violation
 from traceonce.prob._maths import Shape, check_trailing_shape, full
 from traceonce.prob._models.definitions import Steps
-from traceonce.prob._models.missing import LATENT, SUMMED_OUT, Gaps, Masked, gaps_name, ungrouped
+from traceonce.prob._models.missing import (
+    LATENT,
+    SUMMED_OUT,
+    Gaps,
+    Masked,
+    gaps_name,
+    ignored,
+    ungrouped,
+)
 from traceonce.random import Generator
 
 
@@ -58,7 +66,9 @@ class Site(NamedTuple):
     def log_prob(self) -> Any:
         if self.role is Role.FACTOR:
             return self.value.sum()
-        return (self.pointwise() if self.skips_gaps else self.distribution._log_prob(self.x)).sum()
+        return (
+            self.pointwise() if self.skips_gaps else self.distribution._checked_log_prob(self.x)
+        ).sum()
 
     @property
     def skips_gaps(self) -> bool:
@@ -73,7 +83,7 @@ class Site(NamedTuple):
 
     def pointwise(self) -> Any:
         """The log density of each observation."""
-        return self._seen(self.distribution._log_prob(self.x))
+        return self._seen(self.distribution._checked_log_prob(self.x))
 
     def observation(self) -> Any:
         """What was observed, event for event with `pointwise`."""
@@ -161,9 +171,9 @@ def _visit(
 
 
 def _variable(name: str, role: Role, part: Distribution, value: Any, has_own_name: bool) -> Site:
-    dtype = part._float_dtype(value)
-    value = as_array(value) if part.support.is_discrete else as_array(value).astype(dtype)
-    return Site(name, role, value, part._traced(dtype), has_own_name)
+    traced, x = part._at(value)
+    value = as_array(value) if part.support.is_discrete else x
+    return Site(name, role, value, traced, has_own_name)
 
 
 def _with_gaps(name: str, part: Distribution, mask: Masked, choose: Choose) -> Iterator[Site]:
@@ -256,6 +266,7 @@ class AbstractRun:
         for site in self.with_role(Role.OBSERVED):
             x = site._replace(value=as_array(site.mask.values)).x if site.mask else site.x
             is_seen: Any = site.mask is None or ~site.mask.is_missing()
+            is_seen = is_seen & ~ignored(site.distribution)
             unusable = [
                 Violation(np.isnan(x), "is NaN. To impute it, pin np.ma.masked_invalid(values)"),
                 Violation(np.isinf(x), "is infinite"),

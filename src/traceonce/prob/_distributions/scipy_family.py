@@ -8,7 +8,7 @@ from traceonce.extend import standard_formula
 from traceonce.prob._distributions.base import Distribution
 
 
-class Tabulated(Distribution):
+class ScipyFamily(Distribution):
     """An increasing function of a variable `z`, which has one of SciPy's standard forms."""
 
     _FORM: str
