@@ -24,6 +24,7 @@ _LEAST_FALL, _MOST_FALL = 1e-3, 1e3
 """One standard deviation from its mode, a normal's log density has fallen by 0.5."""
 _NEAR_EDGE, _AT_EDGE, _UNDERFLOW = 8.0, 20.0, 300.0
 """Coordinates of bounded variables. They are roughly the logarithm of the gap to the bound."""
+_INSIDE = (-4.0, -2.0, 0.0, 1.0, 2.0, 4.0, 6.0, 8.0, 12.0, 16.0)
 
 
 class Normal(NamedTuple):
@@ -62,14 +63,17 @@ class Search(NamedTuple):
 
 def search(density: Density, start: np.ndarray, is_bounded: np.ndarray, is_dense: bool) -> Search:
     """Climb from a start that has a finite density."""
-    normal, value = Normal(start, np.eye(len(start)) if is_dense else np.ones(len(start))), -np.inf
+    unit = np.eye(len(start)) if is_dense else np.ones(len(start))
+    normal, value = Normal(start, unit), -np.inf
     for _ in range(_ROUNDS):
         before, position = value, normal.at(_climbed(density, normal).position)
-        value, gradient = density(position)
+        point = Point(position, *density(position))
+        if (inside := _pulled_in(density, point, is_bounded)) is not point:
+            point, normal = inside, normal._replace(factor=unit)
+        position, value, gradient = point
         normal = _standardized(density, normal._replace(mean=position))
         if np.abs(normal.pulled_back(gradient)).max() < _EXACT or not value > before + 1e-10:
             break
-    point = Point(position, value, gradient)
     return Search(normal, value, *_judged(density, point, normal, is_bounded))
 
 
@@ -79,6 +83,21 @@ def _climbed(density: Density, normal: Normal) -> Point:
         return value, normal.pulled_back(gradient)
 
     return ascend(standard, np.zeros(len(normal.mean)), _STEPS, _EXACT / 10)
+
+
+def _pulled_in(density: Density, point: Point, is_bounded: np.ndarray) -> Point:
+    """A higher point further from the bounds, if there is one.
+
+    Without a Jacobian the density levels off towards a bound. A climb that has strayed there, as a
+    scale does while the means are far off, feels no slope to bring it back.
+    """
+    for at in np.flatnonzero(_on_edge(density, point, is_bounded)):
+        trials = np.tile(point.position, (len(_INSIDE), 1))
+        trials[:, at] = np.sign(point.position[at]) * np.array(_INSIDE)
+        values, gradients = density(trials)
+        if values[best := values.argmax()] > point.value + _EXACT:
+            point = Point(trials[best], values[best], gradients[best])
+    return point
 
 
 def _bends(density: Density, normal: Normal, directions: np.ndarray) -> Any:
