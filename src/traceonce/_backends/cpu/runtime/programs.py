@@ -175,8 +175,9 @@ def _describe_constants(constants: Sequence[Constant], graph: Graph) -> list[byt
 def _describe_parameters(graph: Graph) -> list[Any]:
     positions: dict[Any, int] = {node: position for position, node in enumerate(graph.parameters)}
 
-    def axis(size: sizes.Size) -> int | list[int]:
-        return int(size) if isinstance(size, int) else [positions[sizes.as_factor(size)]]
+    def axis(size: sizes.Size) -> int | list[int | None]:
+        # Only a callee has parameters whose sizes are formulas, and nothing checks its arguments.
+        return int(size) if isinstance(size, int) else [positions.get(sizes.as_factor(size))]
 
     return [
         None if node.nonnegative else (node.dtype.char, *map(axis, node.shape))
