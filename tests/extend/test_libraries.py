@@ -81,6 +81,26 @@ def test_an_objective_of_traced_values_reaches_a_solver_in_python():
         assert_allclose(least(centre), 2 * centre)
 
 
+def test_an_objective_in_a_trace_has_no_code_of_its_own():
+    handle = to.function(lambda: extend.Objective(np.sum, 3).handle, strict=True)
+    with pytest.raises(to.TraceError, match="through pass_to"):
+        handle()
+
+
+@pytest.mark.slow
+def test_an_objective_does_not_limit_later_solves(monkeypatch):
+    from scipy.integrate import solve_ivp
+
+    monkeypatch.setattr("traceonce._solvers.integrate.ivp._PATIENCE_IN_A_SEARCH", 2)
+
+    @to.function(strict=True)
+    def decayed(start):
+        extend.Objective(np.sum, 3)
+        return solve_ivp(lambda t, y: -y, (0, 5), start, rtol=1e-8).y[0, -1]
+
+    assert_allclose(decayed(np.ones(1)), np.exp(-5), rtol=1e-3)
+
+
 def test_an_objective_takes_tall_and_wide_matrices():
     def misfit(x, matrix):
         return ((matrix @ x - 1) ** 2).sum()

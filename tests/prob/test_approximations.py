@@ -186,3 +186,16 @@ def test_bad_arguments():
         prob.find_map(tosses)
     with pytest.raises(ValueError, match="'chance' is not inside its support"):
         prob.find_map(tosses.pin(hits=6), initial_state={"chance": 2.0})
+
+
+@pytest.mark.parametrize(("rows", "start"), [(60, None), (5000, None), (60, {"sigma": 10.0})])
+def test_a_scale_that_strays_to_its_bound_comes_back(rows, start):
+    @prob.JointDistribution
+    def heights():
+        mu = yield prob.Flat(name="mu")
+        sigma = yield prob.Uniform(0.0, 50.0, name="sigma")
+        yield prob.Normal(mu, sigma, name="y")
+
+    y = np.random.default_rng(0).normal(155, 7, rows)
+    found = prob.find_map(heights.pin(y=y), initial_state=start)
+    np.testing.assert_allclose([found["mu"], found["sigma"]], [y.mean(), y.std()], rtol=1e-6)

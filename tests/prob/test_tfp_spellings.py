@@ -140,7 +140,14 @@ def test_a_pinned_regression_with_a_batch_of_chains(wrapped, step_size):
 
 @pytest.mark.slow
 def test_windowed_adaptive_nuts():
-    draws, trace = tfp.mcmc.windowed_adaptive_nuts(500, regression, n_chains=4, seed=0, y=Y)
+    start = list(regression.experimental_pin(y=Y).sample_unpinned(4, seed=0))
+    options = {"current_state": start, "dual_averaging_kwargs": {"target_accept_prob": 0.97}}
+    draws, trace = tfp.mcmc.windowed_adaptive_nuts(
+        500, regression, n_chains=4, init_step_size=0.1, seed=0, y=Y, **options
+    )
+    assert trace["accept_ratio"].mean() > 0.95
+    assert tfp.mcmc.potential_scale_reduction(draws, split_chains=True).slope < 1.02
+    assert tfp.mcmc.effective_sample_size(draws.slope, filter_beyond_positive_pairs=True).min() > 50
     assert draws.slope.shape == trace["diverging"].shape == (500, 4)
     np.testing.assert_allclose([x.mean() for x in draws], regression_means(), atol=0.02)
 

@@ -74,6 +74,28 @@ def test_chains_that_cannot_move():
 
 
 @pytest.mark.slow
+def test_chains_are_compared_by_mass_and_not_by_height():
+    def sampled(log_weight):
+        def density(x):
+            narrow, wide = prob.Normal(0.0, 1e-5).log_prob(x), prob.Normal(20.0, 1.0).log_prob(x)
+            return np.logaddexp(narrow.sum() + log_weight, wide.sum())
+
+        starts = np.outer([0.0, 20.0], np.ones(3))
+        return prob.sample_chain(density, starts, per_chain=True, chains=2, seed=0)
+
+    assert "look for several modes" in sampled(0.0).summary()
+    with pytest.warns(prob.ConvergenceWarning, match="Chain 0 is stuck.*draws of chain 1"):
+        sampled(-15.0)
+
+
+def test_a_lone_chain_whose_steps_are_far_too_short():
+    model = two_modes(np.array([-1.0, 1.0]), np.zeros(2))
+    options = {"adapt": False, "step_size": 1e-4, "max_tree_depth": 5, "seed": 0}
+    with pytest.warns(prob.ConvergenceWarning, match="has not reached the posterior's bulk"):
+        prob.sample_posterior(model, 200, 0, 1, initial_state={"x": 9.0}, **options)
+
+
+@pytest.mark.slow
 def test_every_chain_finds_an_arma_model():
     """Beyond a `theta` of 1, the errors grow without bound."""
 

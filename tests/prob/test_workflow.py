@@ -46,7 +46,8 @@ def test_predictions_for_new_data(fit):
     np.testing.assert_allclose(found["fitted"], fit.draws["slope"][..., None] * new)
     assert_moments(found["y"], mean * new, variance * new**2 + 0.7**2)
     assert_moments(fit.predict(line(new), seed=0, redraw="slope")["slope"], 0, 9)
-    assert np.all(fit.predict(line(new).pin(slope=1.0))["fitted"] == new)
+    held = fit.predict(line(new).pin(slope=1.0))
+    assert list(held) == ["fitted", "y"] and np.all(held["fitted"] == new)
 
 
 def test_predictions_from_a_model_that_does_not_fit(fit):
@@ -174,7 +175,7 @@ def test_a_frame_in_a_model():
 
     def steps(data):
         slope = yield prob.Normal(0.0, 3.0, name="slope")
-        yield prob.Normal(data.x * slope + np.zeros(len(data)), 0.7, name="y")
+        yield prob.Normal(data.x * slope + np.zeros(len(data.x)), 0.7, name="y")
 
     def captures():
         yield from steps(frame)
@@ -209,3 +210,65 @@ def test_one_seed_for_all_elements_of_a_map():
     assert len(set(to.vectorized_map(lambda at: normal.sample(seed=(0, at)), np.arange(4)))) == 4
     same = to.vectorized_map(lambda m: normal.sample(seed=to.random.Generator(0)), zeros)
     assert len(set(same)) == 1
+
+
+def test_a_frame_in_a_model_is_a_nest_and_a_dict():
+    def fitted(form):
+        @prob.JointDistribution
+        def model(data):
+            slope = yield prob.Normal(0.0, 1.0, name="slope")
+            data["x"] = 2 * data["x"]
+            yield prob.Normal(slope * form(data), 1.0, name="y")
+
+        return model(pd.DataFrame({"x": X, "z": Y})).log_prob_parts(slope=1.0, y=Y)["y"]
+
+    expected = pytest.approx(stats.norm.logpdf(2 * X).sum())
+    assert fitted(lambda d: to.vectorized_map(lambda row: row["x"] + row.z, d)) == expected
+    assert fitted(lambda d: d @ np.ones(2)) == expected
+    with pytest.warns(UserWarning, match="its length counts columns"):
+        assert fitted(lambda d: sum({**d}.values()) * len(d) / 2) == expected
+    with pytest.raises(AttributeError, match="is a NumPy array already"):
+        fitted(lambda d: d.x.values)
+
+
+def test_a_nan_among_the_data_is_named():
+    with pytest.raises(ValueError, match="There is a NaN in x"):
+        prob.find_map(line(np.where(IS_MISSING, np.nan, X)).pin(y=Y))
+
+
+def test_data_that_changes_after_a_fit():
+    x = X.copy()
+    fit = prob.fit_laplace(line(x).pin(y=Y), seed=0)
+    x *= 2
+    with pytest.warns(UserWarning, match="has changed since the fit"):
+        fit.log_likelihood()
+
+
+@pytest.mark.slow
+def test_fits_with_other_sizes_and_numbers_of_gaps():
+    @prob.JointDistribution
+    def model(rows):
+        slope = yield prob.Flat(name="slope")
+        x = yield prob.Normal(np.zeros(rows), 1.0, name="x")
+        yield prob.Normal(slope * x, 1.0, name="y")
+
+    for rows, in_x, in_y in [(30, 4, 5), (30, 0, 3), (7, 0, 2), (8, 2, 2), (9, 1, 3)]:
+        x = np.arange(float(rows))
+        pins = {"x": np.ma.masked_less(x, in_x), "y": 2 * np.ma.masked_less(x, in_y)}
+        assert prob.find_map(model(rows).pin(pins))["slope"] == pytest.approx(2)
+
+
+@pytest.mark.slow
+def test_arviz_does_without_a_prior_that_the_model_cannot_run():
+    pytest.importorskip("arviz")
+
+    @prob.JointDistribution
+    def model():
+        place = yield prob.Normal(0.0, 50.0, name="place")
+        yield prob.Normal(place + X[np.int64(place)], 0.1, name="y")
+
+    fit = prob.fit_laplace(model.pin(y=-0.5), seed=0)
+    with pytest.warns(UserWarning, match="prior's draws are left out: index"):
+        assert {"prior", "posterior_predictive"} & {*fit.to_arviz().groups()} == {
+            "posterior_predictive"
+        }

@@ -151,7 +151,7 @@ def _nn() -> Names:
 
 
 def _prob() -> Names:
-    from traceonce.prob._approximations.fit import Method
+    from traceonce.prob._approximations.fit import Approximation
     from traceonce.prob._bijectors.scalar import Between
     from traceonce.prob._bijectors.structured import Correlation
     from traceonce.prob._distributions import supports
@@ -159,18 +159,18 @@ def _prob() -> Names:
     from traceonce.prob._mcmc.kernel_chain import KernelResults, StatesAndTrace
     from traceonce.prob._mcmc.summary import Summary
     from traceonce.prob._mcmc.target import ModelTarget
-    from traceonce.prob._models.arguments import Frame
+    from traceonce.prob._models.arguments import Columns
     from traceonce.prob._models.joint import _unpickled
     from traceonce.prob._models.missing import Masked
     from traceonce.prob._models.structured import struct_tuple
 
     return {
         "rebuild_model": _unpickled,
-        "Frame": Frame,
+        "Columns": Columns,
         "KernelResults": KernelResults,
         "StatesAndTrace": StatesAndTrace,
         "struct_tuple": struct_tuple,
-        "Method": Method,
+        "Approximation": Approximation,
         "Masked": Masked,
         "ModelTarget": ModelTarget,
         "Settings": Settings,

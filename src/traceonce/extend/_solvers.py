@@ -13,6 +13,8 @@ from traceonce._api import executors
 from traceonce._api.custom_rules.root import close_over_arrays
 from traceonce._api.derivatives.reverse import value_and_grad
 from traceonce._api.effects import numpy_function
+from traceonce._backends.cpu.runtime.subroutines import Subroutine
+from traceonce._errors import TraceError
 from traceonce._frontend.control.stage import staging, store
 from traceonce._frontend.tracer.recording import call_user, recording
 from traceonce._frontend.tracer.tracer import Kind, Tracer, node_of, wrap
@@ -51,17 +53,30 @@ class Objective:
         name: str = "an objective",
     ) -> None:
         self._size = size
+        self._graph: Graph | None = None
         if is_tracing():
             self._graph, self._captured = _closed(function, size, args, name)
         else:
-            self._code = subroutine(_compiled(key), np.zeros(size), function, args, what=name)
+            self._subroutine = subroutine(_compiled(key), np.zeros(size), function, args, what=name)
+
+    @classmethod
+    def _of(cls, code: Subroutine, size: int) -> Objective:
+        objective = cls.__new__(cls)
+        objective._size, objective._graph, objective._subroutine = size, None, code
+        return objective
+
+    @property
+    def _code(self) -> Subroutine:
+        if self._graph is not None:
+            raise error(TraceError, "an objective that is made in a trace is used through pass_to")
+        return self._subroutine
 
     def pass_to(self, solver: Callable[..., Any], args: Sequence[Any], result_spec: Any) -> Any:
         """`solver(objective, *args)` in Python in each call, as by `to.numpy_function`.
 
         The solver's objective has that call's values for all that was traced, with no new trace.
         """
-        if not hasattr(self, "_graph"):
+        if self._graph is None:
             return numpy_function(functools.partial(solver, self), args, result_spec)
         call = functools.partial(_solve, solver, self._graph, self._size)
         return numpy_function(call, (self._captured, args), result_spec)
@@ -100,9 +115,7 @@ def _closed(
 
 
 def _solve(solver: Callable[..., Any], graph: Graph, size: int, captured: Any, args: Any) -> Any:
-    objective = object.__new__(Objective)
-    objective._size, objective._code = size, closure_subroutine(graph, captured, np.zeros(size))
-    return solver(objective, *args)
+    return solver(Objective._of(closure_subroutine(graph, captured, np.zeros(size)), size), *args)
 
 
 class _LiveAddress:
@@ -154,8 +167,12 @@ def _compiled(key: Hashable) -> Any:
 
 
 def _with_gradient(x: Any, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    recording().is_objective = True
-    value, gradient = value_and_grad(lambda x: call_user(function, x, *args))(x)
+    running = recording()  # It may be the caller's, which goes on afterwards.
+    was_objective, running.is_objective = running.is_objective, True
+    try:
+        value, gradient = value_and_grad(lambda x: call_user(function, x, *args))(x)
+    finally:
+        running.is_objective = was_objective
     return as_array(value).astype(FLOAT64)[()], gradient
 
 

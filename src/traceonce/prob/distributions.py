@@ -1,27 +1,131 @@
 """The distributions and models of `prob`, under TensorFlow Probability's name for them."""
 
-from __future__ import annotations
-
-import importlib
-from typing import Any
-
 from traceonce.prob._distributions.base import Distribution
+from traceonce.prob._distributions.bounded import (
+    Censored,
+    Truncated,
+    TruncatedCauchy,
+    TruncatedNormal,
+)
+from traceonce.prob._distributions.composite import (
+    Independent,
+    MixtureSameFamily,
+    Sample,
+    TransformedDistribution,
+)
+from traceonce.prob._distributions.continuous import (
+    Beta,
+    Cauchy,
+    Exponential,
+    Gamma,
+    Gumbel,
+    HalfCauchy,
+    HalfNormal,
+    HalfStudentT,
+    InverseGamma,
+    Laplace,
+    Logistic,
+    LogNormal,
+    Normal,
+    StudentT,
+    Uniform,
+    Weibull,
+)
+from traceonce.prob._distributions.discrete import (
+    Bernoulli,
+    BetaBinomial,
+    Binomial,
+    Categorical,
+    Geometric,
+    NegativeBinomial,
+    OrderedLogistic,
+    Poisson,
+)
+from traceonce.prob._distributions.divergences import kl_divergence
+from traceonce.prob._distributions.improper import Deterministic, Factor, Flat
+from traceonce.prob._distributions.inflated import (
+    Inflated,
+    ZeroInflatedBinomial,
+    ZeroInflatedNegativeBinomial,
+    ZeroInflatedPoisson,
+)
+from traceonce.prob._distributions.markov import HiddenMarkovModel
+from traceonce.prob._distributions.multivariate import (
+    LKJ,
+    CholeskyLKJ,
+    Dirichlet,
+    Multinomial,
+    MultivariateNormalDiag,
+    MultivariateNormalFullCovariance,
+    MultivariateNormalTriL,
+    MultivariateStudentT,
+)
 from traceonce.prob._models.joint import JointDistribution
+from traceonce.prob._models.structured import (
+    JointDistributionCoroutine,
+    JointDistributionCoroutineAutoBatched,
+    JointDistributionNamed,
+    JointDistributionNamedAutoBatched,
+    JointDistributionSequential,
+    JointDistributionSequentialAutoBatched,
+)
 
-
-def __getattr__(name: str) -> Any:
-    if name == "__all__":
-        return __dir__()
-    if name not in __dir__():
-        raise AttributeError(f"prob.distributions has no {name!r}")
-    return getattr(importlib.import_module(__package__), name)
-
-
-def __dir__() -> list[str]:
-    package = importlib.import_module(__package__)
-    return [name for name in package.__all__ if _belongs(name, getattr(package, name, None))]
-
-
-def _belongs(name: str, value: Any) -> bool:
-    is_class = isinstance(value, type) and issubclass(value, Distribution | JointDistribution)
-    return is_class or name in ("Factor", "kl_divergence")
+__all__ = [
+    "LKJ",
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
+    "Categorical",
+    "Cauchy",
+    "Censored",
+    "CholeskyLKJ",
+    "Deterministic",
+    "Dirichlet",
+    "Distribution",
+    "Exponential",
+    "Factor",
+    "Flat",
+    "Gamma",
+    "Geometric",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfNormal",
+    "HalfStudentT",
+    "HiddenMarkovModel",
+    "Independent",
+    "Inflated",
+    "InverseGamma",
+    "JointDistribution",
+    "JointDistributionCoroutine",
+    "JointDistributionCoroutineAutoBatched",
+    "JointDistributionNamed",
+    "JointDistributionNamedAutoBatched",
+    "JointDistributionSequential",
+    "JointDistributionSequentialAutoBatched",
+    "Laplace",
+    "LogNormal",
+    "Logistic",
+    "MixtureSameFamily",
+    "Multinomial",
+    "MultivariateNormalDiag",
+    "MultivariateNormalFullCovariance",
+    "MultivariateNormalTriL",
+    "MultivariateStudentT",
+    "NegativeBinomial",
+    "Normal",
+    "OrderedLogistic",
+    "Poisson",
+    "Sample",
+    "StudentT",
+    "TransformedDistribution",
+    "Truncated",
+    "TruncatedCauchy",
+    "TruncatedNormal",
+    "Uniform",
+    "Weibull",
+    "ZeroInflatedBinomial",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
+    "kl_divergence",
+]

@@ -13,7 +13,7 @@ _MAX_PARETO_K, _MIN_EFFICIENCY, _GOOD_EFFICIENCY = 0.7, 0.1, 0.5
 _LEAST_DRAWS = 100
 
 
-class Method(NamedTuple):
+class Approximation(NamedTuple):
     name: str
     trouble: str | None
     """What the warning said, if there was one."""

@@ -12,20 +12,20 @@ import numpy as np
 
 from traceonce import TraceError
 from traceonce.extend import error, is_tracing
-from traceonce.prob._approximations.ascent import Density
-from traceonce.prob._approximations.fit import ApproximateFit, Method
-from traceonce.prob._approximations.mode import Normal, Outcome, Search, search
+from traceonce.prob._approximations.density import Density
+from traceonce.prob._approximations.fit import ApproximateFit, Approximation
+from traceonce.prob._approximations.mode import Gaussian, Outcome, Search, search
 from traceonce.prob._approximations.variational import maximize_elbo
 from traceonce.prob._mcmc.chains import Samples
 from traceonce.prob._mcmc.fit import ConvergenceWarning
 from traceonce.prob._mcmc.sampling import expect_count
-from traceonce.prob._mcmc.starts import initial_values, random_position
+from traceonce.prob._mcmc.starts import START_ATTEMPTS, initial_values, random_position
 from traceonce.prob._mcmc.target import ModelTarget
 from traceonce.prob._models import unconstrained
 from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._staging import key_from
 
-_STARTS, _START_ATTEMPTS = 4, 100
+_STARTS = 4
 _MAX_FOR_ALL_STARTS, _MAX_FULL_RANK, _MAX_HESSIAN = 50, 200, 500
 """Numbers of parameters. Up to the first, a search goes on after it has found one mode."""
 _FAMILIES = {"meanfield": "Mean-field", "fullrank": "Full-rank"}
@@ -81,7 +81,7 @@ def fit_laplace(
     if found.outcome is Outcome.ON_EDGE:  # With the Jacobian, only an improper density does that.
         found = found._replace(outcome=Outcome.LEVEL)
     trouble = problem.report(found)
-    return problem.fit(found.normal, count, Method("Laplace approximation", trouble))
+    return problem.fit(found.normal, count, Approximation("Laplace approximation", trouble))
 
 
 def fit_variational(
@@ -113,7 +113,7 @@ def fit_variational(
             "posterior may be improper, or have no density in places. Use sample_posterior."
         )
         warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
-    return problem.fit(normal, count, Method(f"{_FAMILIES[kind]} variational fit", trouble))
+    return problem.fit(normal, count, Approximation(f"{_FAMILIES[kind]} variational fit", trouble))
 
 
 @dataclass(eq=False)
@@ -146,7 +146,7 @@ class _Problem:
     def _starts(self) -> Iterator[np.ndarray]:
         """Those with a finite density. At the first, zero, a predictor's scale does no harm."""
         has_found = False
-        for attempt in range(_START_ATTEMPTS):
+        for attempt in range(START_ATTEMPTS):
             position = random_position(self.rng, self.size) * bool(attempt)
             position = self._target.with_values(self._given, position) if self._given else position
             if self.density(position)[0] > -np.inf:
@@ -170,17 +170,17 @@ class _Problem:
         level = [x for x in found if x.outcome is Outcome.LEVEL and x.value > best.value - 1e-6]
         return level[0] if level and best.outcome is not Outcome.ON_EDGE else best
 
-    def first_guess(self, *, is_dense: bool) -> Normal:
+    def first_guess(self, *, is_dense: bool) -> Gaussian:
         """The Laplace approximation. A hierarchical model often has none, and still has a fit."""
         found = self.mode(is_dense=is_dense or self.size <= _MAX_FULL_RANK)
         mean, factor = found.normal
         if found.outcome is not Outcome.MODE:
             mean, factor = next(self._starts()), np.ones(self.size)
         if is_dense:
-            return Normal(mean, factor if factor.ndim == 2 else np.diag(factor))
+            return Gaussian(mean, factor if factor.ndim == 2 else np.diag(factor))
         if factor.ndim == 2:  # The best scales are those of each coordinate given all the others.
             factor = 1 / np.linalg.norm(np.linalg.inv(factor), axis=0)
-        return Normal(mean, factor)
+        return Gaussian(mean, factor)
 
     def names(self, coordinates: np.ndarray) -> str:
         return ", ".join(map(repr, dict.fromkeys(self._owners[coordinates].tolist())))
@@ -195,7 +195,7 @@ class _Problem:
         warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
         return trouble
 
-    def fit(self, normal: Normal, count: int, method: Method) -> ApproximateFit:
+    def fit(self, normal: Gaussian, count: int, method: Approximation) -> ApproximateFit:
         noise, factor = self.rng.standard_normal((count, self.size)), normal.factor
         with np.errstate(all="ignore"):
             positions = normal.at(noise)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce.prob._approximations.ascent import Density, Point, ascend
+from traceonce.prob._approximations.density import Density
+from traceonce.prob._approximations.lbfgs import Iterate, ascend
 
 _ROUNDS, _STEPS = 15, 200
 _DIFFERENCE = 1e-3
@@ -27,7 +28,7 @@ _NEAR_EDGE, _AT_EDGE, _UNDERFLOW = 8.0, 20.0, 300.0
 _INSIDE = (-4.0, -2.0, 0.0, 1.0, 2.0, 4.0, 6.0, 8.0, 12.0, 16.0)
 
 
-class Normal(NamedTuple):
+class Gaussian(NamedTuple):
     """The distribution of `mean + factor @ z`. A vector stands for a diagonal factor."""
 
     mean: np.ndarray
@@ -53,7 +54,7 @@ class Outcome(enum.IntEnum):
 
 
 class Search(NamedTuple):
-    normal: Normal
+    normal: Gaussian
     """Where the search ended, and the curvature there."""
     value: float
     outcome: Outcome
@@ -64,10 +65,10 @@ class Search(NamedTuple):
 def search(density: Density, start: np.ndarray, is_bounded: np.ndarray, is_dense: bool) -> Search:
     """Climb from a start that has a finite density."""
     unit = np.eye(len(start)) if is_dense else np.ones(len(start))
-    normal, value = Normal(start, unit), -np.inf
+    normal, value = Gaussian(start, unit), -np.inf
     for _ in range(_ROUNDS):
         before, position = value, normal.at(_climbed(density, normal).position)
-        point = Point(position, *density(position))
+        point = Iterate(position, *density(position))
         if (inside := _pulled_in(density, point, is_bounded)) is not point:
             point, normal = inside, normal._replace(factor=unit)
         position, value, gradient = point
@@ -77,7 +78,7 @@ def search(density: Density, start: np.ndarray, is_bounded: np.ndarray, is_dense
     return Search(normal, value, *_judged(density, point, normal, is_bounded))
 
 
-def _climbed(density: Density, normal: Normal) -> Point:
+def _climbed(density: Density, normal: Gaussian) -> Iterate:
     def standard(z: np.ndarray) -> tuple[Any, np.ndarray]:
         value, gradient = density(normal.at(z))
         return value, normal.pulled_back(gradient)
@@ -85,7 +86,7 @@ def _climbed(density: Density, normal: Normal) -> Point:
     return ascend(standard, np.zeros(len(normal.mean)), _STEPS, _EXACT / 10)
 
 
-def _pulled_in(density: Density, point: Point, is_bounded: np.ndarray) -> Point:
+def _pulled_in(density: Density, point: Iterate, is_bounded: np.ndarray) -> Iterate:
     """A higher point further from the bounds, if there is one.
 
     Without a Jacobian the density levels off towards a bound. A climb that has strayed there, as a
@@ -96,31 +97,33 @@ def _pulled_in(density: Density, point: Point, is_bounded: np.ndarray) -> Point:
         trials[:, at] = np.sign(point.position[at]) * np.array(_INSIDE)
         values, gradients = density(trials)
         if values[best := values.argmax()] > point.value + _EXACT:
-            point = Point(trials[best], values[best], gradients[best])
+            point = Iterate(trials[best], values[best], gradients[best])
     return point
 
 
-def _bends(density: Density, normal: Normal, directions: np.ndarray) -> Any:
+def _hessian_products(density: Density, normal: Gaussian, directions: np.ndarray) -> Any:
     """The negative Hessian by `z`, times each direction."""
     behind, ahead = (density(normal.at(sign * _DIFFERENCE * directions))[1] for sign in (-1, 1))
     return normal.pulled_back(behind - ahead) / (2 * _DIFFERENCE)
 
 
-def _standardized(density: Density, normal: Normal) -> Normal:
+def _standardized(density: Density, normal: Gaussian) -> Gaussian:
     """The normal with the curvature at its mean, or with its magnitude where the sign is wrong."""
     size, is_dense = len(normal.mean), normal.factor.ndim == 2
     directions = (
         np.eye(size) if is_dense else np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, size))
     )
     for _ in range(12):
-        bends = _bends(density, normal, directions)
-        if (is_lost := ~np.isfinite(bends).all(1)).any():
+        products = _hessian_products(density, normal, directions)
+        if (is_lost := ~np.isfinite(products).all(1)).any():
             change = np.where(is_lost, 0.01, 1.0) if is_dense else 0.01
             normal = normal._replace(factor=normal.factor * change)
             continue
-        curvatures = np.abs(np.diag(bends)) if is_dense else np.sqrt(np.mean(bends**2, axis=0))
+        curvatures = (
+            np.abs(np.diag(products)) if is_dense else np.sqrt(np.mean(products**2, axis=0))
+        )
         if is_dense and curvatures.max() < 1e4:  # Beyond that, the steps were too long to trust.
-            curvatures, axes = np.linalg.eigh((bends + bends.T) / 2)
+            curvatures, axes = np.linalg.eigh((products + products.T) / 2)
             factor = normal.factor @ (axes * _scales(curvatures)) @ axes.T
         else:
             factor = normal.factor * _scales(curvatures)
@@ -135,7 +138,7 @@ def _scales(curvatures: np.ndarray) -> Any:
 
 
 def _judged(
-    density: Density, point: Point, normal: Normal, is_bounded: np.ndarray
+    density: Density, point: Iterate, normal: Gaussian, is_bounded: np.ndarray
 ) -> tuple[Outcome, np.ndarray]:
     position, _, gradient = point
     # At a true mode so far out, the slope is rounding. One that lasts can lead to underflow.
@@ -155,7 +158,7 @@ def _judged(
     return Outcome.DEGENERATE if (falls > _MOST_FALL).any() else Outcome.MODE, falls > _MOST_FALL
 
 
-def _on_edge(density: Density, point: Point, is_bounded: np.ndarray) -> np.ndarray:
+def _on_edge(density: Density, point: Iterate, is_bounded: np.ndarray) -> np.ndarray:
     """For each coordinate, whether it is far out and loses nothing by going further."""
     position, value, gradient = point
     on_edge: np.ndarray = is_bounded & (abs(position) > _NEAR_EDGE) & (abs(gradient) < _LEAST_FALL)
@@ -166,14 +169,14 @@ def _on_edge(density: Density, point: Point, is_bounded: np.ndarray) -> np.ndarr
     return on_edge
 
 
-def _is_at_wall(density: Density, point: Point, normal: Normal) -> bool:
+def _is_at_wall(density: Density, point: Iterate, normal: Gaussian) -> bool:
     """Whether the density ends just uphill. That shrinks the scales, and so hides the slope."""
     uphill = np.sign(normal.pulled_back(point.gradient))
     ahead, behind = density(normal.at(np.stack([uphill, -uphill])))[0]
     return bool(ahead == -np.inf and behind > point.value - 0.1)
 
 
-def _falls(density: Density, point: Point, normal: Normal) -> Any:
+def _falls(density: Density, point: Iterate, normal: Gaussian) -> Any:
     """For each coordinate, the fall in one standard deviation, on the higher side."""
 
     def along(moves: np.ndarray) -> Any:

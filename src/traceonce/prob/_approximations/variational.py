@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from traceonce.prob._approximations.ascent import Density, ascend
-from traceonce.prob._approximations.mode import Normal
+from traceonce.prob._approximations.density import Density
+from traceonce.prob._approximations.lbfgs import ascend
+from traceonce.prob._approximations.mode import Gaussian
 
 _ROUNDS, _STEPS = 20, 30
 _PAIRS, _PAIRS_PER_PARAMETER = 250, 5
@@ -20,8 +21,8 @@ _EXACT, _CLOSE = 1e-4, 2e-2
 
 
 def maximize_elbo(
-    density: Density, normal: Normal, rng: np.random.Generator
-) -> tuple[Normal, np.ndarray]:
+    density: Density, normal: Gaussian, rng: np.random.Generator
+) -> tuple[Gaussian, np.ndarray]:
     """The best normal of the start's kind, and for each coordinate whether it has not settled."""
     size, is_dense = len(normal.mean), normal.factor.ndim == 2
     noise = _matched_noise(rng, size, is_dense)
@@ -46,7 +47,7 @@ def _matched_noise(rng: np.random.Generator, size: int, is_dense: bool) -> np.nd
     return np.concatenate([half, -half])
 
 
-def _narrowed(density: Density, normal: Normal, noise: np.ndarray) -> Normal:
+def _narrowed(density: Density, normal: Gaussian, noise: np.ndarray) -> Gaussian:
     """Halve the spread for as long as that helps, or some draw has no density."""
     best = density(normal.at(noise))[0].mean()
     for _ in range(100):
@@ -64,19 +65,19 @@ class _Elbo:
     The change is a shift, the logarithms of scales, and for a dense factor what is below them.
     """
 
-    def __init__(self, density: Density, normal: Normal, noise: np.ndarray) -> None:
+    def __init__(self, density: Density, normal: Gaussian, noise: np.ndarray) -> None:
         self._density, self._normal, self._noise = density, normal, noise
         self._count, self._is_dense = len(normal.mean), normal.factor.ndim == 2
         self._below = np.tril_indices(self._count * self._is_dense, -1)
         self.size = 2 * self._count + len(self._below[0])
 
-    def normal_at(self, change: np.ndarray) -> Normal:
+    def normal_at(self, change: np.ndarray) -> Gaussian:
         shift, log_scales, below = np.split(change, [self._count, 2 * self._count])
         if not self._is_dense:
-            return Normal(self._normal.at(shift), self._normal.factor * np.exp(log_scales))
+            return Gaussian(self._normal.at(shift), self._normal.factor * np.exp(log_scales))
         triangle = np.diag(np.exp(log_scales))
         triangle[self._below] = below
-        return Normal(self._normal.at(shift), self._normal.factor @ triangle)
+        return Gaussian(self._normal.at(shift), self._normal.factor @ triangle)
 
     def __call__(self, change: np.ndarray) -> tuple[Any, np.ndarray]:
         normal, noise = self.normal_at(change), self._noise

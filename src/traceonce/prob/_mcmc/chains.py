@@ -18,10 +18,10 @@ import numpy as np
 from traceonce import TensorSpec, map_fn, scan
 from traceonce.extend import Objective, compiled, tree_flatten, tree_map, tree_unflatten
 from traceonce.prob._mcmc import kernels
-from traceonce.prob._mcmc.climb import climbed
 from traceonce.prob._mcmc.kernels import Dynamics, Point
 from traceonce.prob._mcmc.metric import Metric, first_metric, learned, unit_metric, windows
-from traceonce.prob._mcmc.scouts import SCOUTING_WINDOWS, chosen
+from traceonce.prob._mcmc.multistart import SCOUTING_WINDOWS, chosen
+from traceonce.prob._mcmc.steepest_ascent import climbed
 
 METHODS = {"nuts": kernels.nuts, "hmc": kernels.hmc}
 
@@ -119,11 +119,16 @@ def _compiled(method: str, handle: Any) -> Callable[..., Any]:
     state = _State(each(float, "size"), averaging, metric)
     kinds = (np.int64, float, bool, float)
     plan = _ChunkInputs(
-        tree_unflatten(handle, [TensorSpec((), np.int64) for _ in handle.paths()]),
+        handle_spec(handle),
         *(TensorSpec((), kind) for kind in kinds),
     )
     signature = (state, each(np.uint64, "length"), plan)
     return compiled(functools.partial(_chunk, method), signature)
+
+
+def handle_spec(structure: Any) -> Any:
+    """The signature of an objective's handle, given its structure."""
+    return tree_unflatten(structure, [TensorSpec((), np.int64) for _ in structure.paths()])
 
 
 class Samples(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +13,13 @@ from traceonce import TraceError
 from traceonce.extend import error, is_traced
 from traceonce.prob._mcmc import diagnostics
 from traceonce.prob._mcmc.chains import Samples
-from traceonce.prob._mcmc.inference_data import Groups, import_arviz, inference_data
+from traceonce.prob._mcmc.inference_data import (
+    Groups,
+    import_arviz,
+    inference_data,
+    joined,
+    predictive_groups,
+)
 from traceonce.prob._mcmc.summary import summarize
 from traceonce.prob._mcmc.target import ModelTarget, SamplingTarget, named
 from traceonce.prob._models.joint import JointDistribution
@@ -22,9 +27,11 @@ from traceonce.prob._models.missing import gaps_name
 from traceonce.prob._models.predictive import predicted
 from traceonce.prob._models.sites import expect_known
 from traceonce.prob._models.unconstrained import factors, factors_of_data
-from traceonce.random import Generator
 
-_PRIOR_DRAWS = 1000
+_CHANGED = (
+    "an array or a variable that the model reads has changed since the fit, so this is not the log "
+    "likelihood of what was fitted. Restore it, or fit again"
+)
 
 
 class ConvergenceWarning(UserWarning):
@@ -83,7 +90,7 @@ class Fit:
         return self._summary(draws, _chosen(list(draws), var_names))
 
     def _summary(self, draws: dict[str, np.ndarray], shown: list[str]) -> str:
-        return summarize(draws, self.stats, self._settings, shown)
+        return summarize(draws, Samples(self._positions, self.stats), self._settings, shown)
 
     def posterior_predictive(self, seed: Any = None) -> dict[str, np.ndarray]:
         """For each draw, a fresh value of each pinned variable."""
@@ -107,7 +114,11 @@ class Fit:
                 left_out.append(gaps_name(name))  # They are the gaps of other data.
         latents = self._model.latents() if self._model else draws
         draws = {name: draws[name] for name in latents if name not in left_out}
-        return predicted(model, draws, self._positions.shape[:2], seed)
+        found = predicted(model, draws, self._positions.shape[:2], seed)
+        # A latent variable that is pinned is held, and a draw from its prior would mislead.
+        return {
+            name: x for name, x in found.items() if name not in draws or name not in model._pins
+        }
 
     def log_likelihood(self) -> dict[str, np.ndarray]:
         """For each draw, the log density of each observation, by variable or observed `Factor`."""
@@ -116,7 +127,18 @@ class Fit:
             raise error(ValueError, doubt)
         if doubt := _doubt_about(target.model, factors(target.model)):  # It may capture data.
             warnings.warn(f"{doubt}. Until then it counts as part of the prior", stacklevel=2)
-        return dict(target.log_likelihoods(self._positions))
+        parts = dict(target.log_likelihoods(self._positions))
+        if not is_traced(self._positions) and self._has_other_density(target):
+            warnings.warn(_CHANGED, stacklevel=2)
+        return parts
+
+    def _has_other_density(self, target: ModelTarget) -> bool:
+        """A fit reads its data again, and so sees what has been assigned or written since."""
+        position, then = self._positions[0, 0], self.stats["lp"][0, 0]
+        if not np.isfinite(then):
+            return False
+        now = target.density(len(position)).evaluate(position)[0]
+        return not np.isclose(now, then, rtol=1e-4, atol=0.01)
 
     def to_arviz(
         self,
@@ -145,31 +167,10 @@ class Fit:
             warnings.warn(f"the log likelihood is left out: {doubt}", stacklevel=2)
         elif log_likelihood:
             parts = self.log_likelihood()
-            groups["log_likelihood"] = _joined(parts) if log_likelihood == "joined" else parts
-        seen = {
-            name: mask.seen
-            for name, mask in model._masks.items()
-            if np.shape(self._observed[name]) != mask.values.shape
-        }
+            groups["log_likelihood"] = joined(parts) if log_likelihood == "joined" else parts
         if predictive and self._observed:
-            for key, arrays in self._predictive_groups(model, Generator(seed)).items():
-                groups[key] = arrays | {
-                    name: _flat(arrays[name])[..., seen[name]]
-                    for name in seen.keys() & arrays.keys()
-                }
-        return inference_data(groups, dims, coords, seen)
-
-    def _predictive_groups(self, model: JointDistribution, rng: Generator) -> Groups:
-        """Those that can be drawn. A prior may be improper, or too wide for the model."""
-        groups: Groups = {}
-        with contextlib.suppress(NotImplementedError):
-            groups["posterior_predictive"] = self.posterior_predictive(rng)
-        if all(factors(model).values()):
-            with contextlib.suppress(NotImplementedError, ValueError):
-                prior = predicted(model, {}, (1, _PRIOR_DRAWS), rng)
-                groups["prior_predictive"] = {x: prior.pop(x) for x in self._observed if x in prior}
-                groups["prior"] = prior
-        return groups
+            groups |= predictive_groups(self._model, self._positions, seed)
+        return inference_data(groups, dims, coords, model._masks)
 
     def _of_model(self, method: str) -> ModelTarget:
         if self._model is None:
@@ -206,11 +207,3 @@ def _doubt_about(model: JointDistribution, names: Iterable[str]) -> str | None:
             "ones, or part of the prior. Give it observed=True or observed=False"
         )
     return None
-
-
-def _flat(array: np.ndarray) -> np.ndarray:
-    return array.reshape(*array.shape[:2], -1)
-
-
-def _joined(parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {"joined": np.concatenate(list(map(_flat, parts.values())), axis=-1)} if parts else {}

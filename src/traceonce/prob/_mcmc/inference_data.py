@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from traceonce.prob._mcmc.target import ModelTarget
+from traceonce.prob._models.missing import Masked
+from traceonce.prob._models.predictive import predicted
+from traceonce.prob._models.unconstrained import factors, has_flat_prior
+from traceonce.random import Generator
+
 Groups = dict[str, dict[str, Any]]
 
+_PRIOR_DRAWS = 1000
 _WITHOUT_DRAWS = "observed_data"
 
 
@@ -21,9 +29,44 @@ def import_arviz() -> ModuleType:
     return arviz  # type: ignore[no-any-return]
 
 
-def inference_data(groups: Groups, dims: Any, coords: Any, seen: Mapping[str, Any]) -> Any:
-    """`seen` has the flat indices of what is left of each variable that had gaps."""
+def joined(parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The log likelihoods of all variables as one vector."""
+    return {"joined": np.concatenate(list(map(_flat, parts.values())), axis=-1)} if parts else {}
+
+
+def predictive_groups(target: ModelTarget, positions: np.ndarray, seed: Any) -> Groups:
+    """Those that can be drawn. Any failure costs only its group, since the rest is still of use."""
+    model, rng, groups = target.model, Generator(seed), {}
+    try:
+        groups["posterior_predictive"] = dict(target.predictions(positions, rng))
+    except Exception as problem:
+        warnings.warn(f"the posterior predictive draws are left out: {problem}", stacklevel=3)
+    if not all(factors(model).values()):
+        return groups
+    try:
+        prior = predicted(model, {}, (1, _PRIOR_DRAWS), rng)
+    except Exception as problem:
+        if not has_flat_prior(model):
+            warnings.warn(f"the prior's draws are left out: {problem}", stacklevel=3)
+        return groups
+    observed = {name: prior.pop(name) for name in model._pins if name in prior}
+    return groups | {"prior_predictive": observed, "prior": prior}
+
+
+def _flat(array: np.ndarray) -> np.ndarray:
+    return array.reshape(*array.shape[:2], -1)
+
+
+def inference_data(groups: Groups, dims: Any, coords: Any, masks: Mapping[str, Masked]) -> Any:
+    """A variable whose gaps are left out of its observations loses them from its predictions."""
     arviz = import_arviz()
+    seen = {
+        name: mask.seen
+        for name, mask in masks.items()
+        if np.shape(groups[_WITHOUT_DRAWS][name]) != mask.values.shape
+    }
+    for arrays in (groups.get(key, {}) for key in ("posterior_predictive", "prior_predictive")):
+        arrays |= {name: _flat(arrays[name])[..., seen[name]] for name in seen if name in arrays}
     dims = {name: [x] if isinstance(x, str) else list(x) for name, x in dict(dims or {}).items()}
     coords = {dim: np.asarray(labels) for dim, labels in dict(coords or {}).items()}
     for name in dims.keys() & seen.keys():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,9 +15,10 @@ from traceonce.extend import as_array, error, tree_flatten, tree_map, tree_unfla
 from traceonce.prob._bijectors.base import Chain
 from traceonce.prob._bijectors.scalar import Scale
 from traceonce.prob._mcmc import diagnostics, sampling
-from traceonce.prob._mcmc.kernel_options import Kernel, expect_kernel
+from traceonce.prob._mcmc.kernel_options import TransitionKernel, expect_kernel
 from traceonce.prob._mcmc.target import FunctionTarget, bijectors_for_leaves
 from traceonce.prob._models.joint import JointDistribution, over_draws
+from traceonce.prob._models.unconstrained import latent_names
 
 
 @dataclass
@@ -57,7 +58,7 @@ def sample_chain(
     num_results: int,
     current_state: Any,
     *,
-    kernel: Kernel,
+    kernel: TransitionKernel,
     num_burnin_steps: int = 0,
     num_steps_between_results: int = 0,
     trace_fn: Callable[[Any, Any], Any] | None = _all_results,
@@ -169,15 +170,32 @@ def windowed_adaptive_nuts(
     *,
     n_chains: int = 64,
     num_adaptation_steps: int = 500,
+    current_state: Any = None,
+    init_step_size: float | None = None,
+    dual_averaging_kwargs: Mapping[str, Any] | None = None,
     max_tree_depth: int = 10,
     seed: Any = None,
     **pins: Any,
 ) -> StatesAndTrace:
     """The draws of `prob.sample_posterior` for a model with `pins`, and their statistics."""
-    model = joint_dist.pin(pins)
+    for name in pins.keys() & {"trace_fn", "discard_tuning", "return_final_kernel_results"}:
+        message = "it gives the draws after the warm-up, and a dict of their statistics"
+        raise error(TypeError, f"windowed_adaptive_nuts takes no {name}: {message}")
+    model, tuning = joint_dist.pin(pins), dict(dual_averaging_kwargs or {})
+    target_accept = tuning.pop("target_accept_prob", 0.8)
+    if tuning:
+        message = "dual_averaging_kwargs may hold target_accept_prob"
+        raise error(TypeError, f"{message}, and not {', '.join(tuning)}")
+    if type(current_state) in (list, tuple):
+        names = latent_names(model)
+        if len(current_state) != len(names):
+            message = f"current_state has {len(current_state)} parts"
+            raise error(ValueError, f"{message}, for {', '.join(names)}")
+        current_state = dict(zip(names, current_state, strict=True))
     fit = sampling.sample_posterior(
-        model, n_draws, num_adaptation_steps, n_chains, seed, max_tree_depth=max_tree_depth
-    )
+        model, n_draws, num_adaptation_steps, n_chains, seed, initial_state=current_state,
+        target_accept=target_accept, max_tree_depth=max_tree_depth, step_size=init_step_size,
+    )  # fmt: skip
     draws, stats = tree_map(lambda x: np.swapaxes(x, 0, 1), (fit.draws, fit.stats))
     return StatesAndTrace(
         model._arranged(draws),
@@ -185,13 +203,24 @@ def windowed_adaptive_nuts(
     )
 
 
-def potential_scale_reduction(chains_states: Any, independent_chain_ndims: int = 1) -> Any:
-    """Rank-normalised split R-hat, for arrays with the axes (draws, chains) first."""
+def potential_scale_reduction(
+    chains_states: Any, independent_chain_ndims: int = 1, split_chains: bool = True
+) -> Any:
+    """Rank-normalised R-hat, for arrays with the axes (draws, chains) first. It always splits."""
     return _diagnosed(diagnostics.r_hat, chains_states, independent_chain_ndims)
 
 
-def effective_sample_size(states: Any, *, cross_chain_dims: Any = None) -> Any:
-    """The bulk effective sample size of each chain, or of all if `cross_chain_dims` is 1."""
+def effective_sample_size(
+    states: Any,
+    *,
+    filter_threshold: float | None = 0.0,
+    filter_beyond_positive_pairs: bool = True,
+    cross_chain_dims: Any = None,
+) -> Any:
+    """The bulk effective sample size of each chain, or of all if `cross_chain_dims` is 1.
+
+    Whatever the filters say, the sum of autocorrelations ends with the last positive pair.
+    """
     if set(tree_flatten(cross_chain_dims)[0]) - {1}:
         raise error(ValueError, f"cross_chain_dims must be None or 1, not {cross_chain_dims!r}")
     return _diagnosed(diagnostics.ess_bulk, states, int(cross_chain_dims is not None))

@@ -9,20 +9,20 @@ from traceonce.extend import error
 from traceonce.prob._bijectors.base import Bijector
 
 
-class Kernel:
+class TransitionKernel:
     """A density, and keywords for `prob.sample_chain`."""
 
     def __init__(self, target_log_prob_fn: Callable[..., Any], **options: Any) -> None:
         self.target_log_prob_fn, self._options = target_log_prob_fn, options
 
 
-def expect_kernel(kernel: Any) -> Kernel:
-    if not isinstance(kernel, Kernel):
+def expect_kernel(kernel: Any) -> TransitionKernel:
+    if not isinstance(kernel, TransitionKernel):
         raise error(TypeError, f"expected a kernel of prob.mcmc, not {kernel!r}")
     return kernel
 
 
-class HamiltonianMonteCarlo(Kernel):
+class HamiltonianMonteCarlo(TransitionKernel):
     """Trajectories of a fixed number of steps. `step_size` may be like the state."""
 
     def __init__(
@@ -38,7 +38,7 @@ class HamiltonianMonteCarlo(Kernel):
         super().__init__(target_log_prob_fn, method="hmc", **options)
 
 
-class NoUTurnSampler(Kernel):
+class NoUTurnSampler(TransitionKernel):
     """Trajectories that go on until they turn back. `step_size` may be like the state."""
 
     def __init__(
@@ -52,17 +52,19 @@ class NoUTurnSampler(Kernel):
         super().__init__(target_log_prob_fn, step_size=step_size, max_tree_depth=max_tree_depth)
 
 
-class TransformedTransitionKernel(Kernel):
+class TransformedTransitionKernel(TransitionKernel):
     """Runs a kernel on unconstrained numbers. `bijector` is one, or is like the state."""
 
-    def __init__(self, inner_kernel: Kernel, bijector: Bijector | Any, name: str | None = None):
+    def __init__(
+        self, inner_kernel: TransitionKernel, bijector: Bijector | Any, name: str | None = None
+    ):
         if "bijectors" in expect_kernel(inner_kernel)._options:
             raise error(ValueError, "the kernel is transformed already. Use one Chain of bijectors")
         options = inner_kernel._options | {"bijectors": bijector}
         super().__init__(inner_kernel.target_log_prob_fn, **options)
 
 
-class DualAveragingStepSizeAdaptation(Kernel):
+class DualAveragingStepSizeAdaptation(TransitionKernel):
     """Makes the whole burn-in a warm-up, which tunes the step size and the mass matrix.
 
     The functions that would reach into an inner kernel's results are not needed, and not called.
@@ -70,7 +72,7 @@ class DualAveragingStepSizeAdaptation(Kernel):
 
     def __init__(
         self,
-        inner_kernel: Kernel,
+        inner_kernel: TransitionKernel,
         num_adaptation_steps: int,
         target_accept_prob: float = 0.75,
         *,
@@ -89,7 +91,7 @@ class SimpleStepSizeAdaptation(DualAveragingStepSizeAdaptation):
 
     def __init__(
         self,
-        inner_kernel: Kernel,
+        inner_kernel: TransitionKernel,
         num_adaptation_steps: int,
         target_accept_prob: float = 0.75,
         adaptation_rate: float = 0.01,

@@ -17,15 +17,15 @@ from traceonce.extend import Objective, executor_map, is_tracing
 from traceonce.prob._mcmc.chains import METHODS, Chains, Samples, Settings, joined
 from traceonce.prob._mcmc.fit import ConvergenceWarning, DivergenceWarning, Fit
 from traceonce.prob._mcmc.metric import KINDS
-from traceonce.prob._mcmc.scouts import scout_count
-from traceonce.prob._mcmc.starts import random_position, values_for_each
-from traceonce.prob._mcmc.summary import divergence_note, stuck_note
+from traceonce.prob._mcmc.multistart import scout_count
+from traceonce.prob._mcmc.starts import START_ATTEMPTS, random_position, values_for_each
+from traceonce.prob._mcmc.stuck import stuck_note
+from traceonce.prob._mcmc.summary import divergence_note
 from traceonce.prob._mcmc.target import FunctionTarget, ModelTarget, SamplingTarget, no_density
 from traceonce.prob._models.joint import JointDistribution
 from traceonce.prob._models.unconstrained import describe
 from traceonce.prob._staging import key_from
 
-_START_ATTEMPTS = 100
 _DEEPEST_TREE = 30
 _STATISTICS = {
     "lp": float,
@@ -77,7 +77,7 @@ def sample_posterior(
     def start(chain: int, random: Any) -> Any:
         return target.with_values(given[chain], random) if given[chain] else random
 
-    attempts = 1 if is_complete else _START_ATTEMPTS
+    attempts = 1 if is_complete else START_ATTEMPTS
     samples = job.samples(target, key, description.size, start, attempts)
     return Fit(target, samples, settings, description.observed, key)
 
@@ -272,7 +272,7 @@ class _Job(NamedTuple):
                     self.executor, work.run_one, range(count), lambda _: advance and advance(length)
                 )
                 samples = joined(parts, axis=0)
-        if note := stuck_note(samples.statistics, self.settings):
+        if note := stuck_note(samples, self.settings):
             warnings.warn(note, ConvergenceWarning, 4)
         if (diverging := samples.statistics["diverging"]).any():
             warnings.warn(divergence_note(diverging, self.settings), DivergenceWarning, 4)

@@ -11,6 +11,7 @@ from traceonce.extend import error, tree_children
 from traceonce.prob._models.unconstrained import Description
 from traceonce.prob._staging import operand
 
+START_ATTEMPTS = 100
 _RADIUS = 2.0
 
 

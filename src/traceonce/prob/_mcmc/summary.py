@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from traceonce.prob._mcmc import diagnostics
-from traceonce.prob._mcmc.chains import Settings
+from traceonce.prob._mcmc.chains import Samples, Settings
+from traceonce.prob._mcmc.stuck import stuck_note
 
 _ESTIMATES = dict.fromkeys(("mean", "sd", "5%", "50%", "95%"), "#.4g")
 _COLUMNS = {
@@ -20,10 +21,6 @@ _COLUMNS = {
 _MAX_R_HAT = 1.01
 _MIN_ESS_PER_CHAIN = 100
 _MIN_ENERGY_FRACTION = 0.3
-_MIN_ACCEPTANCE = 0.02
-_GAP = 5.0
-"""Between the highest log density of a chain that is stuck and the lowest of the best chain."""
-_DRAWS_TO_JUDGE, _MOST_NAMED = 20, 4
 
 
 class Summary(str):
@@ -35,7 +32,7 @@ class Summary(str):
 
 def summarize(
     draws: Mapping[str, np.ndarray],
-    stats: Mapping[str, np.ndarray],
+    samples: Samples,
     settings: Settings,
     shown: Iterable[str] | None = None,
 ) -> Summary:
@@ -43,12 +40,12 @@ def summarize(
     by_name = {name: dict(_rows(name, values)) for name, values in draws.items()}
     rows = {label: row for own in by_name.values() for label, row in own.items()}
     table = _table([by_name[name] for name in (draws if shown is None else shown)], _COLUMNS)
-    chains, count = stats["lp"].shape
+    chains, count = samples.statistics["lp"].shape
     heading = (
         f"{settings.method.upper()}: {chains} chain{'s' * (chains > 1)} of {count} "
         f"draw{'s' * (count > 1)}, after a warm-up of {settings.warmup}."
     )
-    notes = list(_concerns(rows, stats, settings)) or ["The diagnostics show no problem."]
+    notes = list(_concerns(rows, samples, settings)) or ["The diagnostics show no problem."]
     return Summary("\n".join([heading, "", *table, "", *notes]))
 
 
@@ -82,12 +79,13 @@ def _rows(name: str, values: np.ndarray) -> Iterator[tuple[str, dict[str, float]
 
 
 def _concerns(
-    rows: Mapping[str, Mapping[str, float]], stats: Mapping[str, np.ndarray], settings: Settings
+    rows: Mapping[str, Mapping[str, float]], samples: Samples, settings: Settings
 ) -> Iterator[str]:
+    stats = samples.statistics
     chains, count = stats["lp"].shape
     if count < 4:
         yield "There are too few draws for diagnostics."
-    if note := stuck_note(stats, settings):
+    if note := stuck_note(samples, settings):
         yield note
         return  # The other diagnostics fail because of it, and their advice would mislead.
     if stats["diverging"].any():
@@ -105,35 +103,6 @@ def _concerns(
     energy = stats["energy"]
     if count >= 4 and any(np.mean(np.diff(energy) ** 2, 1) < _MIN_ENERGY_FRACTION * energy.var(1)):
         yield "The energy changes slowly, so the tails may be poorly explored. Reparameterise."
-
-
-def stuck_note(stats: Mapping[str, np.ndarray], settings: Settings) -> str | None:
-    """Which chains hardly move, or stay far below another, and what to do about it."""
-    lp = stats["lp"]
-    if lp.shape[1] < _DRAWS_TO_JUDGE:
-        return None
-    is_frozen = stats["acceptance_rate"].mean(1) < _MIN_ACCEPTANCE
-    is_tuned = settings.adapt and settings.warmup > 0
-    if is_frozen.all():
-        advice = "Lengthen the warm-up" if is_tuned else "Lower step_size, or allow a warm-up"
-        return f"Every chain is stuck, and hardly moved. {advice}."
-    levels = np.median(lp, 1)
-    best = int(np.argmax(np.where(is_frozen, -np.inf, levels)))
-    is_low = (lp.max(1) < lp[best].min() - _GAP) & ~is_frozen & is_tuned
-    causes = [f"Chain {at} is stuck, and hardly moved." for at in np.flatnonzero(is_frozen)]
-    causes += [
-        f"Chain {at} is stuck, {levels[best] - levels[at]:.3g} below chain {best} in log density."
-        for at in np.flatnonzero(is_low)
-    ]
-    if not causes:
-        return None
-    if len(causes) > _MOST_NAMED:
-        causes[_MOST_NAMED:] = [f"Others that are stuck: {len(causes) - _MOST_NAMED}."]
-    return (
-        f"{' '.join(causes)} So the estimates are wrong. Unless several modes "
-        f"matter, sample again from the last draw of chain {best}: for a model, "
-        f"initial_state={{name: x[{best}, -1] for name, x in fit.draws.items()}}."
-    )
 
 
 def _least_ess(row: Mapping[str, float]) -> float:

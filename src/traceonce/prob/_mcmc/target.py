@@ -61,14 +61,21 @@ class SamplingTarget:
 
     def no_start(self, density: Objective, position: np.ndarray, attempts: int) -> ValueError:
         """The error for when no start has a finite density. `position` is one of them."""
-        problem = no_density(attempts)
+        is_inside = np.isfinite(position).all()  # Only a value that was given can be outside.
+        problem = no_density(attempts if is_inside else 1)
         try:
-            gradient = density.evaluate(position)[1] if np.isfinite(position).all() else position
+            gradient = density.evaluate(position)[1] if is_inside else position
         except Exception as error:
             error.add_note(f"So {problem}.")
             raise
-        advice = ". Give an initial_state that has one" if attempts > 1 else ""
-        return ValueError(f"{problem}: {self._fault(position, gradient)}{advice}")
+        advice = ". Give an initial_state that has one" if attempts > 1 and is_inside else ""
+        fault = self._fault(position, gradient)
+        if fault.endswith("nan") and (path := self._data_with_nan()):
+            advice = f". There is a NaN in {path}. If the model reads it, drop its row or impute it"
+        return ValueError(f"{problem}: {fault}{advice}")
+
+    def _data_with_nan(self) -> str | None:
+        return None
 
     def _fault(self, position: np.ndarray, gradient: np.ndarray) -> str:
         """Which variable keeps a chain from starting here."""
@@ -138,6 +145,15 @@ class ModelTarget(SamplingTarget):
 
     def _values(self, position: Any) -> Any:
         return unconstrained.constrain(self.model, position)
+
+    def _data_with_nan(self) -> str | None:
+        model = self.model
+        if not callable(model._model):
+            return None
+        data = inspect.signature(model._model).bind(*model._args, **model._kwargs).arguments
+        arrays = {name: x for name, x in named(dict(data)).items() if type(x) is np.ndarray}
+        names = [name for name, x in arrays.items() if x.dtype.kind == "f" and np.isnan(x).any()]
+        return ", ".join(names).replace("._columns", "") or None
 
     def _log_likelihood(self, position: Any) -> Any:
         return unconstrained.log_likelihood(self.model, position)

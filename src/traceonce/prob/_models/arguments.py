@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, MutableMapping, ValuesView
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,30 +13,66 @@ from traceonce.extend import as_argument, error, is_traced, tree_children, tree_
 from traceonce.prob._models.missing import Masked
 from traceonce.prob._staging import operand
 
+_TWO_LENGTHS = (
+    "in a model, a DataFrame is a dict of arrays, so its length counts columns. Write "
+    "len(data.keys()) for those, or len(data[name]) for the rows"
+)
 
-class Frame(NamedTuple):
-    """A DataFrame among a model's data."""
 
-    columns: dict[Any, Any]
+@dataclass(eq=False)
+class Columns(MutableMapping[Any, Any]):
+    """What a model gets for a DataFrame: a dict of arrays, which are also its attributes."""
 
-
-class Columns(dict[Any, Any]):
-    """What the model gets for a `Frame`: arrays by name or by attribute. `len` counts rows."""
+    _columns: dict[Any, Any]
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self:
+        if name not in vars(self).get("_columns", ()):
             raise AttributeError(
                 f"the data has no column {name!r}. In a model, a DataFrame is a dict of arrays"
             )
-        return self[name]
+        return self._columns[name]
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, list):
-            return np.stack([self[name] for name in key], axis=-1)
-        return super().__getitem__(key)
+            return np.stack([self._columns[name] for name in key], axis=-1)
+        return self._columns[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._columns[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._columns[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._columns)
 
     def __len__(self) -> int:
-        return len(next(iter(self.values()), ()))
+        warnings.warn(_TWO_LENGTHS, stacklevel=2)
+        return len(self._columns)
+
+    def __bool__(self) -> bool:
+        return bool(self._columns)
+
+    def __or__(self, other: Any) -> dict[Any, Any]:
+        return {**self._columns, **other}
+
+    def __ror__(self, other: Any) -> dict[Any, Any]:
+        return {**other, **self._columns}
+
+    def __matmul__(self, other: Any) -> Any:
+        return self[list(self._columns)] @ other
+
+    def keys(self) -> KeysView[Any]:
+        return self._columns.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._columns.values()
+
+    def items(self) -> ItemsView[Any, Any]:
+        return self._columns.items()
+
+    def copy(self) -> Columns:
+        return Columns(dict(self._columns))
 
 
 def as_data(nest: Any) -> Any:
@@ -45,17 +83,15 @@ def as_data(nest: Any) -> Any:
             message = "the model's data has a masked array. To impute it, yield a distribution"
             raise error(TypeError, f"{message} for it and pin that")
         if _is_frame(leaf):
-            return Frame(tree_map(converted, _parts_of(leaf), _is_traced_whole))
+            return Columns(tree_map(converted, _parts_of(leaf), _is_traced_whole))
         return as_argument(leaf, "the model's data")
 
     return tree_map(converted, nest, lambda part: _is_traced_whole(part) or _is_frame(part))
 
 
 def for_the_model(data: Any) -> Any:
-    def is_frame(part: Any) -> bool:
-        return type(part) is Frame
-
-    return tree_map(lambda x: Columns(x.columns) if is_frame(x) else x, data, is_frame)
+    """New containers for each run, since a model may add a column or replace one."""
+    return tree_map(lambda leaf: leaf, data)
 
 
 def _is_frame(value: Any) -> bool:

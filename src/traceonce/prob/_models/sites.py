@@ -36,6 +36,8 @@ from traceonce.prob._models.missing import (
 )
 from traceonce.random import Generator
 
+_PANDAS = ("values", "to_numpy", "cat", "iloc", "loc", "index", "map", "nunique", "unique")
+
 
 class Role(enum.Enum):
     LATENT = "latent"
@@ -111,7 +113,7 @@ def run(steps: Steps, pins: Mapping[str, Any], choose: Choose) -> list[Site]:
     sites: dict[str, Site] = {}
     with (
         restoring_modules(),
-        _noting_extra_axes(sites),
+        _noting_causes(sites),
         contextlib.closing(steps),
         contextlib.suppress(StopIteration),
     ):
@@ -133,10 +135,17 @@ def run(steps: Steps, pins: Mapping[str, Any], choose: Choose) -> list[Site]:
 
 
 @contextlib.contextmanager
-def _noting_extra_axes(sites: Mapping[str, Site]) -> Iterator[None]:
-    """Shapes that do not fit often come from draws that were pinned."""
+def _noting_causes(sites: Mapping[str, Site]) -> Iterator[None]:
+    """Shapes that do not fit often come from pinned draws, and missing attributes from pandas."""
     try:
         yield
+    except AttributeError as problem:
+        if any(f"'ndarray' object has no attribute {name!r}" in str(problem) for name in _PANDAS):
+            problem.add_note(
+                "A pandas column that is passed to a model is a NumPy array already. Do what needs "
+                "pandas first, as in model(df.group.cat.codes)."
+            )
+        raise
     except ValueError as problem:
         if names := [site.name for site in sites.values() if site.extra_axes]:
             problem.add_note(

@@ -71,6 +71,14 @@ def factors(model: JointDistribution) -> dict[str, bool | None]:
     return dict(staged(_declared, model, Role.FACTOR, jit_compile=False))
 
 
+def has_flat_prior(model: JointDistribution) -> bool:
+    return bool(staged(_has_flat_prior, model, jit_compile=False))
+
+
+def _has_flat_prior(model: JointDistribution) -> bool:
+    return any(type(site.distribution) is Flat for site in model._rehearse().with_role(Role.LATENT))
+
+
 def factors_of_data(model: JointDistribution) -> list[str]:
     """Those that are computed from the model's arguments or its pinned values."""
     return list(staged(_factors_of_data, model, jit_compile=False))

@@ -1,65 +1,33 @@
-"""Evaluates a density in native code, and climbs a function by L-BFGS."""
+"""Climbs a function by L-BFGS."""
 
 from __future__ import annotations
 
 import collections
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceonce import TensorSpec, map_fn
-from traceonce.extend import Objective, compiled, tree_flatten, tree_unflatten
-
 Function = Callable[[np.ndarray], tuple[Any, np.ndarray]]
 """Gives a value and its gradient. The value is -inf wherever either is not finite."""
 
 _MEMORY = 20
-_SUFFICIENT_RISE, _SUFFICIENT_BEND = 1e-4, 0.9
+_ARMIJO, _CURVATURE = 1e-4, 0.9
 _LINE_TRIALS = 60
 
 
-class Density:
-    """An objective as a `Function`, of one position or of each row."""
-
-    def __init__(self, objective: Objective) -> None:
-        self._handle = objective.handle
-        self._rows = _compiled(tree_flatten(self._handle)[1])
-
-    def __call__(self, positions: np.ndarray) -> tuple[Any, np.ndarray]:
-        values, gradients = self._rows(self._handle, np.atleast_2d(positions))
-        return values.reshape(positions.shape[:-1])[()], gradients.reshape(positions.shape)
-
-
-def _at_rows(handle: Any, positions: Any) -> Any:
-    def at(position: Any) -> tuple[Any, Any]:
-        is_valid, value, gradient = handle(position)
-        is_valid = is_valid & np.isfinite(value) & np.isfinite(gradient).all()
-        return np.where(is_valid, value, -np.inf), np.where(is_valid, gradient, np.nan)
-
-    return map_fn(at, positions)
-
-
-@functools.cache
-def _compiled(handle: Any) -> Callable[..., Any]:
-    """One program serves all densities. `handle` is the structure of an objective's."""
-    specs = tree_unflatten(handle, [TensorSpec((), np.int64) for _ in handle.paths()])
-    return compiled(_at_rows, (specs, TensorSpec(("rows", "size"), float)))
-
-
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     position: np.ndarray
     value: float
     gradient: np.ndarray
 
 
-def ascend(function: Function, start: np.ndarray, steps: int, tolerance: float) -> Point:
+def ascend(function: Function, start: np.ndarray, steps: int, tolerance: float) -> Iterate:
     """Climb until the gradient is within `tolerance`, no step helps, or the steps are spent.
 
     SciPy's L-BFGS gives up when a trial has no finite value, as is usual far from a mode.
     """
-    point = Point(start, *function(start))
+    point = Iterate(start, *function(start))
     history: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=_MEMORY)
     for _ in range(steps):
         if not np.abs(point.gradient).max() > tolerance:
@@ -91,7 +59,7 @@ def _direction(gradient: np.ndarray, history: Any) -> Any:
     return direction
 
 
-def _line_search(function: Function, point: Point, direction: np.ndarray) -> Point:
+def _line_search(function: Function, point: Iterate, direction: np.ndarray) -> Iterate:
     """A point that meets the weak Wolfe conditions, or else the highest that was found."""
     slope, best = point.gradient @ direction, point
     low, high, length = 0.0, np.inf, 1.0
@@ -99,10 +67,10 @@ def _line_search(function: Function, point: Point, direction: np.ndarray) -> Poi
         if not length * slope > 1e-16 * abs(point.value):  # Rounding would hide the rise.
             break
         position = point.position + length * direction
-        trial = Point(position, *function(position))
-        if not trial.value > point.value + _SUFFICIENT_RISE * length * slope:
+        trial = Iterate(position, *function(position))
+        if not trial.value > point.value + _ARMIJO * length * slope:
             high = length
-        elif trial.gradient @ direction <= _SUFFICIENT_BEND * slope:
+        elif trial.gradient @ direction <= _CURVATURE * slope:
             return trial
         else:
             low, best = length, trial
