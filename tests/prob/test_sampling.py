@@ -257,7 +257,7 @@ def model_of(*parts):
         (lambda: model_of(*[prob.Normal(0, 1, name="a")] * 2), {}, "two variables called 'a'"),
         (lambda: model_of(prob.Poisson(1.0, name="n")), {}, "'n' is a discrete latent"),
         (lambda: model_of(prob.Normal(0, -1, name="a")), {}, "'a' has no finite density"),
-        (lambda: waiting.pin(wait=3.0), {}, "100 random starts: the log density of 'wait' is -inf"),
+        (lambda: waiting.pin(wait=3.0), {}, "160 random starts: the log density of 'wait' is -inf"),
         (lambda: line(X * np.nan).pin(y=Y), {}, "the log density of 'y' is nan"),
         (lambda: waiting.pin(wait=1.0, longest=1.5), {}, "no latent variable"),
         (

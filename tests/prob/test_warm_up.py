@@ -46,6 +46,35 @@ def test_scales_far_from_one(centre, scale):
     assert np.abs(scores.mean(1)).max() < 0.2 and np.abs(scores.std(1) - 1).max() < 0.15
 
 
+@pytest.mark.slow
+def test_a_density_that_is_finite_only_near_zero():
+    @prob.JointDistribution
+    def buys(income):
+        a, b = yield prob.Flat(2, name="weights")
+        yield prob.Bernoulli(probs=special.expit(a + b * income), name="y")
+
+    rng = np.random.default_rng(0)
+    income = rng.normal(5e4, 2e4, 300)
+    y = rng.random(300) < special.expit(income / 3e4 - 2)
+    a, b = np.meshgrid(np.linspace(-5, 1, 100), np.linspace(-1e-5, 8e-5, 100))
+    logits = a[..., None] + b[..., None] * income
+    grid = special.softmax(special.log_expit(np.where(y, logits, -logits)).sum(-1))
+    draws = prob.sample_posterior(buys(income).pin(y=y), chains=20, seed=0).draws["weights"]
+    np.testing.assert_allclose(draws.mean(1) / [np.sum(grid * a), np.sum(grid * b)], 1, atol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::traceonce.prob.DivergenceWarning")
+def test_a_density_that_is_finite_only_far_from_zero():
+    model = prob.JointDistribution(
+        {"top": prob.Flat(low=0.0), "y": lambda top: prob.Uniform(0.0, top)}
+    )
+    fit = prob.sample_posterior(model.pin(y=np.linspace(1, 250, 6)), 4000, seed=0)
+    assert np.median(fit.draws["top"]) == pytest.approx(
+        stats.pareto(5, scale=250).median(), rel=0.02
+    )
+
+
 def test_scouts_leave_a_minor_mode_and_keep_one_that_matters():
     def share_on_the_left(log_weight):
         model = two_modes(np.array([-1.0, 1.0]), np.array([log_weight, 0.0]))

@@ -172,6 +172,9 @@ def test_arviz_compares_and_plots(fit):
 
 def test_a_frame_in_a_model():
     frame = pd.DataFrame({"x": X, "y": Y, "place": list("abcdefghijkl")})
+    frame["day"], frame["kind"] = pd.date_range("2020", periods=12), pd.Categorical(["a", None] * 6)
+    with pytest.raises(TypeError, match="the column 'day' holds dates"):
+        prob.JointDistribution(lambda data: [prob.Normal(data.day, 1.0)])(frame).sample()
 
     def steps(data):
         slope = yield prob.Normal(0.0, 3.0, name="slope")

@@ -145,17 +145,19 @@ class _Problem:
 
     def _starts(self) -> Iterator[np.ndarray]:
         """Those with a finite density. At the first, zero, a predictor's scale does no harm."""
-        has_found = False
+        failures = []
         for attempt in range(START_ATTEMPTS):
-            position = random_position(self.rng, self.size) * bool(attempt)
+            position = random_position(self.rng, self.size, attempt) * bool(attempt)
             position = self._target.with_values(self._given, position) if self._given else position
             if self.density(position)[0] > -np.inf:
-                has_found = True
                 yield position
+            else:
+                failures.append(position)
             if self._given.keys() >= self._description.latents.keys():
                 break
-        if not has_found:
-            raise self._target.no_start(self._objective, position, attempt + 1)
+        if len(failures) > attempt:
+            typical = failures[min(attempt, 1)]
+            raise self._target.no_start(self._objective, typical, len(failures))
 
     def mode(self, *, is_dense: bool) -> Search:
         is_bounded, found = np.isin(self._owners, self._description.bounded), []

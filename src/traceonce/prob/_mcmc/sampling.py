@@ -176,7 +176,7 @@ def _positive(value: Any, name: str, bound: float) -> float:
 
 
 class _NoStart(Exception):
-    """A chain has found no finite density. `position` is the last that it tried."""
+    """A chain has found no finite density. `position` is the first that it tried."""
 
     position: np.ndarray
 
@@ -206,15 +206,16 @@ class _Job(NamedTuple):
             rngs = self._start_rngs(key)
             try:
                 return self._run(
-                    density, key, lambda at, _: start(at, random_position(rngs[at], size)), attempts
+                    density,
+                    key,
+                    lambda at, n: start(at, random_position(rngs[at], size, n)),
+                    attempts,
                 )
             except _NoStart as failure:
                 position = failure.position
             raise target.no_start(density, position, attempts)
         spec = TensorSpec((self.chains, attempts, size), float)
-        random = numpy_function(
-            functools.partial(self._random_starts, (attempts, size)), [key], spec
-        )
+        random = numpy_function(functools.partial(self._random_starts, attempts, size), [key], spec)
         starts = [
             vectorized_map(functools.partial(start, at), random[at]) for at in range(self.chains)
         ]
@@ -230,8 +231,13 @@ class _Job(NamedTuple):
     def _start_rngs(self, key: Any) -> list[np.random.Generator]:
         return [np.random.default_rng([*own, 1]) for own in self._keys(key)]
 
-    def _random_starts(self, shape: tuple[int, int], key: Any) -> np.ndarray:
-        return np.stack([random_position(rng, shape) for rng in self._start_rngs(key)])
+    def _random_starts(self, attempts: int, size: int, key: Any) -> np.ndarray:
+        return np.array(
+            [
+                [random_position(rng, size, n) for n in range(attempts)]
+                for rng in self._start_rngs(key)
+            ]
+        )
 
     def _run_from(self, density: Objective, key: Any, starts: list[np.ndarray]) -> tuple[Any, ...]:
         try:
@@ -246,6 +252,7 @@ class _Job(NamedTuple):
         """Chains whose scouts all start at a finite density and gradient."""
         scouts = min(scout_count(self.settings.warmup) if self.settings.adapt else 1, attempts)
         starts = np.array([[start(at, n) for n in range(scouts)] for at in range(self.chains)])
+        firsts = starts[:, 0].copy()
         work = Chains(density, self.settings, starts, self._keys(key))
         for attempt in range(scouts, attempts + 1):
             are_finite = work.are_finite_at_start()
@@ -256,7 +263,7 @@ class _Job(NamedTuple):
             if attempt < attempts:
                 starts[stuck, 0] = [start(chain, attempt) for chain in stuck.tolist()]
         failure = _NoStart(no_density(attempts))
-        failure.position = starts[stuck[0], 0]
+        failure.position = firsts[stuck[0]]
         raise failure
 
     def _run(

@@ -11,12 +11,14 @@ from traceonce.extend import error, tree_children
 from traceonce.prob._models.unconstrained import Description
 from traceonce.prob._staging import operand
 
-START_ATTEMPTS = 100
-_RADIUS = 2.0
+_RADII = np.concatenate([np.full(100, 2.0), 2 * np.geomspace([0.5, 1.1], [1e-12, 20], 30).ravel()])
+"""Of each attempt. The last are narrower and wider in turn: an unscaled predictor leaves a finite
+density only near zero, and a bound that must exceed the data only far from it."""
+START_ATTEMPTS = len(_RADII)
 
 
-def random_position(rng: np.random.Generator, shape: int | tuple[int, int]) -> np.ndarray:
-    return rng.uniform(-_RADIUS, _RADIUS, shape)
+def random_position(rng: np.random.Generator, size: int, attempt: int) -> np.ndarray:
+    return rng.uniform(-_RADII[attempt], _RADII[attempt], size)
 
 
 def values_for_each(initial_state: Any, description: Description, chains: int) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from traceonce import ArgumentError
 from traceonce.extend import as_argument, error, is_traced, tree_children, tree_map
 from traceonce.prob._models.missing import Masked
 from traceonce.prob._staging import operand
@@ -24,17 +25,21 @@ class Columns(MutableMapping[Any, Any]):
     """What a model gets for a DataFrame: a dict of arrays, which are also its attributes."""
 
     _columns: dict[Any, Any]
+    """None stands for a column that cannot be an array, which does no harm until it is read."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_columns", ()):
             raise AttributeError(
                 f"the data has no column {name!r}. In a model, a DataFrame is a dict of arrays"
             )
-        return self._columns[name]
+        return self[name]
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, list):
-            return np.stack([self._columns[name] for name in key], axis=-1)
+            return np.stack([self[name] for name in key], axis=-1)
+        if self._columns[key] is None:
+            message = f"the column {key!r} holds dates, objects or text with gaps"
+            raise error(TypeError, f"{message}. Make numbers of it before passing it to the model")
         return self._columns[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -42,6 +47,9 @@ class Columns(MutableMapping[Any, Any]):
 
     def __delitem__(self, key: Any) -> None:
         del self._columns[key]
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._columns
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._columns)
@@ -83,8 +91,18 @@ def as_data(nest: Any) -> Any:
             message = "the model's data has a masked array. To impute it, yield a distribution"
             raise error(TypeError, f"{message} for it and pin that")
         if _is_frame(leaf):
-            return Columns(tree_map(converted, _parts_of(leaf), _is_traced_whole))
+            return Columns(tree_map(column, _parts_of(leaf), _is_traced_whole))
         return as_argument(leaf, "the model's data")
+
+    def column(leaf: Any) -> Any:
+        try:
+            array = converted(leaf)
+        except ArgumentError:
+            return None
+        is_text = type(array) is np.ndarray and array.dtype == object
+        return (
+            None if is_text and not all(isinstance(x, str | bytes) for x in array.flat) else array
+        )
 
     return tree_map(converted, nest, lambda part: _is_traced_whole(part) or _is_frame(part))
 
