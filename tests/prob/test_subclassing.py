@@ -219,6 +219,23 @@ def test_a_table_of_counts_and_a_support_for_entries():
     assert_allclose(on_numpy(Rayleigh(1.0).prob, np.array([1.0, -1.0])), [np.exp(-0.5), 0])
 
 
+def test_a_support_and_a_shape_that_the_constructor_assigns():
+    class Delays(prob.Distribution):
+        def __init__(self, starts):
+            self.starts, self.support, self.event_shape = (
+                starts,
+                prob.Interval(starts),
+                starts.shape,
+            )
+
+        def log_prob(self, value):
+            return (self.starts - value).sum(-1)
+
+    assert Delays(X).batch_shape == ()
+    found = on_numpy(prob.Sample(Delays(X), 1).log_prob, np.array([[X + 1], [SCALES]]))
+    assert_allclose(found, [-3, -np.inf])
+
+
 def test_the_private_names_of_tensorflow_probability():
     """Without a `__name__`, as here, a class claims to be built in."""
     source = """

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,17 @@ from traceonce.prob._staging import operand
 
 T = TypeVar("T", bound=Parameterized)
 Formulas = Mapping[str, Callable[..., Any]]
+
+
+if TYPE_CHECKING:
+    assignable = property
+else:
+
+    class assignable(property):
+        """A property that a subclass's constructor may assign. Its getter looks in `vars`."""
+
+        def __set__(self, instance: Any, value: Any) -> None:
+            vars(instance)[self.fget.__name__] = value
 
 
 def overrides(cls: type, method: str) -> bool:
@@ -67,7 +78,7 @@ def parameter_ranks(owner: Any, own: Mapping[str, int], event_ndims: int) -> Map
         if key in ranks or not (is_array or isinstance(value, Parameterized)):
             continue
         if not is_array:
-            ranks[key] = 0
+            ranks[key] = max(event_ndims - value.event_ndims, 0) if key == "support" else 0
             continue
         ndim = np.ndim(operand(value, key))
         if states_batch:

@@ -11,7 +11,7 @@ import numpy as np
 from traceonce.extend import as_array, error, require
 from traceonce.prob._bijectors.base import Bijector
 from traceonce.prob._distributions.inversion import inverse_of_tails
-from traceonce.prob._distributions.overrides import SupportOfEvents, formulas_by_method
+from traceonce.prob._distributions.overrides import SupportOfEvents, formulas_by_method, of_events
 from traceonce.prob._distributions.supports import REAL, Arrays, Image, Support, Violation, anywhere
 from traceonce.prob._maths import (
     Shape,
@@ -26,7 +26,7 @@ from traceonce.prob._maths import (
 )
 from traceonce.prob._parameterized import Parameterized, is_ours
 from traceonce.prob._staging import key_from, operand, staged
-from traceonce.prob._subclassing import adapt, as_called, overrides, parameter_ranks
+from traceonce.prob._subclassing import adapt, as_called, assignable, overrides, parameter_ranks
 from traceonce.random import Generator
 
 Terms = Sequence[Any]
@@ -88,10 +88,10 @@ class Distribution(Parameterized):
         """The shape of the batch: independent distributions, each with parameters of its own."""
         return as_called(self, "batch_shape")._batch_shape()
 
-    @property
+    @assignable
     def event_shape(self) -> Shape:
         """The shape of one draw from one distribution."""
-        return ()
+        return tuple(vars(self).get("event_shape", ()))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -100,9 +100,11 @@ class Distribution(Parameterized):
             return self._dtype
         return np.dtype(np.int64) if self.support.is_discrete else self._float_dtype()
 
-    @property
+    @assignable
     def support(self) -> Support:
         """The set of possible values, with `contains(value)`, `bijector()` and `is_discrete`."""
+        if "support" in vars(self):
+            return of_events(self, vars(self)["support"])
         if overrides(type(self), _DEFAULT_BIJECTOR) and not self._is_inherited:
             onto = self.experimental_default_event_space_bijector()
             before = len(self.event_shape) - onto._rank_after(0)

@@ -284,9 +284,8 @@ class MixtureSameFamily(Distribution):
 
     def _terms(self, x: Any) -> Terms:
         each = self.components_distribution._masked(np.expand_dims(x, -len(self.event_shape) - 1))
-        return (
-            log_sum_exp(flat_at_zero(each) + self._fitted(self.mixture_distribution._log_shares)),
-        )
+        weights = self._fitted(self.mixture_distribution._log_shares)
+        return (log_sum_exp(flat_at_zero(each) + weights),)
 
     def _log_tail(self, x: Any, *, upper: bool) -> Any:
         each = self.components_distribution._log_tail(x[..., None], upper=upper)

@@ -30,11 +30,15 @@ class SupportOfEvents:
             return support
         if hasattr(support, "__get__"):
             support = support.__get__(instance, owner)
-        if not isinstance(support, Support):
-            message = "must be a prob.Interval, a prob.Integers or another distribution's support"
-            raise error(TypeError, f"support of {instance._label} {message}, not {support!r}")
-        lacking = len(instance.event_shape) - support.event_ndims
-        return Arrays(support, lacking) if lacking > 0 else support
+        return of_events(instance, support)
+
+
+def of_events(self: Any, support: Any) -> Support:
+    if not isinstance(support, Support):
+        message = "must be a prob.Interval, a prob.Integers or another distribution's support"
+        raise error(TypeError, f"support of {self._label} {message}, not {support!r}")
+    lacking = len(self.event_shape) - support.event_ndims
+    return Arrays(support, lacking) if lacking > 0 else support
 
 
 def _spelling(self: Any, method: str) -> str | None:
