@@ -122,7 +122,8 @@ class _Backward:
     _is_float: list[bool]
     _graph: Graph
     _residuals: list[Node]
-    _device: str | None
+    _device: str | None = None
+    """A pickle from release 0.1.0 lacks it."""
 
     def __init__(self, primals: Primals, value: Any) -> None:
         # A sparse matrix counts as its values, since its traced indices die with the trace.

@@ -150,7 +150,7 @@ class Factor:
 
     log_prob: Any
     name: str | None
-    observed: bool | None = None
+    observed: bool | None = dataclasses.field(default=None, repr=False)
 
     def __init__(
         self, log_prob: Any, *, name: str | None = None, observed: bool | None = None
