@@ -20,7 +20,7 @@ def draw(seed):
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(50), range(50, 100), pytest.param(range(100, 2000), marks=pytest.mark.slow)],
+    [range(40), pytest.param(range(40, 2000), marks=pytest.mark.slow)],
     ids=str,
 )
 def test_decorating_changes_nothing(seeds):

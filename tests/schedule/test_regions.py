@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.node_programs import planned
 from support.oracle import agree_on
+from support.slices import slice_of
 
 import traceonce as to
 from traceonce._schedule.steps import CopyOnWrite, Kernel
@@ -50,7 +51,7 @@ BLOCKS = ["1:, 1:", ":-1, :-1", ":-1, 1:", ":0:-1, 1:"]
 HALVES = [":20", "20:", "10:30", "::2", "1::2", ":19:-1"]
 
 
-@pytest.mark.parametrize("open_sizes", [False, True])
+@pytest.mark.parametrize("open_sizes", slice_of([True, False], 2))
 @pytest.mark.parametrize("keys", [LINES, PARTS, BLOCKS, HALVES])
 def test_each_part_from_each_other(keys, open_sizes):
     pairs = itertools.product(keys, keys)

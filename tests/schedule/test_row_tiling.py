@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.node_programs import planned
+from support.slices import slice_of
 
 import traceonce as to
 from traceonce._ir.ops.control import Map
@@ -68,7 +69,7 @@ def assert_agrees(program, shape, dtype):
     return any(isinstance(node.op, Map) for node in graph.walk())
 
 
-@pytest.mark.parametrize("name", [*TILED, *UNTILED])
+@pytest.mark.parametrize("name", slice_of([*TILED, *UNTILED], 2))
 def test_programs(name):
     shape = (2003, 400) if len(name) % 2 else (1280, 621)
     assert assert_agrees((TILED | UNTILED)[name], shape, np.float64) == (name in TILED)

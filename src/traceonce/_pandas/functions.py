@@ -37,7 +37,8 @@ TAKE_ARRAYS = frozenset(
 """These begin with `np.asarray`, and so do all the functions of the modules that follow."""
 _MODULES_THAT_TAKE_ARRAYS = (
     *("numpy.linalg.", "numpy.fft.", "scipy.linalg.", "scipy.fft.", "scipy.spatial.distance."),
-    *("scipy.special._logsumexp.", "scipy.stats.", "the method dot"),
+    *("scipy.special.logsumexp", "scipy.special.softmax", "scipy.special.log_softmax"),
+    *("scipy.stats.", "the method dot"),
 )
 
 

@@ -14,6 +14,7 @@ from support.devices import open_specs, schedule_of
 from support.loop_nests import NESTS, arguments, outcome
 from support.oracle import agree_on
 from support.primitives import sample
+from support.slices import slice_of
 
 import traceonce as to
 from traceonce._schedule.grids.nest_costs import Way
@@ -21,12 +22,6 @@ from traceonce._schedule.grids.nest_costs import Way
 
 def by_name(fn):
     return fn.__name__
-
-
-def slice_of(items, step):
-    """Every so many run by default, and the others among the slow tests."""
-    marks = [(), *[pytest.mark.slow] * (step - 1)]
-    return [pytest.param(each, marks=marks[at % step]) for at, each in enumerate(items)]
 
 
 @pytest.mark.parametrize("fn", PROGRAMS, ids=by_name)

@@ -149,6 +149,7 @@ def test_a_stencil_keeps_its_border(device):
     agree_on(step, [(sample(shape),) for shape in shapes], open_sizes=True, modes=[device])
 
 
+@pytest.mark.slow
 def test_more_arrays_than_a_kernel_takes(device):
     agree_on(sum, [([np.full(20, float(k)) for k in range(150)],)], modes=[device])
 

@@ -323,6 +323,7 @@ def test_derivatives_maps_models_samplers_and_files_hit(process, tmp_path):
     assert second["map"]["value"] == [0, -1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_saved_model_hits_and_reads_its_own_variables(process):
     script = f"""
         import os

@@ -1,5 +1,7 @@
 """Any graph comes back from a file as the same graph."""
 
+import dataclasses
+
 import pytest
 from support.node_programs import programs
 
@@ -33,4 +35,4 @@ def test_round_trip(name, tmp_path):
 def test_every_attribute_has_a_saved_form():
     for op in Op.kinds.values():
         if op.__module__.startswith("traceonce") and not issubclass(op, PythonOp):
-            assert codecs_of(op, False).keys() == op.__dataclass_fields__.keys()
+            assert codecs_of(op, False).keys() == {each.name for each in dataclasses.fields(op)}

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 from support.scripts import run
+from support.slices import slice_of
 
 import traceonce as to
 
@@ -27,7 +28,7 @@ def draw(rng, order):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Products that feed back may overflow.
-@pytest.mark.parametrize("order", ["".join(each) for each in itertools.permutations("ijk")])
+@pytest.mark.parametrize("order", slice_of(map("".join, itertools.permutations("ijk")), 3))
 def test_the_answer_is_pythons(order):
     rng, products = random.Random(order), 0
     for _ in range(6):

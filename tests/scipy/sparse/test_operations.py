@@ -173,6 +173,7 @@ def test_compiled_construction(construction):
     agrees(CONSTRUCTIONS[construction], np.array([1.5, 0, -1.5, 2, 3]), modes=[True])
 
 
+@pytest.mark.slow
 def test_open_sizes():
     def assemble(k):
         n = len(k)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from support.native_programs import run_script
+from support.slices import slice_of
 
 import traceonce as to
 
@@ -48,7 +49,7 @@ def assert_close(got, wanted, dtype):
         np.testing.assert_allclose(one, other, rtol=32 * eps, atol=4000 * eps, strict=True)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", slice_of(PROGRAMS, 2))
 def test_open_sizes(name):
     dtype = np.float32 if len(name) % 2 else np.float64
     signature = [to.TensorSpec(tuple(axes), dtype) for axes in ("mk", "kn", "mn")]

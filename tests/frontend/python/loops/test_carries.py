@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.oracle import MODES, agree_on
+from support.slices import slice_of
 
 import traceonce as to
 from traceonce._frontend.python.loops.staged_loop import StagedLoop
@@ -110,7 +111,7 @@ def swaps_and_writes(a, b):
     return a.sum() - b[0]
 
 
-@pytest.mark.parametrize("program", [swaps, swaps_and_writes], ids=by_name)
+@pytest.mark.parametrize("program", slice_of([swaps, swaps_and_writes], 2), ids=by_name)
 def test_a_conditional_swap_stays_one_loop(program):
     pairs = [np.random.default_rng(n).normal(size=(2, n)) for n in range(11, 18)]
     agree_on(program, [*map(tuple, pairs), (pairs[0][0], pairs[-1][0])])

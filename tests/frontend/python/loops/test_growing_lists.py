@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.oracle import MODES, agree_on, assert_same
+from support.slices import slice_of
 
 import traceonce as to
 
@@ -147,7 +148,7 @@ def test_agrees_with_python(program):
     agree_on(program, CALLS, open_sizes=True)
 
 
-@pytest.mark.parametrize("program", SMOOTH, ids=by_name)
+@pytest.mark.parametrize("program", slice_of(SMOOTH, 3), ids=by_name)
 def test_derivatives_and_maps(program, tmp_path):
     def loss(x):
         return np.sum(np.cos(program(x)))
