@@ -87,6 +87,14 @@ CLOSED_FORMS = {
         lambda p: exact(p[[0, 1, 3, 2]], p[2]),
     ),
     "dense": (lambda p: decay(p, dense_output=True).sol(p[1])[0], lambda p: exact(p, p[1])),
+    "dense, in no order": (
+        lambda p: decay(p, dense_output=True).sol(p[[1, 3, 0, 1]])[0] @ np.arange(1.0, 5),
+        lambda p: exact(p, p[[1, 3, 0, 1]]) @ np.arange(1.0, 5),
+    ),
+    "samples backwards": (
+        lambda p: decay(p[[0, 1, 3, 2]], t_eval=[1.5, 0.5]).y[0] @ np.array([1.0, 3]),
+        lambda p: exact(p[[0, 1, 3, 2]], np.array([1.5, 0.5])) @ np.array([1.0, 3]),
+    ),
     "the ends": (
         lambda p: decay(p).t[0] * decay(p).t[-1] + drop(p).t[-1],
         lambda p: p[2] * p[3] + landing(p),
@@ -127,7 +135,7 @@ RARE_MODES = {
 }
 QUICK = [("the last state", "reverse")]
 CASES = [(name, mode) for name in CLOSED_FORMS for mode in ("reverse", "hessian")]
-CASES += [("an event", mode) for mode in ("forward", *RARE_MODES)]
+CASES += [(name, mode) for name in ("an event", "samples") for mode in ("forward", *RARE_MODES)]
 
 
 @pytest.mark.parametrize(
@@ -186,9 +194,20 @@ def test_a_large_system_by_all_its_parameters():
 
 
 @slow
-def test_a_failure_has_no_derivative_and_spares_the_other_elements():
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+def test_a_small_jacobian_with_a_zero_column_and_no_absolute_tolerance(method):
+    def end(p):
+        return solve_ivp(lambda t, y: -p[0] * y, (0, 2), p[1:2], method, [2], rtol=1e-8, atol=0).y
+
+    found = to.jacobian(end)(POINT)[0, 0]
+    np.testing.assert_allclose(found, np.exp(-1.4) * np.array([-2.6, 1, 0, 0]), 1e-6)
+
+
+@slow
+@pytest.mark.parametrize("times", [None, [1.0]])
+def test_a_failure_has_no_derivative_and_spares_the_other_elements(times):
     def end(y0):
-        return solve_ivp(lambda t, y: y**2, (0, 1), [y0], **TIGHT).y[0, -1]
+        return solve_ivp(lambda t, y: y**2, (0, 1), [y0], t_eval=times, **TIGHT).y[0, -1]
 
     found = to.vmap(to.grad(end))(np.array([0.5, 2.0, -1.0]))
     np.testing.assert_allclose(found, [4, np.nan, 0.25], 1e-6)

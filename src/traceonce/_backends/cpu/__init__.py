@@ -11,7 +11,7 @@ Start at `program.py`, which plans each graph and hands each step to one of thes
 
 All of them write into a `Frame` (`frames.py`), which is one generated function, and ask a
 `GraphScope` (`scopes.py`) for sizes and buffers. `slots.py` reuses the buffers' memory, and
-`stopwatch.py` and `report.py` time and describe the steps.
+`stopwatch.py` and `report.py` time and describe the steps, and `lanes.py` foretells one choice.
 `abi.py` is the contract between generated code and
 `runtime/`, which imports the code generator only when a program is in no cache.
 """

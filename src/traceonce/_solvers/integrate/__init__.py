@@ -9,8 +9,9 @@ The loops are built from nodes (`graphs.py`), and not written in NumPy, because 
 them again with no front end at hand, as for a loaded function.
 
 No derivative looks into these loops. Results pass through the ops of `_ir/ops/integrals.py`, whose
-rules are in `sensitivity.py` and `quad.py`. Where the function jumps, `jumps.py` adds a term at the
-places that `switches.py` finds.
+rules are in `sensitivity.py` and `quad.py`. The first has `variational.py` for small problems, and
+both ways take their steps from `probing.py`. Where the function jumps, `jumps.py` adds a term at
+the places that `switches.py` finds.
 """
 
 from traceonce._solvers.integrate import ivp, quad  # noqa: F401

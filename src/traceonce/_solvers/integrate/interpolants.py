@@ -10,7 +10,7 @@ from traceonce._ir.ops.elementwise import equal, where
 from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.searching import Search
 from traceonce._ir.ops.shaping import ints, move_axis, slice_axis
-from traceonce._solvers.integrate.graphs import column, row
+from traceonce._solvers.integrate.graphs import State, column, repeat, row, with_row
 from traceonce._solvers.integrate.runge_kutta import horner
 
 
@@ -23,6 +23,17 @@ class Interpolant(NamedTuple):
     def __call__(self, t: Node) -> Node:
         width = self.end - self.start
         return horner(self.coefficients, (t - self.start) / where(equal(width, 0), 1, width))
+
+    def sample(self, queue: Node, end: Node, direction: Node, state: State) -> State:
+        """Record the value at all the times that are due by `end`. The `queue` ends with NaN."""
+
+        def record(own: State) -> State:
+            at = own["sampled"]
+            samples = with_row(own["samples"], at, self(own["next"]))
+            return {"samples": samples, "sampled": at + 1, "next": row(queue, at + 1)}
+
+        own = {name: state[name] for name in ("samples", "sampled", "next")}
+        return repeat(lambda own: direction * (own["next"] - end) <= 0, record, own)
 
 
 def interpolate(starts: Node, ends: Node, table: Node, times: Node, direction: Node) -> Node:

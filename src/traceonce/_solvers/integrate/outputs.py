@@ -21,7 +21,6 @@ from traceonce._solvers.integrate.graphs import (
     float64,
     frozen,
     integer,
-    repeat,
     row,
     stack,
     when,
@@ -125,7 +124,9 @@ class Solution:
                 found["table"] = with_row(
                     state["table"], state["steps"], stack(interpolant.coefficients)
                 )
-            return found if self._times is None else found | self._sample(interpolant, end, state)
+            if self._times is not None:
+                found |= interpolant.sample(self._queue, end, direction, state)
+            return found
 
         is_due = direction * (state["next"] - attempt.end) <= 0
         if self._is_dense or self._events or self._times is not None:
@@ -139,17 +140,6 @@ class Solution:
             kept["idle"] = where(is_accepted & is_due, 0, state["idle"] + 1)
             kept["stops"] |= kept["idle"] > self._patience
         return kept | crossings.values
-
-    def _sample(self, interpolant: Interpolant, end: Node, state: State) -> State:
-        """Record the state at all the times that are due by `end`."""
-
-        def record(own: State) -> State:
-            at = own["sampled"]
-            samples = with_row(own["samples"], at, interpolant(own["next"]))
-            return {"samples": samples, "sampled": at + 1, "next": row(self._queue, at + 1)}
-
-        own = {name: state[name] for name in ("samples", "sampled", "next")}
-        return repeat(lambda own: self._problem.direction * (own["next"] - end) <= 0, record, own)
 
     @property
     def evaluations(self) -> Node:

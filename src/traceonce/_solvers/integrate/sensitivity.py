@@ -1,19 +1,17 @@
 """The derivative of a `Trajectory`, to the tolerance that was asked of the solution.
 
-The solution's own steps will not do: a state at rest takes huge ones while its sensitivity moves.
-So a first pass integrates the state together with a *probe*, its derivative along one fixed
-direction in all that is being differentiated, and controls the error of both. A second pass
-replays the accepted steps as a scan, and that is differentiated. The steps do not depend on the
-tangents, so the result is linear in them and can be transposed, and no rejected step enters it.
+Small problems go to `variational.py`. For the others, a first pass chooses steps with a probe that
+mixes all that is being differentiated. A second pass replays the accepted steps as a scan, and that
+is differentiated. The steps do not depend on the tangents, so the result is linear in them and can
+be transposed, and no rejected step enters it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from traceonce._ir.graph import sizes
-from traceonce._ir.graph.closures import close, trace_body
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.control import map_rows, scan
@@ -23,23 +21,18 @@ from traceonce._ir.ops.elementwise import (
     convert,
     equal,
     maximum,
-    minimum,
     where,
 )
 from traceonce._ir.ops.integrals import Problem, Trajectory
-from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import (
     EmptyBuffer,
     concatenate,
-    full,
     or_zeros,
     slice_axis,
     transpose,
 )
-from traceonce._passes.autodiff.jvp import jvp
 from traceonce._solvers.integrate.functions import Closure
 from traceonce._solvers.integrate.graphs import (
-    EPSILON,
     State,
     column,
     each_row,
@@ -56,14 +49,11 @@ from traceonce._solvers.integrate.graphs import (
 from traceonce._solvers.integrate.interpolants import interpolate
 from traceonce._solvers.integrate.jumps import Jumps
 from traceonce._solvers.integrate.methods import method_named
-from traceonce._solvers.integrate.runge_kutta import Method, Point, Step
-from traceonce._solvers.integrate.stepping import Attempt, march
+from traceonce._solvers.integrate.probing import Probed, differentiated
+from traceonce._solvers.integrate.runge_kutta import Point
+from traceonce._solvers.integrate.stepping import Attempt
 from traceonce._solvers.integrate.switches import Switches
-
-_MOST_ATTEMPTS, _MOST_FOR_EACH = 1_000_000, 100
-"""The probe gives up after this many attempts, and that many more for each of the solution's."""
-_SPIKE, _FINEST = 4, 1e-12
-"""A probe this many times its mean gets a tighter tolerance, but none finer than that."""
+from traceonce._solvers.integrate.variational import forward_sensitivities
 
 
 def trajectory_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
@@ -82,11 +72,16 @@ def trajectory_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
     by_y0, moved = add_tangents([by_y0, late]), None
     if by_y0 is not None or any(each is not None for each in moves):
         covered = problem._replace(t1=where(success, problem.t1, problem.t0))
-        active = [each is not None for each in (*moves, by_y0)]
-        replay = _Replay(op.method, rhs, covered, attempts, active)
-        moved, success = replay.tangents(times, by_y0, moves), success & replay.is_solved
-        if replay.jumps and op.event:  # At a jump, the slope must be from the side that they are.
-            states += frozen(replay.states(times) - states)
+        given = [*moves, by_y0]
+        if found := forward_sensitivities(op.method, rhs, covered, attempts, times, states, given):
+            moved, is_solved = found
+        else:
+            active = [each is not None for each in given]
+            replay = _Replay(op.method, rhs, covered, attempts, active)
+            moved, is_solved = replay.tangents(times, by_y0, moves), replay.is_solved
+            if replay.jumps and op.event:  # At a jump, the slope must be from their side of it.
+                states += frozen(replay.states(times) - states)
+        success &= is_solved
     if op.event and moved is not None:
         shift = _event_shift(function.result(op.event), rhs, times, states, moved, moves)
     if shift is not None:
@@ -165,30 +160,9 @@ class _Replay:
         # tangent itself. So no value may come out of one here, and the first slope is found apart.
         (by_slope,) = map_rows(lambda _: [rhs.tangent([t0, y0], [None, by_y0], moves)], [], 1)
         values, along = [y0, rhs(t0, y0)], [by_y0, row(by_slope, 0)]
-        found = self._at(times, _differentiated(self._table, rhs, moves, values, along)[1][0])
+        found = self._at(times, differentiated(self._table, rhs, moves, values, along)[1][0])
         # After a failure there are no steps, and NaN must still reach all that they would read.
         return found + 0 * sum(total(convert(x, FLOAT64)) for x in [*moves, by_y0] if x is not None)
-
-
-def _differentiated(
-    build: Callable[..., list[Node]],
-    rhs: Closure,
-    moves: Sequence[Tangent],
-    values: Sequence[Node],
-    along: Sequence[Tangent],
-) -> tuple[list[Node], list[Node]]:
-    """`build(rhs, *values)`, and its tangents as the values and what `rhs` captures move."""
-    pairs = list(zip([*rhs.captured, *values], [*moves, *along], strict=True))
-
-    def with_own(parameters: list[Node]) -> list[Node]:
-        remaining, count = iter(parameters), len(moves)
-        given = [node if tangent is None else next(remaining) for node, tangent in pairs]
-        return build(Closure(rhs.graph, given[:count]), *given[count:])
-
-    varied, tangents = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
-    (graph,), outer = close(trace_body((node.array_type for node in varied), with_own))
-    made, found = jvp(graph, [*outer, *varied], [*[None] * len(outer), *tangents])
-    return made, list(map(or_zeros, found, made))
 
 
 def _choose_steps(
@@ -206,80 +180,14 @@ def _choose_steps(
         probe_direction(x, at) if flag else None for at, (x, flag) in enumerate(inputs)
     )
 
-    def area(state: State, end: Node, after: Node) -> Node:
-        return state["area"] + absolute(row(after, 1) * (end - state["t"]))
-
-    def scale(state: State, end: Node, after: Node) -> Node:
-        size, atol, rtol = (
-            maximum(absolute(state["y"]), absolute(after)),
-            problem.atol,
-            problem.rtol,
-        )
-        probe = row(size, 1)
-        # In the jump of a relaxation oscillator the probe is briefly huge, and the errors made
-        # there outlast it. So they are measured against its mean size so far, if that is smaller.
-        usual = area(state, end, after) * (_SPIKE / absolute(end - problem.t0))
-        allowed = maximum(rtol * where(usual < probe, usual, probe), minimum(rtol, _FINEST) * probe)
-        # Some of a large probe's components may be rounding errors, which no step can resolve.
-        noise = 100 * EPSILON * reduce(probe, "add", [0])
-        return stack([atol + rtol * row(size, 0), atol + noise + allowed])
-
     def observe(attempt: Attempt, state: State) -> State:
         found = stack([attempt.end, convert(attempt.start.mode, FLOAT64)])
-        grown = area(state, attempt.end, attempt.step.y)
-        return {
-            "mesh": with_row(state["mesh"], state["steps"], found),
-            "area": where(attempt.is_accepted, grown, state["area"]),
-            "stops": state["attempts"] > _MOST_ATTEMPTS + _MOST_FOR_EACH * attempts,
-        }
+        return {"mesh": with_row(state["mesh"], state["steps"], found)}
 
-    own = {"mesh": EmptyBuffer(FLOAT64, (2,))(), "area": full(problem.y0.shape, 0, FLOAT64)}
     both = problem._replace(y0=stack([problem.y0, or_zeros(by_y0, problem.y0)]))
-    method = _Probed(name, rhs, moves, jumps, problem.y0.shape[0])
-    last = march(method, both, scale, observe, own)
+    method = Probed(name, rhs, moves, jumps, problem.y0.shape[0])
+    last = method.march(both, attempts, observe, {"mesh": EmptyBuffer(FLOAT64, (2,))()})
     count = sizes.maximum(extent(where(last["arrived"], last["steps"], 0)), 1)
     mesh = transpose(first_rows(last["mesh"], count), (1, 0))
     ends = where(last["arrived"], row(mesh, 0), problem.t0)
     return ends, convert(row(mesh, 1), INT64), last["arrived"]
-
-
-class _Probed(Method):
-    """A method on two rows: the state, and the derivative of the method's own result for it."""
-
-    def __init__(
-        self,
-        name: str,
-        rhs: Closure,
-        moves: Sequence[Tangent],
-        jumps: Jumps | None,
-        size: sizes.Size,
-    ) -> None:
-        super().__init__(rhs)
-        self._name, self._moves, self._plain = name, moves, method_named(name, rhs, size)
-        self._jumps, self.error_order = jumps, self._plain.error_order
-
-    def slope(self, t: Node, y: Node) -> Node:
-        change = self.rhs.tangent([t, row(y, 0)], [None, row(y, 1)], self._moves)
-        return stack([self.rhs(t, row(y, 0)), change])
-
-    def start(self, t: Node, y: Node) -> Point:
-        return Point(t, y, self.slope(t, y), self._plain.start(t, row(y, 0)).mode)
-
-    def attempt(self, start: Point, h: Node) -> Step:
-        def step(rhs: Closure, y: Node, slope: Node) -> list[Node]:
-            method = method_named(self._name, rhs, y.shape[0])
-            found = method.attempt(point := start._replace(y=y, slope=slope), h)
-            found = self._jumps.moved(rhs, point, h, found) if self._jumps else found
-            return [found.mode, found.y, found.slope, *found.errors]
-
-        values, along = ([row(start.y, at), row(start.slope, at)] for at in (0, 1))
-        made, tangents = _differentiated(step, self.rhs, self._moves, values, along)
-        y, slope, *errors = map(stack, zip(made[1:], tangents[1:], strict=True))
-        if self._jumps:
-            point = start._replace(y=values[0], slope=values[1])
-            is_too_long = self._jumps.is_too_long(self.rhs, point, h, made[1], made[2])
-            errors[0] = where(is_too_long, math.nan, errors[0])
-        return Step(y, slope, made[0], errors, ())
-
-    def squared_error(self, scaled: Sequence[Node]) -> Node:
-        return maximum(*(self._plain.squared_error([row(x, at) for x in scaled]) for at in (0, 1)))
