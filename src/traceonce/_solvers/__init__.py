@@ -2,6 +2,9 @@
 
 They are written on the front end and the transforms, so they cannot be in `_scipy`. Each folder is
 named after a subpackage of SciPy, and is imported only once a trace meets a member of that.
+
+They share `closures.py` for a traced function, `switches.py` for the places where one may jump, and
+`graphs.py` for loops that are built from nodes.
 """
 
 from traceonce._ir.ops.integrals import TANGENT_RULES

@@ -51,6 +51,19 @@ def time_at_threshold(p):
     return solve_ivp(threshold(p), (0, 9), [0], events=reached, **TIGHT).t[-1]
 
 
+def since_last_dose(t, period):
+    while t > period:
+        t = t - period
+    return t
+
+
+def doses_given(t, p):
+    count, at = 0.0, 0
+    while at < 2 + (t > 9):
+        count, at = count + np.floor(t / p[at]), at + 1
+    return count
+
+
 CLOSED_FORMS = {
     "a lag": (
         lambda p: end_of(lambda t, y: (t > p[2]) - p[0] * y, p[3]),
@@ -72,6 +85,18 @@ CLOSED_FORMS = {
     "switches in a loop": (
         lambda p: end_of(lambda t, y: to.scan(lambda n, at: (n + (t > at), ()), 0.0, p)[0], 3),
         lambda p: np.sum(3 - p),
+    ),
+    "the test of a while loop": (
+        lambda p: end_of(lambda t, y: since_last_dose(t, p[0]), 2, max_step=0.1),
+        lambda p: p[0] ** 2 + (2 - 2 * p[0]) ** 2 / 2,
+    ),
+    "roundings in a while loop": (
+        lambda p: end_of(lambda t, y: doses_given(t, p), 2, max_step=0.1),
+        lambda p: 6 - 3 * p[0] - p[1],
+    ),
+    "a kink that stays": (
+        lambda p: end_of(lambda t, y: p[0] ** 2 * np.maximum(t - 1, 0), 2),
+        lambda p: p[0] ** 2 / 2,
     ),
     "a branch and a long first step": (
         lambda p: end_of(lambda t, y: -p[0] * y if t < 9 else y, 1, p[1], first_step=0.05),
@@ -228,6 +253,48 @@ def test_coincident_switches_have_a_derivative_only_if_they_move_together():
 
     assert np.isnan(to.grad(lambda p: end(*p))(np.full(2, 0.5))).all()
     assert to.grad(lambda p: end(p, p))(0.5) == pytest.approx(3)
+
+
+@slow
+@pytest.mark.parametrize("excess", [lambda x: np.maximum(x, 0), lambda x: np.where(x > 0, x, 0)])
+def test_a_moving_kink_has_the_right_second_derivative_or_none(excess):
+    def end(p):
+        return end_of(lambda t, y: 1 + excess(y - p), 2)  # It is p - 1 + exp(2 - p).
+
+    assert to.grad(end)(0.5) == pytest.approx(1 - np.exp(1.5))
+    assert np.isnan(second := to.hessian(end)(0.5)) or second == pytest.approx(np.exp(1.5))
+
+
+@slow
+def test_a_signed_square_is_no_kink():
+    second = to.hessian(lambda p: end_of(lambda t, y: (t - p) * abs(t - p), 2))(0.7)
+    assert second == pytest.approx(1.2, 1e-3)
+
+
+@slow
+def test_a_small_problem_follows_a_kink_to_the_second_order():
+    def end(p):
+        return end_of(lambda t, y: 1 + np.maximum(y - p, 0), 2, t_eval=[2.0])
+
+    assert to.hessian(end)(0.5) == pytest.approx(np.exp(1.5))
+
+
+@slow
+def test_switches_that_part_in_a_while_loop_have_no_derivative():
+    slopes = to.grad(lambda p: end_of(lambda t, y: doses_given(t, p), 1))(np.full(3, 0.6))
+    assert np.isnan(slopes[:2]).all()
+
+
+@slow
+def test_an_iteration_in_the_function_is_no_jump():
+    def root(x):
+        guess = 1.0 + x
+        while abs(guess * guess - x) > 1e-13:
+            guess = (guess + x / guess) / 2
+        return guess
+
+    slope = to.grad(lambda k: end_of(lambda t, y: k * root(y[0]), 2, 1.0))(3.0)
+    assert slope == pytest.approx(8)
 
 
 @slow

@@ -241,6 +241,14 @@ def test_a_jump_taken_for_a_root_has_no_derivative_by_its_place():
     np.testing.assert_array_equal(slopes, [np.nan, 0])
 
 
+def test_nor_has_a_small_jump():
+    def root(a):
+        return optimize.brentq(lambda z: np.where(z > a, 1e-4, -1e-4) + z - a / 2, -1, 1)
+
+    slopes = to.function(to.vmap(to.grad(root)), jit_compile=False)(np.array([1e-7, 0.1]))
+    np.testing.assert_array_equal(slopes, [np.nan, 0.5])
+
+
 @SLOW
 def test_a_result_can_be_the_carry_of_a_scan():
     def solved(a):

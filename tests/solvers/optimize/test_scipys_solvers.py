@@ -396,3 +396,18 @@ def test_a_fit_whose_result_is_not_used_still_raises():
 
     with pytest.raises(ValueError, match="infs or NaNs"):
         to.function(validated, strict=True, jit_compile=False)(np.array([1, np.nan]))
+
+
+@SLOW
+@pytest.mark.parametrize("power", [0.7, 1.5])
+@pytest.mark.parametrize(
+    "model",
+    [lambda t, a, b, c: a / (1 + (t / b) ** c), lambda t, a, k, c: a * np.exp(-((k * t) ** c))],
+)
+def test_a_fit_of_a_power_of_time_that_starts_at_zero(model, power):
+    def scale(data):
+        return optimize.curve_fit(model, TIMES, data, [2, 1.3, power], **TIGHT)[0][1]
+
+    data, along = model(TIMES, 2, 1.3, power) + 0.01 * np.cos(7 * TIMES), np.sin(TIMES + 1)
+    expected = (scale(data + 1e-3 * along) - scale(data - 1e-3 * along)) / 2e-3
+    assert to.grad(scale)(data) @ along == pytest.approx(expected, 1e-3)

@@ -1,7 +1,7 @@
 """Derivatives of functions that level off, for which the textbook rules fail far out.
 
 `1 - tanh(x)**2` cancels to nothing, and the slope of `1 / (1 + exp(-x))` is a vanishing factor
-times one that overflows.
+times one that overflows. So is that of `(t / b) ** c` by `b`, where `t` is 0.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from traceonce._ir.graph.core_ops import literal
+from traceonce._ir.graph.core_ops import constant, literal
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.types import FLOAT32, ArrayType
 from traceonce._ir.ops import elementwise as ew
@@ -64,7 +64,36 @@ def _by_base(node: Node, tangent: Node) -> Tangent:
     base, exponent = node.inputs
     is_reciprocal = (number := literal(exponent)) is not None and number < 0
     relative = _relative(tangent, base, _DEPTH) if is_reciprocal else None
+    if relative is None and (number is None or number % 1):
+        relative = _cancelled(tangent, base, _DEPTH)
+        if relative is None:
+            return _by_factor(node, tangent)
     return None if relative is None else relative * (exponent * node)
+
+
+def _cancelled(tangent: Node, factor: Node, depth: int) -> Tangent:
+    """`tangent / factor` with no division, if it is a product that has this factor."""
+    if tangent is factor:
+        return constant(1, factor.dtype)
+    if depth and tangent.op in (Fusable("multiply"), ew.negative):
+        for at, each in enumerate(tangent.inputs):
+            if (rest := _cancelled(each, factor, depth - 1)) is not None:
+                return tangent.op(*tangent.inputs[:at], rest, *tangent.inputs[at + 1 :])
+    return None
+
+
+def _by_factor(node: Node, tangent: Node) -> Tangent:
+    """For `(k * t) ** c` by `k`. Where `t` is 0, the slope is taken as `c / k` times the power."""
+    base, exponent = node.inputs
+    if base.op.name != "multiply" or tangent.op != Fusable("multiply"):
+        return None
+    for t, k in (base.inputs, base.inputs[::-1]):
+        if t in tangent.inputs and not literal(t):
+            is_zero = ew.equal(t, 0) & ew.not_equal(k, 0)
+            usual = ew.DEFINITIONS["power"].partials[0](where(is_zero, 1, base), exponent, node)
+            slope = where(is_zero, exponent * node / where(is_zero, k, 1), t * usual)
+            return tangent.inputs[1 - tangent.inputs.index(t)] * slope
+    return None
 
 
 def _exponent(node: Node) -> Node | None:

@@ -16,8 +16,8 @@ from traceonce._ir.ops.elementwise import convert, equal, where
 from traceonce._ir.ops.integrals import Problem
 from traceonce._ir.ops.shaping import EmptyBuffer, concatenate, full
 from traceonce._records import record
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import State, float64, integer, stack, when, with_row
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import State, float64, integer, stack, when, with_row
 from traceonce._solvers.integrate.interpolants import Interpolant
 from traceonce._solvers.integrate.stepping import Attempt
 

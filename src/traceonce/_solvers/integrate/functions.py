@@ -12,43 +12,13 @@ from traceonce._frontend.tracer.tracer import node_of, refusal
 from traceonce._ir.graph.cloning import inline
 from traceonce._ir.graph.closures import close, trace_body
 from traceonce._ir.graph.core_ops import constant, parameter
-from traceonce._ir.graph.graph import Graph
-from traceonce._ir.graph.node import Node, Tangent
+from traceonce._ir.graph.node import Node
 from traceonce._ir.graph.types import FLOAT64, ArrayType
 from traceonce._ir.ops.complex_numbers import imag, make_complex, real
 from traceonce._ir.ops.elementwise import Require, convert
-from traceonce._ir.ops.shaping import or_zeros
-from traceonce._passes.autodiff.jvp import jvp
-from traceonce._records import record
-from traceonce._solvers.integrate.graphs import frozen
+from traceonce._solvers.closures import Closure
 
 _AFTER_CHECKS = Require(RuntimeError, "the checks of an integrated function did not run")
-
-
-@record
-class Closure:
-    """A graph, and the outer values that it takes ahead of its own arguments."""
-
-    graph: Graph
-    captured: Sequence[Node]
-
-    def __call__(self, *arguments: Node) -> Node:
-        return inline(self.graph, [*self.captured, *arguments])[0]
-
-    def result(self, position: int) -> Closure:
-        """The function for one of the results."""
-        return Closure(Graph(self.graph.parameters, [self.graph.results[position]]), self.captured)
-
-    def without_derivatives(self) -> Closure:
-        return Closure(self.graph, list(map(frozen, self.captured)))
-
-    def tangent(
-        self, arguments: Sequence[Node], along: Sequence[Tangent], moves: Sequence[Tangent] = ()
-    ) -> Node:
-        """The derivative as the arguments move `along` some tangents, and the captured `moves`."""
-        tangents = [*(moves or [None] * len(self.captured)), *along]
-        values, found = jvp(self.graph, [*self.captured, *arguments], tangents)
-        return or_zeros(found[0], values[0])
 
 
 def trace_function(

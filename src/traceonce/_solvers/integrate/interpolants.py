@@ -10,7 +10,7 @@ from traceonce._ir.ops.elementwise import equal, where
 from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.searching import Search
 from traceonce._ir.ops.shaping import ints, move_axis, slice_axis
-from traceonce._solvers.integrate.graphs import State, column, repeat, row, with_row
+from traceonce._solvers.graphs import State, column, repeat, row, with_row
 from traceonce._solvers.integrate.runge_kutta import horner
 
 

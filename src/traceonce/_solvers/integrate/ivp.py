@@ -29,8 +29,8 @@ from traceonce._numpy.values import (
     new_array,
     python_int,
 )
+from traceonce._solvers.graphs import EPSILON, extent, float64, integer, row
 from traceonce._solvers.integrate.functions import as_scalar
-from traceonce._solvers.integrate.graphs import EPSILON, extent, float64, integer, row
 from traceonce._solvers.integrate.outputs import Solution
 from traceonce._solvers.integrate.results import DenseSolution, OdeResult, as_parts, from_parts
 from traceonce._solvers.integrate.systems import Call, check_hints, trace_system

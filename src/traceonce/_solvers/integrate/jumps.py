@@ -12,8 +12,8 @@ from traceonce._ir.ops.elementwise import absolute, equal, not_equal
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import EmptyBuffer, Iota
 from traceonce._records import record
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import (
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import (
     EPSILON,
     State,
     all_of,
@@ -31,7 +31,7 @@ from traceonce._solvers.integrate.graphs import (
     with_row,
 )
 from traceonce._solvers.integrate.runge_kutta import Point, Step
-from traceonce._solvers.integrate.switches import Switches, bracket, differ, first_index
+from traceonce._solvers.switches import Switches, bracket, differ, first_index
 
 _SHORT = 1e-9
 """The length of a step across a jump, relative to the time since the start."""
@@ -55,19 +55,43 @@ class Jumps:
     t0: Node
     t1: Node
 
+    def _resolution(self, t: Node) -> Node:
+        return frozen(256 * EPSILON * (absolute(t) + absolute(self.t1 - self.t0)))
+
     def _short(self, t: Node) -> Node:
-        resolution = 256 * EPSILON * (absolute(t) + absolute(self.t1 - self.t0))
-        return frozen(_SHORT * absolute(t - self.t0) + resolution)
+        return frozen(_SHORT * absolute(t - self.t0)) + self._resolution(t)
 
     def is_too_long(self, rhs: Closure, start: Point, h: Node, y: Node, slope: Node) -> Node:
         """Whether the slope jumps on the straight line to `y`, in a step that is not yet short."""
-        switches, width = self.switches.on(rhs.captured), self._short(start.t) / absolute(h)
+        width = self._short(start.t) / absolute(h)
+        least = _LEAST_JUMP * (absolute(start.slope) + absolute(slope))
+        return self._has_jump(rhs, start, h, y, width, least, width < 1)
+
+    def has_any(
+        self, function: Closure, start: Point, h: Node, y: Node, floor: Node, is_wanted: Node
+    ) -> Node:
+        """Whether a function jumps by more than `floor` on the straight line to `y`."""
+        size = absolute(function(start.t, start.y)) + absolute(function(start.t + h, y))
+        width = self._resolution(start.t) / absolute(h)
+        return self._has_jump(function, start, h, y, width, _LEAST_JUMP * size + floor, is_wanted)
+
+    def _has_jump(
+        self,
+        rhs: Closure,
+        start: Point,
+        h: Node,
+        y: Node,
+        width: Node,
+        least: Node,
+        is_wanted: Node,
+    ) -> Node:
+        switches = self.switches.on(rhs.captured)
 
         def at(fraction: Node) -> Sequence[Node]:
             return start.t + fraction * h, start.y + fraction * (y - start.y)
 
         first = switches.levels(start.t, start.y)
-        flips = differ(first, switches.levels(start.t + h, y)) & (width < 1)
+        flips = differ(first, switches.levels(start.t + h, y)) & is_wanted
 
         def inspect(state: State) -> State:
             is_next = equal(Iota(flips.shape[0])(), first_index(state["flips"]))
@@ -76,7 +100,6 @@ class Jumps:
                 return any_of(is_next & not_equal(first, switches.levels(*at(fraction))))
 
             near, far = (rhs(*at(x)) for x in bracket(has_flipped, float64(0), float64(1), width))
-            least = _LEAST_JUMP * (absolute(start.slope) + absolute(slope))
             return {
                 "flips": state["flips"] & ~is_next,
                 "jumps": any_of(absolute(far - near) > least),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from traceonce._ir.graph.sizes import Size, is_small
-from traceonce._solvers.integrate.functions import Closure
+from traceonce._solvers.closures import Closure
 from traceonce._solvers.integrate.rosenbrock import Rosenbrock, Switching
 from traceonce._solvers.integrate.runge_kutta import EighthOrder, Explicit, Method
 

@@ -12,9 +12,8 @@ from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.elementwise import absolute, convert, equal, hypot, maximum, where
 from traceonce._ir.ops.integrals import Problem, Trajectory
 from traceonce._ir.ops.shaping import EmptyBuffer, concatenate, full, iota, slice_axis
-from traceonce._solvers.integrate.events import Crossings, Event
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import (
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import (
     State,
     extent,
     first_rows,
@@ -26,6 +25,7 @@ from traceonce._solvers.integrate.graphs import (
     when,
     with_row,
 )
+from traceonce._solvers.integrate.events import Crossings, Event
 from traceonce._solvers.integrate.interpolants import Interpolant
 from traceonce._solvers.integrate.methods import method_named
 from traceonce._solvers.integrate.rosenbrock import Rosenbrock

@@ -18,8 +18,8 @@ from traceonce._ir.ops.integrals import Problem
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import full, or_zeros
 from traceonce._passes.autodiff.jvp import jvp
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import EPSILON, State, row, stack
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import EPSILON, State, row, stack
 from traceonce._solvers.integrate.jumps import Jumps
 from traceonce._solvers.integrate.methods import method_named
 from traceonce._solvers.integrate.runge_kutta import Method, Point, Step

@@ -26,12 +26,13 @@ from traceonce._ir.ops.warning import Warn
 from traceonce._numpy.composing import checked
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import cast, error, flat, new_array
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import EPSILON, float64, is_finite, row, stack, when
 from traceonce._solvers.integrate import quadrature
-from traceonce._solvers.integrate.functions import Closure, as_scalar, trace_function
-from traceonce._solvers.integrate.graphs import EPSILON, float64, is_finite, row, stack, when
+from traceonce._solvers.integrate.functions import as_scalar, trace_function
 from traceonce._solvers.integrate.jumps import gain_at_jumps
 from traceonce._solvers.integrate.quadrature import Quadrature
-from traceonce._solvers.integrate.switches import Switches
+from traceonce._solvers.switches import Switches
 
 _TOLERANCE = 1.49e-8
 _MORE_FOR_A_DERIVATIVE = 4

@@ -32,8 +32,8 @@ from traceonce._ir.ops.indexing import Sort
 from traceonce._ir.ops.integrals import Limits
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import Iota, concatenate, full, reshape, slice_axis
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import (
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import (
     EPSILON,
     State,
     all_of,

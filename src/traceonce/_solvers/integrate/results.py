@@ -18,7 +18,7 @@ from traceonce._ir.ops.complex_numbers import imag, make_complex, real
 from traceonce._ir.ops.elementwise import where
 from traceonce._ir.ops.shaping import concatenate, reshape, slice_axis, transpose
 from traceonce._numpy.values import cast, error, new_array
-from traceonce._solvers.integrate import graphs
+from traceonce._solvers import graphs
 from traceonce._solvers.integrate.interpolants import interpolate
 from traceonce._solvers.integrate.outputs import Solution
 from traceonce._solvers.results import Fields, OptimizeResult

@@ -20,8 +20,8 @@ from traceonce._ir.ops.linalg.factorizations import LU
 from traceonce._ir.ops.linalg.solves import Solve
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.shaping import iota, reshape, transpose
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import (
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import (
     column,
     combination,
     each_row,

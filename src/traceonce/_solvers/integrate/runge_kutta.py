@@ -12,8 +12,8 @@ from numpy.polynomial import polynomial
 
 from traceonce._ir.graph.node import Node
 from traceonce._ir.ops.elementwise import equal, maximum, where
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import combination, integer, mean_square
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import combination, integer, mean_square
 
 
 class Point(NamedTuple):

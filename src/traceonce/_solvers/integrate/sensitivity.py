@@ -12,10 +12,13 @@ import math
 from collections.abc import Sequence
 
 from traceonce._ir.graph import sizes
+from traceonce._ir.graph.closures import close, trace_body
+from traceonce._ir.graph.core_ops import constant
 from traceonce._ir.graph.node import Node, Tangent
 from traceonce._ir.graph.types import FLOAT64, INT64
 from traceonce._ir.ops.control import map_rows, scan
 from traceonce._ir.ops.elementwise import (
+    Surrogate,
     absolute,
     add_tangents,
     convert,
@@ -31,8 +34,8 @@ from traceonce._ir.ops.shaping import (
     slice_axis,
     transpose,
 )
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import (
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import (
     State,
     column,
     each_row,
@@ -52,8 +55,8 @@ from traceonce._solvers.integrate.methods import method_named
 from traceonce._solvers.integrate.probing import Probed, differentiated
 from traceonce._solvers.integrate.runge_kutta import Point
 from traceonce._solvers.integrate.stepping import Attempt
-from traceonce._solvers.integrate.switches import Switches
 from traceonce._solvers.integrate.variational import forward_sensitivities
+from traceonce._solvers.switches import Switches
 
 
 def trajectory_tangent(node: Node, tangents: Sequence[Tangent]) -> Tangent:
@@ -121,7 +124,7 @@ class _Replay:
         problem = problem._replace(t1=where(equal(problem.t0, problem.t1), beyond, problem.t1))
         self._name, self._rhs, self._problem, switches = name, rhs, problem, Switches.of(rhs)
         self.jumps = Jumps(switches, problem.t0, problem.t1) if switches else None
-        ends, modes, self.is_solved = _choose_steps(
+        ends, modes, self.is_solved, self._has_kink = _choose_steps(
             name, rhs, problem, self.jumps, attempts, active
         )
         starts = concatenate([stack([problem.t0]), slice_axis(ends, 0, 0, ends.shape[0] - 1)], 0)
@@ -161,8 +164,16 @@ class _Replay:
         (by_slope,) = map_rows(lambda _: [rhs.tangent([t0, y0], [None, by_y0], moves)], [], 1)
         values, along = [y0, rhs(t0, y0)], [by_y0, row(by_slope, 0)]
         found = self._at(times, differentiated(self._table, rhs, moves, values, along)[1][0])
+        # The steps hold a kink in place, which spoils the higher derivatives alone.
+        spoiler = where(self._has_kink, math.nan, float64(0))
+        zero = Surrogate()(float64(0), spoiler * _total_of([*rhs.captured, t0, y0]))
         # After a failure there are no steps, and NaN must still reach all that they would read.
-        return found + 0 * sum(total(convert(x, FLOAT64)) for x in [*moves, by_y0] if x is not None)
+        return found + zero * _total_of([*moves, by_y0])
+
+
+def _total_of(nodes: Sequence[Tangent]) -> Node:
+    floats = (x for x in nodes if x is not None and x.dtype.kind == "f")
+    return sum((total(convert(x, FLOAT64)) for x in floats), float64(0))
 
 
 def _choose_steps(
@@ -172,8 +183,11 @@ def _choose_steps(
     jumps: Jumps | None,
     attempts: Node,
     active: Sequence[bool],
-) -> tuple[Node, Node, Node]:
-    """The end and the mode of each step that suits state and probe, and whether they arrive."""
+) -> tuple[Node, Node, Node, Node]:
+    """The end and the mode of each step that suits state and probe, and whether they arrive.
+
+    Also whether they cross a kink that moves.
+    """
     rhs, problem = rhs.without_derivatives(), Problem(*map(frozen, problem))
     inputs = zip([*rhs.captured, problem.y0], active, strict=True)
     *moves, by_y0 = (
@@ -182,12 +196,41 @@ def _choose_steps(
 
     def observe(attempt: Attempt, state: State) -> State:
         found = stack([attempt.end, convert(attempt.start.mode, FLOAT64)])
-        return {"mesh": with_row(state["mesh"], state["steps"], found)}
+        is_kink = _crosses_kink(rhs, moves, problem, jumps, attempt, state)
+        mesh = with_row(state["mesh"], state["steps"], found)
+        return {"mesh": mesh, "has_kink": state["has_kink"] | is_kink}
 
+    own = {"mesh": EmptyBuffer(FLOAT64, (2,))(), "has_kink": constant(False)}
     both = problem._replace(y0=stack([problem.y0, or_zeros(by_y0, problem.y0)]))
     method = Probed(name, rhs, moves, jumps, problem.y0.shape[0])
-    last = method.march(both, attempts, observe, {"mesh": EmptyBuffer(FLOAT64, (2,))()})
+    last = method.march(both, attempts, observe, own)
     count = sizes.maximum(extent(where(last["arrived"], last["steps"], 0)), 1)
     mesh = transpose(first_rows(last["mesh"], count), (1, 0))
     ends = where(last["arrived"], row(mesh, 0), problem.t0)
-    return ends, convert(row(mesh, 1), INT64), last["arrived"]
+    return ends, convert(row(mesh, 1), INT64), last["arrived"], last["has_kink"]
+
+
+def _crosses_kink(
+    rhs: Closure,
+    moves: Sequence[Tangent],
+    problem: Problem,
+    jumps: Jumps | None,
+    attempt: Attempt,
+    state: State,
+) -> Node:
+    """Whether the probe's slope jumps in an accepted step, other than one that follows a jump."""
+    start, step, h = attempt.start, attempt.step, attempt.end - attempt.start.t
+    probe, start = row(start.y, 1), start._replace(y=row(start.y, 0))
+    step, span = step._replace(y=row(step.y, 0)), absolute(problem.t1 - problem.t0)
+    types = [start.t.array_type, probe.array_type]
+    (graph,), outer = close(trace_body(types, lambda at: [rhs.tangent(at, [None, probe], moves)]))
+    if not (switches := Switches.of(slope := Closure(graph, outer))):
+        return constant(False)
+    is_wanted = attempt.is_accepted
+    if jumps:
+        is_wanted &= ~jumps.is_crossed(rhs, start, h, step)
+    # A smaller jump is within the tolerance, as where a state that has died out is clipped at 0.
+    floor = (problem.atol + problem.rtol * state["area"] / span) / span
+    return Jumps(switches, problem.t0, problem.t1).has_any(
+        slope, start, h, step.y, floor, is_wanted
+    )

@@ -25,7 +25,7 @@ from traceonce._ir.ops.elementwise import (
     where,
 )
 from traceonce._ir.ops.integrals import Problem
-from traceonce._solvers.integrate.graphs import (
+from traceonce._solvers.graphs import (
     EPSILON,
     State,
     float64,

@@ -20,7 +20,8 @@ from traceonce._numpy.values import (
     new_array,
     python_int,
 )
-from traceonce._solvers.integrate.functions import Closure, trace_function
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.integrate.functions import trace_function
 from traceonce._solvers.integrate.methods import STIFF
 from traceonce._solvers.integrate.results import as_parts, from_parts
 

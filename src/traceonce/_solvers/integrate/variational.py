@@ -35,8 +35,8 @@ from traceonce._ir.ops.shaping import (
     slice_axis,
 )
 from traceonce._numpy.values import flat
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import (
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import (
     State,
     all_of,
     column,
@@ -52,7 +52,7 @@ from traceonce._solvers.integrate.graphs import (
 from traceonce._solvers.integrate.interpolants import Interpolant
 from traceonce._solvers.integrate.probing import Probed
 from traceonce._solvers.integrate.stepping import Attempt
-from traceonce._solvers.integrate.switches import Switches
+from traceonce._solvers.switches import Switches
 
 _MOST_COLUMNS = 8
 """With more, reverse mode through a replay is faster."""

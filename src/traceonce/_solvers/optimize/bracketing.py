@@ -14,11 +14,15 @@ from traceonce._api.derivatives.forward import stop_gradient
 from traceonce._frontend.control.branch import branch
 from traceonce._frontend.control.loop import loop
 from traceonce._frontend.tracer.tracer import Tracer, node_of, refusal
+from traceonce._ir.graph.core_ops import constant
 from traceonce._numpy.registry import higher_order, implements
 from traceonce._numpy.values import result
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import any_of
 from traceonce._solvers.optimize.failures import as_python, either_text, raise_if
 from traceonce._solvers.optimize.objectives import Objective, as_tuple
 from traceonce._solvers.optimize.results import MET_NAN, RootResults
+from traceonce._solvers.switches import Switches
 
 _XTOL, _RTOL = 2e-12, 4 * np.finfo(float).eps
 
@@ -170,8 +174,29 @@ def find_in_bracket(
     else:
         iterations = _pick(np.isnan(last.f), -1, iterations)
         flag = either_text(np.isnan(last.f), MET_NAN.format("?"), flag)
-    root = as_root(objective.value, as_python(last.x), converged, is_checked=True)
+    is_root = converged & ~_is_jump(frozen, last.x, 2 * (xtol + rtol * abs(last.x)), ends)
+    root = as_root(objective.value, as_python(last.x), is_root, is_checked=True)
     return root_results(root, iterations, calls, converged, flag, method)
+
+
+def _is_jump(objective: Objective, x: Any, reach: Any, ends: tuple[Any, Any]) -> Any:
+    """Whether a switch flips within `reach` of `x`, and the function jumps there.
+
+    Values alone would not tell a small jump from rounding errors.
+    """
+    switches = Switches.of(Closure(objective.graph, [*objective.captured, constant(True)]))
+    if switches is None:
+        return np.False_
+    low, high = np.minimum(*ends), np.maximum(*ends)
+    near, far = (
+        [as_python(np.clip(x + side * reach, low, high)) for side in (-steps, steps)]
+        for steps in (1, 16)
+    )
+    near_rise, far_rise = (
+        abs(objective.value(b) - objective.value(a) * 1.0) for a, b in (near, far)
+    )
+    flips = switches.flips(*([node_of(each)] for each in near))
+    return result(any_of(flips)) & (2 * near_rise > far_rise)
 
 
 def root_results(

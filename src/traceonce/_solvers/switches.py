@@ -1,7 +1,7 @@
 """Finds the places at which a function may jump: its comparisons, roundings and searches.
 
 Autodiff takes those as constant, and so misses what an integral gains when a jump moves.
-`jumps.py` adds that.
+`integrate/jumps.py` adds that. A search in a bracket may also take a jump for a root.
 """
 
 from __future__ import annotations
@@ -16,18 +16,19 @@ from traceonce._ir.graph.graph import Graph
 from traceonce._ir.graph.node import Node, Op, symbols_of
 from traceonce._ir.graph.types import FLOAT64
 from traceonce._ir.ops import elementwise as ew
-from traceonce._ir.ops.control import Cond, Sweep, cond_of, scan
+from traceonce._ir.ops.control import Cond, Sweep, While, cond_of, scan, while_loop
 from traceonce._ir.ops.indexing import Gather
 from traceonce._ir.ops.reductions import reduce
 from traceonce._ir.ops.searching import Search
 from traceonce._ir.ops.shaping import Iota, broadcast, concatenate, full
 from traceonce._numpy.values import flat
 from traceonce._records import record
-from traceonce._solvers.integrate.functions import Closure
-from traceonce._solvers.integrate.graphs import State, frozen, repeat, total
+from traceonce._solvers.closures import Closure
+from traceonce._solvers.graphs import State, float64, frozen, is_finite, repeat, total
 
-_Switch = tuple[Node, Node]
-"""A piecewise constant value, and a smooth one on whose level sets that changes."""
+_Switch = tuple[Node, Node, Node]
+"""A piecewise constant value, a smooth one on whose level sets that changes, and how far that is
+from the nearest such set."""
 
 _SPLIT = 0.4771
 """Off the middle, so that a search does not land on a singularity at a round number."""
@@ -45,7 +46,7 @@ class Switches:
 
     @staticmethod
     def of(function: Closure) -> Switches | None:
-        """Those that depend on the function's own arguments. A `while` loop hides any in it."""
+        """Those that depend on the function's own arguments."""
         count = len(function.captured)
 
         def build(parameters: list[Node]) -> Sequence[Node]:
@@ -150,8 +151,12 @@ def _inline(
             op, inputs = copy.op(node), [copy[each] for each in node.inputs]
             found += _switches(op, inputs, flags, copy[node])
     vectors = (
-        (flat(ew.convert(level, FLOAT64)), flat(broadcast(surface, level.shape)))
-        for level, surface in found
+        (
+            flat(ew.convert(level, FLOAT64)),
+            flat(broadcast(surface, level.shape)),
+            flat(broadcast(gap, level.shape)),
+        )
+        for level, surface, gap in found
         if fixed.issuperset(symbols_of(level.shape))
     )
     return [copy[node] for node in graph.results], list(vectors)
@@ -163,25 +168,39 @@ def _switches(op: Op, inputs: list[Node], varying: list[bool], node: Node) -> li
         return [x for pair in branches for x in _in_branch(*pair, inputs[:-1], varying[:-1])]
     if isinstance(op, Sweep):
         return _in_loop(op, inputs, varying)
+    if isinstance(op, While):
+        return _in_while(op, inputs, varying)
     if not isinstance(op, ew.Elementwise | ew.Convert | Search) or inputs[0].dtype.kind != "f":
         return []
     x, *others = (ew.convert(each, FLOAT64) for each in inputs)
     if isinstance(op, Search):
-        return [(node, others[0] - _nearest(x, others[0], node))] if x.rank == 1 else []
+        return [_at_zero(node, others[0] - _nearest(x, others[0], node))] if x.rank == 1 else []
     if op in (ew.less, ew.less_equal):
-        return [(node, x - others[0])]
+        return [_at_zero(node, x - others[0])]
     if op == ew.equal:  # The derivative of a maximum asks which operand it equals.
         pairs = (each.inputs for each in inputs if each.op in (ew.maximum, ew.minimum))
-        return [(a < b, ew.convert(a - b, FLOAT64)) for a, b in pairs]
+        return [_at_zero(a < b, ew.convert(a - b, FLOAT64)) for a, b in pairs]
     if op in (ew.floor_divide, ew.remainder, ew.fmod):
         ratio = x / others[0]
-        return [(ew.trunc(ratio) if op == ew.fmod else ew.floor_divide(*inputs), ratio)]
+        return [
+            (
+                ew.trunc(ratio) if op == ew.fmod else ew.floor_divide(*inputs),
+                ratio,
+                ratio - ew.rint(ratio),
+            )
+        ]
     if op == ew.copysign:
-        return [(broadcast(ew.signbit(others[0]), node.shape), others[0])]
+        return [_at_zero(broadcast(ew.signbit(others[0]), node.shape), others[0])]
+    if op in (ew.sign, ew.signbit):
+        return [_at_zero(node, x)]
     is_rounding = isinstance(op, ew.Convert) and op.dtype.kind in "iu"
-    if is_rounding or op in (ew.sign, ew.signbit, ew.floor, ew.ceil, ew.trunc, ew.rint):
-        return [(node, x)]
-    return []
+    if is_rounding or op in (ew.floor, ew.ceil, ew.trunc):
+        return [(node, x, x - ew.rint(x))]
+    return [(node, x, x - ew.floor(x) - 0.5)] if op == ew.rint else []
+
+
+def _at_zero(level: Node, surface: Node) -> _Switch:
+    return level, surface, surface
 
 
 def _nearest(table: Node, keys: Node, places: Node) -> Node:
@@ -199,9 +218,9 @@ def _in_branch(
     if not taken.results:
         return []
     shape = taken.results[0].shape
-    skipped = trace_body((), lambda _: [full(shape, math.nan, FLOAT64)] * 2)
-    levels, surfaces = cond_of(is_taken, taken, skipped)
-    return [(levels, surfaces)]
+    skipped = trace_body((), lambda _: [full(shape, math.nan, FLOAT64)] * 3)
+    levels, surfaces, gaps = cond_of(is_taken, taken, skipped)
+    return [(levels, surfaces, gaps)]
 
 
 def _in_loop(op: Sweep, inputs: list[Node], varying: list[bool]) -> list[_Switch]:
@@ -213,4 +232,33 @@ def _in_loop(op: Sweep, inputs: list[Node], varying: list[bool]) -> list[_Switch
         return [*results[: len(carried)], *_joined(found)]
 
     stacked = scan(step, carried, sliced, op.length, op.is_reversed)[len(carried) :]
-    return [(stacked[0], stacked[1])] if stacked else []
+    return [(stacked[0], stacked[1], stacked[2])] if stacked else []
+
+
+def _in_while(op: While, inputs: list[Node], varying: list[bool]) -> list[_Switch]:
+    """Each switch has a checksum of its levels, and the surface of the iteration nearest to a flip.
+
+    It comes twice, for the first and the last of equally near ones, which may then be seen to part.
+    """
+    captured, carried = op.split(inputs)
+    flags, count = [*op.split(varying)[0], *[True] * len(carried)], len(carried)
+
+    def inside(carries: Sequence[Node]) -> list[Node]:
+        results, found = _inline(op.body, [*captured, *carries], flags)
+        return [*results, *_joined(found)]
+
+    if not (found := trace_body((x.array_type for x in carried), inside).results[count:]):
+        return []
+
+    def step(carries: list[Node]) -> list[Node]:
+        place, checksum, least, first, last = carries[count:]
+        *results, level, surface, gap = inside(carries[:count])
+        checksum += frozen(ew.where(is_finite(level), level, 0)) / place
+        gap = ew.absolute(frozen(gap))
+        first, last = ew.where(gap < least, surface, first), ew.where(gap <= least, surface, last)
+        return [*results, place + 1, checksum, ew.where(gap < least, gap, least), first, last]
+
+    zeros, far = (full(found[0].shape, x, FLOAT64) for x in (0, math.inf))
+    initial = [*carried, float64(math.pi), zeros, far, far, far]
+    checksum, least, first, last = while_loop(step, initial)[count + 1 :]
+    return [(checksum, first, least), (checksum, last, least)]
