@@ -189,7 +189,7 @@ class _Run:
             unit_metric(rows, size),
         )
         self._sources = [
-            np.random.PCG64(key).jumped(at) for key in chains.keys for at in range(scouts)
+            np.random.PCG64(key).advance(at << 64) for key in chains.keys for at in range(scouts)
         ]
         self._longest = max(_CHUNK_ELEMENTS // (self._count * size), 1)
         self._length = 1 if progress else self._longest

@@ -17,8 +17,10 @@ _MAX_AUTO_DENSE = 64
 """With more parameters than this, a dense matrix can cost more in each step than it saves."""
 _WORTH_MIXING = 10.0
 """The condition number, after scaling, from which a dense matrix repays its cost and its noise."""
+_SURELY_WORTH_MIXING, _SHORT_WINDOW = 300.0, 40
+"""The same after a window with few draws for each parameter, which must have at least so many."""
 _RIDGE = 1e-6
-_FIRST_WINDOWS = ((10, 5), (10, 5), (10, 5), (10, 5), (20, 7), (40, 7))
+_FIRST_WINDOWS = ((10, 5), (10, 5), (10, 5), (10, 5), (20, 7), (40, 7), (80, 7))
 """Lengths, and depths of trees. While the metric is poor, a long trajectory is wasted."""
 _ANY_DEPTH = 64
 _LAST_STRETCH = 50
@@ -78,7 +80,8 @@ def learned(kind: str, old: Metric, positions: np.ndarray, forces: np.ndarray) -
     change = np.where(has_moved, change, 1.0)
     metric = _diagonal(old.scale * change)
     is_affordable = kind == "dense" or (kind == "auto" and size <= _MAX_AUTO_DENSE)
-    if not is_affordable or not 1 < size <= count // 4:
+    is_long = count >= 4 * size
+    if not is_affordable or size < 2 or not (is_long or count >= max(1.5 * size, _SHORT_WINDOW)):
         return metric
     with np.errstate(all="ignore"):
         covariances = [
@@ -89,7 +92,8 @@ def learned(kind: str, old: Metric, positions: np.ndarray, forces: np.ndarray) -
     variances, axes = _geometric_mean(
         *(np.where(is_sound[:, None, None], each, np.eye(size)) for each in covariances)
     )
-    is_wanted = (kind == "dense") | (variances[:, -1] > _WORTH_MIXING * variances[:, 0])
+    least = _SURELY_WORTH_MIXING if not is_long else 0 if kind == "dense" else _WORTH_MIXING
+    is_wanted = variances[:, -1] > least * variances[:, 0]
     is_mixed = is_sound & is_wanted & (variances[:, 0] > 0)
     mixing = _assembled(np.sqrt(np.abs(variances)), axes)
     return Metric(metric.scale, mixing.reshape(-1, size * size), is_mixed)
