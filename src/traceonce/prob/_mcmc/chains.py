@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -188,9 +189,7 @@ class _Run:
             _Averaging.around(np.full(rows, chains.settings.step_size)),
             unit_metric(rows, size),
         )
-        self._sources = [
-            np.random.PCG64(key).advance(at << 64) for key in chains.keys for at in range(scouts)
-        ]
+        self._sources = [np.random.PCG64(key) for key in chains.keys]
         self._longest = max(_CHUNK_ELEMENTS // (self._count * size), 1)
         self._length = 1 if progress else self._longest
 
@@ -219,16 +218,13 @@ class _Run:
             self._state = self._state._replace(metric=metric)
             self._settle_step()
             if at == SCOUTING_WINDOWS:
-                self._keep(chosen(window.log_density, metric.scale, self._count))
+                rows = chosen(window.log_density, metric.scale, self._count)
+                self._state = tree_map(operator.itemgetter(rows), self._state)
         left = settings.warmup - sum(length for length, _ in schedule)
         for _ in self.chunks(left, settings.limit, is_adapting=settings.adapt):
             pass
         if settings.adapt and settings.warmup:
             self._settle_step()
-
-    def _keep(self, rows: np.ndarray) -> None:
-        self._state = tree_map(lambda each: each[rows], self._state)
-        self._sources = [self._sources[row] for row in rows]
 
     def _settle_step(self) -> None:
         step = np.exp(self._state.averaging.log_average)
@@ -258,7 +254,8 @@ class _Run:
             np.bool_(is_adapting),
             _JITTER * settings.adapt,
         )
-        seeds = np.stack([source.random_raw(length) for source in self._sources])
+        scouts = len(state.position) // self._count
+        seeds = np.vstack([source.random_raw((length, scouts)).T for source in self._sources])
         end, averaging, points, statistics = self._chunk(state, seeds, plan)
         self._state = state._replace(position=end.position, averaging=averaging)
         return end, points, statistics

@@ -69,14 +69,14 @@ def learned(kind: str, old: Metric, positions: np.ndarray, forces: np.ndarray) -
         forces[chain] = forces[chain] @ np.linalg.inv(old.mixing[chain].reshape(size, size))
     # Working in the old scale keeps the squares far from overflow.
     draws, gradients = (
-        each - each.mean(1, keepdims=True) for each in (positions / old.scale[:, None], forces)
+        each - _mean(each)[:, None] for each in (positions / old.scale[:, None], forces)
     )
     with np.errstate(all="ignore"):
-        spreads = [np.sqrt(np.mean(each * each, 1)) for each in (draws, gradients)]
+        spreads = [np.sqrt(_mean(each * each)) for each in (draws, gradients)]
         change = np.sqrt(spreads[0] / spreads[1])
     # A gradient that is constant, as on a plateau, says nothing. Nor does a chain that is stuck.
     change = np.where(np.isfinite(change), change, spreads[0])
-    has_moved = (positions != positions[:, :1]).any(1) & (change > 0) & np.isfinite(change)
+    has_moved = (positions[:, -1] != positions[:, 0]) & (change > 0) & np.isfinite(change)
     change = np.where(has_moved, change, 1.0)
     metric = _diagonal(old.scale * change)
     is_affordable = kind == "dense" or (kind == "auto" and size <= _MAX_AUTO_DENSE)
@@ -97,6 +97,12 @@ def learned(kind: str, old: Metric, positions: np.ndarray, forces: np.ndarray) -
     is_mixed = is_sound & is_wanted & (variances[:, 0] > 0)
     mixing = _assembled(np.sqrt(np.abs(variances)), axes)
     return Metric(metric.scale, mixing.reshape(-1, size * size), is_mixed)
+
+
+def _mean(window: np.ndarray) -> np.ndarray:
+    """Over the draws. With few parameters, this is several times quicker than `np.mean`."""
+    means: np.ndarray = np.einsum("cdp->cp", window) / window.shape[1]
+    return means
 
 
 def _covariance(centred: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from traceonce.prob._mcmc.chains import Samples, Settings
 
+_DRAWS_FOR_SPREAD = 200
 _MIN_ACCEPTANCE, _MIN_SPREAD = 0.02, 1e-3
 """The second is a fraction of the best chain's spread, in any one coordinate."""
 _GAP = 5.0
@@ -29,7 +30,7 @@ def stuck_note(samples: Samples, settings: Settings) -> str | None:
         advice = "Lengthen the warm-up" if is_tuned else untuned
         return f"Every chain is stuck, and {state}. {advice}."
     with np.errstate(all="ignore"):
-        spreads = samples.positions.std(1)
+        spreads = samples.positions[:, :: max(count // _DRAWS_FOR_SPREAD, 1)].std(1)
         # Height alone would favour a narrow mode over a wide one that holds as much.
         log_masses = lp.mean(1) + np.log(spreads).sum(1)
     log_masses[is_lost] = -np.inf
