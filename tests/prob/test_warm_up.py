@@ -85,9 +85,9 @@ def test_scouts_leave_a_minor_mode_and_keep_one_that_matters():
 
 
 def test_the_advice_for_a_stuck_chain_works():
-    model = two_modes(np.array([-1.0, 1.0]), np.array([-50.0, 0.0]))
+    model = two_modes(np.array([-1e6, 1.0]), np.array([-50.0, 0.0]))
     with pytest.warns(prob.ConvergenceWarning, match=r"Chain 2 is stuck, \S+ below chain [013]"):
-        fit = prob.sample_posterior(model, initial_state={"x": [1, 1, -1, 1]}, seed=0)
+        fit = prob.sample_posterior(model, initial_state={"x": [1, 1, -1e6, 1]}, seed=0)
     advice = fit.summary().splitlines()[-1]
     assert advice.startswith("Chain 2 is stuck") and "for longer" not in fit.summary()
     start = eval(advice.partition("initial_state=")[2].rstrip("."), {"fit": fit})
