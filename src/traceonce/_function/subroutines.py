@@ -52,8 +52,13 @@ def subroutine(function: Function, example: Any, *args: Any, what: str) -> Subro
         before, each_time, values = split(is_general=False)
     except ValueError:
         before, each_time, values = split(is_general=True)
+    return _bind(before, each_time, [values[node] for node in before.parameters])
+
+
+def _bind(before: Graph, each_time: Graph, arguments: list[Any]) -> Subroutine:
+    """Run the hoisted part once, and give its results to the other."""
     with np.errstate(all="ignore"):
-        bound = run(before, [values[node] for node in before.parameters])
+        bound = run(before, arguments)
     return Subroutine(*_with_long_rows(each_time, bound))
 
 
@@ -85,10 +90,7 @@ def closure_subroutine(graph: Graph, captured: Sequence[Any], example: Any) -> S
     """The same for a closed body, which takes the captured values first and gives a token last."""
     if graph not in _closure_splits:
         _closure_splits[graph] = _split(graph, graph.parameters[-1], has_token=True)
-    before, each_time = _closure_splits[graph]
-    with np.errstate(all="ignore"):
-        bound = run(before, [*captured, example])
-    return Subroutine(*_with_long_rows(each_time, bound))
+    return _bind(*_closure_splits[graph], [*captured, example])
 
 
 def _split(graph: Graph, varying: Node, *, has_token: bool) -> tuple[Graph, Graph]:

@@ -141,7 +141,8 @@ class Multinomial(Distribution):
     def _terms(self, x: Any) -> Terms:
         if self.probs is not None:
             return (standard_formula("multinomial", "logpmf", x, self._trial._shares),)
-        orders = gammaln(x.sum(axis=-1) + 1) - gammaln(x + 1).sum(axis=-1)
+        # With chances of 1, only the multinomial coefficient is left.
+        orders = standard_formula("multinomial", "logpmf", x, np.ones_like(x))
         return multiply_no_nan(x, self._trial._log_shares).sum(axis=-1), orders
 
     def _draw(self, rng: Generator, shape: Shape) -> Any:
